@@ -1,0 +1,38 @@
+# Defaults for every model. A model's file in model/ goes over these, then --config_files, then flags.
+
+# Files
+cache_dir: ~            # Converted logs and text vectors. ~ is recbole-mindsim in the user's cache folder.
+overwrite: false        # Write into an output folder that is not empty, replacing files of the same name.
+show_progress: true
+date_order: ~           # month_first or day_first, for dates such as 01/02/2024 that could be either.
+
+# Machine
+seed: 2020
+reproducibility: true   # Deterministic cuDNN.
+use_gpu: true           # CUDA when there is one.
+gpu_id: "0"
+
+# Split
+protocol: time          # time, or paper (disjoint in user and in time).
+valid_start: ~          # Cut-offs such as 2019-11-13 or 2019-11-13T12:00. ~ takes the last two days.
+test_start: ~
+earlier_clicks: true    # false hides every label of the days being scored, as MIND's leaderboard does.
+MAX_ITEM_LIST_LENGTH: 50  # How many of the latest clicks of a history a model reads.
+
+# Text
+text_model: sentence-transformers/all-MiniLM-L6-v2  # A Hugging Face encoder, or a folder that holds one.
+projection: clicks      # The map from text vectors to news vectors: fitted on training clicks, or pca.
+embedding_size: 64      # The size of a news vector.
+
+# Training
+epochs: 30
+stopping_step: 4        # Stop after more than this many epochs without a better validation score.
+train_batch_size: 128   # Impressions.
+learner: adam           # adam, adamw, sgd, adagrad or rmsprop.
+learning_rate: 0.001
+weight_decay: 0.0
+
+# Evaluation
+topk: [1, 5, 10]        # 5 and 10 are always reported.
+valid_metric: auc
+eval_batch_size: 256    # Impressions.

@@ -1,0 +1,61 @@
+"""The command line."""
+
+import inspect
+import logging
+import sys
+from pathlib import Path
+from pkgutil import resolve_name
+
+from recbole_mindsim.cli.usage import COMMANDS, help_text
+from recbole_mindsim.errors import InputError, excerpt, suggestion
+from recbole_mindsim.report import console
+from recbole_mindsim.settings.resolve import UnknownSetting
+
+_NOTHING = ("~", "None", "null")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        print(_run(sys.argv[1:] if arguments is None else arguments))
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {' '.join(str(error).splitlines())}")
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(130)
+
+
+def parse(arguments: list[str]) -> tuple[str | None, dict[str, str | None]]:
+    """The command, and flags written as ``--key=value`` or ``--key value``. A bare ``--key`` is true."""
+    words = ["--help" if word == "-h" else word for word in arguments]
+    command = words.pop(0) if words and not words[0].startswith("-") else None
+    if command is not None and command not in COMMANDS:
+        hint = suggestion(command, COMMANDS) or f" The commands are {', '.join(COMMANDS)}."
+        raise InputError(f"Unknown command {excerpt(command)}.{hint}")
+    flags: dict[str, str | None] = {}
+    while words:
+        word = words.pop(0)
+        if not word.startswith("--"):
+            raise InputError(f"{excerpt(word)} is not of the form --key=value.")
+        key, equals, value = word[2:].partition("=")
+        if not equals:
+            value = words.pop(0) if words and not words[0].startswith("--") else "true"
+        if not value:
+            raise InputError(f"--{key} has no value.")
+        flags[key.replace("-", "_")] = None if value in _NOTHING else value
+    return command, flags
+
+
+def _run(arguments: list[str]) -> str:
+    command, flags = parse(arguments)
+    if "help" in flags:
+        return help_text(command, flags.get("model"))
+    command = command or "train"
+    logger = logging.getLogger("recbole_mindsim")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.INFO)
+    sys.path.append(str(Path.cwd()))  # for --model=module:Class
+    function = resolve_name(f"recbole_mindsim.experiments.{command}:{command}")
+    try:
+        return str(getattr(console, command)(function(**flags)))
+    except UnknownSetting as error:
+        raise UnknownSetting(error.key, [*error.known, *inspect.signature(function).parameters]) from None

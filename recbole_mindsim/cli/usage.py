@@ -1,0 +1,44 @@
+"""The commands and their help. Nothing here imports torch, so ``--help`` answers at once."""
+
+import textwrap
+
+from recbole_mindsim.settings.bundled import PROPERTIES, names_in
+from recbole_mindsim.settings.resolve import known_model
+
+COMMANDS = {
+    "train": (
+        "--model=NAME [--dataset=D]",
+        "Train and evaluate a model, and write its run folder. This is the default command.",
+    ),
+    "convert": ("--dataset=D", "Write a log as RecBole atomic files, and print its statistics."),
+}
+
+_COMMON = """\
+Every command also takes:
+  --output=DIR            where to write; by default a new folder in saved/
+  --config_files=A,B      YAML files of settings, or presets: {presets}
+  --key=value             any setting, such as --epochs=5; "train --help" lists them
+
+D is a folder or zip of MIND's files, or a folder of converted files. Left out, it is the bundled
+synthetic sample.
+
+{models}"""
+
+
+def help_text(command: str | None, model: str | None) -> str:
+    """All commands, or one of them with the settings and their defaults."""
+    lines = ["usage: recbole-mindsim [COMMAND] [--key=value ...]", ""]
+    for name, (arguments, summary) in COMMANDS.items():
+        if command in (None, name):
+            lines += [f"  {name} {arguments}", textwrap.indent(textwrap.fill(summary, 94), " " * 6)]
+    models = textwrap.fill(f"Models: {', '.join(names_in('model'))}, or your own as module:Class.", 100)
+    lines += ["", _COMMON.format(presets=", ".join(names_in("preset")), models=models)]
+    if command == "train" or model:
+        lines += ["", (PROPERTIES / "overall.yaml").read_text(encoding="utf-8")]
+    if model and ":" not in model:
+        own = (PROPERTIES / "model" / f"{known_model(model)}.yaml").read_text(encoding="utf-8")
+        lines += [
+            f"# {known_model(model)}",
+            *(line for line in own.splitlines() if not line.startswith("class:")),
+        ]
+    return "\n".join(lines)

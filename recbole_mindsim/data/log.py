@@ -1,0 +1,93 @@
+"""A click log in memory, whatever format it came from."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from recbole_mindsim.data.ragged import Ragged
+
+NEWS_COLUMNS = (
+    "item_id",
+    "category",
+    "subcategory",
+    "title",
+    "abstract",
+    "url",
+    "title_entities",
+    "abstract_entities",
+)
+UNLABELLED = -1
+DAY = 86_400
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """News, readers and impressions.
+
+    A news is known by its number: its row in ``news`` plus one, since 0 is padding. A *reader* is a user
+    with one history. MIND gives a user the same history on every line; where a log does not, each distinct
+    history starts a reader, so that no click is counted twice and no later history is seen early.
+    """
+
+    name: str
+    synthetic: bool
+    news: pa.Table
+    entity_vectors: dict[str, np.ndarray]
+
+    # One entry a user
+    user_ids: pa.Array
+    # One entry a reader
+    reader_user: np.ndarray
+    histories: Ragged
+    # One entry an impression, in the order of the input
+    impression_ids: pa.Array
+    reader: np.ndarray
+    time: np.ndarray  # seconds since 1970, float64
+    in_dev: np.ndarray  # whether it came from the dev file of a train and dev pair
+    candidates: Ragged
+    labels: Ragged  # 1, 0 or UNLABELLED for each candidate
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} (synthetic data)" if self.synthetic else self.name
+
+    @property
+    def news_count(self) -> int:
+        """The number of news, plus one for padding."""
+        return len(self.news) + 1
+
+    @cached_property
+    def user(self) -> np.ndarray:
+        return self.reader_user[self.reader]
+
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        return self.labels.values[self.labels.offsets[:-1]] != UNLABELLED
+
+    @cached_property
+    def clicks(self) -> Ragged:
+        """Each impression's clicked news. Logs record no order, so they are sorted by number."""
+        clicks = self.candidates.where(self.labels.values == 1)
+        return clicks.sorted_by(clicks.values)
+
+    @cached_property
+    def rankable(self) -> np.ndarray:
+        """Whether each impression has both a click and a non-click."""
+        return (self.clicks.lengths > 0) & (self.clicks.lengths < self.candidates.lengths)
+
+    def take(self, rows: np.ndarray) -> "Log":
+        """The log of these impressions alone. Users and news keep their numbers."""
+        return replace(
+            self,
+            impression_ids=self.impression_ids.take(rows),
+            reader=self.reader[rows],
+            time=self.time[rows],
+            in_dev=self.in_dev[rows],
+            candidates=self.candidates.take(rows),
+            labels=self.labels.take(rows),
+        )

@@ -1,0 +1,83 @@
+"""Lists of different lengths, held as one flat array with offsets."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+
+def positions(lengths: np.ndarray) -> np.ndarray:
+    """0, 1, ... within each list: lengths [2, 3] give [0, 1, 0, 1, 2]."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
+def windows(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """``values[start : start + length]`` as rows, padded with zeros on the right to at least one column."""
+    inside = np.arange(lengths.max(initial=1)) < lengths[:, None]
+    rows = np.zeros(inside.shape + values.shape[1:], values.dtype)
+    rows[inside] = values[np.repeat(starts, lengths) + positions(lengths)]
+    return rows
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """List ``i`` is ``values[offsets[i] : offsets[i + 1]]``."""
+
+    values: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def from_lengths(cls, values: np.ndarray, lengths: np.ndarray) -> Self:
+        return cls(values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
+
+    @classmethod
+    def concatenate(cls, parts: "list[Ragged]") -> Self:
+        values = np.concatenate([part.values for part in parts])
+        return cls.from_lengths(values, np.concatenate([part.lengths for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def owners(self) -> np.ndarray:
+        """The list that each value is in."""
+        return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
+
+    def like(self, values: np.ndarray) -> "Ragged":
+        """Other values in lists of the same lengths."""
+        return Ragged(values, self.offsets)
+
+    def where(self, keep: np.ndarray) -> "Ragged":
+        """The same lists with only the values where ``keep`` is true."""
+        kept = np.flatnonzero(keep)
+        return Ragged(self.values[kept], np.searchsorted(kept, self.offsets))
+
+    def take(self, rows: np.ndarray, last: int | None = None) -> "Ragged":
+        """The lists ``rows``, each cut to its ``last`` values."""
+        lengths = self.lengths[rows] if last is None else np.minimum(self.lengths[rows], last)
+        taken = Ragged.from_lengths(np.empty(lengths.sum(), self.values.dtype), lengths)
+        step = 1 << 16  # bounds the 64-bit index arrays, which for a whole log would take gigabytes
+        for start in range(0, len(rows), step):
+            some = lengths[start : start + step]
+            index = np.repeat(self.offsets[rows[start : start + step] + 1] - some, some) + positions(some)
+            taken.values[taken.offsets[start] :][: len(index)] = self.values[index]
+        return taken
+
+    def padded(self, rows: np.ndarray, last: int | None = None) -> np.ndarray:
+        """As ``take``, in a matrix padded with zeros."""
+        lengths = self.lengths[rows] if last is None else np.minimum(self.lengths[rows], last)
+        return windows(self.values, self.offsets[rows + 1] - lengths, lengths)
+
+    def sorted_by(self, keys: np.ndarray) -> "Ragged":
+        """Each list in the order of its values' ``keys``."""
+        return self.like(self.values[np.lexsort((keys, self.owners()))])
+
+    def sums(self) -> np.ndarray:
+        return np.bincount(self.owners(), self.values, len(self))

@@ -1,0 +1,21 @@
+"""The one exception for problems that the user can fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message is one line that names the place, the cause and the way out."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or nothing when none is near."""
+    by_lower = {name.lower(): name for name in known}
+    near = get_close_matches(word.lower(), by_lower, n=1)
+    return f' Did you mean "{by_lower[near[0]]}"?' if near else ""
+
+
+def excerpt(value: object) -> str:
+    """A user's value, quoted and cut to fit in a one-line message."""
+    text = "".join(char if char.isprintable() else " " for char in str(value)[:61])
+    return f'"{text}"' if len(text) <= 60 else f'"{text[:57]}..."'

@@ -1,0 +1,1 @@
+"""Metrics within an impression, and their intervals."""

@@ -1,0 +1,104 @@
+"""A split log with its news vectors, as RecBole's loaders, trainers and models expect a dataset."""
+
+import copy
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from recbole.config import Config
+
+from recbole_mindsim.data.sources import read_log
+from recbole_mindsim.data.splits import PARTS, Split, split_log
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.inputs.batch import Batch
+from recbole_mindsim.inputs.fitted import Fitted
+from recbole_mindsim.inputs.past import Past, label_horizons
+from recbole_mindsim.inputs.popularity import Popularity
+from recbole_mindsim.integration.config import settings_of
+from recbole_mindsim.settings.schema import Settings
+from recbole_mindsim.text.cache import text_vectors
+from recbole_mindsim.text.encoder import TextModel
+
+
+class NewsDataset:
+    """Impressions as flat arrays, padded one batch at a time.
+
+    RecBole's own ``Dataset`` pads every list to the longest at load time, which takes many gigabytes
+    for MINDlarge. ``build`` gives the three parts, which share all arrays and differ in ``rows``.
+    """
+
+    def __init__(self, config: Config, split: Split | None = None, fitted: Fitted | None = None) -> None:
+        self.settings = settings = settings_of(config, Settings)
+        self.split = split = split or split_log(read_log(Path(config["data_path"]), settings), settings)
+        self.log = split.log
+        self.uid_field, self.iid_field = config["USER_ID_FIELD"], config["ITEM_ID_FIELD"]
+
+        self.text_model = TextModel.find(settings.text_model)
+        if fitted and fitted.text_fingerprint != self.text_model.fingerprint:
+            raise InputError(
+                f"text_model {settings.text_model} is not the encoder that the run was trained with. "
+                "Pass --text_model with the folder or name of that one."
+            )
+        self.text_vectors = text_vectors(self.log, self.text_model, settings)
+        self.fitted = fitted or Fitted.fit(split, self.text_vectors, self.text_model.fingerprint, settings)
+        self.news_vectors = self.fitted.projection(self.text_vectors)
+        self.user_numbers = self.numbers("user", self.log.user_ids)
+
+        horizons = label_horizons(split, settings.earlier_clicks)
+        self.past = Past(self.log, horizons)
+        self.labels_hidden = np.full(len(self.log), not settings.earlier_clicks)
+        self.popularity = Popularity(self.log) if config.model_class.reads_popularity(settings) else None
+        self.rows = np.arange(len(self.log))
+
+    def numbers(self, kind: str, ids: pa.Array) -> np.ndarray:
+        known = pa.array(self.fitted.vocabularies[kind], pa.string())
+        return np.asarray(pc.index_in(ids, value_set=known).fill_null(-1)) + 1
+
+    def num(self, field: str) -> int:
+        """The size of an embedding table for RecBole's item or user field."""
+        return self.log.news_count if field == self.iid_field else len(self.fitted.vocabularies["user"]) + 1
+
+    def part(self, name: str) -> Self:
+        part = copy.copy(self)
+        part.rows = self.split.rows(name)
+        return part
+
+    def build(self) -> list[Self]:
+        return [self.part(name) for name in PARTS]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Batch:
+        return self.batch(self.rows[np.asarray(index)])
+
+    def __str__(self) -> str:
+        return f"{self.log.name}: {len(self):,} impressions, {len(self.log.news):,} news"
+
+    def batch(self, rows: np.ndarray, labels: bool = False) -> Batch:
+        """The impressions ``rows`` of the log."""
+        log, last = self.log, self.settings.MAX_ITEM_LIST_LENGTH
+        candidates = log.candidates.padded(rows)
+        return Batch.of(
+            user=self.user_numbers[log.user[rows]],
+            history=self.past.history(rows, last),
+            profile=log.histories.padded(log.reader[rows], last),
+            trail=self.past.trail(rows),
+            candidates=candidates,
+            **self.recent(rows, candidates),
+            **({"labels": log.labels.padded(rows).astype(np.float32)} if labels else {}),
+        )
+
+    def recent(self, rows: np.ndarray, candidates: np.ndarray) -> dict[str, np.ndarray]:
+        """A batch's popularity fields, if the model reads them."""
+        if self.popularity is None:
+            return {}
+        present, hidden = candidates > 0, self.labels_hidden[rows]
+        recent = self.popularity.before(candidates[present], self.log.time[rows][present.nonzero()[0]])
+        fields = np.zeros((3, *candidates.shape), np.float32)
+        fields[:, present] = recent.shown, recent.clicks, recent.expected
+        fields[1:, hidden] = 0
+        names = ("recent_shown", "recent_clicks", "recent_expected")
+        return dict(zip(names, fields, strict=True), labels_hidden=hidden)

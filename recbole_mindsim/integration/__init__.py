@@ -1,0 +1,1 @@
+"""All that registers with or patches RecBole."""

@@ -1,0 +1,77 @@
+"""The base class of every model."""
+
+import inspect
+from typing import ClassVar
+
+import torch
+from recbole.config import Config
+from recbole.model.abstract_recommender import SequentialRecommender
+from recbole.utils import InputType
+from torch import Tensor, nn
+
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.inputs.batch import Batch
+from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.integration.config import settings_of
+from recbole_mindsim.settings.schema import Settings
+
+
+class NewsTable(nn.Module):
+    """Frozen vectors by news number. They belong to the dataset, so they are not saved with the weights."""
+
+    vectors: Tensor
+
+    def __init__(self, vectors: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("vectors", vectors, persistent=False)
+
+    def forward(self, news: Tensor) -> Tensor:
+        return nn.functional.embedding(news, self.vectors)
+
+
+class NewsRecommender(SequentialRecommender):
+    """A model that scores the candidates of impressions. A subclass implements ``score``.
+
+    ``self.news(numbers)`` gives frozen news vectors of ``self.settings.embedding_size``, and zeros for
+    padding. To add settings, annotate ``settings`` with a subclass of ``Settings``.
+    """
+
+    input_type = InputType.POINTWISE
+    trainer: ClassVar[str] = "recbole_mindsim.trainer.impressions:NewsTrainer"
+    settings: Settings
+
+    def __init__(self, config: Config, dataset: NewsDataset) -> None:
+        super().__init__(config, dataset)
+        self.settings = settings_of(config, self.schema())
+        self.news: nn.Module = NewsTable(torch.from_numpy(dataset.news_vectors))
+
+    @classmethod
+    def schema(cls) -> type[Settings]:
+        owner = next(base for base in cls.__mro__ if "settings" in inspect.get_annotations(base))
+        schema: type[Settings] = inspect.get_annotations(owner, eval_str=True)["settings"]
+        return schema
+
+    @classmethod
+    def reads_popularity(cls, settings: Settings) -> bool:
+        return False
+
+    def score(self, batch: Batch) -> Tensor:
+        """[batch, candidates], higher for a likelier click. The scores of padding are ignored."""
+        raise NotImplementedError
+
+    def loss(self, scores: Tensor, batch: Batch) -> Tensor:
+        """The mean over clicks of the cross-entropy of a softmax over the impression."""
+        log_chances = scores.masked_fill(batch.candidates == 0, -torch.inf).log_softmax(dim=1)
+        return -log_chances[batch.labels > 0].mean()
+
+    def calculate_loss(self, batch: Batch) -> Tensor:
+        return self.loss(self.predict(batch), batch)
+
+    def predict(self, batch: Batch) -> Tensor:
+        scores = self.score(batch)
+        if scores.shape != batch.candidates.shape:
+            raise InputError(
+                f"{type(self).__name__}.score gave the shape {list(scores.shape)}; "
+                f"it should be that of batch.candidates, {list(batch.candidates.shape)}."
+            )
+        return scores

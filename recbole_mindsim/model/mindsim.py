@@ -1,0 +1,66 @@
+"""MINDSim (Luo et al., "MINDSim: User Simulator for News Recommenders", WWW 2022).
+
+Departures from the paper: the logits have a scale; a clicked news leaves the softmax; the user vector can
+count as several clicks in the encoder's mean; and by default a candidate's score is its first-step logit.
+"""
+
+import torch
+from recbole.config import Config
+from torch import Tensor
+
+from recbole_mindsim.inputs.batch import Batch, Visits
+from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.model.base import NewsRecommender
+from recbole_mindsim.model.gan import UserGenerator
+from recbole_mindsim.model.mindsim_settings import MINDSimSettings
+
+_GREEDY_STEPS = 10
+
+
+class MINDSim(NewsRecommender):
+    trainer = "recbole_mindsim.trainer.mindsim:MINDSimTrainer"
+    settings: MINDSimSettings
+
+    def __init__(self, config: Config, dataset: NewsDataset) -> None:
+        super().__init__(config, dataset)
+        self.autoencoder = self.settings.autoencoder().requires_grad_(False)
+        self.clicks = self.settings.click_model()
+        self.generator = UserGenerator(self.settings.embedding_size).requires_grad_(False)
+
+    @torch.no_grad()
+    def users(self, profile: Tensor) -> Tensor:
+        """The user vectors of histories [batch, length]. The first stage is frozen by now."""
+        return self.autoencoder.eval().users(self.news(profile), profile > 0)
+
+    def interest(self, batch: Batch) -> Tensor:
+        """[batch, size]: the encoder's summary of each impression's past."""
+        present = batch.trail > 0
+        interests = self.clicks.interests(self.users(batch.profile), self.news(batch.trail), present)
+        return interests[torch.arange(len(present)), present.sum(dim=1)]
+
+    def score(self, batch: Batch) -> Tensor:
+        interest, vectors = self.interest(batch), self.news(batch.candidates)
+        if self.settings.decoding == "first_step":
+            return (vectors * self.clicks.next_query(interest, vectors[:, :0])[:, None]).sum(dim=2)
+        steps = max(_GREEDY_STEPS, *self.settings.topk)
+        return -self.clicks.greedy_ranks(interest, vectors, batch.candidates > 0, self.offsets(batch), steps)
+
+    def offsets(self, batch: Batch | Visits) -> Tensor:
+        return torch.zeros_like(batch.candidates, dtype=torch.float32)
+
+    def calculate_loss(self, batch: Batch, click_order: Tensor | None = None) -> Tensor:
+        """The click loss with a pass for each impression: the plain form of ``one_pass_loss``."""
+        if click_order is None:
+            keys, columns = (batch.labels * (1 + torch.rand_like(batch.labels))).sort(dim=1, descending=True)
+            click_order = ((columns + 1) * (keys > 0))[:, : int(batch.labels.sum(dim=1).max())]
+        return self.clicks.loss(
+            self.news, self.interest(batch), batch.candidates, click_order, self.offsets(batch)
+        )
+
+    def one_pass_loss(self, visits: Visits, users: Tensor) -> Tensor:
+        """The click loss with a pass for each reader, whose user vectors are ``users``."""
+        interests = self.clicks.interests(users, self.news(visits.trail), visits.trail > 0)
+        interest = interests.flatten(0, 1).index_select(0, visits.owner * interests.size(1) + visits.seen)
+        return self.clicks.loss(
+            self.news, interest, visits.candidates, visits.click_order, self.offsets(visits)
+        )

@@ -1,0 +1,42 @@
+"""MINDSim's own settings and networks, apart from RecBole so that the simulator loads without it."""
+
+from typing import Literal, Self
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from recbole_mindsim.model.autoencoder import HistoryAutoEncoder
+from recbole_mindsim.model.clicks import ClickModel
+from recbole_mindsim.model.transformer import CausalTransformer
+from recbole_mindsim.settings.schema import Dropout, Settings
+
+
+class MINDSimSettings(Settings):
+    n_layers: PositiveInt
+    n_heads: PositiveInt
+    dropout: Dropout
+    encoder: bool
+    decoder: bool
+    user_weight: PositiveFloat
+    decoding: Literal["first_step", "greedy"]
+    history_epochs: NonNegativeInt
+    history_learning_rate: PositiveFloat
+    gan_steps: NonNegativeInt
+    gan_learning_rate: PositiveFloat
+
+    @model_validator(mode="after")
+    def _heads_fit(self) -> Self:
+        if self.embedding_size % self.n_heads:
+            raise ValueError(f"n_heads ({self.n_heads}) must divide embedding_size ({self.embedding_size})")
+        return self
+
+    def autoencoder(self) -> HistoryAutoEncoder:
+        return HistoryAutoEncoder(self.embedding_size, self.n_layers, self.n_heads, self.dropout)
+
+    def click_model(self) -> ClickModel:
+        encoder, decoder = (
+            CausalTransformer(self.embedding_size, self.n_layers, self.n_heads, self.dropout)
+            if wanted
+            else None
+            for wanted in (self.encoder, self.decoder)
+        )
+        return ClickModel(self.embedding_size, encoder, decoder, self.user_weight)

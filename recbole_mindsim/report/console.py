@@ -1,0 +1,38 @@
+"""What each command prints."""
+
+from typing import Any
+
+from tabulate import tabulate
+
+
+def conditions(result: dict[str, Any]) -> str:
+    """The line that stands with every table: which data, which split, and which labels were visible."""
+    dataset = result["dataset"]
+    return (
+        f"{dataset['name']}{' (synthetic data)' if dataset['synthetic'] else ''}, "
+        f"protocol={result['protocol']}, earlier_clicks={str(result['earlier_clicks']).lower()}"
+    )
+
+
+def train(run: Any) -> str:
+    result = run.result
+    rows = [[name, result["valid"].get(name), value] for name, value in result["test"].items()]
+    split = [result["split"][part] for part in ("valid", "test")]
+    left_out = sum(part["left_out"] for part in split)
+    lines = [
+        f"{result['model']} on {conditions(result)}",
+        tabulate(rows, ["metric", "valid", "test"], floatfmt=".4f"),
+        f"Means over {split[0]['impressions'] - split[0]['left_out']:,} validation and "
+        f"{split[1]['impressions'] - split[1]['left_out']:,} test impressions."
+        + (f" {left_out:,} without both a click and a non-click are left out." if left_out else ""),
+        f"Run folder: {run.path}",
+    ]
+    return "\n".join(lines)
+
+
+def convert(statistics: dict[str, Any]) -> str:
+    rows = [
+        [name.replace("_", " "), f"{value:.2f}" if isinstance(value, float) else str(value)]
+        for name, value in statistics.items()
+    ]
+    return tabulate(rows, tablefmt="plain", disable_numparse=True)

@@ -1,0 +1,32 @@
+"""Writes a trained model and its scores into a run folder."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import safetensors.numpy
+import safetensors.torch
+
+from recbole_mindsim.data.lists import join_words, row_blocks, write_lines
+from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.model.base import NewsRecommender
+from recbole_mindsim.runs.folder import FORMAT, PROJECTION, VOCABULARIES, WEIGHTS
+from recbole_mindsim.storage import write_json
+
+
+def save_model(folder: Path, model: NewsRecommender, data: NewsDataset) -> None:
+    weights = {name: value.cpu().clone().contiguous() for name, value in model.state_dict().items()}
+    (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights))
+    (folder / PROJECTION).write_bytes(safetensors.numpy.save(vars(data.fitted.projection)))
+    write_json(folder / VOCABULARIES, {"format": FORMAT, **data.fitted.vocabularies})
+
+
+def write_scores(path: Path, impression_ids: pa.Array, scores: Ragged) -> None:
+    with path.open("wb") as file:
+        for rows in row_blocks(len(scores)):
+            some = scores.take(rows)
+            texts = pa.array(some.values).cast(pa.string())
+            write_lines(
+                file, [impression_ids.take(rows), join_words(some.like(np.arange(len(texts))), texts)]
+            )

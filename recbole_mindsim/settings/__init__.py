@@ -1,0 +1,1 @@
+"""Properties and flags to typed, checked settings."""

@@ -1,0 +1,96 @@
+"""The settings that every model has. Their defaults and meanings are in ``properties/overall.yaml``."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from platformdirs import user_cache_path
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip("[]").replace(",", " ").split()
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _in_log_time(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Listed = BeforeValidator(_as_list)
+"""Lets a list be typed as ``a,b``, ``[a, b]`` or one bare value."""
+Folder = Annotated[Path, AfterValidator(Path.expanduser)]
+Moment = Annotated[datetime, AfterValidator(_in_log_time)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class DataSettings(BaseModel):
+    """What reading a log depends on."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    cache_dir: Folder | None
+    overwrite: bool
+    show_progress: bool
+    date_order: Literal["month_first", "day_first"] | None
+
+    @property
+    def cache(self) -> Path:
+        return self.cache_dir or user_cache_path("recbole-mindsim")
+
+
+class Settings(DataSettings):
+    """What training and scoring depend on. A model's own settings extend this class."""
+
+    seed: Seed
+    reproducibility: bool
+    use_gpu: bool
+    gpu_id: Annotated[str, Field(pattern=r"^\d*$")]
+
+    protocol: Literal["time", "paper"]
+    valid_start: Moment | None
+    test_start: Moment | None
+    earlier_clicks: bool
+    MAX_ITEM_LIST_LENGTH: Annotated[int, Field(gt=0, le=2000)]
+
+    text_model: str
+    projection: Literal["clicks", "pca"]
+    embedding_size: Annotated[int, Field(gt=0, le=4096)]
+
+    epochs: PositiveInt
+    stopping_step: NonNegativeInt
+    train_batch_size: PositiveInt
+    learner: Literal["adam", "adamw", "sgd", "adagrad", "rmsprop"]
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat
+
+    topk: Annotated[list[Annotated[int, Field(gt=0, le=1000)]], Listed]
+    valid_metric: Annotated[str, AfterValidator(str.lower)]
+    eval_batch_size: PositiveInt
+
+    @property
+    def metric_names(self) -> list[str]:
+        """The keys of a result. MIND's official four are always among them."""
+        cuts = sorted({*self.topk, 5, 10})
+        return ["auc", "mind_mrr", *(f"{name}@{k}" for name in ("ndcg", "mrr", "precision") for k in cuts)]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.valid_metric not in self.metric_names:
+            raise ValueError(f"valid_metric must be one of {', '.join(self.metric_names)}")
+        if self.valid_start and self.test_start and self.valid_start >= self.test_start:
+            raise ValueError("valid_start must be before test_start")
+        return self

@@ -1,0 +1,111 @@
+"""Files and folders that are written whole or not at all, and carry a format version."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from recbole_mindsim.errors import InputError
+
+UNFINISHED = ".unfinished"
+
+
+def digest(*facts: object, files: Iterable[Traversable] = ()) -> str:
+    """A cache key from JSON-able facts and the content of files."""
+    total = hashlib.sha256(json.dumps(facts, default=str, sort_keys=True).encode())
+    for file in files:
+        with file.open("rb") as stream:
+            total.update(hashlib.file_digest(stream, "sha256").digest())  # type: ignore[arg-type]
+    return total.hexdigest()[:32]
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """The JSON object in ``path``, provided that its ``format`` is one that this release knows."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        too_new = content["format"] > newest
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged: it should be a JSON object with a format number.") from error
+    if too_new:
+        raise InputError(
+            f"{path} has format {content['format']}, and this release reads up to {newest}. "
+            "Upgrade recbole-mindsim."
+        )
+    return dict(content)
+
+
+def cached(entry: Path, fill: Callable[[Path], None]) -> Path:
+    """The cache folder ``entry``, made by ``fill`` unless it exists. It appears by one rename."""
+    if entry.is_dir():
+        return entry
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(entry.with_suffix(".lock")):
+        if not entry.is_dir():
+            draft = entry.with_suffix(UNFINISHED)
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            try:
+                fill(draft)
+                _flush(draft)
+                draft.rename(entry)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+    return entry
+
+
+def require_free(output: Path, overwrite: bool) -> None:
+    """Refuse an output folder that holds anything but what an interrupted command left."""
+    if output.exists() and not output.is_dir():
+        raise InputError(f"{output} is a file; --output names a folder.")
+    if not overwrite and output.is_dir() and any(entry.name != UNFINISHED for entry in output.iterdir()):
+        raise InputError(f"{output} is not empty. Name another --output, or pass --overwrite=true.")
+
+
+@contextmanager
+def staged(output: Path, last: str) -> Iterator[Path]:
+    """A draft folder whose content moves into ``output`` on success.
+
+    The file ``last`` moves last, and its presence is what marks the output as whole.
+    """
+    made = [folder for folder in (output, *output.parents) if not folder.exists()]
+    work = output / UNFINISHED
+    draft = work / "files"
+    work.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(work / "lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another command is writing to {output}. Name another --output.") from None
+    try:
+        with lock:
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            yield draft
+            _flush(draft)
+            (output / last).unlink(missing_ok=True)
+            for entry in sorted(draft.iterdir(), key=lambda entry: entry.name == last):
+                if entry.is_dir():
+                    shutil.rmtree(output / entry.name, ignore_errors=True)
+                entry.replace(output / entry.name)
+    finally:
+        shutil.rmtree(work, ignore_errors=True)
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()  # succeeds only where a failure left it empty
+
+
+def _flush(folder: Path) -> None:
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb+") as stream:
+                os.fsync(stream.fileno())

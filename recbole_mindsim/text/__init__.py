@@ -1,0 +1,1 @@
+"""Titles to vectors, and their cache."""

@@ -1,0 +1,28 @@
+"""Text vectors, cached by the content of the encoder and of the titles."""
+
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from recbole_mindsim.data.log import Log
+from recbole_mindsim.integration.config import device_of
+from recbole_mindsim.settings.schema import Settings
+from recbole_mindsim.storage import cached, digest
+from recbole_mindsim.text.encoder import MAX_TOKENS, TextModel
+
+
+def text_vectors(log: Log, model: TextModel, settings: Settings) -> np.ndarray:
+    """[news number, text size]: a unit vector for each news, and zeros for padding."""
+    titles = log.news["title"].to_pylist()
+    distinct = sorted(set(titles))
+
+    def fill(folder: Path) -> None:
+        vectors = model.encode(distinct, device_of(settings), settings.show_progress)
+        save_file({"vectors": vectors}, folder / "vectors.safetensors")
+
+    entry = cached(settings.cache / "text" / digest(model.fingerprint, MAX_TOKENS, distinct), fill)
+    row_of = {title: row for row, title in enumerate(distinct)}
+    vectors = load_file(entry / "vectors.safetensors")["vectors"][[0, *(row_of[title] for title in titles)]]
+    vectors[0] = 0
+    return vectors

@@ -1,0 +1,1 @@
+"""RecBole's Trainer, for impressions."""

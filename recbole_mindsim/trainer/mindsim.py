@@ -1,0 +1,63 @@
+"""Trains MINDSim's parts in turn (section 3.4): the auto-encoder, the click model and the GAN."""
+
+import logging
+import time
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recbole_mindsim.inputs.batch import Visits
+from recbole_mindsim.inputs.batching import Batches, scoring_groups, visit_batches
+from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.model.mindsim import MINDSim
+from recbole_mindsim.trainer.gan import fit_generator
+from recbole_mindsim.trainer.histories import HistoryTrainer, histories_of
+from recbole_mindsim.trainer.impressions import NewsTrainer
+from recbole_mindsim.trainer.stage import seeded
+
+logger = logging.getLogger(__name__)
+
+
+def user_vectors(model: MINDSim, data: NewsDataset) -> Tensor:
+    """[readers of the log, size], with zeros for those who have no impression in ``data``."""
+    histories, last = data.log.histories, data.settings.MAX_ITEM_LIST_LENGTH
+    readers = np.unique(data.log.reader[data.rows])
+    users = torch.zeros(len(histories), data.settings.embedding_size, device=model.device)
+    for group in scoring_groups(np.minimum(histories.lengths[readers], last), data.settings.eval_batch_size):
+        profile = torch.as_tensor(histories.padded(readers[group], last), device=model.device)
+        users[readers[group]] = model.users(profile)
+    return users
+
+
+class MINDSimTrainer(NewsTrainer):
+    model: MINDSim
+
+    def before_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
+        if self.model.settings.history_epochs and len(histories_of(train)):
+            valid = valid if valid and len(histories_of(valid)) else None
+            HistoryTrainer(self.config, self.model).fit(train, valid, show_progress=show_progress)
+            self.model.autoencoder.requires_grad_(False)
+        self.users = user_vectors(self.model, train)
+
+    def batches(self, data: NewsDataset, rng: np.random.Generator) -> Batches:
+        return visit_batches(data, rng)
+
+    def batch_loss(self, batch: Visits) -> Tensor:
+        return self.model.one_pass_loss(batch, self.users[batch.reader])
+
+    def after_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
+        settings, started = self.model.settings, time.perf_counter()
+        if not settings.gan_steps:
+            return
+        seeded(settings.seed, "gan")
+        with self.tensorboard as curves:
+            fit_generator(
+                self.model.generator,
+                self.users[np.unique(train.log.reader[train.rows])],
+                settings.gan_steps,
+                settings.gan_learning_rate,
+                show_progress,
+                lambda distance, step: curves.add_scalar("GAN/Wasserstein", distance, step),
+            )
+        logger.info("GAN: %d steps (%.1f s)", settings.gan_steps, time.perf_counter() - started)

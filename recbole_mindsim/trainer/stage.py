@@ -1,0 +1,110 @@
+"""RecBole's ``Trainer`` with seeded epochs, checkpoints without pickle, and curves where we want them."""
+
+import logging
+import time
+import warnings
+import zlib
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.config import Config
+from recbole.trainer import Trainer
+from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.inputs.batching import Batches
+from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.integration.config import NewsConfig, settings_of
+from recbole_mindsim.integration.registry import curves_to
+from recbole_mindsim.settings.schema import Settings
+
+logger = logging.getLogger(__name__)
+
+
+def seeded(seed: int, stage: str, epoch: int = 0) -> np.random.Generator:
+    """Seed torch, and return NumPy's generator, so that a step of training depends on no earlier draw."""
+    rng = np.random.default_rng([seed, zlib.crc32(stage.encode()), epoch])
+    torch.manual_seed(rng.integers(2**62))
+    return rng
+
+
+def dataset_of(data: Any) -> NewsDataset:
+    """RecBole's ``run_recbole`` passes its own loaders. We batch their datasets by length ourselves."""
+    dataset: NewsDataset = getattr(data, "_dataset", data)
+    return dataset
+
+
+class StageTrainer(Trainer):
+    """Trains one network with early stopping, and leaves it with the weights of its best epoch."""
+
+    stage: str
+
+    def __init__(self, config: Config, model: nn.Module) -> None:
+        self.settings = settings_of(config, Settings)
+        self.is_stock_run = not isinstance(config, NewsConfig)
+        curves = Path(config["checkpoint_dir"]) / "tensorboard" / self.stage
+        with nullcontext() if self.is_stock_run else curves_to(SummaryWriter(str(curves))):
+            super().__init__(config, model)
+        self.best_epoch = 0
+        self._best_weights: dict[str, Tensor] = {}
+
+    def batches(self, data: NewsDataset, rng: np.random.Generator) -> Batches:
+        raise NotImplementedError
+
+    def batch_loss(self, batch: Any) -> Tensor:
+        return self.model.calculate_loss(batch)
+
+    def fit(
+        self,
+        train_data: Any,
+        valid_data: Any = None,
+        verbose: bool = False,
+        saved: bool = True,
+        show_progress: bool = False,
+        callback_fn: Callable[[int, float], None] | None = None,
+    ) -> tuple[float, dict[str, float]]:
+        def after_epoch(epoch: int, score: float) -> None:
+            logger.info(
+                "%s, epoch %d: training loss %.4f, validation %s %.4f (%.1f s)",
+                *(self.stage, epoch + 1, self.train_loss_dict[epoch], self.valid_metric, score),
+                time.perf_counter() - self._started,
+            )
+            if callback_fn:
+                callback_fn(epoch, score)
+
+        try:
+            best = super().fit(train_data, valid_data, verbose, True, show_progress, after_epoch)
+        finally:
+            self.tensorboard.close()
+        self.model.load_state_dict(self._best_weights)
+        return best  # type: ignore[no-any-return]
+
+    def _build_optimizer(self, **kwargs: Any) -> Any:
+        trained = [weight for weight in self.model.parameters() if weight.requires_grad]
+        return super()._build_optimizer(params=trained, **kwargs) if trained else None
+
+    def _train_epoch(
+        self, train_data: Any, epoch_idx: int, loss_func: Any = None, show_progress: bool = False
+    ) -> float:
+        self._started = time.perf_counter()
+        batches = self.batches(dataset_of(train_data), seeded(self.settings.seed, self.stage, epoch_idx))
+        bar = tqdm(
+            batches, desc=f"{self.stage}, epoch {epoch_idx + 1}", disable=not show_progress, leave=False
+        )
+        with bar, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*GradScaler", FutureWarning)
+            return float(super()._train_epoch(bar, epoch_idx, self.batch_loss)) / len(batches)
+
+    def _check_nan(self, loss: Tensor) -> None:
+        if not torch.isfinite(loss):
+            raise InputError(f"The loss of the {self.stage} stage is not finite. Try a lower learning rate.")
+
+    def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
+        self.best_epoch = epoch + 1
+        self._best_weights = {name: value.clone() for name, value in self.model.state_dict().items()}

@@ -1,0 +1,4 @@
+from recbole_mindsim.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="recbole-mindsim",
+    version="0.1.0",
+    description="A simulator of news readers learned from click logs (MINDSim), inside RecBole",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11",
+    packages=[
+        *find_packages(include=["recbole_mindsim*"]),
+        "recbole_mindsim.properties",
+        "recbole_mindsim.dataset",
+    ],
+    package_dir={"recbole_mindsim.properties": "properties", "recbole_mindsim.dataset": "dataset"},
+    package_data={
+        "recbole_mindsim": ["py.typed"],
+        "recbole_mindsim.properties": ["*.yaml", "*/*.yaml"],
+        "recbole_mindsim.dataset": ["*/*"],
+    },
+    install_requires=[
+        "recbole==1.2.0",  # 1.2.1 has the same trainer, but pins ray<=2.6.3
+        "kmeans-pytorch",  # RecBole imports these three without declaring them
+        "psutil",
+        "ray[tune]>=2.40",
+        "pandas>=2.2,<3",  # pandas 3 breaks RecBole's Dataset
+        "numpy>=2",
+        "scipy>=1.13",
+        "torch>=2.6",
+        "transformers>=5",
+        "huggingface-hub>=1",
+        "safetensors>=0.5",
+        "pyarrow>=18",
+        "pydantic>=2.9",
+        "pyyaml>=6",
+        "platformdirs>=4",
+        "filelock>=3.16",
+        "tabulate>=0.9",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "test": ["pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "import-linter", "types-PyYAML"],
+    },
+    entry_points={"console_scripts": ["recbole-mindsim = recbole_mindsim.cli:main"]},
+)
