@@ -42,7 +42,16 @@ setup(
         "tqdm>=4.66",
     ],
     extras_require={
-        "test": ["pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "import-linter", "types-PyYAML"],
+        "test": [
+            "pytest",
+            "pytest-xdist",
+            "hypothesis",
+            "ruff",
+            "mypy",
+            "import-linter",
+            "scikit-learn",
+            "types-PyYAML",
+        ],
     },
     entry_points={"console_scripts": ["recbole-mindsim = recbole_mindsim.cli:main"]},
 )

@@ -22,7 +22,7 @@ def digest(*facts: object, files: Iterable[Traversable] = ()) -> str:
     total = hashlib.sha256(json.dumps(facts, default=str, sort_keys=True).encode())
     for file in files:
         with file.open("rb") as stream:
-            total.update(hashlib.file_digest(stream, "sha256").digest())  # type: ignore[arg-type]
+            total.update(hashlib.file_digest(stream, "sha256").digest())  # type: ignore[call-overload]
     return total.hexdigest()[:32]
 
 

@@ -8,7 +8,7 @@ decoder: true           # false is the paper's NO Decoder: the encoder's mean sc
 user_weight: 5          # The user vector counts as this many clicks in the encoder's mean. The paper has 1.
 decoding: first_step    # greedy ranks as the paper does, and scores by minus the rank.
 
-history_epochs: 10      # Of the auto-encoder; epochs and learning_rate are the click model's.
+history_epochs: 3       # Of the auto-encoder; epochs and learning_rate are the click model's.
 history_learning_rate: 0.001
 gan_steps: 3000         # 0 skips the GAN, which no ranking uses.
 gan_learning_rate: 0.0005

@@ -5,8 +5,6 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-NOISE = 100
-
 
 def network(inputs: int, outputs: int) -> nn.Sequential:
     """Four linear layers, with layer norm and leaky ReLU between them."""
@@ -20,7 +18,8 @@ class UserGenerator(nn.Module):
     """Noise to user vectors.
 
     The network works before the tanh and in whitened coordinates, where the critic sees every direction
-    alike. Users with an empty history all have the zero vector, a point that no smooth generator could
+    alike. Its output is added to the noise, so it starts as the fitted Gaussian and learns only what that
+    misses. Users with an empty history all have the zero vector, a point that no smooth generator could
     give a share of its mass, so that share is kept beside the network.
     """
 
@@ -30,7 +29,10 @@ class UserGenerator(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.network = network(NOISE, size)
+        self.noise_size = max(100, size)
+        self.network = network(self.noise_size, size)
+        for weight in self.network[-1].parameters():
+            nn.init.zeros_(weight)
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("unwhiten", torch.eye(size))
         self.register_buffer("empty_share", torch.zeros(()))
@@ -49,10 +51,13 @@ class UserGenerator(nn.Module):
         self.unwhiten.copy_((directions * deviation).T)
         return (centred @ directions / deviation).float()
 
+    def whitened(self, noise: Tensor) -> Tensor:
+        return noise[..., : len(self.mean)] + self.network(noise)
+
     @torch.no_grad()
     def forward(self, noise: Tensor, uniform: Tensor) -> Tensor:
-        """Users from standard normal ``noise`` [users, NOISE] and ``uniform`` [users] in [0, 1)."""
-        users = torch.tanh(self.network(noise) @ self.unwhiten + self.mean)
+        """Users from standard normal ``noise`` [users, noise_size] and ``uniform`` [users] in [0, 1)."""
+        users = torch.tanh(self.whitened(noise) @ self.unwhiten + self.mean)
         return users * (uniform >= self.empty_share)[:, None]
 
 

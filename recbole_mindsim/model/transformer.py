@@ -44,7 +44,8 @@ class Layer(nn.Module):
     def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
         padded = packing.pad(self.query_key_value(tokens)).unflatten(2, (3, self.heads, -1))
         # Padding comes last, so the causal mask already hides it.
-        mixed = scaled_dot_product_attention(*padded.permute(2, 0, 3, 1, 4), is_causal=True)
+        query, key, value = padded.permute(2, 0, 3, 1, 4)
+        mixed = scaled_dot_product_attention(query, key, value, is_causal=True)
         return self.after_attention(tokens, packing.pack(mixed.transpose(1, 2)).flatten(1))
 
     def after_attention(self, tokens: Tensor, mixed: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import scipy.sparse
 
 from recbole_mindsim.data.ragged import Ragged
 
-SHRINKAGE = 10.0
+SHRINKAGE = 2.0
 """Added to the clicks' covariance, in units of its mean eigenvalue. Chosen on validation data."""
 
 

@@ -38,7 +38,7 @@ class HistoryTrainer(StageTrainer):
         return history_batches(histories_of(data), self.settings.train_batch_size, rng)
 
     def batch_loss(self, batch: Tensors) -> Tensor:
-        return self.model.loss(self.news, batch.history, batch.negatives)  # type: ignore[no-any-return]
+        return self.model.loss(self.news, batch.history, batch.negatives)
 
     @torch.no_grad()
     def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> tuple[float, dict[str, float]]:

@@ -33,7 +33,7 @@ class NewsTrainer(StageTrainer):
     ) -> tuple[float, dict[str, float]]:
         if self.optimizer is None:  # a control
             self.tensorboard.close()
-            return self._valid_epoch(valid_data, show_progress) if valid_data else (np.nan, {})  # type: ignore[no-any-return]
+            return self._valid_epoch(valid_data, show_progress) if valid_data else (np.nan, {})
         self.before_clicks(dataset_of(train_data), dataset_of(valid_data), show_progress)
         best = super().fit(train_data, valid_data, verbose, saved, show_progress, callback_fn)
         self.after_clicks(dataset_of(train_data), dataset_of(valid_data), show_progress)

@@ -83,7 +83,7 @@ class StageTrainer(Trainer):
         finally:
             self.tensorboard.close()
         self.model.load_state_dict(self._best_weights)
-        return best  # type: ignore[no-any-return]
+        return best
 
     def _build_optimizer(self, **kwargs: Any) -> Any:
         trained = [weight for weight in self.model.parameters() if weight.requires_grad]

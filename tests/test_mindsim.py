@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+import torch
+
+import recbole_mindsim
+from recbole_mindsim.inputs.batching import visit_batches
+from recbole_mindsim.model.gan import UserGenerator
+from recbole_mindsim.model.transformer import CausalTransformer, Packing
+from recbole_mindsim.trainer.gan import fit_generator
+from recbole_mindsim.trainer.mindsim import user_vectors
+
+
+@pytest.fixture(scope="module")
+def trained(mindsim):
+    model, data = mindsim.on(mindsim.split(None))
+    return model, data.part("train")
+
+
+def test_the_packed_transformer_equals_torchs_own_layer():
+    torch.manual_seed(0)
+    ours = CausalTransformer(8, 1, 2, 0.0)
+    layer = ours.layers[0]
+    for weight in layer.parameters():
+        weight.data.normal_(std=0.5)
+    stock = torch.nn.TransformerEncoderLayer(8, 2, 32, 0.0, "gelu", batch_first=True)
+    stock.self_attn.in_proj_weight, stock.self_attn.in_proj_bias = layer.query_key_value.parameters()
+    stock.self_attn.out_proj, stock.linear1, stock.linear2 = layer.merge, layer.widen, layer.narrow
+    stock.norm1, stock.norm2 = layer.attention_norm, layer.output_norm
+    tokens, packing = torch.randn(3, 5, 8), Packing(torch.arange(5) < torch.tensor([[5], [0], [2]]))
+    expected = stock(
+        tokens + ours.positions.weight[:5], torch.nn.Transformer.generate_square_subsequent_mask(5)
+    )
+    torch.testing.assert_close(ours(packing.pack(tokens), packing), packing.pack(expected))
+
+
+def plain_loss(model, user, trail, candidates, order):
+    """Equation 5 for one impression, a step at a time: the sum over its clicks."""
+    tokens = torch.cat([user[None], model.news(trail)])
+    states = model.clicks.encoder(tokens, Packing(torch.ones(1, len(tokens), dtype=torch.bool)))
+    weights = torch.tensor([model.settings.user_weight] + [1.0] * len(trail))
+    interest, total = weights @ states / weights.sum(), 0
+    for step in range(len(order)):
+        query = model.clicks.next_query(interest[None], model.news(candidates[order[:step]])[None])[0]
+        logits = (model.news(candidates) @ query).index_fill(0, order[:step], -torch.inf)
+        total -= logits.log_softmax(dim=0)[order[step:]].mean()
+    return total
+
+
+def test_the_one_pass_loss_and_its_gradient_equal_those_of_a_pass_per_impression(trained):
+    model, data = trained
+    users = user_vectors(model, data)
+    visits = max(visit_batches(data, np.random.default_rng(0)), key=lambda visits: visits.trail.size(1))
+    assert len(visits.owner) > 2 * len(visits.reader)
+    total = sum(
+        plain_loss(
+            model, users[visits.reader[row]], visits.trail[row, :seen], shown[shown > 0], order[order > 0] - 1
+        )
+        for row, seen, shown, order in zip(
+            visits.owner, visits.seen, visits.candidates, visits.click_order, strict=True
+        )
+    )
+    losses = [model.one_pass_loss(visits, users[visits.reader]), total / (visits.click_order > 0).sum()]
+    torch.testing.assert_close(*losses)
+    gradients = [torch.autograd.grad(loss, list(model.clicks.parameters())) for loss in losses]
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
+
+
+def test_an_epoch_shows_each_impression_once_with_the_clicks_before_it(trained):
+    _, data = trained
+    found = [
+        (
+            int(visits.reader[row]),
+            sorted(visits.trail[row, :seen].tolist()),
+            sorted(shown[order[order > 0] - 1].tolist()),
+        )
+        for visits in visit_batches(data, np.random.default_rng(0))
+        for row, seen, shown, order in zip(
+            visits.owner, visits.seen, visits.candidates, visits.click_order, strict=True
+        )
+    ]
+    expected = [
+        (data.log.reader[row], sorted(trail[trail > 0].tolist()), data.log.clicks[row].tolist())
+        for row, trail in zip(data.rows, data.past.trail(data.rows), strict=True)
+    ]
+    assert sorted(found) == sorted(expected)
+
+
+def test_recboles_calculate_loss_is_the_same_loss(trained):
+    model, data = trained
+    row = data.rows[(data.log.clicks.lengths[data.rows] == 1) & (data.past.seen[data.rows] > 1)][:1]
+    batch = data.batch(row, labels=True)
+    order = batch.labels[0].nonzero()[0]
+    expected = plain_loss(model, model.users(batch.profile)[0], batch.trail[0], batch.candidates[0], order)
+    torch.testing.assert_close(model.calculate_loss(batch), expected)
+
+
+@torch.no_grad()
+def test_greedy_decoding_takes_the_best_that_is_left_at_each_step(trained):
+    clicks = trained[0].clicks
+    torch.manual_seed(0)
+    interest, vectors = torch.randn(4, 16), torch.randn(4, 7, 16)
+    present = torch.arange(7) < torch.tensor([[7], [2], [5], [7]])
+    ranks = clicks.greedy_ranks(interest, vectors, present, torch.zeros(4, 7), steps=10)
+    for row in range(4):
+        order, left = [], list(range(present[row].sum()))
+        while left:
+            query = clicks.next_query(interest[row, None], vectors[row, order][None])[0]
+            order.append(left.pop((vectors[row, left] @ query).argmax()))
+        assert ranks[row, order].tolist() == list(range(1, len(order) + 1))
+
+
+def test_a_seed_repeats_a_run_exactly_and_another_does_not(world, quick_mindsim, tmp_path):
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        recbole_mindsim.train("MINDSim", world, tmp_path / name, seed=seed, **quick_mindsim)
+    for file in ("model.safetensors", "scores.tsv"):
+        a, b, c = ((tmp_path / name / file).read_bytes() for name in "abc")
+        assert a == b != c
+
+
+def test_the_gan_recovers_every_mode_of_a_mixture_and_the_share_of_empty_histories():
+    torch.manual_seed(0)
+    angles = torch.arange(6) * torch.pi / 3
+    modes = 0.6 * torch.stack([angles.cos(), angles.sin()], dim=1)
+    users = torch.cat([modes.repeat(300, 1) + 0.04 * torch.randn(1800, 2), torch.zeros(200, 2)])
+    generator = UserGenerator(2)
+    fit_generator(generator, users, steps=1200, learning_rate=5e-4)
+    drawn = generator(torch.randn(4000, generator.noise_size), torch.rand(4000))
+    assert (drawn == 0).all(dim=1).float().mean() == pytest.approx(0.1, abs=0.02)
+    shares = (torch.cdist(drawn, modes) < 0.15).float().mean(dim=0)
+    assert shares.min() > 0.08  # each holds 0.15; one Gaussian would put 0.025 there

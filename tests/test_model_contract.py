@@ -1,0 +1,101 @@
+"""What every model promises."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import recbole_mindsim
+from recbole_mindsim.data.splits import Split
+from recbole_mindsim.evaluator.scoring import score_impressions
+from recbole_mindsim.settings.bundled import names_in
+
+SHORT = {"MINDSim": {"history_epochs": 1, "gan_steps": 0}}
+CASES = {name: (name, {}) for name in names_in("model")} | {
+    "MINDSim-greedy": ("MINDSim", {"decoding": "greedy"}),
+    "MINDSim-no-encoder": ("MINDSim", {"encoder": False}),
+    "MINDSim-no-decoder": ("MINDSim", {"decoder": False}),
+}
+
+
+@pytest.fixture(
+    scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in CASES]
+)
+def run(request, world, quick, tmp_path_factory):
+    name, own = CASES[request.param]
+    return recbole_mindsim.train(
+        name, world, tmp_path_factory.mktemp("run"), **quick | SHORT.get(name, {}) | own
+    )
+
+
+@pytest.fixture(scope="module")
+def split(run):
+    return run.split(None)
+
+
+@pytest.fixture(scope="module")
+def scores(run, split):
+    return scores_on(run, split)
+
+
+def scores_on(run, split):
+    model, data = run.on(split)
+    return score_impressions(model, data.part("test"))
+
+
+def assert_same(run, actual, expected):
+    if getattr(run.settings, "decoding", None) == "greedy":  # rounding may swap two ranks
+        assert np.mean(actual == expected) > 0.99
+    else:
+        np.testing.assert_allclose(actual, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_it_learns_the_planted_interests(run):
+    auc = (run.result["valid"]["auc"] + run.result["test"]["auc"]) / 2
+    if run.kind.name == "Random":
+        assert abs(auc - 0.5) < 0.04
+    elif run.kind.name == "Popularity":  # the world plants little of it
+        assert auc > 0.5
+    else:
+        assert auc > 0.57
+
+
+def test_a_loaded_run_gives_the_scores_that_it_stored(run, quick):
+    loaded = recbole_mindsim.load(run.path, cache_dir=quick["cache_dir"])
+    lines = (run.path / "scores.tsv").read_text().splitlines()
+    for line, again in zip(lines, loaded.score(), strict=True):
+        np.testing.assert_array_equal(np.float32(line.split("\t")[1].split()), again)
+
+
+@torch.no_grad()
+def test_padding_and_batch_mates_change_no_score(run, split, scores):
+    model, data = run.on(split)
+    test = data.part("test")
+    alone = [model.predict(test[[row]])[0].numpy() for row in range(60)]
+    assert_same(run, np.concatenate(alone), scores.values[: scores.offsets[60]])
+
+
+def test_the_order_of_candidates_changes_no_score(run, split, scores):
+    log = split.log
+    keys = np.random.default_rng(0).random(len(log.labels.values))
+    shuffled = replace(log, candidates=log.candidates.sorted_by(keys), labels=log.labels.sorted_by(keys))
+    expected = scores.sorted_by(log.labels.like(keys).take(split.rows("test")).values)
+    assert_same(run, scores_on(run, Split(shuffled, split.part)).values, expected.values)
+
+
+def test_its_own_and_later_labels_change_no_score(run, split, scores):
+    log, rows = split.log, split.rows("test")
+    cut = np.sort(log.time[rows])[len(rows) // 2]
+    flipped = np.where((log.time >= cut)[log.labels.owners()], 1 - log.labels.values, log.labels.values)
+    changed = scores_on(run, Split(replace(log, labels=log.labels.like(flipped)), split.part))
+    until_cut = np.flatnonzero(log.time[rows] <= cut)
+    assert_same(run, changed.take(until_cut).values, scores.take(until_cut).values)
+
+
+@torch.no_grad()
+def test_a_batch_of_empty_histories_is_scored(run, split):
+    model, data = run.on(split)
+    empty = np.flatnonzero((data.past.seen == 0) & (data.log.histories.lengths[data.log.reader] == 0))
+    assert len(empty)
+    assert torch.isfinite(model.predict(data.batch(empty))).all()

@@ -1,0 +1,69 @@
+"""Splits, and what an impression may see, each against a plain loop."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from logs import BEHAVIORS, impressions, read, settings, write, write_plain
+
+from recbole_mindsim import InputError
+from recbole_mindsim.data.log import DAY
+from recbole_mindsim.data.splits import split_log
+from recbole_mindsim.inputs.past import Past, label_horizons
+from recbole_mindsim.inputs.popularity import Popularity
+
+
+@given(rows=impressions(), last=st.integers(1, 6))
+def test_a_history_is_the_latest_clicks_strictly_before(tmp_path_factory, rows, last):
+    log = read(write_plain(tmp_path_factory.mktemp("log"), rows))
+    histories = Past(log, log.time).history(np.arange(len(log)), last)
+    for row, history in enumerate(histories):
+        earlier = [r for r in np.argsort(log.time, kind="stable") if log.time[r] < log.time[row]]
+        clicks = [news for r in earlier if log.reader[r] == log.reader[row] for news in log.clicks[r]]
+        assert history[history > 0].tolist() == [*log.histories[log.reader[row]], *clicks][-last:]
+
+
+@given(rows=impressions())
+def test_popularity_counts_the_preceding_day(tmp_path_factory, rows):
+    log = read(write_plain(tmp_path_factory.mktemp("log"), rows))
+    times = log.time[log.candidates.owners()]
+    recent = Popularity(log).before(log.candidates.values, times)
+    for place, (news, time) in enumerate(zip(log.candidates.values, times, strict=True)):
+        lists = [r for r in range(len(log)) if time - DAY <= log.time[r] < time and news in log.candidates[r]]
+        assert recent.shown[place] == len(lists)
+        assert recent.clicks[place] == sum(news in log.clicks[r] for r in lists)
+        assert recent.expected[place] == pytest.approx(sum(log.labels[r].mean() for r in lists), abs=1e-4)
+
+
+def test_the_last_day_is_test_and_the_one_before_validation(world):
+    split = split_log(read(world), settings())
+    days = split.log.time // DAY - split.log.time.max() // DAY
+    np.testing.assert_array_equal(split.part, np.maximum(days + 2, 0))
+
+
+def test_dev_is_test_and_the_last_day_of_train_validation(tmp_path):
+    write(tmp_path / "train", BEHAVIORS[:2])
+    write(tmp_path / "dev", [BEHAVIORS[2], BEHAVIORS[2].replace("11/15", "11/16")])
+    assert split_log(read(tmp_path), settings()).part.tolist() == [0, 1, 2, 2]
+
+
+def test_the_papers_protocol_is_disjoint_in_user_and_time(world):
+    split = split_log(read(world), settings(protocol="paper"))
+    users, times = (
+        [values[split.part == n] for n in range(3)] for values in (split.log.user, split.log.time)
+    )
+    assert sum(len(set(part)) for part in users) == len(set(split.log.user))
+    assert times[0].max() < times[1].min() and times[1].max() < times[2].min()
+    assert split.log.histories.lengths[split.log.reader].min() == 2
+
+
+def test_without_earlier_clicks_no_label_of_the_scored_day_is_seen(world):
+    split = split_log(read(world), settings())
+    log, seen = split.log, Past(split.log, label_horizons(split, earlier_clicks=False)).seen
+    for row in split.rows("test"):
+        assert seen[row] == log.clicks.lengths[(log.reader == log.reader[row]) & (split.part < 2)].sum()
+
+
+def test_a_log_of_one_day_names_the_cut_offs(tmp_path):
+    with pytest.raises(InputError, match="--valid_start"):
+        split_log(read(write(tmp_path, BEHAVIORS[:1])), settings())

@@ -1,0 +1,73 @@
+"""RecBole's own entry points, in a process of their own because ``register`` changes it."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from logs import write
+
+import recbole_mindsim
+
+RUN = """
+import json, sys
+import recbole.data.dataset, recbole.trainer
+from recbole.config import Config
+from recbole.evaluator import register
+from recbole.quick_start import run_recbole
+from recbole.utils import get_model
+import recbole_mindsim
+
+def registries():
+    models = {name: get_model(name) for name in ("FM", "DeepFM", "BPR", "SASRec", "Random", "GRU4Rec", "NARM")}
+    return [models, *map(dict, (vars(recbole.trainer), vars(recbole.data.dataset), register.metrics_dict,
+                                register.metric_types, register.metric_information))]
+
+before = registries()
+recbole_mindsim.register()
+assert all(new[name] is entry for old, new in zip(before, registries()) for name, entry in old.items())
+stock = Config("SASRec", "ml-100k", config_dict={"train_neg_sample_args": None})
+assert stock["n_layers"] == 2 and "NDCG" in stock["metrics"] and stock["text_model"] is None
+result = run_recbole(model=sys.argv[1], dataset="converted", config_dict=json.loads(sys.argv[2]))
+print(json.dumps(result["test_result"]))
+"""
+LOAD = """
+import json
+from recbole.config import Config
+from recbole.data.dataset import Dataset
+import recbole_mindsim
+
+recbole_mindsim.register()
+data = Dataset(Config("BPR", "converted", config_dict={"data_path": ".", "load_col": None}))
+fields = ("item_id", "title", "abstract")
+columns = [data.id2token(field, data.item_feat[field].to_numpy(int)).tolist() for field in fields]
+print(json.dumps([len(data), list(zip(*columns))[1:]]))
+"""
+
+
+def python(script, folder, *arguments):
+    done = subprocess.run(
+        [sys.executable, "-c", script, *arguments], cwd=folder, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize("model", ["MINDSim", "NewsRandom"])
+def test_run_recbole_trains_on_converted_files_and_no_stock_entry_changes(
+    model, world, quick_mindsim, tmp_path
+):
+    recbole_mindsim.convert(world, tmp_path / "converted")
+    result = python(RUN, tmp_path, model, json.dumps(quick_mindsim | {"data_path": "."}))
+    assert (result["auc"] > 0.57) == (model == "MINDSim")
+    assert {"mind_mrr", "ndcg@10", "precision@1"} < result.keys()
+
+
+def test_the_stock_dataset_loads_real_text_intact(shared, tmp_path):
+    lines = (shared / "mind-news-rows" / "news.tsv").read_text(encoding="utf-8").rstrip("\n").split("\n")
+    rows = [line.split("\t") for line in lines]
+    write(tmp_path / "raw", [f"1\tU1\t11/13/2019 1:00:00 AM\t\t{rows[0][0]}-1 {rows[1][0]}-0"], lines)
+    recbole_mindsim.convert(tmp_path / "raw", tmp_path / "converted")
+    count, loaded = python(LOAD, tmp_path)
+    assert count == 1 and len(rows) == 2000
+    assert sorted(loaded) == sorted([row[0], row[3], row[4] or "[PAD]"] for row in rows)
