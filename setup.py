@@ -29,6 +29,8 @@ setup(
         "pandas>=2.2,<3",  # pandas 3 breaks RecBole's Dataset
         "numpy>=2",
         "scipy>=1.13",
+        "scikit-learn>=1.5",
+        "gymnasium>=1.1",
         "torch>=2.6",
         "transformers>=5",
         "huggingface-hub>=1",
@@ -38,10 +40,12 @@ setup(
         "pyyaml>=6",
         "platformdirs>=4",
         "filelock>=3.16",
+        "matplotlib>=3.9",
         "tabulate>=0.9",
         "tqdm>=4.66",
     ],
     extras_require={
+        "rl": ["stable-baselines3>=2.6"],
         "test": [
             "pytest",
             "pytest-xdist",
@@ -49,7 +53,7 @@ setup(
             "ruff",
             "mypy",
             "import-linter",
-            "scikit-learn",
+            "stable-baselines3",
             "types-PyYAML",
         ],
     },

@@ -6,15 +6,34 @@ The public names load on first use, so importing the package loads neither torch
 from importlib import import_module
 from typing import Any
 
+import gymnasium
+
 from recbole_mindsim.errors import InputError as InputError
 
 _HOMES = {
     "convert": "experiments.convert",
     "train": "experiments.train",
     "load": "runs.run",
+    "simulate": "experiments.simulate",
+    "Policy": "simulator.policies",
+    "QueryAction": "simulator.wrappers",
+    "VectorQueryAction": "simulator.wrappers",
+    "ClickSummary": "simulator.wrappers",
+    "VectorClickSummary": "simulator.wrappers",
+    "CustomReward": "simulator.wrappers",
+    "VectorCustomReward": "simulator.wrappers",
+    "SB3VecEnv": "simulator.sb3",
     "register": "integration.registry",
 }
-__all__ = ["InputError", *_HOMES]
+__all__ = ["InputError", *(name for name in _HOMES if name != "SB3VecEnv")]  # which needs an extra
+
+for _name, _long_term in (("MINDSim-v0", False), ("MINDSimLongTerm-v0", True)):
+    gymnasium.register(
+        _name,
+        entry_point=f"{__name__}.simulator.env:MINDSimEnv",
+        vector_entry_point=f"{__name__}.simulator.env:MINDSimVectorEnv",
+        kwargs={"long_term": _long_term},
+    )
 
 
 def __getattr__(name: str) -> Any:
@@ -24,4 +43,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return ["InputError", *_HOMES]

@@ -21,7 +21,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
-SMALL_WORLD = WorldSettings(users=400, impressions_per_user=5, news=700, candidates=12, history=12, drift=0.3)
+SMALL_WORLD = WorldSettings(
+    users=400, impressions_per_user=5, news=1500, candidates=12, history=12, drift=0.3
+)
 
 
 @pytest.fixture(scope="session")

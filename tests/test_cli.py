@@ -32,7 +32,10 @@ def test_train_prints_a_table_and_writes_only_its_run_folder(
 
 def test_a_runs_config_file_repeats_it(mindsim, quick, tmp_path):
     again = recbole_mindsim.train(
-        output=tmp_path, config_files=mindsim.path / "config.yaml", cache_dir=quick["cache_dir"], gan_steps=0
+        output=tmp_path,
+        config_files=mindsim.path / "config.yaml",
+        cache_dir=quick["cache_dir"],
+        simulator=False,
     )
     assert again.result["test"] == mindsim.result["test"]
 

@@ -122,9 +122,9 @@ def test_the_gan_recovers_every_mode_of_a_mixture_and_the_share_of_empty_histori
     angles = torch.arange(6) * torch.pi / 3
     modes = 0.6 * torch.stack([angles.cos(), angles.sin()], dim=1)
     users = torch.cat([modes.repeat(300, 1) + 0.04 * torch.randn(1800, 2), torch.zeros(200, 2)])
-    generator = UserGenerator(2)
-    fit_generator(generator, users, steps=1200, learning_rate=5e-4)
-    drawn = generator(torch.randn(4000, generator.noise_size), torch.rand(4000))
+    generator = UserGenerator(2, components=1)  # one Gaussian, so that the modes are the GAN's own work
+    fit_generator(generator, users, steps=1200, learning_rate=2e-3)
+    drawn = generator(torch.randn(4000, generator.noise_size), torch.rand(4000, 2))
     assert (drawn == 0).all(dim=1).float().mean() == pytest.approx(0.1, abs=0.02)
     shares = (torch.cdist(drawn, modes) < 0.15).float().mean(dim=0)
     assert shares.min() > 0.08  # each holds 0.15; one Gaussian would put 0.025 there

@@ -11,7 +11,7 @@ from recbole_mindsim.data.splits import Split
 from recbole_mindsim.evaluator.scoring import score_impressions
 from recbole_mindsim.settings.bundled import names_in
 
-SHORT = {"MINDSim": {"history_epochs": 1, "gan_steps": 0}}
+SHORT = {"MINDSim": {"history_epochs": 1, "simulator": False}}
 CASES = {name: (name, {}) for name in names_in("model")} | {
     "MINDSim-greedy": ("MINDSim", {"decoding": "greedy"}),
     "MINDSim-no-encoder": ("MINDSim", {"encoder": False}),

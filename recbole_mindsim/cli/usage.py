@@ -11,6 +11,12 @@ COMMANDS = {
         "Train and evaluate a model, and write its run folder. This is the default command.",
     ),
     "convert": ("--dataset=D", "Write a log as RecBole atomic files, and print its statistics."),
+    "simulate": (
+        "--run=DIR [--users=1000] [--policy=random] [--exploration=0] [--long_term=false]",
+        "Run a policy in a trained simulator, and write the log and the trajectories. The policy is random, "
+        "popular, content, oracle, lookahead, a run folder or module:function. The environment's arguments "
+        "are flags too: --slate_size, --pool_size, --episode_length, --split and so on.",
+    ),
 }
 
 _COMMON = """\

@@ -49,6 +49,35 @@ class Log:
     candidates: Ragged
     labels: Ragged  # 1, 0 or UNLABELLED for each candidate
 
+    @classmethod
+    def generated(
+        cls,
+        name: str,
+        news: pa.Table,
+        histories: Ragged,
+        reader: np.ndarray,
+        time: np.ndarray,
+        candidates: Ragged,
+        labels: np.ndarray,
+        user_prefix: str = "U",
+    ) -> "Log":
+        """A synthetic log with a user for each history. Users and impressions are numbered from 1."""
+        return cls(
+            name=name,
+            synthetic=True,
+            news=news,
+            entity_vectors={},
+            user_ids=pa.array([f"{user_prefix}{number + 1}" for number in range(len(histories))]),
+            reader_user=np.arange(len(histories), dtype=np.int32),
+            histories=histories,
+            impression_ids=pa.array(np.arange(len(time)) + 1).cast(pa.string()),
+            reader=reader.astype(np.int32),
+            time=time,
+            in_dev=np.zeros(len(time), bool),
+            candidates=candidates,
+            labels=candidates.like(labels.astype(np.int8)),
+        )
+
     def __len__(self) -> int:
         return len(self.time)
 

@@ -26,11 +26,11 @@ _LIFETIME = 1.5 * DAY
 class WorldSettings:
     users: int = 1200
     impressions_per_user: float = 6.0
-    news: int = 2400  # half of it from before the log, for the histories
+    news: int = 8000  # half of it from before the log, for the histories
     candidates: float = 20.0
     history: float = 20.0
     days: int = 7
-    drift: float = 0.5
+    drift: float = 0.3
     """The share of a reader's interest that has moved to a new topic between their history and the log."""
     seed: int = 0
 
@@ -86,8 +86,8 @@ class World:
         ignored = readers.ignored[reader, news]
         age = np.clip((times[owner] - self.published[news]) / _LIFETIME, 0, 2)
         log_odds = (
-            -3.3
-            + 3.6 * np.sqrt(readers.interests[reader, topic])
+            -3.9
+            + 4.6 * np.sqrt(readers.interests[reader, topic])
             + self.appeal[news]
             - 0.5 * age
             - 0.8 * readers.boredom[reader, topic]
@@ -128,26 +128,19 @@ class World:
             histories.append(history)
             visits += [(first + rows, *rest) for rows, *rest in self._visits(readers, rng)]
         reader, times, shown, clicked = zip(*visits, strict=True)
-        candidates, count = Ragged.concatenate(list(shown)), sum(map(len, reader))
         cells = {
             "item_id": [f"N{number}" for number in range(1, len(self.topic))],
             "category": np.array(list(TOPICS))[self.topic[1:]].tolist(),
             "title": self.titles,
         }
-        return Log(
-            name="synthetic-world",
-            synthetic=True,
-            news=pa.table({name: cells.get(name, [""] * len(self.titles)) for name in NEWS_COLUMNS}),
-            entity_vectors={},
-            user_ids=pa.array([f"U{number + 1}" for number in range(users)]),
-            reader_user=np.arange(users, dtype=np.int32),
-            histories=Ragged.concatenate(histories),
-            impression_ids=pa.array(np.arange(count) + 1).cast(pa.string()),
-            reader=np.concatenate(reader).astype(np.int32),
-            time=np.concatenate(times),
-            in_dev=np.zeros(count, bool),
-            candidates=candidates,
-            labels=candidates.like(np.concatenate(clicked).astype(np.int8)),
+        return Log.generated(
+            "synthetic-world",
+            pa.table({name: cells.get(name, [""] * len(self.titles)) for name in NEWS_COLUMNS}),
+            Ragged.concatenate(histories),
+            np.concatenate(reader),
+            np.concatenate(times),
+            Ragged.concatenate(list(shown)),
+            np.concatenate(clicked),
         )
 
     def _visits(

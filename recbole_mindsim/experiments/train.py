@@ -17,11 +17,13 @@ from recbole_mindsim.experiments.request import ConfigFiles, gather, output_fold
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.integration.config import NewsConfig
 from recbole_mindsim.model.catalogue import ModelKind, find_model
+from recbole_mindsim.model.mindsim import MINDSim
 from recbole_mindsim.runs.folder import CONFIG, FORMAT, RESULT, SCORES, RunFolder, write_config
 from recbole_mindsim.runs.run import Run
 from recbole_mindsim.runs.save import save_model, write_scores
 from recbole_mindsim.settings.resolve import checked, known_model
 from recbole_mindsim.settings.schema import Folder, Settings
+from recbole_mindsim.simulator.export import write_simulator
 from recbole_mindsim.storage import require_free, staged, write_json
 
 logger = logging.getLogger(__name__)
@@ -87,6 +89,8 @@ def train_run(kind: ModelKind, settings: Settings, split: Split, dataset: Path |
             "versions": _versions(),
         }
         save_model(draft, model, data)
+        if isinstance(model, MINDSim) and model.settings.simulator:
+            write_simulator(draft, model, data)
         write_scores(draft / SCORES, split.log.impression_ids.take(test.rows), scores)
         write_config(draft / CONFIG, {"model": kind.name, "dataset": source}, settings)
         write_json(draft / RESULT, result)

@@ -11,8 +11,8 @@ from torch import Tensor
 from recbole_mindsim.inputs.batch import Batch, Visits
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
-from recbole_mindsim.model.gan import UserGenerator
 from recbole_mindsim.model.mindsim_settings import MINDSimSettings
+from recbole_mindsim.model.stop import StopModel
 
 _GREEDY_STEPS = 10
 
@@ -25,7 +25,8 @@ class MINDSim(NewsRecommender):
         super().__init__(config, dataset)
         self.autoencoder = self.settings.autoencoder().requires_grad_(False)
         self.clicks = self.settings.click_model()
-        self.generator = UserGenerator(self.settings.embedding_size).requires_grad_(False)
+        self.generator = self.settings.generator().requires_grad_(False)
+        self.stop = StopModel(self.settings.embedding_size).requires_grad_(False)
 
     @torch.no_grad()
     def users(self, profile: Tensor) -> Tensor:

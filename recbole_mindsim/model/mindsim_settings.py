@@ -6,6 +6,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from recbole_mindsim.model.autoencoder import HistoryAutoEncoder
 from recbole_mindsim.model.clicks import ClickModel
+from recbole_mindsim.model.gan import UserGenerator
 from recbole_mindsim.model.transformer import CausalTransformer
 from recbole_mindsim.settings.schema import Dropout, Settings
 
@@ -20,6 +21,8 @@ class MINDSimSettings(Settings):
     decoding: Literal["first_step", "greedy"]
     history_epochs: NonNegativeInt
     history_learning_rate: PositiveFloat
+    simulator: bool
+    gan_components: PositiveInt
     gan_steps: NonNegativeInt
     gan_learning_rate: PositiveFloat
 
@@ -31,6 +34,9 @@ class MINDSimSettings(Settings):
 
     def autoencoder(self) -> HistoryAutoEncoder:
         return HistoryAutoEncoder(self.embedding_size, self.n_layers, self.n_heads, self.dropout)
+
+    def generator(self) -> UserGenerator:
+        return UserGenerator(self.embedding_size, self.gan_components)
 
     def click_model(self) -> ClickModel:
         encoder, decoder = (

@@ -36,3 +36,16 @@ def convert(statistics: dict[str, Any]) -> str:
         for name, value in statistics.items()
     ]
     return tabulate(rows, tablefmt="plain", disable_numparse=True)
+
+
+def simulate(summary: dict[str, Any]) -> str:
+    figures = {key: value for key, value in summary.items() if isinstance(value, dict) and "low" in value}
+    rows = [[key.replace("_", " "), *figure.values()] for key, figure in figures.items()]
+    return "\n".join(
+        [
+            f"{summary['policy']} with {summary['users']:,} simulated users (synthetic data), "
+            f"in a simulator trained on {summary['trained_on']}",
+            tabulate(rows, ["", "mean", "95% from", "to"], floatfmt=".3f"),
+            f"Log and trajectories: {summary['output']}",
+        ]
+    )

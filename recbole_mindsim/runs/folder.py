@@ -64,9 +64,13 @@ class RunFolder:
         except SafetensorError as error:
             raise InputError(f"{self.path / name} is damaged ({error}). Copy it again.") from error
 
-    def restore(self, network: nn.Module) -> None:
+    def restore(self, network: nn.Module, only_own: bool = False) -> None:
+        """Load the weights. With ``only_own``, ``network`` may be a part of the model that was saved."""
+        weights, own = self.tensors(WEIGHTS), network.state_dict()
         try:
-            network.load_state_dict(self.tensors(WEIGHTS))
+            network.load_state_dict(
+                {name: value for name, value in weights.items() if name in own or not only_own}
+            )
         except RuntimeError as error:
             raise InputError(
                 f"{self.path / WEIGHTS} does not fit the model and the settings in {CONFIG}."

@@ -1,9 +1,12 @@
 """Trains the GAN over user vectors."""
 
 import copy
+import warnings
 from collections.abc import Callable
 
 import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import GaussianMixture
 from torch import Tensor
 from tqdm import trange
 
@@ -11,6 +14,7 @@ from recbole_mindsim.model.gan import UserGenerator, critic_loss, network
 
 _BATCH = 128
 _CRITIC_STEPS = 3
+_MIXTURE_USERS = 30_000
 
 
 def fit_generator(
@@ -25,29 +29,57 @@ def fit_generator(
 
     ``record`` is given the critic's estimate of the distance, and the step.
     """
-    real = generator.fit_coordinates(users)
-    if not len(real):
+    has_history = (users != 0).any(dim=1)
+    if has_history.sum() < 2:
         return
-    live = copy.deepcopy(generator).requires_grad_()
-    critic = network(real.size(1), 1).to(real.device)
+    generator.empty_share.copy_(1 - has_history.float().mean())
+    real = _whiten(generator, users[has_history])
+    _fit_mixture(generator, real[torch.randperm(len(real))[:_MIXTURE_USERS]])
+
+    live, critic = copy.deepcopy(generator).requires_grad_(), network(real.size(1), 1).to(real.device)
     live_optimizer, critic_optimizer = (
         torch.optim.Adam(net.parameters(), learning_rate, betas=(0.5, 0.9), fused=True)
         for net in (live, critic)
     )
+
+    def fakes(count: int) -> Tensor:
+        return live.whitened(torch.randn(count, live.noise_size).to(real), torch.rand(count).to(real))
+
     for step in trange(steps, desc="GAN", disable=not show_progress, leave=False):
         with torch.no_grad():
-            fakes = live.whitened(torch.randn(_CRITIC_STEPS, _BATCH, live.noise_size, device=real.device))
-        for fake in fakes:
+            batches = fakes(_CRITIC_STEPS * _BATCH).split(_BATCH)
+        for fake in batches:
             loss, distance = critic_loss(critic, real[torch.randint(len(real), (_BATCH,))], fake)
             critic_optimizer.zero_grad()
             loss.backward()
             critic_optimizer.step()
         live_optimizer.zero_grad()
-        loss = -critic(live.whitened(torch.randn(_BATCH, live.noise_size, device=real.device))).mean()
-        loss.backward(inputs=list(live.parameters()))
+        (-critic(fakes(_BATCH)).mean()).backward(inputs=list(live.parameters()))
         live_optimizer.step()
         decay = min(0.995, (step + 1) / (step + 10))
         for average, weight in zip(generator.parameters(), live.parameters(), strict=True):
             average.data.lerp_(weight.data, 1 - decay)
         if record and step % 50 == 0:
             record(distance.item(), step)
+
+
+def _whiten(generator: UserGenerator, users: Tensor) -> Tensor:
+    """Take the generator's coordinates from ``users``, and return the users in them."""
+    raw = users.double().clamp(-1 + 1e-6, 1 - 1e-6).atanh()
+    centred = raw - raw.mean(dim=0)
+    variance, directions = torch.linalg.eigh(centred.T @ centred / len(raw))
+    deviation = variance.clamp(min=1e-10).sqrt()  # layer norm leaves one direction with no variance
+    generator.mean.copy_(raw.mean(dim=0))
+    generator.unwhiten.copy_((directions * deviation).T)
+    return (centred @ directions / deviation).float()
+
+
+def _fit_mixture(generator: UserGenerator, real: Tensor) -> None:
+    # A component with fewer users than a few times its dimension would all but copy them.
+    count = max(1, min(len(generator.centres), len(real) // (4 * real.size(1))))
+    mixture = GaussianMixture(count, reg_covar=1e-3, max_iter=50, random_state=int(torch.randint(2**31, ())))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        mixture.fit(real.double().cpu().numpy())
+    generator.cumulative_shares[: count - 1] = torch.tensor(mixture.weights_.cumsum()[:-1])
+    generator.centres[:count] = torch.tensor(mixture.means_)
+    generator.spreads[:count] = torch.linalg.cholesky(torch.tensor(mixture.covariances_)).mT

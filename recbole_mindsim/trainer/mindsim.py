@@ -1,4 +1,4 @@
-"""Trains MINDSim's parts in turn (section 3.4): the auto-encoder, the click model and the GAN."""
+"""Trains MINDSim's parts in turn (section 3.4): the auto-encoder, the click model, then stop and the GAN."""
 
 import logging
 import time
@@ -15,6 +15,7 @@ from recbole_mindsim.trainer.gan import fit_generator
 from recbole_mindsim.trainer.histories import HistoryTrainer, histories_of
 from recbole_mindsim.trainer.impressions import NewsTrainer
 from recbole_mindsim.trainer.stage import seeded
+from recbole_mindsim.trainer.stop import fit_stop
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +49,9 @@ class MINDSimTrainer(NewsTrainer):
 
     def after_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
         settings, started = self.model.settings, time.perf_counter()
-        if not settings.gan_steps:
+        if not settings.simulator:
             return
+        fit_stop(self.model, train, seeded(settings.seed, "stop"))
         seeded(settings.seed, "gan")
         with self.tensorboard as curves:
             fit_generator(
@@ -60,4 +62,6 @@ class MINDSimTrainer(NewsTrainer):
                 show_progress,
                 lambda distance, step: curves.add_scalar("GAN/Wasserstein", distance, step),
             )
-        logger.info("GAN: %d steps (%.1f s)", settings.gan_steps, time.perf_counter() - started)
+        logger.info(
+            "stop option, and %d steps of the GAN (%.1f s)", settings.gan_steps, time.perf_counter() - started
+        )

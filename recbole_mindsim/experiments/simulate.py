@@ -1,0 +1,103 @@
+"""The command ``simulate``."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet
+from pydantic import Field, PositiveInt
+from tqdm import tqdm
+
+from recbole_mindsim.data.mind_writer import write_mind
+from recbole_mindsim.experiments.request import ConfigFiles, output_folder
+from recbole_mindsim.settings.resolve import checked, defaults, resolve, user_values
+from recbole_mindsim.settings.schema import Folder, Seed
+from recbole_mindsim.simulator.env import MINDSimVectorEnv
+from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.policies import NAMES, Policy
+from recbole_mindsim.simulator.record import Record, trajectory_table
+from recbole_mindsim.simulator.rollout import Rollout, roll_out
+from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.storage import require_free, staged, write_json
+
+SUMMARY = "simulation.json"
+_CELLS = 4_000_000
+"""Users are run in groups whose recorded pools hold about this many news."""
+
+
+class SimulateSettings(EnvOptions):
+    long_term: bool = False
+    exploration: float = Field(0.0, ge=0, le=1)
+    seed: Seed
+    overwrite: bool
+    show_progress: bool
+    cache_dir: Folder | None
+
+
+@checked
+def simulate(
+    run: Folder,
+    users: PositiveInt = 1000,
+    policy: Any = "random",
+    output: Folder | None = None,
+    config_files: ConfigFiles = (),
+    **settings: Any,
+) -> dict[str, Any]:
+    """Run ``policy`` for one episode with each of ``users`` users, and write what happened.
+
+    ``settings`` are the environment's arguments, and ``long_term``, ``exploration`` and ``seed``.
+    """
+    resolved = resolve(SimulateSettings, defaults(), user_values(config_files, settings))
+    output = output_folder(output, "simulation")
+    require_free(output, resolved.overwrite)
+    simulator = Simulator(run, resolved.device)
+    name = (
+        str(policy) if isinstance(policy, str | Path) else getattr(policy, "__name__", type(policy).__name__)
+    )
+    record, rng = Record(simulator, resolved), np.random.default_rng([resolved.seed, 1])
+    with staged(output, SUMMARY) as draft:
+        with ExitStack() as stack:
+            writer = None
+            for rollout in _rollouts(simulator, policy, users, resolved):
+                table = trajectory_table(rollout, first_user=record.users)
+                writer = writer or stack.enter_context(
+                    pyarrow.parquet.ParquetWriter(draft / "trajectories.parquet", table.schema)
+                )
+                writer.write_table(table)
+                record.add(rollout, rng)
+        origin = {
+            "made_by": "simulate",
+            "policy": name,
+            "trained_on": simulator.folder.result["dataset"]["name"],
+        }
+        write_mind(record.log(), draft, origin)
+        summary = {
+            "format": 1,
+            "synthetic": True,
+            **origin,
+            "users": users,
+            "settings": resolved.model_dump(mode="json", exclude={"overwrite", "show_progress", "cache_dir"}),
+            **{key: estimate.json() for key, estimate in record.figures().items()},
+        }
+        write_json(draft / SUMMARY, summary)
+    return summary | {"output": str(output)}
+
+
+def _rollouts(simulator: Simulator, policy: Any, users: int, settings: SimulateSettings) -> Iterator[Rollout]:
+    options = settings.model_dump(include={*EnvOptions.model_fields, "long_term"})
+    slates = 20 if settings.episode_length == "log" else settings.episode_length
+    size = max(1, _CELLS // (settings.pool_size * slates))
+    if isinstance(policy, str | Path) and policy not in NAMES and Path(policy).expanduser().is_dir():
+        from recbole_mindsim.runs.run import load
+
+        policy = load(policy, cache_dir=settings.cache_dir, show_progress=settings.show_progress)
+    with tqdm(
+        total=users, desc="Simulating", unit=" users", disable=not settings.show_progress, leave=False
+    ) as bar:
+        for first in range(0, users, size):
+            env_seed, policy_seed = np.random.SeedSequence([settings.seed, first]).generate_state(2).tolist()
+            env = MINDSimVectorEnv(min(size, users - first), simulator, **options)
+            yield roll_out(env, Policy(policy, env, settings.exploration, policy_seed), env_seed)
+            bar.update(env.num_envs)

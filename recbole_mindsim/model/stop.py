@@ -1,0 +1,59 @@
+"""How many clicks: a *stop* option beside the candidates at each step of the decoder.
+
+The paper ranks and never stops. These weights are fitted after the click model, which stays frozen, so they
+change no ranking.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """The decoder's steps on some slates: one for each click, in some order, and a last one that stops."""
+
+    slate: Tensor  # [steps], which slate the step is in
+    query: Tensor  # [steps, size]
+    situation: Tensor  # [steps, 3], see ``situation``
+    # One entry for each candidate that is still open at a step
+    step: Tensor
+    logit: Tensor
+    repeats: Tensor  # how often the user has ignored it before
+    chosen: Tensor
+
+
+def situation(list_length: Tensor, slate_size: Tensor, clicks: Tensor) -> Tensor:
+    """[steps, 3]. Short logged lists have far higher click rates, so stop is told the list's length."""
+    return torch.stack([list_length.log() - 3, slate_size.log() - 2, clicks.log1p()], dim=1)
+
+
+class StopModel(nn.Module):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.by_user = nn.Linear(size, 1, bias=False)
+        self.by_situation = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1))
+        self.linear = nn.Linear(3, 1)
+        self.sharpness = nn.Parameter(torch.ones(()))
+        self.log_repeat_penalty = nn.Parameter(torch.tensor(0.5).log())
+        nn.init.zeros_(self.by_user.weight)
+
+    @property
+    def repeat_penalty(self) -> Tensor:
+        """What each earlier showing without a click takes from a news's logit."""
+        return self.log_repeat_penalty.exp()
+
+    def forward(self, query: Tensor, situation: Tensor) -> Tensor:
+        """[steps]: the logit of stopping."""
+        return (self.by_user(query) + self.by_situation(situation) + self.linear(situation))[:, 0]
+
+    def log_chances(self, decisions: Decisions) -> Tensor:
+        """[steps]: the log of the chance of what was done at each step."""
+        stop = self(decisions.query, decisions.situation)
+        # Measured from stop, whose own weight is then 1.
+        logits = (
+            self.sharpness * decisions.logit - self.repeat_penalty * decisions.repeats - stop[decisions.step]
+        )
+        odds = torch.zeros_like(stop).index_add(0, decisions.step, logits.clamp(max=60).exp())
+        return torch.zeros_like(stop).index_add(0, decisions.step, logits * decisions.chosen) - odds.log1p()

@@ -1,0 +1,1 @@
+"""The click engine, the environments, their wrappers and policies."""

@@ -1,0 +1,92 @@
+"""The starts of episodes: who comes, when, for how long, and which news is on offer."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.stored import MOMENT_NEWS, Simulator
+from recbole_mindsim.simulator.users import decode_histories, generate_users
+
+_BATCH = 256
+"""Starts are drawn at least this many at a time, which costs little more than drawing one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Starts:
+    user: np.ndarray  # [episodes, size]
+    logged: np.ndarray  # the row among the logged users, or -1
+    history: np.ndarray  # [episodes, history_length]
+    length: np.ndarray
+    moment: np.ndarray
+    queue: np.ndarray  # [episodes, news]: columns of the moment's news; the pool, then the replacements
+
+    def __getitem__(self, rows: slice) -> "Starts":
+        return Starts(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+class Arrivals:
+    def __init__(self, simulator: Simulator, options: EnvOptions) -> None:
+        self._simulator, self._options = simulator, options
+        self.period = simulator.period(options.split)
+        on_offer = np.count_nonzero(self.period.news, axis=1)
+        if on_offer.min() <= options.pool_size:
+            raise InputError(
+                f"pool_size is {options.pool_size}, but at some moments of the {options.split} days only "
+                f"{on_offer.min()} news were being shown. Choose a smaller pool_size."
+            )
+        self._lengths = simulator.arrays["impressions_per_user"]
+        longest = len(self._lengths) if options.episode_length == "log" else options.episode_length
+        self.expiring = round(options.turnover * options.pool_size)
+        wanted = options.pool_size + longest * (self.expiring + min(options.slate_size, 5))
+        self.queue_length = min(wanted, self.period.news.shape[1])
+        self.supply = np.minimum(on_offer, self.queue_length)
+        """For each moment, how many news an episode can draw."""
+        with np.errstate(divide="ignore"):
+            self._waits = 1 / self.period.weights[:, : max(512, self.queue_length)]
+        self._ready: Starts | None = None
+
+    def forget(self) -> None:
+        """Drop what was drawn ahead, as a new seed requires."""
+        self._ready = None
+
+    def take(self, count: int, rng: np.random.Generator) -> Starts:
+        if self._ready is None or len(self._ready.user) < count:
+            self._ready = self._draw(max(count, _BATCH), rng)
+        taken, self._ready = self._ready[:count], self._ready[count:]
+        return taken
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Starts:
+        options, period = self._options, self.period
+        if options.user_source == "generated":
+            rows, users = np.full(count, -1), generate_users(self._simulator, count, rng)
+            history = decode_histories(self._simulator, users, options.history_length, rng)
+        else:
+            rows = rng.integers(len(period.users), size=count)
+            users, latest = period.users[rows], period.histories.padded(rows, options.history_length)
+            history = np.pad(latest, ((0, 0), (0, options.history_length)))[:, : options.history_length]
+        if options.episode_length == "log":
+            lengths = rng.choice(len(self._lengths), count, p=self._lengths / self._lengths.sum())
+        else:
+            lengths = np.full(count, options.episode_length)
+        moments = rng.integers(len(period.times), size=count)
+        queues = weighted_orders(self._waits[moments], rng)[:, : self.queue_length]
+        pool = queues[:, : options.pool_size]
+        rng.permuted(pool, axis=1, out=pool)  # so that an index says nothing about its news
+        return Starts(users, rows, history, lengths, moments, queues)
+
+
+def weighted_orders(waits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The columns of each row in the order of a draw without replacement, with weights ``1 / waits``.
+
+    Each column waits an exponential time. Positive floats sort as their bits do, so the column's number
+    rides in the lowest bits of its time, and a plain sort does the work of a much slower ``argsort``.
+    """
+    times = rng.random(waits.shape, np.float32)
+    np.log(np.maximum(times, np.float32(1e-30), out=times), out=times)
+    keys = np.multiply(times, waits, out=times).view(np.uint32)
+    keys &= np.uint32(2**31 - MOMENT_NEWS)  # drops the logarithm's sign too
+    keys |= np.arange(waits.shape[1], dtype=np.uint32)
+    keys.sort(axis=1)
+    return (keys & np.uint32(MOMENT_NEWS - 1)).astype(np.int16)

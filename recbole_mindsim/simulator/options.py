@@ -1,0 +1,29 @@
+"""The arguments of the environments. ``env.MINDSimEnv`` says what each means."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, model_validator
+
+
+class EnvOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    slate_size: PositiveInt = 10
+    pool_size: PositiveInt = 100
+    turnover: Annotated[float, Field(ge=0, le=1)] = 0.2
+    episode_length: Annotated[int, Field(gt=0, le=10_000)] | Literal["log"] = 20
+    history_length: Annotated[int, Field(ge=0, le=100)] = 5
+    split: Literal["train", "valid", "test"] = "train"
+    user_source: Literal["generated", "log"] = "generated"
+    position_bias: NonNegativeFloat = 0.0
+    single_click: bool = False
+    click_probabilities: bool = False
+    device: str = "cpu"
+
+    @model_validator(mode="after")
+    def _slate_fits(self) -> Self:
+        if self.slate_size > self.pool_size:
+            raise ValueError(
+                f"slate_size ({self.slate_size}) cannot be more than pool_size ({self.pool_size})"
+            )
+        return self

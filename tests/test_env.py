@@ -1,0 +1,184 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from recbole_mindsim import InputError, Policy
+from recbole_mindsim.simulator.reference import ReferenceUser
+from recbole_mindsim.simulator.rollout import roll_out
+
+NAMES = ["recbole_mindsim:MINDSim-v0", "recbole_mindsim:MINDSimLongTerm-v0"]
+
+
+@pytest.fixture
+def make(mindsim):
+    def make(users=None, name=NAMES[0], **options):
+        options = {"simulator": mindsim.path, "pool_size": 40} | options
+        return gym.make(name, **options) if users is None else gym.make_vec(name, users, **options)
+
+    return make
+
+
+def rollout(env, policy="random", seed=0):
+    return roll_out(env, Policy(policy, env, seed=0), seed)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "options", [{}, {"history_length": 0, "user_source": "log", "click_probabilities": True}]
+)
+def test_gymnasiums_checker_passes(make, name, options):
+    check_env(make(name=name, **options).unwrapped)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_seed_repeats_a_rollout_and_another_does_not(make, name):
+    env = make(8, name)
+    a, other, b, fresh = rollout(env), rollout(env, seed=1), rollout(env), rollout(make(8, name))
+    np.testing.assert_equal(a.steps, b.steps)
+    np.testing.assert_equal(a.steps, fresh.steps)
+    assert not np.array_equal(a.steps["pool"], other.steps["pool"])
+
+
+def test_the_environments_chances_are_the_references_across_resets(make):
+    env = make(3, episode_length=30, single_click=True, click_probabilities=True, position_bias=0.5)
+    episodes, (observation, _) = env.episodes, env.reset(seed=0)
+    env.action_space.seed(0)
+    users, compared = [None] * 3, 0
+    for _ in range(70):
+        for row in np.flatnonzero(observation["slate"][:, 0] == 0):
+            users[row] = ReferenceUser(episodes.simulator, episodes.users[row], episodes.list_length)
+        observation, reward, _, _, info = env.step(env.action_space.sample())
+        assert reward.max() <= 1
+        for row in np.flatnonzero(info["_click_probabilities"]):
+            slate, places = observation["slate"][row], np.flatnonzero(observation["slate"][row])
+            odds = users[row].chances(slate[places].tolist(), []) * np.append((places + 1) ** -0.5, 1)
+            np.testing.assert_allclose(
+                info["click_probabilities"][row, places], odds[:-1] / odds.sum(), atol=1e-5
+            )
+            users[row].remember(slate[places].tolist(), slate[observation["clicks"][row] > 0].tolist())
+            compared += 1
+    assert compared > 200
+
+
+def test_next_step_reset_ignores_the_action_and_earns_nothing(make):
+    env = make(4, episode_length=2)
+    env.reset(seed=0)
+    steps = [env.step(env.action_space.sample()) for _ in range(5)]
+    assert [step[3].all() for step in steps] == [False, True, False, False, True]
+    assert not any(np.any(part) for part in (steps[2][0]["slate"], steps[2][0]["shown"], *steps[2][1:4]))
+    assert all(step[0] in env.observation_space for step in steps)
+
+
+def test_same_step_reset_hands_over_the_final_observation(make):
+    env = make(4, episode_length=1, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
+    first, _ = env.reset(seed=[1, 2, 3, 4])
+    observation, reward, _, truncated, info = env.step(np.tile(np.arange(10), (4, 1)))
+    assert truncated.all() and info["_final_obs"].all() and not observation["slate"].any()
+    np.testing.assert_array_equal([final["slate"] for final in info["final_obs"]], first["pool"][:, :10])
+    np.testing.assert_array_equal([final["clicks"].sum() for final in info["final_obs"]], reward)
+
+
+@pytest.mark.parametrize("turnover", [0, 0.2])
+def test_pools_hold_distinct_news_and_what_leaves_never_returns(make, turnover):
+    steps = rollout(make(30, turnover=turnover)).steps
+    for user in range(30):
+        gone, counts, own = set(), {}, steps["user"] == user
+        for pool, shown, slate, clicks, after in zip(
+            *(steps[key][own] for key in ("pool", "shown", "slate", "clicks", "next_pool")), strict=True
+        ):
+            assert len(set(pool) - gone - {0}) == 40
+            assert shown.tolist() == [counts.get(news, 0) for news in pool]
+            counts |= {news: counts.get(news, 0) + 1 for news in slate}
+            left, clicked = set(pool) - set(after), set(slate[clicks > 0])
+            assert left >= clicked if turnover else left == clicked
+            gone |= left
+        assert not turnover or len(gone) > 100
+
+
+def test_an_episode_is_cut_short_when_fresh_news_runs_out(make):
+    steps = rollout(make(2, episode_length=5000, split="test", pool_size=10, turnover=0), seed=0).steps
+    assert steps["pool"].min() > 0 and steps["truncated"].sum() == 2
+
+
+def test_a_repeated_index_counts_once_and_observations_are_fresh(make):
+    env = make(slate_size=3, render_mode="ansi")
+    first, _ = env.reset(seed=0)
+    pool = first["pool"].copy()
+    first["pool"][:] = 0
+    observation, *_ = env.step([35, 35, 32])
+    assert observation["slate"].tolist() == [pool[35], 0, pool[32]]
+    assert observation["shown"].max() <= 1
+    assert env.unwrapped.titles[pool[32]] in env.render()
+    with pytest.raises(ValueError, match="read-only"):
+        env.unwrapped.news_vectors[1] = 0
+
+
+def test_policies_earn_in_the_order_of_what_they_know(make):
+    env = make(1000)
+    same = lambda observation: np.tile(np.arange(10), (1000, 1))  # noqa: E731
+    earned = [rollout(env, policy).returns.mean() for policy in (same, "random", "content", "oracle")]
+    assert earned == sorted(earned)
+
+
+def test_looking_ahead_beats_the_oracle_only_in_the_long_term(make):
+    short, long = (make(1000, name, pool_size=100) for name in NAMES)
+    assert rollout(long, "lookahead").returns.mean() > 1.05 * rollout(long, "oracle").returns.mean()
+    assert rollout(long).steps["terminated"].any() and not rollout(short).steps["terminated"].any()
+
+
+def test_episode_lengths_can_follow_the_log(make):
+    lengths = np.bincount(rollout(make(500, episode_length="log")).steps["user"])
+    assert lengths.min() == 1 and lengths.mean() == pytest.approx(4, abs=0.6)
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        ([0] * 9, "shape"),
+        ([[0] * 10], "shape"),
+        ([40] * 10, "from 0 to 39"),
+        ([-1] * 10, "holds -1"),
+        ([0.5] * 10, "integers"),
+    ],
+)
+def test_a_wrong_action_is_named(make, action, message):
+    env = make().unwrapped
+    env.reset()
+    with pytest.raises(InputError, match=message):
+        env.step(action)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"slate": 5}, 'Did you mean "slate_size"'),
+        ({"pool_size": 2000}, "smaller pool_size"),
+        ({"split": "dev"}, "split"),
+    ],
+)
+def test_a_wrong_argument_is_named(make, options, message):
+    with pytest.raises(InputError, match=message):
+        make(**options)
+
+
+def test_a_copied_run_needs_no_dataset_cache_text_model_or_recbole(make, mindsim, tmp_path):
+    copy = shutil.copytree(mindsim.path, tmp_path / "copy")
+    config = (copy / "config.yaml").read_text()
+    (copy / "config.yaml").write_text(
+        config.replace("dataset: ", "dataset: /gone").replace("text_model: ", "text_model: /gone")
+    )
+    script = (
+        "import gymnasium, sys; env = gymnasium.make('recbole_mindsim:MINDSim-v0', simulator='copy');"
+        "env.reset(); env.step(env.action_space.sample()); assert not {'recbole', 'transformers'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    (copy / "result.json").write_text(json.dumps(mindsim.result | {"format": 2}))
+    with pytest.raises(InputError, match="Upgrade"):
+        make(simulator=copy)
