@@ -18,9 +18,12 @@ valid_start: ~          # Cut-offs such as 2019-11-13 or 2019-11-13T12:00. ~ tak
 test_start: ~
 earlier_clicks: true    # false hides every label of the days being scored, as MIND's leaderboard does.
 MAX_ITEM_LIST_LENGTH: 50  # How many of the latest clicks of a history a model reads.
+popularity: false       # Add what other readers did with a news in the last 24 hours, with learned weights.
 
 # Text
 text_model: sentence-transformers/all-MiniLM-L6-v2  # A Hugging Face encoder, or a folder that holds one.
+finetune_steps: 0       # Fine-tune the encoder on this many batches of training clicks, then freeze it.
+finetune_learning_rate: 0.00002
 projection: clicks      # The map from text vectors to news vectors: fitted on training clicks, or pca.
 embedding_size: 64      # The size of a news vector.
 

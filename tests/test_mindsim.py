@@ -88,7 +88,7 @@ def test_an_epoch_shows_each_impression_once_with_the_clicks_before_it(trained):
 def test_recboles_calculate_loss_is_the_same_loss(trained):
     model, data = trained
     row = data.rows[(data.log.clicks.lengths[data.rows] == 1) & (data.past.seen[data.rows] > 1)][:1]
-    batch = data.batch(row, labels=True)
+    batch = data.batch(row, labels=data.log.labels.padded(row))
     order = batch.labels[0].nonzero()[0]
     expected = plain_loss(model, model.users(batch.profile)[0], batch.trail[0], batch.candidates[0], order)
     torch.testing.assert_close(model.calculate_loss(batch), expected)

@@ -11,11 +11,20 @@ from recbole_mindsim.data.splits import Split
 from recbole_mindsim.evaluator.scoring import score_impressions
 from recbole_mindsim.settings.bundled import names_in
 
+LONGER = {"epochs": 3, "learning_rate": 0.005, "train_batch_size": 64, "MAX_ITEM_LIST_LENGTH": 20}
 SHORT = {"MINDSim": {"history_epochs": 1, "simulator": False}}
 CASES = {name: (name, {}) for name in names_in("model")} | {
     "MINDSim-greedy": ("MINDSim", {"decoding": "greedy"}),
     "MINDSim-no-encoder": ("MINDSim", {"encoder": False}),
     "MINDSim-no-decoder": ("MINDSim", {"decoder": False}),
+    "MINDSim-popularity": ("MINDSim", {"popularity": True}),
+    "MeanEmbedding-popularity": ("MeanEmbedding", {"popularity": True}),
+    "NAML-popularity-hidden": ("NAML", {"popularity": True, "earlier_clicks": False, "negatives": 4}),
+    "GAUM-lstm": ("GAUM", {"history_encoder": "lstm"}),
+    "FM-finetuned": ("FM", {"finetune_steps": 3}),
+}
+CASES |= {
+    f"{name}-own": (name, {"news_encoder": "own"}) for name in ("CAUM", "NRMS", "NAML", "LSTUR", "NPA", "GRU")
 }
 
 
@@ -25,7 +34,7 @@ CASES = {name: (name, {}) for name in names_in("model")} | {
 def run(request, world, quick, tmp_path_factory):
     name, own = CASES[request.param]
     return recbole_mindsim.train(
-        name, world, tmp_path_factory.mktemp("run"), **quick | SHORT.get(name, {}) | own
+        name, world, tmp_path_factory.mktemp("run"), **quick | LONGER | SHORT.get(name, {}) | own
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recbole_mindsim.data.ragged import Ragged, positions, windows
-from recbole_mindsim.inputs.batch import Tensors, Visits
+from recbole_mindsim.inputs.batch import Batch, Tensors, Visits
 from recbole_mindsim.inputs.dataset import NewsDataset
 
 _NEGATIVES = 256
@@ -47,7 +47,27 @@ def scoring_groups(lengths: np.ndarray, size: int) -> list[np.ndarray]:
 def impression_batches(data: NewsDataset, rng: np.random.Generator) -> Batches:
     rows = data.rows[data.log.rankable[data.rows]]
     groups = like_length(data.log.candidates.lengths[rows], data.settings.train_batch_size, rng)
-    return Batches(groups, lambda group: data.batch(rows[group], labels=True))
+    return Batches(groups, lambda group: data.batch(rows[group], labels=data.log.labels.padded(rows[group])))
+
+
+def sampled_batches(data: NewsDataset, negatives: int, rng: np.random.Generator) -> Batches:
+    """A row for each click, with up to ``negatives`` of its impression's non-clicks."""
+    log = data.log
+    rows = data.rows[log.rankable[data.rows]]
+    clicks = log.clicks.take(rows)
+    rows = rows[clicks.owners()]
+
+    def make(group: np.ndarray) -> Batch:
+        ignored = log.candidates.take(rows[group]).where(log.labels.take(rows[group]).values == 0)
+        drawn = ignored.sorted_by(rng.random(len(ignored.values))).padded(np.arange(len(group)), negatives)
+        candidates = np.column_stack([clicks.values[group], drawn])
+        labels = np.tile(np.arange(candidates.shape[1]) == 0, (len(group), 1))
+        return data.batch(rows[group], candidates, labels)
+
+    lengths = np.minimum(
+        log.histories.lengths[log.reader[rows]] + data.past.seen[rows], data.settings.MAX_ITEM_LIST_LENGTH
+    )
+    return Batches(like_length(lengths, data.settings.train_batch_size, rng), make)
 
 
 def history_batches(histories: Ragged, size: int, rng: np.random.Generator) -> Batches:

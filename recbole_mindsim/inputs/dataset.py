@@ -13,13 +13,14 @@ from recbole_mindsim.data.sources import read_log
 from recbole_mindsim.data.splits import PARTS, Split, split_log
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.fitted import Fitted
+from recbole_mindsim.inputs.fitted import Fitted, training_clicks
 from recbole_mindsim.inputs.past import Past, label_horizons
 from recbole_mindsim.inputs.popularity import Popularity
 from recbole_mindsim.integration.config import settings_of
 from recbole_mindsim.settings.schema import Settings
 from recbole_mindsim.text.cache import text_vectors
 from recbole_mindsim.text.encoder import TextModel
+from recbole_mindsim.text.finetune import finetuned
 
 
 class NewsDataset:
@@ -35,14 +36,16 @@ class NewsDataset:
         self.log = split.log
         self.uid_field, self.iid_field = config["USER_ID_FIELD"], config["ITEM_ID_FIELD"]
 
-        self.text_model = TextModel.find(settings.text_model)
+        self.text_model = TextModel.find(str((fitted and fitted.tuned_encoder) or settings.text_model))
+        if settings.finetune_steps and not fitted:
+            self.text_model = finetuned(self.text_model, self.log, training_clicks(split), settings)
         if fitted and fitted.text_fingerprint != self.text_model.fingerprint:
             raise InputError(
                 f"text_model {settings.text_model} is not the encoder that the run was trained with. "
                 "Pass --text_model with the folder or name of that one."
             )
         self.text_vectors = text_vectors(self.log, self.text_model, settings)
-        self.fitted = fitted or Fitted.fit(split, self.text_vectors, self.text_model.fingerprint, settings)
+        self.fitted = fitted or Fitted.fit(split, self.text_vectors, self.text_model, settings)
         self.news_vectors = self.fitted.projection(self.text_vectors)
         self.user_numbers = self.numbers("user", self.log.user_ids)
 
@@ -77,10 +80,12 @@ class NewsDataset:
     def __str__(self) -> str:
         return f"{self.log.name}: {len(self):,} impressions, {len(self.log.news):,} news"
 
-    def batch(self, rows: np.ndarray, labels: bool = False) -> Batch:
-        """The impressions ``rows`` of the log."""
+    def batch(
+        self, rows: np.ndarray, candidates: np.ndarray | None = None, labels: np.ndarray | None = None
+    ) -> Batch:
+        """The impressions ``rows`` of the log, with their logged candidates or with these."""
         log, last = self.log, self.settings.MAX_ITEM_LIST_LENGTH
-        candidates = log.candidates.padded(rows)
+        candidates = log.candidates.padded(rows) if candidates is None else candidates
         return Batch.of(
             user=self.user_numbers[log.user[rows]],
             history=self.past.history(rows, last),
@@ -88,7 +93,7 @@ class NewsDataset:
             trail=self.past.trail(rows),
             candidates=candidates,
             **self.recent(rows, candidates),
-            **({"labels": log.labels.padded(rows).astype(np.float32)} if labels else {}),
+            **({} if labels is None else {"labels": labels.astype(np.float32)}),
         )
 
     def recent(self, rows: np.ndarray, candidates: np.ndarray) -> dict[str, np.ndarray]:

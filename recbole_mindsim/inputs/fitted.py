@@ -1,13 +1,16 @@
 """What is fitted on the training impressions before any model is, and kept with a run."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
+from recbole_mindsim.data.mind_news import entity_ids
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.settings.schema import Settings
+from recbole_mindsim.text.encoder import TextModel
 from recbole_mindsim.text.projection import Projection, fit_projection
 
 
@@ -17,14 +20,27 @@ class Fitted:
     projection: Projection
     vocabularies: dict[str, list[str]]
     """The ids seen in training, by kind. An id's number is its place plus one, and 0 is any other id."""
+    tuned_encoder: Path | None
+    """The folder of the text model, if it was fine-tuned."""
 
     @classmethod
-    def fit(cls, split: Split, text: np.ndarray, text_fingerprint: str, settings: Settings) -> Self:
-        projection = fit_projection(
-            text, training_clicks(split), settings.embedding_size, settings.projection
+    def fit(cls, split: Split, text: np.ndarray, model: TextModel, settings: Settings) -> Self:
+        log, rows, clicks = split.log, split.rows("train"), training_clicks(split)
+        seen = np.zeros(log.news_count, bool)
+        seen[clicks.values] = seen[log.candidates.take(rows).values] = True
+        news = log.news.filter(seen[1:])
+        ids = {
+            "user": log.user_ids.take(np.unique(log.user[rows])).to_pylist(),
+            "category": news["category"].to_pylist(),
+            "subcategory": news["subcategory"].to_pylist(),
+            "entity": [entity for cell in news["title_entities"].to_pylist() for entity in entity_ids(cell)],
+        }
+        return cls(
+            model.fingerprint,
+            fit_projection(text, clicks, settings.embedding_size, settings.projection),
+            {kind: sorted(set(own) - {""}) for kind, own in ids.items()},
+            model.folder if settings.finetune_steps else None,
         )
-        users = split.log.user_ids.take(np.unique(split.log.user[split.rows("train")]))
-        return cls(text_fingerprint, projection, {"user": sorted(users.to_pylist())})
 
 
 def training_clicks(split: Split) -> Ragged:

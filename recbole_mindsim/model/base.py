@@ -10,9 +10,10 @@ from recbole.utils import InputType
 from torch import Tensor, nn
 
 from recbole_mindsim.errors import InputError
-from recbole_mindsim.inputs.batch import Batch
+from recbole_mindsim.inputs.batch import Batch, Tensors
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.integration.config import settings_of
+from recbole_mindsim.model.popularity import PopularityTerm
 from recbole_mindsim.settings.schema import Settings
 
 
@@ -44,6 +45,7 @@ class NewsRecommender(SequentialRecommender):
         super().__init__(config, dataset)
         self.settings = settings_of(config, self.schema())
         self.news: nn.Module = NewsTable(torch.from_numpy(dataset.news_vectors))
+        self.popularity = PopularityTerm() if self.settings.popularity else None
 
     @classmethod
     def schema(cls) -> type[Settings]:
@@ -53,7 +55,7 @@ class NewsRecommender(SequentialRecommender):
 
     @classmethod
     def reads_popularity(cls, settings: Settings) -> bool:
-        return False
+        return settings.popularity
 
     def score(self, batch: Batch) -> Tensor:
         """[batch, candidates], higher for a likelier click. The scores of padding are ignored."""
@@ -74,4 +76,12 @@ class NewsRecommender(SequentialRecommender):
                 f"{type(self).__name__}.score gave the shape {list(scores.shape)}; "
                 f"it should be that of batch.candidates, {list(batch.candidates.shape)}."
             )
-        return scores
+        return scores + self.offsets(batch)
+
+    def offsets(self, batch: Tensors) -> Tensor:
+        """[batch, candidates]: what popularity adds to the scores."""
+        return (
+            self.popularity(batch)
+            if self.popularity
+            else torch.zeros_like(batch.candidates, dtype=torch.float32)
+        )

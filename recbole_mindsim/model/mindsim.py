@@ -40,14 +40,16 @@ class MINDSim(NewsRecommender):
         return interests[torch.arange(len(present)), present.sum(dim=1)]
 
     def score(self, batch: Batch) -> Tensor:
-        interest, vectors = self.interest(batch), self.news(batch.candidates)
-        if self.settings.decoding == "first_step":
-            return (vectors * self.clicks.next_query(interest, vectors[:, :0])[:, None]).sum(dim=2)
-        steps = max(_GREEDY_STEPS, *self.settings.topk)
-        return -self.clicks.greedy_ranks(interest, vectors, batch.candidates > 0, self.offsets(batch), steps)
+        vectors = self.news(batch.candidates)
+        return (vectors * self.clicks.next_query(self.interest(batch), vectors[:, :0])[:, None]).sum(dim=2)
 
-    def offsets(self, batch: Batch | Visits) -> Tensor:
-        return torch.zeros_like(batch.candidates, dtype=torch.float32)
+    def predict(self, batch: Batch) -> Tensor:
+        if self.settings.decoding == "first_step":
+            return super().predict(batch)
+        vectors, steps = self.news(batch.candidates), max(_GREEDY_STEPS, *self.settings.topk)
+        return -self.clicks.greedy_ranks(
+            self.interest(batch), vectors, batch.candidates > 0, self.offsets(batch), steps
+        )
 
     def calculate_loss(self, batch: Batch, click_order: Tensor | None = None) -> Tensor:
         """The click loss with a pass for each impression: the plain form of ``one_pass_loss``."""

@@ -28,8 +28,7 @@ class MINDSimSettings(Settings):
 
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:
-        if self.embedding_size % self.n_heads:
-            raise ValueError(f"n_heads ({self.n_heads}) must divide embedding_size ({self.embedding_size})")
+        self.check_heads(self.n_heads)
         return self
 
     def autoencoder(self) -> HistoryAutoEncoder:

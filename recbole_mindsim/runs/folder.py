@@ -21,6 +21,7 @@ SCORES = "scores.tsv"
 WEIGHTS = "model.safetensors"
 PROJECTION = "projection.safetensors"
 VOCABULARIES = "vocabularies.json"
+TUNED_ENCODER = "text_model"
 
 MACHINE_SETTINGS = {"cache_dir", "overwrite", "show_progress", "use_gpu", "gpu_id"}
 """Settings that say where a command runs and not what it computes, so a run does not store them."""

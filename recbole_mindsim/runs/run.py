@@ -15,7 +15,7 @@ from recbole_mindsim.inputs.fitted import Fitted
 from recbole_mindsim.integration.config import NewsConfig
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.catalogue import ModelKind, find_model
-from recbole_mindsim.runs.folder import FORMAT, PROJECTION, VOCABULARIES, RunFolder
+from recbole_mindsim.runs.folder import FORMAT, PROJECTION, TUNED_ENCODER, VOCABULARIES, RunFolder
 from recbole_mindsim.settings.resolve import checked, known_model
 from recbole_mindsim.settings.schema import Folder, Settings
 from recbole_mindsim.storage import read_versioned
@@ -55,7 +55,10 @@ class Run:
         )
         vocabularies = read_versioned(self.folder.file(VOCABULARIES), FORMAT)
         del vocabularies["format"]
-        return Fitted(self.result["text_fingerprint"], projection, vocabularies)
+        tuned = (
+            self.folder.file(f"{TUNED_ENCODER}/config.json").parent if self.settings.finetune_steps else None
+        )
+        return Fitted(self.result["text_fingerprint"], projection, vocabularies, tuned)
 
     def on(self, split: Split) -> tuple[NewsRecommender, NewsDataset]:
         """The trained model, with the news and users of ``split``."""

@@ -66,7 +66,11 @@ class Settings(DataSettings):
     earlier_clicks: bool
     MAX_ITEM_LIST_LENGTH: Annotated[int, Field(gt=0, le=2000)]
 
+    popularity: bool
+
     text_model: str
+    finetune_steps: NonNegativeInt
+    finetune_learning_rate: PositiveFloat
     projection: Literal["clicks", "pca"]
     embedding_size: Annotated[int, Field(gt=0, le=4096)]
 
@@ -86,6 +90,10 @@ class Settings(DataSettings):
         """The keys of a result. MIND's official four are always among them."""
         cuts = sorted({*self.topk, 5, 10})
         return ["auc", "mind_mrr", *(f"{name}@{k}" for name in ("ndcg", "mrr", "precision") for k in cuts)]
+
+    def check_heads(self, heads: int) -> None:
+        if self.embedding_size % heads:
+            raise ValueError(f"n_heads ({heads}) must divide embedding_size ({self.embedding_size})")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

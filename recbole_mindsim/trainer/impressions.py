@@ -11,7 +11,7 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.evaluator.metrics import RANKING
 from recbole_mindsim.evaluator.ranking import Ranking
 from recbole_mindsim.evaluator.scoring import score_impressions
-from recbole_mindsim.inputs.batching import Batches, impression_batches
+from recbole_mindsim.inputs.batching import Batches, impression_batches, sampled_batches
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.trainer.stage import StageTrainer, dataset_of
 
@@ -20,7 +20,8 @@ class NewsTrainer(StageTrainer):
     stage = "clicks"
 
     def batches(self, data: NewsDataset, rng: np.random.Generator) -> Batches:
-        return impression_batches(data, rng)
+        negatives = getattr(self.model.settings, "negatives", None)
+        return sampled_batches(data, negatives, rng) if negatives else impression_batches(data, rng)
 
     def fit(
         self,

@@ -1,0 +1,1 @@
+class: recbole_mindsim.model.bpr:NewsBPR

@@ -1,0 +1,11 @@
+class: recbole_mindsim.model.caum:CAUM
+
+news_encoder: frozen    # own trains the paper's news encoder, from the text model's word vectors.
+dropout: 0.2
+negatives: 4            # Non-clicks drawn for each click in training. ~ takes the whole impression.
+n_heads: 4
+pooling_sizes: [64, 32]         # The hidden layers of the attention pooling's MLP.
+candidate_self_attention: true  # false hides the candidate from this module.
+candidate_cnn: true
+candidate_pooling: true
+eval_batch_size: 32

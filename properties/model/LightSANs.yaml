@@ -1,0 +1,9 @@
+class: recbole_mindsim.model.stock:NewsLightSANs
+
+# RecBole's own settings and defaults.
+k_interests: 5
+n_layers: 2
+n_heads: 2
+inner_size: 256
+hidden_dropout_prob: 0.5
+attn_dropout_prob: 0.5

@@ -1,0 +1,4 @@
+class: recbole_mindsim.model.ncf:NCF
+
+mlp_hidden_size: [128, 64]
+dropout: 0.2

@@ -1,0 +1,5 @@
+class: recbole_mindsim.model.sasrec:NewsSASRec
+
+n_layers: 1
+n_heads: 2
+dropout: 0.2

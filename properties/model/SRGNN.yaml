@@ -1,0 +1,4 @@
+class: recbole_mindsim.model.stock:NewsSRGNN
+
+# RecBole's own settings and defaults.
+step: 1

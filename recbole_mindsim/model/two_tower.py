@@ -1,0 +1,37 @@
+"""A news model as three parts: a news encoder, a user encoder, and their dot product."""
+
+from recbole.config import Config
+from torch import Tensor, nn
+
+from recbole_mindsim.inputs.batch import Batch
+from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.inputs.news_fields import NewsFields
+from recbole_mindsim.model.base import NewsRecommender
+from recbole_mindsim.model.layers import identity, match
+from recbole_mindsim.model.news_encoders import NewsModelSettings
+
+
+class TwoTower(NewsRecommender):
+    """The news encoder is the model's own, or the frozen table with a linear layer on top."""
+
+    settings: NewsModelSettings
+
+    def __init__(self, config: Config, dataset: NewsDataset) -> None:
+        super().__init__(config, dataset)
+        self.size = self.settings.embedding_size
+        if self.settings.news_encoder == "own":
+            self.news = self.own_encoder(NewsFields(dataset))
+        else:
+            self.news = nn.Sequential(self.news, nn.Dropout(self.settings.dropout), identity(self.size))
+
+    def own_encoder(self, fields: NewsFields) -> nn.Module:
+        raise NotImplementedError
+
+    def user_vector(self, history: Tensor, present: Tensor, batch: Batch) -> Tensor:
+        """[batch, size] from ``history`` [batch, length, size]."""
+        raise NotImplementedError
+
+    def score(self, batch: Batch) -> Tensor:
+        return match(
+            self.user_vector(self.news(batch.history), batch.history > 0, batch), self.news(batch.candidates)
+        )
