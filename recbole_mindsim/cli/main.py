@@ -8,7 +8,6 @@ from pkgutil import resolve_name
 
 from recbole_mindsim.cli.usage import COMMANDS, help_text
 from recbole_mindsim.errors import InputError, excerpt, suggestion
-from recbole_mindsim.report import console
 from recbole_mindsim.settings.resolve import UnknownSetting
 
 _NOTHING = ("~", "None", "null")
@@ -16,7 +15,7 @@ _NOTHING = ("~", "None", "null")
 
 def main(arguments: list[str] | None = None) -> None:
     try:
-        print(_run(sys.argv[1:] if arguments is None else arguments))
+        _run(sys.argv[1:] if arguments is None else arguments)
     except (InputError, OSError) as error:
         sys.exit(f"error: {' '.join(str(error).splitlines())}")
     except KeyboardInterrupt:
@@ -45,10 +44,11 @@ def parse(arguments: list[str]) -> tuple[str | None, dict[str, str | None]]:
     return command, flags
 
 
-def _run(arguments: list[str]) -> str:
+def _run(arguments: list[str]) -> None:
     command, flags = parse(arguments)
     if "help" in flags:
-        return help_text(command, flags.get("model"))
+        print(help_text(command, flags.get("model")))
+        return
     command = command or "train"
     logger = logging.getLogger("recbole_mindsim")
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
@@ -56,6 +56,9 @@ def _run(arguments: list[str]) -> str:
     sys.path.append(str(Path.cwd()))  # for --model=module:Class
     function = resolve_name(f"recbole_mindsim.experiments.{command}:{command}")
     try:
-        return str(getattr(console, command)(function(**flags)))
+        result = function(**flags)
     except UnknownSetting as error:
         raise UnknownSetting(error.key, [*error.known, *inspect.signature(function).parameters]) from None
+    print(resolve_name(f"recbole_mindsim.report.console:{command}")(result))
+    if isinstance(result, dict) and result.get("failures"):
+        raise InputError(f"{len(result['failures'])} runs failed; the others are kept.")

@@ -11,6 +11,15 @@ COMMANDS = {
         "Train and evaluate a model, and write its run folder. This is the default command.",
     ),
     "convert": ("--dataset=D", "Write a log as RecBole atomic files, and print its statistics."),
+    "benchmark": (
+        "--models=A,B [--num_seeds=3] [--dataset=D]",
+        "Compare models and the three controls on one split. A+key=value sets a key for one row. Run again "
+        "with the same --output, it skips the runs that are finished.",
+    ),
+    "predict": (
+        "--run=DIR --dataset=D [--refit=false]",
+        "Rank every impression of D, in the format of MIND's leaderboard.",
+    ),
     "simulate": (
         "--run=DIR [--users=1000] [--policy=random] [--exploration=0] [--long_term=false]",
         "Run a policy in a trained simulator, and write the log and the trajectories. The policy is random, "

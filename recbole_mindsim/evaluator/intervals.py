@@ -1,6 +1,7 @@
 """Means with 95% intervals."""
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -9,8 +10,12 @@ from scipy import stats
 @dataclass(frozen=True)
 class Estimate:
     value: float
-    low: float
-    high: float
+    low: float = np.nan
+    high: float = np.nan
+
+    @classmethod
+    def read(cls, stored: dict[str, Any]) -> "Estimate":
+        return cls(*(np.nan if stored.get(key) is None else stored[key] for key in ("value", "low", "high")))
 
     def __format__(self, spec: str) -> str:
         if np.isnan(self.low):
@@ -34,7 +39,33 @@ def mean(values: np.ndarray) -> Estimate:
 def ratio(totals: np.ndarray, counts: np.ndarray) -> Estimate:
     """The sum of ``totals`` over the sum of ``counts``, where each pair comes from one independent unit."""
     if not counts.sum():
-        return Estimate(np.nan, np.nan, np.nan)
+        return Estimate(np.nan)
     value, units = totals.sum() / counts.sum(), len(totals)
     error = np.sqrt(((totals - value * counts) ** 2).sum() * units / max(units - 1, 1)) / counts.sum()
     return around(value, error, units - 1)
+
+
+def over_seeds_and_users(values: np.ndarray, users: np.ndarray) -> tuple[Estimate, float]:
+    """The mean of ``values`` [seeds, impressions], and the two-sided p-value of its being zero.
+
+    Both the seeds and the test users could have been others, so their variances add. A user's impressions
+    count as one draw. The degrees of freedom are Welch and Satterthwaite's.
+    """
+    _, user = np.unique(users, return_inverse=True)
+    value, seeds, count = values.mean(), len(values), user.max() + 1
+    residuals = np.bincount(user, values.mean(axis=0) - value) / values.shape[1]
+    parts = [((residuals**2).sum() * count / (count - 1), count - 1)] if count > 1 else []
+    if parts and seeds > 1:
+        parts.append((values.mean(axis=1).var(ddof=1) / seeds, seeds - 1))
+    variance = sum(part for part, _ in parts)
+    if not variance:
+        return around(value, 0, count - 1), float(value == 0 or count == 1)
+    freedom = variance**2 / sum(part**2 / own for part, own in parts)
+    return around(value, variance**0.5, freedom), float(2 * stats.t.sf(abs(value) / variance**0.5, freedom))
+
+
+def holm(p_values: dict[str, float]) -> dict[str, float]:
+    """Holm's correction for many comparisons."""
+    names = sorted(p_values, key=p_values.__getitem__)
+    scaled = [p_values[name] * (len(names) - rank) for rank, name in enumerate(names)]
+    return dict(zip(names, np.minimum(np.maximum.accumulate(scaled), 1).tolist(), strict=True))

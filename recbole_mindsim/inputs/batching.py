@@ -41,7 +41,7 @@ def scoring_groups(lengths: np.ndarray, size: int) -> list[np.ndarray]:
     """Groups of at most ``size`` indices, fewer where lists are long, so that memory stays level."""
     order = np.argsort(lengths, kind="stable")
     group = (np.cumsum(np.maximum(lengths[order], 32)) - 1) // (32 * size)
-    return np.split(order, np.flatnonzero(np.diff(group)) + 1)
+    return np.split(order, np.flatnonzero(np.diff(group)) + 1) if len(order) else []
 
 
 def impression_batches(data: NewsDataset, rng: np.random.Generator) -> Batches:

@@ -4,14 +4,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-
-def conditions(result: dict[str, Any]) -> str:
-    """The line that stands with every table: which data, which split, and which labels were visible."""
-    dataset = result["dataset"]
-    return (
-        f"{dataset['name']}{' (synthetic data)' if dataset['synthetic'] else ''}, "
-        f"protocol={result['protocol']}, earlier_clicks={str(result['earlier_clicks']).lower()}"
-    )
+from recbole_mindsim.report import benchmark as benchmark_report
+from recbole_mindsim.report.tables import conditions
 
 
 def train(run: Any) -> str:
@@ -49,3 +43,21 @@ def simulate(summary: dict[str, Any]) -> str:
             f"Log and trajectories: {summary['output']}",
         ]
     )
+
+
+def benchmark(summary: dict[str, Any]) -> str:
+    tables = [benchmark_report.main_table(summary), benchmark_report.paired_table(summary)]
+    texts = [table.text() for table in tables + benchmark_report.failure_tables(summary)]
+    return "\n\n".join([*texts, f"Tables, runs and report.html: {summary['output']}"])
+
+
+def predict(result: dict[str, Any]) -> str:
+    lines = [f"{result['model']} ranked {result['impressions']:,} impressions of {conditions(result)}"]
+    if "test" in result:
+        lines.append(tabulate(result["test"].items(), ["metric", "value"], floatfmt=".4f"))
+        if result["impressions_within_training_days"]:
+            lines.append(
+                f"{result['impressions_within_training_days']:,} of them are no later than the training data, "
+                "so these metrics may flatter the model."
+            )
+    return "\n".join([*lines, f"prediction.txt and prediction.zip: {result['output']}"])

@@ -45,9 +45,14 @@ class Run:
         scores = score_impressions(model, data.part("test"), self.settings.show_progress)
         return np.split(scores.values, scores.offsets[1:-1])
 
-    def split(self, dataset: Path | None) -> Split:
+    @property
+    def dataset(self) -> Path | None:
+        """Where the run's log was, or None for the bundled sample."""
         recorded = self.result["dataset"]["path"]
-        return split_log(read_log(dataset or (recorded and Path(recorded)), self.settings), self.settings)
+        return Path(recorded) if recorded else None
+
+    def split(self, dataset: Path | None) -> Split:
+        return split_log(read_log(dataset or self.dataset, self.settings), self.settings)
 
     def fitted(self) -> Fitted:
         projection = Projection(

@@ -1,4 +1,4 @@
-"""Writes a trained model and its scores into a run folder."""
+"""A trained model and its scores, as files of a run folder."""
 
 import shutil
 from pathlib import Path
@@ -23,6 +23,12 @@ def save_model(folder: Path, model: NewsRecommender, data: NewsDataset) -> None:
     write_json(folder / VOCABULARIES, {"format": FORMAT, **data.fitted.vocabularies})
     if data.fitted.tuned_encoder:
         shutil.copytree(data.fitted.tuned_encoder, folder / TUNED_ENCODER)
+
+
+def read_scores(path: Path) -> Ragged:
+    with path.open(encoding="utf-8") as file:
+        lists = [np.array(line.partition("\t")[2].split(), np.float32) for line in file]
+    return Ragged.from_lengths(np.concatenate(lists), np.array([len(each) for each in lists]))
 
 
 def write_scores(path: Path, impression_ids: pa.Array, scores: Ragged) -> None:

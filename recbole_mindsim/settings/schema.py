@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     if isinstance(value, str):
         return value.strip("[]").replace(",", " ").split()
     return value if isinstance(value, list | tuple) else [value]
@@ -29,7 +29,7 @@ def _in_log_time(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-Listed = BeforeValidator(_as_list)
+Listed = BeforeValidator(as_list)
 """Lets a list be typed as ``a,b``, ``[a, b]`` or one bare value."""
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
 Moment = Annotated[datetime, AfterValidator(_in_log_time)]

@@ -26,6 +26,7 @@ class HistoryTrainer(StageTrainer):
     """Stops early on the loss of the validation readers' histories."""
 
     stage = "histories"
+    epochs_setting = "history_epochs"
 
     def __init__(self, config: Config, model: MINDSim) -> None:
         super().__init__(config, model.autoencoder.requires_grad_())

@@ -37,7 +37,9 @@ class MINDSimTrainer(NewsTrainer):
     def before_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
         if self.model.settings.history_epochs and len(histories_of(train)):
             valid = valid if valid and len(histories_of(valid)) else None
-            HistoryTrainer(self.config, self.model).fit(train, valid, show_progress=show_progress)
+            trainer = HistoryTrainer(self.config, self.model)
+            trainer.fit(train, valid, show_progress=show_progress)
+            self.best_epochs |= trainer.best_epochs
             self.model.autoencoder.requires_grad_(False)
         self.users = user_vectors(self.model, train)
 

@@ -44,6 +44,7 @@ class StageTrainer(Trainer):
     """Trains one network with early stopping, and leaves it with the weights of its best epoch."""
 
     stage: str
+    epochs_setting = "epochs"
 
     def __init__(self, config: Config, model: nn.Module) -> None:
         self.settings = settings_of(config, Settings)
@@ -51,7 +52,8 @@ class StageTrainer(Trainer):
         curves = Path(config["checkpoint_dir"]) / "tensorboard" / self.stage
         with nullcontext() if self.is_stock_run else curves_to(SummaryWriter(str(curves))):
             super().__init__(config, model)
-        self.best_epoch = 0
+        self.best_epochs: dict[str, int] = {}
+        """For each stage, by the setting that limits it, the epoch whose weights were kept."""
         self._best_weights: dict[str, Tensor] = {}
 
     def batches(self, data: NewsDataset, rng: np.random.Generator) -> Batches:
@@ -106,5 +108,5 @@ class StageTrainer(Trainer):
             raise InputError(f"The loss of the {self.stage} stage is not finite. Try a lower learning rate.")
 
     def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
-        self.best_epoch = epoch + 1
+        self.best_epochs[self.epochs_setting] = epoch + 1
         self._best_weights = {name: value.clone() for name, value in self.model.state_dict().items()}

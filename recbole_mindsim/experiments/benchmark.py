@@ -1,0 +1,112 @@
+"""The command ``benchmark``."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import PositiveInt
+
+from recbole_mindsim.data.sources import read_log
+from recbole_mindsim.data.splits import Split, split_log
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.evaluator.intervals import holm, over_seeds_and_users
+from recbole_mindsim.experiments.grid import (
+    CONTROLS,
+    Grid,
+    Models,
+    Row,
+    listed_models,
+    per_impression,
+    require_resumable,
+    rows_of,
+)
+from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
+from recbole_mindsim.inputs.past import Past, label_horizons
+from recbole_mindsim.report.benchmark import write_report
+from recbole_mindsim.report.tables import write_csv
+from recbole_mindsim.runs.folder import RunFolder
+from recbole_mindsim.settings.resolve import checked
+from recbole_mindsim.settings.schema import Folder
+from recbole_mindsim.storage import staged, write_json
+
+SUMMARY = "benchmark.json"
+_HISTORIES = {"0": 0, "1-5": 1, "6-20": 6, "21-50": 21, "over 50": 51}
+
+
+@checked
+def benchmark(
+    models: Models | None = None,
+    num_seeds: PositiveInt = 3,
+    dataset: Folder | None = None,
+    output: Folder | None = None,
+    config_files: ConfigFiles = (),
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train ``models`` and the three controls with each of ``num_seeds`` seeds, and compare them.
+
+    Returns the content of ``benchmark.json``. Runs that failed are under ``failures``.
+    """
+    given, dataset = gather(config_files, settings, dataset)
+    listed = listed_models(given, ["MINDSim", "CAUM"])
+    rows = rows_of([*CONTROLS, *(models or listed)], given)
+    common, output = rows[0].settings, output_folder(output, "benchmark")
+    require_resumable(output, common.overwrite)
+    split, grid = split_log(read_log(dataset, common), common), Grid(dataset)
+    seeds = [common.seed + offset for offset in range(num_seeds)]
+    done = [(row, runs) for row in rows if (runs := grid.runs(row, seeds, split, output))]
+    if not done:
+        raise InputError(next(iter(grid.failures.values())))
+
+    summary = _summary(done, split) | {"seeds": seeds, "failures": grid.failures}
+    with staged(output, SUMMARY) as draft:
+        lines = (
+            [row.label, run.result["seed"], *run.result["test"].values()]
+            for row, runs in done
+            for run in runs
+        )
+        write_csv(draft / "benchmark.csv", ["model", "seed", *common.metric_names], lines)
+        write_report(draft, summary)
+        write_json(draft / SUMMARY, summary)
+    return summary | {"output": str(output)}
+
+
+def _summary(done: list[tuple[Row, list[RunFolder]]], split: Split) -> dict[str, Any]:
+    log, common = split.log, done[0][0].settings
+    metric, test = common.valid_metric, split.rows("test")
+    test = test[log.rankable[test]]
+    clicks = log.histories.lengths[log.reader] + Past(log, label_horizons(split, common.earlier_clicks)).seen
+    bucket = np.digitize(clicks[test], list(_HISTORIES.values())) - 1
+    buckets = {name: bucket == number for number, name in enumerate(_HISTORIES) if (bucket == number).any()}
+
+    def mean(runs: list[RunFolder], section: str, key: str) -> float:
+        return float(np.mean([run.result[section][key] for run in runs]))
+
+    def estimate(values: np.ndarray, among: Any = slice(None)) -> dict[str, float | None]:
+        return over_seeds_and_users(values[:, among], log.user[test][among])[0].json()
+
+    models: dict[str, dict[str, Any]] = {}
+    best, p_values = None, {}
+    for row, runs in sorted(done, key=lambda each: -mean(each[1], "valid", metric)):
+        values = per_impression(runs, split, common.metric_names)
+        models[row.label] = {
+            "popularity": row.kind.cls.reads_popularity(row.settings),
+            "valid": mean(runs, "valid", metric),
+            "test": {name: estimate(each) for name, each in values.items()},
+            "by_history": {name: estimate(values[metric], among) for name, among in buckets.items()},
+            "seconds": {key: mean(runs, "seconds", key) for key in ("training", "scoring")},
+        }
+        if best is None:
+            best = values[metric]
+        else:
+            difference, p_values[row.label] = over_seeds_and_users(values[metric] - best, log.user[test])
+            models[row.label]["difference"] = difference.json()
+    for label, p in holm(p_values).items():
+        models[label]["p"] = p
+    return {
+        "format": 1,
+        **{key: done[0][1][0].result[key] for key in ("dataset", "protocol", "earlier_clicks")},
+        "metric": metric,
+        "impressions": len(test),
+        "history_lengths": {name: int(among.sum()) for name, among in buckets.items()},
+        "best": next(iter(models)),
+        "models": models,
+    }

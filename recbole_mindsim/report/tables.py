@@ -1,0 +1,82 @@
+"""Tables as text, Markdown, LaTeX and CSV. A name that a user chose stays text in each."""
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    note: str = ""
+
+    def text(self) -> str:
+        return "\n".join(part for part in (self.title, self._body("simple", _one_line), self.note) if part)
+
+    def markdown(self) -> str:
+        parts = (f"## {_markdown(self.title)}", self._body("github", _markdown), _markdown(self.note))
+        return "\n\n".join(part for part in parts if part) + "\n"
+
+    def latex(self) -> str:
+        # The empty group keeps a row that starts with [ from being read as an argument of the \\ before it.
+        body = self._body("latex_raw", lambda cell: re.sub(r"^(?=[\[*])", "{}", _latex(cell)))
+        caption = _latex(f"{self.title}. {self.note}".strip())
+        return f"\\begin{{table}}\n\\centering\n\\caption{{{caption}}}\n{body}\n\\end{{table}}\n"
+
+    def _body(self, style: str, escape: Callable[[str], str]) -> str:
+        rows = [[escape(cell) for cell in row] for row in self.rows]
+        return str(tabulate(rows, [escape(cell) for cell in self.header], style, disable_numparse=True))
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*|<>&$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]", r"\\\g<0>", _one_line(text))
+
+
+def _latex(text: str) -> str:
+    words = {
+        "\\": "textbackslash",
+        "~": "textasciitilde",
+        "^": "textasciicircum",
+        "<": "textless",
+        ">": "textgreater",
+        "|": "textbar",
+    }
+    return re.sub(
+        r"[\\~^<>|&%$#_{}]",
+        lambda m: f"\\{words[m[0]]}{{}}" if m[0] in words else f"\\{m[0]}",
+        _one_line(text),
+    )
+
+
+def write_tables(folder: Path, stem: str, tables: list[Table]) -> None:
+    (folder / f"{stem}.md").write_text("\n".join(table.markdown() for table in tables), encoding="utf-8")
+    (folder / f"{stem}.tex").write_text("\n".join(table.latex() for table in tables), encoding="utf-8")
+
+
+def write_csv(path: Path, header: list[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(
+            [f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell for cell in row]
+            for row in (header, *rows)
+        )
+
+
+def conditions(result: dict[str, Any]) -> str:
+    """The line that stands with every table: which data, which split, and which labels were visible."""
+    dataset, protocol = result["dataset"], f"protocol={result['protocol']}, " if "protocol" in result else ""
+    return (
+        f"{dataset['name']}{' (synthetic data)' if dataset['synthetic'] else ''}, "
+        f"{protocol}earlier_clicks={str(result['earlier_clicks']).lower()}"
+    )

@@ -1,0 +1,114 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import recbole_mindsim as rm
+from recbole_mindsim.cli import main
+from recbole_mindsim.evaluator.intervals import holm, over_seeds_and_users
+from recbole_mindsim.experiments.grid import listed_models, rows_of
+from recbole_mindsim.report.tables import Table, write_csv
+from recbole_mindsim.settings.bundled import names_in
+from recbole_mindsim.settings.resolve import user_values
+
+
+class Broken(rm.NewsRecommender):
+    def score(self, batch):
+        raise RuntimeError("<b>out of luck</b>")
+
+
+def test_a_failure_loses_no_other_run_and_a_rerun_skips_the_finished(world, quick, tmp_path):
+    dataset = shutil.copytree(world, tmp_path / "<script>$x^$")
+    arguments = ([Broken, "bpr", "BPR+popularity=true"], 2, dataset, tmp_path / "out")
+    summary = rm.benchmark(*arguments, **quick)
+    assert list(summary["failures"]) == ["Broken-seed2020", "Broken-seed2021"]
+    table = pd.read_csv(tmp_path / "out" / "benchmark.csv")
+    assert list(table.columns[:3]) == ["model", "seed", "auc"] and len(table) == 10
+    for name, rows in table.groupby("model"):
+        assert summary["models"][name]["test"]["ndcg@5"]["value"] == pytest.approx(rows["ndcg@5"].mean())
+    assert summary["best"] == max(summary["models"], key=lambda name: summary["models"][name]["valid"])
+    assert summary["models"]["Random"]["p"] < 0.001 and summary["models"]["Random"]["difference"]["high"] < 0
+
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert "&lt;script&gt;" in page and "&lt;b&gt;out of luck" in page and "BPR+popularity=true (P)" in page
+    assert "<script" not in page and "synthetic" in page and 'src="http' not in page
+
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in (tmp_path / "out").glob("runs/*/result.json")}
+
+    before = stamps()
+    assert rm.benchmark(*arguments, **quick)["models"] == summary["models"]
+    with pytest.raises(rm.InputError, match="another epochs"):
+        rm.benchmark(*arguments, **quick | {"epochs": 1})
+    assert stamps() == before
+
+
+def test_a_users_own_model_goes_through_every_command(world, quick, tmp_path, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[1] / "examples")
+    shared = [f"--dataset={world}", "--half_life=10", *(f"--{key}={value}" for key, value in quick.items())]
+    main(["--model=own_model:Recency", f"--output={tmp_path}/run", *shared])
+    main(["benchmark", "--models=own_model:Recency", "--num_seeds=1", f"--output={tmp_path}/table", *shared])
+    trained = json.loads((tmp_path / "run" / "result.json").read_text())["test"]["auc"]
+    assert pd.read_csv(tmp_path / "table" / "benchmark.csv", index_col=0).auc["Recency"] == pytest.approx(
+        trained
+    )
+    predict = ["predict", f"--run={tmp_path}/run", f"--output={tmp_path}/ranks", *shared]
+    with pytest.raises(SystemExit, match="Name its class again"):
+        main(predict)
+    main([*predict, "--model=own_model:Recency"])
+    assert trained > 0.6 and (tmp_path / "ranks" / "prediction.txt").is_file()
+
+
+def test_a_setting_goes_to_the_models_that_have_it_and_one_that_none_has_is_refused():
+    rows = rows_of(["Random", "CAUM", "NRMS+n_heads=8"], {"n_heads": 2, "popularity": True})
+    assert [(getattr(row.settings, "n_heads", None), row.settings.popularity) for row in rows] == [
+        (None, False),
+        (2, True),
+        (8, True),
+    ]
+    with pytest.raises(rm.InputError, match='Did you mean "n_heads"'):
+        rows_of(["CAUM"], {"n_head": 2})
+    with pytest.raises(rm.InputError, match="same for all models"):
+        rows_of(["CAUM+protocol=paper"], {})
+
+
+@pytest.mark.parametrize("preset", names_in("preset"))
+def test_a_preset_gives_valid_settings_to_all_its_models(preset):
+    given = user_values([Path(preset)], {})
+    assert len(rows_of(listed_models(given, []), given)) >= 6
+
+
+def test_with_one_seed_the_interval_is_a_t_tests():
+    values = np.random.default_rng(0).normal(0.2, 1, 50)
+    estimate, p = over_seeds_and_users(values[None], np.arange(50))
+    expected = stats.ttest_1samp(values, 0)
+    assert (estimate.low, estimate.high, p) == pytest.approx(
+        (*expected.confidence_interval(), expected.pvalue)
+    )
+
+
+def test_the_interval_covers_the_truth_when_seeds_and_users_both_vary():
+    rng, users = np.random.default_rng(0), np.repeat(np.arange(40), 5)
+    draws = (
+        rng.normal(size=(4, 1)) * 0.25 + rng.normal(size=40)[users] + rng.normal(size=(4, 200))
+        for _ in range(600)
+    )
+    assert np.mean([over_seeds_and_users(values, users)[1] > 0.05 for values in draws]) == pytest.approx(
+        0.95, abs=0.025
+    )
+
+
+def test_holms_correction():
+    assert holm({"a": 0.04, "b": 0.01, "c": 0.03}) == pytest.approx({"b": 0.03, "c": 0.06, "a": 0.06})
+
+
+def test_names_stay_text_in_every_format(tmp_path):
+    table = Table("t", ["name"], [["a|<b>_\\input{x} 5%"]])
+    assert r"a\|\<b\>\_\\input{x} 5%" in table.markdown()
+    assert r"\_\textbackslash{}input\{x\} 5\%" in table.latex()
+    write_csv(tmp_path / "t.csv", ["name", "value"], [["=1+1", -0.5]])
+    assert (tmp_path / "t.csv").read_text().splitlines()[1] == "'=1+1,-0.5"
