@@ -30,6 +30,7 @@ setup(
         "numpy>=2",
         "scipy>=1.13",
         "scikit-learn>=1.5",
+        "geomloss==0.3.1",  # we call its solver with our own kernel, which is not a public interface
         "gymnasium>=1.1",
         "torch>=2.6",
         "transformers>=5",

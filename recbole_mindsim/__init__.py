@@ -19,6 +19,7 @@ _HOMES = {
     "Settings": "settings.schema",
     "predict": "experiments.predict",
     "benchmark": "experiments.benchmark",
+    "fidelity": "experiments.fidelity",
     "simulate": "experiments.simulate",
     "Policy": "simulator.policies",
     "QueryAction": "simulator.wrappers",

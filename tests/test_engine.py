@@ -84,8 +84,12 @@ def test_the_likelihood_that_stop_is_fitted_on_is_the_references(mindsim):
             dict(zip(slate, slates.repeats[place], strict=True)),
         )
         order = np.flatnonzero(slates.labels[place])
+        appeal = torch.tensor(
+            model.stop.appeal(data.popularity.buzz(np.array([slate]), data.log.time[[row]]))[0]
+        )
         steps = [
-            user.chances(slate, [slate[c] for c in order[:turn]])[c] for turn, c in enumerate([*order, -1])
+            user.chances(slate, [slate[c] for c in order[:turn]], appeal)[c]
+            for turn, c in enumerate([*order, -1])
         ]
         assert fitted[place].item() == pytest.approx(np.log(steps).sum(), abs=1e-3)
 

@@ -6,6 +6,7 @@ import sys
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.utils.env_checker import check_env
 
 from recbole_mindsim import InputError, Policy
@@ -54,11 +55,13 @@ def test_the_environments_chances_are_the_references_across_resets(make):
     for _ in range(70):
         for row in np.flatnonzero(observation["slate"][:, 0] == 0):
             users[row] = ReferenceUser(episodes.simulator, episodes.users[row], episodes.list_length)
-        observation, reward, _, _, info = env.step(env.action_space.sample())
+        action, appeal = env.action_space.sample(), episodes.appeal.copy()
+        observation, reward, _, _, info = env.step(action)
         assert reward.max() <= 1
         for row in np.flatnonzero(info["_click_probabilities"]):
             slate, places = observation["slate"][row], np.flatnonzero(observation["slate"][row])
-            odds = users[row].chances(slate[places].tolist(), []) * np.append((places + 1) ** -0.5, 1)
+            own = torch.tensor(appeal[row, action[row, places]])
+            odds = users[row].chances(slate[places].tolist(), [], own) * np.append((places + 1) ** -0.5, 1)
             np.testing.assert_allclose(
                 info["click_probabilities"][row, places], odds[:-1] / odds.sum(), atol=1e-5
             )

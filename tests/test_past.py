@@ -27,12 +27,12 @@ def test_a_history_is_the_latest_clicks_strictly_before(tmp_path_factory, rows, 
 def test_popularity_counts_the_preceding_day(tmp_path_factory, rows):
     log = read(write_plain(tmp_path_factory.mktemp("log"), rows))
     times = log.time[log.candidates.owners()]
-    recent = Popularity(log).before(log.candidates.values, times)
+    shown, clicks, expected = Popularity(log).of_lists(log.candidates.values[:, None], times)[..., 0]
     for place, (news, time) in enumerate(zip(log.candidates.values, times, strict=True)):
         lists = [r for r in range(len(log)) if time - DAY <= log.time[r] < time and news in log.candidates[r]]
-        assert recent.shown[place] == len(lists)
-        assert recent.clicks[place] == sum(news in log.clicks[r] for r in lists)
-        assert recent.expected[place] == pytest.approx(sum(log.labels[r].mean() for r in lists), abs=1e-4)
+        assert shown[place] == len(lists)
+        assert clicks[place] == sum(news in log.clicks[r] for r in lists)
+        assert expected[place] == pytest.approx(sum(log.labels[r].mean() for r in lists), abs=1e-4)
 
 
 def test_the_last_day_is_test_and_the_one_before_validation(world):

@@ -20,6 +20,10 @@ COMMANDS = {
         "--run=DIR --dataset=D [--refit=false]",
         "Rank every impression of D, in the format of MIND's leaderboard.",
     ),
+    "fidelity": (
+        "--run=DIR [--dataset=D] [--split=test] [--ablations=false] [--trained_policies=A,B] [--second_seed=true]",
+        "Report how far a trained simulator can be trusted, on held-out days of the log that it learned from.",
+    ),
     "simulate": (
         "--run=DIR [--users=1000] [--policy=random] [--exploration=0] [--long_term=false]",
         "Run a policy in a trained simulator, and write the log and the trajectories. The policy is random, "

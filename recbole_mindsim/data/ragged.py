@@ -50,6 +50,10 @@ class Ragged:
         """The list that each value is in."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
 
+    def places(self, rows: np.ndarray) -> np.ndarray:
+        """Where in ``values`` the lists ``rows`` lie."""
+        return np.repeat(self.offsets[rows], self.lengths[rows]) + positions(self.lengths[rows])
+
     def like(self, values: np.ndarray) -> "Ragged":
         """Other values in lists of the same lengths."""
         return Ragged(values, self.offsets)

@@ -1,5 +1,6 @@
 """Means with 95% intervals."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -69,3 +70,15 @@ def holm(p_values: dict[str, float]) -> dict[str, float]:
     names = sorted(p_values, key=p_values.__getitem__)
     scaled = [p_values[name] * (len(names) - rank) for rank, name in enumerate(names)]
     return dict(zip(names, np.minimum(np.maximum.accumulate(scaled), 1).tolist(), strict=True))
+
+
+def by_user(totals: np.ndarray, users: np.ndarray, counts: np.ndarray | None = None) -> Estimate:
+    """``ratio``, for entries of which one user may have several."""
+    _, user = np.unique(users, return_inverse=True)
+    return ratio(np.bincount(user, totals), np.bincount(user, counts))
+
+
+def from_draws(value: float, draws: Sequence[float]) -> Estimate:
+    """``value``, with the middle 95% of ``draws`` from resampling."""
+    finite = np.asarray(draws)[np.isfinite(draws)]
+    return Estimate(float(value), *(np.percentile(finite, [2.5, 97.5]).tolist() if len(finite) else []))

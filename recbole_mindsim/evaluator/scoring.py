@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from recbole_mindsim.data.ragged import Ragged, positions
+from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.inputs.batching import scoring_groups
 from recbole_mindsim.inputs.dataset import NewsDataset
@@ -20,8 +20,7 @@ def score_impressions(model: NewsRecommender, data: NewsDataset, show_progress: 
     groups = scoring_groups(lengths, data.settings.eval_batch_size)
     for group in tqdm(groups, desc="Scoring", disable=not show_progress, leave=False, delay=1):
         batch = data[group].to(model.device)
-        places = np.repeat(scores.offsets[group], lengths[group]) + positions(lengths[group])
-        scores.values[places] = model.predict(batch)[batch.candidates > 0].float().cpu().numpy()
+        scores.values[scores.places(group)] = model.predict(batch)[batch.candidates > 0].float().cpu().numpy()
     if not np.isfinite(scores.values).all():
         raise InputError(
             f"{type(model).__name__} gave scores that are not finite. Try a lower --learning_rate."

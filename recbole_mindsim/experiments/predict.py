@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from recbole_mindsim.data.lists import join_words, row_blocks, write_lines
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged, positions
-from recbole_mindsim.data.sources import fingerprint, read_log
+from recbole_mindsim.data.sources import read_log
 from recbole_mindsim.data.splits import PARTS, Split
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.evaluator.ranking import Ranking
@@ -82,14 +82,7 @@ def _all_in(log: Log, part: str) -> Split:
 
 
 def _refit(run: Run, output: Path) -> Run:
-    log = read_log(run.dataset, run.settings)
-    if (
-        fingerprint(log if run.settings.protocol == "time" else run.split(None).log)
-        != run.result["dataset"]["fingerprint"]
-    ):
-        raise InputError(
-            f"{run.dataset} has changed since the run was trained on it, so it cannot be refitted."
-        )
+    log = run.own_split(None).log
     ranking_only = {"simulator": False} if hasattr(run.settings, "simulator") else {}
     settings = run.settings.model_copy(update=run.result["best"] | ranking_only)
     return train_run(run.kind, settings, _all_in(log, "train"), run.dataset, output)

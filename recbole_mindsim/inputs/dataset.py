@@ -51,8 +51,10 @@ class NewsDataset:
 
         horizons = label_horizons(split, settings.earlier_clicks)
         self.past = Past(self.log, horizons)
-        self.labels_hidden = np.full(len(self.log), not settings.earlier_clicks)
-        self.popularity = Popularity(self.log) if config.model_class.reads_popularity(settings) else None
+        self.popularity, self._reads_popularity = (
+            Popularity(self.log),
+            config.model_class.reads_popularity(settings),
+        )
         self.rows = np.arange(len(self.log))
 
     def numbers(self, kind: str, ids: pa.Array) -> np.ndarray:
@@ -98,12 +100,10 @@ class NewsDataset:
 
     def recent(self, rows: np.ndarray, candidates: np.ndarray) -> dict[str, np.ndarray]:
         """A batch's popularity fields, if the model reads them."""
-        if self.popularity is None:
+        if not self._reads_popularity:
             return {}
-        present, hidden = candidates > 0, self.labels_hidden[rows]
-        recent = self.popularity.before(candidates[present], self.log.time[rows][present.nonzero()[0]])
-        fields = np.zeros((3, *candidates.shape), np.float32)
-        fields[:, present] = recent.shown, recent.clicks, recent.expected
+        fields = self.popularity.of_lists(candidates, self.log.time[rows])
+        hidden = np.full(len(rows), not self.settings.earlier_clicks)
         fields[1:, hidden] = 0
         names = ("recent_shown", "recent_clicks", "recent_expected")
         return dict(zip(names, fields, strict=True), labels_hidden=hidden)

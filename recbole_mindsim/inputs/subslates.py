@@ -11,20 +11,21 @@ from recbole_mindsim.data.ragged import Ragged, positions
 @dataclass(frozen=True, eq=False)
 class SubSlates:
     rows: np.ndarray  # the impression that each slate is part of
-    news: Ragged  # in random order
+    news: Ragged
     labels: Ragged
     repeats: Ragged  # how often the reader had ignored each news in earlier impressions
 
 
-def draw_subslates(log: Log, rows: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> SubSlates:
-    """``sizes`` news from each of the impressions ``rows``, which may repeat."""
+def draw_subslates(log: Log, rows: np.ndarray, sizes: np.ndarray | int, rng: np.random.Generator) -> SubSlates:
+    """``sizes`` news at random, and in random order, from each of the impressions ``rows``, which may repeat."""
+    return best_subslates(log, rows, sizes, rng.random(log.candidates.lengths[rows].sum()))
+
+
+def best_subslates(log: Log, rows: np.ndarray, sizes: np.ndarray | int, scores: np.ndarray) -> SubSlates:
+    """The ``sizes`` news with the highest ``scores``, which has an entry for each candidate of ``rows``."""
     lengths = log.candidates.lengths[rows]
-    places = Ragged.from_lengths(
-        np.repeat(log.candidates.offsets[rows], lengths) + positions(lengths), lengths
-    )
-    places = places.sorted_by(rng.random(len(places.values))).where(
-        positions(lengths) < np.repeat(sizes, lengths)
-    )
+    places = Ragged.from_lengths(log.candidates.places(rows), lengths).sorted_by(-scores)
+    places = places.where(positions(lengths) < np.repeat(np.broadcast_to(sizes, rows.shape), lengths))
     news = places.like(log.candidates.values[places.values])
     repeats = times_ignored(log, rows[places.owners()], news.values)
     return SubSlates(rows, news, places.like(log.labels.values[places.values]), places.like(repeats))

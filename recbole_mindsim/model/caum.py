@@ -112,10 +112,13 @@ class CandidateAwareMatcher(nn.Module):
         keys, values = self._heads(self.key(clicks)), self._heads(self.value(clicks))
         keys = keys.mT * keys.size(-1) ** -0.5
 
+        # An empty history attends to its padding, whose values are zero.
+        allowed = (present | ~present[:, :1])[:, None, None]
+
         def factor(queries: Tensor) -> Tensor:
-            logits = (self._heads(queries) @ keys).masked_fill(~present[:, None, None], -1e9)
+            logits = (self._heads(queries) @ keys).masked_fill(~allowed, -1e9)
             # The floor keeps the product of two factors from underflowing.
-            return (logits - logits.amax(dim=3, keepdim=True).detach()).clamp(min=-35).exp()
+            return (logits - logits.amax(dim=3, keepdim=True).detach()).clamp(min=-35).exp() * allowed
 
         among_clicks = factor(self.click_query(clicks)).mT  # [batch, heads, j, i]
         to_news = factor(self.news_query(news * self.aware[0]))  # [batch, heads, candidates, j]

@@ -61,3 +61,15 @@ def predict(result: dict[str, Any]) -> str:
                 "so these metrics may flatter the model."
             )
     return "\n".join([*lines, f"prediction.txt and prediction.zip: {result['output']}"])
+
+
+def fidelity(summary: dict[str, Any]) -> str:
+    lines = [f"{own['outcome']:16}{own['words']}" for own in summary["verdicts"].values()]
+    return "\n".join(
+        [
+            summary["verdict"],
+            f"Held against {conditions(summary)}",
+            *lines,
+            f"report.html: {summary['output']}",
+        ]
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recbole_mindsim.data.sources import read_log
+from recbole_mindsim.data.sources import fingerprint, read_log
 from recbole_mindsim.data.splits import Split, split_log
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.evaluator.scoring import score_impressions
@@ -53,6 +53,16 @@ class Run:
 
     def split(self, dataset: Path | None) -> Split:
         return split_log(read_log(dataset or self.dataset, self.settings), self.settings)
+
+    def own_split(self, dataset: Path | None) -> Split:
+        """``split``, provided that the log is the one that the run was trained on."""
+        split = self.split(dataset)
+        if fingerprint(split.log) != self.result["dataset"]["fingerprint"]:
+            raise InputError(
+                f"{dataset or self.dataset} is not the log that {self.path} was trained on "
+                f"({self.result['dataset']['name']}), or it has changed since."
+            )
+        return split
 
     def fitted(self) -> Fitted:
         projection = Projection(

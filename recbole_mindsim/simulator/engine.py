@@ -118,7 +118,7 @@ class Engine:
         self._queries.index_copy_(0, index, states.mul_(self._scale))
 
     def _offsets(self, appeal: np.ndarray, repeats: np.ndarray) -> np.ndarray:
-        return self._sharpness * appeal - self.repeat_penalty * repeats.astype(np.float32)
+        return appeal - self.repeat_penalty * repeats.astype(np.float32)
 
     def _match(self, vectors: Tensor, queries: Tensor) -> np.ndarray:
         return self._sharpness * vectors.mul_(queries[:, None]).sum(dim=2).cpu().numpy()

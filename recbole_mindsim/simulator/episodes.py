@@ -19,7 +19,6 @@ class Episodes:
         self.simulator, self.options = simulator, options
         self.engine, self.arrivals = Engine(simulator, users), Arrivals(simulator, options)
         self.mood = Mood(simulator.topics, users, options.slate_size) if long_term else None
-        self._has_appeal = self.arrivals.period.appeal.any()
         self.list_length = simulator.typical_list_length(options.slate_size)
         self._position_bias = -options.position_bias * np.log1p(
             np.arange(options.slate_size, dtype=np.float32)
@@ -149,8 +148,7 @@ class Episodes:
         source = self.moment[rows] * period.news.shape[1] + columns
         self.state["pool"].ravel()[cells] = period.news.take(source) * (places < length)
         self.state["shown"].ravel()[cells] = 0
-        if self._has_appeal:
-            self.appeal.ravel()[cells] = period.appeal.take(source)
+        self.appeal.ravel()[cells] = period.appeal.take(source)
 
 
 def _first_of_each(actions: np.ndarray) -> np.ndarray:

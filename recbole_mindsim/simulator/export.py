@@ -5,11 +5,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 import safetensors.numpy
-import torch
 
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import PARTS
-from recbole_mindsim.inputs.batch import Batch
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.model.mindsim import MINDSim
 from recbole_mindsim.simulator.stored import ARRAYS, MOMENT_NEWS, NEWS
@@ -46,7 +44,6 @@ def write_simulator(folder: Path, model: MINDSim, data: NewsDataset) -> None:
     pyarrow.parquet.write_table(log.news, folder / NEWS)
 
 
-@torch.no_grad()
 def _moments(model: MINDSim, data: NewsDataset) -> dict[str, np.ndarray]:
     """Moments spaced by equal traffic, each with the news being shown then, the most shown first.
 
@@ -68,12 +65,11 @@ def _moments(model: MINDSim, data: NewsDataset) -> dict[str, np.ndarray]:
         np.concatenate(lists).astype(np.int32), np.array([len(each) for each in lists])
     )
     padded = news.padded(np.arange(_MOMENTS))
-    appeal = model.offsets(Batch.of(candidates=padded, **data.recent(moments, padded)).to(model.device))
     return {
         "times": log.time[moments],
         "news": padded,
         "weights": news.like(np.concatenate(weights).astype(np.float32)).padded(np.arange(_MOMENTS)),
-        "appeal": appeal.cpu().numpy(),
+        "appeal": model.stop.appeal(data.popularity.buzz(padded, log.time[moments])),
     }
 
 

@@ -21,7 +21,7 @@ class ReferenceUser:
         interest = model.interests(self.vector[None], table[self.trail][None], present)[:, -1]
         query = model.next_query(interest, table[clicked][None])
         repeats = torch.tensor([self.ignored.get(news, 0) for news in slate])
-        logits = stop.sharpness * (table[slate] @ query[0] + appeal) - stop.repeat_penalty * repeats
+        logits = stop.sharpness * (table[slate] @ query[0]) + appeal - stop.repeat_penalty * repeats
         logits[[news in clicked for news in slate]] = -torch.inf
         counts = torch.tensor([[self.list_length], [len(slate)], [len(clicked)]], dtype=torch.float32)
         return torch.cat([logits, stop(query, situation(*counts))]).double().softmax(dim=0).numpy()

@@ -30,7 +30,7 @@ class Period:
     times: np.ndarray  # [moments]
     news: np.ndarray  # [moments, news], padded with 0
     weights: np.ndarray  # [moments, news], how much it was being shown
-    appeal: np.ndarray  # [moments, news], the popularity term, or zeros
+    appeal: np.ndarray  # [moments, news], from what other readers had just done with it
     users: np.ndarray  # [users, size]
     histories: Ragged
 

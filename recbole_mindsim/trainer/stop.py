@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from recbole_mindsim.inputs.batch import Batch
+from recbole_mindsim.inputs.batch import Tensors
 from recbole_mindsim.inputs.batching import scoring_groups
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.inputs.subslates import SubSlates, draw_subslates
@@ -32,6 +32,7 @@ def fit_stop(model: MINDSim, data: NewsDataset, rng: np.random.Generator) -> Non
         # decides it where a log hardly ever shows a news twice.
         prior = 2 * (stop.log_repeat_penalty - start) ** 2 + 5 * stop.by_user.weight.square().sum()
         prior = prior + 0.1 * sum(weight.square().sum() for weight in stop.by_situation.parameters())
+        prior = prior + 0.1 * stop.by_buzz.square().sum()
         total: Tensor = prior / impressions - stop.log_chances(decisions).sum() / len(rows)
         optimizer.zero_grad()
         total.backward()
@@ -53,20 +54,26 @@ def interests_of(model: MINDSim, data: NewsDataset, rows: np.ndarray) -> Tensor:
 
 
 @torch.no_grad()
-def decisions_on(model: MINDSim, data: NewsDataset, slates: SubSlates) -> Decisions:
-    """The decoder's steps when it is fed the real clicks on ``slates``, in the slates' random order."""
+def decisions_on(
+    model: MINDSim, data: NewsDataset, slates: SubSlates, list_length: float | None = None
+) -> Decisions:
+    """The decoder's steps when it is fed the real clicks on ``slates``, in the slates' random order.
+
+    Stop is told ``list_length``, or else each logged list's own.
+    """
+    lengths = np.full(len(slates.rows), list_length or data.log.candidates.lengths[slates.rows], np.float32)
     interests, parts, steps = interests_of(model, data, slates.rows), [], 0
     for group in scoring_groups(slates.news.lengths, 1024):
         rows, news = slates.rows[group], slates.news.padded(group)
-        batch = Batch.of(
+        batch = Tensors.of(
             candidates=news,
             labels=slates.labels.padded(group),
             repeats=slates.repeats.padded(group).astype(np.float32),
             clicked=slates.news.take(group)
             .where(slates.labels.take(group).values == 1)
             .padded(np.arange(len(group))),
-            list_length=data.log.candidates.lengths[rows].astype(np.float32),
-            **data.recent(rows, news),
+            list_length=lengths[group],
+            buzz=data.popularity.buzz(news, data.log.time[rows]),
         ).to(model.device)
         packing = Packing(pad(batch.clicked > 0, (1, 0), value=True))
         queries = model.clicks.queries(interests[group], model.news(batch.clicked), packing)
@@ -82,7 +89,8 @@ def decisions_on(model: MINDSim, data: NewsDataset, slates: SubSlates) -> Decisi
                 query=queries,
                 situation=situation(batch.list_length[packing.row], sizes[packing.row], packing.position),
                 step=step + steps,
-                logit=logits + model.offsets(batch)[row, column],
+                logit=logits,
+                buzz=batch.buzz[row, column],
                 repeats=batch.repeats[row, column],
                 chosen=turn[step, column] == packing.position[step],
             )

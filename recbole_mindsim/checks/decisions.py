@@ -1,0 +1,78 @@
+"""Does what wins in the simulator win with real readers?"""
+
+import numpy as np
+from scipy.stats import kendalltau, rankdata
+
+from recbole_mindsim.checks.findings import ENOUGH, Findings, judge, too_little
+from recbole_mindsim.checks.rules import COSINE, rule_scores
+from recbole_mindsim.checks.study import SLATE, Study
+from recbole_mindsim.evaluator import intervals
+from recbole_mindsim.evaluator.scoring import score_impressions
+from recbole_mindsim.inputs.subslates import best_subslates
+from recbole_mindsim.runs.run import Run
+from recbole_mindsim.simulator.replay import click_shares
+
+_DRAWS = 40_000
+"""Simulated slates for each policy."""
+
+
+def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Generator) -> Findings:
+    """Each policy picks ten news from each held-out list. Its real clicks are the logged ones among them."""
+    log, rows = study.data.log, study.lists_of(SLATE + 1, 10_000, rng)
+    if study.user_count(rows) < ENOUGH:
+        return too_little(study.user_count(rows), "held-out users with a list of over ten", "decisions")
+    scores = rule_scores(study, rows)
+    for name, run in trained.items():
+        model, data = run.on(study.data.split)
+        data.rows = rows
+        scores[f"trained: {name}"] = score_impressions(model, data).values
+
+    lists = log.candidates.take(rows)
+    tie_breaks, earned = rng.random(len(lists.values)), {}
+    for name, own in scores.items():
+        order = rankdata(own, "dense") + tie_breaks
+        slates = best_subslates(log, rows, SLATE, order)
+        simulated = click_shares(
+            study.simulator, study.data, study.users, slates, max(1, _DRAWS // len(rows)), rng
+        )
+        cosines = lists.like(scores[COSINE]).sorted_by(order).padded(np.arange(len(rows)), SLATE)
+        earned[name] = slates.labels.sums(), simulated.sums(), cosines.sum(axis=1)
+    real, simulated, cosine = np.array(list(earned.values())).transpose(1, 0, 2)  # each [policies, lists]
+
+    users = np.unique(log.user[rows], return_inverse=True)[1]
+    resamples = [
+        rng.multinomial(users.max() + 1, np.full(users.max() + 1, 1 / (users.max() + 1)))[users]
+        for _ in range(500)
+    ]
+
+    def agreement(judge_by: np.ndarray, among: np.ndarray | slice = slice(None)) -> intervals.Estimate:
+        taus = [
+            _tau(real[among] @ weights, judge_by[among] @ weights)
+            for weights in (np.ones(len(rows)), *resamples)
+        ]
+        return intervals.from_draws(taus[0], taus[1:])
+
+    halves = [_tau(real @ half, real @ ~half) for half in (study.halves(rows, rng) for _ in range(500))]
+    figures = {
+        "policy_tau": (tau := agreement(simulated)),
+        "policy_tau_real": (best := intervals.from_draws(np.mean(halves), halves)),
+        "policy_tau_trivial": agreement(cosine),
+    }
+    if len(trained) >= 3:
+        figures["policy_tau_trained"] = agreement(simulated, np.arange(len(scores))[-len(trained) :])
+    against = f"(Kendall's tau {tau:.2f}; two halves of the real readers agree at {best.value:.2f})."
+    verdict = judge(
+        tau.value >= 0.6,
+        f"It ranks {len(scores)} policies much as real readers do {against}",
+        f"Its ranking of {len(scores)} policies is not shown to be that of real readers {against}",
+    )
+    policies = {
+        name: [intervals.by_user(each[number], users) for each in (real, simulated)]
+        for number, name in enumerate(scores)
+    }
+    return Findings(figures, {"decisions": verdict}, {"policies": policies})
+
+
+def _tau(first: np.ndarray, second: np.ndarray) -> float:
+    """A judge that scores all policies alike has no skill."""
+    return float(np.nan_to_num(kendalltau(first, second).statistic))

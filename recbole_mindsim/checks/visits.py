@@ -1,0 +1,42 @@
+"""A few simulated visits, as text."""
+
+from collections import Counter
+
+import numpy as np
+
+from recbole_mindsim.checks.findings import Findings
+from recbole_mindsim.checks.study import Study
+from recbole_mindsim.simulator.env import MINDSimVectorEnv
+from recbole_mindsim.simulator.policies import Policy
+from recbole_mindsim.simulator.rollout import roll_out
+
+
+def show_visits(study: Study, rng: np.random.Generator) -> Findings:
+    simulator = study.simulator
+    pool = min(100, np.count_nonzero(simulator.period(study.part).news, axis=1).min() - 1)
+    options = {
+        "split": study.part,
+        "pool_size": int(pool),
+        "slate_size": min(5, int(pool)),
+        "episode_length": 3,
+    }
+    env = MINDSimVectorEnv(3, simulator, history_length=20, **options)
+    rollout = roll_out(env, Policy("content", env), int(rng.integers(2**31)))
+
+    def line(mark: str, news: int) -> str:
+        return f"  {mark:5} [{simulator.categories[news]}] {simulator.titles[news]}"
+
+    visits = []
+    for user, history in enumerate(rollout.history):
+        liked = Counter(simulator.categories[news] for news in history if news).most_common(3)
+        shares = ", ".join(f"{name or 'no category'} ({count} of {len(history)})" for name, count in liked)
+        lines = [f"Seems to read {shares}. Lately:" if liked else "A new reader, with no history."]
+        lines += [line("read", news) for news in history[-3:] if news]
+        for step in np.flatnonzero(rollout.steps["user"] == user):
+            shown = zip(rollout.steps["slate"][step], rollout.steps["clicks"][step], strict=True)
+            lines += [
+                f"Slate {rollout.steps['step'][step] + 1}:",
+                *(line("CLICK" if hit else "", news) for news, hit in shown),
+            ]
+        visits.append("\n".join(lines))
+    return Findings(extras={"visits": visits})

@@ -1,0 +1,158 @@
+"""The command ``fidelity``."""
+
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from filelock import FileLock
+
+from recbole_mindsim.checks.clicks import check_lists, check_slates
+from recbole_mindsim.checks.decisions import check_decisions
+from recbole_mindsim.checks.exploits import check_exploits
+from recbole_mindsim.checks.findings import ENOUGH, Findings
+from recbole_mindsim.checks.likeness import check_likeness
+from recbole_mindsim.checks.study import Study
+from recbole_mindsim.checks.users import check_users
+from recbole_mindsim.checks.visits import show_visits
+from recbole_mindsim.data.splits import Split
+from recbole_mindsim.experiments.grid import finished_run, rows_of
+from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
+from recbole_mindsim.experiments.train import train_run
+from recbole_mindsim.model.catalogue import ModelKind
+from recbole_mindsim.report.fidelity import write_report
+from recbole_mindsim.runs.folder import stored_settings
+from recbole_mindsim.runs.run import Run, load
+from recbole_mindsim.settings.resolve import checked
+from recbole_mindsim.settings.schema import Folder, Listed, Settings
+from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.simulator.users import generate_users
+from recbole_mindsim.storage import digest, require_free, staged, write_json
+
+SUMMARY = "fidelity.json"
+_TRAINING = {
+    "epochs",
+    "stopping_step",
+    "train_batch_size",
+    "learner",
+    "learning_rate",
+    "weight_decay",
+    "popularity",
+}
+
+logger = logging.getLogger(__name__)
+
+
+@checked
+def fidelity(
+    run: Folder,
+    dataset: Folder | None = None,
+    output: Folder | None = None,
+    split: Literal["valid", "test"] = "test",
+    ablations: bool = False,
+    trained_policies: Annotated[tuple[str | type, ...], Listed] | None = (
+        "FM",
+        "NAML",
+        "STAMP",
+        "BPR+popularity=true",
+    ),
+    second_seed: bool = True,
+    config_files: ConfigFiles = (),
+    **settings: Any,
+) -> dict[str, Any]:
+    """Hold the simulator ``run`` against the held-out days of its log. Returns the content of ``fidelity.json``.
+
+    ``trained_policies``, the simulator with a ``second_seed``, and NO Encoder and NO Decoder (``ablations``)
+    are trained on the same split when first needed, and kept in the cache.
+    """
+    given, dataset = gather(config_files, settings, dataset)
+    Simulator(run)
+    trained, output = load(run, **given), output_folder(output, "fidelity")
+    own = trained.settings
+    shared = {
+        key: getattr(own, key) for key in Settings.model_fields.keys() - _TRAINING - {"eval_batch_size"}
+    }
+    policies = rows_of(trained_policies, shared) if trained_policies else []
+    require_free(output, own.overwrite)
+    data = trained.own_split(dataset)
+    study = Study.of(trained, data, split)
+    enough = study.user_count(study.rows) >= ENOUGH
+
+    def companion(kind: ModelKind, settings: Settings) -> Run:
+        return _cached_run(kind, settings, data, trained, dataset or trained.dataset)
+
+    def variant(**changes: Any) -> Study:
+        return Study.of(companion(trained.kind, own.model_copy(update=changes)), data, split)
+
+    def rng(check: int) -> np.random.Generator:
+        return np.random.default_rng([own.seed, check])
+
+    runs = {row.label: companion(row.kind, row.settings) for row in policies if enough}
+    twin = variant(seed=own.seed + 1, gan_steps=0) if second_seed and enough else None
+    ablated = {
+        f"NO {part.title()}": variant(**{part: False})
+        for part in ("encoder", "decoder")
+        if ablations and enough
+    }
+    logger.info("Running the checks")
+    found = (
+        check_decisions(study, runs, rng(0))
+        | _users(study, rng(1))
+        | check_slates(study, rng(2))
+        | check_lists(study, rng(3))
+        | check_likeness(study, ablated, rng(4))
+        | check_exploits(study, twin, rng(5))
+        | show_visits(study, rng(6))
+    )
+    summary = {
+        "format": 1,
+        **{key: trained.result[key] for key in ("dataset", "protocol", "earlier_clicks")},
+        "split": split,
+        "verdict": _in_short(found),
+        "verdicts": {name: asdict(verdict) for name, verdict in found.verdicts.items()},
+        **{name: {"value": None, "low": None, "high": None} for name in ("classifier_auc", "policy_tau")},
+        **{name: estimate.json() for name, estimate in found.figures.items()},
+    }
+    with staged(output, SUMMARY) as draft:
+        write_report(draft / "report.html", summary, found)
+        write_json(draft / SUMMARY, summary)
+    return summary | {"output": str(output)}
+
+
+def _cached_run(
+    kind: ModelKind, settings: Settings, split: Split, simulator: Run, dataset: Path | None
+) -> Run:
+    facts = (
+        simulator.result["dataset"]["fingerprint"],
+        simulator.result["text_fingerprint"],
+        simulator.result["versions"],
+    )
+    # A user's own class may have changed since, so its run is never reused.
+    path = settings.cache / "runs" / digest(kind.name, kind.is_bundled, stored_settings(settings), *facts)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        folder = finished_run(path, kind, settings, split) if kind.is_bundled else None
+        return Run(folder, kind, settings) if folder else train_run(kind, settings, split, dataset, path)
+
+
+def _users(study: Study, rng: np.random.Generator) -> Findings:
+    log = study.data.log
+    train = study.data.split.rows("train")
+    new = study.rows[~np.isin(log.user[study.rows], log.user[train])]
+    held_out, training = (study.users[np.unique(log.reader[rows])] for rows in (new, train))
+    return check_users(generate_users(study.simulator, max(1, len(held_out)), rng), held_out, training, rng)
+
+
+def _in_short(found: Findings) -> str:
+    def named(outcome: str) -> list[str]:
+        return [
+            name.replace("_", " ") for name, verdict in found.verdicts.items() if verdict.outcome == outcome
+        ]
+
+    passed, failed, unknown = named("pass"), named("fail"), named("too little data")
+    if not passed and not failed:
+        return "There is too little held-out data to say whether this simulator can be trusted."
+    words = f"This simulator passes {len(passed)} of {len(passed) + len(failed)} checks"
+    words += f", and fails on {', '.join(failed)}." if failed else "."
+    return words + (f" There is too little data to judge {', '.join(unknown)}." if unknown else "")

@@ -1,0 +1,152 @@
+"""The fidelity page."""
+
+from pathlib import Path
+from typing import Any
+
+from recbole_mindsim.checks.clicks import LIST_LENGTHS
+from recbole_mindsim.checks.findings import Findings
+from recbole_mindsim.report import figures
+from recbole_mindsim.report.page import Heading, Part, Plot, Verbatim, write_page
+from recbole_mindsim.report.tables import Table, conditions
+
+_USERS = {
+    "classifier_auc": "AUC of trees at telling them from held-out users (0.5 is best)",
+    "coverage": "Share of held-out users with one of them nearby",
+    "nearest_distance": "Distance to the nearest training user",
+    "near_copies": "Share nearer to a training user than 95% of strangers are",
+}
+_SLATES = {
+    "clicks_per_slate": "Clicks a slate",
+    "slates_without_click": "Share of slates without a click",
+    "log_likelihood": "Log-likelihood of the real clicks, a slate",
+    "log_likelihood_gain": "Its paired gain over the constant rate",
+    "choice_gain": "Gain over chance at which news, nats a click",
+}
+_LISTS = {
+    "clicks_per_impression": "Clicks an impression",
+    **{f"click_rate_{name}": f"Click rate in lists of {name}" for name in LIST_LENGTHS},
+    "popular_share": "Share of clicks on the hottest tenth of what was shown",
+    "category_distance": "Distance of the category mix from the real one",
+}
+_DECISIONS = {"policy_tau": "Kendall's tau, all policies", "policy_tau_trained": "The trained models alone"}
+_EXPLOITS = {
+    "exploit_random": "Random news of the pool",
+    "exploit_greedy": "The best of the pool",
+    "exploit_one_topic": "The best of the pool in one topic",
+    "exploit_near_duplicates": "The best news, and the nine most like it in the catalogue",
+    "exploit_far_news": "The best of the news least like any that was ever shown",
+    "gain_kept": "Share of the best slate's gain that survives with another seed",
+}
+
+
+def verdict_table(summary: dict[str, Any]) -> Table:
+    rows = [
+        [name.replace("_", " "), own["outcome"], own["words"]] for name, own in summary["verdicts"].items()
+    ]
+    return Table(summary["verdict"], ["Check", "Outcome", "In plain words"], rows)
+
+
+def write_report(path: Path, summary: dict[str, Any], found: Findings) -> None:
+    def table(title: str, names: dict[str, str], columns: dict[str, str], note: str = "") -> list[Part]:
+        def cell(key: str) -> str:
+            return f"{found.figures[key]:.3f}" if key in found.figures else ""
+
+        rows = [
+            [words, *(cell(name + suffix) for suffix in columns)]
+            for name, words in names.items()
+            if cell(name)
+        ]
+        return [Table(title, ["", *columns.values()], rows, note)] if rows else ["Too little held-out data."]
+
+    def between(real: str, trivial: str) -> dict[str, str]:
+        return {"_real": real, "": "Simulator", "_trivial": trivial}
+
+    parts: list[Part] = [
+        verdict_table(summary),
+        f"Held against the {summary['split']} days of {conditions(summary)}. Everything simulated is synthetic. "
+        "Brackets hold 95% intervals. The log shows only what its own recommender chose, so no check here can "
+        "vouch for slates very unlike those, or for effects over many visits.",
+        Heading("Decisions"),
+        *table(
+            "Agreement with the real ranking of policies",
+            _DECISIONS,
+            between("Half the real readers against the rest", "Plain cosine as the judge"),
+            "Each policy picks ten news from each held-out list. Resampling adds noise, so these intervals lean low.",
+        ),
+        *_policies(found),
+        Heading("Users"),
+        *table(
+            "Generated users",
+            _USERS,
+            {
+                "_real": "Other real users",
+                "": "Simulator",
+                "_mixture": "Gaussian mixture",
+                "_trivial": "Independent Gaussians",
+            },
+        ),
+        Heading("Clicks"),
+        *table("Random slates of ten from held-out lists", _SLATES, between("Real readers", "Constant rate")),
+        *table(
+            "Whole held-out lists",
+            _LISTS,
+            between("Real readers", "No skill"),
+            "No skill is a constant rate, and in the last two rows the real number of clicks at random.",
+        ),
+        *_calibration(found),
+        Heading("Generated users on real lists (the paper's section 4.3)"),
+        *_likeness(found),
+        Heading("Exploits"),
+        *table(
+            "Clicks on a first slate of ten",
+            _EXPLOITS,
+            {"": "Simulator"},
+            "The log has no real figure for these slates.",
+        ),
+        Heading("Three simulated visits"),
+        "Generated users, shown news like what they have read.",
+        *map(Verbatim, found.extras["visits"]),
+    ]
+    write_page(path, "How far can this simulator be trusted?", parts)
+
+
+def _policies(found: Findings) -> list[Part]:
+    if "policies" not in found.extras:
+        return []
+    policies = dict(sorted(found.extras["policies"].items(), key=lambda each: -each[1][0].value))
+    figure, (left, right) = figures.panels(2, 10, 1 + 0.26 * len(policies))
+    figures.dots(left, {name: own[0] for name, own in policies.items()}, "real clicks on the ten")
+    figures.dots(right, {name: own[1] for name, own in policies.items()}, "simulated clicks")
+    right.set_yticklabels([])
+    return [Plot(figure, "The policies in their real order. With full agreement, both sides fall together.")]
+
+
+def _calibration(found: Findings) -> list[Part]:
+    if not found.extras.get("calibration"):
+        return []
+    simulated, real = zip(*found.extras["calibration"], strict=True)
+    figure, (axes,) = figures.panels(1, 5, 3.6)
+    axes.plot(simulated, simulated, color="grey", linewidth=1, label="perfect")
+    figures.curves(axes, simulated, {"real readers": real}, "simulated chance of a click", "real click rate")
+    return [Plot(figure, "Calibration on whole held-out lists.")]
+
+
+def _likeness(found: Findings) -> list[Part]:
+    if "sinkhorn" not in found.extras:
+        return ["Too little held-out data."]
+    maps, panels = figures.panels(2, 9, 4)
+    for axes, (title, clouds) in zip(panels, found.extras["maps"].items(), strict=True):
+        for name, points in zip(("real", "simulated"), clouds, strict=True):
+            axes.scatter(*points.T, s=8, alpha=0.6, label=name)
+        axes.set(title=title, xticks=[], yticks=[])
+    panels[0].legend(frameon=False)
+    divergences, (axes,) = figures.panels()
+    figures.curves(axes, *found.extras["sinkhorn"], "clicked news sampled", "Sinkhorn divergence")
+    return [
+        Plot(maps, "t-SNE, as in the paper's figure 4. Overlap here is weak evidence."),
+        Plot(
+            divergences,
+            "From the real clicks of half the users, as in the paper's figure 5; lower is nearer. Random clicks on "
+            "the same lists show how much the lists alone explain. Bars are over random halves of these users.",
+        ),
+    ]

@@ -1,0 +1,114 @@
+"""Simulated clicks on logged lists, for the log's own readers or for generated users."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.metrics import pairwise_distances_argmin
+
+from recbole_mindsim.data.ragged import Ragged, positions
+from recbole_mindsim.inputs.batching import scoring_groups
+from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.inputs.subslates import SubSlates, times_ignored
+from recbole_mindsim.simulator.engine import Engine
+from recbole_mindsim.simulator.stored import Simulator
+
+
+def fewest_clicks(data: NewsDataset) -> int:
+    """1 for a log that, like MIND, holds only impressions with a click. A replay is conditioned likewise."""
+    return int(data.log.clicks.lengths[data.split.rows("train")].min() > 0)
+
+
+def click_shares(
+    simulator: Simulator,
+    data: NewsDataset,
+    users: np.ndarray,
+    slates: SubSlates,
+    draws: int,
+    rng: np.random.Generator,
+    list_length: float | None = None,
+    fewest: int = 0,
+) -> Ragged:
+    """For each news of ``slates``, the share of ``draws`` in which the simulated reader clicks it.
+
+    The reader has their own vector from ``users`` [readers, size], and their real clicks until then. Stop
+    is told ``list_length``, or else each logged list's own.
+    """
+    log, shares = data.log, slates.news.like(np.zeros(len(slates.news.values)))
+    lengths = np.full(len(slates.rows), list_length or log.candidates.lengths[slates.rows], np.float32)
+    for group in scoring_groups(slates.news.lengths, max(1, 4096 // draws)):
+        rows, news, seats = slates.rows[group], slates.news.padded(group), np.arange(len(group) * draws)
+        appeal = simulator.stop.appeal(data.popularity.buzz(news, log.time[rows]))
+        inputs = (
+            users[log.reader[rows]],
+            data.past.trail(rows),
+            news,
+            appeal,
+            slates.repeats.padded(group),
+            lengths[group],
+        )
+        vectors, trail, *shown = (np.repeat(each, draws, axis=0) for each in inputs)
+        engine = Engine(simulator, len(seats))
+        engine.start(seats, vectors)
+        engine.read(seats, trail)
+        turns = engine.show(seats, shown[0], shown[1], shown[2], shown[3], rng, clicks=(fewest, None)).turns
+        shares.values[shares.places(group)] = (
+            (turns > 0).reshape(len(group), draws, -1).mean(axis=1)[news > 0]
+        )
+    return shares
+
+
+@dataclass(frozen=True, eq=False)
+class Borrowed:
+    """Logged lists as they are shown to other users."""
+
+    user: np.ndarray  # for each list, ascending
+    rows: np.ndarray  # its impression; a user's are in order of time
+
+
+def borrow_lists(
+    users: np.ndarray, real: np.ndarray, data: NewsDataset, rows: np.ndarray, rng: np.random.Generator
+) -> Borrowed:
+    """Section 4.3 of the paper: each of ``users`` gets the lists, among ``rows``, of the nearest real reader.
+
+    ``real`` [readers, size] holds the log's user vectors.
+    """
+    log = data.log
+    rows = rows[np.lexsort((log.time[rows], log.reader[rows]))]
+    readers, counts = np.unique(log.reader[rows], return_counts=True)
+    nearest = pairwise_distances_argmin(users, real[readers])
+    empty, blank = np.flatnonzero(~real[readers].any(axis=1)), ~users.any(axis=1)
+    if len(empty):  # all readers without a history are equally near
+        nearest[blank] = rng.choice(empty, blank.sum())
+    lists = Ragged.from_lengths(rows, counts).take(nearest)
+    return Borrowed(lists.owners(), lists.values)
+
+
+def simulated_labels(
+    simulator: Simulator, data: NewsDataset, users: np.ndarray, lists: Borrowed, rng: np.random.Generator
+) -> Ragged:
+    """The clicks of ``users`` as each goes through their borrowed lists."""
+    log, engine = data.log, Engine(simulator, len(users))
+    engine.start(np.arange(len(users)), users)
+    shown = log.candidates.take(lists.rows)
+    repeats = shown.like(times_ignored(log, lists.rows[shown.owners()], shown.values))
+    labels, turn = shown.like(np.zeros(len(shown.values), np.int8)), positions(np.bincount(lists.user))
+    for now in (np.flatnonzero(turn == each) for each in range(turn.max() + 1)):
+        for group in (now[some] for some in scoring_groups(shown.lengths[now], 2048)):
+            news = shown.padded(group)
+            appeal = simulator.stop.appeal(data.popularity.buzz(news, log.time[lists.rows[group]]))
+            outcome = engine.show(
+                lists.user[group],
+                news,
+                appeal,
+                repeats.padded(group),
+                shown.lengths[group],
+                rng,
+                clicks=(fewest_clicks(data), None),
+            )
+            labels.values[labels.places(group)] = outcome.turns[news > 0] > 0
+    return labels
+
+
+def shuffled(labels: Ragged, rng: np.random.Generator) -> Ragged:
+    """As many clicks on each list, at random."""
+    return labels.sorted_by(rng.random(len(labels.values)))
