@@ -35,6 +35,11 @@ learner: adam           # adam, adamw, sgd, adagrad or rmsprop.
 learning_rate: 0.001
 weight_decay: 0.0
 
+# Augmentation
+simulated_users: 0      # Generated users to add to the training split.
+simulator: ~            # The MINDSim run that generates them. ~ trains one on the training users.
+simulated_clicks: sampled  # greedy: as many clicks, on the news that the simulator scores highest.
+
 # Evaluation
 topk: [1, 5, 10]        # 5 and 10 are always reported.
 valid_metric: auc

@@ -20,6 +20,8 @@ _HOMES = {
     "predict": "experiments.predict",
     "benchmark": "experiments.benchmark",
     "fidelity": "experiments.fidelity",
+    "augment": "experiments.augment",
+    "add_users": "experiments.augment",
     "simulate": "experiments.simulate",
     "Policy": "simulator.policies",
     "QueryAction": "simulator.wrappers",

@@ -35,7 +35,7 @@ def test_a_runs_config_file_repeats_it(mindsim, quick, tmp_path):
         output=tmp_path,
         config_files=mindsim.path / "config.yaml",
         cache_dir=quick["cache_dir"],
-        simulator=False,
+        ranking_only=True,
     )
     assert again.result["test"] == mindsim.result["test"]
 

@@ -137,10 +137,10 @@ def test_decoded_histories_belong_to_their_users(mindsim):
 
 def test_a_ranking_only_run_and_other_folders_are_no_simulators(world, quick, quick_mindsim, tmp_path):
     recbole_mindsim.train("Random", world, tmp_path / "random", **quick)
-    recbole_mindsim.train("MINDSim", world, tmp_path / "ranks", simulator=False, **quick_mindsim)
+    recbole_mindsim.train("MINDSim", world, tmp_path / "ranks", ranking_only=True, **quick_mindsim)
     for name, message in {
         "random": "Only a MINDSim run",
-        "ranks": "simulator=false",
+        "ranks": "ranking_only=true",
         ".": "not a run folder",
     }.items():
         with pytest.raises(recbole_mindsim.InputError, match=message):

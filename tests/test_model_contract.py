@@ -12,7 +12,7 @@ from recbole_mindsim.evaluator.scoring import score_impressions
 from recbole_mindsim.settings.bundled import names_in
 
 LONGER = {"epochs": 3, "learning_rate": 0.005, "train_batch_size": 64, "MAX_ITEM_LIST_LENGTH": 20}
-SHORT = {"MINDSim": {"history_epochs": 1, "simulator": False}}
+SHORT = {"MINDSim": {"history_epochs": 1, "ranking_only": True}}
 CASES = {name: (name, {}) for name in names_in("model")} | {
     "MINDSim-greedy": ("MINDSim", {"decoding": "greedy"}),
     "MINDSim-no-encoder": ("MINDSim", {"encoder": False}),

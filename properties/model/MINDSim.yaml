@@ -11,7 +11,7 @@ decoding: first_step    # greedy ranks as the paper does, and scores by minus th
 history_epochs: 3       # Of the auto-encoder; epochs and learning_rate are the click model's.
 history_learning_rate: 0.001
 
-simulator: true         # false skips the stop option and the GAN, which no ranking uses.
-gan_components: 8       # Of the Gaussian mixture that shapes the GAN's noise.
+ranking_only: false     # true skips the stop option and the GAN, which no ranking uses.
+gan_components: 16      # Of the Gaussian mixture that shapes the GAN's noise.
 gan_steps: 1500
 gan_learning_rate: 0.0005

@@ -47,12 +47,12 @@ def check_likeness(study: Study, ablations: dict[str, Study], rng: np.random.Gen
     curves = {name: [intervals.mean(np.array(own[size])) for size in sizes] for name, own in values.items()}
     suffixes = {"MINDSim": "", "Real readers": "_real", "Random clicks": "_trivial"}
     figures = {}
-    for name, own in values.items():
+    for name, by_size in values.items():
         suffix = suffixes.get(name, "_" + name.lower().replace(" ", "_"))
         figures[f"sinkhorn{suffix}"] = curves[name][-1]
         if suffix:
             figures[f"sinkhorn{suffix}_minus_mindsim"] = intervals.mean(
-                np.subtract(own[largest], values["MINDSim"][largest])
+                np.subtract(by_size[largest], values["MINDSim"][largest])
             )
     real_users = study.users[np.unique(log.reader[study.rows])]
     maps = {

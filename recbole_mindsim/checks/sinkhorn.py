@@ -15,9 +15,7 @@ def sinkhorn(first: np.ndarray, second: np.ndarray) -> float:
     (a, x), (b, y) = _measure(first), _measure(second)
     _, eps, schedule, rho = scaling_parameters(x, y, 2, BLUR, None, DIAMETER, 0.5)
     with torch.no_grad():  # which also undoes the solver's switching gradients on
-        potentials = sinkhorn_loop(
-            _softmin, a.log(), b.log(), (x, x), (y, y), (x, y), (y, x), schedule, rho
-        )
+        potentials = sinkhorn_loop(_softmin, a.log(), b.log(), (x, x), (y, y), (x, y), (y, x), schedule, rho)
         return float(sinkhorn_cost(eps, rho, a, b, *potentials))
 
 

@@ -13,14 +13,16 @@ from recbole_mindsim.simulator.rollout import roll_out
 
 def show_visits(study: Study, rng: np.random.Generator) -> Findings:
     simulator = study.simulator
-    pool = min(100, np.count_nonzero(simulator.period(study.part).news, axis=1).min() - 1)
-    options = {
-        "split": study.part,
-        "pool_size": int(pool),
-        "slate_size": min(5, int(pool)),
-        "episode_length": 3,
-    }
-    env = MINDSimVectorEnv(3, simulator, history_length=20, **options)
+    pool = min(100, int(np.count_nonzero(simulator.period(study.part).news, axis=1).min()) - 1)
+    env = MINDSimVectorEnv(
+        3,
+        simulator,
+        history_length=20,
+        split=study.part,
+        pool_size=pool,
+        slate_size=min(5, pool),
+        episode_length=3,
+    )
     rollout = roll_out(env, Policy("content", env), int(rng.integers(2**31)))
 
     def line(mark: str, news: int) -> str:

@@ -24,6 +24,10 @@ COMMANDS = {
         "--run=DIR [--dataset=D] [--split=test] [--ablations=false] [--trained_policies=A,B] [--second_seed=true]",
         "Report how far a trained simulator can be trusted, on held-out days of the log that it learned from.",
     ),
+    "augment": (
+        "[--dataset=D] [--real_users=N] [--simulated_users=1000] [--models=A,B] [--num_seeds=5] [--curve=N,M]",
+        "Find out whether adding simulated users to a small log helps, beside two controls.",
+    ),
     "simulate": (
         "--run=DIR [--users=1000] [--policy=random] [--exploration=0] [--long_term=false]",
         "Run a policy in a trained simulator, and write the log and the trajectories. The policy is random, "

@@ -1,6 +1,7 @@
 """RecBole's atomic files, with a row per impression. ``docs/data.md`` describes the columns."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,7 @@ _HEADERS = {
         "has_own_history:float",
         "own_history_list:token_seq",
     ],
-    "user": ["user_id:token", "history_list:token_seq"],
+    "user": ["user_id:token", "simulated:float", "history_list:token_seq"],
     "item": [*(f"{name}:token" for name in NEWS_COLUMNS), "entity_list:token_seq"],
     "ent": ["ent_id:token", "ent_emb:float_seq"],
 }
@@ -43,7 +44,11 @@ def write_atomic(log: Log, folder: Path, stem: str) -> None:
     tables = {
         "inter": (_inter_columns(log, rows, ids, is_first) for rows in row_blocks(len(log))),
         "user": (
-            [log.user_ids.take(users[rows]), join_words(log.histories.take(first_reader[rows]), ids)]
+            [
+                log.user_ids.take(users[rows]),
+                pa.array(log.simulated[users[rows]].astype(np.int8)),
+                join_words(log.histories.take(first_reader[rows]), ids),
+            ]
             for rows in row_blocks(len(users))
         ),
         "item": (_item_columns(log.news.take(rows)) for rows in row_blocks(len(log.news))),
@@ -115,7 +120,9 @@ def read_atomic(folder: Path, name: str) -> Log:
         )
     entity_vectors = read_entity_vectors([paths["ent"]] if paths["ent"].exists() else [], skip=1)
     synthetic = bool(manifest.get("synthetic"))
-    return builder.finish(name, synthetic, np.concatenate(times), np.concatenate(in_dev), entity_vectors)
+    log = builder.finish(name, synthetic, np.concatenate(times), np.concatenate(in_dev), entity_vectors)
+    added = user_ids.filter(pc.equal(users["simulated"].combine_chunks(), "1"))
+    return replace(log, simulated=np.asarray(pc.is_in(log.user_ids, value_set=added)))
 
 
 def _blocks(path: Path) -> Iterator[table.Block]:

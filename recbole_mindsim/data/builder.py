@@ -99,6 +99,7 @@ class LogBuilder:
             news=self._news,
             entity_vectors=entity_vectors,
             user_ids=users.dictionary,
+            simulated=np.zeros(len(users.dictionary), bool),
             reader_user=users.indices.to_numpy(),
             histories=Ragged.concatenate(self._parts.pop("histories")),
             impression_ids=pa.concat_arrays(self._parts["impression_ids"]),

@@ -38,6 +38,7 @@ class Log:
 
     # One entry a user
     user_ids: pa.Array
+    simulated: np.ndarray  # whether the augmenter added them
     # One entry a reader
     reader_user: np.ndarray
     histories: Ragged
@@ -68,6 +69,7 @@ class Log:
             news=news,
             entity_vectors={},
             user_ids=pa.array([f"{user_prefix}{number + 1}" for number in range(len(histories))]),
+            simulated=np.zeros(len(histories), bool),
             reader_user=np.arange(len(histories), dtype=np.int32),
             histories=histories,
             impression_ids=pa.array(np.arange(len(time)) + 1).cast(pa.string()),
@@ -93,6 +95,11 @@ class Log:
     @cached_property
     def user(self) -> np.ndarray:
         return self.reader_user[self.reader]
+
+    @cached_property
+    def real(self) -> np.ndarray:
+        """Whether each impression is of a user whom the augmenter did not add."""
+        return ~self.simulated[self.user]
 
     @cached_property
     def labelled(self) -> np.ndarray:

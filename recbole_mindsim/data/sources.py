@@ -13,7 +13,7 @@ from recbole_mindsim.settings.bundled import SAMPLE
 from recbole_mindsim.settings.schema import DataSettings
 from recbole_mindsim.storage import cached, digest
 
-_READER_VERSION = 1
+_READER_VERSION = 2
 """Part of the cache key: raise it when the same raw files come to give another log."""
 
 

@@ -82,3 +82,25 @@ def _disjoint_users(split: Split) -> Split:
     qualified = (counts.sum(axis=1)[log.user] >= 2) & (log.histories.lengths[log.reader] >= 2)
     kept = np.flatnonzero(qualified & (counts.argmax(axis=1)[log.user] == split.part))
     return Split(log.take(kept), split.part[kept])
+
+
+def sample_training_users(split: Split, count: int | None, rng: np.random.Generator) -> Split:
+    """The split with the training impressions of only ``count`` users. The other parts stay whole."""
+    users = np.unique(split.log.user[split.rows("train")])
+    if count and count > len(users):
+        raise InputError(
+            f"real_users is {count:,}, but {split.log.name} has only {len(users):,} training users."
+        )
+    kept = np.flatnonzero((split.part > 0) | np.isin(split.log.user, rng.permutation(users)[:count]))
+    return Split(split.log.take(kept), split.part[kept])
+
+
+def within_training(split: Split, rng: np.random.Generator) -> Split:
+    """The training impressions alone, with a tenth of their users set aside for validation, and no test."""
+    log = split.log.take(split.rows("train"))
+    users = np.unique(log.user[log.rankable])
+    if len(users) < 10:
+        raise InputError(
+            f"A simulator needs at least 10 training users with clicks, and there are {len(users)}."
+        )
+    return Split(log, np.isin(log.user, rng.permutation(users)[: len(users) // 10]).astype(np.int8))

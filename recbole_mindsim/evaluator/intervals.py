@@ -78,7 +78,7 @@ def by_user(totals: np.ndarray, users: np.ndarray, counts: np.ndarray | None = N
     return ratio(np.bincount(user, totals), np.bincount(user, counts))
 
 
-def from_draws(value: float, draws: Sequence[float]) -> Estimate:
+def from_draws(value: float | np.floating, draws: Sequence[float]) -> Estimate:
     """``value``, with the middle 95% of ``draws`` from resampling."""
     finite = np.asarray(draws)[np.isfinite(draws)]
     return Estimate(float(value), *(np.percentile(finite, [2.5, 97.5]).tolist() if len(finite) else []))

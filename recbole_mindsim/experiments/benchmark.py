@@ -89,6 +89,7 @@ def _summary(done: list[tuple[Row, list[RunFolder]]], split: Split) -> dict[str,
         values = per_impression(runs, split, common.metric_names)
         models[row.label] = {
             "popularity": row.kind.cls.reads_popularity(row.settings),
+            "simulated_users": runs[0].result["simulated_users"],
             "valid": mean(runs, "valid", metric),
             "test": {name: estimate(each) for name, each in values.items()},
             "by_history": {name: estimate(values[metric], among) for name, among in buckets.items()},

@@ -40,6 +40,7 @@ def statistics(log: Log) -> dict[str, Any]:
         "impressions": len(log),
         "unlabelled_impressions": int((~log.labelled).sum()),
         "users": len(log.user_ids),
+        "simulated_users": int(log.simulated.sum()),
         "news": len(log.news),
         "first_time": str(first),
         "last_time": str(last),

@@ -2,11 +2,9 @@
 
 import logging
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from filelock import FileLock
 
 from recbole_mindsim.checks.clicks import check_lists, check_slates
 from recbole_mindsim.checks.decisions import check_decisions
@@ -16,30 +14,18 @@ from recbole_mindsim.checks.likeness import check_likeness
 from recbole_mindsim.checks.study import Study
 from recbole_mindsim.checks.users import check_users
 from recbole_mindsim.checks.visits import show_visits
-from recbole_mindsim.data.splits import Split
-from recbole_mindsim.experiments.grid import finished_run, rows_of
+from recbole_mindsim.experiments.grid import rows_of
 from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
-from recbole_mindsim.experiments.train import train_run
-from recbole_mindsim.model.catalogue import ModelKind
+from recbole_mindsim.experiments.training import cached_run, data_settings
 from recbole_mindsim.report.fidelity import write_report
-from recbole_mindsim.runs.folder import stored_settings
-from recbole_mindsim.runs.run import Run, load
+from recbole_mindsim.runs.run import load
 from recbole_mindsim.settings.resolve import checked
-from recbole_mindsim.settings.schema import Folder, Listed, Settings
+from recbole_mindsim.settings.schema import Folder, Listed
 from recbole_mindsim.simulator.stored import Simulator
 from recbole_mindsim.simulator.users import generate_users
-from recbole_mindsim.storage import digest, require_free, staged, write_json
+from recbole_mindsim.storage import require_free, staged, write_json
 
 SUMMARY = "fidelity.json"
-_TRAINING = {
-    "epochs",
-    "stopping_step",
-    "train_batch_size",
-    "learner",
-    "learning_rate",
-    "weight_decay",
-    "popularity",
-}
 
 logger = logging.getLogger(__name__)
 
@@ -70,25 +56,19 @@ def fidelity(
     Simulator(run)
     trained, output = load(run, **given), output_folder(output, "fidelity")
     own = trained.settings
-    shared = {
-        key: getattr(own, key) for key in Settings.model_fields.keys() - _TRAINING - {"eval_batch_size"}
-    }
-    policies = rows_of(trained_policies, shared) if trained_policies else []
+    policies = rows_of(trained_policies, data_settings(own)) if trained_policies else []
     require_free(output, own.overwrite)
     data = trained.own_split(dataset)
     study = Study.of(trained, data, split)
     enough = study.user_count(study.rows) >= ENOUGH
 
-    def companion(kind: ModelKind, settings: Settings) -> Run:
-        return _cached_run(kind, settings, data, trained, dataset or trained.dataset)
-
     def variant(**changes: Any) -> Study:
-        return Study.of(companion(trained.kind, own.model_copy(update=changes)), data, split)
+        return Study.of(cached_run(trained.kind, own.model_copy(update=changes), data), data, split)
 
     def rng(check: int) -> np.random.Generator:
         return np.random.default_rng([own.seed, check])
 
-    runs = {row.label: companion(row.kind, row.settings) for row in policies if enough}
+    runs = {row.label: cached_run(row.kind, row.settings, data) for row in policies if enough}
     twin = variant(seed=own.seed + 1, gan_steps=0) if second_seed and enough else None
     ablated = {
         f"NO {part.title()}": variant(**{part: False})
@@ -118,22 +98,6 @@ def fidelity(
         write_report(draft / "report.html", summary, found)
         write_json(draft / SUMMARY, summary)
     return summary | {"output": str(output)}
-
-
-def _cached_run(
-    kind: ModelKind, settings: Settings, split: Split, simulator: Run, dataset: Path | None
-) -> Run:
-    facts = (
-        simulator.result["dataset"]["fingerprint"],
-        simulator.result["text_fingerprint"],
-        simulator.result["versions"],
-    )
-    # A user's own class may have changed since, so its run is never reused.
-    path = settings.cache / "runs" / digest(kind.name, kind.is_bundled, stored_settings(settings), *facts)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
-        folder = finished_run(path, kind, settings, split) if kind.is_bundled else None
-        return Run(folder, kind, settings) if folder else train_run(kind, settings, split, dataset, path)
 
 
 def _users(study: Study, rng: np.random.Generator) -> Findings:

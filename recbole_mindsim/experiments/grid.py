@@ -10,13 +10,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from recbole_mindsim.data.sources import fingerprint
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.errors import InputError, excerpt
 from recbole_mindsim.evaluator.ranking import Ranking
-from recbole_mindsim.experiments.train import train_run
+from recbole_mindsim.experiments.training import finished_run, train_run
 from recbole_mindsim.model.catalogue import ModelKind, find_model
-from recbole_mindsim.runs.folder import RESULT, SCORES, RunFolder, stored_settings
+from recbole_mindsim.runs.folder import SCORES, RunFolder
 from recbole_mindsim.runs.save import read_scores
 from recbole_mindsim.settings.resolve import UnknownSetting, known_model
 from recbole_mindsim.settings.schema import Listed, Settings, as_list
@@ -54,10 +53,11 @@ def listed_models(given: dict[str, Any], default: list[str]) -> list[str]:
     return names
 
 
-def rows_of(models: Iterable[str | type], given: dict[str, Any]) -> list[Row]:
+def rows_of(models: Iterable[str | type], given: dict[str, Any], also: Iterable[ModelKind] = ()) -> list[Row]:
     """A row for each of ``models``, where ``NAME+key=value`` has a setting of its own.
 
-    Each row takes those of ``given`` that its model has. The controls stay without the popularity term.
+    Each row takes those of ``given`` that its model has. A key must belong to a row or to one of ``also``.
+    The controls stay without the popularity term and without simulated users.
     """
     rows: dict[str, Row] = {}
     for model in models:
@@ -65,13 +65,14 @@ def rows_of(models: Iterable[str | type], given: dict[str, Any]) -> list[Row]:
         kind, own = find_model(name), dict(_pair(str(pair)) for pair in pairs)
         shared = {key: value for key, value in given.items() if key in kind.cls.schema().model_fields}
         if kind.is_bundled and kind.name in CONTROLS:
-            shared.pop("popularity", None)
-        ranking_only = {"simulator": False} if "simulator" in kind.cls.schema().model_fields else {}
+            shared |= {"popularity": False, "simulated_users": 0}
+        ranking_only = {"ranking_only": True} if "ranking_only" in kind.cls.schema().model_fields else {}
         label = "+".join([kind.name, *map(str, pairs)])
         if label in rows and rows[label].kind != kind:
             raise InputError(f"Two different models are named {label}. Rename your class.")
         rows[label] = Row(label, kind, kind.settings(ranking_only | shared | own))
     known = {key for row in rows.values() for key in type(row.settings).model_fields}
+    known |= {key for kind in also for key in kind.cls.schema().model_fields}
     for key in given.keys() - known:
         raise UnknownSetting(key, known)
     return list(rows.values())
@@ -119,21 +120,6 @@ class Grid:
             self.failures[path.name] = cause
             logger.error("%s failed: %s", path.name, cause)
             return None
-
-
-def finished_run(path: Path, kind: ModelKind, settings: Settings, split: Split) -> RunFolder | None:
-    """The run at ``path``, if it is the one that these settings and data would give."""
-    if not (path / RESULT).is_file():
-        return None
-    folder = RunFolder.open(path)
-    old, new = stored_settings(kind.settings(folder.settings())), stored_settings(settings)
-    changed = [key for key in new if old[key] != new[key]]
-    changed += ["dataset"] * (folder.result["dataset"]["fingerprint"] != fingerprint(split.log))
-    if changed and not settings.overwrite:
-        raise InputError(
-            f"{path} is a run with another {changed[0]}. Name another --output, or pass --overwrite=true."
-        )
-    return None if changed else folder
 
 
 def per_impression(runs: list[RunFolder], split: Split, names: list[str]) -> dict[str, np.ndarray]:

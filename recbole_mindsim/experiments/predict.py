@@ -18,7 +18,7 @@ from recbole_mindsim.errors import InputError
 from recbole_mindsim.evaluator.ranking import Ranking
 from recbole_mindsim.evaluator.scoring import score_impressions
 from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
-from recbole_mindsim.experiments.train import train_run
+from recbole_mindsim.experiments.training import train_run
 from recbole_mindsim.runs.folder import RESULT
 from recbole_mindsim.runs.run import Run, load
 from recbole_mindsim.settings.resolve import checked
@@ -83,7 +83,7 @@ def _all_in(log: Log, part: str) -> Split:
 
 def _refit(run: Run, output: Path) -> Run:
     log = run.own_split(None).log
-    ranking_only = {"simulator": False} if hasattr(run.settings, "simulator") else {}
+    ranking_only = {"ranking_only": True} if hasattr(run.settings, "ranking_only") else {}
     settings = run.settings.model_copy(update=run.result["best"] | ranking_only)
     return train_run(run.kind, settings, _all_in(log, "train"), run.dataset, output)
 

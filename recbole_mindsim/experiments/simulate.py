@@ -92,7 +92,7 @@ def _rollouts(simulator: Simulator, policy: Any, users: int, settings: SimulateS
     if isinstance(policy, str | Path) and policy not in NAMES and Path(policy).expanduser().is_dir():
         from recbole_mindsim.runs.run import load
 
-        policy = load(policy, cache_dir=settings.cache_dir, show_progress=settings.show_progress)
+        policy = load(Path(policy), cache_dir=settings.cache_dir, show_progress=settings.show_progress)
     with tqdm(
         total=users, desc="Simulating", unit=" users", disable=not settings.show_progress, leave=False
     ) as bar:

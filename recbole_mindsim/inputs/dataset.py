@@ -32,6 +32,10 @@ class NewsDataset:
 
     def __init__(self, config: Config, split: Split | None = None, fitted: Fitted | None = None) -> None:
         self.settings = settings = settings_of(config, Settings)
+        if split is None and settings.simulated_users:
+            raise InputError(
+                "Under run_recbole, train on the files that recbole_mindsim.add_users writes, without simulated_users."
+            )
         self.split = split = split or split_log(read_log(Path(config["data_path"]), settings), settings)
         self.log = split.log
         self.uid_field, self.iid_field = config["USER_ID_FIELD"], config["ITEM_ID_FIELD"]
@@ -51,10 +55,8 @@ class NewsDataset:
 
         horizons = label_horizons(split, settings.earlier_clicks)
         self.past = Past(self.log, horizons)
-        self.popularity, self._reads_popularity = (
-            Popularity(self.log),
-            config.model_class.reads_popularity(settings),
-        )
+        self.popularity = Popularity(self.log)
+        self._reads_popularity = config.model_class.reads_popularity(settings)
         self.rows = np.arange(len(self.log))
 
     def numbers(self, kind: str, ids: pa.Array) -> np.ndarray:

@@ -44,8 +44,9 @@ class Fitted:
 
 
 def training_clicks(split: Split) -> Ragged:
-    """For each reader with a training impression: their history, then their training clicks."""
+    """For each real reader with a training impression: their history, then their training clicks."""
     log, rows = split.log, split.rows("train")
+    rows = rows[log.real[rows]]
     rows = rows[np.argsort(log.time[rows], kind="stable")]
     readers, reader_of_row = np.unique(log.reader[rows], return_inverse=True)
     histories, clicks = log.histories.take(readers), log.clicks.take(rows)

@@ -17,7 +17,8 @@ class Popularity:
 
     def __init__(self, log: Log) -> None:
         self._log, self._stride = log, len(log) + 1
-        self._order = np.argsort(log.time, kind="stable")
+        order = np.argsort(log.time, kind="stable")
+        self._order = order[log.real[order]]  # simulated users make no news popular
         self._times = log.time[self._order]
 
     def of_lists(self, news: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -16,7 +16,9 @@ class SubSlates:
     repeats: Ragged  # how often the reader had ignored each news in earlier impressions
 
 
-def draw_subslates(log: Log, rows: np.ndarray, sizes: np.ndarray | int, rng: np.random.Generator) -> SubSlates:
+def draw_subslates(
+    log: Log, rows: np.ndarray, sizes: np.ndarray | int, rng: np.random.Generator
+) -> SubSlates:
     """``sizes`` news at random, and in random order, from each of the impressions ``rows``, which may repeat."""
     return best_subslates(log, rows, sizes, rng.random(log.candidates.lengths[rows].sum()))
 

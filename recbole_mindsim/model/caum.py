@@ -120,11 +120,13 @@ class CandidateAwareMatcher(nn.Module):
             # The floor keeps the product of two factors from underflowing.
             return (logits - logits.amax(dim=3, keepdim=True).detach()).clamp(min=-35).exp() * allowed
 
-        among_clicks = factor(self.click_query(clicks)).mT  # [batch, heads, j, i]
-        to_news = factor(self.news_query(news * self.aware[0]))  # [batch, heads, candidates, j]
-        sums = to_news @ (among_clicks[..., None] * values[:, :, :, None]).flatten(3)
-        contexts = sums.unflatten(3, (clicks.size(1), -1)) / (to_news @ among_clicks)[..., None]
-        return contexts.permute(0, 2, 3, 1, 4).flatten(3)
+        among_clicks = factor(self.click_query(clicks))  # [batch, heads, i, j]
+        to_news = factor(
+            self.news_query(news * self.aware[0])
+        ).mT.contiguous()  # [batch, heads, j, candidates]
+        sums = among_clicks @ (to_news[..., None] * values[:, :, :, None]).flatten(3)
+        contexts = sums.unflatten(3, (news.size(1), -1)) / (among_clicks @ to_news)[..., None]
+        return contexts.permute(0, 3, 2, 1, 4).flatten(3)
 
     def per_candidate(self, clicks: Tensor, present: Tensor, news: Tensor) -> Tensor:
         """The slides' equations as they stand, for one candidate at a time: the plain form of ``forward``."""

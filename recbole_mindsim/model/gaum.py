@@ -50,10 +50,10 @@ class GAUM(NewsRecommender):
         both = torch.cat([half, -half])
         self.of_news.weight += 0.3 * both
         self.of_state.weight += both.repeat(1, states) / states
-        self.of_state.bias -= 1
+        self.of_state.bias.sub_(1)
         second, last = (layer for layer in self.reward if isinstance(layer, nn.Linear))
         second.weight += torch.eye(_HIDDEN)
-        second.bias += 1
+        second.bias.add_(1)
         last.weight += 0.5
 
     def score(self, batch: Batch) -> Tensor:

@@ -21,7 +21,7 @@ class MINDSimSettings(Settings):
     decoding: Literal["first_step", "greedy"]
     history_epochs: NonNegativeInt
     history_learning_rate: PositiveFloat
-    simulator: bool
+    ranking_only: bool
     gan_components: PositiveInt
     gan_steps: NonNegativeInt
     gan_learning_rate: PositiveFloat

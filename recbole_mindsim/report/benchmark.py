@@ -12,8 +12,11 @@ _OFFICIAL = {"auc": "AUC", "mind_mrr": "MIND's MRR", "ndcg@5": "nDCG@5", "ndcg@1
 
 
 def _rows(summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Each model's figures under its name, with a mark where it reads popularity."""
-    return {f"{name} (P)" if row["popularity"] else name: row for name, row in summary["models"].items()}
+    """Each model's figures under its name, with marks for what it had beyond the others."""
+    return {
+        name + " (P)" * row["popularity"] + " (with synthetic users)" * bool(row["simulated_users"]): row
+        for name, row in summary["models"].items()
+    }
 
 
 def main_table(summary: dict[str, Any]) -> Table:

@@ -4,6 +4,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from recbole_mindsim.report import augment as augment_report
 from recbole_mindsim.report import benchmark as benchmark_report
 from recbole_mindsim.report.tables import conditions
 
@@ -14,7 +15,12 @@ def train(run: Any) -> str:
     split = [result["split"][part] for part in ("valid", "test")]
     left_out = sum(part["left_out"] for part in split)
     lines = [
-        f"{result['model']} on {conditions(result)}",
+        f"{result['model']} on {conditions(result)}"
+        + (
+            f", with {added:,} simulated users (synthetic) in training"
+            if (added := result["simulated_users"])
+            else ""
+        ),
         tabulate(rows, ["metric", "valid", "test"], floatfmt=".4f"),
         f"Means over {split[0]['impressions'] - split[0]['left_out']:,} validation and "
         f"{split[1]['impressions'] - split[1]['left_out']:,} test impressions."
@@ -72,4 +78,11 @@ def fidelity(summary: dict[str, Any]) -> str:
             *lines,
             f"report.html: {summary['output']}",
         ]
+    )
+
+
+def augment(summary: dict[str, Any]) -> str:
+    tables = [augment_report.verdict_table(summary), *benchmark_report.failure_tables(summary)]
+    return "\n\n".join(
+        [*(table.text() for table in tables), f"Tables, files and report.html: {summary['output']}"]
     )

@@ -137,11 +137,12 @@ def _likeness(found: Findings) -> list[Part]:
     maps, panels = figures.panels(2, 9, 4)
     for axes, (title, clouds) in zip(panels, found.extras["maps"].items(), strict=True):
         for name, points in zip(("real", "simulated"), clouds, strict=True):
-            axes.scatter(*points.T, s=8, alpha=0.6, label=name)
+            axes.scatter(points[:, 0], points[:, 1], s=8, alpha=0.6, label=name)
         axes.set(title=title, xticks=[], yticks=[])
     panels[0].legend(frameon=False)
     divergences, (axes,) = figures.panels()
-    figures.curves(axes, *found.extras["sinkhorn"], "clicked news sampled", "Sinkhorn divergence")
+    sizes, series = found.extras["sinkhorn"]
+    figures.curves(axes, sizes, series, "clicked news sampled", "Sinkhorn divergence")
     return [
         Plot(maps, "t-SNE, as in the paper's figure 4. Overlap here is weak evidence."),
         Plot(

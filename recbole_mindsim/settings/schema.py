@@ -81,6 +81,10 @@ class Settings(DataSettings):
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat
 
+    simulated_users: NonNegativeInt
+    simulator: Folder | None
+    simulated_clicks: Literal["sampled", "greedy"]
+
     topk: Annotated[list[Annotated[int, Field(gt=0, le=1000)]], Listed]
     valid_metric: Annotated[str, AfterValidator(str.lower)]
     eval_batch_size: PositiveInt

@@ -35,7 +35,7 @@ def write_simulator(folder: Path, model: MINDSim, data: NewsDataset) -> None:
         "list_lengths": np.bincount(log.candidates.lengths[train]),
         "impressions_per_user": np.bincount(np.unique(log.user[train], return_counts=True)[1]),
     }
-    for name in PARTS:
+    for name in (name for name in PARTS if len(data.split.rows(name))):
         own = _moments(model, data.part(name)) | _users(model, data.part(name))
         arrays |= {f"{name}.{key}": value for key, value in own.items()}
     (folder / ARRAYS).write_bytes(

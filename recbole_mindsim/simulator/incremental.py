@@ -15,7 +15,8 @@ class Incremental:
     """Users differ tenfold in their number of tokens, so attention reads the cache as lists, unpadded."""
 
     def __init__(self, transformer: CausalTransformer, users: int) -> None:
-        self._transformer, self._layers = transformer, list(transformer.layers)
+        self._transformer = transformer
+        self._layers: list[Any] = list(transformer.layers)
         weight = transformer.positions.weight
         # [layer, keys or values, position, user, size]: growing it leaves every token in its place.
         self._cache = weight.new_empty(len(self._layers), 2, 4, users, weight.size(1))

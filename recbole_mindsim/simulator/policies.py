@@ -65,7 +65,7 @@ def _find(policy: Any, episodes: Episodes) -> Callable[[Observation], Any]:
         except (ImportError, AttributeError, ValueError, SyntaxError) as error:
             raise InputError(f"The policy {excerpt(policy)} cannot be imported: {error}.") from error
     if callable(policy):
-        return policy  # type: ignore[no-any-return]
+        return policy
     if hasattr(policy, "folder"):
         from recbole_mindsim.simulator.trained import Trained
 

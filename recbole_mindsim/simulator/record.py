@@ -46,7 +46,7 @@ class Record:
         user, slate = rollout.steps["user"], rollout.steps["slate"]
         sizes = np.count_nonzero(slate, axis=1)
         # The sum of the cosines of all pairs is the square of the sum, less each vector's own square.
-        cosines = (sum(self._vectors[column] for column in slate.T) ** 2).sum(axis=1) - sizes
+        cosines = np.square(sum(self._vectors[column] for column in slate.T)).sum(axis=1) - sizes
         if rollout.logged[0] < 0:
             histories = whole_histories(self._simulator, rollout.users, rollout.history, rng)
         else:

@@ -84,9 +84,17 @@ def borrow_lists(
 
 
 def simulated_labels(
-    simulator: Simulator, data: NewsDataset, users: np.ndarray, lists: Borrowed, rng: np.random.Generator
+    simulator: Simulator,
+    data: NewsDataset,
+    users: np.ndarray,
+    lists: Borrowed,
+    rng: np.random.Generator,
+    greedy: bool = False,
 ) -> Ragged:
-    """The clicks of ``users`` as each goes through their borrowed lists."""
+    """The clicks of ``users`` as each goes through their borrowed lists.
+
+    With ``greedy`` their number is still drawn, but they fall on the news with the highest logits.
+    """
     log, engine = data.log, Engine(simulator, len(users))
     engine.start(np.arange(len(users)), users)
     shown = log.candidates.take(lists.rows)
@@ -96,6 +104,7 @@ def simulated_labels(
         for group in (now[some] for some in scoring_groups(shown.lengths[now], 2048)):
             news = shown.padded(group)
             appeal = simulator.stop.appeal(data.popularity.buzz(news, log.time[lists.rows[group]]))
+            logits = engine.logits(lists.user[group], news, appeal, repeats.padded(group))
             outcome = engine.show(
                 lists.user[group],
                 news,
@@ -105,7 +114,11 @@ def simulated_labels(
                 rng,
                 clicks=(fewest_clicks(data), None),
             )
-            labels.values[labels.places(group)] = outcome.turns[news > 0] > 0
+            clicked = outcome.turns > 0
+            if greedy:
+                ranks = np.where(news > 0, -logits, np.inf).argsort(axis=1).argsort(axis=1)
+                clicked = ranks < clicked.sum(axis=1, keepdims=True)
+            labels.values[labels.places(group)] = clicked[news > 0]
     return labels
 
 

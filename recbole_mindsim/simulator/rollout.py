@@ -30,7 +30,8 @@ def roll_out(env: Any, policy: Policy, seed: int) -> Rollout:
     users, start_time = episodes.users.copy(), episodes.arrivals.period.times[episodes.moment]
     logged = episodes.logged.copy()
     history = observation.get("history", observation["pool"][:, :0])
-    running, records = np.ones(env.num_envs, bool), []
+    running = np.ones(env.num_envs, bool)
+    records: list[dict[str, np.ndarray]] = []
     while running.any():
         before, action = observation, policy(observation)
         observation, reward, terminated, truncated, info = env.step(action)

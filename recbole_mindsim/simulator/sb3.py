@@ -37,7 +37,7 @@ class SB3VecEnv(VecEnv):
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for row, chances in enumerate(info.get("click_probabilities", ())):
             infos[row]["click_probabilities"] = chances
-        for row in np.flatnonzero(terminated | truncated):
+        for row in np.flatnonzero(terminated | truncated).tolist():
             infos[row]["terminal_observation"] = info["final_obs"][row]
             infos[row]["TimeLimit.truncated"] = bool(truncated[row])
         return observation, rewards.astype(np.float32), terminated | truncated, infos

@@ -44,9 +44,9 @@ class Simulator(nn.Module):
                 f"{path} is a run of {folder.result['model']}. Only a MINDSim run is a simulator."
             )
         self.settings = settings = resolve(MINDSimSettings, defaults("MINDSim"), folder.settings())
-        if not settings.simulator:
+        if settings.ranking_only:
             raise InputError(
-                f"{path} was trained with simulator=false, so it only ranks. Train it with true."
+                f"{path} was trained with ranking_only=true, so it is no simulator. Train it without."
             )
         with torch.random.fork_rng(devices=[]):  # initial weights must not disturb the agent's own seed
             self.autoencoder, self.clicks = settings.autoencoder(), settings.click_model()
@@ -64,6 +64,8 @@ class Simulator(nn.Module):
             array.flags.writeable = False
 
     def period(self, split: str) -> Period:
+        if f"{split}.times" not in self.arrays:
+            raise InputError(f"{self.folder.path} has no {split} days.")
         own = {name.removeprefix(f"{split}."): value for name, value in self.arrays.items()}
         histories = Ragged(own["history_values"], own["history_offsets"])
         return Period(own["times"], own["news"], own["weights"], own["appeal"], own["users"], histories)

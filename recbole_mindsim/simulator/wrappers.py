@@ -17,6 +17,10 @@ from recbole_mindsim.simulator.slates import best_slates, unit
 Reward = Callable[[np.ndarray, np.ndarray], Any]
 
 
+def _episodes(env: Any) -> Episodes:
+    return env.unwrapped.episodes
+
+
 def _table(episodes: Episodes, vectors: np.ndarray | None) -> np.ndarray:
     own = episodes.simulator.arrays["news_vectors"]
     table = own if vectors is None else np.asarray(vectors, np.float32)
@@ -29,7 +33,7 @@ def _table(episodes: Episodes, vectors: np.ndarray | None) -> np.ndarray:
 
 class _Query:
     def __init__(self, env: Any, vectors: np.ndarray | None, repeat_penalty: float) -> None:
-        self.episodes, self.repeat_penalty = env.unwrapped.episodes, repeat_penalty
+        self.episodes, self.repeat_penalty = _episodes(env), repeat_penalty
         self.table = _table(self.episodes, vectors)
         self.space = Box(-1, 1, self.table.shape[1:], np.float32)
 
@@ -73,7 +77,7 @@ class VectorQueryAction(VectorActionWrapper):
 
 class _Summary:
     def __init__(self, env: Any, vectors: np.ndarray | None) -> None:
-        episodes = env.unwrapped.episodes
+        episodes = _episodes(env)
         self.table = _table(episodes, vectors)
         self.space = Box(-1, 1, (self.table.shape[1] + 2,), np.float32)
         self._totals = np.zeros((len(episodes.users), self.space.shape[0]), np.float32)
@@ -141,7 +145,7 @@ class CustomReward(gym.Wrapper):
 
     def __init__(self, env: gym.Env, reward: Reward) -> None:
         super().__init__(env)
-        self._reward, self._episodes = reward, env.get_wrapper_attr("episodes")
+        self._reward, self._episodes = reward, _episodes(env)
 
     def step(self, action: Any) -> Any:
         observation, _, *rest = self.env.step(action)
@@ -154,11 +158,11 @@ class VectorCustomReward(VectorWrapper):
 
     def __init__(self, env: VectorEnv, reward: Reward) -> None:
         super().__init__(env)
-        self._reward = reward
+        self._reward, self._episodes = reward, _episodes(env)
 
     def step(self, actions: Any) -> Any:
         observation, _, *rest = self.env.step(actions)
-        slates, clicks = self.unwrapped.episodes.last_slates
+        slates, clicks = self._episodes.last_slates
         rewards = np.asarray(self._reward(slates, clicks), float)
         if rewards.shape != (self.num_envs,):
             raise InputError(f"The reward has the shape {rewards.shape}; it should be {(self.num_envs,)}.")

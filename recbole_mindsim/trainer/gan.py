@@ -75,8 +75,8 @@ def _whiten(generator: UserGenerator, users: Tensor) -> Tensor:
 
 
 def _fit_mixture(generator: UserGenerator, real: Tensor) -> None:
-    # A component with fewer users than a few times its dimension would all but copy them.
-    count = max(1, min(len(generator.centres), len(real) // (4 * real.size(1))))
+    # A component with fewer users than twice its dimension would all but copy them.
+    count = max(1, min(len(generator.centres), len(real) // (2 * real.size(1))))
     mixture = GaussianMixture(count, reg_covar=1e-3, max_iter=50, random_state=int(torch.randint(2**31, ())))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         mixture.fit(real.double().cpu().numpy())

@@ -51,7 +51,7 @@ class MINDSimTrainer(NewsTrainer):
 
     def after_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
         settings, started = self.model.settings, time.perf_counter()
-        if not settings.simulator:
+        if settings.ranking_only:
             return
         fit_stop(self.model, train, seeded(settings.seed, "stop"))
         seeded(settings.seed, "gan")

@@ -1,0 +1,183 @@
+"""The command ``augment``, and the augmenter on its own."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
+
+from recbole_mindsim.data.atomic import MANIFEST, write_atomic
+from recbole_mindsim.data.sources import read_log
+from recbole_mindsim.data.splits import Split, sample_training_users, split_log
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.evaluator.intervals import over_seeds_and_users
+from recbole_mindsim.experiments.grid import (
+    Grid,
+    Models,
+    listed_models,
+    per_impression,
+    require_resumable,
+    rows_of,
+    run_folder,
+)
+from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
+from recbole_mindsim.experiments.training import simulator_for, with_simulated_users
+from recbole_mindsim.model.catalogue import find_model
+from recbole_mindsim.report.augment import KINDS, write_report
+from recbole_mindsim.report.tables import write_csv
+from recbole_mindsim.runs.folder import RunFolder
+from recbole_mindsim.settings.resolve import checked
+from recbole_mindsim.settings.schema import Folder, Listed, Settings
+from recbole_mindsim.simulator.augmenter import Newcomers
+from recbole_mindsim.storage import require_free, staged, write_json
+
+SUMMARY = "augment.json"
+METRIC = "ndcg@10"
+
+
+@checked
+def add_users(
+    dataset: Folder | None = None,
+    simulator: Folder | None = None,
+    simulated_users: NonNegativeInt = 1000,
+    output: Folder | None = None,
+    config_files: ConfigFiles = (),
+    **settings: Any,
+) -> Path:
+    """Write ``dataset`` as atomic files, with generated users added to its training days. Returns the folder.
+
+    Without a ``simulator``, one is trained on the training users.
+    """
+    given, dataset = gather(config_files, settings, dataset)
+    given.pop("model", None)
+    resolved = find_model("MINDSim").settings(
+        given | {"simulator": simulator, "simulated_users": simulated_users}
+    )
+    output = output_folder(output, "augmented")
+    require_free(output, resolved.overwrite)
+    split = with_simulated_users(split_log(read_log(dataset, resolved), resolved), resolved)
+    with staged(output, MANIFEST) as draft:
+        write_atomic(split.log, draft, output.resolve().name)
+    return output
+
+
+@checked
+def augment(
+    dataset: Folder | None = None,
+    real_users: PositiveInt | None = None,
+    simulated_users: NonNegativeInt = 1000,
+    models: Models | None = None,
+    num_seeds: PositiveInt = 5,
+    curve: Annotated[tuple[NonNegativeInt, ...], Listed] | None = None,
+    output: Folder | None = None,
+    config_files: ConfigFiles = (),
+    **settings: Any,
+) -> dict[str, Any]:
+    """Does adding ``simulated_users`` to ``real_users`` help ``models``? Returns the content of ``augment.json``.
+
+    Each seed draws its own real users and trains its own simulator on them. ``curve`` lists other numbers
+    of simulated users for the plot; by default there is one, half of ``simulated_users``.
+    """
+    given, dataset = gather(config_files, settings, dataset)
+    listed = listed_models(given, ["FM", "DeepFM", "BPR", "NCF", "SASRec"])
+    given |= {"simulated_users": 0}
+    if given.get("simulator"):
+        raise InputError(
+            "augment trains its own simulator on the sampled users. --simulator is for train and benchmark."
+        )
+    rows = rows_of(models or listed, given, also=[find_model("MINDSim")])
+    schema = find_model("MINDSim").cls.schema()
+    common = find_model("MINDSim").settings(
+        {key: value for key, value in given.items() if key in schema.model_fields}
+    )
+    output = output_folder(output, "augment")
+    require_resumable(output, common.overwrite)
+    whole, grid = split_log(read_log(dataset, common), common), Grid(dataset)
+    seeds = [common.seed + offset for offset in range(num_seeds)]
+    counts = sorted({simulated_users // 2} if curve is None else set(curve) - {0})
+    counts = [count for count in counts if count not in (0, simulated_users)]
+
+    runs: dict[str, dict[str, list[RunFolder | None]]] = {row.label: {} for row in rows}
+    for seed in seeds:
+        sample = sample_training_users(whole, real_users, np.random.default_rng([seed, 0]))
+        splits = _kinds(sample, simulated_users, counts, common.model_copy(update={"seed": seed}))
+        if seed == seeds[0]:
+            example = splits["augmented"]
+        for row in rows:
+            for kind, split in splits.items():
+                run = grid.run(row, seed, split, run_folder(output, f"{row.label}-{kind}", seed))
+                runs[row.label].setdefault(kind, []).append(run)
+    done = {
+        label: {kind: [run for run in own if run] for kind, own in kinds.items()}
+        for label, kinds in runs.items()
+        if all(all(own) for own in kinds.values())
+    }
+    if not done:
+        raise InputError(next(iter(grid.failures.values())))
+
+    first = next(iter(done.values()))["original"][0].result
+    summary = {
+        "format": 1,
+        **{key: first[key] for key in ("dataset", "protocol", "earlier_clicks")},
+        "real_users": first["split"]["train"]["users"],
+        "simulated_users": simulated_users,
+        "curve": counts,
+        "seeds": seeds,
+        "metric": METRIC,
+        "impressions": int(whole.log.rankable[whole.rows("test")].sum()),
+        "models": {label: _compare(kinds, whole, common.metric_names) for label, kinds in done.items()},
+        "failures": grid.failures,
+    }
+    with staged(output, SUMMARY) as draft:
+        lines = (
+            [label, kind, run.result["seed"], *run.result["test"].values()]
+            for label, kinds in done.items()
+            for kind in KINDS
+            for run in kinds[kind]
+        )
+        write_csv(draft / "augment.csv", ["model", "data", "seed", *common.metric_names], lines)
+        (draft / "augmented").mkdir()
+        write_atomic(example.log, draft / "augmented", "augmented")
+        write_report(draft, summary)
+        write_json(draft / SUMMARY, summary)
+    return summary | {"output": str(output)}
+
+
+def _kinds(sample: Split, count: int, others: list[int], settings: Settings) -> dict[str, Split]:
+    splits, rng = dict.fromkeys(KINDS, sample), np.random.default_rng([settings.seed, 1])
+    if count or others:
+        simulator = simulator_for(sample, settings)
+        splits |= {
+            f"augmented_{n}": Newcomers.simulated(sample, simulator, n, settings).added_to(sample)
+            for n in others
+        }
+    if count:
+        newcomers = Newcomers.simulated(sample, simulator, count, settings)
+        splits["augmented"] = newcomers.added_to(sample)
+        splits["resampled"] = Newcomers.resampled(sample, count, rng).added_to(sample)
+        splits["random_clicks"] = newcomers.clicking_at_random(rng).added_to(sample)
+    return splits
+
+
+def _compare(runs: dict[str, list[RunFolder]], split: Split, names: list[str]) -> dict[str, Any]:
+    test = split.rows("test")
+    users = split.log.user[test[split.log.rankable[test]]]
+    values = {kind: per_impression(own, split, [METRIC])[METRIC] for kind, own in runs.items()}
+
+    def difference(kind: str, other: str) -> dict[str, Any]:
+        return over_seeds_and_users(values[kind] - values[other], users)[0].json()
+
+    over = {kind: difference("augmented", kind) for kind in KINDS if kind != "augmented"}
+    helps = all((over[kind]["low"] or 0) > 0 for kind in ("original", "resampled"))
+    return {
+        "verdict": "helps" if helps else "hurts" if (over["original"]["high"] or 0) < 0 else "cannot tell",
+        "augmented_over": over,
+        "over_original": {kind: difference(kind, "original") for kind in runs},
+        **{
+            part: {
+                kind: {name: float(np.mean([run.result[part][name] for run in own])) for name in names}
+                for kind, own in runs.items()
+            }
+            for part in ("valid", "test")
+        },
+    }

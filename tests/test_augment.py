@@ -1,0 +1,150 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from logs import plain, read
+from test_recbole import python
+
+import recbole_mindsim as rm
+from recbole_mindsim.data.splits import Split, sample_training_users, split_log
+from recbole_mindsim.experiments.augment import _kinds
+from recbole_mindsim.experiments.training import simulator_for, train_run
+from recbole_mindsim.model.catalogue import find_model
+
+
+@pytest.fixture(scope="module")
+def settings(quick_mindsim):
+    return find_model("MINDSim").settings(quick_mindsim)
+
+
+@pytest.fixture(scope="module")
+def whole(world, settings):
+    return split_log(read(world), settings)
+
+
+def sample(split):
+    return sample_training_users(split, 100, np.random.default_rng(0))
+
+
+@pytest.fixture(scope="module")
+def kinds(whole, settings):
+    return _kinds(sample(whole), 60, [], settings)
+
+
+def part(split, name):
+    return plain(split.log.take(split.rows(name)))
+
+
+def test_the_four_kinds_differ_in_added_training_users_alone(whole, kinds):
+    original = part(kinds["original"], "train")
+    assert kinds["original"].counts()["train"]["users"] == 100
+    added = {}
+    for name, split in kinds.items():
+        assert (part(split, "valid"), part(split, "test")) == (part(whole, "valid"), part(whole, "test"))
+        assert part(split, "train")[: len(original)] == original
+        added[name] = part(split, "train")[len(original) :]
+        assert (
+            len({row[1] for row in added[name]} - set(whole.log.user_ids.to_pylist()))
+            == split.log.simulated.sum()
+        )
+        assert split.log.simulated.sum() == (0 if name == "original" else 60)
+    assert all(row[2:] in [real[2:] for real in original] for row in added["resampled"])
+    assert all(row[4] in [real[4] for real in original] and 1 in row[5] for row in added["augmented"])
+    assert [(*row[:5], sum(row[5])) for row in added["augmented"]] == [
+        (*row[:5], sum(row[5])) for row in added["random_clicks"]
+    ]
+    assert added["augmented"] != added["random_clicks"]
+
+
+def test_nothing_outside_the_sampled_training_users_reaches_the_simulator_or_the_projection(
+    whole, kinds, settings, quick, tmp_path
+):
+    log, kept = whole.log, sample(whole)
+    inside = np.isin(log.user, kept.log.user[kept.rows("train")])
+    hidden = (~inside | (whole.part > 0))[log.labels.owners()]
+    strangers = ~np.isin(np.arange(len(log.histories)), log.reader[inside])[log.histories.owners()]
+    changed = replace(
+        log,
+        labels=log.labels.like(np.where(hidden, 1 - log.labels.values, log.labels.values)),
+        histories=log.histories.like(np.where(strangers, 1, log.histories.values)),
+    )
+    others = sample(Split(changed, whole.part))
+    first, second = (simulator_for(split, settings) for split in (kept, others))
+    assert first.path != second.path
+    assert (first.path / "model.safetensors").read_bytes() == (second.path / "model.safetensors").read_bytes()
+    assert part(_kinds(others, 60, [], settings)["augmented"], "train") == part(kinds["augmented"], "train")
+
+    control = find_model("Popularity")
+    runs = [
+        train_run(control, control.settings(quick), split, None, tmp_path / str(n))
+        for n, split in enumerate([*kinds.values(), others])
+    ]
+    assert len({(run.path / "projection.safetensors").read_bytes() for run in runs}) == 1
+    assert len({(run.path / "scores.tsv").read_bytes() for run in runs[:-1]}) == 1
+
+
+def test_zero_simulated_users_give_exactly_the_original_result(world, quick, tmp_path):
+    summary = rm.augment(
+        world, simulated_users=0, models="BPR", num_seeds=1, output=tmp_path / "study", **quick
+    )
+    table = pd.read_csv(tmp_path / "study" / "augment.csv", float_precision="round_trip")
+    assert set(table.auc) == {rm.train("BPR", world, tmp_path / "run", **quick).result["test"]["auc"]}
+    assert summary["models"]["BPR"]["verdict"] == "cannot tell"
+
+
+def test_the_study_writes_its_table_and_files_that_stock_recbole_loads(world, quick_mindsim, tmp_path):
+    summary = rm.augment(world, 100, 40, "BPR", 2, output=tmp_path, **quick_mindsim)
+    table = pd.read_csv(tmp_path / "augment.csv")
+    assert list(table.columns[:3]) == ["model", "data", "seed"] and len(table) == 8
+    means = table.groupby("data")["ndcg@10"].mean()
+    gain = summary["models"]["BPR"]["augmented_over"]["resampled"]["value"]
+    assert gain == pytest.approx(means["augmented"] - means["resampled"]) and gain != 0
+    assert read(tmp_path / "augmented").simulated.sum() == 40
+    script = """
+from recbole.config import Config
+from recbole.data.dataset import Dataset
+import recbole_mindsim
+recbole_mindsim.register()
+print(int(Dataset(Config("BPR", "augmented", config_dict={"data_path": ".", "load_col": None})).user_feat["simulated"][1:].sum()))
+"""
+    assert python(script, tmp_path) == 40
+
+
+def test_the_setting_and_the_files_give_the_same_run_and_greedy_clicks_follow_the_history(
+    mindsim, world, quick, tmp_path
+):
+    added = {"simulator": mindsim.path, "simulated_users": 300}
+    direct = rm.train("BPR", world, tmp_path / "direct", **quick, **added)
+    files = rm.add_users(world, output=tmp_path / "files", **quick, **added)
+    assert rm.train("BPR", files, tmp_path / "again", **quick).result["test"] == pytest.approx(
+        direct.result["test"], abs=0.01
+    )
+    assert direct.result["simulated_users"] == 300
+
+    def likeness(log):
+        topics, rows = np.array(["", *log.news["category"].to_pylist()]), np.flatnonzero(~log.real)
+        return np.mean(
+            [(topics[log.histories[log.reader[r]]] == topics[log.clicks[r][0]]).sum() for r in rows]
+        )
+
+    greedy = rm.add_users(world, output=tmp_path / "greedy", simulated_clicks="greedy", **quick, **added)
+    assert likeness(read(greedy)) > likeness(read(files)) > 12 / 12
+
+
+def test_too_many_real_users_and_an_unfit_simulator_are_refused(mindsim, world, quick, text_model, tmp_path):
+    with pytest.raises(rm.InputError, match=r"real_users is 9,999, but small-world has only \d+"):
+        rm.augment(world, real_users=9999, output=tmp_path / "out", **quick)
+    other = shutil.copytree(text_model, tmp_path / "other")
+    (other / "config.json").write_text((other / "config.json").read_text().replace("gelu", "relu"))
+    for message, dataset, given in (
+        ("another text model", world, {"text_model": str(other)}),
+        ("held out here", world, {"valid_start": "2024-01-03"}),
+        ("knows other news", None, {}),
+    ):
+        with pytest.raises(rm.InputError, match=message):
+            rm.train(
+                "BPR", dataset, tmp_path / "out", simulator=mindsim.path, simulated_users=5, **quick | given
+            )
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,115 @@
+"""The checks have to pass a good simulator, and to fail the right way on each kind of bad one."""
+
+import copy
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from geomloss import SamplesLoss
+from logs import write
+
+import recbole_mindsim as rm
+from recbole_mindsim.checks.clicks import check_slates
+from recbole_mindsim.checks.decisions import check_decisions
+from recbole_mindsim.checks.sinkhorn import BLUR, DIAMETER, sinkhorn
+from recbole_mindsim.checks.study import Study
+from recbole_mindsim.checks.users import check_users
+from recbole_mindsim.cli import main
+from recbole_mindsim.simulator.slates import unit
+
+
+def people(count, rng):
+    return (rng.normal(size=(count, 8)) * 0.3 + np.eye(8)[rng.integers(4, size=count)]).astype(np.float32)
+
+
+def failed(found):
+    return {name for name, verdict in found.verdicts.items() if verdict.outcome == "fail"}
+
+
+@pytest.mark.parametrize(
+    ("generator", "flagged"),
+    [
+        (lambda training, rng: people(400, rng), set()),
+        (
+            lambda training, rng: people(3, rng).repeat(134, axis=0) + 0.05 * rng.normal(size=(402, 8)),
+            {"realism", "variety"},
+        ),
+        (lambda training, rng: training[:400] + 0.01 * rng.normal(size=(400, 8)), {"copying"}),
+    ],
+    ids=["good", "collapsed", "copying"],
+)
+def test_a_bad_generator_is_flagged_by_the_right_check(generator, flagged):
+    rng = np.random.default_rng(0)
+    training = people(1000, rng)
+    assert failed(check_users(generator(training, rng), people(400, rng), training, rng)) == flagged
+
+
+@pytest.fixture(scope="module")
+def study(mindsim):
+    whole = Study.of(mindsim, mindsim.split(None), "test")
+    return replace(whole, rows=np.flatnonzero(whole.data.split.part > 0))
+
+
+def with_stop(study, change):
+    study = replace(study, simulator=copy.deepcopy(study.simulator), model=copy.deepcopy(study.model))
+    for stop in (study.simulator.stop, study.model.stop):
+        change(stop)
+    return study
+
+
+def test_a_random_clicker_and_an_eager_one_are_flagged_by_the_right_checks(study):
+    def at_random(stop):
+        for weight in (stop.sharpness, stop.by_buzz):
+            weight.zero_()
+        stop.log_repeat_penalty.fill_(-30)
+
+    rng, blind = np.random.default_rng(0), with_stop(study, at_random)
+    assert not failed(check_slates(study, rng) | check_decisions(study, {}, rng))
+    assert failed(check_slates(blind, rng) | check_decisions(blind, {}, rng)) >= {"click_choice", "decisions"}
+    assert failed(check_slates(with_stop(study, lambda stop: stop.linear.bias.sub_(1)), rng)) == {
+        "click_rate"
+    }
+
+
+def test_with_too_little_data_there_is_no_verdict(world, quick_mindsim, tmp_path):
+    behaviors, news = ((world / name).read_text().splitlines() for name in ("behaviors.tsv", "news.tsv"))
+    run = rm.train(
+        "MINDSim", write(tmp_path / "log", behaviors[::8], news), tmp_path / "run", **quick_mindsim
+    )
+    summary = rm.fidelity(run.path, output=tmp_path / "out", cache_dir=quick_mindsim["cache_dir"])
+    assert {verdict["outcome"] for verdict in summary["verdicts"].values()} == {"too little data"}
+    assert "too little" in summary["verdict"] and summary["policy_tau"]["value"] is None
+    with pytest.raises(rm.InputError, match="is not the log that"):
+        rm.fidelity(run.path, world, tmp_path / "other", cache_dir=quick_mindsim["cache_dir"])
+
+
+def test_the_command_writes_every_figure_with_its_references(mindsim, quick, tmp_path, capsys):
+    flags = [
+        f"--run={mindsim.path}",
+        f"--cache_dir={quick['cache_dir']}",
+        "--trained_policies=FM,BPR,NPA",
+        "--ablations",
+    ]
+    main(["fidelity", *flags, f"--output={tmp_path}", "--show_progress=false"])
+    summary = json.loads((tmp_path / "fidelity.json").read_text())
+    assert summary["verdict"] in capsys.readouterr().out
+    for name in ("policy_tau", "sinkhorn", "clicks_per_slate", "popular_share", "category_distance"):
+        assert (
+            summary[name]["low"] < summary[name]["high"]
+            and {f"{name}_real", f"{name}_trivial"} < summary.keys()
+        )
+    assert {"sinkhorn_no_encoder", "sinkhorn_no_decoder", "policy_tau_trained", "gain_kept"} < summary.keys()
+    assert summary["exploit_greedy"]["low"] > summary["exploit_random"]["high"]
+    page = (tmp_path / "report.html").read_text()
+    assert "synthetic" in page and "Slate 1:" in page
+
+
+def test_sinkhorn_in_blocks_equals_geomlosss_own():
+    rng = np.random.default_rng(0)
+    first, second = unit(people(80, rng))[rng.integers(80, size=200)], unit(people(150, rng) + 0.2)
+    expected = SamplesLoss(blur=BLUR, diameter=DIAMETER, backend="tensorized")(
+        torch.tensor(first), torch.tensor(second)
+    )
+    assert sinkhorn(first, second) == pytest.approx(expected.item(), rel=1e-3)
