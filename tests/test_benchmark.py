@@ -63,6 +63,17 @@ def test_a_users_own_model_goes_through_every_command(world, quick, tmp_path, mo
     assert trained > 0.6 and (tmp_path / "ranks" / "prediction.txt").is_file()
 
 
+def test_a_rerun_notices_that_a_users_model_was_edited(world, quick, tmp_path, monkeypatch):
+    source = Path(
+        shutil.copy(Path(__file__).parents[1] / "examples" / "own_model.py", tmp_path / "edited.py")
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    rm.benchmark("edited:Recency", 1, world, tmp_path / "out", **quick)
+    source.write_text(source.read_text().replace("0.5 **", "0.4 **"))
+    with pytest.raises(rm.InputError, match="another model source"):
+        rm.benchmark("edited:Recency", 1, world, tmp_path / "out", **quick)
+
+
 def test_a_setting_goes_to_the_models_that_have_it_and_one_that_none_has_is_refused():
     rows = rows_of(["Random", "CAUM", "NRMS+n_heads=8"], {"n_heads": 2, "popularity": True})
     assert [(getattr(row.settings, "n_heads", None), row.settings.popularity) for row in rows] == [

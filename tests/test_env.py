@@ -105,7 +105,9 @@ def test_pools_hold_distinct_news_and_what_leaves_never_returns(make, turnover):
         assert not turnover or len(gone) > 100
 
 
-def test_an_episode_is_cut_short_when_fresh_news_runs_out(make):
+def test_an_episode_is_cut_short_when_fresh_news_runs_out(make, caplog):
+    make(episode_length=500)
+    assert "stops turning over" in caplog.text
     steps = rollout(make(2, episode_length=5000, split="test", pool_size=10, turnover=0), seed=0).steps
     assert steps["pool"].min() > 0 and steps["truncated"].sum() == 2
 

@@ -43,7 +43,10 @@ def failed(found):
 def test_a_bad_generator_is_flagged_by_the_right_check(generator, flagged):
     rng = np.random.default_rng(0)
     training = people(1000, rng)
-    assert failed(check_users(generator(training, rng), people(400, rng), training, rng)) == flagged
+    assert (
+        failed(check_users(generator(training, rng), people(400, rng), people(400, rng), training, rng))
+        == flagged
+    )
 
 
 @pytest.fixture(scope="module")

@@ -134,6 +134,19 @@ def test_a_date_that_could_be_either_way_round_names_the_setting(tmp_path):
     assert read(tmp_path, date_order="day_first").time[0] == at(2024, 2, 1, 10)
 
 
+def test_a_first_row_with_a_spreadsheet_error_is_no_comment(tmp_path):
+    assert len(read(write(tmp_path, ["# exported, by hand", "#N/A" + BEHAVIORS[0][1:], *BEHAVIORS[1:]]))) == 3
+
+
+@pytest.mark.parametrize(
+    ("title", "message"), [([], "a column before them is missing"), ([""], "has no titles")]
+)
+def test_news_without_titles_is_refused(tmp_path, title, message):
+    news = ["\t".join([*cells[:3], *title, *cells[4:]]) for cells in (line.split("\t") for line in NEWS)]
+    with pytest.raises(InputError, match=message):
+        read(write(tmp_path, news=news))
+
+
 def test_news_files_of_two_sizes_are_not_mixed(tmp_path):
     write(tmp_path / "train")
     write(tmp_path / "dev", news=[NEWS[0].replace("Best", "Worst"), *NEWS[1:]])

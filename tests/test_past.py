@@ -1,5 +1,7 @@
 """Splits, and what an impression may see, each against a plain loop."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -67,3 +69,16 @@ def test_without_earlier_clicks_no_label_of_the_scored_day_is_seen(world):
 def test_a_log_of_one_day_names_the_cut_offs(tmp_path):
     with pytest.raises(InputError, match="--valid_start"):
         split_log(read(write(tmp_path, BEHAVIORS[:1])), settings())
+
+
+def test_with_labels_hidden_no_click_makes_news_appealing(world):
+    log = read(world)
+    news, flipped = (
+        log.candidates.padded(np.arange(len(log))),
+        replace(log, labels=log.labels.like(1 - log.labels.values)),
+    )
+    for hidden in (True, False):
+        assert (
+            np.array_equal(*(Popularity(each, hidden).buzz(news, log.time) for each in (log, flipped)))
+            == hidden
+        )

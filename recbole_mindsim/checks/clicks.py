@@ -52,6 +52,7 @@ def check_slates(study: Study, rng: np.random.Generator) -> Findings:
         "log_likelihood_gain": intervals.by_user(whole - constant, users),
         "choice_gain": intervals.by_user(choice + _log_orders(SLATE, count), users, count),
     }
+    figures |= {f"{name}_trivial": intervals.Estimate(0.0) for name in ("log_likelihood_gain", "choice_gain")}
     ours, real, gain = (
         figures[name] for name in ("clicks_per_slate", "clicks_per_slate_real", "choice_gain")
     )

@@ -28,16 +28,18 @@ def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Genera
         scores[f"trained: {name}"] = score_impressions(model, data).values
 
     lists = log.candidates.take(rows)
-    tie_breaks, earned = rng.random(len(lists.values)), {}
-    for name, own in scores.items():
+    tie_breaks, earned = rng.random(len(lists.values)), []
+    draws, blind, own_rng = max(1, _DRAWS // len(rows)), study.without_appeal(), rng.spawn(1)[0]
+    for own in scores.values():
         order = rankdata(own, "dense") + tie_breaks
         slates = best_subslates(log, rows, SLATE, order)
-        simulated = click_shares(
-            study.simulator, study.data, study.users, slates, max(1, _DRAWS // len(rows)), rng
-        )
+        shares = [
+            click_shares(each.simulator, study.data, study.users, slates, draws, generator).sums()
+            for each, generator in ((study, rng), (blind, own_rng))
+        ]
         cosines = lists.like(scores[COSINE]).sorted_by(order).padded(np.arange(len(rows)), SLATE)
-        earned[name] = slates.labels.sums(), simulated.sums(), cosines.sum(axis=1)
-    real, simulated, cosine = np.array(list(earned.values())).transpose(1, 0, 2)  # each [policies, lists]
+        earned.append([slates.labels.sums(), *shares, cosines.sum(axis=1)])
+    real, simulated, without_appeal, cosine = np.array(earned).transpose(1, 0, 2)  # each [policies, lists]
 
     users = np.unique(log.user[rows], return_inverse=True)[1]
     resamples = [
@@ -52,14 +54,23 @@ def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Genera
         ]
         return intervals.from_draws(taus[0], taus[1:])
 
-    halves = [_tau(real @ half, real @ ~half) for half in (study.halves(rows, rng) for _ in range(500))]
+    halves = [study.halves(rows, rng) for _ in range(500)]
+
+    def between_halves(among: np.ndarray | slice = slice(None)) -> intervals.Estimate:
+        taus = [_tau(real[among] @ half, real[among] @ ~half) for half in halves]
+        return intervals.from_draws(np.mean(taus), taus)
+
     figures = {
         "policy_tau": (tau := agreement(simulated)),
-        "policy_tau_real": (best := intervals.from_draws(np.mean(halves), halves)),
+        "policy_tau_real": (best := between_halves()),
         "policy_tau_trivial": agreement(cosine),
+        "policy_tau_without_appeal": agreement(without_appeal),
     }
     if len(trained) >= 3:
-        figures["policy_tau_trained"] = agreement(simulated, np.arange(len(scores))[-len(trained) :])
+        among = np.arange(len(scores))[-len(trained) :]
+        figures["policy_tau_trained"] = agreement(simulated, among)
+        figures["policy_tau_trained_real"] = between_halves(among)
+        figures["policy_tau_trained_trivial"] = agreement(cosine, among)
     against = f"(Kendall's tau {tau:.2f}; two halves of the real readers agree at {best.value:.2f})."
     verdict = judge(
         tau.value >= 0.6,

@@ -1,5 +1,6 @@
 """Section 4.3 of the paper: generated users on the lists of their nearest real held-out users."""
 
+import copy
 from collections import defaultdict
 
 import numpy as np
@@ -9,6 +10,7 @@ from recbole_mindsim.checks.findings import ENOUGH, Findings
 from recbole_mindsim.checks.sinkhorn import sinkhorn
 from recbole_mindsim.checks.study import Study
 from recbole_mindsim.evaluator import intervals
+from recbole_mindsim.inputs.popularity import Popularity
 from recbole_mindsim.simulator.replay import borrow_lists, shuffled, simulated_labels
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users import generate_users
@@ -25,17 +27,20 @@ def check_likeness(study: Study, ablations: dict[str, Study], rng: np.random.Gen
     largest = min(MOST_SAMPLES, int(0.4 * log.clicks.lengths[study.rows].sum()))
     sizes = [largest >> halvings for halvings in (3, 2, 1, 0) if largest >> halvings >= 10]
     values: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    simulators = {"MINDSim": study, "MINDSim without appeal": study.without_appeal()} | ablations
     for _ in range(20 if largest < 1000 else 3):
         half = study.halves(study.rows, rng)
         target, others = log.clicks.take(study.rows[half]).values, study.rows[~half]
         clicked = {"Real readers": log.clicks.take(others).values}
-        for name, own in ({"MINDSim": study} | ablations).items():
+        data = copy.copy(study.data)  # in which the target's own clicks make no news appealing
+        data.popularity = Popularity(
+            log, not data.settings.earlier_clicks, ~np.isin(np.arange(len(log)), study.rows[half])
+        )
+        for name, own in simulators.items():
             users = generate_users(own.simulator, max(largest, 2 * _DRAWN), rng)
-            lists = borrow_lists(users, own.users, own.data, others, rng)
-            labels, news = (
-                simulated_labels(own.simulator, own.data, users, lists, rng),
-                log.candidates.take(lists.rows).values,
-            )
+            lists = borrow_lists(users, own.users, data, others, rng)
+            labels = simulated_labels(own.simulator, data, users, lists, rng)
+            news = log.candidates.take(lists.rows).values
             clicked[name] = news[labels.values == 1]
             if own is study:
                 clicked["Random clicks"] = news[shuffled(labels, rng).values == 1]
@@ -44,15 +49,18 @@ def check_likeness(study: Study, ablations: dict[str, Study], rng: np.random.Gen
             for name, news in clicked.items():
                 values[name][size].append(sinkhorn(aim, vectors[np.resize(rng.permutation(news), size)]))
 
-    curves = {name: [intervals.mean(np.array(own[size])) for size in sizes] for name, own in values.items()}
+    def spread(draws: list[float]) -> intervals.Estimate:
+        return intervals.from_draws(np.mean(draws), draws)
+
+    curves = {name: [spread(by_size[size]) for size in sizes] for name, by_size in values.items()}
     suffixes = {"MINDSim": "", "Real readers": "_real", "Random clicks": "_trivial"}
     figures = {}
     for name, by_size in values.items():
-        suffix = suffixes.get(name, "_" + name.lower().replace(" ", "_"))
+        suffix = suffixes.get(name, "_" + name.lower().replace(" ", "_").removeprefix("mindsim_"))
         figures[f"sinkhorn{suffix}"] = curves[name][-1]
         if suffix:
-            figures[f"sinkhorn{suffix}_minus_mindsim"] = intervals.mean(
-                np.subtract(by_size[largest], values["MINDSim"][largest])
+            figures[f"sinkhorn{suffix}_minus_mindsim"] = spread(
+                np.subtract(by_size[largest], values["MINDSim"][largest]).tolist()
             )
     real_users = study.users[np.unique(log.reader[study.rows])]
     maps = {

@@ -1,6 +1,7 @@
 """A simulator, and the held-out data that it is held against."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -45,6 +46,12 @@ class Study:
         return np.sort(
             rng.permutation(self.rows[self.data.log.candidates.lengths[self.rows] >= length])[:most]
         )
+
+    def without_appeal(self) -> Self:
+        """The simulator as the paper has it, blind to what other readers have just clicked."""
+        simulator = copy.deepcopy(self.simulator)
+        simulator.stop.by_buzz.zero_()
+        return replace(self, simulator=simulator)
 
     def user_count(self, rows: np.ndarray) -> int:
         return len(np.unique(self.data.log.user[rows]))

@@ -1,12 +1,8 @@
 """Are generated users like real ones, as varied, and no copies?"""
 
-import warnings
-
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.neighbors import NearestNeighbors
 
@@ -18,22 +14,26 @@ _NEIGHBOURS = 5
 
 
 def check_users(
-    generated: np.ndarray, held_out: np.ndarray, training: np.ndarray, rng: np.random.Generator
+    generated: np.ndarray,
+    mixture: np.ndarray,
+    held_out: np.ndarray,
+    training: np.ndarray,
+    rng: np.random.Generator,
 ) -> Findings:
-    """All three are user vectors [users, size]. No user of ``held_out`` is in ``training``."""
+    """All are user vectors [users, size]. No user of ``held_out`` is in ``training``.
+
+    ``mixture`` comes from the Gaussian mixture that the GAN starts from, so it shows what the GAN adds.
+    """
     count = min(len(generated), len(held_out), len(training), _MOST)
     if (usable := min(count, int(held_out.any(axis=1).sum()))) < ENOUGH:
         return too_little(
             usable, "users with a history who are new after training", "realism", "variety", "copying"
         )
     held_out, training = rng.permutation(held_out)[:count], rng.permutation(training)
-    mixture = GaussianMixture(5, random_state=0, reg_covar=1e-5)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        mixture.fit(training[:20_000].astype(float))
     sources = {
         "": generated[:count],
         "_real": training[:count],
-        "_mixture": mixture.sample(count)[0],
+        "_mixture": mixture[:count],
         "_trivial": rng.normal(training.mean(axis=0), training.std(axis=0), held_out.shape),
     }
     figures = {}

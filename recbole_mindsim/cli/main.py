@@ -51,7 +51,7 @@ def _run(arguments: list[str]) -> None:
         return
     command = command or "train"
     logger = logging.getLogger("recbole_mindsim")
-    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
     sys.path.append(str(Path.cwd()))  # for --model=module:Class
     function = resolve_name(f"recbole_mindsim.experiments.{command}:{command}")

@@ -8,6 +8,7 @@ from importlib.resources.abc import Traversable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recbole_mindsim.data import table
 from recbole_mindsim.data.builder import check_ids
@@ -34,6 +35,8 @@ def merge_news(blocks: Iterable[table.Block]) -> pa.Table:
     parts = []
     for block in blocks:
         check_ids(block, "item_id")
+        if (row := table.first_true(pc.starts_with(block["url"], "["))) is not None:
+            raise block.error(row, "entities stand where the url should, so a column before them is missing.")
         new = np.zeros(len(block), bool)
         cells = (
             block[name].to_pylist() for name in ("item_id", "title", "title_entities", "abstract_entities")
@@ -52,6 +55,8 @@ def merge_news(blocks: Iterable[table.Block]) -> pa.Table:
                 except (ValueError, TypeError, KeyError, RecursionError):
                     raise block.error(row, f"{excerpt(cell)} is not a JSON list of entities.") from None
         parts.append(pa.table({name: block[name] for name in NEWS_COLUMNS}).filter(new))
+    if not any(titles.values()):
+        raise InputError(f"{block.file} has no titles, and news is known by its title.")
     return pa.concat_tables(parts).combine_chunks()
 
 

@@ -87,7 +87,7 @@ def sniff(file: Traversable, min_width: int, names: Mapping[str, Sequence[str]])
         is_header = sum(plain_name(cell) in spellings for cell in filled) >= 2
         if is_header or (len(filled) >= min_width and filled == [str(n) for n in range(len(filled))]):
             header = row
-        elif len(filled) > 1 and not row[0].startswith("#"):
+        elif len(filled) > 1 and not (row[0].startswith("#") and len(row) < min_width):
             if len(row) < min_width:
                 raise InputError(
                     f"{file}, line {number + 1}: found {len(row)} columns, expected {min_width} or more."

@@ -1,5 +1,6 @@
 """The command ``fidelity``."""
 
+import copy
 import logging
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
@@ -105,7 +106,15 @@ def _users(study: Study, rng: np.random.Generator) -> Findings:
     train = study.data.split.rows("train")
     new = study.rows[~np.isin(log.user[study.rows], log.user[train])]
     held_out, training = (study.users[np.unique(log.reader[rows])] for rows in (new, train))
-    return check_users(generate_users(study.simulator, max(1, len(held_out)), rng), held_out, training, rng)
+    generated, untrained = (
+        generate_users(study.simulator, max(1, len(held_out)), rng),
+        copy.deepcopy(study.simulator),
+    )
+    for weight in untrained.generator.network.parameters():
+        weight.zero_()
+    return check_users(
+        generated, generate_users(untrained, len(generated), rng.spawn(1)[0]), held_out, training, rng
+    )
 
 
 def _in_short(found: Findings) -> str:

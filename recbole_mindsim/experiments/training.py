@@ -1,5 +1,6 @@
 """One run, from a split to its folder. Every command that trains comes through here."""
 
+import inspect
 import logging
 import platform
 import time
@@ -28,6 +29,7 @@ from recbole_mindsim.runs.folder import (
     MACHINE_SETTINGS,
     RESULT,
     SCORES,
+    WEIGHTS,
     RunFolder,
     stored_settings,
     write_config,
@@ -96,6 +98,7 @@ def train_run(kind: ModelKind, settings: Settings, split: Split, dataset: Path |
             "seconds": {"training": trained - started, "scoring": scored - trained},
             "device": config["device"].type,
             "text_fingerprint": data.fitted.text_fingerprint,
+            "depends_on": _dependencies(kind, settings),
             "versions": _versions(),
         }
         save_model(draft, model, data)
@@ -115,6 +118,11 @@ def finished_run(path: Path, kind: ModelKind, settings: Settings, split: Split) 
     old, new = stored_settings(kind.settings(folder.settings())), stored_settings(settings)
     changed = [key for key in new if old[key] != new[key]]
     changed += ["dataset"] * (folder.result["dataset"]["fingerprint"] != fingerprint(split.log))
+    changed += [
+        name
+        for name, now in _dependencies(kind, settings).items()
+        if folder.result.get("depends_on", {}).get(name) != now
+    ]
     if changed and not settings.overwrite:
         raise InputError(
             f"{path} is a run with another {changed[0]}. Name another --output, or pass --overwrite=true."
@@ -149,6 +157,7 @@ def simulator_for(split: Split, settings: Settings) -> Run:
         return load(settings.simulator, **{key: getattr(settings, key) for key in MACHINE_SETTINGS})
     kind = find_model("MINDSim")
     given = dict(settings) if isinstance(settings, MINDSimSettings) else data_settings(settings)
+    given = {key: value for key, value in given.items() if key not in _TRAINING}
     given |= {"ranking_only": False, "simulated_users": 0, "simulated_clicks": "sampled"}
     return cached_run(
         kind, kind.settings(given), within_training(split, np.random.default_rng(settings.seed))
@@ -161,6 +170,19 @@ def with_simulated_users(split: Split, settings: Settings) -> Split:
     return Newcomers.simulated(
         split, simulator_for(split, settings), settings.simulated_users, settings
     ).added_to(split)
+
+
+def _dependencies(kind: ModelKind, settings: Settings) -> dict[str, str]:
+    """Digests of what a run depends on that can change while its settings stay the same."""
+    found = {}
+    if not kind.is_bundled:
+        try:
+            found["model source"] = digest(files=[Path(inspect.getfile(kind.cls))])
+        except (OSError, TypeError):  # defined in a notebook, so it may have changed at any time
+            found["model source"] = digest(time.time_ns())
+    if settings.simulated_users and settings.simulator:
+        found["simulator"] = digest(files=[RunFolder.open(settings.simulator).file(WEIGHTS)])
+    return found
 
 
 def _versions() -> dict[str, str]:

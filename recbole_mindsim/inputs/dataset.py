@@ -55,7 +55,7 @@ class NewsDataset:
 
         horizons = label_horizons(split, settings.earlier_clicks)
         self.past = Past(self.log, horizons)
-        self.popularity = Popularity(self.log)
+        self.popularity = Popularity(self.log, not settings.earlier_clicks)
         self._reads_popularity = config.model_class.reads_popularity(settings)
         self.rows = np.arange(len(self.log))
 
@@ -106,6 +106,5 @@ class NewsDataset:
             return {}
         fields = self.popularity.of_lists(candidates, self.log.time[rows])
         hidden = np.full(len(rows), not self.settings.earlier_clicks)
-        fields[1:, hidden] = 0
         names = ("recent_shown", "recent_clicks", "recent_expected")
         return dict(zip(names, fields, strict=True), labels_hidden=hidden)

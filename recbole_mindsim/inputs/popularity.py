@@ -15,10 +15,11 @@ _ONE = 2**20
 class Popularity:
     """On first use, sorts every showing of the log by news and then time, with running totals."""
 
-    def __init__(self, log: Log) -> None:
-        self._log, self._stride = log, len(log) + 1
+    def __init__(self, log: Log, labels_hidden: bool = False, counted: np.ndarray | bool = True) -> None:
+        """Only the ``counted`` impressions of real users count. With ``labels_hidden``, only their showings do."""
+        self._log, self._stride, self._labels_hidden = log, len(log) + 1, labels_hidden
         order = np.argsort(log.time, kind="stable")
-        self._order = order[log.real[order]]  # simulated users make no news popular
+        self._order = order[(log.real & counted)[order]]
         self._times = log.time[self._order]
 
     def of_lists(self, news: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -34,6 +35,7 @@ class Popularity:
         clicks = np.searchsorted(clicked, end) - np.searchsorted(clicked, start)
         totals = np.zeros((3, *news.shape), np.float32)
         totals[:, row, column] = last - first, clicks, (expected[last] - expected[first]) / _ONE
+        totals[1:] *= not self._labels_hidden
         return totals
 
     def buzz(self, news: np.ndarray, times: np.ndarray) -> np.ndarray:

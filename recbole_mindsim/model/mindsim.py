@@ -2,6 +2,8 @@
 
 Departures from the paper: the logits have a scale; a clicked news leaves the softmax; the user vector can
 count as several clicks in the encoder's mean; and by default a candidate's score is its first-step logit.
+Greedy decoding is fed the news that it picked, as in training, and runs for ten steps or the largest ``topk``.
+The GAN starts from a Gaussian mixture, in whitened coordinates, with a lighter gradient penalty (see ``gan``).
 """
 
 import torch

@@ -28,7 +28,11 @@ _LISTS = {
     "popular_share": "Share of clicks on the hottest tenth of what was shown",
     "category_distance": "Distance of the category mix from the real one",
 }
-_DECISIONS = {"policy_tau": "Kendall's tau, all policies", "policy_tau_trained": "The trained models alone"}
+_DECISIONS = {
+    "policy_tau": "Kendall's tau, all policies",
+    "policy_tau_trained": "The trained models alone",
+    "policy_tau_without_appeal": "All policies, with the simulator blind to appeal",
+}
 _EXPLOITS = {
     "exploit_random": "Random news of the pool",
     "exploit_greedy": "The best of the pool",
@@ -64,6 +68,7 @@ def write_report(path: Path, summary: dict[str, Any], found: Findings) -> None:
     parts: list[Part] = [
         verdict_table(summary),
         f"Held against the {summary['split']} days of {conditions(summary)}. Everything simulated is synthetic. "
+        "The simulator knows each news's appeal: what other readers did with it in the 24 hours before. "
         "Brackets hold 95% intervals. The log shows only what its own recommender chose, so no check here can "
         "vouch for slates very unlike those, or for effects over many visits.",
         Heading("Decisions"),
@@ -81,7 +86,7 @@ def write_report(path: Path, summary: dict[str, Any], found: Findings) -> None:
             {
                 "_real": "Other real users",
                 "": "Simulator",
-                "_mixture": "Gaussian mixture",
+                "_mixture": "Its Gaussian mixture alone",
                 "_trivial": "Independent Gaussians",
             },
         ),
@@ -148,6 +153,6 @@ def _likeness(found: Findings) -> list[Part]:
         Plot(
             divergences,
             "From the real clicks of half the users, as in the paper's figure 5; lower is nearer. Random clicks on "
-            "the same lists show how much the lists alone explain. Bars are over random halves of these users.",
+            "the same lists show how much the lists alone explain. Bars span 95% of random halvings of the users.",
         ),
     ]

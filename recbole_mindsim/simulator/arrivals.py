@@ -1,5 +1,6 @@
 """The starts of episodes: who comes, when, for how long, and which news is on offer."""
 
+import logging
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -43,6 +44,12 @@ class Arrivals:
         self.queue_length = min(wanted, self.period.news.shape[1])
         self.supply = np.minimum(on_offer, self.queue_length)
         """For each moment, how many news an episode can draw."""
+        spare = np.median(on_offer) - options.pool_size
+        if options.episode_length != "log" and spare < longest * self.expiring:
+            logging.getLogger(__name__).warning(
+                "The %s days have fresh news for about %d of an episode's %d slates. After that the pool stops turning over.",
+                *(options.split, spare // self.expiring, longest),
+            )
         with np.errstate(divide="ignore"):
             self._waits = 1 / self.period.weights[:, : max(512, self.queue_length)]
         self._ready: Starts | None = None

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from recbole_mindsim.errors import InputError
+
 TOLERATED_SHARE = 0.3
 """The share of a slate that one topic can fill without boring the user."""
 BOREDOM_WEIGHT = 4.0
@@ -15,6 +17,10 @@ LEAVING = 0.05
 
 class Mood:
     def __init__(self, topics: np.ndarray, users: int, slate_size: int) -> None:
+        if len(np.unique(topics[1:])) < 2:
+            raise InputError(
+                "Boredom is with a category, and this simulator's news has fewer than two. Use MINDSim-v0."
+            )
         self.topics, self._slate_size = topics, slate_size
         self.tolerated = max(1, round(TOLERATED_SHARE * slate_size))
         self._boredom = np.zeros((users, topics.max() + 1), np.float32)

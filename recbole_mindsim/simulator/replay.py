@@ -8,7 +8,7 @@ from sklearn.metrics import pairwise_distances_argmin
 from recbole_mindsim.data.ragged import Ragged, positions
 from recbole_mindsim.inputs.batching import scoring_groups
 from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.inputs.subslates import SubSlates, times_ignored
+from recbole_mindsim.inputs.subslates import SubSlates
 from recbole_mindsim.simulator.engine import Engine
 from recbole_mindsim.simulator.stored import Simulator
 
@@ -94,22 +94,28 @@ def simulated_labels(
     """The clicks of ``users`` as each goes through their borrowed lists.
 
     With ``greedy`` their number is still drawn, but they fall on the news with the highest logits.
+    The user's interests go on following the drawn clicks.
     """
     log, engine = data.log, Engine(simulator, len(users))
     engine.start(np.arange(len(users)), users)
     shown = log.candidates.take(lists.rows)
-    repeats = shown.like(times_ignored(log, lists.rows[shown.owners()], shown.values))
+    keys = shown.like(lists.user[shown.owners()].astype(np.int64) * log.news_count + shown.values)
     labels, turn = shown.like(np.zeros(len(shown.values), np.int8)), positions(np.bincount(lists.user))
-    for now in (np.flatnonzero(turn == each) for each in range(turn.max() + 1)):
+    for each in range(turn.max() + 1):
+        now, ignored = (
+            np.flatnonzero(turn == each),
+            np.sort(keys.values[(turn[shown.owners()] < each) & (labels.values == 0)]),
+        )
         for group in (now[some] for some in scoring_groups(shown.lengths[now], 2048)):
-            news = shown.padded(group)
+            news, own = shown.padded(group), keys.padded(group)
+            repeats = np.searchsorted(ignored, own, side="right") - np.searchsorted(ignored, own)
             appeal = simulator.stop.appeal(data.popularity.buzz(news, log.time[lists.rows[group]]))
-            logits = engine.logits(lists.user[group], news, appeal, repeats.padded(group))
+            logits = engine.logits(lists.user[group], news, appeal, repeats)
             outcome = engine.show(
                 lists.user[group],
                 news,
                 appeal,
-                repeats.padded(group),
+                repeats,
                 shown.lengths[group],
                 rng,
                 clicks=(fewest_clicks(data), None),

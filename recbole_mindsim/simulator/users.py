@@ -61,7 +61,7 @@ def decode_histories(
 def whole_histories(
     simulator: Simulator, users: np.ndarray, latest: np.ndarray, rng: np.random.Generator
 ) -> Ragged:
-    """Histories as long as the training users' were, which end with ``latest`` [users, length]."""
+    """Histories about as long as the training users' were, which end with ``latest`` [users, length]."""
     counts = simulator.arrays["history_lengths"] * (np.arange(len(simulator.arrays["history_lengths"])) > 0)
     lengths = (
         rng.choice(len(counts), len(users), p=counts / counts.sum())
@@ -70,5 +70,6 @@ def whole_histories(
     )
     earlier = decode_histories(simulator, users, max(0, lengths.max() - latest.shape[1]), rng)
     earlier *= np.arange(earlier.shape[1]) < lengths[:, None] - latest.shape[1]
+    earlier *= (earlier[:, :, None] != latest[:, None]).all(axis=2)
     joined = np.concatenate([earlier, latest], axis=1)
     return Ragged.from_lengths(joined[joined > 0], np.count_nonzero(joined, axis=1))
