@@ -30,7 +30,7 @@ def ignoring_the_user(env: gym.vector.VectorEnv, penalty: float):
     return lambda seen: best_slates(liking[seen["pool"]] + episodes.appeal - penalty * seen["shown"], 10)
 
 
-def main(run: str, steps: int = 1_000_000) -> None:
+def main(run: str, steps: int = 600_000) -> None:
     for name, gammas in (("MINDSim-v0", [0.0]), ("MINDSimLongTerm-v0", [0.0, 0.99])):
         valid, env = (make(name, run, split, USERS) for split in ("valid", "test"))
         penalty = max(

@@ -107,7 +107,8 @@ from recbole.config import Config
 from recbole.data.dataset import Dataset
 import recbole_mindsim
 recbole_mindsim.register()
-print(int(Dataset(Config("BPR", "augmented", config_dict={"data_path": ".", "load_col": None})).user_feat["simulated"][1:].sum()))
+data = Dataset(Config("BPR", "augmented", config_dict={"data_path": ".", "load_col": None}))
+print(int(data.user_feat["simulated"][1:].sum()))
 """
     assert python(script, tmp_path) == 40
 

@@ -1,9 +1,9 @@
 """CAUM (Qi et al., "News Recommendation with Candidate-aware User Modeling", SIGIR 2022), from its slides.
 
 The slides leave out that m_i is a linear map of [s_i; l_i], and that the score is the dot product of u and
-the candidate. Departures: padding is masked; the score has a fixed scale; a head's W_r is the product of two thin maps, as in ordinary
-multi-head attention; and those that ``news_encoders`` names. A module that is switched off stays, and no
-longer sees the candidate.
+the candidate. Departures: padding is masked; the score has a fixed scale; a head's W_r is the product of two
+thin maps, as in ordinary multi-head attention; and those that ``news_encoders`` names. A module that is
+switched off stays, and no longer sees the candidate.
 """
 
 from typing import Annotated

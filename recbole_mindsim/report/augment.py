@@ -25,7 +25,8 @@ def verdict_table(summary: dict[str, Any]) -> Table:
         for name, own in summary["models"].items()
     ]
     return Table(
-        f"{summary['simulated_users']:,} simulated users (synthetic) added to {summary['real_users']:,} users of {conditions(summary)}",
+        f"{summary['simulated_users']:,} simulated users (synthetic) added to "
+        f"{summary['real_users']:,} users of {conditions(summary)}",
         [
             "Model",
             "Verdict",
@@ -53,7 +54,9 @@ def write_report(folder: Path, summary: dict[str, Any]) -> None:
         for name, own in models.items()
         for kind in KINDS
     ]
-    note = "resampled adds as many real users, drawn again. random_clicks adds the simulated users and their lists, clicked at random."
+    note = (
+        "resampled adds real users drawn again. random_clicks adds the simulated users, clicking at random."
+    )
     layout = Table(
         "Test results, laid out as the paper's Table 2",
         ["Model", "Data", *names, f"Gain in {metric}"],

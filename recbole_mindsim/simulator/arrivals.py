@@ -47,7 +47,8 @@ class Arrivals:
         spare = np.median(on_offer) - options.pool_size
         if options.episode_length != "log" and spare < longest * self.expiring:
             logging.getLogger(__name__).warning(
-                "The %s days have fresh news for about %d of an episode's %d slates. After that the pool stops turning over.",
+                "The %s days have fresh news for about %d of an episode's %d slates. "
+                "After that the pool stops turning over.",
                 *(options.split, spare // self.expiring, longest),
             )
         with np.errstate(divide="ignore"):

@@ -110,7 +110,7 @@ class MINDSimEnv(_Readers, gym.Env):
     | `simulator` | | The run folder of a trained MINDSim. |
     | `slate_size` | 10 | |
     | `pool_size` | 100 | |
-    | `turnover` | 0.2 | The share of the pool that expires after each slate, oldest places first, while fresh news lasts. |
+    | `turnover` | 0.2 | The share of the pool that expires after each slate, while fresh news lasts. |
     | `episode_length` | 20 | Slates; `"log"` draws it from the training users' numbers of impressions. |
     | `history_length` | 5 | 0 is the paper's cold start. |
     | `split` | `"train"` | Whose days, and whose logged users: `"train"`, `"valid"` or `"test"`. |
