@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ARGS ?= --model=MINDSim
+ARGS ?= --model=MINDSim --output=saved/mindsim --overwrite=true
 
 .PHONY: run test
 

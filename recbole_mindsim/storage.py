@@ -64,6 +64,20 @@ def cached(entry: Path, fill: Callable[[Path], None]) -> Path:
     return entry
 
 
+@contextmanager
+def resumable(folder: Path) -> Iterator[Path]:
+    """A folder for work in progress. It outlives a kill or a crash, but not success or bad input."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        folder.mkdir(exist_ok=True)
+        try:
+            yield folder
+        except InputError:
+            shutil.rmtree(folder)
+            raise
+        shutil.rmtree(folder)
+
+
 def require_free(output: Path, overwrite: bool) -> None:
     """Refuse an output folder that holds anything but what an interrupted command left."""
     if output.exists() and not output.is_dir():

@@ -3,6 +3,7 @@
 import inspect
 import logging
 import platform
+import shutil
 import time
 import zlib
 from importlib.metadata import version
@@ -39,7 +40,7 @@ from recbole_mindsim.runs.save import save_model, write_scores
 from recbole_mindsim.settings.schema import Settings
 from recbole_mindsim.simulator.augmenter import Newcomers
 from recbole_mindsim.simulator.export import write_simulator
-from recbole_mindsim.storage import digest, staged, write_json
+from recbole_mindsim.storage import digest, resumable, staged, write_json
 from recbole_mindsim.text.encoder import TextModel
 
 _TRAINING = {
@@ -61,8 +62,9 @@ def train_run(kind: ModelKind, settings: Settings, split: Split, dataset: Path |
     counts = split.counts()
     sizes = ", ".join(f"{counts[part]['impressions']:,} {part}" for part in counts)
     logger.info("%s on %s: %s impressions", kind.name, split.log.title, sizes)
-    with staged(output, RESULT) as draft:
-        config = NewsConfig(kind.cls, settings, checkpoint_dir=str(draft))
+    progress = settings.cache / "progress" / _identity(kind, settings, split)
+    with staged(output, RESULT) as draft, resumable(progress) as work:
+        config = NewsConfig(kind.cls, settings, checkpoint_dir=str(work))
         data = NewsDataset(config, split)
         init_seed(settings.seed, settings.reproducibility)
         model = kind.cls(config, data).to(config["device"])
@@ -101,6 +103,7 @@ def train_run(kind: ModelKind, settings: Settings, split: Split, dataset: Path |
             "depends_on": _dependencies(kind, settings),
             "versions": _versions(),
         }
+        shutil.copytree(work / "tensorboard", draft / "tensorboard")
         save_model(draft, model, data)
         if isinstance(model, MINDSim) and not model.settings.ranking_only:
             write_simulator(draft, model, data)
@@ -132,16 +135,10 @@ def finished_run(path: Path, kind: ModelKind, settings: Settings, split: Split) 
 
 def cached_run(kind: ModelKind, settings: Settings, split: Split) -> Run:
     """A run that a command needs along the way, trained once and kept in the cache."""
-    facts = (
-        fingerprint(split.log),
-        zlib.crc32(split.part.data),
-        TextModel.find(settings.text_model).fingerprint,
-        _versions(),
-    )
-    path = settings.cache / "runs" / digest(kind.name, kind.is_bundled, stored_settings(settings), *facts)
+    path = settings.cache / "runs" / _identity(kind, settings, split)
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
-        if kind.is_bundled and (path / RESULT).is_file():  # a user's own class may have changed since
+        if (path / RESULT).is_file():
             return Run(RunFolder.open(path), kind, settings)
         return train_run(kind, settings, split, None, path)
 
@@ -170,6 +167,16 @@ def with_simulated_users(split: Split, settings: Settings) -> Split:
     return Newcomers.simulated(
         split, simulator_for(split, settings), settings.simulated_users, settings
     ).added_to(split)
+
+
+def _identity(kind: ModelKind, settings: Settings, split: Split) -> str:
+    """Equal for two runs that would give the same result."""
+    data = (
+        fingerprint(split.log),
+        zlib.crc32(split.part.data),
+        TextModel.find(settings.text_model).fingerprint,
+    )
+    return digest(kind.name, stored_settings(settings), data, _dependencies(kind, settings), _versions())
 
 
 def _dependencies(kind: ModelKind, settings: Settings) -> dict[str, str]:

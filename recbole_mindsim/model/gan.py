@@ -61,7 +61,7 @@ class UserGenerator(nn.Module):
 
 def critic_loss(critic: nn.Module, real: Tensor, fake: Tensor) -> tuple[Tensor, Tensor]:
     """Equation 6 with the gradient penalty, and the estimate of the Wasserstein distance."""
-    between = torch.lerp(real, fake, torch.rand_like(real[:, :1])).requires_grad_()
+    between = torch.lerp(real, fake, torch.rand(len(real), 1).to(real)).requires_grad_()
     (slope,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
     real_score, fake_score = critic(torch.cat([real, fake])).view(2, -1).mean(dim=1)
     distance = real_score - fake_score

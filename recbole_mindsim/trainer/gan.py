@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from sklearn.exceptions import ConvergenceWarning
@@ -11,9 +12,11 @@ from torch import Tensor
 from tqdm import trange
 
 from recbole_mindsim.model.gan import UserGenerator, critic_loss, network
+from recbole_mindsim.trainer.checkpoint import Checkpoint
 
 _BATCH = 128
 _CRITIC_STEPS = 3
+_CHECKPOINT_STEPS = 250
 _MIXTURE_USERS = 30_000
 
 
@@ -24,6 +27,7 @@ def fit_generator(
     learning_rate: float,
     show_progress: bool = False,
     record: Callable[[float, int], None] | None = None,
+    checkpoint_path: Path | None = None,
 ) -> None:
     """Leave ``generator`` with a moving average of the trained weights, which wander less than the last.
 
@@ -43,9 +47,21 @@ def fit_generator(
     )
 
     def fakes(count: int) -> Tensor:
+        # Drawn on the CPU, whose one generator a checkpoint can hold.
         return live.whitened(torch.randn(count, live.noise_size).to(real), torch.rand(count).to(real))
 
-    for step in trange(steps, desc="GAN", disable=not show_progress, leave=False):
+    random = {"state": torch.get_rng_state()}
+    optimizers = {"live_optimizer": live_optimizer, "critic_optimizer": critic_optimizer}
+    checkpoint = Checkpoint(
+        checkpoint_path,
+        {"average": generator, "live": live, "critic": critic, "random": random, **optimizers},
+    )
+    first = (checkpoint.restore() or {}).get("step", 0)
+    torch.set_rng_state(random["state"])
+    for step in trange(first, steps, desc="GAN", disable=not show_progress, leave=False):
+        if step > first and step % _CHECKPOINT_STEPS == 0:
+            random["state"] = torch.get_rng_state()
+            checkpoint.save(step=step)
         with torch.no_grad():
             batches = fakes(_CRITIC_STEPS * _BATCH).split(_BATCH)
         for fake in batches:

@@ -63,6 +63,7 @@ class MINDSimTrainer(NewsTrainer):
                 settings.gan_learning_rate,
                 show_progress,
                 lambda distance, step: curves.add_scalar("GAN/Wasserstein", distance, step),
+                self.checkpoint_path("gan"),
             )
         logger.info(
             "stop option, and %d steps of the GAN (%.1f s)", settings.gan_steps, time.perf_counter() - started

@@ -23,6 +23,7 @@ from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.integration.config import NewsConfig, settings_of
 from recbole_mindsim.integration.registry import curves_to
 from recbole_mindsim.settings.schema import Settings
+from recbole_mindsim.trainer.checkpoint import Checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -80,12 +81,25 @@ class StageTrainer(Trainer):
             if callback_fn:
                 callback_fn(epoch, score)
 
-        try:
-            best = super().fit(train_data, valid_data, verbose, True, show_progress, after_epoch)
-        finally:
-            self.tensorboard.close()
+        parts = {"model": self.model, "optimizer": self.optimizer, "best": self._best_weights}
+        self._checkpoint = Checkpoint(self.checkpoint_path(self.stage), parts)
+        if facts := self._checkpoint.restore():
+            vars(self).update(facts)
+            logger.info("%s: resuming an interrupted run", self.stage)
+        with self.tensorboard:
+            if self.start_epoch < self.epochs:
+                super().fit(train_data, valid_data, verbose, True, show_progress, after_epoch)
+                self._keep_progress(self.epochs)
         self.model.load_state_dict(self._best_weights)
-        return best
+        return self.best_valid_score, self.best_valid_result
+
+    def checkpoint_path(self, stage: str) -> Path | None:
+        """``run_recbole`` shares one folder among all runs, so those do not resume."""
+        return None if self.is_stock_run else Path(self.checkpoint_dir) / f"{stage}.safetensors"
+
+    def _keep_progress(self, next_epoch: int) -> None:
+        names = ("cur_step", "best_valid_score", "best_valid_result", "best_epochs")
+        self._checkpoint.save(start_epoch=next_epoch, **{name: getattr(self, name) for name in names})
 
     def _build_optimizer(self, **kwargs: Any) -> Any:
         trained = [weight for weight in self.model.parameters() if weight.requires_grad]
@@ -94,6 +108,8 @@ class StageTrainer(Trainer):
     def _train_epoch(
         self, train_data: Any, epoch_idx: int, loss_func: Any = None, show_progress: bool = False
     ) -> float:
+        if epoch_idx > self.start_epoch:
+            self._keep_progress(epoch_idx)
         self._started = time.perf_counter()
         batches = self.batches(dataset_of(train_data), seeded(self.settings.seed, self.stage, epoch_idx))
         bar = tqdm(
@@ -109,4 +125,4 @@ class StageTrainer(Trainer):
 
     def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
         self.best_epochs[self.epochs_setting] = epoch + 1
-        self._best_weights = {name: value.clone() for name, value in self.model.state_dict().items()}
+        self._best_weights |= {name: value.clone() for name, value in self.model.state_dict().items()}

@@ -1,0 +1,68 @@
+"""The state of one stage of training, so that a killed run goes on where it was."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+Part = nn.Module | Optimizer | dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """``parts`` are saved, and restored in place. Without a ``path`` nothing is kept."""
+
+    path: Path | None
+    parts: dict[str, Part]
+
+    def save(self, **facts: Any) -> None:
+        if self.path is None:
+            return
+        tensors = {
+            f"{name}/{key}": value.detach().cpu().clone().contiguous()
+            for name, part in self.parts.items()
+            for key, value in _tensors(part).items()
+        }
+        draft = self.path.with_suffix(".draft")
+        with draft.open("wb") as file:
+            file.write(safetensors.torch.save(tensors, {"facts": json.dumps(facts)}))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path)
+
+    def restore(self) -> dict[str, Any] | None:
+        """The facts that were saved with the parts, or nothing if there is no checkpoint."""
+        if self.path is None or not self.path.is_file():
+            return None
+        tensors = safetensors.torch.load(self.path.read_bytes())
+        for name, part in self.parts.items():
+            own = {
+                key.partition("/")[2]: value for key, value in tensors.items() if key.startswith(f"{name}/")
+            }
+            if isinstance(part, Optimizer):
+                state: dict[int, dict[str, Tensor]] = {}
+                for key, value in own.items():
+                    weight, _, entry = key.partition("/")
+                    state.setdefault(int(weight), {})[entry] = value
+                part.load_state_dict(part.state_dict() | {"state": state})
+            elif isinstance(part, nn.Module):
+                part.load_state_dict(own)
+            else:
+                part.update(own)
+        with safetensors.safe_open(self.path, "pt") as file:
+            return dict(json.loads(file.metadata()["facts"]))
+
+
+def _tensors(part: Part) -> dict[str, Tensor]:
+    if isinstance(part, Optimizer):
+        states = part.state_dict()["state"]
+        return {
+            f"{weight}/{entry}": value for weight, state in states.items() for entry, value in state.items()
+        }
+    return part.state_dict() if isinstance(part, nn.Module) else part
