@@ -131,8 +131,21 @@ def test_decoded_histories_belong_to_their_users(mindsim):
     histories = decode_histories(simulator, users, 10, rng)
     assert all(len(set(history)) == 10 for history in histories[users.any(axis=1)])
     assert not histories[~users.any(axis=1)].any()
-    read = simulator.arrays["news_vectors"][histories].mean(axis=1)
-    assert (read * users).sum(axis=1).mean() > (read * users[::-1]).sum(axis=1).mean() + 1
+
+
+def test_a_longer_decoded_history_says_more_about_its_user(mindsim):
+    simulator = Simulator(mindsim.path)
+    users = simulator.period("train").users
+    users = users[users.any(axis=1)]
+
+    def agreement(length):
+        history = torch.from_numpy(
+            decode_histories(simulator, users, length, np.random.default_rng(0))
+        ).long()
+        again = simulator.autoencoder.users(simulator.table[history], history > 0).numpy()
+        return np.corrcoef((again - again.mean(axis=0)).ravel(), (users - users.mean(axis=0)).ravel())[0, 1]
+
+    assert agreement(30) > max(agreement(3) + 0.1, 0.7)
 
 
 def test_a_ranking_only_run_and_other_folders_are_no_simulators(world, quick, quick_mindsim, tmp_path):

@@ -27,6 +27,7 @@ def decode_histories(
 
     The decoder learned to pick a user's news from among news drawn from everyone's histories, so it is
     given such a draw to pick from. A few users share one, which makes their scores one matrix product.
+    Every pick uses the decoder's first step: fed its own picks, it follows them and forgets the user.
     """
     counts, count = simulator.arrays["history_counts"], len(users)
     if not (length and counts.any()):
@@ -40,18 +41,16 @@ def decode_histories(
     vectors = simulator.table[choices].mT * simulator.autoencoder.scale
     rows = np.arange(groups * _SHARING)
     own = choices.repeat_interleave(_SHARING, dim=0)
-    decoder = Incremental(simulator.autoencoder.decoder, len(rows))
     tokens = pad(torch.tensor(users, device=simulator.device), (0, 0, 0, len(rows) - count))
-    unread, history = torch.ones_like(own, dtype=torch.float32), []
-    for place in range(length):
-        queries = decoder.feed(rows, tokens, np.full(len(rows), place)).view(groups, _SHARING, -1)
-        running = (queries @ vectors).flatten(0, 1).softmax(dim=1).mul_(unread).cumsum_(dim=1)
+    queries = Incremental(simulator.autoencoder.decoder, len(rows)).feed(rows, tokens, np.zeros_like(rows))
+    chances, history = (queries.view(groups, _SHARING, -1) @ vectors).flatten(0, 1).softmax(dim=1), []
+    for _ in range(length):
+        running = chances.cumsum(dim=1)
         draws = torch.from_numpy(rng.random((len(rows), 1), np.float32)).to(simulator.device)
         news = own.gather(
             1, torch.searchsorted(running, draws * running[:, -1:], right=True).clamp_(max=_CHOICES - 1)
         )
-        unread.masked_fill_(own == news, 0)
-        tokens = simulator.table[news[:, 0]]
+        chances.masked_fill_(own == news, 0)
         history.append(news)
     return (torch.cat(history, dim=1)[:count].cpu().numpy() * users.any(axis=1, keepdims=True)).astype(
         np.int32
