@@ -3,6 +3,9 @@ import pytest
 import torch
 
 import recbole_mindsim
+from recbole_mindsim.data.splits import Split
+from recbole_mindsim.experiments.grid import rows_of
+from recbole_mindsim.experiments.training import train_run
 from recbole_mindsim.inputs.batching import visit_batches
 from recbole_mindsim.model.gan import UserGenerator
 from recbole_mindsim.model.transformer import CausalTransformer, Packing
@@ -128,3 +131,12 @@ def test_the_gan_recovers_every_mode_of_a_mixture_and_the_share_of_empty_histori
     assert (drawn == 0).all(dim=1).float().mean() == pytest.approx(0.1, abs=0.02)
     shares = (torch.cdist(drawn, modes) < 0.15).float().mean(dim=0)
     assert shares.min() > 0.08  # each holds 0.15; one Gaussian would put 0.025 there
+
+
+@pytest.mark.parametrize("model", ["MINDSim+popularity=true", "CAUM+popularity=true", "LSTUR"])
+def test_nothing_that_is_trained_depends_on_the_test_days(model, mindsim, quick_mindsim, tmp_path):
+    (row,), whole = rows_of([model], quick_mindsim | {"epochs": 1}, also=[mindsim.kind]), mindsim.split(None)
+    kept = np.flatnonzero(whole.part < 2)
+    for name, split in {"whole": whole, "cut": Split(whole.log.take(kept), whole.part[kept])}.items():
+        train_run(row.kind, row.settings, split, None, tmp_path / name)
+    assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in ("whole", "cut")}) == 1

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recbole_mindsim.data.ragged import Ragged, positions, windows
+from recbole_mindsim.data.splits import PARTS
 from recbole_mindsim.inputs.batch import Batch, Tensors, Visits
 from recbole_mindsim.inputs.dataset import NewsDataset
 
@@ -88,7 +89,10 @@ def visit_batches(data: NewsDataset, rng: np.random.Generator) -> Batches:
     rows_of = Ragged.from_lengths(rows, counts)
     needed = np.maximum.reduceat(past.seen[rows], rows_of.offsets[:-1])
     visit = np.cumsum(np.diff(past.trail_impression, prepend=-1) != 0)
-    trails = past.trails.values[np.argsort(visit + rng.random(len(visit)), kind="stable")]
+    # The test days draw no random number, or their count of clicks would change what is trained.
+    shuffle, drawn = np.zeros(len(visit)), data.split.part[past.trail_impression] != PARTS.index("test")
+    shuffle[drawn] = rng.random(drawn.sum())
+    trails = past.trails.values[np.argsort(visit + shuffle, kind="stable")]
 
     def make(group: np.ndarray) -> Visits:
         own = rows_of.take(group)
