@@ -23,9 +23,10 @@ setup(
     },
     install_requires=[
         "recbole==1.2.0",  # 1.2.1 has the same trainer, but pins ray<=2.6.3
-        "kmeans-pytorch",  # RecBole imports these three without declaring them
+        "kmeans-pytorch",  # RecBole imports these two without declaring them
         "psutil",
-        "ray[tune]>=2.40",
+        "ray[tune]>=2.61,<3",  # the release on which a local start was traced to stay on loopback
+        "threadpoolctl",
         "pandas>=2.2,<3",  # pandas 3 breaks RecBole's Dataset
         "numpy>=2",
         "scipy>=1.13",

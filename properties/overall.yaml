@@ -5,6 +5,14 @@ cache_dir: ~            # Converted logs and text vectors. ~ is recbole-mindsim 
 overwrite: false        # Write into an output folder that is not empty, replacing files of the same name.
 show_progress: true
 date_order: ~           # month_first or day_first, for dates such as 01/02/2024 that could be either.
+accept_mind_license: false  # true accepts the Microsoft Research License Terms, and lets MIND be downloaded.
+
+# A plain log (docs/data.md)
+columns: {}             # Headings that we would not guess, such as {user: visitor, item: page}.
+items_file: ~           # The table of titles, beside the log. ~ looks for items, news or articles.
+history_file: ~         # The users' earlier clicks, beside the log. ~ looks for history.
+history_until: ~        # Without that file, clicks before this time are the histories. ~ is the first quarter.
+unclicked_news: 20      # In a log of clicks alone, how many news to draw beside each click.
 
 # Machine
 seed: 2020

@@ -22,6 +22,7 @@ _HOMES = {
     "fidelity": "experiments.fidelity",
     "augment": "experiments.augment",
     "add_users": "experiments.augment",
+    "tune": "experiments.tune",
     "simulate": "experiments.simulate",
     "Policy": "simulator.policies",
     "QueryAction": "simulator.wrappers",

@@ -8,6 +8,11 @@ class InputError(ValueError):
     """Bad input. The message is one line that names the place, the cause and the way out."""
 
 
+def cause_of(error: Exception) -> str:
+    """Any error in words, for a list of what failed."""
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or nothing when none is near."""
     by_lower = {name.lower(): name for name in known}

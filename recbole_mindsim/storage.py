@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,20 @@ def digest(*facts: object, files: Iterable[Traversable] = ()) -> str:
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Whenever this is interrupted, ``path`` holds the old content or the new."""
+    draft = path.with_suffix(UNFINISHED)
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def replace_json(path: Path, content: dict[str, Any]) -> None:
+    replace_file(path, json.dumps(content, indent=2, default=str).encode())
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
@@ -86,6 +100,15 @@ def require_free(output: Path, overwrite: bool) -> None:
         raise InputError(f"{output} is not empty. Name another --output, or pass --overwrite=true.")
 
 
+def exclusive(folder: Path) -> AbstractContextManager[object]:
+    """Take the lock of ``folder``, a subfolder of a command's output. Leaving the context gives it back."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(folder / "lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another command is writing to {folder.parent}. Name another --output.") from None
+
+
 @contextmanager
 def staged(output: Path, last: str) -> Iterator[Path]:
     """A draft folder whose content moves into ``output`` on success.
@@ -95,11 +118,7 @@ def staged(output: Path, last: str) -> Iterator[Path]:
     made = [folder for folder in (output, *output.parents) if not folder.exists()]
     work = output / UNFINISHED
     draft = work / "files"
-    work.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(work / "lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another command is writing to {output}. Name another --output.") from None
+    lock = exclusive(work)
     try:
         with lock:
             shutil.rmtree(draft, ignore_errors=True)

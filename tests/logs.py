@@ -1,5 +1,6 @@
 """Small logs for tests, and a plain view of any log."""
 
+import pandas as pd
 from hypothesis import strategies as st
 
 from recbole_mindsim.data.sources import read_log
@@ -82,3 +83,31 @@ def write_plain(folder, rows, news_titles=None):
     ]
     news = [f"{news}\tc\ts\t{title}" for news, title in zip(NEWS_IDS, news_titles or NEWS_IDS, strict=True)]
     return write(folder, behaviors, news)
+
+
+def tables_of(rows, items):
+    """What ``plain`` gives, as the three tables of a plain log."""
+    log = pd.DataFrame(rows, columns=["impression", "user", "time", "history", "item", "clicked"])
+    history = log.drop_duplicates("user")[["user", "history"]].explode("history").dropna()
+    return {
+        "log": log.drop(columns="history")
+        .explode(["item", "clicked"])
+        .astype({"clicked": int})
+        .assign(time=lambda log: pd.to_datetime(log.time, unit="s")),
+        "history": history.rename(columns={"history": "item"}),
+        "items": pd.DataFrame(items),
+    }
+
+
+def save(frame, path):
+    if path.suffix == ".parquet":
+        frame.to_parquet(path, index=False)
+    else:
+        frame.to_csv(path, index=False, sep="\t" if path.suffix == ".tsv" else ",")
+
+
+def write_tables(folder, tables, ending):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, frame in tables.items():
+        save(frame, folder / f"{name}.{ending}")
+    return folder

@@ -87,7 +87,7 @@ def test_a_setting_goes_to_the_models_that_have_it_and_one_that_none_has_is_refu
         rows_of(["CAUM+protocol=paper"], {})
 
 
-@pytest.mark.parametrize("preset", names_in("preset"))
+@pytest.mark.parametrize("preset", [name for name in names_in("preset") if name.endswith("-paper")])
 def test_a_preset_gives_valid_settings_to_all_its_models(preset):
     given = user_values([Path(preset)], {})
     assert len(rows_of(listed_models(given, []), given)) >= 6

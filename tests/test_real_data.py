@@ -1,15 +1,31 @@
 """The real MIND sample with the real text model, which is downloaded on first use."""
 
+import shutil
+
 import numpy as np
+import pandas as pd
 import pytest
+from logs import plain, read, tables_of, write_tables
 
 import recbole_mindsim as rm
 from recbole_mindsim.checks.clicks import check_slates
 from recbole_mindsim.checks.study import Study
+from recbole_mindsim.data.world import World, WorldSettings
+from recbole_mindsim.evaluator import intervals
+from recbole_mindsim.evaluator.ranking import Ranking
+
+pytestmark = pytest.mark.xdist_group("real")
 
 
-def test_on_real_validation_data_mindsim_beats_the_cosine_and_clicks_as_often_as_readers(shared, tmp_path):
-    given = {"dataset": shared / "mind-sample", "cache_dir": tmp_path / "cache", "show_progress": False}
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
+    return {"cache_dir": tmp_path_factory.mktemp("cache"), "show_progress": False}
+
+
+def test_on_real_validation_data_mindsim_beats_the_cosine_and_clicks_as_often_as_readers(
+    shared, real, tmp_path
+):
+    given = real | {"dataset": shared / "mind-sample"}
     control = rm.train("MeanEmbedding", output=tmp_path / "control", **given).result
     assert [part["impressions"] for part in control["split"].values()] == [3058, 682, 667]
     assert control["valid"]["auc"] == pytest.approx(0.628, abs=0.002)
@@ -18,3 +34,45 @@ def test_on_real_validation_data_mindsim_beats_the_cosine_and_clicks_as_often_as
     assert run.result["valid"]["auc"] > control["valid"]["auc"]
     found = check_slates(Study.of(run, run.split(None), "valid"), np.random.default_rng(0))
     assert {verdict.outcome for verdict in found.verdicts.values()} == {"pass"}
+
+
+@pytest.fixture(scope="module")
+def plain_sample(shared):
+    log = read(shared / "mind-sample")
+    return tables_of(plain(log), log.news.select(["item_id", "title", "category"]).to_pydict())
+
+
+def test_the_real_sample_as_a_plain_log_gives_the_same_split_and_scores(shared, real, plain_sample, tmp_path):
+    sources = [shared / "mind-sample", write_tables(tmp_path / "plain", plain_sample, "csv")]
+    runs = [rm.train("FM", source, tmp_path / f"run-{source.name}", **real) for source in sources]
+    assert runs[0].result["split"] == runs[1].result["split"]
+    assert (runs[0].path / "scores.tsv").read_bytes() == (runs[1].path / "scores.tsv").read_bytes()
+
+
+def test_its_clicks_alone_train_a_model_that_beats_chance_on_the_real_test_lists(
+    shared, real, plain_sample, tmp_path
+):
+    clicks = plain_sample["log"].query("clicked == 1")
+    folder = write_tables(tmp_path / "clicks", plain_sample | {"log": clicks}, "csv")
+    run = rm.train("MINDSim", folder, tmp_path / "run", ranking_only=True, **real)
+    split = run.split(shared / "mind-sample")
+    labels, scores = split.log.labels.take(split.rows("test")), run.score(shared / "mind-sample")
+    auc = intervals.mean(Ranking(labels.like(np.concatenate(scores)), labels.values).auc())
+    assert run.result["dataset"]["clicks_only"] and auc.low > 0.55
+
+
+def test_the_ebnerd_rows_convert_and_train(shared, quick_mindsim, tmp_path):
+    folder = shutil.copytree(shared / "ebnerd-rows", tmp_path / "ebnerd", copy_function=shutil.copyfile)
+    behaviors, history = (pd.read_parquet(folder / f"{name}.parquet") for name in ("behaviors", "history"))
+    ids = np.unique(np.concatenate([*behaviors.article_ids_inview, *history.article_id_fixed]))
+    made_up = {
+        "article_id": ids,
+        "title": np.resize(World(WorldSettings()).titles, len(ids)),
+        "category_str": "x",
+    }
+    pd.DataFrame(made_up).to_parquet(folder / "articles.parquet")
+    statistics = rm.convert(folder, tmp_path / "atomic")
+    assert (statistics["impressions"], statistics["users"]) == (1046, 38)
+    assert statistics["clicks_per_impression"] == behaviors.article_ids_clicked.map(len).mean()
+    run = rm.train("MINDSim", tmp_path / "atomic", tmp_path / "run", **quick_mindsim)
+    assert [part["impressions"] for part in run.result["split"].values()] == [871, 153, 22]

@@ -12,9 +12,14 @@ COMMANDS = {
     ),
     "convert": ("--dataset=D", "Write a log as RecBole atomic files, and print its statistics."),
     "benchmark": (
-        "--models=A,B [--num_seeds=3] [--dataset=D]",
-        "Compare models and the three controls on one split. A+key=value sets a key for one row. Run again "
-        "with the same --output, it skips the runs that are finished.",
+        "--models=A,B [--num_seeds=3] [--dataset=D] [--trials=N] [--search_space=FILE]",
+        "Compare models and the three controls on one split. A+key=value sets a key for one row, and "
+        "--trials first tunes each model. Run again with the same --output, it skips the runs that are finished.",
+    ),
+    "tune": (
+        "--model=NAME [--dataset=D] [--trials=16] [--search_space=FILE]",
+        "Search a model's settings with Ray Tune, and write best.yaml and the best run. Run again with the "
+        "same --output, it resumes.",
     ),
     "predict": (
         "--run=DIR --dataset=D [--refit=false]",
@@ -42,8 +47,11 @@ Every command also takes:
   --config_files=A,B      YAML files of settings, or presets: {presets}
   --key=value             any setting, such as --epochs=5; "train --help" lists them
 
-D is a folder or zip of MIND's files, or a folder of converted files. Left out, it is the bundled
-synthetic sample.
+tune, benchmark, augment and simulate spread their work with --ray_workers=N, and over a running Ray
+cluster with --ray_address=HOST:PORT.
+
+D is a folder or zip of MIND's or EB-NeRD's files; your own log as CSV, TSV or Parquet; a folder of
+converted files; or MINDdemo, MINDsmall or MINDlarge. Left out, it is the bundled synthetic sample.
 
 {models}"""
 

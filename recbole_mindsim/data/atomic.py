@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -61,8 +62,8 @@ def write_atomic(log: Log, folder: Path, stem: str) -> None:
             file.write("\t".join(_HEADERS[suffix]).encode() + b"\n")
             for columns in blocks:
                 write_lines(file, columns)
-    manifest = {"format": FORMAT, "stem": stem, "synthetic": log.synthetic, "impressions": len(log)}
-    write_json(folder / MANIFEST, manifest)
+    marks = {"synthetic": log.synthetic, "clicks_only": log.clicks_only}
+    write_json(folder / MANIFEST, {"format": FORMAT, "stem": stem, **marks, "impressions": len(log)})
 
 
 def _inter_columns(log: Log, rows: np.ndarray, ids: pa.Array, is_first: np.ndarray) -> list[pa.Array]:
@@ -93,9 +94,19 @@ def _quoted(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(cells, r'["\t\r\n]'), wrapped, cells)
 
 
-def read_atomic(folder: Path, name: str) -> Log:
+def _open(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
     manifest = read_versioned(folder / MANIFEST, FORMAT)
-    paths = {suffix: folder / f"{Path(str(manifest.get('stem'))).name}.{suffix}" for suffix in _HEADERS}
+    return manifest, {
+        suffix: folder / f"{Path(str(manifest.get('stem'))).name}.{suffix}" for suffix in _HEADERS
+    }
+
+
+def files_of(folder: Path) -> list[Path]:
+    return [folder / MANIFEST, *filter(Path.is_file, _open(folder)[1].values())]
+
+
+def read_atomic(folder: Path, name: str) -> Log:
+    manifest, paths = _open(folder)
     builder = LogBuilder(merge_news(_blocks(paths["item"])), str(paths["item"]))
     users = pa.concat_tables(pa.table(block.columns) for block in _blocks(paths["user"]))
     user_ids = users["user_id"].combine_chunks()
@@ -122,7 +133,8 @@ def read_atomic(folder: Path, name: str) -> Log:
     synthetic = bool(manifest.get("synthetic"))
     log = builder.finish(name, synthetic, np.concatenate(times), np.concatenate(in_dev), entity_vectors)
     added = user_ids.filter(pc.equal(users["simulated"].combine_chunks(), "1"))
-    return replace(log, simulated=np.asarray(pc.is_in(log.user_ids, value_set=added)))
+    simulated = np.asarray(pc.is_in(log.user_ids, value_set=added))
+    return replace(log, simulated=simulated, clicks_only=bool(manifest.get("clicks_only")))
 
 
 def _blocks(path: Path) -> Iterator[table.Block]:

@@ -30,13 +30,25 @@ def owner(offsets: np.ndarray, place: int) -> int:
 
 
 class LogBuilder:
-    """Collects blocks with the text columns ``impression_id``, ``user_id`` and ``history``."""
+    """Collects blocks with the text columns ``impression_id``, ``user_id`` and ``history``.
+
+    After ``use_histories``, blocks need no ``history``.
+    """
 
     def __init__(self, news: pa.Table, news_file: str) -> None:
         self._news, self._news_file = news, news_file
         self._news_ids = news["item_id"].combine_chunks()
         self._readers: dict[str, int] = {}
         self._parts: dict[str, list[Any]] = defaultdict(list)
+        self._histories: tuple[pa.Array, Ragged] | None = None
+
+    def use_histories(self, user_ids: pa.Array, histories: Ragged) -> None:
+        """The histories of the blocks from now on. Any other user has an empty one."""
+        self._histories = (
+            user_ids,
+            Ragged(histories.values, np.append(histories.offsets, len(histories.values))),
+        )
+        self._readers.clear()
 
     def numbers(self, ids: pa.Array) -> np.ndarray:
         """The number of each news id, or 0 where there is no such news."""
@@ -44,7 +56,9 @@ class LogBuilder:
 
     def news_lists(self, block: Block, cells: pa.Array, rows: np.ndarray) -> Ragged:
         """The news in ``cells``, which stand on these ``rows`` of the block."""
-        words, offsets = split_words(cells)
+        return self.numbered(block, *split_words(cells), rows)
+
+    def numbered(self, block: Block, words: pa.Array, offsets: np.ndarray, rows: np.ndarray) -> Ragged:
         lists = Ragged(self.numbers(words), offsets)
         if (place := first_true(lists.values == 0)) is not None:
             raise self.unknown_news(block, rows[owner(offsets, place)], words[place].as_py())
@@ -71,11 +85,22 @@ class LogBuilder:
     def _reader_numbers(self, block: Block) -> np.ndarray:
         """Number the distinct pairs of user and history, and parse only the new ones."""
         keys = pc.binary_join_element_wise(block["user_id"], block["history"], "\t").dictionary_encode()
-        known, index = len(self._readers), keys.indices.to_numpy()
+        known, index = sum(map(len, self._parts["users"])), keys.indices.to_numpy()
+        earlier = known - len(self._readers)
         distinct = keys.dictionary.to_numpy(zero_copy_only=False)
-        numbers = np.array([self._readers.setdefault(key, len(self._readers)) for key in distinct], np.int32)
+        numbers = np.array(
+            [self._readers.setdefault(key, earlier + len(self._readers)) for key in distinct], np.int32
+        )
         rows = np.unique(index, return_index=True)[1][numbers >= known]
-        histories = self.news_lists(block, block["history"].take(rows), rows)
+        if self._histories:
+            user_ids, lists = self._histories
+            histories = lists.take(
+                np.asarray(
+                    pc.index_in(block["user_id"].take(rows), value_set=user_ids).fill_null(len(user_ids))
+                )
+            )
+        else:
+            histories = self.news_lists(block, block["history"].take(rows), rows)
         if (new := first_true(histories.lengths > limits.HISTORY)) is not None:
             raise block.error(rows[new], f"a longer history than the limit of {limits.HISTORY:,} clicks.")
         self._parts["histories"].append(histories)

@@ -1,6 +1,13 @@
 """Sizes past which input is refused. Each is far above MINDlarge's."""
 
+from recbole_mindsim.errors import InputError
+
 LINE_CHARACTERS = 1_000_000
 CANDIDATES = 5_000
 HISTORY = 50_000
 UNPACKED_BYTES = 50 * 2**30
+
+
+def check_unpacked(file: object, size: int) -> None:
+    if size > UNPACKED_BYTES:
+        raise InputError(f"{file} unpacks to more than the limit of {UNPACKED_BYTES >> 30} GiB.")

@@ -50,6 +50,8 @@ class Log:
     candidates: Ragged
     labels: Ragged  # 1, 0 or UNLABELLED for each candidate
 
+    clicks_only: bool = False  # whether the unclicked candidates were drawn by us, and not logged
+
     @classmethod
     def generated(
         cls,
@@ -86,6 +88,11 @@ class Log:
     @property
     def title(self) -> str:
         return f"{self.name} (synthetic data)" if self.synthetic else self.name
+
+    @property
+    def description(self) -> dict[str, str | bool]:
+        """What every result says of its data."""
+        return {"name": self.name, "synthetic": self.synthetic, "clicks_only": self.clicks_only}
 
     @property
     def news_count(self) -> int:

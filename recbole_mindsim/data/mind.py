@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from recbole_mindsim.data import table
 from recbole_mindsim.data.builder import LogBuilder, owner
 from recbole_mindsim.data.lists import split_words
-from recbole_mindsim.data.locate import MindFiles
+from recbole_mindsim.data.locate import LogFiles
 from recbole_mindsim.data.log import UNLABELLED, Log
 from recbole_mindsim.data.mind_news import read_entity_vectors, read_news
 from recbole_mindsim.data.ragged import Ragged
@@ -27,18 +27,18 @@ _NAMES = {
 }
 
 
-def read_mind(name: str, parts: list[MindFiles], date_order: str | None) -> Log:
+def read_mind(name: str, parts: list[LogFiles], date_order: str | None) -> Log:
     """The log in one set of files, or in those of train and of dev."""
     news = read_news(part.news for part in parts)
     builder = LogBuilder(news, " or ".join(str(part.news) for part in parts))
     times = []
     for part in parts:
         texts, lines = [], []
-        for block in _blocks(part.behaviors):
+        for block in _blocks(part.log):
             builder.add(block, *_candidates(block, builder))
             texts.append(block["time"])
             lines.append(block.lines)
-        whole = table.Block(str(part.behaviors), {"time": pa.concat_arrays(texts)}, np.concatenate(lines))
+        whole = table.Block(str(part.log), {"time": pa.concat_arrays(texts)}, np.concatenate(lines))
         times.append(parse_times(whole, date_order))
     return builder.finish(
         name=name,

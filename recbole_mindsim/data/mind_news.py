@@ -1,7 +1,6 @@
 """Reads MIND's ``news.tsv`` and ``entity_embedding.vec``."""
 
 import json
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from importlib.resources.abc import Traversable
@@ -47,7 +46,7 @@ def merge_news(blocks: Iterable[table.Block]) -> pa.Table:
                 raise block.error(
                     row,
                     f"news {excerpt(news_id)} already has another title, {excerpt(titles[news_id])}. "
-                    "MIND's sizes number their news differently, so their files cannot be mixed.",
+                    "Keep one row for each id. Files of two of MIND's sizes cannot be mixed.",
                 )
             for cell in entities:
                 try:
@@ -66,26 +65,7 @@ def _blocks(file: Traversable) -> Iterable[table.Block]:
     if not {"item_id", "title"} <= columns.keys():
         has_index = layout.first[0].isdigit() and len(layout.first) > len(NEWS_COLUMNS)
         columns = dict(zip(NEWS_COLUMNS, range(has_index, len(layout.first)), strict=False))
-    if layout.delimiter == "\t":
-        layout = replace(layout, quoted=_has_spreadsheet_quotes(file))
-    return table.read_blocks(file, layout, columns)
-
-
-def _has_spreadsheet_quotes(file: Traversable) -> bool:
-    """MIND never quotes, so a title may begin with a quotation mark. A spreadsheet quotes whole cells.
-
-    A file is a spreadsheet's if it has no other quotation marks, and either every quoted cell has a
-    reason to be, or an id is quoted.
-    """
-    with table.open_text(file) as stream:
-        text = stream.read(table.BLOCK_CHARACTERS) + stream.readline(table.BLOCK_CHARACTERS)
-    quoted_cell = re.compile(r'(?<![^\t\n])"((?:[^"]++|"")*+)"(?![^\t\n])')
-    cells = quoted_cell.findall(text)
-    if not cells or '"' in quoted_cell.sub("", text):
-        return False
-    if any("\t" in cell and "\n" in cell for cell in cells):  # two stray marks, rows apart
-        return False
-    return all(re.search(r'[",;\n]', cell) for cell in cells) or re.search(r'(?m)^"\S*"\t', text) is not None
+    return table.read_blocks(file, replace(layout, quoted=table.is_quoted(file, layout.delimiter)), columns)
 
 
 def read_entity_vectors(files: Iterable[Traversable], skip: int = 0) -> dict[str, np.ndarray]:

@@ -32,6 +32,13 @@ class Ragged:
         return cls(values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
 
     @classmethod
+    def grouped(cls, owners: np.ndarray, values: np.ndarray, count: int = 0) -> Self:
+        """At least ``count`` lists, with each value in the one that ``owners`` says, and in the same order."""
+        return cls.from_lengths(
+            values[np.argsort(owners, kind="stable")], np.bincount(owners, minlength=count)
+        )
+
+    @classmethod
     def concatenate(cls, parts: "list[Ragged]") -> Self:
         values = np.concatenate([part.values for part in parts])
         return cls.from_lengths(values, np.concatenate([part.lengths for part in parts]))

@@ -28,6 +28,7 @@ class Block:
     file: str
     columns: dict[str, pa.Array]
     lines: np.ndarray
+    unit: str = "line"
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -37,7 +38,7 @@ class Block:
         return self.columns[name] if name in self.columns else pa.repeat("", len(self))
 
     def error(self, row: int, problem: str) -> InputError:
-        return InputError(f"{self.file}, line {self.lines[row]}: {problem}")
+        return InputError(f"{self.file}, {self.unit} {self.lines[row]}: {problem}")
 
 
 @dataclass(frozen=True)
@@ -70,15 +71,33 @@ def open_text(file: Traversable) -> Iterator[TextIO]:
         raise InputError(f"{file} is not UTF-8 text. Save it again with the encoding UTF-8.") from error
 
 
+def _first_rows(file: Traversable) -> dict[str, list[list[str]]]:
+    """The cells of the first lines, by each delimiter that the file may have."""
+    with open_text(file) as text:
+        head = list(itertools.islice(iter(lambda: text.readline(limits.LINE_CHARACTERS + 2), ""), 50))
+    _check_lengths(file, head, 1)
+    return {mark: [_cells(line, mark) for line in head] for mark in "\t;,|"}
+
+
+def find_header(file: Traversable, names: Mapping[str, Sequence[str]]) -> Layout:
+    """The layout below the row that has most of ``names``, or else below the first of the widest."""
+    layouts = [
+        Layout(mark, number + 1, row, row)
+        for mark, rows in _first_rows(file).items()
+        for number, row in enumerate(rows)
+        if any(row)
+    ]
+    if not layouts:
+        raise InputError(f"{file} is empty.")
+    return max(layouts, key=lambda each: (len(find_columns(each.first, names)), sum(map(bool, each.first))))
+
+
 def sniff(file: Traversable, min_width: int, names: Mapping[str, Sequence[str]]) -> Layout:
     """Find the delimiter, and pass over what people put above the records: titles, comments, a header.
 
     ``names`` gives the spellings of each column that mark a row as a header.
     """
-    with open_text(file) as text:
-        head = list(itertools.islice(iter(lambda: text.readline(limits.LINE_CHARACTERS + 2), ""), 50))
-    _check_lengths(file, head, 1)
-    parses = {mark: [_cells(line, mark) for line in head] for mark in "\t;,|"}
+    parses = _first_rows(file)
     delimiter = max(parses, key=lambda mark: sum(len(row) >= min_width for row in parses[mark]))
     spellings = {spelling for known in names.values() for spelling in known}
     header = None
@@ -96,6 +115,25 @@ def sniff(file: Traversable, min_width: int, names: Mapping[str, Sequence[str]])
     raise InputError(
         f"{file} has no rows of {min_width} or more columns separated by tabs, commas or semicolons."
     )
+
+
+def is_quoted(file: Traversable, delimiter: str) -> bool:
+    """MIND never quotes, so a title may begin with a quotation mark. A spreadsheet quotes whole cells.
+
+    A tab-separated file is a spreadsheet's if it has no other quotation marks, and either every quoted cell has a
+    reason to be, or an id is quoted.
+    """
+    if delimiter != "\t":
+        return True
+    with open_text(file) as stream:
+        text = stream.read(BLOCK_CHARACTERS) + stream.readline(BLOCK_CHARACTERS)
+    quoted_cell = re.compile(r'(?<![^\t\n])"((?:[^"]++|"")*+)"(?![^\t\n])')
+    cells = quoted_cell.findall(text)
+    if not cells or '"' in quoted_cell.sub("", text):
+        return False
+    if any("\t" in cell and "\n" in cell for cell in cells):  # two stray marks, rows apart
+        return False
+    return all(re.search(r'[",;\n]', cell) for cell in cells) or re.search(r'(?m)^"\S*"\t', text) is not None
 
 
 def find_columns(header: list[str] | None, names: Mapping[str, Sequence[str]]) -> dict[str, int]:

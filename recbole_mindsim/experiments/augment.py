@@ -13,6 +13,7 @@ from recbole_mindsim.errors import InputError
 from recbole_mindsim.evaluator.intervals import over_seeds_and_users
 from recbole_mindsim.experiments.grid import (
     Grid,
+    Job,
     Models,
     listed_models,
     per_impression,
@@ -22,6 +23,7 @@ from recbole_mindsim.experiments.grid import (
 )
 from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
 from recbole_mindsim.experiments.training import simulator_for, with_simulated_users
+from recbole_mindsim.integration.workers import Workers
 from recbole_mindsim.model.catalogue import find_model
 from recbole_mindsim.report.augment import KINDS, write_report
 from recbole_mindsim.report.tables import write_csv
@@ -71,6 +73,8 @@ def augment(
     curve: Annotated[tuple[NonNegativeInt, ...], Listed] | None = None,
     output: Folder | None = None,
     config_files: ConfigFiles = (),
+    ray_workers: PositiveInt | None = None,
+    ray_address: str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Does adding ``simulated_users`` to ``real_users`` help ``models``? Returns the content of ``augment.json``.
@@ -92,20 +96,31 @@ def augment(
     )
     output = output_folder(output, "augment")
     require_resumable(output, common.overwrite)
-    whole, grid = split_log(read_log(dataset, common), common), Grid(dataset)
+    whole = split_log(read_log(dataset, common), common)
     seeds = [common.seed + offset for offset in range(num_seeds)]
     counts = sorted({simulated_users // 2} if curve is None else set(curve) - {0})
     counts = [count for count in counts if count not in (0, simulated_users)]
 
     runs: dict[str, dict[str, list[RunFolder | None]]] = {row.label: {} for row in rows}
-    for seed in seeds:
-        sample = sample_training_users(whole, real_users, np.random.default_rng([seed, 0]))
-        splits = _kinds(sample, simulated_users, counts, common.model_copy(update={"seed": seed}))
-        if seed == seeds[0]:
-            example = splits["augmented"]
-        for row in rows:
-            for kind, split in splits.items():
-                run = grid.run(row, seed, split, run_folder(output, f"{row.label}-{kind}", seed))
+    _sample(whole, real_users, common.seed)  # refuses too many users before any worker starts
+    with Workers(ray_workers, ray_address, common.use_gpu) as workers:
+        grid, shared = Grid(dataset, workers), workers.put(whole)
+        own = [workers.settings(common.model_copy(update={"seed": seed})) for seed in seeds]
+        for trained in workers.map(
+            _simulator, [(shared, real_users, each) for each in own if simulated_users]
+        ):
+            trained()
+        for seed in seeds:
+            sample = _sample(whole, real_users, seed)
+            splits = _kinds(sample, simulated_users, counts, common.model_copy(update={"seed": seed}))
+            if seed == seeds[0]:
+                example = splits["augmented"]
+            cells = [(row, kind) for row in rows for kind in splits]
+            jobs = [
+                Job(row, seed, splits[kind], run_folder(output, f"{row.label}-{kind}", seed))
+                for row, kind in cells
+            ]
+            for (row, kind), run in zip(cells, grid.run(jobs), strict=True):
                 runs[row.label].setdefault(kind, []).append(run)
     done = {
         label: {kind: [run for run in own if run] for kind, own in kinds.items()}
@@ -141,6 +156,15 @@ def augment(
         write_report(draft, summary)
         write_json(draft / SUMMARY, summary)
     return summary | {"output": str(output)}
+
+
+def _sample(whole: Split, real_users: int | None, seed: int) -> Split:
+    return sample_training_users(whole, real_users, np.random.default_rng([seed, 0]))
+
+
+def _simulator(whole: Split, real_users: int | None, settings: Settings) -> None:
+    """Train one seed's simulator into the cache."""
+    simulator_for(_sample(whole, real_users, settings.seed), settings)
 
 
 def _kinds(sample: Split, count: int, others: list[int], settings: Settings) -> dict[str, Split]:

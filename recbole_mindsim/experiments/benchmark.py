@@ -1,5 +1,7 @@
 """The command ``benchmark``."""
 
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,21 +13,29 @@ from recbole_mindsim.errors import InputError
 from recbole_mindsim.evaluator.intervals import holm, over_seeds_and_users
 from recbole_mindsim.experiments.grid import (
     CONTROLS,
+    SEARCHES,
     Grid,
+    Job,
     Models,
     Row,
+    file_name,
     listed_models,
     per_impression,
     require_resumable,
     rows_of,
+    run_folder,
 )
 from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
+from recbole_mindsim.experiments.search import Search, space_of
+from recbole_mindsim.experiments.tune import write_trials
 from recbole_mindsim.inputs.past import Past, label_horizons
+from recbole_mindsim.integration.workers import Workers
 from recbole_mindsim.report.benchmark import write_report
 from recbole_mindsim.report.tables import write_csv
 from recbole_mindsim.runs.folder import RunFolder
-from recbole_mindsim.settings.resolve import checked
+from recbole_mindsim.settings.resolve import UnknownSetting, checked
 from recbole_mindsim.settings.schema import Folder
+from recbole_mindsim.settings.search_space import Space, read_space
 from recbole_mindsim.storage import staged, write_json
 
 SUMMARY = "benchmark.json"
@@ -39,10 +49,15 @@ def benchmark(
     dataset: Folder | None = None,
     output: Folder | None = None,
     config_files: ConfigFiles = (),
+    trials: PositiveInt | None = None,
+    search_space: Folder | None = None,
+    ray_workers: PositiveInt | None = None,
+    ray_address: str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Train ``models`` and the three controls with each of ``num_seeds`` seeds, and compare them.
 
+    With ``trials``, each model's settings are first searched with that many, on the first seed.
     Returns the content of ``benchmark.json``. Runs that failed are under ``failures``.
     """
     given, dataset = gather(config_files, settings, dataset)
@@ -50,13 +65,37 @@ def benchmark(
     rows = rows_of([*CONTROLS, *(models or listed)], given)
     common, output = rows[0].settings, output_folder(output, "benchmark")
     require_resumable(output, common.overwrite)
-    split, grid = split_log(read_log(dataset, common), common), Grid(dataset)
+    spaces = _spaces(rows, trials, search_space)
+    split = split_log(read_log(dataset, common), common)
     seeds = [common.seed + offset for offset in range(num_seeds)]
-    done = [(row, runs) for row in rows if (runs := grid.runs(row, seeds, split, output))]
+    with Workers(ray_workers, ray_address, common.use_gpu) as workers:
+        grid, tuned, ready = Grid(dataset, workers), {}, []
+        for row in rows:
+            if trials and row.label in spaces:
+                search = Search(
+                    row, spaces[row.label], trials, split, output / SEARCHES / file_name(row.label)
+                )
+                search.run(workers)
+                write_trials(search.folder / "trials.csv", search)
+                try:
+                    tuned[row.label] = search.best()["settings"]
+                except InputError as error:
+                    grid.failures[row.label] = str(error)
+                    continue
+            ready.append(row.with_settings(tuned.get(row.label, {})))
+        jobs = [Job(row, seed, split, run_folder(output, row.label, seed)) for row in ready for seed in seeds]
+        found = iter(grid.run(jobs))
+    done = [(row, [run for run in islice(found, num_seeds) if run]) for row in ready]
+    done = [(row, runs) for row, runs in done if len(runs) == num_seeds]
     if not done:
         raise InputError(next(iter(grid.failures.values())))
 
-    summary = _summary(done, split) | {"seeds": seeds, "failures": grid.failures}
+    summary = _summary(done, split) | {
+        "seeds": seeds,
+        "trials": trials,
+        "tuned": tuned,
+        "failures": grid.failures,
+    }
     with staged(output, SUMMARY) as draft:
         lines = (
             [row.label, run.result["seed"], *run.result["test"].values()]
@@ -67,6 +106,17 @@ def benchmark(
         write_report(draft, summary)
         write_json(draft / SUMMARY, summary)
     return summary | {"output": str(output)}
+
+
+def _spaces(rows: list[Row], trials: int | None, file: Path | None) -> dict[str, Space]:
+    """Each trained row's space. A key of ``file`` goes to the rows that have it, as a setting does."""
+    if file and not trials:
+        raise InputError("search_space is for a search. Pass --trials too.")
+    rows = [row for row in rows if trials and not row.is_control]
+    known = {key for row in rows for key in type(row.settings).model_fields}
+    for key in read_space("", file).keys() - known if rows else ():
+        raise UnknownSetting(key, known)
+    return {row.label: space_of(row, file, skip_unknown=True) for row in rows}
 
 
 def _summary(done: list[tuple[Row, list[RunFolder]]], split: Split) -> dict[str, Any]:

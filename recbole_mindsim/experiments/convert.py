@@ -37,7 +37,9 @@ def statistics(log: Log) -> dict[str, Any]:
     return {
         "dataset": log.name,
         "synthetic": log.synthetic,
+        "clicks_only": log.clicks_only,
         "impressions": len(log),
+        "impressions_without_a_click": int((log.labelled & (log.clicks.lengths == 0)).sum()),
         "unlabelled_impressions": int((~log.labelled).sum()),
         "users": len(log.user_ids),
         "simulated_users": int(log.simulated.sum()),

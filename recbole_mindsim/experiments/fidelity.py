@@ -19,6 +19,7 @@ from recbole_mindsim.experiments.grid import rows_of
 from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
 from recbole_mindsim.experiments.training import cached_run, data_settings
 from recbole_mindsim.report.fidelity import write_report
+from recbole_mindsim.report.tables import UNCALIBRATED
 from recbole_mindsim.runs.run import load
 from recbole_mindsim.settings.resolve import checked
 from recbole_mindsim.settings.schema import Folder, Listed
@@ -90,7 +91,7 @@ def fidelity(
         "format": 1,
         **{key: trained.result[key] for key in ("dataset", "protocol", "earlier_clicks")},
         "split": split,
-        "verdict": _in_short(found),
+        "verdict": _in_short(found) + f" Its log is {UNCALIBRATED}." * data.log.clicks_only,
         "verdicts": {name: asdict(verdict) for name, verdict in found.verdicts.items()},
         **{name: {"value": None, "low": None, "high": None} for name in ("classifier_auc", "policy_tau")},
         **{name: estimate.json() for name, estimate in found.figures.items()},

@@ -61,7 +61,7 @@ def predict(
         result = {
             "format": 1,
             "model": trained.kind.name,
-            "dataset": {"name": log.name, "synthetic": log.synthetic},
+            "dataset": log.description,
             "earlier_clicks": False,
             "refit": refit,
             "impressions": len(log),

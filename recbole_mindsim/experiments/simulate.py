@@ -6,19 +6,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet
 from pydantic import Field, PositiveInt
 from tqdm import tqdm
 
 from recbole_mindsim.data.mind_writer import write_mind
 from recbole_mindsim.experiments.request import ConfigFiles, output_folder
+from recbole_mindsim.integration.workers import Workers
 from recbole_mindsim.settings.resolve import checked, defaults, resolve, user_values
 from recbole_mindsim.settings.schema import Folder, Seed
 from recbole_mindsim.simulator.env import MINDSimVectorEnv
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.policies import NAMES, Policy
-from recbole_mindsim.simulator.record import Record, trajectory_table
-from recbole_mindsim.simulator.rollout import Rollout, roll_out
+from recbole_mindsim.simulator.record import Part, Record, part_of, trajectory_table
+from recbole_mindsim.simulator.rollout import roll_out
 from recbole_mindsim.simulator.stored import Simulator
 from recbole_mindsim.storage import require_free, staged, write_json
 
@@ -43,6 +45,8 @@ def simulate(
     policy: Any = "random",
     output: Folder | None = None,
     config_files: ConfigFiles = (),
+    ray_workers: PositiveInt | None = None,
+    ray_address: str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Run ``policy`` for one episode with each of ``users`` users, and write what happened.
@@ -56,21 +60,22 @@ def simulate(
     name = (
         str(policy) if isinstance(policy, str | Path) else getattr(policy, "__name__", type(policy).__name__)
     )
-    record, rng = Record(simulator, resolved), np.random.default_rng([resolved.seed, 1])
+    record = Record(simulator)
     with staged(output, SUMMARY) as draft:
         with ExitStack() as stack:
             writer = None
-            for rollout in _rollouts(simulator, policy, users, resolved):
-                table = trajectory_table(rollout, first_user=record.users)
+            workers = stack.enter_context(Workers(ray_workers, ray_address, resolved.device != "cpu"))
+            for table, part in _groups(simulator, policy, users, resolved, workers):
                 writer = writer or stack.enter_context(
                     pyarrow.parquet.ParquetWriter(draft / "trajectories.parquet", table.schema)
                 )
                 writer.write_table(table)
-                record.add(rollout, rng)
+                record.parts.append(part)
         origin = {
             "made_by": "simulate",
             "policy": name,
             "trained_on": simulator.folder.result["dataset"]["name"],
+            "clicks_only": simulator.clicks_only,
         }
         write_mind(record.log(), draft, origin)
         summary = {
@@ -85,19 +90,32 @@ def simulate(
     return summary | {"output": str(output)}
 
 
-def _rollouts(simulator: Simulator, policy: Any, users: int, settings: SimulateSettings) -> Iterator[Rollout]:
-    options = settings.model_dump(include={*EnvOptions.model_fields, "long_term"})
+def _groups(
+    simulator: Simulator, policy: Any, users: int, settings: SimulateSettings, workers: Workers
+) -> Iterator[tuple[pa.Table, Part]]:
+    """Each group has a seed of its own, so it does not matter which worker runs it."""
     slates = 20 if settings.episode_length == "log" else settings.episode_length
     size = max(1, _CELLS // (settings.pool_size * slates))
     if isinstance(policy, str | Path) and policy not in NAMES and Path(policy).expanduser().is_dir():
         from recbole_mindsim.runs.run import load
 
         policy = load(Path(policy), cache_dir=settings.cache_dir, show_progress=settings.show_progress)
+    shared = workers.put(simulator)
+    calls = ((shared, policy, first, min(size, users - first), settings) for first in range(0, users, size))
     with tqdm(
         total=users, desc="Simulating", unit=" users", disable=not settings.show_progress, leave=False
     ) as bar:
-        for first in range(0, users, size):
-            env_seed, policy_seed = np.random.SeedSequence([settings.seed, first]).generate_state(2).tolist()
-            env = MINDSimVectorEnv(min(size, users - first), simulator, **options)
-            yield roll_out(env, Policy(policy, env, settings.exploration, policy_seed), env_seed)
-            bar.update(env.num_envs)
+        for result in workers.map(_group, calls):
+            yield result()
+            bar.update(min(size, users - bar.n))
+
+
+def _group(
+    simulator: Simulator, policy: Any, first: int, count: int, settings: SimulateSettings
+) -> tuple[pa.Table, Part]:
+    options = settings.model_dump(include={*EnvOptions.model_fields, "long_term"})
+    seeds = np.random.SeedSequence([settings.seed, first]).generate_state(3).tolist()
+    env = MINDSimVectorEnv(count, simulator, **options)
+    rollout = roll_out(env, Policy(policy, env, settings.exploration, seeds[1]), seeds[0])
+    part = part_of(rollout, first, simulator, settings.split, np.random.default_rng(seeds[2]))
+    return trajectory_table(rollout, first), part

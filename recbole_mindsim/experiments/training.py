@@ -6,6 +6,7 @@ import platform
 import shutil
 import time
 import zlib
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from pkgutil import resolve_name
@@ -15,7 +16,7 @@ import numpy as np
 from filelock import FileLock
 from recbole.utils import init_seed
 
-from recbole_mindsim.data.sources import fingerprint
+from recbole_mindsim.data.sources import fingerprint, recorded
 from recbole_mindsim.data.splits import Split, within_training
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.evaluator.scoring import score_impressions
@@ -27,7 +28,6 @@ from recbole_mindsim.model.mindsim_settings import MINDSimSettings
 from recbole_mindsim.runs.folder import (
     CONFIG,
     FORMAT,
-    MACHINE_SETTINGS,
     RESULT,
     SCORES,
     WEIGHTS,
@@ -37,11 +37,12 @@ from recbole_mindsim.runs.folder import (
 )
 from recbole_mindsim.runs.run import Run, load
 from recbole_mindsim.runs.save import save_model, write_scores
-from recbole_mindsim.settings.schema import Settings
+from recbole_mindsim.settings.schema import MACHINE_SETTINGS, Settings
 from recbole_mindsim.simulator.augmenter import Newcomers
 from recbole_mindsim.simulator.export import write_simulator
 from recbole_mindsim.storage import digest, resumable, staged, write_json
 from recbole_mindsim.text.encoder import TextModel
+from recbole_mindsim.trainer.impressions import NewsTrainer
 
 _TRAINING = {
     "epochs",
@@ -57,34 +58,45 @@ _TRAINING = {
 logger = logging.getLogger(__name__)
 
 
+def fit_model(
+    kind: ModelKind,
+    settings: Settings,
+    split: Split,
+    work: Path,
+    on_epoch: Callable[[int, float], None] | None = None,
+    first_stage: Path | None = None,
+) -> tuple[NewsTrainer, NewsDataset, dict[str, float], float]:
+    """Train from the checkpoints in ``work``, if any. Also returns the validation metrics and the seconds."""
+    config = NewsConfig(kind.cls, settings, checkpoint_dir=str(work), first_stage_dir=first_stage)
+    data = NewsDataset(config, split)
+    init_seed(settings.seed, settings.reproducibility)
+    trainer = resolve_name(kind.cls.trainer)(config, kind.cls(config, data).to(config["device"]))
+    started = time.perf_counter()
+    _, valid = trainer.fit(
+        data.part("train"), data.part("valid"), show_progress=settings.show_progress, callback_fn=on_epoch
+    )
+    return trainer, data, valid, time.perf_counter() - started
+
+
 def train_run(kind: ModelKind, settings: Settings, split: Split, dataset: Path | None, output: Path) -> Run:
     original, split = split.log, with_simulated_users(split, settings)
     counts = split.counts()
     sizes = ", ".join(f"{counts[part]['impressions']:,} {part}" for part in counts)
     logger.info("%s on %s: %s impressions", kind.name, split.log.title, sizes)
-    progress = settings.cache / "progress" / _identity(kind, settings, split)
+    progress = settings.cache / "progress" / run_identity(kind, settings, split)
     with staged(output, RESULT) as draft, resumable(progress) as work:
-        config = NewsConfig(kind.cls, settings, checkpoint_dir=str(work))
-        data = NewsDataset(config, split)
-        init_seed(settings.seed, settings.reproducibility)
-        model = kind.cls(config, data).to(config["device"])
-        trainer = resolve_name(kind.cls.trainer)(config, model)
-
-        started = time.perf_counter()
-        _, valid = trainer.fit(data.part("train"), data.part("valid"), show_progress=settings.show_progress)
-        trained = time.perf_counter()
-        test = data.part("test")
+        trainer, data, valid, seconds = fit_model(kind, settings, split, work)
+        model, test, started = trainer.model, data.part("test"), time.perf_counter()
         scores = score_impressions(model, test, settings.show_progress)
         scored = time.perf_counter()
 
-        source = str(dataset.resolve()) if dataset else None
+        source = recorded(dataset)
         result = {
             "format": FORMAT,
             "model": kind.name,
             "own_model": not kind.is_bundled,
             "dataset": {
-                "name": split.log.name,
-                "synthetic": split.log.synthetic,
+                **split.log.description,
                 "path": source,
                 "fingerprint": fingerprint(original),
             },
@@ -97,8 +109,8 @@ def train_run(kind: ModelKind, settings: Settings, split: Split, dataset: Path |
             "test": trainer.metrics(scores, test) if len(test) else {},
             "best": trainer.best_epochs,
             "training_until": float(split.log.time[split.rows("train")].max()),
-            "seconds": {"training": trained - started, "scoring": scored - trained},
-            "device": config["device"].type,
+            "seconds": {"training": seconds, "scoring": scored - started},
+            "device": trainer.device.type,
             "text_fingerprint": data.fitted.text_fingerprint,
             "depends_on": _dependencies(kind, settings),
             "versions": _versions(),
@@ -135,7 +147,7 @@ def finished_run(path: Path, kind: ModelKind, settings: Settings, split: Split) 
 
 def cached_run(kind: ModelKind, settings: Settings, split: Split) -> Run:
     """A run that a command needs along the way, trained once and kept in the cache."""
-    path = settings.cache / "runs" / _identity(kind, settings, split)
+    path = settings.cache / "runs" / run_identity(kind, settings, split)
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         if (path / RESULT).is_file():
@@ -169,7 +181,7 @@ def with_simulated_users(split: Split, settings: Settings) -> Split:
     ).added_to(split)
 
 
-def _identity(kind: ModelKind, settings: Settings, split: Split) -> str:
+def run_identity(kind: ModelKind, settings: Settings, split: Split) -> str:
     """Equal for two runs that would give the same result."""
     data = (
         fingerprint(split.log),

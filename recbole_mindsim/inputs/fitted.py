@@ -51,5 +51,4 @@ def training_clicks(split: Split) -> Ragged:
     readers, reader_of_row = np.unique(log.reader[rows], return_inverse=True)
     histories, clicks = log.histories.take(readers), log.clicks.take(rows)
     owners = np.concatenate([histories.owners(), reader_of_row[clicks.owners()]])
-    values = np.concatenate([histories.values, clicks.values])[np.argsort(owners, kind="stable")]
-    return Ragged.from_lengths(values, np.bincount(owners, minlength=len(readers)))
+    return Ragged.grouped(owners, np.concatenate([histories.values, clicks.values]), len(readers))

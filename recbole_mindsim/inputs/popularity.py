@@ -40,6 +40,8 @@ class Popularity:
 
     def buzz(self, news: np.ndarray, times: np.ndarray) -> np.ndarray:
         """[lists, news, 2]: the logs of clicks over expected clicks, and of showings."""
+        if self._log.clicks_only:  # its unclicked news was drawn by popularity, which then tells nothing
+            return np.zeros((*news.shape, 2), np.float32)
         shown, clicks, expected = np.log1p(self.of_lists(news, times))
         return np.stack([clicks - expected, shown], axis=2)
 

@@ -35,6 +35,8 @@ def best_subslates(log: Log, rows: np.ndarray, sizes: np.ndarray | int, scores: 
 
 def times_ignored(log: Log, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
     """How often the reader of each of the impressions ``rows`` had ignored that entry of ``news`` before it."""
+    if log.clicks_only:  # its unclicked news was never shown
+        return np.zeros(len(rows), np.int64)
     own = np.flatnonzero(np.isin(log.reader, log.reader[rows]))
     times = np.unique(log.time[own])
 

@@ -29,7 +29,8 @@ def main_table(summary: dict[str, Any]) -> Table:
             for name, row in rows.items()
         ],
         f"Means over {len(summary['seeds'])} seeds and {summary['impressions']:,} impressions, with 95% intervals "
-        "over both. (P) reads what other readers did in the last 24 hours.",
+        "over both. (P) reads what other readers did in the last 24 hours."
+        + (f" Each trained model had {summary['trials']} trials of tuning." if summary["trials"] else ""),
     )
 
 

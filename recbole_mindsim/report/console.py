@@ -6,7 +6,7 @@ from tabulate import tabulate
 
 from recbole_mindsim.report import augment as augment_report
 from recbole_mindsim.report import benchmark as benchmark_report
-from recbole_mindsim.report.tables import conditions
+from recbole_mindsim.report.tables import UNCALIBRATED, conditions
 
 
 def train(run: Any) -> str:
@@ -35,7 +35,8 @@ def convert(statistics: dict[str, Any]) -> str:
         [name.replace("_", " "), f"{value:.2f}" if isinstance(value, float) else str(value)]
         for name, value in statistics.items()
     ]
-    return tabulate(rows, tablefmt="plain", disable_numparse=True)
+    note = f"\nThe unclicked news was drawn: this log is {UNCALIBRATED}." * statistics["clicks_only"]
+    return tabulate(rows, tablefmt="plain", disable_numparse=True) + note
 
 
 def simulate(summary: dict[str, Any]) -> str:
@@ -44,7 +45,9 @@ def simulate(summary: dict[str, Any]) -> str:
     return "\n".join(
         [
             f"{summary['policy']} with {summary['users']:,} simulated users (synthetic data), "
-            f"in a simulator trained on {summary['trained_on']}",
+            f"in a simulator trained on {summary['trained_on']}"
+            + f", {UNCALIBRATED}"
+            * summary["clicks_only"],
             tabulate(rows, ["", "mean", "95% from", "to"], floatfmt=".3f"),
             f"Log and trajectories: {summary['output']}",
         ]
@@ -55,6 +58,30 @@ def benchmark(summary: dict[str, Any]) -> str:
     tables = [benchmark_report.main_table(summary), benchmark_report.paired_table(summary)]
     texts = [table.text() for table in tables + benchmark_report.failure_tables(summary)]
     return "\n\n".join([*texts, f"Tables, runs and report.html: {summary['output']}"])
+
+
+def tune(summary: dict[str, Any]) -> str:
+    metric, trials = summary["metric"], summary["trials"]
+    header = ["trial", "status", "epochs", f"valid {metric}", *trials[0]["settings"]]
+    rows = [
+        [
+            row["trial"],
+            row["status"],
+            row["epochs"],
+            row["valid"] and round(row["valid"], 4),
+            *row["settings"].values(),
+        ]
+        for row in sorted(trials, key=lambda row: -(row["valid"] or 0))
+    ]
+    return "\n".join(
+        [
+            f"{summary['model']} on {conditions(summary)}",
+            tabulate(rows, header),
+            f"Trial {summary['best']} is best: {metric} {summary['valid'][metric]:.4f} on validation and "
+            f"{summary['test'][metric]:.4f} on test. Trial 0 has the untuned settings.",
+            f"trials.csv, best.yaml and the run in best/: {summary['output']}",
+        ]
+    )
 
 
 def predict(result: dict[str, Any]) -> str:

@@ -9,6 +9,8 @@ from typing import Any
 
 from tabulate import tabulate
 
+UNCALIBRATED = "from clicks alone, so click rates are uncalibrated"
+
 
 @dataclass(frozen=True)
 class Table:
@@ -79,4 +81,5 @@ def conditions(result: dict[str, Any]) -> str:
     return (
         f"{dataset['name']}{' (synthetic data)' if dataset['synthetic'] else ''}, "
         f"{protocol}earlier_clicks={str(result['earlier_clicks']).lower()}"
+        + (f", {UNCALIBRATED}" if dataset.get("clicks_only") else "")
     )

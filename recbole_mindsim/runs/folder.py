@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.settings.resolve import read_yaml
-from recbole_mindsim.settings.schema import Settings
+from recbole_mindsim.settings.schema import MACHINE_SETTINGS, Settings
 from recbole_mindsim.storage import read_versioned
 
 FORMAT = 1
@@ -22,9 +22,6 @@ WEIGHTS = "model.safetensors"
 PROJECTION = "projection.safetensors"
 VOCABULARIES = "vocabularies.json"
 TUNED_ENCODER = "text_model"
-
-MACHINE_SETTINGS = {"cache_dir", "overwrite", "show_progress", "use_gpu", "gpu_id"}
-"""Settings that say where a command runs and not what it computes, so a run does not store them."""
 
 
 def stored_settings(settings: Settings) -> dict[str, Any]:

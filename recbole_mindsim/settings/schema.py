@@ -1,5 +1,6 @@
 """The settings that every model has. Their defaults and meanings are in ``properties/overall.yaml``."""
 
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -29,6 +30,24 @@ def _in_log_time(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
+def _known_column(name: str) -> str:
+    known = ["user", "time", "item", "clicked", "impression", "title", "category", "subcategory", "abstract"]
+    if name not in known:
+        raise ValueError(f"its keys are {', '.join(known)}")
+    return name
+
+
+def _as_mapping(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value or {}
+    pairs = [re.split("[:=]", pair, maxsplit=1) for pair in value.strip("{}").split(",")]
+    if any(len(pair) != 2 for pair in pairs):
+        raise ValueError("it should be pairs such as user:visitor,item:page")
+    return {key.strip(): heading.strip() for key, heading in pairs}
+
+
+MACHINE_SETTINGS = {"cache_dir", "overwrite", "show_progress", "accept_mind_license", "use_gpu", "gpu_id"}
+"""Settings that say where a command runs and not what it computes, so a run does not store them."""
 Listed = BeforeValidator(as_list)
 """Lets a list be typed as ``a,b``, ``[a, b]`` or one bare value."""
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
@@ -46,6 +65,12 @@ class DataSettings(BaseModel):
     overwrite: bool
     show_progress: bool
     date_order: Literal["month_first", "day_first"] | None
+    accept_mind_license: bool
+    columns: Annotated[dict[Annotated[str, AfterValidator(_known_column)], str], BeforeValidator(_as_mapping)]
+    items_file: str | None
+    history_file: str | None
+    history_until: Moment | None
+    unclicked_news: Annotated[int, Field(gt=0, le=200)]
 
     @property
     def cache(self) -> Path:

@@ -1,6 +1,5 @@
 """Rollouts as a log, as trajectories for offline RL, and as a few figures."""
 
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,14 @@ import pyarrow as pa
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.evaluator import intervals
-from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.rollout import Rollout
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.stored import Simulator
 from recbole_mindsim.simulator.users import whole_histories
 
 _SECONDS_A_SLATE = 60
+Part = dict[str, Any]
+"""What a record keeps of one rollout."""
 
 
 def trajectory_table(rollout: Rollout, first_user: int) -> pa.Table:
@@ -35,41 +35,40 @@ def trajectory_table(rollout: Rollout, first_user: int) -> pa.Table:
     )
 
 
-class Record:
-    def __init__(self, simulator: Simulator, options: EnvOptions) -> None:
-        self._simulator, self._period = simulator, simulator.period(options.split)
-        self._vectors = unit(simulator.arrays["news_vectors"])
-        self._parts: dict[str, list[Any]] = defaultdict(list)
-        self.users = 0
+def part_of(
+    rollout: Rollout, first_user: int, simulator: Simulator, split: str, rng: np.random.Generator
+) -> Part:
+    vectors = unit(simulator.arrays["news_vectors"])
+    user, slate = rollout.steps["user"], rollout.steps["slate"]
+    sizes = np.count_nonzero(slate, axis=1)
+    # The sum of the cosines of all pairs is the square of the sum, less each vector's own square.
+    cosines = np.square(sum(vectors[column] for column in slate.T)).sum(axis=1) - sizes
+    if rollout.logged[0] < 0:
+        histories = whole_histories(simulator, rollout.users, rollout.history, rng)
+    else:
+        histories = simulator.period(split).histories.take(rollout.logged)
+    return {
+        "histories": histories,
+        "candidates": Ragged.from_lengths(slate[slate > 0], sizes),
+        "labels": rollout.steps["clicks"][slate > 0].astype(np.int8),
+        "reader": (user + first_user).astype(np.int32),
+        "time": rollout.start_time[user] + _SECONDS_A_SLATE * rollout.steps["step"],
+        "returns": rollout.returns,
+        "slates": np.bincount(user),
+        "pairs": np.bincount(user, sizes * (sizes - 1)),
+        "cosines": np.bincount(user, cosines),
+        "offered": _distinct_per_user(user, rollout.steps["pool"]),
+        "used": _distinct_per_user(user, slate),
+    }
 
-    def add(self, rollout: Rollout, rng: np.random.Generator) -> None:
-        user, slate = rollout.steps["user"], rollout.steps["slate"]
-        sizes = np.count_nonzero(slate, axis=1)
-        # The sum of the cosines of all pairs is the square of the sum, less each vector's own square.
-        cosines = np.square(sum(self._vectors[column] for column in slate.T)).sum(axis=1) - sizes
-        if rollout.logged[0] < 0:
-            histories = whole_histories(self._simulator, rollout.users, rollout.history, rng)
-        else:
-            histories = self._period.histories.take(rollout.logged)
-        new = {
-            "histories": histories,
-            "candidates": Ragged.from_lengths(slate[slate > 0], sizes),
-            "labels": rollout.steps["clicks"][slate > 0].astype(np.int8),
-            "reader": (user + self.users).astype(np.int32),
-            "time": rollout.start_time[user] + _SECONDS_A_SLATE * rollout.steps["step"],
-            "returns": rollout.returns,
-            "slates": np.bincount(user),
-            "pairs": np.bincount(user, sizes * (sizes - 1)),
-            "cosines": np.bincount(user, cosines),
-            "offered": _distinct_per_user(user, rollout.steps["pool"]),
-            "used": _distinct_per_user(user, slate),
-        }
-        for key, value in new.items():
-            self._parts[key].append(value)
-        self.users += len(rollout.users)
+
+class Record:
+    def __init__(self, simulator: Simulator) -> None:
+        self._simulator = simulator
+        self.parts: list[Part] = []
 
     def _all(self, key: str) -> np.ndarray:
-        return np.concatenate(self._parts[key])
+        return np.concatenate([part[key] for part in self.parts])
 
     def figures(self) -> dict[str, intervals.Estimate]:
         """Intervals take each user as one independent draw."""
@@ -82,11 +81,11 @@ class Record:
         }
 
     def log(self) -> Log:
-        candidates = Ragged.concatenate(self._parts["candidates"])
+        candidates = Ragged.concatenate([part["candidates"] for part in self.parts])
         return Log.generated(
             "simulation",
             self._simulator.news,
-            Ragged.concatenate(self._parts["histories"]),
+            Ragged.concatenate([part["histories"] for part in self.parts]),
             self._all("reader"),
             self._all("time"),
             candidates,

@@ -48,6 +48,7 @@ class Simulator(nn.Module):
             raise InputError(
                 f"{path} was trained with ranking_only=true, so it is no simulator. Train it without."
             )
+        self.clicks_only = bool(folder.result["dataset"].get("clicks_only"))
         with torch.random.fork_rng(devices=[]):  # initial weights must not disturb the agent's own seed
             self.autoencoder, self.clicks = settings.autoencoder(), settings.click_model()
             self.generator, self.stop = settings.generator(), StopModel(settings.embedding_size)

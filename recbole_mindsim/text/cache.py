@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.integration.config import device_of
@@ -19,7 +19,7 @@ def text_vectors(log: Log, model: TextModel, settings: Settings) -> np.ndarray:
 
     def fill(folder: Path) -> None:
         vectors = model.encode(distinct, device_of(settings), settings.show_progress)
-        save_file({"vectors": vectors}, folder / "vectors.safetensors")
+        (folder / "vectors.safetensors").write_bytes(save({"vectors": vectors}))
 
     entry = cached(settings.cache / "text" / digest(model.fingerprint, MAX_TOKENS, distinct), fill)
     row_of = {title: row for row, title in enumerate(distinct)}

@@ -1,7 +1,6 @@
 """The state of one stage of training, so that a killed run goes on where it was."""
 
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,8 @@ import safetensors
 import safetensors.torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+
+from recbole_mindsim.storage import replace_file
 
 Part = nn.Module | Optimizer | dict[str, Tensor]
 
@@ -29,12 +30,7 @@ class Checkpoint:
             for name, part in self.parts.items()
             for key, value in _tensors(part).items()
         }
-        draft = self.path.with_suffix(".draft")
-        with draft.open("wb") as file:
-            file.write(safetensors.torch.save(tensors, {"facts": json.dumps(facts)}))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path)
+        replace_file(self.path, safetensors.torch.save(tensors, {"facts": json.dumps(facts)}))
 
     def restore(self) -> dict[str, Any] | None:
         """The facts that were saved with the parts, or nothing if there is no checkpoint."""

@@ -1,9 +1,11 @@
 """Trains MINDSim's first stage, the history auto-encoder."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from filelock import FileLock
 from recbole.config import Config
 from torch import Tensor
 
@@ -34,6 +36,15 @@ class HistoryTrainer(StageTrainer):
         self.optimizer = self._build_optimizer(learning_rate=model.settings.history_learning_rate)
         self.epochs, self.eval_step = model.settings.history_epochs, 1
         self.valid_metric, self.valid_metric_bigger, self.best_valid_score = "loss", False, np.inf
+
+    def fit(self, *args: Any, **kwargs: Any) -> tuple[float, dict[str, float]]:
+        """The trials of a search name one ``first_stage_dir``. The first trains, and the others resume at its end."""
+        if not (shared := self.config["first_stage_dir"]):
+            return super().fit(*args, **kwargs)
+        self.checkpoint_dir = shared
+        Path(shared).mkdir(parents=True, exist_ok=True)
+        with FileLock(Path(shared) / "lock"):
+            return super().fit(*args, **kwargs)
 
     def batches(self, data: NewsDataset, rng: np.random.Generator) -> Batches:
         return history_batches(histories_of(data), self.settings.train_batch_size, rng)

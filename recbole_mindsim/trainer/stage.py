@@ -84,8 +84,9 @@ class StageTrainer(Trainer):
         parts = {"model": self.model, "optimizer": self.optimizer, "best": self._best_weights}
         self._checkpoint = Checkpoint(self.checkpoint_path(self.stage), parts)
         if facts := self._checkpoint.restore():
-            vars(self).update(facts)
-            logger.info("%s: resuming an interrupted run", self.stage)
+            for name, value in facts.items():
+                setattr(self, name, value)
+            logger.info("%s: resuming from a checkpoint", self.stage)
         with self.tensorboard:
             if self.start_epoch < self.epochs:
                 super().fit(train_data, valid_data, verbose, True, show_progress, after_epoch)

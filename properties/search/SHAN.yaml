@@ -1,0 +1,1 @@
+short_item_length: [1, 2, 4]

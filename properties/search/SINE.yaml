@@ -1,0 +1,1 @@
+interest_size: [2, 3, 4]

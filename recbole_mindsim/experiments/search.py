@@ -1,0 +1,172 @@
+"""A search for one model's settings. It never holds a test impression, and resumes from ``search.json``."""
+
+import logging
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+
+from recbole_mindsim.data.splits import Split
+from recbole_mindsim.errors import InputError, cause_of
+from recbole_mindsim.experiments.grid import COMMON, Row
+from recbole_mindsim.experiments.halving import Trial, stops
+from recbole_mindsim.experiments.training import fit_model, run_identity, with_simulated_users
+from recbole_mindsim.integration.workers import Workers
+from recbole_mindsim.model.catalogue import ModelKind
+from recbole_mindsim.runs.folder import stored_settings
+from recbole_mindsim.settings.resolve import UnknownSetting
+from recbole_mindsim.settings.schema import MACHINE_SETTINGS, Settings
+from recbole_mindsim.settings.search_space import Space, draw, extremes, read_space
+from recbole_mindsim.storage import digest, exclusive, read_versioned, replace_json
+
+FORMAT = 1
+STATE = "search.json"
+_AFTER_FIRST_STAGE = {"learning_rate", "epochs", "user_weight", "decoding"}
+
+logger = logging.getLogger(__name__)
+
+
+def space_of(row: Row, file: Path | None, skip_unknown: bool = False) -> Space:
+    """What is searched for ``row``: its space, less the settings that the user has fixed."""
+    known, space = type(row.settings).model_fields, {}
+    for key, values in read_space(row.kind.name, file).items():
+        if key not in known and not skip_unknown:
+            raise UnknownSetting(key, known)
+        if key in COMMON | MACHINE_SETTINGS:
+            raise InputError(f"{file}: {key} has to be the same for all trials. Pass it as --{key}=...")
+        if key in known and key not in row.fixed:
+            space[key] = values
+            for value in extremes(values) if file else ():
+                row.with_settings({key: value})
+    return space
+
+
+class Search:
+    """Trial 0 has the settings of ``row`` as they are, so that tuning never loses on validation data."""
+
+    def __init__(self, row: Row, space: Space, count: int, split: Split, folder: Path) -> None:
+        if not space:
+            raise InputError(f"There is nothing to search for {row.label}: no key of its space is left open.")
+        kept = np.flatnonzero(split.part < 2)
+        self.row, self.split, self.folder = row, Split(split.log.take(kept), split.part[kept]), folder
+        own = stored_settings(row.settings)
+        self.trials = [Trial({key: own[key] for key in space})]
+        self.trials += [Trial(draw(space, row.settings.seed, number)) for number in range(1, count)]
+        self._identity = digest(run_identity(row.kind, row.settings, self.split), space)
+
+    def run(self, workers: Workers) -> None:
+        with exclusive(self.folder):
+            self._resume()
+            while numbers := [number for number in range(len(self.trials)) if self.is_open(number)]:
+                if workers.on_ray:
+                    resolve_name("recbole_mindsim.experiments.ray_search:run_trials")(self, numbers, workers)
+                else:
+                    self._run_here(numbers[0])
+            shutil.rmtree(self.folder / "work", ignore_errors=True)
+
+    def is_open(self, number: int) -> bool:
+        return not (self.trials[number].ended or number in stops(self.trials))
+
+    def report(self, number: int, epoch: int, score: float) -> None:
+        self.trials[number].scores[epoch:] = [score]
+        self._save()
+
+    def end(self, number: int, error: str | None = None) -> None:
+        self.trials[number].ended, self.trials[number].error = True, error
+        self._save()
+
+    def task(self, number: int, workers: Workers | None = None) -> Callable[..., None]:
+        """A function of the split and of ``on_epoch`` that trains this trial."""
+        kind, work, settings = self.row.kind, self.folder / "work", self.row.settings
+        given = dict(workers.settings(settings) if workers else settings) | self.trials[number].settings
+        return lambda split, on_epoch: _train(kind, kind.settings(given), split, work, number, on_epoch)
+
+    def table(self) -> list[dict[str, Any]]:
+        """A row for each trial, without what it did past its stop."""
+        stopped, rows = stops(self.trials), []
+        for number, trial in enumerate(self.trials):
+            scores, error = trial.scores[: stopped.get(number)], None if number in stopped else trial.error
+            rows.append(
+                {
+                    "trial": number,
+                    "status": "stopped" if number in stopped else "failed" if error else "finished",
+                    "epochs": len(scores),
+                    "valid": max(scores) if scores and not error else None,
+                    "settings": trial.settings,
+                    "error": error,
+                }
+            )
+        return rows
+
+    def best(self) -> dict[str, Any]:
+        rows = self.table()
+        if finished := [row for row in rows if row["status"] == "finished"]:
+            return max(finished, key=lambda row: row["valid"])
+        raise InputError(f"No trial of {self.row.label} finished. Trial 0 failed with: {rows[0]['error']}")
+
+    def _run_here(self, number: int) -> None:
+        def on_epoch(epoch: int, score: float) -> None:
+            self.report(number, epoch, score)
+            if not self.is_open(number):
+                raise _Stopped
+
+        try:
+            self.task(number)(self.split, on_epoch)
+        except _Stopped:
+            return
+        except Exception as error:
+            self.end(number, cause_of(error))
+        else:
+            self.end(number)
+
+    def _resume(self) -> None:
+        """Trials that failed are tried again."""
+        path = self.folder / STATE
+        state = read_versioned(path, FORMAT) if path.is_file() else {}
+        if state.get("identity") == self._identity:
+            for trial, saved in zip(self.trials, state["trials"], strict=False):
+                trial.scores, trial.ended = saved["scores"], saved["ended"] and not saved["error"]
+        elif state and not self.row.settings.overwrite:
+            raise InputError(
+                f"{self.folder} holds a search with other settings or data. "
+                "Name another --output, or pass --overwrite=true."
+            )
+        for number, trial in enumerate(self.trials):
+            if not trial.scores:
+                shutil.rmtree(self.folder / "work" / str(number), ignore_errors=True)
+        if state.get("identity") != self._identity:
+            shutil.rmtree(self.folder / "work", ignore_errors=True)
+        self._logged = {number for number in range(len(self.trials)) if not self.is_open(number)}
+        self._save()
+
+    def _save(self) -> None:
+        trials = [asdict(trial) for trial in self.trials]
+        replace_json(self.folder / STATE, {"format": FORMAT, "identity": self._identity, "trials": trials})
+        for row in self.table():
+            if row["trial"] not in self._logged and not self.is_open(row["trial"]):
+                self._logged.add(row["trial"])
+                outcome = row["error"] or f"validation {self.row.settings.valid_metric} {row['valid']:.4f}"
+                logger.info("%s, trial %d %s: %s", self.row.label, row["trial"], row["status"], outcome)
+
+
+class _Stopped(Exception):
+    pass
+
+
+def _train(
+    kind: ModelKind,
+    settings: Settings,
+    split: Split,
+    work: Path,
+    number: int,
+    on_epoch: Callable[[int, float], None],
+) -> None:
+    first_stage = {
+        key: value for key, value in stored_settings(settings).items() if key not in _AFTER_FIRST_STAGE
+    }
+    shared = work / f"first-stage-{digest(first_stage)}"
+    fit_model(kind, settings, with_simulated_users(split, settings), work / str(number), on_epoch, shared)

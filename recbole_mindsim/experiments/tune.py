@@ -1,0 +1,92 @@
+"""The command ``tune``."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import PositiveInt
+
+from recbole_mindsim.data.sources import read_log, recorded
+from recbole_mindsim.data.splits import split_log
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.experiments.grid import Grid, Job, Row, row_of
+from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
+from recbole_mindsim.experiments.search import STATE, Search, space_of
+from recbole_mindsim.integration.workers import Workers
+from recbole_mindsim.model.catalogue import find_model
+from recbole_mindsim.report.tables import write_csv
+from recbole_mindsim.runs.folder import stored_settings
+from recbole_mindsim.settings.resolve import checked, known_model
+from recbole_mindsim.settings.schema import Folder
+from recbole_mindsim.storage import require_free, staged, write_json
+
+SUMMARY = "tune.json"
+
+
+@checked
+def tune(
+    model: str | type | None = None,
+    dataset: Folder | None = None,
+    trials: PositiveInt = 16,
+    search_space: Folder | None = None,
+    output: Folder | None = None,
+    config_files: ConfigFiles = (),
+    ray_workers: PositiveInt | None = None,
+    ray_address: str | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Search the settings of ``model`` on validation data, and score the test split once, for the winner.
+
+    Returns the content of ``tune.json``.
+    """
+    given, dataset = gather(config_files, settings, dataset)
+    named = given.pop("model", "MINDSim")
+    kind = find_model(model or known_model(str(named)))
+    row = row_of(kind.name, kind, given)
+    if row.is_control:
+        raise InputError(f"{kind.name} is a control, and has nothing to tune.")
+    space, output = space_of(row, search_space), output_folder(output, f"tune-{kind.name}")
+    if not (output / "search" / STATE).is_file():
+        require_free(output, row.settings.overwrite)
+    split = split_log(read_log(dataset, row.settings), row.settings)
+    search = Search(row, space, trials, split, output / "search")
+    with Workers(ray_workers or (None if ray_address else 1), ray_address, row.settings.use_gpu) as workers:
+        search.run(workers)
+        best, grid = search.best(), Grid(dataset, workers)
+        # More trials may have found another winner, which then replaces the run in best/.
+        winner = row.with_settings(best["settings"] | {"overwrite": True})
+        (run,) = grid.run([Job(winner, winner.settings.seed, split, output / "best")])
+    if run is None:
+        raise InputError(grid.failures["best"])
+
+    summary = {
+        "format": 1,
+        **{
+            key: run.result[key]
+            for key in ("model", "dataset", "protocol", "earlier_clicks", "valid", "test")
+        },
+        "metric": row.settings.valid_metric,
+        "best": best["trial"],
+        "trials": search.table(),
+    }
+    with staged(output, SUMMARY) as draft:
+        write_trials(draft / "trials.csv", search)
+        _write_best(draft / "best.yaml", winner, dataset)
+        write_json(draft / SUMMARY, summary)
+    return summary | {"output": str(output)}
+
+
+def write_trials(path: Path, search: Search) -> None:
+    rows, first = search.table(), ["trial", "status", "epochs", "valid"]
+    header = [*first[:-1], f"valid_{search.row.settings.valid_metric}"]
+    header += [f"max_{key}" if key in header else key for key in rows[0]["settings"]]
+    lines = ([*(row[key] for key in first), *row["settings"].values(), row["error"]] for row in rows)
+    write_csv(path, [*header, "error"], lines)
+
+
+def _write_best(path: Path, row: Row, dataset: Path | None) -> None:
+    """Only what was searched or given, so that training from it makes a whole simulator."""
+    head: dict[str, Any] = {"model": row.kind.name} if row.kind.is_bundled else {}
+    head |= {"dataset": recorded(dataset)} if dataset else {}
+    values = {key: value for key, value in stored_settings(row.settings).items() if key in row.fixed}
+    path.write_text(yaml.safe_dump(head | values, sort_keys=False), encoding="utf-8")
