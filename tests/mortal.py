@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import ray
 
-from recbole_mindsim.model.bpr import BPR
+from recbole_mindsim.model.bpr import NewsBPR
 
 
-class Mortal(BPR):
+class Mortal(NewsBPR):
     """Kills its own worker in the second epoch, once for each file that a test has put in ``lives/``."""
 
     epochs = 0
