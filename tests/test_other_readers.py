@@ -173,6 +173,7 @@ def test_a_click_logged_after_its_showing_is_one_candidate(tmp_path):
         ({"log": ""}, "is empty"),
         ({"items": None}, "items.csv is missing"),
         ({"items": "item,text\na,A\n"}, "no column for title"),
+        ({"history": HISTORY.replace("ann", "Ann")}, 'no user of the log.*"Ann".*"ann"'),
         ({"history": "user,item,time\nann,c,2024-03-14\n"}, "history.csv, line 2: .* not before the first"),
     ],
 )

@@ -46,7 +46,7 @@ def read_plain(name: str, files: LogFiles, settings: DataSettings) -> Log:
     if files.history:
         kept = np.arange(len(members))
         history = read_history_rows(files.history, builder, settings)
-        _check_before(history, users, pd.Series(time).groupby(user[first]).min().to_numpy())
+        _check_history(history, users, pd.Series(time).groupby(user[first]).min().to_numpy())
         order = (
             np.arange(len(history.news)) if history.time is None else np.argsort(history.time, kind="stable")
         )
@@ -101,11 +101,16 @@ def _history_end(time: np.ndarray, settings: DataSettings) -> float:
     return float(time.min() + _HISTORY_SHARE * np.ptp(time))
 
 
-def _check_before(history: Rows, users: pa.Array, first_times: np.ndarray) -> None:
+def _check_history(history: Rows, users: pa.Array, first_times: np.ndarray) -> None:
     """A history that runs into the log would give away the clicks that models are scored on."""
+    place = np.asarray(pc.index_in(history.text["user"].dictionary, value_set=users).fill_null(-1))
+    if (place < 0).all():
+        own, logged = (excerpt(ids[0].as_py()) for ids in (history.text["user"], users))
+        raise InputError(
+            f"{history.text.file} has no user of the log. Its ids look like {own}, and the log's like {logged}."
+        )
     if history.time is None:
         return
-    place = np.asarray(pc.index_in(history.text["user"].dictionary, value_set=users).fill_null(-1))
     limit = np.append(first_times, np.inf)[place][history.codes("user")]
     if (row := table.first_true(history.time >= limit)) is not None:
         raise history.text.error(

@@ -5,11 +5,18 @@ import re
 import numpy as np
 import pandas as pd
 
+from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.table import Block, first_true
 from recbole_mindsim.errors import excerpt
 
 MIND_FORMAT = "%m/%d/%Y %I:%M:%S %p"
-DATE = re.compile(r"(\d{1,4})([-/.])\d{1,2}\2(\d{1,4})\b")
+DATE = re.compile(r"(\d{1,4})([-/.])\d{1,2}\2(\d{1,4})(?!\d)")
+_COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # lengths that no Unix time of our era has
+_NAMED_MONTHS = [
+    form.replace("M", month)
+    for form in ("%d M %Y", "%d-M-%Y", "M %d, %Y", "M %d %Y")
+    for month in ("%b", "%B")
+]
 _CLOCKS = (" %I:%M:%S %p", " %H:%M:%S", " %H:%M", " %I:%M %p", " %H:%M:%S.%f", "")
 _EXAMPLES = '"11/15/2019 8:55:22 AM" or "2019-11-15 08:55:22"'
 
@@ -34,11 +41,14 @@ def parse_times(block: Block, date_order: str | None) -> np.ndarray:
 
 def _readings(texts: pd.Series, date_order: str | None) -> list[np.ndarray]:
     """Each way to read ``texts``, with NaN where it fails."""
-    date = DATE.match(texts[0])
+    first = texts[0]
+    date = DATE.match(first)
+    if re.fullmatch(r"(19|20)\d+", first) and len(first) in _COMPACT:
+        return [_seconds(texts, [_COMPACT[len(first)]])]
+    if date is None and re.search("[A-Za-z]{3}", first):
+        return [_seconds(texts, [form + clock for form in _NAMED_MONTHS for clock in _CLOCKS])]
     if date is None:
-        number = pd.to_numeric(texts, errors="coerce").to_numpy(float)
-        number = np.where(number > 1e11, number / 1000, number)  # milliseconds
-        return [np.where((number >= 0) & (number < 9e9), number, np.nan)]
+        return [_from_numbers(pd.to_numeric(texts, errors="coerce").to_numpy(float))]
     if len(date[1]) == 4:
         return [
             _seconds(texts, ["ISO8601", *(date[2].join(["%Y", "%m", "%d"]) + clock for clock in _CLOCKS)])
@@ -56,10 +66,18 @@ def _readings(texts: pd.Series, date_order: str | None) -> list[np.ndarray]:
     ]
 
 
+def _from_numbers(numbers: np.ndarray) -> np.ndarray:
+    """Unix time in seconds, milli-, micro- or nanoseconds, or a spreadsheet's count of days."""
+    if not ((numbers < 30_000) | (numbers > 80_000)).any():  # as seconds, all would be on 1 January 1970
+        return np.round((numbers - 25_569) * DAY)
+    seconds = numbers / 1000.0 ** np.digitize(numbers, [1e11, 1e14, 1e17])
+    return np.where((seconds >= 0) & (seconds < 9e9), seconds, np.nan)
+
+
 def _seconds(texts: pd.Series, formats: list[str]) -> np.ndarray:
-    seconds = np.full(len(texts), np.nan)
+    seconds, texts = np.full(len(texts), np.nan), texts.str.removesuffix(" UTC")
     for form in formats:
-        todo = np.isnan(seconds) & (texts.str[:1].str.isdigit()).to_numpy()  # pandas would read "now"
+        todo = np.isnan(seconds) & ~texts.isin(["now", "today"]).to_numpy()  # which pandas would read
         parsed = pd.to_datetime(texts[todo], format=form, errors="coerce", utc=True)
         microseconds = parsed.dt.tz_localize(None).to_numpy("datetime64[us]").astype(np.int64)
         seconds[todo] = np.where(parsed.isna(), np.nan, microseconds / 1e6)

@@ -1,0 +1,50 @@
+"""Times as people and their tools write them."""
+
+from datetime import UTC, datetime, timedelta, timezone
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recbole_mindsim import InputError
+from recbole_mindsim.data.table import Block
+from recbole_mindsim.data.times import MIND_FORMAT, parse_times
+
+WRITERS = {
+    "MIND": lambda time: time.strftime(MIND_FORMAT),
+    "ISO": lambda time: f"{time:%Y-%m-%d %H:%M:%S}",
+    "ISO with T": lambda time: f"{time:%Y-%m-%dT%H:%M:%S}",
+    "ISO with Z": lambda time: f"{time:%Y-%m-%dT%H:%M:%S.000Z}",
+    "ISO with an offset": lambda time: time.astimezone(timezone(timedelta(hours=-5))).isoformat(),
+    "UTC in words": lambda time: f"{time:%Y-%m-%d %H:%M:%S UTC}",
+    "year first": lambda time: f"{time:%Y/%m/%d %H:%M:%S}",
+    "digits alone": lambda time: f"{time:%Y%m%d%H%M%S}",
+    "day and month's name": lambda time: f"{time:%d %b %Y %H:%M:%S}",
+    "month's name and day": lambda time: f"{time:%B %d, %Y %I:%M:%S %p}",
+    "seconds": lambda time: f"{time.timestamp():.0f}",
+    "milliseconds": lambda time: f"{time.timestamp():.0f}000",
+    "microseconds": lambda time: f"{time.timestamp():.0f}000000",
+    "nanoseconds": lambda time: f"{time.timestamp():.0f}000000000",
+    "a spreadsheet's days": lambda time: (
+        f"{(time - datetime(1899, 12, 30, tzinfo=UTC)) / timedelta(days=1):.8f}"
+    ),
+}
+
+
+def parsed(texts):
+    return parse_times(Block("log.csv", {"time": pa.array(texts)}, np.arange(len(texts)) + 1), None)
+
+
+@pytest.mark.parametrize("form", WRITERS)
+@given(st.lists(st.integers(1_000_000_000, 2_100_000_000), min_size=1, max_size=4))
+def test_a_time_reads_back_as_it_was_written(form, seconds):
+    texts = [WRITERS[form](datetime.fromtimestamp(each, UTC)) for each in seconds]
+    assert parsed(texts).tolist() == pytest.approx(seconds, rel=0, abs=1e-6)
+
+
+@pytest.mark.parametrize("texts", [["now"], ["2024-03-13", "today"], ["45364", "n/a"], ["-5"], ["20241399"]])
+def test_what_is_no_time_is_refused_with_its_line(texts):
+    with pytest.raises(InputError, match=f"line {len(texts)}: .* is not a time"):
+        parsed(texts)
