@@ -50,8 +50,11 @@ def finetuned(model: TextModel, log: Log, clicks: Ragged, settings: Settings) ->
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-        network.save_pretrained(folder)
-        tokenizer.save_pretrained(folder)
+        try:
+            network.save_pretrained(folder)
+            tokenizer.save_pretrained(folder)
+        except Exception as error:  # on a full disk, safetensors and tokenizers raise no OSError
+            raise OSError(f"The tuned encoder could not be written to {folder}: {error}") from error
 
     lists = [zlib.crc32(array.data) for array in (clicks.values, clicks.offsets)]
     key = digest(model.fingerprint, titles, lists, settings.finetune_steps, settings.finetune_learning_rate)
