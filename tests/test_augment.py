@@ -149,3 +149,10 @@ def test_too_many_real_users_and_an_unfit_simulator_are_refused(mindsim, world, 
                 "BPR", dataset, tmp_path / "out", simulator=mindsim.path, simulated_users=5, **quick | given
             )
     assert not (tmp_path / "out").exists()
+
+
+def test_a_config_file_can_name_the_simulator_and_the_number_of_users(mindsim, world, quick, tmp_path):
+    (tmp_path / "more.yaml").write_text(f"simulated_users: 7\nsimulator: {mindsim.path}")
+    folder = rm.add_users(world, output=tmp_path / "out", config_files=tmp_path / "more.yaml", **quick)
+    same = rm.add_users(world, mindsim.path, 7, tmp_path / "same", **quick)
+    assert read(folder).simulated.sum() == 7 and plain(read(folder)) == plain(read(same))

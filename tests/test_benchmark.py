@@ -10,7 +10,7 @@ from scipy import stats
 import recbole_mindsim as rm
 from recbole_mindsim.cli import main
 from recbole_mindsim.evaluator.intervals import holm, over_seeds_and_users
-from recbole_mindsim.experiments.grid import listed_models, rows_of
+from recbole_mindsim.experiments.rows import listed_models, one_model, row_of, rows_of
 from recbole_mindsim.report.tables import Table, write_csv
 from recbole_mindsim.settings.bundled import names_in
 from recbole_mindsim.settings.resolve import user_values
@@ -90,7 +90,25 @@ def test_a_setting_goes_to_the_models_that_have_it_and_one_that_none_has_is_refu
 @pytest.mark.parametrize("preset", [name for name in names_in("preset") if name.endswith("-paper")])
 def test_a_preset_gives_valid_settings_to_all_its_models(preset):
     given = user_values([Path(preset)], {})
-    assert len(rows_of(listed_models(given, []), given)) >= 6
+    rows = rows_of(listed_models(given, []), given)
+    assert len(rows) >= 6
+    for row in rows:
+        alone = user_values([Path(preset)], {})
+        assert row_of(row.label, one_model(row.label, alone, ()), alone).settings == row.settings
+
+
+def test_a_folder_with_somebody_elses_runs_is_not_taken_for_a_benchmark(world, quick, tmp_path):
+    (tmp_path / "runs" / "bert-seed1").mkdir(parents=True)
+    with pytest.raises(rm.InputError, match="is not empty"):
+        rm.benchmark("FM", 1, world, tmp_path, **quick)
+
+
+def test_a_rerun_notices_that_the_text_model_changed(world, quick, text_model, tmp_path):
+    copy = shutil.copytree(text_model, tmp_path / "encoder")
+    rm.benchmark("Random", 1, world, tmp_path / "out", **quick | {"text_model": str(copy)})
+    (copy / "config.json").write_text((copy / "config.json").read_text() + " ")
+    with pytest.raises(rm.InputError, match="another text model"):
+        rm.benchmark("Random", 1, world, tmp_path / "out", **quick | {"text_model": str(copy)})
 
 
 def test_with_one_seed_the_interval_is_a_t_tests():

@@ -55,6 +55,12 @@ def test_a_runs_config_file_repeats_it(mindsim, quick, tmp_path):
         (["--config_files=imports.yaml"], 'Unknown model "os:system"'),
         (["--text_model=no-news"], "has no model.safetensors"),
         (["--model=os:path"], "not a subclass"),
+        (
+            ["--model=NRMS", "--config_files=mindsim-paper", "--user_weight=2"],
+            'Unknown setting "user_weight"',
+        ),
+        (["--models=FM,BPR"], 'Unknown setting "models"'),
+        (["convert", "--simulated_users=5"], "convert adds no simulated users"),
         (["trian"], 'Did you mean "train"?'),
     ],
 )

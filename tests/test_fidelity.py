@@ -116,3 +116,11 @@ def test_sinkhorn_in_blocks_equals_geomlosss_own():
         torch.tensor(first), torch.tensor(second)
     )
     assert sinkhorn(first, second) == pytest.approx(expected.item(), rel=1e-3)
+
+
+def test_a_config_file_makes_it_import_nothing(mindsim, tmp_path, monkeypatch):
+    (tmp_path / "planted.py").write_text("raise SystemExit('imported')")
+    (tmp_path / "config.yaml").write_text("model: planted:Model")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(rm.InputError, match="is not empty"):
+        rm.fidelity(mindsim.path, output=tmp_path, config_files=tmp_path / "config.yaml")

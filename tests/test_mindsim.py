@@ -4,7 +4,7 @@ import torch
 
 import recbole_mindsim
 from recbole_mindsim.data.splits import Split
-from recbole_mindsim.experiments.grid import rows_of
+from recbole_mindsim.experiments.rows import rows_of
 from recbole_mindsim.experiments.training import train_run
 from recbole_mindsim.inputs.batching import visit_batches
 from recbole_mindsim.model.gan import UserGenerator

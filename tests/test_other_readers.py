@@ -171,6 +171,10 @@ def test_a_click_logged_after_its_showing_is_one_candidate(tmp_path):
         ({"log": LOG.replace("2024-03-1", "03/03/202").replace("3/2027", "4/2023")}, "--date_order"),
         ({"log": LOG.partition("\n")[0]}, "has no rows"),
         ({"log": ""}, "is empty"),
+        (
+            {"log": LOG.replace("\n", ",top\n").replace("top", "impression", 1)},
+            'line 6: impression "top".*reused',
+        ),
         ({"items": None}, "items.csv is missing"),
         ({"items": "item,text\na,A\n"}, "no column for title"),
         ({"history": HISTORY.replace("ann", "Ann")}, 'no user of the log.*"Ann".*"ann"'),
@@ -190,6 +194,23 @@ def test_damaged_and_oversized_parquet_is_refused(tmp_path, monkeypatch):
     (tmp_path / "log.parquet").write_bytes((tmp_path / "log.parquet").read_bytes()[:-20])
     with pytest.raises(rm.InputError, match="cannot be read as Parquet"):
         read(tmp_path)
+
+
+def test_unused_parquet_columns_may_hold_anything(tmp_path):
+    log = pd.read_csv(write(tmp_path) / "log.csv")
+    (tmp_path / "log.csv").unlink()
+    log = log.drop(columns="clicked").assign(device=[{"os": "x"}] * 6, tags=[[{"a": 1}]] * 6)
+    log.to_parquet(tmp_path / "log.parquet")
+    assert read(tmp_path).clicks_only
+    with pytest.raises(rm.InputError, match="device holds lists or records"):
+        read(tmp_path, columns="user:device")
+
+
+def test_a_user_with_more_clicks_than_the_limit_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "CLICKS", 1)
+    assert plain(read(write(tmp_path))) == EXPECTED
+    with pytest.raises(rm.InputError, match=r'User "bob" .* crawler'):
+        read(write(tmp_path, LOG.replace("c,0", "c,1", 1)))
 
 
 def test_a_zip_writes_nothing_outside_its_folder(tmp_path):
@@ -217,19 +238,25 @@ def test_clicks_alone_get_news_that_others_read_then_and_say_that_rates_are_unca
 ):
     clicks = world_tables["log"].query("clicked == 1").drop(columns="clicked")
     folder = write_tables(tmp_path / "raw", world_tables | {"log": clicks}, "csv")
-    log, read_by = through_atomic_files(folder), clicks.groupby("user").item.agg(set)
+    log, read_later = through_atomic_files(folder), 0
     when = clicks.groupby("item").time.agg(lambda times: times.astype("int64").tolist())
-    for (_, own), (_, user, time, _, shown, labels) in zip(
+    for (_, own), (_, user, time, history, shown, labels) in zip(
         clicks.groupby("impression", sort=False), plain(log), strict=True
     ):
         drawn = {news for news, label in zip(shown, labels, strict=True) if not label}
-        assert set(shown) - drawn == set(own.item) and len(drawn) == 20 and not drawn & read_by[user]
+        assert set(shown) - drawn == set(own.item) and len(drawn) == 20
+        theirs = clicks[clicks.user == user]
+        assert not drawn & {*history, *theirs.item[theirs.time <= own.time.iloc[0]]}
+        read_later += len(drawn & set(theirs.item))
         assert all(np.abs(np.array(when[news]) / 1e9 - time).min() < 86_400 for news in drawn)
+    assert read_later  # the draw does not know what a user will read
 
     flags = [f"--{key}={value}" for key, value in quick_mindsim.items()]
     main([f"--dataset={tmp_path / 'atomic'}", f"--output={tmp_path / 'run'}", *flags])
     main(["simulate", f"--run={tmp_path / 'run'}", "--users=5", f"--output={tmp_path / 'visits'}"])
     assert capsys.readouterr().out.count("click rates are uncalibrated") == 2
+    with pytest.raises(rm.InputError, match="no lists to rank"):
+        rm.predict(tmp_path / "run", folder, tmp_path / "ranks", cache_dir=quick_mindsim["cache_dir"])
 
 
 def test_impressions_without_a_click_teach_the_simulator_to_stop(world_tables, quick_mindsim, tmp_path):

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recbole_mindsim as rm
-from recbole_mindsim.experiments.grid import CONTROLS, rows_of
 from recbole_mindsim.experiments.halving import Trial, stops
+from recbole_mindsim.experiments.rows import CONTROLS, rows_of
 from recbole_mindsim.experiments.search import Search, space_of
 from recbole_mindsim.integration.workers import Share, Workers
 from recbole_mindsim.settings.bundled import names_in
@@ -118,11 +118,13 @@ def test_an_interrupted_search_ends_the_same_and_trains_the_first_stage_once(
 
 def test_a_benchmark_gives_each_model_the_same_trials_and_starts_no_ray(world, quick, tmp_path, monkeypatch):
     monkeypatch.delattr("recbole_mindsim.integration.workers.connected")
-    summary = rm.benchmark("FM,BPR+weight_decay=0.1", 2, world, tmp_path, trials=3, **quick)
+    nothing_open = "FM+weight_decay=0+learning_rate=0.01"
+    summary = rm.benchmark(f"FM,BPR+weight_decay=0.1,{nothing_open}", 2, world, tmp_path, trials=3, **quick)
     assert {name: set(own) for name, own in summary["tuned"].items()} == {
         "FM": {"learning_rate", "weight_decay"},
         "BPR+weight_decay=0.1": {"learning_rate"},
     }
+    assert nothing_open in summary["models"]
     for name, own in summary["tuned"].items():
         assert len((tmp_path / "searches" / name / "trials.csv").read_text().splitlines()) == 4
         assert rm.load(tmp_path / "runs" / f"{name}-seed2021").settings.learning_rate == own["learning_rate"]

@@ -9,6 +9,7 @@ from sklearn.manifold import TSNE
 from recbole_mindsim.checks.findings import ENOUGH, Findings
 from recbole_mindsim.checks.sinkhorn import sinkhorn
 from recbole_mindsim.checks.study import Study
+from recbole_mindsim.data.log import DAY
 from recbole_mindsim.evaluator import intervals
 from recbole_mindsim.inputs.popularity import Popularity
 from recbole_mindsim.simulator.replay import borrow_lists, shuffled, simulated_labels
@@ -33,9 +34,9 @@ def check_likeness(study: Study, ablations: dict[str, Study], rng: np.random.Gen
         target, others = log.clicks.take(study.rows[half]).values, study.rows[~half]
         clicked = {"Real readers": log.clicks.take(others).values}
         data = copy.copy(study.data)  # in which the target's own clicks make no news appealing
-        data.popularity = Popularity(
-            log, not data.settings.earlier_clicks, ~np.isin(np.arange(len(log)), study.rows[half])
-        )
+        counted = log.time >= log.time[study.rows].min() - DAY
+        counted[study.rows[half]] = False
+        data.popularity = Popularity(log, not data.settings.earlier_clicks, counted)
         for name, own in simulators.items():
             users = generate_users(own.simulator, max(largest, 2 * _DRAWN), rng)
             lists = borrow_lists(users, own.users, data, others, rng)

@@ -118,7 +118,7 @@ class LogBuilder:
         self._readers.clear()
         users = pa.concat_arrays(self._parts["users"]).dictionary_encode()
         candidates = Ragged.concatenate(self._parts.pop("candidates"))
-        return Log(
+        log = Log(
             name=name,
             synthetic=synthetic,
             news=self._news,
@@ -134,3 +134,9 @@ class LogBuilder:
             candidates=candidates,
             labels=candidates.like(np.concatenate(self._parts.pop("labels"))),
         )
+        if (user := first_true(np.bincount(log.user, log.clicks.lengths) > limits.CLICKS)) is not None:
+            raise InputError(
+                f"User {excerpt(log.user_ids[user].as_py())} of {name} has more clicks than the limit of "
+                f"{limits.CLICKS:,}. If that is a crawler or a shared id, take it out."
+            )
+        return log

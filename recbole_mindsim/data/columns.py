@@ -41,7 +41,7 @@ class NamedTable:
         return places
 
     def blocks(self, places: Mapping[str, int]) -> Iterator[table.Block]:
-        """Text columns. In Parquet, a column of lists stays one, of text."""
+        """Text columns. In Parquet, a column of lists stays one, of text, and records stay records."""
         empty = True
         for block in (
             table.read_blocks(self.file, self.layout, places) if self.layout else self._batches(places)
@@ -75,8 +75,10 @@ def _parquet(file: Traversable) -> Iterator[pyarrow.parquet.ParquetFile]:
 
 
 def _as_text(column: pa.Array) -> pa.Array:
-    if hasattr(column, "flatten") and hasattr(column, "value_lengths"):
+    if hasattr(column, "value_lengths") and not pa.types.is_map(column.type):
         lengths = column.value_lengths().fill_null(0).to_numpy()
         offsets = np.concatenate([[0], np.cumsum(lengths)])
         return pa.LargeListArray.from_arrays(offsets, _as_text(column.flatten()))
+    if pa.types.is_nested(column.type):
+        return column
     return pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))

@@ -5,6 +5,7 @@ from recbole_mindsim.errors import InputError
 LINE_CHARACTERS = 1_000_000
 CANDIDATES = 5_000
 HISTORY = 50_000
+CLICKS = 5_000  # of one user within the log, which MINDSim reads in one pass
 UNPACKED_BYTES = 50 * 2**30
 
 

@@ -20,6 +20,7 @@ from recbole_mindsim.errors import InputError, excerpt
 from recbole_mindsim.settings.schema import DataSettings
 
 _HISTORY_SHARE = 0.25
+_LONGEST_HOURS = 6
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ def read_plain(name: str, files: LogFiles, settings: DataSettings) -> Log:
     )
     time = np.minimum.reduceat(rows.time[members.values], members.offsets[:-1])
     clicks_only = bool((labels == 1).all())
+    _check_spans(rows, members, time)
     if not clicks_only and len(members) == len(members.values) > 100:
         raise InputError(
             f"{files.log}: no impression has two rows. Rows form one when they have the same user and time, "
@@ -93,6 +95,19 @@ def _impressions(rows: Rows, labels: np.ndarray) -> tuple[Ragged, np.ndarray]:
     merged = labels.copy()
     merged[first[pair[labels == 1]]] = 1
     return Ragged.grouped(impression[first], first), merged
+
+
+def _check_spans(rows: Rows, members: Ragged, start: np.ndarray) -> None:
+    """An id that comes round again, such as a slot's, would move later clicks into the past."""
+    assert rows.time is not None
+    late = rows.time[members.values] - start[members.owners()] > _LONGEST_HOURS * 3600
+    if (place := table.first_true(late)) is not None:
+        row = int(members.values[place])
+        raise rows.text.error(
+            row,
+            f"impression {excerpt(rows.text['impression'][row].as_py())} began over {_LONGEST_HOURS} hours "
+            "before this row. If its ids are reused, pass --columns=impression:none to group rows by time.",
+        )
 
 
 def _history_end(time: np.ndarray, settings: DataSettings) -> float:

@@ -97,7 +97,7 @@ def _flat(source: NamedTable, places: dict[str, int]) -> Iterator[table.Block]:
         for name, column in block.columns.items():
             if column.type != pa.string():
                 raise InputError(
-                    f"{source.file}: {source.header[places[name]]} holds lists, not a value a row."
+                    f"{source.file}: {source.header[places[name]]} holds lists or records, not a value a row."
                 )
         yield block
 

@@ -14,7 +14,7 @@ _CLICKS = 250
 
 
 def with_unclicked(log: Log, count: int) -> Log:
-    """Add to each impression up to ``count`` news that others clicked about then, and its user never did.
+    """Add to each impression up to ``count`` news that others clicked about then, and its user had not yet.
 
     The draws come from both sides of the moment. From the past alone, a news that nobody had read yet
     would be sure to be the click.
@@ -22,14 +22,10 @@ def with_unclicked(log: Log, count: int) -> Log:
     rng, order = np.random.default_rng(0), np.argsort(log.time, kind="stable")
     clicks = log.candidates.take(order)
     times = log.time[order][clicks.owners()]
-    read = np.sort(
-        np.concatenate(
-            [
-                log.user[order][clicks.owners()].astype(np.int64) << 32 | clicks.values,
-                log.reader_user[log.histories.owners()].astype(np.int64) << 32 | log.histories.values,
-            ]
-        )
-    )
+    before_log = log.reader_user[log.histories.owners()].astype(np.int64) << 32 | log.histories.values
+    in_log = log.user[order][clicks.owners()].astype(np.int64) << 32 | clicks.values
+    read, first_read = np.unique(np.concatenate([before_log, in_log]), return_index=True)
+    read_at = np.concatenate([np.full(len(before_log), -np.inf), times])[first_read]
     parts, labels = [], []
     for rows in row_blocks(len(log)):
         before, now, after = (
@@ -41,7 +37,8 @@ def with_unclicked(log: Log, count: int) -> Log:
         )
         drawn = clicks.values[rng.integers(start[:, None], end[:, None], (len(rows), 4 * count))]
         own = log.user[rows, None].astype(np.int64) << 32 | drawn
-        drawn[read[np.searchsorted(read, own).clip(max=len(read) - 1)] == own] = 0
+        place = np.searchsorted(read, own).clip(max=len(read) - 1)
+        drawn[(read[place] == own) & (read_at[place] <= log.time[rows, None])] = 0
         first = np.unique(rows[:, None] << 32 | drawn, return_index=True)[1]
         keep = np.isin(np.arange(drawn.size), first, kind="table").reshape(drawn.shape) & (drawn > 0)
         keep &= keep.cumsum(axis=1) <= count

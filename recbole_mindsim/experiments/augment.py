@@ -11,37 +11,30 @@ from recbole_mindsim.data.sources import read_log
 from recbole_mindsim.data.splits import Split, sample_training_users, split_log
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.evaluator.intervals import over_seeds_and_users
-from recbole_mindsim.experiments.grid import (
-    Grid,
-    Job,
-    Models,
-    listed_models,
-    per_impression,
-    require_resumable,
-    rows_of,
-    run_folder,
-)
+from recbole_mindsim.experiments.grid import Grid, Job, per_impression, require_resumable, run_folder
 from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
+from recbole_mindsim.experiments.rows import Models, listed_models, rows_of
 from recbole_mindsim.experiments.training import simulator_for, with_simulated_users
 from recbole_mindsim.integration.workers import Workers
 from recbole_mindsim.model.catalogue import find_model
 from recbole_mindsim.report.augment import KINDS, write_report
 from recbole_mindsim.report.tables import write_csv
 from recbole_mindsim.runs.folder import RunFolder
-from recbole_mindsim.settings.resolve import checked
+from recbole_mindsim.settings.resolve import checked, defaults, resolve
 from recbole_mindsim.settings.schema import Folder, Listed, Settings
 from recbole_mindsim.simulator.augmenter import Newcomers
 from recbole_mindsim.storage import require_free, staged, write_json
 
 SUMMARY = "augment.json"
 METRIC = "ndcg@10"
+_USERS = 1000
 
 
 @checked
 def add_users(
     dataset: Folder | None = None,
     simulator: Folder | None = None,
-    simulated_users: NonNegativeInt = 1000,
+    simulated_users: NonNegativeInt | None = None,
     output: Folder | None = None,
     config_files: ConfigFiles = (),
     **settings: Any,
@@ -52,9 +45,11 @@ def add_users(
     """
     given, dataset = gather(config_files, settings, dataset)
     given.pop("model", None)
-    resolved = find_model("MINDSim").settings(
-        given | {"simulator": simulator, "simulated_users": simulated_users}
-    )
+    given |= {
+        "simulated_users": _count(simulated_users, given),
+        "simulator": simulator or given.get("simulator"),
+    }
+    resolved = find_model("MINDSim").settings(given)
     output = output_folder(output, "augmented")
     require_free(output, resolved.overwrite)
     split = with_simulated_users(split_log(read_log(dataset, resolved), resolved), resolved)
@@ -67,7 +62,7 @@ def add_users(
 def augment(
     dataset: Folder | None = None,
     real_users: PositiveInt | None = None,
-    simulated_users: NonNegativeInt = 1000,
+    simulated_users: NonNegativeInt | None = None,
     models: Models | None = None,
     num_seeds: PositiveInt = 5,
     curve: Annotated[tuple[NonNegativeInt, ...], Listed] | None = None,
@@ -84,6 +79,7 @@ def augment(
     """
     given, dataset = gather(config_files, settings, dataset)
     listed = listed_models(given, ["FM", "DeepFM", "BPR", "NCF", "SASRec"])
+    simulated_users = _count(simulated_users, given)
     given |= {"simulated_users": 0}
     if given.get("simulator"):
         raise InputError(
@@ -156,6 +152,12 @@ def augment(
         write_report(draft, summary)
         write_json(draft / SUMMARY, summary)
     return summary | {"output": str(output)}
+
+
+def _count(simulated_users: int | None, given: dict[str, Any]) -> int:
+    """The argument, or else a config file's number. A run's own file says 0, which asks for nothing."""
+    named = given.get("simulated_users") or _USERS if simulated_users is None else simulated_users
+    return resolve(Settings, defaults(), {"simulated_users": named}).simulated_users
 
 
 def _sample(whole: Split, real_users: int | None, seed: int) -> Split:

@@ -12,20 +12,16 @@ from recbole_mindsim.data.splits import Split, split_log
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.evaluator.intervals import holm, over_seeds_and_users
 from recbole_mindsim.experiments.grid import (
-    CONTROLS,
     SEARCHES,
     Grid,
     Job,
-    Models,
-    Row,
     file_name,
-    listed_models,
     per_impression,
     require_resumable,
-    rows_of,
     run_folder,
 )
 from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
+from recbole_mindsim.experiments.rows import CONTROLS, Models, Row, listed_models, rows_of
 from recbole_mindsim.experiments.search import Search, space_of
 from recbole_mindsim.experiments.tune import write_trials
 from recbole_mindsim.inputs.past import Past, label_horizons
@@ -109,14 +105,14 @@ def benchmark(
 
 
 def _spaces(rows: list[Row], trials: int | None, file: Path | None) -> dict[str, Space]:
-    """Each trained row's space. A key of ``file`` goes to the rows that have it, as a setting does."""
+    """The space of each trained row that has one. A key of ``file`` goes to the rows that have it."""
     if file and not trials:
         raise InputError("search_space is for a search. Pass --trials too.")
     rows = [row for row in rows if trials and not row.is_control]
     known = {key for row in rows for key in type(row.settings).model_fields}
     for key in read_space("", file).keys() - known if rows else ():
         raise UnknownSetting(key, known)
-    return {row.label: space_of(row, file, skip_unknown=True) for row in rows}
+    return {row.label: space for row in rows if (space := space_of(row, file, skip_unknown=True))}
 
 
 def _summary(done: list[tuple[Row, list[RunFolder]]], split: Split) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 from recbole_mindsim.data.atomic import MANIFEST, write_atomic
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.sources import read_log
+from recbole_mindsim.errors import InputError
 from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
 from recbole_mindsim.settings.resolve import checked, defaults, resolve
 from recbole_mindsim.settings.schema import Folder, Settings
@@ -23,6 +24,10 @@ def convert(
     """Write ``dataset`` as RecBole atomic files, named after the folder ``output``. Returns its statistics."""
     given, dataset = gather(config_files, settings, dataset)
     resolved = resolve(Settings, defaults(), given)
+    if resolved.simulated_users:
+        raise InputError(
+            "convert adds no simulated users. recbole_mindsim.add_users does, and so does augment."
+        )
     output = output_folder(output, "converted")
     require_free(output, resolved.overwrite)
     log = read_log(dataset, resolved, cache=False)

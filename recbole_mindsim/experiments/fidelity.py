@@ -15,8 +15,8 @@ from recbole_mindsim.checks.likeness import check_likeness
 from recbole_mindsim.checks.study import Study
 from recbole_mindsim.checks.users import check_users
 from recbole_mindsim.checks.visits import show_visits
-from recbole_mindsim.experiments.grid import rows_of
 from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
+from recbole_mindsim.experiments.rows import rows_of
 from recbole_mindsim.experiments.training import cached_run, data_settings
 from recbole_mindsim.report.fidelity import write_report
 from recbole_mindsim.report.tables import UNCALIBRATED
@@ -55,6 +55,7 @@ def fidelity(
     are trained on the same split when first needed, and kept in the cache.
     """
     given, dataset = gather(config_files, settings, dataset)
+    given.pop("model", None)
     Simulator(run)
     trained, output = load(run, **given), output_folder(output, "fidelity")
     own = trained.settings

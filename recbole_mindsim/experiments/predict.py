@@ -50,6 +50,11 @@ def predict(
     if output.resolve() == run.resolve():
         raise InputError(f"{output} is the run folder, whose {RESULT} would be lost. Name another --output.")
     log = read_log(dataset, trained.settings)
+    if log.clicks_only:
+        raise InputError(
+            f"{log.name} holds clicks alone, so there are no lists to rank. "
+            "For lists without labels, give the log an empty clicked column."
+        )
     with staged(output, PREDICTION) as draft:
         if refit:
             trained = _refit(trained, draft / "refit")

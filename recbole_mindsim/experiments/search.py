@@ -12,8 +12,8 @@ import numpy as np
 
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.errors import InputError, cause_of
-from recbole_mindsim.experiments.grid import COMMON, Row
 from recbole_mindsim.experiments.halving import Trial, stops
+from recbole_mindsim.experiments.rows import COMMON, Row
 from recbole_mindsim.experiments.training import fit_model, run_identity, with_simulated_users
 from recbole_mindsim.integration.workers import Workers
 from recbole_mindsim.model.catalogue import ModelKind
@@ -61,7 +61,7 @@ class Search:
     def run(self, workers: Workers) -> None:
         with exclusive(self.folder):
             self._resume()
-            while numbers := [number for number in range(len(self.trials)) if self.is_open(number)]:
+            while numbers := self._open():
                 if workers.on_ray:
                     resolve_name("recbole_mindsim.experiments.ray_search:run_trials")(self, numbers, workers)
                 else:
@@ -69,13 +69,18 @@ class Search:
             shutil.rmtree(self.folder / "work", ignore_errors=True)
 
     def is_open(self, number: int) -> bool:
-        return not (self.trials[number].ended or number in stops(self.trials))
+        return number in self._open()
+
+    def _open(self) -> list[int]:
+        stopped = stops(self.trials)
+        return [number for number, trial in enumerate(self.trials) if not (trial.ended or number in stopped)]
 
     def report(self, number: int, epoch: int, score: float) -> None:
         self.trials[number].scores[epoch:] = [score]
         self._save()
 
     def end(self, number: int, error: str | None = None) -> None:
+        error = error or (None if self.trials[number].scores else "it gave no validation score")
         self.trials[number].ended, self.trials[number].error = True, error
         self._save()
 
@@ -140,14 +145,16 @@ class Search:
                 shutil.rmtree(self.folder / "work" / str(number), ignore_errors=True)
         if state.get("identity") != self._identity:
             shutil.rmtree(self.folder / "work", ignore_errors=True)
-        self._logged = {number for number in range(len(self.trials)) if not self.is_open(number)}
+        self._logged = set(range(len(self.trials))) - set(self._open())
         self._save()
 
     def _save(self) -> None:
         trials = [asdict(trial) for trial in self.trials]
         replace_json(self.folder / STATE, {"format": FORMAT, "identity": self._identity, "trials": trials})
         for row in self.table():
-            if row["trial"] not in self._logged and not self.is_open(row["trial"]):
+            if row["trial"] not in self._logged and (
+                row["status"] == "stopped" or self.trials[row["trial"]].ended
+            ):
                 self._logged.add(row["trial"])
                 outcome = row["error"] or f"validation {self.row.settings.valid_metric} {row['valid']:.4f}"
                 logger.info("%s, trial %d %s: %s", self.row.label, row["trial"], row["status"], outcome)

@@ -5,10 +5,10 @@ from typing import Any
 from recbole_mindsim.data.sources import read_log
 from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
+from recbole_mindsim.experiments.rows import one_model
 from recbole_mindsim.experiments.training import train_run
-from recbole_mindsim.model.catalogue import find_model
 from recbole_mindsim.runs.run import Run
-from recbole_mindsim.settings.resolve import checked, known_model
+from recbole_mindsim.settings.resolve import checked
 from recbole_mindsim.settings.schema import Folder
 from recbole_mindsim.storage import require_free
 
@@ -23,8 +23,7 @@ def train(
 ) -> Run:
     """Train ``model`` (by default MINDSim), score the validation and test days, and write a run folder."""
     given, dataset = gather(config_files, settings, dataset)
-    named = given.pop("model", "MINDSim")  # a file can name only a bundled model, so that it imports nothing
-    kind = find_model(model or known_model(str(named)))
+    kind = one_model(model, given, settings)
     resolved = kind.settings(given)
     output = output_folder(output, kind.name)
     require_free(output, resolved.overwrite)

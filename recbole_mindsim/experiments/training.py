@@ -183,17 +183,13 @@ def with_simulated_users(split: Split, settings: Settings) -> Split:
 
 def run_identity(kind: ModelKind, settings: Settings, split: Split) -> str:
     """Equal for two runs that would give the same result."""
-    data = (
-        fingerprint(split.log),
-        zlib.crc32(split.part.data),
-        TextModel.find(settings.text_model).fingerprint,
-    )
+    data = fingerprint(split.log), zlib.crc32(split.part.data)
     return digest(kind.name, stored_settings(settings), data, _dependencies(kind, settings), _versions())
 
 
 def _dependencies(kind: ModelKind, settings: Settings) -> dict[str, str]:
     """Digests of what a run depends on that can change while its settings stay the same."""
-    found = {}
+    found = {"text model": TextModel.find(settings.text_model).fingerprint}
     if not kind.is_bundled:
         try:
             found["model source"] = digest(files=[Path(inspect.getfile(kind.cls))])

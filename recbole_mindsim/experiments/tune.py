@@ -9,14 +9,14 @@ from pydantic import PositiveInt
 from recbole_mindsim.data.sources import read_log, recorded
 from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.errors import InputError
-from recbole_mindsim.experiments.grid import Grid, Job, Row, row_of
+from recbole_mindsim.experiments.grid import Grid, Job
 from recbole_mindsim.experiments.request import ConfigFiles, gather, output_folder
+from recbole_mindsim.experiments.rows import Row, one_model, row_of
 from recbole_mindsim.experiments.search import STATE, Search, space_of
 from recbole_mindsim.integration.workers import Workers
-from recbole_mindsim.model.catalogue import find_model
 from recbole_mindsim.report.tables import write_csv
 from recbole_mindsim.runs.folder import stored_settings
-from recbole_mindsim.settings.resolve import checked, known_model
+from recbole_mindsim.settings.resolve import checked
 from recbole_mindsim.settings.schema import Folder
 from recbole_mindsim.storage import require_free, staged, write_json
 
@@ -40,8 +40,7 @@ def tune(
     Returns the content of ``tune.json``.
     """
     given, dataset = gather(config_files, settings, dataset)
-    named = given.pop("model", "MINDSim")
-    kind = find_model(model or known_model(str(named)))
+    kind = one_model(model, given, settings)
     row = row_of(kind.name, kind, given)
     if row.is_control:
         raise InputError(f"{kind.name} is a control, and has nothing to tune.")

@@ -73,7 +73,7 @@ def _is_loopback(address: str) -> bool:
     try:
         with socket.create_connection((host.strip("[]"), int(port)), timeout=10) as connection:
             return connection.getpeername()[0].startswith(("127.", "::1"))
-    except OSError as error:
+    except (OSError, UnicodeError) as error:
         raise InputError(f"No Ray cluster answers at {excerpt(address)}: {error}.") from error
 
 

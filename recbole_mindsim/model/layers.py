@@ -78,15 +78,14 @@ class SelfAttention(nn.Module):
 
 
 class UserIds(nn.Embedding):
-    """A vector for each training user. Training hides the id at random, so that row 0 learns to serve
+    """A vector for each training user. Training hides the id half the time, so that row 0 learns to serve
     users who were never seen."""
 
-    def __init__(self, users: int, size: int, hidden_share: float = 0.5) -> None:
+    def __init__(self, users: int, size: int) -> None:
         super().__init__(users, size)
-        self.hidden_share = hidden_share
         nn.init.zeros_(self.weight)
 
     def forward(self, user: Tensor) -> Tensor:
         if self.training:
-            user = user * (torch.rand(user.shape, device=user.device) >= self.hidden_share)
+            user = user * (torch.rand(user.shape, device=user.device) >= 0.5)
         return super().forward(user)

@@ -1,19 +1,18 @@
 """MINDSim's own settings and networks, apart from RecBole so that the simulator loads without it."""
 
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from recbole_mindsim.model.autoencoder import HistoryAutoEncoder
 from recbole_mindsim.model.clicks import ClickModel
 from recbole_mindsim.model.gan import UserGenerator
 from recbole_mindsim.model.transformer import CausalTransformer
-from recbole_mindsim.settings.schema import Dropout, Settings
+from recbole_mindsim.settings.schema import Dropout, HeadSettings
 
 
-class MINDSimSettings(Settings):
+class MINDSimSettings(HeadSettings):
     n_layers: PositiveInt
-    n_heads: PositiveInt
     dropout: Dropout
     encoder: bool
     decoder: bool
@@ -25,11 +24,6 @@ class MINDSimSettings(Settings):
     gan_components: PositiveInt
     gan_steps: NonNegativeInt
     gan_learning_rate: PositiveFloat
-
-    @model_validator(mode="after")
-    def _heads_fit(self) -> Self:
-        self.check_heads(self.n_heads)
-        return self
 
     def autoencoder(self) -> HistoryAutoEncoder:
         return HistoryAutoEncoder(self.embedding_size, self.n_layers, self.n_heads, self.dropout)

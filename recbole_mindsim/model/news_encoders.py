@@ -7,14 +7,14 @@ normalised, so that it has the scale of the frozen table that it replaces.
 from typing import Literal, Self
 
 import torch
-from pydantic import PositiveInt, model_validator
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from recbole_mindsim.inputs.news_fields import ENTITY_SIZE, NewsFields
 from recbole_mindsim.model.base import NewsTable
 from recbole_mindsim.model.layers import AttentionPooling, SelfAttention, masked_mean
-from recbole_mindsim.settings.schema import Dropout, Settings
+from recbole_mindsim.settings.schema import Dropout, HeadSettings, Settings
 
 
 class NewsModelSettings(Settings):
@@ -23,13 +23,8 @@ class NewsModelSettings(Settings):
     negatives: PositiveInt | None
 
 
-class AttentiveSettings(NewsModelSettings):
-    n_heads: PositiveInt
-
-    @model_validator(mode="after")
-    def _heads_fit(self) -> Self:
-        self.check_heads(self.n_heads)
-        return self
+class AttentiveSettings(NewsModelSettings, HeadSettings):
+    pass
 
 
 class Words(nn.Module):

@@ -5,10 +5,8 @@ back from the latest click; and the attention's values start as the identity, so
 begins with the whole history in view and not the last click alone.
 """
 
-from typing import Self
-
 import torch
-from pydantic import PositiveInt, model_validator
+from pydantic import PositiveInt
 from recbole.config import Config
 from recbole.model.layers import TransformerEncoder
 from torch import Tensor, nn
@@ -18,18 +16,12 @@ from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.layers import last_state, match
 from recbole_mindsim.model.transformer import small_weights
-from recbole_mindsim.settings.schema import Dropout, Settings
+from recbole_mindsim.settings.schema import Dropout, HeadSettings
 
 
-class SASRecSettings(Settings):
+class SASRecSettings(HeadSettings):
     n_layers: PositiveInt
-    n_heads: PositiveInt
     dropout: Dropout
-
-    @model_validator(mode="after")
-    def _heads_fit(self) -> Self:
-        self.check_heads(self.n_heads)
-        return self
 
 
 class NewsSASRec(NewsRecommender):

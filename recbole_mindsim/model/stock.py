@@ -80,7 +80,7 @@ class StockModel(NewsRecommender):
             self.stock = resolve_name(f"recbole.model.sequential_recommender.{name.lower()}:{name}")(
                 stock_config, counts
             )
-        except (ValueError, AssertionError) as error:
+        except (ValueError, AssertionError, NotImplementedError, IndexError) as error:
             raise InputError(f"RecBole's {name} refuses these settings: {error}") from error
         for table in self.tables:
             setattr(self.stock, table, BatchTable(size))

@@ -120,14 +120,22 @@ class Settings(DataSettings):
         cuts = sorted({*self.topk, 5, 10})
         return ["auc", "mind_mrr", *(f"{name}@{k}" for name in ("ndcg", "mrr", "precision") for k in cuts)]
 
-    def check_heads(self, heads: int) -> None:
-        if self.embedding_size % heads:
-            raise ValueError(f"n_heads ({heads}) must divide embedding_size ({self.embedding_size})")
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.valid_metric not in self.metric_names:
             raise ValueError(f"valid_metric must be one of {', '.join(self.metric_names)}")
         if self.valid_start and self.test_start and self.valid_start >= self.test_start:
             raise ValueError("valid_start must be before test_start")
+        return self
+
+
+class HeadSettings(Settings):
+    """For a model with attention heads."""
+
+    n_heads: PositiveInt
+
+    @model_validator(mode="after")
+    def _heads_fit(self) -> Self:
+        if self.embedding_size % self.n_heads:
+            raise ValueError(f"n_heads ({self.n_heads}) must divide embedding_size ({self.embedding_size})")
         return self

@@ -101,11 +101,10 @@ def simulated_labels(
     shown = log.candidates.take(lists.rows)
     keys = shown.like(lists.user[shown.owners()].astype(np.int64) * log.news_count + shown.values)
     labels, turn = shown.like(np.zeros(len(shown.values), np.int8)), positions(np.bincount(lists.user))
+    fewest, turns = fewest_clicks(data), np.bincount(lists.user)[lists.user]
     for each in range(turn.max() + 1):
-        now, ignored = (
-            np.flatnonzero(turn == each),
-            np.sort(keys.values[(turn[shown.owners()] < each) & (labels.values == 0)]),
-        )
+        now, earlier = np.flatnonzero(turn == each), np.flatnonzero((turn < each) & (turns > each))
+        ignored = np.sort(keys.take(earlier).values[labels.take(earlier).values == 0])
         for group in (now[some] for some in scoring_groups(shown.lengths[now], 2048)):
             news, own = shown.padded(group), keys.padded(group)
             repeats = np.searchsorted(ignored, own, side="right") - np.searchsorted(ignored, own)
@@ -118,7 +117,7 @@ def simulated_labels(
                 repeats,
                 shown.lengths[group],
                 rng,
-                clicks=(fewest_clicks(data), None),
+                clicks=(fewest, None),
             )
             clicked = outcome.turns > 0
             if greedy:
