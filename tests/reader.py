@@ -1,0 +1,29 @@
+"""Types the examples of one page of the manual, in order. Only the defaults are swapped, for small ones.
+
+python reader.py PAGE LOG PROPERTIES
+"""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+
+def examples(page):
+    """Python blocks, and those of our commands that need no file of the reader's own."""
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(encoding="utf-8"), re.S):
+        if language == "python":
+            yield code
+        for line in code.splitlines() if language == "sh" else ():
+            if line.startswith("recbole-mindsim") and not re.search("--dataset|--ray_address", line):
+                yield f"from recbole_mindsim.cli import main; main({shlex.split(line, comments=True)[1:]})"
+
+
+if __name__ == "__main__":
+    from recbole_mindsim.settings import bundled
+
+    page, bundled.SAMPLE, bundled.PROPERTIES = map(Path, sys.argv[1:])
+    del sys.argv[1:]
+    for example in examples(page):
+        print(example, file=sys.stderr)
+        exec(example, {})
