@@ -6,10 +6,12 @@ holds the longest user's clicks, so that it pads no more than it must.
 """
 
 import contextlib
+import itertools
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
 from measure import machine, median_seconds
 from recbole.config import Config
 from recbole.data import create_dataset, data_preparation
@@ -25,18 +27,18 @@ from recbole_mindsim.model.catalogue import find_model
 from recbole_mindsim.trainer.mindsim import MINDSimTrainer, user_vectors
 
 WORLD = WorldSettings(users=1500, impressions_per_user=6, candidates=37, news=6000)
+BATCH_SIZES = (128, 2048)  # our default, and RecBole's
 
 
-def mindsim_rate(layers: int) -> tuple[float, NewsDataset]:
+def mindsim_rate(layers: int, batch: int) -> tuple[float, NewsDataset]:
     kind = find_model("MINDSim")
-    settings = kind.settings({"n_layers": layers, "show_progress": False, "use_gpu": False})
+    settings = kind.settings({"n_layers": layers, "train_batch_size": batch, "use_gpu": False})
     config = NewsConfig(kind.cls, settings, checkpoint_dir=".")
     data = NewsDataset(config, split_log(World(WORLD).log(), settings)).part("train")
     trainer = MINDSimTrainer(config, kind.cls(config, data))
     trainer.users = user_vectors(trainer.model, data)
-    return data.log.clicks.lengths[data.rows].sum() / median_seconds(
-        lambda: trainer._train_epoch(data, 0)
-    ), data
+    seconds = median_seconds(lambda: trainer._train_epoch(data, 0), repeats=7)
+    return data.log.clicks.lengths[data.rows].sum() / seconds, data
 
 
 def sasrec_rate(layers: int, data: NewsDataset) -> tuple[float, int]:
@@ -60,7 +62,7 @@ def sasrec_rate(layers: int, data: NewsDataset) -> tuple[float, int]:
         "inner_size": 256,
         "hidden_dropout_prob": data.settings.dropout,
         "attn_dropout_prob": 0.0,
-        "train_batch_size": 128,
+        "train_batch_size": data.settings.train_batch_size,
         "MAX_ITEM_LIST_LENGTH": length,
         "loss_type": "BPR",
         "gpu_id": "",
@@ -73,13 +75,14 @@ def sasrec_rate(layers: int, data: NewsDataset) -> tuple[float, int]:
 
 def main() -> None:
     recbole_mindsim.register()  # which also lets RecBole's own Config run on NumPy 2
+    torch.autograd.set_detect_anomaly(False)  # importing RecBole's sequential models turned it on
     print(f"Synthetic clicks; {machine()}")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        for layers in (1, 3):
-            ours, data = mindsim_rate(layers)
+        for layers, batch in itertools.product((1, 3), BATCH_SIZES):
+            ours, data = mindsim_rate(layers, batch)
             stock, length = sasrec_rate(layers, data)
             print(
-                f"{layers} layers: MINDSim {ours:,.0f} target clicks a second, "
+                f"{layers} layers, batches of {batch}: MINDSim {ours:,.0f} target clicks a second, "
                 f"SASRec (length {length}) {stock:,.0f}, ratio {ours / stock:.1f}"
             )
 

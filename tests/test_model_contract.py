@@ -70,6 +70,10 @@ def test_it_learns_the_planted_interests(run):
         assert auc > 0.57
 
 
+def test_it_leaves_anomaly_detection_off(run):
+    assert not torch.is_anomaly_enabled()
+
+
 def test_a_loaded_run_gives_the_scores_that_it_stored(run, quick):
     loaded = recbole_mindsim.load(run.path, cache_dir=quick["cache_dir"])
     lines = (run.path / "scores.tsv").read_text().splitlines()

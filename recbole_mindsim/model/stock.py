@@ -76,10 +76,11 @@ class StockModel(NewsRecommender):
             num=lambda field: users if field == self.USER_ID else 2, user_num=users, item_num=2
         )
         counts.field2seqlen = {self.ITEM_SEQ: self.max_seq_length}
+        # This import turns on torch's anomaly detection for the whole process, which halves its training speed.
+        with torch.autograd.set_detect_anomaly(torch.is_anomaly_enabled()):
+            stock = resolve_name(f"recbole.model.sequential_recommender.{name.lower()}:{name}")
         try:
-            self.stock = resolve_name(f"recbole.model.sequential_recommender.{name.lower()}:{name}")(
-                stock_config, counts
-            )
+            self.stock = stock(stock_config, counts)
         except (ValueError, AssertionError, NotImplementedError, IndexError) as error:
             raise InputError(f"RecBole's {name} refuses these settings: {error}") from error
         for table in self.tables:
