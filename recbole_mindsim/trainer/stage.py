@@ -108,7 +108,8 @@ class StageTrainer(Trainer):
             return None
         optimizer = super()._build_optimizer(params=trained, **kwargs)
         if isinstance(optimizer, torch.optim.Adam):  # one call for all weights saves a sixth of a step
-            return torch.optim.Adam(trained, **optimizer.defaults | {"fused": True})
+            options: dict[str, Any] = {**optimizer.defaults, "fused": True}
+            return torch.optim.Adam(trained, **options)
         return optimizer
 
     def _train_epoch(
