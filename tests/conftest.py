@@ -1,15 +1,21 @@
+import os
 import re
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 import recbole_mindsim
 from recbole_mindsim.data.world import World, WorldSettings, write_world
 from recbole_mindsim.data.world_titles import TOPICS
 
+# One thread here and in every process that a test starts. Last digits depend on the number of threads, and
+# with more threads than cores a test of seconds takes minutes.
+os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+threadpool_limits(1)
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -20,7 +20,7 @@ from recbole_mindsim.integration.cluster import loopback_environment
 
 pytestmark = pytest.mark.xdist_group("ray")
 TESTS = Path(__file__).parent
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(TESTS), "OMP_NUM_THREADS": "1"}
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(TESTS)}
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,6 @@ def cluster():
 @pytest.fixture
 def one_life(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     (tmp_path / "lives").mkdir()
     (tmp_path / "lives" / "one").touch()
     yield
@@ -81,7 +80,6 @@ def test_a_grid_on_two_nodes_survives_a_kill_and_equals_one_in_this_process(clus
 
 def test_a_rollout_on_two_nodes_equals_one_in_this_process(cluster, mindsim, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setattr("recbole_mindsim.experiments.simulate._CELLS", 100_000)
     for output, address in (("spread", cluster), ("alone", None)):
         rm.simulate(mindsim.path, 200, "mortal:first_ten", output, ray_address=address, exploration=0.2)
@@ -90,10 +88,7 @@ def test_a_rollout_on_two_nodes_equals_one_in_this_process(cluster, mindsim, tmp
     assert len(list(tmp_path.glob("node-*"))) == 2
 
 
-def test_augment_on_two_nodes_equals_one_in_this_process(
-    cluster, world, quick_mindsim, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+def test_augment_on_two_nodes_equals_one_in_this_process(cluster, world, quick_mindsim, tmp_path):
     for name, address in (("spread", cluster), ("alone", None)):
         settings = quick_mindsim | {"epochs": 1, "cache_dir": tmp_path / f"cache-{name}", "curve": 0}
         rm.augment(world, 60, 20, "FM", 2, output=tmp_path / name, ray_address=address, **settings)
