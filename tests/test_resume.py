@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 
 import recbole_mindsim as rm
@@ -20,10 +18,11 @@ def unbroken(world, settings, tmp_path_factory):
 def test_a_run_that_is_interrupted_after_every_checkpoint_ends_the_same(
     world, settings, unbroken, tmp_path, monkeypatch
 ):
-    save, saved = Checkpoint.save, []
+    save, saved, folders = Checkpoint.save, [], set()
 
     def save_and_die(checkpoint, **facts):
         save(checkpoint, **facts)
+        folders.add(checkpoint.path.parent)
         saved.append((checkpoint.path.stem, facts.get("start_epoch", facts.get("step"))))
         raise KeyboardInterrupt
 
@@ -46,4 +45,4 @@ def test_a_run_that_is_interrupted_after_every_checkpoint_ends_the_same(
     for file in ("model.safetensors", "scores.tsv"):
         assert (run.path / file).read_bytes() == (unbroken.path / file).read_bytes()
     assert (run.result["valid"], run.result["best"]) == (unbroken.result["valid"], unbroken.result["best"])
-    assert not list(Path(settings["cache_dir"]).glob("progress/*/*"))
+    assert [folder.exists() for folder in folders] == [False]
