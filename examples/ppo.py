@@ -72,7 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("run", help="the run folder of a trained MINDSim")
     parser.add_argument("--env", default="MINDSim-v0", choices=["MINDSim-v0", "MINDSimLongTerm-v0"])
-    parser.add_argument("--steps", type=int, default=2_000_000)
+    parser.add_argument("--steps", type=int, default=200_000)
     parser.add_argument("--gamma", type=float, default=0.0)
     parser.add_argument("--curve", type=Path, default="ppo.png", help="where to draw the learning curve")
     given = parser.parse_args()
