@@ -164,13 +164,21 @@ def test_a_wrong_action_is_named(make, action, message):
     ("options", "message"),
     [
         ({"slate": 5}, 'Did you mean "slate_size"'),
-        ({"pool_size": 2000}, "smaller pool_size"),
         ({"split": "dev"}, "split"),
     ],
 )
 def test_a_wrong_argument_is_named(make, options, message):
     with pytest.raises(InputError, match=message):
         make(**options)
+
+
+def test_the_largest_pool_that_the_error_offers_works(make):
+    with pytest.raises(InputError) as refusal:
+        make(pool_size=2000)
+    largest = int(str(refusal.value).split()[-1].rstrip("."))
+    assert make(pool_size=largest).reset(seed=0)[0]["pool"].shape[-1] == largest
+    with pytest.raises(InputError, match=f"at most {largest}"):
+        make(pool_size=largest + 1)
 
 
 def test_a_copied_run_needs_no_dataset_cache_text_model_or_recbole(make, mindsim, tmp_path):

@@ -97,7 +97,8 @@ def test_the_command_writes_every_figure_with_its_references(mindsim, quick, tmp
     ]
     main(["fidelity", *flags, f"--output={tmp_path}", "--show_progress=false"])
     summary = json.loads((tmp_path / "fidelity.json").read_text())
-    assert summary["verdict"] in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert summary["verdict"] in printed and all(f"\n{check} " in printed for check in summary["verdicts"])
     for name in ("policy_tau", "sinkhorn", "clicks_per_slate", "popular_share", "category_distance"):
         assert (
             summary[name]["low"] < summary[name]["high"]

@@ -1,5 +1,6 @@
 """The command ``augment``, and the augmenter on its own."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -106,7 +107,8 @@ def augment(
             _simulator, [(shared, real_users, each) for each in own if simulated_users]
         ):
             trained()
-        for seed in seeds:
+        for number, seed in enumerate(seeds, 1):
+            logging.getLogger(__name__).info("Seed %d of %d", number, num_seeds)
             sample = _sample(whole, real_users, seed)
             splits = _kinds(sample, simulated_users, counts, common.model_copy(update={"seed": seed}))
             if seed == seeds[0]:

@@ -41,7 +41,7 @@ def paired_table(summary: dict[str, Any]) -> Table:
             name,
             f"{row['valid']:.3f}",
             f"{Estimate.read(row['difference']):+.3f}" if "difference" in row else "",
-            f"{row['p']:.3f}" if "p" in row else "",
+            "" if "p" not in row else "<0.001" if row["p"] < 0.001 else f"{row['p']:.3f}",
             *(f"{row['seconds'][key]:.2f}" for key in ("training", "scoring")),
         ]
         for name, row in _rows(summary).items()
@@ -104,7 +104,7 @@ def write_report(folder: Path, summary: dict[str, Any]) -> None:
     worse = sum(row.get("p", 1) < 0.05 and row["difference"]["value"] < 0 for row in rows.values())
     parts: list[Part] = [
         f"{summary['best']} is best on validation data. On the test data {worse} of the other {len(rows) - 1} "
-        "rows are clearly worse than it, at a corrected p below 0.05.",
+        "rows are worse than it, at a corrected p below 0.05.",
         Plot(scores, "Dots are means, and bars 95% intervals over seeds and test users."),
         *tables[:-1],
         Plot(lengths, "The five best on validation, and Random."),

@@ -97,13 +97,13 @@ def predict(result: dict[str, Any]) -> str:
 
 
 def fidelity(summary: dict[str, Any]) -> str:
-    lines = [f"{own['outcome']:16}{own['words']}" for own in summary["verdicts"].values()]
+    lines = [f"{name:14}{own['outcome']:17}{own['words']}" for name, own in summary["verdicts"].items()]
     return "\n".join(
         [
             summary["verdict"],
             f"Held against {conditions(summary)}",
             *lines,
-            f"report.html: {summary['output']}",
+            f"fidelity.json and report.html: {summary['output']}",
         ]
     )
 

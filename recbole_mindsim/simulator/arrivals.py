@@ -35,7 +35,7 @@ class Arrivals:
         if on_offer.min() <= options.pool_size:
             raise InputError(
                 f"pool_size is {options.pool_size}, but at some moments of the {options.split} days only "
-                f"{on_offer.min()} news were being shown. Choose a smaller pool_size."
+                f"{on_offer.min()} news were being shown. Choose a pool_size of at most {on_offer.min() - 1}."
             )
         self._lengths = simulator.arrays["impressions_per_user"]
         longest = len(self._lengths) if options.episode_length == "log" else options.episode_length
