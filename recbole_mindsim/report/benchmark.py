@@ -92,7 +92,7 @@ def write_report(folder: Path, summary: dict[str, Any]) -> None:
         left, {name: Estimate.read(row["test"][metric]) for name, row in rows.items()}, f"test {metric}"
     )
     differences = {name: Estimate.read(row.get("difference", {"value": 0})) for name, row in rows.items()}
-    figures.dots(right, differences, "paired difference from the best on validation", line=0)
+    figures.dots(right, differences, "paired difference", line=0)
     right.set_yticklabels([])
     lengths, (axes,) = figures.panels()
     shown = {name: row for rank, (name, row) in enumerate(rows.items()) if rank < 5 or name == "Random"}
@@ -105,7 +105,7 @@ def write_report(folder: Path, summary: dict[str, Any]) -> None:
     parts: list[Part] = [
         f"{summary['best']} is best on validation data. On the test data {worse} of the other {len(rows) - 1} "
         "rows are worse than it, at a corrected p below 0.05.",
-        Plot(scores, "Dots are means, and bars 95% intervals over seeds and test users."),
+        Plot(scores, "Means with 95% intervals over seeds and users. Differences are from the first row."),
         *tables[:-1],
         Plot(lengths, "The five best on validation, and Random."),
         tables[-1],

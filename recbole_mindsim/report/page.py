@@ -20,6 +20,7 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; m
 h1 { font-size: 1.6rem; overflow-wrap: anywhere; } h2 { margin-top: 2.2rem; font-size: 1.25rem; } h3 { font-size: 1rem; margin-bottom: .3rem; }
 .scroll { overflow-x: auto; } table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: .92em; }
 th, td { padding: .25rem .7rem; text-align: left; border-bottom: 1px solid #dde2e8; vertical-align: top; }
+td:first-child { overflow-wrap: break-word; max-width: 22rem; }
 th { border-bottom: 2px solid #1c2430; } tbody tr:hover { background: #f3f6f9; }
 .note, figcaption { color: #556070; font-size: .9em; } figure { margin: 1.5rem 0; } img { max-width: 100%; }
 pre { background: #f3f6f9; padding: .8rem; white-space: pre-wrap; font-size: .85em; }

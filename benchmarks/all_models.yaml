@@ -1,0 +1,12 @@
+# The table of all models in docs/results.md:
+#   recbole-mindsim benchmark --config_files=benchmarks/all_models.yaml --dataset=D
+epochs: 12
+models: [
+  MINDSim, MINDSim+decoding=greedy, MINDSim+popularity=true,
+  CAUM, CAUM+popularity=true,
+  CAUM+candidate_self_attention=false, CAUM+candidate_cnn=false, CAUM+candidate_pooling=false,
+  CAUM+candidate_self_attention=false+candidate_cnn=false+candidate_pooling=false,
+  FM, DeepFM, BPR, NCF, SASRec, GAUM,
+  NRMS, NAML, LSTUR, NPA, GRU,
+  GRU4Rec, NARM, STAMP, CORE, Caser, FOSSIL, FPMC, GCSAN, HGN, HRM, LightSANs, NPE, NextItNet, SHAN, SINE, SRGNN,
+]
