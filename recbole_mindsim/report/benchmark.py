@@ -20,7 +20,8 @@ def _rows(summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def main_table(summary: dict[str, Any]) -> Table:
-    rows = _rows(summary)
+    rows, seeds = _rows(summary), len(summary["seeds"])
+    covered = f"them and {seeds} seeds" if seeds > 1 else "them alone, for one seed"
     return Table(
         f"Test results on {conditions(summary)}",
         ["Model", *_OFFICIAL.values()],
@@ -28,8 +29,8 @@ def main_table(summary: dict[str, Any]) -> Table:
             [name, *(f"{Estimate.read(row['test'][key]):.3f}" for key in _OFFICIAL)]
             for name, row in rows.items()
         ],
-        f"Means over {len(summary['seeds'])} seeds and {summary['impressions']:,} impressions, with 95% intervals "
-        "over both. (P) reads what other readers did in the last 24 hours."
+        f"Means of {summary['impressions']:,} impressions, with 95% intervals over {covered}. "
+        "(P) reads what other readers did in the last 24 hours."
         + (f" Each trained model had {summary['trials']} trials of tuning." if summary["trials"] else ""),
     )
 
