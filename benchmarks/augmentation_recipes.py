@@ -11,19 +11,24 @@ import numpy as np
 import torch
 
 from recbole_mindsim.cli.main import parse
+from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.sources import read_log
 from recbole_mindsim.data.splits import Split, sample_training_users, split_log
 from recbole_mindsim.evaluator.intervals import over_seeds_and_users
 from recbole_mindsim.evaluator.ranking import Ranking
 from recbole_mindsim.evaluator.scoring import score_impressions
 from recbole_mindsim.experiments.training import data_settings, simulator_for
+from recbole_mindsim.inputs.batching import Batches
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.integration.config import NewsConfig
 from recbole_mindsim.model.catalogue import find_model
 from recbole_mindsim.simulator.augmenter import Newcomers
+from recbole_mindsim.simulator.replay import Borrowed, simulated_labels
+from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.simulator.users import generate_users
 from recbole_mindsim.trainer.impressions import NewsTrainer
 
-MODELS, SEEDS, USERS = ("FM", "BPR"), range(2020, 2025), 1000
+MODELS, SEEDS, USERS, DRAWS = ("FM", "BPR"), range(2020, 2025), 1000, 16
 
 
 class Weighted(NewsTrainer):
@@ -36,6 +41,37 @@ class Weighted(NewsTrainer):
             for weight, rows in ((1, ~added), (0.2, added))
             if rows.any()
         )
+
+
+def soft(split: Split, paper: Newcomers, run, seed: int) -> type[NewsTrainer]:
+    """A trainer with soft labels: its loss is the mean over many draws of the simulated users' clicks."""
+    simulator, rng = Simulator(run.path), np.random.default_rng([seed, USERS])
+    users = generate_users(simulator, USERS, rng)  # those of ``paper``, which starts from this seed
+    lists, known = Borrowed(paper.user, paper.rows), run.on(split)[1]
+    draws = [
+        Ragged.concatenate([split.log.labels, simulated_labels(simulator, known, users, lists, rng)])
+        for _ in range(DRAWS)
+    ]
+
+    class Soft(NewsTrainer):
+        def batches(self, data, rng):
+            plain, rows = super().batches(data, rng), data.rows[data.log.rankable[data.rows]]
+
+            def make(group):
+                batch = plain.make(group)
+                batch["draws"] = torch.tensor(np.stack([draw.padded(rows[group]) for draw in draws], axis=1))
+                return batch
+
+            return Batches(plain.groups, make)
+
+        def batch_loss(self, batch):
+            scores, losses = self.model.predict(batch), []
+            for labels in batch["draws"].float().unbind(dim=1):
+                batch["labels"] = labels
+                losses.append(self.model.loss(scores, batch))
+            return torch.stack(losses).mean()
+
+    return Soft
 
 
 def validation(name: str, common, split: Split, trainer=NewsTrainer, pretrain=False) -> np.ndarray:
@@ -68,15 +104,17 @@ def main(dataset: str, real_users: str, *flags: str) -> None:
             simulator_for(sample, common),
             common.model_copy(update={"simulated_clicks": "greedy"}),
         )
-        paper, more, best = (
-            Newcomers.simulated(sample, simulator, count, own).added_to(sample)
+        added = [
+            Newcomers.simulated(sample, simulator, count, own)
             for count, own in ((USERS, common), (4 * USERS, common), (USERS, greedy))
-        )
+        ]
+        paper, more, best = (each.added_to(sample) for each in added)
         recipes = {
             "original": {"split": sample},
             "the paper's": {"split": paper},
             "four times the users": {"split": more},
             "greedy clicks": {"split": best},
+            "soft labels": {"split": paper, "trainer": soft(sample, added[0], simulator, seed)},
             "a fifth of the weight": {"split": paper, "trainer": Weighted},
             "pre-training, then real": {"split": paper, "pretrain": True},
         }
