@@ -1,6 +1,7 @@
 # The table of all models in docs/results.md:
 #   recbole-mindsim benchmark --config_files=benchmarks/all_models.yaml --dataset=D
 epochs: 12
+learning_rate: 0.001  # CAUM's own default is tuned, and no other model's is.
 models: [
   MINDSim, MINDSim+decoding=greedy, MINDSim+popularity=true,
   CAUM, CAUM+popularity=true,

@@ -1,6 +1,7 @@
 class: recbole_mindsim.model.caum:CAUM
 
 news_encoder: frozen    # own trains the paper's news encoder, from the text model's word vectors.
+learning_rate: 0.0003
 dropout: 0.2
 negatives: 4            # Non-clicks drawn for each click in training. ~ takes the whole impression.
 n_heads: 4
