@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -86,9 +87,17 @@ class Ragged:
         lengths = self.lengths[rows] if last is None else np.minimum(self.lengths[rows], last)
         return windows(self.values, self.offsets[rows + 1] - lengths, lengths)
 
+    def order(self, keys: np.ndarray) -> np.ndarray:
+        """The places in ``values`` that sort each list by its ``keys``. Ties keep their order."""
+        order, owners = np.empty(len(keys), np.int64), self.owners()
+        step = 256  # small sorts stay in the processor's cache, so the time is linear in the log's size
+        for start, end in pairwise([*self.offsets[::step], len(keys)]):
+            order[start:end] = start + np.lexsort((keys[start:end], owners[start:end]))
+        return order
+
     def sorted_by(self, keys: np.ndarray) -> "Ragged":
         """Each list in the order of its values' ``keys``."""
-        return self.like(self.values[np.lexsort((keys, self.owners()))])
+        return self.like(self.values[self.order(keys)])
 
     def sums(self) -> np.ndarray:
         return np.bincount(self.owners(), self.values, len(self))

@@ -15,15 +15,15 @@ class Ranking:
         self.kept = (clicks > 0) & (clicks < scores.lengths)
         self._clicks, self._lengths = clicks[self.kept].astype(int), scores.lengths[self.kept]
         keep = np.repeat(self.kept, scores.lengths)
-        owners = np.repeat(np.arange(len(self._lengths), dtype=np.int32), self._lengths)
-        order = np.lexsort((-scores.values[keep], owners))
-        values, ranks = scores.values[keep][order], positions(self._lengths)
+        lists = Ragged.from_lengths(scores.values[keep], self._lengths)
+        order = lists.order(-lists.values)
+        values, ranks = lists.values[order], positions(self._lengths)
         starts = np.flatnonzero((ranks == 0) | (values != np.roll(values, 1)))
         hits = np.add.reduceat(labels[keep][order], starts, dtype=np.int32)
         sizes = np.diff(starts, append=len(values))
         # Only the groups with a click add to any metric.
         starts, self._size, self._hits = starts[hits > 0], sizes[hits > 0], hits[hits > 0]
-        self._owner, self._start = owners[starts], ranks[starts]
+        self._owner, self._start = lists.owners()[starts], ranks[starts]
 
     def metric(self, name: str) -> np.ndarray:
         """A value for each kept impression. ``name`` is a key of a result, such as ``auc`` or ``ndcg@5``."""

@@ -100,6 +100,6 @@ def _write_ranks(path: Path, impression_ids: pa.Array, scores: Ragged) -> None:
         for rows in row_blocks(len(scores)):
             some = scores.take(rows)
             ranks = np.empty(len(some.values), np.int32)
-            ranks[np.lexsort((-some.values, some.owners()))] = positions(some.lengths)
+            ranks[some.order(-some.values)] = positions(some.lengths)
             lists = pc.replace_substring(join_words(some.like(ranks), numbers), " ", ",")
             write_lines(file, [pc.binary_join_element_wise(impression_ids.take(rows), " [", lists, "]", "")])

@@ -78,7 +78,7 @@ def _users(model: MINDSim, data: NewsDataset) -> dict[str, np.ndarray]:
     readers = np.random.default_rng(0).permutation(readers)[:_USERS]
     histories = data.log.histories.take(readers, data.settings.MAX_ITEM_LIST_LENGTH)
     return {
-        "users": user_vectors(model, data)[readers].cpu().numpy(),
+        "users": user_vectors(model, data, readers)[readers].cpu().numpy(),
         "history_values": histories.values,
         "history_offsets": histories.offsets,
     }

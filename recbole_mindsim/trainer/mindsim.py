@@ -20,10 +20,10 @@ from recbole_mindsim.trainer.stop import fit_stop
 logger = logging.getLogger(__name__)
 
 
-def user_vectors(model: MINDSim, data: NewsDataset) -> Tensor:
-    """[readers of the log, size], with zeros for those who have no impression in ``data``."""
+def user_vectors(model: MINDSim, data: NewsDataset, only: np.ndarray | None = None) -> Tensor:
+    """[readers of the log, size]. Those of ``data``, or ``only`` these, are filled in; the rest are zeros."""
     histories, last = data.log.histories, data.settings.MAX_ITEM_LIST_LENGTH
-    readers = np.unique(data.log.reader[data.rows])
+    readers = np.unique(data.log.reader[data.rows] if only is None else only)
     users = torch.zeros(len(histories), data.settings.embedding_size, device=model.device)
     for group in scoring_groups(np.minimum(histories.lengths[readers], last), data.settings.eval_batch_size):
         profile = torch.as_tensor(histories.padded(readers[group], last), device=model.device)
