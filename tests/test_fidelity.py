@@ -70,7 +70,9 @@ def test_a_random_clicker_and_an_eager_one_are_flagged_by_the_right_checks(study
 
     rng, blind = np.random.default_rng(0), with_stop(study, at_random)
     assert not failed(check_slates(study, rng) | check_decisions(study, {}, rng))
-    assert failed(check_slates(blind, rng) | check_decisions(blind, {}, rng)) >= {"click_choice", "decisions"}
+    found = check_slates(blind, rng) | check_decisions(blind, {}, rng)
+    assert failed(found) >= {"click_choice", "decisions"}
+    assert "cannot tell 8 policies apart" in found.verdicts["decisions"].words
     assert failed(check_slates(with_stop(study, lambda stop: stop.linear.bias.sub_(1)), rng)) == {
         "click_rate"
     }

@@ -1,7 +1,7 @@
 """Does what wins in the simulator win with real readers?"""
 
 import numpy as np
-from scipy.stats import kendalltau, rankdata
+from scipy.stats import friedmanchisquare, kendalltau, rankdata
 
 from recbole_mindsim.checks.findings import ENOUGH, Findings, judge, too_little
 from recbole_mindsim.checks.rules import COSINE, rule_scores
@@ -72,10 +72,14 @@ def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Genera
         figures["policy_tau_trained_real"] = between_halves(among)
         figures["policy_tau_trained_trivial"] = agreement(cosine, among)
     against = f"(Kendall's tau {tau:.2f}; two halves of the real readers agree at {best.value:.2f})."
+    # Over so few policies a random clicker now and then reaches 0.6 by luck.
+    tells_apart = friedmanchisquare(*simulated).pvalue < 0.001
     verdict = judge(
-        tau.value >= 0.6,
+        tau.value >= 0.6 and tells_apart,
         f"It ranks {len(scores)} policies much as real readers do {against}",
-        f"Its ranking of {len(scores)} policies is not shown to be that of real readers {against}",
+        f"Its ranking of {len(scores)} policies is not shown to be that of real readers {against}"
+        if tells_apart
+        else f"It cannot tell {len(scores)} policies apart, so their ranking is chance {against}",
     )
     policies = {
         name: [intervals.by_user(each[number], users) for each in (real, simulated)]
