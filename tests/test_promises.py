@@ -1,0 +1,116 @@
+"""The two promises to users: a released program keeps working, and what a release stored opens whole.
+
+These tests may follow a private name that moves. What they expect never changes.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from logs import plain, read
+from release_1.stored_settings import BENCHMARK, RUNS, SMALL, TUNE, Weighted
+
+import recbole_mindsim as rm
+from recbole_mindsim.experiments import training as identity
+from recbole_mindsim.simulator.reference import ReferenceUser
+from recbole_mindsim.simulator.rollout import roll_out
+from recbole_mindsim.simulator.stored import Simulator
+
+RELEASE = Path(__file__).with_name("release_1")
+EXPECTED = json.loads((RELEASE / "stored" / "expected.json").read_text())
+MACHINE = {"cache_dir": "cache", "show_progress": False}
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RELEASE / "stored", tmp_path / "stored"))
+
+
+@pytest.fixture
+def same_packages(monkeypatch):
+    """That release resumed a search only with the same Python and libraries, so the test claims to have them."""
+    then = json.loads(Path("ranker/result.json").read_text())["versions"]
+    now = identity._versions()
+    monkeypatch.setattr(identity, "_versions", lambda: then | {"recbole-mindsim": now["recbole-mindsim"]})
+
+
+def scores_in(folder):
+    lines = Path(folder, "scores.tsv").read_text().splitlines()
+    return [np.float32(line.split("\t")[1].split()) for line in lines]
+
+
+def assert_same_scores(actual, expected):
+    assert list(map(len, actual)) == list(map(len, expected))
+    np.testing.assert_allclose(np.concatenate(actual), np.concatenate(expected), atol=1e-4, rtol=1e-3)
+
+
+def test_a_program_with_every_documented_name_and_flag_runs():
+    done = subprocess.run([sys.executable, RELEASE / "program.py"], capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout.split()[-1] == "inside_recbole", done.stderr[-3000:]
+
+
+def test_atomic_files_hold_the_log_that_they_were_made_from():
+    assert plain(read(Path("atomic"))) == plain(read(Path("log")))
+    statistics = rm.convert("atomic", "again", **MACHINE)
+    assert statistics.items() >= (EXPECTED["convert"] | {"output": "again", "dataset": "atomic"}).items()
+    assert read(Path("larger")).simulated.sum() == 5
+
+
+@pytest.mark.parametrize("folder", [*RUNS, "simulator"])
+def test_a_run_gives_the_split_and_the_scores_that_it_stored(folder):
+    run = rm.load(folder, Weighted if folder == "ranker-own" else None, **MACHINE)
+    assert run.own_split(None).counts() == run.result["split"]
+    assert_same_scores(run.score(), scores_in(folder))
+
+
+@pytest.mark.parametrize("folder", ["ranker-of-plain", "simulator"])
+def test_a_runs_config_file_still_repeats_it(folder):
+    again = rm.train(config_files=f"{folder}/config.yaml", output="again", **MACHINE)
+    assert again.result["split"] == rm.load(folder).result["split"]
+    assert_same_scores(scores_in("again"), scores_in(folder))
+
+
+def test_a_simulator_gives_the_same_click_chances():
+    simulator = Simulator(Path("simulator"))
+    period = simulator.period("test")
+    for row, slates in enumerate(EXPECTED["click_chances"]):
+        user = ReferenceUser(simulator, period.users[row], simulator.typical_list_length(4))
+        for case in slates:
+            slate = period.news[row, case["columns"]].tolist()
+            popularity = torch.tensor(period.appeal[row, case["columns"]])
+            for clicks, expected in enumerate(case["chances"]):
+                np.testing.assert_allclose(
+                    user.chances(slate, slate[:clicks], popularity), expected, atol=1e-5
+                )
+            user.remember(slate, slate[: case["clicks"]])
+
+
+@pytest.mark.parametrize("case", EXPECTED["mean_returns"])
+def test_policies_earn_what_they_did_in_it(case):
+    name, policy = case.split()
+    env = gym.make_vec(name, 20_000, simulator="simulator", pool_size=20, slate_size=4, episode_length=2)
+    returns = roll_out(env, rm.Policy(policy, env, seed=0), 0).returns
+    error = returns.std() * np.sqrt(2 / len(returns))  # of the difference of two such means
+    assert returns.mean() == pytest.approx(EXPECTED["mean_returns"][case], abs=4 * error)
+
+
+def test_a_half_finished_benchmark_goes_on_and_ends_the_same(same_packages):
+    finished = {path: path.stat().st_mtime_ns for path in Path("half-benchmark/runs").glob("*/scores.tsv")}
+    summary = rm.benchmark(output="half-benchmark", **SMALL | MACHINE | BENCHMARK)
+    assert len(finished) == 4 and finished == {path: path.stat().st_mtime_ns for path in finished}
+    assert summary["tuned"] == EXPECTED["benchmark"]["tuned"] and not summary["failures"]
+    for name, row in EXPECTED["benchmark"]["models"].items():
+        assert summary["models"][name]["test"]["auc"] == pytest.approx(row["test"]["auc"], abs=1e-3)
+
+
+def test_a_half_finished_search_goes_on_and_ends_the_same(same_packages):
+    summary, expected = rm.tune(output="half-tune", **SMALL | MACHINE | TUNE), EXPECTED["tune"]
+    for trial, then in zip(summary["trials"], expected["trials"], strict=True):
+        assert trial == then | {"valid": pytest.approx(then["valid"], abs=1e-3)}
+    assert summary["test"] == pytest.approx(expected["test"], abs=1e-3)
