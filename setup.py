@@ -43,6 +43,7 @@ setup(
         "platformdirs>=4",
         "filelock>=3.16",
         "matplotlib>=3.9",
+        "pillow>=10.1",
         "jinja2>=3.1",
         "tabulate>=0.9",
         "tqdm>=4.66",

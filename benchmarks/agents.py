@@ -27,7 +27,10 @@ def ignoring_the_user(env: gym.vector.VectorEnv, penalty: float):
     some, news = np.arange(100), np.tile(np.arange(len(env.unwrapped.news_vectors)), (1, 1))
     logits = np.concatenate([episodes.engine.logits(some[[row]], news, 0.0 * news, 0 * news) for row in some])
     liking = np.log(np.exp(logits - logits.mean(axis=1, keepdims=True)).mean(axis=0))
-    return lambda seen: best_slates(liking[seen["pool"]] + episodes.appeal - penalty * seen["shown"], 10)
+    popularity = episodes.arrivals.period.popularity
+    return lambda seen: best_slates(
+        liking[seen["pool"]] + popularity.take(episodes.pool_cells) - penalty * seen["shown"], 10
+    )
 
 
 def main(run: str, steps: int = 600_000) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from recbole_mindsim.augmentation.added_users import AddedUsers
 from recbole_mindsim.cli.main import parse
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.sources import read_log
@@ -17,15 +18,13 @@ from recbole_mindsim.data.splits import Split, sample_training_users, split_log
 from recbole_mindsim.evaluator.intervals import over_seeds_and_users
 from recbole_mindsim.evaluator.ranking import Ranking
 from recbole_mindsim.evaluator.scoring import score_impressions
-from recbole_mindsim.experiments.training import data_settings, simulator_for
 from recbole_mindsim.inputs.batching import Batches
 from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.integration.config import NewsConfig
-from recbole_mindsim.model.catalogue import find_model
-from recbole_mindsim.simulator.augmenter import Newcomers
+from recbole_mindsim.jobs.pipeline import data_settings, simulator_for
+from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.simulator.replay import Borrowed, simulated_labels
 from recbole_mindsim.simulator.stored import Simulator
-from recbole_mindsim.simulator.users import generate_users
+from recbole_mindsim.trainer.config import NewsConfig
 from recbole_mindsim.trainer.impressions import NewsTrainer
 
 MODELS, SEEDS, USERS, DRAWS = ("FM", "BPR"), range(2020, 2025), 1000, 16
@@ -43,11 +42,11 @@ class Weighted(NewsTrainer):
         )
 
 
-def soft(split: Split, paper: Newcomers, run, seed: int) -> type[NewsTrainer]:
+def soft(split: Split, paper: AddedUsers, run, seed: int) -> type[NewsTrainer]:
     """A trainer with soft labels: its loss is the mean over many draws of the simulated users' clicks."""
     simulator, rng = Simulator(run.path), np.random.default_rng([seed, USERS])
-    users = generate_users(simulator, USERS, rng)  # those of ``paper``, which starts from this seed
-    lists, known = Borrowed(paper.user, paper.rows), run.on(split)[1]
+    users = simulator.new_users(USERS, rng)  # those of ``paper``, which starts from this seed
+    lists, known = Borrowed(paper.user, paper.rows), run.restore(split)[1]
     draws = [
         Ragged.concatenate([split.log.labels, simulated_labels(simulator, known, users, lists, rng)])
         for _ in range(DRAWS)
@@ -105,7 +104,7 @@ def main(dataset: str, real_users: str, *flags: str) -> None:
             common.model_copy(update={"simulated_clicks": "greedy"}),
         )
         added = [
-            Newcomers.simulated(sample, simulator, count, own)
+            AddedUsers.simulated(sample, simulator, count, own)
             for count, own in ((USERS, common), (4 * USERS, common), (USERS, greedy))
         ]
         paper, more, best = (each.added_to(sample) for each in added)

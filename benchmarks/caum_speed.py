@@ -11,9 +11,9 @@ import sys
 import torch
 from measure import machine, median_seconds
 
-from recbole_mindsim.model.catalogue import find_model
 from recbole_mindsim.model.caum import CandidateAwareMatcher
-from recbole_mindsim.model.layers import AttentionPooling, SelfAttention, match
+from recbole_mindsim.model.layers.basic import AttentionPooling, SelfAttention, match
+from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.report.figures import panels
 
 SIZE, HEADS, CLICKS, IMPRESSIONS = 400, 20, 50, 2

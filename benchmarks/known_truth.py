@@ -13,12 +13,13 @@ from scipy.stats import kendalltau
 
 import recbole_mindsim
 from recbole_mindsim import Policy
+from recbole_mindsim.agents.fixed import ObservedClicks, Scorer
 from recbole_mindsim.data.ragged import Ragged
-from recbole_mindsim.data.world import World, WorldSettings, write_world
+from recbole_mindsim.data.synthetic.world import World, WorldSettings, write_world
+from recbole_mindsim.envs.view import EnvView
 from recbole_mindsim.evaluator import intervals
 from recbole_mindsim.report import figures
 from recbole_mindsim.simulator.engine import Outcome
-from recbole_mindsim.simulator.scorers import Memory, Scorer
 from recbole_mindsim.simulator.slates import best_slates, unit
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
@@ -34,17 +35,16 @@ class TrueReaders:
 
     def __init__(self, world: World, episodes) -> None:
         self.world, self.episodes, self.rng = world, episodes, np.random.default_rng(7)
-        self.readers, _ = world.new_readers(len(episodes.users), self.rng)
+        self.readers, _ = world.new_readers(len(episodes.moment), self.rng)
+        self.users = self
 
-    def start(self, rows, users) -> None:
+    def start(self, rows, population) -> None:
         new, histories = self.world.new_readers(len(rows), self.rng)
         for name, value in vars(new).items():
             getattr(self.readers, name)[rows] = value
-        self.episodes.state["history"][rows] = np.pad(
-            histories.padded(np.arange(len(rows)), 5), ((0, 0), (0, 5))
-        )[:, :5]
+        self.episodes.state["history"][rows] = histories.fixed_width(5)
 
-    def show(self, rows, news, appeal, repeats, list_lengths, rng, **_) -> Outcome:
+    def show(self, rows, news, popularity, repeats, list_lengths, rng, **_) -> Outcome:
         shown = Ragged.from_lengths(news[news > 0], np.count_nonzero(news, axis=1))
         times = self.episodes.arrivals.period.times[self.episodes.moment[rows]]
         clicked = np.zeros(news.shape, bool)
@@ -56,25 +56,19 @@ class TrueReaders:
 
 
 class Rule(Scorer):
-    def __init__(self, episodes, kind: str) -> None:
-        super().__init__(episodes)
-        self.kind, self.memory = kind, Memory(len(episodes.users), 2 if kind == "last two clicks" else 50)
+    def __init__(self, view, kind: str) -> None:
+        super().__init__(view)
+        self.kind, self.memory = kind, ObservedClicks(view.users, 2 if kind == "last two clicks" else 50)
 
     def interest(self, observation):
-        simulator, pool, read = (
-            self.episodes.simulator,
-            observation["pool"],
-            self.memory.update(observation)[2],
-        )
+        catalogue, pool, read = self.view.catalogue, observation["pool"], self.memory.update(observation)[2]
         if self.kind == "category click rate":
-            shown, clicks = (
-                np.bincount(simulator.topics, simulator.arrays[key])
-                for key in ("shown_counts", "click_counts")
-            )
-            return (clicks / (shown + 1))[simulator.topics[pool]]
+            counts = catalogue.shown_counts, catalogue.click_counts
+            shown, clicks = (np.bincount(catalogue.topics, each) for each in counts)
+            return (clicks / (shown + 1))[catalogue.topics[pool]]
         if self.kind == "category count":
-            return (simulator.topics[pool][..., None] == simulator.topics[read][:, None]).sum(axis=2)
-        vectors = unit(simulator.arrays["news_vectors"])
+            return (catalogue.topics[pool][..., None] == catalogue.topics[read][:, None]).sum(axis=2)
+        vectors = unit(catalogue.news_vectors)
         cosines = vectors[pool] @ vectors[read].mT
         return cosines.max(axis=2) if self.kind == "nearest click" else cosines.sum(axis=2)
 
@@ -83,7 +77,7 @@ def earnings(env, trained: dict) -> dict[str, np.ndarray]:
     policies = {name: Policy(name, env, seed=0) for name in ("random", "popular", "content")}
     policies["content, exploring"] = Policy("content", env, exploration=0.3, seed=0)
     for kind in ("category click rate", "category count", "nearest click", "last two clicks"):
-        rule = Rule(env.episodes, kind)
+        rule = Rule(EnvView(env), kind)
         policies[kind] = lambda observation, rule=rule: best_slates(rule(observation), 10)
     policies |= {name: Policy(run, env) for name, run in trained.items()}
     return {name: returns(env, policy) for name, policy in policies.items()}

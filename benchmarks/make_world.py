@@ -7,7 +7,7 @@ import argparse
 from dataclasses import fields
 from pathlib import Path
 
-from recbole_mindsim.data.world import WorldSettings, write_world
+from recbole_mindsim.data.synthetic.world import WorldSettings, write_world
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("folder", type=Path)

@@ -21,7 +21,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from recbole_mindsim.simulator.reference import ReferenceUser
 from recbole_mindsim.simulator.stored import Simulator
-from recbole_mindsim.simulator.users import generate_users
 
 SECONDS = 4
 
@@ -56,7 +55,7 @@ def reference_rate(run: str) -> float:
     slates = [rng.choice(news, 10, replace=False).tolist() for _ in range(20)]
     started, steps = time.perf_counter(), 0
     while time.perf_counter() - started < SECONDS:
-        user = ReferenceUser(simulator, generate_users(simulator, 1, rng)[0], length)
+        user = ReferenceUser(simulator, simulator.new_users(1, rng), length)
         for slate in slates:
             user.show(slate, rng)
         steps += len(slates)

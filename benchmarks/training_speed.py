@@ -20,10 +20,10 @@ from recbole.trainer import Trainer
 
 import recbole_mindsim
 from recbole_mindsim.data.splits import split_log
-from recbole_mindsim.data.world import World, WorldSettings
+from recbole_mindsim.data.synthetic.world import World, WorldSettings
 from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.integration.config import NewsConfig
-from recbole_mindsim.model.catalogue import find_model
+from recbole_mindsim.model.lookup import find_model
+from recbole_mindsim.trainer.config import NewsConfig
 from recbole_mindsim.trainer.mindsim import MINDSimTrainer, user_vectors
 
 WORLD = WorldSettings(users=1500, impressions_per_user=6, candidates=37, news=6000)

@@ -43,9 +43,12 @@ learner: adam           # adam, adamw, sgd, adagrad or rmsprop.
 learning_rate: 0.001
 weight_decay: 0.0
 
+# Simulator
+build_simulator: false  # true makes any model's run folder a simulator. MINDSim's is one anyway.
+
 # Augmentation
 simulated_users: 0      # Generated users to add to the training split.
-simulator: ~            # The MINDSim run that generates them. ~ trains one on the training users.
+simulator: ~            # The simulator that supplies them. ~ trains a MINDSim on the training users.
 simulated_clicks: sampled  # greedy: as many clicks, on the news that the simulator scores highest.
 
 # Evaluation

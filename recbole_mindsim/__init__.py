@@ -11,36 +11,36 @@ import gymnasium
 from recbole_mindsim.errors import InputError as InputError
 
 _HOMES = {
-    "convert": "experiments.convert",
-    "train": "experiments.train",
+    "convert": "commands.convert",
+    "train": "commands.train",
     "load": "runs.run",
     "NewsRecommender": "model.base",
     "Batch": "inputs.batch",
     "Settings": "settings.schema",
-    "predict": "experiments.predict",
-    "benchmark": "experiments.benchmark",
-    "fidelity": "experiments.fidelity",
-    "augment": "experiments.augment",
-    "add_users": "experiments.augment",
-    "tune": "experiments.tune",
-    "simulate": "experiments.simulate",
-    "Policy": "simulator.policies",
-    "QueryAction": "simulator.wrappers",
-    "VectorQueryAction": "simulator.wrappers",
-    "ClickSummary": "simulator.wrappers",
-    "VectorClickSummary": "simulator.wrappers",
-    "CustomReward": "simulator.wrappers",
-    "VectorCustomReward": "simulator.wrappers",
-    "SB3VecEnv": "simulator.sb3",
-    "register": "integration.registry",
+    "predict": "commands.predict",
+    "benchmark": "commands.benchmark",
+    "fidelity": "commands.fidelity",
+    "augment": "commands.augment",
+    "add_users": "commands.add_users",
+    "tune": "commands.tune",
+    "simulate": "commands.simulate",
+    "Policy": "agents.policy",
+    "QueryAction": "envs.wrappers",
+    "VectorQueryAction": "envs.wrappers",
+    "ClickSummary": "envs.wrappers",
+    "VectorClickSummary": "envs.wrappers",
+    "CustomReward": "envs.wrappers",
+    "VectorCustomReward": "envs.wrappers",
+    "SB3VecEnv": "envs.sb3",
+    "register": "trainer.registry",
 }
 __all__ = ["InputError", *(name for name in _HOMES if name != "SB3VecEnv")]  # which needs an extra
 
 for _name, _long_term in (("MINDSim-v0", False), ("MINDSimLongTerm-v0", True)):
     gymnasium.register(
         _name,
-        entry_point=f"{__name__}.simulator.env:MINDSimEnv",
-        vector_entry_point=f"{__name__}.simulator.env:MINDSimVectorEnv",
+        entry_point=f"{__name__}.envs.env:MINDSimEnv",
+        vector_entry_point=f"{__name__}.envs.env:MINDSimVectorEnv",
         kwargs={"long_term": _long_term},
     )
 

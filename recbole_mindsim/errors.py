@@ -1,7 +1,10 @@
 """The one exception for problems that the user can fix."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 class InputError(ValueError):
@@ -18,6 +21,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     by_lower = {name.lower(): name for name in known}
     near = get_close_matches(word.lower(), by_lower, n=1)
     return f' Did you mean "{by_lower[near[0]]}"?' if near else ""
+
+
+def printable(text: str) -> str:
+    """``text`` on one line, without the control characters that a terminal would obey."""
+    return _CONTROL.sub(" ", text)
 
 
 def excerpt(value: object) -> str:

@@ -1,5 +1,6 @@
 """Files and folders that are written whole or not at all, and carry a format version."""
 
+import functools
 import hashlib
 import json
 import os
@@ -24,6 +25,12 @@ def digest(*facts: object, files: Iterable[Traversable] = ()) -> str:
         with file.open("rb") as stream:
             total.update(hashlib.file_digest(stream, "sha256").digest())  # type: ignore[call-overload]
     return total.hexdigest()[:32]
+
+
+@functools.cache
+def code_digest(package: str = "") -> str:
+    """For a cache key: it changes with our own source, or with that of one ``package`` of it."""
+    return digest(files=sorted((Path(__file__).parent / package).rglob("*.py")))
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

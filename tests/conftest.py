@@ -1,15 +1,20 @@
+import logging
 import os
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
 import recbole_mindsim
-from recbole_mindsim.data.world import World, WorldSettings, write_world
-from recbole_mindsim.data.world_titles import TOPICS
+from recbole_mindsim.data.formats.mind_writer import write_mind
+from recbole_mindsim.data.log import Log
+from recbole_mindsim.data.ragged import Ragged, positions
+from recbole_mindsim.data.synthetic.titles import TOPICS
+from recbole_mindsim.data.synthetic.world import START, World, WorldSettings, write_world
 
 # One thread here and in every process that a test starts. Last digits depend on the number of threads, and
 # with more threads than cores a test of seconds takes minutes.
@@ -30,6 +35,11 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 SMALL_WORLD = WorldSettings(
     users=400, impressions_per_user=5, news=1500, candidates=12, history=12, drift=0.3
 )
+
+
+@pytest.fixture(autouse=True)
+def no_handler_of_an_earlier_test():
+    logging.getLogger("recbole_mindsim").handlers.clear()  # the command line's, whose stream is closed by now
 
 
 @pytest.fixture(scope="session")
@@ -90,6 +100,37 @@ def world(tmp_path_factory):
     """A small synthetic log in MIND's raw format."""
     folder = tmp_path_factory.mktemp("world") / "small-world"
     write_world(folder, SMALL_WORLD)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def planted(tmp_path_factory):
+    """A synthetic log in which likeness to the history tells nothing, so that only learning finds the clicks.
+
+    Four topics form two pairs. A reader of one is shown the other three, and clicks its partner. News that is
+    shown more is clicked more.
+    """
+    rng, users, world = np.random.default_rng(0), 1100, World(SMALL_WORLD)
+    by_topic = np.stack([np.flatnonzero(world.topic[1:] == topic)[:40] + 1 for topic in range(4)])
+    liked, lengths = rng.integers(4, size=users), rng.integers(0, 12, users)
+    histories = Ragged.from_lengths(
+        by_topic[np.repeat(liked, lengths), rng.integers(40, size=lengths.sum())], lengths
+    )
+    reader, exposure = np.r_[np.arange(users), rng.integers(users, size=150)], rng.normal(size=160)
+    is_own = np.arange(160) // 40 == liked[reader, None]
+    shown = np.argsort(100 * is_own - exposure - rng.gumbel(size=is_own.shape))[:, :10]
+    logits = 4 * (shown // 40 == liked[reader, None] ^ 1) + exposure[shown] + rng.gumbel(size=shown.shape)
+    candidates = Ragged.from_padded(by_topic.ravel()[shown])
+    candidates = candidates.where(
+        positions(candidates.lengths) < np.repeat(rng.integers(6, 11, len(reader)), 10)
+    )
+    logits[np.arange(10) >= candidates.lengths[:, None]] = -np.inf
+    labels = (logits == logits.max(axis=1, keepdims=True))[np.isfinite(logits)]
+    times = START + rng.integers(7 * 86_400, size=len(reader)).astype(float)
+    folder = tmp_path_factory.mktemp("planted")
+    write_mind(
+        Log.generated("planted", world.log().news, histories, reader, times, candidates, labels), folder, {}
+    )
     return folder
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import ray
 
-from recbole_mindsim.model.bpr import NewsBPR
+from recbole_mindsim.model.mindsim_baselines.bpr import NewsBPR
 
 
 class Mortal(NewsBPR):

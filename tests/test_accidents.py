@@ -14,11 +14,13 @@ from logs import BEHAVIORS, plain, settings, write
 import recbole_mindsim as rm
 from recbole_mindsim.cli import main
 from recbole_mindsim.data import sources
+from recbole_mindsim.jobs.entries import entries_of
+from recbole_mindsim.jobs.pipeline import cached_run
+from recbole_mindsim.runs import identity
+from recbole_mindsim.storage import code_digest
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(
-    ["recbole_mindsim.experiments.train", "transformers.models.bert.modeling_bert"]
-)
+PROCESSES.set_forkserver_preload(["recbole_mindsim.commands.train", "transformers.models.bert.modeling_bert"])
 pytestmark = pytest.mark.xdist_group("accidents")
 
 
@@ -77,7 +79,7 @@ def arguments(world, quick, tmp_path):
     [
         ({"kill_after": ("recbole_mindsim.data.sources", "write_packed")}, -9),
         ({"kill_after": ("recbole_mindsim.storage", "_flush")}, -9),
-        ({"kill_after": ("recbole_mindsim.experiments.training", "save_model")}, -9),
+        ({"kill_after": ("recbole_mindsim.runs.fit", "save_model")}, -9),
         ({"room": 20_000}, 3),
         ({"room": 400_000}, 3),
     ],
@@ -124,3 +126,22 @@ def test_a_change_while_the_log_is_read_is_not_cached(tmp_path, monkeypatch):
         patched.setattr(sources, "read_mind", lambda *args: write(folder, BEHAVIORS[:1]) and read_mind(*args))
         sources.read_log(folder, own)
     assert len(sources.read_log(write(folder), own)) == 3
+
+
+@pytest.mark.parametrize(
+    "change", [("code_digest", lambda: "other code"), ("versions", lambda: {"ours": "2"})]
+)
+def test_a_helper_run_is_trained_again_after_our_code_or_version_changes(change, mindsim, quick, monkeypatch):
+    (entry,), split = entries_of(["Random"], quick), mindsim.split(None)
+    first, again = (cached_run(entry.kind, entry.settings, split).path for _ in range(2))
+    monkeypatch.setattr(identity, *change)
+    assert first == again != cached_run(entry.kind, entry.settings, split).path
+
+
+def test_the_digest_of_our_code_follows_its_content(tmp_path):
+    (tmp_path / "deep").mkdir()
+    digests = []
+    for text in ("x = 1", "x = 2", "x = 1"):
+        (tmp_path / "deep" / "module.py").write_text(text)
+        digests.append(code_digest.__wrapped__(str(tmp_path)))
+    assert digests[0] == digests[2] != digests[1]

@@ -8,10 +8,10 @@ from logs import plain, read
 from test_recbole import python
 
 import recbole_mindsim as rm
+from recbole_mindsim.commands.augment import _kinds
 from recbole_mindsim.data.splits import Split, sample_training_users, split_log
-from recbole_mindsim.experiments.augment import _kinds
-from recbole_mindsim.experiments.training import simulator_for, train_run
-from recbole_mindsim.model.catalogue import find_model
+from recbole_mindsim.jobs.pipeline import simulator_for, train_run
+from recbole_mindsim.model.lookup import find_model
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from scipy import stats
 import recbole_mindsim as rm
 from recbole_mindsim.cli import main
 from recbole_mindsim.evaluator.intervals import holm, over_seeds_and_users
-from recbole_mindsim.experiments.rows import listed_models, one_model, row_of, rows_of
+from recbole_mindsim.jobs.entries import entries_of, entry_of, listed_models, one_model
 from recbole_mindsim.report.tables import Table, write_csv
 from recbole_mindsim.settings.bundled import names_in
 from recbole_mindsim.settings.resolve import user_values
@@ -75,26 +75,26 @@ def test_a_rerun_notices_that_a_users_model_was_edited(world, quick, tmp_path, m
 
 
 def test_a_setting_goes_to_the_models_that_have_it_and_one_that_none_has_is_refused():
-    rows = rows_of(["Random", "CAUM", "NRMS+n_heads=8"], {"n_heads": 2, "popularity": True})
+    rows = entries_of(["Random", "CAUM", "NRMS+n_heads=8"], {"n_heads": 2, "popularity": True})
     assert [(getattr(row.settings, "n_heads", None), row.settings.popularity) for row in rows] == [
         (None, False),
         (2, True),
         (8, True),
     ]
     with pytest.raises(rm.InputError, match='Did you mean "n_heads"'):
-        rows_of(["CAUM"], {"n_head": 2})
+        entries_of(["CAUM"], {"n_head": 2})
     with pytest.raises(rm.InputError, match="same for all models"):
-        rows_of(["CAUM+protocol=paper"], {})
+        entries_of(["CAUM+protocol=paper"], {})
 
 
 @pytest.mark.parametrize("preset", [name for name in names_in("preset") if name.endswith("-paper")])
 def test_a_preset_gives_valid_settings_to_all_its_models(preset):
     given = user_values([Path(preset)], {})
-    rows = rows_of(listed_models(given, []), given)
+    rows = entries_of(listed_models(given, []), given)
     assert len(rows) >= 6
     for row in rows:
         alone = user_values([Path(preset)], {})
-        assert row_of(row.label, one_model(row.label, alone, ()), alone).settings == row.settings
+        assert entry_of(row.label, one_model(row.label, alone, ()), alone).settings == row.settings
 
 
 def test_a_folder_with_somebody_elses_runs_is_not_taken_for_a_benchmark(world, quick, tmp_path):

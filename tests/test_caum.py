@@ -3,8 +3,8 @@ import itertools
 import pytest
 import torch
 
-from recbole_mindsim.model.catalogue import find_model
 from recbole_mindsim.model.caum import CandidateAwareMatcher
+from recbole_mindsim.model.lookup import find_model
 
 SWITCHES = ("candidate_self_attention", "candidate_cnn", "candidate_pooling")
 

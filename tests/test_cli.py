@@ -98,6 +98,13 @@ def test_a_damaged_or_newer_run_is_refused(mindsim, quick, tmp_path, file, conte
         recbole_mindsim.load(tmp_path / "run", cache_dir=quick["cache_dir"]).score()
 
 
+def test_no_escape_code_in_a_name_reaches_the_terminal(world, quick, tmp_path, capsys):
+    dataset = shutil.copytree(world, tmp_path / "a\x1b[2Jb")
+    main(["--model=Random", f"--dataset={dataset}", f"--output={tmp_path}/run", *flags(quick)])
+    printed = capsys.readouterr()
+    assert all("a [2Jb" in text and "\x1b" not in text for text in (printed.out, printed.err))
+
+
 def test_flags_may_be_typed_either_way():
     assert parse(["convert", "--a=1=2", "--b-c", "-3", "--d", "--e=~"]) == (
         "convert",

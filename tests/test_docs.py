@@ -30,7 +30,11 @@ def small_properties(quick_mindsim, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [path for path in PAGES if any(examples(path))], ids=lambda path: path.stem)
+# The example of the architecture page is a module, which the contract of user models runs.
+RUN = [path for path in PAGES if any(examples(path)) and path.stem != "architecture"]
+
+
+@pytest.mark.parametrize("page", RUN, ids=lambda path: path.stem)
 def test_the_examples_of_a_page_run(page, world, mindsim, small_properties, tmp_path):
     shutil.copytree(mindsim.path, tmp_path / "saved" / "mindsim")
     command = [sys.executable, ROOT / "tests" / "reader.py", page, world, small_properties]

@@ -6,92 +6,34 @@ from hypothesis import strategies as st
 from logs import impressions, read, write_plain
 
 import recbole_mindsim
-from recbole_mindsim.inputs.subslates import draw_subslates, times_ignored
+from recbole_mindsim.agents.exploration import explore
+from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.inputs.subslates import times_ignored
+from recbole_mindsim.model.behaviour.choice import ChoiceModel, Decisions
 from recbole_mindsim.simulator.arrivals import weighted_orders
-from recbole_mindsim.simulator.engine import Engine
-from recbole_mindsim.simulator.reference import ReferenceUser
-from recbole_mindsim.simulator.slates import explore
 from recbole_mindsim.simulator.stored import Simulator
-from recbole_mindsim.simulator.users import decode_histories, generate_users
-from recbole_mindsim.trainer.stop import decisions_on
 
 
-@pytest.fixture(params=["whole", "encoder", "decoder"])
-def simulator(request, mindsim):
-    """Weights far from the identity, so that a slip in attention or a position would show."""
-    simulator = Simulator(mindsim.path)
-    torch.manual_seed(0)
-    for weight in simulator.clicks.parameters():
-        weight.add_(0.2 * torch.randn_like(weight))
-    simulator.stop.linear.bias.sub_(1)
-    if request.param != "whole":
-        setattr(simulator.clicks, request.param, None)
-    return simulator
-
-
-def test_the_engine_equals_the_reference_over_long_episodes_and_resets(simulator):
-    rng, rows = np.random.default_rng(0), np.arange(4)
-    engine, users, longest = Engine(simulator, 4), [None] * 4, 0
-    for step in range(100):
-        if len(fresh := rows[(step == 0) | (step % 25 == 20) & (rows % 2 == 1)]):
-            vectors = generate_users(simulator, len(fresh), rng)
-            engine.start(fresh, vectors)
-            for row, vector in zip(fresh, vectors, strict=True):
-                users[row] = ReferenceUser(simulator, vector, 12.0)
-        active = rows[(rng.random(4) < 0.9) | (rows == 0)]
-        news = np.stack([rng.choice(200, 6, replace=False) + 1 for _ in active])
-        news[-1, 4:] = 0
-        repeats = np.array(
-            [[users[row].ignored.get(n, 0) for n in own] for row, own in zip(active, news, strict=True)]
-        )
-        appeal = rng.normal(size=news.shape).astype(np.float32)
-        outcome = engine.show(active, news, appeal, repeats, np.full(len(active), 12.0), rng)
-        for place, row in enumerate(active):
-            slate, turns = news[place][news[place] > 0].tolist(), outcome.turns[place]
-            order = sorted(np.flatnonzero(turns), key=turns.__getitem__)
-            clicked, own = [slate[column] for column in order], torch.tensor(appeal[place, : len(slate)])
-            chances = [users[row].chances(slate, clicked[:turn], own) for turn in range(len(order) + 1)]
-            np.testing.assert_allclose(outcome.first_chances[place, : len(slate)], chances[0][:-1], atol=2e-5)
-            expected = sum(np.log(each[choice]) for each, choice in zip(chances, [*order, -1], strict=True))
-            assert outcome.log_chance[place] == pytest.approx(expected, abs=1e-3)
-            users[row].remember(slate, clicked)
-            longest = max(longest, len(users[row].trail))
-    assert longest > 64  # past the last position, and any trail of the training log
-
-
-def test_clicks_are_drawn_with_the_stated_chances(mindsim):
-    simulator, count, rng = Simulator(mindsim.path), 20_000, np.random.default_rng(0)
-    engine, rows = Engine(simulator, count), np.arange(count)
-    engine.start(rows, np.repeat(generate_users(simulator, 1, rng), count, axis=0))
-    news = np.tile(np.arange(1, 6), (count, 1))
-    outcome = engine.show(rows, news, 0.0 * news, 0 * news, np.full(count, 12.0), rng)
-    np.testing.assert_allclose((outcome.turns == 1).mean(axis=0), outcome.first_chances[0], atol=0.01)
-
-
-def test_the_likelihood_that_stop_is_fitted_on_is_the_references(mindsim):
-    (model, data), simulator = mindsim.on(mindsim.split(None)), Simulator(mindsim.path)
-    rows = np.flatnonzero(data.log.clicks.lengths > 1)[-40:]
-    slates = draw_subslates(data.log, rows, np.full(40, 8), np.random.default_rng(0))
-    decisions = decisions_on(model, data, slates)
-    fitted = torch.zeros(40).index_add(0, decisions.slate, model.stop.log_chances(decisions))
-    for place, row in enumerate(rows):
-        batch, slate = data.batch(rows[[place]]), slates.news[place].tolist()
-        user = ReferenceUser(
-            simulator, model.users(batch.profile)[0].numpy(), data.log.candidates.lengths[row]
-        )
-        user.trail, user.ignored = (
-            batch.trail[batch.trail > 0].tolist(),
-            dict(zip(slate, slates.repeats[place], strict=True)),
-        )
-        order = np.flatnonzero(slates.labels[place])
-        appeal = torch.tensor(
-            model.stop.appeal(data.popularity.buzz(np.array([slate]), data.log.time[[row]]))[0]
-        )
-        steps = [
-            user.chances(slate, [slate[c] for c in order[:turn]], appeal)[c]
-            for turn, c in enumerate([*order, -1])
-        ]
-        assert fitted[place].item() == pytest.approx(np.log(steps).sum(), abs=1e-3)
+def test_the_choice_is_a_softmax_over_the_open_news_and_stop():
+    choice = ChoiceModel(1).requires_grad_(False)
+    for weight in choice.parameters():
+        weight.zero_()
+    choice.sharpness += 2
+    choice.popularity_weights += torch.tensor([1.0, -1.0])
+    choice.log_repeat_penalty += np.log(0.5)
+    choice.stop_by_state += 3
+    decisions = Decisions(
+        slate=torch.tensor([0]),
+        state=torch.tensor([[0.5]]),
+        progress=torch.zeros(1, 3),
+        step=torch.tensor([0, 0]),
+        score=torch.tensor([1.0, -1.0]),
+        popularity=torch.tensor([[0.7, 0.2], [0.0, 0.0]]),
+        repeats=torch.tensor([3.0, 0.0]),
+        chosen=torch.tensor([1, 0]),
+    )
+    first, second, stop = np.exp([2 + 0.5 - 1.5, -2, 1.5])
+    assert choice.log_chances(decisions).exp().item() == pytest.approx(first / (first + second + stop))
 
 
 @given(rows=impressions())
@@ -125,24 +67,22 @@ def test_a_propensity_is_how_often_that_slate_is_shown(slate, chance):
     np.testing.assert_allclose(propensities[first].prod(axis=1), counts / 8000, atol=0.02)
 
 
-def test_decoded_histories_belong_to_their_users(mindsim):
-    simulator, rng = Simulator(mindsim.path), np.random.default_rng(0)
-    users = generate_users(simulator, 500, rng)
-    histories = decode_histories(simulator, users, 10, rng)
-    assert all(len(set(history)) == 10 for history in histories[users.any(axis=1)])
-    assert not histories[~users.any(axis=1)].any()
+def test_decoded_histories_hold_distinct_news_and_a_new_user_has_none(mindsim):
+    users = Simulator(mindsim.path).user_model.generator.draw(500, 10, np.random.default_rng(0))
+    is_new = ~users.vectors.any(axis=1)
+    assert 0 < is_new.sum() < 100
+    assert [len(set(users.histories[row])) for row in range(500)] == (10 * ~is_new).tolist()
 
 
 def test_a_longer_decoded_history_says_more_about_its_user(mindsim):
     simulator = Simulator(mindsim.path)
-    users = simulator.period("train").users
+    model, users = simulator.user_model, simulator.period("train").population.vectors
     users = users[users.any(axis=1)]
 
     def agreement(length):
-        history = torch.from_numpy(
-            decode_histories(simulator, users, length, np.random.default_rng(0))
-        ).long()
-        again = simulator.autoencoder.users(simulator.table[history], history > 0).numpy()
+        again = model.encode(
+            Ragged.from_padded(model.generator.decode(users, length, np.random.default_rng(0)))
+        )
         return np.corrcoef((again - again.mean(axis=0)).ravel(), (users - users.mean(axis=0)).ravel())[0, 1]
 
     assert agreement(30) > max(agreement(3) + 0.1, 0.7)
@@ -152,7 +92,7 @@ def test_a_ranking_only_run_and_other_folders_are_no_simulators(world, quick, qu
     recbole_mindsim.train("Random", world, tmp_path / "random", **quick)
     recbole_mindsim.train("MINDSim", world, tmp_path / "ranks", ranking_only=True, **quick_mindsim)
     for name, message in {
-        "random": "Only a MINDSim run",
+        "random": "--build_simulator=true",
         "ranks": "ranking_only=true",
         ".": "not a run folder",
     }.items():

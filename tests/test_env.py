@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,8 +11,9 @@ import torch
 from gymnasium.utils.env_checker import check_env
 
 from recbole_mindsim import InputError, Policy
+from recbole_mindsim.agents.rollout import roll_out
+from recbole_mindsim.runs.folder import FORMAT
 from recbole_mindsim.simulator.reference import ReferenceUser
-from recbole_mindsim.simulator.rollout import roll_out
 
 NAMES = ["recbole_mindsim:MINDSim-v0", "recbole_mindsim:MINDSimLongTerm-v0"]
 
@@ -54,13 +56,17 @@ def test_the_environments_chances_are_the_references_across_resets(make):
     users, compared = [None] * 3, 0
     for _ in range(70):
         for row in np.flatnonzero(observation["slate"][:, 0] == 0):
-            users[row] = ReferenceUser(episodes.simulator, episodes.users[row], episodes.list_length)
-        action, appeal = env.action_space.sample(), episodes.appeal.copy()
+            user = episodes.last_starts.population.take(np.array([row]))  # all three end together
+            users[row] = ReferenceUser(episodes.simulator, user, episodes.list_length)
+        action, popularity = (
+            env.action_space.sample(),
+            episodes.arrivals.period.popularity.take(episodes.pool_cells),
+        )
         observation, reward, _, _, info = env.step(action)
         assert reward.max() <= 1
         for row in np.flatnonzero(info["_click_probabilities"]):
             slate, places = observation["slate"][row], np.flatnonzero(observation["slate"][row])
-            own = torch.tensor(appeal[row, action[row, places]])
+            own = torch.tensor(popularity[row, action[row, places]])
             odds = users[row].chances(slate[places].tolist(), [], own) * np.append((places + 1) ** -0.5, 1)
             np.testing.assert_allclose(
                 info["click_probabilities"][row, places], odds[:-1] / odds.sum(), atol=1e-5
@@ -105,11 +111,64 @@ def test_pools_hold_distinct_news_and_what_leaves_never_returns(make, turnover):
         assert not turnover or len(gone) > 100
 
 
-def test_an_episode_is_cut_short_when_fresh_news_runs_out(make, caplog):
-    make(episode_length=500)
-    assert "stops turning over" in caplog.text
-    steps = rollout(make(2, episode_length=5000, split="test", pool_size=10, turnover=0), seed=0).steps
-    assert steps["pool"].min() > 0 and steps["truncated"].sum() == 2
+def test_an_episode_is_cut_short_when_fresh_news_runs_out(make):
+    env = make(20, episode_length=5000, split="test", pool_size=10, turnover=0)
+    env.episodes.simulator.choice.stop_line.bias.sub_(10)  # readers who click everything
+    steps, supply = rollout(env).steps, env.episodes.arrivals.supply
+    assert steps["truncated"].sum() == 20 and steps["step"].max() < 500
+    assert steps["pool"].min() > 0 and (np.bincount(steps["user"], steps["reward"]) > supply.min() - 10).all()
+
+
+@pytest.mark.parametrize("length", [60, 1000])
+def test_the_pool_turns_over_from_the_start_for_as_long_as_the_warning_says(make, caplog, length):
+    steps = rollout(make(30, episode_length=length, pool_size=30, slate_size=2, turnover=0.5)).steps
+    said = int(re.search(r"the first (\d+) of", caplog.text)[1])
+    turned = (steps["pool"] != steps["next_pool"]).sum(axis=1) >= 15
+    counts = np.bincount(steps["user"], turned)
+    np.testing.assert_array_equal(turned, steps["step"] < counts[steps["user"]])
+    assert 0.85 * said <= np.median(counts) <= said
+
+
+def test_a_large_slate_in_a_short_episode_stops_no_turnover(make):
+    steps = rollout(
+        make(30, episode_length=3, pool_size=40, slate_size=40, turnover=0.25, single_click=True)
+    ).steps
+    assert (steps["pool"] != steps["next_pool"]).sum(axis=1).min() >= 10
+
+
+@pytest.mark.parametrize(
+    ("users", "options", "message"),
+    [
+        (None, {"split": "test"}, 'no option "split"'),
+        (2, {"mask": [True, True]}, 'no option "mask"'),
+        (2, "reset_mask", "should be a dict"),
+        *(
+            (2, {"reset_mask": mask}, "each of the 2 users")
+            for mask in ([True], True, [0, 2], "no", [[1], [0, 1]])
+        ),
+    ],
+)
+def test_a_wrong_option_of_reset_is_named(make, users, options, message):
+    with pytest.raises(InputError, match=message):
+        make(users).unwrapped.reset(options=options)
+
+
+def test_a_reset_mask_starts_only_its_users_again(make):
+    env = make(2)
+    env.reset(seed=0)
+    before = env.step(env.action_space.sample())[0]
+    after, _ = env.reset(options={"reset_mask": np.array([True, False])})
+    assert not after["slate"][0].any() and all((after[key][1] == before[key][1]).all() for key in after)
+
+
+def test_rendering_obeys_no_escape_code_and_pictures_have_one_size(make):
+    text, picture = make(render_mode="ansi"), make(render_mode="rgb_array")
+    catalogue = text.unwrapped.episodes.simulator.catalogue
+    vars(catalogue)["titles"] = ("a\x1b[2J\x9b\r\nb",) * len(catalogue)
+    text.reset(seed=0), picture.reset(seed=0)
+    assert all(line.isprintable() for line in text.render().split("\n")) and text.render().count("\n") == 4
+    first, _, second = picture.render(), picture.step(np.arange(10)), picture.render()
+    assert first.shape == second.shape and second.sum() < first.sum()
 
 
 def test_a_repeated_index_counts_once_and_observations_are_fresh(make):
@@ -192,6 +251,6 @@ def test_a_copied_run_needs_no_dataset_cache_text_model_or_recbole(make, mindsim
         "env.reset(); env.step(env.action_space.sample()); assert not {'recbole', 'transformers'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    (copy / "result.json").write_text(json.dumps(mindsim.result | {"format": 2}))
+    (copy / "result.json").write_text(json.dumps(mindsim.result | {"format": FORMAT + 1}))
     with pytest.raises(InputError, match="Upgrade"):
         make(simulator=copy)

@@ -55,25 +55,24 @@ def study(mindsim):
     return replace(whole, rows=np.flatnonzero(whole.data.split.part > 0))
 
 
-def with_stop(study, change):
-    study = replace(study, simulator=copy.deepcopy(study.simulator), model=copy.deepcopy(study.model))
-    for stop in (study.simulator.stop, study.model.stop):
-        change(stop)
+def with_choice(study, change):
+    study = replace(study, simulator=copy.deepcopy(study.simulator))
+    change(study.simulator.choice)
     return study
 
 
 def test_a_random_clicker_and_an_eager_one_are_flagged_by_the_right_checks(study):
-    def at_random(stop):
-        for weight in (stop.sharpness, stop.by_buzz):
+    def at_random(choice):
+        for weight in (choice.sharpness, choice.popularity_weights):
             weight.zero_()
-        stop.log_repeat_penalty.fill_(-30)
+        choice.log_repeat_penalty.fill_(-30)
 
-    rng, blind = np.random.default_rng(0), with_stop(study, at_random)
+    rng, blind = np.random.default_rng(0), with_choice(study, at_random)
     assert not failed(check_slates(study, rng) | check_decisions(study, {}, rng))
     found = check_slates(blind, rng) | check_decisions(blind, {}, rng)
     assert failed(found) >= {"click_choice", "decisions"}
     assert "cannot tell 8 policies apart" in found.verdicts["decisions"].words
-    assert failed(check_slates(with_stop(study, lambda stop: stop.linear.bias.sub_(1)), rng)) == {
+    assert failed(check_slates(with_choice(study, lambda choice: choice.stop_line.bias.sub_(1)), rng)) == {
         "click_rate"
     }
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from logs import BEHAVIORS, NEWS, impressions, plain, read, settings, titles, write, write_plain
 
 from recbole_mindsim import InputError, convert
-from recbole_mindsim.data import limits, table
+from recbole_mindsim.data import limits
 from recbole_mindsim.data.sources import read_log
+from recbole_mindsim.data.tables import table
 
 
 def at(*moment):

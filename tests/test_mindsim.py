@@ -4,18 +4,18 @@ import torch
 
 import recbole_mindsim
 from recbole_mindsim.data.splits import Split
-from recbole_mindsim.experiments.rows import rows_of
-from recbole_mindsim.experiments.training import train_run
-from recbole_mindsim.inputs.batching import visit_batches
-from recbole_mindsim.model.gan import UserGenerator
-from recbole_mindsim.model.transformer import CausalTransformer, Packing
+from recbole_mindsim.inputs.batching import reader_batches
+from recbole_mindsim.jobs.entries import entries_of
+from recbole_mindsim.jobs.pipeline import train_run
+from recbole_mindsim.model.layers.transformer import CausalTransformer, Packing
+from recbole_mindsim.model.mindsim.gan import UserGenerator
 from recbole_mindsim.trainer.gan import fit_generator
 from recbole_mindsim.trainer.mindsim import user_vectors
 
 
 @pytest.fixture(scope="module")
 def trained(mindsim):
-    model, data = mindsim.on(mindsim.split(None))
+    model, data = mindsim.restore(mindsim.split(None))
     return model, data.part("train")
 
 
@@ -36,11 +36,11 @@ def test_the_packed_transformer_equals_torchs_own_layer():
     torch.testing.assert_close(ours(packing.pack(tokens), packing), packing.pack(expected))
 
 
-def plain_loss(model, user, trail, candidates, order):
+def plain_loss(model, user, log_clicks, candidates, order):
     """Equation 5 for one impression, a step at a time: the sum over its clicks."""
-    tokens = torch.cat([user[None], model.news(trail)])
+    tokens = torch.cat([user[None], model.news(log_clicks)])
     states = model.clicks.encoder(tokens, Packing(torch.ones(1, len(tokens), dtype=torch.bool)))
-    weights = torch.tensor([model.settings.user_weight] + [1.0] * len(trail))
+    weights = torch.tensor([model.settings.user_weight] + [1.0] * len(log_clicks))
     interest, total = weights @ states / weights.sum(), 0
     for step in range(len(order)):
         query = model.clicks.next_query(interest[None], model.news(candidates[order[:step]])[None])[0]
@@ -52,17 +52,23 @@ def plain_loss(model, user, trail, candidates, order):
 def test_the_one_pass_loss_and_its_gradient_equal_those_of_a_pass_per_impression(trained):
     model, data = trained
     users = user_vectors(model, data)
-    visits = max(visit_batches(data, np.random.default_rng(0)), key=lambda visits: visits.trail.size(1))
-    assert len(visits.owner) > 2 * len(visits.reader)
+    readers = max(
+        reader_batches(data, np.random.default_rng(0)), key=lambda readers: readers.log_clicks.size(1)
+    )
+    assert len(readers.owner) > 2 * len(readers.reader)
     total = sum(
         plain_loss(
-            model, users[visits.reader[row]], visits.trail[row, :seen], shown[shown > 0], order[order > 0] - 1
+            model,
+            users[readers.reader[row]],
+            readers.log_clicks[row, :seen],
+            shown[shown > 0],
+            order[order > 0] - 1,
         )
         for row, seen, shown, order in zip(
-            visits.owner, visits.seen, visits.candidates, visits.click_order, strict=True
+            readers.owner, readers.seen, readers.candidates, readers.click_order, strict=True
         )
     )
-    losses = [model.one_pass_loss(visits, users[visits.reader]), total / (visits.click_order > 0).sum()]
+    losses = [model.one_pass_loss(readers, users[readers.reader]), total / (readers.click_order > 0).sum()]
     torch.testing.assert_close(*losses)
     gradients = [torch.autograd.grad(loss, list(model.clicks.parameters())) for loss in losses]
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
@@ -72,18 +78,18 @@ def test_an_epoch_shows_each_impression_once_with_the_clicks_before_it(trained):
     _, data = trained
     found = [
         (
-            int(visits.reader[row]),
-            sorted(visits.trail[row, :seen].tolist()),
+            int(readers.reader[row]),
+            sorted(readers.log_clicks[row, :seen].tolist()),
             sorted(shown[order[order > 0] - 1].tolist()),
         )
-        for visits in visit_batches(data, np.random.default_rng(0))
+        for readers in reader_batches(data, np.random.default_rng(0))
         for row, seen, shown, order in zip(
-            visits.owner, visits.seen, visits.candidates, visits.click_order, strict=True
+            readers.owner, readers.seen, readers.candidates, readers.click_order, strict=True
         )
     ]
     expected = [
-        (data.log.reader[row], sorted(trail[trail > 0].tolist()), data.log.clicks[row].tolist())
-        for row, trail in zip(data.rows, data.past.trail(data.rows), strict=True)
+        (data.log.reader[row], sorted(log_clicks[log_clicks > 0].tolist()), data.log.clicks[row].tolist())
+        for row, log_clicks in zip(data.rows, data.past.log_clicks(data.rows), strict=True)
     ]
     assert sorted(found) == sorted(expected)
 
@@ -93,7 +99,9 @@ def test_recboles_calculate_loss_is_the_same_loss(trained):
     row = data.rows[(data.log.clicks.lengths[data.rows] == 1) & (data.past.seen[data.rows] > 1)][:1]
     batch = data.batch(row, labels=data.log.labels.padded(row))
     order = batch.labels[0].nonzero()[0]
-    expected = plain_loss(model, model.users(batch.profile)[0], batch.trail[0], batch.candidates[0], order)
+    expected = plain_loss(
+        model, model.users(batch.prior_history)[0], batch.log_clicks[0], batch.candidates[0], order
+    )
     torch.testing.assert_close(model.calculate_loss(batch), expected)
 
 
@@ -135,7 +143,10 @@ def test_the_gan_recovers_every_mode_of_a_mixture_and_the_share_of_empty_histori
 
 @pytest.mark.parametrize("model", ["MINDSim+popularity=true", "CAUM+popularity=true", "LSTUR"])
 def test_nothing_that_is_trained_depends_on_the_test_days(model, mindsim, quick_mindsim, tmp_path):
-    (row,), whole = rows_of([model], quick_mindsim | {"epochs": 1}, also=[mindsim.kind]), mindsim.split(None)
+    (row,), whole = (
+        entries_of([model], quick_mindsim | {"epochs": 1}, also=[mindsim.kind]),
+        mindsim.split(None),
+    )
     kept = np.flatnonzero(whole.part < 2)
     for name, split in {"whole": whole, "cut": Split(whole.log.take(kept), whole.part[kept])}.items():
         train_run(row.kind, row.settings, split, None, tmp_path / name)

@@ -5,13 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from recbole.utils import init_seed
 
 import recbole_mindsim
 from recbole_mindsim.data.splits import Split
+from recbole_mindsim.evaluator.ranking import Ranking
 from recbole_mindsim.evaluator.scoring import score_impressions
+from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.jobs.entries import CONTROLS
 from recbole_mindsim.settings.bundled import names_in
+from recbole_mindsim.trainer.config import NewsConfig
 
-LONGER = {"epochs": 3, "learning_rate": 0.005, "train_batch_size": 64, "MAX_ITEM_LIST_LENGTH": 20}
+LONGER = {"epochs": 3, "learning_rate": 0.01, "train_batch_size": 32, "MAX_ITEM_LIST_LENGTH": 20}
+LONGER |= {"projection": "pca"}  # the default is fitted on clicks, and would hand the signal to a cosine
 SHORT = {"MINDSim": {"history_epochs": 1, "ranking_only": True}}
 CASES = {name: (name, {}) for name in names_in("model")} | {
     "MINDSim-greedy": ("MINDSim", {"decoding": "greedy"}),
@@ -31,10 +37,10 @@ CASES |= {
 @pytest.fixture(
     scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in CASES]
 )
-def run(request, world, quick, tmp_path_factory):
+def run(request, planted, quick, tmp_path_factory):
     name, own = CASES[request.param]
     return recbole_mindsim.train(
-        name, world, tmp_path_factory.mktemp("run"), **quick | LONGER | SHORT.get(name, {}) | own
+        name, planted, tmp_path_factory.mktemp("run"), **quick | LONGER | SHORT.get(name, {}) | own
     )
 
 
@@ -49,7 +55,7 @@ def scores(run, split):
 
 
 def scores_on(run, split):
-    model, data = run.on(split)
+    model, data = run.restore(split)
     return score_impressions(model, data.part("test"))
 
 
@@ -60,14 +66,23 @@ def assert_same(run, actual, expected):
         np.testing.assert_allclose(actual, expected, atol=1e-4, rtol=1e-4)
 
 
-def test_it_learns_the_planted_interests(run):
-    auc = (run.result["valid"]["auc"] + run.result["test"]["auc"]) / 2
-    if run.kind.name == "Random":
-        assert abs(auc - 0.5) < 0.04
-    elif run.kind.name == "Popularity":  # the world plants little of it
-        assert auc > 0.5
+def test_it_gains_over_its_initial_weights_on_a_signal_that_a_cosine_cannot_find(run, split, scores):
+    def auc(own):
+        return Ranking(own, split.log.labels.take(split.rows("test")).values).auc().mean()
+
+    config = NewsConfig(run.kind.cls, run.settings)
+    data = NewsDataset(config, split)
+    init_seed(run.settings.seed, True)
+    initial, trained = auc(score_impressions(run.kind.cls(config, data), data.part("test"))), auc(scores)
+    if run.kind.name == "MeanEmbedding" and run.settings.popularity:  # which learns that term alone
+        assert trained > initial + 0.03
+    elif run.kind.name in CONTROLS:
+        low, high = {"Random": (0.44, 0.56), "Popularity": (0.53, 1), "MeanEmbedding": (0, 0.56)}[
+            run.kind.name
+        ]
+        assert low < trained == initial < high
     else:
-        assert auc > 0.57
+        assert trained > max(initial + 0.15, 0.72)
 
 
 def test_it_leaves_anomaly_detection_off(run):
@@ -83,7 +98,7 @@ def test_a_loaded_run_gives_the_scores_that_it_stored(run, quick):
 
 @torch.no_grad()
 def test_padding_and_batch_mates_change_no_score(run, split, scores):
-    model, data = run.on(split)
+    model, data = run.restore(split)
     test = data.part("test")
     alone = [model.predict(test[[row]])[0].numpy() for row in range(60)]
     assert_same(run, np.concatenate(alone), scores.values[: scores.offsets[60]])
@@ -108,7 +123,7 @@ def test_its_own_and_later_labels_change_no_score(run, split, scores):
 
 @torch.no_grad()
 def test_a_batch_of_empty_histories_is_scored(run, split):
-    model, data = run.on(split)
+    model, data = run.restore(split)
     empty = np.flatnonzero((data.past.seen == 0) & (data.log.histories.lengths[data.log.reader] == 0))
     assert len(empty)
     assert torch.isfinite(model.predict(data.batch(empty))).all()

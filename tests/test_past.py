@@ -71,7 +71,7 @@ def test_a_log_of_one_day_names_the_cut_offs(tmp_path):
         split_log(read(write(tmp_path, BEHAVIORS[:1])), settings())
 
 
-def test_with_labels_hidden_no_click_makes_news_appealing(world):
+def test_with_labels_hidden_no_click_makes_news_popular(world):
     log = read(world)
     news, flipped = (
         log.candidates.padded(np.arange(len(log))),
@@ -79,6 +79,6 @@ def test_with_labels_hidden_no_click_makes_news_appealing(world):
     )
     for hidden in (True, False):
         assert (
-            np.array_equal(*(Popularity(each, hidden).buzz(news, log.time) for each in (log, flipped)))
+            np.array_equal(*(Popularity(each, hidden).features(news, log.time) for each in (log, flipped)))
             == hidden
         )

@@ -17,9 +17,9 @@ from logs import plain, read
 from release_1.stored_settings import BENCHMARK, RUNS, SMALL, TUNE, Weighted
 
 import recbole_mindsim as rm
-from recbole_mindsim.experiments import training as identity
+from recbole_mindsim.agents.rollout import roll_out
+from recbole_mindsim.search import search
 from recbole_mindsim.simulator.reference import ReferenceUser
-from recbole_mindsim.simulator.rollout import roll_out
 from recbole_mindsim.simulator.stored import Simulator
 
 RELEASE = Path(__file__).with_name("release_1")
@@ -36,8 +36,7 @@ def stored(tmp_path, monkeypatch):
 def same_packages(monkeypatch):
     """That release resumed a search only with the same Python and libraries, so the test claims to have them."""
     then = json.loads(Path("ranker/result.json").read_text())["versions"]
-    now = identity._versions()
-    monkeypatch.setattr(identity, "_versions", lambda: then | {"recbole-mindsim": now["recbole-mindsim"]})
+    monkeypatch.setattr(search, "versions", lambda: then | {"recbole-mindsim": "a later one"})
 
 
 def scores_in(folder):
@@ -80,10 +79,12 @@ def test_a_simulator_gives_the_same_click_chances():
     simulator = Simulator(Path("simulator"))
     period = simulator.period("test")
     for row, slates in enumerate(EXPECTED["click_chances"]):
-        user = ReferenceUser(simulator, period.users[row], simulator.typical_list_length(4))
+        user = ReferenceUser(
+            simulator, period.population.take(np.array([row])), simulator.typical_list_length(4)
+        )
         for case in slates:
             slate = period.news[row, case["columns"]].tolist()
-            popularity = torch.tensor(period.appeal[row, case["columns"]])
+            popularity = torch.tensor(period.popularity[row, case["columns"]])
             for clicks, expected in enumerate(case["chances"]):
                 np.testing.assert_allclose(
                     user.chances(slate, slate[:clicks], popularity), expected, atol=1e-5

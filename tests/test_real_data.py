@@ -10,7 +10,7 @@ from logs import plain, read, tables_of, write_tables
 import recbole_mindsim as rm
 from recbole_mindsim.checks.clicks import check_slates
 from recbole_mindsim.checks.study import Study
-from recbole_mindsim.data.world import World, WorldSettings
+from recbole_mindsim.data.synthetic.world import World, WorldSettings
 from recbole_mindsim.evaluator import intervals
 from recbole_mindsim.evaluator.ranking import Ranking
 

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from logs import write
+from test_model_contract import LONGER
 
 import recbole_mindsim
 
@@ -55,11 +56,11 @@ def python(script, folder, *arguments):
 
 @pytest.mark.parametrize("model", ["MINDSim", "NewsRandom"])
 def test_run_recbole_trains_on_converted_files_and_no_stock_entry_changes(
-    model, world, quick_mindsim, tmp_path
+    model, planted, quick_mindsim, tmp_path
 ):
-    recbole_mindsim.convert(world, tmp_path / "converted")
-    result = python(RUN, tmp_path, model, json.dumps(quick_mindsim | {"data_path": "."}))
-    assert (result["auc"] > 0.57) == (model == "MINDSim")
+    recbole_mindsim.convert(planted, tmp_path / "converted")
+    result = python(RUN, tmp_path, model, json.dumps(quick_mindsim | {"data_path": "."} | LONGER))
+    assert (result["auc"] > 0.7) == (model == "MINDSim")
     assert {"mind_mrr", "ndcg@10", "precision@1"} < result.keys()
 
 

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recbole_mindsim as rm
-from recbole_mindsim.experiments.halving import Trial, stops
-from recbole_mindsim.experiments.rows import CONTROLS, rows_of
-from recbole_mindsim.experiments.search import Search, space_of
 from recbole_mindsim.integration.workers import Share, Workers
+from recbole_mindsim.jobs.entries import CONTROLS, entries_of
+from recbole_mindsim.search.asha import Trial, stops
+from recbole_mindsim.search.search import Search, space_of
+from recbole_mindsim.search.space import draw, extremes
 from recbole_mindsim.settings.bundled import names_in
-from recbole_mindsim.settings.search_space import draw, extremes
 from recbole_mindsim.trainer.histories import HistoryTrainer
 
 curves = st.lists(st.lists(st.integers(0, 9).map(float), min_size=1, max_size=10), min_size=1, max_size=8)
@@ -47,7 +47,7 @@ def test_trials_in_any_order_stop_as_under_rays_asha_with_one_worker(all_scores,
 
 @pytest.mark.parametrize("model", sorted(set(names_in("model")) - set(CONTROLS)))
 def test_a_bundled_space_gives_valid_settings(model):
-    (row,) = rows_of([model], {})
+    (row,) = entries_of([model], {})
     space = space_of(row, None)
     assert len(space) > 1 and draw(space, 0, 1) != draw(space, 0, 2)
     for key, values in space.items():
@@ -76,7 +76,7 @@ def test_a_bad_space_is_refused_before_anything_starts(text, message, world, qui
 def test_an_interrupted_search_ends_the_same_and_trains_the_first_stage_once(
     mindsim, quick_mindsim, tmp_path, monkeypatch
 ):
-    (row,) = rows_of(["MINDSim"], quick_mindsim | {"epochs": 3})
+    (row,) = entries_of(["MINDSim"], quick_mindsim | {"epochs": 3})
     space, split = {"learning_rate": {"loguniform": (1e-5, 1e-2)}, "user_weight": [1, 5]}, mindsim.split(None)
 
     def search(name):

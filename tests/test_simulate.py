@@ -8,7 +8,7 @@ from logs import read
 
 import recbole_mindsim as rm
 from recbole_mindsim.cli import main
-from recbole_mindsim.experiments import simulate
+from recbole_mindsim.commands import simulate
 
 
 def test_the_log_the_trajectories_and_the_figures_agree(mindsim, quick, tmp_path, monkeypatch):

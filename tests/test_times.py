@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recbole_mindsim import InputError
-from recbole_mindsim.data.table import Block
-from recbole_mindsim.data.times import MIND_FORMAT, parse_times
+from recbole_mindsim.data.tables.table import Block
+from recbole_mindsim.data.tables.times import MIND_FORMAT, parse_times
 
 WRITERS = {
     "MIND": lambda time: time.strftime(MIND_FORMAT),

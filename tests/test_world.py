@@ -4,7 +4,7 @@ from conftest import SMALL_WORLD
 from logs import plain, read
 
 from recbole_mindsim.data.ragged import Ragged
-from recbole_mindsim.data.world import World, _at_least_one
+from recbole_mindsim.data.synthetic.world import World, _at_least_one
 from recbole_mindsim.settings.bundled import SAMPLE
 
 

@@ -1,3 +1,5 @@
+import copy
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
 
 import recbole_mindsim as rm
 
@@ -42,6 +45,76 @@ def test_the_vector_wrappers_equal_the_single_ones(mindsim, mode):
                 observations, rewards, *_ = many.step(query[None])
                 assert rewards[0] == 0
             np.testing.assert_allclose(single.reset()[0], observations[0], atol=1e-6)
+
+
+def twice_the_clicks(slate, clicks):
+    return 2 * clicks.sum(axis=-1) + 1
+
+
+def test_wrapped_environments_can_be_pickled_copied_and_made_from_their_spec(mindsim):
+    env = gym.make(NAME, simulator=mindsim.path)
+    env = rm.CustomReward(rm.ClickSummary(rm.QueryAction(env, repeat_penalty=1)), twice_the_clicks)
+    twins = [pickle.loads(pickle.dumps(env)), copy.deepcopy(env), gym.make(env.spec)]
+
+    def played(own):
+        return [own.reset(seed=0), *(own.step(query) for query in np.eye(16)[:5])]
+
+    expected = played(env)
+    for twin in twins:
+        np.testing.assert_equal(played(twin), expected)
+
+
+@pytest.mark.parametrize(
+    ("form", "mode"), [("sync", "NextStep"), ("sync", "SameStep"), ("async", "NextStep")]
+)
+def test_policies_and_wrappers_work_on_gymnasiums_own_vector_forms(mindsim, form, mode):
+    options = {"simulator": mindsim.path, "episode_length": 3}
+    many = gym.make_vec(NAME, 2, form, {"autoreset_mode": mode}, **options)
+    single = gym.make(NAME, **options)
+    for name in ("content", "oracle"):
+        actions = rm.Policy(name, many)(many.reset(seed=[4, 5])[0])
+        np.testing.assert_array_equal(actions[1], rm.Policy(name, single)(single.reset(seed=5)[0]))
+    many = rm.VectorCustomReward(rm.VectorClickSummary(rm.VectorQueryAction(many)), twice_the_clicks)
+    single = rm.CustomReward(rm.ClickSummary(rm.QueryAction(single)), twice_the_clicks)
+    many.reset(seed=[4, 5]), single.reset(seed=5)
+    for query in np.eye(16)[:3]:
+        observations, rewards, _, _, info = many.step(np.stack([-query, query]))
+        observation, reward, *_ = single.step(query)
+        np.testing.assert_allclose(info.get("final_obs", observations)[1], observation, atol=1e-6)
+        assert rewards[1] == reward
+    assert many.step(np.ones((2, 16)))[1].any() == (mode == "SameStep")
+    many.close()
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda env: rm.QueryAction(env, repeat_penalty=np.nan),
+        lambda env: rm.QueryAction(env, repeat_penalty="high"),
+        lambda env: rm.QueryAction(env, env.unwrapped.news_vectors * np.nan),
+        lambda env: rm.ClickSummary(env, env.unwrapped.news_vectors + np.inf),
+        lambda env: rm.CustomReward(env, np.nan),
+        lambda env: rm.Policy("content", env, exploration=np.nan),
+        lambda env: rm.Policy("content", env, exploration="some"),
+        lambda env: rm.ClickSummary(gym.make("CartPole-v1")),
+    ],
+)
+def test_a_wrong_argument_of_a_wrapper_or_policy_is_refused(mindsim, wrap):
+    with pytest.raises(rm.InputError):
+        wrap(gym.make(NAME, simulator=mindsim.path))
+
+
+def test_stable_baselines3_makes_its_own_vector_form(mindsim):
+    env = make_vec_env("MINDSim-v0", 2, env_kwargs={"simulator": mindsim.path})
+    assert env.reset()["pool"].shape == (2, 100) and env.render().ndim == 3
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, gym.wrappers.vector.RecordEpisodeStatistics])
+def test_ppo_logs_the_rewards_of_episodes(mindsim, wrap):
+    env = gym.make_vec(NAME, 2, simulator=mindsim.path, autoreset_mode="SameStep", episode_length=3)
+    env = rm.SB3VecEnv(wrap(rm.VectorCustomReward(env, lambda slate, clicks: np.array([1, 2]))))
+    agent = PPO("MultiInputPolicy", env, n_steps=6, batch_size=12, n_epochs=1).learn(12)
+    assert [(own["r"], own["l"]) for own in agent.ep_info_buffer] == [(3, 3), (6, 3)] * 2
 
 
 def test_the_summary_is_the_direction_of_the_history_and_the_clicks(mindsim):

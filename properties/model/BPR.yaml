@@ -1,1 +1,1 @@
-class: recbole_mindsim.model.bpr:NewsBPR
+class: recbole_mindsim.model.mindsim_baselines.bpr:NewsBPR

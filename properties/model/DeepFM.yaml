@@ -1,4 +1,4 @@
-class: recbole_mindsim.model.deepfm:NewsDeepFM
+class: recbole_mindsim.model.mindsim_baselines.deepfm:NewsDeepFM
 
 mlp_hidden_size: [128, 128, 128]
 dropout: 0.2

@@ -1,1 +1,1 @@
-class: recbole_mindsim.model.fm:NewsFM
+class: recbole_mindsim.model.mindsim_baselines.fm:NewsFM

@@ -1,4 +1,4 @@
-class: recbole_mindsim.model.gru:GRU
+class: recbole_mindsim.model.caum_baselines.gru:GRU
 
 news_encoder: frozen    # own trains the paper's news encoder, from the text model's word vectors.
 dropout: 0.2

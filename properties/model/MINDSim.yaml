@@ -1,4 +1,5 @@
-class: recbole_mindsim.model.mindsim:MINDSim
+class: recbole_mindsim.model.mindsim.model:MINDSim
+user_model: recbole_mindsim.users.mindsim:MINDSimUserModel
 
 n_layers: 1             # Of each of the four transformers.
 n_heads: 2
@@ -11,7 +12,7 @@ decoding: first_step    # greedy ranks as the paper does, and scores by minus th
 history_epochs: 3       # Of the auto-encoder; epochs and learning_rate are the click model's.
 history_learning_rate: 0.001
 
-ranking_only: false     # true skips the stop option and the GAN, which no ranking uses.
+ranking_only: false     # true skips the GAN and the rest of the simulator, which no ranking uses.
 gan_components: 16      # Of the Gaussian mixture that shapes the GAN's noise.
 gan_steps: 1500
 gan_learning_rate: 0.0005

@@ -1,4 +1,4 @@
-class: recbole_mindsim.model.sasrec:NewsSASRec
+class: recbole_mindsim.model.mindsim_baselines.sasrec:NewsSASRec
 
 n_layers: 1
 n_heads: 2

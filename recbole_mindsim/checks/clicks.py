@@ -13,8 +13,8 @@ from recbole_mindsim.checks.study import SLATE, Study
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.evaluator import intervals
 from recbole_mindsim.inputs.subslates import SubSlates, draw_subslates
+from recbole_mindsim.simulator.logged import decisions_on
 from recbole_mindsim.simulator.replay import click_shares, fewest_clicks
-from recbole_mindsim.trainer.stop import decisions_on
 
 LIST_LENGTHS = {"1-5": 1, "6-10": 6, "11-20": 11, "21-50": 21, "51-100": 51, "over 100": 101}
 _SLATES = 30_000
@@ -29,7 +29,7 @@ def check_slates(study: Study, rng: np.random.Generator) -> Findings:
         )
     slates = draw_subslates(log, np.repeat(lists, min(40, _SLATES // len(lists))), SLATE, rng)
     users, length = log.user[slates.rows], study.simulator.typical_list_length(SLATE)
-    simulated = click_shares(study.simulator, study.data, study.users, slates, 1, rng, length).sums()
+    simulated = click_shares(study.simulator, study.data, study.readers, slates, 1, rng, length).sums()
     train = study.data.split.rows("train")
     train = train[log.candidates.lengths[train] >= min(SLATE, log.candidates.lengths[train].max())]
     rate = np.mean(log.clicks.lengths[train] / log.candidates.lengths[train])
@@ -84,9 +84,12 @@ def _log_likelihoods(study: Study, slates: SubSlates, list_length: float) -> tup
     One random order stands for all of a set's orders. That is exact up to one click, and beyond it errs
     against the simulator.
     """
-    decisions, stop = decisions_on(study.model, study.data, slates, list_length), study.model.stop
-    done = stop.log_chances(decisions)
-    stopping = stop.log_chances(replace(decisions, chosen=torch.zeros_like(decisions.chosen)))
+    decisions, model = (
+        decisions_on(study.simulator.user_model, study.data, slates, list_length),
+        study.simulator.choice,
+    )
+    done = model.log_chances(decisions)
+    stopping = model.log_chances(replace(decisions, chosen=torch.zeros_like(decisions.chosen)))
     clicked = torch.zeros_like(done).index_add(0, decisions.step, decisions.chosen.float()) > 0
     choice = torch.where(clicked, done - (-stopping.expm1()).log(), 0)
     whole, picked = (np.bincount(decisions.slate.cpu(), each.cpu()) for each in (done, choice))
@@ -102,7 +105,7 @@ def check_lists(study: Study, rng: np.random.Generator) -> Findings:
     lengths, owners, users = lists.news.lengths, lists.news.owners(), log.user[rows]
     shares, once = (
         click_shares(
-            study.simulator, study.data, study.users, lists, draws, rng, fewest=fewest_clicks(study.data)
+            study.simulator, study.data, study.readers, lists, draws, rng, fewest=fewest_clicks(study.data)
         )
         for draws in (100, 1)
     )
@@ -129,7 +132,7 @@ def check_lists(study: Study, rng: np.random.Generator) -> Findings:
 
     drawn = {"": once, "_real": lists.labels, "_trivial": lists.labels.sorted_by(rng.random(len(owners)))}
     news = lists.news.padded(np.arange(len(rows)))
-    lift = study.data.popularity.buzz(news, log.time[rows])[news > 0][:, 0]
+    lift = study.data.popularity.features(news, log.time[rows])[news > 0][:, 0]
     is_popular = lift > np.quantile(lift, 0.9)
     for suffix, own in drawn.items():
         figures[f"popular_share{suffix}"] = intervals.by_user(
@@ -144,7 +147,7 @@ def _category_distances(
     study: Study, lists: SubSlates, drawn: dict[str, Ragged], rng: np.random.Generator
 ) -> dict[str, intervals.Estimate]:
     """Total variation from the real clicks of half the users to each source's on the other half's lists."""
-    topics, owners = study.simulator.topics[lists.news.values], lists.news.owners()
+    topics, owners = study.simulator.catalogue.topics[lists.news.values], lists.news.owners()
 
     def mix(labels: Ragged, among: np.ndarray) -> np.ndarray:
         counts = np.bincount(topics, labels.values * among)

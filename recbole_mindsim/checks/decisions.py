@@ -23,23 +23,23 @@ def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Genera
         return too_little(study.user_count(rows), "held-out users with a list of over ten", "decisions")
     scores = rule_scores(study, rows)
     for name, run in trained.items():
-        model, data = run.on(study.data.split)
+        model, data = run.restore(study.data.split)
         data.rows = rows
         scores[f"trained: {name}"] = score_impressions(model, data).values
 
     lists = log.candidates.take(rows)
     tie_breaks, earned = rng.random(len(lists.values)), []
-    draws, blind, own_rng = max(1, _DRAWS // len(rows)), study.without_appeal(), rng.spawn(1)[0]
+    draws, blind, own_rng = max(1, _DRAWS // len(rows)), study.without_popularity(), rng.spawn(1)[0]
     for own in scores.values():
         order = rankdata(own, "dense") + tie_breaks
         slates = best_subslates(log, rows, SLATE, order)
         shares = [
-            click_shares(each.simulator, study.data, study.users, slates, draws, generator).sums()
+            click_shares(each.simulator, study.data, study.readers, slates, draws, generator).sums()
             for each, generator in ((study, rng), (blind, own_rng))
         ]
         cosines = lists.like(scores[COSINE]).sorted_by(order).padded(np.arange(len(rows)), SLATE)
         earned.append([slates.labels.sums(), *shares, cosines.sum(axis=1)])
-    real, simulated, without_appeal, cosine = np.array(earned).transpose(1, 0, 2)  # each [policies, lists]
+    real, simulated, blind_clicks, cosine = np.array(earned).transpose(1, 0, 2)  # each [policies, lists]
 
     users = np.unique(log.user[rows], return_inverse=True)[1]
     resamples = [
@@ -64,7 +64,7 @@ def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Genera
         "policy_tau": (tau := agreement(simulated)),
         "policy_tau_real": (best := between_halves()),
         "policy_tau_trivial": agreement(cosine),
-        "policy_tau_without_appeal": agreement(without_appeal),
+        "policy_tau_without_appeal": agreement(blind_clicks),
     }
     if len(trained) >= 3:
         among = np.arange(len(scores))[-len(trained) :]

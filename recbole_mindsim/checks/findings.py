@@ -38,3 +38,19 @@ def too_little(count: int, what: str, *checks: str) -> Findings:
         "too little data", f"No verdict: there are {count} {what}, and this check needs {ENOUGH}."
     )
     return Findings(verdicts=dict.fromkeys(checks, verdict))
+
+
+def in_short(found: Findings) -> str:
+    """All verdicts in a sentence or two."""
+
+    def named(outcome: str) -> list[str]:
+        return [
+            name.replace("_", " ") for name, verdict in found.verdicts.items() if verdict.outcome == outcome
+        ]
+
+    passed, failed, unknown = named("pass"), named("fail"), named("too little data")
+    if not passed and not failed:
+        return "There is too little held-out data to say whether this simulator can be trusted."
+    words = f"This simulator passes {len(passed)} of {len(passed) + len(failed)} checks"
+    words += f", and fails on {', '.join(failed)}." if failed else "."
+    return words + (f" There is too little data to judge {', '.join(unknown)}." if unknown else "")

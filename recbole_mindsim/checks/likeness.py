@@ -14,10 +14,10 @@ from recbole_mindsim.evaluator import intervals
 from recbole_mindsim.inputs.popularity import Popularity
 from recbole_mindsim.simulator.replay import borrow_lists, shuffled, simulated_labels
 from recbole_mindsim.simulator.slates import unit
-from recbole_mindsim.simulator.users import generate_users
 
 MOST_SAMPLES = 20_000
 _DRAWN = 500
+_OWN, _BLIND = "The simulator", "Blind to popularity"
 
 
 def check_likeness(study: Study, ablations: dict[str, Study], rng: np.random.Generator) -> Findings:
@@ -28,18 +28,18 @@ def check_likeness(study: Study, ablations: dict[str, Study], rng: np.random.Gen
     largest = min(MOST_SAMPLES, int(0.4 * log.clicks.lengths[study.rows].sum()))
     sizes = [largest >> halvings for halvings in (3, 2, 1, 0) if largest >> halvings >= 10]
     values: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-    simulators = {"MINDSim": study, "MINDSim without appeal": study.without_appeal()} | ablations
+    simulators = {_OWN: study, _BLIND: study.without_popularity()} | ablations
     for _ in range(20 if largest < 1000 else 3):
         half = study.halves(study.rows, rng)
         target, others = log.clicks.take(study.rows[half]).values, study.rows[~half]
         clicked = {"Real readers": log.clicks.take(others).values}
-        data = copy.copy(study.data)  # in which the target's own clicks make no news appealing
+        data = copy.copy(study.data)  # in which the target's own clicks make no news popular
         counted = log.time >= log.time[study.rows].min() - DAY
         counted[study.rows[half]] = False
         data.popularity = Popularity(log, not data.settings.earlier_clicks, counted)
         for name, own in simulators.items():
-            users = generate_users(own.simulator, max(largest, 2 * _DRAWN), rng)
-            lists = borrow_lists(users, own.users, data, others, rng)
+            users = own.simulator.new_users(max(largest, 2 * _DRAWN), rng)
+            lists = borrow_lists(users.vectors, own.readers.vectors, data, others, rng)
             labels = simulated_labels(own.simulator, data, users, lists, rng)
             news = log.candidates.take(lists.rows).values
             clicked[name] = news[labels.values == 1]
@@ -54,19 +54,19 @@ def check_likeness(study: Study, ablations: dict[str, Study], rng: np.random.Gen
         return intervals.from_draws(np.mean(draws), draws)
 
     curves = {name: [spread(by_size[size]) for size in sizes] for name, by_size in values.items()}
-    suffixes = {"MINDSim": "", "Real readers": "_real", "Random clicks": "_trivial"}
+    suffixes = {_OWN: "", _BLIND: "_without_appeal", "Real readers": "_real", "Random clicks": "_trivial"}
     figures = {}
     for name, by_size in values.items():
-        suffix = suffixes.get(name, "_" + name.lower().replace(" ", "_").removeprefix("mindsim_"))
+        suffix = suffixes.get(name, "_" + name.lower().replace(" ", "_"))
         figures[f"sinkhorn{suffix}"] = curves[name][-1]
         if suffix:
             figures[f"sinkhorn{suffix}_minus_mindsim"] = spread(
-                np.subtract(by_size[largest], values["MINDSim"][largest]).tolist()
+                np.subtract(by_size[largest], values[_OWN][largest]).tolist()
             )
-    real_users = study.users[np.unique(log.reader[study.rows])]
+    real_users = study.readers.vectors[np.unique(log.reader[study.rows])]
     maps = {
-        "User vectors": _map(real_users, generate_users(study.simulator, _DRAWN, rng), rng),
-        "Clicked news": _map(vectors[target], vectors[clicked["MINDSim"]], rng),
+        "User vectors": _map(real_users, study.simulator.new_users(_DRAWN, rng).vectors, rng),
+        "Clicked news": _map(vectors[target], vectors[clicked[_OWN]], rng),
     }
     return Findings(figures, extras={"sinkhorn": (sizes, curves), "maps": maps})
 

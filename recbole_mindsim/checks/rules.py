@@ -3,7 +3,7 @@
 import numpy as np
 
 from recbole_mindsim.checks.study import Study
-from recbole_mindsim.inputs.batching import scoring_groups
+from recbole_mindsim.data.ragged import length_groups
 from recbole_mindsim.simulator.slates import unit
 
 COSINE = "text: cosine to the history's mean"
@@ -11,13 +11,13 @@ COSINE = "text: cosine to the history's mean"
 
 def rule_scores(study: Study, rows: np.ndarray) -> dict[str, np.ndarray]:
     """By "family: name", an entry for each candidate of the impressions ``rows``."""
-    data, topics, counts = study.data, study.simulator.topics, study.simulator.arrays
+    data, topics, counts = study.data, study.simulator.catalogue.topics, study.simulator.catalogue
     lists = data.log.candidates.take(rows)
     scores: dict[str, np.ndarray] = {}
-    topic_rates = (np.bincount(topics, counts["click_counts"]) + 1) / (
-        np.bincount(topics, counts["shown_counts"]) + 25
+    topic_rates = (np.bincount(topics, counts.click_counts) + 1) / (
+        np.bincount(topics, counts.shown_counts) + 25
     )
-    for group in scoring_groups(lists.lengths, 64):
+    for group in length_groups(lists.lengths, 64):
         news, history = (
             lists.padded(group),
             data.past.history(rows[group], data.settings.MAX_ITEM_LIST_LENGTH),

@@ -8,10 +8,10 @@ import numpy as np
 
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.model.mindsim import MINDSim
 from recbole_mindsim.runs.run import Run
+from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.stored import Simulator
-from recbole_mindsim.trainer.mindsim import user_vectors
+from recbole_mindsim.users.population import Population
 
 SLATE = 10
 _IMPRESSIONS = 30_000
@@ -20,26 +20,19 @@ _IMPRESSIONS = 30_000
 @dataclass(frozen=True, eq=False)
 class Study:
     simulator: Simulator
-    model: MINDSim
     data: NewsDataset
     part: str
     rows: np.ndarray  # the held-out impressions; in a large log, those of a sample of the readers
-    users: np.ndarray  # [readers, size]
+    readers: Population  # all of the log's
 
     @classmethod
     def of(cls, run: Run, split: Split, part: str) -> Self:
-        simulator, (model, data) = Simulator(run.path), run.on(split)
-        assert isinstance(model, MINDSim)
+        own_class = None if run.kind.is_bundled else run.kind.cls
+        simulator, data = Simulator(run.path, "cpu", own_class, run.settings.cache), run.restore(split)[1]
         rows = split.rows(part)
         kept = np.random.default_rng(0).random(len(split.log.histories)) < _IMPRESSIONS / len(rows)
-        return cls(
-            simulator,
-            model,
-            data,
-            part,
-            rows[kept[split.log.reader[rows]]],
-            user_vectors(model, data).cpu().numpy(),
-        )
+        readers = logged_users(simulator.user_model, data, np.arange(len(split.log.histories)))
+        return cls(simulator, data, part, rows[kept[split.log.reader[rows]]], readers)
 
     def lists_of(self, length: int, most: int, rng: np.random.Generator) -> np.ndarray:
         """At ``most`` so many held-out impressions with at least ``length`` candidates."""
@@ -47,10 +40,11 @@ class Study:
             rng.permutation(self.rows[self.data.log.candidates.lengths[self.rows] >= length])[:most]
         )
 
-    def without_appeal(self) -> Self:
+    def without_popularity(self) -> Self:
         """The simulator as the paper has it, blind to what other readers have just clicked."""
-        simulator = copy.deepcopy(self.simulator)
-        simulator.stop.by_buzz.zero_()
+        simulator = copy.copy(self.simulator)
+        simulator.choice = copy.deepcopy(simulator.choice)
+        simulator.choice.popularity_weights.zero_()
         return replace(self, simulator=simulator)
 
     def user_count(self, rows: np.ndarray) -> int:

@@ -1,5 +1,7 @@
 """Are generated users like real ones, as varied, and no copies?"""
 
+import copy
+
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -7,10 +9,29 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.neighbors import NearestNeighbors
 
 from recbole_mindsim.checks.findings import ENOUGH, Findings, judge, too_little
+from recbole_mindsim.checks.study import Study
 from recbole_mindsim.evaluator import intervals
+from recbole_mindsim.users.generated import GeneratedUsers
 
 _MOST = 2000
 _NEIGHBOURS = 5
+
+
+def check_generator(study: Study, rng: np.random.Generator) -> Findings:
+    """A simulator whose users are the logged ones has nothing to show here."""
+    generator, log = study.simulator.user_model.generator, study.data.log
+    if not isinstance(generator, GeneratedUsers):
+        return Findings()
+    train = study.data.split.rows("train")
+    new = study.rows[~np.isin(log.user[study.rows], log.user[train])]
+    held_out, training = (study.readers.vectors[np.unique(log.reader[rows])] for rows in (new, train))
+    generated, mixture = generator.draw(max(1, len(held_out)), 0, rng).vectors, copy.copy(generator)
+    mixture.gan = copy.deepcopy(generator.gan)
+    for weight in mixture.gan.network.parameters():
+        weight.zero_()
+    return check_users(
+        generated, mixture.draw(len(generated), 0, rng.spawn(1)[0]).vectors, held_out, training, rng
+    )
 
 
 def check_users(

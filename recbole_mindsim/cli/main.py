@@ -7,7 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from recbole_mindsim.cli.usage import COMMANDS, help_text
-from recbole_mindsim.errors import InputError, excerpt, suggestion
+from recbole_mindsim.errors import InputError, excerpt, printable, suggestion
 from recbole_mindsim.settings.resolve import UnknownSetting
 
 _NOTHING = ("~", "None", "null")
@@ -17,7 +17,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         _run(sys.argv[1:] if arguments is None else arguments)
     except (InputError, OSError) as error:
-        sys.exit(f"error: {' '.join(str(error).splitlines())}")
+        sys.exit(f"error: {printable(str(error))}")
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
@@ -44,6 +44,16 @@ def parse(arguments: list[str]) -> tuple[str | None, dict[str, str | None]]:
     return command, flags
 
 
+def _for_terminal(text: str) -> str:
+    """Names and titles come from users' files, and may hold escape codes."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
+class _TerminalFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _for_terminal(super().format(record))
+
+
 def _run(arguments: list[str]) -> None:
     command, flags = parse(arguments)
     if "help" in flags:
@@ -52,13 +62,14 @@ def _run(arguments: list[str]) -> None:
     command = command or "train"
     logger = logging.getLogger("recbole_mindsim")
     logger.handlers = [logging.StreamHandler()]
+    logger.handlers[0].setFormatter(_TerminalFormatter())
     logger.setLevel(logging.INFO)
     sys.path.append(str(Path.cwd()))  # for --model=module:Class
-    function = resolve_name(f"recbole_mindsim.experiments.{command}:{command}")
+    function = resolve_name(f"recbole_mindsim.commands.{command}:{command}")
     try:
         result = function(**flags)
     except UnknownSetting as error:
         raise UnknownSetting(error.key, [*error.known, *inspect.signature(function).parameters]) from None
-    print(resolve_name(f"recbole_mindsim.report.console:{command}")(result))
+    print(_for_terminal(resolve_name(f"recbole_mindsim.report.console:{command}")(result)))
     if isinstance(result, dict) and result.get("failures"):
         raise InputError(f"{len(result['failures'])} runs failed; the others are kept.")

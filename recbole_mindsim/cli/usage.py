@@ -3,12 +3,13 @@
 import textwrap
 
 from recbole_mindsim.settings.bundled import PROPERTIES, names_in
-from recbole_mindsim.settings.resolve import known_model
+from recbole_mindsim.settings.resolve import PLUG_INS, known_model
 
 COMMANDS = {
     "train": (
         "--model=NAME [--dataset=D]",
-        "Train and evaluate a model, and write its run folder. This is the default command.",
+        "Train and evaluate a model, and write its run folder. This is the default command. With "
+        "--build_simulator=true, the folder of any model is a simulator.",
     ),
     "convert": ("--dataset=D", "Write a log as RecBole atomic files, and print its statistics."),
     "benchmark": (
@@ -47,6 +48,8 @@ Every command also takes:
   --config_files=A,B      YAML files of settings, or presets: {presets}
   --key=value             any setting, such as --epochs=5; "train --help" lists them
 
+predict, fidelity and simulate need --model=module:Class again for a run of your own model.
+
 tune, benchmark, augment and simulate spread their work with --ray_workers=N, and over a running Ray
 cluster with --ray_address=HOST:PORT.
 
@@ -70,6 +73,6 @@ def help_text(command: str | None, model: str | None) -> str:
         own = (PROPERTIES / "model" / f"{known_model(model)}.yaml").read_text(encoding="utf-8")
         lines += [
             f"# {known_model(model)}",
-            *(line for line in own.splitlines() if not line.startswith("class:")),
+            *(line for line in own.splitlines() if not line.startswith(PLUG_INS)),
         ]
     return "\n".join(lines)

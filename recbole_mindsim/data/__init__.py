@@ -1,1 +1,1 @@
-"""One reader a format, atomic files, the log, its splits, and the synthetic world."""
+"""The click log, where it comes from, and its splits."""

@@ -21,6 +21,13 @@ def windows(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.n
     return rows
 
 
+def length_groups(lengths: np.ndarray, size: int) -> list[np.ndarray]:
+    """Groups of at most ``size`` lists of like length, fewer where they are long, so that memory stays level."""
+    order = np.argsort(lengths, kind="stable")
+    group = (np.cumsum(np.maximum(lengths[order], 32)) - 1) // (32 * size)
+    return np.split(order, np.flatnonzero(np.diff(group)) + 1) if len(order) else []
+
+
 @dataclass(frozen=True, eq=False)
 class Ragged:
     """List ``i`` is ``values[offsets[i] : offsets[i + 1]]``."""
@@ -31,6 +38,11 @@ class Ragged:
     @classmethod
     def from_lengths(cls, values: np.ndarray, lengths: np.ndarray) -> Self:
         return cls(values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
+
+    @classmethod
+    def from_padded(cls, matrix: np.ndarray) -> Self:
+        """The rows of ``matrix`` without their zeros, wherever those stand."""
+        return cls.from_lengths(matrix[matrix > 0], np.count_nonzero(matrix, axis=1))
 
     @classmethod
     def grouped(cls, owners: np.ndarray, values: np.ndarray, count: int = 0) -> Self:
@@ -86,6 +98,14 @@ class Ragged:
         """As ``take``, in a matrix padded with zeros."""
         lengths = self.lengths[rows] if last is None else np.minimum(self.lengths[rows], last)
         return windows(self.values, self.offsets[rows + 1] - lengths, lengths)
+
+    def fixed_width(self, width: int) -> np.ndarray:
+        """[lists, width]: the last values of each list, padded with zeros."""
+        matrix = np.zeros((len(self), width), self.values.dtype)
+        if width:
+            latest = self.padded(np.arange(len(self)), width)
+            matrix[:, : latest.shape[1]] = latest
+        return matrix
 
     def order(self, keys: np.ndarray) -> np.ndarray:
         """The places in ``values`` that sort each list by its ``keys``. Ties keep their order."""

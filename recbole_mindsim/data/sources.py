@@ -7,22 +7,19 @@ from collections.abc import Callable
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
-from recbole_mindsim.data import atomic
 from recbole_mindsim.data.download import downloaded, mind_size
-from recbole_mindsim.data.ebnerd import read_ebnerd
-from recbole_mindsim.data.locate import LogFiles, find_logs
+from recbole_mindsim.data.formats import atomic
+from recbole_mindsim.data.formats.ebnerd import read_ebnerd
+from recbole_mindsim.data.formats.locate import LogFiles, find_logs
+from recbole_mindsim.data.formats.mind import read_mind
+from recbole_mindsim.data.formats.packed import read_packed, write_packed
+from recbole_mindsim.data.formats.plain import read_plain
 from recbole_mindsim.data.log import Log
-from recbole_mindsim.data.mind import read_mind
-from recbole_mindsim.data.packed import read_packed, write_packed
-from recbole_mindsim.data.plain import read_plain
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.settings.bundled import SAMPLE
 from recbole_mindsim.settings.resolve import defaults
 from recbole_mindsim.settings.schema import MACHINE_SETTINGS, DataSettings
-from recbole_mindsim.storage import cached, digest
-
-_READER_VERSION = 3
-"""Part of the cache key: raise it when the same files come to give another log, or the cache another form."""
+from recbole_mindsim.storage import cached, code_digest, digest
 
 logger = logging.getLogger(__name__)
 
@@ -73,11 +70,11 @@ def _through_cache(
     files: list[Traversable], shape: object, read: Callable[[], Log], name: str, settings: DataSettings
 ) -> Log:
     reading = settings.model_dump(include=DataSettings.model_fields.keys() - MACHINE_SETTINGS)
-    key = digest(_READER_VERSION, reading, shape, files=files)
+    key = digest(code_digest("data"), reading, shape, files=files)
 
     def convert(folder: Path) -> None:
         write_packed(read(), folder)
-        if key != digest(_READER_VERSION, reading, shape, files=files):
+        if key != digest(code_digest("data"), reading, shape, files=files):
             raise InputError(
                 f"The files of {name} changed while they were being read. Run the command again."
             )

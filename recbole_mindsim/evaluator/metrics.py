@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from recbole.config import Config
+from recbole.evaluator import register as registry
 from recbole.evaluator.base_metric import AbstractMetric
 from recbole.evaluator.collector import DataStruct
 from recbole.utils import EvaluatorType
@@ -47,3 +48,14 @@ class ImpressionMRR(ImpressionMetric):
 
 class ImpressionPrecision(ImpressionMetric):
     key = "precision"
+
+
+METRICS = (ImpressionAUC, ImpressionMindMRR, ImpressionNDCG, ImpressionMRR, ImpressionPrecision)
+
+
+def register_metrics() -> None:
+    for metric in METRICS:
+        name = metric.__name__.lower()
+        registry.metrics_dict[name] = metric
+        registry.metric_types[name] = metric.metric_type
+        registry.metric_information[name] = metric.metric_need

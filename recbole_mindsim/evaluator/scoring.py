@@ -4,9 +4,8 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.data.ragged import Ragged, length_groups
 from recbole_mindsim.errors import InputError
-from recbole_mindsim.inputs.batching import scoring_groups
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
 
@@ -17,7 +16,7 @@ def score_impressions(model: NewsRecommender, data: NewsDataset, show_progress: 
     model.eval()
     lengths = data.log.candidates.lengths[data.rows]
     scores = Ragged.from_lengths(np.empty(lengths.sum(), np.float32), lengths)
-    groups = scoring_groups(lengths, data.settings.eval_batch_size)
+    groups = length_groups(lengths, data.settings.eval_batch_size)
     for group in tqdm(groups, desc="Scoring", disable=not show_progress, leave=False, delay=1):
         batch = data[group].to(model.device)
         scores.values[scores.places(group)] = model.predict(batch)[batch.candidates > 0].float().cpu().numpy()

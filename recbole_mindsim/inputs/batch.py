@@ -37,8 +37,8 @@ class Batch(Tensors):
     labels: Tensor
     user: Tensor
     # MINDSim reads the history in its two parts: from before the log, and in it.
-    profile: Tensor
-    trail: Tensor
+    prior_history: Tensor
+    log_clicks: Tensor
     # For models that use popularity: [batch, candidates] totals of the last day, and [batch] flags.
     recent_shown: Tensor
     recent_clicks: Tensor
@@ -46,12 +46,12 @@ class Batch(Tensors):
     labels_hidden: Tensor
 
 
-class Visits(Tensors):
+class ReaderBatch(Tensors):
     """All training impressions of some readers, for MINDSim's one pass over each reader's clicks."""
 
     reader: Tensor  # [readers]
-    trail: Tensor  # [readers, clicks]
-    owner: Tensor  # [impressions], the row of ``trail``
+    log_clicks: Tensor  # [readers, clicks]
+    owner: Tensor  # [impressions], the row of ``log_clicks``
     seen: Tensor  # [impressions], how many of its clicks came before
     candidates: Tensor  # [impressions, candidates]
     click_order: Tensor  # [impressions, clicks], the clicks' columns in ``candidates`` plus one

@@ -7,7 +7,7 @@ import numpy as np
 
 from recbole_mindsim.data.ragged import Ragged, positions, windows
 from recbole_mindsim.data.splits import PARTS
-from recbole_mindsim.inputs.batch import Batch, Tensors, Visits
+from recbole_mindsim.inputs.batch import Batch, ReaderBatch, Tensors
 from recbole_mindsim.inputs.dataset import NewsDataset
 
 _NEGATIVES = 256
@@ -36,13 +36,6 @@ def like_length(
     group = (ends - 1) * -(-ends[-1] // size) // ends[-1]  # equal shares, so no last group is tiny
     groups = np.split(order, np.flatnonzero(np.diff(group)) + 1)
     return [groups[index] for index in rng.permutation(len(groups))]
-
-
-def scoring_groups(lengths: np.ndarray, size: int) -> list[np.ndarray]:
-    """Groups of at most ``size`` indices, fewer where lists are long, so that memory stays level."""
-    order = np.argsort(lengths, kind="stable")
-    group = (np.cumsum(np.maximum(lengths[order], 32)) - 1) // (32 * size)
-    return np.split(order, np.flatnonzero(np.diff(group)) + 1) if len(order) else []
 
 
 def impression_batches(data: NewsDataset, rng: np.random.Generator) -> Batches:
@@ -80,7 +73,7 @@ def history_batches(histories: Ragged, size: int, rng: np.random.Generator) -> B
     return Batches(like_length(histories.lengths, size, rng), make)
 
 
-def visit_batches(data: NewsDataset, rng: np.random.Generator) -> Batches:
+def reader_batches(data: NewsDataset, rng: np.random.Generator) -> Batches:
     """Each reader's impressions together. Logs record no order of clicks, so each epoch draws one."""
     log, past = data.log, data.past
     rows = data.rows[log.clicks.lengths[data.rows] > 0]
@@ -88,20 +81,21 @@ def visit_batches(data: NewsDataset, rng: np.random.Generator) -> Batches:
     readers, counts = np.unique(log.reader[rows], return_counts=True)
     rows_of = Ragged.from_lengths(rows, counts)
     needed = np.maximum.reduceat(past.seen[rows], rows_of.offsets[:-1])
-    visit = np.cumsum(np.diff(past.trail_impression, prepend=-1) != 0)
+    impression = np.cumsum(np.diff(past.impression_of_click, prepend=-1) != 0)
     # The test days draw no random number, or their count of clicks would change what is trained.
-    shuffle, drawn = np.zeros(len(visit)), data.split.part[past.trail_impression] != PARTS.index("test")
+    shuffle = np.zeros(len(impression))
+    drawn = data.split.part[past.impression_of_click] != PARTS.index("test")
     shuffle[drawn] = rng.random(drawn.sum())
-    trails = past.trails.values[np.argsort(visit + shuffle, kind="stable")]
+    clicks = past.clicks.values[np.argsort(impression + shuffle, kind="stable")]
 
-    def make(group: np.ndarray) -> Visits:
+    def make(group: np.ndarray) -> ReaderBatch:
         own = rows_of.take(group)
         candidates, labels = log.candidates.padded(own.values), log.labels.take(own.values)
         columns = labels.like(positions(labels.lengths) + 1).where(labels.values == 1)
         columns = columns.sorted_by(rng.random(len(columns.values)))
-        return Visits.of(
+        return ReaderBatch.of(
             reader=readers[group],
-            trail=windows(trails, past.trails.offsets[readers[group]], needed[group]),
+            log_clicks=windows(clicks, past.clicks.offsets[readers[group]], needed[group]),
             owner=own.owners(),
             seen=past.seen[own.values],
             candidates=candidates,

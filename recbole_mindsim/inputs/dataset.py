@@ -1,6 +1,7 @@
 """A split log with its news vectors, as RecBole's loaders, trainers and models expect a dataset."""
 
 import copy
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,7 +31,14 @@ class NewsDataset:
     for MINDlarge. ``build`` gives the three parts, which share all arrays and differ in ``rows``.
     """
 
-    def __init__(self, config: Config, split: Split | None = None, fitted: Fitted | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        split: Split | None = None,
+        fitted: Fitted | None = None,
+        news_vectors: np.ndarray | None = None,
+    ) -> None:
+        """With a run's ``fitted`` parts and its ``news_vectors``, the text model loads only if a model asks."""
         self.settings = settings = settings_of(config, Settings)
         if split is None and settings.simulated_users:
             raise InputError(
@@ -40,17 +48,11 @@ class NewsDataset:
         self.log = split.log
         self.uid_field, self.iid_field = config["USER_ID_FIELD"], config["ITEM_ID_FIELD"]
 
-        self.text_model = TextModel.find(str((fitted and fitted.tuned_encoder) or settings.text_model))
-        if settings.finetune_steps and not fitted:
-            self.text_model = finetuned(self.text_model, self.log, training_clicks(split), settings)
-        if fitted and fitted.text_fingerprint != self.text_model.fingerprint:
-            raise InputError(
-                f"text_model {settings.text_model} is not the encoder that the run was trained with. "
-                "Pass --text_model with the folder or name of that one."
-            )
-        self.text_vectors = text_vectors(self.log, self.text_model, settings)
+        self._given = fitted
         self.fitted = fitted or Fitted.fit(split, self.text_vectors, self.text_model, settings)
-        self.news_vectors = self.fitted.projection(self.text_vectors)
+        self.news_vectors = (
+            self.fitted.projection(self.text_vectors) if news_vectors is None else news_vectors
+        )
         self.user_numbers = self.numbers("user", self.log.user_ids)
 
         horizons = label_horizons(split, settings.earlier_clicks)
@@ -58,6 +60,23 @@ class NewsDataset:
         self.popularity = Popularity(self.log, not settings.earlier_clicks)
         self._reads_popularity = config.model_class.reads_popularity(settings)
         self.rows = np.arange(len(self.log))
+
+    @cached_property
+    def text_model(self) -> TextModel:
+        fitted, settings = self._given, self.settings
+        model = TextModel.find(str((fitted and fitted.tuned_encoder) or settings.text_model))
+        if settings.finetune_steps and not fitted:
+            model = finetuned(model, self.log, training_clicks(self.split), settings)
+        if fitted and fitted.text_fingerprint != model.fingerprint:
+            raise InputError(
+                f"text_model {settings.text_model} is not the encoder that the run was trained with. "
+                "Pass --text_model with the folder or name of that one."
+            )
+        return model
+
+    @cached_property
+    def text_vectors(self) -> np.ndarray:
+        return text_vectors(self.log, self.text_model, self.settings)
 
     def numbers(self, kind: str, ids: pa.Array) -> np.ndarray:
         known = pa.array(self.fitted.vocabularies[kind], pa.string())
@@ -93,8 +112,8 @@ class NewsDataset:
         return Batch.of(
             user=self.user_numbers[log.user[rows]],
             history=self.past.history(rows, last),
-            profile=log.histories.padded(log.reader[rows], last),
-            trail=self.past.trail(rows),
+            prior_history=log.histories.padded(log.reader[rows], last),
+            log_clicks=self.past.log_clicks(rows),
             candidates=candidates,
             **self.recent(rows, candidates),
             **({} if labels is None else {"labels": labels.astype(np.float32)}),

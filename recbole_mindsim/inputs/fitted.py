@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from recbole_mindsim.data.mind_news import entity_ids
+from recbole_mindsim.data.formats.mind_news import entity_ids
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.settings.schema import Settings

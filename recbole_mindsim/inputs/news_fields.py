@@ -7,7 +7,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from recbole_mindsim.data.mind_news import entity_ids
+from recbole_mindsim.data.formats.mind_news import entity_ids
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.inputs.dataset import NewsDataset
 

@@ -18,7 +18,7 @@ def label_horizons(split: Split, earlier_clicks: bool) -> np.ndarray:
 
 
 class Past:
-    """Each reader's clicks in the log in order of time (their *trail*), and how many each impression sees."""
+    """Each reader's clicks in the log in order of time, and how many each impression sees."""
 
     def __init__(self, log: Log, horizons: np.ndarray) -> None:
         self.log = log
@@ -31,15 +31,15 @@ class Past:
         def clicks_before(key: np.ndarray) -> np.ndarray:
             return clicks.offsets[np.searchsorted(keys[order], key)]
 
-        self.trails = Ragged(clicks.values, clicks_before(np.arange(len(log.histories) + 1) * stride))
+        self.clicks = Ragged(clicks.values, clicks_before(np.arange(len(log.histories) + 1) * stride))
         visible = clicks_before(log.reader.astype(np.int64) * stride + np.searchsorted(times, horizons))
-        self.seen = visible - self.trails.offsets[log.reader]
-        self.trail_impression = order[clicks.owners()]
-        """The impression that each click of ``trails`` was in."""
+        self.seen = visible - self.clicks.offsets[log.reader]
+        self.impression_of_click = order[clicks.owners()]
+        """The impression that each of ``clicks`` was in."""
 
-    def trail(self, rows: np.ndarray) -> np.ndarray:
+    def log_clicks(self, rows: np.ndarray) -> np.ndarray:
         """[rows, clicks]: the clicks in the log that each impression sees."""
-        return windows(self.trails.values, self.trails.offsets[self.log.reader[rows]], self.seen[rows])
+        return windows(self.clicks.values, self.clicks.offsets[self.log.reader[rows]], self.seen[rows])
 
     def history(self, rows: np.ndarray, last: int) -> np.ndarray:
         """[rows, at most last]: the latest clicks that each impression sees, from before the log and in it."""
@@ -48,7 +48,7 @@ class Past:
         older = np.minimum(self.log.histories.lengths[readers], last - recent)
         pieces = [
             windows(self.log.histories.values, self.log.histories.offsets[readers + 1] - older, older),
-            windows(self.trails.values, self.trails.offsets[readers] + seen - recent, recent),
+            windows(self.clicks.values, self.clicks.offsets[readers] + seen - recent, recent),
         ]
         joined = np.concatenate(pieces, axis=1)
         lengths = older + recent

@@ -38,8 +38,8 @@ class Popularity:
         totals[1:] *= not self._labels_hidden
         return totals
 
-    def buzz(self, news: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """[lists, news, 2]: the logs of clicks over expected clicks, and of showings."""
+    def features(self, news: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """[lists, news, 2]: the popularity features: logs of clicks over expected clicks, and of showings."""
         if self._log.clicks_only:  # its unclicked news was drawn by popularity, which then tells nothing
             return np.zeros((*news.shape, 2), np.float32)
         shown, clicks, expected = np.log1p(self.of_lists(news, times))

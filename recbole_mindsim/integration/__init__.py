@@ -1,1 +1,1 @@
-"""All that registers with or patches RecBole."""
+"""What adapts RecBole and Ray to us, and needs nothing of ours but the settings."""

@@ -1,7 +1,6 @@
 """The base class of every model."""
 
 import inspect
-from typing import ClassVar
 
 import torch
 from recbole.config import Config
@@ -13,7 +12,7 @@ from recbole_mindsim.errors import InputError
 from recbole_mindsim.inputs.batch import Batch, Tensors
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.integration.config import settings_of
-from recbole_mindsim.model.popularity import PopularityTerm
+from recbole_mindsim.model.layers.popularity import PopularityTerm
 from recbole_mindsim.settings.schema import Settings
 
 
@@ -38,7 +37,6 @@ class NewsRecommender(SequentialRecommender):
     """
 
     input_type = InputType.POINTWISE
-    trainer: ClassVar[str] = "recbole_mindsim.trainer.impressions:NewsTrainer"
     settings: Settings
 
     def __init__(self, config: Config, dataset: NewsDataset) -> None:

@@ -17,8 +17,8 @@ from torch.nn.functional import linear, pad
 from recbole_mindsim.inputs.batch import Batch
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.inputs.news_fields import NewsFields
-from recbole_mindsim.model.layers import masked_softmax
-from recbole_mindsim.model.news_encoders import (
+from recbole_mindsim.model.layers.basic import masked_softmax
+from recbole_mindsim.model.layers.news_encoders import (
     Attention,
     AttentiveSettings,
     Category,
@@ -26,7 +26,7 @@ from recbole_mindsim.model.news_encoders import (
     NewsEncoder,
     Words,
 )
-from recbole_mindsim.model.transformer import small_weights
+from recbole_mindsim.model.layers.transformer import small_weights
 from recbole_mindsim.model.two_tower import TwoTower
 from recbole_mindsim.settings.schema import Listed
 

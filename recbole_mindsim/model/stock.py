@@ -22,8 +22,8 @@ from recbole_mindsim.errors import InputError
 from recbole_mindsim.inputs.batch import Batch
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
-from recbole_mindsim.model.layers import UserIds, identity
-from recbole_mindsim.settings.resolve import model_properties
+from recbole_mindsim.model.layers.basic import UserIds, identity
+from recbole_mindsim.settings.resolve import PLUG_INS, model_properties
 from recbole_mindsim.settings.schema import Listed, Settings
 
 
@@ -37,7 +37,7 @@ class BatchTable(nn.Module):
         self.linear, self.scale = identity(size), (3 / size) ** 0.5
 
     def fill(self, vectors: Tensor) -> None:
-        """Row 0 is padding, and row 1 the blank click."""
+        """Entry 0 is padding, and row 1 the blank click."""
         self.weight = pad(self.linear(vectors) * self.scale, (0, 0, 2, 0))
 
     def forward(self, items: Tensor) -> Tensor:
@@ -56,9 +56,9 @@ class StockModel(NewsRecommender):
     def schema(cls) -> type[Settings]:
         own = model_properties(cls._stock_name())
         fields: dict[str, Any] = {
-            key: (_kind(own[key]), ...) for key in own.keys() - {"class", *Settings.model_fields}
+            key: (_kind(own[key]), ...) for key in own.keys() - {*PLUG_INS, *Settings.model_fields}
         }
-        return create_model(f"{cls.__name__}Settings", __base__=Settings, **fields)
+        return create_model(f"{cls.__name__}Settings", __base__=Settings, __module__=__name__, **fields)
 
     @classmethod
     def _stock_name(cls) -> str:
@@ -71,7 +71,7 @@ class StockModel(NewsRecommender):
         name, size, users = self._stock_name(), self.settings.embedding_size, dataset.num(self.USER_ID)
         fixed = {"hidden_size": size, "loss_type": self.loss_type, "reg_weight": 0.0, "reg_loss_ratio": 0.0}
         fixed |= {"hidden_act": "gelu", "layer_norm_eps": 1e-12, "initializer_range": 0.02}
-        stock_config = defaultdict(lambda: None, fixed | config.final_config_dict)
+        stock_config = defaultdict(type(None), fixed | config.final_config_dict)
         counts = SimpleNamespace(
             num=lambda field: users if field == self.USER_ID else 2, user_num=users, item_num=2
         )
@@ -107,6 +107,14 @@ class StockModel(NewsRecommender):
         for table in tables:
             del table.weight
         return scores.view(len(clicks), -1).gather(1, candidates)
+
+
+def __getattr__(name: str) -> type[Settings]:
+    """Lets pickle find a model's class of settings, which is made on first use."""
+    model = globals().get(name.removesuffix("Settings"))
+    if not (isinstance(model, type) and issubclass(model, StockModel)):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return model.schema()
 
 
 def _kind(default: Any) -> Any:

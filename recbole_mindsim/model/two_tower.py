@@ -7,8 +7,8 @@ from recbole_mindsim.inputs.batch import Batch
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.inputs.news_fields import NewsFields
 from recbole_mindsim.model.base import NewsRecommender
-from recbole_mindsim.model.layers import identity, match
-from recbole_mindsim.model.news_encoders import NewsModelSettings
+from recbole_mindsim.model.layers.basic import identity, match
+from recbole_mindsim.model.layers.news_encoders import NewsModelSettings
 
 
 class TwoTower(NewsRecommender):

@@ -31,7 +31,7 @@ _LISTS = {
 _DECISIONS = {
     "policy_tau": "Kendall's tau, all policies",
     "policy_tau_trained": "The trained models alone",
-    "policy_tau_without_appeal": "All policies, with the simulator blind to appeal",
+    "policy_tau_without_appeal": "All policies, with the simulator blind to popularity",
 }
 _EXPLOITS = {
     "exploit_random": "Random news of the pool",
@@ -65,10 +65,12 @@ def write_report(path: Path, summary: dict[str, Any], found: Findings) -> None:
     def between(real: str, trivial: str) -> dict[str, str]:
         return {"_real": real, "": "Simulator", "_trivial": trivial}
 
+    columns = {"_real": "Other real users", "": "Simulator", "_mixture": "Its Gaussian mixture alone"}
+    users = table("Generated users", _USERS, columns | {"_trivial": "Independent Gaussians"})
     parts: list[Part] = [
         verdict_table(summary),
         f"Held against the {summary['split']} days of {conditions(summary)}. Everything simulated is synthetic. "
-        "The simulator knows each news's appeal: what other readers did with it in the 24 hours before. "
+        "The simulator knows each news's popularity: what other readers did with it in the 24 hours before. "
         "Brackets hold 95% intervals. The log shows only what its own recommender chose, so no check here can "
         "vouch for slates very unlike those, or for effects over many visits.",
         Heading("Decisions"),
@@ -80,15 +82,10 @@ def write_report(path: Path, summary: dict[str, Any], found: Findings) -> None:
         ),
         *_policies(found),
         Heading("Users"),
-        *table(
-            "Generated users",
-            _USERS,
-            {
-                "_real": "Other real users",
-                "": "Simulator",
-                "_mixture": "Its Gaussian mixture alone",
-                "_trivial": "Independent Gaussians",
-            },
+        *(
+            users
+            if "realism" in summary["verdicts"]
+            else ["Its users are the logged ones, so none is judged."]
         ),
         Heading("Clicks"),
         *table("Random slates of ten from held-out lists", _SLATES, between("Real readers", "Constant rate")),
@@ -99,7 +96,7 @@ def write_report(path: Path, summary: dict[str, Any], found: Findings) -> None:
             "No skill is a constant rate, and in the last two rows the real number of clicks at random.",
         ),
         *_calibration(found),
-        Heading("Generated users on real lists (the paper's section 4.3)"),
+        Heading("Simulated users on real lists (the paper's section 4.3)"),
         *_likeness(found),
         Heading("Exploits"),
         *table(
@@ -108,9 +105,9 @@ def write_report(path: Path, summary: dict[str, Any], found: Findings) -> None:
             {"": "Simulator"},
             "The log has no real figure for these slates.",
         ),
-        Heading("Three simulated visits"),
-        "Generated users, shown news like what they have read.",
-        *map(Verbatim, found.extras["visits"]),
+        Heading("Three simulated episodes"),
+        "Simulated users, shown news like what they have read.",
+        *map(Verbatim, found.extras["samples"]),
     ]
     write_page(path, "How far can this simulator be trusted?", parts)
 

@@ -1,1 +1,1 @@
-"""The run folder: save and load."""
+"""Fitting a model, and its run folder."""

@@ -14,7 +14,7 @@ from recbole_mindsim.settings.resolve import read_yaml
 from recbole_mindsim.settings.schema import MACHINE_SETTINGS, Settings
 from recbole_mindsim.storage import read_versioned
 
-FORMAT = 1
+FORMAT = 2
 RESULT = "result.json"
 CONFIG = "config.yaml"
 SCORES = "scores.tsv"
@@ -22,6 +22,11 @@ WEIGHTS = "model.safetensors"
 PROJECTION = "projection.safetensors"
 VOCABULARIES = "vocabularies.json"
 TUNED_ENCODER = "text_model"
+# A simulator's files
+SIMULATOR = "simulator.safetensors"
+BEHAVIOUR = "behaviour.safetensors"
+NEWS = "news.parquet"
+ENTITIES = "entities.parquet"
 
 
 def stored_settings(settings: Settings) -> dict[str, Any]:
@@ -62,13 +67,10 @@ class RunFolder:
         except SafetensorError as error:
             raise InputError(f"{self.path / name} is damaged ({error}). Copy it again.") from error
 
-    def restore(self, network: nn.Module, only_own: bool = False) -> None:
-        """Load the weights. With ``only_own``, ``network`` may be a part of the model that was saved."""
-        weights, own = self.tensors(WEIGHTS), network.state_dict()
+    def restore(self, network: nn.Module, weights: dict[str, Tensor] | None = None) -> None:
+        """Load ``weights`` of this folder into ``network``; by default those of the whole model."""
         try:
-            network.load_state_dict(
-                {name: value for name, value in weights.items() if name in own or not only_own}
-            )
+            network.load_state_dict(self.tensors(WEIGHTS) if weights is None else weights)
         except RuntimeError as error:
             raise InputError(
                 f"{self.path / WEIGHTS} does not fit the model and the settings in {CONFIG}."

@@ -12,14 +12,14 @@ from recbole_mindsim.errors import InputError
 from recbole_mindsim.evaluator.scoring import score_impressions
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.inputs.fitted import Fitted
-from recbole_mindsim.integration.config import NewsConfig
 from recbole_mindsim.model.base import NewsRecommender
-from recbole_mindsim.model.catalogue import ModelKind, find_model
+from recbole_mindsim.model.lookup import ModelKind, find_model
 from recbole_mindsim.runs.folder import FORMAT, PROJECTION, TUNED_ENCODER, VOCABULARIES, RunFolder
 from recbole_mindsim.settings.resolve import checked, known_model
 from recbole_mindsim.settings.schema import Folder, Settings
 from recbole_mindsim.storage import read_versioned
 from recbole_mindsim.text.projection import Projection
+from recbole_mindsim.trainer.config import NewsConfig
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Run:
 
     def score(self, dataset: str | Path | None = None) -> list[np.ndarray]:
         """The scores of each test impression of ``dataset``, by default the one that the run was trained on."""
-        model, data = self.on(self.split(Path(dataset) if dataset else None))
+        model, data = self.restore(self.split(Path(dataset) if dataset else None))
         scores = score_impressions(model, data.part("test"), self.settings.show_progress)
         return np.split(scores.values, scores.offsets[1:-1])
 
@@ -75,10 +75,12 @@ class Run:
         )
         return Fitted(self.result["text_fingerprint"], projection, vocabularies, tuned)
 
-    def on(self, split: Split) -> tuple[NewsRecommender, NewsDataset]:
-        """The trained model, with the news and users of ``split``."""
+    def restore(
+        self, split: Split, news_vectors: np.ndarray | None = None
+    ) -> tuple[NewsRecommender, NewsDataset]:
+        """The trained model, with the news and users of ``split``. Known ``news_vectors`` spare the text model."""
         config = NewsConfig(self.kind.cls, self.settings)
-        data = NewsDataset(config, split, self.fitted())
+        data = NewsDataset(config, split, self.fitted(), news_vectors)
         model = self.kind.cls(config, data)
         self.folder.restore(model)
         return model.to(config["device"]).eval(), data

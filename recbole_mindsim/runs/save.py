@@ -8,8 +8,8 @@ import pyarrow as pa
 import safetensors.numpy
 import safetensors.torch
 
-from recbole_mindsim.data.lists import join_words, row_blocks, write_lines
 from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.data.tables.lists import join_words, row_blocks, write_lines
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.runs.folder import FORMAT, PROJECTION, TUNED_ENCODER, VOCABULARIES, WEIGHTS

@@ -11,6 +11,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError, validate_call
 from recbole_mindsim.errors import InputError, excerpt, suggestion
 from recbole_mindsim.settings.bundled import PROPERTIES, names_in
 
+PLUG_INS = ("class", "user_model")
+"""The keys of a bundled model's file that name code, as ``module:Class``."""
+
 Schema = TypeVar("Schema", bound=BaseModel)
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -51,14 +54,13 @@ def known_model(name: str) -> str:
 
 
 def model_properties(name: str) -> dict[str, Any]:
-    """A bundled model's defaults. The key ``class`` says where its code is."""
+    """A bundled model's defaults, and under ``PLUG_INS`` where its code is."""
     return read_yaml(PROPERTIES / "model" / f"{known_model(name)}.yaml")
 
 
 def defaults(model: str | None = None) -> dict[str, Any]:
     own = model_properties(model) if model else {}
-    own.pop("class", None)
-    return read_yaml(PROPERTIES / "overall.yaml") | own
+    return read_yaml(PROPERTIES / "overall.yaml") | {key: own[key] for key in own if key not in PLUG_INS}
 
 
 def user_values(config_files: Iterable[Path], flags: Mapping[str, Any]) -> dict[str, Any]:

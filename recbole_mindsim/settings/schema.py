@@ -106,6 +106,8 @@ class Settings(DataSettings):
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat
 
+    build_simulator: bool
+
     simulated_users: NonNegativeInt
     simulator: Folder | None
     simulated_clicks: Literal["sampled", "greedy"]
@@ -113,6 +115,10 @@ class Settings(DataSettings):
     topk: Annotated[list[Annotated[int, Field(gt=0, le=1000)]], Listed]
     valid_metric: Annotated[str, AfterValidator(str.lower)]
     eval_batch_size: PositiveInt
+
+    @property
+    def makes_simulator(self) -> bool:
+        return self.build_simulator
 
     @property
     def metric_names(self) -> list[str]:

@@ -1,1 +1,1 @@
-"""The click engine, the environments, their wrappers and policies."""
+"""The stored simulator, arrivals and pools, the step and its plain reference."""

@@ -1,14 +1,14 @@
 """The starts of episodes: who comes, when, for how long, and which news is on offer."""
 
 import logging
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.stored import MOMENT_NEWS, Simulator
-from recbole_mindsim.simulator.users import decode_histories, generate_users
+from recbole_mindsim.users.population import Population
 
 _BATCH = 256
 """Starts are drawn at least this many at a time, which costs little more than drawing one."""
@@ -16,20 +16,30 @@ _BATCH = 256
 
 @dataclass(frozen=True, eq=False)
 class Starts:
-    user: np.ndarray  # [episodes, size]
+    population: Population
     logged: np.ndarray  # the row among the logged users, or -1
-    history: np.ndarray  # [episodes, history_length]
     length: np.ndarray
     moment: np.ndarray
     queue: np.ndarray  # [episodes, news]: columns of the moment's news; the pool, then the replacements
 
-    def __getitem__(self, rows: slice) -> "Starts":
-        return Starts(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def take(self, rows: np.ndarray) -> "Starts":
+        return Starts(
+            self.population.take(rows),
+            self.logged[rows],
+            self.length[rows],
+            self.moment[rows],
+            self.queue[rows],
+        )
 
 
 class Arrivals:
     def __init__(self, simulator: Simulator, options: EnvOptions) -> None:
-        self._simulator, self._options = simulator, options
+        self._options, self._generator = options, simulator.user_model.generator
+        if options.user_source == "generated" and not self._generator:
+            raise InputError(
+                f"{simulator.folder.path} generates no users: only MINDSim does. Leave user_source out, "
+                'or pass "log".'
+            )
         self.period = simulator.period(options.split)
         on_offer = np.count_nonzero(self.period.news, axis=1)
         if on_offer.min() <= options.pool_size:
@@ -40,40 +50,44 @@ class Arrivals:
         self._lengths = simulator.arrays["impressions_per_user"]
         longest = len(self._lengths) if options.episode_length == "log" else options.episode_length
         self.expiring = round(options.turnover * options.pool_size)
-        wanted = options.pool_size + longest * (self.expiring + min(options.slate_size, 5))
+        self.reserve = max(min(2 * longest, options.pool_size), 2 * options.slate_size)
+        """Turnover stops when only this many fresh news are left, which then replace what is clicked."""
+        for_clicks = max(longest * min(options.slate_size, 5), self.reserve + 2 * longest)
+        wanted = options.pool_size + longest * self.expiring + for_clicks
         self.queue_length = min(wanted, self.period.news.shape[1])
         self.supply = np.minimum(on_offer, self.queue_length)
         """For each moment, how many news an episode can draw."""
-        spare = np.median(on_offer) - options.pool_size
+        spare = max(0, np.median(on_offer) - options.pool_size - self.reserve)
         if options.episode_length != "log" and spare < longest * self.expiring:
             logging.getLogger(__name__).warning(
-                "The %s days have fresh news for about %d of an episode's %d slates. "
+                "The %s days have fresh news for at most the first %d of an episode's %d slates. "
                 "After that the pool stops turning over.",
                 *(options.split, spare // self.expiring, longest),
             )
         with np.errstate(divide="ignore"):
             self._waits = 1 / self.period.weights[:, : max(512, self.queue_length)]
         self._ready: Starts | None = None
+        self._taken = 0
 
     def forget(self) -> None:
         """Drop what was drawn ahead, as a new seed requires."""
         self._ready = None
 
     def take(self, count: int, rng: np.random.Generator) -> Starts:
-        if self._ready is None or len(self._ready.user) < count:
-            self._ready = self._draw(max(count, _BATCH), rng)
-        taken, self._ready = self._ready[:count], self._ready[count:]
-        return taken
+        if self._ready is None or self._taken + count > len(self._ready.logged):
+            self._ready, self._taken = self._draw(max(count, _BATCH), rng), 0
+        self._taken += count
+        if count == len(self._ready.logged):
+            return self._ready
+        return self._ready.take(np.arange(self._taken - count, self._taken))
 
     def _draw(self, count: int, rng: np.random.Generator) -> Starts:
         options, period = self._options, self.period
-        if options.user_source == "generated":
-            rows, users = np.full(count, -1), generate_users(self._simulator, count, rng)
-            history = decode_histories(self._simulator, users, options.history_length, rng)
+        if self._generator and options.user_source != "log":
+            rows, population = np.full(count, -1), self._generator.draw(count, options.history_length, rng)
         else:
-            rows = rng.integers(len(period.users), size=count)
-            users, latest = period.users[rows], period.histories.padded(rows, options.history_length)
-            history = np.pad(latest, ((0, 0), (0, options.history_length)))[:, : options.history_length]
+            rows = rng.integers(len(period.population), size=count)
+            population = period.population.take(rows)
         if options.episode_length == "log":
             lengths = rng.choice(len(self._lengths), count, p=self._lengths / self._lengths.sum())
         else:
@@ -82,7 +96,7 @@ class Arrivals:
         queues = weighted_orders(self._waits[moments], rng)[:, : self.queue_length]
         pool = queues[:, : options.pool_size]
         rng.permuted(pool, axis=1, out=pool)  # so that an index says nothing about its news
-        return Starts(users, rows, history, lengths, moments, queues)
+        return Starts(population, rows, lengths, moments, queues)
 
 
 def weighted_orders(waits: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The arguments of the environments. ``env.MINDSimEnv`` says what each means."""
+"""The arguments of the environments. ``MINDSimEnv`` says what each means."""
 
 from typing import Annotated, Literal, Self
 
@@ -14,7 +14,7 @@ class EnvOptions(BaseModel):
     episode_length: Annotated[int, Field(gt=0, le=10_000)] | Literal["log"] = 20
     history_length: Annotated[int, Field(ge=0, le=100)] = 5
     split: Literal["train", "valid", "test"] = "train"
-    user_source: Literal["generated", "log"] = "generated"
+    user_source: Literal["generated", "log"] | None = None
     position_bias: NonNegativeFloat = 0.0
     single_click: bool = False
     click_probabilities: bool = False

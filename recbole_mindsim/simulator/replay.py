@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 
-from recbole_mindsim.data.ragged import Ragged, positions
-from recbole_mindsim.inputs.batching import scoring_groups
+from recbole_mindsim.data.ragged import Ragged, length_groups, positions
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.inputs.subslates import SubSlates
-from recbole_mindsim.simulator.engine import Engine
 from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.users.population import Population
 
 
 def fewest_clicks(data: NewsDataset) -> int:
@@ -18,10 +17,17 @@ def fewest_clicks(data: NewsDataset) -> int:
     return int(data.log.clicks.lengths[data.split.rows("train")].min() > 0)
 
 
+def popularity_logits(
+    simulator: Simulator, data: NewsDataset, news: np.ndarray, times: np.ndarray
+) -> np.ndarray:
+    """[lists, news]: what the log's other readers add to the logits of ``news`` at ``times``."""
+    return simulator.choice.popularity_logits(data.popularity.features(news, times)).cpu().numpy()
+
+
 def click_shares(
     simulator: Simulator,
     data: NewsDataset,
-    users: np.ndarray,
+    readers: Population,
     slates: SubSlates,
     draws: int,
     rng: np.random.Generator,
@@ -30,27 +36,19 @@ def click_shares(
 ) -> Ragged:
     """For each news of ``slates``, the share of ``draws`` in which the simulated reader clicks it.
 
-    The reader has their own vector from ``users`` [readers, size], and their real clicks until then. Stop
+    The reader starts as their row of ``readers``, and has made their real clicks until then. Stop
     is told ``list_length``, or else each logged list's own.
     """
     log, shares = data.log, slates.news.like(np.zeros(len(slates.news.values)))
     lengths = np.full(len(slates.rows), list_length or log.candidates.lengths[slates.rows], np.float32)
-    for group in scoring_groups(slates.news.lengths, max(1, 4096 // draws)):
-        rows, news, seats = slates.rows[group], slates.news.padded(group), np.arange(len(group) * draws)
-        appeal = simulator.stop.appeal(data.popularity.buzz(news, log.time[rows]))
-        inputs = (
-            users[log.reader[rows]],
-            data.past.trail(rows),
-            news,
-            appeal,
-            slates.repeats.padded(group),
-            lengths[group],
-        )
-        vectors, trail, *shown = (np.repeat(each, draws, axis=0) for each in inputs)
-        engine = Engine(simulator, len(seats))
-        engine.start(seats, vectors)
-        engine.read(seats, trail)
-        turns = engine.show(seats, shown[0], shown[1], shown[2], shown[3], rng, clicks=(fewest, None)).turns
+    for group in length_groups(slates.news.lengths + data.past.seen[slates.rows], max(1, 4096 // draws)):
+        rows, news = slates.rows[group], slates.news.padded(group)
+        copies, everyone = np.repeat(np.arange(len(group)), draws), np.arange(len(group) * draws)
+        engine = simulator.engine_with(readers.take(log.reader[rows][copies]))
+        engine.users.read(everyone, data.past.log_clicks(rows)[copies])
+        popularity = popularity_logits(simulator, data, news, log.time[rows])
+        shown = news[copies], popularity[copies], slates.repeats.padded(group)[copies], lengths[group][copies]
+        turns = engine.show(everyone, *shown, rng, fewest=fewest).turns
         shares.values[shares.places(group)] = (
             (turns > 0).reshape(len(group), draws, -1).mean(axis=1)[news > 0]
         )
@@ -86,7 +84,7 @@ def borrow_lists(
 def simulated_labels(
     simulator: Simulator,
     data: NewsDataset,
-    users: np.ndarray,
+    users: Population,
     lists: Borrowed,
     rng: np.random.Generator,
     greedy: bool = False,
@@ -96,8 +94,7 @@ def simulated_labels(
     With ``greedy`` their number is still drawn, but they fall on the news with the highest logits.
     The user's interests go on following the drawn clicks.
     """
-    log, engine = data.log, Engine(simulator, len(users))
-    engine.start(np.arange(len(users)), users)
+    log, engine = data.log, simulator.engine_with(users)
     shown = log.candidates.take(lists.rows)
     keys = shown.like(lists.user[shown.owners()].astype(np.int64) * log.news_count + shown.values)
     labels, turn = shown.like(np.zeros(len(shown.values), np.int8)), positions(np.bincount(lists.user))
@@ -105,22 +102,14 @@ def simulated_labels(
     for each in range(turn.max() + 1):
         now, earlier = np.flatnonzero(turn == each), np.flatnonzero((turn < each) & (turns > each))
         ignored = np.sort(keys.take(earlier).values[labels.take(earlier).values == 0])
-        for group in (now[some] for some in scoring_groups(shown.lengths[now], 2048)):
+        for group in (now[some] for some in length_groups(shown.lengths[now], 2048)):
             news, own = shown.padded(group), keys.padded(group)
             repeats = np.searchsorted(ignored, own, side="right") - np.searchsorted(ignored, own)
-            appeal = simulator.stop.appeal(data.popularity.buzz(news, log.time[lists.rows[group]]))
-            logits = engine.logits(lists.user[group], news, appeal, repeats)
-            outcome = engine.show(
-                lists.user[group],
-                news,
-                appeal,
-                repeats,
-                shown.lengths[group],
-                rng,
-                clicks=(fewest, None),
-            )
-            clicked = outcome.turns > 0
-            if greedy:
+            popularity = popularity_logits(simulator, data, news, log.time[lists.rows[group]])
+            slates = lists.user[group], news, popularity, repeats
+            logits = engine.logits(*slates) if greedy else None
+            clicked = engine.show(*slates, shown.lengths[group], rng, fewest=fewest).turns > 0
+            if logits is not None:
                 ranks = np.where(news > 0, -logits, np.inf).argsort(axis=1).argsort(axis=1)
                 clicked = ranks < clicked.sum(axis=1, keepdims=True)
             labels.values[labels.places(group)] = clicked[news > 0]

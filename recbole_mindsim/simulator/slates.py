@@ -1,6 +1,10 @@
-"""From scores to slates."""
+"""From scores and actions to slates."""
+
+from typing import Any
 
 import numpy as np
+
+from recbole_mindsim.errors import InputError
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -13,25 +17,22 @@ def best_slates(scores: np.ndarray, size: int) -> np.ndarray:
     return np.argsort(-scores, axis=1)[:, :size]
 
 
-def explore(
-    slates: np.ndarray, pool_size: int, chance: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Fill each place with the first index of ``slates`` that is not yet used or, by ``chance``, any unused one.
-
-    Returns the slates, and the propensity of each place given the places before it.
-    """
-    if chance == 0:
-        return slates, np.ones(slates.shape)
-    rows, free = np.arange(len(slates)), np.ones((len(slates), pool_size), bool)
-    chosen, propensities = np.empty_like(slates), np.empty(slates.shape)
-    for place in range(slates.shape[1]):
-        wanted = np.take_along_axis(free, slates, axis=1)
-        best = slates[rows, wanted.argmax(axis=1)]
-        straying = np.where(wanted.any(axis=1), chance, 1)  # a slate that repeats indices runs out
-        any_free = free.nonzero()[1].reshape(len(rows), -1)[
-            rows, rng.integers(pool_size - place, size=len(rows))
-        ]
-        chosen[:, place] = pick = np.where(rng.random(len(rows)) < straying, any_free, best)
-        propensities[:, place] = straying / (pool_size - place) + (1 - straying) * (pick == best)
-        free[rows, pick] = False
-    return chosen, propensities
+def checked_action(action: Any, shape: tuple[int, ...], pool_size: int) -> np.ndarray:
+    """``action`` as indices into the pool, or an error that says what is wrong with it."""
+    try:
+        indices = np.asarray(action)
+    except ValueError:
+        raise InputError(f"The action has rows of different lengths; its shape should be {shape}.") from None
+    if indices.shape != shape:
+        raise InputError(
+            f"The action has the shape {indices.shape}; it should be {shape}, indices into the pool."
+        )
+    if indices.dtype.kind not in "iu":
+        raise InputError(f"The action holds {indices.dtype}; indices into the pool are integers.")
+    if indices.min() < 0 or indices.max() >= pool_size:
+        wrong = indices.min() if indices.min() < 0 else indices.max()
+        raise InputError(
+            f"The action holds {wrong}; it should hold indices into the pool, from 0 to {pool_size - 1}, "
+            "not news numbers."
+        )
+    return indices.astype(np.int64, copy=False)

@@ -1,26 +1,32 @@
-"""A simulator as its run folder holds it. Loading needs neither RecBole, the dataset nor the text model."""
+"""A simulator as its run folder holds it: a user model, the choice model above it, and the days of its log."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet
 import torch
-from torch import nn
+from torch import Tensor
 
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.errors import InputError
-from recbole_mindsim.model.mindsim_settings import MINDSimSettings
-from recbole_mindsim.model.stop import StopModel
-from recbole_mindsim.runs.folder import RunFolder
-from recbole_mindsim.settings.resolve import defaults, resolve
+from recbole_mindsim.model.behaviour.choice import ChoiceModel
+from recbole_mindsim.runs.folder import BEHAVIOUR, SIMULATOR, WEIGHTS, RunFolder
+from recbole_mindsim.simulator.engine import Engine
+from recbole_mindsim.users.catalogue import STORED, Catalogue
+from recbole_mindsim.users.interface import Source
+from recbole_mindsim.users.lookup import load_user_model
+from recbole_mindsim.users.population import Population
 
-ARRAYS = "simulator.safetensors"
-NEWS = "news.parquet"
 MOMENT_NEWS = 2048
 """The most news that is kept for one moment. A power of two."""
+_FORMAT_1_CHOICE = {
+    "stop.by_user.weight": "stop_by_state",
+    "stop.by_buzz": "popularity_weights",
+    "stop.by_situation": "stop_curve",
+    "stop.linear": "stop_line",
+    "stop.": "",
+}
+"""How the names of the choice model's weights began in format 1, and how they begin now."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,46 +36,56 @@ class Period:
     times: np.ndarray  # [moments]
     news: np.ndarray  # [moments, news], padded with 0
     weights: np.ndarray  # [moments, news], how much it was being shown
-    appeal: np.ndarray  # [moments, news], from what other readers had just done with it
-    users: np.ndarray  # [users, size]
-    histories: Ragged
+    popularity: np.ndarray  # [moments, news], the logit of what other readers had just done with it
+    recent_counts: np.ndarray | None  # [3, moments, news], see ``Popularity.of_lists``; format 1 has none
+    population: Population
 
 
-class Simulator(nn.Module):
-    def __init__(self, path: Path, device: str = "cpu") -> None:
-        super().__init__()
+class Simulator:
+    def __init__(
+        self, path: Path, device: str = "cpu", model: str | type | None = None, cache_dir: Path | None = None
+    ) -> None:
         self.folder = folder = RunFolder.open(path)
-        if folder.result["model"] != "MINDSim" or folder.result["own_model"]:
-            raise InputError(
-                f"{path} is a run of {folder.result['model']}. Only a MINDSim run is a simulator."
-            )
-        self.settings = settings = resolve(MINDSimSettings, defaults("MINDSim"), folder.settings())
-        if settings.ranking_only:
-            raise InputError(
-                f"{path} was trained with ranking_only=true, so it is no simulator. Train it without."
-            )
+        require_simulator(folder)
         self.clicks_only = bool(folder.result["dataset"].get("clicks_only"))
-        with torch.random.fork_rng(devices=[]):  # initial weights must not disturb the agent's own seed
-            self.autoencoder, self.clicks = settings.autoencoder(), settings.click_model()
-            self.generator, self.stop = settings.generator(), StopModel(settings.embedding_size)
-        folder.restore(self, only_own=True)
-        try:
-            self.to(device).eval().requires_grad_(False)
-        except (RuntimeError, AssertionError) as error:
-            raise InputError(f'device "{device}" cannot be used: {str(error).splitlines()[0]}') from error
-        self.device = torch.device(device)
-        tensors = folder.tensors(ARRAYS)
-        self.table = tensors["news_vectors"].to(device, copy=True)
-        self.arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+        self.device = _usable(device)
+        self.arrays = {name: tensor.numpy() for name, tensor in folder.tensors(SIMULATOR).items()}
         for array in self.arrays.values():
             array.flags.writeable = False
+        self.catalogue = Catalogue(folder, *(self.arrays[name] for name in STORED))
+        self.user_model = load_user_model(Source(folder, self.catalogue, self.device, model, cache_dir))
+        with torch.random.fork_rng(devices=[]):
+            self.choice = ChoiceModel(self.user_model.state_size)
+        folder.restore(self.choice, _choice_weights(folder))
+        self.choice.to(self.device).requires_grad_(False)
+
+    def engine(self, count: int) -> Engine:
+        """Room for ``count`` users."""
+        return Engine(self.user_model.users(count), self.choice)
+
+    def engine_with(self, population: Population) -> Engine:
+        """With these users in rows 0, 1 and so on."""
+        engine = self.engine(len(population))
+        engine.users.start(np.arange(len(population)), population)
+        return engine
 
     def period(self, split: str) -> Period:
         if f"{split}.times" not in self.arrays:
             raise InputError(f"{self.folder.path} has no {split} days.")
         own = {name.removeprefix(f"{split}."): value for name, value in self.arrays.items()}
         histories = Ragged(own["history_values"], own["history_offsets"])
-        return Period(own["times"], own["news"], own["weights"], own["appeal"], own["users"], histories)
+        numbers = own.get("user_numbers", np.zeros(len(histories), np.int64))
+        population = Population(histories, own["users"], numbers)
+        return Period(
+            own["times"], own["news"], own["weights"], own["appeal"], own.get("recent_counts"), population
+        )
+
+    def new_users(self, count: int, rng: np.random.Generator) -> Population:
+        """Generated users without their histories or, where there is no generator, logged training users."""
+        if self.user_model.generator:
+            return self.user_model.generator.draw(count, 0, rng)
+        logged = self.period("train").population
+        return logged.take(rng.integers(len(logged), size=count))
 
     def typical_list_length(self, slate_size: int) -> float:
         """The length of list at which a slate holds the share of clicks that it does on average.
@@ -80,30 +96,32 @@ class Simulator(nn.Module):
         lengths = np.arange(len(counts)) + slate_size
         return float(counts.sum() / (counts / lengths).sum()) if counts.any() else float(slate_size)
 
-    def history_draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """News drawn from the training users' histories."""
-        return self._history_clicks[rng.integers(len(self._history_clicks), size=count)]
 
-    @cached_property
-    def _history_clicks(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.table), dtype=np.int32), self.arrays["history_counts"])
+def require_simulator(folder: RunFolder) -> None:
+    settings, result = folder.settings(), folder.result
+    if settings.get("ranking_only"):
+        raise InputError(
+            f"{folder.path} was trained with ranking_only=true, so it is no simulator. Train it without."
+        )
+    is_mindsim = "ranking_only" in settings and (result["format"] > 1 or not result["own_model"])
+    if not (is_mindsim or settings.get("build_simulator")):
+        raise InputError(
+            f"{folder.path} is a run of {result['model']}, and no simulator. Train it with --build_simulator=true."
+        )
 
-    @cached_property
-    def news(self) -> pa.Table:
-        try:
-            return pyarrow.parquet.read_table(self.folder.file(NEWS))
-        except pa.ArrowInvalid as error:
-            raise InputError(f"{self.folder.path / NEWS} is damaged. Copy it again.") from error
 
-    @cached_property
-    def titles(self) -> tuple[str, ...]:
-        return ("", *self.news["title"].to_pylist())
+def _usable(device: str) -> torch.device:
+    try:
+        return torch.zeros(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f'device "{device}" cannot be used: {str(error).splitlines()[0]}') from error
 
-    @cached_property
-    def categories(self) -> tuple[str, ...]:
-        return ("", *self.news["category"].to_pylist())
 
-    @cached_property
-    def topics(self) -> np.ndarray:
-        """The number of each news's category."""
-        return np.unique(self.categories, return_inverse=True)[1]
+def _choice_weights(folder: RunFolder) -> dict[str, Tensor]:
+    if folder.result["format"] > 1:
+        return folder.tensors(BEHAVIOUR)
+    weights = {}
+    for name, value in folder.tensors(WEIGHTS).items():
+        if old := next(filter(name.startswith, _FORMAT_1_CHOICE), None):
+            weights[_FORMAT_1_CHOICE[old] + name.removeprefix(old)] = value
+    return weights

@@ -8,8 +8,8 @@ from safetensors.numpy import load_file, save
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.integration.config import device_of
 from recbole_mindsim.settings.schema import Settings
-from recbole_mindsim.storage import cached, digest
-from recbole_mindsim.text.encoder import MAX_TOKENS, TextModel
+from recbole_mindsim.storage import cached, code_digest, digest
+from recbole_mindsim.text.encoder import TextModel
 
 
 def text_vectors(log: Log, model: TextModel, settings: Settings) -> np.ndarray:
@@ -21,7 +21,7 @@ def text_vectors(log: Log, model: TextModel, settings: Settings) -> np.ndarray:
         vectors = model.encode(distinct, device_of(settings), settings.show_progress)
         (folder / "vectors.safetensors").write_bytes(save({"vectors": vectors}))
 
-    entry = cached(settings.cache / "text" / digest(model.fingerprint, MAX_TOKENS, distinct), fill)
+    entry = cached(settings.cache / "text" / digest(model.fingerprint, code_digest("text"), distinct), fill)
     row_of = {title: row for row, title in enumerate(distinct)}
     vectors = load_file(entry / "vectors.safetensors")["vectors"][[0, *(row_of[title] for title in titles)]]
     vectors[0] = 0

@@ -13,7 +13,7 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.integration.config import device_of
 from recbole_mindsim.settings.schema import Settings
-from recbole_mindsim.storage import cached, digest
+from recbole_mindsim.storage import cached, code_digest, digest
 from recbole_mindsim.text.encoder import MAX_TOKENS, TextModel, mean_pool
 
 _READERS, _CLICKS, _TEMPERATURE = 32, 6, 0.1
@@ -57,5 +57,6 @@ def finetuned(model: TextModel, log: Log, clicks: Ragged, settings: Settings) ->
             raise OSError(f"The tuned encoder could not be written to {folder}: {error}") from error
 
     lists = [zlib.crc32(array.data) for array in (clicks.values, clicks.offsets)]
-    key = digest(model.fingerprint, titles, lists, settings.finetune_steps, settings.finetune_learning_rate)
+    schedule = settings.finetune_steps, settings.finetune_learning_rate
+    key = digest(model.fingerprint, titles, lists, schedule, code_digest("text"))
     return TextModel(model.name, cached(settings.cache / "encoders" / key, fill))

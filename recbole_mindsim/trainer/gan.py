@@ -11,7 +11,7 @@ from sklearn.mixture import GaussianMixture
 from torch import Tensor
 from tqdm import trange
 
-from recbole_mindsim.model.gan import UserGenerator, critic_loss, network
+from recbole_mindsim.model.mindsim.gan import UserGenerator, critic_loss, network
 from recbole_mindsim.trainer.checkpoint import Checkpoint
 
 _BATCH = 128

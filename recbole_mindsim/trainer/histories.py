@@ -13,7 +13,7 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.inputs.batch import Tensors
 from recbole_mindsim.inputs.batching import Batches, history_batches
 from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.model.mindsim import MINDSim
+from recbole_mindsim.model.mindsim.model import MINDSim
 from recbole_mindsim.trainer.stage import StageTrainer
 
 

@@ -1,4 +1,4 @@
-"""Trains MINDSim's parts in turn (section 3.4): the auto-encoder, the click model, then stop and the GAN."""
+"""Trains MINDSim's parts in turn (section 3.4): the auto-encoder, the click model, then the GAN."""
 
 import logging
 import time
@@ -7,27 +7,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_mindsim.inputs.batch import Visits
-from recbole_mindsim.inputs.batching import Batches, scoring_groups, visit_batches
+from recbole_mindsim.data.ragged import length_groups
+from recbole_mindsim.inputs.batch import ReaderBatch
+from recbole_mindsim.inputs.batching import Batches, reader_batches
 from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.model.mindsim import MINDSim
+from recbole_mindsim.model.mindsim.model import MINDSim
 from recbole_mindsim.trainer.gan import fit_generator
 from recbole_mindsim.trainer.histories import HistoryTrainer, histories_of
 from recbole_mindsim.trainer.impressions import NewsTrainer
 from recbole_mindsim.trainer.stage import seeded
-from recbole_mindsim.trainer.stop import fit_stop
 
 logger = logging.getLogger(__name__)
 
 
-def user_vectors(model: MINDSim, data: NewsDataset, only: np.ndarray | None = None) -> Tensor:
-    """[readers of the log, size]. Those of ``data``, or ``only`` these, are filled in; the rest are zeros."""
+def user_vectors(model: MINDSim, data: NewsDataset) -> Tensor:
+    """[readers of the log, size]. Those of ``data`` are filled in; the rest are zeros."""
     histories, last = data.log.histories, data.settings.MAX_ITEM_LIST_LENGTH
-    readers = np.unique(data.log.reader[data.rows] if only is None else only)
+    readers = np.unique(data.log.reader[data.rows])
     users = torch.zeros(len(histories), data.settings.embedding_size, device=model.device)
-    for group in scoring_groups(np.minimum(histories.lengths[readers], last), data.settings.eval_batch_size):
-        profile = torch.as_tensor(histories.padded(readers[group], last), device=model.device)
-        users[readers[group]] = model.users(profile)
+    for group in length_groups(np.minimum(histories.lengths[readers], last), data.settings.eval_batch_size):
+        history = torch.as_tensor(histories.padded(readers[group], last), device=model.device)
+        users[readers[group]] = model.users(history)
     return users
 
 
@@ -44,16 +44,15 @@ class MINDSimTrainer(NewsTrainer):
         self.users = user_vectors(self.model, train)
 
     def batches(self, data: NewsDataset, rng: np.random.Generator) -> Batches:
-        return visit_batches(data, rng)
+        return reader_batches(data, rng)
 
-    def batch_loss(self, batch: Visits) -> Tensor:
+    def batch_loss(self, batch: ReaderBatch) -> Tensor:
         return self.model.one_pass_loss(batch, self.users[batch.reader])
 
     def after_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
         settings, started = self.model.settings, time.perf_counter()
-        if settings.ranking_only:
+        if settings.ranking_only or type(self.model) is not MINDSim:  # a subclass simulates the logged users
             return
-        fit_stop(self.model, train, seeded(settings.seed, "stop"))
         seeded(settings.seed, "gan")
         with self.tensorboard as curves:
             fit_generator(
@@ -65,6 +64,4 @@ class MINDSimTrainer(NewsTrainer):
                 lambda distance, step: curves.add_scalar("GAN/Wasserstein", distance, step),
                 self.checkpoint_path("gan"),
             )
-        logger.info(
-            "stop option, and %d steps of the GAN (%.1f s)", settings.gan_steps, time.perf_counter() - started
-        )
+        logger.info("%d steps of the GAN (%.1f s)", settings.gan_steps, time.perf_counter() - started)

@@ -20,10 +20,11 @@ from tqdm import tqdm
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.inputs.batching import Batches
 from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.integration.config import NewsConfig, settings_of
-from recbole_mindsim.integration.registry import curves_to
+from recbole_mindsim.integration.config import settings_of
+from recbole_mindsim.integration.curves import curves_to
 from recbole_mindsim.settings.schema import Settings
 from recbole_mindsim.trainer.checkpoint import Checkpoint
+from recbole_mindsim.trainer.config import NewsConfig
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,74 @@
+"""The same policies in simulators that are built on different user models, on the test days of one log.
+
+    python benchmarks/user_models.py DATASET FOLDER
+
+The simulators are kept in FOLDER. All of them play the logged users, so only the model of the reader differs.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils.env_checker import check_env
+from measure import machine
+
+import recbole_mindsim as rm
+from recbole_mindsim.agents.rollout import roll_out
+from recbole_mindsim.checks.clicks import check_slates
+from recbole_mindsim.checks.study import Study
+from recbole_mindsim.evaluator import intervals
+from recbole_mindsim.simulator.slates import best_slates
+
+MODELS = ("MINDSim", "CAUM", "FM")
+USERS = 1000
+
+
+def another_users_oracle(env):
+    """The control: it knows popularity and repeats as the oracle does, but has the taste of the user next door."""
+    episodes, others = env.unwrapped.episodes, np.roll(np.arange(env.num_envs), 1)
+
+    def act(seen):
+        popularity = episodes.arrivals.period.popularity.take(episodes.pool_cells)
+        return best_slates(episodes.engine.logits(others, seen["pool"], popularity, seen["shown"]), 10)
+
+    return act
+
+
+def slates_a_second(path: Path, users: int) -> float:
+    env, slates = gym.make_vec("MINDSim-v0", users, simulator=path, autoreset_mode="SameStep"), 0
+    actions = np.random.default_rng(0).random((20, users, 100)).argsort()[..., :10]
+    env.reset(seed=0)
+    started = time.perf_counter()
+    while time.perf_counter() - started < 3:
+        for action in actions:
+            env.step(action)
+        slates += 20 * users
+    return slates / (time.perf_counter() - started)
+
+
+def main(dataset: str, folder: Path) -> None:
+    print(machine())
+    for name in MODELS:
+        if not (path := folder / name).exists():
+            rm.train(name, dataset, path, build_simulator=True, show_progress=False)
+        run = rm.load(path, show_progress=False)
+        check_env(gym.make("MINDSim-v0", simulator=path).unwrapped)
+        found = check_slates(Study.of(run, run.split(None), "test"), np.random.default_rng(0)).figures
+        print(f"{name}: passes check_env; test AUC {run.result['test']['auc']:.3f}")
+        print(f"  clicks a slate {found['clicks_per_slate']:.3f}, real {found['clicks_per_slate_real']:.3f}")
+        print("  slates a second:", ", ".join(f"{slates_a_second(path, n):,.0f} with {n}" for n in (1, 1024)))
+        env = gym.make_vec("MINDSim-v0", USERS, simulator=path, split="test", user_source="log")
+        policies = {each: each for each in ("random", "popular", "content", "oracle")}
+        policies["another user's oracle"] = another_users_oracle(env)
+        earned = {
+            each: roll_out(env, rm.Policy(own, env, seed=0), 0).returns for each, own in policies.items()
+        }
+        for each, own in earned.items():
+            ratio, behind = intervals.ratio(own, earned["random"]), intervals.mean(earned["oracle"] - own)
+            print(f"  {each:22}{intervals.mean(own):.2f}, {ratio:.2f} of random, {behind:.2f} behind oracle")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))

@@ -1,0 +1,1 @@
+"""Policies, their rollouts, and the files that record them."""

@@ -1,0 +1,56 @@
+"""A trained run as a policy. Unlike the others, it needs RecBole and the run's text model."""
+
+import logging
+
+import numpy as np
+
+from recbole_mindsim.agents.fixed import ObservedClicks, Scorer
+from recbole_mindsim.envs.view import EnvView
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.inputs.popularity import Popularity
+from recbole_mindsim.runs.run import Run, load
+from recbole_mindsim.simulator.episodes import Observation
+from recbole_mindsim.users.ranker import ranker_on, score_lists
+
+
+class RankerScorer(Scorer):
+    """A model that reads popularity is given what it was trained on: the log's last 24 hours before the episode."""
+
+    def __init__(self, view: EnvView, run: Run) -> None:
+        super().__init__(view)
+        self._model = ranker_on(run, view.catalogue)
+        self._memory = ObservedClicks(view.users, run.settings.MAX_ITEM_LIST_LENGTH)
+        simulator = view.catalogue.folder.result
+        self._labels_hidden = not (run.settings.earlier_clicks and simulator["earlier_clicks"])
+        reads_popularity = run.kind.cls.reads_popularity(run.settings)
+        self._counts_are_stored = reads_popularity and simulator["format"] > 1
+        self._log_counts = (
+            _counts_of_log(view, run) if reads_popularity and simulator["format"] == 1 else None
+        )
+
+    def interest(self, observation: Observation) -> np.ndarray:
+        pool, (history, clicks, _) = observation["pool"], self._memory.update(observation)
+        strangers, counts = np.zeros(len(pool), int), self._recent_counts(pool)
+        return score_lists(
+            self._model, self._model.predict, history, clicks, strangers, pool, counts, self._labels_hidden
+        )
+
+    def _recent_counts(self, pool: np.ndarray) -> np.ndarray:
+        if self._counts_are_stored:
+            return self.view.recent_counts()
+        if self._log_counts:
+            return self._log_counts.of_lists(pool, self.view.times()).transpose(1, 0, 2)
+        return np.zeros((len(pool), 3, pool.shape[1]), np.float32)
+
+
+def _counts_of_log(view: EnvView, policy: Run) -> Popularity | None:
+    """A simulator of format 1 stores no counts, so they come from its log, if that is still there."""
+    try:
+        simulator = load(view.catalogue.folder.path, cache_dir=policy.settings.cache_dir)
+        return Popularity(simulator.own_split(None).log)
+    except InputError as error:
+        logging.getLogger(__name__).warning(
+            "The policy reads popularity, and gets none: this simulator of format 1 needs its log for that. %s",
+            error,
+        )
+        return None

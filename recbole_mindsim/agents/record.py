@@ -1,0 +1,96 @@
+"""Rollouts as a log, as trajectories for offline RL, and as a few figures."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from recbole_mindsim.agents.rollout import Rollout
+from recbole_mindsim.data.log import Log
+from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.evaluator import intervals
+from recbole_mindsim.simulator.slates import unit
+from recbole_mindsim.simulator.stored import Simulator
+
+_SECONDS_A_SLATE = 60
+Part = dict[str, Any]
+"""What a record keeps of one rollout."""
+
+
+def trajectory_table(rollout: Rollout, first_user: int) -> pa.Table:
+    user = rollout.steps["user"]
+    columns = rollout.steps | {"user": user + first_user, "history": rollout.history[user]}
+
+    def column(values: np.ndarray) -> pa.Array:
+        if values.ndim == 1:
+            return pa.array(values)
+        return pa.ListArray.from_arrays(
+            np.arange(len(values) + 1, dtype=np.int32) * values.shape[1], values.ravel()
+        )
+
+    return pa.table(
+        {key: column(values) for key, values in columns.items()},
+        metadata={"format": "1", "synthetic": "true"},
+    )
+
+
+def part_of(rollout: Rollout, first_user: int, simulator: Simulator, rng: np.random.Generator) -> Part:
+    vectors = unit(simulator.catalogue.news_vectors)
+    user, slate = rollout.steps["user"], rollout.steps["slate"]
+    sizes = np.count_nonzero(slate, axis=1)
+    # The sum of the cosines of all pairs is the square of the sum, less each vector's own square.
+    cosines = np.square(sum(vectors[column] for column in slate.T)).sum(axis=1) - sizes
+    histories, generator = rollout.population.histories, simulator.user_model.generator
+    if generator and rollout.logged[0] < 0:
+        histories = generator.whole_histories(rollout.population, rng)
+    return {
+        "histories": histories,
+        "candidates": Ragged.from_lengths(slate[slate > 0], sizes),
+        "labels": rollout.steps["clicks"][slate > 0].astype(np.int8),
+        "reader": (user + first_user).astype(np.int32),
+        "time": rollout.start_time[user] + _SECONDS_A_SLATE * rollout.steps["step"],
+        "returns": rollout.returns,
+        "slates": np.bincount(user),
+        "pairs": np.bincount(user, sizes * (sizes - 1)),
+        "cosines": np.bincount(user, cosines),
+        "offered": _distinct_per_user(user, rollout.steps["pool"]),
+        "used": _distinct_per_user(user, slate),
+    }
+
+
+class Record:
+    def __init__(self, simulator: Simulator) -> None:
+        self._simulator = simulator
+        self.parts: list[Part] = []
+
+    def _all(self, key: str) -> np.ndarray:
+        return np.concatenate([part[key] for part in self.parts])
+
+    def figures(self) -> dict[str, intervals.Estimate]:
+        """Intervals take each user as one independent draw."""
+        return {
+            "clicks_per_slate": intervals.ratio(self._all("returns"), self._all("slates")),
+            "return_per_episode": intervals.mean(self._all("returns")),
+            "slates_per_episode": intervals.mean(self._all("slates")),
+            "coverage": intervals.ratio(self._all("used"), self._all("offered")),
+            "diversity": intervals.ratio(self._all("pairs") - self._all("cosines"), self._all("pairs")),
+        }
+
+    def log(self) -> Log:
+        candidates = Ragged.concatenate([part["candidates"] for part in self.parts])
+        return Log.generated(
+            "simulation",
+            self._simulator.catalogue.news,
+            Ragged.concatenate([part["histories"] for part in self.parts]),
+            self._all("reader"),
+            self._all("time"),
+            candidates,
+            self._all("labels"),
+            user_prefix="S",
+        )
+
+
+def _distinct_per_user(user: np.ndarray, news: np.ndarray) -> np.ndarray:
+    width = int(news.max()) + 1
+    keys = np.sort((user[:, None] * width + news)[news > 0])
+    return np.bincount(keys[np.diff(keys, prepend=-1) > 0] // width)

@@ -1,0 +1,58 @@
+"""One episode for each user of a vector environment, recorded."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recbole_mindsim.agents.policy import Policy
+from recbole_mindsim.envs.view import EnvView
+from recbole_mindsim.users.population import Population
+
+
+@dataclass(frozen=True, eq=False)
+class Rollout:
+    """``steps`` has a row for each slate, by user and then by step. The other arrays have one for each user."""
+
+    steps: dict[str, np.ndarray]
+    population: Population
+    logged: np.ndarray  # the row among the split's logged users, or -1 for a generated one
+    history: np.ndarray
+    start_time: np.ndarray
+
+    @property
+    def returns(self) -> np.ndarray:
+        return np.bincount(self.steps["user"], self.steps["reward"])
+
+
+def roll_out(env: Any, policy: Policy, seed: int) -> Rollout:
+    """``env`` resets on the next step. Only the first episode of each of its rows is recorded."""
+    observation, _ = env.reset(seed=seed)
+    view = EnvView(env)
+    starts, start_time = view.last_starts(), view.times()
+    history = observation.get("history", observation["pool"][:, :0])
+    running = np.ones(env.num_envs, bool)
+    records: list[dict[str, np.ndarray]] = []
+    while running.any():
+        before, action = observation, policy(observation)
+        observation, reward, terminated, truncated, info = env.step(action)
+        record = {
+            "user": np.arange(env.num_envs),
+            "step": np.full(env.num_envs, len(records)),
+            "pool": before["pool"],
+            "shown": before["shown"],
+            "action": action.astype(np.int32),
+            "propensities": policy.propensities,
+            "slate": observation["slate"],
+            "clicks": observation["clicks"],
+            "reward": reward,
+            "next_pool": observation["pool"],
+            "next_shown": observation["shown"],
+            "terminated": terminated,
+            "truncated": truncated,
+        } | {key: value for key, value in info.items() if not key.startswith("_")}
+        records.append({key: value[running] for key, value in record.items()})
+        running &= ~(terminated | truncated)
+    order = np.argsort(np.concatenate([record["user"] for record in records]), kind="stable")
+    steps = {key: np.concatenate([record[key] for record in records])[order] for key in records[0]}
+    return Rollout(steps, starts.population, starts.logged, history, start_time)

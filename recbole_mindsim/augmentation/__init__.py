@@ -1,0 +1,1 @@
+"""Simulated users in a log."""

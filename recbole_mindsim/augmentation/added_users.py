@@ -1,0 +1,113 @@
+"""Adds users to the training split of a log (section 4.4 of the paper). Nothing else in the split changes."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from recbole_mindsim.data.ragged import Ragged, positions
+from recbole_mindsim.data.splits import Split
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.runs.run import Run
+from recbole_mindsim.settings.schema import Settings
+from recbole_mindsim.simulator.logged import logged_users
+from recbole_mindsim.simulator.replay import borrow_lists, shuffled, simulated_labels
+from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.text.encoder import TextModel
+
+
+@dataclass(frozen=True, eq=False)
+class AddedUsers:
+    """Users to add. Each is shown copies of logged training impressions."""
+
+    histories: Ragged  # a list for each user
+    user: np.ndarray  # for each of their impressions, ascending
+    rows: np.ndarray  # the logged impression that it copies
+    labels: Ragged
+
+    @classmethod
+    def simulated(cls, split: Split, run: Run, count: int, settings: Settings) -> Self:
+        """The simulator's users, with whole histories and the lists of their nearest real training user."""
+        simulator, rng = (
+            Simulator(run.path, cache_dir=settings.cache),
+            np.random.default_rng([settings.seed, count]),
+        )
+        _check_fit(simulator, run, split, settings)
+        data, generator = run.restore(split)[1], simulator.user_model.generator
+        real = logged_users(simulator.user_model, data, np.arange(len(split.log.histories)))
+        users = simulator.new_users(count, rng)
+        lists = borrow_lists(users.vectors, real.vectors, data, _real_training_rows(split), rng)
+        histories = generator.whole_histories(users, rng) if generator else users.histories
+        labels = simulated_labels(
+            simulator, data, users, lists, rng, greedy=settings.simulated_clicks == "greedy"
+        )
+        return cls(histories, lists.user, lists.rows, labels)
+
+    @classmethod
+    def resampled(cls, split: Split, count: int, rng: np.random.Generator) -> Self:
+        """Real training users drawn again, with their own histories and clicks."""
+        log, rows = split.log, _real_training_rows(split)
+        rows = rows[np.argsort(log.reader[rows], kind="stable")]
+        readers, counts = np.unique(log.reader[rows], return_counts=True)
+        drawn = rng.integers(len(readers), size=count)
+        lists = Ragged.from_lengths(rows, counts).take(drawn)
+        return cls(
+            log.histories.take(readers[drawn]), lists.owners(), lists.values, log.labels.take(lists.values)
+        )
+
+    def clicking_at_random(self, rng: np.random.Generator) -> Self:
+        return replace(self, labels=shuffled(self.labels, rng))
+
+    def added_to(self, split: Split) -> Split:
+        log, count = split.log, len(self.histories)
+        prefix = "sim"
+        while any(name.startswith(prefix) for name in log.user_ids.to_pylist()):
+            prefix += "_"
+        users = np.array([f"{prefix}{number + 1}" for number in range(count)])
+        impressions = [
+            f"{user}-{turn + 1}"
+            for user, turn in zip(users[self.user], positions(np.bincount(self.user)), strict=True)
+        ]
+        larger = replace(
+            log,
+            user_ids=pa.concat_arrays([log.user_ids, pa.array(users, pa.string())]),
+            simulated=np.concatenate([log.simulated, np.ones(count, bool)]),
+            reader_user=np.concatenate(
+                [log.reader_user, np.arange(count, dtype=np.int32) + len(log.user_ids)]
+            ),
+            histories=Ragged.concatenate([log.histories, self.histories]),
+            impression_ids=pa.concat_arrays([log.impression_ids, pa.array(impressions, pa.string())]),
+            reader=np.concatenate([log.reader, self.user + np.int32(len(log.histories))]),
+            time=np.concatenate([log.time, log.time[self.rows]]),
+            in_dev=np.concatenate([log.in_dev, log.in_dev[self.rows]]),
+            candidates=Ragged.concatenate([log.candidates, log.candidates.take(self.rows)]),
+            labels=Ragged.concatenate([log.labels, self.labels]),
+        )
+        return Split(larger, np.concatenate([split.part, split.part[self.rows]]))
+
+
+def _real_training_rows(split: Split) -> np.ndarray:
+    rows = split.rows("train")
+    return rows[split.log.real[rows]]
+
+
+def _check_fit(simulator: Simulator, run: Run, split: Split, settings: Settings) -> None:
+    if run.settings.finetune_steps:
+        same_text = run.settings.text_model == settings.text_model
+    else:
+        same_text = run.result["text_fingerprint"] == TextModel.find(settings.text_model).fingerprint
+    if not same_text:
+        raise InputError(
+            f"The simulator {run.path} was trained with another text model, {run.settings.text_model}. "
+            "Pass that as --text_model, or train the simulator again."
+        )
+    if not simulator.catalogue.news["title"].equals(split.log.news["title"]):
+        raise InputError(
+            f"The simulator {run.path} knows other news than {split.log.name} has. Train it on this log."
+        )
+    if run.result["training_until"] > split.log.time[split.part > 0].min(initial=np.inf):
+        raise InputError(
+            f"The simulator {run.path} was trained on days that are held out here, so its users would leak them. "
+            "Train it with the same cut-offs."
+        )

@@ -1,0 +1,52 @@
+"""The function ``add_users``."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import NonNegativeInt
+
+from recbole_mindsim.data.formats.atomic import MANIFEST, write_atomic
+from recbole_mindsim.data.sources import read_log
+from recbole_mindsim.data.splits import split_log
+from recbole_mindsim.jobs.pipeline import with_simulated_users
+from recbole_mindsim.model.lookup import find_model
+from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder
+from recbole_mindsim.settings.resolve import checked, defaults, resolve
+from recbole_mindsim.settings.schema import Folder, Settings
+from recbole_mindsim.storage import require_free, staged
+
+_USERS = 1000
+
+
+@checked
+def add_users(
+    dataset: Folder | None = None,
+    simulator: Folder | None = None,
+    simulated_users: NonNegativeInt | None = None,
+    output: Folder | None = None,
+    config_files: ConfigFiles = (),
+    **settings: Any,
+) -> Path:
+    """Write ``dataset`` as atomic files, with generated users added to its training days. Returns the folder.
+
+    Without a ``simulator``, one is trained on the training users.
+    """
+    given, dataset = gather(config_files, settings, dataset)
+    given.pop("model", None)
+    given |= {
+        "simulated_users": user_count(simulated_users, given),
+        "simulator": simulator or given.get("simulator"),
+    }
+    resolved = find_model("MINDSim").settings(given)
+    output = output_folder(output, "augmented")
+    require_free(output, resolved.overwrite)
+    split = with_simulated_users(split_log(read_log(dataset, resolved), resolved), resolved)
+    with staged(output, MANIFEST) as draft:
+        write_atomic(split.log, draft, output.resolve().name)
+    return output
+
+
+def user_count(simulated_users: int | None, given: dict[str, Any]) -> int:
+    """The argument, or else a config file's number. A run's own file says 0, which asks for nothing."""
+    named = given.get("simulated_users") or _USERS if simulated_users is None else simulated_users
+    return resolve(Settings, defaults(), {"simulated_users": named}).simulated_users

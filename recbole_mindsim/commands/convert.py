@@ -1,0 +1,58 @@
+"""The command ``convert``."""
+
+from typing import Any
+
+import numpy as np
+
+from recbole_mindsim.data.formats.atomic import MANIFEST, write_atomic
+from recbole_mindsim.data.log import Log
+from recbole_mindsim.data.sources import read_log
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder
+from recbole_mindsim.settings.resolve import checked, defaults, resolve
+from recbole_mindsim.settings.schema import Folder, Settings
+from recbole_mindsim.storage import require_free, staged
+
+
+@checked
+def convert(
+    dataset: Folder | None = None,
+    output: Folder | None = None,
+    config_files: ConfigFiles = (),
+    **settings: Any,
+) -> dict[str, Any]:
+    """Write ``dataset`` as RecBole atomic files, named after the folder ``output``. Returns its statistics."""
+    given, dataset = gather(config_files, settings, dataset)
+    resolved = resolve(Settings, defaults(), given)
+    if resolved.simulated_users:
+        raise InputError(
+            "convert adds no simulated users. recbole_mindsim.add_users does, and so does augment."
+        )
+    output = output_folder(output, "converted")
+    require_free(output, resolved.overwrite)
+    log = read_log(dataset, resolved, cache=False)
+    with staged(output, MANIFEST) as draft:
+        write_atomic(log, draft, output.resolve().name)
+    return {"output": str(output), **statistics(log)}
+
+
+def statistics(log: Log) -> dict[str, Any]:
+    histories = log.histories.lengths[log.reader]
+    first, last = np.datetime_as_string(np.array([log.time.min(), log.time.max()]).astype("datetime64[s]"))
+    return {
+        "dataset": log.name,
+        "synthetic": log.synthetic,
+        "clicks_only": log.clicks_only,
+        "impressions": len(log),
+        "impressions_without_a_click": int((log.labelled & (log.clicks.lengths == 0)).sum()),
+        "unlabelled_impressions": int((~log.labelled).sum()),
+        "users": len(log.user_ids),
+        "simulated_users": int(log.simulated.sum()),
+        "news": len(log.news),
+        "first_time": str(first),
+        "last_time": str(last),
+        "candidates_per_impression": float(log.candidates.lengths.mean()),
+        "clicks_per_impression": float(log.clicks.lengths.mean()),
+        "history_length": float(histories.mean()),
+        "empty_histories": int((histories == 0).sum()),
+    }

@@ -1,0 +1,131 @@
+"""The command ``simulate``."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+from pydantic import Field, PositiveInt
+from tqdm import tqdm
+
+from recbole_mindsim.agents.policy import Policy, is_run_folder
+from recbole_mindsim.agents.record import Part, Record, part_of, trajectory_table
+from recbole_mindsim.agents.rollout import roll_out
+from recbole_mindsim.data.formats.mind_writer import write_mind
+from recbole_mindsim.envs.env import MINDSimVectorEnv
+from recbole_mindsim.integration.workers import Workers
+from recbole_mindsim.runs.folder import RunFolder
+from recbole_mindsim.settings.arguments import ConfigFiles, output_folder
+from recbole_mindsim.settings.resolve import checked, defaults, resolve, user_values
+from recbole_mindsim.settings.schema import Folder, Seed
+from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.storage import require_free, staged, write_json
+
+SUMMARY = "simulation.json"
+_CELLS = 4_000_000
+"""Users are run in groups whose recorded pools hold about this many news."""
+
+
+class SimulateSettings(EnvOptions):
+    long_term: bool = False
+    exploration: float = Field(0.0, ge=0, le=1)
+    seed: Seed
+    overwrite: bool
+    show_progress: bool
+    cache_dir: Folder | None
+
+
+@checked
+def simulate(
+    run: Folder,
+    users: PositiveInt = 1000,
+    policy: Any = "random",
+    output: Folder | None = None,
+    config_files: ConfigFiles = (),
+    ray_workers: PositiveInt | None = None,
+    ray_address: str | None = None,
+    model: str | type | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Run ``policy`` for one episode with each of ``users`` users, and write what happened.
+
+    ``settings`` are the environment's arguments, and ``long_term``, ``exploration`` and ``seed``.
+    ``model`` is your own class, for the simulator or the policy that is a run of it.
+    """
+    resolved = resolve(SimulateSettings, defaults(), user_values(config_files, settings))
+    output = output_folder(output, "simulation")
+    require_free(output, resolved.overwrite)
+    simulator = Simulator(run, resolved.device, _if_own(run, model), resolved.cache_dir)
+    source = resolved.user_source or ("generated" if simulator.user_model.generator else "log")
+    resolved = resolved.model_copy(update={"user_source": source})
+    name = (
+        str(policy) if isinstance(policy, str | Path) else getattr(policy, "__name__", type(policy).__name__)
+    )
+    if is_run_folder(policy):
+        from recbole_mindsim.runs.run import load  # the other policies need no RecBole
+
+        machine = {"cache_dir": resolved.cache_dir, "show_progress": resolved.show_progress}
+        policy = load(policy, _if_own(Path(policy).expanduser(), model), **machine)
+    record = Record(simulator)
+    with staged(output, SUMMARY) as draft:
+        with ExitStack() as stack:
+            writer = None
+            workers = stack.enter_context(Workers(ray_workers, ray_address, resolved.device != "cpu"))
+            for table, part in _groups(simulator, policy, users, resolved, workers):
+                writer = writer or stack.enter_context(
+                    pyarrow.parquet.ParquetWriter(draft / "trajectories.parquet", table.schema)
+                )
+                writer.write_table(table)
+                record.parts.append(part)
+        origin = {
+            "made_by": "simulate",
+            "policy": name,
+            "trained_on": simulator.folder.result["dataset"]["name"],
+            "clicks_only": simulator.clicks_only,
+        }
+        write_mind(record.log(), draft, origin)
+        summary = {
+            "format": 1,
+            "synthetic": True,
+            **origin,
+            "users": users,
+            "settings": resolved.model_dump(mode="json", exclude={"overwrite", "show_progress", "cache_dir"}),
+            **{key: estimate.json() for key, estimate in record.figures().items()},
+        }
+        write_json(draft / SUMMARY, summary)
+    return summary | {"output": str(output)}
+
+
+def _if_own(run: Path, model: str | type | None) -> str | type | None:
+    return model if RunFolder.open(run).result["own_model"] else None
+
+
+def _groups(
+    simulator: Simulator, policy: Any, users: int, settings: SimulateSettings, workers: Workers
+) -> Iterator[tuple[pa.Table, Part]]:
+    """Each group has a seed of its own, so it does not matter which worker runs it."""
+    slates = 20 if settings.episode_length == "log" else settings.episode_length
+    size = max(1, _CELLS // (settings.pool_size * slates))
+    shared = workers.put(simulator)
+    calls = ((shared, policy, first, min(size, users - first), settings) for first in range(0, users, size))
+    with tqdm(
+        total=users, desc="Simulating", unit=" users", disable=not settings.show_progress, leave=False
+    ) as bar:
+        for result in workers.map(_group, calls):
+            yield result()
+            bar.update(min(size, users - bar.n))
+
+
+def _group(
+    simulator: Simulator, policy: Any, first: int, count: int, settings: SimulateSettings
+) -> tuple[pa.Table, Part]:
+    options = settings.model_dump(include={*EnvOptions.model_fields, "long_term"})
+    seeds = np.random.SeedSequence([settings.seed, first]).generate_state(3).tolist()
+    env = MINDSimVectorEnv(count, simulator, **options)
+    rollout = roll_out(env, Policy(policy, env, settings.exploration, seeds[1]), seeds[0])
+    part = part_of(rollout, first, simulator, np.random.default_rng(seeds[2]))
+    return trajectory_table(rollout, first), part

@@ -1,0 +1,1 @@
+"""The synthetic world, whose readers follow known rules."""

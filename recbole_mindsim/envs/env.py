@@ -1,0 +1,268 @@
+"""The Gymnasium environments."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Dict, MultiDiscrete
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from recbole_mindsim.envs.render import as_picture, as_text
+from recbole_mindsim.errors import InputError, excerpt
+from recbole_mindsim.settings.resolve import resolve
+from recbole_mindsim.simulator.episodes import Episodes, Observation
+from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.slates import checked_action
+from recbole_mindsim.simulator.stored import Simulator
+
+_RENDERERS: dict[str, Callable[..., Any]] = {"ansi": as_text, "rgb_array": as_picture}
+_METADATA = {"render_modes": list(_RENDERERS), "render_fps": 1}
+
+
+class _Shared:
+    """What the two forms share."""
+
+    episodes: Episodes
+    render_mode: str | None
+
+    def _open(
+        self, simulator: Any, users: int, long_term: bool, render_mode: str | None, given: dict[str, Any]
+    ) -> tuple[Dict, MultiDiscrete]:
+        if simulator is None:
+            raise InputError("Name the run folder of a trained simulator: simulator=DIR.")
+        if render_mode not in (None, *_RENDERERS):
+            raise InputError(f'render_mode cannot be {excerpt(render_mode)}: it is "ansi" or "rgb_array".')
+        model = given.pop("model", None)
+        options = resolve(EnvOptions, {}, given)
+        if not isinstance(simulator, Simulator):
+            simulator = Simulator(Path(simulator).expanduser(), options.device, model)
+        self.episodes, self.render_mode = Episodes(simulator, options, users, long_term), render_mode
+        highest = {"shown": 10_000, "clicks": 1}
+        spaces = {
+            key: Box(0, highest.get(key, len(simulator.catalogue) - 1), value.shape[1:], np.int32)
+            for key, value in self.episodes.state.items()
+        }
+        return Dict(dict(spaces)), MultiDiscrete([options.pool_size] * options.slate_size)
+
+    @property
+    def news_vectors(self) -> np.ndarray:
+        """[news number, size], read-only. Entry 0 is zeros, for an empty place."""
+        return self.episodes.simulator.catalogue.news_vectors
+
+    @property
+    def titles(self) -> tuple[str, ...]:
+        return self.episodes.simulator.catalogue.titles
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        return self.episodes.simulator.catalogue.categories
+
+    def answer(self, question: Callable[..., Any], *arguments: Any) -> Any:
+        """For ``EnvView`` alone."""
+        return question(self.episodes, *arguments)
+
+    def _frame(self, row: int) -> Any:
+        observation = {key: value[row] for key, value in self.episodes.state.items()}
+        return _RENDERERS[str(self.render_mode)](observation, self.episodes.simulator.catalogue)
+
+    def _checked(self, action: Any, *users: int) -> np.ndarray:
+        options = self.episodes.options
+        return checked_action(action, (*users, options.slate_size), options.pool_size)
+
+
+def _refuse_unknown(options: dict[str, Any] | None, known: set[str]) -> None:
+    if not isinstance(options, dict | None):
+        raise InputError(f"The options of reset cannot be {excerpt(options)}: they should be a dict.")
+    for key in (options or {}).keys() - known:
+        raise InputError(f"reset has no option {excerpt(key)}. The environment's arguments go to gym.make.")
+
+
+class MINDSimEnv(_Shared, gym.Env):
+    """A news reader, learned from a click log. An agent shows them slates, and earns their clicks.
+
+    ## Action
+
+    `MultiDiscrete([pool_size] * slate_size)`: the slate, as indices into the pool. A repeated index counts
+    once, and leaves its later places empty.
+
+    ## Observation
+
+    A `Dict` of fresh `int32` arrays. News is given by number, an index into `news_vectors`, `titles` and
+    `categories` of `env.unwrapped`; 0 is an empty place. The user's vector is never shown.
+
+    | Key | Shape | Meaning |
+    | --- | --- | --- |
+    | `pool` | `pool_size` | The news on offer. One that is clicked or expires is replaced, and never returns. |
+    | `shown` | `pool_size` | How often each has been shown. Each showing lowers its chance of a click. |
+    | `slate` | `slate_size` | The last slate; zeros at the start of an episode. |
+    | `clicks` | `slate_size` | 1 where it was clicked. |
+    | `history` | `history_length` | News that the user read before. Left out when the length is 0. |
+
+    ## Reward
+
+    The number of clicks on the slate. The user picks one news after another until they pick *stop*.
+
+    ## Start
+
+    A user, a moment of the days of `split`, and a pool drawn from the news being shown at that moment.
+
+    ## End
+
+    `truncated` after `episode_length` slates, or when no fresh news is left to replace a click.
+    `MINDSim-v0` never terminates. In `MINDSimLongTerm-v0` (`long_term=True`) a topic that fills more than
+    30% of a slate bores the user, and after three slates in a row without a click they may leave
+    (`terminated`).
+
+    ## Arguments
+
+    | Name | Default | Meaning |
+    | --- | --- | --- |
+    | `simulator` | | The run folder of a MINDSim, or of any model trained with `build_simulator`. |
+    | `model` | None | The class of that model, if it is your own. |
+    | `slate_size` | 10 | |
+    | `pool_size` | 100 | |
+    | `turnover` | 0.2 | The share of the pool that expires after each slate, while fresh news lasts. |
+    | `episode_length` | 20 | Slates; `"log"` draws it from the training users' numbers of impressions. |
+    | `history_length` | 5 | 0 is the paper's cold start. |
+    | `split` | `"train"` | Whose days, and whose logged users: `"train"`, `"valid"` or `"test"`. |
+    | `user_source` | | `"generated"` by the GAN, which is MINDSim's default, or from the `"log"`. |
+    | `position_bias` | 0 | The odds of a click at rank r are multiplied by r to the power of minus this. |
+    | `single_click` | False | At most one click a slate. |
+    | `click_probabilities` | False | `info["click_probabilities"]` holds each place's chance of the first click. |
+    | `device` | `"cpu"` | Where the networks run. |
+    | `render_mode` | None | `render()` gives the history and the last slate as `"ansi"` text or an `"rgb_array"`. |
+    """
+
+    metadata = _METADATA
+
+    def __init__(
+        self,
+        simulator: str | Path | None = None,
+        long_term: bool = False,
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        self.observation_space, self.action_space = self._open(simulator, 1, long_term, render_mode, options)
+        self._row, self._running = np.arange(1), False
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        _refuse_unknown(options, set())
+        super().reset(seed=seed)
+        if seed is not None:
+            self.episodes.arrivals.forget()
+        self.episodes.start(self._row, self.np_random)
+        self._running = True
+        return self._observe(), {}
+
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        if not self._running:
+            raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
+        indices = self._checked(action)
+        clicks, terminated, truncated, chances = self.episodes.step(self._row, indices[None], self.np_random)
+        self._running = not (terminated[0] or truncated[0])
+        info = {"click_probabilities": chances[0]} if self.episodes.options.click_probabilities else {}
+        return self._observe(), float(clicks[0]), bool(terminated[0]), bool(truncated[0]), info
+
+    def render(self) -> Any:
+        return self._frame(0) if self.render_mode else None
+
+    def _observe(self) -> Observation:
+        return {key: value[0] for key, value in self.episodes.observe().items()}
+
+
+class MINDSimVectorEnv(_Shared, VectorEnv):
+    """``num_envs`` users of ``MINDSimEnv``, stepped together as arrays.
+
+    ``autoreset_mode`` is Gymnasium's ``"NextStep"`` (the default) or ``"SameStep"``. All users draw from
+    one generator, so a seed repeats a rollout with the same ``num_envs``.
+    """
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        simulator: str | Path | Simulator | None = None,
+        long_term: bool = False,
+        render_mode: str | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        **options: Any,
+    ) -> None:
+        mode = getattr(autoreset_mode, "value", autoreset_mode)
+        if mode not in ("NextStep", "SameStep"):
+            raise InputError(f'autoreset_mode cannot be {excerpt(mode)}: it is "NextStep" or "SameStep".')
+        if not isinstance(num_envs, int | np.integer) or num_envs < 1:
+            raise InputError(f"num_envs cannot be {excerpt(num_envs)}: it should be a whole number above 0.")
+        self.num_envs, self.metadata = num_envs, _METADATA | {"autoreset_mode": AutoresetMode(mode)}
+        spaces = self._open(simulator, num_envs, long_term, render_mode, options)
+        self.single_observation_space, self.single_action_space = spaces
+        self.observation_space, self.action_space = (batch_space(space, num_envs) for space in spaces)
+        self._ended: np.ndarray | None = None
+
+    def reset(
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        chosen = self._chosen(options)
+        if np.ndim(seed):  # one for each user, as Gymnasium's own vector forms take
+            known = [each for each in seed if each is not None]
+            seed = int(np.random.SeedSequence(known).generate_state(1)[0]) if known else None
+        super().reset(seed=None if seed is None else int(seed))
+        if seed is not None:
+            self.episodes.arrivals.forget()
+        self._start(chosen)
+        self._ended = ~chosen & (self._ended if self._ended is not None else False)
+        return self.episodes.observe(), {}
+
+    def step(self, actions: Any) -> tuple[Observation, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        if self._ended is None:
+            raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
+        episodes, shape = self.episodes, (self.num_envs, self.episodes.options.slate_size)
+        indices, rows = self._checked(actions, self.num_envs), np.flatnonzero(~self._ended)
+        rewards, chances = np.zeros(self.num_envs), np.zeros(shape, np.float32)
+        terminated, truncated = np.zeros((2, self.num_envs), bool)
+        rewards[rows], terminated[rows], truncated[rows], chances[rows] = episodes.step(
+            rows, indices[rows], self.np_random
+        )
+        info: dict[str, Any] = {}
+        if episodes.options.click_probabilities:
+            info = {"click_probabilities": chances, "_click_probabilities": ~self._ended}
+        ended = terminated | truncated
+        if self.metadata["autoreset_mode"] == AutoresetMode.NEXT_STEP:
+            self._start(self._ended)
+            self._ended = ended
+        elif ended.any():
+            info = self._with_final(info, ended)
+            self._start(ended)
+        return episodes.observe(), rewards, terminated, truncated, info
+
+    def render(self) -> Any:
+        return tuple(map(self._frame, range(self.num_envs))) if self.render_mode else None
+
+    def _chosen(self, options: dict[str, Any] | None) -> np.ndarray:
+        """The users to reset: those of the option ``reset_mask``, or all. The first reset is of all."""
+        _refuse_unknown(options, {"reset_mask"})
+        everyone = np.ones(self.num_envs, bool)
+        mask = np.asarray((options or {}).get("reset_mask", everyone), object)
+        if mask.shape != everyone.shape or not np.isin(mask, (0, 1)).all():
+            raise InputError(f"reset_mask should hold True or False for each of the {self.num_envs} users.")
+        return everyone if self._ended is None else mask.astype(bool)
+
+    def _start(self, chosen: np.ndarray) -> None:
+        if chosen.any():
+            self.episodes.start(np.flatnonzero(chosen), self.np_random)
+
+    def _with_final(self, info: dict[str, Any], ended: np.ndarray) -> dict[str, Any]:
+        """Gymnasium's form for same-step resets: an object array with a ``Dict`` for each user who ended."""
+        last = {key: value[ended] for key, value in self.episodes.state.items()}
+        final = np.full(self.num_envs, None, object)
+        final[ended] = [dict(zip(last, values, strict=True)) for values in zip(*last.values(), strict=True)]
+        final_info = {key: value & ended if key.startswith("_") else value for key, value in info.items()}
+        return info | {
+            "final_obs": final,
+            "_final_obs": ended,
+            "final_info": final_info,
+            "_final_info": ended,
+        }

@@ -1,0 +1,107 @@
+"""What policies and wrappers may ask of an environment, in any of its forms."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.simulator.arrivals import Starts
+from recbole_mindsim.simulator.episodes import Episodes
+from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.users.catalogue import Catalogue
+
+
+@dataclass(frozen=True)
+class Task:
+    """What stays the same from step to step."""
+
+    options: EnvOptions
+    catalogue: Catalogue
+    topic_limit: int | None  # how many news of one topic a slate can hold without boring the user
+
+
+class EnvView:
+    """Every array has a row for each user, a single environment's too."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = getattr(env, "unwrapped", env)
+        if not (hasattr(self._env, "answer") or hasattr(self._env, "call")):
+            raise InputError(f"{type(self._env).__name__} is not an environment of recbole_mindsim.")
+        self.users: int = getattr(self._env, "num_envs", 1)
+        task: Task = self._answers(_task)[0]
+        self.options, self.catalogue, self.topic_limit = task.options, task.catalogue, task.topic_limit
+
+    def pools(self) -> tuple[np.ndarray, np.ndarray]:
+        """The observation's ``pool`` and ``shown``, whatever a wrapper has made of it."""
+        return self._joined(_state, "pool"), self._joined(_state, "shown")
+
+    def last_slates(self) -> tuple[np.ndarray, np.ndarray]:
+        """The slates and clicks of the last step. They are zeros where that step only reset the user."""
+        if self._env.metadata.get("autoreset_mode") == AutoresetMode.SAME_STEP:
+            return self._joined(_last_step, 0), self._joined(_last_step, 1)
+        return self._joined(_state, "slate"), self._joined(_state, "clicks")
+
+    def true_logits(self) -> np.ndarray:
+        """[users, pool]: the simulator's own scores, which no real recommender has."""
+        return self._joined(Episodes.pool_logits)
+
+    def times(self) -> np.ndarray:
+        """[users]: the moment of the log at which each episode plays."""
+        return self._joined(_times)
+
+    def recent_counts(self) -> np.ndarray:
+        """[users, 3, pool]: showings, clicks and expected clicks in the log's 24 hours before that moment.
+
+        A simulator of format 1 has none.
+        """
+        return self._joined(_recent_counts)
+
+    def last_starts(self) -> Starts:
+        """Who arrived at the last reset of the batched environment."""
+        (starts,) = self._answers(_last_starts)
+        assert isinstance(starts, Starts)
+        return starts
+
+    def _answers(self, question: Any, *arguments: Any) -> tuple[Any, ...]:
+        """Gymnasium's sync and async forms hold an environment for each user, and pass a call on to each."""
+        if hasattr(self._env, "answer"):
+            return (self._env.answer(question, *arguments),)
+        return tuple(self._env.call("answer", question, *arguments))
+
+    def _joined(self, question: Any, *arguments: Any) -> np.ndarray:
+        return np.concatenate(self._answers(question, *arguments))
+
+
+# The questions are plain functions, so that they can be sent to another process.
+
+
+def _task(episodes: Episodes) -> Task:
+    return Task(
+        episodes.options,
+        episodes.simulator.catalogue,
+        episodes.effects.tolerated if episodes.effects else None,
+    )
+
+
+def _state(episodes: Episodes, key: str) -> np.ndarray:
+    return episodes.state[key]
+
+
+def _last_step(episodes: Episodes, part: int) -> np.ndarray:
+    return episodes.last_slates[part]
+
+
+def _times(episodes: Episodes) -> np.ndarray:
+    return np.asarray(episodes.arrivals.period.times[episodes.moment])
+
+
+def _recent_counts(episodes: Episodes) -> np.ndarray:
+    counts = episodes.arrivals.period.recent_counts
+    assert counts is not None
+    return np.asarray(counts.reshape(3, -1)[:, episodes.pool_cells].transpose(1, 0, 2))
+
+
+def _last_starts(episodes: Episodes) -> Starts | None:
+    return episodes.last_starts

@@ -1,0 +1,165 @@
+"""Trained news encoders, assembled from views of a news: its words, its category and its entities.
+
+Word vectors start from the text model's token table, where the papers have GloVe. The result is layer
+normalised, so that it has the scale of the frozen table that it replaces.
+"""
+
+from typing import Literal, Self
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm
+
+from recbole_mindsim.inputs.news_fields import ENTITY_SIZE, NewsFields
+from recbole_mindsim.model.base import NewsTable
+from recbole_mindsim.model.layers.basic import AttentionPooling, SelfAttention, masked_mean
+from recbole_mindsim.settings.schema import Dropout, HeadSettings, Settings
+
+
+class NewsModelSettings(Settings):
+    news_encoder: Literal["frozen", "own"]
+    dropout: Dropout
+    negatives: PositiveInt | None
+
+
+class AttentiveSettings(NewsModelSettings, HeadSettings):
+    pass
+
+
+class Words(nn.Module):
+    """A text column as word vectors. Several columns may share one ``embedding``."""
+
+    def __init__(
+        self, fields: NewsFields, dropout: float, column: str = "title", embedding: nn.Embedding | None = None
+    ) -> None:
+        super().__init__()
+        self.tokens, self.dropout = NewsTable(fields.tokens(column)), nn.Dropout(dropout)
+        self.embedding = embedding or nn.Embedding.from_pretrained(
+            fields.word_vectors, freeze=False, padding_idx=0
+        )
+        self.size = self.embedding.embedding_dim
+
+    def forward(self, news: Tensor) -> tuple[Tensor, Tensor]:
+        """[news, length, size], and where the words are."""
+        tokens = self.tokens(news)
+        tokens = tokens[:, : max(1, int((tokens > 0).sum(dim=1).max()))]
+        return self.dropout(self.embedding(tokens)), tokens > 0
+
+
+class Convolution(nn.Module):
+    """A CNN over windows of three words, then attention pooling: the text view of NAML, LSTUR and NPA."""
+
+    def __init__(self, words: Words, size: int) -> None:
+        super().__init__()
+        self.words, self.pool = words, AttentionPooling(size)
+        self.convolution = nn.Conv1d(words.size, size, 3, padding=1)
+
+    def contexts(self, news: Tensor) -> tuple[Tensor, Tensor]:
+        vectors, present = self.words(news)
+        return self.convolution(vectors.mT).relu().mT, present
+
+    def forward(self, news: Tensor) -> Tensor:
+        return self.pool(*self.contexts(news))
+
+
+class Attention(nn.Module):
+    """Self-attention, then attention pooling, over words or entities."""
+
+    def __init__(self, source: "Words | Entities", size: int, heads: int) -> None:
+        super().__init__()
+        self.source, self.attention, self.pool = (
+            source,
+            SelfAttention(source.size, size, heads),
+            AttentionPooling(size),
+        )
+
+    def forward(self, news: Tensor) -> Tensor:
+        vectors, present = self.source(news)
+        return self.pool(self.attention(vectors, present), present)
+
+
+class BagOfWords(nn.Module):
+    def __init__(self, words: Words, size: int) -> None:
+        super().__init__()
+        self.words, self.dense = words, nn.Linear(words.size, size)
+
+    def forward(self, news: Tensor) -> Tensor:
+        return self.dense(masked_mean(*self.words(news))).tanh()
+
+
+class Entities(nn.Module):
+    """MIND's entity vectors where the log has them, plus a learned vector for entities seen in training."""
+
+    size = ENTITY_SIZE
+
+    def __init__(self, fields: NewsFields) -> None:
+        super().__init__()
+        lists, numbers, vectors = fields.entities()
+        self.lists, self.numbers, self.given = (
+            NewsTable(lists),
+            NewsTable(numbers[:, None]),
+            NewsTable(vectors),
+        )
+        self.learned = nn.Embedding.from_pretrained(torch.zeros(fields.count("entity"), self.size), False, 0)
+
+    def forward(self, news: Tensor) -> tuple[Tensor, Tensor]:
+        entities = self.lists(news)
+        return self.given(entities) + self.learned(self.numbers(entities)[..., 0]), entities > 0
+
+
+class Category(nn.Module):
+    def __init__(self, fields: NewsFields, kind: str, size: int) -> None:
+        super().__init__()
+        self.numbers = NewsTable(fields.category(kind)[:, None])
+        self.embedding, self.dense = (
+            nn.Embedding(fields.count(kind), 100, padding_idx=0),
+            nn.Linear(100, size),
+        )
+        self.embedding.weight.data *= 0.3
+
+    def forward(self, news: Tensor) -> Tensor:
+        return self.dense(self.embedding(self.numbers(news)[:, 0]))
+
+
+class NewsEncoder(nn.Module):
+    """News numbers of any shape to vectors, with each distinct news encoded once.
+
+    The views are joined by attention or, without ``attentive``, by a linear map of them side by side.
+    """
+
+    def __init__(self, views: list[nn.Module], size: int, attentive: bool = False) -> None:
+        super().__init__()
+        self.size, self.views = size, nn.ModuleList(views)
+        self.pool = AttentionPooling(size) if attentive else None
+        self.dense = None if attentive or len(views) == 1 else nn.Linear(len(views) * size, size)
+        self._known: tuple[Tensor, Tensor] | None = None
+
+    def train(self, mode: bool = True) -> Self:
+        self._known = None
+        return super().train(mode)
+
+    def forward(self, news: Tensor) -> Tensor:
+        distinct, index = news.unique(return_inverse=True)
+        if self.training or torch.is_grad_enabled():
+            return nn.functional.embedding(index, self._encode(distinct))
+        # While scoring the weights stand still, so a news is encoded once for all batches.
+        if self._known is None:
+            count = len(next(table for table in self.modules() if isinstance(table, NewsTable)).vectors)
+            self._known = (
+                torch.zeros(count, self.size, device=news.device),
+                news.new_zeros(count, dtype=torch.bool),
+            )
+        vectors, done = self._known
+        for some in distinct[~done[distinct]].split(2048):
+            if len(some):
+                vectors[some], done[some] = self._encode(some), True
+        return vectors[news]
+
+    def _encode(self, news: Tensor) -> Tensor:
+        views = torch.stack([view(news) for view in self.views], dim=1)
+        if self.pool:
+            joined = self.pool(views, torch.ones_like(views[..., 0], dtype=torch.bool))
+        else:
+            joined = self.dense(views.flatten(1)) if self.dense else views[:, 0]
+        return layer_norm(joined, joined.shape[1:]) * (news > 0)[:, None]

@@ -1,0 +1,11 @@
+"""MINDSim and its networks. The class loads on first use, so that a simulator opens without RecBole."""
+
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    if name != "MINDSim":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from recbole_mindsim.model.mindsim.model import MINDSim
+
+    return MINDSim

@@ -1,0 +1,77 @@
+"""MINDSim (Luo et al., "MINDSim: User Simulator for News Recommenders", WWW 2022).
+
+Departures from the paper: the logits have a scale; a clicked news leaves the softmax; the user vector can
+count as several clicks in the encoder's mean; and by default a candidate's score is its first-step logit.
+Greedy decoding is fed the news that it picked, as in training, and runs for ten steps or the largest ``topk``.
+The GAN starts from a Gaussian mixture, in whitened coordinates, with a lighter gradient penalty (see ``gan``).
+"""
+
+from typing import Any
+
+import torch
+from recbole.config import Config
+from torch import Tensor
+
+from recbole_mindsim.inputs.batch import Batch, ReaderBatch
+from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.model.base import NewsRecommender
+from recbole_mindsim.model.mindsim.settings import MINDSimSettings
+
+_GREEDY_STEPS = 10
+
+
+class MINDSim(NewsRecommender):
+    settings: MINDSimSettings
+
+    def __init__(self, config: Config, dataset: NewsDataset) -> None:
+        super().__init__(config, dataset)
+        self.autoencoder = self.settings.autoencoder().requires_grad_(False)
+        self.clicks = self.settings.click_model()
+        self.generator = self.settings.generator().requires_grad_(False)
+        self.register_load_state_dict_pre_hook(_without_choice_model)
+
+    @torch.no_grad()
+    def users(self, history: Tensor) -> Tensor:
+        """The user vectors of histories [batch, length]. The first stage is frozen by now."""
+        return self.autoencoder.eval().users(self.news(history), history > 0)
+
+    def interest(self, batch: Batch) -> Tensor:
+        """[batch, size]: the encoder's summary of each impression's past."""
+        present = batch.log_clicks > 0
+        interests = self.clicks.interests(
+            self.users(batch.prior_history), self.news(batch.log_clicks), present
+        )
+        return interests[torch.arange(len(present)), present.sum(dim=1)]
+
+    def score(self, batch: Batch) -> Tensor:
+        vectors = self.news(batch.candidates)
+        return (vectors * self.clicks.next_query(self.interest(batch), vectors[:, :0])[:, None]).sum(dim=2)
+
+    def predict(self, batch: Batch) -> Tensor:
+        if self.settings.decoding == "first_step":
+            return super().predict(batch)
+        vectors, steps = self.news(batch.candidates), max(_GREEDY_STEPS, *self.settings.topk)
+        return -self.clicks.greedy_ranks(
+            self.interest(batch), vectors, batch.candidates > 0, self.offsets(batch), steps
+        )
+
+    def calculate_loss(self, batch: Batch, click_order: Tensor | None = None) -> Tensor:
+        """The click loss with a pass for each impression: the plain form of ``one_pass_loss``."""
+        if click_order is None:
+            keys, columns = (batch.labels * (1 + torch.rand_like(batch.labels))).sort(dim=1, descending=True)
+            click_order = ((columns + 1) * (keys > 0))[:, : int(batch.labels.sum(dim=1).max())]
+        return self.clicks.loss(
+            self.news, self.interest(batch), batch.candidates, click_order, self.offsets(batch)
+        )
+
+    def one_pass_loss(self, batch: ReaderBatch, users: Tensor) -> Tensor:
+        """The click loss with a pass for each reader, whose user vectors are ``users``."""
+        interests = self.clicks.interests(users, self.news(batch.log_clicks), batch.log_clicks > 0)
+        interest = interests.flatten(0, 1).index_select(0, batch.owner * interests.size(1) + batch.seen)
+        return self.clicks.loss(self.news, interest, batch.candidates, batch.click_order, self.offsets(batch))
+
+
+def _without_choice_model(model: MINDSim, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Format 1 kept the simulator's choice model among these weights, under ``stop``."""
+    for name in [name for name in weights if name.startswith(f"{prefix}stop.")]:
+        del weights[name]

@@ -1,0 +1,51 @@
+"""MINDSim's own settings and networks, apart from RecBole so that the simulator loads without it."""
+
+from typing import Literal, Self
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from recbole_mindsim.model.layers.transformer import CausalTransformer
+from recbole_mindsim.model.mindsim.autoencoder import HistoryAutoEncoder
+from recbole_mindsim.model.mindsim.clicks import ClickModel
+from recbole_mindsim.model.mindsim.gan import UserGenerator
+from recbole_mindsim.settings.schema import Dropout, HeadSettings
+
+
+class MINDSimSettings(HeadSettings):
+    n_layers: PositiveInt
+    dropout: Dropout
+    encoder: bool
+    decoder: bool
+    user_weight: PositiveFloat
+    decoding: Literal["first_step", "greedy"]
+    history_epochs: NonNegativeInt
+    history_learning_rate: PositiveFloat
+    ranking_only: bool
+    gan_components: PositiveInt
+    gan_steps: NonNegativeInt
+    gan_learning_rate: PositiveFloat
+
+    @property
+    def makes_simulator(self) -> bool:
+        return not self.ranking_only
+
+    @model_validator(mode="after")
+    def _ranks_or_simulates(self) -> Self:
+        if self.ranking_only and self.build_simulator:
+            raise ValueError("build_simulator=true needs ranking_only=false")
+        return self
+
+    def autoencoder(self) -> HistoryAutoEncoder:
+        return HistoryAutoEncoder(self.embedding_size, self.n_layers, self.n_heads, self.dropout)
+
+    def generator(self) -> UserGenerator:
+        return UserGenerator(self.embedding_size, self.gan_components)
+
+    def click_model(self) -> ClickModel:
+        encoder, decoder = (
+            CausalTransformer(self.embedding_size, self.n_layers, self.n_heads, self.dropout)
+            if wanted
+            else None
+            for wanted in (self.encoder, self.decoder)
+        )
+        return ClickModel(self.embedding_size, encoder, decoder, self.user_weight)

@@ -1,0 +1,1 @@
+"""The baselines of the MINDSim paper, in its text-based forms."""

@@ -1,0 +1,21 @@
+"""DeepFM (Guo et al., IJCAI 2017), on text as ``pooled`` describes: FM, and an MLP on the same two fields."""
+
+from recbole.config import Config
+from recbole.model.layers import MLPLayers
+from torch import Tensor, nn
+
+from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.model.mindsim_baselines.fm import NewsFM
+from recbole_mindsim.model.mindsim_baselines.pooled import DeepSettings
+
+
+class NewsDeepFM(NewsFM):
+    settings: DeepSettings
+
+    def __init__(self, config: Config, dataset: NewsDataset) -> None:
+        super().__init__(config, dataset)
+        sizes = [2 * self.size, *self.settings.mlp_hidden_size]
+        self.deep = nn.Sequential(MLPLayers(sizes, self.settings.dropout), nn.Linear(sizes[-1], 1))
+
+    def of_fields(self, fields: Tensor) -> Tensor:
+        return super().of_fields(fields) + self.deep(fields.flatten(1))

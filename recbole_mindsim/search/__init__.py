@@ -1,0 +1,1 @@
+"""The search for settings: spaces, early stopping and Ray Tune."""

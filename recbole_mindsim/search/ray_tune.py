@@ -1,0 +1,74 @@
+"""Runs a search's trials on Ray Tune.
+
+Tune's own record of an experiment is a pickle, so it is thrown away, and a search resumes from ours.
+"""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
+
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+
+from recbole_mindsim.data.splits import Split
+from recbole_mindsim.errors import cause_of
+from recbole_mindsim.integration.workers import RETRIES, Share, Workers
+
+if TYPE_CHECKING:
+    from recbole_mindsim.search.search import Search
+
+_TUNE = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+class _Halving(FIFOScheduler):
+    def __init__(self, search: "Search") -> None:
+        super().__init__()
+        self._search = search
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        number = trial.config["number"]
+        if "score" in result:
+            self._search.report(number, result["epoch"], result["score"])
+        else:
+            self._search.end(number, result["error"])
+        return str(self.CONTINUE if self._search.is_open(number) else self.STOP)
+
+
+def run_trials(search: "Search", numbers: list[int], workers: Workers) -> None:
+    share, tasks = workers.share, {number: search.task(number, workers) for number in numbers}
+    with patch.dict(os.environ, _TUNE):
+        analysis = tune.run(
+            tune.with_parameters(_trial, share=share, tasks=tasks, split=search.split),
+            config={"number": tune.grid_search(numbers)},
+            scheduler=_Halving(search),
+            resources_per_trial={"cpu": share.cpus, "gpu": share.gpus},
+            max_concurrent_trials=share.workers,
+            reuse_actors=True,
+            max_failures=RETRIES,
+            raise_on_failed_trial=False,
+            storage_path=str((search.folder / "work").resolve()),
+            name="tune",
+            verbose=0,
+        )
+    for trial in analysis.trials:
+        if trial.status == "ERROR":
+            search.end(
+                trial.config["number"], "its worker died again and again. Is there memory for all workers?"
+            )
+
+
+def _trial(config: dict[str, int], share: Share, tasks: dict[int, Callable[..., None]], split: Split) -> None:
+    share.enter()
+    failure = None
+    try:
+        tasks[config["number"]](split, lambda epoch, score: tune.report({"epoch": epoch, "score": score}))
+    except Exception as error:
+        failure = cause_of(error)
+    tune.report({"error": failure})

@@ -1,0 +1,41 @@
+"""RecBole's ``Config`` from our settings."""
+
+from typing import Any
+
+from recbole.config import Config
+
+from recbole_mindsim.evaluator.metrics import METRICS, register_metrics
+from recbole_mindsim.integration.config import device_of
+from recbole_mindsim.settings.schema import Settings
+
+
+def impression_mode() -> dict[str, Any]:
+    """What makes RecBole rank logged candidates, with no sampling of its own."""
+    return {
+        "metrics": [metric.__name__ for metric in METRICS],
+        "train_neg_sample_args": None,
+        "eval_args": {"mode": "labeled", "order": "TO"},
+        "repeatable": True,
+    }
+
+
+class NewsConfig(Config):
+    """A ``Config`` that reads no ``sys.argv``, passes nothing to ``eval`` and sets no environment variable."""
+
+    def __init__(self, model: type, settings: Settings, **extra: Any) -> None:
+        register_metrics()
+        self.settings = settings
+        values = dict(settings) | impression_mode() | extra
+        super().__init__(model, "impressions", config_dict=values)
+
+    def compatibility_settings(self) -> None:
+        """RecBole's version raises on NumPy 2, and only its own datasets need it."""
+
+    def _load_cmd_line(self) -> dict[str, Any]:
+        return {}
+
+    def _convert_config_dict(self, config_dict: dict[str, Any]) -> dict[str, Any]:
+        return config_dict
+
+    def _init_device(self) -> None:
+        self.final_config_dict.update(device=device_of(self.settings), single_spec=True, local_rank=0)

@@ -1,0 +1,1 @@
+"""User models: what a simulated user likes, and how their clicks change that."""

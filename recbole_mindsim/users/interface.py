@@ -1,0 +1,94 @@
+"""What the simulator asks of a user model. Nothing above this package knows which kind it has."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.runs.folder import RunFolder
+from recbole_mindsim.users.catalogue import Catalogue
+from recbole_mindsim.users.population import Population
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a user model is loaded from."""
+
+    folder: RunFolder
+    catalogue: Catalogue
+    device: torch.device
+    model: str | type | None = None  # the user's own class, which a run folder cannot name
+    cache_dir: Path | None = None
+
+
+class Users(ABC):
+    """The changing state of a batch of users. ``rows`` picks some of them, and 0 pads a list of news."""
+
+    reacts_within_slate: ClassVar[bool] = False
+    """Whether ``pick`` changes the scores of the rest of a slate."""
+
+    @abstractmethod
+    def start(self, rows: np.ndarray, population: Population) -> None:
+        """Replace the users ``rows`` with those of ``population``."""
+
+    @abstractmethod
+    def scores(self, rows: np.ndarray, news: np.ndarray) -> Tensor:
+        """[rows, news]: how much each user likes their list of ``news``. The choice model fits the scale."""
+
+    @abstractmethod
+    def read(self, rows: np.ndarray, clicks: np.ndarray) -> None:
+        """Take in ``clicks`` [rows, clicks], oldest first. This ends a slate."""
+
+    def pick(self, rows: np.ndarray, news: np.ndarray, turn: int) -> None:  # noqa: B027
+        """Each user has just clicked one ``news``, their click number ``turn`` on a slate that goes on."""
+
+    def states(self, rows: np.ndarray) -> Tensor:
+        """[rows, state size]: what the choice model may use to tell how readily each user stops."""
+        return torch.zeros(len(rows), 0)
+
+
+class Generator(Protocol):
+    """Makes up users who are in no log."""
+
+    def draw(self, count: int, history_length: int, rng: np.random.Generator) -> Population: ...
+
+    def whole_histories(self, population: Population, rng: np.random.Generator) -> Ragged:
+        """Histories as long as real ones, which end with those that ``population`` has."""
+
+
+class UserModel(ABC):
+    """What a run has learned about users' taste."""
+
+    state_size = 0
+    generator: Generator | None = None
+    """Without one, the simulator's users are the logged ones."""
+
+    def __init__(self, source: Source) -> None:
+        self.catalogue, self.device = source.catalogue, source.device
+
+    @abstractmethod
+    def users(self, count: int) -> Users:
+        """Room for ``count`` users at a time."""
+
+    def plain_scores(
+        self, user: Population, clicks: list[int], picked: list[int], news: list[int]
+    ) -> tuple[Tensor, Tensor]:
+        """The plain form of ``Users``, which keeps no state: the scores of ``news``, and the state, of one ``user``.
+
+        They made ``clicks`` on earlier slates, and have ``picked`` some of this one.
+        """
+        users, row = self.users(1), np.arange(1)
+        users.start(row, user)
+        users.read(row, np.array([[*clicks, 0]]))
+        for turn, each in enumerate(picked, 1):
+            users.pick(row, np.array([each]), turn)
+        return users.scores(row, np.array([news]))[0], users.states(row)[0]
+
+    def encode(self, histories: Ragged) -> np.ndarray:
+        """[users, size]: a vector for each history. By default it is the mean of its news."""
+        return self.catalogue.mean_vectors(histories)

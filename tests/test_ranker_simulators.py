@@ -1,0 +1,108 @@
+"""What is particular to a simulator that is built on a ranker, and to a ranker as a policy."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from logs import read
+from own_models import Loud
+
+import recbole_mindsim as rm
+from recbole_mindsim.cli import main
+from recbole_mindsim.data.splits import Split
+from recbole_mindsim.envs.view import EnvView
+from recbole_mindsim.inputs.popularity import Popularity
+from recbole_mindsim.jobs.entries import entries_of
+from recbole_mindsim.jobs.pipeline import train_run
+from recbole_mindsim.simulator.stored import Simulator
+
+pytestmark = pytest.mark.xdist_group("ranker-simulators")
+
+
+@pytest.fixture(scope="module")
+def own(world, quick, tmp_path_factory):
+    return rm.train(Loud, world, tmp_path_factory.mktemp("run"), build_simulator=True, **quick)
+
+
+def test_an_own_class_has_to_be_named_and_then_serves_every_command(own, mindsim, quick, tmp_path, capsys):
+    for call in (
+        lambda: gym.make("MINDSim-v0", simulator=own.path),
+        lambda: rm.simulate(own.path, output=tmp_path / "none"),
+        lambda: rm.fidelity(own.path, output=tmp_path / "none"),
+        lambda: rm.Policy(own.path, gym.make("MINDSim-v0", simulator=mindsim.path)),
+    ):
+        with pytest.raises(rm.InputError, match="Name its class again"):
+            call()
+    flags = ["--model=own_models:Loud", f"--cache_dir={quick['cache_dir']}", "--show_progress=false"]
+    main(
+        [
+            "simulate",
+            f"--run={own.path}",
+            f"--policy={mindsim.path}",
+            "--users=9",
+            f"--output={tmp_path}/a",
+            *flags,
+        ]
+    )
+    main(
+        [
+            "simulate",
+            f"--run={mindsim.path}",
+            f"--policy={own.path}",
+            "--users=9",
+            f"--output={tmp_path}/b",
+            *flags,
+        ]
+    )
+    main(["fidelity", f"--run={own.path}", "--trained_policies=~", f"--output={tmp_path}/c", *flags])
+    printed = capsys.readouterr().out
+    assert (
+        "\ndecisions     pass" in printed and "\nsecond_seed   pass" in printed and "realism" not in printed
+    )
+    with pytest.raises(rm.InputError, match="ablations are MINDSim's"):
+        rm.fidelity(own.path, model=Loud, ablations=True, output=tmp_path / "none")
+
+
+def test_its_users_are_the_logged_ones_of_the_split(own, world):
+    env = gym.make_vec("MINDSim-v0", 50, simulator=own.path, model=Loud, split="test")
+    log = read(world)
+    logged = {tuple(log.histories[reader][-5:]) for reader in log.reader[own.split(None).rows("test")]}
+    assert {tuple(history[history > 0]) for history in env.reset(seed=0)[0]["history"]} <= logged
+    with pytest.raises(rm.InputError, match="generates no users"):
+        gym.make("MINDSim-v0", simulator=own.path, model=Loud, user_source="generated")
+
+
+def test_a_comparison_builds_simulators_only_when_asked():
+    asked, plain = (entries_of(["MINDSim", "FM"], given) for given in ({"build_simulator": True}, {}))
+    assert [entry.settings.makes_simulator for entry in asked + plain] == [True, True, False, False]
+    with pytest.raises(rm.InputError, match="needs ranking_only=false"):
+        rm.train(build_simulator=True, ranking_only=True)
+
+
+def test_a_ranker_keeps_its_entity_vectors(mindsim, quick, tmp_path):
+    split = mindsim.split(None)
+    log = replace(split.log, entity_vectors={"Q1": np.float32([1, 2]), "Q2": np.float32([3, 4])})
+    (entry,) = entries_of(["Random"], quick | {"build_simulator": True})
+    run = train_run(entry.kind, entry.settings, Split(log, split.part), None, tmp_path)
+    np.testing.assert_equal(Simulator(run.path).catalogue.as_log().entity_vectors, log.entity_vectors)
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_ranker_as_a_policy_gets_the_counts_of_the_last_24_hours(
+    released, mindsim, quick, tmp_path, monkeypatch
+):
+    simulator, dataset, given = mindsim.path, mindsim.dataset, quick
+    if released:  # a simulator of format 1 stores none
+        monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("release_1") / "stored", tmp_path / "old"))
+        simulator, dataset = "simulator", tmp_path / "old" / "log"
+    env = gym.make_vec("MINDSim-v0", 30, simulator=simulator, split="test", pool_size=20)
+    pool = (observation := env.reset(seed=0)[0])["pool"]
+    action = rm.Policy(rm.train("Popularity", dataset, tmp_path / "run", **given), env)(observation)
+    shown, clicks, _ = Popularity(read(dataset)).of_lists(pool, EnvView(env).times())
+    rates = (clicks + 1) / (shown + 25)
+    np.testing.assert_allclose(
+        np.take_along_axis(rates, action, axis=1), np.sort(rates)[:, :-11:-1], rtol=1e-5
+    )
