@@ -38,6 +38,8 @@ setup(
         "huggingface-hub>=1",
         "safetensors>=0.5",
         "pyarrow>=18",
+        "openpyxl>=3.1",
+        "defusedxml",  # which openpyxl then parses with
         "pydantic>=2.9",
         "pyyaml>=6",
         "platformdirs>=4",

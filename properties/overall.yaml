@@ -5,10 +5,14 @@ cache_dir: ~            # Converted logs and text vectors. ~ is recbole-mindsim 
 overwrite: false        # Write into an output folder that is not empty, replacing files of the same name.
 show_progress: true
 date_order: ~           # month_first or day_first, for dates such as 01/02/2024 that could be either.
+encoding: ~             # Of a log's text files, such as windows-1252 or utf-16. ~ is UTF-8.
+missing_items: refuse   # drop leaves out news that the log names and the table of items lacks.
+data_rules: 2           # 1 reads, splits and encodes as runs of format 1 did. Their own files select it.
 accept_mind_license: false  # true accepts the Microsoft Research License Terms, and lets MIND be downloaded.
 
 # A plain log (docs/data.md)
 columns: {}             # Headings that we would not guess, such as {user: visitor, item: page}.
+click_values: []        # The values of the clicked column that mean a click, such as [select_item].
 items_file: ~           # The table of titles, beside the log. ~ looks for items, news or articles.
 history_file: ~         # The users' earlier clicks, beside the log. ~ looks for history.
 history_until: ~        # Without that file, clicks before this time are the histories. ~ is the first quarter.
@@ -22,14 +26,15 @@ gpu_id: "0"
 
 # Split
 protocol: time          # time, or paper (disjoint in user and in time).
-valid_start: ~          # Cut-offs such as 2019-11-13 or 2019-11-13T12:00. ~ takes the last two days.
+valid_start: ~          # Cut-offs such as 2019-11-13 or 2019-11-13T12:00. ~ takes the last two days, or more of a sparse log.
 test_start: ~
 earlier_clicks: true    # false hides every label of the days being scored, as MIND's leaderboard does.
 MAX_ITEM_LIST_LENGTH: 50  # How many of the latest clicks of a history a model reads.
 popularity: false       # Add what other readers did with a news in the last 24 hours, with learned weights.
 
 # Text
-text_model: sentence-transformers/all-MiniLM-L6-v2  # A Hugging Face encoder, or a folder that holds one.
+text_model: sentence-transformers/all-MiniLM-L6-v2  # A Hugging Face encoder, or its folder. none needs no titles.
+news_vectors: ~         # A file of your own vectors, in place of titles and text_model.
 finetune_steps: 0       # Fine-tune the encoder on this many batches of training clicks, then freeze it.
 finetune_learning_rate: 0.00002
 projection: clicks      # The map from text vectors to news vectors: fitted on training clicks, or pca.

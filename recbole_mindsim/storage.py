@@ -1,5 +1,6 @@
 """Files and folders that are written whole or not at all, and carry a format version."""
 
+import errno
 import functools
 import hashlib
 import json
@@ -29,8 +30,20 @@ def digest(*facts: object, files: Iterable[Traversable] = ()) -> str:
 
 @functools.cache
 def code_digest(package: str = "") -> str:
-    """For a cache key: it changes with our own source, or with that of one ``package`` of it."""
-    return digest(files=sorted((Path(__file__).parent / package).rglob("*.py")))
+    """For a cache key: it changes with our own source, or with that of one ``package`` or file of it."""
+    place = Path(__file__).parent / package
+    return digest(files=[place] if place.is_file() else sorted(place.rglob("*.py")))
+
+
+@contextmanager
+def writing_to(place: Path) -> Iterator[None]:
+    """A failed write, such as on a full disk, comes without a path. This adds ``place``."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
+            raise OSError(error.errno, os.strerror(error.errno), str(place)) from error
+        raise
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -40,7 +53,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def replace_file(path: Path, content: bytes) -> None:
     """Whenever this is interrupted, ``path`` holds the old content or the new."""
     draft = path.with_suffix(UNFINISHED)
-    with draft.open("wb") as file:
+    with writing_to(path), draft.open("wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
@@ -67,18 +80,28 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 def cached(entry: Path, fill: Callable[[Path], None]) -> Path:
-    """The cache folder ``entry``, made by ``fill`` unless it exists. It appears by one rename."""
-    if entry.is_dir():
+    """The cache folder ``entry``, made by ``fill`` unless it is there and whole. It appears by one rename."""
+    record = entry.with_suffix(".sizes")
+
+    def sizes(folder: Path) -> bytes:
+        return digest(sorted((path.name, path.stat().st_size) for path in folder.iterdir())).encode()
+
+    def is_whole() -> bool:
+        return entry.is_dir() and record.is_file() and record.read_bytes() == sizes(entry)
+
+    if is_whole():
         return entry
     entry.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(entry.with_suffix(".lock")):
-        if not entry.is_dir():
+    with FileLock(entry.with_suffix(".lock")), writing_to(entry.parent):
+        if not is_whole():
             draft = entry.with_suffix(UNFINISHED)
-            shutil.rmtree(draft, ignore_errors=True)
+            for folder in (draft, entry):
+                shutil.rmtree(folder, ignore_errors=True)
             draft.mkdir()
             try:
                 fill(draft)
                 _flush(draft)
+                record.write_bytes(sizes(draft))
                 draft.rename(entry)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
@@ -117,31 +140,42 @@ def exclusive(folder: Path) -> AbstractContextManager[object]:
 
 
 @contextmanager
-def staged(output: Path, last: str) -> Iterator[Path]:
-    """A draft folder whose content moves into ``output`` on success.
+def staged(output: Path, last: str, stale: Iterable[str] = ()) -> Iterator[Path]:
+    """A draft folder whose files move into ``output`` on success. Other files there are left alone.
 
-    The file ``last`` moves last, and its presence is what marks the output as whole.
+    The file ``last`` moves last, and its presence is what marks the output as whole. Where it was present before,
+    what matches the patterns ``stale`` is of that earlier output, and is deleted.
     """
     made = [folder for folder in (output, *output.parents) if not folder.exists()]
     work = output / UNFINISHED
     draft = work / "files"
     lock = exclusive(work)
     try:
-        with lock:
+        with lock, writing_to(output):
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir()
             yield draft
             _flush(draft)
-            (output / last).unlink(missing_ok=True)
-            for entry in sorted(draft.iterdir(), key=lambda entry: entry.name == last):
-                if entry.is_dir():
-                    shutil.rmtree(output / entry.name, ignore_errors=True)
-                entry.replace(output / entry.name)
+            if (output / last).is_file():
+                for path in [path for pattern in (last, *stale) for path in output.glob(pattern)]:
+                    _delete(path, output)
+            for path in sorted(filter(Path.is_file, draft.rglob("*")), key=lambda path: path == draft / last):
+                target = output / path.relative_to(draft)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                path.replace(target)
     finally:
         shutil.rmtree(work, ignore_errors=True)
         with suppress(OSError):
             for folder in made:
                 folder.rmdir()  # succeeds only where a failure left it empty
+
+
+def _delete(file: Path, top: Path) -> None:
+    """Also the folders below ``top`` that this leaves empty."""
+    with suppress(OSError):
+        file.unlink()
+        for folder in file.relative_to(top).parents[:-1]:
+            (top / folder).rmdir()
 
 
 def _flush(folder: Path) -> None:

@@ -136,5 +136,11 @@ def planted(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def mindsim(world, quick_mindsim, tmp_path_factory):
-    settings = quick_mindsim | {"epochs": 4, "gan_steps": 300, "n_layers": 2}
+    settings = quick_mindsim | {
+        "epochs": 4,
+        "gan_steps": 300,
+        "n_layers": 2,
+        "history_epochs": 3,
+        "history_learning_rate": 0.005,
+    }
     return recbole_mindsim.train("MINDSim", world, tmp_path_factory.mktemp("run"), **settings)

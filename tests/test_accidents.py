@@ -3,13 +3,19 @@
 import errno
 import multiprocessing
 import os
+import re
 import resource
 import shutil
 import signal
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
+import pandas as pd
 import pytest
+import torch
 from logs import BEHAVIORS, plain, settings, write
+from safetensors.numpy import load_file, save_file
 
 import recbole_mindsim as rm
 from recbole_mindsim.cli import main
@@ -18,6 +24,7 @@ from recbole_mindsim.jobs.entries import entries_of
 from recbole_mindsim.jobs.pipeline import cached_run
 from recbole_mindsim.runs import identity
 from recbole_mindsim.storage import code_digest
+from recbole_mindsim.trainer.checkpoint import Checkpoint
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["recbole_mindsim.commands.train", "transformers.models.bert.modeling_bert"])
@@ -33,10 +40,9 @@ def command(arguments, kill_after=None, room=None):
 
         def die(*args):
             function(*args)
-            if name != "_flush" or "text" in args[0].parent.name:
-                for file in next(arg for arg in args if isinstance(arg, Path)).glob("*.*"):
-                    os.truncate(file, file.stat().st_size // 2)
-                os.kill(os.getpid(), signal.SIGKILL)
+            for file in next(arg for arg in args if isinstance(arg, Path)).glob("*.*"):
+                os.truncate(file, file.stat().st_size // 2)
+            os.kill(os.getpid(), signal.SIGKILL)
 
         setattr(module, name, die)
     if room:
@@ -44,7 +50,8 @@ def command(arguments, kill_after=None, room=None):
     try:
         main(arguments)
     except SystemExit as error:
-        os._exit(3 if os.strerror(errno.EFBIG) in str(error) or "written" in str(error) else 4)
+        names_the_place = os.strerror(errno.EFBIG) in str(error) and "cache" in str(error)
+        os._exit(3 if names_the_place else 4)
 
 
 def start(*args, **kwargs):
@@ -78,7 +85,7 @@ def arguments(world, quick, tmp_path):
     ("accident", "status"),
     [
         ({"kill_after": ("recbole_mindsim.data.sources", "write_packed")}, -9),
-        ({"kill_after": ("recbole_mindsim.storage", "_flush")}, -9),
+        ({"kill_after": ("recbole_mindsim.text.cache", "_write_shard")}, -9),
         ({"kill_after": ("recbole_mindsim.runs.fit", "save_model")}, -9),
         ({"room": 20_000}, 3),
         ({"room": 400_000}, 3),
@@ -120,10 +127,12 @@ def test_a_change_while_the_log_is_read_is_not_cached(tmp_path, monkeypatch):
     folder, own, read_mind = (
         write(tmp_path / "log"),
         settings(cache_dir=tmp_path / "cache"),
-        sources.read_mind,
+        sources._READERS["mind"],
     )
     with monkeypatch.context() as patched, pytest.raises(rm.InputError, match="changed while"):
-        patched.setattr(sources, "read_mind", lambda *args: write(folder, BEHAVIORS[:1]) and read_mind(*args))
+        patched.setitem(
+            sources._READERS, "mind", lambda *args: write(folder, BEHAVIORS[:1]) and read_mind(*args)
+        )
         sources.read_log(folder, own)
     assert len(sources.read_log(write(folder), own)) == 3
 
@@ -145,3 +154,85 @@ def test_the_digest_of_our_code_follows_its_content(tmp_path):
         (tmp_path / "deep" / "module.py").write_text(text)
         digests.append(code_digest.__wrapped__(str(tmp_path)))
     assert digests[0] == digests[2] != digests[1]
+
+
+def test_every_file_of_the_cache_can_be_cut_short_and_is_made_again(world, quick_mindsim, tmp_path):
+    given = quick_mindsim | {
+        "cache_dir": tmp_path / "cache",
+        "finetune_steps": 1,
+        "simulated_users": 3,
+        "epochs": 1,
+    }
+    first = rm.train("MINDSim", world, tmp_path / "first", **given)
+    assert {"logs", "titles", "encoders", "runs"} <= {path.name for path in (tmp_path / "cache").iterdir()}
+    for path in filter(Path.is_file, (tmp_path / "cache").rglob("*")):
+        if path.suffix in (".safetensors", ".npz", ".arrow"):
+            os.truncate(path, path.stat().st_size // 2)
+    assert rm.train("MINDSim", world, tmp_path / "again", **given).result["test"] == pytest.approx(
+        first.result["test"]
+    )
+
+
+def test_a_checkpoint_that_is_cut_short_starts_its_stage_again(tmp_path):
+    checkpoint = Checkpoint(tmp_path / "stage.safetensors", {"model": torch.nn.Linear(9, 9)})
+    checkpoint.save(step=3)
+    assert checkpoint.restore() == {"step": 3}
+    os.truncate(checkpoint.path, 200)
+    assert checkpoint.restore() is None
+
+
+def test_overwriting_removes_the_earlier_output_and_nothing_else(mindsim, world, quick, tmp_path):
+    folder = shutil.copytree(mindsim.path, tmp_path / "run")
+    (folder / "tensorboard" / "my-ppo").mkdir()
+    mine = [folder / "tensorboard" / "my-ppo" / "events.out.tfevents.1", folder / "notes.txt"]
+    for path in mine:
+        path.write_text("mine")
+    for name, overwrite in (("run", True), ("fresh", False)):
+        rm.train("FM", world, tmp_path / name, overwrite=overwrite, **quick)
+
+    def files(top):
+        return sorted(
+            re.sub(r"\d{10}.*", "", str(path.relative_to(top))) for path in top.rglob("*") if path not in mine
+        )
+
+    assert all(map(Path.is_file, mine)) and files(folder) == sorted(
+        [*files(tmp_path / "fresh"), "tensorboard/my-ppo"]
+    )
+
+    bare = [re.sub(r"-[01]\b", "", line) for line in BEHAVIORS]
+    for dataset in (write(tmp_path / "labelled"), write(tmp_path / "bare", bare)):
+        rm.predict(folder, dataset, tmp_path / "ranks", overwrite=True, cache_dir=quick["cache_dir"])
+        assert (tmp_path / "ranks" / "result.json").exists() == (dataset.name == "labelled")
+    with pytest.raises(rm.InputError, match="is a run folder"):
+        rm.predict(folder, world, tmp_path / "fresh", overwrite=True)
+
+    (tmp_path / "labelled" / "entity_embedding.vec").write_text("Q1 1 2")
+    for dataset in ("labelled", "bare"):
+        rm.convert(tmp_path / dataset, tmp_path / "atomic", overwrite=True)
+        assert (tmp_path / "atomic" / "atomic.ent").exists() == (dataset == "labelled")
+
+
+@pytest.mark.parametrize(
+    "name", ["news.parquet", "model.safetensors", "behaviour.safetensors", "config.yaml"]
+)
+def test_a_run_folder_with_a_foreign_or_edited_file_is_refused(name, mindsim, tmp_path):
+    path = shutil.copytree(mindsim.path, tmp_path / "run") / name
+    if name == "config.yaml":
+        path.write_text(path.read_text().replace("n_heads: 2", "n_heads: 4"))
+    elif name == "news.parquet":
+        pd.read_parquet(path)[::-1].to_parquet(path)
+    else:
+        save_file({key: np.asarray(value + 1) for key, value in load_file(path).items()}, path)
+    for opening in (rm.load, lambda run: gym.make("MINDSim-v0", simulator=run)):
+        with pytest.raises(rm.InputError, match=rf"{name} (is damaged, or is another run's|has been edited)"):
+            opening(path.parent)
+    with pytest.raises(rm.InputError, match="n_heads cannot change"):
+        rm.load(mindsim.path, n_heads=4)
+
+
+@pytest.mark.parametrize("rate", [1e12, 1e30, 1e300])
+@pytest.mark.parametrize("setting", ["gan_learning_rate", "history_learning_rate", "learning_rate"])
+def test_a_stage_that_diverges_says_so_and_leaves_no_run(setting, rate, world, quick_mindsim, tmp_path):
+    with pytest.raises(rm.InputError, match=f"lower --{setting}"):
+        rm.train("MINDSim", world, tmp_path / "run", **quick_mindsim | {setting: rate, "epochs": 1})
+    assert not (tmp_path / "run").exists()

@@ -2,13 +2,16 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from logs import BEHAVIORS, write
+from pydantic import TypeAdapter
 
 import recbole_mindsim
 from recbole_mindsim.cli import main
 from recbole_mindsim.cli.main import parse
+from recbole_mindsim.settings.arguments import ConfigFiles
 
 
 def flags(settings):
@@ -61,6 +64,17 @@ def test_a_runs_config_file_repeats_it(mindsim, quick, tmp_path):
         ),
         (["--models=FM,BPR"], 'Unknown setting "models"'),
         (["convert", "--simulated_users=5"], "convert adds no simulated users"),
+        (["--n_layers=1000000"], "less than or equal to 64"),
+        (["--model=NextItNet", "--block_num=1000000"], "less than or equal to 64"),
+        (["--model=NCF", "--mlp_hidden_size=1000000000"], "less than or equal to 16384"),
+        (["--gan_components=1000000000"], "less than or equal to 1024"),
+        (["--simulated_users=1000000000"], "less than or equal to 2000000"),
+        (["benchmark", "--num_seeds=1000000000"], "less than or equal to 1000"),
+        (["tune", "--trials=1000000000"], "less than or equal to 10000"),
+        (["augment", "--curve=1000000000"], "less than or equal to 2000000"),
+        (["--encoding=klingon"], "such as windows-1252"),
+        (["--text_model=none", "--finetune_steps=1"], "need titles"),
+        (["--click_values=a"], "click_values has no effect"),
         (["trian"], 'Did you mean "train"?'),
     ],
 )
@@ -103,6 +117,29 @@ def test_no_escape_code_in_a_name_reaches_the_terminal(world, quick, tmp_path, c
     main(["--model=Random", f"--dataset={dataset}", f"--output={tmp_path}/run", *flags(quick)])
     printed = capsys.readouterr()
     assert all("a [2Jb" in text and "\x1b" not in text for text in (printed.out, printed.err))
+
+
+def test_config_files_are_parted_by_commas_and_by_spaces_only_between_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("my runs.yaml", "a.yaml", "b.yaml", "a,b.yaml"):
+        Path(name).touch()
+    for text, expected in {
+        "my runs.yaml": ["my runs.yaml"],
+        "a,b.yaml": ["a,b.yaml"],
+        "my runs.yaml, ebnerd": ["my runs.yaml", "ebnerd"],
+        "a.yaml b.yaml": ["a.yaml", "b.yaml"],
+        "[no such.yaml]": ["no such.yaml"],
+    }.items():
+        assert TypeAdapter(ConfigFiles).validate_python(text) == tuple(map(Path, expected))
+
+
+def test_a_released_setting_that_has_no_effect_warns(world, quick, tmp_path, caplog):
+    recbole_mindsim.train(
+        "Random", world, tmp_path, simulated_clicks="greedy", unclicked_news=3, items_file="x", **quick
+    )
+    assert all(
+        f"{key} has no effect" in caplog.text for key in ("simulated_clicks", "unclicked_news", "items_file")
+    )
 
 
 def test_flags_may_be_typed_either_way():

@@ -11,6 +11,7 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.inputs.subslates import times_ignored
 from recbole_mindsim.model.behaviour.choice import ChoiceModel, Decisions
 from recbole_mindsim.simulator.arrivals import weighted_orders
+from recbole_mindsim.simulator.replay import Borrowed, simulated_labels
 from recbole_mindsim.simulator.stored import Simulator
 
 
@@ -45,6 +46,19 @@ def test_repeats_count_a_readers_earlier_showings_without_a_click(tmp_path_facto
     )
     expected = (earlier & (news[:, None] == news) & (log.labels.values == 0)).sum(axis=1)
     np.testing.assert_array_equal(times_ignored(log, owners, news), expected)
+
+
+def test_a_replayed_user_does_not_click_what_they_ignored_if_repeats_cost_much(mindsim):
+    simulator, data, rng = (
+        Simulator(mindsim.path),
+        mindsim.restore(mindsim.split(None))[1],
+        np.random.default_rng(0),
+    )
+    simulator.choice.log_repeat_penalty.fill_(4)
+    twice = Borrowed(np.repeat(np.arange(200), 2), np.repeat(np.arange(200), 2))
+    labels = simulated_labels(simulator, data, simulator.new_users(200, rng), twice, rng)
+    first, second = (labels.take(np.arange(turn, 400, 2)).values for turn in (0, 1))
+    assert second.any() and not second[first == 0].any()
 
 
 def test_pools_are_drawn_as_numpy_draws_without_replacement():

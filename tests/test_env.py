@@ -9,11 +9,15 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
+from scipy.stats import hmean
 
 from recbole_mindsim import InputError, Policy
 from recbole_mindsim.agents.rollout import roll_out
 from recbole_mindsim.runs.folder import FORMAT
+from recbole_mindsim.simulator.long_term import LongTermEffects
 from recbole_mindsim.simulator.reference import ReferenceUser
+from recbole_mindsim.simulator.replay import popularity_logits
+from recbole_mindsim.simulator.stored import Simulator
 
 NAMES = ["recbole_mindsim:MINDSim-v0", "recbole_mindsim:MINDSimLongTerm-v0"]
 
@@ -197,6 +201,46 @@ def test_looking_ahead_beats_the_oracle_only_in_the_long_term(make):
     assert rollout(long).steps["terminated"].any() and not rollout(short).steps["terminated"].any()
 
 
+def test_boredom_grows_with_a_topics_excess_and_fades():
+    effects, user, rng = (
+        LongTermEffects(np.array([0, 1, 2, 3, 4]), 1, 10),
+        np.arange(1),
+        np.random.default_rng(0),
+    )
+    for slate, expected in (([1] * 8 + [2] * 2, -2), ([1, 2, 3] * 3 + [4], -2 * 0.95)):
+        effects.leaves(user, np.array([slate]), np.ones(1), rng)
+        np.testing.assert_allclose(effects.bias(user, np.array([[1, 2]])), [[expected, 0]], rtol=1e-6)
+
+
+def test_a_moment_offers_what_was_being_shown_then_with_its_popularity(mindsim):
+    simulator, data = Simulator(mindsim.path), mindsim.restore(mindsim.split(None))[1]
+    period, log = simulator.period("train"), data.log
+    for time, news in zip(period.times, period.news, strict=True):
+        assert np.isin(
+            news[:10], log.candidates.take(np.flatnonzero(np.abs(log.time - time) < 7200)).values
+        ).all()
+    expected = popularity_logits(simulator, data, period.news, period.times)
+    assert expected.std() > 0.01 and np.allclose(period.popularity, expected)
+
+
+def test_the_level_of_clicks_follows_the_lists_of_the_split(mindsim):
+    split, simulator = mindsim.split(None), Simulator(mindsim.path)
+    lengths = split.log.candidates.lengths[split.rows("test")]
+    env = gym.make_vec(NAMES[0], 1, simulator=mindsim.path, split="test")
+    assert env.episodes.list_length == pytest.approx(hmean(lengths[lengths >= 10]))
+    assert env.episodes.list_length != simulator.typical_list_length(10)
+
+
+def test_popular_learns_from_clicks_and_content_forgets_the_last_user(make):
+    env = make(1)
+    first, _ = env.reset(seed=0)
+    clicked = first | {"slate": first["pool"][:, -10:], "clicks": np.ones((1, 10), np.int32)}
+    popular, content = Policy("popular", env), Policy("content", env)
+    before = content(first)
+    assert set([popular(clicked) for _ in range(200)][-1][0]) == set(range(30, 40))
+    assert not np.array_equal(content(clicked), before) and np.array_equal(content(first), before)
+
+
 def test_episode_lengths_can_follow_the_log(make):
     lengths = np.bincount(rollout(make(500, episode_length="log")).steps["user"])
     assert lengths.min() == 1 and lengths.mean() == pytest.approx(4, abs=0.6)
@@ -224,6 +268,7 @@ def test_a_wrong_action_is_named(make, action, message):
     [
         ({"slate": 5}, 'Did you mean "slate_size"'),
         ({"split": "dev"}, "split"),
+        ({"users": 10**9}, "from 1 to 1,000,000"),
     ],
 )
 def test_a_wrong_argument_is_named(make, options, message):

@@ -11,6 +11,7 @@ from geomloss import SamplesLoss
 from logs import write
 
 import recbole_mindsim as rm
+from recbole_mindsim.checks import exploits
 from recbole_mindsim.checks.clicks import check_slates
 from recbole_mindsim.checks.decisions import check_decisions
 from recbole_mindsim.checks.sinkhorn import BLUR, DIAMETER, sinkhorn
@@ -75,6 +76,17 @@ def test_a_random_clicker_and_an_eager_one_are_flagged_by_the_right_checks(study
     assert failed(check_slates(with_choice(study, lambda choice: choice.stop_line.bias.sub_(1)), rng)) == {
         "click_rate"
     }
+
+
+def test_paying_near_duplicates_and_a_gain_that_another_seed_lacks_are_flagged(study, monkeypatch):
+    monkeypatch.setattr(exploits, "_USERS", 1500)
+    sharp, blind = (with_choice(study, lambda choice, by=by: choice.sharpness.mul_(by)) for by in (2, 0))
+    blind.simulator.choice.popularity_weights.zero_()
+    assert failed(exploits.check_exploits(sharp, blind, np.random.default_rng(0))) == {
+        "exploits",
+        "second_seed",
+    }
+    assert "exploits" not in failed(exploits.check_exploits(blind, None, np.random.default_rng(0)))
 
 
 def test_with_too_little_data_there_is_no_verdict(world, quick_mindsim, tmp_path):

@@ -4,12 +4,15 @@ import torch
 
 import recbole_mindsim
 from recbole_mindsim.data.splits import Split
-from recbole_mindsim.inputs.batching import reader_batches
+from recbole_mindsim.evaluator.ranking import Ranking
+from recbole_mindsim.evaluator.scoring import score_impressions
+from recbole_mindsim.inputs.batching import history_batches, reader_batches
 from recbole_mindsim.jobs.entries import entries_of
 from recbole_mindsim.jobs.pipeline import train_run
 from recbole_mindsim.model.layers.transformer import CausalTransformer, Packing
 from recbole_mindsim.model.mindsim.gan import UserGenerator
 from recbole_mindsim.trainer.gan import fit_generator
+from recbole_mindsim.trainer.histories import histories_of
 from recbole_mindsim.trainer.mindsim import user_vectors
 
 
@@ -126,6 +129,25 @@ def test_a_seed_repeats_a_run_exactly_and_another_does_not(world, quick_mindsim,
     for file in ("model.safetensors", "scores.tsv"):
         a, b, c = ((tmp_path / name / file).read_bytes() for name in "abc")
         assert a == b != c
+
+
+def test_the_first_stage_learns_to_tell_a_users_history(trained):
+    model, data = trained
+    batch = next(iter(history_batches(histories_of(data), 400, np.random.default_rng(0))))
+    torch.manual_seed(0)
+    initial = model.settings.autoencoder().eval()
+    losses = [
+        own.loss(model.news, batch.history, batch.negatives).item() for own in (initial, model.autoencoder)
+    ]
+    assert losses[1] < losses[0] - 0.05
+
+
+def test_a_run_keeps_the_weights_of_its_best_epoch_and_not_its_last(world, quick, tmp_path):
+    run = recbole_mindsim.train("FM", world, tmp_path, **quick | {"epochs": 8, "learning_rate": 0.2})
+    model, data = run.restore(run.split(None))
+    valid = data.part("valid")
+    auc = Ranking(score_impressions(model, valid), data.log.labels.take(valid.rows).values).auc().mean()
+    assert run.result["best"]["epochs"] < 8 and auc == pytest.approx(run.result["valid"]["auc"])
 
 
 def test_the_gan_recovers_every_mode_of_a_mixture_and_the_share_of_empty_histories():

@@ -1,11 +1,14 @@
 import json
 import re
+import shutil
 import zipfile
 
 import numpy as np
 import pytest
-from logs import read, write
+from logs import NEWS_IDS, read, write
+from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
+from test_other_readers import write_ebnerd
 
 import recbole_mindsim as rm
 
@@ -86,3 +89,37 @@ def test_refit_trains_on_all_days_for_the_chosen_epochs_and_says_so(mindsim, wor
         == len(read(world))
     )
     assert again.result["best"] == mindsim.result["best"]
+
+
+def test_of_a_dataset_with_an_unlabelled_test_set_that_set_is_ranked_and_never_trained_on(
+    run, world, quick, tmp_path
+):
+    behaviors, news = lines_of(world)
+    parts = {
+        "train": behaviors[:20],
+        "dev": behaviors[20:30],
+        "test": [re.sub(r"-[01]\b", "", each) for each in behaviors[30:37]],
+    }
+    folder = tmp_path / "cache" / "downloads" / "MINDlarge"
+    for name, lines in parts.items():
+        shutil.make_archive(folder / f"MINDlarge_{name}", "zip", write(tmp_path / name, lines, news))
+    for output, dataset in (("by-name", "MINDlarge"), ("by-folder", folder)):
+        rm.predict(run.path, dataset, tmp_path / output, cache_dir=tmp_path / "cache")
+        ids, ranks = ranks_in(tmp_path / output)
+        assert ids == [line.split("\t")[0] for line in parts["test"]]
+    scores = [
+        np.float32(line.split()[1:]) for line in (tmp_path / output / "scores.tsv").read_text().splitlines()
+    ]
+    assert [rankdata(-own, "ordinal").tolist() for own in scores] == [own.tolist() for own in ranks]
+    assert read(folder).in_dev.tolist() == [False] * 20 + [True] * 10
+    assert (
+        len(run.score(tmp_path / "test"))
+        == len(run.score(write(tmp_path / "short", behaviors[:1] * 7, news)))
+        == 7
+    )
+
+
+def test_ebnerds_zip_holds_the_name_that_its_leaderboard_wants(run, quick, tmp_path):
+    folder = write_ebnerd(tmp_path / "log", [("7", "U1", 1e9, ["N1"], ["N2", "N3"], [1, 0])], NEWS_IDS)
+    rm.predict(run.path, folder, tmp_path / "out", cache_dir=quick["cache_dir"])
+    assert zipfile.ZipFile(tmp_path / "out" / "prediction.zip").namelist() == ["predictions.txt"]

@@ -1,7 +1,9 @@
 """Real Ray, on loopback."""
 
 import json
+import ntpath
 import os
+import posixpath
 import re
 import shutil
 import socket
@@ -16,7 +18,7 @@ import psutil
 import pytest
 
 import recbole_mindsim as rm
-from recbole_mindsim.integration.cluster import loopback_environment
+from recbole_mindsim.integration.cluster import loopback_environment, scratch_folder
 
 pytestmark = pytest.mark.xdist_group("ray")
 TESTS = Path(__file__).parent
@@ -25,7 +27,7 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(TESTS)}
 
 @pytest.fixture(scope="module")
 def cluster():
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    with scratch_folder() as scratch:
         own = loopback_environment(Path(scratch))
         with (
             patch.dict(os.environ, RAY_AUTH_TOKEN=own["RAY_AUTH_TOKEN"]),
@@ -100,6 +102,26 @@ def test_an_address_where_nothing_answers_is_refused_at_once(mindsim, tmp_path):
         unanswered.bind(("127.0.0.1", 0))
         with pytest.raises(rm.InputError, match="No Ray cluster answers"):
             rm.simulate(mindsim.path, output=tmp_path, ray_address=f"127.0.0.1:{unanswered.getsockname()[1]}")
+
+
+def test_rays_sockets_fit_where_the_temporary_folder_has_a_long_path(tmp_path, monkeypatch):
+    """By Ray's own rule for a Mac. Nothing is started."""
+    from ray._private.utils import validate_socket_filepath
+
+    (long := tmp_path / "var" / "folders" / ("x" * 30)).mkdir(parents=True)
+    monkeypatch.setattr(tempfile, "tempdir", str(long))
+    with scratch_folder() as scratch, patch.object(sys, "platform", "darwin"):
+        below = "session_2026-01-01_00-00-00_000000_4194304/sockets/plasma_store"
+        validate_socket_filepath(f"{scratch}/{below}")
+        with pytest.raises(OSError, match="103 bytes"):
+            validate_socket_filepath(f"{long}/{below}")
+
+
+@pytest.mark.parametrize("paths", [posixpath, ntpath])
+def test_ray_finds_the_file_that_keeps_it_from_the_metadata_addresses(paths, tmp_path):
+    """Ray looks for it with ``os.path.expanduser``, which on Windows ignores HOME. Nothing is started."""
+    with patch.dict(os.environ, {"USERPROFILE": "elsewhere"} | loopback_environment(tmp_path)):
+        assert "local" in Path(paths.expanduser("~/ray_bootstrap_config.yaml")).read_text()
 
 
 def can_trace():

@@ -2,17 +2,20 @@
 
 import shutil
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 from logs import plain, read, tables_of, write_tables
 
 import recbole_mindsim as rm
+from recbole_mindsim.agents.rollout import roll_out
 from recbole_mindsim.checks.clicks import check_slates
 from recbole_mindsim.checks.study import Study
 from recbole_mindsim.data.synthetic.world import World, WorldSettings
 from recbole_mindsim.evaluator import intervals
 from recbole_mindsim.evaluator.ranking import Ranking
+from recbole_mindsim.report.tables import conditions
 
 pytestmark = pytest.mark.xdist_group("real")
 
@@ -76,3 +79,19 @@ def test_the_ebnerd_rows_convert_and_train(shared, quick_mindsim, tmp_path):
     assert statistics["clicks_per_impression"] == behaviors.article_ids_clicked.map(len).mean()
     run = rm.train("MINDSim", tmp_path / "atomic", tmp_path / "run", **quick_mindsim)
     assert [part["impressions"] for part in run.result["split"].values()] == [871, 153, 22]
+
+
+def test_mindsim_trains_and_simulates_on_ebnerd_without_text(shared, real, tmp_path):
+    short = {"text_model": "none", "epochs": 1, "history_epochs": 0, "gan_steps": 0, "embedding_size": 16}
+    run = rm.train("MINDSim", shared / "ebnerd-demo", tmp_path, **real | short)
+    assert run.result["cuts"] == {"valid": pd.Timestamp("2023-05-24 07:00").timestamp()}
+    assert run.result["dataset"]["clicks_on_unseen_news"] == pytest.approx(0.95, abs=0.02)
+    assert "without text (9" in conditions(run.result)
+    log = run.split(None).log
+    raw = pd.concat(
+        pd.read_parquet(shared / "ebnerd-demo" / part / "behaviors.parquet")
+        for part in ("train", "validation")
+    )
+    assert np.nansum(log.seconds.values, dtype=float) == raw.next_read_time.astype(float).sum()
+    env = gym.make_vec("MINDSim-v0", 50, simulator=run.path, split="test")
+    assert roll_out(env, rm.Policy("random", env, seed=0), 0).returns.mean() > 1

@@ -165,6 +165,14 @@ def test_a_logged_reader_likes_what_the_ranker_scores_highly_for_them(run, simul
     torch.testing.assert_close(*centred, atol=1e-4 * float(scores[1].abs().max()), rtol=0)
 
 
+def test_a_rankers_level_of_scores_says_nothing_about_a_user(simulator):
+    if not hasattr(simulator.user_model, "typical_news"):
+        pytest.skip("for rankers alone")
+    users = simulator.engine_with(simulator.new_users(50, np.random.default_rng(0))).users
+    scores = users.scores(np.arange(50), np.tile(simulator.user_model.typical_news, (50, 1)))
+    assert scores.mean(dim=1).abs().max() < 1e-3 * scores.std()
+
+
 def test_it_clicks_as_often_as_readers_and_on_what_they_click(run):
     found = check_slates(Study.of(run, run.split(None), "train"), np.random.default_rng(0))
     assert {verdict.outcome for verdict in found.verdicts.values()} == {"pass"}

@@ -39,7 +39,8 @@ def part_of(rollout: Rollout, first_user: int, simulator: Simulator, rng: np.ran
     user, slate = rollout.steps["user"], rollout.steps["slate"]
     sizes = np.count_nonzero(slate, axis=1)
     # The sum of the cosines of all pairs is the square of the sum, less each vector's own square.
-    cosines = np.square(sum(vectors[column] for column in slate.T)).sum(axis=1) - sizes
+    cosines = np.square(sum(vectors[column] for column in slate.T)).sum(axis=1)
+    cosines -= np.square(vectors).sum(axis=1)[slate].sum(axis=1)
     histories, generator = rollout.population.histories, simulator.user_model.generator
     if generator and rollout.logged[0] < 0:
         histories = generator.whole_histories(rollout.population, rng)

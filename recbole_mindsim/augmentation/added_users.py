@@ -9,12 +9,12 @@ import pyarrow as pa
 from recbole_mindsim.data.ragged import Ragged, positions
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.errors import InputError
+from recbole_mindsim.inputs.fitted import vectors_fingerprint
 from recbole_mindsim.runs.run import Run
 from recbole_mindsim.settings.schema import Settings
 from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.replay import borrow_lists, shuffled, simulated_labels
 from recbole_mindsim.simulator.stored import Simulator
-from recbole_mindsim.text.encoder import TextModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +69,7 @@ class AddedUsers:
             f"{user}-{turn + 1}"
             for user, turn in zip(users[self.user], positions(np.bincount(self.user)), strict=True)
         ]
+        untimed = self.labels.like(np.full(len(self.labels.values), np.nan, np.float32))
         larger = replace(
             log,
             user_ids=pa.concat_arrays([log.user_ids, pa.array(users, pa.string())]),
@@ -83,8 +84,12 @@ class AddedUsers:
             in_dev=np.concatenate([log.in_dev, log.in_dev[self.rows]]),
             candidates=Ragged.concatenate([log.candidates, log.candidates.take(self.rows)]),
             labels=Ragged.concatenate([log.labels, self.labels]),
+            in_valid=None
+            if log.in_valid is None
+            else np.concatenate([log.in_valid, log.in_valid[self.rows]]),
+            seconds=None if log.seconds is None else Ragged.concatenate([log.seconds, untimed]),
         )
-        return Split(larger, np.concatenate([split.part, split.part[self.rows]]))
+        return replace(split, log=larger, part=np.concatenate([split.part, split.part[self.rows]]))
 
 
 def _real_training_rows(split: Split) -> np.ndarray:
@@ -96,13 +101,15 @@ def _check_fit(simulator: Simulator, run: Run, split: Split, settings: Settings)
     if run.settings.finetune_steps:
         same_text = run.settings.text_model == settings.text_model
     else:
-        same_text = run.result["text_fingerprint"] == TextModel.find(settings.text_model).fingerprint
+        same_text = run.result["text_fingerprint"] == vectors_fingerprint(settings)
     if not same_text:
         raise InputError(
-            f"The simulator {run.path} was trained with another text model, {run.settings.text_model}. "
-            "Pass that as --text_model, or train the simulator again."
+            f"The simulator {run.path} was trained with another text model, "
+            f"{run.settings.news_vectors or run.settings.text_model}. "
+            "Pass that as --text_model or --news_vectors, or train the simulator again."
         )
-    if not simulator.catalogue.news["title"].equals(split.log.news["title"]):
+    name = "title" if settings.reads_text else "item_id"
+    if not simulator.catalogue.news[name].equals(split.log.news[name]):
         raise InputError(
             f"The simulator {run.path} knows other news than {split.log.name} has. Train it on this log."
         )

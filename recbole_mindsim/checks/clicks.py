@@ -28,7 +28,7 @@ def check_slates(study: Study, rng: np.random.Generator) -> Findings:
             study.user_count(lists), "held-out users with a list of ten", "click_rate", "click_choice"
         )
     slates = draw_subslates(log, np.repeat(lists, min(40, _SLATES // len(lists))), SLATE, rng)
-    users, length = log.user[slates.rows], study.simulator.typical_list_length(SLATE)
+    users, length = log.user[slates.rows], study.simulator.typical_list_length(SLATE, study.part)
     simulated = click_shares(study.simulator, study.data, study.readers, slates, 1, rng, length).sums()
     train = study.data.split.rows("train")
     train = train[log.candidates.lengths[train] >= min(SLATE, log.candidates.lengths[train].max())]

@@ -18,6 +18,8 @@ def main(arguments: list[str] | None = None) -> None:
         _run(sys.argv[1:] if arguments is None else arguments)
     except (InputError, OSError) as error:
         sys.exit(f"error: {printable(str(error))}")
+    except MemoryError:
+        sys.exit("error: there is not enough memory for these sizes.")
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)

@@ -24,7 +24,7 @@ COMMANDS = {
     ),
     "predict": (
         "--run=DIR --dataset=D [--refit=false]",
-        "Rank every impression of D, in the format of MIND's leaderboard.",
+        "Rank every impression of D, or of its test part, in the format of its leaderboard.",
     ),
     "fidelity": (
         "--run=DIR [--dataset=D] [--split=test] [--ablations=false] [--trained_policies=A,B] [--second_seed=true]",
@@ -53,8 +53,8 @@ predict, fidelity and simulate need --model=module:Class again for a run of your
 tune, benchmark, augment and simulate spread their work with --ray_workers=N, and over a running Ray
 cluster with --ray_address=HOST:PORT.
 
-D is a folder or zip of MIND's or EB-NeRD's files; your own log as CSV, TSV or Parquet; a folder of
-converted files; or MINDdemo, MINDsmall or MINDlarge. Left out, it is the bundled synthetic sample.
+D is a folder or zip of MIND's or EB-NeRD's files; your own log as CSV, TSV, Parquet, JSON Lines or
+Excel, or a pattern for many such files; a folder of RecBole's or of converted files; or MINDdemo, MINDsmall or MINDlarge. Left out, it is the bundled synthetic sample.
 
 {models}"""
 

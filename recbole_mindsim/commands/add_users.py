@@ -3,16 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import NonNegativeInt
-
-from recbole_mindsim.data.formats.atomic import MANIFEST, write_atomic
+from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, write_atomic
 from recbole_mindsim.data.sources import read_log
 from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.jobs.pipeline import with_simulated_users
 from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder
 from recbole_mindsim.settings.resolve import checked, defaults, resolve
-from recbole_mindsim.settings.schema import Folder, Settings
+from recbole_mindsim.settings.schema import AddedCount, Folder, Settings
 from recbole_mindsim.storage import require_free, staged
 
 _USERS = 1000
@@ -22,7 +20,7 @@ _USERS = 1000
 def add_users(
     dataset: Folder | None = None,
     simulator: Folder | None = None,
-    simulated_users: NonNegativeInt | None = None,
+    simulated_users: AddedCount | None = None,
     output: Folder | None = None,
     config_files: ConfigFiles = (),
     **settings: Any,
@@ -41,7 +39,7 @@ def add_users(
     output = output_folder(output, "augmented")
     require_free(output, resolved.overwrite)
     split = with_simulated_users(split_log(read_log(dataset, resolved), resolved), resolved)
-    with staged(output, MANIFEST) as draft:
+    with staged(output, MANIFEST, earlier_files(output)) as draft:
         write_atomic(split.log, draft, output.resolve().name)
     return output
 

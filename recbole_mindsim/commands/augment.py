@@ -4,7 +4,7 @@ import logging
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import PositiveInt
 
 from recbole_mindsim.augmentation.added_users import AddedUsers
 from recbole_mindsim.commands.add_users import user_count
@@ -15,7 +15,14 @@ from recbole_mindsim.errors import InputError
 from recbole_mindsim.evaluator.intervals import over_seeds_and_users
 from recbole_mindsim.integration.workers import Workers
 from recbole_mindsim.jobs.entries import Models, entries_of, listed_models
-from recbole_mindsim.jobs.grid import Grid, Job, per_impression, require_resumable, run_folder
+from recbole_mindsim.jobs.grid import (
+    Grid,
+    Job,
+    per_impression,
+    require_resumable,
+    rules_of_earlier_work,
+    run_folder,
+)
 from recbole_mindsim.jobs.pipeline import simulator_for
 from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.report.augment import KINDS, write_report
@@ -23,7 +30,7 @@ from recbole_mindsim.report.tables import write_csv
 from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder
 from recbole_mindsim.settings.resolve import checked
-from recbole_mindsim.settings.schema import Folder, Listed, Settings
+from recbole_mindsim.settings.schema import AddedCount, Folder, Listed, RayWorkers, Seeds, Settings
 from recbole_mindsim.storage import staged, write_json
 
 SUMMARY = "augment.json"
@@ -34,13 +41,13 @@ METRIC = "ndcg@10"
 def augment(
     dataset: Folder | None = None,
     real_users: PositiveInt | None = None,
-    simulated_users: NonNegativeInt | None = None,
+    simulated_users: AddedCount | None = None,
     models: Models | None = None,
-    num_seeds: PositiveInt = 5,
-    curve: Annotated[tuple[NonNegativeInt, ...], Listed] | None = None,
+    num_seeds: Seeds = 5,
+    curve: Annotated[tuple[AddedCount, ...], Listed] | None = None,
     output: Folder | None = None,
     config_files: ConfigFiles = (),
-    ray_workers: PositiveInt | None = None,
+    ray_workers: RayWorkers | None = None,
     ray_address: str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -50,6 +57,7 @@ def augment(
     of simulated users for the plot; by default there is one, half of ``simulated_users``.
     """
     given, dataset = gather(config_files, settings, dataset)
+    given = rules_of_earlier_work(output) | given
     listed = listed_models(given, ["FM", "DeepFM", "BPR", "NCF", "SASRec"])
     simulated_users = user_count(simulated_users, given)
     given |= {"simulated_users": 0}
@@ -112,7 +120,7 @@ def augment(
         "models": {label: _compare(kinds, whole, common.metric_names) for label, kinds in done.items()},
         "failures": grid.failures,
     }
-    with staged(output, SUMMARY) as draft:
+    with staged(output, SUMMARY, ["augmented/augmented.ent"]) as draft:
         lines = (
             [label, kind, run.result["seed"], *run.result["test"].values()]
             for label, kinds in done.items()

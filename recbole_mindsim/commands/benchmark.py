@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import PositiveInt
 
 from recbole_mindsim.data.sources import read_log
 from recbole_mindsim.data.splits import Split, split_log
@@ -21,6 +20,7 @@ from recbole_mindsim.jobs.grid import (
     file_name,
     per_impression,
     require_resumable,
+    rules_of_earlier_work,
     run_folder,
 )
 from recbole_mindsim.report.benchmark import write_report
@@ -29,9 +29,9 @@ from recbole_mindsim.report.tables import write_csv
 from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.search.search import Search, space_of
 from recbole_mindsim.search.space import Space, read_space
-from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder
+from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder, warn_of_unused
 from recbole_mindsim.settings.resolve import UnknownSetting, checked
-from recbole_mindsim.settings.schema import Folder
+from recbole_mindsim.settings.schema import Folder, RayWorkers, Seeds, Trials
 from recbole_mindsim.storage import staged, write_json
 
 SUMMARY = "benchmark.json"
@@ -41,13 +41,13 @@ _HISTORIES = {"0": 0, "1-5": 1, "6-20": 6, "21-50": 21, "over 50": 51}
 @checked
 def benchmark(
     models: Models | None = None,
-    num_seeds: PositiveInt = 3,
+    num_seeds: Seeds = 3,
     dataset: Folder | None = None,
     output: Folder | None = None,
     config_files: ConfigFiles = (),
-    trials: PositiveInt | None = None,
+    trials: Trials | None = None,
     search_space: Folder | None = None,
-    ray_workers: PositiveInt | None = None,
+    ray_workers: RayWorkers | None = None,
     ray_address: str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -57,10 +57,12 @@ def benchmark(
     Returns the content of ``benchmark.json``. Runs that failed are under ``failures``.
     """
     given, dataset = gather(config_files, settings, dataset)
+    given = rules_of_earlier_work(output) | given
     listed = listed_models(given, ["MINDSim", "CAUM"])
     entries = entries_of([*CONTROLS, *(models or listed)], given)
     common, output = entries[0].settings, output_folder(output, "benchmark")
     require_resumable(output, common.overwrite)
+    warn_of_unused(settings, entries[-1].settings.without_effect())
     spaces = _spaces(entries, trials, search_space)
     split = split_log(read_log(dataset, common), common)
     seeds = [common.seed + offset for offset in range(num_seeds)]

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from recbole_mindsim.data.formats.atomic import MANIFEST, write_atomic
+from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, write_atomic
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.sources import read_log
 from recbole_mindsim.errors import InputError
-from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder
+from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder, warn_of_unused
 from recbole_mindsim.settings.resolve import checked, defaults, resolve
-from recbole_mindsim.settings.schema import Folder, Settings
+from recbole_mindsim.settings.schema import DataSettings, Folder, Settings
 from recbole_mindsim.storage import require_free, staged
 
 
@@ -28,10 +28,12 @@ def convert(
         raise InputError(
             "convert adds no simulated users. recbole_mindsim.add_users does, and so does augment."
         )
+    others = Settings.model_fields.keys() - {*DataSettings.model_fields, "text_model", "news_vectors"}
+    warn_of_unused(settings, dict.fromkeys(others, "convert only reads a log"))
     output = output_folder(output, "converted")
     require_free(output, resolved.overwrite)
     log = read_log(dataset, resolved, cache=False)
-    with staged(output, MANIFEST) as draft:
+    with staged(output, MANIFEST, earlier_files(output)) as draft:
         write_atomic(log, draft, output.resolve().name)
     return {"output": str(output), **statistics(log)}
 
@@ -54,5 +56,6 @@ def statistics(log: Log) -> dict[str, Any]:
         "candidates_per_impression": float(log.candidates.lengths.mean()),
         "clicks_per_impression": float(log.clicks.lengths.mean()),
         "history_length": float(histories.mean()),
+        "clicks_with_reading_time": 0 if log.seconds is None else int(np.isfinite(log.seconds.values).sum()),
         "empty_histories": int((histories == 0).sum()),
     }

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from tqdm import tqdm
 
 from recbole_mindsim.agents.policy import Policy, is_run_folder
@@ -20,7 +20,7 @@ from recbole_mindsim.integration.workers import Workers
 from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.settings.arguments import ConfigFiles, output_folder
 from recbole_mindsim.settings.resolve import checked, defaults, resolve, user_values
-from recbole_mindsim.settings.schema import Folder, Seed
+from recbole_mindsim.settings.schema import Folder, RayWorkers, Seed
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.stored import Simulator
 from recbole_mindsim.storage import require_free, staged, write_json
@@ -42,11 +42,11 @@ class SimulateSettings(EnvOptions):
 @checked
 def simulate(
     run: Folder,
-    users: PositiveInt = 1000,
+    users: Annotated[int, Field(gt=0, le=100_000_000)] = 1000,
     policy: Any = "random",
     output: Folder | None = None,
     config_files: ConfigFiles = (),
-    ray_workers: PositiveInt | None = None,
+    ray_workers: RayWorkers | None = None,
     ray_address: str | None = None,
     model: str | type | None = None,
     **settings: Any,
@@ -86,6 +86,7 @@ def simulate(
             "policy": name,
             "trained_on": simulator.folder.result["dataset"]["name"],
             "clicks_only": simulator.clicks_only,
+            "text": simulator.folder.result["dataset"].get("text", True),
         }
         write_mind(record.log(), draft, origin)
         summary = {

@@ -4,20 +4,19 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import PositiveInt
 
 from recbole_mindsim.data.sources import read_log, recorded
 from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.integration.workers import Workers
 from recbole_mindsim.jobs.entries import Entry, entry_of, one_model
-from recbole_mindsim.jobs.grid import Grid, Job
+from recbole_mindsim.jobs.grid import Grid, Job, rules_of_earlier_work
 from recbole_mindsim.report.search import write_trials
 from recbole_mindsim.runs.folder import stored_settings
 from recbole_mindsim.search.search import STATE, Search, space_of
-from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder
+from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder, warn_of_unused
 from recbole_mindsim.settings.resolve import checked
-from recbole_mindsim.settings.schema import Folder
+from recbole_mindsim.settings.schema import Folder, RayWorkers, Trials
 from recbole_mindsim.storage import require_free, staged, write_json
 
 SUMMARY = "tune.json"
@@ -27,11 +26,11 @@ SUMMARY = "tune.json"
 def tune(
     model: str | type | None = None,
     dataset: Folder | None = None,
-    trials: PositiveInt = 16,
+    trials: Trials = 16,
     search_space: Folder | None = None,
     output: Folder | None = None,
     config_files: ConfigFiles = (),
-    ray_workers: PositiveInt | None = None,
+    ray_workers: RayWorkers | None = None,
     ray_address: str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -40,8 +39,10 @@ def tune(
     Returns the content of ``tune.json``.
     """
     given, dataset = gather(config_files, settings, dataset)
+    given = rules_of_earlier_work(output) | given
     kind = one_model(model, given, settings)
     entry = entry_of(kind.name, kind, given)
+    warn_of_unused(settings, entry.settings.without_effect())
     if entry.is_control:
         raise InputError(f"{kind.name} is a control, and has nothing to tune.")
     space, output = space_of(entry, search_space), output_folder(output, f"tune-{kind.name}")

@@ -1,6 +1,7 @@
 """MIND by name, from Hugging Face."""
 
 import logging
+import zipfile
 from pathlib import Path
 
 from recbole_mindsim.errors import InputError
@@ -17,10 +18,11 @@ def mind_size(dataset: Path) -> str | None:
     return None if dataset.exists() else _SIZES.get(str(dataset).lower())
 
 
-def downloaded(size: str, settings: DataSettings) -> Path:
-    """The folder that holds the train and dev zips of ``size``."""
-    folder, names = settings.cache / "downloads" / size, [f"{size}_{part}.zip" for part in ("train", "dev")]
-    missing = [name for name in names if not (folder / name).is_file()]
+def downloaded(size: str, settings: DataSettings, test_set: bool = False) -> Path:
+    """The folder that holds the train and dev zips of ``size`` or, with ``test_set``, MINDlarge's test zip."""
+    parts = ["test"] if test_set and size == "MINDlarge" else ["train", "dev"]
+    folder, names = settings.cache / "downloads" / size, [f"{size}_{part}.zip" for part in parts]
+    missing = [name for name in names if not zipfile.is_zipfile(folder / name)]  # absent, or cut short
     if missing and not settings.accept_mind_license:
         raise InputError(
             f"{size} is under the Microsoft Research License Terms, for non-commercial research. Read them at "
@@ -31,7 +33,13 @@ def downloaded(size: str, settings: DataSettings) -> Path:
 
         logger.info("Downloading %s", name)
         try:
-            hf_hub_download(_REPOSITORY, name, repo_type="dataset", local_dir=folder)
+            hf_hub_download(
+                _REPOSITORY,
+                name,
+                repo_type="dataset",
+                local_dir=folder,
+                force_download=(folder / name).exists(),
+            )
         except (
             Exception
         ) as error:  # those of the hub, of its HTTP client and of its storage share no base class
@@ -40,4 +48,4 @@ def downloaded(size: str, settings: DataSettings) -> Path:
                 f"Hugging Face dataset {_REPOSITORY}, and put them in {folder}, "
                 "or in a folder that you pass as --dataset."
             ) from error
-    return folder
+    return folder / names[0] if len(names) == 1 else folder

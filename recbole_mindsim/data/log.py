@@ -46,11 +46,15 @@ class Log:
     impression_ids: pa.Array
     reader: np.ndarray
     time: np.ndarray  # seconds since 1970, float64
-    in_dev: np.ndarray  # whether it came from the dev file of a train and dev pair
+    in_dev: np.ndarray  # whether it came from the test file, or the dev file of a train and dev pair
     candidates: Ragged
     labels: Ragged  # 1, 0 or UNLABELLED for each candidate
 
+    in_valid: np.ndarray | None = None  # whether it came from the valid file, where there were three
+    seconds: Ragged | None = None  # of reading, for each candidate; NaN without a click or a record
+
     clicks_only: bool = False  # whether the unclicked candidates were drawn by us, and not logged
+    origin: str = "mind"  # the format that it was first read from: mind, ebnerd or plain
 
     @classmethod
     def generated(
@@ -133,4 +137,6 @@ class Log:
             in_dev=self.in_dev[rows],
             candidates=self.candidates.take(rows),
             labels=self.labels.take(rows),
+            in_valid=None if self.in_valid is None else self.in_valid[rows],
+            seconds=None if self.seconds is None else self.seconds.take(rows),
         )

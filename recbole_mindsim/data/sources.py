@@ -1,94 +1,174 @@
 """From what ``--dataset`` names to a log."""
 
-import logging
+import errno
+import json
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import asdict, replace
 from importlib.resources.abc import Traversable
+from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
 from recbole_mindsim.data.download import downloaded, mind_size
-from recbole_mindsim.data.formats import atomic
-from recbole_mindsim.data.formats.ebnerd import read_ebnerd
-from recbole_mindsim.data.formats.locate import LogFiles, find_logs
-from recbole_mindsim.data.formats.mind import read_mind
+from recbole_mindsim.data.formats import atomic, ebnerd, mind
+from recbole_mindsim.data.formats.locate import PARTS, LogFiles, find_logs, is_pattern
 from recbole_mindsim.data.formats.packed import read_packed, write_packed
 from recbole_mindsim.data.formats.plain import read_plain
 from recbole_mindsim.data.log import Log
+from recbole_mindsim.data.reading import Account, Reading
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.settings.bundled import SAMPLE
 from recbole_mindsim.settings.resolve import defaults
-from recbole_mindsim.settings.schema import MACHINE_SETTINGS, DataSettings
-from recbole_mindsim.storage import cached, code_digest, digest
+from recbole_mindsim.settings.schema import MACHINE_SETTINGS, DataSettings, Settings
+from recbole_mindsim.storage import cached, code_digest, digest, write_json
 
-logger = logging.getLogger(__name__)
+_READERS = {"mind": mind.read_mind, "ebnerd": ebnerd.read_ebnerd, "plain": read_plain}
+_HAS_LABELS = {"mind": mind.has_labels, "ebnerd": ebnerd.has_labels}
+_ACCOUNT = "account.json"
 
 
-def read_log(dataset: Path | None, settings: DataSettings, cache: bool = True) -> Log:
-    """The log at ``dataset``, or the bundled sample. Its files are parsed once, into the cache."""
-    path = dataset or SAMPLE
-    if size := mind_size(path):
-        path = downloaded(size, settings)
-    if not path.exists():
-        raise InputError(
-            f"{path} does not exist. --dataset names a folder, zip or file, or MINDdemo, MINDsmall or MINDlarge."
-        )
-    name = path.stem if path.is_file() else path.resolve().name
+def read_log(
+    dataset: Path | None,
+    settings: Settings,
+    cache: bool = True,
+    given: Collection[str] | None = None,
+    test_set: bool = False,
+) -> Log:
+    """The log at ``dataset``, or the bundled sample. Its files are parsed once, into the cache.
+
+    ``given`` names the settings that were meant for this log; by default all were. With ``test_set``, of a log in
+    parts only the test part is wanted, which then need not have labels.
+    """
+    path, reading = _place_of(dataset or SAMPLE, settings, test_set), Reading(settings)
+    name = _name_of(path)
     try:
-        files, shape, read = _reader(path, name, settings)
-        return _through_cache(files, shape, read, name, settings) if cache else read()
-    except (zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+        files, shape, read = _reader(path, name, reading, test_set)
+        if cache:
+            log, account, is_first_read = _through_cache(files, shape, read, name, reading)
+        else:
+            log, account, is_first_read = _summed_up(read(), reading), reading.account, True
+    except (zipfile.BadZipFile, zlib.error, NotImplementedError, EOFError, OSError) as error:
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # which a zip with wrong offsets gives
+            raise
         raise InputError(
             f"{path}: a zip file cannot be read ({error}). Download or unpack it again."
         ) from error
+    account.tell(settings, given, is_first_read)
+    return log
+
+
+def _place_of(dataset: Path, settings: Settings, test_set: bool) -> Path:
+    if size := mind_size(dataset):
+        return downloaded(size, settings, test_set)
+    if _is_recboles_example(dataset) and (recbole := find_spec("recbole")):
+        return Path(str(recbole.origin)).with_name("dataset_example") / dataset
+    if not (dataset.exists() or is_pattern(dataset)):
+        raise InputError(
+            f"{dataset} does not exist. --dataset names a folder, zip or file, or MINDdemo, MINDsmall or MINDlarge."
+        )
+    return dataset
+
+
+def _is_recboles_example(dataset: Path) -> bool:
+    return str(dataset) == "ml-100k" and not dataset.exists()
+
+
+def _name_of(path: Path) -> str:
+    if is_pattern(path):
+        return next(folder.name for folder in path.absolute().parents if not is_pattern(folder))
+    return Path(path.name.removesuffix(".gz")).stem if path.is_file() else path.resolve().name
 
 
 def _reader(
-    path: Path, name: str, settings: DataSettings
+    path: Path, name: str, reading: Reading, test_set: bool
 ) -> tuple[list[Traversable], object, Callable[[], Log]]:
     """The files that the log is made of, what else it depends on, and a function that reads it."""
     if (path / atomic.MANIFEST).is_file():
-        return list(atomic.files_of(path)), "atomic", lambda: atomic.read_atomic(path, name)
-    parts = find_logs(path, settings)
-    if parts[0].format == "ebnerd" and getattr(settings, "text_model", "") == defaults()["text_model"]:
-        logger.warning("EB-NeRD is in Danish. Pass --config_files=ebnerd for a text model that reads it.")
-    shape = [(part.format, [file.name for file in part.files], part.synthetic) for part in parts]
-    return [file for part in parts for file in part.files], shape, lambda: _read(name, parts, settings)
+        return list(atomic.files_of(path)), "atomic", lambda: atomic.read_atomic(path, name, reading)
+    parts, settings = _wanted(find_logs(path, reading), reading, test_set), reading.settings
+    form = next(iter(parts.values())).format
+    if form == "ebnerd" and settings.reads_text and settings.text_model == defaults()["text_model"]:
+        reading.warn("EB-NeRD is in Danish. Pass --config_files=ebnerd for a text model that reads it.")
+    shape = [
+        (number, form, [file.name for file in own.files], own.synthetic) for number, own in parts.items()
+    ]
+
+    def read() -> Log:
+        log = _READERS[form](name, parts, reading)
+        return log if test_set else _without_unlabelled_test(log, reading)
+
+    return [file for own in parts.values() for file in own.files], [shape, test_set and form == "plain"], read
 
 
-def _read(name: str, parts: list[LogFiles], settings: DataSettings) -> Log:
-    match parts[0].format:
-        case "mind":
-            return read_mind(name, parts, settings.date_order)
-        case "ebnerd":
-            return read_ebnerd(name, parts)
-        case "plain":
-            return read_plain(name, parts[0], settings)
+def _wanted(found: dict[str, LogFiles], reading: Reading, test_set: bool) -> dict[int, LogFiles]:
+    """The parts to read, by their numbers. The last of them is the one that is tested on."""
+    test = found.get("test")
+    if test and test.format in _HAS_LABELS and test_set:  # each of these holds its users' whole histories
+        return {0: test}
+    if test and "valid" in found and not test_set:
+        if reading.as_format_1:
+            del found["test"]
+        elif test.format in _HAS_LABELS and not _HAS_LABELS[test.format](test, reading):
+            reading.note(f"{test.logs[0]} has no labels, so it is left to predict, and dev is the test part.")
+            del found["test"]
+    files = [found[part] for part in PARTS if part in found]
+    return dict(zip([[0], [0, 2], [0, 1, 2]][len(files) - 1], files, strict=True))
+
+
+def _without_unlabelled_test(log: Log, reading: Reading) -> Log:
+    """A plain log's test part shows whether it has labels only when it is read."""
+    if log.in_valid is None or log.labelled[log.in_dev].any():
+        return log
+    reading.note("The test part has no labels, so it is left to predict, and valid is the test part.")
+    return replace(log, in_dev=log.in_valid, in_valid=None).take(np.flatnonzero(~log.in_dev))
+
+
+def _summed_up(log: Log, reading: Reading) -> Log:
+    first, last = np.datetime_as_string(np.array([log.time.min(), log.time.max()]).astype("datetime64[s]"))
+    reading.note(
+        f"{log.title}: {len(log):,} impressions with {np.count_nonzero(log.labels.values == 1):,} clicks, "
+        f"{len(log.user_ids):,} users and {len(log.news):,} news, from {first} to {last}"
+    )
+    return log
 
 
 def _through_cache(
-    files: list[Traversable], shape: object, read: Callable[[], Log], name: str, settings: DataSettings
-) -> Log:
-    reading = settings.model_dump(include=DataSettings.model_fields.keys() - MACHINE_SETTINGS)
-    key = digest(code_digest("data"), reading, shape, files=files)
+    files: list[Traversable], shape: object, read: Callable[[], Log], name: str, reading: Reading
+) -> tuple[Log, Account, bool]:
+    """Also returns how the log was understood, and whether it was read just now."""
+    settings, filled = reading.settings, []
+    own = settings.model_dump(include=DataSettings.model_fields.keys() - MACHINE_SETTINGS)
+    facts = code_digest("data"), own, settings.reads_text, shape, asdict(reading.account)
+    files = files + [file for file in [settings.news_vectors] if file and file.is_file()]
+    key = digest(facts, bool(settings.news_vectors), files=files)
 
     def convert(folder: Path) -> None:
-        write_packed(read(), folder)
-        if key != digest(code_digest("data"), reading, shape, files=files):
+        write_packed(_summed_up(read(), reading), folder)
+        write_json(folder / _ACCOUNT, asdict(reading.account))
+        if key != digest(facts, bool(settings.news_vectors), files=files):
             raise InputError(
                 f"The files of {name} changed while they were being read. Run the command again."
             )
+        filled.append(folder)
 
-    return read_packed(cached(settings.cache / "logs" / key, convert), name)
+    entry = cached(settings.cache / "logs" / key, convert)
+    return read_packed(entry, name), Account(**json.loads((entry / _ACCOUNT).read_bytes())), bool(filled)
 
 
 def recorded(dataset: Path | None) -> str | None:
     """How a file names ``dataset``, so that it is found again from any folder."""
-    return (mind_size(dataset) or str(dataset.resolve())) if dataset else None
+    if dataset is None:
+        return None
+    return mind_size(dataset) or str(dataset if _is_recboles_example(dataset) else dataset.resolve())
 
 
 def fingerprint(log: Log) -> str:
     """Equal for logs of equal content, wherever they were read from."""
-    arrays = (log.reader, log.time, log.in_dev, log.labels.values, log.reader_user)
-    lists = (part for ragged in (log.candidates, log.histories) for part in (ragged.values, ragged.offsets))
-    return digest([zlib.crc32(array.data) for array in (*arrays, *lists)], log.news.to_pydict())
+    arrays = [log.reader, log.time, log.in_dev, log.labels.values, log.reader_user]
+    arrays += [part for ragged in (log.candidates, log.histories) for part in (ragged.values, ragged.offsets)]
+    arrays += [] if log.in_valid is None else [log.in_valid]
+    arrays += [] if log.seconds is None else [np.nan_to_num(log.seconds.values, nan=-1)]
+    return digest([zlib.crc32(array.data) for array in arrays], log.news.to_pydict())

@@ -1,6 +1,8 @@
 """The two ways to split a log into training, validation and test impressions."""
 
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -10,6 +12,10 @@ from recbole_mindsim.errors import InputError
 from recbole_mindsim.settings.schema import Settings
 
 PARTS = ("train", "valid", "test")
+_DAY_STARTS = {"ebnerd": 7 * 3600}
+"""The second at which a log's day begins, where that is not midnight."""
+_SHARES = {"test": 1 / 10, "valid": 1 / 9}
+"""Of the impressions that are left, in a sparse log: a tenth of all for each."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,9 +24,17 @@ class Split:
 
     log: Log
     part: np.ndarray
+    cuts: dict[str, float] = field(default_factory=dict)  # when a part starts, unless it is a file of its own
+
+    @classmethod
+    def whole(cls, log: Log, part: str) -> "Split":
+        return cls(log, np.full(len(log), PARTS.index(part), np.int8))
 
     def rows(self, part: str) -> np.ndarray:
         return np.flatnonzero(self.part == PARTS.index(part))
+
+    def take(self, rows: np.ndarray) -> "Split":
+        return replace(self, log=self.log.take(rows), part=self.part[rows])
 
     def counts(self) -> dict[str, dict[str, int]]:
         rows = {part: self.rows(part) for part in PARTS}
@@ -34,41 +48,77 @@ class Split:
         }
 
 
-def split_log(log: Log, settings: Settings) -> Split:
+def split_log(log: Log, settings: Settings, cuts: dict[str, float] | None = None) -> Split:
+    """``cuts`` are those that a run stored. They count where the settings name none."""
     if not log.labelled.all():
         first = log.impression_ids[int(np.argmin(log.labelled))]
         raise InputError(
             f'{log.name}: impression {first} has no labels. Training needs candidates such as "N12-1".'
         )
-    split = Split(log, _by_time(log, settings))
+    if not len(log.clicks.values):
+        raise InputError(
+            f"{log.name} has no click. If it has a column of labels or events, name that with "
+            "--columns=clicked:HEADING, and its clicks with --click_values=A,B."
+        )
+    split = _by_time(log, settings, cuts or {})
     if settings.protocol == "paper":
         split = _disjoint_users(split)
     for part in PARTS:
         if not split.log.rankable[split.rows(part)].any():
             first, last = (datetime.fromtimestamp(t, UTC) for t in (log.time.min(), log.time.max()))
+            days = " By default it needs three days." * ((last.date() - first.date()).days < 2)
             raise InputError(
                 f"{log.name}: under --protocol={settings.protocol} the {part} split has no impression with "
                 f"both a click and a non-click. The log runs from {first:%Y-%m-%d %H:%M} to "
-                f"{last:%Y-%m-%d %H:%M}; choose the cut-offs with --valid_start and --test_start."
+                f"{last:%Y-%m-%d %H:%M}; choose the cut-offs with --valid_start and --test_start.{days}"
             )
     return split
 
 
-def _by_time(log: Log, settings: Settings) -> np.ndarray:
-    def last_day(among: np.ndarray) -> np.ndarray:
-        return log.time >= log.time[among].max(initial=0) // DAY * DAY
-
-    if settings.test_start:
-        test = log.time >= settings.test_start.timestamp()
-    else:
-        test = log.in_dev if log.in_dev.any() else last_day(~log.in_dev)
-    if test.any() and log.time[~test].max(initial=-np.inf) > log.time[test].min():
-        raise InputError(
-            f"{log.name}: train has impressions later than the first of dev, so training would see the future. "
-            "Pass --test_start to cut by time."
+def _by_time(log: Log, settings: Settings, stored: dict[str, float]) -> Split:
+    """The last two days are held out or, where they hold next to nothing, the last two tenths."""
+    named = {"valid": settings.valid_start, "test": settings.test_start}
+    cuts = stored | {part: moment.timestamp() for part, moment in named.items() if moment}
+    start = _DAY_STARTS.get(log.origin, 0) if settings.data_rules > 1 else 0
+    split = _cut(log, cuts, lambda part, times: (times.max(initial=0) - start) // DAY * DAY + start)
+    fewest = min((len(split.rows(part)) for part in split.cuts.keys() - cuts.keys()), default=np.inf)
+    if settings.data_rules > 1 and fewest < min(1000, 0.02 * log.real.sum()) and np.ptp(log.time) > 2 * DAY:
+        split = _cut(
+            log,
+            cuts,
+            lambda part, times: np.floor(np.quantile(times if len(times) else 0, 1 - _SHARES[part])),
         )
-    valid = log.time >= settings.valid_start.timestamp() if settings.valid_start else last_day(~test)
-    return np.where(test, 2, valid).astype(np.int8)
+        starts = (
+            f"{part} from {np.datetime64(int(cut), 's')}"
+            for part, cut in sorted(split.cuts.items(), reverse=True)
+        )
+        logging.getLogger(__name__).warning(
+            "%s: one of the last days has only %d impressions, so a tenth of the log is held out for each part: %s. "
+            "--valid_start and --test_start move the cuts.",
+            *(log.name, fewest, ", ".join(starts)),
+        )
+    for number in (2, 1):
+        if log.time[split.part < number].max(initial=-np.inf) > log.time[split.part == number].min(
+            initial=np.inf
+        ):
+            raise InputError(
+                f"{log.name}: impressions before the {PARTS[number]} part are later than its first, so training would "
+                "see the future. Pass --test_start to cut by time."
+            )
+    return split
+
+
+def _cut(log: Log, cuts: dict[str, float], rule: Callable[[str, np.ndarray], float]) -> Split:
+    """Each part starts at its cut, or is its own file, or starts where ``rule`` says, from the times that are left."""
+    files = {} if "test" in cuts else {"test": log.in_dev, "valid": log.in_valid}
+    cuts, part = dict(cuts), np.zeros(len(log), np.int8)
+    for name in ("test", "valid"):
+        inside = files.get(name)
+        if name in cuts or inside is None or not inside.any():
+            cuts.setdefault(name, float(rule(name, log.time[(part == 0) & log.real])))
+            inside = log.time >= cuts[name]
+        part[inside & (part == 0)] = PARTS.index(name)
+    return Split(log, part, cuts)
 
 
 def _disjoint_users(split: Split) -> Split:
@@ -81,7 +131,7 @@ def _disjoint_users(split: Split) -> Split:
     np.add.at(counts, (log.user, split.part), 1)
     qualified = (counts.sum(axis=1)[log.user] >= 2) & (log.histories.lengths[log.reader] >= 2)
     kept = np.flatnonzero(qualified & (counts.argmax(axis=1)[log.user] == split.part))
-    return Split(log.take(kept), split.part[kept])
+    return split.take(kept)
 
 
 def sample_training_users(split: Split, count: int | None, rng: np.random.Generator) -> Split:
@@ -92,7 +142,7 @@ def sample_training_users(split: Split, count: int | None, rng: np.random.Genera
             f"real_users is {count:,}, but {split.log.name} has only {len(users):,} training users."
         )
     kept = np.flatnonzero((split.part > 0) | np.isin(split.log.user, rng.permutation(users)[:count]))
-    return Split(split.log.take(kept), split.part[kept])
+    return split.take(kept)
 
 
 def within_training(split: Split, rng: np.random.Generator) -> Split:

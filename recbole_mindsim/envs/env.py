@@ -18,6 +18,7 @@ from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.slates import checked_action
 from recbole_mindsim.simulator.stored import Simulator
 
+_MOST_USERS = 1_000_000
 _RENDERERS: dict[str, Callable[..., Any]] = {"ansi": as_text, "rgb_array": as_picture}
 _METADATA = {"render_modes": list(_RENDERERS), "render_fps": 1}
 
@@ -194,8 +195,10 @@ class MINDSimVectorEnv(_Shared, VectorEnv):
         mode = getattr(autoreset_mode, "value", autoreset_mode)
         if mode not in ("NextStep", "SameStep"):
             raise InputError(f'autoreset_mode cannot be {excerpt(mode)}: it is "NextStep" or "SameStep".')
-        if not isinstance(num_envs, int | np.integer) or num_envs < 1:
-            raise InputError(f"num_envs cannot be {excerpt(num_envs)}: it should be a whole number above 0.")
+        if not isinstance(num_envs, int | np.integer) or not 0 < num_envs <= _MOST_USERS:
+            raise InputError(
+                f"num_envs cannot be {excerpt(num_envs)}: it should be a whole number from 1 to {_MOST_USERS:,}."
+            )
         self.num_envs, self.metadata = num_envs, _METADATA | {"autoreset_mode": AutoresetMode(mode)}
         spaces = self._open(simulator, num_envs, long_term, render_mode, options)
         self.single_observation_space, self.single_action_space = spaces

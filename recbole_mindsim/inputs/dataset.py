@@ -1,7 +1,6 @@
 """A split log with its news vectors, as RecBole's loaders, trainers and models expect a dataset."""
 
 import copy
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,14 +13,13 @@ from recbole_mindsim.data.sources import read_log
 from recbole_mindsim.data.splits import PARTS, Split, split_log
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.fitted import Fitted, training_clicks
+from recbole_mindsim.inputs.fitted import Fitted
+from recbole_mindsim.inputs.news_source import NewsSource
 from recbole_mindsim.inputs.past import Past, label_horizons
 from recbole_mindsim.inputs.popularity import Popularity
 from recbole_mindsim.integration.config import settings_of
 from recbole_mindsim.settings.schema import Settings
-from recbole_mindsim.text.cache import text_vectors
 from recbole_mindsim.text.encoder import TextModel
-from recbole_mindsim.text.finetune import finetuned
 
 
 class NewsDataset:
@@ -48,11 +46,9 @@ class NewsDataset:
         self.log = split.log
         self.uid_field, self.iid_field = config["USER_ID_FIELD"], config["ITEM_ID_FIELD"]
 
-        self._given = fitted
-        self.fitted = fitted or Fitted.fit(split, self.text_vectors, self.text_model, settings)
-        self.news_vectors = (
-            self.fitted.projection(self.text_vectors) if news_vectors is None else news_vectors
-        )
+        self._source = NewsSource(split, settings, fitted)
+        self.fitted = self._source.fitted
+        self.news_vectors = self._source.news_vectors if news_vectors is None else news_vectors
         self.user_numbers = self.numbers("user", self.log.user_ids)
 
         horizons = label_horizons(split, settings.earlier_clicks)
@@ -61,22 +57,26 @@ class NewsDataset:
         self._reads_popularity = config.model_class.reads_popularity(settings)
         self.rows = np.arange(len(self.log))
 
-    @cached_property
+    @property
     def text_model(self) -> TextModel:
-        fitted, settings = self._given, self.settings
-        model = TextModel.find(str((fitted and fitted.tuned_encoder) or settings.text_model))
-        if settings.finetune_steps and not fitted:
-            model = finetuned(model, self.log, training_clicks(self.split), settings)
-        if fitted and fitted.text_fingerprint != model.fingerprint:
-            raise InputError(
-                f"text_model {settings.text_model} is not the encoder that the run was trained with. "
-                "Pass --text_model with the folder or name of that one."
-            )
-        return model
+        return self._source.text_model
 
-    @cached_property
+    @property
     def text_vectors(self) -> np.ndarray:
-        return text_vectors(self.log, self.text_model, self.settings)
+        """The news vectors before the projection."""
+        return self._source.raw_vectors
+
+    def description(self, scored: np.ndarray) -> dict[str, Any]:
+        """What a result says of its data, of which the impressions ``scored`` were scored."""
+        if self.settings.reads_text:
+            return dict(self.log.description)
+        clicks = self.log.clicks.take(scored).values
+        share = (
+            float(np.mean(~np.isin(clicks, np.flatnonzero(self.news_vectors.any(axis=1)))))
+            if len(clicks)
+            else None
+        )
+        return self.log.description | {"text": False, "clicks_on_unseen_news": share}
 
     def numbers(self, kind: str, ids: pa.Array) -> np.ndarray:
         known = pa.array(self.fitted.vocabularies[kind], pa.string())

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
-from recbole_mindsim.data.formats.mind_news import entity_ids
+from recbole_mindsim.data.formats.entities import entity_ids
+from recbole_mindsim.data.formats.vectors import ItemVectors
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import Split
-from recbole_mindsim.settings.schema import Settings
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.settings.schema import NO_TEXT, Settings
+from recbole_mindsim.storage import digest
 from recbole_mindsim.text.encoder import TextModel
-from recbole_mindsim.text.projection import Projection, fit_projection
+from recbole_mindsim.text.pooling import Pooling
+from recbole_mindsim.text.projection import Projection
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,27 +23,39 @@ class Fitted:
     projection: Projection
     vocabularies: dict[str, list[str]]
     """The ids seen in training, by kind. An id's number is its place plus one, and 0 is any other id."""
-    tuned_encoder: Path | None
+    pooling: Pooling | None = None
+    tuned_encoder: Path | None = None
     """The folder of the text model, if it was fine-tuned."""
+    item_vectors: ItemVectors | None = None
+    """Without text: all that were fitted on clicks, or a few of the user's own, to know their file by."""
 
-    @classmethod
-    def fit(cls, split: Split, text: np.ndarray, model: TextModel, settings: Settings) -> Self:
-        log, rows, clicks = split.log, split.rows("train"), training_clicks(split)
-        seen = np.zeros(log.news_count, bool)
-        seen[clicks.values] = seen[log.candidates.take(rows).values] = True
-        news = log.news.filter(seen[1:])
-        ids = {
-            "user": log.user_ids.take(np.unique(log.user[rows])).to_pylist(),
-            "category": news["category"].to_pylist(),
-            "subcategory": news["subcategory"].to_pylist(),
-            "entity": [entity for cell in news["title_entities"].to_pylist() for entity in entity_ids(cell)],
-        }
-        return cls(
-            model.fingerprint,
-            fit_projection(text, clicks, settings.embedding_size, settings.projection),
-            {kind: sorted(set(own) - {""}) for kind, own in ids.items()},
-            model.folder if settings.finetune_steps else None,
-        )
+
+def text_model_of(settings: Settings) -> TextModel:
+    """The one that a new run starts from."""
+    return TextModel.find(settings.text_model, Pooling() if settings.data_rules == 1 else None)
+
+
+def vectors_fingerprint(settings: Settings) -> str:
+    """Of where a new run's news vectors come from."""
+    if settings.news_vectors and not settings.news_vectors.is_file():
+        raise InputError(f"news_vectors is {settings.news_vectors}, but there is no such file.")
+    if settings.news_vectors:
+        return digest(files=[settings.news_vectors])
+    return text_model_of(settings).fingerprint if settings.reads_text else NO_TEXT
+
+
+def training_vocabularies(split: Split) -> dict[str, list[str]]:
+    log, rows = split.log, split.rows("train")
+    seen = np.zeros(log.news_count, bool)
+    seen[training_clicks(split).values] = seen[log.candidates.take(rows).values] = True
+    news = log.news.filter(seen[1:])
+    ids = {
+        "user": log.user_ids.take(np.unique(log.user[rows])).to_pylist(),
+        "category": news["category"].to_pylist(),
+        "subcategory": news["subcategory"].to_pylist(),
+        "entity": [entity for cell in news["title_entities"].to_pylist() for entity in entity_ids(cell)],
+    }
+    return {kind: sorted(set(own) - {""}) for kind, own in ids.items()}
 
 
 def training_clicks(split: Split) -> Ragged:

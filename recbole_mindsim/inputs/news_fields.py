@@ -7,7 +7,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from recbole_mindsim.data.formats.mind_news import entity_ids
+from recbole_mindsim.data.formats.entities import entity_ids
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.inputs.dataset import NewsDataset
 
@@ -21,8 +21,9 @@ class NewsFields:
 
     def __init__(self, data: NewsDataset) -> None:
         self._data, self._news = data, data.log.news
-        self._tokenizer, network = data.text_model.load()
-        words = network.get_input_embeddings().weight.detach()
+        encoder = data.text_model.load()
+        self._tokenizer = encoder.tokenizer
+        words = encoder.network.get_input_embeddings().weight.detach()
         words = (words - words.mean(dim=0)) / words.std()
         self.word_vectors = torch.cat([torch.zeros_like(words[:1]), words])
 

@@ -21,12 +21,25 @@ from recbole_mindsim.errors import InputError, excerpt
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # on Linux too
+_HOMES = ("HOME", "USERPROFILE")  # the second is where Windows looks
+_SCRATCH_BYTES = 103 - len("/session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store")
+"""A socket's path holds 103 bytes on a Mac, and Ray puts its sockets this far below our scratch folder."""
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """In the usual temporary folder, or in /tmp where that one's path is too long, as on every Mac."""
+    is_short = len(os.fsencode(tempfile.gettempdir())) + len("/ray12345678") <= _SCRATCH_BYTES
+    parent = None if is_short or os.name == "nt" else "/tmp"
+    return tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True)
 
 
 def loopback_environment(home: Path) -> dict[str, str]:
     """The variables that keep Ray's own processes on loopback. ``home`` is a scratch folder."""
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    own = {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase(), "RAY_AUTH_TOKEN": secrets.token_hex()}
+    own = dict.fromkeys(_HOMES, str(home)) | {
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_AUTH_TOKEN": secrets.token_hex(),
+    }
     return _QUIET | _LOOPBACK | own
 
 
@@ -80,7 +93,7 @@ def _is_loopback(address: str) -> bool:
 def _start(stack: ExitStack, workers: int) -> None:
     import ray
 
-    scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True))
+    scratch = stack.enter_context(scratch_folder())
     before, home = set(psutil.Process().children()), str(Path.home())
     started: list[psutil.Process] = []
     stack.callback(_stop, started)
@@ -91,7 +104,7 @@ def _start(stack: ExitStack, workers: int) -> None:
             include_dashboard=False,
             log_to_driver=False,
             logging_level=logging.ERROR,
-            runtime_env={"env_vars": {"HOME": home}},  # the workers need the user's caches
+            runtime_env={"env_vars": dict.fromkeys(_HOMES, home)},  # the workers need the user's caches
             _temp_dir=scratch,
         )
     started += set(psutil.Process().children()) - before

@@ -13,13 +13,15 @@ from recbole_mindsim.evaluator.ranking import Ranking
 from recbole_mindsim.integration.workers import Workers
 from recbole_mindsim.jobs.entries import Entry
 from recbole_mindsim.jobs.pipeline import finished_run, train_run
-from recbole_mindsim.runs.folder import SCORES, WEIGHTS, RunFolder
+from recbole_mindsim.runs.folder import CONFIG, SCORES, WEIGHTS, RunFolder
 from recbole_mindsim.runs.save import read_scores
+from recbole_mindsim.settings.resolve import read_yaml
 from recbole_mindsim.settings.schema import Settings
-from recbole_mindsim.storage import UNFINISHED, digest, require_free
+from recbole_mindsim.storage import UNFINISHED, digest, read_versioned, require_free
 
 RUNS = "runs"
 SEARCHES = "searches"
+SEARCH_FORMAT = 2
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +31,18 @@ def require_resumable(output: Path, overwrite: bool) -> None:
     ours = (f"{RUNS}/*-seed*/{WEIGHTS}", f"{RUNS}/*-seed*/*{UNFINISHED}*", f"{SEARCHES}/*/search.json")
     if not any(any(output.glob(pattern)) for pattern in ours):
         require_free(output, overwrite)
+
+
+def rules_of_earlier_work(output: Path | None) -> dict[str, int]:
+    """The setting with which a comparison or search that format 1 began in ``output`` goes on as it began."""
+    began = []
+    for path in (
+        [*output.glob("search/search.json"), *output.glob(f"{SEARCHES}/*/search.json")] if output else ()
+    ):
+        began.append(read_versioned(path, SEARCH_FORMAT).get("settings", {}).get("data_rules", 1))
+    for path in output.glob(f"{RUNS}/*-seed*/{CONFIG}") if output else ():
+        began.append(read_yaml(path).get("data_rules", 1))
+    return {"data_rules": 1} if 1 in began else {}
 
 
 def file_name(label: str) -> str:

@@ -1,6 +1,7 @@
 """One run, from a split to its folder: added users, training, then the simulator."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,13 @@ from recbole_mindsim.errors import InputError
 from recbole_mindsim.model.lookup import ModelKind, find_model
 from recbole_mindsim.model.mindsim.settings import MINDSimSettings
 from recbole_mindsim.runs.fit import fit_model, write_run
-from recbole_mindsim.runs.folder import RESULT, RunFolder, stored_settings
+from recbole_mindsim.runs.folder import RESULT, RunFolder, earlier_files, stored_settings
 from recbole_mindsim.runs.identity import cache_key, dependencies
 from recbole_mindsim.runs.run import Run, load
 from recbole_mindsim.settings.schema import MACHINE_SETTINGS, Settings
 from recbole_mindsim.simulator.build import build_simulator
-from recbole_mindsim.storage import resumable, staged
+from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.storage import resumable, staged, writing_to
 
 _TRAINING = {
     "epochs",
@@ -42,12 +44,29 @@ def train_run(kind: ModelKind, settings: Settings, split: Split, dataset: Path |
     sizes = ", ".join(f"{counts[part]['impressions']:,} {part}" for part in counts)
     logger.info("%s on %s: %s impressions", kind.name, split.log.title, sizes)
     progress = settings.cache / "progress" / cache_key(kind, settings, split)
-    with staged(output, RESULT) as draft, resumable(progress) as work:
-        fit = fit_model(kind, settings, split, work)
+    if settings.makes_simulator:
+        _warn_of_small_pools(split)
+    with (
+        staged(output, RESULT, earlier_files(output, settings.text_model)) as draft,
+        resumable(progress) as work,
+    ):
+        with writing_to(work):
+            fit = fit_model(kind, settings, split, work)
         result = write_run(draft, fit, recorded(dataset), fingerprint(original))
         if settings.makes_simulator:
             build_simulator(Run(RunFolder(draft, result), kind, settings), fit.data)
+        RunFolder(draft, result).seal()
     return Run(RunFolder(output, result), kind, settings)
+
+
+def _warn_of_small_pools(split: Split) -> None:
+    rows, usual = split.rows("train"), EnvOptions().pool_size
+    if (shown := np.count_nonzero(np.bincount(split.log.candidates.take(rows[-5000:]).values))) <= usual:
+        logger.warning(
+            "The training days show only %d news, too few for the simulator's default pool of %d. "
+            "Its environments will need a smaller pool_size.",
+            *(shown, usual),
+        )
 
 
 def finished_run(path: Path, kind: ModelKind, settings: Settings, split: Split) -> RunFolder | None:
@@ -75,8 +94,8 @@ def cached_run(kind: ModelKind, settings: Settings, split: Split) -> Run:
     path = settings.cache / "runs" / cache_key(kind, settings, split)
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
-        if (path / RESULT).is_file():
-            return Run(RunFolder.open(path), kind, settings)
+        with suppress(InputError):  # it is not there yet, or is damaged
+            return Run(RunFolder.open(path).check(), kind, settings)
         return train_run(kind, settings, split, None, path)
 
 

@@ -9,7 +9,6 @@ switched off stays, and no longer sees the candidate.
 from typing import Annotated
 
 import torch
-from pydantic import PositiveInt
 from recbole.config import Config
 from torch import Tensor, nn
 from torch.nn.functional import linear, pad
@@ -28,11 +27,11 @@ from recbole_mindsim.model.layers.news_encoders import (
 )
 from recbole_mindsim.model.layers.transformer import small_weights
 from recbole_mindsim.model.two_tower import TwoTower
-from recbole_mindsim.settings.schema import Listed
+from recbole_mindsim.settings.schema import Listed, Width
 
 
 class CAUMSettings(AttentiveSettings):
-    pooling_sizes: Annotated[tuple[PositiveInt, PositiveInt], Listed]
+    pooling_sizes: Annotated[tuple[Width, Width], Listed]
     candidate_self_attention: bool
     candidate_cnn: bool
     candidate_pooling: bool

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Annotated, Any, ClassVar
 
 import torch
-from pydantic import NonNegativeFloat, PositiveInt, create_model
+from pydantic import NonNegativeFloat, create_model
 from recbole.config import Config
 from recbole.data.interaction import Interaction
 from torch import Tensor, nn
@@ -24,7 +24,7 @@ from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.layers.basic import UserIds, identity
 from recbole_mindsim.settings.resolve import PLUG_INS, model_properties
-from recbole_mindsim.settings.schema import Listed, Settings
+from recbole_mindsim.settings.schema import Layers, Listed, Settings, Width
 
 
 class BatchTable(nn.Module):
@@ -56,7 +56,7 @@ class StockModel(NewsRecommender):
     def schema(cls) -> type[Settings]:
         own = model_properties(cls._stock_name())
         fields: dict[str, Any] = {
-            key: (_kind(own[key]), ...) for key in own.keys() - {*PLUG_INS, *Settings.model_fields}
+            key: (_kind(key, own[key]), ...) for key in own.keys() - {*PLUG_INS, *Settings.model_fields}
         }
         return create_model(f"{cls.__name__}Settings", __base__=Settings, __module__=__name__, **fields)
 
@@ -117,10 +117,11 @@ def __getattr__(name: str) -> type[Settings]:
     return model.schema()
 
 
-def _kind(default: Any) -> Any:
+def _kind(key: str, default: Any) -> Any:
     if isinstance(default, list):
-        return Annotated[list[_kind(default[0])], Listed]  # type: ignore[misc]
-    return {int: PositiveInt, float: NonNegativeFloat, str: str}[type(default)]
+        return Annotated[list[_kind(key, default[0])], Listed]  # type: ignore[misc]
+    is_depth = key.endswith("layers") or key in ("block_num", "step")
+    return {int: Layers if is_depth else Width, float: NonNegativeFloat, str: str}[type(default)]
 
 
 class NewsCaser(StockModel):

@@ -46,8 +46,8 @@ def simulate(summary: dict[str, Any]) -> str:
         [
             f"{summary['policy']} with {summary['users']:,} simulated users (synthetic data), "
             f"in a simulator trained on {summary['trained_on']}"
-            + f", {UNCALIBRATED}"
-            * summary["clicks_only"],
+            + " without text" * (not summary["text"])
+            + f", {UNCALIBRATED}" * summary["clicks_only"],
             tabulate(rows, ["", "mean", "95% from", "to"], floatfmt=".3f"),
             f"Log and trajectories: {summary['output']}",
         ]
@@ -93,7 +93,7 @@ def predict(result: dict[str, Any]) -> str:
                 f"{result['impressions_within_training_days']:,} of them are no later than the training data, "
                 "so these metrics may flatter the model."
             )
-    return "\n".join([*lines, f"prediction.txt and prediction.zip: {result['output']}"])
+    return "\n".join([*lines, f"prediction.txt, prediction.zip and scores.tsv: {result['output']}"])
 
 
 def fidelity(summary: dict[str, Any]) -> str:

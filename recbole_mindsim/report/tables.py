@@ -82,4 +82,14 @@ def conditions(result: dict[str, Any]) -> str:
         f"{dataset['name']}{' (synthetic data)' if dataset['synthetic'] else ''}, "
         f"{protocol}earlier_clicks={str(result['earlier_clicks']).lower()}"
         + (f", {UNCALIBRATED}" if dataset.get("clicks_only") else "")
+        + _without_text(dataset)
+    )
+
+
+def _without_text(dataset: dict[str, Any]) -> str:
+    if dataset.get("text", True):
+        return ""
+    share = dataset.get("clicks_on_unseen_news")
+    return ", without text" + (
+        f" ({share:.0%} of scored clicks are on news unseen in training)" if share else ""
     )

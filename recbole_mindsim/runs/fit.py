@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -64,12 +64,13 @@ def write_run(folder: Path, fit: Fit, source: str | None, fingerprint: str) -> d
         "format": FORMAT,
         "model": kind.name,
         "own_model": not kind.is_bundled,
-        "dataset": {**log.description, "path": source, "fingerprint": fingerprint},
+        "dataset": {**data.description(test.rows), "path": source, "fingerprint": fingerprint},
         "protocol": settings.protocol,
         "earlier_clicks": settings.earlier_clicks,
         "simulated_users": int(log.simulated.sum()),
         "seed": settings.seed,
         "split": data.split.counts(),
+        "cuts": data.split.cuts,
         "valid": fit.valid,
         "test": trainer.metrics(scores, test) if len(test) else {},
         "best": trainer.best_epochs,
@@ -77,6 +78,7 @@ def write_run(folder: Path, fit: Fit, source: str | None, fingerprint: str) -> d
         "seconds": seconds,
         "device": trainer.device.type,
         "text_fingerprint": data.fitted.text_fingerprint,
+        "pooling": data.fitted.pooling and asdict(data.fitted.pooling),
         "depends_on": dependencies(kind, settings),
         "versions": versions(),
     }

@@ -1,5 +1,6 @@
 """The files of a run folder. Reading them needs no RecBole, and runs no code."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,9 +11,10 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from recbole_mindsim.errors import InputError
+from recbole_mindsim.settings.earlier import with_its_rules
 from recbole_mindsim.settings.resolve import read_yaml
 from recbole_mindsim.settings.schema import MACHINE_SETTINGS, Settings
-from recbole_mindsim.storage import read_versioned
+from recbole_mindsim.storage import digest, read_versioned, write_json
 
 FORMAT = 2
 RESULT = "result.json"
@@ -21,12 +23,17 @@ SCORES = "scores.tsv"
 WEIGHTS = "model.safetensors"
 PROJECTION = "projection.safetensors"
 VOCABULARIES = "vocabularies.json"
+ITEM_VECTORS = "item_vectors.parquet"
 TUNED_ENCODER = "text_model"
 # A simulator's files
 SIMULATOR = "simulator.safetensors"
 BEHAVIOUR = "behaviour.safetensors"
 NEWS = "news.parquet"
 ENTITIES = "entities.parquet"
+_SEALED = (WEIGHTS, PROJECTION, VOCABULARIES, ITEM_VECTORS, SIMULATOR, BEHAVIOUR, NEWS, ENTITIES)
+"""The files that belong together. ``result.json`` holds a digest of each."""
+_TRAINING_ONLY = {"dropout", "negatives", "decoding", "history_epochs", "history_learning_rate", "gan_steps"}
+"""A model's own settings that can change without making its weights mean something else."""
 
 
 def stored_settings(settings: Settings) -> dict[str, Any]:
@@ -35,6 +42,28 @@ def stored_settings(settings: Settings) -> dict[str, Any]:
 
 def write_config(path: Path, head: dict[str, Any], settings: Settings) -> None:
     path.write_text(yaml.safe_dump(head | stored_settings(settings), sort_keys=False), encoding="utf-8")
+
+
+def earlier_files(folder: Path, text_model: str) -> list[str]:
+    """Patterns for all that a run in ``folder`` may have written. A tuned encoder stays if it is ``text_model``."""
+    patterns = [*_SEALED, RESULT, CONFIG, SCORES]
+    patterns += [f"tensorboard/{stage}/**/events.out.tfevents.*" for stage in ("histories", "clicks")]
+    with suppress(InputError):
+        is_in_use = Path(text_model).expanduser().resolve() == (folder / TUNED_ENCODER).resolve()
+        if read_yaml(folder / CONFIG).get("finetune_steps") and not is_in_use:
+            patterns.append(f"{TUNED_ENCODER}/*")
+    return patterns
+
+
+def _shaping(config: dict[str, Any]) -> dict[str, Any]:
+    """The settings without which the weights mean nothing."""
+    free = (Settings.model_fields.keys() - {"MAX_ITEM_LIST_LENGTH"}) | _TRAINING_ONLY | {"gan_learning_rate"}
+    return {key: value for key, value in config.items() if key not in {*free, "model", "dataset"}}
+
+
+def _digest_of(path: Path) -> str:
+    """Of a JSON file's words, since version control may change its line ends."""
+    return digest(path.read_bytes().split()) if path.suffix == ".json" else digest(files=[path])
 
 
 @dataclass(frozen=True)
@@ -53,13 +82,39 @@ class RunFolder:
         return cls(path, result)
 
     def settings(self) -> dict[str, Any]:
-        values = read_yaml(self.file(CONFIG))
+        values = with_its_rules(read_yaml(self.file(CONFIG)))
+        for key, then in self.result.get("trained_with", {}).items():
+            if values.get(key) != then:
+                raise InputError(
+                    f"{self.path / CONFIG} has been edited: the weights were trained with {key}: {then}."
+                )
         return {key: value for key, value in values.items() if key not in ("model", "dataset")}
 
     def file(self, name: str) -> Path:
         if not (self.path / name).is_file():
             raise InputError(f"{self.path / name} is missing. Copy the whole run folder.")
+        if (
+            name in self.result.get("files", ())
+            and _digest_of(self.path / name) != self.result["files"][name]
+        ):
+            raise InputError(
+                f"{self.path / name} is damaged, or is another run's. Copy the whole run folder again."
+            )
         return self.path / name
+
+    def seal(self) -> None:
+        """Record in ``result.json`` what the finished folder holds, so that a later change is noticed."""
+        self.result["files"] = {
+            name: _digest_of(self.path / name) for name in _SEALED if (self.path / name).is_file()
+        }
+        self.result["trained_with"] = _shaping(read_yaml(self.path / CONFIG))
+        write_json(self.path / RESULT, self.result)
+
+    def check(self) -> Self:
+        self.settings()
+        for name in self.result.get("files", ()):
+            self.file(name)
+        return self
 
     def tensors(self, name: str) -> dict[str, Tensor]:
         try:

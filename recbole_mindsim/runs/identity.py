@@ -4,16 +4,18 @@ import inspect
 import platform
 import time
 import zlib
+from dataclasses import astuple
 from importlib.metadata import version
 from pathlib import Path
 
 from recbole_mindsim.data.sources import fingerprint
 from recbole_mindsim.data.splits import Split
+from recbole_mindsim.inputs.fitted import text_model_of, vectors_fingerprint
 from recbole_mindsim.model.lookup import ModelKind
 from recbole_mindsim.runs.folder import WEIGHTS, RunFolder, stored_settings
 from recbole_mindsim.settings.schema import Settings
 from recbole_mindsim.storage import code_digest, digest
-from recbole_mindsim.text.encoder import TextModel
+from recbole_mindsim.text.pooling import Pooling
 
 
 def cache_key(kind: ModelKind, settings: Settings, split: Split) -> str:
@@ -28,7 +30,9 @@ def split_identity(split: Split) -> list[str | int]:
 
 def dependencies(kind: ModelKind, settings: Settings) -> dict[str, str]:
     """Digests of the user's things that can change while a run's settings stay the same."""
-    found = {"text model": TextModel.find(settings.text_model).fingerprint}
+    found = {"text model": vectors_fingerprint(settings)}
+    if settings.reads_text and (pooling := text_model_of(settings).pooling) != Pooling():
+        found["pooling"] = digest(astuple(pooling))
     if not kind.is_bundled:
         try:
             found["model source"] = digest(files=[Path(inspect.getfile(kind.cls))])

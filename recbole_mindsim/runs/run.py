@@ -1,11 +1,13 @@
 """A trained model, loaded from its run folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from recbole_mindsim.data.formats.vectors import read_vectors
+from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.sources import fingerprint, read_log
 from recbole_mindsim.data.splits import Split, split_log
 from recbole_mindsim.errors import InputError
@@ -14,10 +16,18 @@ from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.inputs.fitted import Fitted
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.lookup import ModelKind, find_model
-from recbole_mindsim.runs.folder import FORMAT, PROJECTION, TUNED_ENCODER, VOCABULARIES, RunFolder
+from recbole_mindsim.runs.folder import (
+    FORMAT,
+    ITEM_VECTORS,
+    PROJECTION,
+    TUNED_ENCODER,
+    VOCABULARIES,
+    RunFolder,
+)
 from recbole_mindsim.settings.resolve import checked, known_model
 from recbole_mindsim.settings.schema import Folder, Settings
 from recbole_mindsim.storage import read_versioned
+from recbole_mindsim.text.pooling import Pooling
 from recbole_mindsim.text.projection import Projection
 from recbole_mindsim.trainer.config import NewsConfig
 
@@ -29,6 +39,7 @@ class Run:
     folder: RunFolder
     kind: ModelKind
     settings: Settings
+    given: frozenset[str] = frozenset()  # the settings that went over the stored ones
 
     @property
     def path(self) -> Path:
@@ -40,10 +51,22 @@ class Run:
         return self.folder.result
 
     def score(self, dataset: str | Path | None = None) -> list[np.ndarray]:
-        """The scores of each test impression of ``dataset``, by default the one that the run was trained on."""
-        model, data = self.restore(self.split(Path(dataset) if dataset else None))
+        """The scores of each test impression of ``dataset``, by default the one that the run was trained on.
+
+        A log that cannot be split, such as a short or unlabelled one, is scored whole.
+        """
+        log, run = self.read(Path(dataset) if dataset else self.dataset), self
+        try:
+            split = self._split(log, is_own=not dataset)
+        except InputError:
+            split, run = Split.whole(log, "test"), self if log.labelled.all() else self.blind()
+        model, data = run.restore(split)
         scores = score_impressions(model, data.part("test"), self.settings.show_progress)
         return np.split(scores.values, scores.offsets[1:-1])
+
+    def blind(self) -> "Run":
+        """This run, seeing no label of the days that it scores."""
+        return replace(self, settings=self.settings.model_copy(update={"earlier_clicks": False}))
 
     @property
     def dataset(self) -> Path | None:
@@ -51,12 +74,19 @@ class Run:
         recorded = self.result["dataset"]["path"]
         return Path(recorded) if recorded else None
 
+    def read(self, dataset: Path | None, test_set: bool = False) -> Log:
+        """A stored setting that does not apply to ``dataset`` was meant for the run's own log, and is no error."""
+        return read_log(dataset, self.settings, given=self.given, test_set=test_set)
+
     def split(self, dataset: Path | None) -> Split:
-        return split_log(read_log(dataset or self.dataset, self.settings), self.settings)
+        return self._split(self.read(dataset or self.dataset), is_own=not dataset)
+
+    def _split(self, log: Log, is_own: bool) -> Split:
+        return split_log(log, self.settings, self.result.get("cuts") if is_own else None)
 
     def own_split(self, dataset: Path | None) -> Split:
         """``split``, provided that the log is the one that the run was trained on."""
-        split = self.split(dataset)
+        split = self._split(self.read(dataset or self.dataset), is_own=True)
         if fingerprint(split.log) != self.result["dataset"]["fingerprint"]:
             raise InputError(
                 f"{dataset or self.dataset} is not the log that {self.path} was trained on "
@@ -73,7 +103,10 @@ class Run:
         tuned = (
             self.folder.file(f"{TUNED_ENCODER}/config.json").parent if self.settings.finetune_steps else None
         )
-        return Fitted(self.result["text_fingerprint"], projection, vocabularies, tuned)
+        has_vectors = ITEM_VECTORS in self.result.get("files", ()) or (self.path / ITEM_VECTORS).is_file()
+        vectors = read_vectors(self.folder.file(ITEM_VECTORS)) if has_vectors else None
+        pooling = Pooling(**self.result.get("pooling") or {})
+        return Fitted(self.result["text_fingerprint"], projection, vocabularies, pooling, tuned, vectors)
 
     def restore(
         self, split: Split, news_vectors: np.ndarray | None = None
@@ -101,4 +134,10 @@ def load(run: Folder, model: str | type | None = None, **settings: Any) -> Run:
     kind = find_model(model or known_model(str(name)))
     if kind.name != name:
         raise InputError(f"{run} is a run of {name}, not of {kind.name}.")
-    return Run(folder, kind, kind.settings(folder.settings() | settings))
+    stored = folder.check().settings()
+    resolved = kind.settings(stored | settings)
+    if "n_heads" in stored and dict(resolved)["n_heads"] != stored["n_heads"]:
+        raise InputError(
+            f"n_heads cannot change: the weights of {run} were trained with {stored['n_heads']}."
+        )
+    return Run(folder, kind, resolved, frozenset(settings))

@@ -12,7 +12,7 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.tables.lists import join_words, row_blocks, write_lines
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
-from recbole_mindsim.runs.folder import FORMAT, PROJECTION, TUNED_ENCODER, VOCABULARIES, WEIGHTS
+from recbole_mindsim.runs.folder import FORMAT, ITEM_VECTORS, PROJECTION, TUNED_ENCODER, VOCABULARIES, WEIGHTS
 from recbole_mindsim.storage import write_json
 
 
@@ -21,6 +21,8 @@ def save_model(folder: Path, model: NewsRecommender, data: NewsDataset) -> None:
     (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights))
     (folder / PROJECTION).write_bytes(safetensors.numpy.save(vars(data.fitted.projection)))
     write_json(folder / VOCABULARIES, {"format": FORMAT, **data.fitted.vocabularies})
+    if data.fitted.item_vectors:
+        data.fitted.item_vectors.write(folder / ITEM_VECTORS)
     if data.fitted.tuned_encoder:
         shutil.copytree(data.fitted.tuned_encoder, folder / TUNED_ENCODER)
 

@@ -13,6 +13,7 @@ from recbole_mindsim.data.splits import Split
 from recbole_mindsim.errors import InputError, cause_of
 from recbole_mindsim.integration.workers import Workers
 from recbole_mindsim.jobs.entries import COMMON, Entry
+from recbole_mindsim.jobs.grid import SEARCH_FORMAT
 from recbole_mindsim.jobs.pipeline import with_simulated_users
 from recbole_mindsim.model.lookup import ModelKind
 from recbole_mindsim.runs.fit import fit_model
@@ -25,7 +26,6 @@ from recbole_mindsim.settings.resolve import UnknownSetting
 from recbole_mindsim.settings.schema import MACHINE_SETTINGS, Settings
 from recbole_mindsim.storage import digest, exclusive, read_versioned, replace_json
 
-FORMAT = 2
 STATE = "search.json"
 _AFTER_FIRST_STAGE = {"learning_rate", "epochs", "user_weight", "decoding"}
 
@@ -55,8 +55,7 @@ class Search:
             raise InputError(
                 f"There is nothing to search for {entry.label}: no key of its space is left open."
             )
-        kept = np.flatnonzero(split.part < 2)
-        self.entry, self.split, self.folder = entry, Split(split.log.take(kept), split.part[kept]), folder
+        self.entry, self.split, self.folder = entry, split.take(np.flatnonzero(split.part < 2)), folder
         own = stored_settings(entry.settings)
         self.trials = [Trial({key: own[key] for key in space})]
         self.trials += [Trial(draw(space, entry.settings.seed, number)) for number in range(1, count)]
@@ -139,7 +138,7 @@ class Search:
     def _resume(self) -> None:
         """Trials that failed are tried again."""
         path = self.folder / STATE
-        state = read_versioned(path, FORMAT) if path.is_file() else {}
+        state = read_versioned(path, SEARCH_FORMAT) if path.is_file() else {}
         same = bool(state) and self._is_own(state)
         if same:
             for trial, saved in zip(self.trials, state["trials"], strict=False):
@@ -173,7 +172,7 @@ class Search:
     def _save(self) -> None:
         trials = [asdict(trial) for trial in self.trials]
         state = {
-            "format": FORMAT,
+            "format": SEARCH_FORMAT,
             "identity": self._identity,
             "settings": stored_settings(self.entry.settings),
         }

@@ -1,13 +1,34 @@
 """The arguments that all commands share."""
 
+import logging
+import os
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
-from recbole_mindsim.settings.resolve import user_values
-from recbole_mindsim.settings.schema import Folder, Listed
+from pydantic import BeforeValidator
 
-ConfigFiles = Annotated[tuple[Folder, ...], Listed]
+from recbole_mindsim.settings.bundled import names_in
+from recbole_mindsim.settings.resolve import user_values
+from recbole_mindsim.settings.schema import Folder, as_list
+
+
+def _paths(value: Any) -> Any:
+    """Paths between commas. Spaces part them too, as in RecBole, but only where every piece then names a file."""
+
+    def exists(text: str) -> bool:
+        return os.path.isfile(os.path.expanduser(text)) or text in names_in("preset")  # noqa: PTH111, PTH113
+
+    if not isinstance(value, str) or exists(value):
+        return [value] if isinstance(value, str) else as_list(value)
+    paths = []
+    for piece in (piece.strip() for piece in value.strip("[]").split(",")):
+        paths += piece.split() if not exists(piece) and all(map(exists, piece.split())) else [piece]
+    return paths
+
+
+ConfigFiles = Annotated[tuple[Folder, ...], BeforeValidator(_paths)]
 
 
 def gather(
@@ -22,3 +43,10 @@ def gather(
 def output_folder(output: Path | None, name: str) -> Path:
     """``output``, or a new folder in ``saved``, where RecBole's users look."""
     return output or Path("saved") / f"{name}-{datetime.now():%Y-%m-%d_%H-%M-%S}"
+
+
+def warn_of_unused(flags: Iterable[str], reasons: Mapping[str, str]) -> None:
+    """Say which of the ``flags`` that the user typed have no effect. ``reasons`` has all such settings."""
+    for key in flags:
+        if key in reasons:
+            logging.getLogger(__name__).warning("%s has no effect here: %s.", key, reasons[key])

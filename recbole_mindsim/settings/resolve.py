@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, validate_call
 
 from recbole_mindsim.errors import InputError, excerpt, suggestion
 from recbole_mindsim.settings.bundled import PROPERTIES, names_in
+from recbole_mindsim.settings.earlier import with_its_rules
 
 PLUG_INS = ("class", "user_model")
 """The keys of a bundled model's file that name code, as ``module:Class``."""
@@ -68,7 +69,7 @@ def user_values(config_files: Iterable[Path], flags: Mapping[str, Any]) -> dict[
     values: dict[str, Any] = {}
     for file in config_files:
         is_preset = not file.is_file() and str(file) in names_in("preset")
-        values |= read_yaml(PROPERTIES / "preset" / f"{file}.yaml" if is_preset else file)
+        values |= with_its_rules(read_yaml(PROPERTIES / "preset" / f"{file}.yaml" if is_preset else file))
     return values | dict(flags)
 
 

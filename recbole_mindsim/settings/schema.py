@@ -1,5 +1,6 @@
 """The settings that every model has. Their defaults and meanings are in ``properties/overall.yaml``."""
 
+import io
 import re
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,11 +20,34 @@ from pydantic import (
     model_validator,
 )
 
+NO_TEXT = "none"
+
 
 def as_list(value: Any) -> Any:
     if isinstance(value, str):
         return value.strip("[]").replace(",", " ").split()
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _by_commas(value: Any) -> Any:
+    """As ``as_list``, for words that may hold a space."""
+    return (
+        [word.strip() for word in value.strip("[]").split(",")]
+        if isinstance(value, str)
+        else as_list(value or [])
+    )
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except (LookupError, ValueError):
+        raise ValueError("it should be an encoding such as windows-1252 or utf-16") from None
+    return name
+
+
+def _none_in_any_form(value: Any) -> Any:
+    return NO_TEXT if str(value).lower() == NO_TEXT else value
 
 
 def _in_log_time(moment: datetime) -> datetime:
@@ -32,6 +56,7 @@ def _in_log_time(moment: datetime) -> datetime:
 
 def _known_column(name: str) -> str:
     known = ["user", "time", "item", "clicked", "impression", "title", "category", "subcategory", "abstract"]
+    known.append("seconds")
     if name not in known:
         raise ValueError(f"its keys are {', '.join(known)}")
     return name
@@ -53,6 +78,14 @@ Listed = BeforeValidator(as_list)
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
 Moment = Annotated[datetime, AfterValidator(_in_log_time)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
+# Limits far above any real use, past which a command would only hang or run out of memory
+Layers = Annotated[int, Field(gt=0, le=64)]
+Width = Annotated[int, Field(gt=0, le=16_384)]
+Count = Annotated[int, Field(gt=0, le=10**9)]
+Seeds = Annotated[int, Field(gt=0, le=1000)]
+Trials = Annotated[int, Field(gt=0, le=10_000)]
+RayWorkers = Annotated[int, Field(gt=0, le=10_000)]
+AddedCount = Annotated[int, Field(ge=0, le=2_000_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -71,6 +104,10 @@ class DataSettings(BaseModel):
     history_file: str | None
     history_until: Moment | None
     unclicked_news: Annotated[int, Field(gt=0, le=200)]
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None
+    click_values: Annotated[list[str], BeforeValidator(_by_commas)]
+    missing_items: Literal["refuse", "drop"]
+    data_rules: Annotated[int, Field(ge=1, le=2)]
 
     @property
     def cache(self) -> Path:
@@ -93,7 +130,8 @@ class Settings(DataSettings):
 
     popularity: bool
 
-    text_model: str
+    text_model: Annotated[str, BeforeValidator(_none_in_any_form)]
+    news_vectors: Annotated[Folder, AfterValidator(Path.absolute)] | None
     finetune_steps: NonNegativeInt
     finetune_learning_rate: PositiveFloat
     projection: Literal["clicks", "pca"]
@@ -101,20 +139,35 @@ class Settings(DataSettings):
 
     epochs: PositiveInt
     stopping_step: NonNegativeInt
-    train_batch_size: PositiveInt
+    train_batch_size: Count
     learner: Literal["adam", "adamw", "sgd", "adagrad", "rmsprop"]
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat
 
     build_simulator: bool
 
-    simulated_users: NonNegativeInt
+    simulated_users: AddedCount
     simulator: Folder | None
     simulated_clicks: Literal["sampled", "greedy"]
 
     topk: Annotated[list[Annotated[int, Field(gt=0, le=1000)]], Listed]
     valid_metric: Annotated[str, AfterValidator(str.lower)]
-    eval_batch_size: PositiveInt
+    eval_batch_size: Count
+
+    @property
+    def reads_text(self) -> bool:
+        return not self.news_vectors and self.text_model != NO_TEXT
+
+    def without_effect(self) -> dict[str, str]:
+        """The settings that the others leave with nothing to do, each with the reason."""
+        found = {}
+        if self.news_vectors and self.text_model != NO_TEXT:
+            found["text_model"] = "news_vectors takes its place"
+        if not self.finetune_steps:
+            found["finetune_learning_rate"] = "finetune_steps is 0"
+        if not self.simulated_users:
+            found |= dict.fromkeys(["simulator", "simulated_clicks"], "simulated_users is 0")
+        return found
 
     @property
     def makes_simulator(self) -> bool:
@@ -130,6 +183,8 @@ class Settings(DataSettings):
     def _consistent(self) -> Self:
         if self.valid_metric not in self.metric_names:
             raise ValueError(f"valid_metric must be one of {', '.join(self.metric_names)}")
+        if not self.reads_text and (self.finetune_steps or getattr(self, "news_encoder", None) == "own"):
+            raise ValueError("finetune_steps and news_encoder=own need titles and a text_model")
         if self.valid_start and self.test_start and self.valid_start >= self.test_start:
             raise ValueError("valid_start must be before test_start")
         return self

@@ -41,7 +41,7 @@ def build_simulator(run: Run, data: NewsDataset) -> None:
     user_model = load_user_model(
         Source(run.folder, catalogue, device_of(settings), own_class, settings.cache)
     )
-    choice = fit_choice(user_model, data.part("train"), seeded(settings.seed, "stop"))
+    choice = fit_choice(user_model, data, seeded(settings.seed, "stop"))
     for name in (name for name in PARTS if len(data.split.rows(name))):
         own = _moments(choice, data.part(name)) | _users(user_model, data.part(name))
         arrays |= {f"{name}.{key}": value for key, value in own.items()}
@@ -74,7 +74,6 @@ def _training_counts(data: NewsDataset) -> dict[str, np.ndarray]:
         "shown_counts": per_news(log.candidates.take(train)),
         "click_counts": per_news(log.clicks.take(train)),
         "history_lengths": np.bincount(histories.lengths),
-        "list_lengths": np.bincount(log.candidates.lengths[train]),
         "impressions_per_user": np.bincount(np.unique(log.user[train], return_counts=True)[1]),
     }
 
@@ -102,6 +101,7 @@ def _moments(choice: ChoiceModel, data: NewsDataset) -> dict[str, np.ndarray]:
     padded = news.padded(np.arange(_MOMENTS))
     return {
         "times": log.time[moments],
+        "list_lengths": np.bincount(log.candidates.lengths[rows]),
         "news": padded,
         "weights": news.like(np.concatenate(weights).astype(np.float32)).padded(np.arange(_MOMENTS)),
         "appeal": choice.popularity_logits(data.popularity.features(padded, log.time[moments])).cpu().numpy(),

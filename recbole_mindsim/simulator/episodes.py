@@ -17,7 +17,7 @@ class Episodes:
         self.effects = (
             LongTermEffects(simulator.catalogue.topics, users, options.slate_size) if long_term else None
         )
-        self.list_length = simulator.typical_list_length(options.slate_size)
+        self.list_length = simulator.typical_list_length(options.slate_size, options.split)
         self._position_bias = -options.position_bias * np.log1p(
             np.arange(options.slate_size, dtype=np.float32)
         )

@@ -1,5 +1,6 @@
-"""Fits the choice model, on random sub-slates of training impressions."""
+"""Fits the choice model, on random sub-slates of logged impressions."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,36 +9,76 @@ from torch import Tensor
 
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.inputs.subslates import draw_subslates
-from recbole_mindsim.model.behaviour.choice import ChoiceModel
+from recbole_mindsim.model.behaviour.choice import ChoiceModel, Decisions
 from recbole_mindsim.simulator.logged import decisions_on
+from recbole_mindsim.trainer.divergence import require_finite
 from recbole_mindsim.users.interface import UserModel
 
 _SLATES = 30_000
 
 
 def fit_choice(user_model: UserModel, data: NewsDataset, rng: np.random.Generator) -> ChoiceModel:
-    rows = np.resize(rng.permutation(data.rows), min(_SLATES, 20 * len(data)))
-    # Slates of any size, most of them near the ten that agents usually show, and some lists whole.
-    sizes = np.where(rng.random(len(rows)) < 0.1, 10**6, np.ceil(10 * rng.lognormal(0, 0.8, len(rows))))
-    decisions = decisions_on(user_model, data, draw_subslates(data.log, rows, sizes, rng))
+    """All weights on the training days, and then the level and the sharpness on the validation days.
+
+    The user model has seen the training clicks, so its scores there are higher and surer than on any later day.
+    """
+    train, valid = data.part("train"), data.part("valid")
+    decisions = _decisions(user_model, train, _SLATES, rng)
     # Scores may have any scale, and the optimiser needs one near 1.
     scale = spread if (spread := float(decisions.score.std())) > 1e-6 else 1.0
-    decisions = replace(decisions, score=decisions.score / scale)
-    choice, impressions = ChoiceModel(user_model.state_size).to(user_model.device), min(len(rows), len(data))
-    start = choice.log_repeat_penalty.detach().clone()
-    optimizer = torch.optim.LBFGS(choice.parameters(), max_iter=100, line_search_fn="strong_wolfe")
+    choice = ChoiceModel(user_model.state_size).to(user_model.device)
+    penalty = choice.log_repeat_penalty.detach().clone()
+
+    def prior() -> Tensor:
+        # The first term decides the penalty where a log hardly ever shows a news twice.
+        total = 2 * (choice.log_repeat_penalty - penalty) ** 2 + 5 * choice.stop_by_state.square().sum()
+        small = (*choice.stop_curve.parameters(), choice.popularity_weights)
+        return total + 0.1 * sum(weight.square().sum() for weight in small)
+
+    _maximise(choice, list(choice.parameters()), decisions, scale, prior, len(train))
+    if len(valid):
+        free = [choice.sharpness, choice.stop_line.bias]
+        trained = [weight.detach().clone() for weight in free]
+
+        def near_trained() -> Tensor:
+            return (
+                25
+                * torch.cat([(new - old).view(-1) for new, old in zip(free, trained, strict=True)])
+                .square()
+                .sum()
+            )
+
+        _maximise(
+            choice, free, _decisions(user_model, valid, _SLATES // 3, rng), scale, near_trained, len(valid)
+        )
+    require_finite(choice, "choice model's", "learning_rate")
+    choice.requires_grad_(False).sharpness.div_(scale)
+    return choice
+
+
+def _decisions(user_model: UserModel, data: NewsDataset, most: int, rng: np.random.Generator) -> Decisions:
+    rows = np.resize(rng.permutation(data.rows), min(most, 20 * len(data)))
+    # Slates of any size, most of them near the ten that agents usually show, and some lists whole.
+    sizes = np.where(rng.random(len(rows)) < 0.1, 10**6, np.ceil(10 * rng.lognormal(0, 0.8, len(rows))))
+    return decisions_on(user_model, data, draw_subslates(data.log, rows, sizes, rng))
+
+
+def _maximise(
+    choice: ChoiceModel,
+    weights: list[torch.nn.Parameter],
+    decisions: Decisions,
+    scale: float,
+    prior: Callable[[], Tensor],
+    impressions: int,
+) -> None:
+    """``prior`` weighs against ``impressions``, however many sub-slates each of them gave."""
+    decisions, slates = replace(decisions, score=decisions.score / scale), int(decisions.slate.max()) + 1
+    optimizer = torch.optim.LBFGS(weights, max_iter=100, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
-        # The priors weigh against impressions, however many sub-slates each gave. The one on the penalty
-        # decides it where a log hardly ever shows a news twice.
-        prior = 2 * (choice.log_repeat_penalty - start) ** 2 + 5 * choice.stop_by_state.square().sum()
-        prior = prior + 0.1 * sum(weight.square().sum() for weight in choice.stop_curve.parameters())
-        prior = prior + 0.1 * choice.popularity_weights.square().sum()
-        total: Tensor = prior / impressions - choice.log_chances(decisions).sum() / len(rows)
+        total = prior() / min(impressions, slates) - choice.log_chances(decisions).sum() / slates
         optimizer.zero_grad()
-        total.backward()
+        total.backward(inputs=weights)
         return total
 
     optimizer.step(loss)
-    choice.requires_grad_(False).sharpness.div_(scale)
-    return choice

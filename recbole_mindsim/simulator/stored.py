@@ -10,7 +10,7 @@ from torch import Tensor
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.model.behaviour.choice import ChoiceModel
-from recbole_mindsim.runs.folder import BEHAVIOUR, SIMULATOR, WEIGHTS, RunFolder
+from recbole_mindsim.runs.folder import BEHAVIOUR, NEWS, SIMULATOR, WEIGHTS, RunFolder
 from recbole_mindsim.simulator.engine import Engine
 from recbole_mindsim.users.catalogue import STORED, Catalogue
 from recbole_mindsim.users.interface import Source
@@ -47,6 +47,8 @@ class Simulator:
     ) -> None:
         self.folder = folder = RunFolder.open(path)
         require_simulator(folder)
+        if NEWS in folder.result.get("files", ()):
+            folder.file(NEWS)  # checked now, though it is read on first use
         self.clicks_only = bool(folder.result["dataset"].get("clicks_only"))
         self.device = _usable(device)
         self.arrays = {name: tensor.numpy() for name, tensor in folder.tensors(SIMULATOR).items()}
@@ -87,12 +89,15 @@ class Simulator:
         logged = self.period("train").population
         return logged.take(rng.integers(len(logged), size=count))
 
-    def typical_list_length(self, slate_size: int) -> float:
+    def typical_list_length(self, slate_size: int, split: str = "train") -> float:
         """The length of list at which a slate holds the share of clicks that it does on average.
 
-        That is the harmonic mean of the training lists that are long enough to hold the slate.
+        That is the harmonic mean of the lists of ``split`` that are long enough to hold the slate.
+        Format 1 kept the lengths of the training lists alone.
         """
-        counts = self.arrays["list_lengths"][slate_size:]
+        counts = self.arrays[f"{split}.list_lengths" if self.folder.result["format"] > 1 else "list_lengths"][
+            slate_size:
+        ]
         lengths = np.arange(len(counts)) + slate_size
         return float(counts.sum() / (counts / lengths).sum()) if counts.any() else float(slate_size)
 

@@ -1,6 +1,7 @@
 """Fine-tunes the text encoder on training clicks. It is then frozen, and shared by all models and seeds."""
 
 import zlib
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from recbole_mindsim.errors import InputError
 from recbole_mindsim.integration.config import device_of
 from recbole_mindsim.settings.schema import Settings
 from recbole_mindsim.storage import cached, code_digest, digest
-from recbole_mindsim.text.encoder import MAX_TOKENS, TextModel, mean_pool
+from recbole_mindsim.text.encoder import TextModel
 
 _READERS, _CLICKS, _TEMPERATURE = 32, 6, 0.1
 
@@ -26,7 +27,8 @@ def finetuned(model: TextModel, log: Log, clicks: Ragged, settings: Settings) ->
         raise InputError("finetune_steps needs at least two training users with two clicks each.")
 
     def fill(folder: Path) -> None:
-        tokenizer, network = model.load()
+        encoder = model.load()
+        tokenizer, network = encoder.tokenizer, encoder.network
         device, rng = device_of(settings), np.random.default_rng(0)
         torch.manual_seed(0)
         optimizer = torch.optim.AdamW(
@@ -38,15 +40,17 @@ def finetuned(model: TextModel, log: Log, clicks: Ragged, settings: Settings) ->
             some = clicks.take(rng.choice(readers, min(_READERS, len(readers)), replace=False))
             some = some.sorted_by(rng.random(len(some.values))).take(np.arange(len(some)), _CLICKS)
             texts = [titles[news] for news in some.values]
-            tokens = tokenizer(
-                texts, padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
-            ).to(device)
-            vectors = mean_pool(network, tokens["input_ids"], tokens["attention_mask"])
+            tokens = encoder.tokens(texts, padding=True, return_tensors="pt").to(device)
+            vectors = encoder.vectors(tokens["input_ids"], tokens["attention_mask"])
             targets, owners = vectors[some.offsets[:-1]], torch.from_numpy(some.owners()).to(device)
             others = (-targets).index_add(0, owners, vectors)
             loss = cross_entropy(
                 normalize(others) @ targets.T / _TEMPERATURE, torch.arange(len(some), device=device)
             )
+            if not loss.isfinite():
+                raise InputError(
+                    "The loss of fine-tuning is not finite. Try a lower --finetune_learning_rate."
+                )
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -58,5 +62,5 @@ def finetuned(model: TextModel, log: Log, clicks: Ragged, settings: Settings) ->
 
     lists = [zlib.crc32(array.data) for array in (clicks.values, clicks.offsets)]
     schedule = settings.finetune_steps, settings.finetune_learning_rate
-    key = digest(model.fingerprint, titles, lists, schedule, code_digest("text"))
-    return TextModel(model.name, cached(settings.cache / "encoders" / key, fill))
+    key = digest(model.fingerprint, astuple(model.pooling), titles, lists, schedule, code_digest("text"))
+    return model.at(cached(settings.cache / "encoders" / key, fill))

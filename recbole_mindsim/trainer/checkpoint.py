@@ -33,10 +33,13 @@ class Checkpoint:
         replace_file(self.path, safetensors.torch.save(tensors, {"facts": json.dumps(facts)}))
 
     def restore(self) -> dict[str, Any] | None:
-        """The facts that were saved with the parts, or nothing if there is no checkpoint."""
+        """The facts that were saved with the parts, or nothing if there is no whole checkpoint."""
         if self.path is None or not self.path.is_file():
             return None
-        tensors = safetensors.torch.load(self.path.read_bytes())
+        try:
+            tensors = safetensors.torch.load(self.path.read_bytes())
+        except safetensors.SafetensorError:  # the stage then starts again
+            return None
         for name, part in self.parts.items():
             own = {
                 key.partition("/")[2]: value for key, value in tensors.items() if key.startswith(f"{name}/")

@@ -13,6 +13,7 @@ from tqdm import trange
 
 from recbole_mindsim.model.mindsim.gan import UserGenerator, critic_loss, network
 from recbole_mindsim.trainer.checkpoint import Checkpoint
+from recbole_mindsim.trainer.divergence import diverged
 
 _BATCH = 128
 _CRITIC_STEPS = 3
@@ -66,6 +67,8 @@ def fit_generator(
             batches = fakes(_CRITIC_STEPS * _BATCH).split(_BATCH)
         for fake in batches:
             loss, distance = critic_loss(critic, real[torch.randint(len(real), (_BATCH,))], fake)
+            if not loss.isfinite():
+                raise diverged("GAN", "gan_learning_rate")
             critic_optimizer.zero_grad()
             loss.backward()
             critic_optimizer.step()
@@ -77,6 +80,8 @@ def fit_generator(
             average.data.lerp_(weight.data, 1 - decay)
         if record and step % 50 == 0:
             record(distance.item(), step)
+    if not generator(torch.ones(1, live.noise_size).to(real), torch.ones(1, 2).to(real)).isfinite().all():
+        raise diverged("GAN", "gan_learning_rate")
 
 
 def _whiten(generator: UserGenerator, users: Tensor) -> Tensor:

@@ -29,6 +29,7 @@ class HistoryTrainer(StageTrainer):
 
     stage = "histories"
     epochs_setting = "history_epochs"
+    rate_setting = "history_learning_rate"
 
     def __init__(self, config: Config, model: MINDSim) -> None:
         super().__init__(config, model.autoencoder.requires_grad_())

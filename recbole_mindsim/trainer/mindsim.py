@@ -12,6 +12,7 @@ from recbole_mindsim.inputs.batch import ReaderBatch
 from recbole_mindsim.inputs.batching import Batches, reader_batches
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.model.mindsim.model import MINDSim
+from recbole_mindsim.trainer.divergence import diverged
 from recbole_mindsim.trainer.gan import fit_generator
 from recbole_mindsim.trainer.histories import HistoryTrainer, histories_of
 from recbole_mindsim.trainer.impressions import NewsTrainer
@@ -42,6 +43,8 @@ class MINDSimTrainer(NewsTrainer):
             self.best_epochs |= trainer.best_epochs
             self.model.autoencoder.requires_grad_(False)
         self.users = user_vectors(self.model, train)
+        if not self.users.isfinite().all():
+            raise diverged(HistoryTrainer.stage, HistoryTrainer.rate_setting)
 
     def batches(self, data: NewsDataset, rng: np.random.Generator) -> Batches:
         return reader_batches(data, rng)

@@ -17,7 +17,6 @@ from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from recbole_mindsim.errors import InputError
 from recbole_mindsim.inputs.batching import Batches
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.integration.config import settings_of
@@ -25,6 +24,7 @@ from recbole_mindsim.integration.curves import curves_to
 from recbole_mindsim.settings.schema import Settings
 from recbole_mindsim.trainer.checkpoint import Checkpoint
 from recbole_mindsim.trainer.config import NewsConfig
+from recbole_mindsim.trainer.divergence import diverged, require_finite
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +47,7 @@ class StageTrainer(Trainer):
 
     stage: str
     epochs_setting = "epochs"
+    rate_setting = "learning_rate"
 
     def __init__(self, config: Config, model: nn.Module) -> None:
         self.settings = settings_of(config, Settings)
@@ -92,7 +93,10 @@ class StageTrainer(Trainer):
             if self.start_epoch < self.epochs:
                 super().fit(train_data, valid_data, verbose, True, show_progress, after_epoch)
                 self._keep_progress(self.epochs)
+        if not self._best_weights:  # no validation score was a number
+            raise diverged(self.stage, self.rate_setting)
         self.model.load_state_dict(self._best_weights)
+        require_finite(self.model, self.stage, self.rate_setting)
         return self.best_valid_score, self.best_valid_result
 
     def checkpoint_path(self, stage: str) -> Path | None:
@@ -125,11 +129,16 @@ class StageTrainer(Trainer):
         )
         with bar, warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*GradScaler", FutureWarning)
-            return float(super()._train_epoch(bar, epoch_idx, self.batch_loss)) / len(batches)
+            try:
+                return float(super()._train_epoch(bar, epoch_idx, self.batch_loss)) / len(batches)
+            except RuntimeError as error:
+                if "overflow" in str(error):  # the rate itself is past what float32 holds
+                    raise diverged(self.stage, self.rate_setting) from error
+                raise
 
     def _check_nan(self, loss: Tensor) -> None:
         if not torch.isfinite(loss):
-            raise InputError(f"The loss of the {self.stage} stage is not finite. Try a lower learning rate.")
+            raise diverged(self.stage, self.rate_setting)
 
     def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
         self.best_epochs[self.epochs_setting] = epoch + 1

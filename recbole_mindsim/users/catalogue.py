@@ -33,11 +33,15 @@ class Catalogue:
 
     @cached_property
     def news(self) -> pa.Table:
-        return self._table(NEWS)
+        if len(news := self._table(NEWS)) + 1 != len(self):  # all that format 1 lets us check
+            raise InputError(f"{self.folder.path / NEWS} is another run's. Copy the whole run folder again.")
+        return news
 
     @cached_property
     def titles(self) -> tuple[str, ...]:
-        return ("", *self.news["title"].to_pylist())
+        """In a log without text, the ids stand in."""
+        titles = self.news["title"].to_pylist()
+        return ("", *(titles if any(titles) else self.news["item_id"].to_pylist()))
 
     @cached_property
     def categories(self) -> tuple[str, ...]:

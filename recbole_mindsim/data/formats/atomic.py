@@ -1,5 +1,6 @@
 """RecBole's atomic files, with a row per impression. ``docs/data.md`` describes the columns."""
 
+import glob
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mindsim.data.formats.builder import LogBuilder
-from recbole_mindsim.data.formats.mind_news import entity_ids, merge_news, read_entity_vectors
+from recbole_mindsim.data.formats.entities import entity_ids, read_entity_vectors
+from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.log import NEWS_COLUMNS, UNLABELLED, Log
+from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables import table
+from recbole_mindsim.data.tables.files import TextFile
+from recbole_mindsim.data.tables.layout import Layout
 from recbole_mindsim.data.tables.lists import (
     join_words,
     news_vocabulary,
@@ -23,7 +29,7 @@ from recbole_mindsim.data.tables.lists import (
 from recbole_mindsim.errors import InputError, excerpt
 from recbole_mindsim.storage import read_versioned, write_json
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "dataset.json"
 _HEADERS = {
     "inter": [
@@ -41,6 +47,9 @@ _HEADERS = {
     "item": [*(f"{name}:token" for name in NEWS_COLUMNS), "entity_list:token_seq"],
     "ent": ["ent_id:token", "ent_emb:float_seq"],
 }
+_OPTIONAL = {"in_valid": "in_valid:float", "seconds": "seconds_list:float_seq"}
+"""The columns of ``.inter`` that stand only where the log has that field."""
+_NUMBER = r"^-?\d{1,12}(\.\d*)?(e-\d+)?$"
 
 
 def write_atomic(log: Log, folder: Path, stem: str) -> None:
@@ -63,12 +72,13 @@ def write_atomic(log: Log, folder: Path, stem: str) -> None:
     if log.entity_vectors:
         numbers = [" ".join(map(str, vector)) for vector in log.entity_vectors.values()]
         tables["ent"] = (columns for columns in [[pa.array(list(log.entity_vectors)), pa.array(numbers)]])
+    optional = [heading for field, heading in _OPTIONAL.items() if getattr(log, field) is not None]
     for suffix, blocks in tables.items():
         with (folder / f"{stem}.{suffix}").open("wb") as file:
-            file.write("\t".join(_HEADERS[suffix]).encode() + b"\n")
+            file.write("\t".join(_HEADERS[suffix] + optional * (suffix == "inter")).encode() + b"\n")
             for columns in blocks:
                 write_lines(file, columns)
-    marks = {"synthetic": log.synthetic, "clicks_only": log.clicks_only}
+    marks = {"synthetic": log.synthetic, "clicks_only": log.clicks_only, "origin": log.origin}
     write_json(folder / MANIFEST, {"format": FORMAT, "stem": stem, **marks, "impressions": len(log)})
 
 
@@ -76,6 +86,11 @@ def _inter_columns(log: Log, rows: np.ndarray, ids: pa.Array, is_first: np.ndarr
     labels = log.labels.take(rows)
     has_own = ~is_first[log.reader[rows]]
     own = log.histories.take(log.reader[rows])
+    optional = [] if log.in_valid is None else [pa.array(log.in_valid[rows].astype(np.int8))]
+    if log.seconds is not None:
+        seconds = log.seconds.take(rows).where(labels.values == 1)
+        texts = pa.array(np.nan_to_num(seconds.values, nan=-1)).cast(pa.string())
+        optional.append(join_words(seconds.like(np.arange(len(texts))), texts))
     return [
         log.impression_ids.take(rows),
         log.user_ids.take(log.user[rows]),
@@ -86,6 +101,7 @@ def _inter_columns(log: Log, rows: np.ndarray, ids: pa.Array, is_first: np.ndarr
         join_words(labels.where(labels.values != UNLABELLED), pa.array(["0", "1"])),
         pa.array(has_own.astype(np.int8)),
         join_words(own.where(np.repeat(has_own, own.lengths)), ids),
+        *optional,
     ]
 
 
@@ -107,17 +123,25 @@ def _open(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
     }
 
 
+def earlier_files(folder: Path) -> list[str]:
+    """Patterns for the atomic files that ``folder`` holds now, whatever their stem."""
+    try:
+        return [glob.escape(path.name) for path in _open(folder)[1].values()]
+    except (InputError, OSError):
+        return []
+
+
 def files_of(folder: Path) -> list[Path]:
     return [folder / MANIFEST, *filter(Path.is_file, _open(folder)[1].values())]
 
 
-def read_atomic(folder: Path, name: str) -> Log:
+def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
     manifest, paths = _open(folder)
-    builder = LogBuilder(merge_news(_blocks(paths["item"])), str(paths["item"]))
+    builder = LogBuilder(Items(_blocks(paths["item"]), reading), reading)
     users = pa.concat_tables(pa.table(block.columns) for block in _blocks(paths["user"]))
     user_ids = users["user_id"].combine_chunks()
     histories = users["history_list"].cast(pa.large_string()).combine_chunks()
-    times, in_dev = [], []
+    times, parts = [], []
     for block in _blocks(paths["inter"]):
         user_rows = pc.index_in(block["user_id"], value_set=user_ids)
         if (row := table.first_true(user_rows.is_null())) is not None:
@@ -128,25 +152,37 @@ def read_atomic(folder: Path, name: str) -> Log:
             histories.take(user_rows).cast(pa.string()),
         )
         candidates = builder.news_lists(block, block["candidate_list"], np.arange(len(block)))
-        builder.add(block, candidates, _labels(block, candidates.lengths))
+        labels = candidates.like(_labels(block, candidates.lengths))
+        builder.add(
+            block,
+            candidates,
+            labels.values,
+            _seconds(block, labels) if "seconds_list" in block.columns else None,
+        )
         times.append(_numbers(block, "timestamp"))
-        in_dev.append(_numbers(block, "in_dev") == 1)
+        in_valid = "in_valid" in block.columns and _numbers(block, "in_valid") == 1
+        parts.append(np.where(_numbers(block, "in_dev") == 1, 2, in_valid))
     if (count := sum(map(len, times))) != manifest.get("impressions"):
         raise InputError(
             f"{paths['inter']} has {count} impressions, not those that {MANIFEST} counts. Convert again."
         )
     entity_vectors = read_entity_vectors([paths["ent"]] if paths["ent"].exists() else [], skip=1)
     synthetic = bool(manifest.get("synthetic"))
-    log = builder.finish(name, synthetic, np.concatenate(times), np.concatenate(in_dev), entity_vectors)
+    log = builder.finish(name, synthetic, np.concatenate(times), np.concatenate(parts), entity_vectors)
     added = user_ids.filter(pc.equal(users["simulated"].combine_chunks(), "1"))
     simulated = np.asarray(pc.is_in(log.user_ids, value_set=added))
-    return replace(log, simulated=simulated, clicks_only=bool(manifest.get("clicks_only")))
+    return replace(
+        log,
+        simulated=simulated,
+        clicks_only=bool(manifest.get("clicks_only")),
+        origin=str(manifest.get("origin", "mind")),
+    )
 
 
 def _blocks(path: Path) -> Iterator[table.Block]:
     if not path.is_file():
         raise InputError(f"{path} is missing. Convert the log again.")
-    with table.open_text(path) as text:
+    with TextFile(path).open() as text:
         header = text.readline().rstrip("\n").split("\t")
         is_empty = not text.read(1)
     expected = _HEADERS[path.suffix[1:]]
@@ -154,12 +190,20 @@ def _blocks(path: Path) -> Iterator[table.Block]:
         raise InputError(
             f"{path} should have the columns {', '.join(expected)}, and a row. Convert the log again."
         )
-    columns = {name.partition(":")[0]: header.index(name) for name in expected}
-    return table.read_blocks(path, table.Layout("\t", 1, header, header), columns)
+    columns = {
+        name.partition(":")[0]: header.index(name)
+        for name in (*expected, *_OPTIONAL.values())
+        if name in header
+    }
+    blocks = table.read_blocks(TextFile(path), Layout("\t", 1, header, header), columns)
+    if (first := next(blocks, None)) is None:
+        raise InputError(f"{path} has no rows. Convert the log again.")
+    yield first
+    yield from blocks
 
 
 def _numbers(block: table.Block, column: str) -> np.ndarray:
-    is_number = pc.match_substring_regex(block[column], r"^-?\d{1,12}(\.\d*)?(e-\d+)?$")
+    is_number = pc.match_substring_regex(block[column], _NUMBER)
     if (row := table.first_true(pc.invert(is_number))) is not None:
         raise block.error(row, f"{column} is {excerpt(block[column][row])}, not a number.")
     return np.asarray(block[column].cast(pa.float64()))
@@ -176,3 +220,17 @@ def _labels(block: table.Block, lengths: np.ndarray) -> np.ndarray:
     labels = np.full(lengths.sum(), UNLABELLED, np.int8)
     labels[np.repeat(counts > 0, lengths)] = values
     return labels
+
+
+def _seconds(block: table.Block, labels: Ragged) -> np.ndarray:
+    words, offsets = split_words(block["seconds_list"])
+    wrong = np.diff(offsets) != labels.like(labels.values == 1).sums()
+    odd = np.flatnonzero(pc.invert(pc.match_substring_regex(words, _NUMBER)))
+    wrong[np.searchsorted(offsets, odd, side="right") - 1] = True
+    if (row := table.first_true(wrong)) is not None:
+        raise block.error(
+            row, "seconds_list should hold a number for each click, and -1 where none is known."
+        )
+    seconds = np.full(len(labels.values), np.nan, np.float32)
+    seconds[labels.values == 1] = words.cast(pa.float32())
+    return np.where(seconds < 0, np.nan, seconds)

@@ -1,6 +1,7 @@
 """Blocks of impressions to a ``Log``. Every reader ends here, so every format gets the same checks."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,20 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mindsim.data import limits
+from recbole_mindsim.data.formats.ids import check_ids, places_in
+from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.log import UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.lists import split_words
 from recbole_mindsim.data.tables.table import Block, first_true
 from recbole_mindsim.errors import InputError, excerpt
-
-
-def check_ids(block: Block, column: str) -> None:
-    """Ids go into space-separated lists and unquoted files."""
-    if (row := first_true(pc.match_substring_regex(block[column], r'^$|[\s"]'))) is not None:
-        found = excerpt(block[column][row].as_py())
-        raise block.error(
-            row, f"{column} is {found}; an id cannot be empty or hold a space or a quotation mark."
-        )
 
 
 def owner(offsets: np.ndarray, place: int) -> int:
@@ -35,9 +30,8 @@ class LogBuilder:
     After ``use_histories``, blocks need no ``history``.
     """
 
-    def __init__(self, news: pa.Table, news_file: str) -> None:
-        self._news, self._news_file = news, news_file
-        self._news_ids = news["item_id"].combine_chunks()
+    def __init__(self, items: Items, reading: Reading) -> None:
+        self.items, self._reading = items, reading
         self._readers: dict[str, int] = {}
         self._parts: dict[str, list[Any]] = defaultdict(list)
         self._histories: tuple[pa.Array, Ragged] | None = None
@@ -50,24 +44,20 @@ class LogBuilder:
         )
         self._readers.clear()
 
-    def numbers(self, ids: pa.Array) -> np.ndarray:
-        """The number of each news id, or 0 where there is no such news."""
-        return (pc.index_in(ids, value_set=self._news_ids).fill_null(-1).to_numpy() + 1).astype(np.int32)
-
     def news_lists(self, block: Block, cells: pa.Array, rows: np.ndarray) -> Ragged:
         """The news in ``cells``, which stand on these ``rows`` of the block."""
         return self.numbered(block, *split_words(cells), rows)
 
     def numbered(self, block: Block, words: pa.Array, offsets: np.ndarray, rows: np.ndarray) -> Ragged:
-        lists = Ragged(self.numbers(words), offsets)
-        if (place := first_true(lists.values == 0)) is not None:
-            raise self.unknown_news(block, rows[owner(offsets, place)], words[place].as_py())
+        lists = Ragged(self.items.numbers(words), offsets)
+        if not self.items.drops and (place := first_true(lists.values == 0)) is not None:
+            raise self.items.missing(block, rows[owner(offsets, place)], words[place].as_py())
         return lists
 
-    def unknown_news(self, block: Block, row: int, news_id: str) -> InputError:
-        return block.error(row, f"news {excerpt(news_id)} has no row in {self._news_file}.")
-
-    def add(self, block: Block, candidates: Ragged, labels: np.ndarray) -> None:
+    def add(
+        self, block: Block, candidates: Ragged, labels: np.ndarray, seconds: np.ndarray | None = None
+    ) -> None:
+        """``labels`` and ``seconds`` of reading have an entry for each candidate."""
         check_ids(block, "impression_id")
         check_ids(block, "user_id")
         if (row := first_true(candidates.lengths == 0)) is not None:
@@ -81,6 +71,7 @@ class LogBuilder:
         self._parts["impression_ids"].append(block["impression_id"])
         self._parts["candidates"].append(candidates)
         self._parts["labels"].append(labels)
+        self._parts["seconds"].append(seconds)
 
     def _reader_numbers(self, block: Block) -> np.ndarray:
         """Number the distinct pairs of user and history, and parse only the new ones."""
@@ -94,11 +85,8 @@ class LogBuilder:
         rows = np.unique(index, return_index=True)[1][numbers >= known]
         if self._histories:
             user_ids, lists = self._histories
-            histories = lists.take(
-                np.asarray(
-                    pc.index_in(block["user_id"].take(rows), value_set=user_ids).fill_null(len(user_ids))
-                )
-            )
+            places = places_in(user_ids, block["user_id"].take(rows))
+            histories = lists.take(np.where(places < 0, len(user_ids), places))
         else:
             histories = self.news_lists(block, block["history"].take(rows), rows)
         if (new := first_true(histories.lengths > limits.HISTORY)) is not None:
@@ -112,16 +100,18 @@ class LogBuilder:
         name: str,
         synthetic: bool,
         time: np.ndarray,
-        in_dev: np.ndarray,
+        part: np.ndarray,
         entity_vectors: dict[str, np.ndarray],
     ) -> Log:
+        """``part`` says which file each impression came from: 0 for train, 1 for valid, 2 for test or dev."""
         self._readers.clear()
         users = pa.concat_arrays(self._parts["users"]).dictionary_encode()
+        sizes = [len(labels) for labels in self._parts["labels"]]
         candidates = Ragged.concatenate(self._parts.pop("candidates"))
         log = Log(
             name=name,
             synthetic=synthetic,
-            news=self._news,
+            news=self.items.table.combine_chunks(),
             entity_vectors=entity_vectors,
             user_ids=users.dictionary,
             simulated=np.zeros(len(users.dictionary), bool),
@@ -130,13 +120,46 @@ class LogBuilder:
             impression_ids=pa.concat_arrays(self._parts["impression_ids"]),
             reader=np.concatenate(self._parts["reader"]),
             time=time,
-            in_dev=in_dev,
+            in_dev=part == 2,
+            in_valid=part == 1 if (part == 1).any() else None,
+            seconds=self._seconds(candidates, sizes),
             candidates=candidates,
             labels=candidates.like(np.concatenate(self._parts.pop("labels"))),
         )
+        if self.items.dropped:
+            log = self._without_missing_news(log)
         if (user := first_true(np.bincount(log.user, log.clicks.lengths) > limits.CLICKS)) is not None:
             raise InputError(
                 f"User {excerpt(log.user_ids[user].as_py())} of {name} has more clicks than the limit of "
                 f"{limits.CLICKS:,}. If that is a crawler or a shared id, take it out."
             )
         return log
+
+    def _seconds(self, candidates: Ragged, sizes: list[int]) -> Ragged | None:
+        parts = self._parts.pop("seconds")
+        if all(part is None for part in parts):
+            return None
+        whole = [
+            np.full(size, np.nan) if part is None else part for part, size in zip(parts, sizes, strict=True)
+        ]
+        return candidates.like(np.concatenate(whole, dtype=np.float32))
+
+    def _without_missing_news(self, log: Log) -> Log:
+        kept, read = log.candidates.values > 0, log.histories.values > 0
+        smaller = replace(
+            log,
+            candidates=log.candidates.where(kept),
+            labels=log.labels.where(kept),
+            seconds=None if log.seconds is None else log.seconds.where(kept),
+            histories=log.histories.where(read),
+        )
+        rows = np.flatnonzero(smaller.candidates.lengths)
+        example = excerpt(min(self.items.dropped))
+        if not len(rows):
+            raise InputError(f"{log.name}: no news of the log, such as {example}, is in the table of items.")
+        self._reading.warn(
+            f"{len(self.items.dropped):,} news without a row, such as {example}, are left out: {(~kept).sum():,} "
+            f"candidates, {(log.labels.values[~kept] == 1).sum():,} of them clicked, {(~read).sum():,} clicks of "
+            f"histories, and {len(log) - len(rows):,} whole impressions."
+        )
+        return smaller.take(rows)

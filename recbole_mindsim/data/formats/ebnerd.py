@@ -1,6 +1,7 @@
 """Reads EB-NeRD's Parquet files (Kruse et al., 2024)."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.resources.abc import Traversable
 
 import numpy as np
@@ -8,13 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mindsim.data.formats.builder import LogBuilder
+from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.locate import LogFiles
-from recbole_mindsim.data.formats.mind_news import merge_news
 from recbole_mindsim.data.log import UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables import table
 from recbole_mindsim.data.tables.columns import NamedTable
-from recbole_mindsim.data.tables.times import parse_times
+from recbole_mindsim.data.tables.layout import find_columns, plain_name
+from recbole_mindsim.data.tables.times import read_seconds, read_times
 from recbole_mindsim.errors import InputError, excerpt
 
 _ARTICLES = {"item_id": "article_id", "title": "title", "abstract": "subtitle", "category": "category_str"}
@@ -25,42 +28,55 @@ _BEHAVIORS = {
     "time": "impression_time",
     "candidates": "article_ids_inview",
     "clicked": "article_ids_clicked",
+    "seconds": "next_read_time",
 }
 _LISTS = {"history", "candidates", "clicked"}
-_OPTIONAL = {"abstract", "category", "clicked"}
+_OPTIONAL = {"abstract", "category", "clicked", "seconds"}
 
 
-def read_ebnerd(name: str, parts: list[LogFiles]) -> Log:
-    """The log in one folder, or in those of train and of validation, which each have their own histories."""
-    articles = {str(part.news): part.news for part in parts}
-    news = merge_news(block for file in articles.values() for block in _blocks(file, _ARTICLES))
-    builder, times, in_dev = LogBuilder(news, " or ".join(articles)), [], []
-    for number, part in enumerate(parts):
-        assert part.history
+def read_ebnerd(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
+    """``parts`` holds the files by the number of their part. Each has its own histories."""
+    articles = {str(files.news): files.news for files in parts.values() if files.news}
+    items = Items(
+        (block for file in articles.values() for block in _blocks(file, _ARTICLES, reading)), reading
+    )
+    builder, times, numbers = LogBuilder(items, reading), [], []
+    headings = {key: own for key, own in _BEHAVIORS.items() if key != "seconds" or not reading.as_format_1}
+    for number, files in parts.items():
+        assert files.history
         blocks = [
-            (block["user_id"], _lists(block, "history", builder)) for block in _blocks(part.history, _HISTORY)
+            (block["user_id"], _lists(block, "history", builder))
+            for block in _blocks(files.history, _HISTORY, reading)
         ]
         builder.use_histories(
             pa.concat_arrays([ids for ids, _ in blocks]), Ragged.concatenate([h for _, h in blocks])
         )
-        for block in _blocks(part.log, _BEHAVIORS):
+        for block in _blocks(files.logs[0], headings, reading):
             candidates = _lists(block, "candidates", builder)
-            builder.add(block, candidates, _labels(block, candidates, builder))
-            times.append(parse_times(block, None))
-            in_dev.append(np.full(len(block), number > 0))
-    synthetic = any(part.synthetic for part in parts)
-    return builder.finish(name, synthetic, np.concatenate(times), np.concatenate(in_dev), {})
-
-
-def _blocks(file: Traversable, headings: dict[str, str]) -> Iterator[table.Block]:
-    names = {name: [table.plain_name(heading)] for name, heading in headings.items()}
-    source, needed = NamedTable.open(file, names), [name for name in names if name not in _OPTIONAL]
-    places = source.places(
-        names, needed, lambda name: f"EB-NeRD has {headings[name]}; name a plain log log.parquet."
+            builder.add(block, candidates, *_clicks(block, candidates, builder))
+            times.append(read_times(block, reading))
+            numbers.append(np.full(len(block), number))
+    synthetic = any(files.synthetic for files in parts.values())
+    return replace(
+        builder.finish(name, synthetic, np.concatenate(times), np.concatenate(numbers), {}), origin="ebnerd"
     )
-    for block in source.blocks(places):
+
+
+def has_labels(files: LogFiles, reading: Reading) -> bool:
+    return _BEHAVIORS["clicked"] in NamedTable.open(files.logs[0], {}, reading).header
+
+
+def _blocks(file: Traversable, headings: dict[str, str], reading: Reading) -> Iterator[table.Block]:
+    names = {name: [plain_name(heading)] for name, heading in headings.items()}
+    source, needed = NamedTable.open(file, names, reading), [name for name in names if name not in _OPTIONAL]
+    places = find_columns(source.header, names)
+    source.require(
+        places, needed, lambda name: f"EB-NeRD has {headings[name]}; name a plain log log.parquet."
+    )
+    reading.note(f"{source.file}: {source.describe(places)}")
+    for block in source.some_blocks(places):
         for name, column in block.columns.items():
-            if pa.types.is_large_list(column.type) != (name in _LISTS):
+            if column.type != (pa.large_list(pa.string()) if name in _LISTS else pa.string()):
                 raise InputError(
                     f"{file}: {headings[name]} should {'' if name in _LISTS else 'not '}hold lists."
                 )
@@ -73,9 +89,12 @@ def _lists(block: table.Block, column: str, builder: LogBuilder) -> Ragged:
     )
 
 
-def _labels(block: table.Block, candidates: Ragged, builder: LogBuilder) -> np.ndarray:
+def _clicks(
+    block: table.Block, candidates: Ragged, builder: LogBuilder
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each candidate's label, and its seconds of reading."""
     if "clicked" not in block.columns:
-        return np.full(len(candidates.values), UNLABELLED, np.int8)
+        return np.full(len(candidates.values), UNLABELLED, np.int8), None
     clicked = _lists(block, "clicked", builder)
     shown, clicks = (
         pa.array(lists.owners().astype(np.int64) << 32 | lists.values) for lists in (candidates, clicked)
@@ -85,4 +104,10 @@ def _labels(block: table.Block, candidates: Ragged, builder: LogBuilder) -> np.n
         raise block.error(
             clicked.owners()[place], f"article {article} was clicked, but is not among those in view."
         )
-    return np.asarray(pc.is_in(shown, value_set=clicks)).astype(np.int8)
+    labels = np.asarray(pc.is_in(shown, value_set=clicks)).astype(np.int8)
+    if "seconds" not in block.columns:
+        return labels, None
+    # EB-NeRD times the next page alone, which is the first click.
+    first = clicks.take(clicked.offsets[:-1][clicked.lengths > 0])
+    seconds = read_seconds(block)[candidates.owners()]
+    return labels, np.where(np.asarray(pc.is_in(shown, value_set=first)), seconds, np.nan)

@@ -2,21 +2,26 @@
 
 import re
 from collections.abc import Iterator
-from importlib.resources.abc import Traversable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mindsim.data.formats.builder import LogBuilder, owner
+from recbole_mindsim.data.formats.entities import read_entity_vectors
+from recbole_mindsim.data.formats.ids import check_uncut
+from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.locate import LogFiles
-from recbole_mindsim.data.formats.mind_news import read_entity_vectors, read_news
+from recbole_mindsim.data.formats.mind_news import news_blocks
 from recbole_mindsim.data.log import UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables import table
+from recbole_mindsim.data.tables.files import TextFile
+from recbole_mindsim.data.tables.layout import Layout, find_columns, sniff
 from recbole_mindsim.data.tables.lists import split_words
-from recbole_mindsim.data.tables.times import DATE, parse_times
-from recbole_mindsim.errors import excerpt
+from recbole_mindsim.data.tables.times import DATE, read_times
+from recbole_mindsim.errors import InputError, excerpt
 
 _NAMES = {
     "impression_id": ["impressionid", "impid", "id"],
@@ -27,38 +32,57 @@ _NAMES = {
 }
 
 
-def read_mind(name: str, parts: list[LogFiles], date_order: str | None) -> Log:
-    """The log in one set of files, or in those of train and of dev."""
-    news = read_news(part.news for part in parts)
-    builder = LogBuilder(news, " or ".join(str(part.news) for part in parts))
+def read_mind(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
+    """``parts`` holds the files by the number of their part."""
+    news = {str(files.news): files.news for files in parts.values() if files.news}
+    builder = LogBuilder(
+        Items((b for file in news.values() for b in news_blocks(file, reading)), reading), reading
+    )
     times = []
-    for part in parts:
+    for files in parts.values():
         texts, lines = [], []
-        for block in _blocks(part.log):
-            builder.add(block, *_candidates(block, builder))
+        for block in _blocks(files, reading):
+            check_uncut(block, "user_id", reading)
+            builder.add(block, *_candidates(block, builder.items))
             texts.append(block["time"])
             lines.append(block.lines)
-        whole = table.Block(str(part.log), {"time": pa.concat_arrays(texts)}, np.concatenate(lines))
-        times.append(parse_times(whole, date_order))
+        if not texts:
+            raise InputError(f"{files.logs[0]} has no rows.")
+        whole = table.Block(block.file, {"time": pa.concat_arrays(texts)}, np.concatenate(lines))
+        times.append(read_times(whole, reading, is_mind=True))
     return builder.finish(
         name=name,
-        synthetic=any(part.synthetic for part in parts),
+        synthetic=any(files.synthetic for files in parts.values()),
         time=np.concatenate(times),
-        in_dev=np.arange(sum(map(len, times))) >= len(times[0]),
-        entity_vectors=read_entity_vectors(part.entity_vectors for part in parts if part.entity_vectors),
+        part=np.repeat(list(parts), list(map(len, times))),
+        entity_vectors=read_entity_vectors(
+            files.entity_vectors for files in parts.values() if files.entity_vectors
+        ),
     )
 
 
-def _blocks(file: Traversable) -> Iterator[table.Block]:
-    layout = table.sniff(file, 4, _NAMES)
-    columns = table.find_columns(layout.header, _NAMES)
-    if not _NAMES.keys() - {"impression_id"} <= columns.keys():
+def has_labels(files: LogFiles, reading: Reading) -> bool:
+    _, layout, columns = _open(files, reading)
+    return re.search(r"-[01](\s|$)", layout.first[columns["candidates"]]) is not None
+
+
+def _open(files: LogFiles, reading: Reading) -> tuple[TextFile, Layout, dict[str, int]]:
+    file = TextFile(files.logs[0], reading.use("encoding"))
+    layout = sniff(file, 4, _NAMES)
+    columns, width = find_columns(layout.header, _NAMES), len(layout.first)
+    if not _NAMES.keys() - {"impression_id"} <= columns.keys() or max(columns.values()) >= width:
         # The time anchors the rest: MIND's early files have no ids, and pandas may add an index.
-        width = len(layout.first)
         dates = [at for at in range(1, width - 2) if DATE.match(layout.first[at])]
         time = dates[0] if dates else min(2, width - 3)
         columns = {name: at for at, name in enumerate(_NAMES, time - 2) if at >= 0}
-    count = 0
+    return file, layout, columns
+
+
+def _blocks(files: LogFiles, reading: Reading) -> Iterator[table.Block]:
+    (file, layout, columns), count = _open(files, reading), 0
+    ignored = [str(at + 1) for at in range(len(layout.first)) if at not in columns.values()]
+    used = ", ".join(f"{name} from column {at + 1}" for name, at in columns.items())
+    reading.note(f"{file}: {used}" + (f"; ignored: column {', '.join(ignored[:30])}" if ignored else ""))
     for block in table.read_blocks(file, layout, columns):
         if "impression_id" not in columns:
             block.columns["impression_id"] = pa.array(np.arange(len(block)) + count + 1).cast(pa.string())
@@ -66,22 +90,26 @@ def _blocks(file: Traversable) -> Iterator[table.Block]:
         yield block
 
 
-def _candidates(block: table.Block, builder: LogBuilder) -> tuple[Ragged, np.ndarray]:
+def _candidates(block: table.Block, items: Items) -> tuple[Ragged, np.ndarray]:
     """Words such as ``N4021-1``, or ``N4021`` in an unlabelled file. Each distinct word is parsed once."""
     words, offsets = split_words(block["candidates"])
     encoded = words.dictionary_encode()
     distinct, index = encoded.dictionary, encoded.indices.to_numpy()
     clicked, ignored = (np.asarray(pc.ends_with(distinct, ending)) for ending in ("-1", "-0"))
-    before_label = builder.numbers(pc.utf8_slice_codeunits(distinct, 0, -2)) * (clicked | ignored)
-    news = np.where(before_label, before_label, builder.numbers(distinct))
-    labels = np.where(before_label, clicked, UNLABELLED).astype(np.int8)
-    if not news.all():
-        place = int(np.argmin(news[index]))
-        row, word = owner(offsets, place), words[place].as_py()
-        news_id, _, label = word.rpartition("-")
-        if builder.numbers(pa.array([news_id]))[0]:
-            raise block.error(
-                row, f"candidate {excerpt(word)} has label {label[:20] or 'nothing'}; labels are 0 or 1."
-            )
-        raise builder.unknown_news(block, row, re.sub(r"-[01]$", "", word))
-    return Ragged(news[index], offsets), labels[index]
+    before_label = pc.utf8_slice_codeunits(distinct, 0, -2)
+    news = items.known(before_label) * (clicked | ignored)
+    labelled = news > 0
+    if len(rest := np.flatnonzero(~labelled)):
+        is_id = items.known(distinct.take(rest)) > 0  # an id may itself end in -1
+        labelled[rest] = (clicked | ignored)[rest] & ~is_id
+        odd = rest[~labelled[rest] & ~is_id]
+        stems = pc.replace_substring_regex(distinct.take(odd), "-[^-]*$", "")
+        if (place := table.first_true(np.isin(index, odd[items.known(stems) > 0]))) is not None:
+            word = words[place].as_py()
+            problem = f"candidate {excerpt(word)} has label {word.rpartition('-')[2][:20] or 'nothing'}"
+            raise block.error(owner(offsets, place), f"{problem}; labels are 0 or 1.")
+        ids = pc.if_else(labelled, before_label, distinct)
+        news[rest] = items.numbers(ids.take(rest))
+        if not items.drops and (place := table.first_true(news[index] == 0)) is not None:
+            raise items.missing(block, owner(offsets, place), ids[index[place]].as_py())
+    return Ragged(news[index], offsets), np.where(labelled, clicked, UNLABELLED).astype(np.int8)[index]

@@ -1,35 +1,40 @@
 """Reads a plain log, with a row for each shown news or for each click. ``docs/data.md`` describes it."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from recbole_mindsim.data.formats.builder import LogBuilder
+from recbole_mindsim.data.formats.ids import places_in
+from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.locate import LogFiles
-from recbole_mindsim.data.formats.plain_rows import Rows, read_history_rows, read_items, read_log_rows
+from recbole_mindsim.data.formats.plain_rows import Rows, item_blocks, read_history_rows, read_log_rows
 from recbole_mindsim.data.formats.unclicked import with_unclicked
-from recbole_mindsim.data.log import UNLABELLED, Log
+from recbole_mindsim.data.log import DAY, UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables import table
 from recbole_mindsim.data.tables.lists import row_blocks
 from recbole_mindsim.errors import InputError, excerpt
-from recbole_mindsim.settings.schema import DataSettings
 
 _HISTORY_SHARE = 0.25
 _LONGEST_HOURS = 6
+_LATE_CLICK_SECONDS = 1800
 
-logger = logging.getLogger(__name__)
 
-
-def read_plain(name: str, files: LogFiles, settings: DataSettings) -> Log:
-    builder = LogBuilder(read_items(files.news, settings), str(files.news))
-    rows = read_log_rows(files.log, builder, settings)
+def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
+    """``parts`` holds the files by the number of their part. The histories are those beside the first."""
+    reading.use("columns")
+    news = {str(files.news): files.news for files in parts.values() if files.news}
+    items = Items((block for file in news.values() for block in item_blocks(file, reading)), reading)
+    rows = read_log_rows({log: part for part, files in parts.items() for log in files.logs}, items, reading)
     labels = np.ones(len(rows.news), np.int8) if rows.labels is None else rows.labels
-    members, labels = _impressions(rows, labels)
+    clicks_only = bool((labels == 1).all())
+    if not (clicks_only or "impression" in rows.text.columns or reading.as_format_1):
+        rows = _with_late_clicks_moved(rows, labels, reading)
+    members, labels, seconds = _impressions(rows, labels)
     assert rows.time is not None
     first, user, users = (
         members.values[members.offsets[:-1]],
@@ -37,17 +42,14 @@ def read_plain(name: str, files: LogFiles, settings: DataSettings) -> Log:
         rows.text["user"].dictionary,
     )
     time = np.minimum.reduceat(rows.time[members.values], members.offsets[:-1])
-    clicks_only = bool((labels == 1).all())
+    part = rows.text["part"].take(first).cast(pa.string()).cast(pa.int8()).to_numpy()
     _check_spans(rows, members, time)
-    if not clicks_only and len(members) == len(members.values) > 100:
-        raise InputError(
-            f"{files.log}: no impression has two rows. Rows form one when they have the same user and time, "
-            "or the same impression id: --columns=impression:HEADING."
-        )
+    if not clicks_only:
+        _check_lists(rows, members, reading)
 
-    if files.history:
-        kept = np.arange(len(members))
-        history = read_history_rows(files.history, builder, settings)
+    builder, kept = LogBuilder(items, reading), np.arange(len(members))
+    if history_file := next(iter(parts.values())).history:
+        history = read_history_rows(history_file, items, reading)
         _check_history(history, users, pd.Series(time).groupby(user[first]).min().to_numpy())
         order = (
             np.arange(len(history.news)) if history.time is None else np.argsort(history.time, kind="stable")
@@ -57,44 +59,104 @@ def read_plain(name: str, files: LogFiles, settings: DataSettings) -> Log:
             owners, Ragged.grouped(history.codes("user")[order], history.news[order], len(owners))
         )
     else:
-        is_early = (time < _history_end(time, settings)) & (labels[first] != UNLABELLED)
+        is_first_part = part == part.min()
+        is_early = (
+            (time < _history_end(time[is_first_part], reading))
+            & is_first_part
+            & (labels[first] != UNLABELLED)
+        )
         kept, early = np.flatnonzero(~is_early), np.flatnonzero(is_early)
         if not len(kept):
-            raise InputError(f"{files.log} ends before history_until, so no impression is left.")
-        logger.info(
-            "%s has no history file, so its first %d impressions become the histories.", name, len(early)
+            raise InputError(f"{rows.text.file} ends before history_until, so no impression is left.")
+        reading.note(
+            f"There is no history file, so the first {len(early):,} impressions become the histories."
         )
         read = members.take(early[np.argsort(time[early], kind="stable")]).values
         read = read[labels[read] == 1]
         builder.use_histories(users, Ragged.grouped(user[read], rows.news[read], len(users)))
 
     for some in (kept[block] for block in row_blocks(len(kept))):
-        own = members.take(some)
-        ids = (
-            rows.text["impression"].take(first[some])
-            if "impression" in rows.text.columns
-            else pa.array(some + 1)
+        own, block = members.take(some), rows.text.take(first[some])
+        ids = block["impression"] if "impression" in block.columns else pa.array(some + 1)
+        block = replace(
+            block, columns={"impression_id": ids.cast(pa.string()), "user_id": users.take(user[first[some]])}
         )
-        columns = {"impression_id": ids.cast(pa.string()), "user_id": users.take(user[first[some]])}
-        block = replace(rows.text, columns=columns, lines=rows.text.lines[first[some]])
-        builder.add(block, own.like(rows.news[own.values]), labels[own.values])
-    log = builder.finish(name, files.synthetic, time[kept], np.zeros(len(kept), bool), {})
-    return with_unclicked(log, settings.unclicked_news) if clicks_only else log
+        builder.add(
+            block,
+            own.like(rows.news[own.values]),
+            labels[own.values],
+            None if seconds is None else seconds[own.values],
+        )
+    synthetic = any(files.synthetic for files in parts.values())
+    log = replace(builder.finish(name, synthetic, time[kept], part[kept], {}), origin="plain")
+    if not clicks_only:
+        return log
+    count = reading.use("unclicked_news")
+    reading.note(f"Every row is a click. Up to {count} unclicked news are drawn beside each.")
+    return with_unclicked(log, count)
 
 
-def _impressions(rows: Rows, labels: np.ndarray) -> tuple[Ragged, np.ndarray]:
-    """Each impression's rows, both in the file's order, and each row's label.
+def _with_late_clicks_moved(rows: Rows, labels: np.ndarray, reading: Reading) -> Rows:
+    """A click that is logged on its own gets the time of the user's latest showing of that news."""
+    frame = pd.DataFrame(
+        {"user": rows.codes("user"), "item": rows.codes("item"), "time": rows.time, "label": labels}
+    )
+    is_alone = frame.groupby(["user", "time"])["label"].transform("min") == 1
+    if not is_alone.any():
+        return rows
+    found = pd.merge_asof(
+        frame[is_alone].sort_values("time").reset_index(names="row"),
+        frame[labels == 0].assign(shown=frame["time"]).sort_values("time"),
+        on="time",
+        by=["user", "item"],
+        tolerance=float(_LATE_CLICK_SECONDS),
+    ).dropna(subset="shown")
+    time = frame["time"].to_numpy().copy()
+    time[found["row"]] = found["shown"]
+    if len(found):
+        reading.note(f"{len(found):,} clicks were logged after their list, and are joined to it.")
+    if (lost := is_alone.sum() - len(found)) > 0.1 * (labels == 1).sum():
+        reading.warn(
+            f"{lost:,} clicks follow no showing of their news within {_LATE_CLICK_SECONDS // 60} minutes, "
+            "so they form impressions of their own. If the log has ids of lists, pass --columns=impression:HEADING."
+        )
+    return replace(rows, time=time)
+
+
+def _impressions(rows: Rows, labels: np.ndarray) -> tuple[Ragged, np.ndarray, np.ndarray | None]:
+    """Each impression's rows, both in the file's order, and each row's label and seconds.
 
     Event logs write a news once when it is shown and again when it is clicked. The first row stands for both.
     """
     assert rows.time is not None
     within = rows.codes("impression") if "impression" in rows.text.columns else pd.factorize(rows.time)[0]
-    impression = pd.factorize(rows.codes("user").astype(np.int64) << 32 | within)[0]
-    pair = pd.factorize(impression << 32 | rows.news)[0]
+    impression = pd.factorize((rows.codes("user").astype(np.int64) << 2 | rows.codes("part")) << 32 | within)[
+        0
+    ]
+    news = np.where(
+        rows.news > 0, rows.news, 2**31 + rows.codes("item").astype(np.int64)
+    )  # 0 is any that is dropped
+    pair = pd.factorize(impression << 32 | news)[0]
     first = np.flatnonzero(np.diff(np.maximum.accumulate(pair), prepend=-1))
-    merged = labels.copy()
-    merged[first[pair[labels == 1]]] = 1
-    return Ragged.grouped(impression[first], first), merged
+    merged, clicked = labels.copy(), first[pair[labels == 1]]
+    merged[clicked], seconds = 1, None
+    if rows.seconds is not None:
+        seconds = np.full(len(labels), np.nan, np.float32)
+        np.fmax.at(seconds, clicked, rows.seconds[labels == 1])
+    return Ragged.grouped(impression[first], first), merged, seconds
+
+
+def _check_lists(rows: Rows, members: Ragged, reading: Reading) -> None:
+    how = (
+        "Rows form one when they share a user and a time, or an impression id: --columns=impression:HEADING."
+    )
+    assert rows.time is not None
+    if len(members) == len(members.values) > 100:
+        raise InputError(f"{rows.text.file}: no impression has two rows. {how}")
+    if (members.lengths == 1).mean() > 0.5:
+        reading.warn(f"Most impressions have a single row. {how}")
+    if "impression" not in rows.text.columns and not (rows.time % DAY).any():
+        reading.warn(f"The times are whole days, so all that a user saw on a day is one impression. {how}")
 
 
 def _check_spans(rows: Rows, members: Ragged, start: np.ndarray) -> None:
@@ -110,15 +172,15 @@ def _check_spans(rows: Rows, members: Ragged, start: np.ndarray) -> None:
         )
 
 
-def _history_end(time: np.ndarray, settings: DataSettings) -> float:
-    if settings.history_until:
-        return settings.history_until.timestamp()
+def _history_end(time: np.ndarray, reading: Reading) -> float:
+    if until := reading.use("history_until"):
+        return float(until.timestamp())
     return float(time.min() + _HISTORY_SHARE * np.ptp(time))
 
 
 def _check_history(history: Rows, users: pa.Array, first_times: np.ndarray) -> None:
     """A history that runs into the log would give away the clicks that models are scored on."""
-    place = np.asarray(pc.index_in(history.text["user"].dictionary, value_set=users).fill_null(-1))
+    place = places_in(users, history.text["user"].dictionary)
     if (place < 0).all():
         own, logged = (excerpt(ids[0].as_py()) for ids in (history.text["user"], users))
         raise InputError(

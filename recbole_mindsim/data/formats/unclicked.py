@@ -26,7 +26,7 @@ def with_unclicked(log: Log, count: int) -> Log:
     in_log = log.user[order][clicks.owners()].astype(np.int64) << 32 | clicks.values
     read, first_read = np.unique(np.concatenate([before_log, in_log]), return_index=True)
     read_at = np.concatenate([np.full(len(before_log), -np.inf), times])[first_read]
-    parts, labels = [], []
+    parts, labels, seconds = [], [], []
     for rows in row_blocks(len(log)):
         before, now, after = (
             np.searchsorted(times, log.time[rows] + shift) for shift in (-_SECONDS, 0, _SECONDS)
@@ -49,7 +49,15 @@ def with_unclicked(log: Log, count: int) -> Log:
         parts.append(lists.sorted_by(shuffle))
         is_click = positions(lists.lengths) < clicked.lengths[lists.owners()]
         labels.append(lists.like(is_click.astype(np.int8)).sorted_by(shuffle).values)
+        if log.seconds is not None:
+            own_seconds = np.full(len(is_click), np.nan, np.float32)
+            own_seconds[is_click] = log.seconds.take(rows).values
+            seconds.append(lists.like(own_seconds).sorted_by(shuffle).values)
     candidates = Ragged.concatenate(parts)
     return replace(
-        log, candidates=candidates, labels=candidates.like(np.concatenate(labels)), clicks_only=True
+        log,
+        candidates=candidates,
+        labels=candidates.like(np.concatenate(labels)),
+        clicks_only=True,
+        seconds=candidates.like(np.concatenate(seconds)) if seconds else None,
     )

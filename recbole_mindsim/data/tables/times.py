@@ -1,13 +1,15 @@
 """Times as people write them, to exact seconds since 1970 on the log's own clock."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
 from recbole_mindsim.data.log import DAY
+from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.table import Block, first_true
-from recbole_mindsim.errors import excerpt
+from recbole_mindsim.errors import InputError, excerpt
 
 MIND_FORMAT = "%m/%d/%Y %I:%M:%S %p"
 DATE = re.compile(r"(\d{1,4})([-/.])\d{1,2}\2(\d{1,4})(?!\d)")
@@ -19,6 +21,52 @@ _NAMED_MONTHS = [
 ]
 _CLOCKS = (" %I:%M:%S %p", " %H:%M:%S", " %H:%M", " %I:%M %p", " %H:%M:%S.%f", "")
 _EXAMPLES = '"11/15/2019 8:55:22 AM" or "2019-11-15 08:55:22"'
+
+
+_IN_1973 = 1e8
+_AFTER_2033 = 2e9
+
+
+def read_times(block: Block, reading: Reading, is_mind: bool = False) -> np.ndarray:
+    """``parse_times``, with a word about each reading that may be wrong."""
+    first = str(block["time"][0])
+    date = DATE.match(first)
+    order = reading.use("date_order") if date and len(date[1]) < 4 else None
+    seconds = parse_times(block, order)
+    if date and len(date[1]) < 4 and not (order or is_mind):
+        with suppress(InputError):  # then only one order fits
+            if not np.array_equal(seconds, parse_times(block, "day_first")):
+                reading.warn(
+                    f"{block.file}: {excerpt(first)} was read with the month first. "
+                    "If the day comes first, pass --date_order=day_first."
+                )
+    if re.fullmatch(r"20\d{8}", first) and seconds.min() > _AFTER_2033 and not reading.as_format_1:
+        hours = pd.to_datetime(seconds.astype(np.int64).astype(str), format="%Y%m%d%H", errors="coerce")
+        if not hours.isna().any():
+            return np.asarray(hours.to_numpy("datetime64[s]").astype(float))
+    if (row := first_true(seconds < _IN_1973)) is not None:
+        problem = (
+            f"{excerpt(block['time'][row])} would be a time in {np.datetime64(int(seconds[row]), 's')!s:.4}."
+        )
+        if seconds.max() < _IN_1973 and np.ptp(seconds) > 2 * DAY:
+            reading.warn(f"{block.error(row, problem)} The times are taken as seconds from some start.")
+        else:
+            hint = "Take out rows without a time, or name the right column with --columns=time:HEADING."
+            reading.refuse(block.error(row, f"{problem} {hint}"))
+    return seconds
+
+
+def read_seconds(block: Block) -> np.ndarray:
+    """The column ``seconds``: numbers, or lengths such as 0:01:30. An empty cell or a negative number is NaN."""
+    encoded = block["seconds"].dictionary_encode()
+    texts, index = encoded.dictionary.to_pandas().str.replace(",", "."), encoded.indices.to_numpy()
+    is_clock = texts.str.fullmatch(r"\d{1,3}:\d\d:\d\d(\.\d+)?")
+    numbers = pd.to_numeric(texts, errors="coerce").astype(float)
+    numbers[is_clock] = pd.to_timedelta(texts[is_clock], errors="coerce").dt.total_seconds()
+    is_blank = texts.str.lower().isin(["", "nan", "na", "n/a", "null", "none"])
+    if (row := first_true((~(numbers.abs() < 1e9) & ~is_blank).to_numpy()[index])) is not None:
+        raise block.error(row, f"{excerpt(texts[index[row]])} is not a number of seconds.")
+    return np.asarray(numbers.where(numbers >= 0).to_numpy(np.float32)[index])
 
 
 def parse_times(block: Block, date_order: str | None) -> np.ndarray:

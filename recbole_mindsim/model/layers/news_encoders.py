@@ -7,20 +7,19 @@ normalised, so that it has the scale of the frozen table that it replaces.
 from typing import Literal, Self
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from recbole_mindsim.inputs.news_fields import ENTITY_SIZE, NewsFields
 from recbole_mindsim.model.base import NewsTable
 from recbole_mindsim.model.layers.basic import AttentionPooling, SelfAttention, masked_mean
-from recbole_mindsim.settings.schema import Dropout, HeadSettings, Settings
+from recbole_mindsim.settings.schema import Count, Dropout, HeadSettings, Settings
 
 
 class NewsModelSettings(Settings):
     news_encoder: Literal["frozen", "own"]
     dropout: Dropout
-    negatives: PositiveInt | None
+    negatives: Count | None
 
 
 class AttentiveSettings(NewsModelSettings, HeadSettings):

@@ -1,18 +1,18 @@
 """MINDSim's own settings and networks, apart from RecBole so that the simulator loads without it."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from recbole_mindsim.model.layers.transformer import CausalTransformer
 from recbole_mindsim.model.mindsim.autoencoder import HistoryAutoEncoder
 from recbole_mindsim.model.mindsim.clicks import ClickModel
 from recbole_mindsim.model.mindsim.gan import UserGenerator
-from recbole_mindsim.settings.schema import Dropout, HeadSettings
+from recbole_mindsim.settings.schema import Dropout, HeadSettings, Layers
 
 
 class MINDSimSettings(HeadSettings):
-    n_layers: PositiveInt
+    n_layers: Layers
     dropout: Dropout
     encoder: bool
     decoder: bool
@@ -21,13 +21,17 @@ class MINDSimSettings(HeadSettings):
     history_epochs: NonNegativeInt
     history_learning_rate: PositiveFloat
     ranking_only: bool
-    gan_components: PositiveInt
+    gan_components: Annotated[int, Field(gt=0, le=1024)]
     gan_steps: NonNegativeInt
     gan_learning_rate: PositiveFloat
 
     @property
     def makes_simulator(self) -> bool:
         return not self.ranking_only
+
+    def without_effect(self) -> dict[str, str]:
+        gan = ["gan_components", "gan_steps", "gan_learning_rate"] if self.ranking_only else []
+        return super().without_effect() | dict.fromkeys(gan, "ranking_only is true")
 
     @model_validator(mode="after")
     def _ranks_or_simulates(self) -> Self:

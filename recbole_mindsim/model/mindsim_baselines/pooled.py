@@ -6,7 +6,7 @@ for the user and item embedding tables.
 
 from typing import Annotated
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from recbole.config import Config
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -15,14 +15,14 @@ from recbole_mindsim.inputs.batch import Batch
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.layers.basic import identity, masked_mean
-from recbole_mindsim.settings.schema import Dropout, Listed, Settings
+from recbole_mindsim.settings.schema import Dropout, Listed, Settings, Width
 
 BASE_LOG_ODDS = -3.2
 """Of MIND's click rate of 4%. Pointwise models start from it."""
 
 
 class DeepSettings(Settings):
-    mlp_hidden_size: Annotated[list[PositiveInt], Listed, Field(min_length=1)]
+    mlp_hidden_size: Annotated[list[Width], Listed, Field(min_length=1, max_length=64)]
     dropout: Dropout
 
 

@@ -6,7 +6,6 @@ begins with the whole history in view and not the last click alone.
 """
 
 import torch
-from pydantic import PositiveInt
 from recbole.config import Config
 from recbole.model.layers import TransformerEncoder
 from torch import Tensor, nn
@@ -16,11 +15,11 @@ from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.layers.basic import last_state, match
 from recbole_mindsim.model.layers.transformer import small_weights
-from recbole_mindsim.settings.schema import Dropout, HeadSettings
+from recbole_mindsim.settings.schema import Dropout, HeadSettings, Layers
 
 
 class SASRecSettings(HeadSettings):
-    n_layers: PositiveInt
+    n_layers: Layers
     dropout: Dropout
 
 

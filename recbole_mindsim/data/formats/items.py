@@ -1,0 +1,115 @@
+"""The table of news: one row for each, and what to do about news that the log names and the table lacks."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recbole_mindsim.data.formats.entities import entity_ids
+from recbole_mindsim.data.formats.ids import UNFIT, UNFIT_WORDS, check_ids, places_in, without_decimal_point
+from recbole_mindsim.data.formats.vectors import read_vectors
+from recbole_mindsim.data.log import NEWS_COLUMNS
+from recbole_mindsim.data.reading import Reading
+from recbole_mindsim.data.tables.table import Block, first_true
+from recbole_mindsim.errors import InputError, excerpt
+
+_UPDATED_SHARE = 0.1
+"""Two files that disagree on more of the titles that they share do not number their news alike."""
+
+
+class Items:
+    def __init__(self, blocks: Iterable[Block], reading: Reading) -> None:
+        """Without ``blocks`` the news comes from the file of vectors or, failing that, from the log itself."""
+        blocks, settings = list(blocks), reading.settings
+        self._source = " or ".join(dict.fromkeys(block.file for block in blocks))
+        self.table = _merged(blocks, reading) if blocks else _untitled(pa.array([], pa.string()))
+        if settings.reads_text and not any(self.table["title"].to_pylist()):
+            raise InputError(f"{self._source} has no titles. For a log without text, pass --text_model=none.")
+        if settings.news_vectors:
+            ids = read_vectors(settings.news_vectors).ids
+            has_vector = places_in(ids, self.table["item_id"].combine_chunks()) >= 0
+            self.table = self.table.filter(has_vector) if blocks else _untitled(ids)
+            self._source = (
+                f"{self._source}, or no vector in {settings.news_vectors}"
+                if blocks
+                else str(settings.news_vectors)
+            )
+        self.drops = settings.missing_items == "drop"
+        self._grows = not (settings.reads_text or settings.news_vectors or (self.drops and blocks))
+        self._ids = self.table["item_id"].combine_chunks()
+        self.dropped: set[str] = set()
+
+    def known(self, ids: pa.Array) -> np.ndarray:
+        """The number of each news id, or 0 where there is no such news."""
+        return (pc.index_in(ids, value_set=self._ids).fill_null(-1).to_numpy() + 1).astype(np.int32)
+
+    def numbers(self, ids: pa.Array) -> np.ndarray:
+        """As ``known``, but news is added where no title is needed. A 0 is an error unless ``drops``."""
+        numbers = self.known(ids)
+        if len(lost := np.flatnonzero(numbers == 0)):
+            ids = ids.take(lost)
+            if self._grows:
+                new = without_decimal_point(ids.filter(places_in(self._ids, ids) < 0)).unique()
+                new = new.filter(pc.invert(pc.match_substring_regex(new, UNFIT)))
+                self.table = pa.concat_tables([self.table, _untitled(new)])
+                self._ids = pa.concat_arrays([self._ids, new])
+            numbers[lost] = places_in(self._ids, ids) + 1
+            self.dropped.update(ids.filter(numbers[lost] == 0).unique().to_pylist())
+        return numbers
+
+    def missing(self, block: Block, row: int, news_id: str) -> InputError:
+        if self._grows:
+            return block.error(row, f"news is {excerpt(news_id)}; {UNFIT_WORDS}")
+        return block.error(
+            row,
+            f"news {excerpt(news_id)} has no row in {self._source}. --missing_items=drop leaves such news out.",
+        )
+
+
+def _untitled(ids: pa.Array) -> pa.Table:
+    return pa.table({name: ids if name == "item_id" else pa.repeat("", len(ids)) for name in NEWS_COLUMNS})
+
+
+def _merged(blocks: list[Block], reading: Reading) -> pa.Table:
+    """A news keeps the place of its first row, and takes the content of the last row that changed its title."""
+    latest: dict[str, tuple[int, str, str]] = {}  # by id: the row among all, its title and its file
+    updated, shared, first_row = 0, 0, 0
+    disputes: list[InputError] = []
+    for block in blocks:
+        _check_rows(block)
+        for row, (news_id, title) in enumerate(
+            zip(block["item_id"].to_pylist(), block["title"].to_pylist(), strict=True)
+        ):
+            _, earlier, file = latest.setdefault(news_id, (first_row + row, title, block.file))
+            shared += file != block.file
+            if title and title != earlier:
+                latest[news_id], updated = (first_row + row, title, block.file), updated + 1
+                if file != block.file:
+                    problem = (
+                        f"news {excerpt(news_id)} already has another title, {excerpt(earlier)}, in {file}."
+                    )
+                    disputes.append(
+                        block.error(row, f"{problem} Files of two of MIND's sizes cannot be mixed.")
+                    )
+        first_row += len(block)
+    if len(disputes) > _UPDATED_SHARE * shared:
+        raise disputes[0]
+    if updated:
+        reading.warn(
+            f"{updated:,} rows of {blocks[0].file} give a news another title. The later one is used."
+        )
+    rows = pa.concat_tables(pa.table({name: block[name] for name in NEWS_COLUMNS}) for block in blocks)
+    return rows.take([row for row, _, _ in latest.values()]).combine_chunks()
+
+
+def _check_rows(block: Block) -> None:
+    check_ids(block, "item_id")
+    if (row := first_true(pc.starts_with(block["url"], "["))) is not None:
+        raise block.error(row, "entities stand where the url should, so a column before them is missing.")
+    for name in ("title_entities", "abstract_entities"):
+        for row, cell in enumerate(block[name].to_pylist()):
+            try:
+                entity_ids(cell)
+            except (ValueError, TypeError, KeyError, RecursionError):
+                raise block.error(row, f"{excerpt(cell)} is not a JSON list of entities.") from None

@@ -1,0 +1,104 @@
+"""Which column of a plain log is which."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from recbole_mindsim.data.formats.headings import USUAL, headings_of, how_to_name, is_named
+from recbole_mindsim.data.log import DAY
+from recbole_mindsim.data.reading import Reading
+from recbole_mindsim.data.tables.columns import NamedTable
+from recbole_mindsim.data.tables.layout import find_columns, plain_name
+from recbole_mindsim.data.tables.table import Block
+from recbole_mindsim.data.tables.times import parse_times
+from recbole_mindsim.errors import InputError, excerpt
+
+LOG_COLUMNS = ["user", "time", "item", "clicked", "impression", "seconds"]
+EVENT_HEADINGS = [
+    "event",
+    "eventname",
+    "eventtype",
+    "action",
+    "actiontype",
+    "behavior",
+    "behaviortype",
+    "type",
+]
+_LIKE_A_TIME = re.compile(r"time|date|clock|hour|(^|[\W_])(ts|at|day)$", re.IGNORECASE)
+_CLOCK = re.compile(r"\d{1,2}:\d\d")
+
+
+def log_columns(source: NamedTable, reading: Reading) -> dict[str, int]:
+    """The place of each of ``LOG_COLUMNS`` that the log has. With ``clock``, ``time`` holds the date alone."""
+    settings = reading.settings
+    if "candidatelist" in map(plain_name, source.header):
+        raise InputError(
+            f"{source.file} is one of our converted files. Name its folder, with dataset.json in it."
+        )
+    names = headings_of(LOG_COLUMNS[: -1 if reading.as_format_1 else None], settings, strict=True)
+    if settings.click_values and "clicked" not in settings.columns:
+        names["clicked"] += EVENT_HEADINGS
+    places = find_columns(source.header, names)
+    needed = [name for name in names if name in ("user", "time", "item") or is_named(name, settings)]
+    source.require(places, needed, how_to_name)
+    if not reading.as_format_1:
+        places |= _time_columns(source, places, reading)
+    for name in ("user", "item", "clicked"):
+        rivals = [own for own in source.header if plain_name(own) in USUAL[name].split()]
+        if len(rivals) > 1 and name not in settings.columns:
+            reading.warn(
+                f"{' and '.join(map(excerpt, rivals))} could each be the column {name}, and "
+                f"{excerpt(source.header[places[name]])} is used. To use another, pass --columns={name}:HEADING."
+            )
+    return places
+
+
+def _time_columns(source: NamedTable, places: dict[str, int], reading: Reading) -> dict[str, int]:
+    """Where there is a choice, a whole time is better than a date, and a date and a clock go together."""
+    chosen = places["time"]
+    others = [
+        at for at, own in enumerate(source.header) if _LIKE_A_TIME.search(own) and at not in places.values()
+    ]
+    block = next(source.blocks({str(at): at for at in (chosen, *others)}), None) if others else None
+    if block is None:
+        return {}
+    block = block.take(np.linspace(0, len(block) - 1, min(len(block), 500)).astype(int))
+    texts = {int(at): column for at, column in block.columns.items() if column.type == pa.string()}
+    clocks = [at for at, column in texts.items() if _CLOCK.match(column[0].as_py())]
+    times = {
+        at: own for at, column in texts.items() if (own := _as_times(block, column, reading)) is not None
+    }
+    dates = [at for at, own in times.items() if not (own % DAY).any()]
+    if chosen in clocks and dates:
+        if len(dates) > 1:
+            both = " and ".join(excerpt(source.header[at]) for at in dates)
+            raise InputError(
+                f"{source.file}: {both} could each be the date. Name one with --columns=time:HEADING."
+            )
+        return {"time": dates[0], "clock": chosen}
+    if chosen in dates and len(clocks) == 1:
+        return {"clock": clocks[0]}
+    if chosen not in times or "time" in reading.settings.columns:
+        return {}
+    rivals = [at for at, own in times.items() if at not in dates and not np.array_equal(own, times[chosen])]
+    # A date may be local where the time is UTC.
+    same_day = [at for at in rivals if (np.abs(times[at] - times[chosen] - DAY / 2) < 1.1 * DAY).all()]
+    if chosen in dates and len(same_day) == 1:
+        return {"time": same_day[0]}
+    if rivals:
+        reading.warn(
+            f"The time is read from {excerpt(source.header[chosen])}, but {excerpt(source.header[rivals[0]])} "
+            "holds times too. If that is the time of the row, name it with --columns=time:HEADING."
+        )
+    return {}
+
+
+def _as_times(block: Block, column: pa.Array, reading: Reading) -> np.ndarray | None:
+    for order in (reading.settings.date_order, "day_first"):
+        with suppress(InputError):
+            times = parse_times(replace(block, columns={"time": column}), order)
+            return times if times.min() > 1e8 else None  # smaller numbers are lengths of time
+    return None

@@ -1,0 +1,102 @@
+"""Files with a vector for each news: Parquet as EB-NeRD publishes them, or RecBole's text form."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from recbole_mindsim.data.formats.ids import check_ids, places_in
+from recbole_mindsim.data.tables.columns import as_text, parquet_file
+from recbole_mindsim.data.tables.files import TextFile, name_parts
+from recbole_mindsim.data.tables.layout import find_columns
+from recbole_mindsim.data.tables.table import Block, first_true
+from recbole_mindsim.errors import InputError, excerpt
+
+_IDS = {"id": ["articleid", "itemid", "newsid", "iid", "nid", "item", "id"]}
+_LARGEST = 16_384
+
+
+@dataclass(frozen=True, eq=False)
+class ItemVectors:
+    ids: pa.Array
+    matrix: np.ndarray
+
+    def of(self, ids: pa.Array) -> np.ndarray:
+        """A row for each of ``ids``, with zeros for one that has no vector."""
+        places = places_in(self.ids, ids)
+        return (
+            self.matrix[places] * (places >= 0)[:, None]
+            if len(self.ids)
+            else np.zeros((len(ids), 1), np.float32)
+        )
+
+    def write(self, path: Path) -> None:
+        vectors = pa.FixedSizeListArray.from_arrays(self.matrix.ravel(), self.matrix.shape[1])
+        pyarrow.parquet.write_table(pa.table({"id": self.ids, "vector": vectors}), path)
+
+
+def read_vectors(path: Path) -> ItemVectors:
+    if not path.is_file():
+        raise InputError(f"news_vectors is {path}, but there is no such file.")
+    block, values, lengths = _from_parquet(path) if name_parts(path)[1] == "parquet" else _from_text(path)
+    if not len(block):
+        raise InputError(f"{path} holds no vectors.")
+    check_ids(block, "id")
+    if (row := first_true((lengths != lengths[0]) | (lengths == 0) | (lengths > _LARGEST))) is not None:
+        raise block.error(
+            row, f"a vector of {lengths[row]} numbers; all need the same size, up to {_LARGEST:,}."
+        )
+    matrix = values.reshape(len(block), -1)
+    if (row := first_true(~(np.abs(matrix) < 1e15).all(axis=1))) is not None:
+        raise block.error(row, "the vector holds something that is not a finite number.")
+    first = pc.index_in(block["id"], value_set=block["id"]).to_numpy()
+    if (row := first_true((matrix != matrix[first]).any(axis=1))) is not None:
+        raise block.error(row, f"news {excerpt(block['id'][row])} already has another vector.")
+    distinct = np.unique(first)
+    return ItemVectors(
+        block["id"].take(distinct), matrix if len(distinct) == len(matrix) else matrix[distinct]
+    )
+
+
+def _from_parquet(path: Path) -> tuple[Block, np.ndarray, np.ndarray]:
+    with parquet_file(path) as parquet:
+        schema = parquet.schema_arrow
+        lists = [
+            field.name for field in schema if hasattr(field.type, "value_type") and field.type.num_fields
+        ]
+        others = [name for name in schema.names if name not in lists]
+        ids = others if len(others) == 1 else [others[at] for at in find_columns(others, _IDS).values()]
+        if len(lists) != 1 or len(ids) != 1:
+            raise InputError(f"{path} should have a column of ids, and one column of lists of numbers.")
+        table = parquet.read([*ids, *lists])
+        column, vectors = as_text(table[ids[0]].combine_chunks()), table[lists[0]]
+        if column.type != pa.string():
+            raise InputError(f"{path}: {excerpt(ids[0])} should hold one id a row.")
+        values = pc.list_flatten(vectors).cast(pa.float32(), safe=False).to_numpy()
+        lengths = pc.list_value_length(vectors).fill_null(0).to_numpy()
+        return Block(str(path), {"id": column}, np.arange(len(table)) + 1, "row"), values, lengths
+
+
+def _from_text(path: Path) -> tuple[Block, np.ndarray, np.ndarray]:
+    """A line is an id and its numbers. Lines without a number above the first vector are a header or a title."""
+    ids: list[str] = []
+    lines, vectors = [], [np.zeros(0, np.float32)]
+    with TextFile(path).open() as text:
+        for number, line in enumerate(text, 1):
+            cells = line.translate(str.maketrans('",;[]', "     ")).split()
+            try:
+                with np.errstate(over="ignore"):
+                    vector = np.array(cells[1:], np.float32)
+            except ValueError:
+                if ids:
+                    raise InputError(f"{path}, line {number}: expected an id and then numbers.") from None
+                continue
+            if cells and (ids or len(vector)):
+                ids.append(cells[0])
+                lines.append(number)
+                vectors.append(vector)
+    block = Block(str(path), {"id": pa.array(ids, pa.string())}, np.array(lines))
+    return block, np.concatenate(vectors), np.array([len(vector) for vector in vectors[1:]])

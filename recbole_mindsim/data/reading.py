@@ -1,0 +1,80 @@
+"""The account of how a log was understood, which is shown to the user so that no guess is silent."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.settings.resolve import defaults
+from recbole_mindsim.settings.schema import Settings
+
+_APPLIES_TO = {
+    "date_order": "dates that could have the day or the month first",
+    "columns": "a plain log, and to the headings of a news file",
+    "items_file": "a plain log",
+    "history_file": "a plain log",
+    "history_until": "a plain log without a history file",
+    "unclicked_news": "a plain log of clicks alone",
+    "encoding": "text files that we did not write",
+    "click_values": "a plain log with a column of labels or events; name it with --columns=clicked:HEADING",
+}
+_REFUSED_IF_UNUSED = {"encoding", "click_values"}
+"""The others were released, so they only warn."""
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Account:
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    used: list[str] = field(default_factory=list)  # the settings that had something to act on
+
+    def tell(self, settings: Settings, given: Collection[str] | None, is_first_read: bool) -> None:
+        """Warnings are given at every read. ``given`` are the user's own settings, by default all that are set."""
+        usual = defaults()
+        for key, scope in _APPLIES_TO.items():
+            if (
+                key not in self.used
+                and getattr(settings, key) != usual[key]
+                and (given is None or key in given)
+            ):
+                words = f"{key} has no effect on this log: it applies to {scope}."
+                if key in _REFUSED_IF_UNUSED:
+                    raise InputError(words)
+                logger.warning(words)
+        for note in self.notes if is_first_read else ():
+            logger.info(note)
+        for warning in self.warnings:
+            logger.warning("Warning: %s", warning)
+
+
+class Reading:
+    """What a reader is given: the settings, and the account to write in."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.account = settings, Account()
+        self.as_format_1 = settings.data_rules == 1
+
+    def use(self, key: str) -> Any:
+        """The setting ``key``, which applies to this log."""
+        _add(self.account.used, key)
+        return getattr(self.settings, key)
+
+    def note(self, text: str) -> None:
+        _add(self.account.notes, text)
+
+    def warn(self, text: str) -> None:
+        _add(self.account.warnings, text)
+
+    def refuse(self, error: InputError) -> None:
+        """For a misreading that format 1 let pass. Its runs must still open, so they get a warning."""
+        if not self.as_format_1:
+            raise error
+        self.warn(str(error))
+
+
+def _add(lines: list[str], line: str) -> None:
+    if line not in lines:
+        lines.append(line)
