@@ -19,10 +19,12 @@ from recbole_mindsim.agents.rollout import roll_out
 from recbole_mindsim.checks.clicks import check_slates
 from recbole_mindsim.checks.study import Study
 from recbole_mindsim.evaluator import intervals
+from recbole_mindsim.inputs.subslates import draw_subslates
+from recbole_mindsim.simulator.replay import click_shares
 from recbole_mindsim.simulator.slates import best_slates
 
 MODELS = ("MINDSim", "CAUM", "FM")
-USERS = 1000
+USERS = 500
 
 
 def another_users_oracle(env):
@@ -34,6 +36,16 @@ def another_users_oracle(env):
         return best_slates(episodes.engine.logits(others, seen["pool"], popularity, seen["shown"]), 10)
 
     return act
+
+
+def click_rates(study: Study) -> str:
+    """On random slates of ten from held-out lists: as the environment plays them, and told each list's length."""
+    rng = np.random.default_rng(0)
+    found, lists = check_slates(study, rng).figures, study.lists_of(10, 10_000, rng)
+    slates = draw_subslates(study.data.log, np.repeat(lists, 10), 10, rng)
+    told = click_shares(study.simulator, study.data, study.readers, slates, 1, rng).sums()
+    told = intervals.by_user(told, study.data.log.user[slates.rows])
+    return f"{found['clicks_per_slate']:.3f}, told the length {told:.3f}, real {found['clicks_per_slate_real']:.3f}"
 
 
 def slates_a_second(path: Path, users: int) -> float:
@@ -55,9 +67,9 @@ def main(dataset: str, folder: Path) -> None:
             rm.train(name, dataset, path, build_simulator=True, show_progress=False)
         run = rm.load(path, show_progress=False)
         check_env(gym.make("MINDSim-v0", simulator=path).unwrapped)
-        found = check_slates(Study.of(run, run.split(None), "test"), np.random.default_rng(0)).figures
         print(f"{name}: passes check_env; test AUC {run.result['test']['auc']:.3f}")
-        print(f"  clicks a slate {found['clicks_per_slate']:.3f}, real {found['clicks_per_slate_real']:.3f}")
+        for part in ("valid", "test"):
+            print(f"  clicks a slate, {part}: {click_rates(Study.of(run, run.split(None), part))}")
         print("  slates a second:", ", ".join(f"{slates_a_second(path, n):,.0f} with {n}" for n in (1, 1024)))
         env = gym.make_vec("MINDSim-v0", USERS, simulator=path, split="test", user_source="log")
         policies = {each: each for each in ("random", "popular", "content", "oracle")}

@@ -1,4 +1,4 @@
-"""Types the examples of one page of the manual, in order. Only the defaults are swapped, for small ones.
+"""Types the examples of one page of the manual, in order. Only defaults and sample sizes are swapped, for small ones.
 
 python reader.py PAGE LOG PROPERTIES
 """
@@ -24,6 +24,10 @@ if __name__ == "__main__":
 
     page, bundled.SAMPLE, bundled.PROPERTIES = map(Path, sys.argv[1:])
     del sys.argv[1:]
+    if "fidelity --run" in page.read_text(encoding="utf-8"):
+        from recbole_mindsim.checks import clicks, decisions, exploits, likeness
+
+        decisions._DRAWS, clicks._SLATES, exploits._USERS, likeness._DRAWN = 2000, 3000, 500, 50
     for example in examples(page):
         print(example, file=sys.stderr)
         exec(example, {})

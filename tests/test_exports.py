@@ -229,6 +229,12 @@ def test_vectors_as_people_save_them(text, tmp_path):
             read_vectors(tmp_path / "v.tsv")
 
 
+def test_recboles_vectors_are_found_by_the_types_of_their_columns(tmp_path):
+    (tmp_path / "v.tsv").write_text("emb:float_seq\tyear:float\tiid:token\n1 2\t1999\t7\n")
+    vectors = read_vectors(tmp_path / "v.tsv")
+    assert (vectors.ids.to_pylist(), vectors.matrix.tolist()) == (["7"], [[1, 2]])
+
+
 def test_a_run_on_own_vectors_takes_a_longer_file_and_refuses_other_vectors(world, quick, tmp_path):
     vectors = pd.DataFrame(
         {"id": read(world).news["item_id"], "v": list(np.random.default_rng(0).normal(size=(1500, 20)))}

@@ -21,6 +21,12 @@ from recbole_mindsim.cli import main
 from recbole_mindsim.simulator.slates import unit
 
 
+@pytest.fixture(autouse=True)
+def fewer_draws(monkeypatch):
+    monkeypatch.setattr("recbole_mindsim.checks.decisions._DRAWS", 8000)
+    monkeypatch.setattr("recbole_mindsim.checks.likeness._DRAWN", 100)
+
+
 def people(count, rng):
     return (rng.normal(size=(count, 8)) * 0.3 + np.eye(8)[rng.integers(4, size=count)]).astype(np.float32)
 

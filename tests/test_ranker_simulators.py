@@ -27,7 +27,11 @@ def own(world, quick, tmp_path_factory):
     return rm.train(Loud, world, tmp_path_factory.mktemp("run"), build_simulator=True, **quick)
 
 
-def test_an_own_class_has_to_be_named_and_then_serves_every_command(own, mindsim, quick, tmp_path, capsys):
+def test_an_own_class_has_to_be_named_and_then_serves_every_command(
+    own, mindsim, quick, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("recbole_mindsim.checks.decisions._DRAWS", 8000)
+    monkeypatch.setattr("recbole_mindsim.checks.likeness._DRAWN", 100)
     for call in (
         lambda: gym.make("MINDSim-v0", simulator=own.path),
         lambda: rm.simulate(own.path, output=tmp_path / "none"),

@@ -85,7 +85,7 @@ def test_mindsim_trains_and_simulates_on_ebnerd_without_text(shared, real, tmp_p
     short = {"text_model": "none", "epochs": 1, "history_epochs": 0, "gan_steps": 0, "embedding_size": 16}
     run = rm.train("MINDSim", shared / "ebnerd-demo", tmp_path, **real | short)
     assert run.result["cuts"] == {"valid": pd.Timestamp("2023-05-24 07:00").timestamp()}
-    assert run.result["dataset"]["clicks_on_unseen_news"] == pytest.approx(0.95, abs=0.02)
+    assert run.result["dataset"]["clicks_on_unseen_news"] == pytest.approx(0.98, abs=0.01)
     assert "without text (9" in conditions(run.result)
     log = run.split(None).log
     raw = pd.concat(

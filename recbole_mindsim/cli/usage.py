@@ -54,7 +54,8 @@ tune, benchmark, augment and simulate spread their work with --ray_workers=N, an
 cluster with --ray_address=HOST:PORT.
 
 D is a folder or zip of MIND's or EB-NeRD's files; your own log as CSV, TSV, Parquet, JSON Lines or
-Excel, or a pattern for many such files; a folder of RecBole's or of converted files; or MINDdemo, MINDsmall or MINDlarge. Left out, it is the bundled synthetic sample.
+Excel, or a pattern for many such files; a folder of RecBole's or of converted files; or MINDdemo,
+MINDsmall or MINDlarge. Left out, it is the bundled synthetic sample.
 
 {models}"""
 

@@ -18,10 +18,7 @@ _SLATES = 30_000
 
 
 def fit_choice(user_model: UserModel, data: NewsDataset, rng: np.random.Generator) -> ChoiceModel:
-    """All weights on the training days, and then the level and the sharpness on the validation days.
-
-    The user model has seen the training clicks, so its scores there are higher and surer than on any later day.
-    """
+    """All weights on the training days and then, if the user model asks, two of them on the validation days."""
     train, valid = data.part("train"), data.part("valid")
     decisions = _decisions(user_model, train, _SLATES, rng)
     # Scores may have any scale, and the optimiser needs one near 1.
@@ -36,7 +33,7 @@ def fit_choice(user_model: UserModel, data: NewsDataset, rng: np.random.Generato
         return total + 0.1 * sum(weight.square().sum() for weight in small)
 
     _maximise(choice, list(choice.parameters()), decisions, scale, prior, len(train))
-    if len(valid):
+    if len(valid) and user_model.may_overfit:
         free = [choice.sharpness, choice.stop_line.bias]
         trained = [weight.detach().clone() for weight in free]
 

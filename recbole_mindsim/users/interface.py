@@ -67,6 +67,9 @@ class UserModel(ABC):
     state_size = 0
     generator: Generator | None = None
     """Without one, the simulator's users are the logged ones."""
+    may_overfit = True
+    """Whether its scores may be much higher and surer on the training days than later. If so, the level of clicks
+    and the weight of the scores are set on the validation days."""
 
     def __init__(self, source: Source) -> None:
         self.catalogue, self.device = source.catalogue, source.device

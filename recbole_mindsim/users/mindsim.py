@@ -38,6 +38,9 @@ class MINDSimUserModel(UserModel):
         self.table = torch.tensor(self.catalogue.news_vectors, device=self.device)
         self.generator = GeneratedUsers(gan, self.autoencoder, self.catalogue, self.table)
         self.state_size = settings.embedding_size
+        self.may_overfit = not (
+            settings.reads_text or settings.news_vectors
+        )  # vectors fitted on the same clicks
 
     def users(self, count: int) -> Users:
         return MINDSimUsers(self.clicks, self.table, count)

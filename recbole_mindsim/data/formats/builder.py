@@ -64,9 +64,10 @@ class LogBuilder:
             raise block.error(row, "the impression has no candidates.")
         if (row := first_true(candidates.lengths > limits.CANDIDATES)) is not None:
             raise block.error(row, f"more candidates than the limit of {limits.CANDIDATES:,}.")
+        blank = " If an empty cell means no click, pass --click_values=1." * ("history" not in block.columns)
         unlabelled = np.add.reduceat(labels == UNLABELLED, candidates.offsets[:-1], dtype=np.int32)
         if (row := first_true((unlabelled > 0) & (unlabelled < candidates.lengths))) is not None:
-            raise block.error(row, "some candidates have a label and some have none.")
+            raise block.error(row, "some candidates have a label and some have none." + blank)
         self._parts["reader"].append(self._reader_numbers(block))
         self._parts["impression_ids"].append(block["impression_id"])
         self._parts["candidates"].append(candidates)

@@ -24,7 +24,8 @@ def read_entity_vectors(files: Iterable[Traversable], skip: int = 0) -> dict[str
                 if number <= skip or not (cells := line.split()):
                     continue
                 try:
-                    vector = np.array(cells[1:], np.float32)
+                    with np.errstate(over="ignore"):
+                        vector = np.array(cells[1:], np.float32)
                 except ValueError:
                     vector = np.array([np.nan])
                 size = size or len(vector)

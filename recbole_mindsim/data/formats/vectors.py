@@ -43,7 +43,7 @@ def read_vectors(path: Path) -> ItemVectors:
         raise InputError(f"news_vectors is {path}, but there is no such file.")
     block, values, lengths = _from_parquet(path) if name_parts(path)[1] == "parquet" else _from_text(path)
     if not len(block):
-        raise InputError(f"{path} holds no vectors.")
+        raise InputError(f"{path} holds no vectors. Each row should be an id and then its numbers.")
     check_ids(block, "id")
     if (row := first_true((lengths != lengths[0]) | (lengths == 0) | (lengths > _LARGEST))) is not None:
         raise block.error(
@@ -81,11 +81,21 @@ def _from_parquet(path: Path) -> tuple[Block, np.ndarray, np.ndarray]:
 
 
 def _from_text(path: Path) -> tuple[Block, np.ndarray, np.ndarray]:
-    """A line is an id and its numbers. Lines without a number above the first vector are a header or a title."""
+    """A line is an id and its numbers. Lines without a number above the first vector are a header or a title.
+
+    Below RecBole's header, they are the columns of the types ``token`` and ``float_seq``, wherever those stand.
+    """
+    places: list[int] = []
     ids: list[str] = []
     lines, vectors = [], [np.zeros(0, np.float32)]
     with TextFile(path).open() as text:
         for number, line in enumerate(text, 1):
+            columns = line.split("\t")
+            kinds = [column.strip().rpartition(":")[2].lower() for column in columns]
+            if not ids and {"token", "float_seq"} <= set(kinds):
+                places = [kinds.index("token"), kinds.index("float_seq")]
+            elif places and max(places) < len(columns):
+                line = " ".join(columns[at] for at in places)
             cells = line.translate(str.maketrans('",;[]', "     ")).split()
             try:
                 with np.errstate(over="ignore"):

@@ -40,7 +40,8 @@ class NamedTable:
             return cls._best_sheet(file, names, reading)
         text = TextFile(file, reading.use("encoding"))
         if ending in (*JSON_LINES, "json"):
-            keys = json_lines.keys_of(text)
+            if not (keys := json_lines.keys_of(text)):
+                raise InputError(f"{file} is empty.")
             return cls(
                 str(file),
                 keys,
