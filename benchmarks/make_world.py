@@ -1,19 +1,27 @@
-"""Write a synthetic log in MIND's format. Without flags it is the bundled sample.
+"""Write a synthetic log. Without flags it is the bundled sample.
 
 python benchmarks/make_world.py FOLDER [--users=5000 --drift=0.7 ...]
+python benchmarks/make_world.py FOLDER --visits [--twin --days=28 ...]
 """
 
 import argparse
+import sys
 from dataclasses import fields
 from pathlib import Path
 
+from recbole_mindsim.data.synthetic.visit_world import VisitWorldSettings, write_visit_world
 from recbole_mindsim.data.synthetic.world import WorldSettings, write_world
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+settings, write = (
+    (VisitWorldSettings, write_visit_world) if "--visits" in sys.argv else (WorldSettings, write_world)
+)
+parser = argparse.ArgumentParser(
+    description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
+)
 parser.add_argument("folder", type=Path)
-for field in fields(WorldSettings):
-    parser.add_argument(
-        f"--{field.name}", type=field.type, default=field.default, help=f"default {field.default}"
-    )
+parser.add_argument("--visits", action="store_true", help="the world with visits and reading time")
+for field in fields(settings):
+    kind = {"action": "store_true"} if field.type is bool else {"type": field.type, "default": field.default}
+    parser.add_argument(f"--{field.name}", help=f"default {field.default}", **kind)
 given = vars(parser.parse_args())
-write_world(given.pop("folder"), WorldSettings(**given))
+write(given["folder"], settings(**{field.name: given[field.name] for field in fields(settings)}))

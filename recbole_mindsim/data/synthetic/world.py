@@ -52,7 +52,7 @@ class World:
         shares = 1 / np.sqrt(np.arange(len(TOPICS)) + 2)
         self._topic_shares = shares / shares.sum()
         self.topic = rng.integers(len(TOPICS), size=count)
-        hooked = rng.random(count) < 0.2
+        self.hooked = hooked = rng.random(count) < 0.2
         self.appeal = 0.6 * hooked + rng.normal(0, 0.3, count)
         self.titles = make_titles(self.topic[1:], hooked[1:], rng)
         self.published = np.full(count, -np.inf)
@@ -118,6 +118,14 @@ class World:
         newest = np.searchsorted(self.published, times) - 1
         return Ragged.from_lengths((np.repeat(newest, lengths) - back).astype(np.int32), lengths)
 
+    def news_table(self) -> pa.Table:
+        cells = {
+            "item_id": [f"N{number}" for number in range(1, len(self.topic))],
+            "category": np.array(list(TOPICS))[self.topic[1:]].tolist(),
+            "title": self.titles,
+        }
+        return pa.table({name: cells.get(name, [""] * len(self.titles)) for name in NEWS_COLUMNS})
+
     def log(self) -> Log:
         """A log like MIND's, which holds only impressions with a click."""
         rng, users = np.random.default_rng([self.settings.seed, 1]), self.settings.users
@@ -128,14 +136,9 @@ class World:
             histories.append(history)
             visits += [(first + rows, *rest) for rows, *rest in self._visits(readers, rng)]
         reader, times, shown, clicked = zip(*visits, strict=True)
-        cells = {
-            "item_id": [f"N{number}" for number in range(1, len(self.topic))],
-            "category": np.array(list(TOPICS))[self.topic[1:]].tolist(),
-            "title": self.titles,
-        }
         return Log.generated(
             "synthetic-world",
-            pa.table({name: cells.get(name, [""] * len(self.titles)) for name in NEWS_COLUMNS}),
+            self.news_table(),
             Ragged.concatenate(histories),
             np.concatenate(reader),
             np.concatenate(times),
