@@ -31,6 +31,7 @@ test_start: ~
 earlier_clicks: true    # false hides every label of the days being scored, as MIND's leaderboard does.
 MAX_ITEM_LIST_LENGTH: 50  # How many of the latest clicks of a history a model reads.
 popularity: false       # Add what other readers did with a news in the last 24 hours, with learned weights.
+context: false          # Add that over several windows, its age, this user's past with it, and its likeness to its list.
 
 # Text
 text_model: sentence-transformers/all-MiniLM-L6-v2  # A Hugging Face encoder, or its folder. none needs no titles.

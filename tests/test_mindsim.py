@@ -163,7 +163,7 @@ def test_the_gan_recovers_every_mode_of_a_mixture_and_the_share_of_empty_histori
     assert shares.min() > 0.08  # each holds 0.15; one Gaussian would put 0.025 there
 
 
-@pytest.mark.parametrize("model", ["MINDSim+popularity=true", "CAUM+popularity=true", "LSTUR"])
+@pytest.mark.parametrize("model", ["MINDSim+popularity=true", "CAUM+context=true", "LSTUR"])
 def test_nothing_that_is_trained_depends_on_the_test_days(model, mindsim, quick_mindsim, tmp_path):
     (row,), whole = (
         entries_of([model], quick_mindsim | {"epochs": 1}, also=[mindsim.kind]),

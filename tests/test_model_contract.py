@@ -26,6 +26,8 @@ CASES = {name: (name, {}) for name in names_in("model")} | {
     "MINDSim-popularity": ("MINDSim", {"popularity": True}),
     "MeanEmbedding-popularity": ("MeanEmbedding", {"popularity": True}),
     "NAML-popularity-hidden": ("NAML", {"popularity": True, "earlier_clicks": False, "negatives": 4}),
+    "MINDSim-context": ("MINDSim", {"context": True}),
+    "NAML-context-hidden": ("NAML", {"context": True, "earlier_clicks": False, "negatives": 4}),
     "GAUM-lstm": ("GAUM", {"history_encoder": "lstm"}),
     "FM-finetuned": ("FM", {"finetune_steps": 3}),
 }

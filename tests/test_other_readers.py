@@ -255,6 +255,8 @@ def test_clicks_alone_get_news_that_others_read_then_and_say_that_rates_are_unca
     main([f"--dataset={tmp_path / 'atomic'}", f"--output={tmp_path / 'run'}", *flags])
     main(["simulate", f"--run={tmp_path / 'run'}", "--users=5", f"--output={tmp_path / 'visits'}"])
     assert capsys.readouterr().out.count("click rates are uncalibrated") == 2
+    with pytest.raises(rm.InputError, match="context needs the lists"):
+        rm.train("MINDSim", folder, tmp_path / "context", context=True, **quick_mindsim)
     with pytest.raises(rm.InputError, match="no lists to rank"):
         rm.predict(tmp_path / "run", folder, tmp_path / "ranks", cache_dir=quick_mindsim["cache_dir"])
 

@@ -11,6 +11,7 @@ from logs import BEHAVIORS, impressions, read, settings, write, write_plain
 from recbole_mindsim import InputError
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.splits import split_log
+from recbole_mindsim.inputs.context import SIGNALS, WINDOWS, Context
 from recbole_mindsim.inputs.past import Past, label_horizons
 from recbole_mindsim.inputs.popularity import Popularity
 
@@ -35,6 +36,50 @@ def test_popularity_counts_the_preceding_day(tmp_path_factory, rows):
         assert shown[place] == len(lists)
         assert clicks[place] == sum(news in log.clicks[r] for r in lists)
         assert expected[place] == pytest.approx(sum(log.labels[r].mean() for r in lists), abs=1e-4)
+
+
+@given(rows=impressions())
+def test_the_context_equals_a_plain_loop_over_the_past(tmp_path_factory, rows):
+    log = read(write_plain(tmp_path_factory.mktemp("log"), rows))
+    log = replace(
+        log, time=log.time[0] + (log.time - log.time[0]) / 12
+    )  # about an hour apart, for every window
+    log = replace(log, news=log.news.set_column(1, "category", [list("aabbcc")]))
+    vectors = np.float32([[0, 0], *([2**0.5 * np.cos(n / 2), 2**0.5 * np.sin(n / 2)] for n in range(6))])
+    everything = np.arange(len(log))
+    found = Context(log, Past(log, log.time), Popularity(log), vectors).of_lists(
+        everything, log.candidates.padded(everything)
+    )
+    for row, now in enumerate(log.time):
+        earlier = [r for r in np.argsort(log.time, kind="stable") if log.time[r] < now]
+        own = [r for r in earlier if log.reader[r] == log.reader[row]]
+        clicks = [(news, log.time[r]) for r in own for news in log.clicks[r]]
+        for place, news in enumerate(log.candidates[row]):
+            shown = [r for r in earlier if news in log.candidates[r]]
+            spans = [[r for r in shown if log.time[r] >= now - window] for window in WINDOWS.values()]
+            is_read = news in [*log.histories[log.reader[row]], *(each for each, _ in clicks)]
+            cosines = [vectors[news] @ vectors[other] / 2 for other in log.candidates[row] if other != news]
+            fading = [
+                np.exp((then - now) / 21_600)
+                for each, then in clicks[-10:]
+                if (each + 1) // 2 == (news + 1) // 2
+            ]
+            expected = [
+                *(
+                    np.log1p(sum(news in log.clicks[r] for r in span))
+                    - np.log1p(sum(log.labels[r].mean() for r in span))
+                    for span in spans
+                ),
+                *(np.log1p(len(span)) for span in spans),
+                np.log1p((now - log.time[shown[0]]) / 3600) if shown else 0,
+                *(not is_read and len(set(shown) & set(own)) >= count for count in range(1, 5)),
+                is_read,
+                np.log1p(sum(max(2 * cosine - 1, 0) for cosine in cosines)),
+                np.log1p(sum(fading)),
+            ]
+            assert len(expected) == len(SIGNALS) and found[row, place] == pytest.approx(
+                np.float32(expected), abs=1e-4
+            )
 
 
 def test_the_last_day_is_test_and_the_one_before_validation(world):

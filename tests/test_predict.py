@@ -20,6 +20,7 @@ def run(world, quick, tmp_path_factory):
         world,
         tmp_path_factory.mktemp("run"),
         popularity=True,
+        context=True,
         news_encoder="own",
         **quick | {"epochs": 1},
     )

@@ -11,9 +11,11 @@ from logs import read
 from own_models import Loud
 
 import recbole_mindsim as rm
+from recbole_mindsim.agents.ranker import RankerScorer
 from recbole_mindsim.cli import main
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.envs.view import EnvView
+from recbole_mindsim.inputs.context import shared_signals
 from recbole_mindsim.inputs.popularity import Popularity
 from recbole_mindsim.jobs.entries import entries_of
 from recbole_mindsim.jobs.pipeline import train_run
@@ -110,3 +112,19 @@ def test_a_ranker_as_a_policy_gets_the_counts_of_the_last_24_hours(
     np.testing.assert_allclose(
         np.take_along_axis(rates, action, axis=1), np.sort(rates)[:, :-11:-1], rtol=1e-5
     )
+
+
+def test_a_ranker_with_context_gets_as_a_policy_the_signals_of_the_log_and_of_the_episode(
+    mindsim, quick, tmp_path
+):
+    run = rm.train("MeanEmbedding", mindsim.dataset, tmp_path, context=True, **quick | {"epochs": 1})
+    env = gym.make_vec("MINDSim-v0", 30, simulator=mindsim.path, split="test", turnover=0)
+    env.reset(seed=0)
+    observation, view = env.step(np.tile(np.arange(10), (30, 1)))[0], EnvView(env)
+    clicks = observation["slate"] * observation["clicks"]
+    context = RankerScorer(view, run)._context(observation, observation["history"], clicks)
+    expected = shared_signals(Popularity(read(mindsim.dataset)), observation["pool"], view.times())
+    np.testing.assert_allclose(context[..., :7], expected, atol=0.005)
+    np.testing.assert_array_equal(context[..., 7], observation["shown"])
+    np.testing.assert_array_equal(context[:, :, -1].any(axis=1), clicks.any(axis=1))
+    assert rm.Policy(run, env)(observation).shape == (30, 10)

@@ -5,8 +5,10 @@ import logging
 import numpy as np
 
 from recbole_mindsim.agents.fixed import ObservedClicks, Scorer
+from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.envs.view import EnvView
 from recbole_mindsim.errors import InputError
+from recbole_mindsim.inputs.context import FATIGUE_CLICKS, SHARED_SIGNALS, own_signals, shared_signals
 from recbole_mindsim.inputs.popularity import Popularity
 from recbole_mindsim.runs.run import Run, load
 from recbole_mindsim.simulator.episodes import Observation
@@ -31,9 +33,32 @@ class RankerScorer(Scorer):
     def interest(self, observation: Observation) -> np.ndarray:
         pool, (history, clicks, _) = observation["pool"], self._memory.update(observation)
         strangers, counts = np.zeros(len(pool), int), self._recent_counts(pool)
+        context = self._context(observation, history, clicks) if self._model.settings.context else None
         return score_lists(
-            self._model, self._model.predict, history, clicks, strangers, pool, counts, self._labels_hidden
+            self._model,
+            self._model.predict,
+            history,
+            clicks,
+            strangers,
+            pool,
+            counts,
+            self._labels_hidden,
+            context,
         )
+
+    def _context(self, observation: Observation, history: np.ndarray, clicks: np.ndarray) -> np.ndarray:
+        """A pool is no list, so no news counts as like its list. An episode is one visit, so no click has faded."""
+        pool, topics = observation["pool"], self.view.catalogue.topics
+        if self._counts_are_stored:
+            shared = self.view.shared_signals()
+        elif self._log_counts:
+            shared = shared_signals(self._log_counts, pool, self.view.times())
+        else:
+            shared = np.zeros((*pool.shape, len(SHARED_SIGNALS)), np.float32)
+        latest = Ragged.from_padded(clicks).fixed_width(FATIGUE_CLICKS)
+        fatigue = ((topics[pool][:, :, None] == topics[latest][:, None]) & (latest > 0)[:, None]).sum(axis=2)
+        is_read = (pool[:, :, None] == history[:, None]).any(axis=2)  # what is clicked leaves the pool
+        return np.concatenate([shared, own_signals(observation["shown"], is_read, 0 * pool, fatigue)], axis=2)
 
     def _recent_counts(self, pool: np.ndarray) -> np.ndarray:
         if self._counts_are_stored:

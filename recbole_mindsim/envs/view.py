@@ -58,6 +58,10 @@ class EnvView:
         """
         return self._joined(_recent_counts)
 
+    def shared_signals(self) -> np.ndarray:
+        """[users, pool, signals]: the part of a ranker's context that is the same for all. Format 1 has none."""
+        return self._joined(_shared_signals)
+
     def last_starts(self) -> Starts:
         """Who arrived at the last reset of the batched environment."""
         (starts,) = self._answers(_last_starts)
@@ -101,6 +105,12 @@ def _recent_counts(episodes: Episodes) -> np.ndarray:
     counts = episodes.arrivals.period.recent_counts
     assert counts is not None
     return np.asarray(counts.reshape(3, -1)[:, episodes.pool_cells].transpose(1, 0, 2))
+
+
+def _shared_signals(episodes: Episodes) -> np.ndarray:
+    signals = episodes.arrivals.period.shared_signals
+    assert signals is not None
+    return signals.reshape(-1, signals.shape[2])[episodes.pool_cells].astype(np.float32)
 
 
 def _last_starts(episodes: Episodes) -> Starts | None:

@@ -44,6 +44,7 @@ class Batch(Tensors):
     recent_clicks: Tensor
     recent_expected: Tensor
     labels_hidden: Tensor
+    context: Tensor  # [batch, candidates, signals], with ``context=true``
 
 
 class ReaderBatch(Tensors):

@@ -13,6 +13,7 @@ from recbole_mindsim.data.sources import read_log
 from recbole_mindsim.data.splits import PARTS, Split, split_log
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.inputs.batch import Batch
+from recbole_mindsim.inputs.context import Context
 from recbole_mindsim.inputs.fitted import Fitted
 from recbole_mindsim.inputs.news_source import NewsSource
 from recbole_mindsim.inputs.past import Past, label_horizons
@@ -54,6 +55,11 @@ class NewsDataset:
         horizons = label_horizons(split, settings.earlier_clicks)
         self.past = Past(self.log, horizons)
         self.popularity = Popularity(self.log, not settings.earlier_clicks)
+        self.context = Context(self.log, self.past, self.popularity, self.news_vectors)
+        if settings.context and self.log.clicks_only:
+            raise InputError(
+                f"context needs the lists that were really shown, and {self.log.name} holds clicks alone."
+            )
         self._reads_popularity = config.model_class.reads_popularity(settings)
         self.rows = np.arange(len(self.log))
 
@@ -120,10 +126,11 @@ class NewsDataset:
         )
 
     def recent(self, rows: np.ndarray, candidates: np.ndarray) -> dict[str, np.ndarray]:
-        """A batch's popularity fields, if the model reads them."""
+        """A batch's popularity and context fields, if the model reads them."""
         if not self._reads_popularity:
             return {}
         fields = self.popularity.of_lists(candidates, self.log.time[rows])
         hidden = np.full(len(rows), not self.settings.earlier_clicks)
         names = ("recent_shown", "recent_clicks", "recent_expected")
-        return dict(zip(names, fields, strict=True), labels_hidden=hidden)
+        context = {"context": self.context.of_lists(rows, candidates)} if self.settings.context else {}
+        return dict(zip(names, fields, strict=True), labels_hidden=hidden, **context)

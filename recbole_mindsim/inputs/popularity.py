@@ -1,4 +1,4 @@
-"""What other readers did with a news in the 24 hours before an impression."""
+"""What other readers did with a news before an impression."""
 
 from functools import cached_property
 
@@ -22,15 +22,15 @@ class Popularity:
         self._order = order[(log.real & counted)[order]]
         self._times = log.time[self._order]
 
-    def of_lists(self, news: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """[3, lists, news]: showings, clicks and expected clicks over the day that ends just before ``times``.
+    def of_lists(self, news: np.ndarray, times: np.ndarray, window: float = DAY) -> np.ndarray:
+        """[3, lists, news]: showings, clicks and expected clicks in the ``window`` just before ``times``.
 
         The expected clicks are those that a news would have had if each list's clicks had fallen at random.
         """
         shown, clicked, expected = self._index
         row, column = news.nonzero()
         base = news[row, column].astype(np.int64) * self._stride
-        start, end = (base + np.searchsorted(self._times, moment)[row] for moment in (times - DAY, times))
+        start, end = (base + np.searchsorted(self._times, moment)[row] for moment in (times - window, times))
         first, last = np.searchsorted(shown, start), np.searchsorted(shown, end)
         clicks = np.searchsorted(clicked, end) - np.searchsorted(clicked, start)
         totals = np.zeros((3, *news.shape), np.float32)
@@ -44,6 +44,18 @@ class Popularity:
             return np.zeros((*news.shape, 2), np.float32)
         shown, clicks, expected = np.log1p(self.of_lists(news, times))
         return np.stack([clicks - expected, shown], axis=2)
+
+    def hours_out(self, news: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """[lists, news]: how long before ``times`` each was first shown, or 0 if it has not been yet."""
+        return np.asarray(np.maximum(times[:, None] - self._first_shown[news], 0) / 3600)
+
+    @cached_property
+    def _first_shown(self) -> np.ndarray:
+        keys, first = self._index[0], np.full(self._log.news_count, np.inf)
+        starts = np.searchsorted(keys, np.arange(len(first) + 1) * self._stride)
+        was_shown = np.diff(starts) > 0
+        first[was_shown] = self._times[keys[starts[:-1][was_shown]] % self._stride]
+        return first
 
     @cached_property
     def _index(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

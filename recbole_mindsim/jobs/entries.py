@@ -82,7 +82,7 @@ def entries_of(
     """An entry for each of ``models``, where ``NAME+key=value`` has a setting of its own.
 
     Each entry takes those of ``given`` that its model has. A key must belong to an entry or to one of ``also``.
-    The controls stay without the popularity term and without simulated users.
+    The controls stay without the popularity and context terms and without simulated users.
     """
     entries: dict[str, Entry] = {}
     for model in models:
@@ -90,7 +90,7 @@ def entries_of(
         kind, own = find_model(name), dict(_pair(str(pair)) for pair in pairs)
         shared = {key: value for key, value in given.items() if key in kind.cls.schema().model_fields}
         if kind.is_bundled and kind.name in CONTROLS:
-            shared |= {"popularity": False, "simulated_users": 0}
+            shared |= {"popularity": False, "context": False, "simulated_users": 0}
         label = "+".join([kind.name, *map(str, pairs)])
         if label in entries and entries[label].kind != kind:
             raise InputError(f"Two different models are named {label}. Rename your class.")

@@ -32,6 +32,7 @@ _TRAINING = {
     "learning_rate",
     "weight_decay",
     "popularity",
+    "context",
     "build_simulator",
 }
 

@@ -12,6 +12,7 @@ from recbole_mindsim.errors import InputError
 from recbole_mindsim.inputs.batch import Batch, Tensors
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.integration.config import settings_of
+from recbole_mindsim.model.layers.context import ContextTerm
 from recbole_mindsim.model.layers.popularity import PopularityTerm
 from recbole_mindsim.settings.schema import Settings
 
@@ -44,6 +45,7 @@ class NewsRecommender(SequentialRecommender):
         self.settings = settings_of(config, self.schema())
         self.news: nn.Module = NewsTable(torch.from_numpy(dataset.news_vectors))
         self.popularity = PopularityTerm() if self.settings.popularity else None
+        self.context_term = ContextTerm() if self.settings.context else None
 
     @classmethod
     def schema(cls) -> type[Settings]:
@@ -53,7 +55,7 @@ class NewsRecommender(SequentialRecommender):
 
     @classmethod
     def reads_popularity(cls, settings: Settings) -> bool:
-        return settings.popularity
+        return settings.popularity or settings.context
 
     def score(self, batch: Batch) -> Tensor:
         """[batch, candidates], higher for a likelier click. The scores of padding are ignored."""
@@ -77,9 +79,6 @@ class NewsRecommender(SequentialRecommender):
         return scores + self.offsets(batch)
 
     def offsets(self, batch: Tensors) -> Tensor:
-        """[batch, candidates]: what popularity adds to the scores."""
-        return (
-            self.popularity(batch)
-            if self.popularity
-            else torch.zeros_like(batch.candidates, dtype=torch.float32)
-        )
+        """[batch, candidates]: what popularity and the context add to the scores."""
+        terms = (term(batch) for term in (self.popularity, self.context_term) if term)
+        return sum(terms, torch.zeros_like(batch.candidates, dtype=torch.float32))

@@ -57,4 +57,6 @@ class MeanEmbedding(NewsRecommender):
     def score(self, batch: Batch) -> Tensor:
         user = normalize(self.news(batch.history).sum(dim=1), dim=1)
         cosines = (self.news(batch.candidates) * user[:, None]).sum(dim=2)
-        return cosines * (8 if self.popularity else 1)  # beside that term, a score has to be a logit
+        return cosines * (
+            8 if self.reads_popularity(self.settings) else 1
+        )  # beside those terms, a score has to be a logit

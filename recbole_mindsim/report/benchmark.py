@@ -30,7 +30,7 @@ def main_table(summary: dict[str, Any]) -> Table:
             for name, row in rows.items()
         ],
         f"Means of {summary['impressions']:,} impressions, with 95% intervals over {covered}. "
-        "(P) reads what other readers did in the last 24 hours."
+        "(P) reads what other readers did in the last 24 hours, by popularity or context."
         + (f" Each trained model had {summary['trials']} trials of tuning." if summary["trials"] else ""),
     )
 

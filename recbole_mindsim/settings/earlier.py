@@ -4,6 +4,7 @@ from typing import Any
 
 ADDED_SINCE_FORMAT_1: dict[str, Any] = {
     "build_simulator": False,
+    "context": False,
     "encoding": None,
     "click_values": [],
     "missing_items": "refuse",

@@ -129,6 +129,7 @@ class Settings(DataSettings):
     MAX_ITEM_LIST_LENGTH: Annotated[int, Field(gt=0, le=2000)]
 
     popularity: bool
+    context: bool
 
     text_model: Annotated[str, BeforeValidator(_none_in_any_form)]
     news_vectors: Annotated[Folder, AfterValidator(Path.absolute)] | None

@@ -13,6 +13,7 @@ import safetensors.torch
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import PARTS
+from recbole_mindsim.inputs.context import shared_signals
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.integration.config import device_of
 from recbole_mindsim.model.behaviour.choice import ChoiceModel
@@ -105,6 +106,7 @@ def _moments(choice: ChoiceModel, data: NewsDataset) -> dict[str, np.ndarray]:
         "news": padded,
         "weights": news.like(np.concatenate(weights).astype(np.float32)).padded(np.arange(_MOMENTS)),
         "appeal": choice.popularity_logits(data.popularity.features(padded, log.time[moments])).cpu().numpy(),
+        "shared_signals": shared_signals(data.popularity, padded, log.time[moments]).astype(np.float16),
         "recent_counts": data.popularity.of_lists(padded, log.time[moments]),
     }
 

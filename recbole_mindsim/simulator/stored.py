@@ -38,6 +38,7 @@ class Period:
     weights: np.ndarray  # [moments, news], how much it was being shown
     popularity: np.ndarray  # [moments, news], the logit of what other readers had just done with it
     recent_counts: np.ndarray | None  # [3, moments, news], see ``Popularity.of_lists``; format 1 has none
+    shared_signals: np.ndarray | None  # [moments, news, signals], see ``inputs.context``; nor has it these
     population: Population
 
 
@@ -79,7 +80,13 @@ class Simulator:
         numbers = own.get("user_numbers", np.zeros(len(histories), np.int64))
         population = Population(histories, own["users"], numbers)
         return Period(
-            own["times"], own["news"], own["weights"], own["appeal"], own.get("recent_counts"), population
+            own["times"],
+            own["news"],
+            own["weights"],
+            own["appeal"],
+            own.get("recent_counts"),
+            own.get("shared_signals"),
+            population,
         )
 
     def new_users(self, count: int, rng: np.random.Generator) -> Population:

@@ -40,8 +40,8 @@ class RankerUserModel(UserModel):
 class RankerUsers(Users):
     """A ranker orders one user's news, and the level of its scores may differ from user to user for no reason.
 
-    So a score is measured from the user's mean score for some typical news. The ranker's own popularity term
-    is left out, since the choice model has one.
+    So a score is measured from the user's mean score for some typical news. The ranker's popularity and context
+    terms are left out, since the choice model has its own.
     """
 
     def __init__(self, ranker: NewsRecommender, typical_news: np.ndarray, count: int) -> None:
@@ -96,6 +96,7 @@ def score_lists(
     news: np.ndarray,
     recent_counts: np.ndarray,
     labels_hidden: bool,
+    context: np.ndarray | None = None,
 ) -> np.ndarray:
     """[users, news]: ``score``, a method of ``ranker``, for users with these histories and clicks since.
 
@@ -116,6 +117,7 @@ def score_lists(
             recent_clicks=recent_counts[group, 1],
             recent_expected=recent_counts[group, 2],
             labels_hidden=np.full(len(group), labels_hidden),
+            **({} if context is None else {"context": context[group]}),
         )
         scores[group] = score(batch.to(ranker.device)).float().cpu().numpy()
     scores[news == 0] = 0

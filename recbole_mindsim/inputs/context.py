@@ -1,0 +1,115 @@
+"""The signals that ``context=true`` adds to a ranker. Each is known strictly before the impression.
+
+The first of them are the same for every reader at that moment, and the rest are this reader's and this list's.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from recbole_mindsim.data.log import DAY, Log
+from recbole_mindsim.data.ragged import windows
+from recbole_mindsim.inputs.past import Past
+from recbole_mindsim.inputs.popularity import Popularity
+
+WINDOWS = {"hour": 3600, "six hours": 6 * 3600, "day": DAY}
+SHARED_SIGNALS = (
+    *(f"clicks over expected clicks, last {name}" for name in WINDOWS),
+    *(f"showings, last {name}" for name in WINDOWS),
+    "age",
+)
+SIGNALS = (
+    *SHARED_SIGNALS,
+    *(f"shown to this reader at least {count} times" for count in range(1, 5)),
+    "read by this reader",
+    "likeness to its list",
+    "clicks on its topic lately",
+)
+FATIGUE_CLICKS, _FATIGUE_SECONDS = 10, 6 * 3600
+_ALIKE = 0.5
+"""Two news compete from this cosine on."""
+
+
+def shared_signals(popularity: Popularity, news: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """[lists, news, 7]: what other readers did with ``news`` before ``times``, and its age, all as logs."""
+    shown, clicks, expected = np.log1p(
+        np.stack([popularity.of_lists(news, times, own) for own in WINDOWS.values()], 3)
+    )
+    age = np.log1p(popularity.hours_out(news, times))[..., None]
+    return np.concatenate([clicks - expected, shown, age], axis=2, dtype=np.float32)
+
+
+def own_signals(
+    showings: np.ndarray, is_read: np.ndarray, likeness: np.ndarray, fatigue: np.ndarray
+) -> np.ndarray:
+    """[lists, news, 7]. A news that the reader has read was not ignored, so its showings do not count."""
+    steps = [(showings >= count) & ~is_read for count in range(1, 5)]
+    return np.stack([*steps, is_read, np.log1p(likeness), np.log1p(fatigue)], axis=2, dtype=np.float32)
+
+
+class Context:
+    def __init__(self, log: Log, past: Past, popularity: Popularity, news_vectors: np.ndarray) -> None:
+        self._log, self._past, self._popularity, self._vectors = log, past, popularity, news_vectors
+
+    def of_lists(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
+        """[rows, news, signals], for ``news`` among the candidates of the impressions ``rows``."""
+        shared = shared_signals(self._popularity, news, self._log.time[rows])
+        own = own_signals(
+            self._showings(rows, news),
+            self._is_read(rows, news),
+            self._likeness(rows, news),
+            self._fatigue(rows, news),
+        )
+        return np.concatenate([shared, own], axis=2) * (news > 0)[..., None]
+
+    def _showings(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
+        """In the reader's earlier impressions, which needs none of their labels."""
+        order, first, now = self._by_reader
+        counts = now[rows] - first[rows]
+        earlier = windows(order, first[rows], counts)[np.arange(max(1, counts.max())) < counts[:, None]]
+        shown = self._log.candidates.take(earlier)
+        return _counts(np.repeat(np.arange(len(rows)), counts)[shown.owners()], shown.values, news)
+
+    def _is_read(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
+        histories, clicks = self._log.histories.take(self._log.reader[rows]), self._past.log_clicks(rows)
+        owners = np.concatenate([histories.owners(), clicks.nonzero()[0]])
+        return _counts(owners, np.concatenate([histories.values, clicks[clicks > 0]]), news) > 0
+
+    def _likeness(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
+        """How many others of the whole logged list are much like each: a copy counts 1, and ``_ALIKE`` counts 0."""
+        listed = self._log.candidates.padded(rows)
+        cosines = self._vectors[news] @ self._vectors[listed].mT / self._vectors.shape[1]
+        alike = np.maximum(cosines - _ALIKE, 0) * (news[:, :, None] != listed[:, None])
+        return np.asarray(alike.sum(axis=2) / (1 - _ALIKE))
+
+    def _fatigue(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
+        """The reader's latest clicks in the same category, each fading with time."""
+        log, past = self._log, self._past
+        counts = np.minimum(past.seen[rows], FATIGUE_CLICKS)
+        starts = past.clicks.offsets[log.reader[rows]] + past.seen[rows] - counts
+        clicks, when = (
+            windows(values, starts, counts) for values in (past.clicks.values, past.impression_of_click)
+        )
+        ages = np.where(clicks > 0, log.time[rows, None] - log.time[when], np.inf)
+        same = self._topics[news][:, :, None] == self._topics[clicks][:, None]
+        return np.asarray((same * np.exp(-ages / _FATIGUE_SECONDS)[:, None]).sum(axis=2))
+
+    @cached_property
+    def _topics(self) -> np.ndarray:
+        return np.unique(["", *self._log.news["category"].to_pylist()], return_inverse=True)[1]
+
+    @cached_property
+    def _by_reader(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The impressions by reader and time, and for each one where its reader's begin and its own moment does."""
+        log = self._log
+        readers = log.reader.astype(np.int64) * len(log)
+        keys = readers + np.unique(log.time, return_inverse=True)[1]
+        order = np.argsort(keys, kind="stable")
+        return order, np.searchsorted(keys[order], readers), np.searchsorted(keys[order], keys)
+
+
+def _counts(owners: np.ndarray, values: np.ndarray, news: np.ndarray) -> np.ndarray:
+    """[lists, news]: how often each of ``news`` is among the ``values`` that its list owns."""
+    known = np.sort(owners.astype(np.int64) << 32 | values)
+    asked = np.arange(len(news))[:, None] << 32 | news
+    return np.searchsorted(known, asked, side="right") - np.searchsorted(known, asked)
