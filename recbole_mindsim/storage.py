@@ -130,6 +130,16 @@ def require_free(output: Path, overwrite: bool) -> None:
         raise InputError(f"{output} is not empty. Name another --output, or pass --overwrite=true.")
 
 
+def spare_inputs(output: Path, names: Iterable[str], inputs: Iterable[Path | None]) -> None:
+    """Refuse to write ``names`` into ``output`` over a file that is, or lies right in or beside, one of ``inputs``."""
+    folders = {(path if path.is_dir() else path.parent).resolve() for path in inputs if path}
+    for name in names if output.resolve() in folders else ():
+        if (output / name).exists():
+            raise InputError(
+                f"{output / name} lies with the input, and would be replaced. Name another --output."
+            )
+
+
 def exclusive(folder: Path) -> AbstractContextManager[object]:
     """Take the lock of ``folder``, a subfolder of a command's output. Leaving the context gives it back."""
     folder.mkdir(parents=True, exist_ok=True)

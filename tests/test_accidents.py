@@ -236,3 +236,25 @@ def test_a_stage_that_diverges_says_so_and_leaves_no_run(setting, rate, world, q
     with pytest.raises(rm.InputError, match=f"lower --{setting}"):
         rm.train("MINDSim", world, tmp_path / "run", **quick_mindsim | {setting: rate, "epochs": 1})
     assert not (tmp_path / "run").exists()
+
+
+def test_overwriting_the_folder_of_the_input_costs_no_input(world, quick, tmp_path):
+    folder = shutil.copytree(world, tmp_path / "shop")
+    ids = pd.read_csv(folder / "news.tsv", sep="\t", header=None)[0]
+    pd.DataFrame({"id": ids, "vector": list(np.eye(len(ids), 20))}).to_parquet(
+        folder / "item_vectors.parquet"
+    )
+    for name in ("news.parquet", "shop.inter"):
+        (folder / name).write_text("mine")
+    mine = {path: path.read_bytes() for path in folder.iterdir()}
+    given = quick | {"dataset": folder, "output": folder, "overwrite": True}
+    for _ in range(2):
+        rm.train("Random", **given)
+    for call in (
+        lambda: rm.train("Random", build_simulator=True, **given),
+        lambda: rm.train("Random", news_vectors=folder / "item_vectors.parquet", **given),
+        lambda: rm.convert(folder, folder, overwrite=True),
+    ):
+        with pytest.raises(rm.InputError, match="would be replaced"):
+            call()
+    assert mine == {path: path.read_bytes() for path in mine}

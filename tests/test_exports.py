@@ -3,6 +3,7 @@
 import gzip
 import json
 import logging
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from logs import BEHAVIORS, plain, read, settings
 from logs import write as write_mind
-from test_other_readers import EXPECTED, LOG, START, write, write_ebnerd
+from test_other_readers import EXPECTED, ITEMS, LOG, START, write, write_ebnerd
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.formats.vectors import read_vectors
@@ -124,6 +125,7 @@ def with_column(heading, values):
             "line 6.*1970",
         ),
         (LOG.replace("2024-03-1", "").replace(" 0", "").replace(":00:00", ""), "1970.*--columns=time:"),
+        (LOG.replace("bob", "1.2e+17").replace("ann", "1.3e+17"), "line 2: .*spreadsheet"),
         (LOG.replace("bob", "1,2E+17".join('""')), "line 3: .*spreadsheet"),
     ],
 )
@@ -136,6 +138,8 @@ def test_what_would_be_misread_is_refused(log, message, tmp_path):
     ("log", "message"),
     [
         (with_column("rating", ["2", "5"]), 'Every row is read as a click.*"rating"'),
+        (with_column("source", ["search", "push_click"]), 'Every row is read as a click.*"source"'),
+        (LOG + "NULL,2024-03-17 08:00:00,a,0\n", "all such rows count as one user"),
         (with_column("label", ["1", "2"]), "every number above 0 is read as a click"),
         (
             LOG.replace("\n", ",2024-02-01 10:00\n").replace("2024-02-01 10:00", "sent_at", 1),
@@ -145,7 +149,7 @@ def test_what_would_be_misread_is_refused(log, message, tmp_path):
     ],
 )
 def test_what_may_have_been_read_right_keeps_its_reading_and_warns(log, message, tmp_path, caplog):
-    assert len(read(write(tmp_path, log))) == 3
+    assert len(read(write(tmp_path, log))) == 3 + ("NULL" in log)
     assert pd.Series([caplog.text]).str.contains(message).all()
 
 
@@ -212,6 +216,8 @@ def test_a_log_without_text_needs_no_items_and_one_with_vectors_drops_what_has_n
     [
         "iid:token\tv:float_seq\nb\t1 2\na\t3 4\n",
         "\ufeffMy vectors\r\n\r\nb;1;2\r\na;3;4",
+        "2 2\nb 1 2\na 3 4",
+        "id\tx\ty\nb\t1,0\t2\na\t3,00\t4,0e0",
         'ID,V\nb,"[1, 2]"\na,"[3, 4e0]"',
     ],
 )
@@ -224,9 +230,62 @@ def test_vectors_as_people_save_them(text, tmp_path):
         ("c nan 1", "not a finite"),
         ("a 0 0", "another vector"),
     ):
-        (tmp_path / "v.tsv").write_bytes(f"{text}\n{fault}".encode())
+        (tmp_path / "v.tsv").write_bytes(f"{text}\n{fault}".replace("2 2\n", "3 2\n").encode())
         with pytest.raises(rm.InputError, match=rf"line \d: .*{message}"):
             read_vectors(tmp_path / "v.tsv")
+
+
+def test_an_index_from_pandas_is_no_id_of_a_vector(tmp_path):
+    pd.DataFrame({"id": [7, 9], 0: [1.5, 2.5], 1: [3.0, 4.0]}).to_csv(tmp_path / "v.csv")
+    vectors = read_vectors(tmp_path / "v.csv")
+    assert (vectors.ids.to_pylist(), vectors.matrix.tolist()) == (["7", "9"], [[1.5, 3], [2.5, 4]])
+
+
+@pytest.mark.parametrize(
+    ("heading", "value", "seconds"),
+    [("hour", "08:30", 8.5 * 3600), ("time_on_page", "00:01:30", 0), ("published_at", "2024-03-13 07:00", 0)],
+)
+def test_a_date_takes_its_clock_only_from_a_column_that_surely_holds_one(heading, value, seconds, tmp_path):
+    rows = f"user,date,item,clicked,{heading}\nann,20240313,a,1,{value}\nann,20240313,b,0,{value}\n"
+    assert read(write(tmp_path, rows)).time.tolist() == [START - 8 * 3600 + seconds]
+
+
+def test_a_user_with_and_without_a_decimal_point_is_one(tmp_path):
+    log = read(
+        write(
+            tmp_path,
+            LOG.replace("ann,2024-03-17", "3.0,2024-03-17").replace("ann", "3"),
+            ITEMS,
+            "user,item\n3,a",
+        )
+    )
+    assert log.user_ids.to_pylist() == ["3", "bob"]
+
+
+def test_a_late_click_in_the_second_of_the_next_list_joins_its_own(tmp_path):
+    times = [f"u{n},2024-03-13 08:00:" for n in range(30)]
+    rows = "".join(f"{own}00,a,0\n{own}00,b,0\n{own}09,a,1\n{own}09,c,0\n{own}09,b,0\n" for own in times)
+    log = read(write(tmp_path, "user,time,item,clicked\n" + rows, ITEMS, "user,item\nu0,a"))
+    assert log.labels.values.tolist() == [1, 0, 0, 0] * 30
+
+
+def test_a_history_in_a_new_format_beside_an_old_log_is_read_only_when_named(tmp_path, caplog):
+    as_json_lines(pd.read_csv(write(tmp_path) / "history.csv"), tmp_path / "history.jsonl")
+    (tmp_path / "history.csv").unlink()
+    assert len(read(tmp_path)) == 1 and "--history_file=history.jsonl" in caplog.text
+    assert plain(read(tmp_path, history_file="history.jsonl")) == EXPECTED
+
+
+def test_a_test_part_without_labels_is_left_out_also_beside_train_alone(tmp_path):
+    (write(tmp_path, with_column("event", ["seen", "open"])) / "log.csv").rename(tmp_path / "train.csv")
+    (tmp_path / "test.csv").write_text(
+        "user,time,item\nann,2024-03-20 08:00:00,a\nann,2024-03-20 08:00:00,b\n"
+    )
+    write_mind(tmp_path / "mind" / "train")
+    write_mind(tmp_path / "mind" / "test", [BEHAVIORS[2].replace("N1-1 N2-0", "N1 N2")])
+    assert plain(read(tmp_path / "mind")) == plain(read(tmp_path / "mind" / "train"))
+    shutil.rmtree(tmp_path / "mind")
+    assert plain(read(tmp_path, click_values="open")) == EXPECTED
 
 
 def test_recboles_vectors_are_found_by_the_types_of_their_columns(tmp_path):

@@ -112,6 +112,8 @@ def test_of_a_dataset_with_an_unlabelled_test_set_that_set_is_ranked_and_never_t
         np.float32(line.split()[1:]) for line in (tmp_path / output / "scores.tsv").read_text().splitlines()
     ]
     assert [rankdata(-own, "ordinal").tolist() for own in scores] == [own.tolist() for own in ranks]
+    with pytest.raises(rm.InputError, match="test split has no impression"):
+        rm.load(run.path, test_start="2030-01-01").score(world)
     assert read(folder).in_dev.tolist() == [False] * 20 + [True] * 10
     assert (
         len(run.score(tmp_path / "test"))

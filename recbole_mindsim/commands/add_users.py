@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, write_atomic
+from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, foreign_files, write_atomic
 from recbole_mindsim.data.sources import read_log
 from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.jobs.pipeline import with_simulated_users
@@ -11,7 +11,7 @@ from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder
 from recbole_mindsim.settings.resolve import checked, defaults, resolve
 from recbole_mindsim.settings.schema import AddedCount, Folder, Settings
-from recbole_mindsim.storage import require_free, staged
+from recbole_mindsim.storage import require_free, spare_inputs, staged
 
 _USERS = 1000
 
@@ -38,6 +38,7 @@ def add_users(
     resolved = find_model("MINDSim").settings(given)
     output = output_folder(output, "augmented")
     require_free(output, resolved.overwrite)
+    spare_inputs(output, foreign_files(output), [dataset])
     split = with_simulated_users(split_log(read_log(dataset, resolved), resolved), resolved)
     with staged(output, MANIFEST, earlier_files(output)) as draft:
         write_atomic(split.log, draft, output.resolve().name)

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, write_atomic
+from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, foreign_files, write_atomic
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.sources import read_log
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder, warn_of_unused
 from recbole_mindsim.settings.resolve import checked, defaults, resolve
 from recbole_mindsim.settings.schema import DataSettings, Folder, Settings
-from recbole_mindsim.storage import require_free, staged
+from recbole_mindsim.storage import require_free, spare_inputs, staged
 
 
 @checked
@@ -32,6 +32,7 @@ def convert(
     warn_of_unused(settings, dict.fromkeys(others, "convert only reads a log"))
     output = output_folder(output, "converted")
     require_free(output, resolved.overwrite)
+    spare_inputs(output, foreign_files(output), [dataset])
     log = read_log(dataset, resolved, cache=False)
     with staged(output, MANIFEST, earlier_files(output)) as draft:
         write_atomic(log, draft, output.resolve().name)

@@ -98,7 +98,7 @@ def _reader(
 
     def read() -> Log:
         log = _READERS[form](name, parts, reading)
-        return log if test_set else _without_unlabelled_test(log, reading)
+        return log if test_set or form != "plain" else _without_unlabelled_test(log, reading)
 
     return [file for own in parts.values() for file in own.files], [shape, test_set and form == "plain"], read
 
@@ -108,11 +108,11 @@ def _wanted(found: dict[str, LogFiles], reading: Reading, test_set: bool) -> dic
     test = found.get("test")
     if test and test.format in _HAS_LABELS and test_set:  # each of these holds its users' whole histories
         return {0: test}
-    if test and "valid" in found and not test_set:
-        if reading.as_format_1:
+    if test and not test_set:
+        if reading.as_format_1 and "valid" in found:
             del found["test"]
         elif test.format in _HAS_LABELS and not _HAS_LABELS[test.format](test, reading):
-            reading.note(f"{test.logs[0]} has no labels, so it is left to predict, and dev is the test part.")
+            reading.note(f"{test.logs[0]} has no labels, so it is left to predict.")
             del found["test"]
     files = [found[part] for part in PARTS if part in found]
     return dict(zip([[0], [0, 2], [0, 1, 2]][len(files) - 1], files, strict=True))
@@ -120,10 +120,11 @@ def _wanted(found: dict[str, LogFiles], reading: Reading, test_set: bool) -> dic
 
 def _without_unlabelled_test(log: Log, reading: Reading) -> Log:
     """A plain log's test part shows whether it has labels only when it is read."""
-    if log.in_valid is None or log.labelled[log.in_dev].any():
+    if not log.in_dev.any() or log.labelled[log.in_dev].any() or not log.labelled.any():
         return log
-    reading.note("The test part has no labels, so it is left to predict, and valid is the test part.")
-    return replace(log, in_dev=log.in_valid, in_valid=None).take(np.flatnonzero(~log.in_dev))
+    reading.note("The test part has no labels, so it is left to predict.")
+    in_dev = np.zeros(len(log), bool) if log.in_valid is None else log.in_valid
+    return replace(log, in_dev=in_dev, in_valid=None).take(np.flatnonzero(~log.in_dev))
 
 
 def _summed_up(log: Log, reading: Reading) -> Log:

@@ -23,7 +23,7 @@ def _numbers(values: Any, name: str) -> np.ndarray:
         numbers = np.asarray(values, np.float64)
     except (TypeError, ValueError):
         raise InputError(f"{name} cannot be {excerpt(values)}: it should hold numbers.") from None
-    if not np.isfinite(numbers).all():
+    if not (np.abs(numbers) < 1e18).all():  # whose squares fit float32
         raise InputError(f"{name} holds NaN or an infinity; it should be of finite numbers.")
     return numbers
 
@@ -41,6 +41,8 @@ def _table(view: EnvView, vectors: np.ndarray | None) -> np.ndarray:
 class _Query:
     def __init__(self, env: Any, vectors: np.ndarray | None, repeat_penalty: float) -> None:
         self.view, self.repeat_penalty = EnvView(env), _numbers(repeat_penalty, "repeat_penalty")
+        if self.repeat_penalty.ndim:
+            raise InputError(f"repeat_penalty cannot be {excerpt(repeat_penalty)}: it should be one number.")
         self.table = _table(self.view, vectors)
         self.space = Box(-1, 1, self.table.shape[1:], np.float32)
 

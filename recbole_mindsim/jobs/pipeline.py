@@ -15,13 +15,13 @@ from recbole_mindsim.errors import InputError
 from recbole_mindsim.model.lookup import ModelKind, find_model
 from recbole_mindsim.model.mindsim.settings import MINDSimSettings
 from recbole_mindsim.runs.fit import fit_model, write_run
-from recbole_mindsim.runs.folder import RESULT, RunFolder, earlier_files, stored_settings
+from recbole_mindsim.runs.folder import RESULT, RunFolder, earlier_files, later_files, stored_settings
 from recbole_mindsim.runs.identity import cache_key, dependencies
 from recbole_mindsim.runs.run import Run, load
 from recbole_mindsim.settings.schema import MACHINE_SETTINGS, Settings
 from recbole_mindsim.simulator.build import build_simulator
 from recbole_mindsim.simulator.options import EnvOptions
-from recbole_mindsim.storage import resumable, staged, writing_to
+from recbole_mindsim.storage import resumable, spare_inputs, staged, writing_to
 
 _TRAINING = {
     "epochs",
@@ -47,10 +47,10 @@ def train_run(kind: ModelKind, settings: Settings, split: Split, dataset: Path |
     progress = settings.cache / "progress" / cache_key(kind, settings, split)
     if settings.makes_simulator:
         _warn_of_small_pools(split)
-    with (
-        staged(output, RESULT, earlier_files(output, settings.text_model)) as draft,
-        resumable(progress) as work,
-    ):
+    stale = earlier_files(output, settings.text_model)
+    foreign = [name for name in later_files(settings) if name not in stale or not (output / RESULT).is_file()]
+    spare_inputs(output, foreign, [dataset, settings.news_vectors])
+    with staged(output, RESULT, stale) as draft, resumable(progress) as work:
         with writing_to(work):
             fit = fit_model(kind, settings, split, work)
         result = write_run(draft, fit, recorded(dataset), fingerprint(original))

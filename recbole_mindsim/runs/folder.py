@@ -46,13 +46,22 @@ def write_config(path: Path, head: dict[str, Any], settings: Settings) -> None:
 
 def earlier_files(folder: Path, text_model: str) -> list[str]:
     """Patterns for all that a run in ``folder`` may have written. A tuned encoder stays if it is ``text_model``."""
-    patterns = [*_SEALED, RESULT, CONFIG, SCORES]
+    patterns = [WEIGHTS, PROJECTION, VOCABULARIES, RESULT, CONFIG, SCORES]
     patterns += [f"tensorboard/{stage}/**/events.out.tfevents.*" for stage in ("histories", "clicks")]
     with suppress(InputError):
+        listed = RunFolder.open(folder).result.get(
+            "files", [SIMULATOR, NEWS] * (folder / SIMULATOR).is_file()
+        )
+        patterns += [name for name in _SEALED if name in listed]
         is_in_use = Path(text_model).expanduser().resolve() == (folder / TUNED_ENCODER).resolve()
         if read_yaml(folder / CONFIG).get("finetune_steps") and not is_in_use:
             patterns.append(f"{TUNED_ENCODER}/*")
     return patterns
+
+
+def later_files(settings: Settings) -> list[str]:
+    """Those files of a new run whose names a user's own tables could have."""
+    return [SCORES, *[NEWS, ENTITIES] * settings.makes_simulator, *[ITEM_VECTORS] * (not settings.reads_text)]
 
 
 def _shaping(config: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A trained model, loaded from its run folder."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,12 @@ class Run:
         log, run = self.read(Path(dataset) if dataset else self.dataset), self
         try:
             split = self._split(log, is_own=not dataset)
-        except InputError:
+        except InputError as error:
+            if not dataset or self.given & {"valid_start", "test_start"}:
+                raise
+            logging.getLogger(__name__).warning(
+                "%s is scored whole, since it does not split. %s", dataset, error
+            )
             split, run = Split.whole(log, "test"), self if log.labelled.all() else self.blind()
         model, data = run.restore(split)
         scores = score_impressions(model, data.part("test"), self.settings.show_progress)

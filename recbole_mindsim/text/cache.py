@@ -24,7 +24,11 @@ def text_vectors(log: Log, model: TextModel, settings: Settings) -> np.ndarray:
     titles = log.news["title"].to_pylist()
     keys = {title: hashlib.blake2b(title.encode(), digest_size=16).digest() for title in sorted(set(titles))}
     code = code_digest("text/encoder.py"), code_digest("text/pooling.py")
-    folder = settings.cache / "titles" / digest(model.fingerprint, astuple(model.pooling), code)
+    folder = (
+        settings.cache
+        / "titles"
+        / digest(model.fingerprint, astuple(model.pooling), code, settings.data_rules)
+    )
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
         known = _read_shards(folder, set(keys.values()))

@@ -131,6 +131,13 @@ def earlier_files(folder: Path) -> list[str]:
         return []
 
 
+def foreign_files(folder: Path) -> list[str]:
+    """The names that writing into ``folder`` takes, unless it holds atomic files of ours already."""
+    return (
+        [] if (folder / MANIFEST).is_file() else [f"{folder.resolve().name}.{suffix}" for suffix in _HEADERS]
+    )
+
+
 def files_of(folder: Path) -> list[Path]:
     return [folder / MANIFEST, *filter(Path.is_file, _open(folder)[1].values())]
 
@@ -182,7 +189,7 @@ def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
 def _blocks(path: Path) -> Iterator[table.Block]:
     if not path.is_file():
         raise InputError(f"{path} is missing. Convert the log again.")
-    with TextFile(path).open() as text:
+    with TextFile(path, has_setting=False).open() as text:
         header = text.readline().rstrip("\n").split("\t")
         is_empty = not text.read(1)
     expected = _HEADERS[path.suffix[1:]]
@@ -195,7 +202,7 @@ def _blocks(path: Path) -> Iterator[table.Block]:
         for name in (*expected, *_OPTIONAL.values())
         if name in header
     }
-    blocks = table.read_blocks(TextFile(path), Layout("\t", 1, header, header), columns)
+    blocks = table.read_blocks(TextFile(path, has_setting=False), Layout("\t", 1, header, header), columns)
     if (first := next(blocks, None)) is None:
         raise InputError(f"{path} has no rows. Convert the log again.")
     yield first

@@ -19,7 +19,7 @@ def read_entity_vectors(files: Iterable[Traversable], skip: int = 0) -> dict[str
     vectors: dict[str, np.ndarray] = {}
     size = 0
     for file in files:
-        with TextFile(file).open() as text:
+        with TextFile(file, has_setting=False).open() as text:
             for number, line in enumerate(text, 1):
                 if number <= skip or not (cells := line.split()):
                     continue

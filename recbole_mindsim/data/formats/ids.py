@@ -1,5 +1,7 @@
 """The ids of users, impressions and news."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,9 +28,30 @@ def check_ids(block: Block, column: str) -> None:
 
 def check_uncut(block: Block, column: str, reading: Reading) -> None:
     """A spreadsheet takes a long id for a number and keeps only its first digits, so that many become one."""
-    if (row := first_match(block[column], r"^\d([.,]\d+)?E\+\d\d$")) is not None:
+    row, ids = first_match(block[column], r"^\d([.,]\d+)?E\+\d\d$"), block[column]
+    # Python writes a small e, also for a whole id that happens to end in zeros. So then all have to be short.
+    distinct = ids.dictionary if pa.types.is_dictionary(ids.type) else ids[:1000]
+    if row is None and pc.all(pc.match_substring_regex(distinct, r"^\d([.,]\d{1,5})?e\+\d\d$")).as_py():
+        row = 0
+    if row is not None:
         problem = f"{column} is {excerpt(block[column][row].as_py())}: a spreadsheet has cut these ids short."
         reading.refuse(block.error(row, f"{problem} Export the file again, with this column as text."))
+
+
+def with_users_merged(block: Block, reading: Reading) -> Block:
+    """``block``, whose column ``user`` is dictionary-encoded, with 8.0 as 8 where it has both."""
+    users = block["user"].dictionary
+    if (
+        row := first_match(block["user"], r"(?i)^(null|none|nan|n/?a|anonymous|unknown|undefined)$")
+    ) is not None:
+        problem = f"user is {excerpt(block['user'][row].as_py())}, and all such rows count as one user."
+        reading.warn(str(block.error(row, f"{problem} Take them out if they are not.")))
+    whole = without_decimal_point(users)
+    if reading.as_format_1 or len(whole.unique()) == len(users):
+        return block
+    return replace(
+        block, columns=block.columns | {"user": whole.take(block["user"].indices).dictionary_encode()}
+    )
 
 
 def without_decimal_point(ids: pa.Array) -> pa.Array:

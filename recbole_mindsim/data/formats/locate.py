@@ -16,7 +16,7 @@ from recbole_mindsim.errors import InputError, excerpt
 
 SYNTHETIC_MARK = "synthetic.json"
 """A file of this name beside a log says that it was generated."""
-PARTS = {"train": "train", "valid": "dev|valid", "test": "test"}
+PARTS = {"train": "train", "valid": "dev|valid", "test": "(?<![a-z])test"}
 """What the name of each part's folder or file holds."""
 _FIRST_CHOICE = (*DELIMITED, "parquet")
 _SECOND_CHOICE = (*(f"{ending}.gz" for ending in (*DELIMITED, *JSON_LINES)), *JSON_LINES, "xlsx")
@@ -209,7 +209,7 @@ def _files_of(
         return LogFiles(
             "mind", tuple(logs), news, None, _named(folder, ["entity_embedding"], ["vec"]), synthetic
         )
-    dataset = re.sub(rf"\.({'|'.join(PARTS.values())})\w*$", "", stem)
+    dataset = re.sub(r"\.(train|dev|valid|test)\w*$", "", stem)
     items = (
         given("items_file")
         or (ending == "inter" and beside([dataset], ["item", "item.gz"]))
@@ -218,4 +218,10 @@ def _files_of(
     items = titles(
         items, f"{dataset}.item" if ending == "inter" else "items.csv", "; --items_file names another file"
     )
-    return LogFiles("plain", tuple(logs), items, given("history_file") or beside(_HISTORIES), None, synthetic)
+    history = given("history_file") or beside(_HISTORIES, _FIRST_CHOICE)
+    if not history and (other := beside(_HISTORIES, _SECOND_CHOICE)):
+        if log.name.lower().endswith(_FIRST_CHOICE) and not look_above:  # format 1 read such a log without it
+            reading.warn(f"{other} is not read. If it holds the histories, pass --history_file={other.name}.")
+        else:
+            history = other
+    return LogFiles("plain", tuple(logs), items, history, None, synthetic)

@@ -97,20 +97,26 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
 
 
 def _with_late_clicks_moved(rows: Rows, labels: np.ndarray, reading: Reading) -> Rows:
-    """A click that is logged on its own gets the time of the user's latest showing of that news."""
+    """A click that is logged on its own gets the time of the user's latest showing of that news.
+
+    So does one that falls in the second of the next list, if nearly all clicks of the log follow a showing.
+    """
     frame = pd.DataFrame(
         {"user": rows.codes("user"), "item": rows.codes("item"), "time": rows.time, "label": labels}
     )
     is_alone = frame.groupby(["user", "time"])["label"].transform("min") == 1
-    if not is_alone.any():
+    is_only_row = frame.groupby(["user", "time", "item"])["label"].transform("min") == 1
+    if not is_only_row.any():
         return rows
     found = pd.merge_asof(
-        frame[is_alone].sort_values("time").reset_index(names="row"),
+        frame[is_only_row].sort_values("time").reset_index(names="row"),
         frame[labels == 0].assign(shown=frame["time"]).sort_values("time"),
         on="time",
         by=["user", "item"],
         tolerance=float(_LATE_CLICK_SECONDS),
     ).dropna(subset="shown")
+    if len(found) < max(20, 0.9 * is_only_row.sum()):
+        found = found[is_alone.to_numpy()[found["row"]]]
     time = frame["time"].to_numpy().copy()
     time[found["row"]] = found["shown"]
     if len(found):

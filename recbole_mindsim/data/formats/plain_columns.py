@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recbole_mindsim.data.formats.headings import USUAL, headings_of, how_to_name, is_named
 from recbole_mindsim.data.log import DAY
@@ -28,6 +29,8 @@ EVENT_HEADINGS = [
     "type",
 ]
 _LIKE_A_TIME = re.compile(r"time|date|clock|hour|(^|[\W_])(ts|at|day)$", re.IGNORECASE)
+_ROW_TIMES = {*USUAL["time"].split(), "clock", "hour", "timeofday"}
+"""Headings that surely mean when the row happened, unlike time_on_page or published_at."""
 _CLOCK = re.compile(r"\d{1,2}:\d\d")
 
 
@@ -79,14 +82,17 @@ def _time_columns(source: NamedTable, places: dict[str, int], reading: Reading) 
                 f"{source.file}: {both} could each be the date. Name one with --columns=time:HEADING."
             )
         return {"time": dates[0], "clock": chosen}
-    if chosen in dates and len(clocks) == 1:
-        return {"clock": clocks[0]}
+    sure = [at for at in texts if plain_name(source.header[at]) in _ROW_TIMES]
+    if chosen in dates and len(own_clocks := [at for at in clocks if at in sure]) == 1:
+        joined = date_and_clock(texts[chosen], texts[own_clocks[0]])
+        if _as_times(block, joined, reading) is not None:
+            return {"clock": own_clocks[0]}
     if chosen not in times or "time" in reading.settings.columns:
         return {}
     rivals = [at for at, own in times.items() if at not in dates and not np.array_equal(own, times[chosen])]
     # A date may be local where the time is UTC.
     same_day = [at for at in rivals if (np.abs(times[at] - times[chosen] - DAY / 2) < 1.1 * DAY).all()]
-    if chosen in dates and len(same_day) == 1:
+    if chosen in dates and len(same_day) == 1 and same_day[0] in sure:
         return {"time": same_day[0]}
     if rivals:
         reading.warn(
@@ -94,6 +100,11 @@ def _time_columns(source: NamedTable, places: dict[str, int], reading: Reading) 
             "holds times too. If that is the time of the row, name it with --columns=time:HEADING."
         )
     return {}
+
+
+def date_and_clock(dates: pa.Array, clocks: pa.Array) -> pa.Array:
+    dates = pc.replace_substring_regex(dates, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
+    return pc.binary_join_element_wise(dates, clocks, " ")
 
 
 def _as_times(block: Block, column: pa.Array, reading: Reading) -> np.ndarray | None:

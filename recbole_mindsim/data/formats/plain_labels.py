@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recbole_mindsim.data.formats.headings import NO_COLUMN
 from recbole_mindsim.data.formats.plain_columns import EVENT_HEADINGS
@@ -35,7 +36,11 @@ def labels_of(rows: Block, heading: str, reading: Reading) -> np.ndarray:
     """1, 0, UNLABELLED or OTHER_EVENT for each row. The columns of ``rows`` are dictionary-encoded."""
     values, codes = rows["clicked"].dictionary.to_pylist(), rows["clicked"].indices.to_numpy()
     if reading.use("click_values") and any(values):
-        return np.array(_by_click_values(rows, values, heading, reading), np.int8)[codes]
+        by_values = np.array(_by_click_values(rows, values, heading, reading), np.int8)[codes]
+        is_test = np.asarray(pc.equal(rows["part"].cast(pa.string()), "2"))
+        if not any(values[code] for code in np.unique(codes[is_test])):
+            by_values[is_test] = UNLABELLED
+        return by_values
     labels = [label_of(value) for value in values]
     how = "name the values that mean a click with --click_values=A,B"
     if (row := first_true(np.array([label is None for label in labels])[codes])) is not None:
@@ -105,7 +110,8 @@ def check_unused(file: str, heading: str, values: pa.Array, reading: Reading) ->
     is_flag = {label_of(text) for text in texts} - {UNLABELLED} == {0, 1}
     has_click, has_showing = (any(map(word.search, texts)) for word in (_CLICK_WORD, _SHOWING_WORD))
     is_named_so = name in EVENT_HEADINGS or _LIKE_A_LABEL.search(name)
-    if (is_flag and len(texts) < 4) or (has_click and (has_showing or is_named_so or len(texts) < 4)):
+    is_plain = len(texts) < 4 and (is_flag or any(text.lower() in ("click", "clicked") for text in texts))
+    if is_plain or (has_click and (has_showing or name in EVENT_HEADINGS)):
         reading.refuse(InputError(words))
-    elif is_named_so:
+    elif has_click or is_named_so:
         reading.warn(f"Every row is read as a click. {words}")

@@ -6,13 +6,12 @@ from importlib.resources.abc import Traversable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from recbole_mindsim.data.formats.headings import headings_of, how_to_name, is_named
-from recbole_mindsim.data.formats.ids import check_ids, check_uncut
+from recbole_mindsim.data.formats.ids import check_ids, check_uncut, with_users_merged
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.mind_news import news_blocks
-from recbole_mindsim.data.formats.plain_columns import LOG_COLUMNS, log_columns
+from recbole_mindsim.data.formats.plain_columns import LOG_COLUMNS, date_and_clock, log_columns
 from recbole_mindsim.data.formats.plain_labels import FEW_VALUES, OTHER_EVENT, check_unused, labels_of
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.columns import NamedTable
@@ -114,9 +113,7 @@ def _log_blocks(
                 unused[source.header[at]] = pa.concat_arrays([seen, column]).unique()[: FEW_VALUES + 1]
         _check_flat(block, source, places)
         if "clock" in places:
-            block.columns["time"] = pc.binary_join_element_wise(
-                block["time"], block.columns.pop("clock"), " "
-            )
+            block.columns["time"] = date_and_clock(block["time"], block.columns.pop("clock"))
         yield block
 
 
@@ -155,6 +152,7 @@ def _rows(text: Block, items: Items, reading: Reading) -> Rows:
             check_uncut(text, name, reading)
             if name != "item":
                 check_ids(text, name)
+    text = with_users_merged(text, reading)
     news = items.numbers(text["item"].dictionary)[text["item"].indices.to_numpy()]
     if not items.drops and (row := first_true(news == 0)) is not None:
         raise items.missing(text, row, text["item"][row].as_py())

@@ -1,5 +1,6 @@
 """Files with a vector for each news: Parquet as EB-NeRD publishes them, or RecBole's text form."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,9 +87,10 @@ def _from_text(path: Path) -> tuple[Block, np.ndarray, np.ndarray]:
     Below RecBole's header, they are the columns of the types ``token`` and ``float_seq``, wherever those stand.
     """
     places: list[int] = []
+    has_index = False  # from pandas, under an empty heading
     ids: list[str] = []
     lines, vectors = [], [np.zeros(0, np.float32)]
-    with TextFile(path).open() as text:
+    with TextFile(path, has_setting=False).open() as text:
         for number, line in enumerate(text, 1):
             columns = line.split("\t")
             kinds = [column.strip().rpartition(":")[2].lower() for column in columns]
@@ -96,7 +98,8 @@ def _from_text(path: Path) -> tuple[Block, np.ndarray, np.ndarray]:
                 places = [kinds.index("token"), kinds.index("float_seq")]
             elif places and max(places) < len(columns):
                 line = " ".join(columns[at] for at in places)
-            cells = line.translate(str.maketrans('",;[]', "     ")).split()
+            has_index |= not ids and line.startswith((",", ";", "\t")) and bool(line.strip(",;\t\n"))
+            cells = _cells(line)[int(has_index) :]
             try:
                 with np.errstate(over="ignore"):
                     vector = np.array(cells[1:], np.float32)
@@ -104,9 +107,23 @@ def _from_text(path: Path) -> tuple[Block, np.ndarray, np.ndarray]:
                 if ids:
                     raise InputError(f"{path}, line {number}: expected an id and then numbers.") from None
                 continue
-            if cells and (ids or len(vector)):
+            if cells and (ids or len(vector)) and not (has_index and line[0] in ",;\t"):
                 ids.append(cells[0])
                 lines.append(number)
                 vectors.append(vector)
+    if len(ids) > 1 and ids[0] == str(len(ids) - 1) and vectors[1].tolist() == [len(vectors[2])]:
+        del ids[0], lines[0], vectors[1]  # word2vec's header: how many, and of what size
     block = Block(str(path), {"id": pa.array(ids, pa.string())}, np.array(lines))
     return block, np.concatenate(vectors), np.array([len(vector) for vector in vectors[1:]])
+
+
+def _cells(line: str) -> list[str]:
+    """A comma is a decimal mark where other marks part the numbers, and a separator elsewhere."""
+    cells = re.sub(r'[";\[\]]', " ", line).split()
+    if (
+        len(cells) > 2
+        and all(re.fullmatch(r"[^,]+(,\d[^,]*)?", cell) for cell in cells[1:])
+        and "," not in cells[0]
+    ):
+        return [cells[0], *(cell.replace(",", ".") for cell in cells[1:])]
+    return " ".join(cells).replace(",", " ").split()

@@ -5,7 +5,7 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources.abc import Traversable
 from typing import TextIO
 
@@ -25,6 +25,7 @@ def name_parts(file: Traversable) -> tuple[str, str]:
 class TextFile:
     file: Traversable
     encoding: str | None = None
+    has_setting: bool = field(default=True, kw_only=True)  # whether --encoding applies to it
 
     def __str__(self) -> str:
         return str(self.file)
@@ -39,9 +40,9 @@ class TextFile:
                     stream, "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
                 )
         except UnicodeError as error:
+            advice = "Name its encoding, as in --encoding=windows-1252 or --encoding=utf-16."
             raise InputError(
-                f"{self} is not {encoding.upper()} text. Name its encoding, as in --encoding=windows-1252 or "
-                "--encoding=utf-16."
+                f"{self} is not {encoding.upper()} text. {advice if self.has_setting else 'Save it as UTF-8.'}"
             ) from error
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InputError(f"{self} cannot be unpacked ({error}). Download or pack it again.") from error
