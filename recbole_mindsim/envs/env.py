@@ -50,7 +50,7 @@ class _Shared:
 
     @property
     def news_vectors(self) -> np.ndarray:
-        """[news number, size], read-only. Entry 0 is zeros, for an empty place."""
+        """[news number, size], read-only. Row 0 is zeros, for an empty place."""
         return self.episodes.simulator.catalogue.news_vectors
 
     @property

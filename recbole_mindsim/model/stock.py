@@ -37,7 +37,7 @@ class BatchTable(nn.Module):
         self.linear, self.scale = identity(size), (3 / size) ** 0.5
 
     def fill(self, vectors: Tensor) -> None:
-        """Entry 0 is padding, and row 1 the blank click."""
+        """Row 0 is padding, and row 1 the blank click."""
         self.weight = pad(self.linear(vectors) * self.scale, (0, 0, 2, 0))
 
     def forward(self, items: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ class Projection:
     weight: np.ndarray  # [text size, embedding size]
 
     def __call__(self, text: np.ndarray) -> np.ndarray:
-        """News vectors with a mean square of 1, the scale of a layer norm's output. Entry 0 stays padding."""
+        """News vectors with a mean square of 1, the scale of a layer norm's output. Row 0 stays padding."""
         vectors = text @ self.weight - self.mean @ self.weight
         vectors /= np.sqrt(np.mean(vectors**2, axis=1, keepdims=True)) + 1e-12
         vectors[0] = 0
