@@ -43,6 +43,11 @@ for _name, _long_term in (("MINDSim-v0", False), ("MINDSimLongTerm-v0", True)):
         vector_entry_point=f"{__name__}.envs.env:MINDSimVectorEnv",
         kwargs={"long_term": _long_term},
     )
+gymnasium.register(
+    "MINDSimVisits-v0",
+    entry_point=f"{__name__}.envs.visits:MINDSimVisitsEnv",
+    vector_entry_point=f"{__name__}.envs.visits:MINDSimVisitsVectorEnv",
+)
 
 
 def __getattr__(name: str) -> Any:

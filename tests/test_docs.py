@@ -12,7 +12,7 @@ from reader import examples
 
 import recbole_mindsim
 from recbole_mindsim.settings.bundled import PROPERTIES, names_in
-from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.options import EnvOptions, VisitOptions
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -56,4 +56,4 @@ def test_links_lead_to_files_and_headings():
 def test_every_public_name_model_and_argument_of_the_environment_is_in_the_manual():
     words = set(re.findall(r"\w+", " ".join(PAGES.values())))
     public = {name.removeprefix("Vector") for name in dir(recbole_mindsim)}
-    assert not (public | {*names_in("model"), *EnvOptions.model_fields}) - words
+    assert not (public | {*names_in("model"), *EnvOptions.model_fields, *VisitOptions.model_fields}) - words

@@ -14,6 +14,7 @@ from recbole_mindsim.checks.likeness import check_likeness
 from recbole_mindsim.checks.samples import sample_episodes
 from recbole_mindsim.checks.study import Study
 from recbole_mindsim.checks.users import check_generator
+from recbole_mindsim.checks.visits import check_visits
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.jobs.entries import entries_of
 from recbole_mindsim.jobs.pipeline import cached_run, data_settings
@@ -100,6 +101,7 @@ def fidelity(
         | check_likeness(study, ablated, rng(4))
         | check_exploits(study, twin, rng(5))
         | sample_episodes(study, rng(6))
+        | check_visits(study, rng(7))
     )
     summary = {
         "format": 1,

@@ -14,9 +14,10 @@ from recbole_mindsim.envs.render import as_picture, as_text
 from recbole_mindsim.errors import InputError, excerpt
 from recbole_mindsim.settings.resolve import resolve
 from recbole_mindsim.simulator.episodes import Episodes, Observation
-from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.options import EnvOptions, VisitOptions
 from recbole_mindsim.simulator.slates import checked_action
 from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.simulator.visit_episodes import VisitEpisodes
 
 _MOST_USERS = 1_000_000
 _RENDERERS: dict[str, Callable[..., Any]] = {"ansi": as_text, "rgb_array": as_picture}
@@ -26,6 +27,7 @@ _METADATA = {"render_modes": list(_RENDERERS), "render_fps": 1}
 class _Shared:
     """What the two forms share."""
 
+    _options: Any = EnvOptions
     episodes: Episodes
     render_mode: str | None
 
@@ -37,10 +39,19 @@ class _Shared:
         if render_mode not in (None, *_RENDERERS):
             raise InputError(f'render_mode cannot be {excerpt(render_mode)}: it is "ansi" or "rgb_array".')
         model = given.pop("model", None)
-        options = resolve(EnvOptions, {}, given)
+        options = resolve(self._options, {}, given)
         if not isinstance(simulator, Simulator):
             simulator = Simulator(Path(simulator).expanduser(), options.device, model)
-        self.episodes, self.render_mode = Episodes(simulator, options, users, long_term), render_mode
+        if isinstance(options, VisitOptions) and long_term:
+            raise InputError("long_term is for MINDSim-v0. Here the long-term effects are learned.")
+        self.render_mode, self.episodes = (
+            render_mode,
+            (
+                VisitEpisodes(simulator, options, users)
+                if isinstance(options, VisitOptions)
+                else Episodes(simulator, options, users, long_term)
+            ),
+        )
         highest = {"shown": 10_000, "clicks": 1}
         spaces = {
             key: Box(0, highest.get(key, len(simulator.catalogue) - 1), value.shape[1:], np.int32)
@@ -164,10 +175,11 @@ class MINDSimEnv(_Shared, gym.Env):
         if not self._running:
             raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
         indices = self._checked(action)
-        clicks, terminated, truncated, chances = self.episodes.step(self._row, indices[None], self.np_random)
+        rewards, terminated, truncated, chances = self.episodes.step(self._row, indices[None], self.np_random)
         self._running = not (terminated[0] or truncated[0])
         info = {"click_probabilities": chances[0]} if self.episodes.options.click_probabilities else {}
-        return self._observe(), float(clicks[0]), bool(terminated[0]), bool(truncated[0]), info
+        info |= {key: value[0].item() for key, value in self.episodes.info.items()}
+        return self._observe(), float(rewards[0]), bool(terminated[0]), bool(truncated[0]), info
 
     def render(self) -> Any:
         return self._frame(0) if self.render_mode else None
@@ -232,6 +244,8 @@ class MINDSimVectorEnv(_Shared, VectorEnv):
         info: dict[str, Any] = {}
         if episodes.options.click_probabilities:
             info = {"click_probabilities": chances, "_click_probabilities": ~self._ended}
+        for key, value in episodes.info.items():
+            info |= {key: value * ~self._ended, f"_{key}": ~self._ended}
         ended = terminated | truncated
         if self.metadata["autoreset_mode"] == AutoresetMode.NEXT_STEP:
             self._start(self._ended)

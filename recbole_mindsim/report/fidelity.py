@@ -33,6 +33,26 @@ _DECISIONS = {
     "policy_tau_trained": "The trained models alone",
     "policy_tau_without_appeal": "All policies, with the simulator blind to popularity",
 }
+_VISITS = {
+    "stay_auc": "AUC at who stays after a slate",
+    "seconds_r2": "R² of the log of the seconds read",
+    "visit_length": "Slates a visit",
+    "impressions_per_user": "Slates a user",
+    "return_hours_first_quartile": "Hours between visits: first quartile",
+    "return_hours": "Median",
+    "return_hours_third_quartile": "Third quartile",
+    "episode_classifier_auc": "AUC of trees at telling a user's days from real ones (0.5 is best)",
+}
+_EFFECTS = {
+    "stay_effect_no_click": "On the log-odds of staying: a slate without a click",
+    "stay_effect_further_clicks": "Each click after the first",
+    "stay_effect_length_by_text": "Reading a news whose text makes it e times as long a read",
+    "stay_effect_length_by_readers": "Reading one that other readers took e times as long over",
+    "stay_effect_own_seconds": "Taking e times as long as expected",
+    "return_effect_clicks": "On the log of the rate of coming back: each click of the visit",
+    "return_effect_length_by_text": "Reading a news whose text makes it e times as long a read",
+    "return_effect_length_by_readers": "Reading one that other readers took e times as long over",
+}
 _EXPLOITS = {
     "exploit_random": "Random news of the pool",
     "exploit_greedy": "The best of the pool",
@@ -67,12 +87,23 @@ def write_report(path: Path, summary: dict[str, Any], found: Findings) -> None:
 
     columns = {"_real": "Other real users", "": "Simulator", "_mixture": "Its Gaussian mixture alone"}
     users = table("Generated users", _USERS, columns | {"_trivial": "Independent Gaussians"})
+    visits = table(
+        "Held-out days, and simulated ones under random slates",
+        _VISITS,
+        between("Real readers", "No skill"),
+        "No skill is the place in the visit, the training mean, and below those the simulator with one habit for all.",
+    ) + table(
+        "Fitted effects, within users",
+        _EFFECTS,
+        {"": "Estimate"},
+        "The simulator uses one only if it is 2.75 standard errors from zero.",
+    )
     parts: list[Part] = [
         verdict_table(summary),
         f"Held against the {summary['split']} days of {conditions(summary)}. Everything simulated is synthetic. "
         "The simulator knows each news's popularity: what other readers did with it in the 24 hours before. "
         "Brackets hold 95% intervals. The log shows only what its own recommender chose, so no check here can "
-        "vouch for slates very unlike those, or for effects over many visits.",
+        "vouch for slates very unlike those.",
         Heading("Decisions"),
         *table(
             "Agreement with the real ranking of policies",
@@ -98,6 +129,12 @@ def write_report(path: Path, summary: dict[str, Any], found: Findings) -> None:
         *_calibration(found),
         Heading("Simulated users on real lists (the paper's section 4.3)"),
         *_likeness(found),
+        Heading("Visits"),
+        *(
+            visits
+            if "staying" in summary["verdicts"]
+            else ["Too few users of this log come back to learn visits."]
+        ),
         Heading("Exploits"),
         *table(
             "Clicks on a first slate of ten",

@@ -1,4 +1,4 @@
-"""Makes a run folder a simulator: fits the choice model, and writes what is needed of the log."""
+"""Makes a run folder a simulator: fits the behaviour model, and writes what is needed of the log."""
 
 import logging
 import time
@@ -19,6 +19,7 @@ from recbole_mindsim.integration.config import device_of
 from recbole_mindsim.model.behaviour.choice import ChoiceModel
 from recbole_mindsim.runs.folder import BEHAVIOUR, ENTITIES, NEWS, SIMULATOR
 from recbole_mindsim.runs.run import Run
+from recbole_mindsim.simulator.build_visits import visit_arrays
 from recbole_mindsim.simulator.fit_choice import fit_choice
 from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.stored import MOMENT_NEWS
@@ -43,14 +44,16 @@ def build_simulator(run: Run, data: NewsDataset) -> None:
         Source(run.folder, catalogue, device_of(settings), own_class, settings.cache)
     )
     choice = fit_choice(user_model, data, seeded(settings.seed, "stop"))
-    for name in (name for name in PARTS if len(data.split.rows(name))):
-        own = _moments(choice, data.part(name)) | _users(user_model, data.part(name))
+    readers = {name: _some_readers(data.part(name)) for name in PARTS if len(data.split.rows(name))}
+    arrays |= visit_arrays(data, readers, seeded(settings.seed, "visits"))
+    for name in readers:
+        own = _moments(choice, data.part(name)) | _users(user_model, data, readers[name])
         arrays |= {f"{name}.{key}": value for key, value in own.items()}
     contiguous = {name: np.ascontiguousarray(value) for name, value in arrays.items()}
     (folder / SIMULATOR).write_bytes(safetensors.numpy.save(contiguous))
     (folder / BEHAVIOUR).write_bytes(safetensors.torch.save(choice.cpu().state_dict()))
     logging.getLogger(__name__).info(
-        "the simulator's choice model and days (%.1f s)", time.perf_counter() - started
+        "the simulator's behaviour model and days (%.1f s)", time.perf_counter() - started
     )
 
 
@@ -111,8 +114,11 @@ def _moments(choice: ChoiceModel, data: NewsDataset) -> dict[str, np.ndarray]:
     }
 
 
-def _users(user_model: UserModel, data: NewsDataset) -> dict[str, np.ndarray]:
-    readers = np.random.default_rng(0).permutation(np.unique(data.log.reader[data.rows]))[:_USERS]
+def _some_readers(data: NewsDataset) -> np.ndarray:
+    return np.random.default_rng(0).permutation(np.unique(data.log.reader[data.rows]))[:_USERS]
+
+
+def _users(user_model: UserModel, data: NewsDataset, readers: np.ndarray) -> dict[str, np.ndarray]:
     population = logged_users(user_model, data, readers)
     return {
         "users": population.vectors,

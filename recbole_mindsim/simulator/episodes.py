@@ -40,6 +40,8 @@ class Episodes:
         self.last_slates = self.state["slate"].copy(), self.state["clicks"].copy()
         """The slates and clicks of the last step, which a reset in the same step does not clear."""
         self.last_starts: Starts | None = None
+        self.info: dict[str, np.ndarray] = {}
+        """What the last step adds to Gymnasium's ``info``, with an entry for each user."""
 
     def observe(self) -> Observation:
         return {key: value.copy() for key, value in self.state.items()}
@@ -61,7 +63,7 @@ class Episodes:
     def step(
         self, rows: np.ndarray, actions: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """For the users ``rows``: their clicks, terminated, truncated, and the first click's chances."""
+        """For the users ``rows``: their rewards, terminated, truncated, and the first click's chances."""
         options, state = self.options, self.state
         self.last_slates = np.zeros_like(state["slate"]), np.zeros_like(state["clicks"])
         if not len(rows):
@@ -82,10 +84,21 @@ class Episodes:
         state["shown"].ravel()[places] = repeats + 1
         state["slate"][rows] = self.last_slates[0][rows] = slate
         state["clicks"][rows] = self.last_slates[1][rows] = clicked
+        rewards, terminated, truncated = self._move_on(rows, slate, places, outcome.turns, rng)
+        return rewards, terminated, truncated, outcome.first_chances
 
-        owner, column = clicked.nonzero()
+    def _move_on(
+        self,
+        rows: np.ndarray,
+        slate: np.ndarray,
+        places: np.ndarray,
+        turns: np.ndarray,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """After the clicks ``turns`` on the ``places`` of the pools: the rewards, terminated and truncated."""
+        owner, column = turns.nonzero()
         clicks = np.bincount(owner, minlength=len(rows))
-        self._replace(rows[owner], places[owner, column], outcome.turns[owner, column] - 1)
+        self._replace(rows[owner], places[owner, column], turns[owner, column] - 1)
         self._drawn[rows] += clicks
         self._expire(rows)
         self._slates[rows] += 1
@@ -93,7 +106,7 @@ class Episodes:
         terminated = (
             self.effects.leaves(rows, slate, clicks, rng) if self.effects else np.zeros(len(rows), bool)
         )
-        return clicks, terminated, truncated & ~terminated, outcome.first_chances
+        return clicks, terminated, truncated & ~terminated
 
     def pool_logits(self) -> np.ndarray:
         """[users, pool]: the simulator's own scores."""

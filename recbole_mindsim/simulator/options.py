@@ -5,13 +5,11 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, model_validator
 
 
-class EnvOptions(BaseModel):
+class SharedOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     slate_size: PositiveInt = 10
     pool_size: PositiveInt = 100
-    turnover: Annotated[float, Field(ge=0, le=1)] = 0.2
-    episode_length: Annotated[int, Field(gt=0, le=10_000)] | Literal["log"] = 20
     history_length: Annotated[int, Field(ge=0, le=100)] = 5
     split: Literal["train", "valid", "test"] = "train"
     user_source: Literal["generated", "log"] | None = None
@@ -27,3 +25,14 @@ class EnvOptions(BaseModel):
                 f"slate_size ({self.slate_size}) cannot be more than pool_size ({self.pool_size})"
             )
         return self
+
+
+class EnvOptions(SharedOptions):
+    turnover: Annotated[float, Field(ge=0, le=1)] = 0.2
+    episode_length: Annotated[int, Field(gt=0, le=10_000)] | Literal["log"] = 20
+
+
+class VisitOptions(SharedOptions):
+    days: Annotated[float, Field(gt=0, le=366)] | None = None
+    reward: Literal["clicks", "seconds"] = "clicks"
+    no_click_leaving: Annotated[float, Field(ge=0.01, le=1)] | None = None

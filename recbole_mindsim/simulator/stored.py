@@ -1,4 +1,4 @@
-"""A simulator as its run folder holds it: a user model, the choice model above it, and the days of its log."""
+"""A simulator as its run folder holds it: a user model, the behaviour model above it, and the days of its log."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from torch import Tensor
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.model.behaviour.choice import ChoiceModel
+from recbole_mindsim.model.behaviour.visits import ReadingModel, VisitModel
 from recbole_mindsim.runs.folder import BEHAVIOUR, NEWS, SIMULATOR, WEIGHTS, RunFolder
 from recbole_mindsim.simulator.engine import Engine
 from recbole_mindsim.users.catalogue import STORED, Catalogue
@@ -61,6 +62,8 @@ class Simulator:
             self.choice = ChoiceModel(self.user_model.state_size)
         folder.restore(self.choice, _choice_weights(folder))
         self.choice.to(self.device).requires_grad_(False)
+        self.visits: VisitModel | None = VisitModel.read(self.arrays, "visits.")
+        self.reading: ReadingModel | None = ReadingModel.read(self.arrays, "reading.")
 
     def engine(self, count: int) -> Engine:
         """Room for ``count`` users."""

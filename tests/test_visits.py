@@ -1,0 +1,185 @@
+"""Reading, staying and coming back are learned from a log, and ``MINDSimVisits-v0`` plays them."""
+
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from hypothesis import given
+from hypothesis import strategies as st
+
+import recbole_mindsim
+from recbole_mindsim import InputError, Policy, VectorClickSummary, VectorQueryAction
+from recbole_mindsim.agents.rollout import roll_out
+from recbole_mindsim.data.log import DAY
+from recbole_mindsim.data.synthetic.visit_world import VisitWorld, VisitWorldSettings, write_visit_world
+from recbole_mindsim.data.visits import VISIT_GAP, Timeline, earlier_sums
+from recbole_mindsim.model.behaviour.visits import RETURN_EFFECTS, STAY_EFFECTS, shown_effects
+from recbole_mindsim.simulator.fit_reading import Clicks, fit_reading
+from recbole_mindsim.simulator.fit_visits import fit_visits
+
+ID = "MINDSimVisits-v0"
+EVENTS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 12)), min_size=1, max_size=25)
+
+
+@given(EVENTS)
+def test_a_timeline_agrees_with_a_loop(events):
+    user, time = np.array(events).T * [[1], [900]]
+    timeline, place = Timeline.of(user, time.astype(float), 12 * 900), 0
+    ordered = sorted(zip(user, time, strict=True))
+    for n, (who, when) in enumerate(ordered):
+        has_next = n + 1 < len(ordered) and ordered[n + 1][0] == who
+        stayed, place = has_next and ordered[n + 1][1] - when < 1800, place + 1
+        assert (user[timeline.rows[n]], timeline.time[n], timeline.place[n]) == (who, when, place)
+        assert (timeline.stayed[n], timeline.returned[n]) == (stayed, has_next and not stayed)
+        assert timeline.is_decided[n] == (has_next or 12 * 900 - when >= 1800)
+        place *= stayed
+
+
+@given(EVENTS)
+def test_earlier_sums_hold_nothing_of_the_same_time_or_later(events):
+    groups, times = np.array(events).T
+    values = 2.0 ** np.arange(len(events))
+    plain = [values[(groups == group) & (times < time)].sum() for group, time in events]
+    np.testing.assert_array_equal(earlier_sums(groups, times, values), plain)
+
+
+def fitted(twin=False, change=lambda log: log, users=1200):
+    """With news vectors that say what a title does: its topic, and whether it has a lure."""
+    world = VisitWorld(VisitWorldSettings(users=users, days=14, news=3000, twin=twin, seed=5))
+    log, vectors = (
+        change(world.log()),
+        np.column_stack([np.eye(world.topic.max() + 1)[world.topic], world.bait]),
+    )
+    data = SimpleNamespace(log=log, rows=np.arange(len(log)), news_vectors=vectors - vectors[1:].mean(axis=0))
+    reading = fit_reading(data)
+    return reading, fit_visits(data, Clicks.of(data, reading), np.random.default_rng(0))
+
+
+def test_the_planted_effects_are_recovered():
+    reading, visits = fitted()
+    bait = reading.by_text[-1]
+    # The world rounds seconds up, and the model adds one before its logarithm.
+    assert bait == pytest.approx(np.log((np.exp(3.8 - 1.8) + 1.5) / (np.exp(3.8) + 1.5)), abs=0.1)
+    assert np.sqrt([reading.pace_variance, reading.length_variance]) == pytest.approx([0.4, 0.4], abs=0.07)
+    stay = dict(zip(STAY_EFFECTS, shown_effects(visits.stay_estimates), strict=True))
+    back = dict(zip(RETURN_EFFECTS, shown_effects(visits.return_estimates), strict=True))
+    assert stay["no_click"] == pytest.approx(-0.7, abs=0.2)
+    assert stay["length_by_text"] * bait == pytest.approx(-0.8, abs=0.25)
+    assert back["length_by_text"] * bait < -0.3
+    assert stay["length_by_readers"] == back["length_by_readers"] == 0
+    assert visits.by_hour_of_day[:5].mean() < 0.5 * visits.by_hour_of_day[12:].mean()
+
+
+def test_none_is_found_in_the_confounded_twin():
+    _, visits = fitted(twin=True)
+    assert not shown_effects(visits.stay_estimates).any() and not shown_effects(visits.return_estimates).any()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda log: replace(log, time=log.time // DAY * DAY),
+        lambda log: replace(log, time=log.time[0] + 3600.0 * np.arange(len(log))),
+        lambda log: replace(log, seconds=log.seconds.like(log.seconds.values * 0 + 7)),
+        lambda log: replace(log, seconds=log.seconds.like(log.seconds.values * 1000)),
+        lambda log: replace(
+            log, seconds=log.seconds.like(log.seconds.values * 0 + 2000 + log.candidates.values)
+        ),
+    ],
+    ids=["dates alone", "nobody stays, for months", "one reading time", "milliseconds", "hours of reading"],
+)
+def test_odd_logs_give_finite_models(change):
+    reading, visits = fitted(change=change, users=300)
+    arrays = visits.arrays("") | (reading.arrays("") if reading else {})
+    assert all(np.isfinite(value).all() for value in arrays.values())
+
+
+@pytest.fixture(scope="module")
+def run(quick_mindsim, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("visits")
+    write_visit_world(folder / "log", VisitWorldSettings(users=350, days=14, news=2000, history=6))
+    cuts = {"valid_start": "2024-01-10", "test_start": "2024-01-11", "epochs": 1}
+    return recbole_mindsim.train("MINDSim", folder / "log", folder / "run", **quick_mindsim | cuts).path
+
+
+def lived(run, users=400, policy="random", **options):
+    env = gym.make_vec(ID, users, simulator=run, **{"days": 3} | options)
+    return roll_out(env, Policy(policy, env, seed=0), 0).steps
+
+
+@pytest.mark.parametrize("reward", ["clicks", "seconds"])
+def test_it_passes_gymnasiums_check(run, reward):
+    check_env(gym.make(ID, simulator=run, reward=reward).unwrapped, skip_render_check=True)
+
+
+def test_the_clock_moves_on_by_the_reading_and_the_gaps_within_the_days(run):
+    steps = lived(run, reward="seconds")
+    goes_on, wait = ~steps["truncated"][:-1], np.diff(steps["time"])
+    assert steps["truncated"].sum() == 400 and not steps["terminated"].any()
+    np.testing.assert_array_equal((wait >= VISIT_GAP)[goes_on], steps["visit_ended"][:-1][goes_on])
+    assert (wait + 1 >= steps["seconds"][:-1])[goes_on].all()
+    assert 2.5 * DAY < max(np.ptp(steps["time"][steps["user"] == user]) for user in range(400)) < 3 * DAY
+    np.testing.assert_array_equal(steps["reward"], steps["seconds"])
+    assert not steps["seconds"][steps["clicks"].sum(axis=1) == 0].any() and steps["seconds"].any()
+
+
+def test_the_pool_follows_the_clock_and_remembers_the_reader(run):
+    steps = lived(run, users=30, days=8, policy="oracle")
+    for user in range(30):
+        own, showings, read = np.flatnonzero(steps["user"] == user), {}, set()
+        for step in own:
+            assert steps["pool"][step].all() and not read & set(steps["pool"][step])
+            assert list(steps["shown"][step]) == [showings.get(news, 0) for news in steps["pool"][step]]
+            showings |= {news: showings.get(news, 0) + 1 for news in steps["slate"][step]}
+            read |= set(steps["slate"][step][steps["clicks"][step] > 0])
+    published = VisitWorld(VisitWorldSettings(days=14, news=2000)).news.published
+    assert np.corrcoef(np.median(published[steps["pool"]], axis=1), steps["time"])[0, 1] > 0.9
+
+
+def test_a_slate_without_a_click_ends_visits_as_learned_or_as_told(run):
+    def ended(**options):
+        steps = lived(run, **options)
+        return [steps["visit_ended"][(steps["reward"] > 0) == clicked].mean() for clicked in (False, True)]
+
+    without, with_click = ended()
+    assert without > with_click + 0.03
+    assert ended(no_click_leaving=1)[0] == 1 and ended(no_click_leaving=0.2)[0] == pytest.approx(
+        0.2, abs=0.03
+    )
+
+
+def test_wrappers_and_resets_on_the_same_step_work(run):
+    env = gym.make_vec(ID, 8, simulator=run, days=1, autoreset_mode="SameStep")
+    env, ends = VectorClickSummary(VectorQueryAction(env)), 0
+    env.reset(seed=0)
+    for _ in range(30):
+        observation, _, _, truncated, info = env.step(env.action_space.sample())
+        assert observation in env.observation_space and info["time"].all()
+        ends += truncated.sum()
+    assert ends > 8
+
+
+def test_what_it_cannot_do_is_refused_with_the_cause(run, mindsim):
+    for simulator, options, cause in (
+        (run, {"days": 2, "split": "valid"}, "last only 1"),
+        (run, {"turnover": 0.1}, "turnover"),
+        (run, {"no_click_leaving": 0}, "no_click_leaving"),  # a reader without clicks would stay for days
+        (mindsim.path, {}, "too few users"),
+        (Path(__file__).parent / "release_1" / "stored" / "simulator", {}, "format 1"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            gym.make(ID, simulator=simulator, **options)
+
+
+def test_the_report_plays_whole_episodes(run, tmp_path):
+    report = recbole_mindsim.fidelity(run, output=tmp_path / "report", trained_policies=[], second_seed=False)
+    assert {"staying", "reading_time", "visits", "episodes"} <= set(report["verdicts"])
+    assert report["seconds_r2"]["low"] > 0.2 > report["seconds_r2_trivial"]["high"]
+    assert report["stay_auc"]["value"] > report["stay_auc_trivial"]["value"]
+    for name in ("visit_length", "return_hours"):
+        assert report[name]["value"] == pytest.approx(report[f"{name}_real"]["value"], rel=0.2)
+    assert "Slates a visit" in (tmp_path / "report" / "report.html").read_text()
