@@ -50,10 +50,9 @@ def failed(found):
 def test_a_bad_generator_is_flagged_by_the_right_check(generator, flagged):
     rng = np.random.default_rng(0)
     training = people(1000, rng)
-    assert (
-        failed(check_users(generator(training, rng), people(400, rng), people(400, rng), training, rng))
-        == flagged
-    )
+    found = check_users(generator(training, rng), people(400, rng), people(400, rng), training, rng)
+    assert failed(found) == flagged
+    assert all(0 <= own.low <= own.high <= 1 for name, own in found.figures.items() if "distance" not in name)
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +81,21 @@ def test_a_random_clicker_and_an_eager_one_are_flagged_by_the_right_checks(study
     assert failed(check_slates(with_choice(study, lambda choice: choice.stop_line.bias.sub_(1)), rng)) == {
         "click_rate"
     }
+
+
+def test_a_timid_simulator_has_a_steep_slope(study):
+    def timid(choice):
+        for weight in (choice.sharpness, choice.popularity_weights):
+            weight.mul_(0.3)
+
+    found = check_decisions(with_choice(study, timid), {}, np.random.default_rng(0))
+    assert found.figures["policy_slope"].low > 1.5 and 0.6 < found.figures["policy_slope_real"].value < 1.2
+
+
+def test_a_high_tau_fails_when_plain_cosine_reaches_it_too(study, monkeypatch):
+    monkeypatch.setattr("recbole_mindsim.checks.decisions._tau", lambda first, second: 0.9)
+    found = check_decisions(study, {}, np.random.default_rng(0))
+    assert failed(found) == {"decisions"} and "is not shown" in found.verdicts["decisions"].words
 
 
 def test_paying_near_duplicates_and_a_gain_that_another_seed_lacks_are_flagged(study, monkeypatch):

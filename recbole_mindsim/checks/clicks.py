@@ -42,10 +42,10 @@ def check_slates(study: Study, rng: np.random.Generator) -> Findings:
         "clicks_per_slate": intervals.by_user(simulated, users),
         "clicks_per_slate_real": intervals.by_user(SLATE * clicks / lengths, log.user[lists]),
         "clicks_per_slate_trivial": intervals.Estimate(SLATE * rate),
-        "slates_without_click": intervals.by_user(simulated == 0, users),
+        "slates_without_click": intervals.by_user(simulated == 0, users).as_share(),
         "slates_without_click_real": intervals.by_user(
             hypergeom.pmf(0, lengths, clicks, SLATE), log.user[lists]
-        ),
+        ).as_share(),
         "slates_without_click_trivial": intervals.Estimate((1 - rate) ** SLATE),
         "log_likelihood": intervals.by_user(whole, users),
         "log_likelihood_trivial": intervals.by_user(constant, users),
@@ -122,10 +122,13 @@ def check_lists(study: Study, rng: np.random.Generator) -> Findings:
         if (among := bucket == number).sum() >= 10:
             figures[f"click_rate_{name}{suffix}"] = intervals.by_user(
                 own.sums()[among], users[among], lengths[among]
-            )
+            ).as_share()
     band = np.digitize(shares.values, [0.015, 0.025, 0.045, 0.075, 0.125, 0.205, 0.355])
     calibration = [
-        (shares.values[among].mean(), intervals.by_user(lists.labels.values[among], users[owners[among]]))
+        (
+            shares.values[among].mean(),
+            intervals.by_user(lists.labels.values[among], users[owners[among]]).as_share(),
+        )
         for among in (band == number for number in range(8))
         if among.sum() >= 50
     ]
@@ -137,7 +140,7 @@ def check_lists(study: Study, rng: np.random.Generator) -> Findings:
     for suffix, own in drawn.items():
         figures[f"popular_share{suffix}"] = intervals.by_user(
             own.like(own.values * is_popular).sums(), users, own.sums()
-        )
+        ).as_share()
     return Findings(
         figures | _category_distances(study, lists, drawn, rng), extras={"calibration": calibration}
     )

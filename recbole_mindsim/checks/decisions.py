@@ -1,5 +1,7 @@
 """Does what wins in the simulator win with real readers?"""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.stats import friedmanchisquare, kendalltau, rankdata
 
@@ -14,6 +16,8 @@ from recbole_mindsim.simulator.replay import click_shares
 
 _DRAWS = 40_000
 """Simulated slates for each policy."""
+_Among = np.ndarray | slice
+_Measure = Callable[[np.ndarray, np.ndarray], float]
 
 
 def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Generator) -> Findings:
@@ -47,35 +51,43 @@ def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Genera
         for _ in range(500)
     ]
 
-    def agreement(judge_by: np.ndarray, among: np.ndarray | slice = slice(None)) -> intervals.Estimate:
-        taus = [
-            _tau(real[among] @ weights, judge_by[among] @ weights)
+    def agreement(
+        judge_by: np.ndarray, among: _Among = slice(None), by: _Measure = _tau
+    ) -> intervals.Estimate:
+        draws = [
+            by(real[among] @ weights, judge_by[among] @ weights)
             for weights in (np.ones(len(rows)), *resamples)
         ]
-        return intervals.from_draws(taus[0], taus[1:])
+        return intervals.from_draws(draws[0], draws[1:])
 
     halves = [study.halves(rows, rng) for _ in range(500)]
 
-    def between_halves(among: np.ndarray | slice = slice(None)) -> intervals.Estimate:
-        taus = [_tau(real[among] @ half, real[among] @ ~half) for half in halves]
-        return intervals.from_draws(np.mean(taus), taus)
+    def between_halves(among: _Among = slice(None), by: _Measure = _tau) -> intervals.Estimate:
+        draws = [by(real[among] @ half / half.sum(), real[among] @ ~half / (~half).sum()) for half in halves]
+        return intervals.from_draws(np.mean(draws), draws)
 
     figures = {
         "policy_tau": (tau := agreement(simulated)),
         "policy_tau_real": (best := between_halves()),
-        "policy_tau_trivial": agreement(cosine),
+        "policy_tau_trivial": (trivial := agreement(cosine)),
         "policy_tau_without_appeal": agreement(blind_clicks),
+        "policy_slope": agreement(simulated, by=_slope),
+        "policy_slope_real": between_halves(by=_slope),
+        "policy_slope_trivial": intervals.Estimate(0.0),
     }
     if len(trained) >= 3:
         among = np.arange(len(scores))[-len(trained) :]
         figures["policy_tau_trained"] = agreement(simulated, among)
         figures["policy_tau_trained_real"] = between_halves(among)
         figures["policy_tau_trained_trivial"] = agreement(cosine, among)
-    against = f"(Kendall's tau {tau:.2f}; two halves of the real readers agree at {best.value:.2f})."
+    against = (
+        f"(Kendall's tau {tau:.2f}; two halves of the real readers agree at {best.value:.2f}, "
+        f"and plain cosine reaches {trivial.value:.2f})."
+    )
     # Over so few policies a random clicker now and then reaches 0.6 by luck.
     tells_apart = friedmanchisquare(*simulated).pvalue < 0.001
     verdict = judge(
-        tau.value >= 0.6 and tells_apart,
+        tau.value >= 0.6 and tau.value > trivial.value and tells_apart,
         f"It ranks {len(scores)} policies much as real readers do {against}",
         f"Its ranking of {len(scores)} policies is not shown to be that of real readers {against}"
         if tells_apart
@@ -91,3 +103,8 @@ def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Genera
 def _tau(first: np.ndarray, second: np.ndarray) -> float:
     """A judge that scores all policies alike has no skill."""
     return float(np.nan_to_num(kendalltau(first, second).statistic))
+
+
+def _slope(real: np.ndarray, judged: np.ndarray) -> float:
+    """Of the policies' real clicks on the judge's. Above 1, the judge shrinks their differences."""
+    return float(np.cov(real, judged, ddof=0)[0, 1] / judged.var()) if judged.var() else 0.0

@@ -60,7 +60,7 @@ def check_users(
     figures = {}
     for suffix, users in sources.items():
         figures[f"classifier_auc{suffix}"] = classifier_auc(users, held_out)
-        figures[f"coverage{suffix}"] = intervals.mean(_covered(users, held_out))
+        figures[f"coverage{suffix}"] = intervals.mean(_covered(users, held_out)).as_share()
 
     # Users without a history all have one vector, which is nobody's own.
     nearest = NearestNeighbors(n_neighbors=1).fit(training)
@@ -76,7 +76,9 @@ def check_users(
     }
     for suffix, own in distances.items():
         figures[f"nearest_distance{suffix}"] = intervals.mean(own)
-        figures[f"near_copies{suffix}"] = intervals.mean(own <= np.quantile(distances["_real"], 0.05))
+        figures[f"near_copies{suffix}"] = intervals.mean(
+            own <= np.quantile(distances["_real"], 0.05)
+        ).as_share()
 
     auc, coverage, copies = (figures[name] for name in ("classifier_auc", "coverage", "near_copies"))
     real_coverage = figures["coverage_real"].value
@@ -113,7 +115,7 @@ def classifier_auc(users: np.ndarray, real: np.ndarray) -> intervals.Estimate:
     ranks = rankdata(scores)
     above, below = ((ranks[side] - rankdata(scores[side])) / (~side).sum() for side in (is_real, ~is_real))
     error = (above.var(ddof=1) / len(above) + below.var(ddof=1) / len(below)) ** 0.5
-    return intervals.around(above.mean(), error, len(scores) - 2)
+    return intervals.around(above.mean(), error, len(scores) - 2).as_share()
 
 
 def _covered(users: np.ndarray, real: np.ndarray) -> np.ndarray:

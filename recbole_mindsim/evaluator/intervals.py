@@ -23,6 +23,10 @@ class Estimate:
             return format(self.value, spec)
         return f"{self.value:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
 
+    def as_share(self) -> "Estimate":
+        """With its interval kept between 0 and 1."""
+        return Estimate(self.value, *np.clip([self.low, self.high], 0, 1).tolist())
+
     def json(self) -> dict[str, float | None]:
         return {key: float(value) if np.isfinite(value) else None for key, value in asdict(self).items()}
 

@@ -32,6 +32,7 @@ _DECISIONS = {
     "policy_tau": "Kendall's tau, all policies",
     "policy_tau_trained": "The trained models alone",
     "policy_tau_without_appeal": "All policies, with the simulator blind to popularity",
+    "policy_slope": "Slope of real on simulated clicks (above 1, differences are shrunk)",
 }
 _VISITS = {
     "stay_auc": "AUC at who stays after a slate",
@@ -157,6 +158,9 @@ def _policies(found: Findings) -> list[Part]:
     figures.dots(left, {name: own[0] for name, own in policies.items()}, "real clicks on the ten")
     figures.dots(right, {name: own[1] for name, own in policies.items()}, "simulated clicks")
     right.set_yticklabels([])
+    limits = [*left.get_xlim(), *right.get_xlim()]
+    for axes in (left, right):
+        axes.set_xlim(min(limits), max(limits))
     return [Plot(figure, "The policies in their real order. With full agreement, both sides fall together.")]
 
 
