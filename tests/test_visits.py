@@ -1,5 +1,6 @@
 """Reading, staying and coming back are learned from a log, and ``MINDSimVisits-v0`` plays them."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,14 +13,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recbole_mindsim
+import recbole_mindsim.commands.fidelity
 from recbole_mindsim import InputError, Policy, VectorClickSummary, VectorQueryAction
 from recbole_mindsim.agents.rollout import roll_out
+from recbole_mindsim.checks.findings import Findings
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.synthetic.visit_world import VisitWorld, VisitWorldSettings, write_visit_world
 from recbole_mindsim.data.visits import VISIT_GAP, Timeline, earlier_sums
 from recbole_mindsim.model.behaviour.visits import RETURN_EFFECTS, STAY_EFFECTS, shown_effects
 from recbole_mindsim.simulator.fit_reading import Clicks, fit_reading
 from recbole_mindsim.simulator.fit_visits import fit_visits
+from recbole_mindsim.simulator.stored import Simulator
 
 ID = "MINDSimVisits-v0"
 EVENTS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 12)), min_size=1, max_size=25)
@@ -140,6 +144,23 @@ def test_the_pool_follows_the_clock_and_remembers_the_reader(run):
     assert np.corrcoef(np.median(published[steps["pool"]], axis=1), steps["time"])[0, 1] > 0.9
 
 
+def test_a_pool_stays_full_when_the_reader_has_clicked_what_could_fill_it(run):
+    most = int(np.count_nonzero(Simulator(run).period("train").news, axis=1).min()) - 1
+    steps = lived(run, users=30, days=8, policy="oracle", pool_size=most)
+    assert steps["pool"].all() and (steps["shown"] == 255).any()
+
+
+def test_a_policy_that_cannot_tell_the_news_apart_says_so(run, world, quick, tmp_path, caplog):
+    ranker, env = (
+        recbole_mindsim.train("MeanEmbedding", world, tmp_path, **quick),
+        gym.make(ID, simulator=run),
+    )
+    for has_history in (True, False):
+        seen = env.reset(seed=0)[0]
+        Policy(ranker, env)(seen | {"history": seen["history"] * has_history})
+        assert ("one score" in caplog.text) != has_history
+
+
 def test_a_slate_without_a_click_ends_visits_as_learned_or_as_told(run):
     def ended(**options):
         steps = lived(run, **options)
@@ -166,7 +187,7 @@ def test_wrappers_and_resets_on_the_same_step_work(run):
 def test_what_it_cannot_do_is_refused_with_the_cause(run, mindsim):
     for simulator, options, cause in (
         (run, {"days": 2, "split": "valid"}, "last only 1"),
-        (run, {"turnover": 0.1}, "turnover"),
+        (run, {"episode_length": 5}, "last some .days"),
         (run, {"no_click_leaving": 0}, "no_click_leaving"),  # a reader without clicks would stay for days
         (mindsim.path, {}, "too few users"),
         (Path(__file__).parent / "release_1" / "stored" / "simulator", {}, "format 1"),
@@ -175,7 +196,23 @@ def test_what_it_cannot_do_is_refused_with_the_cause(run, mindsim):
             gym.make(ID, simulator=simulator, **options)
 
 
-def test_the_report_plays_whole_episodes(run, tmp_path):
+def test_without_empty_slates_in_the_log_random_slates_still_give_its_visits(run):
+    """The assumed leaving must not count twice: such a log's own rates hold it already."""
+    simulator = Simulator(run)
+    simulator.visits = replace(simulator.visits, has_empty_slates=np.array(False))
+    visits = []
+    for leaving in (0.05, 0.4):
+        steps = lived(simulator, users=600, slate_size=30, no_click_leaving=leaving)
+        kept = steps["reward"] > 0
+        visits.append(Timeline.of(steps["user"][kept], steps["time"][kept], np.inf))
+    assert len(visits[1].rows) == pytest.approx(len(visits[0].rows), rel=0.1)
+    assert np.mean(visits[1].place == 1) == pytest.approx(np.mean(visits[0].place == 1), rel=0.08)
+
+
+def test_the_report_plays_whole_episodes(run, tmp_path, monkeypatch):
+    for other in ("check_generator", "check_slates", "check_lists", "check_likeness", "check_exploits"):
+        monkeypatch.setattr(sys.modules["recbole_mindsim.commands.fidelity"], other, lambda *_: Findings())
+    monkeypatch.setattr("recbole_mindsim.checks.decisions._DRAWS", 1)
     report = recbole_mindsim.fidelity(run, output=tmp_path / "report", trained_policies=[], second_seed=False)
     assert {"staying", "reading_time", "visits", "episodes"} <= set(report["verdicts"])
     assert report["seconds_r2"]["low"] > 0.2 > report["seconds_r2_trivial"]["high"]

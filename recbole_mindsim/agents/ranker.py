@@ -16,12 +16,13 @@ from recbole_mindsim.users.ranker import ranker_on, score_lists
 
 
 class RankerScorer(Scorer):
-    """A model that reads popularity is given what it was trained on: the log's last 24 hours before the episode."""
+    """A model that reads popularity is given what it was trained on: the 24 hours before the episode's moment."""
 
     def __init__(self, view: EnvView, run: Run) -> None:
         super().__init__(view)
         self._model = ranker_on(run, view.catalogue)
         self._memory = ObservedClicks(view.users, run.settings.MAX_ITEM_LIST_LENGTH)
+        self._has_scored = False
         simulator = view.catalogue.folder.result
         self._labels_hidden = not (run.settings.earlier_clicks and simulator["earlier_clicks"])
         reads_popularity = run.kind.cls.reads_popularity(run.settings)
@@ -34,7 +35,7 @@ class RankerScorer(Scorer):
         pool, (history, clicks, _) = observation["pool"], self._memory.update(observation)
         strangers, counts = np.zeros(len(pool), int), self._recent_counts(pool)
         context = self._context(observation, history, clicks) if self._model.settings.context else None
-        return score_lists(
+        scores = score_lists(
             self._model,
             self._model.predict,
             history,
@@ -45,9 +46,16 @@ class RankerScorer(Scorer):
             self._labels_hidden,
             context,
         )
+        if not self._has_scored and not np.ptp(scores, axis=1).any() and pool.shape[1] > 1:
+            logging.getLogger(__name__).warning(
+                "The policy gives all news of the pool one score, so its slates are random. "
+                "Does it need titles that this simulator's log lacks, or know only another log's ids?"
+            )
+        self._has_scored = True
+        return scores
 
     def _context(self, observation: Observation, history: np.ndarray, clicks: np.ndarray) -> np.ndarray:
-        """A pool is no list, so no news counts as like its list. An episode is one visit, so no click has faded."""
+        """A pool is no list, so no news counts as like its list. It sees no clock, so no click has faded."""
         pool, topics = observation["pool"], self.view.catalogue.topics
         if self._counts_are_stored:
             shared = self.view.shared_signals()

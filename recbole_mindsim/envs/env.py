@@ -21,6 +21,11 @@ from recbole_mindsim.simulator.visit_episodes import VisitEpisodes
 
 _MOST_USERS = 1_000_000
 _RENDERERS: dict[str, Callable[..., Any]] = {"ansi": as_text, "rgb_array": as_picture}
+_ELSEWHERE = dict.fromkeys(("days", "reward", "no_click_leaving"), "MINDSimVisits-v0 takes it") | {
+    "episode_length": 'its episodes last some "days"',
+    "turnover": "its pool follows the clock",
+    "autoreset_mode": 'with vectorization_mode, Gymnasium takes it in vector_kwargs={"autoreset_mode": ...}',
+}
 _METADATA = {"render_modes": list(_RENDERERS), "render_fps": 1}
 
 
@@ -39,19 +44,18 @@ class _Shared:
         if render_mode not in (None, *_RENDERERS):
             raise InputError(f'render_mode cannot be {excerpt(render_mode)}: it is "ansi" or "rgb_array".')
         model = given.pop("model", None)
+        for key in given.keys() & _ELSEWHERE.keys() - self._options.model_fields.keys():
+            raise InputError(f"Unknown setting {excerpt(key)} for this environment: {_ELSEWHERE[key]}.")
         options = resolve(self._options, {}, given)
         if not isinstance(simulator, Simulator):
             simulator = Simulator(Path(simulator).expanduser(), options.device, model)
         if isinstance(options, VisitOptions) and long_term:
             raise InputError("long_term is for MINDSim-v0. Here the long-term effects are learned.")
-        self.render_mode, self.episodes = (
-            render_mode,
-            (
-                VisitEpisodes(simulator, options, users)
-                if isinstance(options, VisitOptions)
-                else Episodes(simulator, options, users, long_term)
-            ),
-        )
+        self.render_mode = render_mode
+        if isinstance(options, VisitOptions):
+            self.episodes = VisitEpisodes(simulator, options, users)
+        else:
+            self.episodes = Episodes(simulator, options, users, long_term)
         highest = {"shown": 10_000, "clicks": 1}
         spaces = {
             key: Box(0, highest.get(key, len(simulator.catalogue) - 1), value.shape[1:], np.int32)

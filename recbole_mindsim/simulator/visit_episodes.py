@@ -22,6 +22,7 @@ NO_CLICK_LEAVING = 0.25
 _GLANCE = 30
 """The most seconds that a slate without a click takes, in a log that has no such slates."""
 _CLICKED = 255
+_LAST = np.float32(1e30)
 
 
 class VisitEpisodes(Episodes):
@@ -49,7 +50,7 @@ class VisitEpisodes(Episodes):
         """The chance that a reader who goes on clicks before they leave, under random slates.
 
         A log without empty slates shows only those who did, so its rates of staying and of coming back are
-        divided by this. Random slates then give the log's visits, whatever ``no_click_leaving`` is.
+        divided by this. Random slates then give about the log's visits, as far as staying can be raised.
         """
         if self._no_click_leaving and not self._model.has_empty_slates and not is_pilot:
             empty = _share_of_empty_slates(simulator, options)
@@ -164,20 +165,22 @@ class VisitEpisodes(Episodes):
         return np.asarray(begin + np.minimum(HOUR * _reached(hazards, draws), self._seconds - 1))
 
     def _draw_pools(self, rows: np.ndarray, rng: np.random.Generator) -> None:
-        """From the stored moment that is nearest to each clock, without what the user has clicked."""
+        """From the stored moment that is nearest to each clock, without what the user has clicked.
+
+        Clicked news is drawn last, to fill a pool that nothing else could.
+        """
         period = self.arrivals.period
         moments = self.moment[rows] = np.searchsorted(
             (period.times[1:] + period.times[:-1]) / 2, self._clock[rows]
         )
         showings = self._showings[rows[:, None], self._slots[moments, : self._waits.shape[1]]]
-        waits = np.where(showings == _CLICKED, np.float32(np.inf), self._waits[moments])
+        waits = np.where(showings == _CLICKED, _LAST, self._waits[moments])
         columns = rng.permuted(
             weighted_orders(waits, rng)[:, : self.options.pool_size].astype(np.int64), axis=1
         )
-        is_left = np.isfinite(np.take_along_axis(waits, columns, axis=1))
         self.pool_cells[rows] = cells = moments[:, None] * period.news.shape[1] + columns
-        self.state["pool"][rows] = period.news.take(cells) * is_left
-        self.state["shown"][rows] = np.take_along_axis(showings, columns, axis=1) * is_left
+        self.state["pool"][rows] = period.news.take(cells)
+        self.state["shown"][rows] = np.take_along_axis(showings, columns, axis=1)
 
 
 def _share_of_empty_slates(simulator: Simulator, options: VisitOptions) -> float:
