@@ -78,7 +78,11 @@ def test_the_ebnerd_rows_convert_and_train(shared, quick_mindsim, tmp_path):
     assert (statistics["impressions"], statistics["users"]) == (1046, 38)
     assert statistics["clicks_per_impression"] == behaviors.article_ids_clicked.map(len).mean()
     run = rm.train("MINDSim", tmp_path / "atomic", tmp_path / "run", **quick_mindsim)
-    assert [part["impressions"] for part in run.result["split"].values()] == [871, 153, 22]
+    assert [part["impressions"] for part in run.result["split"].values()] == [
+        747,
+        144,
+        155,
+    ]  # days from 07:00
 
 
 def test_mindsim_trains_and_simulates_on_ebnerd_without_text(shared, real, tmp_path):

@@ -1,5 +1,6 @@
 """The arguments that all commands share."""
 
+import itertools
 import logging
 import os
 from collections.abc import Iterable, Mapping
@@ -42,7 +43,9 @@ def gather(
 
 def output_folder(output: Path | None, name: str) -> Path:
     """``output``, or a new folder in ``saved``, where RecBole's users look."""
-    return output or Path("saved") / f"{name}-{datetime.now():%Y-%m-%d_%H-%M-%S}"
+    stem = f"{name}-{datetime.now():%Y-%m-%d_%H-%M-%S}"
+    folders = (Path("saved", stem + f"-{number}" * (number > 1)) for number in itertools.count(1))
+    return output or next(folder for folder in folders if not folder.exists())
 
 
 def warn_of_unused(flags: Iterable[str], reasons: Mapping[str, str]) -> None:
