@@ -1,4 +1,4 @@
-"""Write a synthetic log. Without flags it is the bundled sample.
+"""Write a synthetic log. With --visits and no other flag it is the bundled one.
 
 python benchmarks/make_world.py FOLDER [--users=5000 --drift=0.7 ...]
 python benchmarks/make_world.py FOLDER --visits [--twin --days=28 ...]
@@ -9,7 +9,7 @@ import sys
 from dataclasses import fields
 from pathlib import Path
 
-from recbole_mindsim.data.synthetic.visit_world import VisitWorldSettings, write_visit_world
+from recbole_mindsim.data.synthetic.visit_world import BUNDLED, VisitWorldSettings, write_visit_world
 from recbole_mindsim.data.synthetic.world import WorldSettings, write_world
 
 settings, write = (
@@ -21,7 +21,8 @@ parser = argparse.ArgumentParser(
 parser.add_argument("folder", type=Path)
 parser.add_argument("--visits", action="store_true", help="the world with visits and reading time")
 for field in fields(settings):
-    kind = {"action": "store_true"} if field.type is bool else {"type": field.type, "default": field.default}
-    parser.add_argument(f"--{field.name}", help=f"default {field.default}", **kind)
+    default = getattr(BUNDLED, field.name) if settings is VisitWorldSettings else field.default
+    kind = {"action": "store_true"} if field.type is bool else {"type": field.type, "default": default}
+    parser.add_argument(f"--{field.name}", help=f"default {default}", **kind)
 given = vars(parser.parse_args())
 write(given["folder"], settings(**{field.name: given[field.name] for field in fields(settings)}))

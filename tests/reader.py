@@ -25,9 +25,10 @@ if __name__ == "__main__":
     page, bundled.SAMPLE, bundled.PROPERTIES = map(Path, sys.argv[1:])
     del sys.argv[1:]
     if "fidelity --run" in page.read_text(encoding="utf-8"):
-        from recbole_mindsim.checks import clicks, decisions, exploits, likeness
+        from recbole_mindsim.checks import clicks, decisions, exploits, likeness, optimiser
 
         decisions._DRAWS, clicks._SLATES, exploits._USERS, likeness._DRAWN = 2000, 3000, 500, 50
+        optimiser._USERS, optimiser._ROUNDS = 48, 1
     for example in examples(page):
         print(example, file=sys.stderr)
         exec(example, {})

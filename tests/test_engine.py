@@ -7,7 +7,6 @@ from logs import impressions, read, write_plain
 
 import recbole_mindsim
 from recbole_mindsim.agents.exploration import explore
-from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.inputs.subslates import times_ignored
 from recbole_mindsim.model.behaviour.choice import ChoiceModel, Decisions
 from recbole_mindsim.simulator.arrivals import weighted_orders
@@ -15,12 +14,15 @@ from recbole_mindsim.simulator.replay import Borrowed, simulated_labels
 from recbole_mindsim.simulator.stored import Simulator
 
 
-def test_the_choice_is_a_softmax_over_the_open_news_and_stop():
+def test_the_choice_is_a_softmax_over_the_open_news_against_stop():
     choice = ChoiceModel(1).requires_grad_(False)
     for weight in choice.parameters():
         weight.zero_()
     choice.sharpness += 2
-    choice.popularity_weights += torch.tensor([1.0, -1.0])
+    choice.popularity_weights[:2] = torch.tensor([1.0, -1.0])
+    choice.elasticity += 1.5
+    choice.log_repeat_power += np.log(0.5)
+    choice.effect_weights -= 0.25
     choice.log_repeat_penalty += np.log(0.5)
     choice.stop_by_state += 3
     decisions = Decisions(
@@ -29,12 +31,16 @@ def test_the_choice_is_a_softmax_over_the_open_news_and_stop():
         progress=torch.zeros(1, 3),
         step=torch.tensor([0, 0]),
         score=torch.tensor([1.0, -1.0]),
-        popularity=torch.tensor([[0.7, 0.2], [0.0, 0.0]]),
-        repeats=torch.tensor([3.0, 0.0]),
+        popularity=torch.tensor([[0.7, 0.2, 0, 0, 0, 0, 0], [0.0] * 7]),
+        effects=torch.tensor([[0.0, 0, 0], [1, 1, 2]]),
+        repeats=torch.tensor([9.0, 0.0]),
         chosen=torch.tensor([1, 0]),
     )
-    first, second, stop = np.exp([2 + 0.5 - 1.5, -2, 1.5])
-    assert choice.log_chances(decisions).exp().item() == pytest.approx(first / (first + second + stop))
+    first, second, stop = np.exp([2 + 0.5 - 1.5, -3, 1.5])
+    odds = (first + second) ** 1.5 / stop
+    assert choice.log_chances(decisions).exp().item() == pytest.approx(
+        odds / (1 + odds) * first / (first + second)
+    )
 
 
 @given(rows=impressions())
@@ -79,27 +85,6 @@ def test_a_propensity_is_how_often_that_slate_is_shown(slate, chance):
     _, first, counts = np.unique(slates, axis=0, return_index=True, return_counts=True)
     assert len(counts) == 12
     np.testing.assert_allclose(propensities[first].prod(axis=1), counts / 8000, atol=0.02)
-
-
-def test_decoded_histories_hold_distinct_news_and_a_new_user_has_none(mindsim):
-    users = Simulator(mindsim.path).user_model.generator.draw(500, 10, np.random.default_rng(0))
-    is_new = ~users.vectors.any(axis=1)
-    assert 0 < is_new.sum() < 100
-    assert [len(set(users.histories[row])) for row in range(500)] == (10 * ~is_new).tolist()
-
-
-def test_a_longer_decoded_history_says_more_about_its_user(mindsim):
-    simulator = Simulator(mindsim.path)
-    model, users = simulator.user_model, simulator.period("train").population.vectors
-    users = users[users.any(axis=1)]
-
-    def agreement(length):
-        again = model.encode(
-            Ragged.from_padded(model.generator.decode(users, length, np.random.default_rng(0)))
-        )
-        return np.corrcoef((again - again.mean(axis=0)).ravel(), (users - users.mean(axis=0)).ravel())[0, 1]
-
-    assert agreement(30) > max(agreement(3) + 0.1, 0.7)
 
 
 def test_a_ranking_only_run_and_other_folders_are_no_simulators(world, quick, quick_mindsim, tmp_path):

@@ -53,8 +53,12 @@ def test_a_seed_repeats_a_rollout_and_another_does_not(make, name):
     assert not np.array_equal(a.steps["pool"], other.steps["pool"])
 
 
-def test_the_environments_chances_are_the_references_across_resets(make):
-    env = make(3, episode_length=30, single_click=True, click_probabilities=True, position_bias=0.5)
+@pytest.mark.parametrize("clock", [False, True])
+def test_the_environments_chances_are_the_references_across_resets(make, mindsim, clock):
+    simulator = Simulator(mindsim.path)
+    simulator.choice.effect_weights.fill_(-0.7)
+    options = {"single_click": True, "click_probabilities": True, "position_bias": 0.5, "clock": clock}
+    env = make(3, simulator=simulator, episode_length=30, **options)
     episodes, (observation, _) = env.episodes, env.reset(seed=0)
     env.action_space.seed(0)
     users, compared = [None] * 3, 0
@@ -71,11 +75,13 @@ def test_the_environments_chances_are_the_references_across_resets(make):
         for row in np.flatnonzero(info["_click_probabilities"]):
             slate, places = observation["slate"][row], np.flatnonzero(observation["slate"][row])
             own = torch.tensor(popularity[row, action[row, places]])
-            odds = users[row].chances(slate[places].tolist(), [], own) * np.append((places + 1) ** -0.5, 1)
-            np.testing.assert_allclose(
-                info["click_probabilities"][row, places], odds[:-1] / odds.sum(), atol=1e-5
+            time = info["time"][row] if clock else None
+            own += users[row].effects(slate[places].tolist(), time) - 0.5 * torch.tensor(places).log1p()
+            chances = users[row].chances(slate[places].tolist(), [], own)
+            np.testing.assert_allclose(info["click_probabilities"][row, places], chances[:-1], atol=1e-5)
+            users[row].remember(
+                slate[places].tolist(), slate[observation["clicks"][row] > 0].tolist(), time or 0
             )
-            users[row].remember(slate[places].tolist(), slate[observation["clicks"][row] > 0].tolist())
             compared += 1
     assert compared > 200
 
@@ -133,6 +139,18 @@ def test_the_pool_turns_over_from_the_start_for_as_long_as_the_warning_says(make
     assert 0.85 * said <= np.median(counts) <= said
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_with_the_clock_a_long_episode_does_not_run_dry(make, caplog, name):
+    def late_clicks(**options):
+        steps = rollout(make(60, name, episode_length=100, pool_size=100, **options), "lookahead").steps
+        return steps["reward"][steps["step"] >= 80].sum(), steps
+
+    with_clock, steps = late_clicks(clock=True)
+    assert not caplog.text and np.ptp(steps["time"][steps["user"] == 0]) > 86_400
+    assert steps["step"].max() == 99 and steps["pool"].all()
+    assert with_clock > 1.5 * late_clicks()[0] and "runs dry" in caplog.text
+
+
 def test_a_large_slate_in_a_short_episode_stops_no_turnover(make):
     steps = rollout(
         make(30, episode_length=3, pool_size=40, slate_size=40, turnover=0.25, single_click=True)
@@ -166,11 +184,15 @@ def test_a_reset_mask_starts_only_its_users_again(make):
 
 
 def test_rendering_obeys_no_escape_code_and_pictures_have_one_size(make):
-    text, picture = make(render_mode="ansi"), make(render_mode="rgb_array")
+    text, picture = make(render_mode="ansi", history_length=1), make(render_mode="rgb_array")
     catalogue = text.unwrapped.episodes.simulator.catalogue
     vars(catalogue)["titles"] = ("a\x1b[2J\x9b\r\nb",) * len(catalogue)
     text.reset(seed=0), picture.reset(seed=0)
-    assert all(line.isprintable() for line in text.render().split("\n")) and text.render().count("\n") == 4
+    lines = np.count_nonzero(text.step(np.arange(10))[0]["history"]) + 10
+    assert (
+        all(line.isprintable() for line in text.render().split("\n"))
+        and text.render().count("\n") == lines - 1
+    )
     first, _, second = picture.render(), picture.step(np.arange(10)), picture.render()
     assert first.shape == second.shape and second.sum() < first.sum()
 
@@ -268,6 +290,7 @@ def test_a_wrong_action_is_named(make, action, message):
     [
         ({"slate": 5}, 'Did you mean "slate_size"'),
         ({"split": "dev"}, "split"),
+        ({"clock": True, "turnover": 0.5}, "turnover does not go with clock"),
         ({"users": 10**9}, "from 1 to 1,000,000"),
     ],
 )

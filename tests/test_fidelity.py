@@ -11,7 +11,7 @@ from geomloss import SamplesLoss
 from logs import write
 
 import recbole_mindsim as rm
-from recbole_mindsim.checks import exploits
+from recbole_mindsim.checks import exploits, optimiser
 from recbole_mindsim.checks.clicks import check_slates
 from recbole_mindsim.checks.decisions import check_decisions
 from recbole_mindsim.checks.sinkhorn import BLUR, DIAMETER, sinkhorn
@@ -25,6 +25,7 @@ from recbole_mindsim.simulator.slates import unit
 def fewer_draws(monkeypatch):
     monkeypatch.setattr("recbole_mindsim.checks.decisions._DRAWS", 8000)
     monkeypatch.setattr("recbole_mindsim.checks.likeness._DRAWN", 100)
+    monkeypatch.setattr(optimiser, "_USERS", 192)
 
 
 def people(count, rng):
@@ -69,7 +70,7 @@ def with_choice(study, change):
 
 def test_a_random_clicker_and_an_eager_one_are_flagged_by_the_right_checks(study):
     def at_random(choice):
-        for weight in (choice.sharpness, choice.popularity_weights):
+        for weight in (choice.sharpness, choice.popularity_weights, choice.effect_weights):
             weight.zero_()
         choice.log_repeat_penalty.fill_(-30)
 
@@ -158,3 +159,17 @@ def test_a_config_file_makes_it_import_nothing(mindsim, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(rm.InputError, match="is not empty"):
         rm.fidelity(mindsim.path, output=tmp_path, config_files=tmp_path / "config.yaml")
+
+
+def test_the_optimiser_finds_a_slate_that_pays_without_evidence(study):
+    def paying(choice):
+        choice.effect_weights[1] = 1.5  # similar news helps each other
+
+    for change, flagged in (
+        (paying, {"long_exploits"}),
+        (lambda choice: choice.effect_weights[1].fill_(-1), set()),
+    ):
+        found = optimiser.check_optimiser(with_choice(study, change), np.random.default_rng(0))
+        assert failed(found) == flagged and (found.extras["levers"]["like the slate so far"] > 0) == bool(
+            flagged
+        )

@@ -11,7 +11,7 @@ from logs import BEHAVIORS, impressions, read, settings, write, write_plain
 from recbole_mindsim import InputError
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.splits import split_log
-from recbole_mindsim.inputs.context import SIGNALS, WINDOWS, Context
+from recbole_mindsim.inputs.context import SIGNALS, WINDOWS, Context, shared_signals
 from recbole_mindsim.inputs.past import Past, label_horizons
 from recbole_mindsim.inputs.popularity import Popularity
 
@@ -124,6 +124,8 @@ def test_with_labels_hidden_no_click_makes_news_popular(world):
     )
     for hidden in (True, False):
         assert (
-            np.array_equal(*(Popularity(each, hidden).features(news, log.time) for each in (log, flipped)))
+            np.array_equal(
+                *(shared_signals(Popularity(each, hidden), news, log.time) for each in (log, flipped))
+            )
             == hidden
         )

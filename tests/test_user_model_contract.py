@@ -144,6 +144,9 @@ def test_the_likelihood_that_is_fitted_is_the_references(run, simulator):
         user.ignored = dict(zip(slate, slates.repeats[place], strict=True))
         order = np.flatnonzero(slates.labels[place])
         popularity = popularity_logits(simulator, data, np.array([slate]), data.log.time[[row]])[0]
+        popularity += simulator.choice.effect_logits(data.context.effects(rows[[place]], np.array([slate])))[
+            0
+        ].numpy()
         steps = [
             user.chances(slate, [slate[c] for c in order[:turn]], popularity)[c]
             for turn, c in enumerate([*order, -1])

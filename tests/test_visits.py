@@ -157,7 +157,7 @@ def test_a_policy_that_cannot_tell_the_news_apart_says_so(run, world, quick, tmp
     )
     for has_history in (True, False):
         seen = env.reset(seed=0)[0]
-        Policy(ranker, env)(seen | {"history": seen["history"] * has_history})
+        Policy(ranker, env)(seen | {"history": (seen["history"] + 1) * has_history})
         assert ("one score" in caplog.text) != has_history
 
 
@@ -171,6 +171,21 @@ def test_a_slate_without_a_click_ends_visits_as_learned_or_as_told(run):
     assert ended(no_click_leaving=1)[0] == 1 and ended(no_click_leaving=0.2)[0] == pytest.approx(
         0.2, abs=0.03
     )
+
+
+def test_the_older_environments_take_the_learned_clock(run):
+    env = gym.make_vec("MINDSim-v0", 300, simulator=run, clock=True, episode_length=6)
+    steps = roll_out(env, Policy("random", env, seed=0), 0).steps
+    lengths, goes_on = np.bincount(steps["user"]), ~steps["truncated"][:-1]
+    assert lengths.max() == 6 and 4.5 < lengths.mean() < 6 and steps["seconds"].any()
+    np.testing.assert_array_equal(
+        (np.diff(steps["time"]) >= VISIT_GAP)[goes_on], steps["visit_ended"][:-1][goes_on]
+    )
+
+
+def test_competition_and_having_read_a_news_are_learned(run):
+    read, likeness, _ = Simulator(run).choice.effect_weights
+    assert read < -1 and -0.8 < likeness < -0.2
 
 
 def test_wrappers_and_resets_on_the_same_step_work(run):
@@ -210,7 +225,15 @@ def test_without_empty_slates_in_the_log_random_slates_still_give_its_visits(run
 
 
 def test_the_report_plays_whole_episodes(run, tmp_path, monkeypatch):
-    for other in ("check_generator", "check_slates", "check_lists", "check_likeness", "check_exploits"):
+    for other in (
+        "check_generator",
+        "check_slates",
+        "check_lists",
+        "check_likeness",
+        "check_exploits",
+        "check_histories",
+        "check_optimiser",
+    ):
         monkeypatch.setattr(sys.modules["recbole_mindsim.commands.fidelity"], other, lambda *_: Findings())
     monkeypatch.setattr("recbole_mindsim.checks.decisions._DRAWS", 1)
     report = recbole_mindsim.fidelity(run, output=tmp_path / "report", trained_policies=[], second_seed=False)
@@ -219,4 +242,7 @@ def test_the_report_plays_whole_episodes(run, tmp_path, monkeypatch):
     assert report["stay_auc"]["value"] > report["stay_auc_trivial"]["value"]
     for name in ("visit_length", "return_hours"):
         assert report[name]["value"] == pytest.approx(report[f"{name}_real"]["value"], rel=0.2)
+    for name in ("light_impressions_per_user", "heavy_impressions_per_user", "clicks_at_step_1"):
+        assert report[name]["value"] == pytest.approx(report[f"{name}_real"]["value"], rel=0.3)
+    assert report["light_visit_length"]["high"] < report["heavy_visit_length"]["low"]
     assert "Slates a visit" in (tmp_path / "report" / "report.html").read_text()

@@ -14,5 +14,5 @@ history_learning_rate: 0.001
 
 ranking_only: false     # true skips the GAN and the rest of the simulator, which no ranking uses.
 gan_components: 16      # Of the Gaussian mixture that shapes the GAN's noise.
-gan_steps: 1500
+gan_steps: 300
 gan_learning_rate: 0.0005

@@ -11,6 +11,7 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.evaluator import intervals
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.users.sampled_histories import whole_histories
 
 _SECONDS_A_SLATE = 60
 Part = dict[str, Any]
@@ -34,22 +35,26 @@ def trajectory_table(rollout: Rollout, first_user: int) -> pa.Table:
     )
 
 
-def part_of(rollout: Rollout, first_user: int, simulator: Simulator, rng: np.random.Generator) -> Part:
+def part_of(
+    rollout: Rollout, first_user: int, simulator: Simulator, are_generated: bool, rng: np.random.Generator
+) -> Part:
     vectors = unit(simulator.catalogue.news_vectors)
     user, slate = rollout.steps["user"], rollout.steps["slate"]
     sizes = np.count_nonzero(slate, axis=1)
     # The sum of the cosines of all pairs is the square of the sum, less each vector's own square.
     cosines = np.square(sum(vectors[column] for column in slate.T)).sum(axis=1)
     cosines -= np.square(vectors).sum(axis=1)[slate].sum(axis=1)
-    histories, generator = rollout.population.histories, simulator.user_model.generator
-    if generator and rollout.logged[0] < 0:
-        histories = generator.whole_histories(rollout.population, rng)
+    histories = rollout.population.histories
+    if are_generated and simulator.folder.result["format"] == 1:
+        histories = whole_histories(simulator.user_model, rollout.population, rng)
     return {
         "histories": histories,
         "candidates": Ragged.from_lengths(slate[slate > 0], sizes),
         "labels": rollout.steps["clicks"][slate > 0].astype(np.int8),
         "reader": (user + first_user).astype(np.int32),
-        "time": rollout.start_time[user] + _SECONDS_A_SLATE * rollout.steps["step"],
+        "time": np.floor(rollout.steps["time"])
+        if "time" in rollout.steps
+        else rollout.start_time[user] + _SECONDS_A_SLATE * rollout.steps["step"],
         "returns": rollout.returns,
         "slates": np.bincount(user),
         "pairs": np.bincount(user, sizes * (sizes - 1)),

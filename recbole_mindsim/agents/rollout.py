@@ -16,7 +16,7 @@ class Rollout:
 
     steps: dict[str, np.ndarray]
     population: Population
-    logged: np.ndarray  # the row among the split's logged users, or -1 for a generated one
+    user: np.ndarray  # the row among the generated users, or the split's logged ones
     history: np.ndarray
     start_time: np.ndarray
 
@@ -55,4 +55,4 @@ def roll_out(env: Any, policy: Policy, seed: int) -> Rollout:
         running &= ~(terminated | truncated)
     order = np.argsort(np.concatenate([record["user"] for record in records]), kind="stable")
     steps = {key: np.concatenate([record[key] for record in records])[order] for key in records[0]}
-    return Rollout(steps, starts.population, starts.logged, history, start_time)
+    return Rollout(steps, starts.population, starts.user, history, start_time)

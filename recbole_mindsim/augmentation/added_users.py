@@ -12,6 +12,7 @@ from recbole_mindsim.errors import InputError
 from recbole_mindsim.inputs.fitted import vectors_fingerprint
 from recbole_mindsim.runs.run import Run
 from recbole_mindsim.settings.schema import Settings
+from recbole_mindsim.simulator.build_users import generate_users
 from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.replay import borrow_lists, shuffled, simulated_labels
 from recbole_mindsim.simulator.stored import Simulator
@@ -36,13 +37,16 @@ class AddedUsers:
         _check_fit(simulator, run, split, settings)
         data, generator = run.restore(split)[1], simulator.user_model.generator
         real = logged_users(simulator.user_model, data, np.arange(len(split.log.histories)))
-        users = simulator.new_users(count, rng)
+        if generator:
+            training = real.take(np.unique(split.log.reader[_real_training_rows(split)]))
+            users = generate_users(simulator.user_model, data, training, count, rng)[0]
+        else:
+            users = simulator.new_users(count, rng)
         lists = borrow_lists(users.vectors, real.vectors, data, _real_training_rows(split), rng)
-        histories = generator.whole_histories(users, rng) if generator else users.histories
         labels = simulated_labels(
             simulator, data, users, lists, rng, greedy=settings.simulated_clicks == "greedy"
         )
-        return cls(histories, lists.user, lists.rows, labels)
+        return cls(users.histories, lists.user, lists.rows, labels)
 
     @classmethod
     def resampled(cls, split: Split, count: int, rng: np.random.Generator) -> Self:

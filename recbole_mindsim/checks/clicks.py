@@ -12,6 +12,7 @@ from recbole_mindsim.checks.findings import ENOUGH, Findings, judge, too_little
 from recbole_mindsim.checks.study import SLATE, Study
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.evaluator import intervals
+from recbole_mindsim.inputs.context import OWN_EFFECTS, WINDOWS, shared_signals
 from recbole_mindsim.inputs.subslates import SubSlates, draw_subslates
 from recbole_mindsim.simulator.logged import decisions_on
 from recbole_mindsim.simulator.replay import click_shares, fewest_clicks
@@ -53,6 +54,12 @@ def check_slates(study: Study, rng: np.random.Generator) -> Findings:
         "choice_gain": intervals.by_user(choice + _log_orders(SLATE, count), users, count),
     }
     figures |= {f"{name}_trivial": intervals.Estimate(0.0) for name in ("log_likelihood_gain", "choice_gain")}
+    estimates = zip(OWN_EFFECTS, *study.simulator.choice.effect_estimates.tolist(), strict=True)
+    figures |= {
+        f"click_effect_{name}": intervals.around(value, error, np.inf)
+        for name, value, error in estimates
+        if value
+    }
     ours, real, gain = (
         figures[name] for name in ("clicks_per_slate", "clicks_per_slate_real", "choice_gain")
     )
@@ -135,7 +142,7 @@ def check_lists(study: Study, rng: np.random.Generator) -> Findings:
 
     drawn = {"": once, "_real": lists.labels, "_trivial": lists.labels.sorted_by(rng.random(len(owners)))}
     news = lists.news.padded(np.arange(len(rows)))
-    lift = study.data.popularity.features(news, log.time[rows])[news > 0][:, 0]
+    lift = shared_signals(study.data.popularity, news, log.time[rows])[news > 0][:, len(WINDOWS) - 1]
     is_popular = lift > np.quantile(lift, 0.9)
     for suffix, own in drawn.items():
         figures[f"popular_share{suffix}"] = intervals.by_user(

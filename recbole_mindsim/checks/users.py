@@ -5,7 +5,7 @@ import copy
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.neighbors import NearestNeighbors
 
 from recbole_mindsim.checks.findings import ENOUGH, Findings, judge, too_little
@@ -25,13 +25,12 @@ def check_generator(study: Study, rng: np.random.Generator) -> Findings:
     train = study.data.split.rows("train")
     new = study.rows[~np.isin(log.user[study.rows], log.user[train])]
     held_out, training = (study.readers.vectors[np.unique(log.reader[rows])] for rows in (new, train))
-    generated, mixture = generator.draw(max(1, len(held_out)), 0, rng).vectors, copy.copy(generator)
-    mixture.gan = copy.deepcopy(generator.gan)
+    mixture = copy.deepcopy(generator)
     for weight in mixture.gan.network.parameters():
         weight.zero_()
-    return check_users(
-        generated, mixture.draw(len(generated), 0, rng.spawn(1)[0]).vectors, held_out, training, rng
-    )
+    count = max(1, len(held_out))
+    generated = study.simulator.new_users(count, rng).vectors
+    return check_users(generated, mixture.vectors(count, rng.spawn(1)[0]), held_out, training, rng)
 
 
 def check_users(
@@ -102,16 +101,19 @@ def check_users(
     return Findings(figures, verdicts)
 
 
-def classifier_auc(users: np.ndarray, real: np.ndarray) -> intervals.Estimate:
-    """The cross-validated AUC of gradient-boosted trees, with DeLong's interval."""
+def classifier_auc(
+    users: np.ndarray, real: np.ndarray, copies_of: np.ndarray | None = None
+) -> intervals.Estimate:
+    """The cross-validated AUC of gradient-boosted trees, with DeLong's interval.
+
+    Where several of ``users`` are ``copies_of`` one person, they stay in one fold.
+    """
     is_real = np.arange(len(users) + len(real)) >= len(users)
-    trees, folds = (
-        HistGradientBoostingClassifier(random_state=0),
-        StratifiedKFold(5, shuffle=True, random_state=0),
-    )
-    scores = cross_val_predict(
-        trees, np.concatenate([users, real]), is_real, cv=folds, method="predict_proba"
-    )[:, 1]
+    people = np.r_[np.arange(len(users)) if copies_of is None else copies_of, -1 - np.arange(len(real))]
+    people = np.unique(people, return_inverse=True)[1]
+    folds = PredefinedSplit(np.random.default_rng(0).permutation(people.max() + 1)[people] % 5)
+    trees, both = HistGradientBoostingClassifier(random_state=0), np.concatenate([users, real])
+    scores = cross_val_predict(trees, both, is_real, cv=folds, method="predict_proba")[:, 1]
     ranks = rankdata(scores)
     above, below = ((ranks[side] - rankdata(scores[side])) / (~side).sum() for side in (is_real, ~is_real))
     error = (above.var(ddof=1) / len(above) + below.var(ddof=1) / len(below)) ** 0.5

@@ -10,7 +10,9 @@ from recbole_mindsim.checks.clicks import check_lists, check_slates
 from recbole_mindsim.checks.decisions import check_decisions
 from recbole_mindsim.checks.exploits import check_exploits
 from recbole_mindsim.checks.findings import ENOUGH, in_short
+from recbole_mindsim.checks.histories import check_histories
 from recbole_mindsim.checks.likeness import check_likeness
+from recbole_mindsim.checks.optimiser import check_optimiser
 from recbole_mindsim.checks.samples import sample_episodes
 from recbole_mindsim.checks.study import Study
 from recbole_mindsim.checks.users import check_generator
@@ -102,6 +104,8 @@ def fidelity(
         | check_exploits(study, twin, rng(5))
         | sample_episodes(study, rng(6))
         | check_visits(study, rng(7))
+        | check_histories(study, rng(8))
+        | check_optimiser(study, rng(9))
     )
     summary = {
         "format": 1,

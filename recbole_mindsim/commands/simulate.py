@@ -128,5 +128,7 @@ def _group(
     seeds = np.random.SeedSequence([settings.seed, first]).generate_state(3).tolist()
     env = MINDSimVectorEnv(count, simulator, **options)
     rollout = roll_out(env, Policy(policy, env, settings.exploration, seeds[1]), seeds[0])
-    part = part_of(rollout, first, simulator, np.random.default_rng(seeds[2]))
+    part = part_of(
+        rollout, first, simulator, settings.user_source == "generated", np.random.default_rng(seeds[2])
+    )
     return trajectory_table(rollout, first), part

@@ -20,7 +20,7 @@ from recbole_mindsim.data.formats.plain import read_plain
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.reading import Account, Reading
 from recbole_mindsim.errors import InputError
-from recbole_mindsim.settings.bundled import SAMPLE
+from recbole_mindsim.settings.bundled import FIRST_SAMPLE, SAMPLE
 from recbole_mindsim.settings.resolve import defaults
 from recbole_mindsim.settings.schema import MACHINE_SETTINGS, DataSettings, Settings
 from recbole_mindsim.storage import cached, code_digest, digest, write_json
@@ -42,7 +42,8 @@ def read_log(
     ``given`` names the settings that were meant for this log; by default all were. With ``test_set``, of a log in
     parts only the test part is wanted, which then need not have labels.
     """
-    path, reading = _place_of(dataset or SAMPLE, settings, test_set), Reading(settings)
+    bundled = FIRST_SAMPLE if settings.data_rules == 1 else SAMPLE
+    path, reading = _place_of(dataset or bundled, settings, test_set), Reading(settings)
     name = _name_of(path)
     try:
         files, shape, read = _reader(path, name, reading, test_set)

@@ -17,12 +17,13 @@ from recbole_mindsim.simulator.episodes import Episodes, Observation
 from recbole_mindsim.simulator.options import EnvOptions, VisitOptions
 from recbole_mindsim.simulator.slates import checked_action
 from recbole_mindsim.simulator.stored import Simulator
-from recbole_mindsim.simulator.visit_episodes import VisitEpisodes
+from recbole_mindsim.simulator.timed_episodes import TimedEpisodes
 
 _MOST_USERS = 1_000_000
 _RENDERERS: dict[str, Callable[..., Any]] = {"ansi": as_text, "rgb_array": as_picture}
 _ELSEWHERE = dict.fromkeys(("days", "reward", "no_click_leaving"), "MINDSimVisits-v0 takes it") | {
     "episode_length": 'its episodes last some "days"',
+    "clock": "it always has one",
     "turnover": "its pool follows the clock",
     "autoreset_mode": 'with vectorization_mode, Gymnasium takes it in vector_kwargs={"autoreset_mode": ...}',
 }
@@ -52,10 +53,8 @@ class _Shared:
         if isinstance(options, VisitOptions) and long_term:
             raise InputError("long_term is for MINDSim-v0. Here the long-term effects are learned.")
         self.render_mode = render_mode
-        if isinstance(options, VisitOptions):
-            self.episodes = VisitEpisodes(simulator, options, users)
-        else:
-            self.episodes = Episodes(simulator, options, users, long_term)
+        is_timed = isinstance(options, VisitOptions) or options.clock
+        self.episodes = (TimedEpisodes if is_timed else Episodes)(simulator, options, users, long_term)
         highest = {"shown": 10_000, "clicks": 1}
         spaces = {
             key: Box(0, highest.get(key, len(simulator.catalogue) - 1), value.shape[1:], np.int32)
@@ -142,6 +141,7 @@ class MINDSimEnv(_Shared, gym.Env):
     | `pool_size` | 100 | |
     | `turnover` | 0.2 | The share of the pool that expires after each slate, while fresh news lasts. |
     | `episode_length` | 20 | Slates; `"log"` draws it from the training users' numbers of impressions. |
+    | `clock` | False | In place of `turnover`, time passes and the pool follows it, as in `MINDSimVisits-v0`. |
     | `history_length` | 5 | 0 is the paper's cold start. |
     | `split` | `"train"` | Whose days, and whose logged users: `"train"`, `"valid"` or `"test"`. |
     | `user_source` | | `"generated"` by the GAN, which is MINDSim's default, or from the `"log"`. |

@@ -85,7 +85,7 @@ def _task(episodes: Episodes) -> Task:
     return Task(
         episodes.options,
         episodes.simulator.catalogue,
-        episodes.effects.tolerated if episodes.effects else None,
+        episodes.assumed.tolerated if episodes.assumed else None,
     )
 
 

@@ -23,7 +23,7 @@ class MINDSimVisitsEnv(MINDSimEnv):
 
     ## Arguments
 
-    Those of ``MINDSimEnv`` but `turnover` and `episode_length`, and:
+    Those of ``MINDSimEnv`` but `turnover`, `episode_length` and `clock`, and:
 
     | Name | Default | Meaning |
     | --- | --- | --- |

@@ -86,3 +86,11 @@ def from_draws(value: float | np.floating, draws: Sequence[float]) -> Estimate:
     """``value``, with the middle 95% of ``draws`` from resampling."""
     finite = np.asarray(draws)[np.isfinite(draws)]
     return Estimate(float(value), *(np.percentile(finite, [2.5, 97.5]).tolist() if len(finite) else []))
+
+
+def resamples(users: np.ndarray, rng: np.random.Generator, count: int = 100) -> list[np.ndarray]:
+    """Indices of all entries, and then ``count`` times those of users who are drawn again."""
+    index = np.unique(users, return_inverse=True)[1]
+    everything, size = np.arange(len(users)), index.max() + 1
+    draws = rng.multinomial(size, np.full(size, 1 / size), count)
+    return [everything, *(np.repeat(everything, own[index]) for own in draws)]

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from recbole_mindsim.data.log import DAY, Log
-from recbole_mindsim.data.ragged import windows
+from recbole_mindsim.data.ragged import length_groups, windows
 from recbole_mindsim.inputs.past import Past
 from recbole_mindsim.inputs.popularity import Popularity
 
@@ -18,6 +18,8 @@ SHARED_SIGNALS = (
     *(f"showings, last {name}" for name in WINDOWS),
     "age",
 )
+OWN_EFFECTS = ("read", "likeness", "fatigue")
+"""The last three signals, as the simulator names them."""
 SIGNALS = (
     *SHARED_SIGNALS,
     *(f"shown to this reader at least {count} times" for count in range(1, 5)),
@@ -25,13 +27,15 @@ SIGNALS = (
     "likeness to its list",
     "clicks on its topic lately",
 )
-FATIGUE_CLICKS, _FATIGUE_SECONDS = 10, 6 * 3600
+FATIGUE_CLICKS, FATIGUE_SECONDS = 10, 6 * 3600
 _ALIKE = 0.5
 """Two news compete from this cosine on."""
 
 
 def shared_signals(popularity: Popularity, news: np.ndarray, times: np.ndarray) -> np.ndarray:
     """[lists, news, 7]: what other readers did with ``news`` before ``times``, and its age, all as logs."""
+    if popularity.tells_nothing:
+        return np.zeros((*news.shape, len(SHARED_SIGNALS)), np.float32)
     shown, clicks, expected = np.log1p(
         np.stack([popularity.of_lists(news, times, own) for own in WINDOWS.values()], 3)
     )
@@ -44,7 +48,29 @@ def own_signals(
 ) -> np.ndarray:
     """[lists, news, 7]. A news that the reader has read was not ignored, so its showings do not count."""
     steps = [(showings >= count) & ~is_read for count in range(1, 5)]
-    return np.stack([*steps, is_read, np.log1p(likeness), np.log1p(fatigue)], axis=2, dtype=np.float32)
+    return np.dstack([*steps, effect_signals(is_read, likeness, fatigue)]).astype(np.float32)
+
+
+def effect_signals(is_read: np.ndarray, likeness: np.ndarray, fatigue: np.ndarray) -> np.ndarray:
+    """[lists, news, 3], in the order of ``OWN_EFFECTS``."""
+    return np.stack([is_read, np.log1p(likeness), np.log1p(fatigue)], axis=2, dtype=np.float32)
+
+
+def pair_likeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """[lists, first, second], of two lists of news vectors each: 1 for copies, and 0 up to a cosine of ``_ALIKE``."""
+    return np.asarray(np.maximum(first @ second.mT / first.shape[-1] - _ALIKE, 0) / (1 - _ALIKE))
+
+
+def likeness_to(vectors: np.ndarray, news: np.ndarray, listed: np.ndarray) -> np.ndarray:
+    """[lists, news]: how many others of ``listed`` are much like each of ``news``."""
+    alike = pair_likeness(vectors[news], vectors[listed]) * (news[:, :, None] != listed[:, None])
+    return np.asarray(alike.sum(axis=2))
+
+
+def fatigue_with(topics: np.ndarray, news: np.ndarray, clicks: np.ndarray, ages: np.ndarray) -> np.ndarray:
+    """[lists, news]: how many of the reader's latest ``clicks`` share each one's topic. They fade with age."""
+    same = topics[news][:, :, None] == topics[clicks][:, None]
+    return np.asarray((same * (np.exp(-ages / FATIGUE_SECONDS) * (clicks > 0))[:, None]).sum(axis=2))
 
 
 class Context:
@@ -57,10 +83,14 @@ class Context:
         own = own_signals(
             self._showings(rows, news),
             self._is_read(rows, news),
-            self._likeness(rows, news),
+            self.likeness(rows, news),
             self._fatigue(rows, news),
         )
         return np.concatenate([shared, own], axis=2) * (news > 0)[..., None]
+
+    def effects(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
+        """[rows, news, 3]: the signals of ``OWN_EFFECTS`` alone."""
+        return effect_signals(self._is_read(rows, news), self.likeness(rows, news), self._fatigue(rows, news))
 
     def _showings(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
         """In the reader's earlier impressions, which needs none of their labels."""
@@ -75,15 +105,14 @@ class Context:
         owners = np.concatenate([histories.owners(), clicks.nonzero()[0]])
         return _counts(owners, np.concatenate([histories.values, clicks[clicks > 0]]), news) > 0
 
-    def _likeness(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
-        """How many others of the whole logged list are much like each: a copy counts 1, and ``_ALIKE`` counts 0."""
-        listed = self._log.candidates.padded(rows)
-        cosines = self._vectors[news] @ self._vectors[listed].mT / self._vectors.shape[1]
-        alike = np.maximum(cosines - _ALIKE, 0) * (news[:, :, None] != listed[:, None])
-        return np.asarray(alike.sum(axis=2) / (1 - _ALIKE))
+    def likeness(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
+        """To the whole logged list, of which ``news`` may be a part."""
+        lists, likeness = self._log.candidates, np.zeros(news.shape, np.float32)
+        for group in length_groups(lists.lengths[rows], 256):
+            likeness[group] = likeness_to(self._vectors, news[group], lists.padded(rows[group]))
+        return likeness
 
     def _fatigue(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
-        """The reader's latest clicks in the same category, each fading with time."""
         log, past = self._log, self._past
         counts = np.minimum(past.seen[rows], FATIGUE_CLICKS)
         starts = past.clicks.offsets[log.reader[rows]] + past.seen[rows] - counts
@@ -91,11 +120,10 @@ class Context:
             windows(values, starts, counts) for values in (past.clicks.values, past.impression_of_click)
         )
         ages = np.where(clicks > 0, log.time[rows, None] - log.time[when], np.inf)
-        same = self._topics[news][:, :, None] == self._topics[clicks][:, None]
-        return np.asarray((same * np.exp(-ages / _FATIGUE_SECONDS)[:, None]).sum(axis=2))
+        return fatigue_with(self.topics, news, clicks, ages)
 
     @cached_property
-    def _topics(self) -> np.ndarray:
+    def topics(self) -> np.ndarray:
         return np.unique(["", *self._log.news["category"].to_pylist()], return_inverse=True)[1]
 
     @cached_property

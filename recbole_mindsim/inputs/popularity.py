@@ -21,6 +21,8 @@ class Popularity:
         order = np.argsort(log.time, kind="stable")
         self._order = order[(log.real & counted)[order]]
         self._times = log.time[self._order]
+        self.tells_nothing = log.clicks_only
+        """In a log of clicks alone, the unclicked news was drawn by popularity."""
 
     def of_lists(self, news: np.ndarray, times: np.ndarray, window: float = DAY) -> np.ndarray:
         """[3, lists, news]: showings, clicks and expected clicks in the ``window`` just before ``times``.
@@ -37,13 +39,6 @@ class Popularity:
         totals[:, row, column] = last - first, clicks, (expected[last] - expected[first]) / _ONE
         totals[1:] *= not self._labels_hidden
         return totals
-
-    def features(self, news: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """[lists, news, 2]: the popularity features: logs of clicks over expected clicks, and of showings."""
-        if self._log.clicks_only:  # its unclicked news was drawn by popularity, which then tells nothing
-            return np.zeros((*news.shape, 2), np.float32)
-        shown, clicks, expected = np.log1p(self.of_lists(news, times))
-        return np.stack([clicks - expected, shown], axis=2)
 
     def hours_out(self, news: np.ndarray, times: np.ndarray) -> np.ndarray:
         """[lists, news]: how long before ``times`` each was first shown, or 0 if it has not been yet."""

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from recbole_mindsim.checks.clicks import LIST_LENGTHS
+from recbole_mindsim.checks.days import STEPS
 from recbole_mindsim.checks.findings import Findings
 from recbole_mindsim.report import figures
 from recbole_mindsim.report.page import Heading, Part, Plot, Verbatim, write_page
@@ -14,6 +15,15 @@ _USERS = {
     "coverage": "Share of held-out users with one of them nearby",
     "nearest_distance": "Distance to the nearest training user",
     "near_copies": "Share nearer to a training user than 95% of strangers are",
+}
+_HISTORIES = {
+    "history_classifier_auc": "AUC of trees at telling their histories from held-out users' (0.5 is best)",
+    "history_auc": "AUC at which the likeness to a history foretells its reader's clicks",
+}
+_CLICK_EFFECTS = {
+    "click_effect_read": "On a news's logit: the reader has read it",
+    "click_effect_likeness": "The log of one plus the similar news in its list",
+    "click_effect_fatigue": "The log of one plus the reader's recent clicks on its topic",
 }
 _SLATES = {
     "clicks_per_slate": "Clicks a slate",
@@ -39,9 +49,11 @@ _VISITS = {
     "seconds_r2": "R² of the log of the seconds read",
     "visit_length": "Slates a visit",
     "impressions_per_user": "Slates a user",
+    "clicks_per_step": "Clicks a slate",
+    "log_seconds": "Log of one plus the seconds read on a slate",
     "return_hours_first_quartile": "Hours between visits: first quartile",
-    "return_hours": "Median",
-    "return_hours_third_quartile": "Third quartile",
+    "return_hours": "Hours between visits: median",
+    "return_hours_third_quartile": "Hours between visits: third quartile",
     "episode_classifier_auc": "AUC of trees at telling a user's days from real ones (0.5 is best)",
 }
 _EFFECTS = {
@@ -61,6 +73,11 @@ _EXPLOITS = {
     "exploit_near_duplicates": "The best news, and the nine most like it in the catalogue",
     "exploit_far_news": "The best of the news least like any that was ever shown",
     "gain_kept": "Share of the best slate's gain that survives with another seed",
+}
+
+_OPTIMISER = {
+    "optimiser_gain": "Gain in an episode's clicks over the oracle",
+    "optimiser_unfamiliar": "Share of its news more alike or more often repeated than 99% of logged news",
 }
 
 
@@ -88,12 +105,27 @@ def write_report(path: Path, summary: dict[str, Any], found: Findings) -> None:
 
     columns = {"_real": "Other real users", "": "Simulator", "_mixture": "Its Gaussian mixture alone"}
     users = table("Generated users", _USERS, columns | {"_trivial": "Independent Gaussians"})
+    users += table("Their histories", _HISTORIES, between("Real users", "Sampled by the GAN's vector alone"))
+    by_activity = {
+        f"{kind}_{name}": f"{kind.title()} users: {words.lower()}"
+        for kind in ("light", "heavy")
+        for name, words in _VISITS.items()
+        if "quartile" not in name
+    }
     visits = table(
         "Held-out days, and simulated ones under random slates",
         _VISITS,
         between("Real readers", "No skill"),
         "No skill is the place in the visit, the training mean, and below those the simulator with one habit for all.",
-    ) + table(
+    )
+    visits += table(
+        "The same by activity",
+        by_activity,
+        between("Real readers", "No skill"),
+        "Heavy users, real or simulated, have more slates in these days than the median real one.",
+    )
+    visits += _clicks_by_step(found)
+    visits += table(
         "Fitted effects, within users",
         _EFFECTS,
         {"": "Estimate"},
@@ -102,7 +134,7 @@ def write_report(path: Path, summary: dict[str, Any], found: Findings) -> None:
     parts: list[Part] = [
         verdict_table(summary),
         f"Held against the {summary['split']} days of {conditions(summary)}. Everything simulated is synthetic. "
-        "The simulator knows each news's popularity: what other readers did with it in the 24 hours before. "
+        "The simulator knows each news's popularity: what other readers did with it in the hours before. "
         "Brackets hold 95% intervals. The log shows only what its own recommender chose, so no check here can "
         "vouch for slates very unlike those.",
         Heading("Decisions"),
@@ -128,6 +160,12 @@ def write_report(path: Path, summary: dict[str, Any], found: Findings) -> None:
             "No skill is a constant rate, and in the last two rows the real number of clicks at random.",
         ),
         *_calibration(found),
+        *table(
+            "Fitted effects on clicks, within lists",
+            _CLICK_EFFECTS,
+            {"": "Estimate"},
+            "The simulator uses one only if it is 2.75 standard errors below zero.",
+        ),
         Heading("Simulated users on real lists (the paper's section 4.3)"),
         *_likeness(found),
         Heading("Visits"),
@@ -142,6 +180,13 @@ def write_report(path: Path, summary: dict[str, Any], found: Findings) -> None:
             _EXPLOITS,
             {"": "Simulator"},
             "The log has no real figure for these slates.",
+        ),
+        *table(
+            "An optimiser's best policy over whole episodes",
+            _OPTIMISER,
+            {"": "The optimiser", "_trivial": "The oracle"},
+            "Its weights beside the oracle's logit: "
+            + ", ".join(f"{name} {weight:+.2f}" for name, weight in found.extras.get("levers", {}).items()),
         ),
         Heading("Three simulated episodes"),
         "Simulated users, shown news like what they have read.",
@@ -162,6 +207,26 @@ def _policies(found: Findings) -> list[Part]:
     for axes in (left, right):
         axes.set_xlim(min(limits), max(limits))
     return [Plot(figure, "The policies in their real order. With full agreement, both sides fall together.")]
+
+
+def _clicks_by_step(found: Findings) -> list[Part]:
+    figure, panels = figures.panels(3, 10, 3.2)
+    for axes, (kind, title) in zip(
+        panels, {"": "All users", "light_": "Light", "heavy_": "Heavy"}.items(), strict=True
+    ):
+        key = f"{kind}clicks_at_step_{{}}{{}}".format
+        steps = [step for step in STEPS if {key(step, ""), key(step, "_real")} <= found.figures.keys()]
+        if steps:
+            series = {
+                name: [found.figures[key(step, suffix)] for step in steps]
+                for name, suffix in (("real", "_real"), ("simulated", ""))
+            }
+            figures.curves(axes, steps, series, "the user's slate", "clicks")
+        axes.set_title(title)
+    limits = [limit for axes in panels if axes.has_data() for limit in axes.get_ylim()]
+    for axes in panels if limits else ():
+        axes.set_ylim(min(limits), max(limits))
+    return [Plot(figure, "Clicks by step, in logs that are cut alike.")] if limits else []
 
 
 def _calibration(found: Findings) -> list[Part]:

@@ -25,6 +25,7 @@ from recbole_mindsim.runs.folder import (
     VOCABULARIES,
     RunFolder,
 )
+from recbole_mindsim.settings.bundled import FIRST_SAMPLE, FIRST_SAMPLE_FINGERPRINT
 from recbole_mindsim.settings.resolve import checked, known_model
 from recbole_mindsim.settings.schema import Folder, Settings
 from recbole_mindsim.storage import read_versioned
@@ -78,6 +79,8 @@ class Run:
     def dataset(self) -> Path | None:
         """Where the run's log was, or None for the bundled sample."""
         recorded = self.result["dataset"]["path"]
+        if not recorded and self.result["dataset"]["fingerprint"] == FIRST_SAMPLE_FINGERPRINT:
+            return FIRST_SAMPLE
         return Path(recorded) if recorded else None
 
     def read(self, dataset: Path | None, test_set: bool = False) -> Log:

@@ -7,7 +7,12 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 _ROOT = _PACKAGE if (_PACKAGE / "properties").is_dir() else _PACKAGE.parent
 
 PROPERTIES = _ROOT / "properties"
-SAMPLE = _ROOT / "dataset" / "synthetic-sample"
+SAMPLE = _ROOT / "dataset" / "synthetic-visits"
+FIRST_SAMPLE, FIRST_SAMPLE_FINGERPRINT = (
+    _ROOT / "dataset" / "synthetic-sample",
+    "c8d48fb0d0b5ba6972868016dc641c28",
+)
+"""The bundled log of format 1. A run records a bundled log by no path, so it knows its own by the fingerprint."""
 
 
 def names_in(kind: str) -> list[str]:

@@ -17,7 +17,7 @@ _BATCH = 256
 @dataclass(frozen=True, eq=False)
 class Starts:
     population: Population
-    logged: np.ndarray  # the row among the logged users, or -1
+    user: np.ndarray  # the row among all the users who can arrive
     length: np.ndarray
     moment: np.ndarray
     queue: np.ndarray  # [episodes, news]: columns of the moment's news; the pool, then the replacements
@@ -25,7 +25,7 @@ class Starts:
     def take(self, rows: np.ndarray) -> "Starts":
         return Starts(
             self.population.take(rows),
-            self.logged[rows],
+            self.user[rows],
             self.length[rows],
             self.moment[rows],
             self.queue[rows],
@@ -34,13 +34,17 @@ class Starts:
 
 class Arrivals:
     def __init__(self, simulator: Simulator, options: EnvOptions) -> None:
-        self._options, self._generator = options, simulator.user_model.generator
-        if options.user_source == "generated" and not self._generator:
+        self._options, generator = options, simulator.user_model.generator
+        if options.user_source == "generated" and not generator:
             raise InputError(
                 f"{simulator.folder.path} generates no users: only MINDSim does. Leave user_source out, "
                 'or pass "log".'
             )
         self.period = simulator.period(options.split)
+        self.are_generated = bool(generator) and options.user_source != "log"
+        self.users = (
+            simulator.generated(options.history_length) if self.are_generated else self.period.population
+        )
         on_offer = np.count_nonzero(self.period.news, axis=1)
         if on_offer.min() <= options.pool_size:
             raise InputError(
@@ -49,7 +53,7 @@ class Arrivals:
             )
         self._lengths = simulator.arrays["impressions_per_user"]
         longest = len(self._lengths) if options.episode_length == "log" else options.episode_length
-        self.expiring = round(options.turnover * options.pool_size)
+        self.expiring = 0 if options.clock else round(options.turnover * options.pool_size)
         self.reserve = max(min(2 * longest, options.pool_size), 2 * options.slate_size)
         """Turnover stops when only this many fresh news are left, which then replace what is clicked."""
         for_clicks = max(longest * min(options.slate_size, 5), self.reserve + 2 * longest)
@@ -61,7 +65,7 @@ class Arrivals:
         if options.episode_length != "log" and spare < longest * self.expiring:
             logging.getLogger(__name__).warning(
                 "The %s days have fresh news for at most the first %d of an episode's %d slates. "
-                "After that the pool stops turning over.",
+                "After that the pool stops turning over and runs dry. With clock=True it follows the time instead.",
                 *(options.split, spare // self.expiring, longest),
             )
         with np.errstate(divide="ignore"):
@@ -74,20 +78,16 @@ class Arrivals:
         self._ready = None
 
     def take(self, count: int, rng: np.random.Generator) -> Starts:
-        if self._ready is None or self._taken + count > len(self._ready.logged):
+        if self._ready is None or self._taken + count > len(self._ready.user):
             self._ready, self._taken = self._draw(max(count, _BATCH), rng), 0
         self._taken += count
-        if count == len(self._ready.logged):
+        if count == len(self._ready.user):
             return self._ready
         return self._ready.take(np.arange(self._taken - count, self._taken))
 
     def _draw(self, count: int, rng: np.random.Generator) -> Starts:
         options, period = self._options, self.period
-        if self._generator and options.user_source != "log":
-            rows, population = np.full(count, -1), self._generator.draw(count, options.history_length, rng)
-        else:
-            rows = rng.integers(len(period.population), size=count)
-            population = period.population.take(rows)
+        rows = rng.integers(len(self.users), size=count)
         if options.episode_length == "log":
             lengths = rng.choice(len(self._lengths), count, p=self._lengths / self._lengths.sum())
         else:
@@ -96,7 +96,7 @@ class Arrivals:
         queues = weighted_orders(self._waits[moments], rng)[:, : self.queue_length]
         pool = queues[:, : options.pool_size]
         rng.permuted(pool, axis=1, out=pool)  # so that an index says nothing about its news
-        return Starts(population, rows, lengths, moments, queues)
+        return Starts(self.users.take(rows), rows, lengths, moments, queues)
 
 
 def weighted_orders(waits: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -19,17 +19,20 @@ from recbole_mindsim.integration.config import device_of
 from recbole_mindsim.model.behaviour.choice import ChoiceModel
 from recbole_mindsim.runs.folder import BEHAVIOUR, ENTITIES, NEWS, SIMULATOR
 from recbole_mindsim.runs.run import Run
+from recbole_mindsim.simulator.build_users import generate_users
 from recbole_mindsim.simulator.build_visits import visit_arrays
 from recbole_mindsim.simulator.fit_choice import fit_choice
 from recbole_mindsim.simulator.logged import logged_users
-from recbole_mindsim.simulator.stored import MOMENT_NEWS
+from recbole_mindsim.simulator.stored import GENERATED_USERS, MOMENT_NEWS
 from recbole_mindsim.trainer.stage import seeded
 from recbole_mindsim.users.catalogue import STORED, Catalogue
-from recbole_mindsim.users.interface import Source, UserModel
+from recbole_mindsim.users.interface import Source
 from recbole_mindsim.users.lookup import load_user_model
+from recbole_mindsim.users.population import Population
 
 _MOMENTS = 96
-_NEAR_IMPRESSIONS = 400
+_NEAR_IMPRESSIONS = (400, 1600, 6400)
+"""A moment takes its news from the first of these numbers of impressions that holds enough."""
 _USERS = 20_000
 
 
@@ -46,8 +49,14 @@ def build_simulator(run: Run, data: NewsDataset) -> None:
     choice = fit_choice(user_model, data, seeded(settings.seed, "stop"))
     readers = {name: _some_readers(data.part(name)) for name in PARTS if len(data.split.rows(name))}
     arrays |= visit_arrays(data, readers, seeded(settings.seed, "visits"))
-    for name in readers:
-        own = _moments(choice, data.part(name)) | _users(user_model, data, readers[name])
+    users = {name: logged_users(user_model, data, own) for name, own in readers.items()}
+    if user_model.generator:
+        count = min(GENERATED_USERS, 8 * len(users["train"]))
+        users["generated"], arrays["generated.likes"] = generate_users(
+            user_model, data, users["train"], count, seeded(settings.seed, "users")
+        )
+    for name, population in users.items():
+        own = _arrays_of(population) | (_moments(choice, data.part(name)) if name in PARTS else {})
         arrays |= {f"{name}.{key}": value for key, value in own.items()}
     contiguous = {name: np.ascontiguousarray(value) for name, value in arrays.items()}
     (folder / SIMULATOR).write_bytes(safetensors.numpy.save(contiguous))
@@ -94,8 +103,11 @@ def _moments(choice: ChoiceModel, data: NewsDataset) -> dict[str, np.ndarray]:
     lists, weights = [], []
     for moment in moments:
         hours = np.abs(log.time[rows] - log.time[moment]) / 3600
-        near = np.argsort(hours, kind="stable")[:_NEAR_IMPRESSIONS]
-        shown = log.candidates.take(rows[near])
+        nearest = np.argsort(hours, kind="stable")
+        for count in _NEAR_IMPRESSIONS:
+            shown = log.candidates.take(rows[near := nearest[:count]])
+            if np.count_nonzero(np.bincount(shown.values)) >= MOMENT_NEWS // 2:
+                break
         weight = np.bincount(shown.values, (1 / (1 + hours[near] ** 4))[shown.owners()])
         lists.append(np.argsort(-weight, kind="stable")[: min(MOMENT_NEWS, np.count_nonzero(weight))])
         weights.append(weight[lists[-1]])
@@ -103,13 +115,14 @@ def _moments(choice: ChoiceModel, data: NewsDataset) -> dict[str, np.ndarray]:
         np.concatenate(lists).astype(np.int32), np.array([len(each) for each in lists])
     )
     padded = news.padded(np.arange(_MOMENTS))
+    signals = shared_signals(data.popularity, padded, log.time[moments])
     return {
         "times": log.time[moments],
         "list_lengths": np.bincount(log.candidates.lengths[rows]),
         "news": padded,
         "weights": news.like(np.concatenate(weights).astype(np.float32)).padded(np.arange(_MOMENTS)),
-        "appeal": choice.popularity_logits(data.popularity.features(padded, log.time[moments])).cpu().numpy(),
-        "shared_signals": shared_signals(data.popularity, padded, log.time[moments]).astype(np.float16),
+        "appeal": choice.popularity_logits(signals).cpu().numpy(),
+        "shared_signals": signals.astype(np.float16),
         "recent_counts": data.popularity.of_lists(padded, log.time[moments]),
     }
 
@@ -118,8 +131,7 @@ def _some_readers(data: NewsDataset) -> np.ndarray:
     return np.random.default_rng(0).permutation(np.unique(data.log.reader[data.rows]))[:_USERS]
 
 
-def _users(user_model: UserModel, data: NewsDataset, readers: np.ndarray) -> dict[str, np.ndarray]:
-    population = logged_users(user_model, data, readers)
+def _arrays_of(population: Population) -> dict[str, np.ndarray]:
     return {
         "users": population.vectors,
         "user_numbers": population.numbers,

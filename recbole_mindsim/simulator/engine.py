@@ -58,6 +58,8 @@ class Engine:
             counts[2] = turn
             states, logits = users.states(rows[live]), choice.news_logits(scores, self._tensor(offsets[live]))
             stop = choice.stop_logits(states.to(self._device), progress(*self._tensor(counts[:, live])))
+            totals = logits.logsumexp(dim=1).clamp_(min=-60)
+            stop = totals - choice.click_log_odds(totals, stop)  # as one more option of the softmax
             stop_logits = stop.cpu().numpy() if turn >= fewest else np.full(len(live), -np.inf, np.float32)
             place, chances = _draw(np.concatenate([logits.cpu().numpy().T, stop_logits[None]]), rng)
             log_chance[live] += np.log(chances[place, np.arange(len(live))])

@@ -14,9 +14,10 @@ class Episodes:
     def __init__(self, simulator: Simulator, options: EnvOptions, users: int, long_term: bool) -> None:
         self.simulator, self.options = simulator, options
         self.engine, self.arrivals = simulator.engine(users), Arrivals(simulator, options)
-        self.effects = (
+        self.assumed = (
             LongTermEffects(simulator.catalogue.topics, users, options.slate_size) if long_term else None
         )
+        self._effects = simulator.effects(users)
         self.list_length = simulator.typical_list_length(options.slate_size, options.split)
         self._position_bias = -options.position_bias * np.log1p(
             np.arange(options.slate_size, dtype=np.float32)
@@ -57,8 +58,9 @@ class Episodes:
         self.pool_cells[rows], self._queue[rows], self._drawn[rows] = cells, starts.queue, options.pool_size
         self.moment[rows], self._length[rows], self._slates[rows] = starts.moment, starts.length, 0
         self.engine.users.start(rows, starts.population)
-        if self.effects:
-            self.effects.start(rows)
+        self._effects.start(rows, starts.population.histories)
+        if self.assumed:
+            self.assumed.start(rows)
 
     def step(
         self, rows: np.ndarray, actions: np.ndarray, rng: np.random.Generator
@@ -70,6 +72,8 @@ class Episodes:
             return np.zeros(0), np.zeros(0, bool), np.zeros(0, bool), np.zeros(actions.shape)
         places = rows[:, None] * options.pool_size + actions
         slate, repeats = state["pool"].take(places) * _first_of_each(actions), state["shown"].take(places)
+        times = self.clock_times(rows)
+        bias = self._position_bias + self._effects.on_slates(rows, slate, times, self.list_length)
         outcome = self.engine.show(
             rows,
             slate,
@@ -77,15 +81,25 @@ class Episodes:
             repeats,
             np.full(len(rows), self.list_length),
             rng,
-            bias=self._position_bias + (self.effects.bias(rows, slate) if self.effects else 0),
+            bias=bias + (self.assumed.bias(rows, slate) if self.assumed else 0),
             most=1 if options.single_click else None,
         )
         clicked = outcome.turns > 0
+        self._effects.remember(rows, slate * clicked, times)
         state["shown"].ravel()[places] = repeats + 1
         state["slate"][rows] = self.last_slates[0][rows] = slate
         state["clicks"][rows] = self.last_slates[1][rows] = clicked
-        rewards, terminated, truncated = self._move_on(rows, slate, places, outcome.turns, rng)
-        return rewards, terminated, truncated, outcome.first_chances
+        rewards, truncated = self._move_on(rows, slate, places, outcome.turns, rng)
+        terminated = (
+            self.assumed.leaves(rows, slate, clicked.sum(axis=1), rng)
+            if self.assumed
+            else np.zeros(len(rows), bool)
+        )
+        return rewards, terminated, truncated & ~terminated, outcome.first_chances
+
+    def clock_times(self, rows: np.ndarray) -> np.ndarray | None:
+        """The time of each user's next slate, if there is a clock."""
+        return None
 
     def _move_on(
         self,
@@ -94,26 +108,23 @@ class Episodes:
         places: np.ndarray,
         turns: np.ndarray,
         rng: np.random.Generator,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """After the clicks ``turns`` on the ``places`` of the pools: the rewards, terminated and truncated."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """After the clicks ``turns`` on the ``places`` of the pools: the rewards, and whose episode is over."""
         owner, column = turns.nonzero()
         clicks = np.bincount(owner, minlength=len(rows))
         self._replace(rows[owner], places[owner, column], turns[owner, column] - 1)
         self._drawn[rows] += clicks
         self._expire(rows)
         self._slates[rows] += 1
-        truncated = (self._slates[rows] >= self._length[rows]) | (self._spare(rows) < 0)
-        terminated = (
-            self.effects.leaves(rows, slate, clicks, rng) if self.effects else np.zeros(len(rows), bool)
-        )
-        return clicks, terminated, truncated & ~terminated
+        return clicks, (self._slates[rows] >= self._length[rows]) | (self._spare(rows) < 0)
 
     def pool_logits(self) -> np.ndarray:
-        """[users, pool]: the simulator's own scores."""
+        """[users, pool]: the simulator's own scores, for each news on its own."""
         pool, popularity = self.state["pool"], self.arrivals.period.popularity.take(self.pool_cells)
         rows = np.arange(len(pool))
         logits = self.engine.logits(rows, pool, popularity, self.state["shown"])
-        return logits + self.effects.bias(rows, pool) if self.effects else logits
+        logits += self._effects.on_pools(rows, pool, self.clock_times(rows))
+        return logits + self.assumed.bias(rows, pool) if self.assumed else logits
 
     def _spare(self, rows: np.ndarray) -> np.ndarray:
         """How many fresh news each user has left."""

@@ -1,4 +1,4 @@
-"""Fits the choice model, on random sub-slates of logged impressions."""
+"""Fits the choice model, on sub-slates of logged impressions."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.inputs.subslates import draw_subslates
+from recbole_mindsim.inputs.subslates import best_subslates
 from recbole_mindsim.model.behaviour.choice import ChoiceModel, Decisions
-from recbole_mindsim.simulator.logged import decisions_on
+from recbole_mindsim.simulator.fit_effects import fit_effects
+from recbole_mindsim.simulator.logged import decisions_on, standard_scores
 from recbole_mindsim.trainer.divergence import require_finite
 from recbole_mindsim.users.interface import UserModel
 
@@ -24,11 +25,13 @@ def fit_choice(user_model: UserModel, data: NewsDataset, rng: np.random.Generato
     # Scores may have any scale, and the optimiser needs one near 1.
     scale = spread if (spread := float(decisions.score.std())) > 1e-6 else 1.0
     choice = ChoiceModel(user_model.state_size).to(user_model.device)
-    penalty = choice.log_repeat_penalty.detach().clone()
+    fit_effects(choice, user_model, train, rng)
+    repeats: list[Tensor] = [choice.log_repeat_penalty, choice.log_repeat_power]
+    usual = torch.stack(repeats).detach()
 
     def prior() -> Tensor:
         # The first term decides the penalty where a log hardly ever shows a news twice.
-        total = 2 * (choice.log_repeat_penalty - penalty) ** 2 + 5 * choice.stop_by_state.square().sum()
+        total = 2 * (torch.stack(repeats) - usual).square().sum() + 5 * choice.stop_by_state.square().sum()
         small = (*choice.stop_curve.parameters(), choice.popularity_weights)
         return total + 0.1 * sum(weight.square().sum() for weight in small)
 
@@ -54,10 +57,14 @@ def fit_choice(user_model: UserModel, data: NewsDataset, rng: np.random.Generato
 
 
 def _decisions(user_model: UserModel, data: NewsDataset, most: int, rng: np.random.Generator) -> Decisions:
-    rows = np.resize(rng.permutation(data.rows), min(most, 20 * len(data)))
+    rows = np.resize(rng.permutation(data.rows), min(most, 8 * len(data)))
     # Slates of any size, most of them near the ten that agents usually show, and some lists whole.
     sizes = np.where(rng.random(len(rows)) < 0.1, 10**6, np.ceil(10 * rng.lognormal(0, 0.8, len(rows))))
-    return decisions_on(user_model, data, draw_subslates(data.log, rows, sizes, rng))
+    # Policies show better slates than random ones, and worse, so each draw leans towards high or low scores.
+    lists, index = np.unique(rows, return_inverse=True)
+    scores = standard_scores(user_model, data, lists).take(index)
+    keys = rng.normal(0, 2, len(rows))[scores.owners()] * scores.values + rng.gumbel(size=len(scores.values))
+    return decisions_on(user_model, data, best_subslates(data.log, rows, sizes, keys))
 
 
 def _maximise(

@@ -4,7 +4,6 @@ Logs are observational, so the effects of a slate or a visit are estimated withi
 of their own. The curves and the shares of the habits are then fitted by EM, with those effects fixed.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +27,7 @@ from recbole_mindsim.model.behaviour.visits import (
     visit_features,
 )
 from recbole_mindsim.simulator.fit_reading import QUANTILES, Clicks
+from recbole_mindsim.simulator.regression import logistic, poisson, within_groups
 
 FEWEST_RETURNS = 1500
 LONGEST_WAIT = 21 * 24
@@ -137,9 +137,9 @@ def fit_visits(data: NewsDataset, clicks: Clicks, rng: np.random.Generator) -> V
     # The curve over places is estimated beside the effects, since a user's own level changes it.
     places = place_bins(timeline.place[own])[:, None] == np.arange(1, len(PLACES))
     features, start = np.column_stack([behaviour.slates[own], places]), np.full(len(own), model.by_place[0])
-    stay = _within_users(features, timeline.stayed[own], timeline.user[own], start, _logistic)
+    stay = within_groups(features, timeline.stayed[own], timeline.user[own], start, logistic)
     exposures = np.log(np.bincount(gaps.gap, gaps.expected(model)))
-    back = _within_users(visit_features(gaps.visits), gaps.returned, gaps.user, exposures, _poisson)
+    back = within_groups(visit_features(gaps.visits), gaps.returned, gaps.user, exposures, poisson)
     return _em(
         replace(model, stay_estimates=stay[:, : len(STAY_EFFECTS)], return_estimates=back),
         behaviour,
@@ -172,42 +172,3 @@ def _em(model: VisitModel, behaviour: Behaviour, gaps: Gaps, rounds: int) -> Vis
             )
             model = replace(model, **{name: (seen + 0.5) / (expected / curve + 0.5 / curve.mean())})
     return model
-
-
-def _logistic(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return expit(logits), expit(logits) * expit(-logits)
-
-
-def _poisson(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.exp(logs), np.exp(logs)
-
-
-def _within_users(
-    features: np.ndarray,
-    outcomes: np.ndarray,
-    user: np.ndarray,
-    offsets: np.ndarray,
-    mean_and_variance: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
-) -> np.ndarray:
-    """[2, features]: a regression's weights and their standard errors, with a free level for each user.
-
-    Newton's method, with the levels solved for. The errors count each user as one draw.
-    """
-    weights, levels, ridge = np.zeros(features.shape[1]), np.zeros(user.max() + 1), 0.02
-
-    def by_user(values: np.ndarray) -> np.ndarray:
-        return np.column_stack([np.bincount(user, column) for column in values.T])
-
-    for _ in range(15):
-        means, variances = mean_and_variance(offsets + levels[user] + features @ weights)
-        residuals, totals = outcomes - means, np.bincount(user, variances) + ridge
-        usual = by_user(features * variances[:, None]) / totals[:, None]
-        pulls = np.bincount(user, residuals) - ridge * levels
-        slopes = by_user(features * residuals[:, None]) - usual * pulls[:, None]
-        curvature = (features.T * variances) @ features - (usual.T * totals) @ usual + np.eye(len(weights))
-        step = np.clip(np.linalg.solve(curvature, slopes.sum(axis=0) - weights), -0.5, 0.5)
-        weights, levels = weights + step, levels + np.clip(pulls / totals - usual @ step, -1, 1)
-    inverse = np.linalg.inv(curvature)
-    return np.stack(
-        [weights, np.sqrt(np.maximum(np.diag(inverse @ slopes.T @ slopes @ inverse), np.diag(inverse)))]
-    )

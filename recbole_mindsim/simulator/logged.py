@@ -5,7 +5,8 @@ from dataclasses import fields
 import numpy as np
 import torch
 
-from recbole_mindsim.data.ragged import length_groups
+from recbole_mindsim.data.ragged import Ragged, length_groups
+from recbole_mindsim.inputs.context import shared_signals
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.inputs.subslates import SubSlates
 from recbole_mindsim.model.behaviour.choice import Decisions, progress
@@ -23,6 +24,19 @@ def logged_users(user_model: UserModel, data: NewsDataset, readers: np.ndarray) 
 
 
 @torch.no_grad()
+def standard_scores(user_model: UserModel, data: NewsDataset, rows: np.ndarray) -> Ragged:
+    """The scores of the candidates of the impressions ``rows``, scaled to a mean of 0 and a deviation of 1."""
+    lists, population = data.log.candidates.take(rows), logged_users(user_model, data, data.log.reader[rows])
+    scores = np.zeros(len(lists.values))
+    for group in length_groups(lists.lengths + data.past.seen[rows], 2048):
+        users, everyone, news = user_model.users(len(group)), np.arange(len(group)), lists.padded(group)
+        users.start(everyone, population.take(group))
+        users.read(everyone, data.past.log_clicks(rows[group]))
+        scores[lists.places(group)] = users.scores(everyone, news).cpu().numpy()[news > 0]
+    return lists.like((scores - scores.mean()) / (scores.std() + 1e-9))
+
+
+@torch.no_grad()
 def decisions_on(
     user_model: UserModel, data: NewsDataset, slates: SubSlates, list_length: float | None = None
 ) -> Decisions:
@@ -35,7 +49,11 @@ def decisions_on(
     population = logged_users(user_model, data, log.reader[slates.rows])
     for group in length_groups(slates.news.lengths + data.past.seen[slates.rows], 2048):
         rows, news, labels = slates.rows[group], slates.news.padded(group), slates.labels.padded(group)
-        features, repeats = data.popularity.features(news, log.time[rows]), slates.repeats.padded(group)
+        features, repeats = (
+            shared_signals(data.popularity, news, log.time[rows]),
+            slates.repeats.padded(group),
+        )
+        effects = data.context.effects(rows, news)
         users, live, is_open = user_model.users(len(group)), np.arange(len(group)), news > 0
         users.start(live, population.take(group))
         users.read(live, data.past.log_clicks(rows))
@@ -50,6 +68,7 @@ def decisions_on(
                 "slate": group[live],
                 "step": step + steps,
                 "popularity": features[row, place],
+                "effects": effects[row, place],
                 "repeats": repeats[row, place].astype(np.float32),
                 "chosen": goes_on[step] & (place == column[step]),
             }

@@ -30,6 +30,13 @@ class SharedOptions(BaseModel):
 class EnvOptions(SharedOptions):
     turnover: Annotated[float, Field(ge=0, le=1)] = 0.2
     episode_length: Annotated[int, Field(gt=0, le=10_000)] | Literal["log"] = 20
+    clock: bool = False
+
+    @model_validator(mode="after")
+    def _one_way_to_renew_pools(self) -> Self:
+        if self.clock and "turnover" in self.model_fields_set and self.turnover != EnvOptions().turnover:
+            raise ValueError("turnover does not go with clock, where the pool follows the time")
+        return self
 
 
 class VisitOptions(SharedOptions):

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 
 from recbole_mindsim.data.ragged import Ragged, length_groups, positions
+from recbole_mindsim.inputs.context import shared_signals
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.inputs.subslates import SubSlates
 from recbole_mindsim.simulator.stored import Simulator
@@ -21,7 +22,7 @@ def popularity_logits(
     simulator: Simulator, data: NewsDataset, news: np.ndarray, times: np.ndarray
 ) -> np.ndarray:
     """[lists, news]: what the log's other readers add to the logits of ``news`` at ``times``."""
-    return simulator.choice.popularity_logits(data.popularity.features(news, times)).cpu().numpy()
+    return simulator.choice.popularity_logits(shared_signals(data.popularity, news, times)).cpu().numpy()
 
 
 def click_shares(
@@ -47,6 +48,7 @@ def click_shares(
         engine = simulator.engine_with(readers.take(log.reader[rows][copies]))
         engine.users.read(everyone, data.past.log_clicks(rows)[copies])
         popularity = popularity_logits(simulator, data, news, log.time[rows])
+        popularity += simulator.choice.effect_logits(data.context.effects(rows, news)).cpu().numpy()
         shown = news[copies], popularity[copies], slates.repeats.padded(group)[copies], lengths[group][copies]
         turns = engine.show(everyone, *shown, rng, fewest=fewest).turns
         shares.values[shares.places(group)] = (
@@ -95,6 +97,8 @@ def simulated_labels(
     The user's interests go on following the drawn clicks.
     """
     log, engine = data.log, simulator.engine_with(users)
+    effects = simulator.effects(len(users))
+    effects.start(np.arange(len(users)), users.histories)
     shown = log.candidates.take(lists.rows)
     keys = shown.like(lists.user[shown.owners()].astype(np.int64) * log.news_count + shown.values)
     labels, turn = shown.like(np.zeros(len(shown.values), np.int8)), positions(np.bincount(lists.user))
@@ -105,10 +109,12 @@ def simulated_labels(
         for group in (now[some] for some in length_groups(shown.lengths[now], 2048)):
             news, own = shown.padded(group), keys.padded(group)
             repeats = np.searchsorted(ignored, own, side="right") - np.searchsorted(ignored, own)
-            popularity = popularity_logits(simulator, data, news, log.time[lists.rows[group]])
-            slates = lists.user[group], news, popularity, repeats
+            who, times = lists.user[group], log.time[lists.rows[group]]
+            context = popularity_logits(simulator, data, news, times) + effects.on_slates(who, news, times)
+            slates = who, news, context, repeats
             logits = engine.logits(*slates) if greedy else None
             clicked = engine.show(*slates, shown.lengths[group], rng, fewest=fewest).turns > 0
+            effects.remember(who, news * clicked, times)
             if logits is not None:
                 ranks = np.where(news > 0, -logits, np.inf).argsort(axis=1).argsort(axis=1)
                 clicked = ranks < clicked.sum(axis=1, keepdims=True)

@@ -9,17 +9,21 @@ from torch import Tensor
 
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.errors import InputError
+from recbole_mindsim.inputs.context import WINDOWS
 from recbole_mindsim.model.behaviour.choice import ChoiceModel
 from recbole_mindsim.model.behaviour.visits import ReadingModel, VisitModel
 from recbole_mindsim.runs.folder import BEHAVIOUR, NEWS, SIMULATOR, WEIGHTS, RunFolder
+from recbole_mindsim.simulator.effects import Effects
 from recbole_mindsim.simulator.engine import Engine
 from recbole_mindsim.users.catalogue import STORED, Catalogue
 from recbole_mindsim.users.interface import Source
 from recbole_mindsim.users.lookup import load_user_model
 from recbole_mindsim.users.population import Population
+from recbole_mindsim.users.sampled_histories import users_with_sampled_histories
 
 MOMENT_NEWS = 2048
 """The most news that is kept for one moment. A power of two."""
+GENERATED_USERS = 10_000
 _FORMAT_1_CHOICE = {
     "stop.by_user.weight": "stop_by_state",
     "stop.by_buzz": "popularity_weights",
@@ -60,14 +64,18 @@ class Simulator:
         self.user_model = load_user_model(Source(folder, self.catalogue, self.device, model, cache_dir))
         with torch.random.fork_rng(devices=[]):
             self.choice = ChoiceModel(self.user_model.state_size)
-        folder.restore(self.choice, _choice_weights(folder))
+        folder.restore(self.choice, _choice_weights(folder, self.choice))
         self.choice.to(self.device).requires_grad_(False)
         self.visits: VisitModel | None = VisitModel.read(self.arrays, "visits.")
         self.reading: ReadingModel | None = ReadingModel.read(self.arrays, "reading.")
+        self._generated: dict[int, Population] = {}
 
     def engine(self, count: int) -> Engine:
         """Room for ``count`` users."""
         return Engine(self.user_model.users(count), self.choice)
+
+    def effects(self, count: int) -> Effects:
+        return Effects(self.choice, self.catalogue, count)
 
     def engine_with(self, population: Population) -> Engine:
         """With these users in rows 0, 1 and so on."""
@@ -79,9 +87,6 @@ class Simulator:
         if f"{split}.times" not in self.arrays:
             raise InputError(f"{self.folder.path} has no {split} days.")
         own = {name.removeprefix(f"{split}."): value for name, value in self.arrays.items()}
-        histories = Ragged(own["history_values"], own["history_offsets"])
-        numbers = own.get("user_numbers", np.zeros(len(histories), np.int64))
-        population = Population(histories, own["users"], numbers)
         return Period(
             own["times"],
             own["news"],
@@ -89,15 +94,31 @@ class Simulator:
             own["appeal"],
             own.get("recent_counts"),
             own.get("shared_signals"),
-            population,
+            self._population(split),
         )
 
+    def generated(self, history_length: int) -> Population:
+        """The users that were generated beforehand, with their whole histories.
+
+        Format 1 stores none. Its users are generated now, always the same, with ``history_length`` news each.
+        """
+        if self.folder.result["format"] > 1:
+            return self._population("generated")
+        if history_length not in self._generated:
+            self._generated[history_length] = users_with_sampled_histories(
+                self.user_model, GENERATED_USERS, history_length, np.random.default_rng(0)
+            )
+        return self._generated[history_length]
+
     def new_users(self, count: int, rng: np.random.Generator) -> Population:
-        """Generated users without their histories or, where there is no generator, logged training users."""
-        if self.user_model.generator:
-            return self.user_model.generator.draw(count, 0, rng)
-        logged = self.period("train").population
-        return logged.take(rng.integers(len(logged), size=count))
+        """Generated users or, where there is no generator, logged training users."""
+        users = self.generated(0) if self.user_model.generator else self._population("train")
+        return users.take(np.resize(rng.permutation(len(users)), count))
+
+    def _population(self, name: str) -> Population:
+        histories = Ragged(self.arrays[f"{name}.history_values"], self.arrays[f"{name}.history_offsets"])
+        numbers = self.arrays.get(f"{name}.user_numbers", np.zeros(len(histories), np.int64))
+        return Population(histories, self.arrays[f"{name}.users"], numbers)
 
     def typical_list_length(self, slate_size: int, split: str = "train") -> float:
         """The length of list at which a slate holds the share of clicks that it does on average.
@@ -132,11 +153,19 @@ def _usable(device: str) -> torch.device:
         raise InputError(f'device "{device}" cannot be used: {str(error).splitlines()[0]}') from error
 
 
-def _choice_weights(folder: RunFolder) -> dict[str, Tensor]:
+def _choice_weights(folder: RunFolder, blank: ChoiceModel) -> dict[str, Tensor]:
     if folder.result["format"] > 1:
         return folder.tensors(BEHAVIOUR)
     weights = {}
     for name, value in folder.tensors(WEIGHTS).items():
         if old := next(filter(name.startswith, _FORMAT_1_CHOICE), None):
             weights[_FORMAT_1_CHOICE[old] + name.removeprefix(old)] = value
-    return weights
+    # Format 1 has no effects, a penalty that adds up with each showing, and of the signals only the last day's.
+    by_signal = torch.zeros_like(blank.popularity_weights)
+    by_signal[[len(WINDOWS) - 1, 2 * len(WINDOWS) - 1]] = weights.get("popularity_weights", torch.zeros(2))
+    fixed = {
+        "popularity_weights": by_signal,
+        "log_repeat_power": torch.zeros(()),
+        "elasticity": torch.ones(()),
+    }
+    return dict(blank.named_buffers()) | weights | fixed

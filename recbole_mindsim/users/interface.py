@@ -55,10 +55,11 @@ class Users(ABC):
 class Generator(Protocol):
     """Makes up users who are in no log."""
 
-    def draw(self, count: int, history_length: int, rng: np.random.Generator) -> Population: ...
+    def vectors(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """[users, size], with zeros for a user without a history."""
 
-    def whole_histories(self, population: Population, rng: np.random.Generator) -> Ragged:
-        """Histories as long as real ones, which end with those that ``population`` has."""
+    def queries(self, vectors: np.ndarray) -> np.ndarray:
+        """[users, size]: its product with a news's vector says how likely that news is in the user's history."""
 
 
 class UserModel(ABC):

@@ -36,7 +36,7 @@ class MINDSimUserModel(UserModel):
         )
         networks.to(self.device).eval().requires_grad_(False)
         self.table = torch.tensor(self.catalogue.news_vectors, device=self.device)
-        self.generator = GeneratedUsers(gan, self.autoencoder, self.catalogue, self.table)
+        self.generator = GeneratedUsers(gan, self.autoencoder)
         self.state_size = settings.embedding_size
         self.may_overfit = not (
             settings.reads_text or settings.news_vectors

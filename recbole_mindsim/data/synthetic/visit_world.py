@@ -42,7 +42,13 @@ class VisitWorldSettings:
     slate: int = 10
     pool: int = 100
     twin: bool = False
+    valid_days: int = 0  # with test_days, the last days, which the log marks as held out
+    test_days: int = 0
+    newcomers: int = 0  # of the users, those who first come in the validation days
     seed: int = 0
+
+
+BUNDLED = VisitWorldSettings(users=650, days=18, slate=16, valid_days=2, test_days=7, newcomers=150)
 
 
 @dataclass
@@ -154,6 +160,9 @@ class VisitWorld:
         """With every slate, clicked or not. The world's logging policy is random, and the twin's personalised."""
         settings, rng = self.settings, np.random.default_rng([self.settings.seed, 3])
         lives, histories = self.new_lives(settings.users, START, rng)
+        test_start = START + (settings.days - settings.test_days) * DAY
+        valid_start = test_start - settings.valid_days * DAY
+        lives.time[: settings.newcomers] += valid_start - START
 
         def logging_policy(lives: Lives, rows: np.ndarray, pools: np.ndarray) -> np.ndarray:
             own = rows[:, None]
@@ -170,9 +179,10 @@ class VisitWorld:
         )
         name, shown = "synthetic-twin" if settings.twin else "synthetic-visits", Ragged.from_padded(slates)
         log = Log.generated(name, self.news.news_table(), histories, rows, time, shown, clicked.ravel())
-        return replace(log, seconds=shown.like(seconds.ravel().astype(np.float32))).take(
-            np.argsort(time, kind="stable")
-        )
+        log = replace(log, seconds=shown.like(seconds.ravel().astype(np.float32)), in_dev=time >= test_start)
+        if settings.valid_days:
+            log = replace(log, in_valid=(time >= valid_start) & ~log.in_dev)
+        return log.take(np.argsort(time, kind="stable"))
 
     def _gaps(self, activity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return np.asarray(22 * HOUR * rng.lognormal(-0.5 * activity, 0.7))
