@@ -29,6 +29,7 @@ setup(
         "threadpoolctl",
         "pandas>=2.2,<3",  # pandas 3 breaks RecBole's Dataset
         "numpy>=2",
+        "numba>=0.68,<0.69",  # the step extends its cache and leaves out its reference counts, which is not public
         "scipy>=1.13",
         "scikit-learn>=1.5",
         "geomloss==0.3.1",  # we call its solver with our own kernel, which is not a public interface

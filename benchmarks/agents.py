@@ -25,9 +25,9 @@ def ignoring_the_user(env: gym.vector.VectorEnv, penalty: float):
     episodes = env.unwrapped.episodes
     env.reset(seed=1)
     some, news = np.arange(100), np.tile(np.arange(len(env.unwrapped.news_vectors)), (1, 1))
-    logits = np.concatenate([episodes.engine.logits(some[[row]], news, 0.0 * news, 0 * news) for row in some])
+    logits = np.concatenate([episodes.tastes(some[[row]], news) for row in some])
     liking = np.log(np.exp(logits - logits.mean(axis=1, keepdims=True)).mean(axis=0))
-    popularity = episodes.arrivals.period.popularity
+    popularity = episodes.period.popularity
     return lambda seen: best_slates(
         liking[seen["pool"]] + popularity.take(episodes.pool_cells) - penalty * seen["shown"], 10
     )

@@ -20,6 +20,7 @@ from recbole_mindsim.envs.view import EnvView
 from recbole_mindsim.evaluator import intervals
 from recbole_mindsim.report import figures
 from recbole_mindsim.simulator.engine import Outcome
+from recbole_mindsim.simulator.minds import no_minds
 from recbole_mindsim.simulator.slates import best_slates, unit
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
@@ -35,7 +36,7 @@ class TrueReaders:
 
     def __init__(self, world: World, episodes) -> None:
         self.world, self.episodes, self.rng = world, episodes, np.random.default_rng(7)
-        self.readers, _ = world.new_readers(len(episodes.moment), self.rng)
+        self.readers, _ = world.new_readers(len(episodes.records), self.rng)
         self.users = self
 
     def start(self, rows, population) -> None:
@@ -44,11 +45,11 @@ class TrueReaders:
             getattr(self.readers, name)[rows] = value
         self.episodes.state["history"][rows] = histories.fixed_width(5)
 
-    def show(self, rows, news, popularity, repeats, list_lengths, rng, **_) -> Outcome:
+    def show(self, rows, news, popularity, repeats, list_lengths, luck, **_) -> Outcome:
         shown = Ragged.from_lengths(news[news > 0], np.count_nonzero(news, axis=1))
-        times = self.episodes.arrivals.period.times[self.episodes.moment[rows]]
+        times = self.episodes.period.times[self.episodes.records["moment"][rows]]
         clicked = np.zeros(news.shape, bool)
-        clicked[news > 0] = rng.random(len(shown.values)) < self.world.chances(
+        clicked[news > 0] = self.rng.random(len(shown.values)) < self.world.chances(
             self.readers, rows, shown, times
         )
         self.world.react(self.readers, rows, shown, clicked[news > 0])
@@ -101,7 +102,7 @@ def main(folder: Path) -> None:
         run = recbole_mindsim.train("MINDSim", output=place / "simulator", gan_steps=300, **shared).path
         trained = {name: recbole_mindsim.train(name, output=place / name, **shared) for name in ("FM", "BPR")}
         simulator, world = (make("MINDSim-v0", run, "test", EPISODES) for _ in range(2))
-        world.episodes.engine = TrueReaders(World(settings), world.episodes)
+        world.episodes.minds, world.episodes.engine = no_minds(), TrueReaders(World(settings), world.episodes)
         simulated, true = earnings(simulator, trained), earnings(world, trained)
         taus.append(tau(simulated, true))
         print(f"Synthetic log of {users} users: tau {taus[-1]:.2f}", flush=True)

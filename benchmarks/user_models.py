@@ -32,8 +32,8 @@ def another_users_oracle(env):
     episodes, others = env.unwrapped.episodes, np.roll(np.arange(env.num_envs), 1)
 
     def act(seen):
-        popularity = episodes.arrivals.period.popularity.take(episodes.pool_cells)
-        return best_slates(episodes.engine.logits(others, seen["pool"], popularity, seen["shown"]), 10)
+        swapped = episodes.tastes(others, seen["pool"]) - episodes.tastes(np.sort(others), seen["pool"])
+        return best_slates(episodes.pool_logits() + swapped, 10)
 
     return act
 

@@ -9,7 +9,6 @@ import recbole_mindsim
 from recbole_mindsim.agents.exploration import explore
 from recbole_mindsim.inputs.subslates import times_ignored
 from recbole_mindsim.model.behaviour.choice import ChoiceModel, Decisions
-from recbole_mindsim.simulator.arrivals import weighted_orders
 from recbole_mindsim.simulator.replay import Borrowed, simulated_labels
 from recbole_mindsim.simulator.stored import Simulator
 
@@ -65,18 +64,6 @@ def test_a_replayed_user_does_not_click_what_they_ignored_if_repeats_cost_much(m
     labels = simulated_labels(simulator, data, simulator.new_users(200, rng), twice, rng)
     first, second = (labels.take(np.arange(turn, 400, 2)).values for turn in (0, 1))
     assert second.any() and not second[first == 0].any()
-
-
-def test_pools_are_drawn_as_numpy_draws_without_replacement():
-    weights, rng = np.float32([5, 1, 0.2, 3, 0]), np.random.default_rng(0)
-    with np.errstate(divide="ignore"):
-        orders = weighted_orders(np.tile(1 / weights, (8000, 1)), rng)
-    plain = np.array([rng.choice(5, 4, replace=False, p=weights / weights.sum()) for _ in range(8000)])
-    assert (orders[:, -1] == 4).all()
-    for place in range(4):
-        np.testing.assert_allclose(
-            *(np.bincount(o[:, place], minlength=4) / 8000 for o in (orders, plain)), atol=0.025
-        )
 
 
 @given(st.lists(st.integers(0, 3), min_size=2, max_size=2), st.sampled_from([0.3, 1.0]))

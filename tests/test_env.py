@@ -7,15 +7,12 @@ import sys
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
 from gymnasium.utils.env_checker import check_env
 from scipy.stats import hmean
 
 from recbole_mindsim import InputError, Policy
 from recbole_mindsim.agents.rollout import roll_out
 from recbole_mindsim.runs.folder import FORMAT
-from recbole_mindsim.simulator.long_term import LongTermEffects
-from recbole_mindsim.simulator.reference import ReferenceUser
 from recbole_mindsim.simulator.replay import popularity_logits
 from recbole_mindsim.simulator.stored import Simulator
 
@@ -53,39 +50,6 @@ def test_a_seed_repeats_a_rollout_and_another_does_not(make, name):
     assert not np.array_equal(a.steps["pool"], other.steps["pool"])
 
 
-@pytest.mark.parametrize("clock", [False, True])
-def test_the_environments_chances_are_the_references_across_resets(make, mindsim, clock):
-    simulator = Simulator(mindsim.path)
-    simulator.choice.effect_weights.fill_(-0.7)
-    options = {"single_click": True, "click_probabilities": True, "position_bias": 0.5, "clock": clock}
-    env = make(3, simulator=simulator, episode_length=30, **options)
-    episodes, (observation, _) = env.episodes, env.reset(seed=0)
-    env.action_space.seed(0)
-    users, compared = [None] * 3, 0
-    for _ in range(70):
-        for row in np.flatnonzero(observation["slate"][:, 0] == 0):
-            user = episodes.last_starts.population.take(np.array([row]))  # all three end together
-            users[row] = ReferenceUser(episodes.simulator, user, episodes.list_length)
-        action, popularity = (
-            env.action_space.sample(),
-            episodes.arrivals.period.popularity.take(episodes.pool_cells),
-        )
-        observation, reward, _, _, info = env.step(action)
-        assert reward.max() <= 1
-        for row in np.flatnonzero(info["_click_probabilities"]):
-            slate, places = observation["slate"][row], np.flatnonzero(observation["slate"][row])
-            own = torch.tensor(popularity[row, action[row, places]])
-            time = info["time"][row] if clock else None
-            own += users[row].effects(slate[places].tolist(), time) - 0.5 * torch.tensor(places).log1p()
-            chances = users[row].chances(slate[places].tolist(), [], own)
-            np.testing.assert_allclose(info["click_probabilities"][row, places], chances[:-1], atol=1e-5)
-            users[row].remember(
-                slate[places].tolist(), slate[observation["clicks"][row] > 0].tolist(), time or 0
-            )
-            compared += 1
-    assert compared > 200
-
-
 def test_next_step_reset_ignores_the_action_and_earns_nothing(make):
     env = make(4, episode_length=2)
     env.reset(seed=0)
@@ -121,10 +85,11 @@ def test_pools_hold_distinct_news_and_what_leaves_never_returns(make, turnover):
         assert not turnover or len(gone) > 100
 
 
-def test_an_episode_is_cut_short_when_fresh_news_runs_out(make):
-    env = make(20, episode_length=5000, split="test", pool_size=10, turnover=0)
-    env.episodes.simulator.choice.stop_line.bias.sub_(10)  # readers who click everything
-    steps, supply = rollout(env).steps, env.episodes.arrivals.supply
+def test_an_episode_is_cut_short_when_fresh_news_runs_out(make, mindsim):
+    simulator = Simulator(mindsim.path)
+    simulator.choice.stop_line.bias.sub_(10)  # readers who click everything
+    env = make(20, simulator=simulator, episode_length=5000, split="test", pool_size=10, turnover=0)
+    steps, supply = rollout(env).steps, env.episodes.task.supply
     assert steps["truncated"].sum() == 20 and steps["step"].max() < 500
     assert steps["pool"].min() > 0 and (np.bincount(steps["user"], steps["reward"]) > supply.min() - 10).all()
 
@@ -223,15 +188,12 @@ def test_looking_ahead_beats_the_oracle_only_in_the_long_term(make):
     assert rollout(long).steps["terminated"].any() and not rollout(short).steps["terminated"].any()
 
 
-def test_boredom_grows_with_a_topics_excess_and_fades():
-    effects, user, rng = (
-        LongTermEffects(np.array([0, 1, 2, 3, 4]), 1, 10),
-        np.arange(1),
-        np.random.default_rng(0),
-    )
-    for slate, expected in (([1] * 8 + [2] * 2, -2), ([1, 2, 3] * 3 + [4], -2 * 0.95)):
-        effects.leaves(user, np.array([slate]), np.ones(1), rng)
-        np.testing.assert_allclose(effects.bias(user, np.array([[1, 2]])), [[expected, 0]], rtol=1e-6)
+def test_users_leave_as_assumed_after_slates_without_a_click(make, mindsim):
+    simulator = Simulator(mindsim.path)
+    simulator.choice.stop_line.bias.add_(30)
+    steps = rollout(make(5000, NAMES[1], simulator=simulator, episode_length=6)).steps
+    leaving = np.bincount(steps["step"], steps["terminated"]) / np.bincount(steps["step"])
+    assert leaving == pytest.approx([0, 0, 0.05, 0.1, 0.15, 0.2], abs=0.02) and not leaving[:2].any()
 
 
 def test_a_moment_offers_what_was_being_shown_then_with_its_popularity(mindsim):

@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from following import follow_the_reference
 from gymnasium.utils.env_checker import check_env
 from own_models import Loud, Reversed
 
@@ -17,7 +18,6 @@ import recbole_mindsim as rm
 from recbole_mindsim.agents.rollout import roll_out
 from recbole_mindsim.checks.clicks import check_slates
 from recbole_mindsim.checks.study import Study
-from recbole_mindsim.envs.view import EnvView
 from recbole_mindsim.evaluator import intervals
 from recbole_mindsim.inputs.subslates import draw_subslates
 from recbole_mindsim.simulator import fit_choice
@@ -120,6 +120,11 @@ def test_the_engine_equals_the_reference_over_long_episodes_and_resets(simulator
     assert longest > 64  # past MINDSim's last position, and past every ranker's longest history
 
 
+@pytest.mark.parametrize("name", ["MINDSim-v0", "MINDSimLongTerm-v0"])
+def test_an_environment_gives_the_references_chances_and_clicks(simulator, name):
+    assert follow_the_reference(simulator, name, 40, episode_length=12, slate_size=5, pool_size=20) > 30
+
+
 def test_clicks_are_drawn_with_the_stated_chances(simulator):
     count, rng = 5000, np.random.default_rng(0)
     engine = simulator.engine_with(simulator.new_users(1, rng).take(np.zeros(count, int)))
@@ -183,16 +188,11 @@ def test_it_clicks_as_often_as_readers_and_on_what_they_click(run):
 
 def test_the_oracle_beats_one_that_has_another_users_taste(run):
     env = make(run, 400, episode_length=3)
-    episodes, view = env.unwrapped.episodes, EnvView(env)
+    episodes, rows = env.unwrapped.episodes, np.arange(400)
 
-    def mistaken(observation):
-        others, popularity = (
-            np.roll(np.arange(400), 1),
-            episodes.arrivals.period.popularity.take(episodes.pool_cells),
-        )
-        return best_slates(
-            episodes.engine.logits(others, observation["pool"], popularity, view.pools()[1]), 10
-        )
+    def mistaken(seen):
+        swapped = episodes.tastes(np.roll(rows, 1), seen["pool"]) - episodes.tastes(rows, seen["pool"])
+        return best_slates(episodes.pool_logits() + swapped, 10)
 
     oracle, other = (roll_out(env, rm.Policy(policy, env), 0).returns for policy in ("oracle", mistaken))
     assert intervals.mean(oracle - other).low > 0

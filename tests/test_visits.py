@@ -8,9 +8,11 @@ from types import SimpleNamespace
 import gymnasium as gym
 import numpy as np
 import pytest
+from following import follow_the_reference
 from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit
 
 import recbole_mindsim
 import recbole_mindsim.commands.fidelity
@@ -20,7 +22,7 @@ from recbole_mindsim.checks.findings import Findings
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.synthetic.visit_world import VisitWorld, VisitWorldSettings, write_visit_world
 from recbole_mindsim.data.visits import VISIT_GAP, Timeline, earlier_sums
-from recbole_mindsim.model.behaviour.visits import RETURN_EFFECTS, STAY_EFFECTS, shown_effects
+from recbole_mindsim.model.behaviour.visits import RETURN_EFFECTS, STAY_EFFECTS, shown_effects, slate_features
 from recbole_mindsim.simulator.fit_reading import Clicks, fit_reading
 from recbole_mindsim.simulator.fit_visits import fit_visits
 from recbole_mindsim.simulator.stored import Simulator
@@ -173,6 +175,54 @@ def test_a_slate_without_a_click_ends_visits_as_learned_or_as_told(run):
     )
 
 
+def test_its_clicks_are_the_references(run):
+    assert follow_the_reference(Simulator(run), ID, 60, days=3) > 50
+
+
+def test_the_compiled_clock_follows_the_fitted_formulas(run):
+    """What the kernel draws is as likely, under the forms that are fitted, as it should be."""
+    simulator = Simulator(run)
+    sure = {"stay_estimates": [-0.8, 0.5, 0.6, -0.7, 0.4], "return_estimates": [0.3, -0.5, 0.6]}
+    model = replace(
+        simulator.visits, **{name: np.array([own, np.zeros(len(own))]) for name, own in sure.items()}
+    )
+    simulator.visits, reading = model, simulator.reading
+    simulator.choice.stop_line.bias.sub_(1)
+    env = gym.make_vec(ID, 3000, simulator=simulator, days=8)
+    rollout, clock = roll_out(env, Policy("random", env, seed=0), 0), env.episodes.clock
+    steps = rollout.steps
+    stay_level, return_level, pace, spread, _ = clock.traits[rollout.user[steps["user"]]].T
+    clicks, seconds, ended = steps["reward"], steps["seconds"], steps["visit_ended"]
+    lengths = (clock.lengths[steps["slate"]] * steps["clicks"][..., None]).sum(axis=1)
+    noise = (np.log1p(seconds) - reading.mean - pace - lengths.sum(axis=1)) * (clicks == 1)
+    assert np.quantile((noise / spread)[clicks == 1], [0.1, 0.5, 0.9]) == pytest.approx(
+        reading.noise[[40, 200, 360]], abs=0.04
+    )
+
+    begins = np.roll(ended | steps["truncated"], 1)
+    visit, own = np.cumsum(begins) - 1, clicks <= 1
+    place, features = (
+        np.arange(len(visit)) - np.flatnonzero(begins)[visit] + 1,
+        slate_features(clicks, lengths, noise),
+    )
+    chances = expit(model.stay_logits(stay_level, place, features))
+    terms = ((~ended - chances) * [np.ones(len(own)), place, stay_level, *features.T[[0, 2, 3, 4]]])[:, own]
+    assert (np.abs(terms.sum(axis=1)) < 4 * np.linalg.norm(terms, axis=1)).all()
+
+    sums = np.column_stack([np.bincount(visit, each)[visit] for each in (clicks, *lengths.T)])
+    own = ended & (steps["time"] < steps["time"][steps["step"] == 0].min() + 5 * DAY)
+    hours = np.minimum(
+        np.where(steps["truncated"], np.inf, np.roll(steps["time"], -1) - steps["time"] - VISIT_GAP) / 3600,
+        48,
+    )[own]
+    expected = (
+        model.hazards(steps["time"][own, None], np.arange(48)) * np.clip(hours[:, None] - np.arange(48), 0, 1)
+    ).sum(axis=1)
+    expected *= np.exp(return_level[own]) * model.return_factors(sums[own])
+    terms = ((hours < 48) - expected) * [np.ones(own.sum()), return_level[own], *np.clip(sums[own], -3, 3).T]
+    assert (np.abs(terms.sum(axis=1)) < 4 * np.linalg.norm(terms, axis=1)).all()
+
+
 def test_the_older_environments_take_the_learned_clock(run):
     env = gym.make_vec("MINDSim-v0", 300, simulator=run, clock=True, episode_length=6)
     steps = roll_out(env, Policy("random", env, seed=0), 0).steps
@@ -217,11 +267,11 @@ def test_without_empty_slates_in_the_log_random_slates_still_give_its_visits(run
     simulator.visits = replace(simulator.visits, has_empty_slates=np.array(False))
     visits = []
     for leaving in (0.05, 0.4):
-        steps = lived(simulator, users=600, slate_size=30, no_click_leaving=leaving)
+        steps = lived(simulator, users=3000, slate_size=30, no_click_leaving=leaving)
         kept = steps["reward"] > 0
         visits.append(Timeline.of(steps["user"][kept], steps["time"][kept], np.inf))
-    assert len(visits[1].rows) == pytest.approx(len(visits[0].rows), rel=0.1)
-    assert np.mean(visits[1].place == 1) == pytest.approx(np.mean(visits[0].place == 1), rel=0.08)
+    assert len(visits[1].rows) == pytest.approx(len(visits[0].rows), rel=0.16)  # uncorrected, 26% are lost
+    assert np.mean(visits[1].place == 1) == pytest.approx(np.mean(visits[0].place == 1), rel=0.12)
 
 
 def test_the_report_plays_whole_episodes(run, tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import numpy as np
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.envs.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
-from recbole_mindsim.simulator.slates import unit
+from recbole_mindsim.simulator.slates import dots, unit, vector_sums
 
 REPEAT_PENALTY = 2.0
 """What each earlier showing takes from a score, in standard deviations of the pool's scores."""
@@ -68,8 +68,8 @@ class Content(Scorer):
         self._vectors = unit(view.catalogue.news_vectors)
 
     def interest(self, observation: Observation) -> np.ndarray:
-        user = self._vectors[self._memory.update(observation)[2]].sum(axis=1)
-        return np.asarray(self._vectors[observation["pool"]] @ user[..., None])[..., 0]
+        user = vector_sums(self._vectors, self._memory.update(observation)[2])
+        return dots(self._vectors, observation["pool"], user)
 
 
 class Oracle(Scorer):

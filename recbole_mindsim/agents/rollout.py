@@ -29,7 +29,7 @@ def roll_out(env: Any, policy: Policy, seed: int) -> Rollout:
     """``env`` resets on the next step. Only the first episode of each of its rows is recorded."""
     observation, _ = env.reset(seed=seed)
     view = EnvView(env)
-    starts, start_time = view.last_starts(), view.times()
+    (users, population), start_time = view.arrivals(), view.times()
     history = observation.get("history", observation["pool"][:, :0])
     running = np.ones(env.num_envs, bool)
     records: list[dict[str, np.ndarray]] = []
@@ -55,4 +55,4 @@ def roll_out(env: Any, policy: Policy, seed: int) -> Rollout:
         running &= ~(terminated | truncated)
     order = np.argsort(np.concatenate([record["user"] for record in records]), kind="stable")
     steps = {key: np.concatenate([record[key] for record in records])[order] for key in records[0]}
-    return Rollout(steps, starts.population, starts.user, history, start_time)
+    return Rollout(steps, population, users, history, start_time)

@@ -17,7 +17,6 @@ from recbole_mindsim.simulator.episodes import Episodes, Observation
 from recbole_mindsim.simulator.options import EnvOptions, VisitOptions
 from recbole_mindsim.simulator.slates import checked_action
 from recbole_mindsim.simulator.stored import Simulator
-from recbole_mindsim.simulator.timed_episodes import TimedEpisodes
 
 _MOST_USERS = 1_000_000
 _RENDERERS: dict[str, Callable[..., Any]] = {"ansi": as_text, "rgb_array": as_picture}
@@ -36,6 +35,8 @@ class _Shared:
     _options: Any = EnvOptions
     episodes: Episodes
     render_mode: str | None
+    np_random: Any
+    _seeded_by: np.random.Generator | None = None
 
     def _open(
         self, simulator: Any, users: int, long_term: bool, render_mode: str | None, given: dict[str, Any]
@@ -53,8 +54,7 @@ class _Shared:
         if isinstance(options, VisitOptions) and long_term:
             raise InputError("long_term is for MINDSim-v0. Here the long-term effects are learned.")
         self.render_mode = render_mode
-        is_timed = isinstance(options, VisitOptions) or options.clock
-        self.episodes = (TimedEpisodes if is_timed else Episodes)(simulator, options, users, long_term)
+        self.episodes = Episodes(simulator, options, users, long_term)
         highest = {"shown": 10_000, "clicks": 1}
         spaces = {
             key: Box(0, highest.get(key, len(simulator.catalogue) - 1), value.shape[1:], np.int32)
@@ -78,6 +78,13 @@ class _Shared:
     def answer(self, question: Callable[..., Any], *arguments: Any) -> Any:
         """For ``EnvView`` alone."""
         return question(self.episodes, *arguments)
+
+    def _start(self, rows: np.ndarray) -> None:
+        """A new ``np_random``, as a seed gives, is drawn from once. After that the users' draws are their own."""
+        if self._seeded_by is not self.np_random:
+            self._seeded_by = self.np_random
+            self.episodes.seed(rows, self.np_random)
+        self.episodes.start(rows)
 
     def _frame(self, row: int) -> Any:
         observation = {key: value[row] for key, value in self.episodes.state.items()}
@@ -162,41 +169,42 @@ class MINDSimEnv(_Shared, gym.Env):
         **options: Any,
     ) -> None:
         self.observation_space, self.action_space = self._open(simulator, 1, long_term, render_mode, options)
-        self._row, self._running = np.arange(1), False
+        self._running = False
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         _refuse_unknown(options, set())
         super().reset(seed=seed)
-        if seed is not None:
-            self.episodes.arrivals.forget()
-        self.episodes.start(self._row, self.np_random)
+        self._start(np.arange(1))
         self._running = True
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if not self._running:
             raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
-        indices = self._checked(action)
-        rewards, terminated, truncated, chances = self.episodes.step(self._row, indices[None], self.np_random)
-        self._running = not (terminated[0] or truncated[0])
-        info = {"click_probabilities": chances[0]} if self.episodes.options.click_probabilities else {}
-        info |= {key: value[0].item() for key, value in self.episodes.info.items()}
-        return self._observe(), float(rewards[0]), bool(terminated[0]), bool(truncated[0]), info
+        episodes = self.episodes
+        episodes.step(self._checked(action)[None])
+        own = episodes.records[0]
+        terminated, truncated = bool(own["terminated"]), bool(own["truncated"])
+        self._running = not (terminated or truncated)
+        info = {key: own[key].item() for key in episodes.info_keys}
+        if episodes.options.click_probabilities:
+            info["click_probabilities"] = episodes.chances[0].copy()
+        return self._observe(), float(own["reward"]), terminated, truncated, info
 
     def render(self) -> Any:
         return self._frame(0) if self.render_mode else None
 
     def _observe(self) -> Observation:
-        return {key: value[0] for key, value in self.episodes.observe().items()}
+        return {key: value[0].copy() for key, value in self.episodes.state.items()}
 
 
 class MINDSimVectorEnv(_Shared, VectorEnv):
     """``num_envs`` users of ``MINDSimEnv``, stepped together as arrays.
 
-    ``autoreset_mode`` is Gymnasium's ``"NextStep"`` (the default) or ``"SameStep"``. All users draw from
-    one generator, so a seed repeats a rollout with the same ``num_envs``.
+    ``autoreset_mode`` is Gymnasium's ``"NextStep"`` (the default) or ``"SameStep"``. With one seed, the user of
+    each row is the same whatever ``num_envs`` is.
     """
 
     def __init__(
@@ -219,7 +227,7 @@ class MINDSimVectorEnv(_Shared, VectorEnv):
         spaces = self._open(simulator, num_envs, long_term, render_mode, options)
         self.single_observation_space, self.single_action_space = spaces
         self.observation_space, self.action_space = (batch_space(space, num_envs) for space in spaces)
-        self._ended: np.ndarray | None = None
+        self._running, self._resets_at_once = False, mode == "SameStep"
 
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None
@@ -229,34 +237,28 @@ class MINDSimVectorEnv(_Shared, VectorEnv):
             known = [each for each in seed if each is not None]
             seed = int(np.random.SeedSequence(known).generate_state(1)[0]) if known else None
         super().reset(seed=None if seed is None else int(seed))
-        if seed is not None:
-            self.episodes.arrivals.forget()
-        self._start(chosen)
-        self._ended = ~chosen & (self._ended if self._ended is not None else False)
+        self._start(np.flatnonzero(chosen))
+        self._running = True
         return self.episodes.observe(), {}
 
     def step(self, actions: Any) -> tuple[Observation, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        if self._ended is None:
+        if not self._running:
             raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
-        episodes, shape = self.episodes, (self.num_envs, self.episodes.options.slate_size)
-        indices, rows = self._checked(actions, self.num_envs), np.flatnonzero(~self._ended)
-        rewards, chances = np.zeros(self.num_envs), np.zeros(shape, np.float32)
-        terminated, truncated = np.zeros((2, self.num_envs), bool)
-        rewards[rows], terminated[rows], truncated[rows], chances[rows] = episodes.step(
-            rows, indices[rows], self.np_random
+        episodes, records, info = self.episodes, self.episodes.records, {}
+        episodes.step(self._checked(actions, self.num_envs))
+        rewards, terminated, truncated = (
+            records[key].copy() for key in ("reward", "terminated", "truncated")
         )
-        info: dict[str, Any] = {}
         if episodes.options.click_probabilities:
-            info = {"click_probabilities": chances, "_click_probabilities": ~self._ended}
-        for key, value in episodes.info.items():
-            info |= {key: value * ~self._ended, f"_{key}": ~self._ended}
-        ended = terminated | truncated
-        if self.metadata["autoreset_mode"] == AutoresetMode.NEXT_STEP:
-            self._start(self._ended)
-            self._ended = ended
-        elif ended.any():
+            info = {
+                "click_probabilities": episodes.chances.copy(),
+                "_click_probabilities": records["stepped"].copy(),
+            }
+        for key in episodes.info_keys:
+            info |= {key: records[key].copy(), f"_{key}": records["stepped"].copy()}
+        if self._resets_at_once and (ended := terminated | truncated).any():
             info = self._with_final(info, ended)
-            self._start(ended)
+            episodes.start(np.flatnonzero(ended))
         return episodes.observe(), rewards, terminated, truncated, info
 
     def render(self) -> Any:
@@ -269,11 +271,7 @@ class MINDSimVectorEnv(_Shared, VectorEnv):
         mask = np.asarray((options or {}).get("reset_mask", everyone), object)
         if mask.shape != everyone.shape or not np.isin(mask, (0, 1)).all():
             raise InputError(f"reset_mask should hold True or False for each of the {self.num_envs} users.")
-        return everyone if self._ended is None else mask.astype(bool)
-
-    def _start(self, chosen: np.ndarray) -> None:
-        if chosen.any():
-            self.episodes.start(np.flatnonzero(chosen), self.np_random)
+        return mask.astype(bool) if self._running else everyone
 
     def _with_final(self, info: dict[str, Any], ended: np.ndarray) -> dict[str, Any]:
         """Gymnasium's form for same-step resets: an object array with a ``Dict`` for each user who ended."""

@@ -7,17 +7,17 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from recbole_mindsim.errors import InputError
-from recbole_mindsim.simulator.arrivals import Starts
 from recbole_mindsim.simulator.episodes import Episodes
-from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.options import SharedOptions
 from recbole_mindsim.users.catalogue import Catalogue
+from recbole_mindsim.users.population import Population
 
 
 @dataclass(frozen=True)
 class Task:
     """What stays the same from step to step."""
 
-    options: EnvOptions
+    options: SharedOptions
     catalogue: Catalogue
     topic_limit: int | None  # how many news of one topic a slate can hold without boring the user
 
@@ -62,11 +62,10 @@ class EnvView:
         """[users, pool, signals]: the part of a ranker's context that is the same for all. Format 1 has none."""
         return self._joined(_shared_signals)
 
-    def last_starts(self) -> Starts:
-        """Who arrived at the last reset of the batched environment."""
-        (starts,) = self._answers(_last_starts)
-        assert isinstance(starts, Starts)
-        return starts
+    def arrivals(self) -> tuple[np.ndarray, Population]:
+        """Who the users of a batched environment are: each one's row among all who can arrive, and themselves."""
+        rows, population = self._answers(_arrivals)[0]
+        return rows, population
 
     def _answers(self, question: Any, *arguments: Any) -> tuple[Any, ...]:
         """Gymnasium's sync and async forms hold an environment for each user, and pass a call on to each."""
@@ -85,7 +84,7 @@ def _task(episodes: Episodes) -> Task:
     return Task(
         episodes.options,
         episodes.simulator.catalogue,
-        episodes.assumed.tolerated if episodes.assumed else None,
+        episodes.task.tolerated or None,
     )
 
 
@@ -98,20 +97,20 @@ def _last_step(episodes: Episodes, part: int) -> np.ndarray:
 
 
 def _times(episodes: Episodes) -> np.ndarray:
-    return np.asarray(episodes.arrivals.period.times[episodes.moment])
+    return np.asarray(episodes.period.times[episodes.records["moment"]])
 
 
 def _recent_counts(episodes: Episodes) -> np.ndarray:
-    counts = episodes.arrivals.period.recent_counts
+    counts = episodes.period.recent_counts
     assert counts is not None
     return np.asarray(counts.reshape(3, -1)[:, episodes.pool_cells].transpose(1, 0, 2))
 
 
 def _shared_signals(episodes: Episodes) -> np.ndarray:
-    signals = episodes.arrivals.period.shared_signals
+    signals = episodes.period.shared_signals
     assert signals is not None
     return signals.reshape(-1, signals.shape[2])[episodes.pool_cells].astype(np.float32)
 
 
-def _last_starts(episodes: Episodes) -> Starts | None:
-    return episodes.last_starts
+def _arrivals(episodes: Episodes) -> tuple[np.ndarray, Population]:
+    return episodes.records["user"].copy(), episodes.population.take(episodes.records["user"])

@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space
 from recbole_mindsim.envs.view import EnvView
 from recbole_mindsim.errors import InputError, excerpt
 from recbole_mindsim.simulator.episodes import Observation
-from recbole_mindsim.simulator.slates import best_slates, unit
+from recbole_mindsim.simulator.slates import best_slates, dots, unit, vector_sums
 
 Reward = Callable[[np.ndarray, np.ndarray], Any]
 
@@ -35,7 +35,7 @@ def _table(view: EnvView, vectors: np.ndarray | None) -> np.ndarray:
         raise InputError(
             f"vectors has the shape {table.shape}; it needs a row for each of the {len(own)} news numbers."
         )
-    return unit(table) * (np.arange(len(table)) > 0)[:, None]
+    return np.ascontiguousarray(unit(table)) * (np.arange(len(table)) > 0)[:, None]
 
 
 class _Query:
@@ -50,7 +50,7 @@ class _Query:
         queries, (pool, shown) = _numbers(queries, "The query").astype(np.float32), self.view.pools()
         if queries.shape != shape:
             raise InputError(f"The query has the shape {queries.shape}; it should be {shape}.")
-        cosines = (self.table[pool] @ unit(queries.reshape(-1, shape[-1]))[..., None])[..., 0]
+        cosines = dots(self.table, pool, unit(queries.reshape(-1, shape[-1])))
         slates = best_slates(cosines - self.repeat_penalty * shown, self.view.options.slate_size)
         return slates.reshape(*shape[:-1], -1)
 
@@ -100,9 +100,8 @@ class _Summary:
         totals, is_new = self._totals[rows], slate[:, 0] == 0
         totals[is_new] = 0
         if "history" in observation:
-            totals[is_new, :-2] = self.table[np.atleast_2d(observation["history"])[is_new]].sum(axis=1)
-        owner, place = clicks.nonzero()
-        np.add.at(totals[:, :-2], owner, self.table[slate[owner, place]])
+            totals[is_new, :-2] = vector_sums(self.table, np.atleast_2d(observation["history"])[is_new])
+        totals[:, :-2] += vector_sums(self.table, slate * clicks)
         totals[:, -2] += clicks.sum(axis=1)
         totals[:, -1] += ~is_new
         self._totals[rows] = totals

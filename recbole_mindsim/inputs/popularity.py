@@ -3,7 +3,7 @@
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from recbole_mindsim.data.log import DAY, Log
 from recbole_mindsim.data.ragged import Ragged

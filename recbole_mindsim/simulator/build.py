@@ -22,8 +22,9 @@ from recbole_mindsim.runs.run import Run
 from recbole_mindsim.simulator.build_users import generate_users
 from recbole_mindsim.simulator.build_visits import visit_arrays
 from recbole_mindsim.simulator.fit_choice import fit_choice
+from recbole_mindsim.simulator.kernel.pools import MOMENT_NEWS
 from recbole_mindsim.simulator.logged import logged_users
-from recbole_mindsim.simulator.stored import GENERATED_USERS, MOMENT_NEWS
+from recbole_mindsim.simulator.stored import GENERATED_USERS
 from recbole_mindsim.trainer.stage import seeded
 from recbole_mindsim.users.catalogue import STORED, Catalogue
 from recbole_mindsim.users.interface import Source

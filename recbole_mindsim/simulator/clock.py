@@ -1,138 +1,106 @@
-"""When each slate is shown: a clock that moves on by the reading and by the gaps between visits."""
+"""From a simulator's models of reading and visits to the tables of the step's clock."""
 
 import numpy as np
-from scipy.special import expit
 
-from recbole_mindsim.data.visits import VISIT_GAP
-from recbole_mindsim.model.behaviour.visits import HOUR, RETURN_LEVELS, STAY_LEVELS, slate_features
+from recbole_mindsim.data.log import DAY
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.model.behaviour.visits import (
+    HOUR,
+    HOURS_AWAY,
+    PLACES,
+    RETURN_LEVELS,
+    STAY_LEVELS,
+    hazard_bins,
+    place_bins,
+    shown_effects,
+)
+from recbole_mindsim.simulator.kernel.layout import Clock
+from recbole_mindsim.simulator.options import EnvOptions, VisitOptions
 from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.simulator.task import own_copy
 
-_GLANCE = 30
-"""The most seconds that a slate without a click takes, in a log that has no such slates."""
-
-
-class EvenClock:
-    """For a log that shows no visits: an episode's slates are spread evenly over the days of the split."""
-
-    def __init__(self, first: float, last: float, users: int) -> None:
-        self._first, self._last = first, last
-        self.now, self._gaps = np.zeros((2, users))
-        """The time of each user's next slate."""
-        self.end = np.full(users, np.inf)
-
-    def start(
-        self, rows: np.ndarray, users: np.ndarray, slates: np.ndarray, rng: np.random.Generator
-    ) -> None:
-        self._gaps[rows] = (self._last - self._first) / slates
-        self.now[rows] = self._first + rng.random(len(rows)) * self._gaps[rows]
-
-    def move_on(
-        self, rows: np.ndarray, clicks: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        self.now[rows] += self._gaps[rows]
-        return np.zeros(len(rows)), self._gaps[rows] >= VISIT_GAP
+NO_CLICK_LEAVING = 0.25
 
 
-class LearnedClock:
-    """Episodes last ``seconds``. Without those they may last to the split's end.
+def even_clock(first: float, last: float) -> Clock:
+    """For a log that shows no visits."""
+    none = dict.fromkeys(
+        (
+            "noise",
+            "browsing",
+            "by_place",
+            "by_hours_away",
+            "by_hour_of_day",
+            "stay_effects",
+            "return_effects",
+        ),
+        np.zeros(0),
+    )
+    numbers = dict.fromkeys(("seconds", "mean", "cap", "no_click_leaving", "reaches_click"), 0.0)
+    tables = {"traits": np.zeros((0, 5)), "lengths": np.zeros((0, 2))}
+    return Clock(float(first), float(last), has_empty_slates=False, **none | numbers | tables)  # type: ignore[arg-type]
 
-    ``reaches_click`` is the chance that a reader who goes on clicks before they leave, under random slates. A log
-    without empty slates shows only those who did, so its rates of staying and of coming back are divided by this.
+
+def learned_clock(
+    simulator: Simulator, options: EnvOptions | VisitOptions, are_generated: bool, empty_share: float
+) -> Clock:
+    """``empty_share`` is that of random slates without a click.
+
+    A log without empty slates shows only the readers who clicked before they left. So its rates of staying and of
+    coming back are divided by the chance of that, and random slates then give about the log's visits.
     """
+    model, reading, arrays = simulator.visits, simulator.reading, simulator.arrays
+    assert model
+    leaving, reaches_click = options.no_click_leaving if isinstance(options, VisitOptions) else None, 1.0
+    if not model.has_empty_slates:
+        leaving = leaving or NO_CLICK_LEAVING
+        reaches_click = max(0.05, (1 - empty_share) / (1 - empty_share * (1 - leaving)))
+    source, own = ("train", arrays["generated.likes"]) if are_generated else (options.split, slice(None))
+    habits, pace, spread = (arrays[f"{source}.{name}"][own] for name in ("habits", "pace", "spread"))
+    stay, back = np.divmod(habits, len(RETURN_LEVELS))
+    usual = np.cumsum(model.hazards(np.arange(24)[:, None] * HOUR, np.arange(14 * 24)).mean(axis=0))
+    mean_gaps = np.exp(-np.exp(RETURN_LEVELS)[:, None] * usual).sum(axis=1) + 1
+    traits = STAY_LEVELS[stay], RETURN_LEVELS[back], pace, spread, 1 / reaches_click / mean_gaps[back]
+    (first, last), level = arrays[f"{options.split}.span"].tolist(), model.by_hour_of_day.mean()
+    return Clock(
+        first=first,
+        last=last,
+        seconds=episode_seconds(simulator, options) if isinstance(options, VisitOptions) else 0.0,
+        traits=own_copy(np.transpose(traits), np.float64),
+        lengths=own_copy(arrays[f"{options.split}.lengths"], np.float64),
+        noise=own_copy(reading.noise if reading else [], np.float64),
+        mean=reading.mean.item() if reading else 0.0,
+        cap=reading.cap.item() if reading else 0.0,
+        browsing=own_copy(model.browsing, np.float64),
+        by_place=model.by_place[place_bins(np.arange(1, PLACES[-1] + 1))],
+        by_hours_away=level * model.by_hours_away[hazard_bins(np.zeros(1), np.arange(HOURS_AWAY[-1] + 1))[0]],
+        by_hour_of_day=model.by_hour_of_day / level,
+        stay_effects=shown_effects(model.stay_estimates),
+        return_effects=shown_effects(model.return_estimates),
+        has_empty_slates=bool(model.has_empty_slates),
+        no_click_leaving=float(leaving or 0),
+        reaches_click=float(reaches_click),
+    )
 
-    def __init__(
-        self,
-        simulator: Simulator,
-        split: str,
-        are_generated: bool,
-        users: int,
-        seconds: float | None,
-        no_click_leaving: float | None,
-        reaches_click: float,
-    ) -> None:
-        assert simulator.visits
-        self._model, self._reading, arrays = simulator.visits, simulator.reading, simulator.arrays
-        self._span, self._lengths = arrays[f"{split}.span"], arrays[f"{split}.lengths"]
-        self._seconds, self._no_click_leaving, self._reaches_click = seconds, no_click_leaving, reaches_click
-        source, own = ("train", arrays["generated.likes"]) if are_generated else (split, slice(None))
-        habits, pace, spread = (arrays[f"{source}.{name}"][own] for name in ("habits", "pace", "spread"))
-        stay, back = np.divmod(habits, len(RETURN_LEVELS))
-        rates = self._visit_rates()[back]
-        self._traits = np.stack([STAY_LEVELS[stay], RETURN_LEVELS[back], pace, spread, rates])
-        """[5, all the users who can arrive]."""
-        self._own = np.zeros((len(self._traits), users))
-        self.now, self.end = np.zeros((2, users))
-        self._place, self._visit = np.zeros(users, np.int64), np.zeros((users, 3))
 
-    def start(
-        self, rows: np.ndarray, users: np.ndarray, slates: np.ndarray, rng: np.random.Generator
-    ) -> None:
-        self._own[:, rows], self._place[rows], self._visit[rows] = self._traits[:, users], 0, 0
-        (first, last), rates = self._span, self._traits[4, users]
-        # Without a set length, there is room for a visit for each slate.
-        room = self._seconds or HOUR * slates / rates
-        begin = first + rng.random(len(rows)) * np.maximum(0, last - first - room)
-        self.end[rows] = begin + self._seconds if self._seconds else last
-        self.now[rows] = self._first_visits(rates, begin, self.end[rows], rng)
-
-    def move_on(
-        self, rows: np.ndarray, clicks: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """``clicks`` holds the slates, with 0 for what was not clicked. Returns the seconds read, and who left."""
-        model, clicked, now = self._model, clicks > 0, self.now[rows]
-        stay_level, return_level, pace, spread, _ = self._own[:, rows]
-        counts, lengths = clicked.sum(axis=1), self._lengths[clicks] * clicked[..., None]
-        seconds, noise = np.zeros((2, len(rows)))
-        if self._reading:
-            noises = rng.choice(self._reading.noise, clicks.shape) * spread[:, None] * clicked
-            each = self._reading.seconds(pace[:, None], lengths.sum(axis=2), noises)
-            seconds, noise = (each * clicked).sum(axis=1), noises.sum(axis=1)
-
-        # A log without empty slates counts a visit's places without them.
-        is_logged = (counts > 0) | bool(model.has_empty_slates)
-        self._place[rows] += is_logged
-        self._visit[rows] += np.column_stack([counts, lengths.sum(axis=1)])
-        features = slate_features(counts, lengths.sum(axis=1), noise)
-        staying = expit(model.stay_logits(stay_level, np.maximum(self._place[rows], 1), features))
-        staying /= self._reaches_click
-        if self._no_click_leaving is not None:
-            staying[counts == 0] = 1 - self._no_click_leaving
-        ended = (rng.random(len(rows)) >= staying) | (seconds >= VISIT_GAP)
-        browsing = np.minimum(rng.choice(model.browsing, len(rows)), np.where(is_logged, np.inf, _GLANCE))
-        self.now[rows] += np.minimum(seconds + browsing, VISIT_GAP - 1)
-        if len(gone := rows[ended]):
-            factors = np.exp(return_level[ended]) * model.return_factors(self._visit[gone])
-            self.now[gone] = np.maximum(self._returns(factors, now[ended], rng), (now + seconds)[ended])
-            self._place[gone], self._visit[gone] = 0, 0
-        return seconds, ended
-
-    def _returns(self, factors: np.ndarray, last: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """When each comes back after a visit whose last slate was at ``last``, or a time past their episode."""
-        hours = np.arange(int((self._seconds or np.ptp(self._span)) // HOUR) + 1)
-        hazards = self._model.hazards(last[:, None], hours) / self._reaches_click
-        return np.asarray(
-            last + VISIT_GAP + HOUR * _reached(hazards, rng.exponential(size=len(last)) / factors)
+def episode_seconds(simulator: Simulator, options: VisitOptions) -> float:
+    """A split's first and last impression lie a little within its days, so up to an hour more is allowed."""
+    path = simulator.folder.path
+    if simulator.folder.result["format"] == 1:
+        raise InputError(f"{path} is a run of format 1, which learned no visits. Train it again.")
+    if simulator.visits is None:
+        raise InputError(
+            f"{path} has no model of visits: too few users of its training days come back. "
+            "Use MINDSim-v0, or train on a log with more repeat visits."
         )
-
-    def _visit_rates(self) -> np.ndarray:
-        """Visits an hour in the long run, at each level of coming back."""
-        usual = np.cumsum(self._model.hazards(np.arange(24)[:, None] * HOUR, np.arange(14 * 24)).mean(axis=0))
-        mean_gaps = np.exp(-np.exp(RETURN_LEVELS)[:, None] * usual).sum(axis=1) + 1
-        return np.asarray(1 / self._reaches_click / mean_gaps)
-
-    def _first_visits(
-        self, rates: np.ndarray, begin: np.ndarray, end: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Each comes at their own long-run rate, given that they come at all, as a logged user did."""
-        by_hour, length = self._model.by_hour_of_day, (end - begin)[:, None] / HOUR
-        hours = np.arange(np.ceil(length.max()))
-        of_day = by_hour[((begin[:, None] / HOUR + hours + 0.5) % 24).astype(int)] / by_hour.mean()
-        hazards = rates[:, None] * of_day * np.clip(length - hours, 1e-9, 1)
-        draws = -np.log1p(rng.random(len(rates)) * np.expm1(-hazards.sum(axis=1)))
-        return np.asarray(np.minimum(begin + HOUR * _reached(hazards, draws), end - 1))
-
-
-def _reached(hazards: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """The hours after which each row of hourly ``hazards`` has added up to its total, or all of its hours."""
-    before = np.cumsum(hazards, axis=1) - hazards
-    return np.asarray(np.clip((totals[:, None] - before) / hazards, 0, 1).sum(axis=1))
+    if options.reward == "seconds" and not simulator.reading:
+        raise InputError(f'reward cannot be "seconds": the log of {path} has no reading times.')
+    simulator.period(options.split)  # says if it has no such days
+    most = (np.ptp(simulator.arrays[f"{options.split}.span"]) + HOUR) / DAY
+    days = options.days or min(7, np.floor(most) or most)
+    if days > most:
+        raise InputError(
+            f"days is {days:g}, but the {options.split} days of this log last only {np.floor(most * 100) / 100:g}. "
+            "Ask for fewer, or hold more days out with --valid_start and --test_start."
+        )
+    return float(days * DAY)

@@ -1,11 +1,13 @@
-"""The click engine: draws the clicks of thousands of users a step. ``reference`` is its plain form."""
+"""The torch engine: draws the clicks of any user model, on any device. ``reference`` is its plain form."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from recbole_mindsim.model.behaviour.choice import ChoiceModel, progress
+from recbole_mindsim.simulator.kernel.step import draw_clicks
 from recbole_mindsim.users.interface import Users
 from recbole_mindsim.users.tensors import as_tensor
 
@@ -40,15 +42,15 @@ class Engine:
         popularity: np.ndarray,
         repeats: np.ndarray,
         list_lengths: np.ndarray,
-        rng: np.random.Generator,
-        bias: np.ndarray | float = 0.0,
+        luck: np.random.Generator | np.ndarray,
         fewest: int = 0,
         most: int | None = None,
     ) -> Outcome:
-        """Draw between ``fewest`` and ``most`` clicks on each slate, with ``bias`` added to the logits."""
+        """Draw between ``fewest`` and ``most`` clicks on each slate. ``luck`` may be the key of each row's draws."""
+        keys = luck if isinstance(luck, np.ndarray) else luck.integers(2**63, size=len(rows), dtype=np.uint64)
         users, choice, size = self.users, self._choice, news.shape[1]
         offsets = choice.offsets(self._tensor(popularity), self._tensor(repeats)).cpu().numpy()
-        offsets = np.where(news > 0, offsets + bias, -np.inf).astype(np.float32)
+        offsets = np.where(news > 0, offsets, -np.inf).astype(np.float32)
         counts = np.stack([list_lengths, np.count_nonzero(news, axis=1), np.zeros(len(rows))]).astype(
             np.float32
         )
@@ -60,12 +62,19 @@ class Engine:
             stop = choice.stop_logits(states.to(self._device), progress(*self._tensor(counts[:, live])))
             totals = logits.logsumexp(dim=1).clamp_(min=-60)
             stop = totals - choice.click_log_odds(totals, stop)  # as one more option of the softmax
-            stop_logits = stop.cpu().numpy() if turn >= fewest else np.full(len(live), -np.inf, np.float32)
-            place, chances = _draw(np.concatenate([logits.cpu().numpy().T, stop_logits[None]]), rng)
-            log_chance[live] += np.log(chances[place, np.arange(len(live))])
+            chances = (
+                torch.cat([logits, stop[:, None] - (0 if turn >= fewest else torch.inf)], dim=1)
+                .double()
+                .softmax(dim=1)
+                .cpu()
+                .numpy()
+            )
+            place = np.empty(len(live), np.int64)
+            draw_clicks(keys[live], turn, news[live].astype(np.int32), chances, place)
+            log_chance[live] += np.log(chances[np.arange(len(live)), place])
             if turn == 0:
-                first_chances = chances[:-1].T
-            clicked = np.flatnonzero(place < size)
+                first_chances = chances[:, :-1]
+            clicked = np.flatnonzero(place >= 0)
             live, place = live[clicked], place[clicked]
             if not len(live):
                 break
@@ -84,14 +93,3 @@ class Engine:
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return as_tensor(array, self._device)
-
-
-def _draw(logits: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """One option for each user from ``logits`` [options, users], and the chances.
-
-    Options come first because NumPy is many times faster along a long last axis than a short one.
-    """
-    weights = np.exp(logits - logits.max(axis=0))
-    running = weights.cumsum(axis=0)
-    choice = (running <= rng.random(logits.shape[1]) * running[-1]).sum(axis=0)
-    return choice, weights / running[-1]

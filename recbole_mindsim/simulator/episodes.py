@@ -1,159 +1,180 @@
-"""The episodes of many users at once: pools, slates and ends. Both forms of the environment run on this."""
+"""The episodes of many users at once. Both forms of every environment run on this."""
 
 import numpy as np
 
-from recbole_mindsim.simulator.arrivals import Arrivals, Starts
-from recbole_mindsim.simulator.long_term import LongTermEffects
-from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.simulator.clock import episode_seconds, even_clock, learned_clock
+from recbole_mindsim.simulator.effects import REMEMBERED
+from recbole_mindsim.simulator.kernel import step as kernel
+from recbole_mindsim.simulator.kernel.jit import in_parallel, threads_for
+from recbole_mindsim.simulator.kernel.layout import USER_RECORD, State, Task, Work
+from recbole_mindsim.simulator.minds import make_minds, make_work, no_minds, with_room
+from recbole_mindsim.simulator.options import EnvOptions, VisitOptions
+from recbole_mindsim.simulator.slates import dots
 from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.simulator.task import make_task
+from recbole_mindsim.users.mindsim import MINDSimUserModel
 
 Observation = dict[str, np.ndarray]
+_USERS_A_THREAD = 64
+"""With fewer, waking the thread takes longer than its work."""
 
 
 class Episodes:
-    def __init__(self, simulator: Simulator, options: EnvOptions, users: int, long_term: bool) -> None:
-        self.simulator, self.options = simulator, options
-        self.engine, self.arrivals = simulator.engine(users), Arrivals(simulator, options)
-        self.assumed = (
-            LongTermEffects(simulator.catalogue.topics, users, options.slate_size) if long_term else None
-        )
-        self._effects = simulator.effects(users)
+    """The compiled step keeps the books. It makes MINDSim's clicks too, on a CPU; otherwise the torch engine does."""
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        options: EnvOptions | VisitOptions,
+        users: int,
+        long_term: bool,
+        is_pilot: bool = False,
+    ) -> None:
+        self.simulator, self.options, model = simulator, options, simulator.user_model
+        if options.user_source == "generated" and not model.generator:
+            raise InputError(
+                f'{simulator.folder.path} generates no users: only MINDSim does. Leave user_source out, or pass "log".'
+            )
+        self.period = period = simulator.period(options.split)
+        if isinstance(options, VisitOptions):
+            episode_seconds(simulator, options)  # says what it cannot do
+        are_generated = bool(model.generator) and options.user_source != "log"
+        self.population = simulator.generated(options.history_length) if are_generated else period.population
+        """All who can arrive."""
+        self.task = make_task(simulator, period, self.population, options, long_term)
+        self.clock = even_clock(period.times[0], period.times[-1])
+        if self.task.has_clock and simulator.visits:
+            needs_pilot = not (is_pilot or simulator.visits.has_empty_slates)
+            empty_share = _share_of_empty_slates(simulator, options) if needs_pilot else 0
+            self.clock = learned_clock(simulator, options, are_generated, empty_share)
+
         self.list_length = simulator.typical_list_length(options.slate_size, options.split)
-        self._position_bias = -options.position_bias * np.log1p(
-            np.arange(options.slate_size, dtype=np.float32)
-        )
-
-        def table(width: int, kind: type = np.int32) -> np.ndarray:
-            return np.zeros((users, width), kind)
-
-        self.state = {
-            "pool": table(options.pool_size),
-            "shown": table(options.pool_size),
-            "slate": table(options.slate_size),
-            "clicks": table(options.slate_size),
-        }
-        if options.history_length:
-            self.state["history"] = table(options.history_length)
-        self.pool_cells = table(options.pool_size)
-        """Where each news of the pools stands in the period's flattened tables [moments, news]."""
-        self._queue = table(self.arrivals.queue_length, np.int16)
-        self.moment, self._length, self._slates, self._drawn = np.zeros((4, users), np.int64)
-        self.last_slates = self.state["slate"].copy(), self.state["clicks"].copy()
-        """The slates and clicks of the last step, which a reset in the same step does not clear."""
-        self.last_starts: Starts | None = None
-        self.info: dict[str, np.ndarray] = {}
-        """What the last step adds to Gymnasium's ``info``, with an entry for each user."""
+        self._most_clicks = 1 if options.single_click else options.slate_size
+        self.minds, self.engine = no_minds(), None
+        if type(model) is MINDSimUserModel and simulator.device.type == "cpu":
+            sizes = users, options.slate_size, self._most_clicks, self.list_length
+            self.minds = make_minds(model.clicks, simulator.choice, self.population.vectors, *sizes)
+        else:
+            self.engine = simulator.engine(users)
+        self._state = state = _blank_state(self.task, options, users)
+        self.records, self.chances = state.records, state.chances
+        names = ["pool", "shown", "slate", "clicks"] + ["history"] * bool(options.history_length)
+        self.state: Observation = {name: getattr(state, name) for name in names}
+        self.info_keys = ("seconds", "visit_ended", "time") if self.task.has_clock else ()
+        """The fields of ``records`` that go into Gymnasium's ``info``."""
+        self.works: list[Work] = []
+        self._kept_slates: tuple[np.ndarray, np.ndarray] | None = None
 
     def observe(self) -> Observation:
         return {key: value.copy() for key, value in self.state.items()}
 
-    def start(self, rows: np.ndarray, rng: np.random.Generator) -> None:
-        self.last_starts = starts = self.arrivals.take(len(rows), rng)
-        period, options = self.arrivals.period, self.options
-        cells = starts.moment[:, None] * period.news.shape[1] + starts.queue[:, : options.pool_size]
-        history = starts.population.histories.fixed_width(options.history_length)
-        fresh = {"pool": period.news.take(cells), "history": history}
-        for key, value in self.state.items():
-            value[rows] = fresh.get(key, 0)
-        self.pool_cells[rows], self._queue[rows], self._drawn[rows] = cells, starts.queue, options.pool_size
-        self.moment[rows], self._length[rows], self._slates[rows] = starts.moment, starts.length, 0
-        self.engine.users.start(rows, starts.population)
-        self._effects.start(rows, starts.population.histories)
-        if self.assumed:
-            self.assumed.start(rows)
+    def seed(self, rows: np.ndarray, rng: np.random.Generator) -> None:
+        """What these users meet and do now depends only on one draw of ``rng``, their row and the actions."""
+        keys = np.empty(len(self.records), np.uint64)
+        kernel.user_keys(int(rng.integers(2**63)), keys)
+        self.records["key"][rows], self.records["episodes"][rows] = keys[rows], 0
 
-    def step(
-        self, rows: np.ndarray, actions: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """For the users ``rows``: their rewards, terminated, truncated, and the first click's chances."""
-        options, state = self.options, self.state
-        self.last_slates = np.zeros_like(state["slate"]), np.zeros_like(state["clicks"])
-        if not len(rows):
-            return np.zeros(0), np.zeros(0, bool), np.zeros(0, bool), np.zeros(actions.shape)
-        places = rows[:, None] * options.pool_size + actions
-        slate, repeats = state["pool"].take(places) * _first_of_each(actions), state["shown"].take(places)
-        times = self.clock_times(rows)
-        bias = self._position_bias + self._effects.on_slates(rows, slate, times, self.list_length)
-        outcome = self.engine.show(
-            rows,
-            slate,
-            self.arrivals.period.popularity.take(self.pool_cells.take(places)),
-            repeats,
-            np.full(len(rows), self.list_length),
-            rng,
-            bias=bias + (self.assumed.bias(rows, slate) if self.assumed else 0),
-            most=1 if options.single_click else None,
-        )
-        clicked = outcome.turns > 0
-        self._effects.remember(rows, slate * clicked, times)
-        state["shown"].ravel()[places] = repeats + 1
-        state["slate"][rows] = self.last_slates[0][rows] = slate
-        state["clicks"][rows] = self.last_slates[1][rows] = clicked
-        rewards, truncated = self._move_on(rows, slate, places, outcome.turns, rng)
-        terminated = (
-            self.assumed.leaves(rows, slate, clicked.sum(axis=1), rng)
-            if self.assumed
-            else np.zeros(len(rows), bool)
-        )
-        return rewards, terminated, truncated & ~terminated, outcome.first_chances
+    def start(self, rows: np.ndarray) -> None:
+        """The next episode of these users. Others whose episode is over go on waiting for the next step."""
+        self._kept_slates = self._kept_slates or (self._state.slate.copy(), self._state.clicks.copy())
+        is_over = self.records["is_over"]
+        waiting = is_over.copy()
+        waiting[rows], is_over[:], is_over[rows] = False, False, True
+        self._run(np.zeros((0, 0), np.int64), kernel.START)
+        is_over[:] = waiting
+        self._start_engine(rows)
 
-    def clock_times(self, rows: np.ndarray) -> np.ndarray | None:
-        """The time of each user's next slate, if there is a clock."""
-        return None
+    def step(self, actions: np.ndarray) -> None:
+        """Show each user their slate or, if their episode is over, start the next. ``records`` says what happened."""
+        self._kept_slates = None
+        if not self.engine:
+            return self._run(actions, kernel.START | kernel.SHOW | kernel.MOVE_ON)
+        self._run(actions, kernel.SHOW)
+        state, stepped = self._state, self.records["stepped"]
+        if len(rows := np.flatnonzero(stepped)):
+            slates, lengths = state.slate[rows], np.full(len(rows), self.list_length)
+            luck = self.records["step_key"][rows]
+            outcome = self.engine.show(
+                rows, slates, state.offsets[rows], 0 * slates, lengths, luck, most=self._most_clicks
+            )
+            state.turns[rows], state.chances[rows] = outcome.turns, outcome.first_chances
+        self._run(actions, kernel.START | kernel.MOVE_ON)
+        return self._start_engine(np.flatnonzero(~stepped))
 
-    def _move_on(
-        self,
-        rows: np.ndarray,
-        slate: np.ndarray,
-        places: np.ndarray,
-        turns: np.ndarray,
-        rng: np.random.Generator,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """After the clicks ``turns`` on the ``places`` of the pools: the rewards, and whose episode is over."""
-        owner, column = turns.nonzero()
-        clicks = np.bincount(owner, minlength=len(rows))
-        self._replace(rows[owner], places[owner, column], turns[owner, column] - 1)
-        self._drawn[rows] += clicks
-        self._expire(rows)
-        self._slates[rows] += 1
-        return clicks, (self._slates[rows] >= self._length[rows]) | (self._spare(rows) < 0)
+    @property
+    def last_slates(self) -> tuple[np.ndarray, np.ndarray]:
+        """The slates and clicks of the last step, which a reset in the same step does not clear."""
+        return self._kept_slates or (self._state.slate, self._state.clicks)
+
+    @property
+    def pool_cells(self) -> np.ndarray:
+        """Where each news of the pools stands in the period's flattened tables [moments, news]."""
+        return np.asarray(self.records["moment"][:, None] * self.period.news.shape[1] + self._state.columns)
+
+    def tastes(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
+        """[rows, news]: the part of each logit that is the user's taste."""
+        if self.engine:
+            return self.engine.logits(rows, news, 0.0 * news, 0 * news)
+        return dots(self.task.vectors, news, np.float32(self.minds.sharpness) * self.minds.queries[rows])
 
     def pool_logits(self) -> np.ndarray:
         """[users, pool]: the simulator's own scores, for each news on its own."""
-        pool, popularity = self.state["pool"], self.arrivals.period.popularity.take(self.pool_cells)
-        rows = np.arange(len(pool))
-        logits = self.engine.logits(rows, pool, popularity, self.state["shown"])
-        logits += self._effects.on_pools(rows, pool, self.clock_times(rows))
-        return logits + self.assumed.bias(rows, pool) if self.assumed else logits
+        pool = self._state.pool
+        offsets = np.empty(pool.shape, np.float32)
+        kernel.pool_offsets(self.task, self._state, self.works[0], np.arange(pool.shape[1]), offsets)
+        return offsets + self.tastes(np.arange(len(pool)), pool)
 
-    def _spare(self, rows: np.ndarray) -> np.ndarray:
-        """How many fresh news each user has left."""
-        return np.asarray(self.arrivals.supply[self.moment[rows]] - self._drawn[rows])
+    def _run(self, actions: np.ndarray, phases: int) -> None:
+        users, shared = len(self.records), (self.task, self.clock, self._state, self.minds)
+        threads, works = threads_for(users, _USERS_A_THREAD), self.works
+        while len(works) < threads:
+            works.append(make_work(self.minds, users))
+        tokens = in_parallel(
+            lambda thread, *share: kernel.step(*shared, works[thread], actions, phases, *share),
+            users,
+            threads,
+        )
+        if 0 < len(self.minds.encoder.cache) < max(tokens) + self._most_clicks:
+            self.minds = with_room(self.minds, max(tokens) + self._most_clicks)
+            self.works = [make_work(self.minds, users)._replace(products=own.products) for own in works]
 
-    def _expire(self, rows: np.ndarray) -> None:
-        """Renew the next few places of each pool, in turn, until only the reserve for clicks is left."""
-        count, size = self.arrivals.expiring, self.options.pool_size
-        rows = rows[self._spare(rows) >= count + self.arrivals.reserve]
-        ahead = np.arange(count)
-        places = rows[:, None] * size + (self._slates[rows, None] * count + ahead) % size
-        self._replace(rows[:, None], places, ahead)
-        self._drawn[rows] += count
-
-    def _replace(self, rows: np.ndarray, places: np.ndarray, ahead: np.ndarray) -> None:
-        """Put in ``places`` of the pools the news that is ``ahead`` of the next in each queue, or 0 past its end."""
-        period, length = self.arrivals.period, self._queue.shape[1]
-        turns = self._drawn[rows] + ahead
-        columns = self._queue.take(rows * length + np.minimum(turns, length - 1))
-        cells = self.moment[rows] * period.news.shape[1] + columns
-        self.state["pool"].ravel()[places] = period.news.take(cells) * (turns < length)
-        self.state["shown"].ravel()[places] = 0
-        self.pool_cells.ravel()[places] = cells
+    def _start_engine(self, rows: np.ndarray) -> None:
+        if self.engine and len(rows):
+            self.engine.users.start(rows, self.population.take(self.records["user"][rows]))
 
 
-def _first_of_each(actions: np.ndarray) -> np.ndarray:
-    """False where an index repeats an earlier one of its row."""
-    columns = np.ascontiguousarray(actions.T, np.int16)
-    first = np.ones(columns.shape, bool)
-    for place in range(1, len(columns)):
-        first[place] = (columns[:place] != columns[place]).all(axis=0)
-    return first.T
+def _blank_state(task: Task, options: EnvOptions | VisitOptions, users: int) -> State:
+    def table(width: int, kind: type = np.int32) -> np.ndarray:
+        return np.zeros((users, width), kind)
+
+    pool, slate = options.pool_size, options.slate_size
+    return State(
+        records=np.zeros(users, USER_RECORD),
+        pool=table(pool),
+        shown=table(pool),
+        slate=table(slate),
+        clicks=table(slate),
+        history=table(options.history_length),
+        columns=table(pool, np.uint16),
+        queue=table(task.supply.max(), np.uint16),
+        showings=table(task.slots.max() + 1 if task.has_clock else 0, np.uint8),
+        read=table(REMEMBERED),
+        read_times=table(REMEMBERED, np.float64),
+        boredom=table(task.topics.max() + 1 if task.tolerated else 0, np.float32),
+        offsets=table(slate, np.float32),
+        turns=table(slate),
+        chances=table(slate, np.float32),
+    )
+
+
+def _share_of_empty_slates(simulator: Simulator, options: EnvOptions | VisitOptions) -> float:
+    """In a short pilot run. Pools are shuffled, so their first places are a random slate."""
+    rows, empty = np.arange(200), []
+    pilot = Episodes(simulator, options, len(rows), False, is_pilot=True)
+    pilot.seed(rows, np.random.default_rng(0))
+    pilot.start(rows)
+    for _ in range(15):
+        pilot.step(np.tile(np.arange(options.slate_size), (len(rows), 1)))
+        empty.append(pilot.state["clicks"][pilot.records["stepped"]].sum(axis=1) == 0)
+    return float(np.concatenate(empty).mean())

@@ -4,6 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, model_validator
 
+LONGEST_EPISODE = 10_000
+
 
 class SharedOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -29,7 +31,7 @@ class SharedOptions(BaseModel):
 
 class EnvOptions(SharedOptions):
     turnover: Annotated[float, Field(ge=0, le=1)] = 0.2
-    episode_length: Annotated[int, Field(gt=0, le=10_000)] | Literal["log"] = 20
+    episode_length: Annotated[int, Field(gt=0, le=LONGEST_EPISODE)] | Literal["log"] = 20
     clock: bool = False
 
     @model_validator(mode="after")

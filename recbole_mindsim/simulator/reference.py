@@ -1,4 +1,4 @@
-"""One simulated user, worked out from scratch at every step: the plain form of ``engine``."""
+"""One simulated user, worked out from scratch at every step: the plain form of ``engine`` and ``kernel``."""
 
 import numpy as np
 import torch
@@ -15,21 +15,20 @@ class ReferenceUser:
     def __init__(self, simulator: Simulator, user: Population, list_length: float) -> None:
         self.simulator, self.user, self.list_length = simulator, user, list_length
         self.clicks: list[int] = []
-        self.click_times: list[float] = []
+        self._read = [(int(news), -np.inf) for news in user.histories[0]]
         self.ignored: dict[int, int] = {}
 
     def effects(self, slate: list[int], time: float | None = None) -> Tensor:
         """What having read it, similar news on ``slate`` and, with a ``time``, tiredness do to each logit."""
         catalogue, choice, signals = self.simulator.catalogue, self.simulator.choice, []
-        read, vectors = [*self.user.histories[0], *self.clicks][-REMEMBERED:], catalogue.news_vectors
-        latest = list(zip(self.clicks, self.click_times, strict=True))[-FATIGUE_CLICKS:]
+        read, vectors = dict(self._read[-REMEMBERED:]), catalogue.news_vectors
         for news in slate:
             cosines = [vectors[news] @ vectors[other] / vectors.shape[1] for other in slate if other != news]
             likeness = sum(max(0, 2 * cosine - 1) for cosine in cosines)
             likeness += float(choice.usual_likeness) * max(0, self.list_length - len(slate))
             fatigue = sum(
                 np.exp((then - time) / FATIGUE_SECONDS)
-                for click, then in latest
+                for click, then in self._read[-FATIGUE_CLICKS:]
                 if time is not None and catalogue.topics[click] == catalogue.topics[news]
             )
             signals.append([news in read, np.log1p(likeness), np.log1p(fatigue)])
@@ -52,7 +51,7 @@ class ReferenceUser:
 
     def remember(self, slate: list[int], clicked: list[int], time: float = -np.inf) -> None:
         self.clicks += clicked
-        self.click_times += [time] * len(clicked)
+        self._read += [(news, time) for news in slate if news in clicked]
         for news in slate:
             self.ignored[news] = self.ignored.get(news, 0) + (news not in clicked)
 

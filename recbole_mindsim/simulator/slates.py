@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from recbole_mindsim.errors import InputError
+from recbole_mindsim.simulator.kernel.jit import in_parallel, threads_for
+from recbole_mindsim.simulator.kernel.slates import fill_best, fill_dots, fill_sums
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -14,7 +16,41 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 def best_slates(scores: np.ndarray, size: int) -> np.ndarray:
     """[users, size]: the columns of the highest ``scores``, best first."""
-    return np.argsort(-scores, axis=1)[:, :size]
+    best = np.empty((len(scores), min(size, scores.shape[1])), np.int64)
+    _by_rows(
+        fill_best, (), np.where(np.isnan(scores), -np.inf, np.ascontiguousarray(scores, np.float64)), best
+    )
+    return best
+
+
+def dots(table: np.ndarray, news: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """[users, news]: the product of each user's query with the vector, in ``table``, of each of their ``news``."""
+    result = np.empty(news.shape, np.float32)
+    _by_rows(fill_dots, (table,), _numbers(news, table), np.ascontiguousarray(queries, np.float32), result)
+    return result
+
+
+def vector_sums(table: np.ndarray, news: np.ndarray) -> np.ndarray:
+    """[users, size]: of the vectors, in ``table``, of each user's ``news``."""
+    sums = np.zeros((len(news), table.shape[1]), np.float32)
+    _by_rows(fill_sums, (table,), _numbers(news, table), sums)
+    return sums
+
+
+def _numbers(news: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Compiled code checks no index, and these may come from the caller's own observation."""
+    if news.size and not 0 <= news.min() <= news.max() < len(table):
+        raise InputError(f"The observation holds a news number outside 0 to {len(table) - 1}.")
+    return np.ascontiguousarray(news, np.int32)
+
+
+def _by_rows(fill: Any, shared: tuple[np.ndarray, ...], *arrays: np.ndarray) -> None:
+    count = len(arrays[0])
+    in_parallel(
+        lambda _, first, last: fill(*shared, *(own[first:last] for own in arrays)),
+        count,
+        threads_for(count, 256),
+    )
 
 
 def checked_action(action: Any, shape: tuple[int, ...], pool_size: int) -> np.ndarray:
@@ -29,10 +65,11 @@ def checked_action(action: Any, shape: tuple[int, ...], pool_size: int) -> np.nd
         )
     if indices.dtype.kind not in "iu":
         raise InputError(f"The action holds {indices.dtype}; indices into the pool are integers.")
-    if indices.min() < 0 or indices.max() >= pool_size:
+    checked = np.ascontiguousarray(indices, np.int64)
+    if checked.view(np.uint64).max() >= pool_size:  # as which a negative one is huge
         wrong = indices.min() if indices.min() < 0 else indices.max()
         raise InputError(
             f"The action holds {wrong}; it should hold indices into the pool, from 0 to {pool_size - 1}, "
             "not news numbers."
         )
-    return indices.astype(np.int64, copy=False)
+    return checked if checked.flags.writeable else checked.copy()  # or the step would be compiled again

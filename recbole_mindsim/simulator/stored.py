@@ -21,8 +21,6 @@ from recbole_mindsim.users.lookup import load_user_model
 from recbole_mindsim.users.population import Population
 from recbole_mindsim.users.sampled_histories import users_with_sampled_histories
 
-MOMENT_NEWS = 2048
-"""The most news that is kept for one moment. A power of two."""
 GENERATED_USERS = 10_000
 _FORMAT_1_CHOICE = {
     "stop.by_user.weight": "stop_by_state",

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-import scipy.sparse
+import scipy
 
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged
@@ -72,6 +72,8 @@ class Catalogue:
 
     def _table(self, name: str) -> pa.Table:
         try:
-            return pyarrow.parquet.read_table(self.folder.file(name))
+            return pyarrow.parquet.ParquetFile(
+                self.folder.file(name)
+            ).read()  # read_table would import pandas
         except pa.ArrowInvalid as error:
             raise InputError(f"{self.folder.path / name} is damaged. Copy it again.") from error

@@ -1,0 +1,117 @@
+"""When each slate is shown. ``model.behaviour.visits`` has these formulas in the form that is fitted."""
+
+from typing import Any
+
+import numpy as np
+
+from recbole_mindsim.simulator.kernel.jit import helper
+from recbole_mindsim.simulator.kernel.layout import Clock
+from recbole_mindsim.simulator.kernel.maths import ARRIVE, BEGIN, BROWSE, NOISE, RETURN, STAY, derive, uniform
+
+HOUR, VISIT_GAP = 3600, 1800
+GLANCE = 30
+"""The most seconds that a slate without a click takes, in a log that has no such slates."""
+
+
+@helper
+def start_clock(clock: Clock, own: Any) -> None:
+    """``own`` is a user's record. They come at their long-run rate, given that they come at all."""
+    span, draw = clock.last - clock.first, uniform(own.episode_key, BEGIN)
+    own.place, own.visit[0], own.visit[1], own.visit[2] = 0, 0, 0, 0
+    if not len(clock.traits):
+        own.now, own.end = clock.first + draw * span / own.length, np.inf
+        return
+    rate = clock.traits[own.user, 4]
+    # An episode of so many slates begins early enough to have a visit for each, if the days allow it.
+    begin = clock.first + draw * max(0, span - (clock.seconds or HOUR * own.length / rate))
+    own.end = begin + clock.seconds if clock.seconds else clock.last
+    hours, first, expected = (own.end - begin) / HOUR, int(begin / HOUR + 0.5), 0.0
+    for hour in range(int(np.ceil(hours))):
+        expected += rate * clock.by_hour_of_day[(first + hour) % 24] * min(hours - hour, 1)
+    left, hour = -np.log1p(uniform(own.episode_key, ARRIVE) * np.expm1(-expected)), 0
+    while hour < hours and left > rate * clock.by_hour_of_day[(first + hour) % 24]:
+        left, hour = left - rate * clock.by_hour_of_day[(first + hour) % 24], hour + 1
+    own.now = max(
+        begin,
+        min(begin + HOUR * (hour + left / rate / clock.by_hour_of_day[(first + hour) % 24]), own.end - 1),
+    )
+
+
+@helper
+def move_clock(clock: Clock, own: Any, slate: np.ndarray, turns: np.ndarray) -> None:
+    """Past the reading of a slate's clicks and, if the reader then leaves, to their next visit."""
+    own.time, own.seconds = own.now, 0
+    if not len(clock.traits):
+        own.now += (clock.last - clock.first) / own.length
+        own.visit_ended = own.now - own.time >= VISIT_GAP
+        return
+    traits, key = clock.traits[own.user], own.step_key
+    clicks, by_text, by_readers, noises = 0, 0.0, 0.0, 0.0
+    for place in range(len(slate)):
+        if turns[place]:
+            first, second = clock.lengths[slate[place]]
+            clicks, by_text, by_readers = clicks + 1, by_text + first, by_readers + second
+            if len(clock.noise):
+                noise = traits[3] * _quantile(clock.noise, uniform(derive(key, NOISE), slate[place]))
+                own.seconds += min(
+                    max(np.expm1(clock.mean + traits[2] + first + second + noise), 0), clock.cap
+                )
+                noises += noise
+
+    is_logged = clicks > 0 or clock.has_empty_slates  # a log without empty slates counts places without them
+    own.place += is_logged
+    own.visit[0], own.visit[1], own.visit[2] = (
+        own.visit[0] + clicks,
+        own.visit[1] + by_text,
+        own.visit[2] + by_readers,
+    )
+    effects, logit = (
+        clock.stay_effects,
+        traits[0] + clock.by_place[min(max(own.place, 1), len(clock.by_place)) - 1],
+    )
+    logit += (
+        effects[0] * (clicks == 0)
+        + effects[1] * min(max(clicks - 1, 0), 4)
+        + effects[4] * noises / max(clicks, 1)
+    )
+    logit += effects[2] * _bounded(by_text) + effects[3] * _bounded(by_readers)
+    staying = 1 / (1 + np.exp(-logit)) / clock.reaches_click
+    if clock.no_click_leaving and not clicks:
+        staying = 1 - clock.no_click_leaving
+    own.visit_ended = uniform(key, STAY) >= staying or own.seconds >= VISIT_GAP
+    if own.visit_ended:
+        own.now = max(_next_visit(clock, own), own.time + own.seconds)
+        own.place, own.visit[0], own.visit[1], own.visit[2] = 0, 0, 0, 0
+    else:
+        browsing = _quantile(clock.browsing, uniform(key, BROWSE))
+        own.now += min(own.seconds + (browsing if is_logged else min(browsing, GLANCE)), VISIT_GAP - 1)
+
+
+@helper
+def _next_visit(clock: Clock, own: Any) -> float:
+    """Or a time past the episode's end."""
+    level = clock.traits[own.user, 1]
+    for index in range(3):
+        level += clock.return_effects[index] * _bounded(own.visit[index])
+    left = -np.log(uniform(own.step_key, RETURN)) * clock.reaches_click / np.exp(level)
+    begin, hour = own.time + VISIT_GAP, 0
+    first = int(np.floor(begin / HOUR + 0.5))
+    while begin + HOUR * hour < own.end:
+        hazard = (
+            clock.by_hours_away[min(hour, len(clock.by_hours_away) - 1)]
+            * clock.by_hour_of_day[(first + hour) % 24]
+        )
+        if left < hazard:
+            return begin + HOUR * (hour + left / hazard)
+        left, hour = left - hazard, hour + 1
+    return begin + HOUR * hour
+
+
+@helper
+def _quantile(quantiles: np.ndarray, draw: float) -> float:
+    return quantiles[int(draw * len(quantiles))]
+
+
+@helper
+def _bounded(value: float) -> float:
+    return min(max(value, -6.0), 6.0)

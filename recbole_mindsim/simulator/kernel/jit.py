@@ -1,0 +1,79 @@
+"""Compiling with Numba, and running what is compiled on several cores."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numba
+import torch
+from numba.core.caching import FunctionCache
+
+from recbole_mindsim.storage import code_digest
+
+_OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz", "arcp"},  # all but those that forbid infinities
+    "_nrt": False,  # threads would fight over the reference counts of the arrays that they share
+}
+_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_SOURCES = code_digest("simulator/kernel")
+
+
+class _Cache(FunctionCache):
+    """Numba's own notices a change only to the file of the function itself, and not to what that calls."""
+
+    def _index_key(self, *arguments: Any) -> Any:
+        return super()._index_key(*arguments), _SOURCES
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Without first importing all that a compilation needs, which takes half a second."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """For compiled code to call. It is inlined, since passing our tuples of arrays would take longer than most work."""
+    return numba.njit(forceinline=True, **_INTERNAL, **_OPTIONS)(function)
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """As ``helper``, for work that is long enough to be worth a call."""
+    return numba.njit(**_INTERNAL, **_OPTIONS)(function)
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """For Python to call. It compiles on first use, into Numba's cache."""
+    dispatcher: Any = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    dispatcher._cache = _Cache(function)
+    return dispatcher
+
+
+def threads_for(count: int, least: int) -> int:
+    """As many as torch has, provided that each gets at ``least`` so many of ``count``."""
+    return 1 if count < 2 * least else min(torch.get_num_threads(), count // least)
+
+
+def in_parallel(work: Callable[[int, int, int], Any], count: int, threads: int) -> list[Any]:
+    """``work(thread, first, last)`` for equal shares of ``count``.
+
+    These are Python's threads. Numba's own either cannot be called from two threads or cannot survive a fork.
+    """
+    if threads == 1:
+        return [work(0, 0, count)]
+    shares = [
+        (thread, count * thread // threads, count * (thread + 1) // threads) for thread in range(threads)
+    ]
+    others = [_pool(os.getpid()).submit(work, *share) for share in shares[1:]]
+    try:
+        return [work(*shares[0]), *(other.result() for other in others)]
+    finally:
+        for other in others:  # also after an interrupt, nothing may go on writing
+            other.exception()
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count())

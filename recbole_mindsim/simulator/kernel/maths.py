@@ -1,0 +1,122 @@
+"""Random draws that are functions of what they are for, and functions that the compiler can vectorise."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import float32, int32, intp, uint32, uint64
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from recbole_mindsim.simulator.kernel.jit import helper
+
+# What a draw is for
+USER, LENGTH, MOMENT, POOL, ORDER, SHUFFLE, STOP, CLICK, LEAVE = range(9)
+BEGIN, ARRIVE, NOISE, STAY, BROWSE, RETURN = range(9, 15)
+_GOLDEN = 0x9E3779B97F4A7C15
+
+
+@helper
+def derive(key: int, number: int) -> int:
+    """Another key, by SplitMix64 (Steele et al., 2014). Keys form a tree: seed, user, episode, step, purpose."""
+    bits = uint64(key) + (uint64(number) + uint64(1)) * uint64(_GOLDEN)
+    bits = (bits ^ (bits >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> uint64(31))
+
+
+@helper
+def uniform(key: int, number: int) -> float:
+    """Strictly between 0 and 1."""
+    return (np.int64(derive(key, number) >> uint64(12)) + 0.5) * 2.0**-52
+
+
+@helper
+def exponential(key: int, number: int) -> float:
+    """With a mean of 1. It has only 23 bits, but many can be drawn at once."""
+    bits = uint32(uint32(key) + uint32(uint32(number) * uint32(_GOLDEN >> 32)))
+    bits = uint32(uint32(bits ^ (bits >> uint32(16))) * uint32(0x21F0AAAD))
+    bits = uint32(uint32(bits ^ (bits >> uint32(15)) ^ uint32(key >> uint64(32))) * uint32(0x735A2D97))
+    bits = uint32(bits ^ (bits >> uint32(15)))
+    return -log((float32(int32(bits >> uint32(9))) + float32(0.5)) * float32(2.0**-23))
+
+
+@helper
+def log(value: float) -> float:
+    """Of a positive float32, to its precision."""
+    bits = int32(np.float32(value).view(np.int32))
+    power = int32(int32(bits - int32(0x3F3504F3)) >> int32(23))  # leaves a mantissa between 0.71 and 1.41
+    mantissa = np.int32(bits - int32(power << int32(23))).view(np.float32)
+    ratio = (mantissa - float32(1)) / (mantissa + float32(1))
+    square = ratio * ratio
+    series = float32(2) + square * (float32(2 / 3) + square * (float32(2 / 5) + square * float32(2 / 7)))
+    return float32(power) * float32(0.6931471805599453) + ratio * series
+
+
+@helper
+def exp(value: float) -> float:
+    """Of a float32 that is at most 0, to its precision. It is 0 below -80."""
+    inside = max(float32(value), float32(-80))
+    power = np.floor(inside * float32(1.4426950408889634) + float32(0.5))
+    rest = inside - power * float32(0.6931471805599453)
+    series = float32(1 / 24) + rest * (float32(1 / 120) + rest * float32(1 / 720))
+    series = float32(1) + rest * (
+        float32(1) + rest * (float32(0.5) + rest * (float32(1 / 6) + rest * series))
+    )
+    result = series * np.int32(int32(int32(power) + int32(127)) << int32(23)).view(np.float32)
+    return result if value > float32(-80) else float32(0)
+
+
+@helper
+def gelu(value: float) -> float:
+    """With the error function of Abramowitz and Stegun's 7.1.28."""
+    x = min(abs(value) * float32(0.7071067811865476), float32(6))
+    high = float32(0.0001520143) + x * (float32(0.0002765672) + x * float32(0.0000430638))
+    base = float32(1) + x * (
+        float32(0.0705230784) + x * (float32(0.0422820123) + x * (float32(0.0092705272) + x * high))
+    )
+    for _ in range(4):
+        base *= base
+    return max(value, float32(0)) - float32(0.5) * abs(value) / base
+
+
+@intrinsic
+def _dot_of_blocks(_: Any, first: Any, second: Any, blocks: Any) -> Any:
+    """Over so many ``blocks`` of 16. The compiler's own loop spends longer on getting ready than on so short a sum."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.FloatType(), 16)
+        arrays = (
+            context.make_array(*own)(context, builder, value)
+            for *own, value in zip(signature.args, arguments[:2], strict=False)
+        )
+        starts, total = (
+            [builder.bitcast(own.data, vector.as_pointer()) for own in arrays],
+            cgutils.alloca_once_value(builder, vector(None)),
+        )
+        with cgutils.for_range(builder, arguments[2]) as loop:
+            factors = (builder.load(builder.gep(start, [loop.index]), align=4) for start in starts)
+            builder.store(builder.fadd(builder.load(total), builder.fmul(*factors)), total)
+        add_up = cgutils.get_or_insert_function(
+            builder.module,
+            ir.FunctionType(vector.element, [vector.element, vector]),
+            "llvm.vector.reduce.fadd.v16f32",
+        )
+        return builder.call(add_up, [vector.element(0), builder.load(total)], fastmath=("reassoc", "nsz"))
+
+    return float32(first, second, intp), generate
+
+
+@helper
+def dot(first: np.ndarray, second: np.ndarray) -> float:
+    """Of two contiguous float32 arrays, over the length of ``first``."""
+    total, index = _dot_of_blocks(first, second, len(first) >> 4), len(first) & -16
+    while index < len(first):
+        total, index = total + first[index] * second[index], index + 1
+    return total
+
+
+@helper
+def copy(source: np.ndarray, target: np.ndarray, count: int) -> None:
+    for index in range(count):
+        target[index] = source[index]

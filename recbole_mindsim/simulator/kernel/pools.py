@@ -1,0 +1,154 @@
+"""Pools. To draw without replacement, each news waits an exponential time, and the soonest come first."""
+
+import numpy as np
+from numba import float32, int32, uint16, uint64
+
+from recbole_mindsim.simulator.kernel.jit import helper
+from recbole_mindsim.simulator.kernel.layout import CLICKED, State, Task, Work
+from recbole_mindsim.simulator.kernel.maths import ORDER, POOL, SHUFFLE, derive, exponential
+
+MOMENT_NEWS = 2048
+"""The most news that is kept for one moment. A power of two."""
+_LATEST = int(np.float32(1e30).view(np.int32)) & -MOMENT_NEWS
+_DIGITS = 1024
+
+
+@helper
+def _draw_times(key: int, news: np.ndarray, waits: np.ndarray, times: np.ndarray) -> None:
+    """Positive floats sort as their bits do, so each time is kept as an integer, with its column in the lowest bits."""
+    key = derive(key, ORDER)
+    for column in range(len(waits)):
+        bits = np.float32(float32(exponential(key, news[column])) * waits[column]).view(np.int32)
+        times[column] = int32(bits & int32(-MOMENT_NEWS)) | int32(column)
+
+
+@helper
+def _shuffle(key: int, values: np.ndarray, count: int) -> None:
+    """So that an index into the pool says nothing about its news."""
+    key, bits = derive(key, SHUFFLE), uint64(0)
+    for index in range(count):
+        bits = derive(key, index) if index % 2 == 0 else bits << uint64(32)
+        other = ((bits >> uint64(32)) * uint64(index + 1)) >> uint64(32)
+        values[index], values[other] = values[other], values[index]
+
+
+@helper
+def _sort_by_digit(
+    source: np.ndarray, target: np.ndarray, count: int, shift: int, starts: np.ndarray
+) -> None:
+    for digit in range(_DIGITS):
+        starts[digit] = 0
+    for index in range(count):
+        starts[(source[index] >> shift) & (_DIGITS - 1)] += 1
+    total = 0
+    for digit in range(_DIGITS):
+        starts[digit], total = total, total + starts[digit]
+    for index in range(count):
+        digit = (source[index] >> shift) & (_DIGITS - 1)
+        target[np.uint32(starts[digit])] = source[index]
+        starts[digit] += 1
+
+
+@helper
+def draw_queue(task: Task, state: State, work: Work, row: int) -> None:
+    """Without a clock: the pool, and all that will replace its news in this episode."""
+    own, queue, times, size = state.records[row], state.queue[row], work.keys[0], state.pool.shape[1]
+    _draw_times(own.episode_key, task.news[own.moment], task.waits[own.moment], times)
+    _sort_by_digit(times, work.keys[1], task.waits.shape[1], 11, work.keys[2])
+    _sort_by_digit(work.keys[1], times, task.waits.shape[1], 21, work.keys[2])
+    for index in range(len(queue)):
+        queue[index] = times[index] & (MOMENT_NEWS - 1)
+    _shuffle(own.episode_key, queue, size)
+    own.drawn = 0
+    replace(task, state, row, 0, size)
+
+
+@helper
+def replace(task: Task, state: State, row: int, place: int, count: int) -> None:
+    """Put the next news of the queue, or 0 past its end, in ``count`` places of the pool from ``place`` on."""
+    own, queue, pool, shown, columns = (
+        state.records[row],
+        state.queue[row],
+        state.pool[row],
+        state.shown[row],
+        state.columns[row],
+    )
+    news = task.news[own.moment]
+    for index in range(own.drawn, own.drawn + count):
+        column = queue[min(index, len(queue) - 1)]
+        pool[place], shown[place], columns[place] = news[column] * (index < len(queue)), 0, column
+        place = place + 1 if place + 1 < len(pool) else 0
+    own.drawn += count
+
+
+@helper
+def draw_pool(task: Task, state: State, work: Work, row: int) -> None:
+    """With a clock: from the nearest moment, without what the user has clicked.
+
+    Drawing with replacement and skipping repeats gives the same chances. It is faster, until repeats take over.
+    """
+    own, showings, chosen, is_taken = state.records[row], state.showings[row], work.keys[1], work.keys[2]
+    while own.moment < len(task.moment_ends) and task.moment_ends[own.moment] < own.now:
+        own.moment += 1
+    news, slots, shares, guide = (
+        task.news[own.moment],
+        task.slots[own.moment],
+        task.shares[own.moment],
+        task.guide[own.moment],
+    )
+    for column in range(len(shares)):
+        is_taken[column] = 0
+    key, size, count = derive(own.step_key, POOL), state.pool.shape[1], 0
+    for number in range(2 * size):
+        draw = derive(key, number) >> uint64(32)
+        column = uint64(guide[(draw * uint64(len(guide))) >> uint64(32)])
+        while shares[column] <= draw:
+            column += uint64(1)
+        chosen[uint64(count)] = column
+        is_new = (is_taken[column] == 0) & (showings[slots[column]] != CLICKED)
+        is_taken[column] |= is_new
+        count += is_new
+        if count == size:
+            break
+    if count < size:
+        _draw_the_rest(task, state, work, row, count)
+    _shuffle(own.step_key, chosen, size)
+    pool, shown, columns = state.pool[row], state.shown[row], state.columns[row]
+    for place in range(size):
+        column = uint16(chosen[place])
+        columns[place], pool[place], shown[place] = column, news[column], showings[slots[column]]
+
+
+@helper
+def _draw_the_rest(task: Task, state: State, work: Work, row: int, count: int) -> None:
+    """By waiting times, after the first ``count``. Clicked news comes last, to fill a pool that nothing else could."""
+    own, showings, times, chosen, is_taken = (
+        state.records[row],
+        state.showings[row],
+        work.keys[0],
+        work.keys[1],
+        work.keys[2],
+    )
+    slots, waits, wanted = task.slots[own.moment], task.waits[own.moment], state.pool.shape[1] - count
+    _draw_times(own.step_key, task.news[own.moment], waits, times)
+    for column in range(len(waits)):
+        if showings[slots[column]] == CLICKED:
+            times[column] = _LATEST | column
+    for column in range(len(waits)):
+        times[column] = 2**31 - 1 if is_taken[column] else times[column]
+    # No two times are equal, so bisection finds a limit with just so many below it.
+    low, high, limit, below = 0, 2**31 - 1, 0, -1
+    while below != wanted:
+        limit, below = (low + high) // 2, _count_below(times, len(waits), (low + high) // 2)
+        low, high = (limit + 1, high) if below < wanted else (low, limit)
+    for column in range(len(waits)):
+        chosen[uint64(count)] = column
+        count += times[column] < limit
+
+
+@helper
+def _count_below(times: np.ndarray, length: int, limit: int) -> int:
+    count, limit = int32(0), int32(limit)
+    for column in range(length):
+        count = int32(count + int32(times[column] < limit))
+    return count

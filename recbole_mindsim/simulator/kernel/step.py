@@ -1,0 +1,78 @@
+"""What Python calls. ``first`` and ``last`` bound the users that one thread takes."""
+
+import numpy as np
+
+from recbole_mindsim.simulator.kernel.clicks import click, goes_on, start_minds, winner
+from recbole_mindsim.simulator.kernel.episodes import move_on, own_offsets, rest, show, start
+from recbole_mindsim.simulator.kernel.jit import compiled
+from recbole_mindsim.simulator.kernel.layout import TILE, Clock, Minds, State, Task, Work
+from recbole_mindsim.simulator.kernel.maths import derive
+
+# What a call does, as flags
+START, SHOW, MOVE_ON = 1, 2, 4
+
+
+@compiled
+def step(
+    task: Task,
+    clock: Clock,
+    state: State,
+    minds: Minds,
+    work: Work,
+    actions: np.ndarray,
+    phases: int,
+    first: int,
+    last: int,
+) -> int:
+    """``START`` is for users whose episode is over, and the other ``phases`` are for the rest.
+
+    With MINDSim's ``minds`` one call does them all. Any other user model has empty ones, and clicks between two
+    calls. Returns the most tokens that one of these users has.
+    """
+    rows, has_minds, most = work.rows[0], len(minds.queries) > 0, 0
+    for top in range(first, last, TILE):
+        tile, count = range(top, min(top + TILE, last)), 0
+        for row in tile:
+            own = state.records[row]
+            if phases & SHOW:
+                own.stepped = not own.is_over
+                if own.stepped:
+                    show(task, state, work, row, actions[row])
+                    rows[count], count = row, count + 1
+        if has_minds:
+            click(minds, task.vectors, state, work, count)
+        count = 0
+        for row in tile:
+            own = state.records[row]
+            if phases & MOVE_ON and own.stepped:
+                move_on(task, clock, state, work, row, actions[row])
+            elif phases & START and own.is_over:
+                start(task, clock, state, work, row)
+                rest(state, row)
+                rows[count], count = row, count + 1
+            most = max(most, own.tokens)
+        if has_minds:
+            start_minds(minds, state, work, count)
+    return most
+
+
+@compiled
+def pool_offsets(task: Task, state: State, work: Work, places: np.ndarray, offsets: np.ndarray) -> None:
+    for row in range(len(offsets)):
+        own_offsets(task, state, work, row, places, offsets[row])
+
+
+@compiled
+def user_keys(seed: int, keys: np.ndarray) -> None:
+    for row in range(len(keys)):
+        keys[row] = derive(seed, row)
+
+
+@compiled
+def draw_clicks(
+    keys: np.ndarray, turn: int, slates: np.ndarray, chances: np.ndarray, places: np.ndarray
+) -> None:
+    """For the torch engine, with the luck that the kernel would have. The last of ``chances`` is that of stop."""
+    for row in range(len(keys)):
+        clicks = goes_on(keys[row], turn, 1 - chances[row, -1])
+        places[row] = winner(keys[row], turn, slates[row], chances[row]) if clicks else -1

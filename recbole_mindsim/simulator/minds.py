@@ -1,0 +1,104 @@
+"""MINDSim's networks and the choice model, as the arrays that the compiled step reads."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from recbole_mindsim.model.behaviour.choice import ChoiceModel, progress
+from recbole_mindsim.model.layers.transformer import CausalTransformer
+from recbole_mindsim.model.mindsim.clicks import ClickModel
+from recbole_mindsim.simulator.kernel.layout import TILE, Minds, Network, Work
+from recbole_mindsim.simulator.kernel.matmul import PANEL, packed
+from recbole_mindsim.simulator.kernel.pools import MOMENT_NEWS
+
+
+def make_minds(
+    model: ClickModel,
+    choice: ChoiceModel,
+    vectors: np.ndarray,
+    users: int,
+    slate_size: int,
+    most_clicks: int,
+    list_length: float,
+) -> Minds:
+    """For ``users`` at a time, who each start as one of ``vectors``."""
+    size = vectors.shape[1]
+    sizes, clicks = torch.cartesian_prod(torch.arange(slate_size + 1.0), torch.arange(float(most_clicks))).T
+    steps = progress(torch.full_like(sizes, list_length), sizes.clamp(min=1), clicks)
+    by_progress = choice.stop_logits(torch.zeros(1, size), steps).view(slate_size + 1, -1)
+    return Minds(
+        encoder=_network(model.encoder, size, users, 16 + most_clicks),
+        decoder=_network(model.decoder, size, users, most_clicks),
+        user_vectors=np.array(vectors, np.float32),
+        user_weight=float(model.user_weight),
+        scale=model.log_scale.exp().item(),
+        sharpness=choice.sharpness.item(),
+        elasticity=choice.elasticity.item(),
+        stop_by_state=_array(choice.stop_by_state[0]),
+        stop_by_progress=_array(by_progress),
+        most_clicks=most_clicks,
+        totals=_room(users, size),
+        queries=_room(users, size),
+    )
+
+
+def no_minds() -> Minds:
+    """For any other user model."""
+    network, none = _network(None, 1, 0, 0), _room(0, 1)
+    return Minds(network, network, none, 0.0, 0.0, 0.0, 0.0, _room(0), none, 0, none, none)
+
+
+def with_room(minds: Minds, tokens: int) -> Minds:
+    """With an encoder's cache for at least so many ``tokens`` of each user."""
+    old = minds.encoder.cache
+    cache = _room(tokens + tokens // 2, *old.shape[1:])
+    cache[: len(old)] = old
+    return minds._replace(encoder=minds.encoder._replace(cache=cache))
+
+
+def make_work(minds: Minds, users: int) -> Work:
+    size, tile = minds.queries.shape[1], min(users, TILE)
+    narrow, wide = (width + -width % PANEL for width in (size, 4 * size))
+    return Work(
+        floats=_room(2, max(MOMENT_NEWS, len(minds.encoder.cache))),
+        keys=np.empty((3, MOMENT_NEWS + 1), np.int32),
+        rows=np.empty((3, tile), np.int64),
+        tokens=_room(tile, size),
+        first=_room(tile, narrow),
+        second=_room(tile, narrow),
+        wide=_room(tile, wide),
+        products=np.zeros(16, np.int64),  # with room to spare, so that two threads share no line of the cache
+    )
+
+
+def _network(transformer: CausalTransformer | None, size: int, users: int, tokens: int) -> Network:
+    if transformer is None:
+        none = _room(0, 0, 0, 0)
+        return Network(_room(0, size), none, none, none, none, none, _room(0, 4, size), 1, none)
+    layers: list = list(transformer.layers)
+
+    def linear(name: str, outputs: slice = slice(None)) -> np.ndarray:
+        parts: list[nn.Linear] = [getattr(layer, name) for layer in layers]
+        return _array(torch.stack([packed(own.weight[outputs], own.bias[outputs]) for own in parts]))
+
+    norms = [[*layer.attention_norm.parameters(), *layer.output_norm.parameters()] for layer in layers]
+    return Network(
+        positions=_array(transformer.positions.weight),
+        query=linear("query_key_value", slice(size)),
+        key_value=linear("query_key_value", slice(size, None)),
+        merge=linear("merge"),
+        widen=linear("widen"),
+        narrow=linear("narrow"),
+        norms=_array(torch.stack([torch.stack(own) for own in norms])),
+        heads=layers[0].heads,
+        cache=_room(tokens, users, len(layers), 2 * size),
+    )
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().clone(memory_format=torch.contiguous_format).numpy()
+
+
+def _room(*shape: int) -> np.ndarray:
+    """From torch, which aligns its memory to the widest vectors."""
+    return torch.empty(shape, dtype=torch.float32).numpy()

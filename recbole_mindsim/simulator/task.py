@@ -1,0 +1,112 @@
+"""From a simulator and an environment's arguments to the tables that the step reads."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+
+from recbole_mindsim.errors import InputError
+from recbole_mindsim.inputs.context import FATIGUE_CLICKS, FATIGUE_SECONDS
+from recbole_mindsim.simulator.kernel.layout import Task
+from recbole_mindsim.simulator.kernel.long_term import TOLERATED_SHARE
+from recbole_mindsim.simulator.options import LONGEST_EPISODE, EnvOptions, VisitOptions
+from recbole_mindsim.simulator.stored import Period, Simulator
+from recbole_mindsim.users.population import Population
+
+_GUIDE = 2048
+
+
+def own_copy(values: Any, kind: type) -> np.ndarray:
+    """The step is compiled once for each kind of array, so each is made contiguous and writeable."""
+    return np.array(values, kind, order="C")
+
+
+def make_task(
+    simulator: Simulator,
+    period: Period,
+    users: Population,
+    options: EnvOptions | VisitOptions,
+    long_term: bool,
+) -> Task:
+    on_offer, topics = np.count_nonzero(period.news, axis=1), simulator.catalogue.topics
+    if on_offer.min() <= options.pool_size:
+        raise InputError(
+            f"pool_size is {options.pool_size}, but at some moments of the {options.split} days only "
+            f"{on_offer.min()} news were being shown. Choose a pool_size of at most {on_offer.min() - 1}."
+        )
+    if long_term and len(np.unique(topics[1:])) < 2:
+        raise InputError(
+            "Boredom is with a category, and this simulator's news has fewer than two. Use MINDSim-v0."
+        )
+    lengths = np.ones(1)
+    if isinstance(options, EnvOptions):
+        slates = options.episode_length
+        lengths = (
+            simulator.arrays["impressions_per_user"] if slates == "log" else np.arange(slates + 1) == slates
+        )
+    expiring = reserve = queue_length = 0
+    if isinstance(options, EnvOptions) and not options.clock:
+        expiring, reserve, queue_length = _turnover(
+            options, len(lengths) - (options.episode_length != "log"), on_offer
+        )
+    with np.errstate(divide="ignore"):
+        waits = 1 / period.weights[:, : max(512, queue_length or 2 * options.pool_size)]
+    slots = (
+        np.zeros((0, 0))
+        if queue_length
+        else np.unique(period.news, return_inverse=True)[1].reshape(period.news.shape)
+    )
+    shares = period.weights[:, : waits.shape[1]].cumsum(axis=1, dtype=float)
+    shares = np.ceil(shares / shares[:, -1:] * 2**32)
+    guide = [np.searchsorted(own, np.arange(_GUIDE) * 2**32 // _GUIDE, side="right") for own in shares]
+
+    choice, sizes = simulator.choice, np.arange(options.slate_size + 1)
+    repeats = torch.arange(LONGEST_EPISODE + 1.0, device=simulator.device)
+    outside = np.maximum(simulator.typical_list_length(options.slate_size, options.split) - sizes, 0)
+    return Task(
+        history_values=own_copy(users.histories.values, np.int32),
+        history_offsets=own_copy(users.histories.offsets, np.int64),
+        length_shares=lengths.cumsum() / lengths.sum(),
+        vectors=torch.tensor(
+            simulator.catalogue.news_vectors, dtype=torch.float32
+        ).numpy(),  # torch aligns its memory
+        topics=own_copy(topics, np.int32),
+        news=own_copy(period.news, np.int32),
+        popularity=own_copy(period.popularity, np.float32),
+        waits=own_copy(waits, np.float32),
+        supply=np.minimum(on_offer, queue_length, dtype=np.int64),
+        expiring=expiring,
+        reserve=reserve,
+        has_clock=not queue_length,
+        slots=own_copy(slots, np.uint32),
+        moment_ends=own_copy((period.times[1:] + period.times[:-1]) / 2, np.float64),
+        shares=own_copy(shares, np.uint64),
+        guide=own_copy(guide, np.uint16),
+        position_bias=own_copy(-options.position_bias * np.log(sizes[1:]), np.float32),
+        repeat_penalties=-choice.offsets(0 * repeats, repeats).cpu().numpy(),
+        effect_weights=own_copy(choice.effect_weights.tolist(), np.float32),
+        outside_likeness=own_copy(float(choice.usual_likeness) * outside, np.float32),
+        fatigue_clicks=FATIGUE_CLICKS,
+        fatigue_seconds=float(FATIGUE_SECONDS),
+        tolerated=max(1, round(TOLERATED_SHARE * options.slate_size)) if long_term else 0,
+        rewards_seconds=isinstance(options, VisitOptions) and options.reward == "seconds",
+    )
+
+
+def _turnover(options: EnvOptions, longest: int, on_offer: np.ndarray) -> tuple[int, int, int]:
+    """How many news expire after a slate, the reserve, and the most that an episode draws.
+
+    Turnover stops when only the reserve is left, which then replaces what is clicked.
+    """
+    expiring = round(options.turnover * options.pool_size)
+    reserve = max(min(2 * longest, options.pool_size), 2 * options.slate_size)
+    for_clicks = max(longest * min(options.slate_size, 5), reserve + 2 * longest)
+    spare = max(0, np.median(on_offer) - options.pool_size - reserve)
+    if options.episode_length != "log" and spare < longest * expiring:
+        logging.getLogger(__name__).warning(
+            "The %s days have fresh news for at most the first %d of an episode's %d slates. "
+            "After that the pool stops turning over and runs dry. With clock=True it follows the time instead.",
+            *(options.split, spare // expiring, longest),
+        )
+    return expiring, reserve, options.pool_size + longest * expiring + for_clicks
