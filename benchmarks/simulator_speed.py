@@ -1,119 +1,185 @@
-"""User-steps a second through the public ``step()``, beside the plain reference and SARDINE.
+"""Slates a second through the public ``step()``, beside SARDINE, the plain reference and an earlier release.
 
     pip install sardine-rec
-    python benchmarks/simulator_speed.py RUN_FOLDER
+    python benchmarks/simulator_speed.py RUN_FOLDER [RELEASE_CHECKOUT RELEASE_RUN_FOLDER]
 
-Actions are drawn beforehand for all three. Only steps that show a slate count, and resets are in the time.
+Actions are drawn beforehand. Only steps that show a slate count, and resets are in the time. Each figure comes from a
+process of its own. They take turns for some rounds, so that a slow spell of the machine hits all alike.
 """
 
+import functools
+import itertools
 import multiprocessing
 import os
+import statistics
+import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-import psutil
-import torch
-from measure import machine, median_seconds
-from torch.utils.flop_counter import FlopCounterMode
 
-from recbole_mindsim.simulator.reference import ReferenceUser
-from recbole_mindsim.simulator.stored import Simulator
-
-SECONDS = 4
+SECONDS, ROUNDS = 2, 5
+BATCHES = (16, 64, 256, 1024, 4096, 16_384)
 
 
-class Stepper:
-    def __init__(self, run: str, users: int) -> None:
-        self.env = gym.make_vec("recbole_mindsim:MINDSim-v0", users, simulator=run)
-        self.env.reset(seed=0)
-        self.actions = (
-            np.random.default_rng(0).random((21, users, 100), np.float32).argsort()[..., :10].copy()
-        )
-        self.steps = self.clicks = 0
-
-    def episode(self) -> None:
-        """Twenty slates, and the step that resets."""
-        for action in self.actions:
-            observation, reward, *_ = self.env.step(action)
-            self.steps += np.count_nonzero(observation["slate"][:, 0])
-            self.clicks += reward.sum()
-
-    def rate(self) -> float:
-        self.episode()
-        started, before = time.perf_counter(), self.steps
-        while time.perf_counter() - started < SECONDS:
-            self.episode()
-        return (self.steps - before) / (time.perf_counter() - started)
-
-
-def reference_rate(run: str) -> float:
-    simulator, rng = Simulator(Path(run)), np.random.default_rng(0)
-    news, length = simulator.period("train").news[0, :500], simulator.typical_list_length(10)
-    slates = [rng.choice(news, 10, replace=False).tolist() for _ in range(20)]
-    started, steps = time.perf_counter(), 0
-    while time.perf_counter() - started < SECONDS:
-        user = ReferenceUser(simulator, simulator.new_users(1, rng), length)
-        for slate in slates:
-            user.show(slate, rng)
-        steps += len(slates)
-    return steps / (time.perf_counter() - started)
-
-
-def sardine_rate(barrier) -> float:
-    import sardine  # noqa: F401
-
-    env = gym.make("sardine/SlateTopK-Bored-v0", disable_env_checker=True)
+def stepper(run: str, users: int, name: str = "MINDSim-v0"):
+    """An environment, and a function that steps it and counts the slates."""
+    shape = (21, users, 100) if users > 1 else (21, 100)
+    actions = itertools.cycle(np.random.default_rng(0).random(shape, np.float32).argsort()[..., :10].copy())
+    make = functools.partial(gym.make_vec, num_envs=users) if users > 1 else gym.make
+    env = make(f"recbole_mindsim:{name}", simulator=run)
     env.reset(seed=0)
-    actions = [env.action_space.sample() for _ in range(100)]
-    barrier.wait()
-    started, steps = time.perf_counter(), 0
+
+    def many() -> int:
+        return np.count_nonzero(env.step(next(actions))[0]["slate"][:, 0])
+
+    def one() -> int:
+        if any(env.step(next(actions))[2:4]):
+            env.reset()
+        return 1
+
+    return env, many if users > 1 else one
+
+
+def rate_of(step) -> float:
+    """Over whole episodes of 20 slates and a reset, after one that is not timed."""
+    for _ in range(21):
+        step()
+    started, slates = time.perf_counter(), 0
     while time.perf_counter() - started < SECONDS:
-        for action in actions:
-            if any(env.step(action)[2:4]):
-                env.reset()
-        steps += len(actions)
-    return steps / (time.perf_counter() - started)
+        slates += sum(step() for _ in range(21))
+    return slates / (time.perf_counter() - started)
 
 
-def main(run: str) -> None:
-    print(f"{machine()}; simulator {run}")
-    rates = {}
-    for users in (1, 16, 256, 1024, 4096, 16_384):
-        stepper = Stepper(run, users)
-        rates[users] = stepper.rate()
-        print(
-            f"{users:6} users: {rates[users]:9,.0f} steps a second, {stepper.clicks / stepper.steps:.3f} clicks a slate"
-        )
-    best = max(rates, key=rates.get)
-    reference = reference_rate(run)
-    print(
-        f"reference: {reference:,.0f}; the engine at {best} users is {rates[best] / reference:.0f} times that"
-    )
-    cores, context = torch.get_num_threads(), multiprocessing.get_context("spawn")
+def slates(run: str, users: str, name: str = "MINDSim-v0") -> float:
+    return rate_of(stepper(run, int(users), name)[1])
+
+
+def reference(run: str) -> float:
+    from recbole_mindsim.simulator.reference import ReferenceUser
+    from recbole_mindsim.simulator.stored import Simulator
+
+    simulator, rng = Simulator(Path(run)), np.random.default_rng(0)
+    period, length = simulator.period("train"), simulator.typical_list_length(10)
+
+    def episode() -> int:
+        user = ReferenceUser(simulator, period.population.take(np.arange(1)), length)
+        for _ in range(20):
+            user.show(rng.choice(period.news[0, :100], 10, replace=False).tolist(), rng)
+        return 20
+
+    return rate_of(episode)
+
+
+def one_sardine(barrier) -> float:
+    env = gym.make("sardine:sardine/SlateTopK-Bored-v0", disable_env_checker=True)
+    env.reset(seed=0)
+    actions = itertools.cycle([env.action_space.sample() for _ in range(100)])
+
+    def step() -> int:
+        if any(env.step(next(actions))[2:4]):
+            env.reset()
+        return 1
+
+    barrier.wait()
+    return rate_of(step)
+
+
+def sardine(processes: str) -> float:
+    count, context = int(processes), multiprocessing.get_context("spawn")
     os.environ["OMP_NUM_THREADS"] = "1"  # for the new processes, which would otherwise fight over the cores
-    with context.Manager() as manager, context.Pool(cores) as pool:
-        sardine = sum(pool.map(sardine_rate, [manager.Barrier(cores)] * cores, chunksize=1))
-    print(
-        f"SARDINE in {cores} processes: {sardine:,.0f}; the engine is {rates[best] / sardine:.1f} times that"
-    )
+    with context.Manager() as manager, context.Pool(count) as pool:
+        return sum(pool.map(one_sardine, [manager.Barrier(count)] * count, chunksize=1))
 
-    stepper, square = Stepper(run, best), torch.randn(2048, 2048)
-    with FlopCounterMode(display=False) as counter:
-        stepper.episode()
-    used = counter.get_total_flops() / stepper.steps * rates[best]
-    peak = 2 * 2048**3 / median_seconds(lambda: square @ square)
-    print(f"matrix products: {used / 1e9:.0f} of the machine's {peak / 1e9:.0f} GFLOP/s, {used / peak:.0%}")
 
-    stepper, sizes = Stepper(run, 1024), []
-    for millions in (0.2, 1, 2, 3):
-        while stepper.steps < millions * 1e6:
-            stepper.episode()
-        sizes.append(f"{psutil.Process().memory_info().rss / 2**20:.0f} MiB after {millions} million steps")
-    print("memory:", ", ".join(sizes))
+def share_of_matmul(run: str, users: str) -> float:
+    """The multiplications that the networks' matrix products execute, over those of a large product in torch."""
+    import torch
+    from measure import median_seconds
+
+    (env, step), square = stepper(run, int(users)), torch.randn(2048, 2048)
+    count = sum(step() for _ in range(42))
+    per_slate = sum(work.products[0] for work in env.unwrapped.episodes.works) / count
+    return per_slate * rate_of(step) / (2048**3 / median_seconds(lambda: square @ square, 7))
+
+
+def memory_growth(run: str) -> float:
+    """MiB, from 0.2 to 3 million slates."""
+    import psutil
+
+    step, count, sizes = stepper(run, 1024)[1], 0, []
+    for wanted in (200_000, 3_000_000):
+        while count < wanted:
+            count += step()
+        sizes.append(psutil.Process().memory_info().rss / 2**20)
+    return sizes[1] - sizes[0]
+
+
+def first_step(run: str, launched: str) -> float:
+    stepper(run, 1)[1]()
+    return time.time() - float(launched)
+
+
+def simulated_users(run: str) -> float:
+    """A second, files included."""
+    from recbole_mindsim import simulate
+
+    with tempfile.TemporaryDirectory() as scratch:
+        simulate(run, 10, "content", f"{scratch}/first", show_progress=False)
+        started = time.perf_counter()
+        simulate(run, 20_000, "content", f"{scratch}/timed", show_progress=False)
+        return 20_000 / (time.perf_counter() - started)
+
+
+def apart(checkout: Path, function, *arguments: object) -> float:
+    launched = [time.time()] if function is first_step else []
+    command = [sys.executable, __file__, "--only", function.__name__, *map(str, [*arguments, *launched])]
+    return float(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(checkout)}).split()[-1])
+
+
+def main(run: str, release: str | None = None, release_run: str | None = None) -> None:
+    import torch
+    from measure import machine
+
+    here = Path(__file__).parents[1]
+    print(machine())
+    apart(here, simulated_users, run)  # compiles
+    rates = {users: apart(here, slates, run, users) for users in BATCHES}
+    print(", ".join(f"{rate:,.0f} with {users} users" for users, rate in rates.items()))
+    best = max(rates, key=rates.get)
+    figures = {
+        "one user": (here, slates, run, 1),
+        "one SARDINE": (here, sardine, 1),
+        "64 users": (here, slates, run, 64),
+        "SARDINE on all cores": (here, sardine, torch.get_num_threads()),
+        "visits": (here, slates, run, best, "MINDSimVisits-v0"),
+        "best batch": (here, slates, run, best),
+    }
+    ratios = [("one user", "one SARDINE"), ("64 users", "SARDINE on all cores"), ("visits", "best batch")]
+    if release:
+        its_best = max(BATCHES[-3:], key=lambda users: apart(release, slates, release_run, users))
+        figures["release's best batch"] = (release, slates, release_run, its_best)
+    for name, function in (("simulate", simulated_users), ("first step", first_step)):
+        figures[name] = (here, function, run)
+        if release:
+            figures[f"release's {name}"] = (release, function, release_run)
+    figures["share of matmul"] = (here, share_of_matmul, run, best)
+    ratios += [(name, f"release's {name}") for name in figures if f"release's {name}" in figures]
+    rounds = [{name: apart(*call) for name, call in figures.items()} for _ in range(ROUNDS)]
+    print(f"Medians of {ROUNDS} rounds, and their range. The best batch is {best} users.")
+    found = {name: [own[name] for own in rounds] for name in figures}
+    found |= {f"{top} / {bottom}": np.divide(found[top], found[bottom]) for top, bottom in ratios}
+    for name, own in found.items():
+        print(f"  {name:38}{statistics.median(own):12,.2f} ({min(own):,.2f} to {max(own):,.2f})")
+    print(f"The plain reference: {apart(here, reference, run):,.0f} slates a second")
+    print(f"Memory grows by {apart(here, memory_growth, run):.0f} MiB from 0.2 to 3 million slates")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    if sys.argv[1] == "--only":
+        print(globals()[sys.argv[2]](*sys.argv[3:]))
+    else:
+        main(*sys.argv[1:])

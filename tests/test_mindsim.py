@@ -9,7 +9,8 @@ from recbole_mindsim.evaluator.scoring import score_impressions
 from recbole_mindsim.inputs.batching import history_batches, reader_batches
 from recbole_mindsim.jobs.entries import entries_of
 from recbole_mindsim.jobs.pipeline import train_run
-from recbole_mindsim.model.layers.transformer import CausalTransformer, Packing
+from recbole_mindsim.model.layers.ragged_dots import ragged_dots
+from recbole_mindsim.model.layers.transformer import CausalTransformer, Dropout, Packing
 from recbole_mindsim.model.mindsim.gan import UserGenerator
 from recbole_mindsim.trainer.gan import fit_generator
 from recbole_mindsim.trainer.histories import histories_of
@@ -173,3 +174,27 @@ def test_nothing_that_is_trained_depends_on_the_test_days(model, mindsim, quick_
     for name, split in {"whole": whole, "cut": Split(whole.log.take(kept), whole.part[kept])}.items():
         train_run(row.kind, row.settings, split, None, tmp_path / name)
     assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in ("whole", "cut")}) == 1
+
+
+@pytest.mark.parametrize("chance", [0.05, 0.5])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(chance):
+    torch.manual_seed(0)
+    layer, ones = Dropout(chance), torch.ones(50_001, 3)
+    kept = layer(ones).flatten()
+    assert (kept == 0).float().mean() == pytest.approx(chance, abs=0.004)
+    assert kept.mean() == pytest.approx(1, abs=0.01)
+    assert max(abs(np.corrcoef(kept[lag:], kept[:-lag])[0, 1]) for lag in (1, 2, 3, 4)) < 0.01
+    assert not torch.equal(layer(ones).flatten(), kept) and layer.eval()(ones) is ones
+
+
+def test_the_products_with_frozen_news_and_their_gradient_equal_the_plain_ones(trained):
+    torch.manual_seed(0)
+    table = trained[0].news
+    owner = torch.tensor([0, 0, 0, 2, 2, 4])  # two queries have no news, and one has the same news twice
+    news, weights, found = torch.tensor([5, 1, 5, 9, 2, 1]), torch.randn(6), []
+    queries = torch.randn(6, table.vectors.size(1), requires_grad=True)
+    for vectors in (table, torch.nn.Sequential(table)):
+        dots = ragged_dots(queries, vectors, owner, news)
+        found.append((dots, *torch.autograd.grad(dots @ weights, queries)))
+    torch.testing.assert_close(*found)
+    assert found[0][0].grad_fn.name() != found[1][0].grad_fn.name()

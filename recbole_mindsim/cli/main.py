@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import os
 import sys
 from pathlib import Path
 from pkgutil import resolve_name
@@ -14,6 +15,8 @@ _NOTHING = ("~", "None", "null")
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Threads that spin while they wait make a command several times slower beside any other busy process.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:
         _run(sys.argv[1:] if arguments is None else arguments)
     except (InputError, OSError) as error:

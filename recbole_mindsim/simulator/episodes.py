@@ -6,13 +6,14 @@ from recbole_mindsim.errors import InputError
 from recbole_mindsim.simulator.clock import episode_seconds, even_clock, learned_clock
 from recbole_mindsim.simulator.effects import REMEMBERED
 from recbole_mindsim.simulator.kernel import step as kernel
-from recbole_mindsim.simulator.kernel.jit import in_parallel, threads_for
+from recbole_mindsim.simulator.kernel.jit import in_parallel
 from recbole_mindsim.simulator.kernel.layout import USER_RECORD, State, Task, Work
 from recbole_mindsim.simulator.minds import make_minds, make_work, no_minds, with_room
 from recbole_mindsim.simulator.options import EnvOptions, VisitOptions
 from recbole_mindsim.simulator.slates import dots
 from recbole_mindsim.simulator.stored import Simulator
 from recbole_mindsim.simulator.task import make_task
+from recbole_mindsim.threads import threads_for
 from recbole_mindsim.users.mindsim import MINDSimUserModel
 
 Observation = dict[str, np.ndarray]

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from recbole_mindsim.errors import InputError
-from recbole_mindsim.simulator.kernel.jit import in_parallel, threads_for
+from recbole_mindsim.simulator.kernel.jit import in_parallel
 from recbole_mindsim.simulator.kernel.slates import fill_best, fill_dots, fill_sums
+from recbole_mindsim.threads import threads_for
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from recbole_mindsim.inputs.batch import ReaderBatch
 from recbole_mindsim.inputs.batching import Batches, reader_batches
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.model.mindsim.model import MINDSim
+from recbole_mindsim.threads import limited_to, threads_for
 from recbole_mindsim.trainer.divergence import diverged
 from recbole_mindsim.trainer.gan import fit_generator
 from recbole_mindsim.trainer.histories import HistoryTrainer, histories_of
@@ -49,6 +50,10 @@ class MINDSimTrainer(NewsTrainer):
     def batches(self, data: NewsDataset, rng: np.random.Generator) -> Batches:
         return reader_batches(data, rng)
 
+    def threads(self) -> int:
+        """An impression is only about three tokens, so a thread needs many."""
+        return threads_for(self.settings.train_batch_size, 256)
+
     def batch_loss(self, batch: ReaderBatch) -> Tensor:
         return self.model.one_pass_loss(batch, self.users[batch.reader])
 
@@ -57,7 +62,7 @@ class MINDSimTrainer(NewsTrainer):
         if settings.ranking_only or type(self.model) is not MINDSim:  # a subclass simulates the logged users
             return
         seeded(settings.seed, "gan")
-        with self.tensorboard as curves:
+        with self.tensorboard as curves, limited_to(1):
             fit_generator(
                 self.model.generator,
                 self.users[np.unique(train.log.reader[train.rows])],

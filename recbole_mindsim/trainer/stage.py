@@ -22,6 +22,7 @@ from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.integration.config import settings_of
 from recbole_mindsim.integration.curves import curves_to
 from recbole_mindsim.settings.schema import Settings
+from recbole_mindsim.threads import limited_to
 from recbole_mindsim.trainer.checkpoint import Checkpoint
 from recbole_mindsim.trainer.config import NewsConfig
 from recbole_mindsim.trainer.divergence import diverged, require_finite
@@ -64,6 +65,10 @@ class StageTrainer(Trainer):
 
     def batch_loss(self, batch: Any) -> Tensor:
         return self.model.calculate_loss(batch)
+
+    def threads(self) -> int:
+        """For a step of training."""
+        return torch.get_num_threads()
 
     def fit(
         self,
@@ -127,7 +132,7 @@ class StageTrainer(Trainer):
         bar = tqdm(
             batches, desc=f"{self.stage}, epoch {epoch_idx + 1}", disable=not show_progress, leave=False
         )
-        with bar, warnings.catch_warnings():
+        with bar, limited_to(self.threads()), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*GradScaler", FutureWarning)
             try:
                 return float(super()._train_epoch(bar, epoch_idx, self.batch_loss)) / len(batches)

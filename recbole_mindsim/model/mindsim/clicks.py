@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from recbole_mindsim.model.layers.ragged_dots import ragged_dots
 from recbole_mindsim.model.layers.transformer import CausalTransformer, Packing
 
 
@@ -63,19 +64,20 @@ class ClickModel(nn.Module):
         packing = Packing(order > 0)
         clicked = pad(candidates, (1, 0)).gather(1, order)
         queries = self.queries(interest, news(clicked[:, :-1]), packing)
-        turns = torch.arange(order.size(1), device=order.device).expand_as(order)
         never = order.size(1)
-        turn = torch.full_like(pad(candidates, (1, 0)), never).scatter_(1, order, turns)[:, 1:]
-        turn = turn.masked_fill(candidates == 0, -1)[packing.row]
-        # Lists differ a hundredfold in length, so only the real pairs of step and candidate are multiplied.
-        step, column = (turn >= packing.position[:, None]).nonzero(as_tuple=True)
-        row = packing.row[step]
-        logits = (queries.index_select(0, step) * news(candidates[row, column])).sum(dim=1) + offsets[
-            row, column
-        ]
-        totals = logits.new_full(turn.shape, -torch.inf).index_put_((step, column), logits).logsumexp(dim=1)
+        turns = torch.arange(never, device=order.device).expand_as(order)
+        turn = torch.where(pad(candidates, (1, 0)) > 0, never, -1).scatter_(1, order, turns)[:, 1:].int()
+        # Lists differ a hundredfold in length, so only the real pairs of step and candidate are worked on.
+        is_open = turn.index_select(0, packing.row) >= packing.position.int()[:, None]
+        step, column = is_open.nonzero().T.contiguous()
+        cell = packing.row.index_select(0, step) * candidates.size(1) + column
+        numbers, added, turn = (own.flatten().index_select(0, cell) for own in (candidates, offsets, turn))
+        logits = ragged_dots(queries, news, step, numbers) + added
+        top = torch.segment_reduce(logits.detach(), "max", lengths=is_open.sum(dim=1))
+        logits = logits - top.index_select(0, step)
+        totals = torch.zeros_like(top).index_add(0, step, logits.exp()).log()
         to_come = (order > 0).sum(dim=1)[packing.row] - packing.position
-        return (totals.sum() - (logits * (turn[step, column] < never) / to_come[step]).sum()) / len(totals)
+        return (totals.sum() - logits @ ((turn < never) / to_come.index_select(0, step))) / len(totals)
 
     def greedy_ranks(
         self, interest: Tensor, vectors: Tensor, present: Tensor, offsets: Tensor, steps: int

@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any
 
 import numba
-import torch
 from numba.core.caching import FunctionCache
 
 from recbole_mindsim.storage import code_digest
@@ -49,11 +48,6 @@ def compiled(function: Callable[..., Any]) -> Any:
     dispatcher: Any = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
     dispatcher._cache = _Cache(function)
     return dispatcher
-
-
-def threads_for(count: int, least: int) -> int:
-    """As many as torch has, provided that each gets at ``least`` so many of ``count``."""
-    return 1 if count < 2 * least else min(torch.get_num_threads(), count // least)
 
 
 def in_parallel(work: Callable[[int, int, int], Any], count: int, threads: int) -> list[Any]:

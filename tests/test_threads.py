@@ -1,0 +1,18 @@
+import pytest
+import torch
+from threadpoolctl import threadpool_info
+
+from recbole_mindsim.threads import limited_to, threads_for
+
+
+def test_small_work_gets_one_thread_and_none_gets_more_than_torch_has():
+    with limited_to(4):
+        assert [threads_for(count, 64) for count in (0, 127, 128, 255, 10_000)] == [1, 1, 2, 3, 4]
+
+
+def test_a_limit_holds_for_every_library_and_ends_even_after_an_error():
+    with limited_to(2):
+        with pytest.raises(KeyError), limited_to(1):
+            assert {torch.get_num_threads(), *(own["num_threads"] for own in threadpool_info())} == {1}
+            raise KeyError
+        assert torch.get_num_threads() == 2
