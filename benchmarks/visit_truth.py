@@ -23,7 +23,7 @@ from recbole_mindsim.model.behaviour.visits import RETURN_EFFECTS, STAY_EFFECTS,
 from recbole_mindsim.simulator.slates import best_slates, unit
 from recbole_mindsim.simulator.stored import Simulator
 
-WORLD = VisitWorldSettings(days=29, seed=101, twin="--twin" in sys.argv)
+WORLD = VisitWorldSettings(days=29, seed=2027, twin="--twin" in sys.argv)
 CUTS = {"valid_start": "2024-01-22", "test_start": "2024-01-23"}
 USERS = 1500
 WEIGHTS = list(itertools.product((0, 1, 3), (-1, 0, 1, 3)))
@@ -81,6 +81,7 @@ def in_world(simulator: Simulator, weights: tuple[int, int]) -> np.ndarray:
 def print_effects(simulator: Simulator) -> None:
     lengths, bait = simulator.catalogue.news_vectors @ simulator.reading.by_text, VisitWorld(WORLD).bait
     print(f"bait's log of the seconds, less the others': {lengths[bait].mean() - lengths[~bait].mean():.2f}")
+    print("read, likeness and fatigue on a click's logit:", simulator.choice.effect_weights.numpy().round(2))
     visits = simulator.visits
     for names, own in ((STAY_EFFECTS, visits.stay_estimates), (RETURN_EFFECTS, visits.return_estimates)):
         for name, value, error, used in zip(names, *own, shown_effects(own), strict=True):

@@ -13,12 +13,13 @@ from scipy.stats import kstest
 
 from recbole_mindsim import InputError, Policy
 from recbole_mindsim.agents.rollout import roll_out
+from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.layers.transformer import CausalTransformer
 from recbole_mindsim.model.mindsim.clicks import ClickModel
 from recbole_mindsim.simulator.kernel import maths
 from recbole_mindsim.simulator.kernel.jit import compiled
 from recbole_mindsim.simulator.kernel.matmul import PANEL, multiply, packed
-from recbole_mindsim.simulator.slates import best_slates, dots, vector_sums
+from recbole_mindsim.simulator.slates import best_slates, distinct_per_user, dots, latest_news, vector_sums
 from recbole_mindsim.simulator.stored import Simulator
 
 NAMES = ["MINDSim-v0", "MINDSimLongTerm-v0"]
@@ -81,6 +82,10 @@ def test_the_policies_helpers_are_numpys(users, pool, size):
         dots(table, news, queries), np.einsum("uns,us->un", table[news], queries), atol=1e-5
     )
     np.testing.assert_allclose(vector_sums(table, news), table[news].sum(axis=1), atol=1e-5)
+    joined = Ragged.from_padded(np.hstack([news, news % 2])).padded(np.arange(len(news)), size)
+    np.testing.assert_array_equal(latest_news(size, news, news % 2), joined)
+    plain = [len(set(two.ravel()) - {0}) for two in news.reshape(users, -1)]
+    assert distinct_per_user(np.arange(2 * users) // 2, news).tolist() == plain
     with pytest.raises(InputError, match="outside 0 to 8"):
         dots(table, news + 9, queries)
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.envs.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
-from recbole_mindsim.simulator.slates import dots, unit, vector_sums
+from recbole_mindsim.simulator.slates import dots, latest_news, unit, vector_sums
 
 REPEAT_PENALTY = 2.0
 """What each earlier showing takes from a score, in standard deviations of the pool's scores."""
@@ -17,8 +16,9 @@ class Scorer:
 
     def __call__(self, observation: Observation) -> np.ndarray:
         scores = self.interest(observation)
-        standard = (scores - scores.mean(axis=1, keepdims=True)) / (scores.std(axis=1, keepdims=True) + 1e-9)
-        return np.asarray(standard - REPEAT_PENALTY * observation["shown"])
+        centred = scores - scores.mean(axis=1, keepdims=True)
+        deviation = np.sqrt(np.einsum("un,un->u", centred, centred) / centred.shape[1])[:, None]
+        return np.asarray(centred / (deviation + 1e-9) - REPEAT_PENALTY * observation["shown"])
 
     def interest(self, observation: Observation) -> np.ndarray:
         raise NotImplementedError
@@ -38,8 +38,7 @@ class ObservedClicks:
         return history, self._clicks, self._join(history, self._clicks)
 
     def _join(self, *parts: np.ndarray) -> np.ndarray:
-        lists = Ragged.from_padded(np.concatenate(parts, axis=1))
-        return lists.padded(np.arange(len(lists)), self._length)
+        return latest_news(self._length, *parts)
 
 
 class Popular(Scorer):

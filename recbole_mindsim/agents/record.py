@@ -9,7 +9,7 @@ from recbole_mindsim.agents.rollout import Rollout
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.evaluator import intervals
-from recbole_mindsim.simulator.slates import unit
+from recbole_mindsim.simulator.slates import distinct_per_user, unit, vector_sums
 from recbole_mindsim.simulator.stored import Simulator
 from recbole_mindsim.users.sampled_histories import whole_histories
 
@@ -42,7 +42,7 @@ def part_of(
     user, slate = rollout.steps["user"], rollout.steps["slate"]
     sizes = np.count_nonzero(slate, axis=1)
     # The sum of the cosines of all pairs is the square of the sum, less each vector's own square.
-    cosines = np.square(sum(vectors[column] for column in slate.T)).sum(axis=1)
+    cosines = np.square(vector_sums(vectors, slate)).sum(axis=1)
     cosines -= np.square(vectors).sum(axis=1)[slate].sum(axis=1)
     histories = rollout.population.histories
     if are_generated and simulator.folder.result["format"] == 1:
@@ -59,8 +59,8 @@ def part_of(
         "slates": np.bincount(user),
         "pairs": np.bincount(user, sizes * (sizes - 1)),
         "cosines": np.bincount(user, cosines),
-        "offered": _distinct_per_user(user, rollout.steps["pool"]),
-        "used": _distinct_per_user(user, slate),
+        "offered": distinct_per_user(user, rollout.steps["pool"]),
+        "used": distinct_per_user(user, slate),
     }
 
 
@@ -94,9 +94,3 @@ class Record:
             self._all("labels"),
             user_prefix="S",
         )
-
-
-def _distinct_per_user(user: np.ndarray, news: np.ndarray) -> np.ndarray:
-    width = int(news.max()) + 1
-    keys = np.sort((user[:, None] * width + news)[news > 0])
-    return np.bincount(keys[np.diff(keys, prepend=-1) > 0] // width)

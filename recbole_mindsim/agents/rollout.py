@@ -51,8 +51,14 @@ def roll_out(env: Any, policy: Policy, seed: int) -> Rollout:
             "terminated": terminated,
             "truncated": truncated,
         } | {key: value for key, value in info.items() if not key.startswith("_")}
-        records.append({key: value[running] for key, value in record.items()})
+        rows = slice(None) if running.all() else running
+        records.append({key: value[rows] for key, value in record.items()})
         running &= ~(terminated | truncated)
-    order = np.argsort(np.concatenate([record["user"] for record in records]), kind="stable")
-    steps = {key: np.concatenate([record[key] for record in records])[order] for key in records[0]}
+    lengths = np.bincount(np.concatenate([record["user"] for record in records]))
+    steps = {key: np.empty((lengths.sum(), *own.shape[1:]), own.dtype) for key, own in records[0].items()}
+    starts = np.cumsum(lengths) - lengths
+    for step, record in enumerate(records):
+        places = starts[record["user"]] + step
+        for key, value in record.items():
+            steps[key][places] = value
     return Rollout(steps, population, users, history, start_time)

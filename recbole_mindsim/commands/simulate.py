@@ -1,7 +1,7 @@
 """The command ``simulate``."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -72,15 +72,8 @@ def simulate(
         policy = load(policy, _if_own(Path(policy).expanduser(), model), **machine)
     record = Record(simulator)
     with staged(output, SUMMARY) as draft:
-        with ExitStack() as stack:
-            writer = None
-            workers = stack.enter_context(Workers(ray_workers, ray_address, resolved.device != "cpu"))
-            for table, part in _groups(simulator, policy, users, resolved, workers):
-                writer = writer or stack.enter_context(
-                    pyarrow.parquet.ParquetWriter(draft / "trajectories.parquet", table.schema)
-                )
-                writer.write_table(table)
-                record.parts.append(part)
+        with Workers(ray_workers, ray_address, resolved.device != "cpu") as workers:
+            _write_groups(_groups(simulator, policy, users, resolved, workers), draft, record)
         origin = {
             "made_by": "simulate",
             "policy": name,
@@ -99,6 +92,23 @@ def simulate(
         }
         write_json(draft / SUMMARY, summary)
     return summary | {"output": str(output)}
+
+
+def _write_groups(groups: Iterator[tuple[pa.Table, Part]], folder: Path, record: Record) -> None:
+    """Writing a group takes as long as playing it, so the next is played meanwhile."""
+    table, part = next(groups)
+    path, options = folder / "trajectories.parquet", {"use_dictionary": False, "compression": "zstd"}
+    with (
+        pyarrow.parquet.ParquetWriter(path, table.schema, **options) as writer,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        record.parts.append(part)
+        writing = thread.submit(writer.write_table, table)
+        for table, part in groups:
+            record.parts.append(part)
+            writing.result()
+            writing = thread.submit(writer.write_table, table)
+        writing.result()
 
 
 def _if_own(run: Path, model: str | type | None) -> str | type | None:

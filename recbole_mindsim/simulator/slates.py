@@ -6,7 +6,13 @@ import numpy as np
 
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.simulator.kernel.jit import in_parallel
-from recbole_mindsim.simulator.kernel.slates import fill_best, fill_dots, fill_sums
+from recbole_mindsim.simulator.kernel.slates import (
+    count_distinct,
+    fill_best,
+    fill_dots,
+    fill_latest,
+    fill_sums,
+)
 from recbole_mindsim.threads import threads_for
 
 
@@ -16,11 +22,9 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def best_slates(scores: np.ndarray, size: int) -> np.ndarray:
-    """[users, size]: the columns of the highest ``scores``, best first."""
+    """[users, size]: the columns of the highest ``scores``, best first. NaN counts as the lowest."""
     best = np.empty((len(scores), min(size, scores.shape[1])), np.int64)
-    _by_rows(
-        fill_best, (), np.where(np.isnan(scores), -np.inf, np.ascontiguousarray(scores, np.float64)), best
-    )
+    _by_rows(fill_best, (), np.fmax(scores, -np.inf, dtype=np.float64, order="C"), best)
     return best
 
 
@@ -36,6 +40,21 @@ def vector_sums(table: np.ndarray, news: np.ndarray) -> np.ndarray:
     sums = np.zeros((len(news), table.shape[1]), np.float32)
     _by_rows(fill_sums, (table,), _numbers(news, table), sums)
     return sums
+
+
+def latest_news(most: int, *parts: np.ndarray) -> np.ndarray:
+    """Each user's last news of ``parts`` side by side, without their zeros, and padded to the longest list."""
+    news = np.ascontiguousarray(np.concatenate(parts, axis=1), np.int32)
+    latest = np.zeros((len(news), min(most, np.count_nonzero(news, axis=1).max(initial=1))), np.int32)
+    fill_latest(news, latest)
+    return latest
+
+
+def distinct_per_user(user: np.ndarray, news: np.ndarray) -> np.ndarray:
+    """How many different news each user has in their rows of ``news``. ``user`` is in rising order."""
+    counts = np.zeros(user[-1] + 1, np.int64)
+    count_distinct(user, news, np.full(news.max() + 1, -1), counts)
+    return counts
 
 
 def _numbers(news: np.ndarray, table: np.ndarray) -> np.ndarray:

@@ -37,3 +37,26 @@ def fill_best(scores: np.ndarray, best: np.ndarray) -> None:
                 place -= 1
             if place < size:
                 order[place] = column
+
+
+@compiled
+def fill_latest(news: np.ndarray, latest: np.ndarray) -> None:
+    for row in range(len(news)):
+        place = latest.shape[1]
+        for number in news[row]:
+            place -= number != 0
+        place = min(place, 0)
+        for number in news[row]:
+            if number:
+                if place >= 0:
+                    latest[row, place] = number
+                place += 1
+
+
+@compiled
+def count_distinct(user: np.ndarray, news: np.ndarray, last_user: np.ndarray, counts: np.ndarray) -> None:
+    """Each user's rows of ``news`` lie together. ``last_user`` is room for a number for each news."""
+    for row in range(len(news)):
+        for number in news[row]:
+            counts[user[row]] += number > 0 and last_user[number] != user[row]
+            last_user[number] = user[row]
