@@ -2,17 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= --model=MINDSim --output=saved/mindsim --overwrite=true
 
-.PHONY: run test
+.PHONY: run test lint compile
 
 run: .venv/installed
 	$(BIN)/python run_recbole_mindsim.py $(ARGS)
 
 test: .venv/installed
+	$(MAKE) -j2 lint compile
+	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+# Once, so that the tests' processes do not each compile the step.
+compile: .venv/installed
+	$(BIN)/python -c "import gymnasium as gym; gym.make('recbole_mindsim:MINDSim-v0', simulator='tests/release_1/stored/simulator', pool_size=10).reset()"
 
 .venv/installed: setup.py constraints.txt
 	$(PYTHON) -m venv .venv

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from measure import machine
 
-ROUNDS = 3
+ROUNDS = 2
 
 
 def seconds(checkout: Path) -> float:

@@ -1,6 +1,6 @@
 """Time and peak memory on a synthetic log of MINDlarge's shape, and on parts of it.
 
-    python benchmarks/scale.py FOLDER [SIZE ...]
+    python benchmarks/scale.py FOLDER [SIZE ...] [STEP ...]
 
 The sizes are tenth, small (MINDsmall's shape) and large. Each step runs in a process of its own, whose peak
 includes the libraries and the loaded log. Logs and text vectors are kept in FOLDER for the next time.
@@ -123,14 +123,14 @@ def prepare(folder: Path, size: str) -> None:
     apart(timed, loading, folder / size)  # fills the cache
 
 
-def main(folder: Path, sizes: list[str]) -> None:
+def main(folder: Path, chosen: list[str]) -> None:
     found = {}
-    for size in sizes:
+    for size in [size for size in SHAPES if size in chosen] or SHAPES:
         prepare(folder, size)
-        for step in STEPS:
+        for step in [step for step in STEPS if step.__name__ in chosen] or STEPS:
             found[size, step] = seconds, memory = apart(timed, step, folder / size)
             line = f"synthetic {size:6}{step.__name__:12}{seconds:8.1f} s {memory:6.2f} GiB"
-            if step is conversion:
+            if step is conversion and (size, read_csv) in found:
                 line += f"  {seconds / found[size, read_csv][0]:.2f} times read_csv"
             if size == "large" and ("tenth", step) in found:
                 base = found["tenth", step]
@@ -139,7 +139,7 @@ def main(folder: Path, sizes: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:] or list(SHAPES))
+    main(Path(sys.argv[1]), sys.argv[2:])
     from measure import machine
 
     print(machine())

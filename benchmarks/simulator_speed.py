@@ -21,7 +21,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-SECONDS, ROUNDS = 2, 5
+SECONDS, ROUNDS = 2, 3
 BATCHES = (16, 64, 256, 1024, 4096, 16_384)
 
 

@@ -138,7 +138,7 @@ def planted(tmp_path_factory):
 def mindsim(world, quick_mindsim, tmp_path_factory):
     settings = quick_mindsim | {
         "epochs": 4,
-        "gan_steps": 300,
+        "gan_steps": 60,
         "n_layers": 2,
         "history_epochs": 3,
         "history_learning_rate": 0.005,

@@ -26,6 +26,7 @@ def fewer_draws(monkeypatch):
     monkeypatch.setattr("recbole_mindsim.checks.decisions._DRAWS", 8000)
     monkeypatch.setattr("recbole_mindsim.checks.likeness._DRAWN", 100)
     monkeypatch.setattr(optimiser, "_USERS", 192)
+    monkeypatch.setattr(exploits, "_USERS", 1500)
 
 
 def people(count, rng):

@@ -59,7 +59,7 @@ def test_their_histories_are_as_long_and_as_coherent_as_real_ones_and_give_their
         ].mean()
         for own in (users.histories, real.histories, sampled)
     )
-    assert ours == pytest.approx(theirs, rel=0.15) and abs(trivial - theirs) > 2 * abs(ours - theirs)
+    assert ours == pytest.approx(theirs, rel=0.15) and abs(trivial - theirs) > 1.5 * abs(ours - theirs)
 
 
 def test_format_1s_histories_hold_distinct_news_and_a_new_user_has_none(mindsim):

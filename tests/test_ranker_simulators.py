@@ -34,6 +34,8 @@ def test_an_own_class_has_to_be_named_and_then_serves_every_command(
 ):
     monkeypatch.setattr("recbole_mindsim.checks.decisions._DRAWS", 8000)
     monkeypatch.setattr("recbole_mindsim.checks.likeness._DRAWN", 100)
+    monkeypatch.setattr("recbole_mindsim.checks.exploits._USERS", 500)
+    monkeypatch.setattr("recbole_mindsim.checks.optimiser._USERS", 48)
     for call in (
         lambda: gym.make("MINDSim-v0", simulator=own.path),
         lambda: rm.simulate(own.path, output=tmp_path / "none"),

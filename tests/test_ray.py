@@ -150,6 +150,7 @@ def tune_locally(world, quick, folder, *wrapper):
     return [each for each in processes if (each.info["environ"] or {}).get("STARTED_BY_TEST") == str(folder)]
 
 
+@pytest.mark.skipif(can_trace(), reason="the traced run below shows this too")
 def test_no_process_outlives_a_local_run(world, quick, tmp_path):
     assert not tune_locally(world, quick, tmp_path)
 
@@ -158,7 +159,7 @@ def test_no_process_outlives_a_local_run(world, quick, tmp_path):
 def test_a_local_run_binds_and_connects_to_loopback_alone(world, quick, tmp_path):
     isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     traced = ["strace", "-f", "--seccomp-bpf", "-e", "trace=bind,connect,sendto", "-o", tmp_path / "trace"]
-    tune_locally(world, quick, tmp_path, *isolated, *traced)
+    assert not tune_locally(world, quick, tmp_path, *isolated, *traced)
     addresses = set(
         re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text())
     )

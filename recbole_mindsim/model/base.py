@@ -13,21 +13,9 @@ from recbole_mindsim.inputs.batch import Batch, Tensors
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.integration.config import settings_of
 from recbole_mindsim.model.layers.context import ContextTerm
+from recbole_mindsim.model.layers.news_table import NewsTable
 from recbole_mindsim.model.layers.popularity import PopularityTerm
 from recbole_mindsim.settings.schema import Settings
-
-
-class NewsTable(nn.Module):
-    """Frozen vectors by news number. They belong to the dataset, so they are not saved with the weights."""
-
-    vectors: Tensor
-
-    def __init__(self, vectors: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("vectors", vectors, persistent=False)
-
-    def forward(self, news: Tensor) -> Tensor:
-        return nn.functional.embedding(news, self.vectors)
 
 
 class NewsRecommender(SequentialRecommender):

@@ -9,7 +9,8 @@ from torch.nn.functional import normalize
 
 from recbole_mindsim.inputs.batch import Batch
 from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.model.base import NewsRecommender, NewsTable
+from recbole_mindsim.model.base import NewsRecommender
+from recbole_mindsim.model.layers.news_table import NewsTable
 from recbole_mindsim.settings.schema import Settings
 
 _PRIME = 2**31 - 1

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from recbole_mindsim.inputs.news_fields import ENTITY_SIZE, NewsFields
-from recbole_mindsim.model.base import NewsTable
 from recbole_mindsim.model.layers.basic import AttentionPooling, SelfAttention, masked_mean
+from recbole_mindsim.model.layers.news_table import NewsTable
 from recbole_mindsim.settings.schema import Count, Dropout, HeadSettings, Settings
 
 

@@ -29,18 +29,6 @@ class Packing:
         return padded.index_copy_(0, self._flat, packed).unflatten(0, self.shape)
 
 
-class Dropout(nn.Dropout):
-    """With 16 random bits for each value. Drawing a whole number for each takes a tenth of a step on a CPU."""
-
-    def forward(self, values: Tensor) -> Tensor:
-        if not (self.training and self.p):
-            return values
-        count, dropped = values.numel(), min(round(self.p * 2**16), 2**16 - 1)
-        bits = values.new_empty(count // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
-        kept = bits.view(torch.int16)[:count].to(values.dtype).ge_(dropped - 2**15)
-        return values * kept.mul_(2**16 / (2**16 - dropped)).view_as(values)
-
-
 class Layer(nn.Module):
     def __init__(self, size: int, heads: int, dropout: float) -> None:
         super().__init__()
@@ -51,7 +39,7 @@ class Layer(nn.Module):
         self.widen = nn.Linear(size, 4 * size)
         self.narrow = nn.Linear(4 * size, size)
         self.output_norm = nn.LayerNorm(size)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
         padded = packing.pad(self.query_key_value(tokens)).unflatten(2, (3, self.heads, -1))
@@ -69,7 +57,7 @@ class CausalTransformer(nn.Module):
     def __init__(self, size: int, layers: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.positions = nn.Embedding(POSITIONS, size)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
         self.layers = nn.ModuleList(Layer(size, heads, dropout) for _ in range(layers))
         self.apply(small_weights)
 
