@@ -53,7 +53,10 @@ setup(
     ],
     extras_require={
         "rl": ["stable-baselines3>=2.6"],
+        "offline": ["minari>=0.5.3,<0.6", "h5py"],
         "test": [
+            "minari",
+            "h5py",
             "pytest",
             "pytest-xdist",
             "hypothesis",

@@ -29,6 +29,11 @@ if __name__ == "__main__":
 
         decisions._DRAWS, clicks._SLATES, exploits._USERS, likeness._DRAWN = 2000, 3000, 500, 50
         optimiser._USERS, optimiser._ROUNDS = 48, 1
+    if "recbole-mindsim agent" in page.read_text(encoding="utf-8"):
+        from recbole_mindsim.agents import training
+
+        training.AgentSettings.model_fields["steps"].default, training._VALID_USERS = 1, 20
+        training.AgentSettings.model_rebuild(force=True)
     for example in examples(page):
         print(example, file=sys.stderr)
         exec(example, {})

@@ -25,3 +25,25 @@ def explore(
         propensities[:, place] = straying / (pool_size - place) + (1 - straying) * (pick == best)
         free[rows, pick] = False
     return chosen, propensities
+
+
+def chances_of(slates: np.ndarray, wanted: np.ndarray, pool_size: int, chance: float) -> np.ndarray:
+    """That ``explore`` turns ``wanted`` into each place of ``slates``, given the places before it."""
+    if (
+        chance == 0 and (np.diff(np.sort(wanted), axis=1) == 0).any()
+    ):  # a slate with repeats is shown as it is
+        return (slates == wanted).astype(float)
+    rows, free, chances = (
+        np.arange(len(slates)),
+        np.ones((len(slates), pool_size), bool),
+        np.empty(slates.shape),
+    )
+    for place, pick in enumerate(slates.T):
+        is_left = np.take_along_axis(free, wanted, axis=1)
+        best = wanted[rows, is_left.argmax(axis=1)]
+        straying = np.where(is_left.any(axis=1), chance, 1)
+        chances[:, place] = free[rows, pick] * (
+            straying / (pool_size - place) + (1 - straying) * (pick == best)
+        )
+        free[rows, pick] = False
+    return chances

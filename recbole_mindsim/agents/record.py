@@ -35,15 +35,18 @@ def trajectory_table(rollout: Rollout, first_user: int) -> pa.Table:
     )
 
 
+def pair_cosines(news_vectors: np.ndarray, slates: np.ndarray) -> np.ndarray:
+    """For each slate, the sum over its ordered pairs: the square of the sum, less each vector's own square."""
+    vectors = unit(news_vectors)
+    own = np.square(vectors).sum(axis=1)[slates].sum(axis=1)
+    return np.asarray(np.square(vector_sums(vectors, slates)).sum(axis=1) - own)
+
+
 def part_of(
     rollout: Rollout, first_user: int, simulator: Simulator, are_generated: bool, rng: np.random.Generator
 ) -> Part:
-    vectors = unit(simulator.catalogue.news_vectors)
     user, slate = rollout.steps["user"], rollout.steps["slate"]
-    sizes = np.count_nonzero(slate, axis=1)
-    # The sum of the cosines of all pairs is the square of the sum, less each vector's own square.
-    cosines = np.square(vector_sums(vectors, slate)).sum(axis=1)
-    cosines -= np.square(vectors).sum(axis=1)[slate].sum(axis=1)
+    sizes, cosines = np.count_nonzero(slate, axis=1), pair_cosines(simulator.catalogue.news_vectors, slate)
     histories = rollout.population.histories
     if are_generated and simulator.folder.result["format"] == 1:
         histories = whole_histories(simulator.user_model, rollout.population, rng)

@@ -1,5 +1,6 @@
 """One episode for each user of a vector environment, recorded."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from recbole_mindsim.agents.policy import Policy
 from recbole_mindsim.envs.view import EnvView
+from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.users.population import Population
 
 
@@ -19,6 +21,7 @@ class Rollout:
     user: np.ndarray  # the row among the generated users, or the split's logged ones
     history: np.ndarray
     start_time: np.ndarray
+    activity: np.ndarray  # see ``EnvView.activities``
 
     @property
     def returns(self) -> np.ndarray:
@@ -29,7 +32,7 @@ def roll_out(env: Any, policy: Policy, seed: int) -> Rollout:
     """``env`` resets on the next step. Only the first episode of each of its rows is recorded."""
     observation, _ = env.reset(seed=seed)
     view = EnvView(env)
-    (users, population), start_time = view.arrivals(), view.times()
+    (users, population), start_time, activity = view.arrivals(), view.times(), view.activities()
     history = observation.get("history", observation["pool"][:, :0])
     running = np.ones(env.num_envs, bool)
     records: list[dict[str, np.ndarray]] = []
@@ -61,4 +64,18 @@ def roll_out(env: Any, policy: Policy, seed: int) -> Rollout:
         places = starts[record["user"]] + step
         for key, value in record.items():
             steps[key][places] = value
-    return Rollout(steps, population, users, history, start_time)
+    return Rollout(steps, population, users, history, start_time, activity)
+
+
+def episode_returns(env: Any, policy: Callable[[Observation], np.ndarray], seed: int) -> np.ndarray:
+    """As ``roll_out(...).returns``, without the record."""
+    observation, totals, running = (
+        env.reset(seed=seed)[0],
+        np.zeros(env.num_envs),
+        np.ones(env.num_envs, bool),
+    )
+    while running.any():
+        observation, reward, terminated, truncated, _ = env.step(policy(observation))
+        totals += reward * running
+        running &= ~(terminated | truncated)
+    return totals

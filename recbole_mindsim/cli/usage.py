@@ -34,11 +34,21 @@ COMMANDS = {
         "[--dataset=D] [--real_users=N] [--simulated_users=1000] [--models=A,B] [--num_seeds=5] [--curve=N,M]",
         "Find out whether adding simulated users to a small log helps, beside two controls.",
     ),
+    "agent": (
+        "--run=DIR [--agent=ppo] [--env=MINDSim-v0] [--steps=1000000] [--discount=0.97]",
+        "Train linucb, reinforce, slateq or ppo in a simulator, into a folder that --policy and --policies take. "
+        "The env can also be MINDSimLongTerm-v0 or MINDSimVisits-v0, and its arguments are flags too.",
+    ),
+    "compare": (
+        "--run=DIR[,DIR] --policies=A,B [--users=2000] [--env=MINDSim-v0] [--split=test] [--reports=DIR]",
+        "An A/B test: play policies with the same users and luck, in one or more simulators. The first policy is "
+        "the baseline, and A+exploration=0.1 explores. It quotes the fidelity reports that it finds.",
+    ),
     "simulate": (
-        "--run=DIR [--users=1000] [--policy=random] [--exploration=0] [--long_term=false]",
+        "--run=DIR [--users=1000] [--policy=random] [--exploration=0] [--long_term=false] [--minari=false]",
         "Run a policy in a trained simulator, and write the log and the trajectories. The policy is random, "
-        "popular, content, oracle, lookahead, a run folder or module:function. The environment's arguments "
-        "are flags too: --slate_size, --pool_size, --episode_length, --split and so on.",
+        "popular, content, oracle, lookahead, the folder of a run or an agent, or module:function. The "
+        "environment's arguments are flags too: --slate_size, --pool_size, --episode_length, --split and so on.",
     ),
 }
 
@@ -48,10 +58,10 @@ Every command also takes:
   --config_files=A,B      YAML files of settings, or presets: {presets}
   --key=value             any setting, such as --epochs=5; "train --help" lists them
 
-predict, fidelity and simulate need --model=module:Class again for a run of your own model.
+Every command with --run needs --model=module:Class again for a run of your own model.
 
-tune, benchmark, augment and simulate spread their work with --ray_workers=N, and over a running Ray
-cluster with --ray_address=HOST:PORT.
+tune, benchmark, augment, simulate and compare spread their work with --ray_workers=N, and over a running
+Ray cluster with --ray_address=HOST:PORT.
 
 D is a folder or zip of MIND's or EB-NeRD's files; your own log as CSV, TSV, Parquet, JSON Lines or
 Excel, or a pattern for many such files; a folder of RecBole's or of converted files; or MINDdemo,

@@ -23,7 +23,7 @@ from recbole_mindsim.jobs.pipeline import cached_run, data_settings
 from recbole_mindsim.model.mindsim.settings import MINDSimSettings
 from recbole_mindsim.report.fidelity import write_report
 from recbole_mindsim.report.tables import UNCALIBRATED
-from recbole_mindsim.runs.folder import RunFolder
+from recbole_mindsim.runs.folder import class_if_own
 from recbole_mindsim.runs.run import load
 from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder
 from recbole_mindsim.settings.resolve import checked
@@ -62,7 +62,7 @@ def fidelity(
     """
     given, dataset = gather(config_files, settings, dataset)
     given.pop("model", None)
-    model = model if RunFolder.open(run).result["own_model"] else None
+    model = class_if_own(run, model)
     trained, output = load(run, model, **given), output_folder(output, "fidelity")
     own = trained.settings
     require_simulator(trained.folder)
@@ -111,6 +111,7 @@ def fidelity(
         "format": 1,
         **{key: trained.result[key] for key in ("dataset", "protocol", "earlier_clicks")},
         "split": split,
+        "simulator": trained.folder.fingerprint(),
         "verdict": in_short(found) + f" Its log is {UNCALIBRATED}." * data.log.clicks_only,
         "verdicts": {name: asdict(verdict) for name, verdict in found.verdicts.items()},
         **{name: {"value": None, "low": None, "high": None} for name in ("classifier_auc", "policy_tau")},

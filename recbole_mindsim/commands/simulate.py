@@ -11,13 +11,14 @@ import pyarrow.parquet
 from pydantic import Field
 from tqdm import tqdm
 
-from recbole_mindsim.agents.policy import Policy, is_run_folder
+from recbole_mindsim.agents.minari_files import MINARI_DATA, also_to_minari
+from recbole_mindsim.agents.policy import Policy, name_of, opened
 from recbole_mindsim.agents.record import Part, Record, part_of, trajectory_table
 from recbole_mindsim.agents.rollout import roll_out
 from recbole_mindsim.data.formats.mind_writer import write_mind
 from recbole_mindsim.envs.env import MINDSimVectorEnv
 from recbole_mindsim.integration.workers import Workers
-from recbole_mindsim.runs.folder import RunFolder
+from recbole_mindsim.runs.folder import class_if_own
 from recbole_mindsim.settings.arguments import ConfigFiles, output_folder
 from recbole_mindsim.settings.resolve import checked, defaults, resolve, user_values
 from recbole_mindsim.settings.schema import Folder, RayWorkers, Seed
@@ -32,6 +33,7 @@ _CELLS = 4_000_000
 
 class SimulateSettings(EnvOptions):
     long_term: bool = False
+    minari: bool = False
     exploration: float = Field(0.0, ge=0, le=1)
     seed: Seed
     overwrite: bool
@@ -53,27 +55,26 @@ def simulate(
 ) -> dict[str, Any]:
     """Run ``policy`` for one episode with each of ``users`` users, and write what happened.
 
-    ``settings`` are the environment's arguments, and ``long_term``, ``exploration`` and ``seed``.
+    ``settings`` are the environment's arguments, and ``long_term``, ``minari``, ``exploration`` and ``seed``.
     ``model`` is your own class, for the simulator or the policy that is a run of it.
     """
     resolved = resolve(SimulateSettings, defaults(), user_values(config_files, settings))
     output = output_folder(output, "simulation")
     require_free(output, resolved.overwrite)
-    simulator = Simulator(run, resolved.device, _if_own(run, model), resolved.cache_dir)
+    simulator = Simulator(run, resolved.device, class_if_own(run, model), resolved.cache_dir)
     source = resolved.user_source or ("generated" if simulator.user_model.generator else "log")
     resolved = resolved.model_copy(update={"user_source": source})
-    name = (
-        str(policy) if isinstance(policy, str | Path) else getattr(policy, "__name__", type(policy).__name__)
-    )
-    if is_run_folder(policy):
-        from recbole_mindsim.runs.run import load  # the other policies need no RecBole
-
-        machine = {"cache_dir": resolved.cache_dir, "show_progress": resolved.show_progress}
-        policy = load(policy, _if_own(Path(policy).expanduser(), model), **machine)
+    name = name_of(policy)
+    policy = opened(policy, model, resolved.cache_dir, resolved.show_progress)
     record = Record(simulator)
-    with staged(output, SUMMARY) as draft:
+    with staged(output, SUMMARY, [f"{MINARI_DATA}/*"]) as draft:
         with Workers(ray_workers, ray_address, resolved.device != "cpu") as workers:
-            _write_groups(_groups(simulator, policy, users, resolved, workers), draft, record)
+            groups = _groups(simulator, policy, users, resolved, workers)
+            if resolved.minari:
+                env = "MINDSimLongTerm-v0" if resolved.long_term else "MINDSim-v0"
+                options = resolved.model_dump(include={*EnvOptions.model_fields})
+                groups = also_to_minari(groups, draft, env, simulator, options, name)
+            _write_groups(groups, draft, record)
         origin = {
             "made_by": "simulate",
             "policy": name,
@@ -109,10 +110,6 @@ def _write_groups(groups: Iterator[tuple[pa.Table, Part]], folder: Path, record:
             writing.result()
             writing = thread.submit(writer.write_table, table)
         writing.result()
-
-
-def _if_own(run: Path, model: str | type | None) -> str | type | None:
-    return model if RunFolder.open(run).result["own_model"] else None
 
 
 def _groups(

@@ -14,7 +14,8 @@ from recbole_mindsim.envs.render import as_picture, as_text
 from recbole_mindsim.errors import InputError, excerpt
 from recbole_mindsim.settings.resolve import resolve
 from recbole_mindsim.simulator.episodes import Episodes, Observation
-from recbole_mindsim.simulator.options import EnvOptions, VisitOptions
+from recbole_mindsim.simulator.headlines import with_headlines
+from recbole_mindsim.simulator.options import EnvOptions, ExtraOptions, VisitOptions
 from recbole_mindsim.simulator.slates import checked_action
 from recbole_mindsim.simulator.stored import Simulator
 
@@ -27,6 +28,11 @@ _ELSEWHERE = dict.fromkeys(("days", "reward", "no_click_leaving"), "MINDSimVisit
     "autoreset_mode": 'with vectorization_mode, Gymnasium takes it in vector_kwargs={"autoreset_mode": ...}',
 }
 _METADATA = {"render_modes": list(_RENDERERS), "render_fps": 1}
+
+
+def refuse_misplaced(given: dict[str, Any], options: Any) -> None:
+    for key in given.keys() & _ELSEWHERE.keys() - options.model_fields.keys():
+        raise InputError(f"Unknown setting {excerpt(key)} for this environment: {_ELSEWHERE[key]}.")
 
 
 class _Shared:
@@ -46,11 +52,14 @@ class _Shared:
         if render_mode not in (None, *_RENDERERS):
             raise InputError(f'render_mode cannot be {excerpt(render_mode)}: it is "ansi" or "rgb_array".')
         model = given.pop("model", None)
-        for key in given.keys() & _ELSEWHERE.keys() - self._options.model_fields.keys():
-            raise InputError(f"Unknown setting {excerpt(key)} for this environment: {_ELSEWHERE[key]}.")
+        extras = {key: given.pop(key) for key in list(given) if key in ExtraOptions.model_fields}
+        self._extras = resolve(ExtraOptions, {}, extras)
+        refuse_misplaced(given, self._options)
         options = resolve(self._options, {}, given)
         if not isinstance(simulator, Simulator):
             simulator = Simulator(Path(simulator).expanduser(), options.device, model)
+        if headlines := self._extras.headlines:
+            simulator = with_headlines(simulator, headlines, model)
         if isinstance(options, VisitOptions) and long_term:
             raise InputError("long_term is for MINDSim-v0. Here the long-term effects are learned.")
         self.render_mode = render_mode
@@ -85,6 +94,11 @@ class _Shared:
             self._seeded_by = self.np_random
             self.episodes.seed(rows, self.np_random)
         self.episodes.start(rows)
+
+    def _about_users(self) -> dict[str, np.ndarray]:
+        """What was asked for in ``info``, of the users whose observation comes with it."""
+        about = {"user_number": self.episodes.records["user"].copy()} if self._extras.user_number else {}
+        return about | self.episodes.hidden_state() if self._extras.hidden_state else about
 
     def _frame(self, row: int) -> Any:
         observation = {key: value[row] for key, value in self.episodes.state.items()}
@@ -155,6 +169,9 @@ class MINDSimEnv(_Shared, gym.Env):
     | `position_bias` | 0 | The odds of a click at rank r are multiplied by r to the power of minus this. |
     | `single_click` | False | At most one click a slate. |
     | `click_probabilities` | False | `info["click_probabilities"]` holds each place's chance of the first click. |
+    | `user_number` | False | `info["user_number"]` says which of the users who can arrive this is. |
+    | `hidden_state` | False | For analysis only: `info` has the pool's true `logits`, `boredom` and `habits`. |
+    | `headlines` | None | Titles of your own, or a dict from title to category, which start in every pool. |
     | `device` | `"cpu"` | Where the networks run. |
     | `render_mode` | None | `render()` gives the history and the last slate as `"ansi"` text or an `"rgb_array"`. |
     """
@@ -163,7 +180,7 @@ class MINDSimEnv(_Shared, gym.Env):
 
     def __init__(
         self,
-        simulator: str | Path | None = None,
+        simulator: str | Path | Simulator | None = None,
         long_term: bool = False,
         render_mode: str | None = None,
         **options: Any,
@@ -178,7 +195,7 @@ class MINDSimEnv(_Shared, gym.Env):
         super().reset(seed=seed)
         self._start(np.arange(1))
         self._running = True
-        return self._observe(), {}
+        return self._observe(), {key: own[0] for key, own in self._about_users().items()}
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if not self._running:
@@ -189,6 +206,7 @@ class MINDSimEnv(_Shared, gym.Env):
         terminated, truncated = bool(own["terminated"]), bool(own["truncated"])
         self._running = not (terminated or truncated)
         info = {key: own[key].item() for key in episodes.info_keys}
+        info |= {key: value[0] for key, value in self._about_users().items()}
         if episodes.options.click_probabilities:
             info["click_probabilities"] = episodes.chances[0].copy()
         return self._observe(), float(own["reward"]), terminated, truncated, info
@@ -239,7 +257,7 @@ class MINDSimVectorEnv(_Shared, VectorEnv):
         super().reset(seed=None if seed is None else int(seed))
         self._start(np.flatnonzero(chosen))
         self._running = True
-        return self.episodes.observe(), {}
+        return self.episodes.observe(), self._about_everyone()
 
     def step(self, actions: Any) -> tuple[Observation, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         if not self._running:
@@ -257,12 +275,16 @@ class MINDSimVectorEnv(_Shared, VectorEnv):
         for key in episodes.info_keys:
             info |= {key: records[key].copy(), f"_{key}": records["stepped"].copy()}
         if self._resets_at_once and (ended := terminated | truncated).any():
-            info = self._with_final(info, ended)
+            info = self._with_final(info | self._about_everyone(), ended)
             episodes.start(np.flatnonzero(ended))
-        return episodes.observe(), rewards, terminated, truncated, info
+        return episodes.observe(), rewards, terminated, truncated, info | self._about_everyone()
 
     def render(self) -> Any:
         return tuple(map(self._frame, range(self.num_envs))) if self.render_mode else None
+
+    def _about_everyone(self) -> dict[str, np.ndarray]:
+        about = self._about_users()
+        return about | {f"_{key}": np.ones(self.num_envs, bool) for key in about}
 
     def _chosen(self, options: dict[str, Any] | None) -> np.ndarray:
         """The users to reset: those of the option ``reset_mask``, or all. The first reset is of all."""

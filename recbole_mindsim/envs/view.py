@@ -20,6 +20,9 @@ class Task:
     options: SharedOptions
     catalogue: Catalogue
     topic_limit: int | None  # how many news of one topic a slate can hold without boring the user
+    reading_lengths: (
+        np.ndarray
+    )  # [news]: what each title adds to the log of the seconds, as the training days say
 
 
 class EnvView:
@@ -32,6 +35,10 @@ class EnvView:
         self.users: int = getattr(self._env, "num_envs", 1)
         task: Task = self._answers(_task)[0]
         self.options, self.catalogue, self.topic_limit = task.options, task.catalogue, task.topic_limit
+        self.reading_lengths, self.has_signals = (
+            task.reading_lengths,
+            task.catalogue.folder.result["format"] > 1,
+        )
 
     def pools(self) -> tuple[np.ndarray, np.ndarray]:
         """The observation's ``pool`` and ``shown``, whatever a wrapper has made of it."""
@@ -51,6 +58,10 @@ class EnvView:
         """[users]: the moment of the log at which each episode plays."""
         return self._joined(_times)
 
+    def clocks(self) -> np.ndarray:
+        """[users, 2]: the time of the next slate, and the share of the episode that is left, or 1 if that is drawn."""
+        return self._joined(_clocks)
+
     def recent_counts(self) -> np.ndarray:
         """[users, 3, pool]: showings, clicks and expected clicks in the log's 24 hours before that moment.
 
@@ -61,6 +72,10 @@ class EnvView:
     def shared_signals(self) -> np.ndarray:
         """[users, pool, signals]: the part of a ranker's context that is the same for all. Format 1 has none."""
         return self._joined(_shared_signals)
+
+    def activities(self) -> np.ndarray:
+        """[users], for analysis: how often each one visits or, without a learned clock, the length of their history."""
+        return self._joined(_activities)
 
     def arrivals(self) -> tuple[np.ndarray, Population]:
         """Who the users of a batched environment are: each one's row among all who can arrive, and themselves."""
@@ -81,11 +96,9 @@ class EnvView:
 
 
 def _task(episodes: Episodes) -> Task:
-    return Task(
-        episodes.options,
-        episodes.simulator.catalogue,
-        episodes.task.tolerated or None,
-    )
+    catalogue, reading = episodes.simulator.catalogue, episodes.simulator.reading
+    lengths = catalogue.news_vectors @ reading.by_text if reading else np.zeros(len(catalogue))
+    return Task(episodes.options, catalogue, episodes.task.tolerated or None, lengths.astype(np.float32))
 
 
 def _state(episodes: Episodes, key: str) -> np.ndarray:
@@ -100,6 +113,14 @@ def _times(episodes: Episodes) -> np.ndarray:
     return np.asarray(episodes.period.times[episodes.records["moment"]])
 
 
+def _clocks(episodes: Episodes) -> np.ndarray:
+    records, length = episodes.records, getattr(episodes.options, "episode_length", "log")
+    left = np.ones(len(records)) if length == "log" else 1 - records["slates"] / length
+    if episodes.clock.seconds:
+        left = np.maximum(records["end"] - records["now"], 0) / episodes.clock.seconds
+    return np.column_stack([records["now"], left])
+
+
 def _recent_counts(episodes: Episodes) -> np.ndarray:
     counts = episodes.period.recent_counts
     assert counts is not None
@@ -110,6 +131,13 @@ def _shared_signals(episodes: Episodes) -> np.ndarray:
     signals = episodes.period.shared_signals
     assert signals is not None
     return signals.reshape(-1, signals.shape[2])[episodes.pool_cells].astype(np.float32)
+
+
+def _activities(episodes: Episodes) -> np.ndarray:
+    traits = episodes.clock.traits
+    return np.asarray(
+        (traits[:, 4] if len(traits) else episodes.population.histories.lengths)[episodes.records["user"]]
+    )
 
 
 def _arrivals(episodes: Episodes) -> tuple[np.ndarray, Population]:

@@ -18,7 +18,7 @@ from recbole_mindsim.simulator.slates import best_slates, dots, unit, vector_sum
 Reward = Callable[[np.ndarray, np.ndarray], Any]
 
 
-def _numbers(values: Any, name: str) -> np.ndarray:
+def finite_numbers(values: Any, name: str) -> np.ndarray:
     try:
         numbers = np.asarray(values, np.float64)
     except (TypeError, ValueError):
@@ -30,7 +30,7 @@ def _numbers(values: Any, name: str) -> np.ndarray:
 
 def _table(view: EnvView, vectors: np.ndarray | None) -> np.ndarray:
     own = view.catalogue.news_vectors
-    table = own if vectors is None else _numbers(vectors, "vectors").astype(np.float32)
+    table = own if vectors is None else finite_numbers(vectors, "vectors").astype(np.float32)
     if table.ndim != 2 or len(table) != len(own) or not table.size:
         raise InputError(
             f"vectors has the shape {table.shape}; it needs a row for each of the {len(own)} news numbers."
@@ -40,14 +40,14 @@ def _table(view: EnvView, vectors: np.ndarray | None) -> np.ndarray:
 
 class _Query:
     def __init__(self, env: Any, vectors: np.ndarray | None, repeat_penalty: float) -> None:
-        self.view, self.repeat_penalty = EnvView(env), _numbers(repeat_penalty, "repeat_penalty")
+        self.view, self.repeat_penalty = EnvView(env), finite_numbers(repeat_penalty, "repeat_penalty")
         if self.repeat_penalty.ndim:
             raise InputError(f"repeat_penalty cannot be {excerpt(repeat_penalty)}: it should be one number.")
         self.table = _table(self.view, vectors)
         self.space = Box(-1, 1, self.table.shape[1:], np.float32)
 
     def __call__(self, queries: Any, shape: tuple[int, ...]) -> np.ndarray:
-        queries, (pool, shown) = _numbers(queries, "The query").astype(np.float32), self.view.pools()
+        queries, (pool, shown) = finite_numbers(queries, "The query").astype(np.float32), self.view.pools()
         if queries.shape != shape:
             raise InputError(f"The query has the shape {queries.shape}; it should be {shape}.")
         cosines = dots(self.table, pool, unit(queries.reshape(-1, shape[-1])))

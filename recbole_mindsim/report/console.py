@@ -6,6 +6,7 @@ from tabulate import tabulate
 
 from recbole_mindsim.report import augment as augment_report
 from recbole_mindsim.report import benchmark as benchmark_report
+from recbole_mindsim.report import compare as compare_report
 from recbole_mindsim.report.tables import UNCALIBRATED, conditions
 
 
@@ -113,3 +114,18 @@ def augment(summary: dict[str, Any]) -> str:
     return "\n\n".join(
         [*(table.text() for table in tables), f"Tables, files and report.html: {summary['output']}"]
     )
+
+
+def agent(summary: dict[str, Any]) -> str:
+    best = summary["best"]
+    return (
+        f"{summary['agent']} in {summary['env']}, in a simulator trained on {summary['trained_on']}\n"
+        f"It was best after {best['steps']:,} steps, with {best['valid_return']:.2f} an episode on the validation "
+        f"days (synthetic data). compare tries it on the test days.\nAgent folder: {summary['output']}"
+    )
+
+
+def compare(summary: dict[str, Any]) -> str:
+    tables = [compare_report.main_table(summary, own).text() for own in summary["simulators"]]
+    verdict = "\n".join(summary["verdict"])
+    return "\n\n".join([verdict, *tables, f"compare.json, compare.csv and report.html: {summary['output']}"])

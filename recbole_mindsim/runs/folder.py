@@ -119,6 +119,9 @@ class RunFolder:
         self.result["trained_with"] = _shaping(read_yaml(self.path / CONFIG))
         write_json(self.path / RESULT, self.result)
 
+    def fingerprint(self) -> str:
+        return digest(self.result.get("files") or digest(files=[self.file(WEIGHTS)]))
+
     def check(self) -> Self:
         self.settings()
         for name in self.result.get("files", ()):
@@ -139,3 +142,8 @@ class RunFolder:
             raise InputError(
                 f"{self.path / WEIGHTS} does not fit the model and the settings in {CONFIG}."
             ) from error
+
+
+def class_if_own(run: Path, model: str | type | None) -> str | type | None:
+    """A command's one ``model`` is for those of its run folders that are of the user's own class."""
+    return model if RunFolder.open(run).result["own_model"] else None

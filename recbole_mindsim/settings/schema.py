@@ -29,7 +29,7 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _by_commas(value: Any) -> Any:
+def by_commas(value: Any) -> Any:
     """As ``as_list``, for words that may hold a space."""
     return (
         [word.strip() for word in value.strip("[]").split(",")]
@@ -105,7 +105,7 @@ class DataSettings(BaseModel):
     history_until: Moment | None
     unclicked_news: Annotated[int, Field(gt=0, le=200)]
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None
-    click_values: Annotated[list[str], BeforeValidator(_by_commas)]
+    click_values: Annotated[list[str], BeforeValidator(by_commas)]
     missing_items: Literal["refuse", "drop"]
     data_rules: Annotated[int, Field(ge=1, le=2)]
 

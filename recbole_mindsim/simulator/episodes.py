@@ -126,6 +126,15 @@ class Episodes:
         kernel.pool_offsets(self.task, self._state, self.works[0], np.arange(pool.shape[1]), offsets)
         return offsets + self.tastes(np.arange(len(pool)), pool)
 
+    def hidden_state(self) -> dict[str, np.ndarray]:
+        """What no recommender sees. Only what this environment has is there."""
+        hidden = {"logits": self.pool_logits()}
+        if self.task.tolerated:
+            hidden["boredom"] = self._state.boredom.copy()
+        if len(self.clock.traits):
+            hidden["habits"] = self.clock.traits[self.records["user"]]
+        return hidden
+
     def _run(self, actions: np.ndarray, phases: int) -> None:
         users, shared = len(self.records), (self.task, self.clock, self._state, self.minds)
         threads, works = threads_for(users, _USERS_A_THREAD), self.works

@@ -1,10 +1,20 @@
 """The arguments of the environments. ``MINDSimEnv`` says what each means."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    StringConstraints,
+    model_validator,
+)
 
 LONGEST_EPISODE = 10_000
+MOST_HEADLINES = 100
 
 
 class SharedOptions(BaseModel):
@@ -45,3 +55,22 @@ class VisitOptions(SharedOptions):
     days: Annotated[float, Field(gt=0, le=366)] | None = None
     reward: Literal["clicks", "seconds"] = "clicks"
     no_click_leaving: Annotated[float, Field(ge=0.01, le=1)] | None = None
+
+
+def _with_categories(headlines: Any) -> Any:
+    titles = [headlines] if isinstance(headlines, str) else headlines
+    is_list = isinstance(titles, list | tuple) and all(isinstance(title, str) for title in titles)
+    return dict.fromkeys(titles, "") if is_list else titles or {}
+
+
+Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
+
+
+class ExtraOptions(BaseModel):
+    """Those that only ``gym.make`` takes, and no command."""
+
+    user_number: bool = False
+    hidden_state: bool = False
+    headlines: Annotated[
+        dict[Title, str], Field(max_length=MOST_HEADLINES), BeforeValidator(_with_categories)
+    ] = {}

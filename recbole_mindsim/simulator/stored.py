@@ -66,7 +66,14 @@ class Simulator:
         self.choice.to(self.device).requires_grad_(False)
         self.visits: VisitModel | None = VisitModel.read(self.arrays, "visits.")
         self.reading: ReadingModel | None = ReadingModel.read(self.arrays, "reading.")
+        self.warned: set[object] = set()
+        """The arguments that have had their warning, since a command makes many environments with the same."""
         self._generated: dict[int, Population] = {}
+
+    @property
+    def fingerprint(self) -> str:
+        """It stays the same when the folder is moved."""
+        return self.folder.fingerprint()
 
     def engine(self, count: int) -> Engine:
         """Room for ``count`` users."""

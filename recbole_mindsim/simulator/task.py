@@ -48,7 +48,7 @@ def make_task(
     expiring = reserve = queue_length = 0
     if isinstance(options, EnvOptions) and not options.clock:
         expiring, reserve, queue_length = _turnover(
-            options, len(lengths) - (options.episode_length != "log"), on_offer
+            simulator, options, len(lengths) - (options.episode_length != "log"), on_offer
         )
     with np.errstate(divide="ignore"):
         waits = 1 / period.weights[:, : max(512, queue_length or 2 * options.pool_size)]
@@ -94,7 +94,9 @@ def make_task(
     )
 
 
-def _turnover(options: EnvOptions, longest: int, on_offer: np.ndarray) -> tuple[int, int, int]:
+def _turnover(
+    simulator: Simulator, options: EnvOptions, longest: int, on_offer: np.ndarray
+) -> tuple[int, int, int]:
     """How many news expire after a slate, the reserve, and the most that an episode draws.
 
     Turnover stops when only the reserve is left, which then replaces what is clicked.
@@ -103,7 +105,8 @@ def _turnover(options: EnvOptions, longest: int, on_offer: np.ndarray) -> tuple[
     reserve = max(min(2 * longest, options.pool_size), 2 * options.slate_size)
     for_clicks = max(longest * min(options.slate_size, 5), reserve + 2 * longest)
     spare = max(0, np.median(on_offer) - options.pool_size - reserve)
-    if options.episode_length != "log" and spare < longest * expiring:
+    if options.episode_length != "log" and spare < longest * expiring and options not in simulator.warned:
+        simulator.warned.add(options)
         logging.getLogger(__name__).warning(
             "The %s days have fresh news for at most the first %d of an episode's %d slates. "
             "After that the pool stops turning over and runs dry. With clock=True it follows the time instead.",

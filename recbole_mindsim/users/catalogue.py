@@ -27,13 +27,15 @@ class Catalogue:
     shown_counts: np.ndarray
     click_counts: np.ndarray
     history_lengths: np.ndarray  # how many training users had a history of each length
+    added: pa.Table | None = None  # the last news, which is not in the folder
 
     def __len__(self) -> int:
         return len(self.news_vectors)
 
     @cached_property
     def news(self) -> pa.Table:
-        if len(news := self._table(NEWS)) + 1 != len(self):  # all that format 1 lets us check
+        news = self._table(NEWS) if self.added is None else pa.concat_tables([self._table(NEWS), self.added])
+        if len(news) + 1 != len(self):  # all that format 1 lets us check
             raise InputError(f"{self.folder.path / NEWS} is another run's. Copy the whole run folder again.")
         return news
 

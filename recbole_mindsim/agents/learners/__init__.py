@@ -1,0 +1,1 @@
+"""Agents that learn from observations alone, one file each. ``base`` has what they share."""

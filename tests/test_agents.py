@@ -1,0 +1,153 @@
+import json
+import shutil
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import recbole_mindsim as rm
+from recbole_mindsim import InputError, Policy
+from recbole_mindsim.agents import training
+from recbole_mindsim.agents.learners.base import CANDIDATE, USER, State, Steps
+from recbole_mindsim.agents.rollout import episode_returns, roll_out
+from recbole_mindsim.agents.trained import LEARNERS
+from recbole_mindsim.simulator.episodes import Episodes
+
+SMALL = {"pool_size": 20, "slate_size": 3, "episode_length": 6}
+
+
+@pytest.fixture
+def train(mindsim, quick, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "_VALID_USERS", 100)
+
+    def train(name, folder="agent", **settings):
+        given = SMALL | {"steps": 16_000, "cache_dir": quick["cache_dir"], "show_progress": False}
+        return rm.agent(mindsim.path, name, output=tmp_path / folder, **given | settings)
+
+    return train
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_each_learner_learns_and_reads_no_hidden_state(mindsim, train, monkeypatch, name):
+    env = gym.make_vec("MINDSim-v0", 1500, simulator=mindsim.path, split="test", **SMALL)
+    random = episode_returns(env, Policy("random", env, seed=0), 0).mean()
+    for hidden in ("pool_logits", "tastes", "hidden_state"):
+        monkeypatch.delattr(Episodes, hidden)
+    policy = Policy(train(name, steps=40_000, discount=0)["output"], env)
+    assert episode_returns(env, policy, 0).mean() > 1.2 * random
+
+    seen = env.reset(seed=0)[0]
+    action, episodes = policy(seen), env.unwrapped.episodes
+    episodes.minds = episodes.population = episodes._state = episodes._state._replace(read=None, boredom=None)
+    episodes.records["user"] = 0
+    np.testing.assert_array_equal(policy(seen), action)
+
+
+@pytest.mark.parametrize("name", ["reinforce", "slateq", "ppo"])
+def test_with_a_discount_a_learner_gives_up_a_click_now_for_more_later(name):
+    """Two steps. Bait is clicked more, but a click on it ends the episode before a sure reward."""
+
+    def bait_shown(discount):
+        torch.manual_seed(0)
+        learner, users = LEARNERS[name](1, discount), 512
+        optimizer = torch.optim.Adam(learner.parameters(), 0.02)
+        states = State(
+            torch.zeros(3, users, 4, CANDIDATE),
+            torch.zeros(3, users, USER),
+            torch.arange(4).expand(3, users, 4),
+        )
+        states.candidates[0, :, :2, 0], states.user[1, :, 1] = 1, 1
+        for _ in range(60):
+            with torch.no_grad():
+                slates = torch.stack([learner.act(states.at(step), True) for step in range(2)])
+                slates[0, :100] = torch.randint(4, (100, 1)) if name == "slateq" else slates[0, :100]
+            is_bait = slates[0, :, 0] < 2
+            clicks = torch.stack([torch.rand(users) < 0.3 + 0.4 * is_bait, torch.ones(users, dtype=bool)])
+            ended = torch.stack([clicks[0] & is_bait, torch.ones(users, dtype=bool)])
+            rewards, is_real = clicks * torch.tensor([[1.0], [2.0]]), torch.stack([ended[1], ~ended[0]])
+            learner.learn(
+                Steps(states, slates, clicks[..., None], rewards[..., None], ended, is_real), optimizer
+            )
+        return bool(learner.act(states.at(0), False)[0, 0] < 2)
+
+    assert bait_shown(0) and not bait_shown(1)
+
+
+def test_ppos_chances_are_those_of_its_draws():
+    torch.manual_seed(0)
+    learner = LEARNERS["ppo"](3, 0).requires_grad_(False)
+    for weight in learner.parameters():
+        weight.normal_(std=0.2)
+    one = State(torch.randn(1, 5, CANDIDATE), torch.randn(1, USER), torch.tensor([[0, 0, 1, 0, 1]]))
+    slates, counts = learner.act(one.at(torch.zeros(50_000, dtype=int)), True).unique(
+        dim=0, return_counts=True
+    )
+    chances = learner.log_chances(one.at(torch.zeros(len(slates), dtype=int)), slates).sum(dim=1).exp()
+    torch.testing.assert_close(counts / 50_000, chances, atol=0.006, rtol=0)
+
+
+def test_an_interrupted_agent_resumes_to_the_same_weights_and_keeps_its_best(
+    mindsim, train, monkeypatch, tmp_path
+):
+    whole, returns, calls = train("ppo", "whole"), training.episode_returns, []
+
+    def interrupted(*arguments):
+        calls.append(1)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return returns(*arguments)
+
+    monkeypatch.setattr(training, "episode_returns", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train("ppo")
+    resumed = train("ppo")
+    assert len(calls) == 4 and (resumed["weights"], resumed["curve"]) == (whole["weights"], whole["curve"])
+    curve = [point["valid_return"] for point in whole["curve"]]
+    drawn = (
+        EventAccumulator(str(tmp_path / "agent" / "tensorboard" / "agent")).Reload().Scalars("valid_return")
+    )
+    assert [point.value for point in drawn] == pytest.approx(curve)
+
+    bonuses = iter([0, 100, 0])
+    monkeypatch.setattr(training, "episode_returns", lambda *arguments: returns(*arguments) + next(bonuses))
+    valid = gym.make_vec("MINDSim-v0", 100, simulator=mindsim.path, split="valid", **SMALL)
+    kept = episode_returns(valid, Policy(train("ppo", "second")["output"], valid), whole["settings"]["seed"])
+    assert kept.mean() == curve[1] != curve[2]
+
+
+def test_an_agents_folder_plays_in_every_form_and_is_refused_when_damaged(mindsim, train, tmp_path):
+    folder = train("linucb", steps=1)["output"]
+    one, many = (
+        gym.make("MINDSim-v0", simulator=mindsim.path),
+        gym.make_vec("MINDSim-v0", 3, simulator=mindsim.path),
+    )
+    first = Policy(folder, one)(one.reset(seed=0)[0])
+    np.testing.assert_array_equal(first, roll_out(many, Policy(folder, many), 0).steps["action"][0])
+    assert rm.simulate(mindsim.path, 5, folder, tmp_path / "log", show_progress=False)["policy"] == folder
+
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    (copy / "agent.safetensors").write_bytes((copy / "agent.safetensors").read_bytes()[:-1] + b"x")
+    with pytest.raises(InputError, match="damaged"):
+        Policy(copy, one)
+    (copy / "agent.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(InputError, match="Upgrade"):
+        Policy(copy, one)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "words"),
+    [
+        ("dqn", {}, "linucb"),
+        ("linucb", {"discount": 0.5}, "bandit"),
+        ("ppo", {"split": "test"}, "training days"),
+        ("ppo", {"days": 2}, "MINDSimVisits-v0 takes it"),
+        ("ppo", {"step": 2}, "steps"),
+        ("ppo", {"discount": 2}, "discount"),
+    ],
+)
+def test_bad_settings_are_refused_and_leave_nothing(train, tmp_path, name, settings, words):
+    with pytest.raises(InputError, match=words):
+        train(name, **settings)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,128 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import recbole_mindsim as rm
+from recbole_mindsim import InputError
+from recbole_mindsim.agents.comparison import compared, outcome_of
+from recbole_mindsim.agents.rollout import roll_out
+from recbole_mindsim.cli import main
+from recbole_mindsim.commands import compare as command
+from recbole_mindsim.envs.env import MINDSimVectorEnv
+from recbole_mindsim.report.compare import verdict
+from recbole_mindsim.simulator.slates import unit
+from recbole_mindsim.simulator.stored import Simulator
+
+
+def width(estimate):
+    return estimate["high"] - estimate["low"]
+
+
+def test_it_finds_the_better_policy_pairs_the_luck_and_writes_its_files(
+    mindsim, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(command, "_CELLS", 400_000)
+    monkeypatch.chdir(tmp_path)
+    run = shutil.copytree(mindsim.path, tmp_path / "runs" / "=<b>$x$")
+    policies = "content,content,content+exploration=0.02,random,oracle"
+    main(
+        [
+            "compare",
+            f"--run={run}",
+            f"--policies={policies}",
+            "--users=500",
+            "--output=out",
+            "--show_progress=false",
+        ]
+    )
+    summary = json.loads((tmp_path / "out" / "compare.json").read_text())
+    found, segments = (summary["simulators"][0][key] for key in ("policies", "segments"))
+    assert [found[name]["outcome"] for name in ("content (2)", "random")] == ["cannot tell", "worse"]
+    assert found["content (2)"]["all"]["return"]["difference"] == {"value": 0, "low": 0, "high": 0}
+    near = found["content+exploration=0.02"]["all"]["return"]
+    assert 0 < width(near["difference"]) < 0.5 * 2**0.5 * width(near["mean"])
+    assert sum(own["episodes"] for own in segments.values()) == 2 * 500 and {"light", "heavy"} < set(segments)
+    curves = found["oracle"]["by_step"]
+    assert sum(point["value"] for point in curves["clicks"]) == pytest.approx(
+        found["oracle"]["all"]["clicks"]["mean"]["value"]
+    )
+    printed = capsys.readouterr()
+    assert "random earns less than content" in printed.out and printed.err.count("runs dry") == 1
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert "no fidelity report" in page and "<b>" not in page
+    with (tmp_path / "out" / "compare.csv").open() as file:
+        rows = {(row["policy"], row["segment"], row["figure"]): row for row in csv.DictReader(file)}
+    assert (
+        float(rows["random", "heavy", "return"]["gain_low"])
+        == found["random"]["heavy"]["return"]["gain"]["low"]
+    )
+
+
+def test_the_curves_are_what_a_plain_loop_finds(mindsim):
+    env = MINDSimVectorEnv(6, mindsim.path, episode_length=4)
+    rollout, vectors = roll_out(env, rm.Policy("popular", env), 0), unit(env.news_vectors)
+    curves = compared({"one": outcome_of(rollout, env.news_vectors)})["policies"]["one"]["by_step"]
+    slates, pools = (rollout.steps[key].reshape(6, 4, -1) for key in ("slate", "pool"))
+    for step in range(4):
+        cosines = vectors[slates[:, step]] @ vectors[slates[:, step]].mT
+        top = np.sort(np.bincount(slates[:, step].ravel()))[::-1][: len(np.unique(pools[:, step])) // 100]
+        plain = {
+            "diversity": 1 - cosines[:, ~np.eye(10, dtype=bool)].mean(),
+            "coverage": np.mean(
+                [
+                    len(np.unique(slates[row, : step + 1])) / len(np.unique(pools[row, : step + 1]))
+                    for row in range(6)
+                ]
+            ),
+            "concentration": top.sum() / 60,
+        }
+        assert {name: curves[name][step]["value"] for name in plain} == pytest.approx(plain, abs=1e-5)
+
+
+def test_episodes_of_one_user_count_as_one_draw(mindsim):
+    env = MINDSimVectorEnv(300, mindsim.path, episode_length=3)
+    once = {
+        name: outcome_of(roll_out(env, rm.Policy(name, env, seed=0), 0), env.news_vectors)
+        for name in ("random", "oracle")
+    }
+    twice = {name: command.joined(own, own) for name, own in once.items()}
+    widths = [
+        width(compared(own)["policies"]["oracle"]["all"]["return"]["difference"]) for own in (once, twice)
+    ]
+    assert widths[0] == pytest.approx(widths[1])
+
+
+def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(mindsim, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, fingerprint in (("saved/own", Simulator(mindsim.path).fingerprint), ("saved/other", "0")):
+        (tmp_path / name).mkdir(parents=True)
+        report = {"format": 1, "simulator": fingerprint, "verdict": f"Words of {name}."}
+        (tmp_path / name / "fidelity.json").write_text(json.dumps(report))
+    summary = rm.compare([mindsim.path] * 2, ["random", "oracle"], 100, show_progress=False)
+    assert summary["verdict"][1] == "The simulators agree." and summary["verdict"][2].endswith(
+        "Words of saved/own."
+    )
+    assert summary["verdict"][0].startswith("oracle earns more than random: +")
+    summary["simulators"][1]["policies"]["oracle"]["outcome"] = "cannot tell"
+    assert verdict(summary)[1] == "The simulators disagree on oracle."
+    with pytest.raises(InputError, match="not a fidelity report of one of these"):
+        rm.compare(mindsim.path, "random,oracle", reports="saved/other")
+
+
+@pytest.mark.parametrize(
+    ("policies", "settings", "words"),
+    [
+        ("random", {}, "at least 2"),
+        ("random,orakle", {}, "oracle"),
+        ("random,content+exploration=2", {}, "exploration"),
+        ("random,content+seed=2", {}, "only exploration"),
+        ("random,content", {"env": "MINDSimVisits-v0"}, "no model of visits"),
+    ],
+)
+def test_bad_input_is_refused_and_leaves_nothing(mindsim, tmp_path, policies, settings, words):
+    with pytest.raises(InputError, match=words):
+        rm.compare(mindsim.path, policies, output=tmp_path / "out", **settings)
+    assert not list(tmp_path.iterdir())
