@@ -1,72 +1,62 @@
-"""What policies and PPO earn in a simulator, on its test days.
+"""All learners and fixed policies in one simulator, on its test days, and what is left of each gain in another.
 
-python benchmarks/agents.py RUN_FOLDER [STEPS]
+    python benchmarks/agents.py FOLDER RUN [OTHER_RUN] [--env=ID] [--steps=N] [--users=N] [--key=value ...]
+
+Agents are trained in RUN with three seeds, and kept in FOLDER. Further flags are arguments of the environment.
 """
 
 import sys
-import time
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 
-from recbole_mindsim import Policy
+import recbole_mindsim as rm
+from recbole_mindsim.agents.rollout import episode_returns
+from recbole_mindsim.agents.trained import LEARNERS
+from recbole_mindsim.envs.lookup import take_options, vector_env
+from recbole_mindsim.envs.view import EnvView
 from recbole_mindsim.evaluator import intervals
-from recbole_mindsim.simulator.slates import best_slates
+from recbole_mindsim.simulator.stored import Simulator
 
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
-from ppo import actor, for_agent, learn, make, returns
-
-USERS = 4000
+FIXED, SEEDS = ("random", "popular", "content", "oracle", "lookahead"), (0, 1, 2)
 
 
-def ignoring_the_user(env: gym.vector.VectorEnv, penalty: float):
-    """Greedy on the simulator's own logits, averaged over users. No real recommender knows as much."""
-    episodes = env.unwrapped.episodes
-    env.reset(seed=1)
-    some, news = np.arange(100), np.tile(np.arange(len(env.unwrapped.news_vectors)), (1, 1))
-    logits = np.concatenate([episodes.tastes(some[[row]], news) for row in some])
-    liking = np.log(np.exp(logits - logits.mean(axis=1, keepdims=True)).mean(axis=0))
-    popularity = episodes.period.popularity
-    return lambda seen: best_slates(
-        liking[seen["pool"]] + popularity.take(episodes.pool_cells) - penalty * seen["shown"], 10
-    )
+def earned(run: str, name: str, users: int, options: dict, policies: dict) -> tuple[dict, np.ndarray]:
+    """For each policy, returns [seeds, users]; and who those users are. Each seed has users and luck of its own."""
+    env = vector_env(name, users, Simulator(Path(run)), take_options(name, dict(options), split="test", user_source="log"))
+    who = []
+    for seed in SEEDS:
+        env.reset(seed=seed)
+        who.append(EnvView(env).arrivals()[0])
+    returns = {
+        label: np.array([episode_returns(env, rm.Policy(own[seed], env, seed=seed), seed) for seed in SEEDS])
+        for label, own in policies.items()
+    }
+    return returns, np.ravel(who)
 
 
-def main(run: str, steps: int = 600_000) -> None:
-    for name, gammas in (("MINDSim-v0", [0.0]), ("MINDSimLongTerm-v0", [0.0, 0.99])):
-        valid, env = (make(name, run, split, USERS) for split in ("valid", "test"))
-        penalty = max(
-            (0.3, 0.6, 1.0, 2.0), key=lambda each: returns(valid, ignoring_the_user(valid, each)).mean()
-        )
-        policies = {
-            each: Policy(each, env, seed=0)
-            for each in ("random", "popular", "content", "oracle", "lookahead")
-        }
-        policies["best that ignores the user"] = ignoring_the_user(env, penalty)
-        policies["the same ten places"] = lambda seen: np.tile(np.arange(10), (USERS, 1))
-        earned = {each: returns(env, policy) for each, policy in policies.items()}
-        for gamma in gammas:
-            started = time.perf_counter()
-            agent, _ = learn(name, run, steps, gamma)
-            earned[f"PPO, discount {gamma} ({time.perf_counter() - started:.0f} s)"] = returns(
-                for_agent(env), actor(agent)
-            )
-        print(f"{name}: simulated clicks an episode")
-        for each, totals in earned.items():
-            print(
-                f"  {each:32}{intervals.mean(totals):.2f}  {totals.mean() / earned['random'].mean():.2f} of random"
-            )
+def gain(returns: dict, label: str, who: np.ndarray) -> intervals.Estimate:
+    return intervals.by_user((returns[label] - returns["random"]).ravel(), who, returns["random"].ravel())
 
-    env = gym.make_vec("MINDSim-v0", USERS, simulator=run, split="test", turnover=0)
-    policies = {each: Policy(each, env, seed=0) for each in ("random", "oracle")}
-    policies["every news in turn"] = lambda seen: best_slates(-seen["shown"], 10)
-    policies["one slate again and again"] = lambda seen: np.tile(np.arange(10), (USERS, 1))
-    print(
-        "MINDSim-v0 with turnover=0:",
-        ", ".join(f"{each} {intervals.mean(returns(env, policy)):.2f}" for each, policy in policies.items()),
-    )
+
+def main(folder: str, *runs: str, env: str = "MINDSim-v0", steps: str = "150000", users: str = "500", **options) -> None:
+    policies = {name: [name] * len(SEEDS) for name in FIXED if name != "lookahead" or "LongTerm" in env}
+    for name in LEARNERS:
+        policies[name] = [Path(folder, f"{name}-{seed}") for seed in SEEDS]
+        for seed, path in zip(SEEDS, policies[name], strict=True):
+            if not path.exists():
+                rm.agent(runs[0], name, env, path, seed=seed, steps=steps, show_progress=False, **options)
+    found = []
+    for run in runs:
+        found.append(own := earned(run, env, int(users), options, policies))
+        print(f"{run}, {env}: the return; its gain over random, with an interval over users; that gain by seed")
+        for label, returns in own[0].items():
+            by_seed = ", ".join(f"{each:+.0%}" for each in returns.mean(axis=1) / own[0]["random"].mean(axis=1) - 1)
+            here, first = (gain(returns, label, who) for returns, who in (own, found[0]))
+            kept = f"; {here.value / first.value:.0%} of the first's" if len(found) > 1 and first.low > 0 else ""
+            print(f"  {label:10}{returns.mean():6.2f}; {here:+.0%}; {by_seed}{kept}", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], *map(int, sys.argv[2:]))
+    flags = dict(word[2:].split("=", 1) for word in sys.argv[1:] if word.startswith("--"))
+    main(*(word for word in sys.argv[1:] if not word.startswith("--")), **flags)

@@ -1,0 +1,86 @@
+"""Does what an agent learns about the long term in a simulator hold in the world that made its log?
+
+    python benchmarks/visit_truth.py FOLDER && python benchmarks/agent_truth.py FOLDER [STEPS]
+
+PPO is trained in that simulator with and without a discount. Both then play the world's last week.
+"""
+
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from visit_truth import WORLD
+
+import recbole_mindsim as rm
+from recbole_mindsim.agents.rollout import episode_returns
+from recbole_mindsim.agents.trained import Agent, AgentPolicy
+from recbole_mindsim.data.log import DAY
+from recbole_mindsim.data.synthetic.visit_world import VisitWorld
+from recbole_mindsim.data.synthetic.world import START
+from recbole_mindsim.envs.view import EnvView
+from recbole_mindsim.evaluator import intervals
+from recbole_mindsim.inputs.context import shared_signals
+from recbole_mindsim.inputs.popularity import Popularity
+
+USERS, BEGIN, END = 3000, START + 22 * DAY, START + 29 * DAY
+
+
+class WorldView:
+    """What an agent asks of an environment, answered for the world's readers. Popularity is the log's."""
+
+    users, has_signals = USERS, True
+
+    def __init__(self, view: EnvView, popularity: Popularity, lives) -> None:
+        self.catalogue, self.reading_lengths = view.catalogue, view.reading_lengths
+        self.popularity, self.lives = popularity, lives
+        self.rows, self.pools = np.arange(USERS), np.ones((USERS, 100), np.int32)
+
+    def clocks(self) -> np.ndarray:
+        return np.column_stack([self.lives.time, np.maximum(END - self.lives.time, 0) / (END - BEGIN)])
+
+    def shared_signals(self) -> np.ndarray:
+        own = shared_signals(self.popularity, self.pools[self.rows], self.lives.time[self.rows])
+        signals = np.zeros((USERS, *own.shape[1:]), np.float32)
+        signals[self.rows] = own
+        return signals
+
+
+def in_world(folder: Path, simulated: EnvView, popularity: Popularity) -> np.ndarray:
+    """The week's clicks of each reader who comes at all."""
+    world, rng = VisitWorld(WORLD), np.random.default_rng(0)
+    lives, histories = world.new_lives(USERS, BEGIN, rng)
+    view, totals, comes = WorldView(simulated, popularity, lives), np.zeros(USERS), lives.time < END
+    act = AgentPolicy(view, Agent.load(folder, 10))
+    slates, clicks = np.zeros((2, USERS, 10), np.int32)
+
+    def policy(lives, rows: np.ndarray, pools: np.ndarray) -> np.ndarray:
+        view.rows, view.pools[rows] = rows, pools
+        shown = np.take_along_axis(lives.ignored, view.pools, axis=1).astype(np.int32)
+        seen = {"pool": view.pools, "shown": np.where(shown < 0, 255, shown), "slate": slates, "clicks": clicks}
+        scores = np.zeros(pools.shape)
+        np.put_along_axis(scores, act(seen | {"history": histories.fixed_width(5)})[rows], np.arange(10, 0, -1), axis=1)
+        return scores
+
+    for step in world.play(lives, policy, END, rng):
+        slates[step.rows], clicks[step.rows] = step.slates, step.clicked
+        totals[step.rows] += step.clicked.sum(axis=1)
+    return totals[comes]
+
+
+def main(folder: Path, steps: int = 1_000_000) -> None:
+    run, name = folder / "simulator", "MINDSimVisits-v0"
+    env = gym.make_vec(name, USERS, simulator=run, split="test", user_source="log")
+    popularity, found = Popularity(rm.load(run).split(None).log), {}
+    for discount in (0, 0.97):
+        if not (path := folder / f"ppo-{discount}").exists():
+            rm.agent(run, "ppo", name, path, discount=discount, steps=steps, show_progress=False)
+        found[discount] = episode_returns(env, rm.Policy(path, env), 0), in_world(path, EnvView(env), popularity)
+        simulated, true = map(intervals.mean, found[discount])
+        print(f"discount {discount}: {simulated:.1f} clicks a week in the simulator, {true:.1f} in the world")
+    simulated, true = map(intervals.ratio, found[0.97], found[0])
+    print(f"The second earns {simulated:.2f} of the first in the simulator, and {true:.2f} in the world")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))
