@@ -57,9 +57,16 @@ def in_world(folder: Path, simulated: EnvView, popularity: Popularity) -> np.nda
     def policy(lives, rows: np.ndarray, pools: np.ndarray) -> np.ndarray:
         view.rows, view.pools[rows] = rows, pools
         shown = np.take_along_axis(lives.ignored, view.pools, axis=1).astype(np.int32)
-        seen = {"pool": view.pools, "shown": np.where(shown < 0, 255, shown), "slate": slates, "clicks": clicks}
+        seen = {
+            "pool": view.pools,
+            "shown": np.where(shown < 0, 255, shown),
+            "slate": slates,
+            "clicks": clicks,
+        }
         scores = np.zeros(pools.shape)
-        np.put_along_axis(scores, act(seen | {"history": histories.fixed_width(5)})[rows], np.arange(10, 0, -1), axis=1)
+        np.put_along_axis(
+            scores, act(seen | {"history": histories.fixed_width(5)})[rows], np.arange(10, 0, -1), axis=1
+        )
         return scores
 
     for step in world.play(lives, policy, END, rng):
@@ -75,7 +82,10 @@ def main(folder: Path, steps: int = 1_000_000) -> None:
     for discount in (0, 0.97):
         if not (path := folder / f"ppo-{discount}").exists():
             rm.agent(run, "ppo", name, path, discount=discount, steps=steps, show_progress=False)
-        found[discount] = episode_returns(env, rm.Policy(path, env), 0), in_world(path, EnvView(env), popularity)
+        found[discount] = (
+            episode_returns(env, rm.Policy(path, env), 0),
+            in_world(path, EnvView(env), popularity),
+        )
         simulated, true = map(intervals.mean, found[discount])
         print(f"discount {discount}: {simulated:.1f} clicks a week in the simulator, {true:.1f} in the world")
     simulated, true = map(intervals.ratio, found[0.97], found[0])

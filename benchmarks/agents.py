@@ -23,7 +23,9 @@ FIXED, SEEDS = ("random", "popular", "content", "oracle", "lookahead"), (0, 1, 2
 
 def earned(run: str, name: str, users: int, options: dict, policies: dict) -> tuple[dict, np.ndarray]:
     """For each policy, returns [seeds, users]; and who those users are. Each seed has users and luck of its own."""
-    env = vector_env(name, users, Simulator(Path(run)), take_options(name, dict(options), split="test", user_source="log"))
+    env = vector_env(
+        name, users, Simulator(Path(run)), take_options(name, dict(options), split="test", user_source="log")
+    )
     who = []
     for seed in SEEDS:
         env.reset(seed=seed)
@@ -39,7 +41,9 @@ def gain(returns: dict, label: str, who: np.ndarray) -> intervals.Estimate:
     return intervals.by_user((returns[label] - returns["random"]).ravel(), who, returns["random"].ravel())
 
 
-def main(folder: str, *runs: str, env: str = "MINDSim-v0", steps: str = "150000", users: str = "500", **options) -> None:
+def main(
+    folder: str, *runs: str, env: str = "MINDSim-v0", steps: str = "150000", users: str = "500", **options
+) -> None:
     policies = {name: [name] * len(SEEDS) for name in FIXED if name != "lookahead" or "LongTerm" in env}
     for name in LEARNERS:
         policies[name] = [Path(folder, f"{name}-{seed}") for seed in SEEDS]
@@ -49,11 +53,17 @@ def main(folder: str, *runs: str, env: str = "MINDSim-v0", steps: str = "150000"
     found = []
     for run in runs:
         found.append(own := earned(run, env, int(users), options, policies))
-        print(f"{run}, {env}: the return; its gain over random, with an interval over users; that gain by seed")
+        print(
+            f"{run}, {env}: the return; its gain over random, with an interval over users; that gain by seed"
+        )
         for label, returns in own[0].items():
-            by_seed = ", ".join(f"{each:+.0%}" for each in returns.mean(axis=1) / own[0]["random"].mean(axis=1) - 1)
+            by_seed = ", ".join(
+                f"{each:+.0%}" for each in returns.mean(axis=1) / own[0]["random"].mean(axis=1) - 1
+            )
             here, first = (gain(returns, label, who) for returns, who in (own, found[0]))
-            kept = f"; {here.value / first.value:.0%} of the first's" if len(found) > 1 and first.low > 0 else ""
+            kept = (
+                f"; {here.value / first.value:.0%} of the first's" if len(found) > 1 and first.low > 0 else ""
+            )
             print(f"  {label:10}{returns.mean():6.2f}; {here:+.0%}; {by_seed}{kept}", flush=True)
 
 

@@ -17,7 +17,9 @@ from recbole_mindsim.simulator.stored import Simulator
 
 def second_against_first(env: MINDSimVectorEnv, explorations: tuple[float, float], seed: int) -> list[dict]:
     """As ``compare`` does for ``content`` with these two explorations, without writing its page."""
-    rollouts = (roll_out(env, Policy("content", env, own, [seed, n]), seed) for n, own in enumerate(explorations))
+    rollouts = (
+        roll_out(env, Policy("content", env, own, [seed, n]), seed) for n, own in enumerate(explorations)
+    )
     outcomes = {str(n): outcome_of(own, env.news_vectors) for n, own in enumerate(rollouts)}
     return list(compared(outcomes)["policies"].values())
 
@@ -28,12 +30,16 @@ def width(policy: dict, kind: str) -> float:
 
 def main(simulator: Simulator) -> None:
     env = MINDSimVectorEnv(200, simulator, split="test", user_source="log")
-    found = sum(second_against_first(env, (0.1, 0.1), seed)[1]["outcome"] != "cannot tell" for seed in range(100))
+    found = sum(
+        second_against_first(env, (0.1, 0.1), seed)[1]["outcome"] != "cannot tell" for seed in range(100)
+    )
     print(f"A policy against itself, under other exploration draws: a difference in {found} of 100 seeds")
     env = MINDSimVectorEnv(2000, simulator, split="test", user_source="log")
     first, second = second_against_first(env, (0, 0.02), 0)
     share = width(second, "difference") / np.hypot(width(first, "mean"), width(second, "mean"))
-    print(f"content against content with 2% exploration: the paired interval is {share:.2f} of the unpaired one")
+    print(
+        f"content against content with 2% exploration: the paired interval is {share:.2f} of the unpaired one"
+    )
     returns = [roll_out(env, Policy("content", env, own, 0), 0).returns for own in (0, 0.02)]
     print(f"Users' total clicks under the two correlate at {np.corrcoef(*returns)[0, 1]:.2f}")
 

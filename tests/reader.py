@@ -15,6 +15,7 @@ def examples(page):
         if language == "python":
             yield code
         for line in code.splitlines() if language == "sh" else ():
+            line = re.sub(r"--steps=\d+", "--steps=1", line)
             if line.startswith("recbole-mindsim") and not re.search("--dataset|--ray_address", line):
                 yield f"from recbole_mindsim.cli import main; main({shlex.split(line, comments=True)[1:]})"
 
@@ -32,8 +33,7 @@ if __name__ == "__main__":
     if "recbole-mindsim agent" in page.read_text(encoding="utf-8"):
         from recbole_mindsim.agents import training
 
-        training.AgentSettings.model_fields["steps"].default, training._VALID_USERS = 1, 20
-        training.AgentSettings.model_rebuild(force=True)
+        training._VALID_USERS = 20
     for example in examples(page):
         print(example, file=sys.stderr)
         exec(example, {})

@@ -113,6 +113,6 @@ class Critic(nn.Module):
         return steps.rewards - now / steps.rewards.size(-1) + surprise, targets
 
 
-def gumbel_like(scores: Tensor) -> Tensor:
+def gumbel_like(scores: Tensor, generator: torch.Generator | None = None) -> Tensor:
     """The highest of ``scores`` plus this is a draw from their softmax."""
-    return -(-torch.rand_like(scores).clamp_(min=1e-20).log()).log()
+    return -(-torch.rand(scores.shape, generator=generator).clamp_(min=1e-20).log()).log()

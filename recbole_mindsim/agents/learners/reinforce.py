@@ -1,13 +1,16 @@
 """Top-K REINFORCE (Chen et al., "Top-K off-policy correction for a REINFORCE recommender system", WSDM 2019).
 
 The slate is drawn from one softmax over the pool. It learns from its own latest slates, so of the paper's two
-corrections only that for K is needed. Its state is our features and not a recurrent network, and it has a baseline.
+corrections it has only that for K. Its state is our features and not a recurrent network, and it has a baseline and a
+bonus for entropy.
 """
 
 import torch
 from torch import Tensor
 
 from recbole_mindsim.agents.learners.base import Critic, Learner, Scores, State, Steps, gumbel_like
+
+_ENTROPY = 0.02
 
 
 class Reinforce(Learner):
@@ -17,14 +20,20 @@ class Reinforce(Learner):
 
     def act(self, state: State, explores: bool) -> Tensor:
         scores = self.scores(state)
-        return (scores + gumbel_like(scores) if explores else scores).topk(self.slate_size).indices
+        # Its highest scores alone would be of one topic, so it always draws. Pools are shuffled, so once it is trained
+        # the same noise for everyone serves, and its slate is a function of what it sees.
+        noise = gumbel_like(scores) if explores else gumbel_like(scores[0], torch.Generator().manual_seed(0))
+        return (scores + noise).topk(self.slate_size).indices
 
     def learn(self, steps: Steps, optimizer: torch.optim.Optimizer) -> None:
         advantages, targets = self.critic.advantages(steps, self.discount)
         for batch in steps.batches():
             state = steps.states.at(batch)
-            logs = self.scores(state).log_softmax(dim=1).gather(1, steps.slates[batch])
+            every = self.scores(state).log_softmax(dim=1)
+            logs = every.gather(1, steps.slates[batch])
             # The slope of a news's chance of being among K draws: one that is sure to be there gains no more.
             top_k = self.slate_size * (1 - logs.detach().exp()) ** (self.slate_size - 1)
-            gain = (top_k * advantages[batch] * logs).mean()
+            gain = (top_k / self.slate_size * advantages[batch] * logs).mean()
+            # That slope is for draws with replacement. It misleads once a few news hold all the chance.
+            gain -= _ENTROPY * (every.exp() * every).sum(dim=1).mean()
             self.descend((self.critic(state) - targets[batch]).square().mean() - gain, optimizer)
