@@ -34,13 +34,16 @@ class WorldView:
     def __init__(self, view: EnvView, popularity: Popularity, lives) -> None:
         self.catalogue, self.reading_lengths = view.catalogue, view.reading_lengths
         self.popularity, self.lives = popularity, lives
-        self.rows, self.pools = np.arange(USERS), np.ones((USERS, 100), np.int32)
+        self.rows, self.offered = np.arange(USERS), np.ones((USERS, 100), np.int32)
+
+    def pools(self) -> tuple[np.ndarray]:
+        return (self.offered,)
 
     def clocks(self) -> np.ndarray:
         return np.column_stack([self.lives.time, np.maximum(END - self.lives.time, 0) / (END - BEGIN)])
 
     def shared_signals(self) -> np.ndarray:
-        own = shared_signals(self.popularity, self.pools[self.rows], self.lives.time[self.rows])
+        own = shared_signals(self.popularity, self.offered[self.rows], self.lives.time[self.rows])
         signals = np.zeros((USERS, *own.shape[1:]), np.float32)
         signals[self.rows] = own
         return signals
@@ -55,10 +58,10 @@ def in_world(folder: Path, simulated: EnvView, popularity: Popularity) -> np.nda
     slates, clicks = np.zeros((2, USERS, 10), np.int32)
 
     def policy(lives, rows: np.ndarray, pools: np.ndarray) -> np.ndarray:
-        view.rows, view.pools[rows] = rows, pools
-        shown = np.take_along_axis(lives.ignored, view.pools, axis=1).astype(np.int32)
+        view.rows, view.offered[rows] = rows, pools
+        shown = np.take_along_axis(lives.ignored, view.offered, axis=1).astype(np.int32)
         seen = {
-            "pool": view.pools,
+            "pool": view.offered,
             "shown": np.where(shown < 0, 255, shown),
             "slate": slates,
             "clicks": clicks,

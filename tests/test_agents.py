@@ -117,6 +117,23 @@ def test_an_interrupted_agent_resumes_to_the_same_weights_and_keeps_its_best(
     assert kept.mean() == curve[1] != curve[2]
 
 
+def test_episodes_that_outlast_a_tenth_of_the_training_get_a_warning(train, caplog):
+    train("linucb", "short", steps=1)
+    assert "raise steps" not in caplog.text
+    train("linucb", "long", steps=1, episode_length=30)
+    assert "raise steps" in caplog.text
+
+
+def test_a_trained_reinforce_draws_anew_for_each_slate():
+    user = torch.arange(5.0)[:, None].expand(5, USER).log1p()
+    state, learner = (
+        State(torch.zeros(5, 20, CANDIDATE), user, torch.zeros(5, 20)),
+        LEARNERS["reinforce"](3, 0),
+    )
+    assert len(learner.act(state, False).unique(dim=0)) == 5
+    assert torch.equal(learner.act(state, False), learner.act(state, False))
+
+
 def test_an_agents_folder_plays_in_every_form_and_is_refused_when_damaged(mindsim, train, tmp_path):
     folder = train("linucb", steps=1)["output"]
     one, many = (
@@ -126,6 +143,11 @@ def test_an_agents_folder_plays_in_every_form_and_is_refused_when_damaged(mindsi
     first = Policy(folder, one)(one.reset(seed=0)[0])
     np.testing.assert_array_equal(first, roll_out(many, Policy(folder, many), 0).steps["action"][0])
     assert rm.simulate(mindsim.path, 5, folder, tmp_path / "log", show_progress=False)["policy"] == folder
+
+    logged = one.reset(seed=1)[0]
+    one.reset(seed=2)
+    with pytest.raises(InputError, match="not a logged one"):
+        Policy(folder, one)(logged)
 
     copy = shutil.copytree(folder, tmp_path / "copy")
     (copy / "agent.safetensors").write_bytes((copy / "agent.safetensors").read_bytes()[:-1] + b"x")

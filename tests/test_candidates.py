@@ -127,6 +127,7 @@ def test_a_headline_is_in_every_pool_and_is_liked_as_its_words_are(mindsim, cloc
         ([3], "headlines"),
         ({"A win": "sprot"}, "no category"),
         (list(map(str, range(101))), "100"),
+        (list(map(str, range(51))), "pool_size of at least 102"),
     ],
 )
 def test_bad_headlines_are_refused(mindsim, headlines, words):

@@ -24,7 +24,7 @@ def width(estimate):
 def test_it_finds_the_better_policy_pairs_the_luck_and_writes_its_files(
     mindsim, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr(command, "_CELLS", 400_000)
+    monkeypatch.setattr(command, "GROUP_CELLS", 400_000)
     monkeypatch.chdir(tmp_path)
     run = shutil.copytree(mindsim.path, tmp_path / "runs" / "=<b>$x$")
     policies = "content,content,content+exploration=0.02,random,oracle"
@@ -107,9 +107,16 @@ def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(mindsim, 
     )
     assert summary["verdict"][0].startswith("oracle earns more than random: +")
     summary["simulators"][1]["policies"]["oracle"]["outcome"] = "cannot tell"
+    assert verdict(summary)[1] == "No simulator contradicts another, but not all can tell on oracle."
+    summary["simulators"][1]["policies"]["oracle"]["outcome"] = "worse"
     assert verdict(summary)[1] == "The simulators disagree on oracle."
     with pytest.raises(InputError, match="not a fidelity report of one of these"):
         rm.compare(mindsim.path, "random,oracle", reports="saved/other")
+
+
+def test_exploration_for_all_shows_in_the_labels(mindsim, tmp_path):
+    summary = rm.compare(mindsim.path, "popular,content+exploration=0", 2, output=tmp_path, exploration=0.3)
+    assert summary["policies"] == ["popular+exploration=0.3", "content+exploration=0"]
 
 
 @pytest.mark.parametrize(

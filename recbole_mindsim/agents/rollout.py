@@ -5,11 +5,28 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
 
 from recbole_mindsim.agents.policy import Policy
 from recbole_mindsim.envs.view import EnvView
+from recbole_mindsim.settings.schema import Folder, Seed
 from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.users.population import Population
+
+GROUP_CELLS = 4_000_000
+"""Commands play users in groups whose recorded pools hold about this many news."""
+
+
+class PlaySettings(BaseModel):
+    """What the commands that play a policy take, the environment's arguments aside."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    exploration: float = Field(0.0, ge=0, le=1)
+    seed: Seed
+    overwrite: bool
+    show_progress: bool
+    cache_dir: Folder | None
 
 
 @dataclass(frozen=True, eq=False)

@@ -89,9 +89,14 @@ class AgentPolicy:
     """From an observation to the agent's best slate."""
 
     def __init__(self, view: EnvView, agent: Agent) -> None:
-        self._features, self._agent = Features(view), agent
+        self._view, self._features, self._agent = view, Features(view), agent
 
     @torch.no_grad()
     def __call__(self, observation: Observation) -> np.ndarray:
+        if not np.array_equal(np.atleast_2d(observation["pool"]), self._view.pools()[0]):
+            raise InputError(
+                "An agent needs its environment's latest observation, and not a logged one: "
+                "it also asks the environment for the time and for popularity."
+            )
         slates = self._agent.learner.act(self._agent.state(self._features(observation)), explores=False)
         return slates.numpy().reshape(*observation["pool"].shape[:-1], -1)

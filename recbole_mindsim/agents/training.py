@@ -73,6 +73,11 @@ def train_agent(
             rewards.append(float(steps.rewards.sum() / steps.is_real.sum() * agent.click_worth))
             if not all(weight.isfinite().all() for weight in agent.parameters()):
                 raise InputError("The agent's training diverged. Lower agent_learning_rate.")
+        if epoch == 0 and player.ended < _USERS / 2:
+            logging.getLogger(__name__).warning(
+                "Most episodes outlast a tenth of the training, after which all start again. "
+                "The agent will hardly learn their end: raise steps."
+            )
         earned = episode_returns(valid, AgentPolicy(EnvView(valid), agent), settings.seed).mean()
         if all(earned > point["valid_return"] for point in curve):
             best.load_state_dict(agent.state_dict())
@@ -104,7 +109,7 @@ class _Player:
 
     def __init__(self, agent: Agent, env: MINDSimVectorEnv, seed: int) -> None:
         self._agent, self._env, self._features = agent, env, Features(EnvView(env))
-        self._state = agent.state(self._features(env.reset(seed=seed)[0]))
+        self._state, self.ended = agent.state(self._features(env.reset(seed=seed)[0])), 0
 
     @torch.no_grad()
     def play(self) -> Steps:
@@ -112,6 +117,7 @@ class _Player:
         for _ in range(_STEPS):
             slates = self._agent.learner.act(states[-1], explores=True)
             seen, rewards, terminated, truncated, _ = self._env.step(slates.numpy())
+            self.ended += int(np.count_nonzero(terminated | truncated))
             shares = seen["clicks"] / np.maximum(seen["clicks"].sum(axis=1, keepdims=True), 1)
             rewards = (shares * rewards[:, None] / float(self._agent.click_worth)).astype(np.float32)
             rows.append(

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
 from tqdm import tqdm
 
 from recbole_mindsim.agents.comparison import Outcome, compared, joined, outcome_of
 from recbole_mindsim.agents.policy import Policy, name_of, opened
-from recbole_mindsim.agents.rollout import roll_out
+from recbole_mindsim.agents.rollout import GROUP_CELLS, PlaySettings, roll_out
 from recbole_mindsim.envs.lookup import EnvId, take_options, vector_env
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.integration.workers import Workers
@@ -19,24 +19,12 @@ from recbole_mindsim.report.compare import verdict, write_report
 from recbole_mindsim.runs.folder import class_if_own
 from recbole_mindsim.settings.arguments import ConfigFiles, output_folder
 from recbole_mindsim.settings.resolve import checked, defaults, resolve, user_values
-from recbole_mindsim.settings.schema import Folder, RayWorkers, Seed, by_commas
+from recbole_mindsim.settings.schema import Folder, RayWorkers, by_commas
 from recbole_mindsim.simulator.options import EnvOptions, VisitOptions
 from recbole_mindsim.simulator.stored import Simulator
 from recbole_mindsim.storage import read_versioned, require_free, staged, write_json
 
 SUMMARY, _REPORT = "compare.json", "fidelity.json"
-_CELLS = 4_000_000
-"""Users are run in groups whose recorded pools hold about this many news."""
-
-
-class CompareSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    exploration: float = Field(0.0, ge=0, le=1)
-    seed: Seed
-    overwrite: bool
-    show_progress: bool
-    cache_dir: Folder | None
 
 
 @checked
@@ -60,7 +48,7 @@ def compare(
     """
     given = user_values(config_files, settings)
     options = take_options(env, given, split="test")
-    own, output = resolve(CompareSettings, defaults(), given), output_folder(output, "compare")
+    own, output = resolve(PlaySettings, defaults(), given), output_folder(output, "compare")
     require_free(output, own.overwrite)
     simulators = [Simulator(path, options.device, class_if_own(path, model), own.cache_dir) for path in run]
     found = _fidelity_verdicts(simulators, reports or [])
@@ -98,7 +86,7 @@ def compare(
 
 
 def _arms(
-    policies: list[Any], settings: CompareSettings, model: str | type | None
+    policies: list[Any], settings: PlaySettings, model: str | type | None
 ) -> dict[str, tuple[Any, float]]:
     """By label, each policy with its exploration."""
     arms: dict[str, tuple[Any, float]] = {}
@@ -109,8 +97,10 @@ def _arms(
                 raise InputError(f"{policy}: after a + a policy takes only exploration=CHANCE.")
             policy, exploration = (
                 match[1],
-                resolve(CompareSettings, dict(settings), {match[2]: match[3]}).exploration,
+                resolve(PlaySettings, dict(settings), {match[2]: match[3]}).exploration,
             )
+        elif exploration:
+            label += f"+exploration={exploration:g}"
         label += f" ({len(arms) + 1})" * (label in arms)
         arms[label] = opened(policy, model, settings.cache_dir, settings.show_progress), exploration
     return arms
@@ -143,13 +133,13 @@ def _outcomes(
     options: EnvOptions | VisitOptions,
     arms: dict[str, tuple[Any, float]],
     users: int,
-    settings: CompareSettings,
+    settings: PlaySettings,
     workers: Workers,
 ) -> dict[str, Outcome]:
     """A group's seed is the same for all policies. Their exploration draws differ."""
     slates = getattr(options, "episode_length", 40)
     size, shared = (
-        max(1, _CELLS // (options.pool_size * (20 if slates == "log" else slates))),
+        max(1, GROUP_CELLS // (options.pool_size * (20 if slates == "log" else slates))),
         workers.put(simulator),
     )
     tasks = [(label, number, first) for number, label in enumerate(arms) for first in range(0, users, size)]

@@ -14,31 +14,24 @@ from tqdm import tqdm
 from recbole_mindsim.agents.minari_files import MINARI_DATA, also_to_minari
 from recbole_mindsim.agents.policy import Policy, name_of, opened
 from recbole_mindsim.agents.record import Part, Record, part_of, trajectory_table
-from recbole_mindsim.agents.rollout import roll_out
+from recbole_mindsim.agents.rollout import GROUP_CELLS, PlaySettings, roll_out
 from recbole_mindsim.data.formats.mind_writer import write_mind
 from recbole_mindsim.envs.env import MINDSimVectorEnv
 from recbole_mindsim.integration.workers import Workers
 from recbole_mindsim.runs.folder import class_if_own
 from recbole_mindsim.settings.arguments import ConfigFiles, output_folder
 from recbole_mindsim.settings.resolve import checked, defaults, resolve, user_values
-from recbole_mindsim.settings.schema import Folder, RayWorkers, Seed
+from recbole_mindsim.settings.schema import Folder, RayWorkers
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.stored import Simulator
 from recbole_mindsim.storage import require_free, staged, write_json
 
 SUMMARY = "simulation.json"
-_CELLS = 4_000_000
-"""Users are run in groups whose recorded pools hold about this many news."""
 
 
-class SimulateSettings(EnvOptions):
+class SimulateSettings(PlaySettings, EnvOptions):
     long_term: bool = False
     minari: bool = False
-    exploration: float = Field(0.0, ge=0, le=1)
-    seed: Seed
-    overwrite: bool
-    show_progress: bool
-    cache_dir: Folder | None
 
 
 @checked
@@ -117,7 +110,7 @@ def _groups(
 ) -> Iterator[tuple[pa.Table, Part]]:
     """Each group has a seed of its own, so it does not matter which worker runs it."""
     slates = 20 if settings.episode_length == "log" else settings.episode_length
-    size = max(1, _CELLS // (settings.pool_size * slates))
+    size = max(1, GROUP_CELLS // (settings.pool_size * slates))
     shared = workers.put(simulator)
     calls = ((shared, policy, first, min(size, users - first), settings) for first in range(0, users, size))
     with tqdm(

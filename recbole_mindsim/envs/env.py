@@ -59,6 +59,10 @@ class _Shared:
         if not isinstance(simulator, Simulator):
             simulator = Simulator(Path(simulator).expanduser(), options.device, model)
         if headlines := self._extras.headlines:
+            if 2 * len(headlines) > options.pool_size:
+                raise InputError(
+                    f"{len(headlines)} headlines need a pool_size of at least {2 * len(headlines)}."
+                )
             simulator = with_headlines(simulator, headlines, model)
         if isinstance(options, VisitOptions) and long_term:
             raise InputError("long_term is for MINDSim-v0. Here the long-term effects are learned.")

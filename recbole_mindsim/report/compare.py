@@ -14,7 +14,7 @@ _WORDS = {"better": "earns more than", "worse": "earns less than", "cannot tell"
 def verdict(summary: dict[str, Any]) -> list[str]:
     """A sentence for each policy, one on agreement, and one for each simulator's fidelity."""
     simulators, (baseline, *others) = summary["simulators"], summary["policies"]
-    lines, disputed = [], []
+    lines, disputed, unsure = [], [], []
     for label in others:
         found = [own["policies"][label] for own in simulators]
         places = [f" in {own['run']}" * (len(simulators) > 1) for own in simulators]
@@ -22,7 +22,13 @@ def verdict(summary: dict[str, Any]) -> list[str]:
             f"{Estimate.read(own['all']['return']['gain']):+.1%}{place}"
             for own, place in zip(found, places, strict=True)
         ]
-        if len({own["outcome"] for own in found}) == 1:
+        clear = {own["outcome"] for own in found} - {"cannot tell"}
+        if len(clear) == 1 and any(own["outcome"] not in clear for own in found):
+            unsure.append(label)
+            lines.append(
+                f"{label} {_WORDS[clear.pop()]} {baseline} where a simulator can tell: {'; '.join(gains)}."
+            )
+        elif len(clear) < 2:
             lines.append(f"{label} {_WORDS[found[0]['outcome']]} {baseline}: {'; '.join(gains)}.")
         else:
             disputed.append(label)
@@ -31,10 +37,12 @@ def verdict(summary: dict[str, Any]) -> list[str]:
         lines.append(
             "This is one simulator's answer. Add one of another model to --run to see whether they agree."
         )
+    elif disputed:
+        lines.append(f"The simulators disagree on {', '.join(disputed)}.")
+    elif unsure:
+        lines.append(f"No simulator contradicts another, but not all can tell on {', '.join(unsure)}.")
     else:
-        lines.append(
-            f"The simulators disagree on {', '.join(disputed)}." if disputed else "The simulators agree."
-        )
+        lines.append("The simulators agree.")
     for own in simulators:
         missing = f"no fidelity report was found. recbole-mindsim fidelity --run={own['run']} makes one."
         lines.append(f"Fidelity of {own['run']}: {own['fidelity'] or missing}")
@@ -55,7 +63,7 @@ def main_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:
         + [f"Difference, {name} ({own['users']:,} users)" for name, own in simulator["segments"].items()],
         [row(label, own) for label, own in simulator["policies"].items()],
         f"{summary['users']:,} episodes for each policy. Differences are from {summary['policies'][0]}, and paired. "
-        "The 95% intervals are over users. Only the verdict is corrected for the number of policies (Holm).",
+        "The 95% intervals are over users. Only the verdict's words are corrected for the number of policies (Holm).",
     )
 
 

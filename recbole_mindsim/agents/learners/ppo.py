@@ -1,7 +1,8 @@
 """PPO (Schulman et al., "Proximal policy optimization algorithms", 2017), with a head that fills place by place.
 
 At each place, a news's logit is its score plus a learned term for how many of its category are on the slate already.
-So it can mix topics. Each place is clipped as an action of its own.
+So it can mix topics. Each place is clipped as an action of its own, and is credited with its own click and all later
+reward. That leaves out what it takes from the other places, and has far less variance.
 """
 
 import torch

@@ -2,13 +2,14 @@
 
 The slate is drawn from one softmax over the pool. It learns from its own latest slates, so of the paper's two
 corrections it has only that for K. Its state is our features and not a recurrent network, and it has a baseline and a
-bonus for entropy.
+bonus for entropy. A news is credited with its own click and all later reward, not with what it takes from the others.
 """
 
 import torch
 from torch import Tensor
 
 from recbole_mindsim.agents.learners.base import Critic, Learner, Scores, State, Steps, gumbel_like
+from recbole_mindsim.envs.features import USER_FEATURES
 
 _ENTROPY = 0.02
 
@@ -20,9 +21,12 @@ class Reinforce(Learner):
 
     def act(self, state: State, explores: bool) -> Tensor:
         scores = self.scores(state)
-        # Its highest scores alone would be of one topic, so it always draws. Pools are shuffled, so once it is trained
-        # the same noise for everyone serves, and its slate is a function of what it sees.
-        noise = gumbel_like(scores) if explores else gumbel_like(scores[0], torch.Generator().manual_seed(0))
+        if explores:
+            return (scores + gumbel_like(scores)).topk(self.slate_size).indices
+        # Its highest scores alone would be of one topic, so it always draws. Once it is trained, the noise is picked
+        # from a fixed table by the user's features, so that its slate is a function of what it sees.
+        table = gumbel_like(torch.empty(251, scores.size(1)), torch.Generator().manual_seed(0))
+        noise = table[(1000 * state.user[:, USER_FEATURES.index("slates")]).long() % len(table)]
         return (scores + noise).topk(self.slate_size).indices
 
     def learn(self, steps: Steps, optimizer: torch.optim.Optimizer) -> None:

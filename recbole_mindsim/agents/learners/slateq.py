@@ -2,7 +2,7 @@
 
 A slate's value is that of each click on it, and of no click, weighted by a learned logit model of the choice. That is
 exact only with ``single_click``, and if the future depends on the click alone. It learns on-policy, like the
-paper's SARSA.
+paper's SARSA, but from lambda-returns, and a click's value is measured from that of the state.
 """
 
 import torch
