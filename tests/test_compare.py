@@ -14,7 +14,6 @@ from recbole_mindsim.commands import compare as command
 from recbole_mindsim.envs.env import MINDSimVectorEnv
 from recbole_mindsim.report.compare import verdict
 from recbole_mindsim.simulator.slates import unit
-from recbole_mindsim.simulator.stored import Simulator
 
 
 def width(estimate):
@@ -24,7 +23,7 @@ def width(estimate):
 def test_it_finds_the_better_policy_pairs_the_luck_and_writes_its_files(
     mindsim, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr(command, "GROUP_CELLS", 400_000)
+    monkeypatch.setattr("recbole_mindsim.agents.rollout._CELLS", 400_000)
     monkeypatch.chdir(tmp_path)
     run = shutil.copytree(mindsim.path, tmp_path / "runs" / "=<b>$x$")
     policies = "content,content,content+exploration=0.02,random,oracle"
@@ -97,7 +96,7 @@ def test_episodes_of_one_user_count_as_one_draw(mindsim):
 
 def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(mindsim, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name, fingerprint in (("saved/own", Simulator(mindsim.path).fingerprint), ("saved/other", "0")):
+    for name, fingerprint in (("saved/own", mindsim.folder.fingerprint()), ("saved/other", "0")):
         (tmp_path / name).mkdir(parents=True)
         report = {"format": 1, "simulator": fingerprint, "verdict": f"Words of {name}."}
         (tmp_path / name / "fidelity.json").write_text(json.dumps(report))

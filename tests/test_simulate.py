@@ -8,11 +8,10 @@ from logs import read
 
 import recbole_mindsim as rm
 from recbole_mindsim.cli import main
-from recbole_mindsim.commands import simulate
 
 
 def test_the_log_the_trajectories_and_the_figures_agree(mindsim, quick, tmp_path, monkeypatch):
-    monkeypatch.setattr(simulate, "GROUP_CELLS", 100_000)  # three groups
+    monkeypatch.setattr("recbole_mindsim.agents.rollout._CELLS", 100_000)  # three groups
     summary = rm.simulate(mindsim.path, 120, "content", tmp_path / "sim", exploration=0.2, long_term=True)
     log, steps = read(tmp_path / "sim"), pd.read_parquet(tmp_path / "sim" / "trajectories.parquet")
     assert log.synthetic and len(log.user_ids) == steps.user.nunique() == 120

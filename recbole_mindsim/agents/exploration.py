@@ -1,5 +1,7 @@
 """Random places in a slate, with the propensities that off-policy estimates need."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 
@@ -12,38 +14,37 @@ def explore(
     """
     if chance == 0:
         return slates, np.ones(slates.shape)
-    rows, free = np.arange(len(slates)), np.ones((len(slates), pool_size), bool)
-    chosen, propensities = np.empty_like(slates), np.empty(slates.shape)
-    for place in range(slates.shape[1]):
-        wanted = np.take_along_axis(free, slates, axis=1)
-        best = slates[rows, wanted.argmax(axis=1)]
-        straying = np.where(wanted.any(axis=1), chance, 1)  # a slate that repeats indices runs out
-        any_free = free.nonzero()[1].reshape(len(rows), -1)[
-            rows, rng.integers(pool_size - place, size=len(rows))
+
+    def draw(place: int, free: np.ndarray, best: np.ndarray, straying: np.ndarray) -> np.ndarray:
+        count = len(free)
+        any_free = free.nonzero()[1].reshape(count, -1)[
+            np.arange(count), rng.integers(pool_size - place, size=count)
         ]
-        chosen[:, place] = pick = np.where(rng.random(len(rows)) < straying, any_free, best)
-        propensities[:, place] = straying / (pool_size - place) + (1 - straying) * (pick == best)
-        free[rows, pick] = False
-    return chosen, propensities
+        return np.where(rng.random(count) < straying, any_free, best)
+
+    return _place_by_place(slates, pool_size, chance, draw)
 
 
 def chances_of(slates: np.ndarray, wanted: np.ndarray, pool_size: int, chance: float) -> np.ndarray:
     """That ``explore`` turns ``wanted`` into each place of ``slates``, given the places before it."""
-    if (
-        chance == 0 and (np.diff(np.sort(wanted), axis=1) == 0).any()
-    ):  # a slate with repeats is shown as it is
+    has_repeats = (np.diff(np.sort(wanted), axis=1) == 0).any()
+    if chance == 0 and has_repeats:  # such a slate is shown as it is
         return (slates == wanted).astype(float)
-    rows, free, chances = (
-        np.arange(len(slates)),
-        np.ones((len(slates), pool_size), bool),
-        np.empty(slates.shape),
-    )
-    for place, pick in enumerate(slates.T):
+    return _place_by_place(wanted, pool_size, chance, lambda place, *_: slates[:, place])[1]
+
+
+def _place_by_place(
+    wanted: np.ndarray, pool_size: int, chance: float, choose: Callable[..., np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The slates that ``choose`` fills, and the chance of each of its picks."""
+    rows, free = np.arange(len(wanted)), np.ones((len(wanted), pool_size), bool)
+    chosen, chances = np.empty_like(wanted), np.empty(wanted.shape)
+    for place in range(wanted.shape[1]):
         is_left = np.take_along_axis(free, wanted, axis=1)
         best = wanted[rows, is_left.argmax(axis=1)]
-        straying = np.where(is_left.any(axis=1), chance, 1)
-        chances[:, place] = free[rows, pick] * (
-            straying / (pool_size - place) + (1 - straying) * (pick == best)
-        )
+        straying = np.where(is_left.any(axis=1), chance, 1)  # a slate that repeats indices runs out
+        chosen[:, place] = pick = choose(place, free, best, straying)
+        if_free = straying / (pool_size - place) + (1 - straying) * (pick == best)
+        chances[:, place] = free[rows, pick] * if_free
         free[rows, pick] = False
-    return chances
+    return chosen, chances

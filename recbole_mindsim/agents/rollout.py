@@ -11,22 +11,32 @@ from recbole_mindsim.agents.policy import Policy
 from recbole_mindsim.envs.view import EnvView
 from recbole_mindsim.settings.schema import Folder, Seed
 from recbole_mindsim.simulator.episodes import Observation
+from recbole_mindsim.simulator.options import SharedOptions
 from recbole_mindsim.users.population import Population
 
-GROUP_CELLS = 4_000_000
+_CELLS = 4_000_000
 """Commands play users in groups whose recorded pools hold about this many news."""
 
 
-class PlaySettings(BaseModel):
-    """What the commands that play a policy take, the environment's arguments aside."""
+class CommandSettings(BaseModel):
+    """What every command that runs an environment takes, the environment's arguments aside."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    exploration: float = Field(0.0, ge=0, le=1)
     seed: Seed
     overwrite: bool
     show_progress: bool
     cache_dir: Folder | None
+
+
+class PlaySettings(CommandSettings):
+    exploration: float = Field(0.0, ge=0, le=1)
+
+
+def group_size(options: SharedOptions) -> int:
+    """How many users to play at once. Where an episode's length is not set, a usual one stands in."""
+    slates = getattr(options, "episode_length", 40)
+    return max(1, _CELLS // (options.pool_size * (20 if slates == "log" else slates)))
 
 
 @dataclass(frozen=True, eq=False)

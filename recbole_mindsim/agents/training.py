@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from tqdm import tqdm
 
 from recbole_mindsim.agents.learners.base import State, Steps
 from recbole_mindsim.agents.policy import Policy
-from recbole_mindsim.agents.rollout import episode_returns
+from recbole_mindsim.agents.rollout import CommandSettings, episode_returns
 from recbole_mindsim.agents.trained import Agent, AgentPolicy
 from recbole_mindsim.envs.env import MINDSimVectorEnv
 from recbole_mindsim.envs.features import Features
 from recbole_mindsim.envs.view import EnvView
 from recbole_mindsim.errors import InputError
-from recbole_mindsim.settings.schema import Folder, Seed
 from recbole_mindsim.trainer.checkpoint import Checkpoint
 
 _USERS, _STEPS = 256, 21
@@ -29,16 +28,10 @@ MakeEnv = Callable[[str, int], MINDSimVectorEnv]
 """From a split and a number of users."""
 
 
-class AgentSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
+class AgentSettings(CommandSettings):
     steps: int = Field(1_000_000, gt=0, le=10**10)
     discount: float = Field(0.97, ge=0, le=1)
     agent_learning_rate: float = Field(0.01, gt=0, le=1)
-    seed: Seed
-    overwrite: bool
-    show_progress: bool
-    cache_dir: Folder | None
 
 
 def train_agent(

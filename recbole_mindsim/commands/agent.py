@@ -58,7 +58,7 @@ def agent(
         "format": FORMAT,
         "agent": agent,
         "env": env,
-        "simulator": simulator.fingerprint,
+        "simulator": simulator.folder.fingerprint(),
         "trained_on": simulator.folder.result["dataset"]["name"],
         "settings": own.model_dump(mode="json", exclude=MACHINE_SETTINGS)
         | options.model_dump(exclude={"split"}),

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from recbole_mindsim.agents.comparison import Outcome, compared, joined, outcome_of
 from recbole_mindsim.agents.policy import Policy, name_of, opened
-from recbole_mindsim.agents.rollout import GROUP_CELLS, PlaySettings, roll_out
+from recbole_mindsim.agents.rollout import PlaySettings, group_size, roll_out
 from recbole_mindsim.envs.lookup import EnvId, take_options, vector_env
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.integration.workers import Workers
@@ -65,7 +65,7 @@ def compare(
                 "run": str(simulator.folder.path),
                 "trained_on": simulator.folder.result["dataset"]["name"],
                 "clicks_only": simulator.clicks_only,
-                "fidelity": found.get(simulator.fingerprint),
+                "fidelity": found.get(simulator.folder.fingerprint()),
                 **compared(_outcomes(simulator, env, options, arms, users, own, workers)),
             }
             for simulator in simulators
@@ -119,7 +119,7 @@ def _fidelity_verdicts(simulators: list[Simulator], named: list[Path]) -> dict[s
             verdicts[report["simulator"]] = str(report["verdict"])
     for path in (own if own.is_file() else own / _REPORT for own in named):
         report = read_versioned(path, 1) if path.is_file() else {}
-        if report.get("simulator") not in [own.fingerprint for own in simulators]:
+        if report.get("simulator") not in [own.folder.fingerprint() for own in simulators]:
             raise InputError(
                 f"{path} is not a fidelity report of one of these simulators. Run fidelity on it again."
             )
@@ -137,11 +137,7 @@ def _outcomes(
     workers: Workers,
 ) -> dict[str, Outcome]:
     """A group's seed is the same for all policies. Their exploration draws differ."""
-    slates = getattr(options, "episode_length", 40)
-    size, shared = (
-        max(1, GROUP_CELLS // (options.pool_size * (20 if slates == "log" else slates))),
-        workers.put(simulator),
-    )
+    size, shared = group_size(options), workers.put(simulator)
     tasks = [(label, number, first) for number, label in enumerate(arms) for first in range(0, users, size)]
     calls = (
         (shared, env, options, *arms[label], min(size, users - first), [settings.seed, first], number)

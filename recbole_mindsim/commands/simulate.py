@@ -14,7 +14,7 @@ from tqdm import tqdm
 from recbole_mindsim.agents.minari_files import MINARI_DATA, also_to_minari
 from recbole_mindsim.agents.policy import Policy, name_of, opened
 from recbole_mindsim.agents.record import Part, Record, part_of, trajectory_table
-from recbole_mindsim.agents.rollout import GROUP_CELLS, PlaySettings, roll_out
+from recbole_mindsim.agents.rollout import PlaySettings, group_size, roll_out
 from recbole_mindsim.data.formats.mind_writer import write_mind
 from recbole_mindsim.envs.env import MINDSimVectorEnv
 from recbole_mindsim.integration.workers import Workers
@@ -109,8 +109,7 @@ def _groups(
     simulator: Simulator, policy: Any, users: int, settings: SimulateSettings, workers: Workers
 ) -> Iterator[tuple[pa.Table, Part]]:
     """Each group has a seed of its own, so it does not matter which worker runs it."""
-    slates = 20 if settings.episode_length == "log" else settings.episode_length
-    size = max(1, GROUP_CELLS // (settings.pool_size * slates))
+    size = group_size(settings)
     shared = workers.put(simulator)
     calls = ((shared, policy, first, min(size, users - first), settings) for first in range(0, users, size))
     with tqdm(

@@ -120,6 +120,7 @@ class RunFolder:
         write_json(self.path / RESULT, self.result)
 
     def fingerprint(self) -> str:
+        """It stays the same when the folder is moved."""
         return digest(self.result.get("files") or digest(files=[self.file(WEIGHTS)]))
 
     def check(self) -> Self:

@@ -70,11 +70,6 @@ class Simulator:
         """The arguments that have had their warning, since a command makes many environments with the same."""
         self._generated: dict[int, Population] = {}
 
-    @property
-    def fingerprint(self) -> str:
-        """It stays the same when the folder is moved."""
-        return self.folder.fingerprint()
-
     def engine(self, count: int) -> Engine:
         """Room for ``count`` users."""
         return Engine(self.user_model.users(count), self.choice)
