@@ -14,6 +14,7 @@ from recbole_mindsim.evaluator.scoring import score_impressions
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.jobs.entries import CONTROLS
 from recbole_mindsim.settings.bundled import names_in
+from recbole_mindsim.settings.resolve import model_properties
 from recbole_mindsim.trainer.config import NewsConfig
 
 LONGER = {"epochs": 3, "learning_rate": 0.01, "train_batch_size": 32, "MAX_ITEM_LIST_LENGTH": 20}
@@ -32,7 +33,9 @@ CASES = {name: (name, {}) for name in names_in("model")} | {
     "FM-finetuned": ("FM", {"finetune_steps": 3}),
 }
 CASES |= {
-    f"{name}-own": (name, {"news_encoder": "own"}) for name in ("CAUM", "NRMS", "NAML", "LSTUR", "NPA", "GRU")
+    f"{name}-own": (name, {"news_encoder": "own"})
+    for name in names_in("model")
+    if "news_encoder" in model_properties(name)
 }
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Self
 
 import numpy as np
+import scipy
 
 
 def positions(lengths: np.ndarray) -> np.ndarray:
@@ -121,3 +122,10 @@ class Ragged:
 
     def sums(self) -> np.ndarray:
         return np.bincount(self.owners(), self.values, len(self))
+
+    def means(self, table: np.ndarray) -> np.ndarray:
+        """[lists, size]: the mean of each list's rows of ``table``, or zeros for an empty one."""
+        shares = (1 / self.lengths[self.owners()]).astype(np.float32)
+        return np.asarray(
+            scipy.sparse.csr_array((shares, self.values, self.offsets), (len(self), len(table))) @ table
+        )

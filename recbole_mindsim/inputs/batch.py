@@ -45,6 +45,9 @@ class Batch(Tensors):
     recent_expected: Tensor
     labels_hidden: Tensor
     context: Tensor  # [batch, candidates, signals], with ``context=true``
+    # For a model that reads the click graph, on a log: [batch, news, size + 1], from ``ClickGraph.readers_of``.
+    history_readers: Tensor
+    candidates_readers: Tensor
 
 
 class ReaderBatch(Tensors):

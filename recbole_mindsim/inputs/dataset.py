@@ -9,10 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from recbole.config import Config
 
+from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.sources import read_log
 from recbole_mindsim.data.splits import PARTS, Split, split_log
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.inputs.batch import Batch
+from recbole_mindsim.inputs.click_graph import ClickGraph
 from recbole_mindsim.inputs.context import Context
 from recbole_mindsim.inputs.fitted import Fitted
 from recbole_mindsim.inputs.news_source import NewsSource
@@ -20,7 +22,7 @@ from recbole_mindsim.inputs.past import Past, label_horizons
 from recbole_mindsim.inputs.popularity import Popularity
 from recbole_mindsim.integration.config import settings_of
 from recbole_mindsim.settings.schema import Settings
-from recbole_mindsim.text.encoder import TextModel
+from recbole_mindsim.text.encoder import Encoder
 
 
 class NewsDataset:
@@ -48,7 +50,7 @@ class NewsDataset:
         self.uid_field, self.iid_field = config["USER_ID_FIELD"], config["ITEM_ID_FIELD"]
 
         self._source = NewsSource(split, settings, fitted)
-        self.fitted = self._source.fitted
+        self.fitted, self.is_restored = self._source.fitted, fitted is not None
         self.news_vectors = self._source.news_vectors if news_vectors is None else news_vectors
         self.user_numbers = self.numbers("user", self.log.user_ids)
 
@@ -61,11 +63,15 @@ class NewsDataset:
                 f"context needs the lists that were really shown, and {self.log.name} holds clicks alone."
             )
         self._reads_popularity = config.model_class.reads_popularity(settings)
+        self._graph = ClickGraph(self.log, self.news_vectors) if config.model_class.reads_graph else None
+        # Where the held-out days' labels are hidden, training too sees only the clicks of earlier days.
+        self._edges_until = (
+            horizons if settings.earlier_clicks else np.minimum(horizons, self.log.time // DAY * DAY)
+        )
         self.rows = np.arange(len(self.log))
 
-    @property
-    def text_model(self) -> TextModel:
-        return self._source.text_model
+    def load_encoder(self) -> Encoder:
+        return self._source.encoder()
 
     @property
     def text_vectors(self) -> np.ndarray:
@@ -115,12 +121,15 @@ class NewsDataset:
         """The impressions ``rows`` of the log, with their logged candidates or with these."""
         log, last = self.log, self.settings.MAX_ITEM_LIST_LENGTH
         candidates = log.candidates.padded(rows) if candidates is None else candidates
+        lists = {"history": self.past.history(rows, last), "candidates": candidates}
+        if self._graph:
+            until = self._edges_until[rows]
+            lists |= {f"{name}_readers": self._graph.readers_of(news, until) for name, news in lists.items()}
         return Batch.of(
             user=self.user_numbers[log.user[rows]],
-            history=self.past.history(rows, last),
             prior_history=log.histories.padded(log.reader[rows], last),
             log_clicks=self.past.log_clicks(rows),
-            candidates=candidates,
+            **lists,
             **self.recent(rows, candidates),
             **({} if labels is None else {"labels": labels.astype(np.float32)}),
         )

@@ -1,5 +1,6 @@
 """Tokens, categories and entities by news number, for the models that train their own news encoder."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ import torch
 from torch import Tensor
 
 from recbole_mindsim.data.formats.entities import entity_ids
+from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.text.encoder import Encoder
 
 TOKENS = {"title": 30, "abstract": 50}
 ENTITIES = 5
@@ -21,18 +24,30 @@ class NewsFields:
 
     def __init__(self, data: NewsDataset) -> None:
         self._data, self._news = data, data.log.news
-        encoder = data.text_model.load()
-        self._tokenizer = encoder.tokenizer
-        words = encoder.network.get_input_embeddings().weight.detach()
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return self._data.load_encoder()
+
+    @cached_property
+    def word_vectors(self) -> Tensor:
+        words = self._encoder.network.get_input_embeddings().weight.detach().cpu()
         words = (words - words.mean(dim=0)) / words.std()
-        self.word_vectors = torch.cat([torch.zeros_like(words[:1]), words])
+        return torch.cat([torch.zeros_like(words[:1]), words])
 
     def tokens(self, column: str) -> Tensor:
-        texts = self._news[column].to_pylist()
-        ids = self._tokenizer(texts, add_special_tokens=False, truncation=True, max_length=TOKENS[column])[
-            "input_ids"
-        ]
-        return _table(ids, np.fromiter((token + 1 for text in ids for token in text), np.int32))
+        ids = self._tokenized(column)["input_ids"]
+        return table_of(ids, np.fromiter((token + 1 for text in ids for token in text), np.int32))
+
+    def token_spans(self, column: str) -> list[list[tuple[int, int]]]:
+        """The characters of each token."""
+        return list(self._tokenized(column, return_offsets_mapping=True)["offset_mapping"])
+
+    def _tokenized(self, column: str, **options: bool) -> Any:
+        texts, most = self._news[column].to_pylist(), TOKENS[column]
+        return self._encoder.tokenizer(
+            texts, add_special_tokens=False, truncation=True, max_length=most, **options
+        )
 
     def count(self, kind: str) -> int:
         return len(self._data.fitted.vocabularies[kind]) + 1
@@ -47,18 +62,25 @@ class NewsFields:
         training vocabulary and MIND's own vector, or zeros where the log has none."""
         lists = [entity_ids(cell)[:ENTITIES] for cell in self._news["title_entities"].to_pylist()]
         encoded = pa.array([entity for each in lists for entity in each], pa.string()).dictionary_encode()
-        vectors = np.zeros((len(encoded.dictionary) + 1, ENTITY_SIZE), np.float32)
-        for row, entity in enumerate(encoded.dictionary.to_pylist(), 1):
-            given = self._data.log.entity_vectors.get(entity, vectors[0])[:ENTITY_SIZE]
-            vectors[row, : len(given)] = given
+        vectors = entity_vectors(self._data.log, encoded.dictionary.to_pylist())
         numbers = np.pad(self._data.numbers("entity", encoded.dictionary), (1, 0))
         return (
-            _table(lists, encoded.indices.to_numpy() + 1),
+            table_of(lists, encoded.indices.to_numpy() + 1),
             torch.from_numpy(numbers).long(),
             torch.from_numpy(vectors),
         )
 
 
-def _table(lists: list[Any], values: np.ndarray) -> Tensor:
+def entity_vectors(log: Log, entities: list[str]) -> np.ndarray:
+    """[entities + 1, size]: MIND's own vectors after a row of padding, with zeros where the log has none."""
+    vectors = np.zeros((len(entities) + 1, ENTITY_SIZE), np.float32)
+    for row, entity in enumerate(entities, 1):
+        given = log.entity_vectors.get(entity, vectors[0])[:ENTITY_SIZE]
+        vectors[row, : len(given)] = given
+    return vectors
+
+
+def table_of(lists: list[Any], values: np.ndarray) -> Tensor:
+    """``values`` in rows as long as ``lists``, after a row of padding."""
     ragged = Ragged.from_lengths(values, np.array([0, *map(len, lists)]))
     return torch.from_numpy(ragged.padded(np.arange(len(ragged))))

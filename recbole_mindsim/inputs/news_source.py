@@ -17,7 +17,7 @@ from recbole_mindsim.inputs.fitted import (
 from recbole_mindsim.settings.schema import NO_TEXT, Settings
 from recbole_mindsim.text.cache import text_vectors
 from recbole_mindsim.text.co_clicks import co_click_vectors
-from recbole_mindsim.text.encoder import TextModel
+from recbole_mindsim.text.encoder import Encoder, TextModel
 from recbole_mindsim.text.finetune import finetuned
 from recbole_mindsim.text.projection import fit_projection
 
@@ -91,6 +91,9 @@ class NewsSource:
                 "Pass --text_model with the folder or name of that one."
             )
         return model
+
+    def encoder(self) -> Encoder:
+        return self.text_model.load()
 
     @property
     def _from_clicks(self) -> bool:

@@ -26,6 +26,7 @@ class NewsRecommender(SequentialRecommender):
     """
 
     input_type = InputType.POINTWISE
+    reads_graph = False
     settings: Settings
 
     def __init__(self, config: Config, dataset: NewsDataset) -> None:

@@ -38,6 +38,8 @@ def dependencies(kind: ModelKind, settings: Settings) -> dict[str, str]:
             found["model source"] = digest(files=[Path(inspect.getfile(kind.cls))])
         except (OSError, TypeError):  # defined in a notebook, so it may have changed at any time
             found["model source"] = digest(time.time_ns())
+    if (triples := getattr(settings, "triples", None)) and isinstance(triples, Path) and triples.is_file():
+        found["triples"] = digest(files=[triples])
     if settings.simulated_users and settings.simulator:
         found["simulator"] = digest(files=[RunFolder.open(settings.simulator).file(WEIGHTS)])
     return found

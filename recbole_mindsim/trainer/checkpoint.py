@@ -7,6 +7,7 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -45,10 +46,13 @@ class Checkpoint:
                 key.partition("/")[2]: value for key, value in tensors.items() if key.startswith(f"{name}/")
             }
             if isinstance(part, Optimizer):
-                state: dict[int, dict[str, Tensor]] = {}
+                state: dict[int, dict[str, Tensor | int]] = {}
                 for key, value in own.items():
                     weight, _, entry = key.partition("/")
-                    state.setdefault(int(weight), {})[entry] = value
+                    # SparseAdam counts its steps in a plain number.
+                    state.setdefault(int(weight), {})[entry] = (
+                        value if value.is_floating_point() else int(value)
+                    )
                 part.load_state_dict(part.state_dict() | {"state": state})
             elif isinstance(part, nn.Module):
                 part.load_state_dict(own)
@@ -62,6 +66,8 @@ def _tensors(part: Part) -> dict[str, Tensor]:
     if isinstance(part, Optimizer):
         states = part.state_dict()["state"]
         return {
-            f"{weight}/{entry}": value for weight, state in states.items() for entry, value in state.items()
+            f"{weight}/{entry}": torch.as_tensor(value)
+            for weight, state in states.items()
+            for entry, value in state.items()
         }
     return part.state_dict() if isinstance(part, nn.Module) else part

@@ -26,6 +26,7 @@ from recbole_mindsim.threads import limited_to
 from recbole_mindsim.trainer.checkpoint import Checkpoint
 from recbole_mindsim.trainer.config import NewsConfig
 from recbole_mindsim.trainer.divergence import diverged, require_finite
+from recbole_mindsim.trainer.sparse import sparse_updates
 
 logger = logging.getLogger(__name__)
 
@@ -89,6 +90,7 @@ class StageTrainer(Trainer):
                 callback_fn(epoch, score)
 
         parts = {"model": self.model, "optimizer": self.optimizer, "best": self._best_weights}
+        parts |= {"sparse": self._sparse} if self._sparse else {}
         self._checkpoint = Checkpoint(self.checkpoint_path(self.stage), parts)
         if facts := self._checkpoint.restore():
             for name, value in facts.items():
@@ -119,7 +121,8 @@ class StageTrainer(Trainer):
         optimizer = super()._build_optimizer(params=trained, **kwargs)
         if isinstance(optimizer, torch.optim.Adam):  # one call for all weights saves a sixth of a step
             options: dict[str, Any] = {**optimizer.defaults, "fused": True}
-            return torch.optim.Adam(trained, **options)
+            optimizer = torch.optim.Adam(trained, **options)
+        self._sparse = sparse_updates(self.model, optimizer, allowed=not self.clip_grad_norm)
         return optimizer
 
     def _train_epoch(

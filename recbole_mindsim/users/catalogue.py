@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-import scipy
 
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged
@@ -56,9 +55,7 @@ class Catalogue:
 
     def mean_vectors(self, lists: Ragged) -> np.ndarray:
         """[lists, size]: the mean of each list's news vectors, or zeros for an empty one."""
-        shares = (1 / lists.lengths[lists.owners()]).astype(np.float32)
-        matrix = scipy.sparse.csr_array((shares, lists.values, lists.offsets), (len(lists), len(self)))
-        return np.asarray(matrix @ self.news_vectors)
+        return lists.means(self.news_vectors)
 
     def as_log(self) -> Log:
         """A log with this news, and the one impression that a log must have. A ranker is built on it."""

@@ -1,8 +1,12 @@
-"""MIND's entities, and ``entity_embedding.vec``."""
+"""MIND's entities, ``entity_embedding.vec``, and triples of a knowledge graph."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +17,40 @@ from recbole_mindsim.errors import InputError
 def entity_ids(cell: str) -> list[str]:
     """The Wikidata ids in a cell of MIND's entities."""
     return [str(entity["WikidataId"]) for entity in json.loads(cell or "[]")]
+
+
+class Mention(NamedTuple):
+    """An entity in a title or an abstract."""
+
+    entity: str
+    kind: str  # a letter, such as P for a person
+    spans: list[tuple[int, int]]  # of characters, for each time that it is named
+
+
+def mentions(cell: str) -> list[Mention]:
+    """Only the id is required of an entity. Details that are not in MIND's form are left out."""
+    found = []
+    for entity in json.loads(cell or "[]"):
+        spans = []
+        with suppress(KeyError, TypeError, ValueError, OverflowError):
+            places = zip(entity["OccurrenceOffsets"], entity["SurfaceForms"], strict=False)
+            spans = [(int(start), int(start) + len(words)) for start, words in places]
+        found.append(Mention(str(entity["WikidataId"]), str(entity.get("Type", "")), spans))
+    return found
+
+
+def read_triples(path: Path) -> Iterator[list[str]]:
+    """Head, relation and tail of each line. A heading, as in RecBole's ``.kg``, names no entity and does no harm."""
+    if not path.is_file():
+        raise InputError(f"triples is {path}, but there is no such file.")
+    with TextFile(path, has_setting=False).open() as text:
+        for number, line in enumerate(text, 1):
+            if len(cells := re.findall(r'[^\s,;"]+', line)) == 3:
+                yield cells
+            elif cells:
+                raise InputError(
+                    f"{path}, line {number}: expected a head, a relation and a tail, as in Q30 P36 Q61."
+                )
 
 
 def read_entity_vectors(files: Iterable[Traversable], skip: int = 0) -> dict[str, np.ndarray]:

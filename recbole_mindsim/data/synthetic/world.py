@@ -6,7 +6,7 @@ time that they have ignored it. Interests drift towards what is clicked.
 """
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from scipy.special import expit
 from recbole_mindsim.data.formats.mind_writer import write_mind
 from recbole_mindsim.data.log import DAY, NEWS_COLUMNS, Log
 from recbole_mindsim.data.ragged import Ragged, positions
+from recbole_mindsim.data.synthetic.entities import CIRCLES, Entities
 from recbole_mindsim.data.synthetic.titles import TOPICS, make_titles
 
 START = 1_704_067_200  # 1 January 2024
@@ -32,6 +33,8 @@ class WorldSettings:
     days: int = 7
     drift: float = 0.3
     """The share of a reader's interest that has moved to a new topic between their history and the log."""
+    entities: int = 0
+    """With some, each news is about one that its title does not name. A reader follows one *circle* of them."""
     seed: int = 0
 
 
@@ -42,6 +45,7 @@ class Readers:
     interests: np.ndarray  # [readers, topics], summing to 1
     boredom: np.ndarray  # [readers, topics]
     ignored: np.ndarray  # [readers, news number]: showings without a click, or -1 once clicked
+    circle: np.ndarray  # of entities, that they follow
 
 
 class World:
@@ -58,6 +62,7 @@ class World:
         self.published = np.full(count, -np.inf)
         first, last = START - _LIFETIME, START + settings.days * DAY
         self.published[self._old + 1 :] = np.linspace(first, last, count - self._old - 1)
+        self.entities = Entities(settings.entities, count, np.random.default_rng([settings.seed, 3]))
         self._live = int((count - self._old - 1) * _LIFETIME / (last - first)) - 1
 
     def new_readers(self, count: int, rng: np.random.Generator) -> tuple[Readers, Ragged]:
@@ -76,8 +81,22 @@ class World:
 
         interests = before * (1 - self.settings.drift)
         interests[rows, rng.choice(topics, count, p=self._topic_shares)] += self.settings.drift
-        readers = Readers(interests, np.zeros_like(interests), np.zeros((count, len(self.topic)), np.int8))
+        circle = np.full(count, -1)
+        if self.settings.entities:
+            circle = rng.integers(CIRCLES, size=count)
+            history = self._mostly_of(np.repeat(circle, lengths), history, rng)
+        readers = Readers(
+            interests, np.zeros_like(interests), np.zeros((count, len(self.topic)), np.int8), circle
+        )
         return readers, Ragged.from_lengths(history, lengths)
+
+    def _mostly_of(self, circles: np.ndarray, news: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Half of the old ``news`` is swapped for one of the same topic in its reader's circle."""
+        keys = (self.topic * CIRCLES + self.entities.circle_of_news)[1 : self._old + 1]
+        order, wanted = np.argsort(keys, kind="stable"), self.topic[news] * CIRCLES + circles
+        low, high = (np.searchsorted(keys[order], wanted, side) for side in ("left", "right"))
+        other = order[np.minimum(low + rng.random(len(news)) * (high - low), len(order) - 1).astype(int)] + 1
+        return np.where((high > low) & (rng.random(len(news)) < 0.5), other, news).astype(np.int32)
 
     def chances(self, readers: Readers, rows: np.ndarray, shown: Ragged, times: np.ndarray) -> np.ndarray:
         """The chance of a click on each news of ``shown``, which has a list for each of the readers ``rows``."""
@@ -89,6 +108,7 @@ class World:
             -3.9
             + 4.6 * np.sqrt(readers.interests[reader, topic])
             + self.appeal[news]
+            + 2.0 * (self.entities.circle_of_news[news] == readers.circle[reader])
             - 0.5 * age
             - 0.8 * readers.boredom[reader, topic]
             - 0.7 * ignored
@@ -123,6 +143,7 @@ class World:
             "item_id": [f"N{number}" for number in range(1, len(self.topic))],
             "category": np.array(list(TOPICS))[self.topic[1:]].tolist(),
             "title": self.titles,
+            "title_entities": self.entities.cells(),
         }
         return pa.table({name: cells.get(name, [""] * len(self.titles)) for name in NEWS_COLUMNS})
 
@@ -136,7 +157,7 @@ class World:
             histories.append(history)
             visits += [(first + rows, *rest) for rows, *rest in self._visits(readers, rng)]
         reader, times, shown, clicked = zip(*visits, strict=True)
-        return Log.generated(
+        log = Log.generated(
             "synthetic-world",
             self.news_table(),
             Ragged.concatenate(histories),
@@ -145,6 +166,7 @@ class World:
             Ragged.concatenate(list(shown)),
             np.concatenate(clicked),
         )
+        return replace(log, entity_vectors=self.entities.vectors)
 
     def _visits(
         self, readers: Readers, rng: np.random.Generator
@@ -180,4 +202,7 @@ def _at_least_one(chances: Ragged, rng: np.random.Generator) -> np.ndarray:
 def write_world(folder: Path, settings: WorldSettings) -> None:
     """Write a log of the world in MIND's raw format."""
     folder.mkdir(parents=True, exist_ok=True)
-    write_mind(World(settings).log(), folder, {"made_by": "the synthetic world", **asdict(settings)})
+    world = World(settings)
+    write_mind(world.log(), folder, {"made_by": "the synthetic world", **asdict(settings)})
+    if settings.entities:
+        world.entities.write(folder)

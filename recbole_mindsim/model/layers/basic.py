@@ -79,13 +79,44 @@ class SelfAttention(nn.Module):
 
 class UserIds(nn.Embedding):
     """A vector for each training user. Training hides the id half the time, so that row 0 learns to serve
-    users who were never seen."""
+    users who were never seen. A step of training touches only the rows of its batch."""
 
     def __init__(self, users: int, size: int) -> None:
-        super().__init__(users, size)
+        super().__init__(users, size, sparse=True)
         nn.init.zeros_(self.weight)
 
     def forward(self, user: Tensor) -> Tensor:
         if self.training:
             user = user * (torch.rand(user.shape, device=user.device) >= 0.5)
         return super().forward(user)
+
+
+class PairNetwork(nn.Module):
+    """A number for each pair of vectors: ``match`` plus an MLP on both, which starts at zero.
+
+    The papers have the MLP alone. A small log cannot teach it a dot product.
+    """
+
+    def __init__(self, size: int, hidden: int = 32) -> None:
+        super().__init__()
+        self.of_first, self.of_second = nn.Linear(size, hidden), nn.Linear(size, hidden, bias=False)
+        self.head = nn.Parameter(torch.zeros(hidden))
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        """Both are [..., size], and broadcast."""
+        dots = torch.einsum("...d,...d->...", first, second) * (8 / first.size(-1))
+        return dots + (self.of_first(first) + self.of_second(second)).relu() @ self.head
+
+
+class CandidateAttention(nn.Module):
+    """[batch, candidates, size]: for each candidate, a mean of ``states`` weighted by a network of the pair."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.pairs = PairNetwork(size, 16)
+
+    def forward(self, states: Tensor, present: Tensor, candidates: Tensor) -> Tensor:
+        logits = (
+            self.pairs(states[:, None], candidates[:, :, None]) / 4
+        )  # soft at first, so many clicks count
+        return masked_softmax(logits, present[:, None]) @ states

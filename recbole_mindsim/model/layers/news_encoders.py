@@ -121,6 +121,18 @@ class Category(nn.Module):
         return self.dense(self.embedding(self.numbers(news)[:, 0]))
 
 
+class Distinct(nn.Module):
+    """Calls ``encoder`` once for each distinct news among numbers of any shape. Padding gets zeros."""
+
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, news: Tensor) -> Tensor:
+        distinct, index = news.unique(return_inverse=True)
+        return nn.functional.embedding(index, self.encoder(distinct) * (distinct > 0)[:, None])
+
+
 class NewsEncoder(nn.Module):
     """News numbers of any shape to vectors, with each distinct news encoded once.
 
