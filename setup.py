@@ -25,8 +25,9 @@ setup(
         "recbole==1.2.0",  # 1.2.1 has the same trainer, but pins ray<=2.6.3
         "kmeans-pytorch",  # RecBole imports these two without declaring them
         "psutil",
-        "ray[tune]>=2.61,<3",  # the release on which a local start was traced to stay on loopback
+        "ray[tune]>=2.61,<2.62",  # a local start was traced to stay on loopback here, and needs two private names
         "threadpoolctl",
+        "joblib",
         "pandas>=2.2,<3",  # pandas 3 breaks RecBole's Dataset
         "numpy>=2",
         "numba>=0.68,<0.69",  # the step extends its cache and leaves out its reference counts, which is not public
@@ -54,7 +55,9 @@ setup(
     extras_require={
         "rl": ["stable-baselines3>=2.6"],
         "offline": ["minari>=0.5.3,<0.6", "h5py"],
+        "optuna": ["optuna>=5.1,<6"],
         "test": [
+            "optuna",
             "minari",
             "h5py",
             "pytest",

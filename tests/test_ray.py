@@ -111,7 +111,7 @@ def test_rays_sockets_fit_where_the_temporary_folder_has_a_long_path(tmp_path, m
     (long := tmp_path / "var" / "folders" / ("x" * 30)).mkdir(parents=True)
     monkeypatch.setattr(tempfile, "tempdir", str(long))
     with scratch_folder() as scratch, patch.object(sys, "platform", "darwin"):
-        below = "session_2026-01-01_00-00-00_000000_4194304/sockets/plasma_store"
+        below = "ray/session_2026-01-01_00-00-00_000000_4194304/sockets/plasma_store"
         validate_socket_filepath(f"{scratch}/{below}")
         with pytest.raises(OSError, match="103 bytes"):
             validate_socket_filepath(f"{long}/{below}")
@@ -138,7 +138,7 @@ def tune_locally(world, quick, folder, *wrapper):
     ]
     command = [sys.executable, TESTS.parent / "run_recbole_mindsim.py", "tune", "--model=FM", "--trials=2"]
     done = subprocess.run(
-        [*wrapper, *command, "--ray_workers=2", *flags],
+        [*wrapper, *command, "--ray_workers=2", "--search_alg=optuna", *flags],
         env=ENVIRONMENT | {"STARTED_BY_TEST": str(folder), "SPT_NOENV": "1"},
         capture_output=True,
         text=True,

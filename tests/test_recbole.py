@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from logs import write
@@ -72,3 +73,17 @@ def test_the_stock_dataset_loads_real_text_intact(shared, tmp_path):
     count, loaded = python(LOAD, tmp_path)
     assert count == 1 and len(rows) == 2000
     assert sorted(loaded) == sorted([row[0], row[3], row[4] or "[PAD]"] for row in rows)
+
+
+def test_recboles_habits():
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        Path(__file__).with_name("habits.py"),
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-6000:]

@@ -11,6 +11,7 @@ import recbole_mindsim as rm
 from recbole_mindsim.integration.workers import Share, Workers
 from recbole_mindsim.jobs.entries import CONTROLS, entries_of
 from recbole_mindsim.search.asha import Trial, stops
+from recbole_mindsim.search.optuna_sampler import suggest
 from recbole_mindsim.search.search import Search, space_of
 from recbole_mindsim.search.space import draw, extremes
 from recbole_mindsim.settings.bundled import names_in
@@ -144,3 +145,35 @@ def test_a_benchmark_gives_each_model_the_same_trials_and_starts_no_ray(world, q
 def test_cpus_and_gpus_are_divided_so_that_all_workers_fit(nodes, workers, expected):
     share = Share.of(nodes, workers, use_gpu=True)
     assert (share.workers, share.cpus, share.gpus) == expected
+
+
+def test_optuna_learns_from_the_earlier_trials():
+    space = {
+        "rate": {"loguniform": (1e-5, 1.0)},
+        "sizes": [[1, 2], [3, 4], [5, 6]],
+        "same": {"uniform": (2, 2)},
+    }
+
+    def score(own):
+        return -abs(np.log10(own["rate"]) + 2) + (own["sizes"] == [3, 4])
+
+    results = [({"rate": 5.0, "sizes": [9], "same": 2}, 0.0)]  # the untuned settings may lie outside
+    for trial in range(1, 40):
+        own = suggest(space, 0, trial, results)
+        results.append((own, score(own)))
+    blind = [score(suggest(space, 0, trial, [])) for trial in range(20, 40)]
+    assert np.mean([own for _, own in results[20:]]) > np.mean(blind) + 0.5
+
+
+def test_a_search_with_optuna_is_extended_without_changing_its_trials(mindsim, quick, tmp_path):
+    (row,) = entries_of(["FM"], quick | {"epochs": 1})
+
+    def search(count, alg="optuna"):
+        own = Search(row, space_of(row, None), count, mindsim.split(None), tmp_path, alg)
+        own.run(Workers(None, None, False))
+        return own.table()
+
+    first, longer = search(3), search(4)
+    assert longer[:3] == first and len({trial["settings"]["learning_rate"] for trial in longer}) == 4
+    with pytest.raises(rm.InputError, match="other settings"):
+        search(4, "random")

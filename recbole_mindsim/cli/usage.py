@@ -18,7 +18,7 @@ COMMANDS = {
         "--trials first tunes each model. Run again with the same --output, it skips the runs that are finished.",
     ),
     "tune": (
-        "--model=NAME [--dataset=D] [--trials=16] [--search_space=FILE]",
+        "--model=NAME [--dataset=D] [--trials=16] [--search_space=FILE] [--search_alg=optuna]",
         "Search a model's settings with Ray Tune, and write best.yaml and the best run. Run again with the "
         "same --output, it resumes.",
     ),

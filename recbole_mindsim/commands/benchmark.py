@@ -28,7 +28,7 @@ from recbole_mindsim.report.search import write_trials
 from recbole_mindsim.report.tables import write_csv
 from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.search.search import Search, space_of
-from recbole_mindsim.search.space import Space, read_space
+from recbole_mindsim.search.space import SearchAlg, Space, read_space
 from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder, warn_of_unused
 from recbole_mindsim.settings.resolve import UnknownSetting, checked
 from recbole_mindsim.settings.schema import Folder, RayWorkers, Seeds, Trials
@@ -49,6 +49,7 @@ def benchmark(
     search_space: Folder | None = None,
     ray_workers: RayWorkers | None = None,
     ray_address: str | None = None,
+    search_alg: SearchAlg = "random",
     **settings: Any,
 ) -> dict[str, Any]:
     """Train ``models`` and the three controls with each of ``num_seeds`` seeds, and compare them.
@@ -63,6 +64,8 @@ def benchmark(
     common, output = entries[0].settings, output_folder(output, "benchmark")
     require_resumable(output, common.overwrite)
     warn_of_unused(settings, entries[-1].settings.without_effect())
+    if search_alg != "random" and not trials:
+        raise InputError("search_alg is for a search. Pass --trials too.")
     spaces = _spaces(entries, trials, search_space)
     split = split_log(read_log(dataset, common), common)
     seeds = [common.seed + offset for offset in range(num_seeds)]
@@ -71,7 +74,12 @@ def benchmark(
         for entry in entries:
             if trials and entry.label in spaces:
                 search = Search(
-                    entry, spaces[entry.label], trials, split, output / SEARCHES / file_name(entry.label)
+                    entry,
+                    spaces[entry.label],
+                    trials,
+                    split,
+                    output / SEARCHES / file_name(entry.label),
+                    search_alg,
                 )
                 search.run(workers)
                 write_trials(search.folder / "trials.csv", search)

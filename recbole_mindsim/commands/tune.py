@@ -14,6 +14,7 @@ from recbole_mindsim.jobs.grid import Grid, Job, rules_of_earlier_work
 from recbole_mindsim.report.search import write_trials
 from recbole_mindsim.runs.folder import stored_settings
 from recbole_mindsim.search.search import STATE, Search, space_of
+from recbole_mindsim.search.space import SearchAlg
 from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder, warn_of_unused
 from recbole_mindsim.settings.resolve import checked
 from recbole_mindsim.settings.schema import Folder, RayWorkers, Trials
@@ -32,6 +33,7 @@ def tune(
     config_files: ConfigFiles = (),
     ray_workers: RayWorkers | None = None,
     ray_address: str | None = None,
+    search_alg: SearchAlg = "random",
     **settings: Any,
 ) -> dict[str, Any]:
     """Search the settings of ``model`` on validation data, and score the test split once, for the winner.
@@ -49,7 +51,7 @@ def tune(
     if not (output / "search" / STATE).is_file():
         require_free(output, entry.settings.overwrite)
     split = split_log(read_log(dataset, entry.settings), entry.settings)
-    search = Search(entry, space, trials, split, output / "search")
+    search = Search(entry, space, trials, split, output / "search", search_alg)
     with Workers(ray_workers or (None if ray_address else 1), ray_address, entry.settings.use_gpu) as workers:
         search.run(workers)
         best, grid = search.best(), Grid(dataset, workers)
@@ -66,6 +68,7 @@ def tune(
             for key in ("model", "dataset", "protocol", "earlier_clicks", "valid", "test")
         },
         "metric": entry.settings.valid_metric,
+        "search_alg": search_alg,
         "best": best["trial"],
         "trials": search.table(),
     }

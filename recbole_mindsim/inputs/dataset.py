@@ -20,12 +20,13 @@ from recbole_mindsim.inputs.fitted import Fitted
 from recbole_mindsim.inputs.news_source import NewsSource
 from recbole_mindsim.inputs.past import Past, label_horizons
 from recbole_mindsim.inputs.popularity import Popularity
+from recbole_mindsim.inputs.tokens import Tokens
 from recbole_mindsim.integration.config import settings_of
 from recbole_mindsim.settings.schema import Settings
 from recbole_mindsim.text.encoder import Encoder
 
 
-class NewsDataset:
+class NewsDataset(Tokens):
     """Impressions as flat arrays, padded one batch at a time.
 
     RecBole's own ``Dataset`` pads every list to the longest at load time, which takes many gigabytes
@@ -38,6 +39,7 @@ class NewsDataset:
         split: Split | None = None,
         fitted: Fitted | None = None,
         news_vectors: np.ndarray | None = None,
+        source: NewsSource | None = None,
     ) -> None:
         """With a run's ``fitted`` parts and its ``news_vectors``, the text model loads only if a model asks."""
         self.settings = settings = settings_of(config, Settings)
@@ -49,7 +51,7 @@ class NewsDataset:
         self.log = split.log
         self.uid_field, self.iid_field = config["USER_ID_FIELD"], config["ITEM_ID_FIELD"]
 
-        self._source = NewsSource(split, settings, fitted)
+        self._source = source or NewsSource(split, settings, fitted)
         self.fitted, self.is_restored = self._source.fitted, fitted is not None
         self.news_vectors = self._source.news_vectors if news_vectors is None else news_vectors
         self.user_numbers = self.numbers("user", self.log.user_ids)

@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
+import joblib
 import psutil
 
 from recbole_mindsim.errors import InputError, excerpt
@@ -22,7 +23,7 @@ from recbole_mindsim.errors import InputError, excerpt
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # on Linux too
 _HOMES = ("HOME", "USERPROFILE")  # the second is where Windows looks
-_SCRATCH_BYTES = 103 - len("/session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store")
+_SCRATCH_BYTES = 103 - len("/ray/session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store")
 """A socket's path holds 103 bytes on a Mac, and Ray puts its sockets this far below our scratch folder."""
 
 
@@ -97,15 +98,14 @@ def _start(stack: ExitStack, workers: int) -> None:
     before, home = set(psutil.Process().children()), str(Path.home())
     started: list[psutil.Process] = []
     stack.callback(_stop, started)
-    with patch.dict(os.environ, loopback_environment(Path(scratch))):
+    with patch.dict(os.environ, loopback_environment(Path(scratch)) | {"RAY_TMPDIR": scratch}):
         ray.init(
             "local",
-            num_cpus=max(workers, ray._private.utils.get_num_cpus()),
+            num_cpus=max(workers, joblib.cpu_count()),
             include_dashboard=False,
             log_to_driver=False,
             logging_level=logging.ERROR,
             runtime_env={"env_vars": dict.fromkeys(_HOMES, home)},  # the workers need the user's caches
-            _temp_dir=scratch,
         )
     started += set(psutil.Process().children()) - before
 

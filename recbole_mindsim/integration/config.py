@@ -19,4 +19,9 @@ def device_of(settings: Settings) -> torch.device:
 def settings_of(config: Config, schema: type[Schema]) -> Schema:
     """The checked settings in our own ``Config`` or a stock one."""
     own = vars(config).get("settings")
-    return own if isinstance(own, schema) else resolve(schema, config.final_config_dict, {})
+    if isinstance(own, schema):
+        return own
+    # RecBole has hidden all devices but those of its gpu_id, and numbers the rest from 0.
+    device = config["device"]
+    gpu_id = str(device.index or 0) if device.type == "cuda" else ""
+    return resolve(schema, config.final_config_dict | {"gpu_id": gpu_id}, {})

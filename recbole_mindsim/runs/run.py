@@ -2,11 +2,14 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field, PositiveInt
 
+from recbole_mindsim.data import limits
 from recbole_mindsim.data.formats.vectors import read_vectors
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.sources import fingerprint, read_log
@@ -25,6 +28,7 @@ from recbole_mindsim.runs.folder import (
     VOCABULARIES,
     RunFolder,
 )
+from recbole_mindsim.runs.recommend import Recommender
 from recbole_mindsim.settings.bundled import FIRST_SAMPLE, FIRST_SAMPLE_FINGERPRINT
 from recbole_mindsim.settings.resolve import checked, known_model
 from recbole_mindsim.settings.schema import Folder, Settings
@@ -33,10 +37,12 @@ from recbole_mindsim.text.pooling import Pooling
 from recbole_mindsim.text.projection import Projection
 from recbole_mindsim.trainer.config import NewsConfig
 
+Title = Annotated[str, Field(max_length=limits.LINE_CHARACTERS)]
+
 
 @dataclass(frozen=True)
 class Run:
-    """A run folder. ``path``, ``result``, ``settings`` and ``score`` are public."""
+    """A run folder. ``path``, ``result``, ``settings``, ``score`` and ``recommend`` are public."""
 
     folder: RunFolder
     kind: ModelKind
@@ -70,6 +76,30 @@ class Run:
         model, data = run.restore(split)
         scores = score_impressions(model, data.part("test"), self.settings.show_progress)
         return np.split(scores.values, scores.offsets[1:-1])
+
+    @checked
+    def recommend(
+        self,
+        history: Annotated[list[Title], Field(max_length=limits.HISTORY)],
+        candidates: Annotated[list[Title], Field(max_length=limits.CANDIDATES)],
+        k: PositiveInt = 10,
+    ) -> list[tuple[str, float]]:
+        """The ``k`` best of the titles ``candidates`` with their scores, for a new user who has read ``history``.
+
+        ``history`` is oldest first. Of two equal scores the earlier candidate comes first, as in ``predict``.
+        """
+        if not self.settings.reads_text:
+            raise InputError(
+                f"{self.path} was trained without a text model, so it cannot read titles. Use predict."
+            )
+        if not (candidates := list(dict.fromkeys(candidates))):
+            return []
+        scores = self._recommender.scores(history, candidates)
+        return [(candidates[best], float(scores[best])) for best in np.argsort(-scores, kind="stable")[:k]]
+
+    @cached_property
+    def _recommender(self) -> Recommender:
+        return Recommender(self.folder, self.kind.cls, self.blind().settings, self.fitted())
 
     def blind(self) -> "Run":
         """This run, seeing no label of the days that it scores."""

@@ -5,11 +5,13 @@ Tune's own record of an experiment is a pickle, so it is thrown away, and a sear
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
 
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.errors import cause_of
@@ -41,12 +43,31 @@ class _Halving(FIFOScheduler):
         return str(self.CONTINUE if self._search.is_open(number) else self.STOP)
 
 
+class _Trials(Searcher):
+    """Hands out the trials ``numbers``, each when a worker is free, so that Optuna knows the earlier results."""
+
+    def __init__(self, search: "Search", numbers: list[int]) -> None:
+        super().__init__("score", "max")
+        self._search, self._waiting = search, numbers[::-1]
+
+    def suggest(self, trial_id: str) -> dict[str, Any]:
+        number = self._waiting.pop()
+        return {"number": number, "settings": self._search.settings_of(number)}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """``_Halving`` has told the search."""
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
+
+
 def run_trials(search: "Search", numbers: list[int], workers: Workers) -> None:
-    share, tasks = workers.share, {number: search.task(number, workers) for number in numbers}
+    share = workers.share
     with patch.dict(os.environ, _TUNE):
         analysis = tune.run(
-            tune.with_parameters(_trial, share=share, tasks=tasks, split=search.split),
-            config={"number": tune.grid_search(numbers)},
+            tune.with_parameters(_trial, share=share, task=search.task(workers), split=search.split),
+            search_alg=_Trials(search, numbers),
+            num_samples=len(numbers),
             scheduler=_Halving(search),
             resources_per_trial={"cpu": share.cpus, "gpu": share.gpus},
             max_concurrent_trials=share.workers,
@@ -64,11 +85,16 @@ def run_trials(search: "Search", numbers: list[int], workers: Workers) -> None:
             )
 
 
-def _trial(config: dict[str, int], share: Share, tasks: dict[int, Callable[..., None]], split: Split) -> None:
+def _trial(config: dict[str, Any], share: Share, task: Callable[..., None], split: Split) -> None:
     share.enter()
     failure = None
     try:
-        tasks[config["number"]](split, lambda epoch, score: tune.report({"epoch": epoch, "score": score}))
+        task(
+            config["number"],
+            config["settings"],
+            split,
+            lambda epoch, score: tune.report({"epoch": epoch, "score": score}),
+        )
     except Exception as error:
         failure = cause_of(error)
     tune.report({"error": failure})

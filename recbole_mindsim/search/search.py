@@ -20,7 +20,8 @@ from recbole_mindsim.runs.fit import fit_model
 from recbole_mindsim.runs.folder import stored_settings
 from recbole_mindsim.runs.identity import dependencies, split_identity, versions
 from recbole_mindsim.search.asha import Trial, stops
-from recbole_mindsim.search.space import Space, draw, extremes, read_space
+from recbole_mindsim.search.optuna_sampler import require_optuna, suggest
+from recbole_mindsim.search.space import SearchAlg, Space, draw, extremes, read_space
 from recbole_mindsim.settings.earlier import as_format_1
 from recbole_mindsim.settings.resolve import UnknownSetting
 from recbole_mindsim.settings.schema import MACHINE_SETTINGS, Settings
@@ -50,7 +51,11 @@ def space_of(entry: Entry, file: Path | None, skip_unknown: bool = False) -> Spa
 class Search:
     """Trial 0 has the settings of ``entry`` as they are, so that tuning never loses on validation data."""
 
-    def __init__(self, entry: Entry, space: Space, count: int, split: Split, folder: Path) -> None:
+    def __init__(
+        self, entry: Entry, space: Space, count: int, split: Split, folder: Path, alg: SearchAlg = "random"
+    ) -> None:
+        if alg == "optuna":
+            require_optuna()
         if not space:
             raise InputError(
                 f"There is nothing to search for {entry.label}: no key of its space is left open."
@@ -58,10 +63,25 @@ class Search:
         self.entry, self.split, self.folder = entry, split.take(np.flatnonzero(split.part < 2)), folder
         own = stored_settings(entry.settings)
         self.trials = [Trial({key: own[key] for key in space})]
-        self.trials += [Trial(draw(space, entry.settings.seed, number)) for number in range(1, count)]
-        self._space, self._data = space, split_identity(self.split)
+        self.trials += [Trial({}) for _ in range(1, count)]
+        self._alg, self._space, self._data = alg, space, split_identity(self.split)
         self._dependencies = dependencies(entry.kind, entry.settings)
-        self._identity = digest(entry.kind.name, self._data, self._dependencies, space)
+        self._identity = digest(entry.kind.name, self._data, self._dependencies, space, alg)
+        for number in range(count) if alg == "random" else ():
+            self.settings_of(number)
+
+    def settings_of(self, number: int) -> dict[str, Any]:
+        """Chosen on the first call. Optuna is then told the trials that are over."""
+        trial, seed = self.trials[number], self.entry.settings.seed
+        if not trial.settings and self._alg == "random":
+            trial.settings = draw(self._space, seed, number)
+        elif not trial.settings:
+            running = set(self._open())
+            over = [row for row in self.table() if row["trial"] not in running and row["valid"] is not None]
+            trial.settings = suggest(
+                self._space, seed, number, [(row["settings"], row["valid"]) for row in over]
+            )
+        return trial.settings
 
     def run(self, workers: Workers) -> None:
         with exclusive(self.folder):
@@ -91,11 +111,13 @@ class Search:
         self.trials[number].ended, self.trials[number].error = True, error
         self._save()
 
-    def task(self, number: int, workers: Workers | None = None) -> Callable[..., None]:
-        """A function of the split and of ``on_epoch`` that trains this trial."""
+    def task(self, workers: Workers | None = None) -> Callable[..., None]:
+        """A function that trains a trial, from its number, its settings, the split and ``on_epoch``."""
         kind, work, settings = self.entry.kind, self.folder / "work", self.entry.settings
-        given = dict(workers.settings(settings) if workers else settings) | self.trials[number].settings
-        return lambda split, on_epoch: _train(kind, kind.settings(given), split, work, number, on_epoch)
+        given = dict(workers.settings(settings) if workers else settings)
+        return lambda number, own, split, on_epoch: _train(
+            kind, kind.settings(given | own), split, work, number, on_epoch
+        )
 
     def table(self) -> list[dict[str, Any]]:
         """A row for each trial, without what it did past its stop."""
@@ -127,7 +149,7 @@ class Search:
                 raise _Stopped
 
         try:
-            self.task(number)(self.split, on_epoch)
+            self.task()(number, self.settings_of(number), self.split, on_epoch)
         except _Stopped:
             return
         except Exception as error:
@@ -142,6 +164,7 @@ class Search:
         same = bool(state) and self._is_own(state)
         if same:
             for trial, saved in zip(self.trials, state["trials"], strict=False):
+                trial.settings = trial.settings or saved["settings"]
                 trial.scores, trial.ended = saved["scores"], saved["ended"] and not saved["error"]
         elif state and not self.entry.settings.overwrite:
             raise InputError(
@@ -167,7 +190,7 @@ class Search:
         run = digest(
             kind.name, then, self._data, self._dependencies, versions() | {"recbole-mindsim": "0.1.0"}
         )
-        return bool(state.get("identity") == digest(run, self._space))
+        return self._alg == "random" and bool(state.get("identity") == digest(run, self._space))
 
     def _save(self) -> None:
         trials = [asdict(trial) for trial in self.trials]

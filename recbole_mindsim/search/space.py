@@ -17,6 +17,7 @@ Range = Annotated[
 ]
 Values = Annotated[list[Any], Field(min_length=1)] | Range
 Space = dict[str, Values]
+SearchAlg = Literal["random", "optuna"]
 
 
 def read_space(model: str, file: Path | None) -> Space:
@@ -56,5 +57,10 @@ def draw(space: Space, seed: int, trial: int) -> dict[str, Any]:
         else:
             ((kind, ends),) = values.items()
             value = rng.uniform(*ends) if kind == "uniform" else np.exp(rng.uniform(*np.log(ends)))
-            drawn[key] = float(np.clip(float(f"{value:.3g}"), *ends))
+            drawn[key] = rounded(value, ends)
     return drawn
+
+
+def rounded(value: float, ends: tuple[float, float]) -> float:
+    """To three digits, which a person can type again."""
+    return float(np.clip(float(f"{value:.3g}"), *ends))

@@ -1,7 +1,8 @@
 """Layers of defaults, files and flags, merged and checked once."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -96,17 +97,18 @@ def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
         except ValidationError as error:
             if error.title not in (function.__name__, function.__qualname__):
                 raise
-            raise _one_line(error) from error
+            raise _one_line(error, list(inspect.signature(function).parameters)) from error
 
     return call
 
 
-def _one_line(error: ValidationError) -> InputError:
+def _one_line(error: ValidationError, positional: Sequence[str] = ()) -> InputError:
     first = error.errors()[0]
     cause = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if not first["loc"]:
         return InputError(f"{cause}.")
     key = first["loc"][0]
+    key = positional[key] if isinstance(key, int) and key < len(positional) else key
     if first["type"].startswith("missing"):
         return InputError(f"{key} is needed: pass --{key}=...")
     return InputError(f"{key} cannot be {excerpt(first['input'])}: {cause}.")

@@ -19,8 +19,18 @@ def impression_mode() -> dict[str, Any]:
     }
 
 
-class NewsConfig(Config):
-    """A ``Config`` that reads no ``sys.argv``, passes nothing to ``eval`` and sets no environment variable."""
+class PlainConfig(Config):
+    """A ``Config`` that reads no ``sys.argv`` and passes nothing to ``eval``."""
+
+    def _load_cmd_line(self) -> dict[str, Any]:
+        return {}
+
+    def _convert_config_dict(self, config_dict: dict[str, Any]) -> dict[str, Any]:
+        return config_dict
+
+
+class NewsConfig(PlainConfig):
+    """That of our own commands, which also sets no environment variable."""
 
     def __init__(self, model: type, settings: Settings, **extra: Any) -> None:
         register_metrics()
@@ -30,12 +40,6 @@ class NewsConfig(Config):
 
     def compatibility_settings(self) -> None:
         """RecBole's version raises on NumPy 2, and only its own datasets need it."""
-
-    def _load_cmd_line(self) -> dict[str, Any]:
-        return {}
-
-    def _convert_config_dict(self, config_dict: dict[str, Any]) -> dict[str, Any]:
-        return config_dict
 
     def _init_device(self) -> None:
         self.final_config_dict.update(device=device_of(self.settings), single_spec=True, local_rank=0)

@@ -37,7 +37,8 @@ class MINDSimTrainer(NewsTrainer):
     model: MINDSim
 
     def before_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
-        if self.model.settings.history_epochs and len(histories_of(train)):
+        is_resumed = self.start_epoch > 0  # by resume_checkpoint, with the first stage done
+        if self.model.settings.history_epochs and len(histories_of(train)) and not is_resumed:
             valid = valid if valid and len(histories_of(valid)) else None
             trainer = HistoryTrainer(self.config, self.model)
             trainer.fit(train, valid, show_progress=show_progress)

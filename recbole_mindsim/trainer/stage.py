@@ -89,8 +89,7 @@ class StageTrainer(Trainer):
             if callback_fn:
                 callback_fn(epoch, score)
 
-        parts = {"model": self.model, "optimizer": self.optimizer, "best": self._best_weights}
-        parts |= {"sparse": self._sparse} if self._sparse else {}
+        parts = {"model": self.model, "best": self._best_weights} | self.optimizers()
         self._checkpoint = Checkpoint(self.checkpoint_path(self.stage), parts)
         if facts := self._checkpoint.restore():
             for name, value in facts.items():
@@ -106,8 +105,11 @@ class StageTrainer(Trainer):
         require_finite(self.model, self.stage, self.rate_setting)
         return self.best_valid_score, self.best_valid_result
 
+    def optimizers(self) -> dict[str, Any]:
+        return {"optimizer": self.optimizer} | ({"sparse": self._sparse} if self._sparse else {})
+
     def checkpoint_path(self, stage: str) -> Path | None:
-        """``run_recbole`` shares one folder among all runs, so those do not resume."""
+        """``run_recbole`` shares one folder among all runs, so those resume only when they are told to."""
         return None if self.is_stock_run else Path(self.checkpoint_dir) / f"{stage}.safetensors"
 
     def _keep_progress(self, next_epoch: int) -> None:
