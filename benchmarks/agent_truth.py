@@ -1,10 +1,12 @@
 """Does what an agent learns about the long term in a simulator hold in the world that made its log?
 
-    python benchmarks/visit_truth.py FOLDER && python benchmarks/agent_truth.py FOLDER [STEPS]
+    python benchmarks/visit_truth.py FOLDER && python benchmarks/agent_truth.py FOLDER [AGENT DISCOUNT STEPS]
 
-PPO is trained in that simulator with and without a discount. Both then play the world's last week.
+The agent is trained in that simulator with and without a discount, on three seeds. Both then play the world's last
+week.
 """
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -24,6 +26,7 @@ from recbole_mindsim.inputs.context import shared_signals
 from recbole_mindsim.inputs.popularity import Popularity
 
 USERS, BEGIN, END = 3000, START + 22 * DAY, START + 29 * DAY
+SEEDS = (0, 1, 2)
 
 
 class WorldView:
@@ -78,22 +81,26 @@ def in_world(folder: Path, simulated: EnvView, popularity: Popularity) -> np.nda
     return totals[comes]
 
 
-def main(folder: Path, steps: int = 1_000_000) -> None:
+def main(folder: Path, agent: str = "slateq", discount: str = "0.97", steps: str = "500000") -> None:
     run, name = folder / "simulator", "MINDSimVisits-v0"
     env = gym.make_vec(name, USERS, simulator=run, split="test", user_source="log")
     popularity, found = Popularity(rm.load(run).split(None).log), {}
-    for discount in (0, 0.97):
-        if not (path := folder / f"ppo-{discount}").exists():
-            rm.agent(run, "ppo", name, path, discount=discount, steps=steps, show_progress=False)
-        found[discount] = (
-            episode_returns(env, rm.Policy(path, env), 0),
-            in_world(path, EnvView(env), popularity),
+    for own, seed in itertools.product(("0", discount), SEEDS):
+        if not (path := folder / f"{agent}-{own}-{steps}-{seed}").exists():
+            rm.agent(run, agent, name, path, discount=own, steps=steps, seed=seed, show_progress=False)
+        found.setdefault(("simulator", own), []).append(episode_returns(env, rm.Policy(path, env), 0))
+        found.setdefault(("world", own), []).append(in_world(path, EnvView(env), popularity))
+    for place in ("simulator", "world"):
+        greedy, patient = (np.array(found[place, own]) for own in ("0", discount))
+        gain = intervals.over_seeds_and_users((patient - greedy) / greedy.mean(), np.arange(greedy.shape[1]))[
+            0
+        ]
+        print(
+            f"In the {place}, clicks a week by seed:",
+            *(own.mean(axis=1).round(2) for own in (greedy, patient)),
         )
-        simulated, true = map(intervals.mean, found[discount])
-        print(f"discount {discount}: {simulated:.1f} clicks a week in the simulator, {true:.1f} in the world")
-    simulated, true = map(intervals.ratio, found[0.97], found[0])
-    print(f"The second earns {simulated:.2f} of the first in the simulator, and {true:.2f} in the world")
+        print(f"  the discount gains {gain:+.1%}, over seeds and users")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    main(Path(sys.argv[1]), *sys.argv[2:])

@@ -43,7 +43,7 @@ embedding_size: 64      # The size of a news vector.
 
 # Training
 epochs: 30
-stopping_step: 2        # Stop after more than this many epochs without a better validation score.
+stopping_step: 2        # Stop after more than this many epochs without a better validation score. ~ runs all, and keeps the last.
 train_batch_size: 128   # Impressions.
 learner: adam           # adam, adamw, sgd, adagrad or rmsprop.
 learning_rate: 0.001

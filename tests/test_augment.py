@@ -4,12 +4,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import SMALL_WORLD
 from logs import plain, read
 from test_recbole import python
 
 import recbole_mindsim as rm
 from recbole_mindsim.commands.augment import _kinds
 from recbole_mindsim.data.splits import Split, sample_training_users, split_log
+from recbole_mindsim.data.synthetic.world import write_world
 from recbole_mindsim.jobs.pipeline import simulator_for, train_run
 from recbole_mindsim.model.lookup import find_model
 
@@ -142,7 +144,7 @@ def test_too_many_real_users_and_an_unfit_simulator_are_refused(mindsim, world, 
     for message, dataset, given in (
         ("another text model", world, {"text_model": str(other)}),
         ("held out here", world, {"valid_start": "2024-01-03"}),
-        ("knows other news", None, {}),
+        ("held out here", write_other(tmp_path / "earlier"), {"valid_start": "2024-01-03"}),
     ):
         with pytest.raises(rm.InputError, match=message):
             rm.train(
@@ -156,3 +158,37 @@ def test_a_config_file_can_name_the_simulator_and_the_number_of_users(mindsim, w
     folder = rm.add_users(world, output=tmp_path / "out", config_files=tmp_path / "more.yaml", **quick)
     same = rm.add_users(world, mindsim.path, 7, tmp_path / "same", **quick)
     assert read(folder).simulated.sum() == 7 and plain(read(folder)) == plain(read(same))
+
+
+def write_other(folder):
+    write_world(folder, replace(SMALL_WORLD, seed=1, users=200, news=1000))
+    return folder
+
+
+def share_on_own_topics(log):
+    topics, rows = np.array(["", *log.news["category"].to_pylist()]), np.flatnonzero(~log.real)
+    histories = ((log.histories[log.reader[row]], log.clicks[row][0]) for row in rows)
+    return np.mean([np.mean(topics[own] == topics[click]) for own, click in histories if len(own)])
+
+
+def test_a_simulator_of_one_log_adds_users_to_a_log_with_other_news(mindsim, quick, tmp_path):
+    other = write_other(tmp_path / "other")
+    log = read(rm.add_users(other, mindsim.path, 300, tmp_path / "out", simulated_clicks="greedy", **quick))
+    assert log.simulated.sum() == 300 and log.news == read(other).news
+    assert share_on_own_topics(log) > 0.16  # twice that of chance
+
+
+def test_a_simulator_without_text_is_refused_for_other_news(world, quick, tmp_path):
+    settings = quick | {"text_model": "none", "epochs": 1}
+    run = rm.train("FM", world, tmp_path / "run", build_simulator=True, **settings)
+    with pytest.raises(rm.InputError, match="knows other news"):
+        rm.add_users(write_other(tmp_path / "other"), run.path, 5, tmp_path / "out", **settings)
+
+
+def test_a_study_with_a_simulator_of_the_whole_log_also_trains_on_that(mindsim, world, quick, tmp_path):
+    summary = rm.augment(world, 50, 40, "BPR", 1, 0, tmp_path / "study", simulator=mindsim.path, **quick)
+    whole = rm.train("BPR", world, tmp_path / "run", **quick).result["test"]
+    assert (
+        summary["models"]["BPR"]["test"]["whole_log"] == whole != summary["models"]["BPR"]["test"]["original"]
+    )
+    assert "Gain over whole_log" in (tmp_path / "study" / "augment.md").read_text()

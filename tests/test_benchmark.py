@@ -1,10 +1,12 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import stats
 
 import recbole_mindsim as rm
@@ -14,6 +16,7 @@ from recbole_mindsim.jobs.entries import entries_of, entry_of, listed_models, on
 from recbole_mindsim.report.tables import Table, write_csv
 from recbole_mindsim.settings.bundled import names_in
 from recbole_mindsim.settings.resolve import user_values
+from recbole_mindsim.trainer.impressions import NewsTrainer
 
 
 class Broken(rm.NewsRecommender):
@@ -141,3 +144,26 @@ def test_names_stay_text_in_every_format(tmp_path):
     assert r"\_\textbackslash{}input\{x\} 5\%" in table.latex()
     write_csv(tmp_path / "t.csv", ["name", "value"], [["=1+1", -0.5]])
     assert (tmp_path / "t.csv").read_text().splitlines()[1] == "'=1+1,-0.5"
+
+
+def test_the_mindsim_preset_gives_its_dropout_to_two_models_and_a_flag_goes_over_it():
+    def dropouts(**flags):
+        given = user_values([Path("mindsim-paper")], flags)
+        entries = entries_of(listed_models(given, []), given)
+        return {own.label: own.settings.dropout for own in entries if hasattr(own.settings, "dropout")}
+
+    assert dropouts() == {"DeepFM": 0.2, "NCF": 0.2, "SASRec": 0.5, "MINDSim": 0.5}
+    assert set(dropouts(dropout=0.1).values()) == {0.1}
+    with pytest.raises(rm.InputError, match="per_model should"):
+        dropouts(per_model=["FM"])
+
+
+def test_the_caum_preset_trains_for_fixed_epochs_and_keeps_the_last(world, quick, tmp_path):
+    small = quick | {"n_heads": 2, "pooling_sizes": [8, 8], "MAX_ITEM_LIST_LENGTH": 5, "epochs": 3}
+    falling = iter([(0.9, {"auc": 0.9}), (0.8, {"auc": 0.8}), (0.7, {"auc": 0.7})])
+    with patch.object(NewsTrainer, "_valid_epoch", lambda *_, **__: next(falling)):
+        run = rm.train("CAUM", world, tmp_path, ["caum-paper"], **small)
+    assert (run.result["best"], run.result["valid"]) == ({"epochs": 3}, {"auc": 0.7})
+    model = run.restore(run.split(None))[0]
+    assert model.news.views[1][0].attention.query.out_features == 160
+    assert [own.p for own in model.modules() if isinstance(own, torch.nn.Dropout)] == [0.2] * 6

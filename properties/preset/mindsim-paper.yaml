@@ -8,7 +8,9 @@ test_start: 2019-11-14    # Its text does not say how the other three days are d
 embedding_size: 64
 n_layers: 3
 n_heads: 2
-dropout: 0.5
+per_model:                # The paper gives no dropout for the others.
+  MINDSim: {dropout: 0.5}
+  SASRec: {dropout: 0.5}
 user_weight: 1
 decoding: greedy
 learning_rate: 0.001

@@ -1,21 +1,28 @@
 """Adds users to the training split of a log (section 4.4 of the paper). Nothing else in the split changes."""
 
+import copy
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recbole_mindsim.data.ragged import Ragged, positions
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.errors import InputError
+from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.inputs.fitted import vectors_fingerprint
 from recbole_mindsim.runs.run import Run
 from recbole_mindsim.settings.schema import Settings
+from recbole_mindsim.simulator.build import training_counts
 from recbole_mindsim.simulator.build_users import generate_users
 from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.replay import borrow_lists, shuffled, simulated_labels
 from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.users.catalogue import STORED, Catalogue
+from recbole_mindsim.users.interface import Source
+from recbole_mindsim.users.lookup import load_user_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +42,16 @@ class AddedUsers:
             np.random.default_rng([settings.seed, count]),
         )
         _check_fit(simulator, run, split, settings)
-        data, generator = run.restore(split)[1], simulator.user_model.generator
+        data, is_own_news = run.restore(split)[1], _knows_the_news(simulator, split, settings)
+        simulator = simulator if is_own_news else _with_news_of(simulator, run, data)
         real = logged_users(simulator.user_model, data, np.arange(len(split.log.histories)))
-        if generator:
-            training = real.take(np.unique(split.log.reader[_real_training_rows(split)]))
+        training = real.take(np.unique(split.log.reader[_real_training_rows(split)]))
+        if simulator.user_model.generator:
             users = generate_users(simulator.user_model, data, training, count, rng)[0]
-        else:
+        elif is_own_news:
             users = simulator.new_users(count, rng)
+        else:
+            users = training.take(np.resize(rng.permutation(len(training)), count))
         lists = borrow_lists(users.vectors, real.vectors, data, _real_training_rows(split), rng)
         labels = simulated_labels(
             simulator, data, users, lists, rng, greedy=settings.simulated_clicks == "greedy"
@@ -101,6 +111,21 @@ def _real_training_rows(split: Split) -> np.ndarray:
     return rows[split.log.real[rows]]
 
 
+def _knows_the_news(simulator: Simulator, split: Split, settings: Settings) -> bool:
+    name = "title" if settings.reads_text else "item_id"
+    return bool(simulator.catalogue.news[name].equals(split.log.news[name]))
+
+
+def _with_news_of(simulator: Simulator, run: Run, data: NewsDataset) -> Simulator:
+    """The same readers and the same choices, among the news of another log."""
+    counts, moved = training_counts(data), copy.copy(simulator)
+    moved.catalogue = Catalogue(simulator.folder, *(counts[name] for name in STORED), other=data.log)
+    moved.user_model = load_user_model(
+        Source(run.folder, moved.catalogue, moved.device, None, run.settings.cache)
+    )
+    return moved
+
+
 def _check_fit(simulator: Simulator, run: Run, split: Split, settings: Settings) -> None:
     if run.settings.finetune_steps:
         same_text = run.settings.text_model == settings.text_model
@@ -112,12 +137,17 @@ def _check_fit(simulator: Simulator, run: Run, split: Split, settings: Settings)
             f"{run.settings.news_vectors or run.settings.text_model}. "
             "Pass that as --text_model or --news_vectors, or train the simulator again."
         )
-    name = "title" if settings.reads_text else "item_id"
-    if not simulator.catalogue.news[name].equals(split.log.news[name]):
+    if not (settings.reads_text or settings.news_vectors or _knows_the_news(simulator, split, settings)):
         raise InputError(
-            f"The simulator {run.path} knows other news than {split.log.name} has. Train it on this log."
+            f"The simulator {run.path} knows other news than {split.log.name} has, and without text it cannot "
+            "read new ones. Train it on this log."
         )
-    if run.result["training_until"] > split.log.time[split.part > 0].min(initial=np.inf):
+    # A later log can leak the held-out days only if its training showed their news.
+    name, held_out = "title" if settings.reads_text else "item_id", np.flatnonzero(split.part > 0)
+    shown = simulator.catalogue.news[name].filter(simulator.catalogue.shown_counts[1:] > 0)
+    asked = split.log.news[name].take(np.unique(split.log.candidates.take(held_out).values) - 1)
+    is_later = run.result["training_until"] > split.log.time[held_out].min(initial=np.inf)
+    if is_later and pc.any(pc.is_in(asked, shown)).as_py():
         raise InputError(
             f"The simulator {run.path} was trained on days that are held out here, so its users would leak them. "
             "Train it with the same cut-offs."

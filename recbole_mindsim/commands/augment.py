@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 from recbole_mindsim.augmentation.added_users import AddedUsers
 from recbole_mindsim.commands.add_users import user_count
 from recbole_mindsim.data.formats.atomic import write_atomic
-from recbole_mindsim.data.sources import read_log
+from recbole_mindsim.data.sources import fingerprint, read_log
 from recbole_mindsim.data.splits import Split, sample_training_users, split_log
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.evaluator.intervals import over_seeds_and_users
@@ -25,11 +25,11 @@ from recbole_mindsim.jobs.grid import (
 )
 from recbole_mindsim.jobs.pipeline import simulator_for
 from recbole_mindsim.model.lookup import find_model
-from recbole_mindsim.report.augment import KINDS, write_report
+from recbole_mindsim.report.augment import KINDS, WHOLE, write_report
 from recbole_mindsim.report.tables import write_csv
 from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder
-from recbole_mindsim.settings.resolve import checked
+from recbole_mindsim.settings.resolve import PER_MODEL, checked
 from recbole_mindsim.settings.schema import AddedCount, Folder, Listed, RayWorkers, Seeds, Settings
 from recbole_mindsim.storage import staged, write_json
 
@@ -53,22 +53,19 @@ def augment(
 ) -> dict[str, Any]:
     """Does adding ``simulated_users`` to ``real_users`` help ``models``? Returns the content of ``augment.json``.
 
-    Each seed draws its own real users and trains its own simulator on them. ``curve`` lists other numbers
-    of simulated users for the plot; by default there is one, half of ``simulated_users``.
+    Each seed draws its own real users and, without a ``simulator``, trains one on them. ``curve`` lists other
+    numbers of simulated users for the plot; by default there is one, half of ``simulated_users``.
     """
     given, dataset = gather(config_files, settings, dataset)
     given = rules_of_earlier_work(output) | given
     listed = listed_models(given, ["FM", "DeepFM", "BPR", "NCF", "SASRec"])
     simulated_users = user_count(simulated_users, given)
     given |= {"simulated_users": 0}
-    if given.get("simulator"):
-        raise InputError(
-            "augment trains its own simulator on the sampled users. --simulator is for train and benchmark."
-        )
     entries = entries_of(models or listed, given, also=[find_model("MINDSim")])
     schema = find_model("MINDSim").cls.schema()
     common = find_model("MINDSim").settings(
         {key: value for key, value in given.items() if key in schema.model_fields}
+        | given.get(PER_MODEL, {}).get("MINDSim", {})
     )
     output = output_folder(output, "augment")
     require_resumable(output, common.overwrite)
@@ -77,19 +74,25 @@ def augment(
     counts = sorted({simulated_users // 2} if curve is None else set(curve) - {0})
     counts = [count for count in counts if count not in (0, simulated_users)]
 
+    # A simulator that saw all of this log has to be held against training on all of it.
+    saw = common.simulator and RunFolder.open(common.simulator).result["dataset"]["fingerprint"]
+    larger = {WHOLE: whole} if real_users and saw == fingerprint(whole.log) else {}
+
     runs: dict[str, dict[str, list[RunFolder | None]]] = {entry.label: {} for entry in entries}
     _sample(whole, real_users, common.seed)  # refuses too many users before any worker starts
     with Workers(ray_workers, ray_address, common.use_gpu) as workers:
         grid, shared = Grid(dataset, workers), workers.put(whole)
         own = [workers.settings(common.model_copy(update={"seed": seed})) for seed in seeds]
         for trained in workers.map(
-            _simulator, [(shared, real_users, each) for each in own if simulated_users]
+            _simulator, [(shared, real_users, each) for each in own if simulated_users and not saw]
         ):
             trained()
         for number, seed in enumerate(seeds, 1):
             logging.getLogger(__name__).info("Seed %d of %d", number, num_seeds)
             sample = _sample(whole, real_users, seed)
-            splits = _kinds(sample, simulated_users, counts, common.model_copy(update={"seed": seed}))
+            splits = (
+                _kinds(sample, simulated_users, counts, common.model_copy(update={"seed": seed})) | larger
+            )
             if seed == seeds[0]:
                 example = splits["augmented"]
             cells = [(entry, kind) for entry in entries for kind in splits]
@@ -113,6 +116,7 @@ def augment(
         **{key: first[key] for key in ("dataset", "protocol", "earlier_clicks")},
         "real_users": first["split"]["train"]["users"],
         "simulated_users": simulated_users,
+        "simulator": common.simulator and str(common.simulator),
         "curve": counts,
         "seeds": seeds,
         "metric": METRIC,
@@ -124,7 +128,7 @@ def augment(
         lines = (
             [label, kind, run.result["seed"], *run.result["test"].values()]
             for label, kinds in done.items()
-            for kind in KINDS
+            for kind in [*KINDS, *larger]
             for run in kinds[kind]
         )
         write_csv(draft / "augment.csv", ["model", "data", "seed", *common.metric_names], lines)
@@ -168,7 +172,9 @@ def _compare(runs: dict[str, list[RunFolder]], split: Split, names: list[str]) -
     def difference(kind: str, other: str) -> dict[str, Any]:
         return over_seeds_and_users(values[kind] - values[other], users)[0].json()
 
-    over = {kind: difference("augmented", kind) for kind in KINDS if kind != "augmented"}
+    over = {
+        kind: difference("augmented", kind) for kind in (*KINDS, WHOLE) if kind in runs.keys() - {"augmented"}
+    }
     helps = all((over[kind]["low"] or 0) > 0 for kind in ("original", "resampled"))
     return {
         "verdict": "helps" if helps else "hurts" if (over["original"]["high"] or 0) < 0 else "cannot tell",

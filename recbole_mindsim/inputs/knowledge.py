@@ -43,8 +43,8 @@ class Knowledge:
         """[entities, neighbours]"""
 
         names = list(self._number)
-        self.given = normalize(torch.from_numpy(entity_vectors(data.log, names))) * ENTITY_SIZE**0.5 / 2
-        """[entities, size]: MIND's vectors at a mean square of 1/4, or zeros."""
+        self.given = normalize(torch.from_numpy(entity_vectors(data.log, names))) * ENTITY_SIZE**0.5
+        """[entities, size]: MIND's vectors at a mean square of 1, or zeros."""
         trained = data.numbers("entity", pa.array(names, pa.string()))
         self.numbers = torch.from_numpy(np.pad(trained, (1, 0))).long()
         """[entities]: the number in the training vocabulary, or 0."""

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from recbole_mindsim.errors import InputError, excerpt
 from recbole_mindsim.model.lookup import ModelKind, find_model
-from recbole_mindsim.settings.resolve import UnknownSetting, known_model
+from recbole_mindsim.settings.resolve import PER_MODEL, UnknownSetting, known_model
 from recbole_mindsim.settings.schema import MACHINE_SETTINGS, DataSettings, Listed, Settings, as_list
 
 Models = Annotated[list[str | type], Listed, Field(min_length=1)]
@@ -73,6 +73,7 @@ def one_model(model: str | type | None, given: dict[str, Any], flags: Iterable[s
             others = find_model(name.split("+")[0]).cls.schema().model_fields.keys()
             for key in others - {*kind.cls.schema().model_fields, *flags}:
                 given.pop(key, None)
+    given |= _own_section(given.pop(PER_MODEL, {}), kind)
     return kind
 
 
@@ -85,6 +86,8 @@ def entries_of(
     The controls stay without the popularity and context terms and without simulated users.
     """
     entries: dict[str, Entry] = {}
+    given = dict(given)
+    sections = given.pop(PER_MODEL, {})
     for model in models:
         name, *pairs = model.split("+") if isinstance(model, str) else (model,)
         kind, own = find_model(name), dict(_pair(str(pair)) for pair in pairs)
@@ -94,12 +97,20 @@ def entries_of(
         label = "+".join([kind.name, *map(str, pairs)])
         if label in entries and entries[label].kind != kind:
             raise InputError(f"Two different models are named {label}. Rename your class.")
-        entries[label] = entry_of(label, kind, shared | own)
+        entries[label] = entry_of(label, kind, shared | _own_section(sections, kind) | own)
     known = {key for entry in entries.values() for key in type(entry.settings).model_fields}
     known |= {key for kind in also for key in kind.cls.schema().model_fields}
     for key in given.keys() - known:
         raise UnknownSetting(key, known)
     return list(entries.values())
+
+
+def _own_section(sections: dict[str, dict[str, Any]], kind: ModelKind) -> dict[str, Any]:
+    """That of the model, or of the bundled one that it is a subclass of."""
+    own = sections.get(kind.nearest_bundled() or "", {})
+    for key in own.keys() & COMMON:
+        raise InputError(f"{key} has to be the same for all models, so it cannot be under {PER_MODEL}.")
+    return own
 
 
 def _pair(text: str) -> tuple[str, str | None]:

@@ -1,14 +1,16 @@
 """CAUM (Qi et al., "News Recommendation with Candidate-aware User Modeling", SIGIR 2022), from its slides.
 
-The slides leave out that m_i is a linear map of [s_i; l_i], and that the score is the dot product of u and
-the candidate. Departures: padding is masked; the score has a fixed scale; a head's W_r is the product of two
-thin maps, as in ordinary multi-head attention; and those that ``news_encoders`` names. A module that is
-switched off stays, and no longer sees the candidate.
+The slides leave out that m_i is a linear map of [s_i; l_i], and that the score is the dot product of u and the
+candidate. Departures: padding is masked; the score is scaled by 8 / size; a head's W_r is the product of two thin
+maps, as in ordinary multi-head attention; the authors' ``inner_dropout`` and ``entity_attention`` are in the preset
+and not the defaults; and those that ``news_encoders`` names. A module that is switched off stays, and no longer
+sees the candidate.
 """
 
 from typing import Annotated
 
 import torch
+from pydantic import Field
 from recbole.config import Config
 from torch import Tensor, nn
 from torch.nn.functional import linear, pad
@@ -27,11 +29,13 @@ from recbole_mindsim.model.layers.news_encoders import (
 )
 from recbole_mindsim.model.layers.transformer import small_weights
 from recbole_mindsim.model.two_tower import TwoTower
-from recbole_mindsim.settings.schema import Listed, Width
+from recbole_mindsim.settings.schema import Dropout, Layers, Listed, Width
 
 
 class CAUMSettings(AttentiveSettings):
     pooling_sizes: Annotated[tuple[Width, Width], Listed]
+    inner_dropout: Dropout
+    entity_attention: Annotated[tuple[Layers, Annotated[int, Field(gt=0, le=256)]], Listed] | None
     candidate_self_attention: bool
     candidate_cnn: bool
     candidate_pooling: bool
@@ -42,15 +46,23 @@ class CAUM(TwoTower):
 
     def __init__(self, config: Config, dataset: NewsDataset) -> None:
         super().__init__(config, dataset)
-        self.matcher = CandidateAwareMatcher(self.settings)
+        self.matcher, self.dropout = (
+            CandidateAwareMatcher(self.settings),
+            nn.Dropout(self.settings.inner_dropout),
+        )
 
     def own_encoder(self, fields: NewsFields) -> nn.Module:
-        sources = (Words(fields, self.settings.dropout), Entities(fields))
-        views = [Attention(source, self.size, self.settings.n_heads) for source in sources]
-        return NewsEncoder([*views, Category(fields, "category", self.size)], self.size)
+        settings, inner = self.settings, self.settings.inner_dropout
+        title = Attention(Words(fields, settings.dropout), self.size, settings.n_heads, inner)
+        heads, each = settings.entity_attention or (settings.n_heads, self.size // settings.n_heads)
+        entities: nn.Module = Attention(Entities(fields, inner), heads * each, heads, inner)
+        if settings.entity_attention:
+            entities = nn.Sequential(entities, nn.Linear(heads * each, self.size))
+        return NewsEncoder([title, entities, Category(fields, "category", self.size, inner)], self.size)
 
     def score(self, batch: Batch) -> Tensor:
-        return self.matcher(self.news(batch.history), batch.history > 0, self.news(batch.candidates))
+        clicks, candidates = (self.dropout(self.news(news)) for news in (batch.history, batch.candidates))
+        return self.matcher(clicks, batch.history > 0, candidates)
 
 
 class CandidateAwareMatcher(nn.Module):

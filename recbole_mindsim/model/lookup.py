@@ -18,9 +18,9 @@ class ModelKind:
     is_bundled: bool
 
     def settings(self, given: dict[str, Any]) -> Settings:
-        return resolve(self.cls.schema(), defaults(self._nearest_bundled()), given)
+        return resolve(self.cls.schema(), defaults(self.nearest_bundled()), given)
 
-    def _nearest_bundled(self) -> str | None:
+    def nearest_bundled(self) -> str | None:
         """A user's subclass of one of our models starts from that model's defaults."""
         if self.is_bundled:
             return self.name

@@ -1,8 +1,8 @@
 """RecBole's own sequential models on news: their item tables are swapped for the news vectors.
 
-Departures: a trained linear layer follows the vectors; the loss is a softmax over the impression, with no
-regulariser of the model's own; an empty history is one blank click; and user ids are hidden at random in
-training, so that unseen users are served.
+Departures: a trained linear layer follows the vectors, which are scaled by the root of 3 / size; the loss is a
+softmax over the impression, with no regulariser of the model's own; an empty history is one blank click; and user
+ids are hidden at random in training, so that unseen users are served.
 """
 
 import functools

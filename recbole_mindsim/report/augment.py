@@ -10,10 +10,12 @@ from recbole_mindsim.report.page import Part, Plot, write_page
 from recbole_mindsim.report.tables import Table, conditions, write_tables
 
 KINDS = ("original", "augmented", "resampled", "random_clicks")
+WHOLE = "whole_log"
+"""A further kind, where the simulator has seen more of the log than the real users."""
 
 
 def verdict_table(summary: dict[str, Any]) -> Table:
-    controls, metric = [kind for kind in KINDS if kind != "augmented"], summary["metric"]
+    controls, metric = list(next(iter(summary["models"].values()))["augmented_over"]), summary["metric"]
     rows = [
         [
             name,
@@ -52,10 +54,14 @@ def write_report(folder: Path, summary: dict[str, Any]) -> None:
             f"{Estimate.read(own['over_original'][kind]):+.4f}" * (kind != "original"),
         ]
         for name, own in models.items()
-        for kind in KINDS
+        for kind in (*KINDS, WHOLE)
+        if kind in own["test"]
     ]
     note = (
         "resampled adds real users drawn again. random_clicks adds the simulated users, clicking at random."
+    )
+    note += f" {WHOLE} is all the training users, whom the simulator saw." * any(
+        row[1] == WHOLE for row in rows
     )
     layout = Table(
         "Test results, laid out as the paper's Table 2",

@@ -32,7 +32,15 @@ NEWS = "news.parquet"
 ENTITIES = "entities.parquet"
 _SEALED = (WEIGHTS, PROJECTION, VOCABULARIES, ITEM_VECTORS, SIMULATOR, BEHAVIOUR, NEWS, ENTITIES)
 """The files that belong together. ``result.json`` holds a digest of each."""
-_TRAINING_ONLY = {"dropout", "negatives", "decoding", "history_epochs", "history_learning_rate", "gan_steps"}
+_TRAINING_ONLY = {
+    "dropout",
+    "inner_dropout",
+    "negatives",
+    "decoding",
+    "history_epochs",
+    "history_learning_rate",
+    "gan_steps",
+}
 """A model's own settings that can change without making its weights mean something else."""
 
 
@@ -66,7 +74,11 @@ def later_files(settings: Settings) -> list[str]:
 
 def _shaping(config: dict[str, Any]) -> dict[str, Any]:
     """The settings without which the weights mean nothing."""
-    free = (Settings.model_fields.keys() - {"MAX_ITEM_LIST_LENGTH"}) | _TRAINING_ONLY | {"gan_learning_rate"}
+    free = (
+        (Settings.model_fields.keys() - {"MAX_ITEM_LIST_LENGTH"})
+        | _TRAINING_ONLY
+        | {"gan_learning_rate", "triples"}
+    )
     return {key: value for key, value in config.items() if key not in {*free, "model", "dataset"}}
 
 

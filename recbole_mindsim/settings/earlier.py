@@ -10,6 +10,8 @@ ADDED_SINCE_FORMAT_1: dict[str, Any] = {
     "missing_items": "refuse",
     "news_vectors": None,
     "data_rules": 1,
+    "inner_dropout": 0.0,
+    "entity_attention": None,
 }
 """The settings that format 1 lacks, each with the value that gives what that release did."""
 _IN_EVERY_RUN = {"reproducibility", "unclicked_news", "finetune_learning_rate", "simulated_clicks", "topk"}

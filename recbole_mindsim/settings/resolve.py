@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, validate_call
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, validate_call
 
 from recbole_mindsim.errors import InputError, excerpt, suggestion
 from recbole_mindsim.settings.bundled import PROPERTIES, names_in
@@ -15,6 +15,8 @@ from recbole_mindsim.settings.earlier import with_its_rules
 
 PLUG_INS = ("class", "user_model")
 """The keys of a bundled model's file that name code, as ``module:Class``."""
+PER_MODEL = "per_model"
+"""The key of a config file that holds settings for single models."""
 
 Schema = TypeVar("Schema", bound=BaseModel)
 Arguments = ParamSpec("Arguments")
@@ -70,8 +72,30 @@ def user_values(config_files: Iterable[Path], flags: Mapping[str, Any]) -> dict[
     values: dict[str, Any] = {}
     for file in config_files:
         is_preset = not file.is_file() and str(file) in names_in("preset")
-        values |= with_its_rules(read_yaml(PROPERTIES / "preset" / f"{file}.yaml" if is_preset else file))
-    return values | dict(flags)
+        values = _over(
+            values, with_its_rules(read_yaml(PROPERTIES / "preset" / f"{file}.yaml" if is_preset else file))
+        )
+    return _over(values, flags)
+
+
+def _over(earlier: dict[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """A later value also goes over the earlier ones of single models."""
+    sections: dict[str, dict[str, Any]] = {
+        model: {key: value for key, value in own.items() if key not in later}
+        for model, own in earlier.get(PER_MODEL, {}).items()
+    }
+    try:
+        for model, own in (
+            TypeAdapter(dict[str, dict[str, Any]]).validate_python(later.get(PER_MODEL, {})).items()
+        ):
+            sections[known_model(model)] = sections.get(known_model(model), {}) | own
+    except ValidationError as error:
+        raise InputError(
+            f"{PER_MODEL} should give settings by model, as in {{SASRec: {{dropout: 0.5}}}}."
+        ) from error
+    return {key: value for key, value in (earlier | dict(later)).items() if key != PER_MODEL} | (
+        {PER_MODEL: sections} if sections else {}
+    )
 
 
 def resolve(schema: type[Schema], base: Mapping[str, Any], given: Mapping[str, Any]) -> Schema:

@@ -139,7 +139,7 @@ class Settings(DataSettings):
     embedding_size: Annotated[int, Field(gt=0, le=4096)]
 
     epochs: PositiveInt
-    stopping_step: NonNegativeInt
+    stopping_step: NonNegativeInt | None
     train_batch_size: Count
     learner: Literal["adam", "adamw", "sgd", "adagrad", "rmsprop"]
     learning_rate: PositiveFloat

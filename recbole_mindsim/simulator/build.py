@@ -41,7 +41,7 @@ def build_simulator(run: Run, data: NewsDataset) -> None:
     """``run`` was trained on ``data``. Its user model is loaded from its files, as it will be later."""
     settings, folder, started = run.settings, run.path, time.perf_counter()
     _write_news(folder, data.log)
-    arrays = _training_counts(data)
+    arrays = training_counts(data)
     catalogue = Catalogue(run.folder, *(arrays[name] for name in STORED))
     own_class = None if run.kind.is_bundled else run.kind.cls
     user_model = load_user_model(
@@ -74,7 +74,7 @@ def _write_news(folder: Path, log: Log) -> None:
         pyarrow.parquet.write_table(entities, folder / ENTITIES)
 
 
-def _training_counts(data: NewsDataset) -> dict[str, np.ndarray]:
+def training_counts(data: NewsDataset) -> dict[str, np.ndarray]:
     log, train = data.log, data.split.rows("train")
     readers = np.unique(log.reader[train])
     histories = log.histories.take(readers, data.settings.MAX_ITEM_LIST_LENGTH)

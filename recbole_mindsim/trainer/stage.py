@@ -132,6 +132,8 @@ class StageTrainer(Trainer):
     ) -> float:
         if epoch_idx > self.start_epoch:
             self._keep_progress(epoch_idx)
+        if self.stopping_step is None:  # so that RecBole takes each epoch for the best
+            self.best_valid_score = -np.inf if self.valid_metric_bigger else np.inf
         self._started = time.perf_counter()
         batches = self.batches(dataset_of(train_data), seeded(self.settings.seed, self.stage, epoch_idx))
         bar = tqdm(

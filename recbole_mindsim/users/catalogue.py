@@ -1,6 +1,6 @@
 """The news that a simulator knows, and how often its training log showed and clicked each."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
 import numpy as np
@@ -26,13 +26,17 @@ class Catalogue:
     shown_counts: np.ndarray
     click_counts: np.ndarray
     history_lengths: np.ndarray  # how many training users had a history of each length
+    _: KW_ONLY
     added: pa.Table | None = None  # the last news, which is not in the folder
+    other: Log | None = None  # a log whose news takes the place of the folder's
 
     def __len__(self) -> int:
         return len(self.news_vectors)
 
     @cached_property
     def news(self) -> pa.Table:
+        if self.other:
+            return self.other.news
         news = self._table(NEWS) if self.added is None else pa.concat_tables([self._table(NEWS), self.added])
         if len(news) + 1 != len(self):  # all that format 1 lets us check
             raise InputError(f"{self.folder.path / NEWS} is another run's. Copy the whole run folder again.")
@@ -62,7 +66,9 @@ class Catalogue:
         zero, one = np.zeros(1, np.int32), np.ones(1, np.int32)
         no_history, shown = Ragged.from_lengths(one[:0], zero), Ragged.from_lengths(one, one)
         log = Log.generated("simulator", self.news, no_history, zero, np.zeros(1), shown, zero)
-        if (self.folder.path / ENTITIES).is_file():
+        if self.other:
+            log.entity_vectors.update(self.other.entity_vectors)
+        elif (self.folder.path / ENTITIES).is_file():
             entities = self._table(ENTITIES)
             log.entity_vectors.update(
                 zip(entities["id"].to_pylist(), entities["vector"].to_numpy(), strict=True)

@@ -1,8 +1,8 @@
 """GRU (Okura et al., "Embedding-based News Recommendation for Millions of Users", KDD 2017).
 
-Departures: the paper pre-trains a denoising auto-encoder on bags of words, where the own encoder here is
-one dense layer on the noised mean of the title's word vectors, trained on clicks; the loss is a softmax,
-not pairwise; and those that ``news_encoders`` names.
+Departures: the paper pre-trains a denoising auto-encoder on bags of words, where the own encoder here is one dense
+layer on the noised mean of the title's word vectors, trained on clicks; the loss is a softmax, not pairwise; the
+GRU starts as a moving average; the score is scaled by 8 / size; and those that ``news_encoders`` names.
 """
 
 from recbole.config import Config

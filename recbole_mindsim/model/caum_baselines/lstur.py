@@ -1,8 +1,8 @@
 """LSTUR (An et al., "Neural News Recommendation with Long- and Short-term User Representations", ACL 2019).
 
-This is LSTUR-ini: the user's own vector is the GRU's first state. Departures: a hidden id gives one shared
-learned vector, not zeros; the title and categories are mapped to one size after they are joined; and those
-that ``news_encoders`` names.
+This is LSTUR-ini: the user's own vector is the GRU's first state. Departures: a hidden id gives one shared learned
+vector, not zeros; the title and categories are mapped to one size after they are joined; the GRU starts as a moving
+average; the score is scaled by 8 / size; and those that ``news_encoders`` names.
 """
 
 from recbole.config import Config

@@ -1,7 +1,7 @@
 """NAML (Wu et al., "Neural News Recommendation with Attentive Multi-View Learning", IJCAI 2019).
 
 Departures: the abstract stands in for the body, which MIND lacks; padding is masked; the category views
-have no ReLU; and those that ``news_encoders`` names.
+have no ReLU; the score is scaled by 8 / size; and those that ``news_encoders`` names.
 """
 
 from recbole.config import Config

@@ -1,8 +1,8 @@
 """NPA (Wu et al., "NPA: Neural News Recommendation with Personalized Attention", KDD 2019).
 
-Departures: training hides half of the user ids, so that unseen users get a learned query; padding is
-masked; on the frozen table only the attention over clicks is personal; and those that ``news_encoders``
-names.
+Departures: training hides half of the user ids, so that unseen users get a learned query; padding is masked; on the
+frozen table only the attention over clicks is personal; the score is scaled by 8 / size; and those that
+``news_encoders`` names.
 """
 
 import torch

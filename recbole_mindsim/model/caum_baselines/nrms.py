@@ -1,6 +1,6 @@
 """NRMS (Wu et al., "Neural News Recommendation with Multi-Head Self-Attention", EMNLP 2019).
 
-Departures: padding is masked, and those that ``news_encoders`` names.
+Departures: padding is masked; the score is scaled by 8 / size; and those that ``news_encoders`` names.
 """
 
 from recbole.config import Config

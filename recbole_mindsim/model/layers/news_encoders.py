@@ -1,7 +1,8 @@
 """Trained news encoders, assembled from views of a news: its words, its category and its entities.
 
-Word vectors start from the text model's token table, where the papers have GloVe. The result is layer
-normalised, so that it has the scale of the frozen table that it replaces.
+Departures of all that use them: by default the frozen table and a linear layer stand in for the encoder; word vectors
+start from the text model's token table, not GloVe; the result is layer normalised, to the frozen table's scale; layers
+start by passing their input on; and without ``negatives`` the loss is a softmax over the whole impression.
 """
 
 from typing import Literal, Self
@@ -65,8 +66,9 @@ class Convolution(nn.Module):
 class Attention(nn.Module):
     """Self-attention, then attention pooling, over words or entities."""
 
-    def __init__(self, source: "Words | Entities", size: int, heads: int) -> None:
+    def __init__(self, source: "Words | Entities", size: int, heads: int, dropout: float = 0) -> None:
         super().__init__()
+        self.dropout = nn.Dropout(dropout)
         self.source, self.attention, self.pool = (
             source,
             SelfAttention(source.size, size, heads),
@@ -75,7 +77,7 @@ class Attention(nn.Module):
 
     def forward(self, news: Tensor) -> Tensor:
         vectors, present = self.source(news)
-        return self.pool(self.attention(vectors, present), present)
+        return self.pool(self.dropout(self.attention(vectors, present)), present)
 
 
 class BagOfWords(nn.Module):
@@ -92,8 +94,9 @@ class Entities(nn.Module):
 
     size = ENTITY_SIZE
 
-    def __init__(self, fields: NewsFields) -> None:
+    def __init__(self, fields: NewsFields, dropout: float) -> None:
         super().__init__()
+        self.dropout = nn.Dropout(dropout)
         lists, numbers, vectors = fields.entities()
         self.lists, self.numbers, self.given = (
             NewsTable(lists),
@@ -104,12 +107,13 @@ class Entities(nn.Module):
 
     def forward(self, news: Tensor) -> tuple[Tensor, Tensor]:
         entities = self.lists(news)
-        return self.given(entities) + self.learned(self.numbers(entities)[..., 0]), entities > 0
+        return self.dropout(self.given(entities) + self.learned(self.numbers(entities)[..., 0])), entities > 0
 
 
 class Category(nn.Module):
-    def __init__(self, fields: NewsFields, kind: str, size: int) -> None:
+    def __init__(self, fields: NewsFields, kind: str, size: int, dropout: float = 0) -> None:
         super().__init__()
+        self.dropout = nn.Dropout(dropout)
         self.numbers = NewsTable(fields.category(kind)[:, None])
         self.embedding, self.dense = (
             nn.Embedding(fields.count(kind), 100, padding_idx=0),
@@ -118,7 +122,7 @@ class Category(nn.Module):
         self.embedding.weight.data *= 0.3
 
     def forward(self, news: Tensor) -> Tensor:
-        return self.dense(self.embedding(self.numbers(news)[:, 0]))
+        return self.dense(self.dropout(self.embedding(self.numbers(news)[:, 0])))
 
 
 class Distinct(nn.Module):

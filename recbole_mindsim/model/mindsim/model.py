@@ -1,9 +1,10 @@
 """MINDSim (Luo et al., "MINDSim: User Simulator for News Recommenders", WWW 2022).
 
-Departures from the paper: the logits have a scale; a clicked news leaves the softmax; the user vector can
-count as several clicks in the encoder's mean; and by default a candidate's score is its first-step logit.
-Greedy decoding is fed the news that it picked, as in training, and runs for ten steps or the largest ``topk``.
-The GAN starts from a Gaussian mixture, in whitened coordinates, with a lighter gradient penalty (see ``gan``).
+Departures from the paper: the auto-encoder's logits are scaled by 4 / size, and the click model's by a learned
+factor that starts at 3 / size; a clicked news leaves the softmax; the user vector can count as several clicks in
+the encoder's mean; and by default a candidate's score is its first-step logit. Greedy decoding is fed the news that
+it picked, as in training, and runs for ten steps or the largest ``topk``. The GAN starts from a Gaussian mixture,
+in whitened coordinates, with a lighter gradient penalty (see ``gan``).
 """
 
 from typing import Any

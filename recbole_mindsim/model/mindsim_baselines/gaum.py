@@ -4,7 +4,7 @@ System", ICML 2019).
 With an entropy regulariser its minimax game has a closed form, the likelihood of a softmax over the shown
 news and a no-click option of reward 0, and that is what is trained. Departures: each click of an impression
 is a choice of its own; and the reward network starts as a likeness of user and news, which a small log
-cannot teach a plain MLP.
+cannot teach a plain MLP. Its score has no constant scale.
 """
 
 from typing import Literal

@@ -1,7 +1,8 @@
 """What FM, DeepFM, BPR and NCF share in the MINDSim paper's section 4.2.1.
 
 A user is the mean of their clicked news, which moves with each impression, and two linear layers stand in
-for the user and item embedding tables.
+for the user and item embedding tables. Departures of all four: those layers start as the identity; both embeddings are
+scaled by the root of 8 / size, so their product by 8 / size; and the pointwise loss adds ``BASE_LOG_ODDS``.
 """
 
 from typing import Annotated

@@ -1,8 +1,8 @@
 """SASRec (Kang and McAuley, "Self-Attentive Sequential Recommendation", ICDM 2018), on RecBole's transformer.
 
-Departures: news vectors replace the item table; the loss is a softmax over the impression; positions count
-back from the latest click; and the attention's values start as the identity, so that the last position
-begins with the whole history in view and not the last click alone.
+Departures: news vectors replace the item table; the loss is a softmax over the impression; positions count back
+from the latest click; the score is scaled by 3 / size; and the attention's values start as the identity, so that
+the last position begins with the whole history in view and not the last click alone.
 """
 
 import torch
