@@ -7,7 +7,6 @@ Each row changes one thing, to show where the rest is lost. Three seeds; the dif
 
 import sys
 import tempfile
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -52,12 +51,8 @@ def recipes(run, split: Split, seed: int) -> dict[str, Split]:
         settings = run.settings.model_copy(update={"seed": seed, "simulated_clicks": clicks})
         return AddedUsers.simulated(split, run, count, settings)
 
-    added = {f"{FEW:,} users, {clicks} clicks": users(FEW, clicks) for clicks in ("sampled", "greedy")}
-    with patch(
-        "recbole_mindsim.simulator.replay.popularity_logits", lambda *args: np.zeros(args[2].shape, "f")
-    ):
-        added["the same, blind to popularity"] = users(FEW, "greedy")
-    added[f"{MANY:,} users, greedy clicks"] = users(MANY, "greedy")
+    tried = [(FEW, "sampled"), (FEW, "greedy"), (FEW, "taste"), (MANY, "taste")]
+    added = {f"{count:,} users, {clicks}": users(count, clicks) for count, clicks in tried}
     return {"the real users": split} | {name: own.added_to(split) for name, own in added.items()}
 
 

@@ -55,7 +55,7 @@ build_simulator: false  # true makes any model's run folder a simulator. MINDSim
 # Augmentation
 simulated_users: 0      # Generated users to add to the training split.
 simulator: ~            # The simulator that supplies them. ~ trains a MINDSim on the training users.
-simulated_clicks: sampled  # greedy: as many clicks, on the news that the simulator scores highest.
+simulated_clicks: sampled  # greedy: as many clicks, on the news that the simulator scores highest. taste: without popularity.
 
 # Evaluation
 topk: [1, 5, 10]        # 5 and 10 are always reported.

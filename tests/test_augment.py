@@ -9,6 +9,7 @@ from logs import plain, read
 from test_recbole import python
 
 import recbole_mindsim as rm
+from recbole_mindsim.augmentation.added_users import AddedUsers
 from recbole_mindsim.commands.augment import _kinds
 from recbole_mindsim.data.splits import Split, sample_training_users, split_log
 from recbole_mindsim.data.synthetic.world import write_world
@@ -192,3 +193,22 @@ def test_a_study_with_a_simulator_of_the_whole_log_also_trains_on_that(mindsim, 
         summary["models"]["BPR"]["test"]["whole_log"] == whole != summary["models"]["BPR"]["test"]["original"]
     )
     assert "Gain over whole_log" in (tmp_path / "study" / "augment.md").read_text()
+
+
+def test_clicks_by_taste_are_as_many_and_ignore_popularity(mindsim, settings, monkeypatch):
+    split = mindsim.split(None)
+
+    def share_on_favourites(clicks):
+        added = AddedUsers.simulated(
+            split, mindsim, 200, settings.model_copy(update={"simulated_clicks": clicks})
+        )
+        return added.labels.sums(), np.mean(
+            split.log.candidates.take(added.rows).values[added.labels.values == 1] % 2
+        )
+
+    monkeypatch.setattr(
+        "recbole_mindsim.simulator.replay.popularity_logits",
+        lambda *given: np.float32(9 * (given[2] % 2 - 1)),
+    )
+    greedy, taste = map(share_on_favourites, ("greedy", "taste"))
+    assert np.array_equal(greedy[0], taste[0]) and greedy[1] > 0.85 and 0.4 < taste[1] < 0.6

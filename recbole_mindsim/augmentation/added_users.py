@@ -53,9 +53,7 @@ class AddedUsers:
         else:
             users = training.take(np.resize(rng.permutation(len(training)), count))
         lists = borrow_lists(users.vectors, real.vectors, data, _real_training_rows(split), rng)
-        labels = simulated_labels(
-            simulator, data, users, lists, rng, greedy=settings.simulated_clicks == "greedy"
-        )
+        labels = simulated_labels(simulator, data, users, lists, rng, settings.simulated_clicks)
         return cls(users.histories, lists.user, lists.rows, labels)
 
     @classmethod

@@ -149,7 +149,7 @@ class Settings(DataSettings):
 
     simulated_users: AddedCount
     simulator: Folder | None
-    simulated_clicks: Literal["sampled", "greedy"]
+    simulated_clicks: Literal["sampled", "greedy", "taste"]
 
     topk: Annotated[list[Annotated[int, Field(gt=0, le=1000)]], Listed]
     valid_metric: Annotated[str, AfterValidator(str.lower)]

@@ -1,6 +1,7 @@
 """Simulated clicks on logged lists, for the log's own readers or for generated users."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
@@ -89,12 +90,12 @@ def simulated_labels(
     users: Population,
     lists: Borrowed,
     rng: np.random.Generator,
-    greedy: bool = False,
+    clicks: Literal["sampled", "greedy", "taste"] = "sampled",
 ) -> Ragged:
     """The clicks of ``users`` as each goes through their borrowed lists.
 
-    With ``greedy`` their number is still drawn, but they fall on the news with the highest logits.
-    The user's interests go on following the drawn clicks.
+    Unless they are ``sampled``, their number is still drawn, but they fall on the news with the highest logits; for
+    ``taste``, on those without popularity. The user's interests go on following the drawn clicks.
     """
     log, engine = data.log, simulator.engine_with(users)
     effects = simulator.effects(len(users))
@@ -110,9 +111,10 @@ def simulated_labels(
             news, own = shown.padded(group), keys.padded(group)
             repeats = np.searchsorted(ignored, own, side="right") - np.searchsorted(ignored, own)
             who, times = lists.user[group], log.time[lists.rows[group]]
-            context = popularity_logits(simulator, data, news, times) + effects.on_slates(who, news, times)
-            slates = who, news, context, repeats
-            logits = engine.logits(*slates) if greedy else None
+            personal = effects.on_slates(who, news, times)
+            context = popularity_logits(simulator, data, news, times) + personal
+            slates, ranked_with = (who, news, context, repeats), personal if clicks == "taste" else context
+            logits = None if clicks == "sampled" else engine.logits(who, news, ranked_with, repeats)
             clicked = engine.show(*slates, shown.lengths[group], rng, fewest=fewest).turns > 0
             effects.remember(who, news * clicked, times)
             if logits is not None:
