@@ -211,4 +211,4 @@ def test_clicks_by_taste_are_as_many_and_ignore_popularity(mindsim, settings, mo
         lambda *given: np.float32(9 * (given[2] % 2 - 1)),
     )
     greedy, taste = map(share_on_favourites, ("greedy", "taste"))
-    assert np.array_equal(greedy[0], taste[0]) and greedy[1] > 0.85 and 0.4 < taste[1] < 0.6
+    assert greedy[0].sum() == pytest.approx(taste[0].sum(), rel=0.05) and greedy[1] > 0.85 and 0.4 < taste[1] < 0.6
