@@ -81,7 +81,7 @@ def in_world(folder: Path, simulated: EnvView, popularity: Popularity) -> np.nda
     return totals[comes]
 
 
-def main(folder: Path, agent: str = "slateq", discount: str = "0.97", steps: str = "500000") -> None:
+def main(folder: Path, agent: str = "slateq", discount: str = "1", steps: str = "500000") -> None:
     run, name = folder / "simulator", "MINDSimVisits-v0"
     env = gym.make_vec(name, USERS, simulator=run, split="test", user_source="log")
     popularity, found = Popularity(rm.load(run).split(None).log), {}

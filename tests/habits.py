@@ -65,7 +65,9 @@ def test_resume_checkpoint_ends_as_an_unbroken_run(name, given):
     second, train, valid, _ = prepared(name, given | {"epochs": 3, "seed": 2020})
     second.resume_checkpoint(first.saved_model_file)
     second.fit(train, valid)
-    assert list(second.train_loss_dict) == [1, 2]
+    assert list(second.train_loss_dict) == [1, 2] and ("sparse" in second.optimizers()) == (name == "LSTUR")
+    with pytest.raises(rm.InputError, match="learner=adam"):
+        prepared(name, given | {"learner": "adagrad"})[0].resume_checkpoint(first.saved_model_file)
     assert second.train_loss_dict[2] == whole.train_loss_dict[2]
     torch.testing.assert_close(second.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
 
@@ -124,6 +126,8 @@ def test_stock_metric_names_and_harmless_settings_are_taken(given):
     result = run_recbole("NewsFM", "news", config_dict=given | own | {"user_inter_num_interval": "[0,inf)"})
     assert result["test_result"].keys() == {"ndcg@5", "ndcg@10", "auc", "mrr@5", "mrr@10"}
     assert result["best_valid_score"] == result["best_valid_result"]["mrr@10"]
+    config = Config("NewsFM", "news", config_dict=given | {"valid_metric": "GAUC"})
+    assert Config("NewsFM", "news", config_dict=config.final_config_dict)["valid_metric"] == "auc"
 
 
 @pytest.mark.parametrize(
@@ -170,3 +174,8 @@ def test_a_stock_model_runs_to_its_test_results_and_reloads(name):
     with pytest.raises(rm.InputError, match="did not write"):
         load_data_and_model(file)
     assert not Path("ran").exists()
+    with (
+        patch("torch.load", side_effect=LookupError),
+        pytest.raises(LookupError),
+    ):  # the user's own choice stands
+        load_data_and_model(file)

@@ -211,4 +211,25 @@ def test_clicks_by_taste_are_as_many_and_ignore_popularity(mindsim, settings, mo
         lambda *given: np.float32(9 * (given[2] % 2 - 1)),
     )
     greedy, taste = map(share_on_favourites, ("greedy", "taste"))
-    assert greedy[0].sum() == pytest.approx(taste[0].sum(), rel=0.05) and greedy[1] > 0.85 and 0.4 < taste[1] < 0.6
+    assert (
+        greedy[0].sum() == pytest.approx(taste[0].sum(), rel=0.05)
+        and greedy[1] > 0.85
+        and 0.4 < taste[1] < 0.6
+    )
+
+
+def test_a_later_simulator_is_refused_however_the_titles_are_cased_and_else_warned_of(
+    mindsim, world, quick, tmp_path, caplog
+):
+    def add(name, change):
+        log = shutil.copytree(world, tmp_path / name)
+        rows = [line.split("\t") for line in (log / "news.tsv").read_text().splitlines()]
+        (log / "news.tsv").write_text(
+            "".join("\t".join([*row[:3], change(row[3]), *row[4:]]) + "\n" for row in rows)
+        )
+        rm.add_users(log, mindsim.path, 5, tmp_path / f"{name}-out", valid_start="2024-01-03", **quick)
+
+    with pytest.raises(rm.InputError, match="held out here"):
+        add("same", lambda title: title.upper() + "!")
+    add("other", lambda title: title + " today")
+    assert "trained on later days" in caplog.text

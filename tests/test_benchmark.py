@@ -156,6 +156,8 @@ def test_the_mindsim_preset_gives_its_dropout_to_two_models_and_a_flag_goes_over
     assert set(dropouts(dropout=0.1).values()) == {0.1}
     with pytest.raises(rm.InputError, match="per_model should"):
         dropouts(per_model=["FM"])
+    with pytest.raises(rm.InputError, match='Did you mean "dropout"'):
+        dropouts(per_model={"NRMS": {"dropuot": 0}})
 
 
 def test_the_caum_preset_trains_for_fixed_epochs_and_keeps_the_last(world, quick, tmp_path):

@@ -174,3 +174,10 @@ def test_a_step_moves_only_the_users_of_its_batch(kind):
         optimizer.step()
         assert (model[0].weight != before[0].weight).any(dim=1).nonzero().tolist() == [[user]]
         assert not torch.equal(model[1].bias, before[1].bias)
+
+
+def test_a_users_own_optimizer_works_on_a_per_user_table():
+    table = UserIds(5, 3).eval()
+    table(torch.tensor([1])).sum().backward()
+    torch.optim.Adam(table.parameters()).step()
+    assert table.weight[1].all()

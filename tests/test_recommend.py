@@ -70,3 +70,9 @@ def test_a_run_without_text_says_so(world, quick, tmp_path):
     run = rm.train("MeanEmbedding", world, tmp_path, **quick | {"text_model": "none"})
     with pytest.raises(rm.InputError, match="cannot read titles"):
         run.recommend(HISTORY, CANDIDATES)
+
+
+def test_an_unreadable_title_among_known_ones_is_not_refused(mindsim):
+    run = rm.load(mindsim.path)
+    run.recommend(HISTORY, CANDIDATES)
+    assert len(run.recommend(HISTORY, [*CANDIDATES, "Новости дня"], 100)) == len(CANDIDATES) + 1

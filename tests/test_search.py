@@ -165,7 +165,11 @@ def test_optuna_learns_from_the_earlier_trials():
     assert np.mean([own for _, own in results[20:]]) > np.mean(blind) + 0.5
 
 
-def test_a_search_with_optuna_is_extended_without_changing_its_trials(mindsim, quick, tmp_path):
+def test_a_search_with_optuna_is_extended_without_changing_its_trials(mindsim, quick, tmp_path, monkeypatch):
+    told = []
+    monkeypatch.setattr(
+        "recbole_mindsim.search.search.suggest", lambda *given: told.append(given[3]) or suggest(*given)
+    )
     (row,) = entries_of(["FM"], quick | {"epochs": 1})
 
     def search(count, alg="optuna"):
@@ -175,5 +179,14 @@ def test_a_search_with_optuna_is_extended_without_changing_its_trials(mindsim, q
 
     first, longer = search(3), search(4)
     assert longer[:3] == first and len({trial["settings"]["learning_rate"] for trial in longer}) == 4
+    assert len(told) == 3 and told[-1] == [(trial["settings"], trial["valid"]) for trial in first]
     with pytest.raises(rm.InputError, match="other settings"):
         search(4, "random")
+
+
+@pytest.mark.parametrize(("stopping_step", "valid"), [(2, 0.9), (None, 0.6)])
+def test_a_trial_is_judged_by_the_epoch_that_its_run_keeps(stopping_step, valid, mindsim, tmp_path):
+    (row,) = entries_of(["FM"], {"stopping_step": stopping_step})
+    search = Search(row, space_of(row, None), 1, mindsim.split(None), tmp_path)
+    search.trials[0].scores = [0.9, 0.6]
+    assert search.table()[0]["valid"] == valid

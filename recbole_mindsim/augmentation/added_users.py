@@ -1,6 +1,7 @@
 """Adds users to the training split of a log (section 4.4 of the paper). Nothing else in the split changes."""
 
 import copy
+import logging
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -140,13 +141,24 @@ def _check_fit(simulator: Simulator, run: Run, split: Split, settings: Settings)
             f"The simulator {run.path} knows other news than {split.log.name} has, and without text it cannot "
             "read new ones. Train it on this log."
         )
-    # A later log can leak the held-out days only if its training showed their news.
-    name, held_out = "title" if settings.reads_text else "item_id", np.flatnonzero(split.part > 0)
-    shown = simulator.catalogue.news[name].filter(simulator.catalogue.shown_counts[1:] > 0)
+    held_out = np.flatnonzero(split.part > 0)
+    if run.result["training_until"] <= split.log.time[held_out].min(initial=np.inf):
+        return
+    # A later log can leak the held-out days only if its training met their news.
+    name, known = "title" if settings.reads_text else "item_id", simulator.catalogue
+    met = known.news[name].filter((known.shown_counts + known.history_counts)[1:] > 0)
     asked = split.log.news[name].take(np.unique(split.log.candidates.take(held_out).values) - 1)
-    is_later = run.result["training_until"] > split.log.time[held_out].min(initial=np.inf)
-    if is_later and pc.any(pc.is_in(asked, shown)).as_py():
+    if pc.any(pc.is_in(_letters(asked), _letters(met))).as_py():
         raise InputError(
             f"The simulator {run.path} was trained on days that are held out here, so its users would leak them. "
             "Train it with the same cut-offs."
         )
+    logging.getLogger(__name__).warning(
+        "The simulator %s was trained on later days than those held out here. It met none of their news, "
+        "but may have met the same stories.",
+        run.path,
+    )
+
+
+def _letters(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.replace_substring_regex(pc.utf8_lower(texts), r"[^\pL\pN]", "")

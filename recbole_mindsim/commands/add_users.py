@@ -6,10 +6,11 @@ from typing import Any
 from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, foreign_files, write_atomic
 from recbole_mindsim.data.sources import read_log
 from recbole_mindsim.data.splits import split_log
+from recbole_mindsim.jobs.entries import own_section
 from recbole_mindsim.jobs.pipeline import with_simulated_users
 from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder
-from recbole_mindsim.settings.resolve import checked, defaults, resolve
+from recbole_mindsim.settings.resolve import PER_MODEL, checked, defaults, resolve
 from recbole_mindsim.settings.schema import AddedCount, Folder, Settings
 from recbole_mindsim.storage import require_free, spare_inputs, staged
 
@@ -31,6 +32,7 @@ def add_users(
     """
     given, dataset = gather(config_files, settings, dataset)
     given.pop("model", None)
+    given |= own_section(given.pop(PER_MODEL, {}), find_model("MINDSim"))
     given |= {
         "simulated_users": user_count(simulated_users, given),
         "simulator": simulator or given.get("simulator"),

@@ -14,7 +14,7 @@ from recbole_mindsim.data.splits import Split, sample_training_users, split_log
 from recbole_mindsim.errors import InputError
 from recbole_mindsim.evaluator.intervals import over_seeds_and_users
 from recbole_mindsim.integration.workers import Workers
-from recbole_mindsim.jobs.entries import Models, entries_of, listed_models
+from recbole_mindsim.jobs.entries import Models, entries_of, listed_models, own_section
 from recbole_mindsim.jobs.grid import (
     Grid,
     Job,
@@ -65,7 +65,7 @@ def augment(
     schema = find_model("MINDSim").cls.schema()
     common = find_model("MINDSim").settings(
         {key: value for key, value in given.items() if key in schema.model_fields}
-        | given.get(PER_MODEL, {}).get("MINDSim", {})
+        | own_section(given.get(PER_MODEL, {}), find_model("MINDSim"))
     )
     output = output_folder(output, "augment")
     require_resumable(output, common.overwrite)

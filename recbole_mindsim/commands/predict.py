@@ -16,7 +16,7 @@ from recbole_mindsim.runs.leaderboard import PREDICTION, write_prediction
 from recbole_mindsim.runs.run import Run, load
 from recbole_mindsim.runs.save import write_scores
 from recbole_mindsim.settings.arguments import ConfigFiles, gather, output_folder
-from recbole_mindsim.settings.resolve import checked
+from recbole_mindsim.settings.resolve import PER_MODEL, checked
 from recbole_mindsim.settings.schema import Folder
 from recbole_mindsim.storage import require_free, staged, write_json
 
@@ -39,7 +39,7 @@ def predict(
     dataset, for the number of epochs that validation chose.
     """
     given, dataset = gather(config_files, settings, dataset)
-    given.pop("model", None)
+    given = {key: value for key, value in given.items() if key not in ("model", PER_MODEL)}
     trained, output = load(run, model, **given), output_folder(output, "prediction")
     require_free(output, trained.settings.overwrite)
     if (output / WEIGHTS).exists():

@@ -108,6 +108,10 @@ class NewsDataset(Tokens):
     def build(self) -> list[Self]:
         return [self.part(name) for name in PARTS]
 
+    @property
+    def inter_num(self) -> int:
+        return len(self)
+
     def __len__(self) -> int:
         return len(self.rows)
 

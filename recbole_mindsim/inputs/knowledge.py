@@ -36,7 +36,11 @@ class Knowledge:
         self.mentions = torch.stack([table_of(facts, column) for column in columns], dim=2)
         """[news, mentions, 4]: the entity; how often it is named; 1 for the title, 2 for the abstract; its kind."""
 
-        around = _neighbours(triples, set(self._number), data.log.entity_vectors) if triples else {}
+        around = (
+            _neighbours(triples, set(self._number), data.log.entity_vectors)
+            if triples and self._number
+            else {}
+        )
         lists = [[self._number[other] for other in around.get(name, ())] for name in list(self._number)]
         lists += [[]] * (len(self._number) - len(lists))
         self.neighbours = table_of(lists, np.array([other for own in lists for other in own], np.int32))
@@ -84,7 +88,7 @@ def _neighbours(triples: Path, named: set[str], with_vectors: Container[str]) ->
                 around[own][other] = None
     if is_empty:
         raise InputError(f"{triples} holds no triples.")
-    if named and not around:
+    if not around:
         logging.getLogger(__name__).warning(
             "No triple of %s joins two of this log's entities. A line should be a head, a relation and a tail.",
             triples,

@@ -20,7 +20,6 @@ from recbole_mindsim.errors import InputError
 
 _written: set[bytes] = set()
 """Digests of the checkpoints that this process has saved."""
-_torch_load = torch.load
 
 
 def repair_recbole() -> None:
@@ -41,19 +40,20 @@ def wrap_in_place(function: Any, wrapper: Callable[..., Any]) -> None:
 
 
 def loading_with(load: Callable[..., Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with patch.object(torch, "load", load):
+    """Call ``function``, in which ``torch.load(...)`` is ``load(the usual one, ...)``."""
+    with patch.object(torch, "load", functools.partial(load, torch.load)):
         return function(*args, **kwargs)
 
 
-def load_own_pickle(file: Any, *args: Any, **kwargs: Any) -> Any:
+def load_own_pickle(load: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) -> Any:
     """``torch.load``, which also takes the very bytes that this process saved. Other files get no more trust."""
     if isinstance(file, str | Path) and Path(file).is_file():
         content = Path(file).read_bytes()
         if hashlib.sha256(content).digest() in _written:
             kwargs["weights_only"] = False
-            return _torch_load(io.BytesIO(content), *args, **kwargs)
+            return load(io.BytesIO(content), *args, **kwargs)
     try:
-        return _torch_load(file, *args, **kwargs)
+        return load(file, *args, **kwargs)
     except pickle.UnpicklingError:
         raise InputError(
             f"{file} is a pickle that this process did not write, and loading it could run code. "

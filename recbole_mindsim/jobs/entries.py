@@ -73,7 +73,7 @@ def one_model(model: str | type | None, given: dict[str, Any], flags: Iterable[s
             others = find_model(name.split("+")[0]).cls.schema().model_fields.keys()
             for key in others - {*kind.cls.schema().model_fields, *flags}:
                 given.pop(key, None)
-    given |= _own_section(given.pop(PER_MODEL, {}), kind)
+    given |= own_section(given.pop(PER_MODEL, {}), kind)
     return kind
 
 
@@ -97,7 +97,7 @@ def entries_of(
         label = "+".join([kind.name, *map(str, pairs)])
         if label in entries and entries[label].kind != kind:
             raise InputError(f"Two different models are named {label}. Rename your class.")
-        entries[label] = entry_of(label, kind, shared | _own_section(sections, kind) | own)
+        entries[label] = entry_of(label, kind, shared | own_section(sections, kind) | own)
     known = {key for entry in entries.values() for key in type(entry.settings).model_fields}
     known |= {key for kind in also for key in kind.cls.schema().model_fields}
     for key in given.keys() - known:
@@ -105,8 +105,11 @@ def entries_of(
     return list(entries.values())
 
 
-def _own_section(sections: dict[str, dict[str, Any]], kind: ModelKind) -> dict[str, Any]:
+def own_section(sections: dict[str, dict[str, Any]], kind: ModelKind) -> dict[str, Any]:
     """That of the model, or of the bundled one that it is a subclass of."""
+    for name, values in sections.items():
+        for key in values.keys() - (known := find_model(name).cls.schema().model_fields).keys():
+            raise UnknownSetting(key, known)
     own = sections.get(kind.nearest_bundled() or "", {})
     for key in own.keys() & COMMON:
         raise InputError(f"{key} has to be the same for all models, so it cannot be under {PER_MODEL}.")

@@ -67,6 +67,11 @@ class NewsRecommender(SequentialRecommender):
             )
         return scores + self.offsets(batch)
 
+    def full_sort_predict(self, interaction: Batch) -> Tensor:
+        raise NotImplementedError(
+            "A news model scores a batch's candidates. For all news, call full_sort_scores."
+        )
+
     def offsets(self, batch: Tensors) -> Tensor:
         """[batch, candidates]: what popularity and the context add to the scores."""
         terms = (term(batch) for term in (self.popularity, self.context_term) if term)

@@ -32,7 +32,7 @@ class Recommender:
         split, config = _one_impression(history, candidates), self._config
         titles = split.log.news["title"].to_pylist()
         if new := [title for title in titles if title not in self._vectors]:
-            self._encoder.check_script(new)
+            self._encoder.check_script(titles)
             for rows, vectors in self._encoder.encode(new, config["device"]):
                 self._vectors |= {new[row]: vector for row, vector in zip(rows, vectors, strict=True)}
         vectors = np.pad([self._vectors[title] for title in titles], ((1, 0), (0, 0)))

@@ -31,7 +31,8 @@ def suggest(
         for key, values in space.items()
     }
     own_seed = int(np.random.SeedSequence([seed, trial]).generate_state(1)[0])
-    searcher = OptunaSearch(OptunaSearch.convert_search_space(domains), "score", "max", seed=own_seed)
+    sampler = optuna.samplers.TPESampler(n_startup_trials=5, seed=own_seed)  # its own 10 is most of a search
+    searcher = OptunaSearch(OptunaSearch.convert_search_space(domains), "score", "max", sampler=sampler)
     for settings, score in results:
         if (point := _point(space, settings)) is not None:
             searcher.add_evaluated_point(point, score)

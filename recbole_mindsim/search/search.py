@@ -124,12 +124,13 @@ class Search:
         stopped, rows = stops(self.trials), []
         for number, trial in enumerate(self.trials):
             scores, error = trial.scores[: stopped.get(number)], None if number in stopped else trial.error
+            keeps_last = trial.settings.get("stopping_step", self.entry.settings.stopping_step) is None
             rows.append(
                 {
                     "trial": number,
                     "status": "stopped" if number in stopped else "failed" if error else "finished",
                     "epochs": len(scores),
-                    "valid": max(scores) if scores and not error else None,
+                    "valid": (scores[-1] if keeps_last else max(scores)) if scores and not error else None,
                     "settings": trial.settings,
                     "error": error,
                 }

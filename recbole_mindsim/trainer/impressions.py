@@ -58,7 +58,9 @@ class NewsTrainer(StageTrainer):
         super()._save_checkpoint(epoch)
         if self._is_saved:
             save_model_file(Path(self.saved_model_file), self.model, self.config)
-            self._progress().save(start_epoch=epoch + 1, best_valid_score=self.best_valid_score)
+            self._progress().save(
+                start_epoch=epoch + 1, best_valid_score=self.best_valid_score, learner=self.learner
+            )
 
     def resume_checkpoint(self, resume_file: str | Path) -> None:
         """As RecBole's: ``fit`` then goes on after the best epoch of the run that saved ``resume_file``."""
@@ -70,6 +72,10 @@ class NewsTrainer(StageTrainer):
             raise InputError(
                 f"{resume_file} cannot be resumed without the optimizer's state, {self._progress().path}. "
                 "trainer.evaluate(test_data, model_file=...) needs only the weights."
+            )
+        if facts["learner"] != self.learner:
+            raise InputError(
+                f"{resume_file} was trained with learner={facts['learner']}. Resume it with the same."
             )
         self.start_epoch, self.best_valid_score = facts["start_epoch"], facts["best_valid_score"]
         super()._save_checkpoint(self.start_epoch - 1)

@@ -68,10 +68,10 @@ def register() -> None:
     wrap_in_place(case_study.full_sort_scores.__wrapped__, _full_sort_scores)
 
 
-def _load(file: Any, *args: Any, **kwargs: Any) -> Any:
+def _load(load: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) -> Any:
     if isinstance(file, str | Path) and (Path(file).suffix == SUFFIX or Path(file).is_dir()):
         return as_stock_checkpoint(Path(file))
-    return load_own_pickle(file, *args, **kwargs)
+    return load_own_pickle(load, file, *args, **kwargs)
 
 
 def _full_sort_scores(

@@ -124,7 +124,9 @@ class StageTrainer(Trainer):
         if isinstance(optimizer, torch.optim.Adam):  # one call for all weights saves a sixth of a step
             options: dict[str, Any] = {**optimizer.defaults, "fused": True}
             optimizer = torch.optim.Adam(trained, **options)
-        self._sparse = sparse_updates(self.model, optimizer, allowed=not self.clip_grad_norm)
+        self._sparse = sparse_updates(
+            self.model, optimizer, allowed=not (self.clip_grad_norm or self.enable_scaler)
+        )
         return optimizer
 
     def _train_epoch(

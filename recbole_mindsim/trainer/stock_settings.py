@@ -41,7 +41,8 @@ def honoured(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(eval_args := given.get("eval_args") or {}, dict):
         raise InputError(f"eval_args cannot be {excerpt(eval_args)}: it should be a dict.")
     given = given | {f"eval_args.{key}": value for key, value in eval_args.items()}
-    for key, (same, instead) in _FIXED.items():
+    is_filled_in = "eval_type" in given  # it is another Config's, with RecBole's own defaults
+    for key, (same, instead) in () if is_filled_in else _FIXED.items():
         if given.get(key) not in (None, *same):
             raise InputError(f"{key} cannot be {excerpt(given[key])} for a news model. {instead}")
     for key in ("save_dataset", "save_dataloaders"):
@@ -52,6 +53,7 @@ def honoured(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     nowhere = f"{os.devnull}/none"  # RecBole unpickles whatever lies at these two paths
     return config | {
         "metrics": _metrics(config),
+        "valid_metric": str(config["valid_metric"]).lower().replace("gauc", "auc"),
         "eval_args": {"mode": "labeled", "order": "TO"},
         "save_dataset": False,
         "save_dataloaders": False,

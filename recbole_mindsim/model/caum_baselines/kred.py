@@ -2,7 +2,8 @@
 
 The document vector is the frozen table's, or a CNN's over the title. Departures: it is trained for clicks alone,
 without the four other tasks; the entities' summary is added to the document vector, where the paper puts a layer on
-both; entity vectors have a learned part; a relation is its tail less its head, as in TransE, so its name is not
+both; entity vectors are rescaled and have a learned part; neighbours are the first 20 in either direction, not a
+sample; the abstract stands in for the body; a relation is its tail less its head, as in TransE, so its name is not
 read; the score is a ``PairNetwork``, with its dot product scaled by 8 / size; and those that ``news_encoders``
 names.
 """

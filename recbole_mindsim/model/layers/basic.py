@@ -79,10 +79,10 @@ class SelfAttention(nn.Module):
 
 class UserIds(nn.Embedding):
     """A vector for each training user. Training hides the id half the time, so that row 0 learns to serve
-    users who were never seen. A step of training touches only the rows of its batch."""
+    users who were never seen. Our trainer makes its updates sparse."""
 
     def __init__(self, users: int, size: int) -> None:
-        super().__init__(users, size, sparse=True)
+        super().__init__(users, size)
         nn.init.zeros_(self.weight)
 
     def forward(self, user: Tensor) -> Tensor:
