@@ -126,8 +126,7 @@ def test_stock_metric_names_and_harmless_settings_are_taken(given):
     result = run_recbole("NewsFM", "news", config_dict=given | own | {"user_inter_num_interval": "[0,inf)"})
     assert result["test_result"].keys() == {"ndcg@5", "ndcg@10", "auc", "mrr@5", "mrr@10"}
     assert result["best_valid_score"] == result["best_valid_result"]["mrr@10"]
-    config = Config("NewsFM", "news", config_dict=given | {"valid_metric": "GAUC"})
-    assert Config("NewsFM", "news", config_dict=config.final_config_dict)["valid_metric"] == "auc"
+    assert Config("NewsFM", "news", config_dict=given | {"valid_metric": "GAUC"})["valid_metric"] == "auc"
 
 
 @pytest.mark.parametrize(

@@ -41,8 +41,7 @@ def honoured(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(eval_args := given.get("eval_args") or {}, dict):
         raise InputError(f"eval_args cannot be {excerpt(eval_args)}: it should be a dict.")
     given = given | {f"eval_args.{key}": value for key, value in eval_args.items()}
-    is_filled_in = "eval_type" in given  # it is another Config's, with RecBole's own defaults
-    for key, (same, instead) in () if is_filled_in else _FIXED.items():
+    for key, (same, instead) in _FIXED.items():
         if given.get(key) not in (None, *same):
             raise InputError(f"{key} cannot be {excerpt(given[key])} for a news model. {instead}")
     for key in ("save_dataset", "save_dataloaders"):
