@@ -55,7 +55,7 @@ def main(dataset: str, folder: Path) -> None:
             found = {other: less(model + suffix, other + suffix, metric) for other in others}
             print(f"{model}{suffix} less each, in {metric}, with Holm's p")
             for other, p in holm({other: own[1] for other, own in found.items()}).items():
-                print(f"  {other:32}{found[other][0]:+.3f}  p={p:.3f}")
+                print(f"  {other:32} {found[other][0]:+.3f}  p={p:.3f}")
 
 
 if __name__ == "__main__":
