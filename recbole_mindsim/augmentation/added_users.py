@@ -52,7 +52,7 @@ class AddedUsers:
         elif is_own_news:
             users = simulator.new_users(count, rng)
         else:
-            users = training.take(np.resize(rng.permutation(len(training)), count))
+            users = training.drawn(count, rng)
         lists = borrow_lists(users.vectors, real.vectors, data, _real_training_rows(split), rng)
         labels = simulated_labels(simulator, data, users, lists, rng, settings.simulated_clicks)
         return cls(users.histories, lists.user, lists.rows, labels)

@@ -8,7 +8,7 @@ from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.inputs.news_fields import NewsFields
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.layers.basic import identity, match
-from recbole_mindsim.model.layers.news_encoders import NewsModelSettings
+from recbole_mindsim.model.layers.news_encoders import Convolution, NewsEncoder, NewsModelSettings, Words
 
 
 class TwoTower(NewsRecommender):
@@ -25,7 +25,8 @@ class TwoTower(NewsRecommender):
             self.news = nn.Sequential(self.news, nn.Dropout(self.settings.dropout), identity(self.size))
 
     def own_encoder(self, fields: NewsFields) -> nn.Module:
-        raise NotImplementedError
+        """A CNN over the title, unless the model's paper has another."""
+        return NewsEncoder([Convolution(Words(fields, self.settings.dropout), self.size)], self.size)
 
     def user_vector(self, history: Tensor, present: Tensor, batch: Batch) -> Tensor:
         """[batch, size] from ``history`` [batch, length, size]."""

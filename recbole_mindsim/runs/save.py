@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import safetensors.numpy
-import safetensors.torch
 
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.tables.lists import join_words, row_blocks, write_lines
@@ -14,11 +13,11 @@ from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.runs.folder import FORMAT, ITEM_VECTORS, PROJECTION, TUNED_ENCODER, VOCABULARIES, WEIGHTS
 from recbole_mindsim.storage import write_json
+from recbole_mindsim.trainer.model_file import weights_as_bytes
 
 
 def save_model(folder: Path, model: NewsRecommender, data: NewsDataset) -> None:
-    weights = {name: value.cpu().clone().contiguous() for name, value in model.state_dict().items()}
-    (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights))
+    (folder / WEIGHTS).write_bytes(weights_as_bytes(model))
     (folder / PROJECTION).write_bytes(safetensors.numpy.save(vars(data.fitted.projection)))
     write_json(folder / VOCABULARIES, {"format": FORMAT, **data.fitted.vocabularies})
     if data.fitted.item_vectors:

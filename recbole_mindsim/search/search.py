@@ -63,19 +63,18 @@ class Search:
         self.entry, self.split, self.folder = entry, split.take(np.flatnonzero(split.part < 2)), folder
         own = stored_settings(entry.settings)
         self.trials = [Trial({key: own[key] for key in space})]
-        self.trials += [Trial({}) for _ in range(1, count)]
+        self.trials += [
+            Trial(draw(space, entry.settings.seed, number) if alg == "random" else {})
+            for number in range(1, count)
+        ]
         self._alg, self._space, self._data = alg, space, split_identity(self.split)
         self._dependencies = dependencies(entry.kind, entry.settings)
         self._identity = digest(entry.kind.name, self._data, self._dependencies, space, alg)
-        for number in range(count) if alg == "random" else ():
-            self.settings_of(number)
 
     def settings_of(self, number: int) -> dict[str, Any]:
-        """Chosen on the first call. Optuna is then told the trials that are over."""
+        """Optuna chooses them on the first call, from the trials that are over by then."""
         trial, seed = self.trials[number], self.entry.settings.seed
-        if not trial.settings and self._alg == "random":
-            trial.settings = draw(self._space, seed, number)
-        elif not trial.settings:
+        if not trial.settings:
             running = set(self._open())
             over = [row for row in self.table() if row["trial"] not in running and row["valid"] is not None]
             trial.settings = suggest(

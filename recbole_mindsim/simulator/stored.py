@@ -113,7 +113,7 @@ class Simulator:
     def new_users(self, count: int, rng: np.random.Generator) -> Population:
         """Generated users or, where there is no generator, logged training users."""
         users = self.generated(0) if self.user_model.generator else self._population("train")
-        return users.take(np.resize(rng.permutation(len(users)), count))
+        return users.drawn(count, rng)
 
     def _population(self, name: str) -> Population:
         histories = Ragged(self.arrays[f"{name}.history_values"], self.arrays[f"{name}.history_offsets"])

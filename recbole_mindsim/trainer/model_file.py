@@ -29,8 +29,12 @@ def save_model_file(path: Path, model: NewsRecommender, config: Config) -> None:
         "data": str(Path(config["data_path"]).resolve()),
         "settings": settings | {key: config[key] for key in _RECBOLE_KEYS},
     }
+    replace_file(path, weights_as_bytes(model, {"facts": json.dumps(facts)}))
+
+
+def weights_as_bytes(model: NewsRecommender, metadata: dict[str, str] | None = None) -> bytes:
     weights = {name: value.cpu().clone().contiguous() for name, value in model.state_dict().items()}
-    replace_file(path, safetensors.torch.save(weights, {"facts": json.dumps(facts)}))
+    return safetensors.torch.save(weights, metadata)
 
 
 def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:

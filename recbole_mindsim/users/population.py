@@ -18,3 +18,7 @@ class Population:
 
     def take(self, rows: np.ndarray) -> "Population":
         return Population(self.histories.take(rows), self.vectors[rows], self.numbers[rows])
+
+    def drawn(self, count: int, rng: np.random.Generator) -> "Population":
+        """In random order, and nobody again before all have come."""
+        return self.take(np.resize(rng.permutation(len(self)), count))

@@ -27,9 +27,6 @@ from recbole_mindsim.model.layers.basic import (
 )
 from recbole_mindsim.model.layers.news_encoders import (
     Category,
-    Convolution,
-    NewsEncoder,
-    Words,
 )
 from recbole_mindsim.model.two_tower import TwoTower
 
@@ -48,9 +45,6 @@ class GNewsRec(TwoTower):
         self.attention, self.lstm = CandidateAttention(size), nn.LSTM(size, size, batch_first=True)
         self.merge, self.predictor = nn.Linear(2 * size, size, bias=False), PairNetwork(size)
         self.merge.weight.data = torch.cat([0.8 * torch.eye(size), 0.2 * torch.eye(size)], dim=1)
-
-    def own_encoder(self, fields: NewsFields) -> nn.Module:
-        return NewsEncoder([Convolution(Words(fields, self.settings.dropout), self.size)], self.size)
 
     def score(self, batch: Batch) -> Tensor:
         present, clicks = batch.history > 0, self.news(batch.history)

@@ -12,16 +12,12 @@ from torch import Tensor, nn
 
 from recbole_mindsim.inputs.batch import Batch
 from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.inputs.news_fields import NewsFields
 from recbole_mindsim.model.layers.basic import (
     PairNetwork,
     masked_softmax,
 )
 from recbole_mindsim.model.layers.news_encoders import (
-    Convolution,
-    NewsEncoder,
     NewsModelSettings,
-    Words,
 )
 from recbole_mindsim.model.two_tower import TwoTower
 from recbole_mindsim.settings.schema import Width
@@ -39,9 +35,6 @@ class HiFiArk(TwoTower):
         super().__init__(config, dataset)
         self.heads = nn.Parameter(torch.randn(self.settings.archive_size, self.size) * 0.5 / self.size**0.5)
         self.predictor = PairNetwork(self.size)
-
-    def own_encoder(self, fields: NewsFields) -> nn.Module:
-        return NewsEncoder([Convolution(Words(fields, self.settings.dropout), self.size)], self.size)
 
     def score(self, batch: Batch) -> Tensor:
         history, candidates = self.news(batch.history), self.news(batch.candidates)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from recbole_mindsim.inputs.batch import Batch
 from recbole_mindsim.inputs.dataset import NewsDataset
 from recbole_mindsim.inputs.knowledge import FREQUENCIES, KINDS, Knowledge
-from recbole_mindsim.inputs.news_fields import ENTITY_SIZE, NewsFields
+from recbole_mindsim.inputs.news_fields import ENTITY_SIZE
 from recbole_mindsim.model.layers.basic import (
     AttentionPooling,
     PairNetwork,
@@ -23,10 +23,7 @@ from recbole_mindsim.model.layers.basic import (
 )
 from recbole_mindsim.model.layers.knowledge import EntityVectors, KnowledgeSettings, knowledge_of
 from recbole_mindsim.model.layers.news_encoders import (
-    Convolution,
     Distinct,
-    NewsEncoder,
-    Words,
 )
 from recbole_mindsim.model.two_tower import TwoTower
 
@@ -39,9 +36,6 @@ class KRED(TwoTower):
         self.pool, self.predictor = AttentionPooling(self.size), PairNetwork(self.size)
         if knowledge := knowledge_of(dataset, self.settings, "KRED", with_abstracts=True):
             self.news = Distinct(WithEntities(self.news, knowledge, dataset, self.size))
-
-    def own_encoder(self, fields: NewsFields) -> nn.Module:
-        return NewsEncoder([Convolution(Words(fields, self.settings.dropout), self.size)], self.size)
 
     def score(self, batch: Batch) -> Tensor:
         user = self.pool(self.news(batch.history), batch.history > 0)
