@@ -1,6 +1,8 @@
-"""A user's program, written against the docs of commit 8286bb8. It has to run on every later release, unchanged.
+"""A user's program, written against the docs of commit b817573. It has to run on every later release, unchanged.
 
-Run it in a copy of ``stored/``.
+It leaves out what CHANGELOG.md has an upgrade step for.
+
+Run it in a copy of ``stored/`` and its inputs.
 """
 
 import contextlib
@@ -22,7 +24,8 @@ SMALL = MACHINE | {"text_model": "text-model", "embedding_size": 8, "epochs": 1}
 SIMULATOR = {"history_epochs": 1, "gan_steps": 2}
 ENV = {"simulator": "simulator", "pool_size": 20, "slate_size": 4}
 MODELS = """MINDSim CAUM NRMS NAML LSTUR NPA GRU FM DeepFM BPR NCF SASRec GAUM Caser CORE FOSSIL FPMC GCSAN GRU4Rec HGN
-HRM LightSANs NARM NextItNet NPE SHAN SINE SRGNN STAMP Random Popularity MeanEmbedding""".split()  # noqa: SIM905
+HRM LightSANs NARM NextItNet NPE SHAN SINE SRGNN STAMP Random Popularity MeanEmbedding
+DKN KRED HiFiArk FIM GNewsRec""".split()  # noqa: SIM905
 
 
 class OwnSettings(rm.Settings):
@@ -76,6 +79,7 @@ def training():
     }
     every |= {"protocol": "time", "valid_start": "2024-01-03", "test_start": "2024-01-04T00:00"}
     every |= {"earlier_clicks": True, "MAX_ITEM_LIST_LENGTH": 10, "popularity": True, "projection": "pca"}
+    every |= {"context": True, "missing_items": "refuse", "encoding": "utf-8"}
     every |= {"finetune_steps": 1, "finetune_learning_rate": 1e-5, "stopping_step": 1, "train_batch_size": 64}
     every |= {"learner": "adamw", "learning_rate": 0.01, "weight_decay": 0.01, "date_order": "month_first"}
     every |= {"topk": "1,3", "valid_metric": "ndcg@3", "eval_batch_size": 32}
@@ -86,9 +90,19 @@ def training():
         "train", model="MINDSim", dataset="log", output="a", **SMALL | SIMULATOR | every
     )
     holds("a", "result.json scores.tsv config.yaml model.safetensors projection.safetensors")
-    holds("a", "vocabularies.json simulator.safetensors news.parquet tensorboard")
+    holds("a", "vocabularies.json simulator.safetensors behaviour.safetensors news.parquet tensorboard")
     result = json.loads(Path("a/result.json").read_text())
-    assert {"format", "model", "dataset", "split", "best", "seconds", "versions"} <= result.keys()
+    assert {
+        "format",
+        "model",
+        "dataset",
+        "split",
+        "cuts",
+        "pooling",
+        "best",
+        "seconds",
+        "versions",
+    } <= result.keys()
     assert result["split"]["valid"].keys() >= {"users", "impressions", "left_out"}
     assert {"auc", "mind_mrr", "ndcg@5", "ndcg@10", "mrr@3", "precision@1"} <= result["test"].keys()
     assert rm.train(config_files="a/config.yaml", output="b", **MACHINE).result["test"] == result["test"]
@@ -103,10 +117,17 @@ def training():
     assert all("epochs" in command("--help", model=name) for name in MODELS)
     assert "epochs" in refused(rm.train, "FM", epoch=1)
 
-    run = rm.train(model=Own, dataset="log", output="own", decay=0.1, **SMALL)
+    run = rm.train(model=Own, dataset="log", output="own", decay=0.1, build_simulator=True, **SMALL)
+    assert gym.make("MINDSim-v0", **ENV | {"simulator": "own"}, model=Own).reset()[0]["pool"].all()
+    assert [title for title, _ in run.recommend(["Striker wins"], ["Senate votes"], k=1)] == ["Senate votes"]
+    Path("sections.yaml").write_text("per_model: {DKN: {dropout: 0.5}}\nstopping_step: ~")
+    assert rm.train("DKN", "log", "dkn", "sections.yaml", entities=False, **SMALL).settings.dropout == 0.5
+    Path("vectors.txt").write_text("".join(f"N{n} {n % 7} {n % 3} 1\n" for n in range(1, 241)))
+    rm.train("FM", "log", "by-vectors", news_vectors="vectors.txt", epochs=1, **MACHINE)
+    holds("by-vectors", "item_vectors.parquet")
     assert (run.path, run.settings.decay, run.result["model"]) == (Path("own"), 0.1, "Own")
     again = rm.load("own", model=Own, **MACHINE)
-    assert len(again.score()) == len(again.score("atomic")) == run.result["split"]["test"]["impressions"]
+    assert len(again.score()) == len(again.score("log")) == run.result["split"]["test"]["impressions"]
     assert "test" in rm.predict(run="own", dataset="log", output="ranks", refit=True, model=Own, **MACHINE)
     holds("ranks", "prediction.txt prediction.zip result.json refit")
     assert zipfile.ZipFile("ranks/prediction.zip").namelist() == ["prediction.txt"]
@@ -123,6 +144,14 @@ def converting():
     command("convert", dataset="mine/rows.csv", output="c", history_file="before.csv", **own | MACHINE)
     command("convert", dataset="mine/rows.csv", output="d", history_until="2024-02-01", **own | MACHINE)
     assert json.loads(Path("d/dataset.json").read_text())["clicks_only"]
+    events = pd.read_parquet("lists/log.parquet").replace({"clicked": {0: "shown", 1: "opened"}})
+    Path("parts").mkdir()
+    for number, part in events.groupby(events["user"] % 2):
+        part.rename(columns={"clicked": "what"}).to_json(
+            f"parts/part-{number}.jsonl", orient="records", lines=True
+        )
+    named = {"columns": "clicked:what", "click_values": "opened", "text_model": "none"}
+    assert not rm.convert("parts/part-*.jsonl", "many", **named | MACHINE)["clicks_only"]
     assert "accept_mind_license" in refused(rm.convert, "MINDsmall", "e", **MACHINE)
     holds(
         rm.add_users(dataset="log", simulator="simulator", simulated_users=2, output="f", **SMALL), "f.user"
@@ -191,26 +220,67 @@ def simulating():
     many = rm.SB3VecEnv(rm.VectorCustomReward(many, lambda slate, clicks: np.full(2, 7)))
     assert many.reset().shape == (2, 5) and many.step(np.ones((2, 3)))[1].tolist() == [7, 7]
 
-    flags = {"pool_size": 20, "slate_size": 4, "long_term": True, "exploration": 0.1, "seed": 3} | every
-    command("simulate", run="simulator", users=9, policy="__main__:first_four", output="sim", **flags)
-    holds("sim", "behaviors.tsv news.tsv trajectories.parquet simulation.json")
+    flags = {"pool_size": 20, "slate_size": 4, "minari": True, "exploration": 0.1, "seed": 3} | every
+    command(
+        "simulate",
+        run="simulator",
+        users=9,
+        policy="__main__:first_four",
+        output=Path("sim").resolve(),
+        **flags,
+    )
+    holds("sim", "behaviors.tsv news.tsv trajectories.parquet simulation.json minari")
     columns = "user step history pool shown action propensities slate clicks reward next_pool next_shown"
     assert {*columns.split(), "terminated", "truncated"} <= set(pd.read_parquet("sim/trajectories.parquet"))
     summary = rm.simulate("simulator", 5, "ranker", "sim2", pool_size=20, **MACHINE)
     assert {"clicks_per_slate", "return_per_episode", "coverage", "diversity"} <= summary.keys()
 
 
+def days_and_agents():
+    days = {"simulator": "simulator-visits", "pool_size": 12, "slate_size": 4}
+    env = gym.make(
+        "MINDSimVisits-v0", days=1, reward="seconds", no_click_leaving=0.5, hidden_state=True, **days
+    )
+    env = rm.ScoreAction(rm.CandidateFeatures(env))
+    observation, info = env.reset(seed=0)
+    assert observation["features"].shape == (12, 16) == (12, len(rm.CandidateFeatures.names["features"]))
+    assert info.keys() == {"logits", "habits"} and observation["user_features"].shape == (8,)
+    assert env.step(np.arange(12))[4].keys() >= {"seconds", "visit_ended", "time"}
+    given = {"clock": True, "headlines": ["Striker wins"], "user_number": True, "render_mode": "rgb_array"}
+    many = gym.make_vec("MINDSim-v0", 2, **ENV | given)
+    policy, wrapped = rm.Policy("agent", many, exploration=0.2), rm.VectorCandidateFeatures(many)
+    observation, info = wrapped.reset(seed=0, options={"reset_mask": np.ones(2, bool)})
+    assert (
+        np.allclose(policy.chances(policy(observation)), policy.propensities)
+        and len(info["user_number"]) == 2
+    )
+    assert rm.VectorScoreAction(many).step(np.ones((2, 20)))[1].shape == (2,) and many.render()[0].ndim == 3
+
+    sizes = {"run": "simulator-visits", "env": "MINDSimVisits-v0", "pool_size": 12, "slate_size": 4} | MACHINE
+    command(
+        "agent", agent="slateq", steps=1, discount=0.9, agent_learning_rate=0.02, output="slateq", **sizes
+    )
+    holds("slateq", "agent.json agent.safetensors tensorboard")
+    summary = rm.compare(policies="content+exploration=0.1,slateq", users=20, output="ab", **sizes)
+    assert summary["verdict"] and summary["policies"][1] == "slateq"
+    holds("ab", "compare.json compare.csv report.html")
+
+
 def inside_recbole():
-    from recbole.quick_start import run_recbole
+    from recbole.quick_start import load_data_and_model, run_recbole
+    from recbole.utils.case_study import full_sort_topk
 
     rm.register()
     for model in ("MINDSim", "NewsFM", "NewsSASRec", "NewsRandom", "NewsGRU4Rec"):
         given = SMALL | {"data_path": ".", "ranking_only": True, "history_epochs": 1}
         metrics = [f"Impression{name}" for name in ("AUC", "MindMRR", "NDCG", "MRR", "Precision")]
-        assert "auc" in run_recbole(model, "atomic", config_dict=given | {"metrics": metrics})["test_result"]
+        assert "auc" in run_recbole(model, "news", config_dict=given | {"metrics": metrics})["test_result"]
+    _, model, dataset, _, _, test = load_data_and_model(max(Path("saved").glob("MINDSim-*.safetensors")))
+    _, news = full_sort_topk(dataset.token2id("user_id", ["U1"]), model, test, k=3)
+    assert dataset.id2token("item_id", news).shape == (1, 3)
 
 
 if __name__ == "__main__":
-    for part in (training, converting, comparing, simulating, inside_recbole):
+    for part in (training, converting, comparing, simulating, days_and_agents, inside_recbole):
         part()
         print(part.__name__)

@@ -1,0 +1,125 @@
+"""What commit b817573 stored opens whole, and a program that follows its docs keeps working.
+
+These tests may follow a private name that moves. What they expect never changes.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from logs import plain, read
+from release_2.stored_settings import BENCHMARK, INPUTS, PLAYS, RECBOLE, RUNS, SMALL, TUNE, played
+from test_release_1 import MACHINE, assert_same_scores, scores_in
+
+import recbole_mindsim as rm
+
+RELEASE = Path(__file__).with_name("release_2")
+EXPECTED = json.loads((RELEASE / "stored" / "expected.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RELEASE / "stored", tmp_path / "stored"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for name in INPUTS:
+        shutil.copytree(RELEASE.with_name("release_1") / "stored" / name, name)
+
+
+def python(*arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, *arguments], capture_output=True, text=True, env=os.environ | environment
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout.splitlines()[-1]
+
+
+def test_a_program_with_every_documented_name_and_flag_runs():
+    assert python(RELEASE / "program.py") == "inside_recbole"
+
+
+def test_atomic_files_keep_their_parts_and_reading_times():
+    log = read(Path("visits"))
+    rm.convert("visits", "again", **MACHINE)
+    assert Path("again/again.inter").read_bytes() == Path("visits/visits.inter").read_bytes()
+    assert plain(read(Path("again"))) == plain(log)
+    assert log.in_valid.any() and np.isfinite(log.seconds.values).sum() == len(log.clicks.values)
+
+
+@pytest.mark.parametrize("folder", RUNS)
+def test_a_run_gives_the_split_and_the_scores_that_it_stored(folder):
+    run = rm.load(folder, **MACHINE)
+    assert run.own_split(None).counts() == run.result["split"]
+    assert_same_scores(run.score(), scores_in(folder))
+
+
+@pytest.mark.parametrize("folder", ["ranker", "ranker-popularity", "simulator"])
+def test_a_runs_config_file_still_repeats_it(folder):
+    rm.train(config_files=f"{folder}/config.yaml", output="again", **MACHINE)
+    assert_same_scores(scores_in("again"), scores_in(folder))
+
+
+@pytest.mark.parametrize("number", range(len(PLAYS)), ids=[" ".join(play) for play in PLAYS])
+def test_a_simulator_gives_the_same_slates_chances_clicks_and_times(number):
+    for key, values in played(*PLAYS[number]).items():
+        np.testing.assert_allclose(
+            values, EXPECTED["plays"][number][key], rtol=0, atol=1e-3 if key in ("time", "seconds") else 1e-5
+        )
+
+
+def test_a_fidelity_report_is_still_known_by_its_simulators_fingerprint():
+    report = {"format": 1, "simulator": EXPECTED["fingerprint"], "verdict": "As it was."}
+    Path("fidelity.json").write_text(json.dumps(report))
+    summary = rm.compare(
+        "simulator", "random,content", 2, "MINDSim-v0", "fidelity.json", pool_size=12, **MACHINE
+    )
+    assert summary["simulators"][0]["fidelity"] == "As it was."
+
+
+def test_a_minari_dataset_recovers_its_environment():
+    code = (
+        "import minari; env = minari.load_dataset('mindsim-v0').recover_environment(hidden_state=True);"
+        "print(env.action_space.nvec, 'boredom' in env.reset()[1])"
+    )
+    assert (
+        python("-c", code, MINARI_DATASETS_PATH=str(Path("simulation/minari").resolve())) == "[12 12 12] True"
+    )
+
+
+def test_a_recbole_checkpoint_loads_evaluates_and_resumes():
+    code = f"""
+import json, recbole_mindsim
+from recbole.quick_start import load_data_and_model
+from recbole.utils import get_trainer
+recbole_mindsim.register()
+config, model, _, train, valid, test = load_data_and_model("checkpoint/NewsFM.safetensors")
+config["epochs"] = {RECBOLE["epochs"] + 1}
+trainer = get_trainer(config["MODEL_TYPE"], "NewsFM")(config, model)
+result = trainer.evaluate(test, False)
+trainer.resume_checkpoint("checkpoint/NewsFM.safetensors")
+trainer.fit(train, valid)
+print(json.dumps([result, list(trainer.train_loss_dict)]))
+"""
+    result, epochs = json.loads(python("-c", code))
+    assert result == pytest.approx(EXPECTED["checkpoint"]["test_result"], abs=1e-3)
+    assert epochs[0] > 0 and epochs[-1] == RECBOLE["epochs"]
+
+
+def test_a_half_finished_benchmark_goes_on_and_ends_the_same():
+    finished = {path: path.stat().st_mtime_ns for path in Path("half-benchmark/runs").glob("*/scores.tsv")}
+    summary = rm.benchmark(output="half-benchmark", **SMALL | MACHINE | BENCHMARK)
+    assert len(finished) == 4 and finished == {path: path.stat().st_mtime_ns for path in finished}
+    assert summary["tuned"] == EXPECTED["benchmark"]["tuned"] and not summary["failures"]
+    for name, row in EXPECTED["benchmark"]["models"].items():
+        assert summary["models"][name]["test"]["auc"] == pytest.approx(row["test"]["auc"], abs=1e-3)
+
+
+def test_a_half_finished_search_goes_on_and_ends_the_same():
+    summary, expected = rm.tune(output="half-tune", **SMALL | MACHINE | TUNE), EXPECTED["tune"]
+    for trial, then in zip(summary["trials"], expected["trials"], strict=True):
+        assert trial == then | {"valid": pytest.approx(then["valid"], abs=1e-3)}
+    assert summary["test"] == pytest.approx(expected["test"], abs=1e-3)
