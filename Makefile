@@ -19,7 +19,7 @@ lint: .venv/installed
 
 # Once, so that the tests' processes do not each compile the step.
 compile: .venv/installed
-	$(BIN)/python -c "import gymnasium as gym; gym.make('recbole_mindsim:MINDSim-v0', simulator='tests/release_1/stored/simulator', pool_size=10).reset()"
+	$(BIN)/python -c "import gymnasium as gym; gym.make('recbole_mindsim:MINDSim-v0', simulator='tests/release_2/stored/simulator', pool_size=10).reset()"
 
 .venv/installed: setup.py constraints.txt
 	$(PYTHON) -m venv .venv

@@ -8,28 +8,24 @@ Agents are trained in RUN with three seeds, and kept in FOLDER. Further flags ar
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 
 import recbole_mindsim as rm
-from recbole_mindsim.agents.rollout import episode_returns
-from recbole_mindsim.agents.trained import LEARNERS
-from recbole_mindsim.envs.lookup import take_options, vector_env
-from recbole_mindsim.envs.view import EnvView
-from recbole_mindsim.evaluator import intervals
-from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.rl.agent import LEARNERS
+from recbole_mindsim.rl.rollout import episode_returns
 
 FIXED, SEEDS = ("random", "popular", "content", "oracle", "lookahead"), (0, 1, 2)
 
 
 def earned(run: str, name: str, users: int, options: dict, policies: dict) -> tuple[dict, np.ndarray]:
     """For each policy, returns [seeds, users]; and who those users are. Each seed has users and luck of its own."""
-    env = vector_env(
-        name, users, Simulator(Path(run)), take_options(name, dict(options), split="test", user_source="log")
-    )
+    env = gym.make_vec(name, users, simulator=run, **{"split": "test", "user_source": "log"} | options)
     who = []
     for seed in SEEDS:
         env.reset(seed=seed)
-        who.append(EnvView(env).arrivals()[0])
+        who.append(env.episodes.records["user"].copy())
     returns = {
         label: np.array([episode_returns(env, rm.Policy(own[seed], env, seed=seed), seed) for seed in SEEDS])
         for label, own in policies.items()

@@ -9,10 +9,10 @@ from pathlib import Path
 import yaml
 
 import recbole_mindsim as rm
-from recbole_mindsim.evaluator.intervals import Estimate, holm, over_seeds_and_users
-from recbole_mindsim.jobs.entries import CONTROLS
-from recbole_mindsim.jobs.grid import per_impression, run_folder
+from recbole_mindsim.model.evaluator.intervals import Estimate, holm, over_seeds_and_users
 from recbole_mindsim.runs.folder import RunFolder
+from recbole_mindsim.studies.entries import CONTROLS
+from recbole_mindsim.studies.grid import per_impression, run_folder
 
 CONFIG, CONTEXT = Path(__file__).with_suffix(".yaml"), "+context=true"
 MODELS = yaml.safe_load(CONFIG.read_bytes())["models"]
@@ -29,7 +29,7 @@ def main(dataset: str, folder: Path) -> None:
     labels = [*MODELS, *(name + CONTEXT for name in MODELS if "+" not in name)]
     summary = rm.benchmark(labels, 3, dataset, folder, [CONFIG], show_progress=False)
     rows, seeds = summary["models"], summary["seeds"]
-    split = rm.load(run_folder(folder, "Random", seeds[0])).split(None)
+    split = rm.load(run_folder(folder, "Random", seeds[0])).own_split()
     test = split.rows("test")
     users, values = split.log.user[test[split.log.rankable[test]]], {}
     for label in rows:

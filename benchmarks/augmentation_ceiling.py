@@ -12,15 +12,15 @@ import numpy as np
 import torch
 
 import recbole_mindsim as rm
-from recbole_mindsim.augmentation.added_users import AddedUsers
 from recbole_mindsim.data.splits import Split
-from recbole_mindsim.evaluator.intervals import over_seeds_and_users
-from recbole_mindsim.evaluator.ranking import Ranking
-from recbole_mindsim.evaluator.scoring import score_impressions
-from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.model.evaluator.intervals import over_seeds_and_users
+from recbole_mindsim.model.evaluator.ranking import Ranking
+from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.model.lookup import find_model
-from recbole_mindsim.trainer.config import NewsConfig
-from recbole_mindsim.trainer.impressions import NewsTrainer
+from recbole_mindsim.model.trainer.config import NewsConfig
+from recbole_mindsim.model.trainer.impressions import NewsTrainer
+from recbole_mindsim.studies.augment.added_users import AddedUsers
 
 SEEDS, FEW, MANY = (2020, 2021, 2022), 12_000, 48_000
 
@@ -58,7 +58,7 @@ def recipes(run, split: Split, seed: int) -> dict[str, Split]:
 
 def main(folder: str, *models: str) -> None:
     run, found = rm.load(folder, show_progress=False), {}
-    whole = run.split(None)
+    whole = run.own_split()
     split, valid = whole.take(np.flatnonzero(whole.part < 2)), whole.rows("valid")
     ceiling, users = ndcg(*run.restore(split)), whole.log.user[valid[whole.log.rankable[valid]]]
     print(f"Validation nDCG@10 on {whole.log.title}. The simulator's own is {ceiling.mean():.3f}.")

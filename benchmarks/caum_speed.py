@@ -14,7 +14,7 @@ from measure import machine, median_seconds
 from recbole_mindsim.model.caum import CandidateAwareMatcher
 from recbole_mindsim.model.layers.basic import AttentionPooling, SelfAttention, match
 from recbole_mindsim.model.lookup import find_model
-from recbole_mindsim.report.figures import panels
+from recbole_mindsim.studies.report.figures import panels
 
 SIZE, HEADS, CLICKS, IMPRESSIONS = 400, 20, 50, 2
 CANDIDATES = [1, 5, 10, 20, 40, 80, 160]

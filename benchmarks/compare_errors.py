@@ -4,15 +4,15 @@ python benchmarks/compare_errors.py RUN
 """
 
 import sys
-from pathlib import Path
 
 import numpy as np
 
 from recbole_mindsim import Policy
-from recbole_mindsim.agents.comparison import compared, outcome_of
-from recbole_mindsim.agents.rollout import roll_out
-from recbole_mindsim.envs.env import MINDSimVectorEnv
-from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.rl.env import MINDSimVectorEnv
+from recbole_mindsim.rl.rollout import roll_out
+from recbole_mindsim.simulator.simulator import Simulator
+from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.studies.compare.outcomes import compared, outcome_of
 
 
 def second_against_first(env: MINDSimVectorEnv, explorations: tuple[float, float], seed: int) -> list[dict]:
@@ -45,4 +45,4 @@ def main(simulator: Simulator) -> None:
 
 
 if __name__ == "__main__":
-    main(Simulator(Path(sys.argv[1])))
+    main(load_simulator(sys.argv[1]))

@@ -10,18 +10,18 @@ from pathlib import Path
 
 import numpy as np
 from scipy.stats import kendalltau
+from worlds.world import World, WorldSettings, write_world
 
 import recbole_mindsim
 from recbole_mindsim import Policy
-from recbole_mindsim.agents.fixed import ObservedClicks, Scorer
 from recbole_mindsim.data.ragged import Ragged
-from recbole_mindsim.data.synthetic.world import World, WorldSettings, write_world
-from recbole_mindsim.envs.view import EnvView
-from recbole_mindsim.evaluator import intervals
-from recbole_mindsim.report import figures
+from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.rl.choosers import Chooser, ObservedClicks
+from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.engine import Outcome
 from recbole_mindsim.simulator.minds import no_minds
-from recbole_mindsim.simulator.slates import best_slates, unit
+from recbole_mindsim.simulator.slates import unit
+from recbole_mindsim.studies.report import figures
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from ppo import actor, for_agent, learn, make, returns
@@ -56,10 +56,13 @@ class TrueReaders:
         return Outcome(clicked.cumsum(axis=1) * clicked, np.zeros(news.shape), np.zeros(len(rows)))
 
 
-class Rule(Scorer):
+class Rule(Chooser):
     def __init__(self, view, kind: str) -> None:
         super().__init__(view)
         self.kind, self.memory = kind, ObservedClicks(view.users, 2 if kind == "last two clicks" else 50)
+
+    def slates(self, observation):
+        return self.best_unseen(self.interest(observation), observation)
 
     def interest(self, observation):
         catalogue, pool, read = self.view.catalogue, observation["pool"], self.memory.update(observation)[2]
@@ -78,8 +81,7 @@ def earnings(env, trained: dict) -> dict[str, np.ndarray]:
     policies = {name: Policy(name, env, seed=0) for name in ("random", "popular", "content")}
     policies["content, exploring"] = Policy("content", env, exploration=0.3, seed=0)
     for kind in ("category click rate", "category count", "nearest click", "last two clicks"):
-        rule = Rule(EnvView(env), kind)
-        policies[kind] = lambda observation, rule=rule: best_slates(rule(observation), 10)
+        policies[kind] = Rule(EnvView(env), kind).slates
     policies |= {name: Policy(run, env) for name, run in trained.items()}
     return {name: returns(env, policy) for name, policy in policies.items()}
 

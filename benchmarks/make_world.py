@@ -9,8 +9,8 @@ import sys
 from dataclasses import fields
 from pathlib import Path
 
-from recbole_mindsim.data.synthetic.visit_world import BUNDLED, VisitWorldSettings, write_visit_world
-from recbole_mindsim.data.synthetic.world import WorldSettings, write_world
+from worlds.visit_world import BUNDLED, VisitWorldSettings, write_visit_world
+from worlds.world import WorldSettings, write_world
 
 settings, write = (
     (VisitWorldSettings, write_visit_world) if "--visits" in sys.argv else (WorldSettings, write_world)

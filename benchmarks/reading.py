@@ -14,8 +14,7 @@ import numpy as np
 import pandas as pd
 from measure import machine
 from scale import apart, timed
-
-from recbole_mindsim.data.synthetic.titles import TOPICS, make_titles
+from worlds.titles import TOPICS, make_titles
 
 ROWS, FILES, USERS, NEWS = 3_000_000, 400, 300_000, 100_000
 
@@ -50,10 +49,10 @@ def encoding(folder: Path, changed: int) -> float:
 
     import pyarrow as pa
 
-    from recbole_mindsim.inputs.fitted import text_model_of
-    from recbole_mindsim.settings.resolve import defaults, resolve
-    from recbole_mindsim.settings.schema import Settings
-    from recbole_mindsim.text.cache import text_vectors
+    from recbole_mindsim.core.resolve import defaults, resolve
+    from recbole_mindsim.core.settings import Settings
+    from recbole_mindsim.features.fitted import text_model_of
+    from recbole_mindsim.features.text.cache import text_vectors
 
     titles = pd.read_csv(folder / "log" / "items.csv").title.tolist()
     titles[:changed] = [f"Updated: {title}" for title in titles[:changed]]

@@ -8,10 +8,10 @@ import time
 from collections.abc import Iterator
 
 from measure import machine, median_seconds
+from worlds.world import World, WorldSettings
 
 import recbole_mindsim as rm
-from recbole_mindsim.data.synthetic.world import World, WorldSettings
-from recbole_mindsim.text.encoder import TextModel
+from recbole_mindsim.features.text.encoder import TextModel
 
 
 def main(folder: str) -> None:

@@ -15,7 +15,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from recbole_mindsim.data.synthetic.world import WorldSettings, write_world
+from worlds.world import WorldSettings, write_world
 
 SHAPES = {
     "tenth": WorldSettings(users=75_000, impressions_per_user=3.47, news=13_000, candidates=37, history=33),
@@ -39,9 +39,9 @@ def conversion(place: Path):
 def loader(place: Path):
     from recbole_mindsim.data.sources import read_log
     from recbole_mindsim.data.splits import split_log
-    from recbole_mindsim.inputs.dataset import NewsDataset
+    from recbole_mindsim.features.dataset import NewsDataset
     from recbole_mindsim.model.lookup import find_model
-    from recbole_mindsim.trainer.config import NewsConfig
+    from recbole_mindsim.model.trainer.config import NewsConfig
 
     kind = find_model("MINDSim")
     settings = kind.settings({"cache_dir": place / "cache", "epochs": 1, "history_epochs": 1})
@@ -54,7 +54,7 @@ def loading(place: Path):
 
 
 def trainer_and_data(place: Path):
-    from recbole_mindsim.trainer.mindsim import MINDSimTrainer
+    from recbole_mindsim.model.trainer.mindsim import MINDSimTrainer
 
     shutil.rmtree(place / "work", ignore_errors=True)
     config, load = loader(place)
@@ -63,14 +63,14 @@ def trainer_and_data(place: Path):
 
 
 def histories(place: Path):
-    from recbole_mindsim.trainer.histories import HistoryTrainer
+    from recbole_mindsim.model.trainer.histories import HistoryTrainer
 
     trainer, data = trainer_and_data(place)
     return lambda: HistoryTrainer(trainer.config, trainer.model)._train_epoch(data.part("train"), 0)
 
 
 def clicks(place: Path):
-    from recbole_mindsim.trainer.mindsim import user_vectors
+    from recbole_mindsim.model.trainer.mindsim import user_vectors
 
     trainer, data = trainer_and_data(place)
     trainer.users = user_vectors(trainer.model, data.part("train"))
@@ -85,20 +85,18 @@ def evaluation(place: Path):
 def simulator(place: Path):
     """All that follows the clicks: the user vectors, the GAN, the choice model and the simulator's files."""
     from recbole_mindsim.model.lookup import find_model
-    from recbole_mindsim.runs.fit import Fit, write_run
-    from recbole_mindsim.runs.folder import RunFolder
-    from recbole_mindsim.runs.run import Run
-    from recbole_mindsim.simulator.build import build_simulator
-    from recbole_mindsim.trainer.mindsim import user_vectors
+    from recbole_mindsim.model.trainer.mindsim import user_vectors
+    from recbole_mindsim.runs.fit import Fit
+    from recbole_mindsim.simulator.fitting.fit import fit_simulator
+    from recbole_mindsim.simulator.stored import save_simulator
 
     (trainer, data), kind, folder = trainer_and_data(place), find_model("MINDSim"), place / "work" / "run"
     folder.mkdir()
-    result = write_run(folder, Fit(kind, trainer, data, {}, 0), None, "")
 
     def work():
         trainer.users = user_vectors(trainer.model, data.part("train"))
         trainer.after_clicks(data.part("train"), None, False)
-        build_simulator(Run(RunFolder(folder, result), kind, data.settings), data)
+        save_simulator(fit_simulator(Fit(kind, trainer, data, {}, 0)), folder)
 
     return work
 

@@ -7,17 +7,17 @@ clicks, and at 1 for seconds. Whatever else wins a whole episode does so by look
 """
 
 import sys
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 
 import recbole_mindsim as rm
-from recbole_mindsim.agents.rollout import roll_out
-from recbole_mindsim.envs.view import EnvView
-from recbole_mindsim.evaluator import intervals
+from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.rl.rollout import roll_out
+from recbole_mindsim.rl.view import EnvView
+from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.slates import best_slates
-from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.simulator.stored import load_simulator
 
 USERS, DAYS = 1000, 3
 WEIGHTS = (-0.5, 0, 0.5, 1, 2)
@@ -27,7 +27,7 @@ def earned(simulator: Simulator, weight: float | None, split: str, leaving: floa
     """By each user. Without a ``weight`` the policy is random."""
     options = {"split": split, "user_source": "log", "days": DAYS, "no_click_leaving": leaving}
     env = gym.make_vec("MINDSimVisits-v0", USERS, simulator=simulator, **options)
-    view, lengths = EnvView(env), simulator.arrays[f"{split}.lengths"].sum(axis=1)
+    view, lengths = EnvView(env), simulator.period(split).lengths.sum(axis=1)
 
     def act(seen: dict) -> np.ndarray:
         return best_slates(view.true_logits() + weight * lengths[seen["pool"]], 10)
@@ -60,4 +60,4 @@ def main(simulator: Simulator) -> None:
 
 
 if __name__ == "__main__":
-    main(Simulator(Path(sys.argv[1])))
+    main(load_simulator(sys.argv[1]))

@@ -1,7 +1,7 @@
-"""Slates a second through the public ``step()``, beside SARDINE, the plain reference and an earlier release.
+"""Slates a second through the public ``step()``, beside SARDINE and the plain reference.
 
     pip install sardine-rec
-    python benchmarks/simulator_speed.py RUN_FOLDER [RELEASE_CHECKOUT RELEASE_RUN_FOLDER]
+    python benchmarks/simulator_speed.py RUN_FOLDER
 
 Actions are drawn beforehand. Only steps that show a slate count, and resets are in the time. Each figure comes from a
 process of its own. They take turns for some rounds, so that a slow spell of the machine hits all alike.
@@ -16,7 +16,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -60,10 +59,10 @@ def slates(run: str, users: str, name: str = "MINDSim-v0") -> float:
 
 def reference(run: str) -> float:
     from recbole_mindsim.simulator.reference import ReferenceUser
-    from recbole_mindsim.simulator.stored import Simulator
+    from recbole_mindsim.simulator.stored import load_simulator
 
-    simulator, rng = Simulator(Path(run)), np.random.default_rng(0)
-    period, length = simulator.period("train"), simulator.typical_list_length(10)
+    simulator, rng = load_simulator(run), np.random.default_rng(0)
+    period, length = simulator.period("train"), simulator.period("train").typical_list_length(10)
 
     def episode() -> int:
         user = ReferenceUser(simulator, period.population.take(np.arange(1)), length)
@@ -134,48 +133,40 @@ def simulated_users(run: str) -> float:
         return 20_000 / (time.perf_counter() - started)
 
 
-def apart(checkout: Path, function, *arguments: object) -> float:
+def apart(function, *arguments: object) -> float:
     launched = [time.time()] if function is first_step else []
     command = [sys.executable, __file__, "--only", function.__name__, *map(str, [*arguments, *launched])]
-    return float(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(checkout)}).split()[-1])
+    return float(subprocess.check_output(command).split()[-1])
 
 
-def main(run: str, release: str | None = None, release_run: str | None = None) -> None:
+def main(run: str) -> None:
     import torch
     from measure import machine
 
-    here = Path(__file__).parents[1]
     print(machine())
-    apart(here, simulated_users, run)  # compiles
-    rates = {users: apart(here, slates, run, users) for users in BATCHES}
+    apart(simulated_users, run)  # compiles
+    rates = {users: apart(slates, run, users) for users in BATCHES}
     print(", ".join(f"{rate:,.0f} with {users} users" for users, rate in rates.items()))
     best = max(rates, key=rates.get)
     figures = {
-        "one user": (here, slates, run, 1),
-        "one SARDINE": (here, sardine, 1),
-        "64 users": (here, slates, run, 64),
-        "SARDINE on all cores": (here, sardine, torch.get_num_threads()),
-        "visits": (here, slates, run, best, "MINDSimVisits-v0"),
-        "best batch": (here, slates, run, best),
+        "one user": (slates, run, 1),
+        "one SARDINE": (sardine, 1),
+        "64 users": (slates, run, 64),
+        "SARDINE on all cores": (sardine, torch.get_num_threads()),
+        "visits": (slates, run, best, "MINDSimVisits-v0"),
+        "best batch": (slates, run, best),
     }
     ratios = [("one user", "one SARDINE"), ("64 users", "SARDINE on all cores"), ("visits", "best batch")]
-    if release:
-        its_best = max(BATCHES[-3:], key=lambda users: apart(release, slates, release_run, users))
-        figures["release's best batch"] = (release, slates, release_run, its_best)
-    for name, function in (("simulate", simulated_users), ("first step", first_step)):
-        figures[name] = (here, function, run)
-        if release:
-            figures[f"release's {name}"] = (release, function, release_run)
-    figures["share of matmul"] = (here, share_of_matmul, run, best)
-    ratios += [(name, f"release's {name}") for name in figures if f"release's {name}" in figures]
+    figures |= {"simulate": (simulated_users, run), "first step": (first_step, run)}
+    figures["share of matmul"] = (share_of_matmul, run, best)
     rounds = [{name: apart(*call) for name, call in figures.items()} for _ in range(ROUNDS)]
     print(f"Medians of {ROUNDS} rounds, and their range. The best batch is {best} users.")
     found = {name: [own[name] for own in rounds] for name in figures}
     found |= {f"{top} / {bottom}": np.divide(found[top], found[bottom]) for top, bottom in ratios}
     for name, own in found.items():
         print(f"  {name:38}{statistics.median(own):12,.2f} ({min(own):,.2f} to {max(own):,.2f})")
-    print(f"The plain reference: {apart(here, reference, run):,.0f} slates a second")
-    print(f"Memory grows by {apart(here, memory_growth, run):.0f} MiB from 0.2 to 3 million slates")
+    print(f"The plain reference: {apart(reference, run):,.0f} slates a second")
+    print(f"Memory grows by {apart(memory_growth, run):.0f} MiB from 0.2 to 3 million slates")
 
 
 if __name__ == "__main__":

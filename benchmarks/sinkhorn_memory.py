@@ -6,9 +6,9 @@ import time
 import numpy as np
 from measure import machine
 
-from recbole_mindsim.checks.likeness import MOST_SAMPLES
-from recbole_mindsim.checks.sinkhorn import sinkhorn
 from recbole_mindsim.simulator.slates import unit
+from recbole_mindsim.studies.fidelity.likeness import MOST_SAMPLES
+from recbole_mindsim.studies.fidelity.sinkhorn import sinkhorn
 
 started = time.perf_counter()
 sinkhorn(*unit(np.random.default_rng(0).normal(size=(2, MOST_SAMPLES, 64))))

@@ -17,14 +17,14 @@ from recbole.config import Config
 from recbole.data import create_dataset, data_preparation
 from recbole.model.sequential_recommender import SASRec
 from recbole.trainer import Trainer
+from worlds.world import World, WorldSettings
 
 import recbole_mindsim
 from recbole_mindsim.data.splits import split_log
-from recbole_mindsim.data.synthetic.world import World, WorldSettings
-from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.lookup import find_model
-from recbole_mindsim.trainer.config import NewsConfig
-from recbole_mindsim.trainer.mindsim import MINDSimTrainer, user_vectors
+from recbole_mindsim.model.trainer.config import NewsConfig
+from recbole_mindsim.model.trainer.mindsim import MINDSimTrainer, user_vectors
 
 WORLD = WorldSettings(users=1500, impressions_per_user=6, candidates=37, news=6000)
 BATCH_SIZES = (128, 2048)  # our default, and RecBole's

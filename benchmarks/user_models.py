@@ -15,13 +15,13 @@ from gymnasium.utils.env_checker import check_env
 from measure import machine
 
 import recbole_mindsim as rm
-from recbole_mindsim.agents.rollout import roll_out
-from recbole_mindsim.checks.clicks import check_slates
-from recbole_mindsim.checks.study import Study
-from recbole_mindsim.evaluator import intervals
-from recbole_mindsim.inputs.subslates import draw_subslates
+from recbole_mindsim.features.subslates import draw_subslates
+from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.replay import click_shares
 from recbole_mindsim.simulator.slates import best_slates
+from recbole_mindsim.studies.fidelity.clicks import check_slates
+from recbole_mindsim.studies.fidelity.study import Study
 
 MODELS = ("MINDSim", "CAUM", "FM")
 USERS = 500
@@ -33,7 +33,7 @@ def another_users_oracle(env):
 
     def act(seen):
         swapped = episodes.tastes(others, seen["pool"]) - episodes.tastes(np.sort(others), seen["pool"])
-        return best_slates(episodes.pool_logits() + swapped, 10)
+        return best_slates(episodes.pool_logits + swapped, 10)
 
     return act
 
@@ -69,7 +69,7 @@ def main(dataset: str, folder: Path) -> None:
         check_env(gym.make("MINDSim-v0", simulator=path).unwrapped)
         print(f"{name}: passes check_env; test AUC {run.result['test']['auc']:.3f}")
         for part in ("valid", "test"):
-            print(f"  clicks a slate, {part}: {click_rates(Study.of(run, run.split(None), part))}")
+            print(f"  clicks a slate, {part}: {click_rates(Study.of(run, run.own_split(), part))}")
         print("  slates a second:", ", ".join(f"{slates_a_second(path, n):,.0f} with {n}" for n in (1, 1024)))
         env = gym.make_vec("MINDSim-v0", USERS, simulator=path, split="test", user_source="log")
         policies = {each: each for each in ("random", "popular", "content", "oracle")}

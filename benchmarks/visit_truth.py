@@ -12,16 +12,17 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 from scipy.stats import kendalltau
+from worlds.visit_world import VisitWorld, VisitWorldSettings, write_visit_world
+from worlds.world import START
 
 import recbole_mindsim as rm
-from recbole_mindsim.agents.rollout import roll_out
 from recbole_mindsim.data.log import DAY
-from recbole_mindsim.data.synthetic.visit_world import VisitWorld, VisitWorldSettings, write_visit_world
-from recbole_mindsim.data.synthetic.world import START
-from recbole_mindsim.evaluator import intervals
 from recbole_mindsim.model.behaviour.visits import RETURN_EFFECTS, STAY_EFFECTS, shown_effects
+from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.rl.rollout import roll_out
+from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.slates import best_slates, unit
-from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.simulator.stored import load_simulator
 
 WORLD = VisitWorldSettings(days=29, seed=2027, twin="--twin" in sys.argv)
 CUTS = {"valid_start": "2024-01-22", "test_start": "2024-01-23"}
@@ -93,7 +94,7 @@ def main(folder: Path) -> None:
     if not (run := folder / "simulator").exists():
         write_visit_world(folder / "log", WORLD)
         rm.train("MINDSim", folder / "log", run, gan_steps=0, epochs=3, show_progress=False, **CUTS)
-    print_effects(simulator := Simulator(run))
+    print_effects(simulator := load_simulator(run))
     simulated, true = {}, {}
     for weights in WEIGHTS:
         simulated[weights], true[weights] = (

@@ -13,8 +13,8 @@ import numpy as np
 from recbole_mindsim import CandidateFeatures, VectorCandidateFeatures, VectorScoreAction
 
 USERS, SLATES = 2000, 20
-SIGNALS = ("likeness to the history and the clicks", "showings to this user", "age")
-columns = [CandidateFeatures.names["features"].index(name) for name in SIGNALS]
+CONTEXT = ("likeness to the history and the clicks", "showings to this user", "age")
+columns = [CandidateFeatures.names["features"].index(name) for name in CONTEXT]
 rng = np.random.default_rng(0)
 
 
@@ -31,7 +31,7 @@ def play(mix, split: str) -> list[np.ndarray]:
 
 
 def at_random(user: np.ndarray) -> np.ndarray:
-    return rng.uniform(-1, 1, (len(user), len(SIGNALS))).astype(np.float32)
+    return rng.uniform(-1, 1, (len(user), len(CONTEXT))).astype(np.float32)
 
 
 observations, actions, rewards = (own.reshape(USERS * SLATES, -1) for own in play(at_random, "train"))

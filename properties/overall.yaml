@@ -7,7 +7,6 @@ show_progress: true
 date_order: ~           # month_first or day_first, for dates such as 01/02/2024 that could be either.
 encoding: ~             # Of a log's text files, such as windows-1252 or utf-16. ~ is UTF-8.
 missing_items: refuse   # drop leaves out news that the log names and the table of items lacks.
-data_rules: 2           # 1 reads, splits and encodes as runs of format 1 did. Their own files select it.
 accept_mind_license: false  # true accepts the Microsoft Research License Terms, and lets MIND be downloaded.
 
 # A plain log (docs/data.md)
@@ -28,6 +27,7 @@ gpu_id: "0"
 protocol: time          # time, or paper (disjoint in user and in time).
 valid_start: ~          # Cut-offs such as 2019-11-13 or 2019-11-13T12:00. ~ takes the last two days, or more of a sparse log.
 test_start: ~
+day_start: ~            # The hour at which the log's days begin. With it, the last two days are held out however thin.
 earlier_clicks: true    # false hides every label of the days being scored, as MIND's leaderboard does.
 MAX_ITEM_LIST_LENGTH: 50  # How many of the latest clicks of a history a model reads.
 popularity: false       # Add what other readers did with a news in the last 24 hours, with learned weights.
@@ -35,6 +35,7 @@ context: false          # Add that over several windows, its age, this user's pa
 
 # Text
 text_model: sentence-transformers/all-MiniLM-L6-v2  # A Hugging Face encoder, or its folder. none needs no titles.
+text_pooling: ~         # mean or cls, without a prompt. ~ follows the text model's own files.
 news_vectors: ~         # A file of your own vectors, in place of titles and text_model.
 finetune_steps: 0       # Fine-tune the encoder on this many batches of training clicks, then freeze it.
 finetune_learning_rate: 0.00002

@@ -4,56 +4,43 @@ The public names load on first use, so importing the package loads neither torch
 """
 
 from importlib import import_module
-from typing import Any
+from typing import Any, get_args
 
 import gymnasium
 
-from recbole_mindsim.errors import InputError as InputError
+from recbole_mindsim.core import migrations
+from recbole_mindsim.core.errors import InputError as InputError
+from recbole_mindsim.core.settings import EnvId
 
-_HOMES = {
-    "convert": "commands.convert",
-    "train": "commands.train",
-    "load": "runs.run",
-    "NewsRecommender": "model.base",
-    "Batch": "inputs.batch",
-    "Settings": "settings.schema",
-    "predict": "commands.predict",
-    "benchmark": "commands.benchmark",
-    "fidelity": "commands.fidelity",
-    "augment": "commands.augment",
-    "add_users": "commands.add_users",
-    "tune": "commands.tune",
-    "simulate": "commands.simulate",
-    "agent": "commands.agent",
-    "compare": "commands.compare",
-    "Policy": "agents.policy",
-    "QueryAction": "envs.wrappers",
-    "VectorQueryAction": "envs.wrappers",
-    "ClickSummary": "envs.wrappers",
-    "VectorClickSummary": "envs.wrappers",
-    "CustomReward": "envs.wrappers",
-    "VectorCustomReward": "envs.wrappers",
-    "ScoreAction": "envs.candidates",
-    "VectorScoreAction": "envs.candidates",
-    "CandidateFeatures": "envs.candidates",
-    "VectorCandidateFeatures": "envs.candidates",
-    "SB3VecEnv": "envs.sb3",
-    "register": "trainer.registry",
+_NAMES = {
+    **{f"studies.{name}": name for name in ("convert", "train", "predict", "agent")},
+    **{
+        f"studies.{name}.command": name
+        for name in ("benchmark", "tune", "augment", "fidelity", "simulate", "compare")
+    },
+    "studies.augment.add_users": "add_users",
+    "rl.policy": "Policy",
+    "rl.wrappers": "QueryAction VectorQueryAction ClickSummary VectorClickSummary CustomReward VectorCustomReward",
+    "rl.candidate_wrappers": "ScoreAction VectorScoreAction CandidateFeatures VectorCandidateFeatures",
+    "rl.sb3": "SB3VecEnv",
+    "runs.run": "load",
+    "model.base": "NewsRecommender",
+    "model.trainer.registry": "register",
+    "features.batch": "Batch",
+    "data.log": "Log",
+    "core.settings": "Settings",
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = ["InputError", *(name for name in _HOMES if name != "SB3VecEnv")]  # which needs an extra
 
-for _name, _long_term in (("MINDSim-v0", False), ("MINDSimLongTerm-v0", True)):
+for _id in get_args(EnvId):
     gymnasium.register(
-        _name,
-        entry_point=f"{__name__}.envs.env:MINDSimEnv",
-        vector_entry_point=f"{__name__}.envs.env:MINDSimVectorEnv",
-        kwargs={"long_term": _long_term},
+        _id,
+        entry_point=f"{__name__}.rl.env:MINDSimEnv",
+        vector_entry_point=f"{__name__}.rl.env:MINDSimVectorEnv",
+        kwargs={"env": _id},
     )
-gymnasium.register(
-    "MINDSimVisits-v0",
-    entry_point=f"{__name__}.envs.visits:MINDSimVisitsEnv",
-    vector_entry_point=f"{__name__}.envs.visits:MINDSimVisitsVectorEnv",
-)
+migrations.add_stored_entry_point()
 
 
 def __getattr__(name: str) -> Any:

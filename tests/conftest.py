@@ -1,4 +1,5 @@
 import logging
+import multiprocessing
 import os
 import re
 from pathlib import Path
@@ -8,13 +9,14 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
+from worlds.titles import TOPICS
+from worlds.world import START, World, WorldSettings, write_world
 
 import recbole_mindsim
+from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.formats.mind_writer import write_mind
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged, positions
-from recbole_mindsim.data.synthetic.titles import TOPICS
-from recbole_mindsim.data.synthetic.world import START, World, WorldSettings, write_world
 
 # One thread here and in every process that a test starts. Last digits depend on the number of threads, and
 # with more threads than cores a test of seconds takes minutes.
@@ -35,6 +37,14 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 SMALL_WORLD = WorldSettings(
     users=400, impressions_per_user=5, news=1500, candidates=12, history=12, drift=0.3
 )
+
+
+def in_a_fork(function, *arguments):
+    """For work that changes its process. A new interpreter would spend ten seconds on its imports."""
+    process = multiprocessing.get_context("fork").Process(target=function, args=arguments)
+    process.start()
+    process.join()
+    assert process.exitcode == 0, "see the captured stderr"
 
 
 @pytest.fixture(autouse=True)
@@ -144,3 +154,9 @@ def mindsim(world, quick_mindsim, tmp_path_factory):
         "history_learning_rate": 0.005,
     }
     return recbole_mindsim.train("MINDSim", world, tmp_path_factory.mktemp("run"), **settings)
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """``tune`` runs its trials in this process. Starting Ray takes longer than they do, and test_ray.py has that."""
+    monkeypatch.setattr("recbole_mindsim.studies.tune.command.Workers", lambda *_: Workers(None, None, False))

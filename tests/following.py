@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from recbole_mindsim.envs.view import EnvView
+from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.kernel.clicks import goes_on, winner
 from recbole_mindsim.simulator.kernel.jit import compiled
 from recbole_mindsim.simulator.reference import ReferenceUser
@@ -27,10 +27,13 @@ def follow_the_reference(simulator, name, steps, users=3, **options):
     for _ in range(steps):
         for row in np.flatnonzero(seen["slate"][:, 0] == 0):
             plain[row] = ReferenceUser(
-                simulator, view.arrivals()[1].take(np.array([row])), episodes.list_length
+                simulator, episodes.population.take(episodes.records["user"][[row]]), episodes.list_length
             )
             boredom[row] = np.zeros(simulator.catalogue.topics.max() + 1)
-        action, popularity = env.action_space.sample(), episodes.period.popularity.take(episodes.pool_cells)
+        action, popularity = (
+            env.action_space.sample(),
+            episodes.period.appeal[episodes.records["moment"][:, None], episodes._state.columns],
+        )
         keys, pool, logits = episodes.records["step_key"].copy(), seen["pool"], view.true_logits()
         seen, reward, _, _, info = env.step(action)
         for row in np.flatnonzero(info["_click_probabilities"]):

@@ -17,7 +17,7 @@ from recbole.utils import get_model, get_trainer, init_seed
 from recbole.utils.case_study import full_sort_scores, full_sort_topk
 
 import recbole_mindsim as rm
-from recbole_mindsim.integration.config import device_of, settings_of
+from recbole_mindsim.core.recbole_config import device_of, settings_of
 
 rm.register()  # after the imports, as people write it
 

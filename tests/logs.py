@@ -3,9 +3,9 @@
 import pandas as pd
 from hypothesis import strategies as st
 
+from recbole_mindsim.core.resolve import defaults, resolve
+from recbole_mindsim.core.settings import Settings
 from recbole_mindsim.data.sources import read_log
-from recbole_mindsim.settings.resolve import defaults, resolve
-from recbole_mindsim.settings.schema import Settings
 
 NEWS = [
     'N1\tsports\tgolf\t"Best" round, he says\tAn abstract\thttp://a\t[{"Label": "A", "WikidataId": "Q1"}]\t[]',

@@ -19,12 +19,12 @@ from safetensors.numpy import load_file, save_file
 
 import recbole_mindsim as rm
 from recbole_mindsim.cli import main
+from recbole_mindsim.core.storage import code_digest
 from recbole_mindsim.data import sources
-from recbole_mindsim.jobs.entries import entries_of
-from recbole_mindsim.jobs.pipeline import cached_run
+from recbole_mindsim.model.trainer.checkpoint import Checkpoint
 from recbole_mindsim.runs import identity
-from recbole_mindsim.storage import code_digest
-from recbole_mindsim.trainer.checkpoint import Checkpoint
+from recbole_mindsim.studies.entries import entries_of
+from recbole_mindsim.studies.train import cached_run
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["recbole_mindsim.commands.train", "transformers.models.bert.modeling_bert"])
@@ -85,7 +85,7 @@ def arguments(world, quick, tmp_path):
     ("accident", "status"),
     [
         ({"kill_after": ("recbole_mindsim.data.sources", "write_packed")}, -9),
-        ({"kill_after": ("recbole_mindsim.text.cache", "_write_shard")}, -9),
+        ({"kill_after": ("recbole_mindsim.features.text.cache", "_write_shard")}, -9),
         ({"kill_after": ("recbole_mindsim.runs.fit", "save_model")}, -9),
         ({"room": 20_000}, 3),
         ({"room": 400_000}, 3),
@@ -141,7 +141,7 @@ def test_a_change_while_the_log_is_read_is_not_cached(tmp_path, monkeypatch):
     "change", [("code_digest", lambda: "other code"), ("versions", lambda: {"ours": "2"})]
 )
 def test_a_helper_run_is_trained_again_after_our_code_or_version_changes(change, mindsim, quick, monkeypatch):
-    (entry,), split = entries_of(["Random"], quick), mindsim.split(None)
+    (entry,), split = entries_of(["Random"], quick), mindsim.own_split()
     first, again = (cached_run(entry.kind, entry.settings, split).path for _ in range(2))
     monkeypatch.setattr(identity, *change)
     assert first == again != cached_run(entry.kind, entry.settings, split).path

@@ -9,11 +9,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import recbole_mindsim as rm
 from recbole_mindsim import InputError, Policy
-from recbole_mindsim.agents import training
-from recbole_mindsim.agents.learners.base import CANDIDATE, USER, State, Steps
-from recbole_mindsim.agents.rollout import episode_returns, roll_out
-from recbole_mindsim.agents.trained import LEARNERS
+from recbole_mindsim.rl import training
+from recbole_mindsim.rl.agent import LEARNERS
+from recbole_mindsim.rl.learners.base import CANDIDATE, USER, Steps
+from recbole_mindsim.rl.rollout import episode_returns, roll_out
 from recbole_mindsim.simulator.episodes import Episodes
+from recbole_mindsim.simulator.kernel.layout import State
 
 SMALL = {"pool_size": 20, "slate_size": 3, "episode_length": 6}
 

@@ -7,14 +7,14 @@ import pytest
 from conftest import SMALL_WORLD
 from logs import plain, read
 from test_recbole import python
+from worlds.world import write_world
 
 import recbole_mindsim as rm
-from recbole_mindsim.augmentation.added_users import AddedUsers
-from recbole_mindsim.commands.augment import _kinds
 from recbole_mindsim.data.splits import Split, sample_training_users, split_log
-from recbole_mindsim.data.synthetic.world import write_world
-from recbole_mindsim.jobs.pipeline import simulator_for, train_run
 from recbole_mindsim.model.lookup import find_model
+from recbole_mindsim.studies.augment.added_users import AddedUsers
+from recbole_mindsim.studies.augment.study import AugmentationStudy
+from recbole_mindsim.studies.train import simulator_for, train_run
 
 
 @pytest.fixture(scope="module")
@@ -31,9 +31,13 @@ def sample(split):
     return sample_training_users(split, 100, np.random.default_rng(0))
 
 
+def kinds_of(split, settings):
+    return AugmentationStudy(split, None, 60, [], settings, [])._kinds(settings.seed)
+
+
 @pytest.fixture(scope="module")
 def kinds(whole, settings):
-    return _kinds(sample(whole), 60, [], settings)
+    return kinds_of(sample(whole), settings)
 
 
 def part(split, name):
@@ -77,7 +81,7 @@ def test_nothing_outside_the_sampled_training_users_reaches_the_simulator_or_the
     first, second = (simulator_for(split, settings) for split in (kept, others))
     assert first.path != second.path
     assert (first.path / "model.safetensors").read_bytes() == (second.path / "model.safetensors").read_bytes()
-    assert part(_kinds(others, 60, [], settings)["augmented"], "train") == part(kinds["augmented"], "train")
+    assert part(kinds_of(others, settings)["augmented"], "train") == part(kinds["augmented"], "train")
 
     control = find_model("Popularity")
     runs = [
@@ -196,7 +200,7 @@ def test_a_study_with_a_simulator_of_the_whole_log_also_trains_on_that(mindsim, 
 
 
 def test_clicks_by_taste_are_as_many_and_ignore_popularity(mindsim, settings, monkeypatch):
-    split = mindsim.split(None)
+    split = mindsim.own_split()
 
     def share_on_favourites(clicks):
         added = AddedUsers.simulated(

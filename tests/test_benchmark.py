@@ -11,12 +11,12 @@ from scipy import stats
 
 import recbole_mindsim as rm
 from recbole_mindsim.cli import main
-from recbole_mindsim.evaluator.intervals import holm, over_seeds_and_users
-from recbole_mindsim.jobs.entries import entries_of, entry_of, listed_models, one_model
-from recbole_mindsim.report.tables import Table, write_csv
-from recbole_mindsim.settings.bundled import names_in
-from recbole_mindsim.settings.resolve import user_values
-from recbole_mindsim.trainer.impressions import NewsTrainer
+from recbole_mindsim.core.bundled import names_in
+from recbole_mindsim.core.resolve import user_values
+from recbole_mindsim.model.evaluator.intervals import holm, over_seeds_and_users
+from recbole_mindsim.model.trainer.impressions import NewsTrainer
+from recbole_mindsim.studies.entries import entries_of, entry_of, listed_models, one_model
+from recbole_mindsim.studies.report.tables import Table, write_csv
 
 
 class Broken(rm.NewsRecommender):
@@ -166,6 +166,6 @@ def test_the_caum_preset_trains_for_fixed_epochs_and_keeps_the_last(world, quick
     with patch.object(NewsTrainer, "_valid_epoch", lambda *_, **__: next(falling)):
         run = rm.train("CAUM", world, tmp_path, ["caum-paper"], **small)
     assert (run.result["best"], run.result["valid"]) == ({"epochs": 3}, {"auc": 0.7})
-    model = run.restore(run.split(None))[0]
+    model = run.restore(run.own_split())[0]
     assert model.news.views[1][0].attention.query.out_features == 160
     assert [own.p for own in model.modules() if isinstance(own, torch.nn.Dropout)] == [0.2] * 6

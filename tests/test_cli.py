@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 import recbole_mindsim
 from recbole_mindsim.cli import main
 from recbole_mindsim.cli.main import parse
-from recbole_mindsim.settings.arguments import ConfigFiles
+from recbole_mindsim.studies.arguments import ConfigFiles
 
 
 def flags(settings):

@@ -7,13 +7,13 @@ import pytest
 
 import recbole_mindsim as rm
 from recbole_mindsim import InputError
-from recbole_mindsim.agents.comparison import compared, outcome_of
-from recbole_mindsim.agents.rollout import roll_out
 from recbole_mindsim.cli import main
-from recbole_mindsim.commands import compare as command
-from recbole_mindsim.envs.env import MINDSimVectorEnv
-from recbole_mindsim.report.compare import verdict
+from recbole_mindsim.rl.env import MINDSimVectorEnv
+from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.slates import unit
+from recbole_mindsim.studies import compare as command
+from recbole_mindsim.studies.compare.outcomes import compared, outcome_of
+from recbole_mindsim.studies.compare.report import verdict
 
 
 def width(estimate):
@@ -23,7 +23,7 @@ def width(estimate):
 def test_it_finds_the_better_policy_pairs_the_luck_and_writes_its_files(
     mindsim, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("recbole_mindsim.agents.rollout._CELLS", 400_000)
+    monkeypatch.setattr("recbole_mindsim.rl.rollout._CELLS", 400_000)
     monkeypatch.chdir(tmp_path)
     run = shutil.copytree(mindsim.path, tmp_path / "runs" / "=<b>$x$")
     policies = "content,content,content+exploration=0.02,random,oracle"

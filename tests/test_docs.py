@@ -1,18 +1,23 @@
 """The manual's examples run, its links lead somewhere, and it names what is public."""
 
+import contextlib
+import inspect
+import io
 import re
+import shlex
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-import yaml
-from reader import examples
+from conftest import in_a_fork
 
 import recbole_mindsim
-from recbole_mindsim.settings.bundled import PROPERTIES, names_in
-from recbole_mindsim.simulator.options import EnvOptions, VisitOptions
+from recbole_mindsim.cli import main
+from recbole_mindsim.core.bundled import PROPERTIES, names_in
+from recbole_mindsim.core.resolve import _bundled, model_properties
+from recbole_mindsim.runs.run import Run
+from recbole_mindsim.simulator.options import EnvOptions
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -21,25 +26,99 @@ PAGES = {
 }
 
 
-@pytest.fixture(scope="module")
-def small_properties(quick_mindsim, tmp_path_factory):
-    folder = shutil.copytree(PROPERTIES, tmp_path_factory.mktemp("manual") / "properties")
-    for path in (folder / "overall.yaml", folder / "model" / "MINDSim.yaml"):
-        values = yaml.safe_load(path.read_bytes())
-        path.write_text(yaml.safe_dump({key: quick_mindsim.get(key, values[key]) for key in values}))
-    return folder
+def examples(page):
+    """Python blocks, and as lists of words those of our commands that need no file of the reader's own."""
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", PAGES[page], re.S):
+        if language == "python":
+            yield code
+        for line in code.splitlines() if language == "sh" else ():
+            if line.startswith("recbole-mindsim") and not re.search("--dataset|--ray_address", line):
+                yield shlex.split(re.sub(r"--(steps|num_seeds|trials)=\d+", r"--\1=1", line), comments=True)[
+                    1:
+                ]
+
+
+PROMISED = {
+    command: re.findall(r"`(\w+\.\w+|\w+/)`", files.partition(";")[0])
+    for command, files in re.findall(
+        r"(?m)^\| \[?`(\w+) --.*? \| (.*?) \|", PAGES[ROOT / "docs" / "commands.md"]
+    )
+} | {"train": ["result.json", "config.yaml", "model.safetensors"]}
+"""The files that the manual's table lists for each command."""
+PRINTED = {
+    "run.path, run.settings.epochs": r"saved/nrms 2 0\.\d+\n",
+    "run.recommend": r"\[\('(Coach|Senate)[^']*', -?\d[\d.e-]+\), \('(Coach|Senate)[^']*', -?\d[\d.e-]+\)\]\n",
+    "id2token": r"(?s).*\[\['N\d+' 'N\d+' 'N\d+'\]\]\n",
+    "env.render": r"(read  \[\w+\] .+\n)*((shown|CLICK) \[\w+\] .+\n){10}",
+    "headlines=": r"Striker wins the final 0\.\d+\nSenate passes the budget 0\.\d+\n",
+    "from_frames": r"DataFrames: 6 impressions with 6 clicks, 2 users and 2 news, from 2024-03-01T08:00:00 to .*\n",
+}
+"""What a Python example prints, by some words of it. Any other prints nothing."""
+SMALL_SAMPLES = {
+    "studies.fidelity.decisions._DRAWS": 2000,
+    "studies.fidelity.clicks._SLATES": 3000,
+    "studies.fidelity.exploits._USERS": 500,
+    "studies.fidelity.likeness._DRAWN": 50,
+    "studies.fidelity.optimiser._USERS": 48,
+    "studies.fidelity.optimiser._ROUNDS": 1,
+    "simulator.fitting.choice._SLATES": 2000,
+    "rl.training._VALID_USERS": 20,
+}
+
+
+def follow(page):
+    for example in examples(page):
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            exec(example, {}) if isinstance(example, str) else main(example)
+        if isinstance(example, str):
+            expected = next((own for words, own in PRINTED.items() if words in example), "")
+            assert re.fullmatch(expected, printed.getvalue()), (example, printed.getvalue())
+        else:
+            folder = Path(printed.getvalue().rpartition(": ")[2].strip())  # each command ends by naming it
+            names = PROMISED["train" if example[0].startswith("--") else example[0]]
+            assert names and all((folder / name).exists() for name in names), (example, names)
+            assert not re.search(r"\bnan\b", printed.getvalue()), printed.getvalue()
 
 
 # The example of the architecture page is a module, which the contract of user models runs.
 RUN = [path for path in PAGES if any(examples(path)) and path.stem != "architecture"]
 
 
+@pytest.mark.usefixtures("without_ray")
 @pytest.mark.parametrize("page", RUN, ids=lambda path: path.stem)
-def test_the_examples_of_a_page_run(page, world, mindsim, small_properties, tmp_path):
+def test_the_examples_of_a_page_give_what_it_says(page, world, mindsim, quick_mindsim, tmp_path, monkeypatch):
+    """Only defaults and sample sizes are swapped, for small ones."""
     shutil.copytree(mindsim.path, tmp_path / "saved" / "mindsim")
-    command = [sys.executable, ROOT / "tests" / "reader.py", page, world, small_properties]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0 and done.stdout, done.stderr[-3000:]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["example"])
+    monkeypatch.setattr("recbole_mindsim.data.sources.SAMPLE", world)
+    for name, value in SMALL_SAMPLES.items():
+        monkeypatch.setattr(f"recbole_mindsim.{name}", value)
+    for values in (_bundled(PROPERTIES / "overall.yaml"), model_properties("MINDSim")):
+        for key in values.keys() & quick_mindsim.keys():
+            monkeypatch.setitem(values, key, (quick_mindsim | {"epochs": 1})[key])
+    in_a_fork(follow, page)
+
+
+def public_objects():
+    yield from (getattr(recbole_mindsim, name) for name in dir(recbole_mindsim))
+    yield from (
+        Run,
+        Run.score,
+        Run.recommend,
+        recbole_mindsim.Policy.chances,
+        recbole_mindsim.Log.from_frames,
+    )
+
+
+@pytest.mark.parametrize("public", public_objects(), ids=lambda public: public.__name__)
+def test_a_public_docstring_has_the_arguments_the_result_and_an_example(public):
+    text = inspect.getdoc(public)
+    assert re.search(r"Example:\n +>>> ", text)
+    if public.__name__ not in ("InputError", "Batch", "Settings", "Log", "Run"):  # which users do not call
+        signature = inspect.signature(public)
+        assert all(re.search(rf"\n +\**{name}: ", text) for name in signature.parameters.keys() - {"self"})
+        assert "Returns:" in text or inspect.isclass(public) or signature.return_annotation is None
 
 
 def test_links_lead_to_files_and_headings():
@@ -56,4 +135,12 @@ def test_links_lead_to_files_and_headings():
 def test_every_public_name_model_and_argument_of_the_environment_is_in_the_manual():
     words = set(re.findall(r"\w+", " ".join(PAGES.values())))
     public = {name.removeprefix("Vector") for name in dir(recbole_mindsim)}
-    assert not (public | {*names_in("model"), *EnvOptions.model_fields, *VisitOptions.model_fields}) - words
+    assert not (public | {*names_in("model"), *EnvOptions.model_fields}) - words
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    names = re.findall(r"`(\w+/[\w/.]*)`", PAGES[ROOT / "docs" / "architecture.md"])
+    assert len(names) > 40
+    assert [
+        name for name in names if not any((top / name).exists() for top in (ROOT, ROOT / "recbole_mindsim"))
+    ] == []

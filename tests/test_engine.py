@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from logs import impressions, read, write_plain
 
 import recbole_mindsim
-from recbole_mindsim.agents.exploration import explore
-from recbole_mindsim.inputs.subslates import times_ignored
+from recbole_mindsim.features.subslates import times_ignored
 from recbole_mindsim.model.behaviour.choice import ChoiceModel, Decisions
+from recbole_mindsim.rl.exploration import explore
 from recbole_mindsim.simulator.replay import Borrowed, simulated_labels
-from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.simulator.stored import load_simulator
 
 
 def test_the_choice_is_a_softmax_over_the_open_news_against_stop():
@@ -55,8 +55,8 @@ def test_repeats_count_a_readers_earlier_showings_without_a_click(tmp_path_facto
 
 def test_a_replayed_user_does_not_click_what_they_ignored_if_repeats_cost_much(mindsim):
     simulator, data, rng = (
-        Simulator(mindsim.path),
-        mindsim.restore(mindsim.split(None))[1],
+        load_simulator(mindsim.path),
+        mindsim.restore(mindsim.own_split())[1],
         np.random.default_rng(0),
     )
     simulator.choice.log_repeat_penalty.fill_(4)
@@ -79,8 +79,8 @@ def test_a_ranking_only_run_and_other_folders_are_no_simulators(world, quick, qu
     recbole_mindsim.train("MINDSim", world, tmp_path / "ranks", ranking_only=True, **quick_mindsim)
     for name, message in {
         "random": "--build_simulator=true",
-        "ranks": "ranking_only=true",
+        "ranks": "without ranking_only",
         ".": "not a run folder",
     }.items():
         with pytest.raises(recbole_mindsim.InputError, match=message):
-            Simulator(tmp_path / name)
+            load_simulator(tmp_path / name)

@@ -11,10 +11,10 @@ from gymnasium.utils.env_checker import check_env
 from scipy.stats import hmean
 
 from recbole_mindsim import InputError, Policy
-from recbole_mindsim.agents.rollout import roll_out
+from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.runs.folder import FORMAT
 from recbole_mindsim.simulator.replay import popularity_logits
-from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.simulator.stored import load_simulator
 
 NAMES = ["recbole_mindsim:MINDSim-v0", "recbole_mindsim:MINDSimLongTerm-v0"]
 
@@ -86,7 +86,7 @@ def test_pools_hold_distinct_news_and_what_leaves_never_returns(make, turnover):
 
 
 def test_an_episode_is_cut_short_when_fresh_news_runs_out(make, mindsim):
-    simulator = Simulator(mindsim.path)
+    simulator = load_simulator(mindsim.path)
     simulator.choice.stop_line.bias.sub_(10)  # readers who click everything
     env = make(20, simulator=simulator, episode_length=5000, split="test", pool_size=10, turnover=0)
     steps, supply = rollout(env).steps, env.episodes.task.supply
@@ -189,7 +189,7 @@ def test_looking_ahead_beats_the_oracle_only_in_the_long_term(make):
 
 
 def test_users_leave_as_assumed_after_slates_without_a_click(make, mindsim):
-    simulator = Simulator(mindsim.path)
+    simulator = load_simulator(mindsim.path)
     simulator.choice.stop_line.bias.add_(30)
     steps = rollout(make(5000, NAMES[1], simulator=simulator, episode_length=6)).steps
     leaving = np.bincount(steps["step"], steps["terminated"]) / np.bincount(steps["step"])
@@ -197,22 +197,22 @@ def test_users_leave_as_assumed_after_slates_without_a_click(make, mindsim):
 
 
 def test_a_moment_offers_what_was_being_shown_then_with_its_popularity(mindsim):
-    simulator, data = Simulator(mindsim.path), mindsim.restore(mindsim.split(None))[1]
+    simulator, data = load_simulator(mindsim.path), mindsim.restore(mindsim.own_split())[1]
     period, log = simulator.period("train"), data.log
     for time, news in zip(period.times, period.news, strict=True):
         assert np.isin(
             news[:10], log.candidates.take(np.flatnonzero(np.abs(log.time - time) < 7200)).values
         ).all()
     expected = popularity_logits(simulator, data, period.news, period.times)
-    assert expected.std() > 0.01 and np.allclose(period.popularity, expected)
+    assert expected.std() > 0.01 and np.allclose(period.appeal, expected)
 
 
 def test_the_level_of_clicks_follows_the_lists_of_the_split(mindsim):
-    split, simulator = mindsim.split(None), Simulator(mindsim.path)
+    split, simulator = mindsim.own_split(), load_simulator(mindsim.path)
     lengths = split.log.candidates.lengths[split.rows("test")]
     env = gym.make_vec(NAMES[0], 1, simulator=mindsim.path, split="test")
     assert env.episodes.list_length == pytest.approx(hmean(lengths[lengths >= 10]))
-    assert env.episodes.list_length != simulator.typical_list_length(10)
+    assert env.episodes.list_length != simulator.period("train").typical_list_length(10)
 
 
 def test_popular_learns_from_clicks_and_content_forgets_the_last_user(make):

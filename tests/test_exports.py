@@ -174,7 +174,6 @@ def test_a_late_click_joins_the_latest_showing_within_half_an_hour(tmp_path):
     late = "ann,2024-03-17 08:29:00,a,1\nbob,2024-03-13 09:31:00,c,1\n"
     log = plain(read(write(tmp_path, LOG + late)))
     assert log[2][4:] == (["c", "a"], [0, 1]) and log[1] == EXPECTED[1] and log[3][4:] == (["c"], [1])
-    assert len(read(tmp_path, data_rules=1)) == 5
 
 
 def test_hours_written_as_ten_digits_are_no_unix_time(tmp_path):
@@ -330,7 +329,7 @@ def test_fm_beats_random_on_recboles_own_dataset_with_ids_alone(quick, tmp_path,
 def test_a_run_keeps_its_cuts_when_the_rule_changes(world, quick, tmp_path, monkeypatch):
     run = rm.train("Random", world, tmp_path, **quick)
     monkeypatch.setattr("recbole_mindsim.data.splits._DAY_STARTS", {"mind": 40_000})
-    assert rm.load(tmp_path).own_split(None).counts() == run.result["split"] != run.split(world).counts()
+    assert rm.load(tmp_path).own_split().counts() == run.result["split"] != run.split(world).counts()
 
 
 def test_ebnerds_validation_is_a_whole_day_from_seven(tmp_path):

@@ -11,20 +11,20 @@ from geomloss import SamplesLoss
 from logs import write
 
 import recbole_mindsim as rm
-from recbole_mindsim.checks import exploits, optimiser
-from recbole_mindsim.checks.clicks import check_slates
-from recbole_mindsim.checks.decisions import check_decisions
-from recbole_mindsim.checks.sinkhorn import BLUR, DIAMETER, sinkhorn
-from recbole_mindsim.checks.study import Study
-from recbole_mindsim.checks.users import check_users
 from recbole_mindsim.cli import main
 from recbole_mindsim.simulator.slates import unit
+from recbole_mindsim.studies.fidelity import exploits, optimiser
+from recbole_mindsim.studies.fidelity.clicks import check_slates
+from recbole_mindsim.studies.fidelity.decisions import check_decisions
+from recbole_mindsim.studies.fidelity.sinkhorn import BLUR, DIAMETER, sinkhorn
+from recbole_mindsim.studies.fidelity.study import Study
+from recbole_mindsim.studies.fidelity.users import check_users
 
 
 @pytest.fixture(autouse=True)
 def fewer_draws(monkeypatch):
-    monkeypatch.setattr("recbole_mindsim.checks.decisions._DRAWS", 8000)
-    monkeypatch.setattr("recbole_mindsim.checks.likeness._DRAWN", 100)
+    monkeypatch.setattr("recbole_mindsim.studies.fidelity.decisions._DRAWS", 8000)
+    monkeypatch.setattr("recbole_mindsim.studies.fidelity.likeness._DRAWN", 100)
     monkeypatch.setattr(optimiser, "_USERS", 192)
     monkeypatch.setattr(exploits, "_USERS", 1500)
 
@@ -59,7 +59,7 @@ def test_a_bad_generator_is_flagged_by_the_right_check(generator, flagged):
 
 @pytest.fixture(scope="module")
 def study(mindsim):
-    whole = Study.of(mindsim, mindsim.split(None), "test")
+    whole = Study.of(mindsim, mindsim.own_split(), "test")
     return replace(whole, rows=np.flatnonzero(whole.data.split.part > 0))
 
 
@@ -95,7 +95,7 @@ def test_a_timid_simulator_has_a_steep_slope(study):
 
 
 def test_a_high_tau_fails_when_plain_cosine_reaches_it_too(study, monkeypatch):
-    monkeypatch.setattr("recbole_mindsim.checks.decisions._tau", lambda first, second: 0.9)
+    monkeypatch.setattr("recbole_mindsim.studies.fidelity.decisions._tau", lambda first, second: 0.9)
     found = check_decisions(study, {}, np.random.default_rng(0))
     assert failed(found) == {"decisions"} and "is not shown" in found.verdicts["decisions"].words
 

@@ -86,7 +86,7 @@ SETTINGS = [
     {"text_model": "none"},
     {"missing_items": "drop"},
     {"click_values": "1"},
-    {"data_rules": 1},
+    {"day_start": 0},
     {"encoding": "utf-16"},
 ]
 

@@ -12,15 +12,15 @@ from hypothesis import strategies as st
 from scipy.stats import kstest
 
 from recbole_mindsim import InputError, Policy
-from recbole_mindsim.agents.rollout import roll_out
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.layers.transformer import CausalTransformer
 from recbole_mindsim.model.mindsim.clicks import ClickModel
+from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.kernel import maths
 from recbole_mindsim.simulator.kernel.jit import compiled
 from recbole_mindsim.simulator.kernel.matmul import PANEL, multiply, packed
 from recbole_mindsim.simulator.slates import best_slates, distinct_per_user, dots, latest_news, vector_sums
-from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.simulator.stored import load_simulator
 
 NAMES = ["MINDSim-v0", "MINDSimLongTerm-v0"]
 
@@ -100,9 +100,9 @@ def resized(simulator, size, layers, heads, encoder, decoder):
         weight.add_(0.8 * size**-0.5 * torch.randn_like(weight))
     vars(simulator.catalogue)["news_vectors"] = simulator.catalogue.news_vectors @ widen
     model.table = torch.tensor(simulator.catalogue.news_vectors)
-    simulator.arrays |= {
-        key: value @ widen for key, value in simulator.arrays.items() if key.endswith(".users")
-    }
+    model.click_model = model.clicks
+    for users in (simulator.generated, *(period.population for period in simulator.periods.values())):
+        vars(users)["vectors"] = users.vectors @ widen
     simulator.choice.stop_by_state.data = torch.randn(1, size)
     return simulator
 
@@ -123,7 +123,7 @@ def resized(simulator, size, layers, heads, encoder, decoder):
 )
 @pytest.mark.parametrize("name", NAMES)
 def test_it_equals_the_reference_over_whole_episodes(mindsim, name, network, options):
-    simulator = resized(Simulator(mindsim.path), *network)
+    simulator = resized(load_simulator(mindsim.path), *network)
     assert follow_the_reference(simulator, name, 65, users=2, **{"pool_size": 40} | options) > 10
 
 
@@ -147,7 +147,7 @@ def test_a_users_episodes_depend_on_neither_the_other_users_nor_the_threads(mind
 
 
 def test_the_torch_engine_plays_the_same_episodes(mindsim):
-    simulator = Simulator(mindsim.path)
+    simulator = load_simulator(mindsim.path)
     simulator.user_model = copy.copy(simulator.user_model)
     simulator.user_model.__class__ = type("Other", (type(simulator.user_model),), {})
     same = (played(mindsim, 100) == played(mindsim, 100, simulator=simulator)).all(axis=(1, 2))
@@ -175,12 +175,12 @@ def test_two_policies_meet_the_same_luck(mindsim):
 @pytest.mark.parametrize(("clock", "size"), [(False, 2), (True, 2), (True, 4)])
 def test_pools_are_drawn_as_numpy_draws_without_replacement_and_shuffled(mindsim, clock, size):
     simulator, weights, rng = (
-        Simulator(mindsim.path),
+        load_simulator(mindsim.path),
         np.float32([5, 1, 0.2, 3, 0.6, 0]),
         np.random.default_rng(0),
     )
     for key, row in (("news", [11, 12, 13, 14, 15, 0]), ("weights", weights), ("appeal", 0 * weights)):
-        simulator.arrays[f"train.{key}"] = np.tile(row, (96, 1))
+        vars(simulator.period("train"))[key] = np.tile(row, (96, 1))
     env = gym.make_vec(NAMES[0], 8000, simulator=simulator, pool_size=size, slate_size=1, clock=clock)
     pools = env.reset(seed=0)[0]["pool"] - 11
     plain = np.array([rng.choice(6, size, replace=False, p=weights / weights.sum()) for _ in range(8000)])

@@ -11,17 +11,17 @@ from conftest import SMALL_WORLD
 from hypothesis import given
 from hypothesis import strategies as st
 from logs import BEHAVIORS, read, write
+from worlds.world import World, write_world
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.formats.entities import mentions, read_triples
 from recbole_mindsim.data.splits import Split
-from recbole_mindsim.data.synthetic.world import World, write_world
-from recbole_mindsim.inputs.click_graph import NEIGHBOURS, ClickGraph
-from recbole_mindsim.inputs.knowledge import Knowledge
-from recbole_mindsim.inputs.news_fields import NewsFields
+from recbole_mindsim.features.click_graph import NEIGHBOURS, ClickGraph
+from recbole_mindsim.features.knowledge import Knowledge
+from recbole_mindsim.features.news_fields import NewsFields
 from recbole_mindsim.model.layers.basic import UserIds
-from recbole_mindsim.simulator.stored import Simulator
-from recbole_mindsim.trainer.sparse import sparse_updates
+from recbole_mindsim.model.trainer.sparse import sparse_updates
+from recbole_mindsim.simulator.stored import load_simulator
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def test_a_simulator_keeps_the_entities_of_its_model(named, quick, tmp_path):
     )
     news = torch.arange(1, 50)
     torch.testing.assert_close(
-        Simulator(run.path).user_model.ranker.news(news), run.restore(run.split(None))[0].news(news)
+        load_simulator(run.path).user_model.ranker.news(news), run.restore(run.own_split())[0].news(news)
     )
 
 
@@ -144,18 +144,18 @@ def test_the_graph_holds_the_latest_clicks_strictly_before_an_impression(row):
 
 def test_gnewsrec_uses_the_graph_and_no_hidden_label(world, quick, tmp_path):
     run = rm.train("GNewsRec", world, tmp_path, **quick)
-    split = run.split(None)
+    split = run.own_split()
     log = split.log
     flipped = np.where((split.part == 2)[log.labels.owners()], 1 - log.labels.values, log.labels.values)
     other = replace(split, log=replace(log, labels=log.labels.like(flipped)))
 
-    def scores(run, split):
-        model, data = run.restore(split)
+    def scores(split, **changes):
+        model, data = run.restore(split, **changes)
         batch = data.batch(split.rows("test"))
         return model.predict(batch), batch
 
-    assert torch.equal(scores(run.blind(), split)[0], scores(run.blind(), other)[0])
-    seen, batch = scores(run, split)
+    assert torch.equal(*(scores(each, earlier_clicks=False)[0] for each in (split, other)))
+    seen, batch = scores(split)
     del batch.interaction["candidates_readers"]
     assert not torch.allclose(run.restore(split)[0].predict(batch), seen, atol=1e-3)
 

@@ -8,7 +8,7 @@ from recbole.evaluator import metrics as stock
 from sklearn.metrics import ndcg_score, roc_auc_score
 
 from recbole_mindsim.data.ragged import Ragged
-from recbole_mindsim.evaluator.ranking import Ranking
+from recbole_mindsim.model.evaluator.ranking import Ranking
 
 NAMES = ["auc", "mind_mrr", *(f"{name}@{k}" for name in ("ndcg", "mrr", "precision") for k in (1, 2, 5))]
 

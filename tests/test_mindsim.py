@@ -4,22 +4,22 @@ import torch
 
 import recbole_mindsim
 from recbole_mindsim.data.splits import Split
-from recbole_mindsim.evaluator.ranking import Ranking
-from recbole_mindsim.evaluator.scoring import score_impressions
-from recbole_mindsim.inputs.batching import history_batches, reader_batches
-from recbole_mindsim.jobs.entries import entries_of
-from recbole_mindsim.jobs.pipeline import train_run
+from recbole_mindsim.features.batching import history_batches, reader_batches
+from recbole_mindsim.model.evaluator.ranking import Ranking
+from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.model.layers.ragged_dots import ragged_dots
 from recbole_mindsim.model.layers.transformer import CausalTransformer, Packing
 from recbole_mindsim.model.mindsim.gan import UserGenerator
-from recbole_mindsim.trainer.gan import fit_generator
-from recbole_mindsim.trainer.histories import histories_of
-from recbole_mindsim.trainer.mindsim import user_vectors
+from recbole_mindsim.model.trainer.gan import fit_generator
+from recbole_mindsim.model.trainer.histories import histories_of
+from recbole_mindsim.model.trainer.mindsim import user_vectors
+from recbole_mindsim.studies.entries import entries_of
+from recbole_mindsim.studies.train import train_run
 
 
 @pytest.fixture(scope="module")
 def trained(mindsim):
-    model, data = mindsim.restore(mindsim.split(None))
+    model, data = mindsim.restore(mindsim.own_split())
     return model, data.part("train")
 
 
@@ -145,7 +145,7 @@ def test_the_first_stage_learns_to_tell_a_users_history(trained):
 
 def test_a_run_keeps_the_weights_of_its_best_epoch_and_not_its_last(world, quick, tmp_path):
     run = recbole_mindsim.train("FM", world, tmp_path, **quick | {"epochs": 8, "learning_rate": 0.2})
-    model, data = run.restore(run.split(None))
+    model, data = run.restore(run.own_split())
     valid = data.part("valid")
     auc = Ranking(score_impressions(model, valid), data.log.labels.take(valid.rows).values).auc().mean()
     assert run.result["best"]["epochs"] < 8 and auc == pytest.approx(run.result["valid"]["auc"])
@@ -168,7 +168,7 @@ def test_the_gan_recovers_every_mode_of_a_mixture_and_the_share_of_empty_histori
 def test_nothing_that_is_trained_depends_on_the_test_days(model, mindsim, quick_mindsim, tmp_path):
     (row,), whole = (
         entries_of([model], quick_mindsim | {"epochs": 1}, also=[mindsim.kind]),
-        mindsim.split(None),
+        mindsim.own_split(),
     )
     kept = np.flatnonzero(whole.part < 2)
     for name, split in {"whole": whole, "cut": Split(whole.log.take(kept), whole.part[kept])}.items():

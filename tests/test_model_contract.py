@@ -8,14 +8,14 @@ import torch
 from recbole.utils import init_seed
 
 import recbole_mindsim
+from recbole_mindsim.core.bundled import names_in
+from recbole_mindsim.core.resolve import model_properties
 from recbole_mindsim.data.splits import Split
-from recbole_mindsim.evaluator.ranking import Ranking
-from recbole_mindsim.evaluator.scoring import score_impressions
-from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.jobs.entries import CONTROLS
-from recbole_mindsim.settings.bundled import names_in
-from recbole_mindsim.settings.resolve import model_properties
-from recbole_mindsim.trainer.config import NewsConfig
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.model.evaluator.ranking import Ranking
+from recbole_mindsim.model.evaluator.scoring import score_impressions
+from recbole_mindsim.model.trainer.config import NewsConfig
+from recbole_mindsim.studies.entries import CONTROLS
 
 LONGER = {"epochs": 3, "learning_rate": 0.01, "train_batch_size": 32, "MAX_ITEM_LIST_LENGTH": 20}
 LONGER |= {"projection": "pca"}  # the default is fitted on clicks, and would hand the signal to a cosine
@@ -51,7 +51,7 @@ def run(request, planted, quick, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def split(run):
-    return run.split(None)
+    return run.own_split()
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +79,7 @@ def test_it_gains_over_its_initial_weights_on_a_signal_that_a_cosine_cannot_find
     data = NewsDataset(config, split)
     init_seed(run.settings.seed, True)
     initial, trained = auc(score_impressions(run.kind.cls(config, data), data.part("test"))), auc(scores)
+    assert not torch.is_anomaly_enabled()  # importing RecBole's own models turns it on
     if run.kind.name == "MeanEmbedding" and run.settings.popularity:  # which learns that term alone
         assert trained > initial + 0.03
     elif run.kind.name in CONTROLS:
@@ -88,10 +89,6 @@ def test_it_gains_over_its_initial_weights_on_a_signal_that_a_cosine_cannot_find
         assert low < trained == initial < high
     else:
         assert trained > max(initial + 0.15, 0.72)
-
-
-def test_it_leaves_anomaly_detection_off(run):
-    assert not torch.is_anomaly_enabled()
 
 
 def test_a_loaded_run_gives_the_scores_that_it_stored(run, quick):

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recbole_mindsim as rm
-from recbole_mindsim.agents.exploration import chances_of, explore
+from recbole_mindsim.rl.exploration import chances_of, explore
 
 
 @pytest.mark.parametrize(
-    "options", [{"long_term": True, "split": "test"}, {"history_length": 0, "slate_size": 4}]
+    "options", [{"env": "MINDSimLongTerm-v0", "split": "test"}, {"history_length": 0, "slate_size": 4}]
 )
 def test_minari_loads_the_episodes_and_recovers_their_environment(mindsim, tmp_path, monkeypatch, options):
     given = options | {"episode_length": 5, "show_progress": False, "overwrite": True}
@@ -28,7 +28,7 @@ def test_minari_loads_the_episodes_and_recovers_their_environment(mindsim, tmp_p
         assert outcome == [episode.rewards[step], episode.terminations[step], episode.truncations[step]]
     np.testing.assert_equal(seen, {key: own[-1] for key, own in episode.observations.items()})
     np.testing.assert_array_equal(episode.infos["propensities"][1], table["propensities"][0])
-    assert env.spec.id == ("MINDSimLongTerm-v0" if "long_term" in options else "MINDSim-v0")
+    assert env.spec.id == options.get("env", "MINDSim-v0")
 
     rm.simulate(mindsim.path, 2, "content", tmp_path, **given)
     assert not (tmp_path / "minari").exists()

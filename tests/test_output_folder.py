@@ -1,4 +1,4 @@
-from recbole_mindsim.settings.arguments import output_folder
+from recbole_mindsim.studies.arguments import output_folder
 
 
 def test_commands_that_start_within_one_second_get_folders_of_their_own(tmp_path, monkeypatch):

@@ -11,9 +11,9 @@ from logs import BEHAVIORS, impressions, read, settings, write, write_plain
 from recbole_mindsim import InputError
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.splits import split_log
-from recbole_mindsim.inputs.context import SIGNALS, WINDOWS, Context, shared_signals
-from recbole_mindsim.inputs.past import Past, label_horizons
-from recbole_mindsim.inputs.popularity import Popularity
+from recbole_mindsim.features.past import Past, label_horizons
+from recbole_mindsim.features.signals import CONTEXT, Signals
+from recbole_mindsim.features.traffic import WINDOWS, Traffic
 
 
 @given(rows=impressions(), last=st.integers(1, 6))
@@ -30,7 +30,7 @@ def test_a_history_is_the_latest_clicks_strictly_before(tmp_path_factory, rows, 
 def test_popularity_counts_the_preceding_day(tmp_path_factory, rows):
     log = read(write_plain(tmp_path_factory.mktemp("log"), rows))
     times = log.time[log.candidates.owners()]
-    shown, clicks, expected = Popularity(log).of_lists(log.candidates.values[:, None], times)[..., 0]
+    shown, clicks, expected = Traffic(log).of_lists(log.candidates.values[:, None], times)[..., 0]
     for place, (news, time) in enumerate(zip(log.candidates.values, times, strict=True)):
         lists = [r for r in range(len(log)) if time - DAY <= log.time[r] < time and news in log.candidates[r]]
         assert shown[place] == len(lists)
@@ -47,7 +47,7 @@ def test_the_context_equals_a_plain_loop_over_the_past(tmp_path_factory, rows):
     log = replace(log, news=log.news.set_column(1, "category", [list("aabbcc")]))
     vectors = np.float32([[0, 0], *([2**0.5 * np.cos(n / 2), 2**0.5 * np.sin(n / 2)] for n in range(6))])
     everything = np.arange(len(log))
-    found = Context(log, Past(log, log.time), Popularity(log), vectors).of_lists(
+    found = Signals(log, Past(log, log.time), Traffic(log), vectors).of_lists(
         everything, log.candidates.padded(everything)
     )
     for row, now in enumerate(log.time):
@@ -77,7 +77,7 @@ def test_the_context_equals_a_plain_loop_over_the_past(tmp_path_factory, rows):
                 np.log1p(sum(max(2 * cosine - 1, 0) for cosine in cosines)),
                 np.log1p(sum(fading)),
             ]
-            assert len(expected) == len(SIGNALS) and found[row, place] == pytest.approx(
+            assert len(expected) == len(CONTEXT) and found[row, place] == pytest.approx(
                 np.float32(expected), abs=1e-4
             )
 
@@ -124,8 +124,6 @@ def test_with_labels_hidden_no_click_makes_news_popular(world):
     )
     for hidden in (True, False):
         assert (
-            np.array_equal(
-                *(shared_signals(Popularity(each, hidden), news, log.time) for each in (log, flipped))
-            )
+            np.array_equal(*(Traffic(each, hidden).appeal_signals(news, log.time) for each in (log, flipped)))
             == hidden
         )

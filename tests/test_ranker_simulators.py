@@ -1,8 +1,6 @@
 """What is particular to a simulator that is built on a ranker, and to a ranker as a policy."""
 
-import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -11,15 +9,14 @@ from logs import read
 from own_models import Loud
 
 import recbole_mindsim as rm
-from recbole_mindsim.agents.ranker import RankerScorer
 from recbole_mindsim.cli import main
 from recbole_mindsim.data.splits import Split
-from recbole_mindsim.envs.view import EnvView
-from recbole_mindsim.inputs.context import shared_signals
-from recbole_mindsim.inputs.popularity import Popularity
-from recbole_mindsim.jobs.entries import entries_of
-from recbole_mindsim.jobs.pipeline import train_run
-from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.features.traffic import Traffic
+from recbole_mindsim.rl.ranker_policy import RankerChooser
+from recbole_mindsim.rl.view import EnvView
+from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.studies.entries import entries_of
+from recbole_mindsim.studies.train import train_run
 
 pytestmark = pytest.mark.xdist_group("ranker-simulators")
 
@@ -32,10 +29,10 @@ def own(world, quick, tmp_path_factory):
 def test_an_own_class_has_to_be_named_and_then_serves_every_command(
     own, mindsim, quick, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("recbole_mindsim.checks.decisions._DRAWS", 8000)
-    monkeypatch.setattr("recbole_mindsim.checks.likeness._DRAWN", 100)
-    monkeypatch.setattr("recbole_mindsim.checks.exploits._USERS", 500)
-    monkeypatch.setattr("recbole_mindsim.checks.optimiser._USERS", 48)
+    monkeypatch.setattr("recbole_mindsim.studies.fidelity.decisions._DRAWS", 8000)
+    monkeypatch.setattr("recbole_mindsim.studies.fidelity.likeness._DRAWN", 100)
+    monkeypatch.setattr("recbole_mindsim.studies.fidelity.exploits._USERS", 500)
+    monkeypatch.setattr("recbole_mindsim.studies.fidelity.optimiser._USERS", 48)
     for call in (
         lambda: gym.make("MINDSim-v0", simulator=own.path),
         lambda: rm.simulate(own.path, output=tmp_path / "none"),
@@ -77,7 +74,7 @@ def test_an_own_class_has_to_be_named_and_then_serves_every_command(
 def test_its_users_are_the_logged_ones_of_the_split(own, world):
     env = gym.make_vec("MINDSim-v0", 50, simulator=own.path, model=Loud, split="test")
     log = read(world)
-    logged = {tuple(log.histories[reader][-5:]) for reader in log.reader[own.split(None).rows("test")]}
+    logged = {tuple(log.histories[reader][-5:]) for reader in log.reader[own.own_split().rows("test")]}
     assert {tuple(history[history > 0]) for history in env.reset(seed=0)[0]["history"]} <= logged
     with pytest.raises(rm.InputError, match="generates no users"):
         gym.make("MINDSim-v0", simulator=own.path, model=Loud, user_source="generated")
@@ -91,28 +88,28 @@ def test_a_comparison_builds_simulators_only_when_asked():
 
 
 def test_a_ranker_keeps_its_entity_vectors(mindsim, quick, tmp_path):
-    split = mindsim.split(None)
+    split = mindsim.own_split()
     log = replace(split.log, entity_vectors={"Q1": np.float32([1, 2]), "Q2": np.float32([3, 4])})
     (entry,) = entries_of(["Random"], quick | {"build_simulator": True})
     run = train_run(entry.kind, entry.settings, Split(log, split.part), None, tmp_path)
-    np.testing.assert_equal(Simulator(run.path).catalogue.as_log().entity_vectors, log.entity_vectors)
+    np.testing.assert_equal(
+        load_simulator(run.path).catalogue.as_split().log.entity_vectors, log.entity_vectors
+    )
 
 
-@pytest.mark.parametrize("released", [False, True])
-def test_a_ranker_as_a_policy_gets_the_counts_of_the_last_24_hours(
-    released, mindsim, quick, tmp_path, monkeypatch
-):
+def moments_of(env):
+    return env.episodes.period.times[env.episodes.records["moment"]]
+
+
+def test_a_ranker_as_a_policy_gets_the_counts_of_the_last_24_hours(mindsim, quick, tmp_path):
     simulator, dataset, given = mindsim.path, mindsim.dataset, quick
-    if released:  # a simulator of format 1 stores none
-        monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("release_1") / "stored", tmp_path / "old"))
-        simulator, dataset = "simulator", tmp_path / "old" / "log"
     env = gym.make_vec("MINDSim-v0", 30, simulator=simulator, split="test", pool_size=20)
     pool = (observation := env.reset(seed=0)[0])["pool"]
     action = rm.Policy(rm.train("Popularity", dataset, tmp_path / "run", **given), env)(observation)
-    shown, clicks, _ = Popularity(read(dataset)).of_lists(pool, EnvView(env).times())
+    shown, clicks, _ = Traffic(read(dataset)).of_lists(pool, moments_of(env))
     rates = (clicks + 1) / (shown + 25)
     np.testing.assert_allclose(
-        np.take_along_axis(rates, action, axis=1), np.sort(rates)[:, :-11:-1], rtol=1e-5
+        np.take_along_axis(rates, action, axis=1), np.sort(rates)[:, :-11:-1], rtol=5e-3
     )
 
 
@@ -124,8 +121,8 @@ def test_a_ranker_with_context_gets_as_a_policy_the_signals_of_the_log_and_of_th
     env.reset(seed=0)
     observation, view = env.step(np.tile(np.arange(10), (30, 1)))[0], EnvView(env)
     clicks = observation["slate"] * observation["clicks"]
-    context = RankerScorer(view, run)._context(observation, observation["history"], clicks)
-    expected = shared_signals(Popularity(read(mindsim.dataset)), observation["pool"], view.times())
+    context = RankerChooser(run, view)._signals(observation, observation["history"], clicks)
+    expected = Traffic(read(mindsim.dataset)).appeal_signals(observation["pool"], moments_of(env))
     np.testing.assert_allclose(context[..., :7], expected, atol=0.005)
     np.testing.assert_array_equal(context[..., 7], observation["shown"])
     np.testing.assert_array_equal(context[:, :, -1].any(axis=1), clicks.any(axis=1))

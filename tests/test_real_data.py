@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from logs import plain, read, tables_of, write_tables
+from worlds.world import World, WorldSettings
 
 import recbole_mindsim as rm
-from recbole_mindsim.agents.rollout import roll_out
-from recbole_mindsim.checks.clicks import check_slates
-from recbole_mindsim.checks.study import Study
-from recbole_mindsim.data.synthetic.world import World, WorldSettings
-from recbole_mindsim.evaluator import intervals
-from recbole_mindsim.evaluator.ranking import Ranking
-from recbole_mindsim.report.tables import conditions
+from recbole_mindsim.data.splits import split_log
+from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.model.evaluator.ranking import Ranking
+from recbole_mindsim.rl.rollout import roll_out
+from recbole_mindsim.studies.fidelity.clicks import check_slates
+from recbole_mindsim.studies.fidelity.study import Study
+from recbole_mindsim.studies.report.tables import conditions
 
 pytestmark = pytest.mark.xdist_group("real")
 
@@ -35,7 +36,7 @@ def test_on_real_validation_data_mindsim_beats_the_cosine_and_clicks_as_often_as
 
     run = rm.train("MINDSim", output=tmp_path / "run", gan_steps=0, **given)
     assert run.result["valid"]["auc"] > control["valid"]["auc"]
-    found = check_slates(Study.of(run, run.split(None), "valid"), np.random.default_rng(0))
+    found = check_slates(Study.of(run, run.own_split(), "valid"), np.random.default_rng(0))
     assert {verdict.outcome for verdict in found.verdicts.values()} == {"pass"}
 
 
@@ -58,7 +59,7 @@ def test_its_clicks_alone_train_a_model_that_beats_chance_on_the_real_test_lists
     clicks = plain_sample["log"].query("clicked == 1")
     folder = write_tables(tmp_path / "clicks", plain_sample | {"log": clicks}, "csv")
     run = rm.train("MINDSim", folder, tmp_path / "run", ranking_only=True, **real)
-    split = run.split(shared / "mind-sample")
+    split = split_log(run.read(shared / "mind-sample"), run.settings)
     labels, scores = split.log.labels.take(split.rows("test")), run.score(shared / "mind-sample")
     auc = intervals.mean(Ranking(labels.like(np.concatenate(scores)), labels.values).auc())
     assert run.result["dataset"]["clicks_only"] and auc.low > 0.55
@@ -91,7 +92,7 @@ def test_mindsim_trains_and_simulates_on_ebnerd_without_text(shared, real, tmp_p
     assert run.result["cuts"] == {"valid": pd.Timestamp("2023-05-24 07:00").timestamp()}
     assert run.result["dataset"]["clicks_on_unseen_news"] == pytest.approx(0.98, abs=0.01)
     assert "without text (9" in conditions(run.result)
-    log = run.split(None).log
+    log = run.own_split().log
     raw = pd.concat(
         pd.read_parquet(shared / "ebnerd-demo" / part / "behaviors.parquet")
         for part in ("train", "validation")

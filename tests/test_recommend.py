@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from logs import write
+from worlds.world import World, WorldSettings
 
 import recbole_mindsim as rm
-from recbole_mindsim.data.synthetic.world import World, WorldSettings
-from recbole_mindsim.text.encoder import Encoder
+from recbole_mindsim.features.text.encoder import Encoder
 
 TITLES = sorted(set(World(WorldSettings(news=100, seed=9)).titles))[::3]
 HISTORY, CANDIDATES = TITLES[:8], TITLES[6:]

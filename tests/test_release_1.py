@@ -4,21 +4,24 @@ These tests may follow a private name that moves. What they expect never changes
 """
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from logs import plain, read
 from release_1.stored_settings import BENCHMARK, RUNS, SMALL, TUNE, Weighted
 
 import recbole_mindsim as rm
-from recbole_mindsim.agents.rollout import roll_out
-from recbole_mindsim.search import search
+from recbole_mindsim.core.resolve import user_values
+from recbole_mindsim.data.sources import fingerprint
+from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.reference import ReferenceUser
-from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.simulator.stored import load_simulator
 
 RELEASE = Path(__file__).with_name("release_1")
 EXPECTED = json.loads((RELEASE / "stored" / "expected.json").read_text())
@@ -34,7 +37,9 @@ def stored(tmp_path, monkeypatch):
 def same_packages(monkeypatch):
     """That release resumed a search only with the same Python and libraries, so the test claims to have them."""
     then = json.loads(Path("ranker/result.json").read_text())["versions"]
-    monkeypatch.setattr(search, "versions", lambda: then | {"recbole-mindsim": "a later one"})
+    monkeypatch.setattr(
+        "recbole_mindsim.studies.tune.search.versions", lambda: then | {"recbole-mindsim": "a later one"}
+    )
 
 
 def scores_in(folder):
@@ -57,7 +62,7 @@ def test_atomic_files_hold_the_log_that_they_were_made_from():
 @pytest.mark.parametrize("folder", [*RUNS, "simulator"])
 def test_a_run_gives_the_split_and_the_scores_that_it_stored(folder):
     run = rm.load(folder, Weighted if folder == "ranker-own" else None, **MACHINE)
-    assert run.own_split(None).counts() == run.result["split"]
+    assert run.own_split().counts() == run.result["split"]
     assert_same_scores(run.score(), scores_in(folder))
 
 
@@ -69,15 +74,17 @@ def test_a_runs_config_file_still_repeats_it(folder):
 
 
 def test_a_simulator_gives_the_same_click_chances():
-    simulator = Simulator(Path("simulator"))
+    simulator = load_simulator("simulator")
     period = simulator.period("test")
     for row, slates in enumerate(EXPECTED["click_chances"]):
         user = ReferenceUser(
-            simulator, period.population.take(np.array([row])), simulator.typical_list_length(4)
+            simulator,
+            period.population.take(np.array([row])),
+            simulator.period("train").typical_list_length(4),
         )
         for case in slates:
             slate = period.news[row, case["columns"]].tolist()
-            popularity = torch.tensor(period.popularity[row, case["columns"]])
+            popularity = torch.tensor(period.appeal[row, case["columns"]])
             for clicks, expected in enumerate(case["chances"]):
                 np.testing.assert_allclose(
                     user.chances(slate, slate[:clicks], popularity), expected, atol=1e-5
@@ -103,8 +110,72 @@ def test_a_half_finished_benchmark_goes_on_and_ends_the_same(same_packages):
         assert summary["models"][name]["test"]["auc"] == pytest.approx(row["test"]["auc"], abs=1e-3)
 
 
-def test_a_half_finished_search_goes_on_and_ends_the_same(same_packages):
+def test_a_half_finished_search_goes_on_and_ends_the_same(same_packages, without_ray):
     summary, expected = rm.tune(output="half-tune", **SMALL | MACHINE | TUNE), EXPECTED["tune"]
     for trial, then in zip(summary["trials"], expected["trials"], strict=True):
         assert trial == then | {"valid": pytest.approx(then["valid"], abs=1e-3)}
     assert summary["test"] == pytest.approx(expected["test"], abs=1e-3)
+
+
+def test_a_run_of_the_first_bundled_log_finds_it():
+    result = json.loads(Path("ranker/result.json").read_text())
+    result["dataset"] |= {"path": None, "fingerprint": "c8d48fb0d0b5ba6972868016dc641c28"}
+    Path("ranker/result.json").write_text(json.dumps(result))
+    run = rm.load("ranker", **MACHINE)
+    assert fingerprint(run.read(run.dataset)) == result["dataset"]["fingerprint"]
+    Path("old.yaml").write_text(
+        Path("ranker/config.yaml").read_text().replace("dataset: log", "dataset: null")
+    )
+    assert Path(user_values([Path("old.yaml")], {})["dataset"]) == run.dataset
+
+
+DAMAGE = {
+    "a news number past the end": ("train.news", lambda array: array + 10**6 * (array == array.max())),
+    "a negative news number": ("test.history_values", lambda array: -array),
+    "offsets past the end": ("train.history_offsets", lambda array: 1000 * array),
+    "a lost row": ("train.appeal", lambda array: array[:-1]),
+    "a lost user": ("valid.users", lambda array: array[:-1]),
+    "other users": ("train.users", lambda array: array[::-1]),
+    "narrow vectors": ("news_vectors", lambda array: array[:, :4]),
+    "scaled vectors": ("news_vectors", lambda array: 3 * array),
+    "no weights": ("train.weights", lambda array: 0 * array),
+    "NaN": ("test.appeal", lambda array: array * np.nan),
+    "news as floats": ("train.news", lambda array: array + 0.5),
+    "no lengths": ("impressions_per_user", lambda array: 0 * array),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_array_is_refused_though_it_has_no_digest(damage):
+    (name, change), arrays = DAMAGE[damage], safetensors.numpy.load_file("simulator/simulator.safetensors")
+    arrays[name] = np.ascontiguousarray(change(arrays[name]))
+    safetensors.numpy.save_file(arrays, "simulator/simulator.safetensors")
+    with pytest.raises(rm.InputError, match=r"simulator\.safetensors is damaged"):
+        gym.make("MINDSim-v0", simulator="simulator", pool_size=20)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda lines: lines[:-1], "its test part had 67 impressions of 41 users, and now has 66"),
+        (lambda lines: [re.sub(r"-0(.*)-1", r"-1\1-0", line) for line in lines], "other candidates, clicks"),
+        (lambda lines: [line.replace("U1\t", "1.23457E+15\t") for line in lines], "a spreadsheet has cut"),
+    ],
+)
+def test_a_run_whose_log_reads_differently_still_works_and_scores_no_other_impressions(change, cause):
+    file = Path("log/behaviors.tsv")
+    file.write_text("".join(change(file.read_text().splitlines(keepends=True))))
+    run = rm.load("simulator", **MACHINE)
+    assert len(run.recommend(["Striker wins"], ["Senate votes", "Coach leaves"])) == 2
+    assert rm.simulate(run, 3, pool_size=20, **MACHINE)["slates_per_episode"]["value"] > 1
+    for call in (run.score, lambda: rm.fidelity(run), lambda: rm.predict(run, "atomic", refit=True)):
+        with pytest.raises(rm.InputError, match=cause):
+            call()
+
+
+def test_a_study_whose_log_reads_differently_says_so_and_keeps_its_runs(same_packages):
+    file, finished = Path("log/behaviors.tsv"), list(Path("half-benchmark/runs").glob("*/scores.tsv"))
+    file.write_text("".join(file.read_text().splitlines(keepends=True)[:-1]))
+    with pytest.raises(rm.InputError, match="another dataset: its test part had 67"):
+        rm.benchmark("FM", 1, "log", "half-benchmark", **SMALL | MACHINE)
+    assert len(finished) == 4 and all(path.is_file() for path in finished)

@@ -53,7 +53,7 @@ def test_atomic_files_keep_their_parts_and_reading_times():
 @pytest.mark.parametrize("folder", RUNS)
 def test_a_run_gives_the_split_and_the_scores_that_it_stored(folder):
     run = rm.load(folder, **MACHINE)
-    assert run.own_split(None).counts() == run.result["split"]
+    assert run.own_split().counts() == run.result["split"]
     assert_same_scores(run.score(), scores_in(folder))
 
 
@@ -66,9 +66,8 @@ def test_a_runs_config_file_still_repeats_it(folder):
 @pytest.mark.parametrize("number", range(len(PLAYS)), ids=[" ".join(play) for play in PLAYS])
 def test_a_simulator_gives_the_same_slates_chances_clicks_and_times(number):
     for key, values in played(*PLAYS[number]).items():
-        np.testing.assert_allclose(
-            values, EXPECTED["plays"][number][key], rtol=0, atol=1e-3 if key in ("time", "seconds") else 1e-5
-        )
+        tolerance = 1e-3 if key in ("time", "seconds") else 1e-5
+        np.testing.assert_allclose(values, EXPECTED["plays"][number][key], rtol=0, atol=tolerance)
 
 
 def test_a_fidelity_report_is_still_known_by_its_simulators_fingerprint():
@@ -118,7 +117,7 @@ def test_a_half_finished_benchmark_goes_on_and_ends_the_same():
         assert summary["models"][name]["test"]["auc"] == pytest.approx(row["test"]["auc"], abs=1e-3)
 
 
-def test_a_half_finished_search_goes_on_and_ends_the_same():
+def test_a_half_finished_search_goes_on_and_ends_the_same(without_ray):
     summary, expected = rm.tune(output="half-tune", **SMALL | MACHINE | TUNE), EXPECTED["tune"]
     for trial, then in zip(summary["trials"], expected["trials"], strict=True):
         assert trial == then | {"valid": pytest.approx(then["valid"], abs=1e-3)}

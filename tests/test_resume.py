@@ -1,8 +1,8 @@
 import pytest
 
 import recbole_mindsim as rm
-from recbole_mindsim.trainer import gan
-from recbole_mindsim.trainer.checkpoint import Checkpoint
+from recbole_mindsim.model.trainer import gan
+from recbole_mindsim.model.trainer.checkpoint import Checkpoint
 
 
 @pytest.fixture(scope="module")

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recbole_mindsim as rm
-from recbole_mindsim.integration.workers import Share, Workers
-from recbole_mindsim.jobs.entries import CONTROLS, entries_of
-from recbole_mindsim.search.asha import Trial, stops
-from recbole_mindsim.search.optuna_sampler import suggest
-from recbole_mindsim.search.search import Search, space_of
-from recbole_mindsim.search.space import draw, extremes
-from recbole_mindsim.settings.bundled import names_in
-from recbole_mindsim.trainer.histories import HistoryTrainer
+from recbole_mindsim.core.bundled import names_in
+from recbole_mindsim.core.workers import Share, Workers
+from recbole_mindsim.model.trainer.histories import HistoryTrainer
+from recbole_mindsim.studies.entries import CONTROLS, entries_of
+from recbole_mindsim.studies.tune.asha import Trial, stops
+from recbole_mindsim.studies.tune.optuna_sampler import suggest
+from recbole_mindsim.studies.tune.search import Search, space_of
+from recbole_mindsim.studies.tune.space import draw, extremes
 
 curves = st.lists(st.lists(st.integers(0, 9).map(float), min_size=1, max_size=10), min_size=1, max_size=8)
 
@@ -78,7 +78,7 @@ def test_an_interrupted_search_ends_the_same_and_trains_the_first_stage_once(
     mindsim, quick_mindsim, tmp_path, monkeypatch
 ):
     (row,) = entries_of(["MINDSim"], quick_mindsim | {"epochs": 3})
-    space, split = {"learning_rate": {"loguniform": (1e-5, 1e-2)}, "user_weight": [1, 5]}, mindsim.split(None)
+    space, split = {"learning_rate": {"loguniform": (1e-5, 1e-2)}, "user_weight": [1, 5]}, mindsim.own_split()
 
     def search(name):
         own = Search(row, space, 4, split, tmp_path / name)
@@ -118,7 +118,7 @@ def test_an_interrupted_search_ends_the_same_and_trains_the_first_stage_once(
 
 
 def test_a_benchmark_gives_each_model_the_same_trials_and_starts_no_ray(world, quick, tmp_path, monkeypatch):
-    monkeypatch.delattr("recbole_mindsim.integration.workers.connected")
+    monkeypatch.delattr("recbole_mindsim.core.workers.connected")
     nothing_open = "FM+weight_decay=0+learning_rate=0.01"
     summary = rm.benchmark(f"FM,BPR+weight_decay=0.1,{nothing_open}", 2, world, tmp_path, trials=3, **quick)
     assert {name: set(own) for name, own in summary["tuned"].items()} == {
@@ -168,12 +168,12 @@ def test_optuna_learns_from_the_earlier_trials():
 def test_a_search_with_optuna_is_extended_without_changing_its_trials(mindsim, quick, tmp_path, monkeypatch):
     told = []
     monkeypatch.setattr(
-        "recbole_mindsim.search.search.suggest", lambda *given: told.append(given[3]) or suggest(*given)
+        "recbole_mindsim.studies.tune.search.suggest", lambda *given: told.append(given[3]) or suggest(*given)
     )
     (row,) = entries_of(["FM"], quick | {"epochs": 1})
 
     def search(count, alg="optuna"):
-        own = Search(row, space_of(row, None), count, mindsim.split(None), tmp_path, alg)
+        own = Search(row, space_of(row, None), count, mindsim.own_split(), tmp_path, alg)
         own.run(Workers(None, None, False))
         return own.table()
 
@@ -187,6 +187,6 @@ def test_a_search_with_optuna_is_extended_without_changing_its_trials(mindsim, q
 @pytest.mark.parametrize(("stopping_step", "valid"), [(2, 0.9), (None, 0.6)])
 def test_a_trial_is_judged_by_the_epoch_that_its_run_keeps(stopping_step, valid, mindsim, tmp_path):
     (row,) = entries_of(["FM"], {"stopping_step": stopping_step})
-    search = Search(row, space_of(row, None), 1, mindsim.split(None), tmp_path)
+    search = Search(row, space_of(row, None), 1, mindsim.own_split(), tmp_path)
     search.trials[0].scores = [0.9, 0.6]
     assert search.table()[0]["valid"] == valid

@@ -11,8 +11,10 @@ from recbole_mindsim.cli import main
 
 
 def test_the_log_the_trajectories_and_the_figures_agree(mindsim, quick, tmp_path, monkeypatch):
-    monkeypatch.setattr("recbole_mindsim.agents.rollout._CELLS", 100_000)  # three groups
-    summary = rm.simulate(mindsim.path, 120, "content", tmp_path / "sim", exploration=0.2, long_term=True)
+    monkeypatch.setattr("recbole_mindsim.rl.rollout._CELLS", 100_000)  # three groups
+    summary = rm.simulate(
+        mindsim.path, 120, "content", tmp_path / "sim", exploration=0.2, env="MINDSimLongTerm-v0"
+    )
     log, steps = read(tmp_path / "sim"), pd.read_parquet(tmp_path / "sim" / "trajectories.parquet")
     assert log.synthetic and len(log.user_ids) == steps.user.nunique() == 120
     np.testing.assert_array_equal(log.candidates.values, np.concatenate(steps.slate))

@@ -11,12 +11,12 @@ from safetensors.numpy import load_file, save_file
 
 from recbole_mindsim import InputError, load, train
 from recbole_mindsim.data.ragged import Ragged
-from recbole_mindsim.text import cache
-from recbole_mindsim.text.cache import text_vectors
-from recbole_mindsim.text.co_clicks import co_click_vectors
-from recbole_mindsim.text.encoder import Encoder, TextModel
-from recbole_mindsim.text.finetune import finetuned
-from recbole_mindsim.text.projection import fit_projection
+from recbole_mindsim.features.text import cache
+from recbole_mindsim.features.text.cache import text_vectors
+from recbole_mindsim.features.text.co_clicks import co_click_vectors
+from recbole_mindsim.features.text.encoder import Encoder, TextModel
+from recbole_mindsim.features.text.finetune import finetuned
+from recbole_mindsim.features.text.projection import fit_projection
 
 TITLES = ["chef", "rock band in carrow", "", "new album", "hit song"]
 

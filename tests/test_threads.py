@@ -2,7 +2,7 @@ import pytest
 import torch
 from threadpoolctl import threadpool_info
 
-from recbole_mindsim.threads import limited_to, threads_for
+from recbole_mindsim.core.threads import limited_to, threads_for
 
 
 def test_small_work_gets_one_thread_and_none_gets_more_than_torch_has():

@@ -15,18 +15,16 @@ from gymnasium.utils.env_checker import check_env
 from own_models import Loud, Reversed
 
 import recbole_mindsim as rm
-from recbole_mindsim.agents.rollout import roll_out
-from recbole_mindsim.checks.clicks import check_slates
-from recbole_mindsim.checks.study import Study
-from recbole_mindsim.evaluator import intervals
-from recbole_mindsim.inputs.subslates import draw_subslates
-from recbole_mindsim.simulator import fit_choice
+from recbole_mindsim.features.subslates import draw_subslates
+from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.logged import decisions_on, logged_users
 from recbole_mindsim.simulator.reference import ReferenceUser
 from recbole_mindsim.simulator.replay import popularity_logits
 from recbole_mindsim.simulator.slates import best_slates
-from recbole_mindsim.simulator.stored import Simulator
-from recbole_mindsim.users import lookup
+from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.studies.fidelity.clicks import check_slates
+from recbole_mindsim.studies.fidelity.study import Study
 
 TINY_GAN = {"history_epochs": 1, "gan_steps": 5}
 KINDS = {
@@ -56,12 +54,13 @@ def run(request, world, quick, tmp_path_factory):
     model, own = KINDS[request.param]
     folder = tmp_path_factory.mktemp("simulator")
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(fit_choice, "_SLATES", 4000)
+        patched.setattr("recbole_mindsim.simulator.fitting.choice._SLATES", 4000)
         if request.param == "the-docs-example":
             (folder / "mean_of_clicks.py").write_text(example_of_the_docs())
             patched.syspath_prepend(folder)
             patched.setattr(
-                lookup, "model_properties", lambda name: {"user_model": "mean_of_clicks:MeanOfClicks"}
+                "recbole_mindsim.simulator.users.interface.model_properties",
+                lambda name: {"user_model": "mean_of_clicks:MeanOfClicks"},
             )
         yield rm.train(model, world, folder / "run", build_simulator=True, **quick | own)
 
@@ -72,7 +71,7 @@ def own_class(run):
 
 @pytest.fixture
 def simulator(run):
-    return Simulator(run.path, model=own_class(run))
+    return load_simulator(run)
 
 
 def make(run, users=None, name="MINDSim-v0", **options):
@@ -134,7 +133,7 @@ def test_clicks_are_drawn_with_the_stated_chances(simulator):
 
 
 def test_the_likelihood_that_is_fitted_is_the_references(run, simulator):
-    data = run.restore(run.split(None))[1]
+    data = run.restore(run.own_split())[1]
     rows = np.flatnonzero(data.log.clicks.lengths > 1)[-20:]
     slates = draw_subslates(data.log, rows, 8, np.random.default_rng(0))
     decisions = decisions_on(simulator.user_model, data, slates)
@@ -149,7 +148,7 @@ def test_the_likelihood_that_is_fitted_is_the_references(run, simulator):
         user.ignored = dict(zip(slate, slates.repeats[place], strict=True))
         order = np.flatnonzero(slates.labels[place])
         popularity = popularity_logits(simulator, data, np.array([slate]), data.log.time[[row]])[0]
-        popularity += simulator.choice.effect_logits(data.context.effects(rows[[place]], np.array([slate])))[
+        popularity += simulator.choice.effect_logits(data.signals.effects(rows[[place]], np.array([slate])))[
             0
         ].numpy()
         steps = [
@@ -163,7 +162,7 @@ def test_the_likelihood_that_is_fitted_is_the_references(run, simulator):
 def test_a_logged_reader_likes_what_the_ranker_scores_highly_for_them(run, simulator):
     if run.kind.name == "MeanEmbedding":
         pytest.skip("the example of the docs has no ranker behind it")
-    model, data = run.restore(run.split(None))
+    model, data = run.restore(run.own_split())
     rows = np.flatnonzero((data.past.seen > 2) & (data.log.candidates.lengths == 8))[:30]
     users, everyone = simulator.user_model.users(len(rows)), np.arange(len(rows))
     users.start(everyone, logged_users(simulator.user_model, data, data.log.reader[rows]))
@@ -182,7 +181,7 @@ def test_a_rankers_level_of_scores_says_nothing_about_a_user(simulator):
 
 
 def test_it_clicks_as_often_as_readers_and_on_what_they_click(run):
-    found = check_slates(Study.of(run, run.split(None), "train"), np.random.default_rng(0))
+    found = check_slates(Study.of(run, run.own_split(), "train"), np.random.default_rng(0))
     assert {verdict.outcome for verdict in found.verdicts.values()} == {"pass"}
 
 
@@ -192,7 +191,7 @@ def test_the_oracle_beats_one_that_has_another_users_taste(run):
 
     def mistaken(seen):
         swapped = episodes.tastes(np.roll(rows, 1), seen["pool"]) - episodes.tastes(rows, seen["pool"])
-        return best_slates(episodes.pool_logits() + swapped, 10)
+        return best_slates(episodes.pool_logits + swapped, 10)
 
     oracle, other = (roll_out(env, rm.Policy(policy, env), 0).returns for policy in ("oracle", mistaken))
     assert intervals.mean(oracle - other).low > 0

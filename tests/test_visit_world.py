@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from logs import plain, read
-
-from recbole_mindsim.data.log import DAY
-from recbole_mindsim.data.synthetic.visit_world import (
+from worlds.visit_world import (
     VISIT_GAP,
     VisitWorld,
     VisitWorldSettings,
     write_visit_world,
 )
-from recbole_mindsim.data.synthetic.world import START
+from worlds.world import START
+
+from recbole_mindsim.data.log import DAY
 
 SMALL = VisitWorldSettings(users=300, days=7, news=3000)
 COUNT = 6000

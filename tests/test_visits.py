@@ -7,25 +7,27 @@ from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from following import follow_the_reference
 from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
+from logs import read
 from scipy.special import expit
+from worlds.visit_world import VisitWorld, VisitWorldSettings, write_visit_world
 
 import recbole_mindsim
-import recbole_mindsim.commands.fidelity
+import recbole_mindsim.studies.fidelity.command
 from recbole_mindsim import InputError, Policy, VectorClickSummary, VectorQueryAction
-from recbole_mindsim.agents.rollout import roll_out
-from recbole_mindsim.checks.findings import Findings
 from recbole_mindsim.data.log import DAY
-from recbole_mindsim.data.synthetic.visit_world import VisitWorld, VisitWorldSettings, write_visit_world
 from recbole_mindsim.data.visits import VISIT_GAP, Timeline, earlier_sums
 from recbole_mindsim.model.behaviour.visits import RETURN_EFFECTS, STAY_EFFECTS, shown_effects, slate_features
-from recbole_mindsim.simulator.fit_reading import Clicks, fit_reading
-from recbole_mindsim.simulator.fit_visits import fit_visits
-from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.rl.rollout import roll_out
+from recbole_mindsim.simulator.fitting.reading import Clicks, fit_reading
+from recbole_mindsim.simulator.fitting.visits import fit_visits
+from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.studies.fidelity.findings import Findings
 
 ID = "MINDSimVisits-v0"
 EVENTS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 12)), min_size=1, max_size=25)
@@ -147,7 +149,7 @@ def test_the_pool_follows_the_clock_and_remembers_the_reader(run):
 
 
 def test_a_pool_stays_full_when_the_reader_has_clicked_what_could_fill_it(run):
-    most = int(np.count_nonzero(Simulator(run).period("train").news, axis=1).min()) - 1
+    most = int(np.count_nonzero(load_simulator(run).period("train").news, axis=1).min()) - 1
     steps = lived(run, users=30, days=8, policy="oracle", pool_size=most)
     assert steps["pool"].all() and (steps["shown"] == 255).any()
 
@@ -176,17 +178,17 @@ def test_a_slate_without_a_click_ends_visits_as_learned_or_as_told(run):
 
 
 def test_its_clicks_are_the_references(run):
-    assert follow_the_reference(Simulator(run), ID, 60, days=3) > 50
+    assert follow_the_reference(load_simulator(run), ID, 60, days=3) > 50
 
 
 def test_the_compiled_clock_follows_the_fitted_formulas(run):
     """What the kernel draws is as likely, under the forms that are fitted, as it should be."""
-    simulator = Simulator(run)
+    simulator = load_simulator(run)
     sure = {"stay_estimates": [-0.8, 0.5, 0.6, -0.7, 0.4], "return_estimates": [0.3, -0.5, 0.6]}
     model = replace(
         simulator.visits, **{name: np.array([own, np.zeros(len(own))]) for name, own in sure.items()}
     )
-    simulator.visits, reading = model, simulator.reading
+    simulator, reading = replace(simulator, visits=model), simulator.reading
     simulator.choice.stop_line.bias.sub_(1)
     env = gym.make_vec(ID, 3000, simulator=simulator, days=8)
     rollout, clock = roll_out(env, Policy("random", env, seed=0), 0), env.episodes.clock
@@ -234,7 +236,7 @@ def test_the_older_environments_take_the_learned_clock(run):
 
 
 def test_competition_and_having_read_a_news_are_learned(run):
-    read, likeness, _ = Simulator(run).choice.effect_weights
+    read, likeness, _ = load_simulator(run).choice.effect_weights
     assert read < -1 and -0.8 < likeness < -0.2
 
 
@@ -255,7 +257,7 @@ def test_what_it_cannot_do_is_refused_with_the_cause(run, mindsim):
         (run, {"episode_length": 5}, "last some .days"),
         (run, {"no_click_leaving": 0}, "no_click_leaving"),  # a reader without clicks would stay for days
         (mindsim.path, {}, "too few users"),
-        (Path(__file__).parent / "release_1" / "stored" / "simulator", {}, "format 1"),
+        (Path(__file__).parent / "release_1" / "stored" / "simulator", {}, "no model of visits"),
     ):
         with pytest.raises(InputError, match=cause):
             gym.make(ID, simulator=simulator, **options)
@@ -263,8 +265,8 @@ def test_what_it_cannot_do_is_refused_with_the_cause(run, mindsim):
 
 def test_without_empty_slates_in_the_log_random_slates_still_give_its_visits(run):
     """The assumed leaving must not count twice: such a log's own rates hold it already."""
-    simulator = Simulator(run)
-    simulator.visits = replace(simulator.visits, has_empty_slates=np.array(False))
+    simulator = load_simulator(run)
+    simulator = replace(simulator, visits=replace(simulator.visits, has_empty_slates=np.array(False)))
     visits = []
     for leaving in (0.05, 0.4):
         steps = lived(simulator, users=1200, slate_size=30, no_click_leaving=leaving)
@@ -284,8 +286,10 @@ def test_the_report_plays_whole_episodes(run, tmp_path, monkeypatch):
         "check_histories",
         "check_optimiser",
     ):
-        monkeypatch.setattr(sys.modules["recbole_mindsim.commands.fidelity"], other, lambda *_: Findings())
-    monkeypatch.setattr("recbole_mindsim.checks.decisions._DRAWS", 1)
+        monkeypatch.setattr(
+            sys.modules["recbole_mindsim.studies.fidelity.command"], other, lambda *_: Findings()
+        )
+    monkeypatch.setattr("recbole_mindsim.studies.fidelity.decisions._DRAWS", 1)
     report = recbole_mindsim.fidelity(run, output=tmp_path / "report", trained_policies=[], second_seed=False)
     assert {"staying", "reading_time", "visits", "episodes"} <= set(report["verdicts"])
     assert report["seconds_r2"]["low"] > 0.2 > report["seconds_r2_trivial"]["high"]
@@ -296,3 +300,14 @@ def test_the_report_plays_whole_episodes(run, tmp_path, monkeypatch):
         assert report[name]["value"] == pytest.approx(report[f"{name}_real"]["value"], rel=0.3)
     assert report["light_visit_length"]["high"] < report["heavy_visit_length"]["low"]
     assert "Slates a visit" in (tmp_path / "report" / "report.html").read_text()
+
+
+def test_simulate_plays_visits(run, tmp_path):
+    summary = recbole_mindsim.simulate(
+        run, 40, "content", tmp_path, env=ID, days=2, reward="seconds", minari=True
+    )
+    table, log = pd.read_parquet(tmp_path / "trajectories.parquet"), read(tmp_path)
+    assert summary["return_per_episode"]["value"] == pytest.approx(table["seconds"].sum() / 40)
+    assert summary["clicks_per_slate"]["value"] == pytest.approx(log.clicks.lengths.mean())
+    np.testing.assert_array_equal(log.time, np.floor(table["time"]))
+    assert table["visit_ended"].any() and table.groupby("user")["time"].agg(np.ptp).max() > 86_400

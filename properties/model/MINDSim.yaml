@@ -1,5 +1,5 @@
 class: recbole_mindsim.model.mindsim.model:MINDSim
-user_model: recbole_mindsim.users.mindsim:MINDSimUserModel
+user_model: recbole_mindsim.simulator.users.mindsim:MINDSimUserModel
 
 n_layers: 1             # Of each of the four transformers.
 n_heads: 2

@@ -8,8 +8,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from recbole_mindsim.cli.usage import COMMANDS, help_text
-from recbole_mindsim.errors import InputError, excerpt, printable, suggestion
-from recbole_mindsim.settings.resolve import UnknownSetting
+from recbole_mindsim.core.errors import InputError, excerpt, printable, suggestion
+from recbole_mindsim.core.resolve import UnknownSetting
 
 _NOTHING = ("~", "None", "null")
 
@@ -70,11 +70,11 @@ def _run(arguments: list[str]) -> None:
     logger.handlers[0].setFormatter(_TerminalFormatter())
     logger.setLevel(logging.INFO)
     sys.path.append(str(Path.cwd()))  # for --model=module:Class
-    function = resolve_name(f"recbole_mindsim.commands.{command}:{command}")
+    function = resolve_name(f"recbole_mindsim:{command}")
     try:
         result = function(**flags)
     except UnknownSetting as error:
         raise UnknownSetting(error.key, [*error.known, *inspect.signature(function).parameters]) from None
-    print(_for_terminal(resolve_name(f"recbole_mindsim.report.console:{command}")(result)))
+    print(_for_terminal(resolve_name(f"recbole_mindsim.cli.console:{command}")(result)))
     if isinstance(result, dict) and result.get("failures"):
         raise InputError(f"{len(result['failures'])} runs failed; the others are kept.")

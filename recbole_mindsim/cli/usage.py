@@ -2,8 +2,8 @@
 
 import textwrap
 
-from recbole_mindsim.settings.bundled import PROPERTIES, names_in
-from recbole_mindsim.settings.resolve import PLUG_INS, known_model
+from recbole_mindsim.core.bundled import PROPERTIES, names_in
+from recbole_mindsim.core.resolve import PLUG_INS, known_model
 
 COMMANDS = {
     "train": (
@@ -45,7 +45,7 @@ COMMANDS = {
         "the baseline, and A+exploration=0.1 explores. It quotes the fidelity reports that it finds.",
     ),
     "simulate": (
-        "--run=DIR [--users=1000] [--policy=random] [--exploration=0] [--long_term=false] [--minari=false]",
+        "--run=DIR [--users=1000] [--policy=random] [--exploration=0] [--env=MINDSim-v0] [--minari=false]",
         "Run a policy in a trained simulator, and write the log and the trajectories. The policy is random, "
         "popular, content, oracle, lookahead, the folder of a run or an agent, or module:function. The "
         "environment's arguments are flags too: --slate_size, --pool_size, --episode_length, --split and so on.",

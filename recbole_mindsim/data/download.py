@@ -4,8 +4,8 @@ import logging
 import zipfile
 from pathlib import Path
 
-from recbole_mindsim.errors import InputError
-from recbole_mindsim.settings.schema import DataSettings
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.settings import DataSettings
 
 _REPOSITORY = "Recommenders/MIND"
 _SIZES = {name.lower(): name for name in ("MINDdemo", "MINDsmall", "MINDlarge")}

@@ -1,6 +1,6 @@
 """Sizes past which input is refused. Each is far above MINDlarge's."""
 
-from recbole_mindsim.errors import InputError
+from recbole_mindsim.core.errors import InputError
 
 LINE_CHARACTERS = 1_000_000
 CANDIDATES = 5_000

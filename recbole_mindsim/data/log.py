@@ -1,12 +1,18 @@
 """A click log in memory, whatever format it came from."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from recbole_mindsim.data.ragged import Ragged
+
+if TYPE_CHECKING:
+    from recbole_mindsim.data.formats.frames import Frames
+    from recbole_mindsim.data.formats.vectors import ItemVectors
 
 NEWS_COLUMNS = (
     "item_id",
@@ -19,16 +25,25 @@ NEWS_COLUMNS = (
     "abstract_entities",
 )
 UNLABELLED = -1
-DAY = 86_400
+HOUR, DAY = 3600, 86_400
 
 
-@dataclass(frozen=True, eq=False)
+def news_table(ids: Any, **columns: Any) -> pa.Table:
+    """With blanks in the columns that are not given."""
+    cells = {"item_id": ids} | columns
+    return pa.table({name: pa.array(cells.get(name, [""] * len(ids)), pa.string()) for name in NEWS_COLUMNS})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Log:
     """News, readers and impressions.
 
     A news is known by its number: its row in ``news`` plus one, since 0 is padding. A *reader* is a user
     with one history. MIND gives a user the same history on every line; where a log does not, each distinct
     history starts a reader, so that no click is counted twice and no later history is seen early.
+
+    Example:
+        >>> log = Log.from_frames(events, items)
     """
 
     name: str
@@ -55,6 +70,41 @@ class Log:
 
     clicks_only: bool = False  # whether the unclicked candidates were drawn by us, and not logged
     origin: str = "mind"  # the format that it was first read from: mind, ebnerd or plain
+    history_until: float | None = None  # where the histories were cut from the log itself
+    vectors: "ItemVectors | None" = None  # those that came with DataFrames
+    frames: "Frames | None" = None  # the DataFrames that it was read from
+
+    @classmethod
+    def from_frames(
+        cls,
+        events: Any,
+        items: Any = None,
+        history: Any = None,
+        vectors: Any = None,
+        columns: Mapping[str, str] | None = None,
+        **settings: Any,
+    ) -> "Log":
+        """Read a plain log from pandas tables, or any that Arrow can take. It is checked as files are.
+
+        Args:
+            events: A row for each news shown: ``user``, ``time``, ``item`` and ``clicked``, and optionally
+                ``impression`` and ``seconds``.
+            items: ``item`` and ``title``, and optionally ``category``, ``subcategory`` and ``abstract``.
+            history: Clicks from before the log: ``user`` and ``item``, and optionally ``time``.
+            vectors: News vectors in place of the titles': a dict by id, or a table of ids and numbers.
+            columns: Your headings for those names, such as ``{"user": "visitor"}``.
+            **settings: Other settings of reading, such as ``click_values`` or ``history_until``.
+
+        Returns:
+            The log, which every ``dataset=`` takes.
+
+        Example:
+            >>> log = Log.from_frames(events, items, columns={"user": "visitor"})
+            >>> run = recbole_mindsim.train("MINDSim", dataset=log)
+        """
+        from recbole_mindsim.data.formats.frames import Frames  # the readers are built on this class
+
+        return Frames.of(events, items, history, vectors, settings | {"columns": columns or {}}).read()
 
     @classmethod
     def generated(
@@ -86,8 +136,26 @@ class Log:
             labels=candidates.like(labels.astype(np.int8)),
         )
 
+    @classmethod
+    def of_news(cls, news: pa.Table, history: Sequence[int] = (), shown: Sequence[int] = (1,)) -> "Log":
+        """One unlabelled impression of a stranger, so that a model can be built on ``news``."""
+        read, candidates = (
+            Ragged.from_lengths(np.array(own, np.int32), np.array([len(own)])) for own in (history, shown)
+        )
+        log = cls.generated(
+            "news", news, read, np.zeros(1), np.zeros(1), candidates, np.full(len(shown), UNLABELLED)
+        )
+        return replace(log, user_ids=pa.array([""]))  # no training user has this id
+
     def __len__(self) -> int:
         return len(self.time)
+
+    def __repr__(self) -> str:
+        first, last = np.array([self.time.min(), self.time.max()]).astype("datetime64[s]")
+        return (
+            f"{self.title}: {len(self):,} impressions with {np.count_nonzero(self.labels.values == 1):,} clicks, "
+            f"{len(self.user_ids):,} users and {len(self.news):,} news, from {first} to {last}"
+        )
 
     @property
     def title(self) -> str:

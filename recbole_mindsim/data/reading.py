@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from recbole_mindsim.errors import InputError
-from recbole_mindsim.settings.resolve import defaults
-from recbole_mindsim.settings.schema import Settings
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.resolve import defaults
+from recbole_mindsim.core.settings import Settings
 
 _APPLIES_TO = {
     "date_order": "dates that could have the day or the month first",
@@ -53,9 +53,9 @@ class Account:
 class Reading:
     """What a reader is given: the settings, and the account to write in."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, vectors: Any = None) -> None:
         self.settings, self.account = settings, Account()
-        self.as_format_1 = settings.data_rules == 1
+        self.vectors = vectors  # those that came with DataFrames
 
     def use(self, key: str) -> Any:
         """The setting ``key``, which applies to this log."""
@@ -67,12 +67,6 @@ class Reading:
 
     def warn(self, text: str) -> None:
         _add(self.account.warnings, text)
-
-    def refuse(self, error: InputError) -> None:
-        """For a misreading that format 1 let pass. Its runs must still open, so they get a warning."""
-        if not self.as_format_1:
-            raise error
-        self.warn(str(error))
 
 
 def _add(lines: list[str], line: str) -> None:

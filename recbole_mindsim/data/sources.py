@@ -11,27 +11,33 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
+from pydantic import InstanceOf
 
+from recbole_mindsim.core.bundled import SAMPLE
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.resolve import defaults, resolve
+from recbole_mindsim.core.settings import Folder, Settings
+from recbole_mindsim.core.storage import cached, code_digest, digest, write_json
 from recbole_mindsim.data.download import downloaded, mind_size
 from recbole_mindsim.data.formats import atomic, ebnerd, mind
+from recbole_mindsim.data.formats.frames import READING
 from recbole_mindsim.data.formats.locate import PARTS, LogFiles, find_logs, is_pattern
 from recbole_mindsim.data.formats.packed import read_packed, write_packed
 from recbole_mindsim.data.formats.plain import read_plain
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.reading import Account, Reading
-from recbole_mindsim.errors import InputError
-from recbole_mindsim.settings.bundled import FIRST_SAMPLE, SAMPLE
-from recbole_mindsim.settings.resolve import defaults
-from recbole_mindsim.settings.schema import MACHINE_SETTINGS, DataSettings, Settings
-from recbole_mindsim.storage import cached, code_digest, digest, write_json
 
 _READERS = {"mind": mind.read_mind, "ebnerd": ebnerd.read_ebnerd, "plain": read_plain}
 _HAS_LABELS = {"mind": mind.has_labels, "ebnerd": ebnerd.has_labels}
 _ACCOUNT = "account.json"
+IN_MEMORY = "<DataFrames>"
+"""Stands in a run's files for a log that has no path."""
+Dataset = InstanceOf[Log] | Folder
 
 
 def read_log(
-    dataset: Path | None,
+    dataset: Dataset | None,
     settings: Settings,
     cache: bool = True,
     given: Collection[str] | None = None,
@@ -42,26 +48,47 @@ def read_log(
     ``given`` names the settings that were meant for this log; by default all were. With ``test_set``, of a log in
     parts only the test part is wanted, which then need not have labels.
     """
-    bundled = FIRST_SAMPLE if settings.data_rules == 1 else SAMPLE
-    path, reading = _place_of(dataset or bundled, settings, test_set), Reading(settings)
+    if isinstance(dataset, Log):
+        return _with_settings(dataset, settings, given)
+    path, reading = _place_of(dataset or SAMPLE, settings, test_set), Reading(settings)
     name = _name_of(path)
     try:
         files, shape, read = _reader(path, name, reading, test_set)
         if cache:
             log, account, is_first_read = _through_cache(files, shape, read, name, reading)
         else:
-            log, account, is_first_read = _summed_up(read(), reading), reading.account, True
+            log, account, is_first_read = read(), reading.account, True
     except (zipfile.BadZipFile, zlib.error, NotImplementedError, EOFError, OSError) as error:
         if isinstance(error, OSError) and error.errno != errno.EINVAL:  # which a zip with wrong offsets gives
             raise
         raise InputError(
             f"{path}: a zip file cannot be read ({error}). Download or unpack it again."
         ) from error
+    account.notes.append(repr(log))
     account.tell(settings, given, is_first_read)
     return log
 
 
+def _with_settings(log: Log, settings: Settings, given: Collection[str] | None) -> Log:
+    """DataFrames are read again where a command's settings would read them differently."""
+    values = dict(settings)
+    then = resolve(Settings, defaults(), log.frames.settings if log.frames else {})
+    changed = {
+        key: values[key]
+        for key in READING
+        if values[key] != getattr(then, key) and (given is None or key in given)
+    }
+    has_titles = pc.any(pc.not_equal(log.news["title"], "")).as_py()
+    if log.frames and (changed or settings.vectors_file or (settings.reads_text and not has_titles)):
+        return log.frames.read(changed | {key: values[key] for key in ("text_model", "news_vectors")})
+    return log
+
+
 def _place_of(dataset: Path, settings: Settings, test_set: bool) -> Path:
+    if str(dataset) == IN_MEMORY:
+        raise InputError(
+            "That log was given as DataFrames. Make it again with Log.from_frames, and pass it as dataset."
+        )
     if size := mind_size(dataset):
         return downloaded(size, settings, test_set)
     if _is_recboles_example(dataset) and (recbole := find_spec("recbole")):
@@ -109,12 +136,9 @@ def _wanted(found: dict[str, LogFiles], reading: Reading, test_set: bool) -> dic
     test = found.get("test")
     if test and test.format in _HAS_LABELS and test_set:  # each of these holds its users' whole histories
         return {0: test}
-    if test and not test_set:
-        if reading.as_format_1 and "valid" in found:
-            del found["test"]
-        elif test.format in _HAS_LABELS and not _HAS_LABELS[test.format](test, reading):
-            reading.note(f"{test.logs[0]} has no labels, so it is left to predict.")
-            del found["test"]
+    if test and test.format in _HAS_LABELS and not _HAS_LABELS[test.format](test, reading):
+        reading.note(f"{test.logs[0]} has no labels, so it is left to predict.")
+        del found["test"]
     files = [found[part] for part in PARTS if part in found]
     return dict(zip([[0], [0, 2], [0, 1, 2]][len(files) - 1], files, strict=True))
 
@@ -128,27 +152,18 @@ def _without_unlabelled_test(log: Log, reading: Reading) -> Log:
     return replace(log, in_dev=in_dev, in_valid=None).take(np.flatnonzero(~log.in_dev))
 
 
-def _summed_up(log: Log, reading: Reading) -> Log:
-    first, last = np.datetime_as_string(np.array([log.time.min(), log.time.max()]).astype("datetime64[s]"))
-    reading.note(
-        f"{log.title}: {len(log):,} impressions with {np.count_nonzero(log.labels.values == 1):,} clicks, "
-        f"{len(log.user_ids):,} users and {len(log.news):,} news, from {first} to {last}"
-    )
-    return log
-
-
 def _through_cache(
     files: list[Traversable], shape: object, read: Callable[[], Log], name: str, reading: Reading
 ) -> tuple[Log, Account, bool]:
     """Also returns how the log was understood, and whether it was read just now."""
     settings, filled = reading.settings, []
-    own = settings.model_dump(include=DataSettings.model_fields.keys() - MACHINE_SETTINGS)
+    own = settings.model_dump(include=set(READING))
     facts = code_digest("data"), own, settings.reads_text, shape, asdict(reading.account)
-    files = files + [file for file in [settings.news_vectors] if file and file.is_file()]
+    files = files + [file for file in [settings.vectors_file] if file and file.is_file()]
     key = digest(facts, bool(settings.news_vectors), files=files)
 
     def convert(folder: Path) -> None:
-        write_packed(_summed_up(read(), reading), folder)
+        write_packed(read(), folder)
         write_json(folder / _ACCOUNT, asdict(reading.account))
         if key != digest(facts, bool(settings.news_vectors), files=files):
             raise InputError(
@@ -160,10 +175,10 @@ def _through_cache(
     return read_packed(entry, name), Account(**json.loads((entry / _ACCOUNT).read_bytes())), bool(filled)
 
 
-def recorded(dataset: Path | None) -> str | None:
+def recorded(dataset: Dataset | None) -> str | None:
     """How a file names ``dataset``, so that it is found again from any folder."""
-    if dataset is None:
-        return None
+    if dataset is None or isinstance(dataset, Log):
+        return None if dataset is None else IN_MEMORY
     return mind_size(dataset) or str(dataset if _is_recboles_example(dataset) else dataset.resolve())
 
 
@@ -173,4 +188,9 @@ def fingerprint(log: Log) -> str:
     arrays += [part for ragged in (log.candidates, log.histories) for part in (ragged.values, ragged.offsets)]
     arrays += [] if log.in_valid is None else [log.in_valid]
     arrays += [] if log.seconds is None else [np.nan_to_num(log.seconds.values, nan=-1)]
+    arrays += (
+        []
+        if log.vectors is None
+        else [np.ascontiguousarray(log.vectors.of(log.news["item_id"].combine_chunks()))]
+    )
     return digest([zlib.crc32(array.data) for array in arrays], log.news.to_pydict())

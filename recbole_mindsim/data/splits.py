@@ -7,13 +7,15 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.settings import Settings
 from recbole_mindsim.data.log import DAY, Log
-from recbole_mindsim.errors import InputError
-from recbole_mindsim.settings.schema import Settings
 
 PARTS = ("train", "valid", "test")
-_DAY_STARTS = {"ebnerd": 7 * 3600}
-"""The second at which a log's day begins, where that is not midnight."""
+SPLITTING = {"protocol", "valid_start", "test_start", "day_start"}
+"""The settings that say how a log is split."""
+_DAY_STARTS = {"ebnerd": 7}
+"""The hour at which a log's day begins, where that is not midnight."""
 _SHARES = {"test": 1 / 10, "valid": 1 / 9}
 """Of the impressions that are left, in a sparse log: a tenth of all for each."""
 
@@ -79,10 +81,14 @@ def _by_time(log: Log, settings: Settings, stored: dict[str, float]) -> Split:
     """The last two days are held out or, where they hold next to nothing, the last two tenths."""
     named = {"valid": settings.valid_start, "test": settings.test_start}
     cuts = stored | {part: moment.timestamp() for part, moment in named.items() if moment}
-    start = _DAY_STARTS.get(log.origin, 0) if settings.data_rules > 1 else 0
+    start = 3600 * (_DAY_STARTS.get(log.origin, 0) if settings.day_start is None else settings.day_start)
     split = _cut(log, cuts, lambda part, times: (times.max(initial=0) - start) // DAY * DAY + start)
     fewest = min((len(split.rows(part)) for part in split.cuts.keys() - cuts.keys()), default=np.inf)
-    if settings.data_rules > 1 and fewest < min(1000, 0.02 * log.real.sum()) and np.ptp(log.time) > 2 * DAY:
+    if (
+        settings.day_start is None
+        and fewest < min(1000, 0.02 * log.real.sum())
+        and np.ptp(log.time) > 2 * DAY
+    ):
         split = _cut(
             log,
             cuts,

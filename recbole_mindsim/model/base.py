@@ -8,14 +8,14 @@ from recbole.model.abstract_recommender import SequentialRecommender
 from recbole.utils import InputType
 from torch import Tensor, nn
 
-from recbole_mindsim.errors import InputError
-from recbole_mindsim.inputs.batch import Batch, Tensors
-from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.integration.config import settings_of
-from recbole_mindsim.model.layers.context import ContextTerm
-from recbole_mindsim.model.layers.news_table import NewsTable
-from recbole_mindsim.model.layers.popularity import PopularityTerm
-from recbole_mindsim.settings.schema import Settings
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.recbole_config import settings_of
+from recbole_mindsim.core.settings import Settings
+from recbole_mindsim.features.batch import Batch, Tensors
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.signals import CONTEXT, POPULARITY
+from recbole_mindsim.model.layers.basic import NewsTable
+from recbole_mindsim.model.layers.signal_term import CONTEXT_TERM, POPULARITY_TERM, SignalTerm
 
 
 class NewsRecommender(SequentialRecommender):
@@ -23,6 +23,15 @@ class NewsRecommender(SequentialRecommender):
 
     ``self.news(numbers)`` gives frozen news vectors of ``self.settings.embedding_size``, and zeros for
     padding. To add settings, annotate ``settings`` with a subclass of ``Settings``.
+
+    Args:
+        config: RecBole's, which the trainer passes.
+        dataset: The split log, which it passes too. ``dataset.num("user_id")`` sizes a table of users.
+
+    Example:
+        >>> class MeanOfClicks(NewsRecommender):
+        ...     def score(self, batch):
+        ...         return (self.news(batch.candidates) * self.news(batch.history).mean(1)[:, None]).sum(2)
     """
 
     input_type = InputType.POINTWISE
@@ -33,8 +42,9 @@ class NewsRecommender(SequentialRecommender):
         super().__init__(config, dataset)
         self.settings = settings_of(config, self.schema())
         self.news: nn.Module = NewsTable(torch.from_numpy(dataset.news_vectors))
-        self.popularity = PopularityTerm() if self.settings.popularity else None
-        self.context_term = ContextTerm() if self.settings.context else None
+        names = self.signal_names(self.settings)
+        self.popularity = SignalTerm(names, *POPULARITY_TERM) if self.settings.popularity else None
+        self.context_term = SignalTerm(names, *CONTEXT_TERM) if self.settings.context else None
 
     @classmethod
     def schema(cls) -> type[Settings]:
@@ -43,8 +53,9 @@ class NewsRecommender(SequentialRecommender):
         return schema
 
     @classmethod
-    def reads_popularity(cls, settings: Settings) -> bool:
-        return settings.popularity or settings.context
+    def signal_names(cls, settings: Settings) -> tuple[str, ...]:
+        """The columns of ``batch.signals``."""
+        return CONTEXT if settings.context else POPULARITY if settings.popularity else ()
 
     def score(self, batch: Batch) -> Tensor:
         """[batch, candidates], higher for a likelier click. The scores of padding are ignored."""

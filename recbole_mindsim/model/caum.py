@@ -15,9 +15,10 @@ from recbole.config import Config
 from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
-from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.inputs.news_fields import NewsFields
+from recbole_mindsim.core.settings import Dropout, Layers, Listed, Width
+from recbole_mindsim.features.batch import Batch
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.news_fields import NewsFields
 from recbole_mindsim.model.layers.basic import masked_softmax
 from recbole_mindsim.model.layers.news_encoders import (
     Attention,
@@ -29,7 +30,6 @@ from recbole_mindsim.model.layers.news_encoders import (
 )
 from recbole_mindsim.model.layers.transformer import small_weights
 from recbole_mindsim.model.two_tower import TwoTower
-from recbole_mindsim.settings.schema import Dropout, Layers, Listed, Width
 
 
 class CAUMSettings(AttentiveSettings):
@@ -46,10 +46,8 @@ class CAUM(TwoTower):
 
     def __init__(self, config: Config, dataset: NewsDataset) -> None:
         super().__init__(config, dataset)
-        self.matcher, self.dropout = (
-            CandidateAwareMatcher(self.settings),
-            nn.Dropout(self.settings.inner_dropout),
-        )
+        self.matcher = CandidateAwareMatcher(self.settings)
+        self.dropout = nn.Dropout(self.settings.inner_dropout)
 
     def own_encoder(self, fields: NewsFields) -> nn.Module:
         settings, inner = self.settings, self.settings.inner_dropout

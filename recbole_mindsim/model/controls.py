@@ -7,11 +7,11 @@ from recbole.config import Config
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.core.settings import Settings
+from recbole_mindsim.features.batch import Batch
+from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
-from recbole_mindsim.model.layers.news_table import NewsTable
-from recbole_mindsim.settings.schema import Settings
+from recbole_mindsim.model.layers.basic import NewsTable
 
 _PRIME = 2**31 - 1
 
@@ -40,12 +40,12 @@ class Popularity(NewsRecommender):
     """
 
     @classmethod
-    def reads_popularity(cls, settings: Settings) -> bool:
-        return True
+    def signal_names(cls, settings: Settings) -> tuple[str, ...]:
+        return *super().signal_names(settings), "showings, last day", "clicks, last day"
 
     def score(self, batch: Batch) -> Tensor:
-        rate = (batch.recent_clicks + 1) / (batch.recent_shown + 25)
-        return torch.where(batch.labels_hidden[:, None], batch.recent_shown, rate)
+        shown, clicks = batch.signals[..., -2:].expm1().round().unbind(dim=2)
+        return torch.where(batch.labels_hidden[:, None], shown, (clicks + 1) / (shown + 25))
 
 
 class MeanEmbedding(NewsRecommender):
@@ -58,6 +58,6 @@ class MeanEmbedding(NewsRecommender):
     def score(self, batch: Batch) -> Tensor:
         user = normalize(self.news(batch.history).sum(dim=1), dim=1)
         cosines = (self.news(batch.candidates) * user[:, None]).sum(dim=2)
-        return cosines * (
-            8 if self.reads_popularity(self.settings) else 1
-        )  # beside those terms, a score has to be a logit
+        return (
+            8 * cosines if self.signal_names(self.settings) else cosines
+        )  # beside signals it has to be a logit

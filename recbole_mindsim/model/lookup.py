@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
-from recbole_mindsim.errors import InputError, excerpt
+from recbole_mindsim.core.bundled import names_in
+from recbole_mindsim.core.errors import InputError, excerpt
+from recbole_mindsim.core.resolve import defaults, known_model, model_properties, resolve
+from recbole_mindsim.core.settings import Settings
 from recbole_mindsim.model.base import NewsRecommender
-from recbole_mindsim.settings.bundled import names_in
-from recbole_mindsim.settings.resolve import defaults, known_model, model_properties, resolve
-from recbole_mindsim.settings.schema import Settings
 
 
 @dataclass(frozen=True)

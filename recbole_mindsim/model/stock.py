@@ -18,13 +18,13 @@ from recbole.data.interaction import Interaction
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from recbole_mindsim.errors import InputError
-from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.resolve import PLUG_INS, model_properties
+from recbole_mindsim.core.settings import Layers, Listed, Settings, Width
+from recbole_mindsim.features.batch import Batch
+from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.layers.basic import UserIds, identity
-from recbole_mindsim.settings.resolve import PLUG_INS, model_properties
-from recbole_mindsim.settings.schema import Layers, Listed, Settings, Width
 
 
 class BatchTable(nn.Module):

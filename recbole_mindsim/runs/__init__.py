@@ -1,1 +1,1 @@
-"""Fitting a model, and its run folder."""
+"""Training a model, its run folder, and scores and recommendations from it."""

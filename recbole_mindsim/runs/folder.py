@@ -1,22 +1,27 @@
 """The files of a run folder. Reading them needs no RecBole, and runs no code."""
 
+import os
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
+import numpy as np
+import safetensors.numpy
+import torch
+from pydantic import InstanceOf
 from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from recbole_mindsim.errors import InputError
-from recbole_mindsim.settings.earlier import with_its_rules
-from recbole_mindsim.settings.resolve import read_yaml
-from recbole_mindsim.settings.schema import MACHINE_SETTINGS, Settings
-from recbole_mindsim.storage import digest, read_versioned, write_json
+from recbole_mindsim.core import migrations
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.resolve import read_yaml
+from recbole_mindsim.core.settings import Settings
+from recbole_mindsim.core.storage import digest, read_versioned, write_json
+from recbole_mindsim.data.log import Log
 
-FORMAT = 2
+FORMAT = 3
 RESULT = "result.json"
 CONFIG = "config.yaml"
 SCORES = "scores.tsv"
@@ -40,16 +45,10 @@ _TRAINING_ONLY = {
     "history_epochs",
     "history_learning_rate",
     "gan_steps",
+    "gan_learning_rate",
+    "triples",
 }
 """A model's own settings that can change without making its weights mean something else."""
-
-
-def stored_settings(settings: Settings) -> dict[str, Any]:
-    return settings.model_dump(mode="json", exclude=MACHINE_SETTINGS)
-
-
-def write_config(path: Path, head: dict[str, Any], settings: Settings) -> None:
-    path.write_text(yaml.safe_dump(head | stored_settings(settings), sort_keys=False), encoding="utf-8")
 
 
 def earlier_files(folder: Path, text_model: str) -> list[str]:
@@ -57,10 +56,7 @@ def earlier_files(folder: Path, text_model: str) -> list[str]:
     patterns = [WEIGHTS, PROJECTION, VOCABULARIES, RESULT, CONFIG, SCORES]
     patterns += [f"tensorboard/{stage}/**/events.out.tfevents.*" for stage in ("histories", "clicks")]
     with suppress(InputError):
-        listed = RunFolder.open(folder).result.get(
-            "files", [SIMULATOR, NEWS] * (folder / SIMULATOR).is_file()
-        )
-        patterns += [name for name in _SEALED if name in listed]
+        patterns += [name for name in _SEALED if name in RunFolder.open(folder).result["files"]]
         is_in_use = Path(text_model).expanduser().resolve() == (folder / TUNED_ENCODER).resolve()
         if read_yaml(folder / CONFIG).get("finetune_steps") and not is_in_use:
             patterns.append(f"{TUNED_ENCODER}/*")
@@ -74,12 +70,8 @@ def later_files(settings: Settings) -> list[str]:
 
 def _shaping(config: dict[str, Any]) -> dict[str, Any]:
     """The settings without which the weights mean nothing."""
-    free = (
-        (Settings.model_fields.keys() - {"MAX_ITEM_LIST_LENGTH"})
-        | _TRAINING_ONLY
-        | {"gan_learning_rate", "triples"}
-    )
-    return {key: value for key, value in config.items() if key not in {*free, "model", "dataset"}}
+    free = (Settings.model_fields.keys() - {"MAX_ITEM_LIST_LENGTH"}) | _TRAINING_ONLY | {"model", "dataset"}
+    return {key: value for key, value in config.items() if key not in free}
 
 
 def _digest_of(path: Path) -> str:
@@ -87,76 +79,97 @@ def _digest_of(path: Path) -> str:
     return digest(path.read_bytes().split()) if path.suffix == ".json" else digest(files=[path])
 
 
+def seal(folder: Path, result: dict[str, Any]) -> None:
+    """Write ``result.json``, with a record of what the finished folder holds, so that a later change is noticed."""
+    files = {name: _digest_of(folder / name) for name in _SEALED if (folder / name).is_file()}
+    write_json(
+        folder / RESULT, result | {"files": files, "trained_with": _shaping(read_yaml(folder / CONFIG))}
+    )
+
+
 @dataclass(frozen=True)
 class RunFolder:
+    """A run folder, with what its user has said about it: none of that can be stored in it."""
+
     path: Path
     result: dict[str, Any]
+    own_class: str | type | None = None
+    overrides: dict[str, Any] = field(default_factory=dict)  # settings that go over the stored ones
+    log: Log | None = None  # where it was trained on DataFrames just now
 
     @classmethod
-    def open(cls, path: Path) -> Self:
+    def open(cls, run: "RunSource", model: str | type | None = None, **overrides: Any) -> "RunFolder":
+        """``run`` is a path, or a loaded run. ``model`` counts only for a run of the user's own class."""
+        if isinstance(known := getattr(run, "folder", run), RunFolder):
+            return replace(known, overrides=known.overrides | overrides)
+        path = Path(run).expanduser()
         if not (path / RESULT).is_file():
             cause = f"it has no {RESULT}" if path.is_dir() else "there is no such folder"
             raise InputError(f"{path} is not a run folder: {cause}.")
-        result = read_versioned(path / RESULT, FORMAT)
-        if not {"model", "own_model", "dataset", "text_fingerprint"} <= result.keys():
+        try:
+            result = migrations.run_result(read_versioned(path / RESULT, FORMAT), path)
+        except (KeyError, TypeError):
+            result = {}
+        if not {"model", "own_model", "text_fingerprint", "files", "trained_with"} <= result.keys():
             raise InputError(f"{path} is not a run folder: its {RESULT} is not that of a training run.")
-        return cls(path, result)
+        return cls(path, result, model if result["own_model"] else None, overrides)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def settings(self) -> dict[str, Any]:
-        values = with_its_rules(read_yaml(self.file(CONFIG)))
-        for key, then in self.result.get("trained_with", {}).items():
+        """The stored ones."""
+        values = migrations.settings(read_yaml(self.file(CONFIG)))
+        for key, then in self.result["trained_with"].items():
             if values.get(key) != then:
                 raise InputError(
                     f"{self.path / CONFIG} has been edited: the weights were trained with {key}: {then}."
                 )
         return {key: value for key, value in values.items() if key not in ("model", "dataset")}
 
-    def file(self, name: str) -> Path:
-        if not (self.path / name).is_file():
-            raise InputError(f"{self.path / name} is missing. Copy the whole run folder.")
-        if (
-            name in self.result.get("files", ())
-            and _digest_of(self.path / name) != self.result["files"][name]
-        ):
-            raise InputError(
-                f"{self.path / name} is damaged, or is another run's. Copy the whole run folder again."
-            )
-        return self.path / name
+    def holds(self, name: str) -> bool:
+        return name in self.result["files"]
 
-    def seal(self) -> None:
-        """Record in ``result.json`` what the finished folder holds, so that a later change is noticed."""
-        self.result["files"] = {
-            name: _digest_of(self.path / name) for name in _SEALED if (self.path / name).is_file()
-        }
-        self.result["trained_with"] = _shaping(read_yaml(self.path / CONFIG))
-        write_json(self.path / RESULT, self.result)
+    def file(self, name: str) -> Path:
+        path, sealed = self.path / name, self.result["files"].get(name)
+        if not path.is_file():
+            raise InputError(f"{path} is missing. Copy the whole run folder.")
+        if sealed and _digest_of(path) != sealed:
+            raise InputError(f"{path} is damaged, or is another run's. Copy the whole run folder again.")
+        return path
 
     def fingerprint(self) -> str:
         """It stays the same when the folder is moved."""
-        return digest(self.result.get("files") or digest(files=[self.file(WEIGHTS)]))
+        files = self.result["files"]
+        return digest(files if all(files.values()) else digest(files=[self.file(WEIGHTS)]))
 
     def check(self) -> Self:
         self.settings()
-        for name in self.result.get("files", ()):
+        for name in self.result["files"]:
             self.file(name)
         return self
 
-    def tensors(self, name: str) -> dict[str, Tensor]:
+    def arrays(self, name: str) -> dict[str, np.ndarray]:
         try:
-            return load_file(self.file(name))
-        except SafetensorError as error:
+            arrays = safetensors.numpy.load_file(self.file(name))
+        except (SafetensorError, TypeError) as error:
             raise InputError(f"{self.path / name} is damaged ({error}). Copy it again.") from error
+        for key in (key for key, array in arrays.items() if np.isnan(array).any()):
+            raise InputError(f"{self.path / name} is damaged: {key} holds NaN. Copy it again.")
+        return arrays
 
-    def restore(self, network: nn.Module, weights: dict[str, Tensor] | None = None) -> None:
-        """Load ``weights`` of this folder into ``network``; by default those of the whole model."""
-        try:
-            network.load_state_dict(self.tensors(WEIGHTS) if weights is None else weights)
-        except RuntimeError as error:
-            raise InputError(
-                f"{self.path / WEIGHTS} does not fit the model and the settings in {CONFIG}."
-            ) from error
+    def weights(self) -> dict[str, Tensor]:
+        return {
+            name: torch.from_numpy(array) for name, array in migrations.weights(self.arrays(WEIGHTS)).items()
+        }
 
 
-def class_if_own(run: Path, model: str | type | None) -> str | type | None:
-    """A command's one ``model`` is for those of its run folders that are of the user's own class."""
-    return model if RunFolder.open(run).result["own_model"] else None
+RunSource = str | InstanceOf[os.PathLike]
+"""A run folder's path, or a loaded run."""
+
+
+def load_weights(network: nn.Module, weights: Mapping[str, Any]) -> None:
+    try:
+        network.load_state_dict({name: torch.as_tensor(value) for name, value in weights.items()})
+    except RuntimeError as error:
+        raise InputError(f"The run's weights do not fit its model and the settings in {CONFIG}.") from error

@@ -4,23 +4,24 @@ import inspect
 import platform
 import time
 import zlib
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
+from recbole_mindsim.core.settings import Settings
+from recbole_mindsim.core.storage import code_digest, digest
 from recbole_mindsim.data.sources import fingerprint
-from recbole_mindsim.data.splits import Split
-from recbole_mindsim.inputs.fitted import text_model_of, vectors_fingerprint
+from recbole_mindsim.data.splits import PARTS, Split
+from recbole_mindsim.features.fitted import text_model_of, vectors_fingerprint
+from recbole_mindsim.features.text.pooling import Pooling
 from recbole_mindsim.model.lookup import ModelKind
-from recbole_mindsim.runs.folder import WEIGHTS, RunFolder, stored_settings
-from recbole_mindsim.settings.schema import Settings
-from recbole_mindsim.storage import code_digest, digest
-from recbole_mindsim.text.pooling import Pooling
+from recbole_mindsim.runs.folder import WEIGHTS, RunFolder
 
 
 def cache_key(kind: ModelKind, settings: Settings, split: Split) -> str:
     """Equal for two runs that would give the same result, with the same code of ours."""
-    facts = kind.name, stored_settings(settings), split_identity(split), dependencies(kind, settings)
+    facts = kind.name, settings.stored(), split_identity(split), dependencies(kind, settings)
     return digest(facts, versions(), code_digest())
 
 
@@ -48,3 +49,21 @@ def dependencies(kind: ModelKind, settings: Settings) -> dict[str, str]:
 def versions() -> dict[str, str]:
     packages = ("recbole-mindsim", "recbole", "torch", "numpy", "transformers")
     return {"python": platform.python_version()} | {name: version(name) for name in packages}
+
+
+def change_of_log(result: dict[str, Any], split: Split) -> str | None:
+    """In words, how ``split`` differs from the one that the run of ``result`` was trained on, if it does."""
+    then, now = result["split"], split.counts()
+    for part in PARTS[
+        int(result["simulated_users"] > split.log.simulated.sum()) :
+    ]:  # training may have added users
+        if then[part] != now[part]:
+            sizes = (
+                "{impressions:,} impressions of {users:,} users".format(**each[part]) for each in (then, now)
+            )
+            return "its {} part had {}, and now has {}".format(part, *sizes)
+    # Reading times change no impression, and the run may have done without them.
+    logs = split.log, replace(split.log, seconds=None)
+    if all(fingerprint(log) != result["dataset"]["fingerprint"] for log in logs):
+        return "it has as many impressions as before, but other candidates, clicks, histories or news"
+    return None

@@ -2,23 +2,30 @@
 
 import logging
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, PositiveInt
+from torch import Tensor
 
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.recbole_config import device_of
+from recbole_mindsim.core.resolve import checked, known_model
+from recbole_mindsim.core.settings import Settings
+from recbole_mindsim.core.storage import read_versioned
 from recbole_mindsim.data import limits
 from recbole_mindsim.data.formats.vectors import read_vectors
-from recbole_mindsim.data.log import Log
-from recbole_mindsim.data.sources import fingerprint, read_log
-from recbole_mindsim.data.splits import Split, split_log
-from recbole_mindsim.errors import InputError
-from recbole_mindsim.evaluator.scoring import score_impressions
-from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.inputs.fitted import Fitted
-from recbole_mindsim.model.base import NewsRecommender
+from recbole_mindsim.data.log import Log, news_table
+from recbole_mindsim.data.sources import Dataset, read_log
+from recbole_mindsim.data.splits import SPLITTING, Split, split_log
+from recbole_mindsim.features.fitted import Fitted, trained_text_model
+from recbole_mindsim.features.text.cache import TitleMemory
+from recbole_mindsim.features.text.pooling import Pooling
+from recbole_mindsim.features.text.projection import Projection
+from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.model.lookup import ModelKind, find_model
 from recbole_mindsim.runs.folder import (
     FORMAT,
@@ -27,27 +34,31 @@ from recbole_mindsim.runs.folder import (
     TUNED_ENCODER,
     VOCABULARIES,
     RunFolder,
+    RunSource,
 )
-from recbole_mindsim.runs.recommend import Recommender
-from recbole_mindsim.settings.bundled import FIRST_SAMPLE, FIRST_SAMPLE_FINGERPRINT
-from recbole_mindsim.settings.resolve import checked, known_model
-from recbole_mindsim.settings.schema import Folder, Settings
-from recbole_mindsim.storage import read_versioned
-from recbole_mindsim.text.pooling import Pooling
-from recbole_mindsim.text.projection import Projection
-from recbole_mindsim.trainer.config import NewsConfig
+from recbole_mindsim.runs.identity import change_of_log
+from recbole_mindsim.runs.trained import TrainedModel
 
 Title = Annotated[str, Field(max_length=limits.LINE_CHARACTERS)]
 
 
-@dataclass(frozen=True)
-class Run:
-    """A run folder. ``path``, ``result``, ``settings``, ``score`` and ``recommend`` are public."""
+@dataclass
+class Run(TrainedModel):
+    """What ``train`` and ``load`` return. It can stand wherever its folder's path can.
+
+    Attributes:
+        path: The run folder.
+        result: The content of ``result.json``.
+        settings: Every setting, as attributes.
+
+    Example:
+        >>> run = recbole_mindsim.load("saved/mindsim")
+        >>> run.result["test"]["auc"], run.settings.epochs
+    """
 
     folder: RunFolder
     kind: ModelKind
     settings: Settings
-    given: frozenset[str] = frozenset()  # the settings that went over the stored ones
 
     @property
     def path(self) -> Path:
@@ -55,25 +66,31 @@ class Run:
 
     @property
     def result(self) -> dict[str, Any]:
-        """The content of ``result.json``."""
         return self.folder.result
 
-    def score(self, dataset: str | Path | None = None) -> list[np.ndarray]:
-        """The scores of each test impression of ``dataset``, by default the one that the run was trained on.
+    def __fspath__(self) -> str:
+        return str(self.path)
 
-        A log that cannot be split, such as a short or unlabelled one, is scored whole.
+    def __repr__(self) -> str:
+        return f"<Run of {self.kind.name} in {self.path}>"
+
+    @checked
+    def score(self, dataset: Dataset | None = None) -> list[np.ndarray]:
+        """Score the candidates of a log's test impressions.
+
+        Args:
+            dataset: A path or a ``Log``; by default the run's own. One that is too short to split, or has no
+                labels, is scored whole.
+
+        Returns:
+            An array for each impression, in the logged order.
+
+        Example:
+            >>> best_of_first = run.score()[0].argmax()
         """
-        log, run = self.read(Path(dataset) if dataset else self.dataset), self
-        try:
-            split = self._split(log, is_own=not dataset)
-        except InputError as error:
-            if not dataset or self.given & {"valid_start", "test_start"}:
-                raise
-            logging.getLogger(__name__).warning(
-                "%s is scored whole, since it does not split. %s", dataset, error
-            )
-            split, run = Split.whole(log, "test"), self if log.labelled.all() else self.blind()
-        model, data = run.restore(split)
+        split = self._split_or_whole(self.read(dataset)) if dataset else self.own_split()
+        blind = {} if split.log.labelled.all() else {"earlier_clicks": False}
+        model, data = self.restore(split, None, None, **blind)
         scores = score_impressions(model, data.part("test"), self.settings.show_progress)
         return np.split(scores.values, scores.offsets[1:-1])
 
@@ -84,9 +101,18 @@ class Run:
         candidates: Annotated[list[Title], Field(max_length=limits.CANDIDATES)],
         k: PositiveInt = 10,
     ) -> list[tuple[str, float]]:
-        """The ``k`` best of the titles ``candidates`` with their scores, for a new user who has read ``history``.
+        """Rank titles for a user whom the run never saw, as ``predict`` would on a log of that one impression.
 
-        ``history`` is oldest first. Of two equal scores the earlier candidate comes first, as in ``predict``.
+        Args:
+            history: The titles that they have read, oldest first.
+            candidates: The titles to choose from.
+            k: How many to return.
+
+        Returns:
+            (title, score) pairs, best first. Of two equal scores the earlier candidate comes first.
+
+        Example:
+            >>> run.recommend(["Striker wins the final"], ["Coach looks ahead", "Senate votes"], k=1)
         """
         if not self.settings.reads_text:
             raise InputError(
@@ -94,89 +120,107 @@ class Run:
             )
         if not (candidates := list(dict.fromkeys(candidates))):
             return []
-        scores = self._recommender.scores(history, candidates)
+        number = {title: place for place, title in enumerate(dict.fromkeys(history + candidates), 1)}
+        read, shown = ([number[title] for title in titles] for titles in (history, candidates))
+        log = Log.of_news(news_table(list(number), title=list(number)), read, shown)
+        model, data = self.restore(Split.whole(log, "test"), fitted=self._remembering, earlier_clicks=False)
+        scores = score_impressions(model, data).values
         return [(candidates[best], float(scores[best])) for best in np.argsort(-scores, kind="stable")[:k]]
 
     @cached_property
-    def _recommender(self) -> Recommender:
-        return Recommender(self.folder, self.kind.cls, self.blind().settings, self.fitted())
-
-    def blind(self) -> "Run":
-        """This run, seeing no label of the days that it scores."""
-        return replace(self, settings=self.settings.model_copy(update={"earlier_clicks": False}))
+    def _remembering(self) -> Fitted:
+        """``fitted``, with the text model loaded."""
+        model = trained_text_model(self.fitted, self.settings)
+        return replace(self.fitted, titles=TitleMemory(model, device_of(self.settings)))
 
     @property
-    def dataset(self) -> Path | None:
-        """Where the run's log was, or None for the bundled sample."""
+    def dataset(self) -> Dataset | None:
+        """The run's log or where it was, or None for the bundled sample."""
         recorded = self.result["dataset"]["path"]
-        if not recorded and self.result["dataset"]["fingerprint"] == FIRST_SAMPLE_FINGERPRINT:
-            return FIRST_SAMPLE
-        return Path(recorded) if recorded else None
+        return self.folder.log or (Path(recorded) if recorded else None)
 
-    def read(self, dataset: Path | None, test_set: bool = False) -> Log:
+    def read(self, dataset: Dataset | None, test_set: bool = False, **changes: Any) -> Log:
         """A stored setting that does not apply to ``dataset`` was meant for the run's own log, and is no error."""
-        return read_log(dataset, self.settings, given=self.given, test_set=test_set)
+        settings = self.settings.model_copy(update=changes)
+        return read_log(dataset, settings, given=self.folder.overrides, test_set=test_set)
 
-    def split(self, dataset: Path | None) -> Split:
-        return self._split(self.read(dataset or self.dataset), is_own=not dataset)
+    def own_split(self, dataset: Dataset | None = None) -> Split:
+        """The split that the run was trained on, or an error that says what has changed.
 
-    def _split(self, log: Log, is_own: bool) -> Split:
-        return split_log(log, self.settings, self.result.get("cuts") if is_own else None)
-
-    def own_split(self, dataset: Path | None) -> Split:
-        """``split``, provided that the log is the one that the run was trained on."""
-        split = self._split(self.read(dataset or self.dataset), is_own=True)
-        if fingerprint(split.log) != self.result["dataset"]["fingerprint"]:
+        ``dataset`` says where the log is now. Cuts that were passed to ``load`` move the held-out days.
+        """
+        dataset, cuts = dataset or self.dataset, dict(self.result["cuts"])
+        history = (
+            {"history_until": datetime.fromtimestamp(cuts.pop("history"), UTC)} if "history" in cuts else {}
+        )
+        log = self.read(dataset, False, **history)
+        split = split_log(log, self.kind.settings(self.folder.settings()), cuts)
+        if change := change_of_log(self.result, split):
             raise InputError(
-                f"{dataset or self.dataset} is not the log that {self.path} was trained on "
-                f"({self.result['dataset']['name']}), or it has changed since."
+                f"{log.name} is not the log that {self.path} was trained on ({self.result['dataset']['name']}): "
+                f"{change}. Either its files have changed, or CHANGELOG.md says why they read differently now. "
+                "To score it as another log, pass it to score or predict."
             )
-        return split
+        return split_log(log, self.settings, cuts) if self.folder.overrides.keys() & SPLITTING else split
 
-    def fitted(self) -> Fitted:
-        projection = Projection(
-            **{name: value.numpy() for name, value in self.folder.tensors(PROJECTION).items()}
-        )
-        vocabularies = read_versioned(self.folder.file(VOCABULARIES), FORMAT)
+    def _split_or_whole(self, log: Log) -> Split:
+        try:
+            return split_log(log, self.settings)
+        except InputError as error:
+            if self.folder.overrides.keys() & SPLITTING:
+                raise
+            logging.getLogger(__name__).warning(
+                "%s is scored whole, since it does not split. %s", log.name, error
+            )
+            return Split.whole(log, "test")
+
+    @cached_property
+    def weights(self) -> dict[str, Tensor]:  # type: ignore[override]
+        return self.folder.weights()
+
+    @cached_property
+    def fitted(self) -> Fitted:  # type: ignore[override]
+        folder = self.folder
+        vocabularies = read_versioned(folder.file(VOCABULARIES), FORMAT)
         del vocabularies["format"]
-        tuned = (
-            self.folder.file(f"{TUNED_ENCODER}/config.json").parent if self.settings.finetune_steps else None
+        return Fitted(
+            self.result["text_fingerprint"],
+            Projection(**folder.arrays(PROJECTION)),
+            vocabularies,
+            Pooling(**self.result["pooling"] or {}),
+            folder.file(f"{TUNED_ENCODER}/config.json").parent if self.settings.finetune_steps else None,
+            read_vectors(folder.file(ITEM_VECTORS)) if folder.holds(ITEM_VECTORS) else None,
         )
-        has_vectors = ITEM_VECTORS in self.result.get("files", ()) or (self.path / ITEM_VECTORS).is_file()
-        vectors = read_vectors(self.folder.file(ITEM_VECTORS)) if has_vectors else None
-        pooling = Pooling(**self.result.get("pooling") or {})
-        return Fitted(self.result["text_fingerprint"], projection, vocabularies, pooling, tuned, vectors)
-
-    def restore(
-        self, split: Split, news_vectors: np.ndarray | None = None
-    ) -> tuple[NewsRecommender, NewsDataset]:
-        """The trained model, with the news and users of ``split``. Known ``news_vectors`` spare the text model."""
-        config = NewsConfig(self.kind.cls, self.settings)
-        data = NewsDataset(config, split, self.fitted(), news_vectors)
-        model = self.kind.cls(config, data)
-        self.folder.restore(model)
-        return model.to(config["device"]).eval(), data
 
 
 @checked
-def load(run: Folder, model: str | type | None = None, **settings: Any) -> Run:
-    """Open a run folder. ``settings`` go over the stored ones, such as ``decoding="greedy"``.
+def load(run: RunSource, model: str | type | None = None, **settings: Any) -> Run:
+    """Open a run folder.
 
-    A run folder never makes us import anything, so a run of your own model needs its class as ``model``.
+    Args:
+        run: Its path.
+        model: For a run of your own model, its class again: a run folder never makes us import anything.
+        **settings: These go over the stored ones, such as ``decoding="greedy"``.
+
+    Returns:
+        The run.
+
+    Example:
+        >>> scores = recbole_mindsim.load("saved/mindsim").score()
     """
-    folder = RunFolder.open(run)
+    folder = RunFolder.open(run, model, **settings)
     name = folder.result["model"]
-    if folder.result["own_model"] and model is None:
+    if folder.result["own_model"] and folder.own_class is None:
         raise InputError(
-            f"{run} is a run of your own model {name}. Name its class again: --model=module:{name}."
+            f"{folder.path} is a run of your own model {name}. Name its class again: --model=module:{name}."
         )
-    kind = find_model(model or known_model(str(name)))
+    kind = find_model(model or folder.own_class or known_model(str(name)))
     if kind.name != name:
-        raise InputError(f"{run} is a run of {name}, not of {kind.name}.")
+        raise InputError(f"{folder.path} is a run of {name}, not of {kind.name}.")
     stored = folder.check().settings()
-    resolved = kind.settings(stored | settings)
+    resolved = kind.settings(stored | folder.overrides)
     if "n_heads" in stored and dict(resolved)["n_heads"] != stored["n_heads"]:
         raise InputError(
-            f"n_heads cannot change: the weights of {run} were trained with {stored['n_heads']}."
+            f"n_heads cannot change: the weights of {folder.path} were trained with {stored['n_heads']}."
         )
-    return Run(folder, kind, resolved, frozenset(settings))
+    return Run(folder, kind, resolved)

@@ -1,42 +1,68 @@
-"""A trained model and its scores, as files of a run folder."""
+"""Writes a trained model, its settings and its test scores as a run folder."""
 
 import shutil
+import time
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
 import safetensors.numpy
 
-from recbole_mindsim.data.ragged import Ragged
-from recbole_mindsim.data.tables.lists import join_words, row_blocks, write_lines
-from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.model.base import NewsRecommender
-from recbole_mindsim.runs.folder import FORMAT, ITEM_VECTORS, PROJECTION, TUNED_ENCODER, VOCABULARIES, WEIGHTS
-from recbole_mindsim.storage import write_json
-from recbole_mindsim.trainer.model_file import weights_as_bytes
+from recbole_mindsim.core.resolve import write_yaml
+from recbole_mindsim.core.storage import write_json
+from recbole_mindsim.model.evaluator.scoring import score_impressions
+from recbole_mindsim.model.trainer.model_file import weights_as_bytes
+from recbole_mindsim.runs.fit import Fit
+from recbole_mindsim.runs.folder import (
+    CONFIG,
+    FORMAT,
+    ITEM_VECTORS,
+    PROJECTION,
+    SCORES,
+    TUNED_ENCODER,
+    VOCABULARIES,
+    WEIGHTS,
+)
+from recbole_mindsim.runs.identity import dependencies, versions
+from recbole_mindsim.runs.score_files import write_scores
 
 
-def save_model(folder: Path, model: NewsRecommender, data: NewsDataset) -> None:
-    (folder / WEIGHTS).write_bytes(weights_as_bytes(model))
-    (folder / PROJECTION).write_bytes(safetensors.numpy.save(vars(data.fitted.projection)))
-    write_json(folder / VOCABULARIES, {"format": FORMAT, **data.fitted.vocabularies})
-    if data.fitted.item_vectors:
-        data.fitted.item_vectors.write(folder / ITEM_VECTORS)
-    if data.fitted.tuned_encoder:
-        shutil.copytree(data.fitted.tuned_encoder, folder / TUNED_ENCODER)
+def save_run(folder: Path, fit: Fit, source: str | None, fingerprint: str) -> dict[str, Any]:
+    """Score the test days and write the run. Its log lies at ``source``. Returns the result, for ``seal``."""
+    kind, trainer, data, settings, fitted = fit.kind, fit.trainer, fit.data, fit.settings, fit.fitted
+    log, test, started = data.log, data.part("test"), time.perf_counter()
+    scores = score_impressions(trainer.model, test, settings.show_progress)
+    seconds = {"training": fit.seconds, "scoring": time.perf_counter() - started}
 
-
-def read_scores(path: Path) -> Ragged:
-    with path.open(encoding="utf-8") as file:
-        lists = [np.array(line.partition("\t")[2].split(), np.float32) for line in file]
-    return Ragged.from_lengths(np.concatenate(lists), np.array([len(each) for each in lists]))
-
-
-def write_scores(path: Path, impression_ids: pa.Array, scores: Ragged) -> None:
-    with path.open("wb") as file:
-        for rows in row_blocks(len(scores)):
-            some = scores.take(rows)
-            texts = pa.array(some.values).cast(pa.string())
-            write_lines(
-                file, [impression_ids.take(rows), join_words(some.like(np.arange(len(texts))), texts)]
-            )
+    shutil.copytree(Path(trainer.checkpoint_dir) / "tensorboard", folder / "tensorboard")
+    (folder / WEIGHTS).write_bytes(weights_as_bytes(trainer.model))
+    (folder / PROJECTION).write_bytes(safetensors.numpy.save(vars(fitted.projection)))
+    write_json(folder / VOCABULARIES, {"format": FORMAT, **fitted.vocabularies})
+    if fitted.item_vectors:
+        fitted.item_vectors.write(folder / ITEM_VECTORS)
+    if fitted.tuned_encoder:
+        shutil.copytree(fitted.tuned_encoder, folder / TUNED_ENCODER)
+    write_scores(folder / SCORES, log.impression_ids.take(test.rows), scores)
+    write_yaml(folder / CONFIG, {"model": kind.name, "dataset": source} | settings.stored())
+    return {
+        "format": FORMAT,
+        "model": kind.name,
+        "own_model": not kind.is_bundled,
+        "dataset": {**data.description(test.rows), "path": source, "fingerprint": fingerprint},
+        "protocol": settings.protocol,
+        "earlier_clicks": settings.earlier_clicks,
+        "simulated_users": int(log.simulated.sum()),
+        "seed": settings.seed,
+        "split": data.split.counts(),
+        "cuts": data.split.cuts | ({} if log.history_until is None else {"history": log.history_until}),
+        "valid": fit.valid,
+        "test": trainer.metrics(scores, test) if len(test) else {},
+        "best": trainer.best_epochs,
+        "training_until": float(log.time[data.split.rows("train")].max()),
+        "seconds": seconds,
+        "device": trainer.device.type,
+        "text_fingerprint": fitted.text_fingerprint,
+        "pooling": fitted.pooling and asdict(fitted.pooling),
+        "depends_on": dependencies(kind, settings),
+        "versions": versions(),
+    }

@@ -1,1 +1,1 @@
-"""The stored simulator, arrivals and pools, the step and its plain reference."""
+"""Readers and news: user models, the fitting of responses, episodes and their compiled step."""

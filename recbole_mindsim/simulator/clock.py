@@ -1,11 +1,12 @@
 """From a simulator's models of reading and visits to the tables of the step's clock."""
 
+from typing import Any
+
 import numpy as np
 
-from recbole_mindsim.data.log import DAY
-from recbole_mindsim.errors import InputError
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.data.log import DAY, HOUR
 from recbole_mindsim.model.behaviour.visits import (
-    HOUR,
     HOURS_AWAY,
     PLACES,
     RETURN_LEVELS,
@@ -15,8 +16,8 @@ from recbole_mindsim.model.behaviour.visits import (
     shown_effects,
 )
 from recbole_mindsim.simulator.kernel.layout import Clock
-from recbole_mindsim.simulator.options import EnvOptions, VisitOptions
-from recbole_mindsim.simulator.stored import Simulator
+from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.task import own_copy
 
 NO_CLICK_LEAVING = 0.25
@@ -24,50 +25,41 @@ NO_CLICK_LEAVING = 0.25
 
 def even_clock(first: float, last: float) -> Clock:
     """For a log that shows no visits."""
-    none = dict.fromkeys(
-        (
-            "noise",
-            "browsing",
-            "by_place",
-            "by_hours_away",
-            "by_hour_of_day",
-            "stay_effects",
-            "return_effects",
-        ),
-        np.zeros(0),
+    blank: dict[str, Any] = {
+        name: np.zeros(0) if kind is np.ndarray else kind(0) for name, kind in Clock.__annotations__.items()
+    }
+    return Clock(**blank)._replace(
+        first=float(first), last=float(last), traits=np.zeros((0, 5)), lengths=np.zeros((0, 2))
     )
-    numbers = dict.fromkeys(("seconds", "mean", "cap", "no_click_leaving", "reaches_click"), 0.0)
-    tables = {"traits": np.zeros((0, 5)), "lengths": np.zeros((0, 2))}
-    return Clock(float(first), float(last), has_empty_slates=False, **none | numbers | tables)  # type: ignore[arg-type]
 
 
 def learned_clock(
-    simulator: Simulator, options: EnvOptions | VisitOptions, are_generated: bool, empty_share: float
+    simulator: Simulator, options: EnvOptions, are_generated: bool, empty_share: float
 ) -> Clock:
     """``empty_share`` is that of random slates without a click.
 
     A log without empty slates shows only the readers who clicked before they left. So its rates of staying and of
     coming back are divided by the chance of that, and random slates then give about the log's visits.
     """
-    model, reading, arrays = simulator.visits, simulator.reading, simulator.arrays
+    model, reading, period = simulator.visits, simulator.reading, simulator.period(options.split)
     assert model
-    leaving, reaches_click = options.no_click_leaving if isinstance(options, VisitOptions) else None, 1.0
+    leaving, reaches_click = options.no_click_leaving, 1.0
     if not model.has_empty_slates:
         leaving = leaving or NO_CLICK_LEAVING
         reaches_click = max(0.05, (1 - empty_share) / (1 - empty_share * (1 - leaving)))
-    source, own = ("train", arrays["generated.likes"]) if are_generated else (options.split, slice(None))
-    habits, pace, spread = (arrays[f"{source}.{name}"][own] for name in ("habits", "pace", "spread"))
+    logged, rows = (simulator.period("train"), simulator.likes) if are_generated else (period, slice(None))
+    habits, pace, spread = logged.habits[rows], logged.pace[rows], logged.spread[rows]
     stay, back = np.divmod(habits, len(RETURN_LEVELS))
     usual = np.cumsum(model.hazards(np.arange(24)[:, None] * HOUR, np.arange(14 * 24)).mean(axis=0))
     mean_gaps = np.exp(-np.exp(RETURN_LEVELS)[:, None] * usual).sum(axis=1) + 1
     traits = STAY_LEVELS[stay], RETURN_LEVELS[back], pace, spread, 1 / reaches_click / mean_gaps[back]
-    (first, last), level = arrays[f"{options.split}.span"].tolist(), model.by_hour_of_day.mean()
+    (first, last), level = period.span.tolist(), model.by_hour_of_day.mean()
     return Clock(
         first=first,
         last=last,
-        seconds=episode_seconds(simulator, options) if isinstance(options, VisitOptions) else 0.0,
+        seconds=episode_seconds(simulator, options) if options.lives_days else 0.0,
         traits=own_copy(np.transpose(traits), np.float64),
-        lengths=own_copy(arrays[f"{options.split}.lengths"], np.float64),
+        lengths=own_copy(period.lengths, np.float64),
         noise=own_copy(reading.noise if reading else [], np.float64),
         mean=reading.mean.item() if reading else 0.0,
         cap=reading.cap.item() if reading else 0.0,
@@ -83,20 +75,16 @@ def learned_clock(
     )
 
 
-def episode_seconds(simulator: Simulator, options: VisitOptions) -> float:
+def episode_seconds(simulator: Simulator, options: EnvOptions) -> float:
     """A split's first and last impression lie a little within its days, so up to an hour more is allowed."""
-    path = simulator.folder.path
-    if simulator.folder.result["format"] == 1:
-        raise InputError(f"{path} is a run of format 1, which learned no visits. Train it again.")
     if simulator.visits is None:
         raise InputError(
-            f"{path} has no model of visits: too few users of its training days come back. "
-            "Use MINDSim-v0, or train on a log with more repeat visits."
+            f"{simulator.name} has no model of visits: too few users of its training days come back. "
+            "Use MINDSim-v0, or train again on a log with more repeat visits."
         )
     if options.reward == "seconds" and not simulator.reading:
-        raise InputError(f'reward cannot be "seconds": the log of {path} has no reading times.')
-    simulator.period(options.split)  # says if it has no such days
-    most = (np.ptp(simulator.arrays[f"{options.split}.span"]) + HOUR) / DAY
+        raise InputError(f'reward cannot be "seconds": the log of {simulator.name} has no reading times.')
+    most = (np.ptp(simulator.period(options.split).span) + HOUR) / DAY
     days = options.days or min(7, np.floor(most) or most)
     if days > most:
         raise InputError(

@@ -3,9 +3,9 @@
 import numpy as np
 
 from recbole_mindsim.data.ragged import Ragged, positions
-from recbole_mindsim.inputs.context import FATIGUE_CLICKS, effect_signals, fatigue_with, likeness_to
+from recbole_mindsim.features.signals import FATIGUE_CLICKS, effect_signals, fatigue_with, likeness_to
 from recbole_mindsim.model.behaviour.choice import ChoiceModel
-from recbole_mindsim.users.catalogue import Catalogue
+from recbole_mindsim.simulator.users.catalogue import Catalogue
 
 REMEMBERED = 64
 """How many of the news that they have read a simulated reader recognises."""
@@ -47,10 +47,6 @@ class Effects:
             likeness = likeness_to(self._catalogue.news_vectors, slates, slates)
             likeness += float(self._choice.usual_likeness) * rest
         return self._logits(rows, slates, times, likeness)
-
-    def on_pools(self, rows: np.ndarray, pools: np.ndarray, times: np.ndarray | None) -> np.ndarray:
-        """For each news on its own."""
-        return self._logits(rows, pools, times, np.zeros(pools.shape, np.float32))
 
     def _logits(
         self, rows: np.ndarray, news: np.ndarray, times: np.ndarray | None, likeness: np.ndarray

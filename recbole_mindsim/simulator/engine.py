@@ -8,8 +8,7 @@ from torch import Tensor
 
 from recbole_mindsim.model.behaviour.choice import ChoiceModel, progress
 from recbole_mindsim.simulator.kernel.step import draw_clicks
-from recbole_mindsim.users.interface import Users
-from recbole_mindsim.users.tensors import as_tensor
+from recbole_mindsim.simulator.users.interface import Users, as_tensor
 
 
 @dataclass(frozen=True)

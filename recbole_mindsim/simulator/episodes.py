@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from recbole_mindsim.errors import InputError
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.simulator.clock import episode_seconds, even_clock, learned_clock
 from recbole_mindsim.simulator.effects import REMEMBERED
 from recbole_mindsim.simulator.kernel import step as kernel
 from recbole_mindsim.simulator.kernel.jit import in_parallel
 from recbole_mindsim.simulator.kernel.layout import USER_RECORD, State, Task, Work
 from recbole_mindsim.simulator.minds import make_minds, make_work, no_minds, with_room
-from recbole_mindsim.simulator.options import EnvOptions, VisitOptions
+from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.slates import dots
-from recbole_mindsim.simulator.stored import Simulator
 from recbole_mindsim.simulator.task import make_task
-from recbole_mindsim.threads import threads_for
-from recbole_mindsim.users.mindsim import MINDSimUserModel
 
 Observation = dict[str, np.ndarray]
 _USERS_A_THREAD = 64
@@ -22,42 +21,36 @@ _USERS_A_THREAD = 64
 
 
 class Episodes:
-    """The compiled step keeps the books. It makes MINDSim's clicks too, on a CPU; otherwise the torch engine does."""
+    """The compiled step keeps the books. Where it cannot run the user model, the engine makes the clicks."""
 
     def __init__(
-        self,
-        simulator: Simulator,
-        options: EnvOptions | VisitOptions,
-        users: int,
-        long_term: bool,
-        is_pilot: bool = False,
+        self, simulator: Simulator, options: EnvOptions, users: int, empty_share: float = 0.0
     ) -> None:
-        self.simulator, self.options, model = simulator, options, simulator.user_model
-        if options.user_source == "generated" and not model.generator:
+        """``empty_share`` is from ``share_of_empty_slates``."""
+        self.simulator, self.options, self.period = simulator, options, simulator.period(options.split)
+        if options.user_source == "generated" and not simulator.generated:
             raise InputError(
-                f'{simulator.folder.path} generates no users: only MINDSim does. Leave user_source out, or pass "log".'
+                f'{simulator.name} generates no users: only MINDSim does. Leave user_source out, or pass "log".'
             )
-        self.period = period = simulator.period(options.split)
-        if isinstance(options, VisitOptions):
+        if options.lives_days:
             episode_seconds(simulator, options)  # says what it cannot do
-        are_generated = bool(model.generator) and options.user_source != "log"
-        self.population = simulator.generated(options.history_length) if are_generated else period.population
+        generated = simulator.generated if options.user_source != "log" else None
+        self.population = generated or self.period.population
         """All who can arrive."""
-        self.task = make_task(simulator, period, self.population, options, long_term)
-        self.clock = even_clock(period.times[0], period.times[-1])
+        self.task = make_task(simulator, self.population, options)
+        self.clock = even_clock(self.period.times[0], self.period.times[-1])
         if self.task.has_clock and simulator.visits:
-            needs_pilot = not (is_pilot or simulator.visits.has_empty_slates)
-            empty_share = _share_of_empty_slates(simulator, options) if needs_pilot else 0
-            self.clock = learned_clock(simulator, options, are_generated, empty_share)
+            self.clock = learned_clock(simulator, options, bool(generated), empty_share)
 
-        self.list_length = simulator.typical_list_length(options.slate_size, options.split)
+        self.list_length = self.period.typical_list_length(options.slate_size)
         self._most_clicks = 1 if options.single_click else options.slate_size
         self.minds, self.engine = no_minds(), None
-        if type(model) is MINDSimUserModel and simulator.device.type == "cpu":
+        if networks := simulator.user_model.click_model:
             sizes = users, options.slate_size, self._most_clicks, self.list_length
-            self.minds = make_minds(model.clicks, simulator.choice, self.population.vectors, *sizes)
+            self.minds = make_minds(networks, simulator.choice, self.population.vectors, *sizes)
         else:
             self.engine = simulator.engine(users)
+
         self._state = state = _blank_state(self.task, options, users)
         self.records, self.chances = state.records, state.chances
         names = ["pool", "shown", "slate", "clicks"] + ["history"] * bool(options.history_length)
@@ -109,9 +102,11 @@ class Episodes:
         return self._kept_slates or (self._state.slate, self._state.clicks)
 
     @property
-    def pool_cells(self) -> np.ndarray:
-        """Where each news of the pools stands in the period's flattened tables [moments, news]."""
-        return np.asarray(self.records["moment"][:, None] * self.period.news.shape[1] + self._state.columns)
+    def pool_signals(self) -> np.ndarray:
+        """[users, pool, STORED_SIGNALS], as the log had them at each episode's moment."""
+        signals = self.period.signals
+        cells = self.records["moment"][:, None] * signals.shape[1] + self._state.columns
+        return np.asarray(signals.reshape(-1, signals.shape[2])[cells], np.float32)
 
     def tastes(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
         """[rows, news]: the part of each logit that is the user's taste."""
@@ -119,6 +114,7 @@ class Episodes:
             return self.engine.logits(rows, news, 0.0 * news, 0 * news)
         return dots(self.task.vectors, news, np.float32(self.minds.sharpness) * self.minds.queries[rows])
 
+    @property
     def pool_logits(self) -> np.ndarray:
         """[users, pool]: the simulator's own scores, for each news on its own."""
         pool = self._state.pool
@@ -128,7 +124,7 @@ class Episodes:
 
     def hidden_state(self) -> dict[str, np.ndarray]:
         """What no recommender sees. Only what this environment has is there."""
-        hidden = {"logits": self.pool_logits()}
+        hidden = {"logits": self.pool_logits}
         if self.task.tolerated:
             hidden["boredom"] = self._state.boredom.copy()
         if len(self.clock.traits):
@@ -154,7 +150,7 @@ class Episodes:
             self.engine.users.start(rows, self.population.take(self.records["user"][rows]))
 
 
-def _blank_state(task: Task, options: EnvOptions | VisitOptions, users: int) -> State:
+def _blank_state(task: Task, options: EnvOptions, users: int) -> State:
     def table(width: int, kind: type = np.int32) -> np.ndarray:
         return np.zeros((users, width), kind)
 
@@ -178,13 +174,15 @@ def _blank_state(task: Task, options: EnvOptions | VisitOptions, users: int) -> 
     )
 
 
-def _share_of_empty_slates(simulator: Simulator, options: EnvOptions | VisitOptions) -> float:
-    """In a short pilot run. Pools are shuffled, so their first places are a random slate."""
+def share_of_empty_slates(simulator: Simulator, options: EnvOptions) -> float:
+    """Under random slates, from a short pilot run. Only a clock that was learned without empty slates needs it."""
+    if not (simulator.visits and (options.clock or options.lives_days)) or simulator.visits.has_empty_slates:
+        return 0.0
     rows, empty = np.arange(200), []
-    pilot = Episodes(simulator, options, len(rows), False, is_pilot=True)
+    pilot = Episodes(simulator, options, len(rows))
     pilot.seed(rows, np.random.default_rng(0))
     pilot.start(rows)
-    for _ in range(15):
+    for _ in range(15):  # pools are shuffled, so their first places are a random slate
         pilot.step(np.tile(np.arange(options.slate_size), (len(rows), 1)))
         empty.append(pilot.state["clicks"][pilot.records["stepped"]].sum(axis=1) == 0)
     return float(np.concatenate(empty).mean())

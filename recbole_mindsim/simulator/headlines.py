@@ -1,87 +1,68 @@
 """A simulator with the user's own headlines on offer, for an editor's "what if"."""
 
-import copy
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from recbole_mindsim.errors import InputError, excerpt, suggestion
+from recbole_mindsim.core.errors import InputError, excerpt, suggestion
+from recbole_mindsim.data.log import Log, news_table
+from recbole_mindsim.data.splits import Split
 from recbole_mindsim.simulator.kernel.pools import MOMENT_NEWS
-from recbole_mindsim.simulator.stored import Simulator
-from recbole_mindsim.users.interface import Source
-from recbole_mindsim.users.lookup import load_user_model
+from recbole_mindsim.simulator.simulator import Period, Simulator
+from recbole_mindsim.simulator.users.catalogue import Catalogue
 
 
-def with_headlines(simulator: Simulator, headlines: dict[str, str], model: str | type | None) -> Simulator:
+def with_headlines(simulator: Simulator, headlines: dict[str, str]) -> Simulator:
     """``headlines`` maps titles to categories, where "" is that of the most alike news. They become the last news.
 
     Each is all but sure to be drawn first, and is as popular as the usual news of its moment, so only its words count.
     """
-    old, count = simulator.catalogue, len(headlines)
+    old, titles, trained = simulator.catalogue, list(headlines), simulator.user_model.source.trained()
     for category in set(headlines.values()) - set(old.categories):
         known = sorted(set(old.categories) - {""})
         raise InputError(f"This simulator has no category {excerpt(category)}.{suggestion(category, known)}")
-    blank = dict.fromkeys(old.news.column_names, "")
-    rows = [
-        blank | {"item_id": f"headline:{number}", "title": title} for number, title in enumerate(headlines)
-    ]
-    vectors = _vectors(simulator, pa.Table.from_pylist(rows, old.news.schema), model)
-    nearest = (vectors @ old.news_vectors[1:].T).argmax(axis=1) + 1
-    for row, category, like in zip(rows, headlines.values(), nearest, strict=True):
-        row["category"] = category or old.categories[like]
-
-    new = copy.copy(simulator)
-    counts: dict[str, Any] = {
-        name: np.pad(getattr(old, name), (0, count))
-        for name in ("history_counts", "shown_counts", "click_counts")
-    }
-    table, added = np.concatenate([old.news_vectors, vectors]), pa.Table.from_pylist(rows, old.news.schema)
-    table.flags.writeable = False
-    new.catalogue = replace(old, news_vectors=table, added=added, **counts)
-    new.user_model = load_user_model(Source(new.folder, new.catalogue, new.device, model, None))
-    new.arrays = dict(simulator.arrays)
-    for split in (name.removesuffix(".times") for name in simulator.arrays if name.endswith(".times")):
-        _offer(new, split, np.arange(len(old), len(table), dtype=np.int32))
-    return new
-
-
-def _vectors(simulator: Simulator, news: pa.Table, model: str | type | None) -> np.ndarray:
-    # Only this needs RecBole and the text model.
-    from recbole_mindsim.data.splits import Split
-    from recbole_mindsim.inputs.news_source import NewsSource
-    from recbole_mindsim.runs.run import load
-
-    run = load(simulator.folder.path, model, show_progress=False)
-    if not run.settings.reads_text:
+    if not trained.settings.reads_text:
         raise InputError(
-            f"headlines need a simulator that reads titles, and {run.path} was trained without text."
+            f"headlines need a simulator that reads titles, and {simulator.name} was trained without text."
         )
-    log = replace(simulator.catalogue.as_log(), news=news)
-    return NewsSource(Split(log, np.zeros(1, np.int8)), run.settings, run.fitted()).news_vectors[1:]
+    ids = [f"headline:{number}" for number in range(len(titles))]
+    alone = Split.whole(Log.of_news(news_table(ids, title=titles)), "train")
+    vectors = trained.restore(alone, show_progress=False)[1].news_vectors[1:]
+    nearest = (vectors @ old.news_vectors[1:].T).argmax(axis=1) + 1
+    categories = [
+        headlines[title] or old.categories[like] for title, like in zip(titles, nearest, strict=True)
+    ]
+    news = pa.concat_tables([old.news, news_table(ids, title=titles, category=categories)])
+    table = np.concatenate([old.news_vectors, vectors])
+    table.flags.writeable = False
+    counts = (
+        np.pad(each, (0, len(titles))) for each in (old.history_counts, old.shown_counts, old.click_counts)
+    )
+    catalogue = Catalogue(news, old.entity_vectors, table, *counts, old.history_lengths)  # type: ignore[call-arg]
+    by_text = vectors @ simulator.reading.by_text if simulator.reading else np.zeros(len(titles))
+    numbers = np.arange(len(old), len(table), dtype=np.int32)
+    periods = {split: _offering(period, numbers, by_text) for split, period in simulator.periods.items()}
+    return replace(simulator.among(catalogue), periods=periods)
 
 
-def _offer(simulator: Simulator, split: str, numbers: np.ndarray) -> None:
-    """Put the news ``numbers`` before all others, at each moment of ``split``."""
-    arrays, weights = simulator.arrays, simulator.arrays[f"{split}.weights"]
-    totals = weights.sum(axis=1, keepdims=True)
+def _offering(period: Period, numbers: np.ndarray, by_text: np.ndarray) -> Period:
+    """With the news ``numbers`` before all others at each moment. ``by_text`` is how long a read each promises."""
+    totals = period.weights.sum(axis=1, keepdims=True)
 
-    def put_first(name: str, values: np.ndarray | None = None, axes: tuple[int, int] = (0, 1)) -> None:
-        """By default with the moment's mean."""
-        if (key := f"{split}.{name}") in arrays:
-            own = np.moveaxis(arrays[key], axes, (-2, -1))
-            values = (own * weights).sum(axis=-1, keepdims=True) / totals if values is None else values
-            first = np.broadcast_to(values, (*own.shape[:-1], len(numbers))).astype(own.dtype)
-            joined = np.concatenate([first, own], axis=-1)[..., :MOMENT_NEWS]
-            arrays[key] = np.ascontiguousarray(np.moveaxis(joined, (-2, -1), axes))
+    def after(first: np.ndarray | None, table: np.ndarray) -> np.ndarray:
+        """By default after the moment's mean."""
+        first = (
+            np.einsum("mn,mn...->m...", period.weights / totals, table)[:, None] if first is None else first
+        )
+        first = np.broadcast_to(first, (len(table), len(numbers), *table.shape[2:])).astype(table.dtype)
+        return np.concatenate([first, table], axis=1)[:, :MOMENT_NEWS]
 
-    put_first("news", numbers)
-    put_first("weights", 30 * totals)
-    put_first("appeal")
-    put_first("shared_signals")
-    put_first("recent_counts", axes=(1, 2))
-    if (key := f"{split}.lengths") in arrays:
-        arrays[key] = np.pad(arrays[key], ((0, len(numbers)), (0, 0)))
-        if simulator.reading:
-            arrays[key][numbers, 0] = simulator.catalogue.news_vectors[numbers] @ simulator.reading.by_text
+    return replace(
+        period,
+        news=after(numbers, period.news),
+        weights=after(30 * totals, period.weights),
+        appeal=after(None, period.appeal),
+        signals=after(None, period.signals),
+        lengths=np.concatenate([period.lengths, np.column_stack([by_text, 0 * by_text])]),
+    )

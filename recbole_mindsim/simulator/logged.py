@@ -6,13 +6,11 @@ import numpy as np
 import torch
 
 from recbole_mindsim.data.ragged import Ragged, length_groups
-from recbole_mindsim.inputs.context import shared_signals
-from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.inputs.subslates import SubSlates
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.subslates import SubSlates
 from recbole_mindsim.model.behaviour.choice import Decisions, progress
-from recbole_mindsim.users.interface import UserModel
-from recbole_mindsim.users.population import Population
-from recbole_mindsim.users.tensors import as_tensor
+from recbole_mindsim.simulator.users.interface import UserModel, as_tensor
+from recbole_mindsim.simulator.users.population import Population
 
 
 def logged_users(user_model: UserModel, data: NewsDataset, readers: np.ndarray) -> Population:
@@ -49,11 +47,9 @@ def decisions_on(
     population = logged_users(user_model, data, log.reader[slates.rows])
     for group in length_groups(slates.news.lengths + data.past.seen[slates.rows], 2048):
         rows, news, labels = slates.rows[group], slates.news.padded(group), slates.labels.padded(group)
-        features, repeats = (
-            shared_signals(data.popularity, news, log.time[rows]),
-            slates.repeats.padded(group),
-        )
-        effects = data.context.effects(rows, news)
+        features = data.traffic.appeal_signals(news, log.time[rows])
+        repeats = slates.repeats.padded(group)
+        effects = data.signals.effects(rows, news)
         users, live, is_open = user_model.users(len(group)), np.arange(len(group)), news > 0
         users.start(live, population.take(group))
         users.read(live, data.past.log_clicks(rows))

@@ -13,13 +13,27 @@ from pydantic import (
     model_validator,
 )
 
+from recbole_mindsim.core.errors import excerpt
+from recbole_mindsim.core.settings import EnvId
+
 LONGEST_EPISODE = 10_000
 MOST_HEADLINES = 100
 
 
-class SharedOptions(BaseModel):
+_OF_VISITS = dict.fromkeys(("days", "reward", "no_click_leaving"), "MINDSimVisits-v0 takes it")
+_OF_SLATES = {
+    "episode_length": 'its episodes last some "days"',
+    "clock": "it always has one",
+    "turnover": "its pool follows the clock",
+}
+
+
+class EnvOptions(BaseModel):
+    """``env`` is the preset. It decides which long-term effects there are, and which other arguments apply."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    env: EnvId = "MINDSim-v0"
     slate_size: PositiveInt = 10
     pool_size: PositiveInt = 100
     history_length: Annotated[int, Field(ge=0, le=100)] = 5
@@ -30,31 +44,37 @@ class SharedOptions(BaseModel):
     click_probabilities: bool = False
     device: str = "cpu"
 
-    @model_validator(mode="after")
-    def _slate_fits(self) -> Self:
-        if self.slate_size > self.pool_size:
-            raise ValueError(
-                f"slate_size ({self.slate_size}) cannot be more than pool_size ({self.pool_size})"
-            )
-        return self
-
-
-class EnvOptions(SharedOptions):
     turnover: Annotated[float, Field(ge=0, le=1)] = 0.2
     episode_length: Annotated[int, Field(gt=0, le=LONGEST_EPISODE)] | Literal["log"] = 20
     clock: bool = False
 
-    @model_validator(mode="after")
-    def _one_way_to_renew_pools(self) -> Self:
-        if self.clock and "turnover" in self.model_fields_set and self.turnover != EnvOptions().turnover:
-            raise ValueError("turnover does not go with clock, where the pool follows the time")
-        return self
-
-
-class VisitOptions(SharedOptions):
     days: Annotated[float, Field(gt=0, le=366)] | None = None
     reward: Literal["clicks", "seconds"] = "clicks"
     no_click_leaving: Annotated[float, Field(ge=0.01, le=1)] | None = None
+
+    @property
+    def lives_days(self) -> bool:
+        return self.env == "MINDSimVisits-v0"
+
+    @property
+    def _misplaced(self) -> dict[str, str]:
+        return _OF_SLATES if self.lives_days else _OF_VISITS
+
+    def arguments(self, **changes: Any) -> dict[str, Any]:
+        """Those that apply, as the environment takes them."""
+        return self.model_dump(include=EnvOptions.model_fields.keys() - self._misplaced.keys()) | changes
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key in self.model_fields_set & self._misplaced.keys():
+            raise ValueError(f"Unknown setting {excerpt(key)} for this environment: {self._misplaced[key]}")
+        if self.slate_size > self.pool_size:
+            raise ValueError(
+                f"slate_size ({self.slate_size}) cannot be more than pool_size ({self.pool_size})"
+            )
+        if self.clock and self.turnover != EnvOptions().turnover:
+            raise ValueError("turnover does not go with clock, where the pool follows the time")
+        return self
 
 
 def _with_categories(headlines: Any) -> Any:
@@ -66,11 +86,20 @@ def _with_categories(headlines: Any) -> Any:
 Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
 
 
-class ExtraOptions(BaseModel):
-    """Those that only ``gym.make`` takes, and no command."""
+class GymOptions(EnvOptions):
+    """With those that only ``gym.make`` takes, and no command."""
 
+    render_mode: Literal["ansi", "rgb_array"] | None = None
     user_number: bool = False
     hidden_state: bool = False
     headlines: Annotated[
         dict[Title, str], Field(max_length=MOST_HEADLINES), BeforeValidator(_with_categories)
     ] = {}
+
+    @model_validator(mode="after")
+    def _headlines_fit(self) -> Self:
+        if 2 * len(self.headlines) > self.pool_size:
+            raise ValueError(
+                f"{len(self.headlines)} headlines need a pool_size of at least {2 * len(self.headlines)}"
+            )
+        return self

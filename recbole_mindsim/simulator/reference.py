@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_mindsim.inputs.context import FATIGUE_CLICKS, FATIGUE_SECONDS
+from recbole_mindsim.features.signals import FATIGUE_CLICKS, FATIGUE_SECONDS
 from recbole_mindsim.model.behaviour.choice import progress
 from recbole_mindsim.simulator.effects import REMEMBERED
-from recbole_mindsim.simulator.stored import Simulator
-from recbole_mindsim.users.population import Population
+from recbole_mindsim.simulator.simulator import Simulator
+from recbole_mindsim.simulator.users.population import Population
 
 
 class ReferenceUser:

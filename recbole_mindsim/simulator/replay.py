@@ -7,11 +7,10 @@ import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 
 from recbole_mindsim.data.ragged import Ragged, length_groups, positions
-from recbole_mindsim.inputs.context import shared_signals
-from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.inputs.subslates import SubSlates
-from recbole_mindsim.simulator.stored import Simulator
-from recbole_mindsim.users.population import Population
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.subslates import SubSlates
+from recbole_mindsim.simulator.simulator import Simulator
+from recbole_mindsim.simulator.users.population import Population
 
 
 def fewest_clicks(data: NewsDataset) -> int:
@@ -23,7 +22,7 @@ def popularity_logits(
     simulator: Simulator, data: NewsDataset, news: np.ndarray, times: np.ndarray
 ) -> np.ndarray:
     """[lists, news]: what the log's other readers add to the logits of ``news`` at ``times``."""
-    return simulator.choice.popularity_logits(shared_signals(data.popularity, news, times)).cpu().numpy()
+    return simulator.choice.popularity_logits(data.traffic.appeal_signals(news, times)).cpu().numpy()
 
 
 def click_shares(
@@ -49,7 +48,7 @@ def click_shares(
         engine = simulator.engine_with(readers.take(log.reader[rows][copies]))
         engine.users.read(everyone, data.past.log_clicks(rows)[copies])
         popularity = popularity_logits(simulator, data, news, log.time[rows])
-        popularity += simulator.choice.effect_logits(data.context.effects(rows, news)).cpu().numpy()
+        popularity += simulator.choice.effect_logits(data.signals.effects(rows, news)).cpu().numpy()
         shown = news[copies], popularity[copies], slates.repeats.padded(group)[copies], lengths[group][copies]
         turns = engine.show(everyone, *shown, rng, fewest=fewest).turns
         shares.values[shares.places(group)] = (

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from recbole_mindsim.errors import InputError
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.simulator.kernel.jit import in_parallel
 from recbole_mindsim.simulator.kernel.slates import (
     count_distinct,
@@ -13,7 +14,6 @@ from recbole_mindsim.simulator.kernel.slates import (
     fill_latest,
     fill_sums,
 )
-from recbole_mindsim.threads import threads_for
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

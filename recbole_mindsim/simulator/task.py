@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from recbole_mindsim.errors import InputError
-from recbole_mindsim.inputs.context import FATIGUE_CLICKS, FATIGUE_SECONDS
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.features.signals import FATIGUE_CLICKS, FATIGUE_SECONDS
 from recbole_mindsim.simulator.kernel.layout import Task
 from recbole_mindsim.simulator.kernel.long_term import TOLERATED_SHARE
-from recbole_mindsim.simulator.options import LONGEST_EPISODE, EnvOptions, VisitOptions
-from recbole_mindsim.simulator.stored import Period, Simulator
-from recbole_mindsim.users.population import Population
+from recbole_mindsim.simulator.options import LONGEST_EPISODE, EnvOptions
+from recbole_mindsim.simulator.simulator import Simulator
+from recbole_mindsim.simulator.users.population import Population
 
 _GUIDE = 2048
 
@@ -22,13 +22,8 @@ def own_copy(values: Any, kind: type) -> np.ndarray:
     return np.array(values, kind, order="C")
 
 
-def make_task(
-    simulator: Simulator,
-    period: Period,
-    users: Population,
-    options: EnvOptions | VisitOptions,
-    long_term: bool,
-) -> Task:
+def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> Task:
+    period, long_term = simulator.period(options.split), options.env == "MINDSimLongTerm-v0"
     on_offer, topics = np.count_nonzero(period.news, axis=1), simulator.catalogue.topics
     if on_offer.min() <= options.pool_size:
         raise InputError(
@@ -39,14 +34,10 @@ def make_task(
         raise InputError(
             "Boredom is with a category, and this simulator's news has fewer than two. Use MINDSim-v0."
         )
-    lengths = np.ones(1)
-    if isinstance(options, EnvOptions):
-        slates = options.episode_length
-        lengths = (
-            simulator.arrays["impressions_per_user"] if slates == "log" else np.arange(slates + 1) == slates
-        )
+    slates = 0 if options.lives_days else options.episode_length
+    lengths = simulator.impressions_per_user if slates == "log" else np.arange(slates + 1) == slates
     expiring = reserve = queue_length = 0
-    if isinstance(options, EnvOptions) and not options.clock:
+    if not (options.clock or options.lives_days):
         expiring, reserve, queue_length = _turnover(
             simulator, options, len(lengths) - (options.episode_length != "log"), on_offer
         )
@@ -62,8 +53,8 @@ def make_task(
     guide = [np.searchsorted(own, np.arange(_GUIDE) * 2**32 // _GUIDE, side="right") for own in shares]
 
     choice, sizes = simulator.choice, np.arange(options.slate_size + 1)
-    repeats = torch.arange(LONGEST_EPISODE + 1.0, device=simulator.device)
-    outside = np.maximum(simulator.typical_list_length(options.slate_size, options.split) - sizes, 0)
+    repeats = torch.arange(LONGEST_EPISODE + 1.0, device=simulator.user_model.device)
+    outside = np.maximum(period.typical_list_length(options.slate_size) - sizes, 0)
     return Task(
         history_values=own_copy(users.histories.values, np.int32),
         history_offsets=own_copy(users.histories.offsets, np.int64),
@@ -73,7 +64,7 @@ def make_task(
         ).numpy(),  # torch aligns its memory
         topics=own_copy(topics, np.int32),
         news=own_copy(period.news, np.int32),
-        popularity=own_copy(period.popularity, np.float32),
+        popularity=own_copy(period.appeal, np.float32),
         waits=own_copy(waits, np.float32),
         supply=np.minimum(on_offer, queue_length, dtype=np.int64),
         expiring=expiring,
@@ -90,7 +81,7 @@ def make_task(
         fatigue_clicks=FATIGUE_CLICKS,
         fatigue_seconds=float(FATIGUE_SECONDS),
         tolerated=max(1, round(TOLERATED_SHARE * options.slate_size)) if long_term else 0,
-        rewards_seconds=isinstance(options, VisitOptions) and options.reward == "seconds",
+        rewards_seconds=options.reward == "seconds",
     )
 
 
@@ -105,8 +96,12 @@ def _turnover(
     reserve = max(min(2 * longest, options.pool_size), 2 * options.slate_size)
     for_clicks = max(longest * min(options.slate_size, 5), reserve + 2 * longest)
     spare = max(0, np.median(on_offer) - options.pool_size - reserve)
-    if options.episode_length != "log" and spare < longest * expiring and options not in simulator.warned:
-        simulator.warned.add(options)
+    if (
+        options.episode_length != "log"
+        and spare < longest * expiring
+        and (key := str(options.arguments())) not in simulator.warned
+    ):
+        simulator.warned.add(key)
         logging.getLogger(__name__).warning(
             "The %s days have fresh news for at most the first %d of an episode's %d slates. "
             "After that the pool stops turning over and runs dry. With clock=True it follows the time instead.",

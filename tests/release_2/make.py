@@ -18,16 +18,16 @@ import numpy as np
 import pandas as pd
 import torch
 from recbole.quick_start import run_recbole
-from stored_settings import BENCHMARK, INPUTS, PLAYS, RECBOLE, RUNS, SMALL, TUNE, played
-
-import recbole_mindsim as rm
 from recbole_mindsim.commands import tune
-from recbole_mindsim.data.formats.atomic import write_atomic
 from recbole_mindsim.data.synthetic.visit_world import VisitWorld, VisitWorldSettings
 from recbole_mindsim.integration.workers import Workers
 from recbole_mindsim.jobs import pipeline
-from recbole_mindsim.runs import fit
 from recbole_mindsim.search import search
+from stored_settings import BENCHMARK, INPUTS, PLAYS, RECBOLE, RUNS, SMALL, TUNE, played
+
+import recbole_mindsim as rm
+from recbole_mindsim.data.formats.atomic import write_atomic
+from recbole_mindsim.runs import fit
 
 WORLD = VisitWorldSettings(users=60, days=7, news=300, history=6, slate=9, pool=20, valid_days=1, test_days=1)
 

@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recbole_mindsim.core.errors import InputError, excerpt
+from recbole_mindsim.core.storage import read_versioned, write_json
 from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.entities import entity_ids, read_entity_vectors
 from recbole_mindsim.data.formats.items import Items
@@ -26,8 +28,6 @@ from recbole_mindsim.data.tables.lists import (
     split_words,
     write_lines,
 )
-from recbole_mindsim.errors import InputError, excerpt
-from recbole_mindsim.storage import read_versioned, write_json
 
 FORMAT = 2
 MANIFEST = "dataset.json"

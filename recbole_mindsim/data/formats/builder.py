@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data import limits
 from recbole_mindsim.data.formats.ids import check_ids, places_in
 from recbole_mindsim.data.formats.items import Items
@@ -16,7 +17,6 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.lists import split_words
 from recbole_mindsim.data.tables.table import Block, first_true
-from recbole_mindsim.errors import InputError, excerpt
 
 
 def owner(offsets: np.ndarray, place: int) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.locate import LogFiles
@@ -18,7 +19,6 @@ from recbole_mindsim.data.tables import table
 from recbole_mindsim.data.tables.columns import NamedTable
 from recbole_mindsim.data.tables.layout import find_columns, plain_name
 from recbole_mindsim.data.tables.times import read_seconds, read_times
-from recbole_mindsim.errors import InputError, excerpt
 
 _ARTICLES = {"item_id": "article_id", "title": "title", "abstract": "subtitle", "category": "category_str"}
 _HISTORY = {"user_id": "user_id", "history": "article_id_fixed"}
@@ -41,7 +41,6 @@ def read_ebnerd(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
         (block for file in articles.values() for block in _blocks(file, _ARTICLES, reading)), reading
     )
     builder, times, numbers = LogBuilder(items, reading), [], []
-    headings = {key: own for key, own in _BEHAVIORS.items() if key != "seconds" or not reading.as_format_1}
     for number, files in parts.items():
         assert files.history
         blocks = [
@@ -51,7 +50,7 @@ def read_ebnerd(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
         builder.use_histories(
             pa.concat_arrays([ids for ids, _ in blocks]), Ragged.concatenate([h for _, h in blocks])
         )
-        for block in _blocks(files.logs[0], headings, reading):
+        for block in _blocks(files.logs[0], _BEHAVIORS, reading):
             candidates = _lists(block, "candidates", builder)
             builder.add(block, candidates, *_clicks(block, candidates, builder))
             times.append(read_times(block, reading))

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data.tables.files import TextFile
-from recbole_mindsim.errors import InputError
 
 
 def entity_ids(cell: str) -> list[str]:

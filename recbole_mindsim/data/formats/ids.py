@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recbole_mindsim.core.errors import excerpt
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.table import Block, first_true
-from recbole_mindsim.errors import excerpt
 
 UNFIT = r'^$|[\s"]'
 """Ids go into space-separated lists and unquoted files."""
@@ -26,7 +26,7 @@ def check_ids(block: Block, column: str) -> None:
         raise block.error(row, f"{column} is {excerpt(block[column][row].as_py())}; {UNFIT_WORDS}")
 
 
-def check_uncut(block: Block, column: str, reading: Reading) -> None:
+def check_uncut(block: Block, column: str) -> None:
     """A spreadsheet takes a long id for a number and keeps only its first digits, so that many become one."""
     row, ids = first_match(block[column], r"^\d([.,]\d+)?E\+\d\d$"), block[column]
     # Python writes a small e, also for a whole id that happens to end in zeros. So then all have to be short.
@@ -35,7 +35,7 @@ def check_uncut(block: Block, column: str, reading: Reading) -> None:
         row = 0
     if row is not None:
         problem = f"{column} is {excerpt(block[column][row].as_py())}: a spreadsheet has cut these ids short."
-        reading.refuse(block.error(row, f"{problem} Export the file again, with this column as text."))
+        raise block.error(row, f"{problem} Export the file again, with this column as text.")
 
 
 def with_users_merged(block: Block, reading: Reading) -> Block:
@@ -47,7 +47,7 @@ def with_users_merged(block: Block, reading: Reading) -> Block:
         problem = f"user is {excerpt(block['user'][row].as_py())}, and all such rows count as one user."
         reading.warn(str(block.error(row, f"{problem} Take them out if they are not.")))
     whole = without_decimal_point(users)
-    if reading.as_format_1 or len(whole.unique()) == len(users):
+    if len(whole.unique()) == len(users):
         return block
     return replace(
         block, columns=block.columns | {"user": whole.take(block["user"].indices).dictionary_encode()}

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.formats.entities import entity_ids
 from recbole_mindsim.data.formats.ids import UNFIT, UNFIT_WORDS, check_ids, places_in, without_decimal_point
-from recbole_mindsim.data.formats.vectors import read_vectors
-from recbole_mindsim.data.log import NEWS_COLUMNS
+from recbole_mindsim.data.formats.vectors import given_vectors
+from recbole_mindsim.data.log import NEWS_COLUMNS, news_table
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.table import Block, first_true
-from recbole_mindsim.errors import InputError, excerpt
 
 _UPDATED_SHARE = 0.1
 """Two files that disagree on more of the titles that they share do not number their news alike."""
@@ -23,20 +23,20 @@ class Items:
         """Without ``blocks`` the news comes from the file of vectors or, failing that, from the log itself."""
         blocks, settings = list(blocks), reading.settings
         self._source = " or ".join(dict.fromkeys(block.file for block in blocks))
-        self.table = _merged(blocks, reading) if blocks else _untitled(pa.array([], pa.string()))
+        self.table = _merged(blocks, reading) if blocks else news_table(pa.array([], pa.string()))
         if settings.reads_text and not any(self.table["title"].to_pylist()):
-            raise InputError(f"{self._source} has no titles. For a log without text, pass --text_model=none.")
-        if settings.news_vectors:
-            ids = read_vectors(settings.news_vectors).ids
+            raise InputError(
+                f"{self._source or 'The log'} has no titles. For a log without text, pass --text_model=none."
+            )
+        if vectors := given_vectors(settings, reading.vectors):
+            ids = vectors.ids
             has_vector = places_in(ids, self.table["item_id"].combine_chunks()) >= 0
-            self.table = self.table.filter(has_vector) if blocks else _untitled(ids)
-            self._source = (
-                f"{self._source}, or no vector in {settings.news_vectors}"
-                if blocks
-                else str(settings.news_vectors)
+            self.table = self.table.filter(has_vector) if blocks else news_table(ids)
+            self._source = f"{self._source}, or no vector in " * bool(blocks) + str(
+                settings.vectors_file or "vectors"
             )
         self.drops = settings.missing_items == "drop"
-        self._grows = not (settings.reads_text or settings.news_vectors or (self.drops and blocks))
+        self._grows = not (settings.reads_text or vectors or (self.drops and blocks))
         self._ids = self.table["item_id"].combine_chunks()
         self.dropped: set[str] = set()
 
@@ -52,7 +52,7 @@ class Items:
             if self._grows:
                 new = without_decimal_point(ids.filter(places_in(self._ids, ids) < 0)).unique()
                 new = new.filter(pc.invert(pc.match_substring_regex(new, UNFIT)))
-                self.table = pa.concat_tables([self.table, _untitled(new)])
+                self.table = pa.concat_tables([self.table, news_table(new)])
                 self._ids = pa.concat_arrays([self._ids, new])
             numbers[lost] = places_in(self._ids, ids) + 1
             self.dropped.update(ids.filter(numbers[lost] == 0).unique().to_pylist())
@@ -65,10 +65,6 @@ class Items:
             row,
             f"news {excerpt(news_id)} has no row in {self._source}. --missing_items=drop leaves such news out.",
         )
-
-
-def _untitled(ids: pa.Array) -> pa.Table:
-    return pa.table({name: ids if name == "item_id" else pa.repeat("", len(ids)) for name in NEWS_COLUMNS})
 
 
 def _merged(blocks: list[Block], reading: Reading) -> pa.Table:

@@ -9,10 +9,10 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Literal
 
+from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data import limits
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.files import DELIMITED, JSON_LINES, name_parts
-from recbole_mindsim.errors import InputError, excerpt
 
 SYNTHETIC_MARK = "synthetic.json"
 """A file of this name beside a log says that it was generated."""
@@ -218,10 +218,5 @@ def _files_of(
     items = titles(
         items, f"{dataset}.item" if ending == "inter" else "items.csv", "; --items_file names another file"
     )
-    history = given("history_file") or beside(_HISTORIES, _FIRST_CHOICE)
-    if not history and (other := beside(_HISTORIES, _SECOND_CHOICE)):
-        if log.name.lower().endswith(_FIRST_CHOICE) and not look_above:  # format 1 read such a log without it
-            reading.warn(f"{other} is not read. If it holds the histories, pass --history_file={other.name}.")
-        else:
-            history = other
+    history = given("history_file") or beside(_HISTORIES)
     return LogFiles("plain", tuple(logs), items, history, None, synthetic)

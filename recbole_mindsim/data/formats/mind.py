@@ -2,26 +2,29 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from importlib.resources.abc import Traversable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.formats.builder import LogBuilder, owner
 from recbole_mindsim.data.formats.entities import read_entity_vectors
 from recbole_mindsim.data.formats.ids import check_uncut
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.locate import LogFiles
-from recbole_mindsim.data.formats.mind_news import news_blocks
-from recbole_mindsim.data.log import UNLABELLED, Log
+from recbole_mindsim.data.formats.plain_columns import headings_of
+from recbole_mindsim.data.log import NEWS_COLUMNS, UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables import table
+from recbole_mindsim.data.tables.columns import NamedTable
 from recbole_mindsim.data.tables.files import TextFile
-from recbole_mindsim.data.tables.layout import Layout, find_columns, sniff
+from recbole_mindsim.data.tables.layout import Layout, find_columns, is_quoted, plain_name, sniff
 from recbole_mindsim.data.tables.lists import split_words
 from recbole_mindsim.data.tables.times import DATE, read_times
-from recbole_mindsim.errors import InputError, excerpt
 
 _NAMES = {
     "impression_id": ["impressionid", "impid", "id"],
@@ -42,7 +45,7 @@ def read_mind(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     for files in parts.values():
         texts, lines = [], []
         for block in _blocks(files, reading):
-            check_uncut(block, "user_id", reading)
+            check_uncut(block, "user_id")
             builder.add(block, *_candidates(block, builder.items))
             texts.append(block["time"])
             lines.append(block.lines)
@@ -113,3 +116,30 @@ def _candidates(block: table.Block, items: Items) -> tuple[Ragged, np.ndarray]:
         if not items.drops and (place := table.first_true(news[index] == 0)) is not None:
             raise items.missing(block, owner(offsets, place), ids[index[place]].as_py())
     return Ragged(news[index], offsets), np.where(labelled, clicked, UNLABELLED).astype(np.int8)[index]
+
+
+def news_blocks(file: Traversable, reading: Reading) -> Iterator[table.Block]:
+    names = {name: [plain_name(name)] for name in NEWS_COLUMNS} | {
+        "item_id": ["newsid", "itemid", "nid", "id"]
+    }
+    own = headings_of(["item", "title", "category", "subcategory", "abstract"], reading.settings)
+    names |= {"item_id": names["item_id"] + own.pop("item")} | own
+    source = NamedTable.open(file, names, reading)
+    if {"item_id", "title"} <= (places := find_columns(source.header, names)).keys():
+        reading.use("columns")
+        reading.note(f"{source.file}: {source.describe(places)}")
+        blocks = source.some_blocks(places)
+    else:
+        blocks = _by_position(TextFile(file, reading.settings.encoding), names, reading)
+    for block in blocks:
+        check_uncut(block, "item_id")
+        yield block
+
+
+def _by_position(file: TextFile, names: dict[str, list[str]], reading: Reading) -> Iterator[table.Block]:
+    layout = sniff(file, 4, names)
+    has_index = layout.first[0].isdigit() and len(layout.first) > len(NEWS_COLUMNS)
+    columns = dict(zip(NEWS_COLUMNS, range(has_index, len(layout.first)), strict=False))
+    example = excerpt(layout.first[columns["title"]])
+    reading.note(f"{file}: MIND's columns by their place, with titles such as {example}")
+    return table.read_blocks(file, replace(layout, quoted=is_quoted(file, layout.delimiter)), columns)

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recbole_mindsim.core.storage import write_json
 from recbole_mindsim.data.formats.locate import SYNTHETIC_MARK
 from recbole_mindsim.data.log import NEWS_COLUMNS, Log
 from recbole_mindsim.data.tables.lists import join_words, news_vocabulary, row_blocks, write_lines
 from recbole_mindsim.data.tables.times import mind_times
-from recbole_mindsim.storage import write_json
 
 
 def write_mind(log: Log, folder: Path, origin: dict[str, Any]) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.feather
 
+from recbole_mindsim.core.storage import write_json
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged
-from recbole_mindsim.storage import write_json
 
 
 def write_packed(log: Log, folder: Path) -> None:

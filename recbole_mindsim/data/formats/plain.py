@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.ids import places_in
 from recbole_mindsim.data.formats.items import Items
@@ -17,7 +18,6 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables import table
 from recbole_mindsim.data.tables.lists import row_blocks
-from recbole_mindsim.errors import InputError, excerpt
 
 _HISTORY_SHARE = 0.25
 _LONGEST_HOURS = 6
@@ -32,7 +32,7 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     rows = read_log_rows({log: part for part, files in parts.items() for log in files.logs}, items, reading)
     labels = np.ones(len(rows.news), np.int8) if rows.labels is None else rows.labels
     clicks_only = bool((labels == 1).all())
-    if not (clicks_only or "impression" in rows.text.columns or reading.as_format_1):
+    if not (clicks_only or "impression" in rows.text.columns):
         rows = _with_late_clicks_moved(rows, labels, reading)
     members, labels, seconds = _impressions(rows, labels)
     assert rows.time is not None
@@ -47,7 +47,7 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     if not clicks_only:
         _check_lists(rows, members, reading)
 
-    builder, kept = LogBuilder(items, reading), np.arange(len(members))
+    builder, kept, history_until = LogBuilder(items, reading), np.arange(len(members)), None
     if history_file := next(iter(parts.values())).history:
         history = read_history_rows(history_file, items, reading)
         _check_history(history, users, pd.Series(time).groupby(user[first]).min().to_numpy())
@@ -60,11 +60,8 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
         )
     else:
         is_first_part = part == part.min()
-        is_early = (
-            (time < _history_end(time[is_first_part], reading))
-            & is_first_part
-            & (labels[first] != UNLABELLED)
-        )
+        history_until = _history_end(time[is_first_part], reading)
+        is_early = (time < history_until) & is_first_part & (labels[first] != UNLABELLED)
         kept, early = np.flatnonzero(~is_early), np.flatnonzero(is_early)
         if not len(kept):
             raise InputError(f"{rows.text.file} ends before history_until, so no impression is left.")
@@ -88,7 +85,8 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
             None if seconds is None else seconds[own.values],
         )
     synthetic = any(files.synthetic for files in parts.values())
-    log = replace(builder.finish(name, synthetic, time[kept], part[kept], {}), origin="plain")
+    log = builder.finish(name, synthetic, time[kept], part[kept], {})
+    log = replace(log, origin="plain", history_until=history_until)
     if not clicks_only:
         return log
     count = reading.use("unclicked_news")

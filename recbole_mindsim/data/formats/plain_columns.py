@@ -8,14 +8,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recbole_mindsim.data.formats.headings import USUAL, headings_of, how_to_name, is_named
+from recbole_mindsim.core.errors import InputError, excerpt
+from recbole_mindsim.core.settings import DataSettings
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.columns import NamedTable
 from recbole_mindsim.data.tables.layout import find_columns, plain_name
 from recbole_mindsim.data.tables.table import Block
 from recbole_mindsim.data.tables.times import parse_times
-from recbole_mindsim.errors import InputError, excerpt
+
+USUAL = {
+    "user": "userid user uid readerid reader visitorid visitor clientid userpseudoid",
+    "time": "time timestamp datetime impressiontime eventtime ts date eventtimestamp",
+    "item": "itemid item newsid news nid articleid article pageid page",
+    "clicked": "clicked click label isclick isclicked clicks",
+    "impression": "impressionid impression impid",
+    "seconds": "seconds readseconds readingseconds dwellseconds readtime readingtime dwelltime",
+    "title": "title headline itemtitle newstitle articletitle movietitle",
+    "category": "category section",
+    "subcategory": "subcategory",
+    "abstract": "abstract subtitle summary",
+}
+
+NO_COLUMN = "none"
 
 LOG_COLUMNS = ["user", "time", "item", "clicked", "impression", "seconds"]
 EVENT_HEADINGS = [
@@ -41,14 +56,13 @@ def log_columns(source: NamedTable, reading: Reading) -> dict[str, int]:
         raise InputError(
             f"{source.file} is one of our converted files. Name its folder, with dataset.json in it."
         )
-    names = headings_of(LOG_COLUMNS[: -1 if reading.as_format_1 else None], settings, strict=True)
+    names = headings_of(LOG_COLUMNS, settings, strict=True)
     if settings.click_values and "clicked" not in settings.columns:
         names["clicked"] += EVENT_HEADINGS
     places = find_columns(source.header, names)
     needed = [name for name in names if name in ("user", "time", "item") or is_named(name, settings)]
     source.require(places, needed, how_to_name)
-    if not reading.as_format_1:
-        places |= _time_columns(source, places, reading)
+    places |= _time_columns(source, places, reading)
     for name in ("user", "item", "clicked"):
         rivals = [own for own in source.header if plain_name(own) in USUAL[name].split()]
         if len(rivals) > 1 and name not in settings.columns:
@@ -113,3 +127,22 @@ def _as_times(block: Block, column: pa.Array, reading: Reading) -> np.ndarray | 
             times = parse_times(replace(block, columns={"time": column}), order)
             return times if times.min() > 1e8 else None  # smaller numbers are lengths of time
     return None
+
+
+def is_named(name: str, settings: DataSettings) -> bool:
+    return settings.columns.get(name, NO_COLUMN) != NO_COLUMN
+
+
+def headings_of(wanted: list[str], settings: DataSettings, strict: bool = False) -> dict[str, list[str]]:
+    """The user's headings, then the usual ones. With ``strict`` theirs replace those."""
+    names = {}
+    for name in wanted:
+        own = [plain_name(settings.columns[name])] if is_named(name, settings) else []
+        replaced = name in settings.columns and (strict or name not in ("user", "item", "time"))
+        names[name] = own + ([] if replaced else USUAL[name].split())
+    return names
+
+
+def how_to_name(name: str) -> str:
+    without = " For a log without text, pass --text_model=none." * (name == "title")
+    return f"Name it with --columns={name}:HEADING.{without}"

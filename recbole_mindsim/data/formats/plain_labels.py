@@ -7,13 +7,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recbole_mindsim.data.formats.headings import NO_COLUMN
-from recbole_mindsim.data.formats.plain_columns import EVENT_HEADINGS
+from recbole_mindsim.core.errors import InputError, excerpt
+from recbole_mindsim.data.formats.plain_columns import EVENT_HEADINGS, NO_COLUMN
 from recbole_mindsim.data.log import UNLABELLED
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.layout import plain_name
 from recbole_mindsim.data.tables.table import Block, first_true
-from recbole_mindsim.errors import InputError, excerpt
 
 OTHER_EVENT = -2
 FEW_VALUES = 50
@@ -47,7 +46,7 @@ def labels_of(rows: Block, heading: str, reading: Reading) -> np.ndarray:
         raise rows.error(
             row, f"clicked is {excerpt(values[codes[row]])}; it should be 0 or 1, or else {how}."
         )
-    if set(labels) == {1, UNLABELLED} and not reading.as_format_1:
+    if set(labels) == {1, UNLABELLED}:
         reading.warn(
             f"Rows with nothing in {excerpt(heading)} are read as unlabelled. If they are showings, {how}."
         )
@@ -112,6 +111,6 @@ def check_unused(file: str, heading: str, values: pa.Array, reading: Reading) ->
     is_named_so = name in EVENT_HEADINGS or _LIKE_A_LABEL.search(name)
     is_plain = len(texts) < 4 and (is_flag or any(text.lower() in ("click", "clicked") for text in texts))
     if is_plain or (has_click and (has_showing or name in EVENT_HEADINGS)):
-        reading.refuse(InputError(words))
+        raise InputError(words)
     elif has_click or is_named_so:
         reading.warn(f"Every row is read as a click. {words}")

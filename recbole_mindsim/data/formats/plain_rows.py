@@ -7,18 +7,24 @@ from importlib.resources.abc import Traversable
 import numpy as np
 import pyarrow as pa
 
-from recbole_mindsim.data.formats.headings import headings_of, how_to_name, is_named
+from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.formats.ids import check_ids, check_uncut, with_users_merged
 from recbole_mindsim.data.formats.items import Items
-from recbole_mindsim.data.formats.mind_news import news_blocks
-from recbole_mindsim.data.formats.plain_columns import LOG_COLUMNS, date_and_clock, log_columns
+from recbole_mindsim.data.formats.mind import news_blocks
+from recbole_mindsim.data.formats.plain_columns import (
+    LOG_COLUMNS,
+    date_and_clock,
+    headings_of,
+    how_to_name,
+    is_named,
+    log_columns,
+)
 from recbole_mindsim.data.formats.plain_labels import FEW_VALUES, OTHER_EVENT, check_unused, labels_of
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.columns import NamedTable
 from recbole_mindsim.data.tables.layout import find_columns
 from recbole_mindsim.data.tables.table import Block, first_true
 from recbole_mindsim.data.tables.times import read_seconds, read_times
-from recbole_mindsim.errors import InputError, excerpt
 
 _UNUSED = "unused "
 
@@ -52,7 +58,7 @@ def item_blocks(file: Traversable, reading: Reading) -> Iterator[Block]:
     places["item_id"] = places.pop("item")
     for block in source.some_blocks(places):
         _check_flat(block, source, places)
-        check_uncut(block, "item_id", reading)
+        check_uncut(block, "item_id")
         yield block
 
 
@@ -149,7 +155,7 @@ def _joined(blocks: list[Block], names: list[str]) -> Block:
 def _rows(text: Block, items: Items, reading: Reading) -> Rows:
     for name in ("user", "impression", "item"):
         if name in text.columns:
-            check_uncut(text, name, reading)
+            check_uncut(text, name)
             if name != "item":
                 check_ids(text, name)
     text = with_users_merged(text, reading)

@@ -31,10 +31,8 @@ def with_unclicked(log: Log, count: int) -> Log:
         before, now, after = (
             np.searchsorted(times, log.time[rows] + shift) for shift in (-_SECONDS, 0, _SECONDS)
         )
-        start, end = (
-            np.minimum(before, now - _CLICKS).clip(0),
-            np.maximum(after, now + _CLICKS).clip(max=len(times)),
-        )
+        start = np.minimum(before, now - _CLICKS).clip(0)
+        end = np.maximum(after, now + _CLICKS).clip(max=len(times))
         drawn = clicks.values[rng.integers(start[:, None], end[:, None], (len(rows), 4 * count))]
         own = log.user[rows, None].astype(np.int64) << 32 | drawn
         place = np.searchsorted(read, own).clip(max=len(read) - 1)

@@ -9,12 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from recbole_mindsim.core.errors import InputError, excerpt
+from recbole_mindsim.core.settings import Settings
 from recbole_mindsim.data.formats.ids import check_ids, places_in
 from recbole_mindsim.data.tables.columns import as_text, parquet_file
 from recbole_mindsim.data.tables.files import TextFile, name_parts
+from recbole_mindsim.data.tables.frame import Frame
 from recbole_mindsim.data.tables.layout import find_columns
 from recbole_mindsim.data.tables.table import Block, first_true
-from recbole_mindsim.errors import InputError, excerpt
 
 _IDS = {"id": ["articleid", "itemid", "newsid", "iid", "nid", "item", "id"]}
 _LARGEST = 16_384
@@ -42,9 +44,22 @@ class ItemVectors:
 def read_vectors(path: Path) -> ItemVectors:
     if not path.is_file():
         raise InputError(f"news_vectors is {path}, but there is no such file.")
-    block, values, lengths = _from_parquet(path) if name_parts(path)[1] == "parquet" else _from_text(path)
+    if name_parts(path)[1] != "parquet":
+        return _checked(*_from_text(path))
+    with parquet_file(path) as parquet:
+        return vectors_in(Frame(str(path), parquet.read(), np.arange(parquet.metadata.num_rows) + 1))
+
+
+def given_vectors(settings: Settings, with_log: ItemVectors | None) -> ItemVectors | None:
+    """The user's own: those of the file ``news_vectors``, or those that came with the log."""
+    if settings.vectors_file:
+        return read_vectors(settings.vectors_file)
+    return with_log if settings.news_vectors else None
+
+
+def _checked(block: Block, values: np.ndarray, lengths: np.ndarray) -> ItemVectors:
     if not len(block):
-        raise InputError(f"{path} holds no vectors. Each row should be an id and then its numbers.")
+        raise InputError(f"{block.file} holds no vectors. Each row should be an id and then its numbers.")
     check_ids(block, "id")
     if (row := first_true((lengths != lengths[0]) | (lengths == 0) | (lengths > _LARGEST))) is not None:
         raise block.error(
@@ -62,23 +77,28 @@ def read_vectors(path: Path) -> ItemVectors:
     )
 
 
-def _from_parquet(path: Path) -> tuple[Block, np.ndarray, np.ndarray]:
-    with parquet_file(path) as parquet:
-        schema = parquet.schema_arrow
-        lists = [
-            field.name for field in schema if hasattr(field.type, "value_type") and field.type.num_fields
-        ]
-        others = [name for name in schema.names if name not in lists]
-        ids = others if len(others) == 1 else [others[at] for at in find_columns(others, _IDS).values()]
-        if len(lists) != 1 or len(ids) != 1:
-            raise InputError(f"{path} should have a column of ids, and one column of lists of numbers.")
-        table = parquet.read([*ids, *lists])
-        column, vectors = as_text(table[ids[0]].combine_chunks()), table[lists[0]]
-        if column.type != pa.string():
-            raise InputError(f"{path}: {excerpt(ids[0])} should hold one id a row.")
-        values = pc.list_flatten(vectors).cast(pa.float32(), safe=False).to_numpy()
-        lengths = pc.list_value_length(vectors).fill_null(0).to_numpy()
-        return Block(str(path), {"id": column}, np.arange(len(table)) + 1, "row"), values, lengths
+def vectors_in(frame: Frame) -> ItemVectors:
+    """The table has a column of ids, and a column of lists or several of numbers."""
+    table = frame.table
+    lists = [
+        field.name for field in table.schema if hasattr(field.type, "value_type") and field.type.num_fields
+    ]
+    numbers = lists or [field.name for field in table.schema if pa.types.is_floating(field.type)]
+    others = [name for name in table.column_names if name not in numbers]
+    ids = others if len(others) == 1 else [others[at] for at in find_columns(others, _IDS).values()]
+    if not numbers or len(lists) > 1 or len(ids) != 1:
+        raise InputError(f"{frame} should have a column of ids, and one column of lists of numbers.")
+    block = Block(frame.name, {"id": as_text(table[ids[0]].combine_chunks())}, frame.labels, "row")
+    if block["id"].type != pa.string():
+        raise InputError(f"{frame}: {excerpt(ids[0])} should hold one id a row.")
+    if not lists:
+        values = np.column_stack([table[name].to_numpy() for name in numbers]).astype(np.float32)
+        return _checked(block, values, np.full(len(table), len(numbers)))
+    try:
+        values = pc.list_flatten(table[lists[0]]).cast(pa.float32(), safe=False).to_numpy()
+    except pa.ArrowException as error:
+        raise InputError(f"{frame}: {excerpt(lists[0])} should hold lists of numbers.") from error
+    return _checked(block, values, pc.list_value_length(table[lists[0]]).fill_null(0).to_numpy())
 
 
 def _from_text(path: Path) -> tuple[Block, np.ndarray, np.ndarray]:

@@ -11,13 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data import limits
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables import json_lines, table
 from recbole_mindsim.data.tables.excel import sheets_of
 from recbole_mindsim.data.tables.files import JSON_LINES, TextFile, name_parts
+from recbole_mindsim.data.tables.frame import Frame
 from recbole_mindsim.data.tables.layout import find_columns, find_header, is_quoted
-from recbole_mindsim.errors import InputError, excerpt
+from recbole_mindsim.data.tables.lists import row_blocks
 
 Names = Mapping[str, Sequence[str]]
 """For each column, the headings that it may have, as ``plain_name`` gives them. The first found wins."""
@@ -31,6 +33,8 @@ class NamedTable:
 
     @classmethod
     def open(cls, file: Traversable, names: Names, reading: Reading) -> "NamedTable":
+        if isinstance(file, Frame):
+            return cls(file.name, file.table.column_names, partial(_frame_blocks, file))
         ending = name_parts(file)[1]
         if ending == "parquet":
             with parquet_file(file) as parquet:
@@ -91,6 +95,13 @@ class NamedTable:
         yield from blocks
 
 
+def _frame_blocks(frame: Frame, places: Mapping[str, int]) -> Iterator[table.Block]:
+    for rows in row_blocks(len(frame.labels)):
+        some = frame.table.slice(rows[0], len(rows))
+        columns = {name: as_text(some[at].combine_chunks()) for name, at in places.items()}
+        yield table.Block(frame.name, columns, frame.labels[rows], "row")
+
+
 def _batches(file: Traversable, header: list[str], places: Mapping[str, int]) -> Iterator[table.Block]:
     with parquet_file(file) as parquet:
         first = 1
@@ -119,6 +130,8 @@ def as_text(column: pa.Array) -> pa.Array:
         return pa.LargeListArray.from_arrays(offsets, as_text(column.flatten()))
     if pa.types.is_nested(column.type):
         return column
+    if pa.types.is_duration(column.type):
+        column = pc.divide(column.cast(pa.duration("ms"), safe=False).cast(pa.int64()), 1000.0)
     text = column.cast(pa.string())
     text.validate(full=True)
     return pc.utf8_trim_whitespace(text.fill_null(""))

@@ -11,9 +11,9 @@ from datetime import datetime, time
 from importlib.resources.abc import Traversable
 from typing import Any, TextIO
 
+from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data import limits
 from recbole_mindsim.data.tables.files import TextFile
-from recbole_mindsim.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from importlib.resources.abc import Traversable
 from typing import TextIO
 
-from recbole_mindsim.errors import InputError
+from recbole_mindsim.core.errors import InputError
 
 DELIMITED = ("tsv", "csv", "txt")
 JSON_LINES = ("jsonl", "ndjson")

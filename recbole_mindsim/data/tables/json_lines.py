@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data import limits
 from recbole_mindsim.data.tables.files import TextFile
 from recbole_mindsim.data.tables.table import Block
-from recbole_mindsim.errors import InputError
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: "")
 _MOST_KEYS = 1000

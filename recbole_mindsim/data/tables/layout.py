@@ -10,9 +10,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data import limits
 from recbole_mindsim.data.tables.files import TextFile
-from recbole_mindsim.errors import InputError
 
 _QUOTING_SAMPLE = 1 << 25  # characters
 

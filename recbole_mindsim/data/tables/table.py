@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data import limits
 from recbole_mindsim.data.tables.files import TextFile
 from recbole_mindsim.data.tables.layout import Layout
-from recbole_mindsim.errors import InputError
 
 BLOCK_CHARACTERS = 1 << 25
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.table import Block, first_true
-from recbole_mindsim.errors import InputError, excerpt
 
 MIND_FORMAT = "%m/%d/%Y %I:%M:%S %p"
 DATE = re.compile(r"(\d{1,4})([-/.])\d{1,2}\2(\d{1,4})(?!\d)")
@@ -40,7 +40,7 @@ def read_times(block: Block, reading: Reading, is_mind: bool = False) -> np.ndar
                     f"{block.file}: {excerpt(first)} was read with the month first. "
                     "If the day comes first, pass --date_order=day_first."
                 )
-    if re.fullmatch(r"20\d{8}", first) and seconds.min() > _AFTER_2033 and not reading.as_format_1:
+    if re.fullmatch(r"20\d{8}", first) and seconds.min() > _AFTER_2033:
         hours = pd.to_datetime(seconds.astype(np.int64).astype(str), format="%Y%m%d%H", errors="coerce")
         if not hours.isna().any():
             return np.asarray(hours.to_numpy("datetime64[s]").astype(float))
@@ -52,7 +52,7 @@ def read_times(block: Block, reading: Reading, is_mind: bool = False) -> np.ndar
             reading.warn(f"{block.error(row, problem)} The times are taken as seconds from some start.")
         else:
             hint = "Take out rows without a time, or name the right column with --columns=time:HEADING."
-            reading.refuse(block.error(row, f"{problem} {hint}"))
+            raise block.error(row, f"{problem} {hint}")
     return seconds
 
 

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from recbole_mindsim.inputs.context import OWN_EFFECTS, SHARED_SIGNALS
+from recbole_mindsim.features.signals import OWN_EFFECTS
+from recbole_mindsim.features.traffic import SHARED_SIGNALS
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,8 @@ class Decisions:
     # One entry for each candidate that is still open at a step
     step: Tensor
     score: Tensor  # from the user model
-    popularity: Tensor  # [candidates, signals], see ``inputs.context.shared_signals``
-    effects: Tensor  # [candidates, 3], see ``inputs.context.effect_signals``
+    popularity: Tensor  # [candidates, signals], see ``features.traffic.SHARED_SIGNALS``
+    effects: Tensor  # [candidates, 3], see ``features.signals.effect_signals``
     repeats: Tensor  # how often the user has ignored it before
     chosen: Tensor
 

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from recbole_mindsim.data.log import DAY
+from recbole_mindsim.data.log import DAY, HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
 
-HOUR = 3600
 STAY_LEVELS = np.linspace(-2.4, 2.4, 9)  # log-odds
 RETURN_LEVELS = np.linspace(-3.6, 2.4, 13)  # logs of a factor on the hazard
 PLACES = np.array([1, 2, 3, 4, 6, 10])

@@ -12,13 +12,14 @@ from recbole.config import Config
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.inputs.knowledge import Knowledge
-from recbole_mindsim.inputs.news_fields import ENTITY_SIZE, NewsFields
+from recbole_mindsim.features.batch import Batch
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.knowledge import Knowledge
+from recbole_mindsim.features.news_fields import ENTITY_SIZE, NewsFields
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.layers.basic import (
     CandidateAttention,
+    NewsTable,
     PairNetwork,
     identity,
     masked_mean,
@@ -29,7 +30,6 @@ from recbole_mindsim.model.layers.news_encoders import (
     NewsEncoder,
     Words,
 )
-from recbole_mindsim.model.layers.news_table import NewsTable
 
 _WINDOWS = (1, 2, 3, 4)
 
@@ -89,10 +89,8 @@ class KCNN(nn.Module):
         if knowledge:
             self.aligned = NewsTable(knowledge.by_token(fields.token_spans("title")))
             self.channels = Channels(knowledge, dataset, ENTITY_SIZE)
-        inputs, shares = (
-            self.words.size + 2 * ENTITY_SIZE * bool(knowledge),
-            torch.arange(size).chunk(len(_WINDOWS)),
-        )
+        inputs = self.words.size + 2 * ENTITY_SIZE * bool(knowledge)
+        shares = torch.arange(size).chunk(len(_WINDOWS))
         self.filters = nn.ModuleList(
             nn.Conv1d(inputs, len(own), window) for own, window in zip(shares, _WINDOWS, strict=False)
         )

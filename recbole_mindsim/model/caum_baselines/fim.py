@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm, max_pool3d, pad
 from torch.utils.checkpoint import checkpoint
 
-from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.inputs.news_fields import NewsFields
+from recbole_mindsim.features.batch import Batch
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.news_fields import NewsFields
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.layers.basic import (
     identity,

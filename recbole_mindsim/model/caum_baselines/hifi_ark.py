@@ -10,8 +10,9 @@ from pydantic import NonNegativeFloat
 from recbole.config import Config
 from torch import Tensor, nn
 
-from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.core.settings import Width
+from recbole_mindsim.features.batch import Batch
+from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.layers.basic import (
     PairNetwork,
     masked_softmax,
@@ -20,7 +21,6 @@ from recbole_mindsim.model.layers.news_encoders import (
     NewsModelSettings,
 )
 from recbole_mindsim.model.two_tower import TwoTower
-from recbole_mindsim.settings.schema import Width
 
 
 class HiFiArkSettings(NewsModelSettings):

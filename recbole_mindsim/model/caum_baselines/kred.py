@@ -12,10 +12,10 @@ import torch
 from recbole.config import Config
 from torch import Tensor, nn
 
-from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.inputs.knowledge import FREQUENCIES, KINDS, Knowledge
-from recbole_mindsim.inputs.news_fields import ENTITY_SIZE
+from recbole_mindsim.features.batch import Batch
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.knowledge import FREQUENCIES, KINDS, Knowledge
+from recbole_mindsim.features.news_fields import ENTITY_SIZE
 from recbole_mindsim.model.layers.basic import (
     AttentionPooling,
     PairNetwork,
@@ -52,10 +52,8 @@ class WithEntities(nn.Module):
         self.documents, self.vectors = documents, EntityVectors(knowledge, dataset)
         self.register_buffer("mentions", knowledge.mentions.long(), persistent=False)
         self.of_neighbour, self.of_entity = _attention(2 * ENTITY_SIZE), _attention(ENTITY_SIZE + size)
-        self.merge, self.out = (
-            nn.Linear(2 * ENTITY_SIZE, ENTITY_SIZE),
-            nn.Linear(ENTITY_SIZE, size, bias=False),
-        )
+        self.merge = nn.Linear(2 * ENTITY_SIZE, ENTITY_SIZE)
+        self.out = nn.Linear(ENTITY_SIZE, size, bias=False)
         nn.init.kaiming_normal_(self.merge.weight)
         self.contexts = nn.ModuleList(
             nn.Embedding.from_pretrained(torch.zeros(count, ENTITY_SIZE), freeze=False)

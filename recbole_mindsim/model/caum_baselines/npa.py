@@ -9,9 +9,9 @@ import torch
 from recbole.config import Config
 from torch import Tensor, nn
 
-from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.inputs.news_fields import NewsFields
+from recbole_mindsim.features.batch import Batch
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.news_fields import NewsFields
 from recbole_mindsim.model.layers.basic import (
     AttentionPooling,
     UserIds,
@@ -30,10 +30,8 @@ class NPA(TwoTower):
     def __init__(self, config: Config, dataset: NewsDataset) -> None:
         super().__init__(config, dataset)
         self.ids = UserIds(dataset.num(self.USER_ID), _ID_SIZE)
-        self.pool, self.click_query = (
-            AttentionPooling(self.size, _QUERY_SIZE),
-            nn.Linear(_ID_SIZE, _QUERY_SIZE),
-        )
+        self.pool = AttentionPooling(self.size, _QUERY_SIZE)
+        self.click_query = nn.Linear(_ID_SIZE, _QUERY_SIZE)
 
     def own_encoder(self, fields: NewsFields) -> nn.Module:
         self.word_query = nn.Linear(_ID_SIZE, _QUERY_SIZE)

@@ -6,9 +6,9 @@ Departures: padding is masked; the score is scaled by 8 / size; and those that `
 from recbole.config import Config
 from torch import Tensor, nn
 
-from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.inputs.news_fields import NewsFields
+from recbole_mindsim.features.batch import Batch
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.news_fields import NewsFields
 from recbole_mindsim.model.layers.basic import (
     AttentionPooling,
     SelfAttention,

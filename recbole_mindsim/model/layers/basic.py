@@ -120,3 +120,16 @@ class CandidateAttention(nn.Module):
             self.pairs(states[:, None], candidates[:, :, None]) / 4
         )  # soft at first, so many clicks count
         return masked_softmax(logits, present[:, None]) @ states
+
+
+class NewsTable(nn.Module):
+    """Frozen vectors by news number. They belong to the dataset, so they are not saved with the weights."""
+
+    vectors: Tensor
+
+    def __init__(self, vectors: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("vectors", vectors, persistent=False)
+
+    def forward(self, news: Tensor) -> Tensor:
+        return nn.functional.embedding(news, self.vectors)

@@ -1,26 +1,23 @@
 """What DKN and KRED share: their settings, and entities as vectors."""
 
 import logging
-from pathlib import Path
-from typing import Annotated
 
 import torch
-from pydantic import AfterValidator
 from torch import Tensor, nn
 
-from recbole_mindsim.inputs.dataset import NewsDataset
-from recbole_mindsim.inputs.knowledge import Knowledge
-from recbole_mindsim.inputs.news_fields import ENTITY_SIZE
+from recbole_mindsim.core.settings import File
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.knowledge import Knowledge
+from recbole_mindsim.features.news_fields import ENTITY_SIZE
+from recbole_mindsim.model.layers.basic import NewsTable
 from recbole_mindsim.model.layers.news_encoders import NewsModelSettings
-from recbole_mindsim.model.layers.news_table import NewsTable
-from recbole_mindsim.settings.schema import Folder
 
 logger = logging.getLogger(__name__)
 
 
 class KnowledgeSettings(NewsModelSettings):
     entities: bool
-    triples: Annotated[Folder, AfterValidator(Path.absolute)] | None
+    triples: File | None
 
     def without_effect(self) -> dict[str, str]:
         return super().without_effect() | ({} if self.entities else {"triples": "entities is false"})

@@ -11,10 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
-from recbole_mindsim.inputs.news_fields import ENTITY_SIZE, NewsFields
-from recbole_mindsim.model.layers.basic import AttentionPooling, SelfAttention, masked_mean
-from recbole_mindsim.model.layers.news_table import NewsTable
-from recbole_mindsim.settings.schema import Count, Dropout, HeadSettings, Settings
+from recbole_mindsim.core.settings import Count, Dropout, HeadSettings, Settings
+from recbole_mindsim.features.news_fields import ENTITY_SIZE, NewsFields
+from recbole_mindsim.model.layers.basic import AttentionPooling, NewsTable, SelfAttention, masked_mean
 
 
 class NewsModelSettings(Settings):
@@ -69,11 +68,9 @@ class Attention(nn.Module):
     def __init__(self, source: "Words | Entities", size: int, heads: int, dropout: float = 0) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
-        self.source, self.attention, self.pool = (
-            source,
-            SelfAttention(source.size, size, heads),
-            AttentionPooling(size),
-        )
+        self.source = source
+        self.attention = SelfAttention(source.size, size, heads)
+        self.pool = AttentionPooling(size)
 
     def forward(self, news: Tensor) -> Tensor:
         vectors, present = self.source(news)
@@ -98,11 +95,9 @@ class Entities(nn.Module):
         super().__init__()
         self.dropout = nn.Dropout(dropout)
         lists, numbers, vectors = fields.entities()
-        self.lists, self.numbers, self.given = (
-            NewsTable(lists),
-            NewsTable(numbers[:, None]),
-            NewsTable(vectors),
-        )
+        self.lists = NewsTable(lists)
+        self.numbers = NewsTable(numbers[:, None])
+        self.given = NewsTable(vectors)
         self.learned = nn.Embedding.from_pretrained(torch.zeros(fields.count("entity"), self.size), False, 0)
 
     def forward(self, news: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,10 +110,8 @@ class Category(nn.Module):
         super().__init__()
         self.dropout = nn.Dropout(dropout)
         self.numbers = NewsTable(fields.category(kind)[:, None])
-        self.embedding, self.dense = (
-            nn.Embedding(fields.count(kind), 100, padding_idx=0),
-            nn.Linear(100, size),
-        )
+        self.embedding = nn.Embedding(fields.count(kind), 100, padding_idx=0)
+        self.dense = nn.Linear(100, size)
         self.embedding.weight.data *= 0.3
 
     def forward(self, news: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from recbole_mindsim.model.layers.news_table import NewsTable
+from recbole_mindsim.model.layers.basic import NewsTable
 
 
 def ragged_dots(queries: Tensor, vectors: nn.Module, owner: Tensor, news: Tensor) -> Tensor:

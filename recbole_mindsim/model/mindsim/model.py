@@ -7,14 +7,12 @@ it picked, as in training, and runs for ten steps or the largest ``topk``. The G
 in whitened coordinates, with a lighter gradient penalty (see ``gan``).
 """
 
-from typing import Any
-
 import torch
 from recbole.config import Config
 from torch import Tensor
 
-from recbole_mindsim.inputs.batch import Batch, ReaderBatch
-from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.features.batch import Batch, ReaderBatch
+from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.mindsim.settings import MINDSimSettings
 
@@ -29,7 +27,6 @@ class MINDSim(NewsRecommender):
         self.autoencoder = self.settings.autoencoder().requires_grad_(False)
         self.clicks = self.settings.click_model()
         self.generator = self.settings.generator().requires_grad_(False)
-        self.register_load_state_dict_pre_hook(_without_choice_model)
 
     @torch.no_grad()
     def users(self, history: Tensor) -> Tensor:
@@ -70,9 +67,3 @@ class MINDSim(NewsRecommender):
         interests = self.clicks.interests(users, self.news(batch.log_clicks), batch.log_clicks > 0)
         interest = interests.flatten(0, 1).index_select(0, batch.owner * interests.size(1) + batch.seen)
         return self.clicks.loss(self.news, interest, batch.candidates, batch.click_order, self.offsets(batch))
-
-
-def _without_choice_model(model: MINDSim, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """Format 1 kept the simulator's choice model among these weights, under ``stop``."""
-    for name in [name for name in weights if name.startswith(f"{prefix}stop.")]:
-        del weights[name]

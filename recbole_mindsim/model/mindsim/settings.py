@@ -1,14 +1,14 @@
 """MINDSim's own settings and networks, apart from RecBole so that the simulator loads without it."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
+from recbole_mindsim.core.settings import Dropout, HeadSettings, Layers
 from recbole_mindsim.model.layers.transformer import CausalTransformer
 from recbole_mindsim.model.mindsim.autoencoder import HistoryAutoEncoder
 from recbole_mindsim.model.mindsim.clicks import ClickModel
 from recbole_mindsim.model.mindsim.gan import UserGenerator
-from recbole_mindsim.settings.schema import Dropout, HeadSettings, Layers
 
 
 class MINDSimSettings(HeadSettings):
@@ -28,6 +28,12 @@ class MINDSimSettings(HeadSettings):
     @property
     def makes_simulator(self) -> bool:
         return not self.ranking_only
+
+    def for_ranking(self) -> Self:
+        return self.model_copy(update={"ranking_only": True, "build_simulator": False})
+
+    def ablations(self) -> dict[str, dict[str, Any]]:
+        return {"NO Encoder": {"encoder": False}, "NO Decoder": {"decoder": False}}
 
     def without_effect(self) -> dict[str, str]:
         gan = ["gan_components", "gan_steps", "gan_learning_rate"] if self.ranking_only else []

@@ -6,7 +6,7 @@ Departure: a click is paired with each non-click of its impression, not with a s
 from recbole.model.loss import BPRLoss
 from torch import Tensor
 
-from recbole_mindsim.inputs.batch import Batch
+from recbole_mindsim.features.batch import Batch
 from recbole_mindsim.model.mindsim_baselines.pooled import Pooled
 
 

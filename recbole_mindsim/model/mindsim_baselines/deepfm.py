@@ -4,7 +4,7 @@ from recbole.config import Config
 from recbole.model.layers import MLPLayers
 from torch import Tensor, nn
 
-from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.mindsim_baselines.fm import NewsFM
 from recbole_mindsim.model.mindsim_baselines.pooled import DeepSettings
 

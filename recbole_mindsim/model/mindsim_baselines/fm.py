@@ -5,8 +5,8 @@ from recbole.config import Config
 from recbole.model.layers import BaseFactorizationMachine
 from torch import Tensor, nn
 
-from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.features.batch import Batch
+from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.layers.transformer import small_weights
 from recbole_mindsim.model.mindsim_baselines.pooled import Pooled
 

@@ -14,12 +14,12 @@ from recbole.config import Config
 from torch import Tensor, nn
 from torch.nn.functional import elu, pad
 
-from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.core.settings import Settings
+from recbole_mindsim.features.batch import Batch
+from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.layers.basic import last_state
 from recbole_mindsim.model.layers.transformer import small_weights
-from recbole_mindsim.settings.schema import Settings
 
 _CLICKS, _WEIGHTINGS, _HIDDEN = 20, 4, 64
 

@@ -12,11 +12,11 @@ from recbole.config import Config
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.core.settings import Dropout, Listed, Settings, Width
+from recbole_mindsim.features.batch import Batch
+from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.layers.basic import identity, masked_mean
-from recbole_mindsim.settings.schema import Dropout, Listed, Settings, Width
 
 BASE_LOG_ODDS = -3.2
 """Of MIND's click rate of 4%. Pointwise models start from it."""

@@ -10,12 +10,12 @@ from recbole.config import Config
 from recbole.model.layers import TransformerEncoder
 from torch import Tensor, nn
 
-from recbole_mindsim.inputs.batch import Batch
-from recbole_mindsim.inputs.dataset import NewsDataset
+from recbole_mindsim.core.settings import Dropout, HeadSettings, Layers
+from recbole_mindsim.features.batch import Batch
+from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.layers.basic import last_state, match
 from recbole_mindsim.model.layers.transformer import small_weights
-from recbole_mindsim.settings.schema import Dropout, HeadSettings, Layers
 
 
 class SASRecSettings(HeadSettings):

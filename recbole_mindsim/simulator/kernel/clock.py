@@ -65,10 +65,8 @@ def move_clock(clock: Clock, own: Any, slate: np.ndarray, turns: np.ndarray) -> 
         own.visit[1] + by_text,
         own.visit[2] + by_readers,
     )
-    effects, logit = (
-        clock.stay_effects,
-        traits[0] + clock.by_place[min(max(own.place, 1), len(clock.by_place)) - 1],
-    )
+    effects = clock.stay_effects
+    logit = traits[0] + clock.by_place[min(max(own.place, 1), len(clock.by_place)) - 1]
     logit += (
         effects[0] * (clicks == 0)
         + effects[1] * min(max(clicks - 1, 0), 4)

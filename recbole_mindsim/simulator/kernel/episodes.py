@@ -52,11 +52,9 @@ def show(task: Task, state: State, work: Work, row: int, action: np.ndarray) -> 
         is_first = True
         for earlier in range(place):
             is_first &= action[earlier] != action[place]
-        slate[place], state.turns[row, place], state.chances[row, place] = (
-            pool[action[place]] * is_first,
-            0,
-            0,
-        )
+        slate[place] = pool[action[place]] * is_first
+        state.turns[row, place] = 0
+        state.chances[row, place] = 0
         size += slate[place] > 0
     own_offsets(task, state, work, row, action, offsets)
     likeness, weight, vectors = work.floats[0], task.effect_weights[1], task.vectors
@@ -77,13 +75,11 @@ def own_offsets(
     task: Task, state: State, work: Work, row: int, places: np.ndarray, offsets: np.ndarray
 ) -> None:
     """For ``places`` of the user's pool: all of each news's logit but their taste and the rest of the slate."""
-    own, pool, read, topics, fatigue = (
-        state.records[row],
-        state.pool[row],
-        state.read[row],
-        work.keys[0],
-        work.floats[1],
-    )
+    own = state.records[row]
+    pool = state.pool[row]
+    read = state.read[row]
+    topics = work.keys[0]
+    fatigue = work.floats[1]
     popularity, columns, shown = task.popularity[own.moment], state.columns[row], state.shown[row]
     for index in range(len(places)):
         place, times_read = places[index], np.int32(0)

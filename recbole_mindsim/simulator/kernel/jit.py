@@ -9,7 +9,7 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache
 
-from recbole_mindsim.storage import code_digest
+from recbole_mindsim.core.storage import code_digest
 
 _OPTIONS = {
     "nogil": True,

@@ -90,10 +90,8 @@ def _dot_of_blocks(_: Any, first: Any, second: Any, blocks: Any) -> Any:
             context.make_array(*own)(context, builder, value)
             for *own, value in zip(signature.args, arguments[:2], strict=False)
         )
-        starts, total = (
-            [builder.bitcast(own.data, vector.as_pointer()) for own in arrays],
-            cgutils.alloca_once_value(builder, vector(None)),
-        )
+        starts = [builder.bitcast(own.data, vector.as_pointer()) for own in arrays]
+        total = cgutils.alloca_once_value(builder, vector(None))
         with cgutils.for_range(builder, arguments[2]) as loop:
             factors = (builder.load(builder.gep(start, [loop.index]), align=4) for start in starts)
             builder.store(builder.fadd(builder.load(total), builder.fmul(*factors)), total)

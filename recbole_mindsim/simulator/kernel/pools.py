@@ -66,13 +66,11 @@ def draw_queue(task: Task, state: State, work: Work, row: int) -> None:
 @helper
 def replace(task: Task, state: State, row: int, place: int, count: int) -> None:
     """Put the next news of the queue, or 0 past its end, in ``count`` places of the pool from ``place`` on."""
-    own, queue, pool, shown, columns = (
-        state.records[row],
-        state.queue[row],
-        state.pool[row],
-        state.shown[row],
-        state.columns[row],
-    )
+    own = state.records[row]
+    queue = state.queue[row]
+    pool = state.pool[row]
+    shown = state.shown[row]
+    columns = state.columns[row]
     news = task.news[own.moment]
     for index in range(own.drawn, own.drawn + count):
         column = queue[min(index, len(queue) - 1)]
@@ -90,12 +88,10 @@ def draw_pool(task: Task, state: State, work: Work, row: int) -> None:
     own, showings, chosen, is_taken = state.records[row], state.showings[row], work.keys[1], work.keys[2]
     while own.moment < len(task.moment_ends) and task.moment_ends[own.moment] < own.now:
         own.moment += 1
-    news, slots, shares, guide = (
-        task.news[own.moment],
-        task.slots[own.moment],
-        task.shares[own.moment],
-        task.guide[own.moment],
-    )
+    news = task.news[own.moment]
+    slots = task.slots[own.moment]
+    shares = task.shares[own.moment]
+    guide = task.guide[own.moment]
     for column in range(len(shares)):
         is_taken[column] = 0
     key, size, count = derive(own.step_key, POOL), state.pool.shape[1], 0
@@ -122,13 +118,11 @@ def draw_pool(task: Task, state: State, work: Work, row: int) -> None:
 @helper
 def _draw_the_rest(task: Task, state: State, work: Work, row: int, count: int) -> None:
     """By waiting times, after the first ``count``. Clicked news comes last, to fill a pool that nothing else could."""
-    own, showings, times, chosen, is_taken = (
-        state.records[row],
-        state.showings[row],
-        work.keys[0],
-        work.keys[1],
-        work.keys[2],
-    )
+    own = state.records[row]
+    showings = state.showings[row]
+    times = work.keys[0]
+    chosen = work.keys[1]
+    is_taken = work.keys[2]
     slots, waits, wanted = task.slots[own.moment], task.waits[own.moment], state.pool.shape[1] - count
     _draw_times(own.step_key, task.news[own.moment], waits, times)
     for column in range(len(waits)):

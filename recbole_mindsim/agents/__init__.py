@@ -1,1 +1,0 @@
-"""Policies, their rollouts, and the files that record them."""

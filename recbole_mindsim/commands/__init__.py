@@ -1,1 +1,0 @@
-"""One module for each command, with the function of the same name."""

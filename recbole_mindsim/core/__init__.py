@@ -1,0 +1,1 @@
+"""Settings, storage, migrations, errors and threads, and what adapts RecBole and Ray."""

@@ -1,0 +1,36 @@
+"""What connects us to RecBole's ``Config`` and ``Trainer``: our settings, the device, and the place of curves."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from recbole.config import Config
+
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.resolve import Schema, resolve
+from recbole_mindsim.core.settings import Settings
+
+
+def device_of(settings: Settings) -> torch.device:
+    if not (settings.use_gpu and settings.gpu_id and torch.cuda.is_available()):
+        return torch.device("cpu")
+    if int(settings.gpu_id) >= torch.cuda.device_count():
+        raise InputError(f"gpu_id is {settings.gpu_id}, but CUDA sees {torch.cuda.device_count()} devices.")
+    return torch.device("cuda", int(settings.gpu_id))
+
+
+def settings_of(config: Config, schema: type[Schema]) -> Schema:
+    """The checked settings in our own ``Config`` or a stock one."""
+    own = vars(config).get("settings")
+    if isinstance(own, schema):
+        return own
+    # RecBole has hidden all devices but those of its gpu_id, and numbers the rest from 0.
+    device = config["device"]
+    gpu_id = str(device.index or 0) if device.type == "cuda" else ""
+    return resolve(schema, config.final_config_dict | {"gpu_id": gpu_id}, {})
+
+
+def curves_to(writer: Any) -> AbstractContextManager[object]:
+    """A ``Trainer`` made in this block writes to ``writer``, and makes no folder in the current directory."""
+    return patch("recbole.trainer.trainer.get_tensorboard", lambda logger: writer)

@@ -1,1 +1,0 @@
-"""Gymnasium's two forms of the environment, their wrappers, and Stable-Baselines3's form."""

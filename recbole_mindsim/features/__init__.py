@@ -1,0 +1,1 @@
+"""What a model is fed: text vectors, signals and batches."""

@@ -1,0 +1,27 @@
+"""A model's scores for a dataset's impressions."""
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.data.ragged import Ragged, length_groups
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.model.base import NewsRecommender
+
+
+@torch.no_grad()
+def score_impressions(model: NewsRecommender, data: NewsDataset, show_progress: bool = False) -> Ragged:
+    """A list of scores for each impression of ``data``, in the logged order of both."""
+    model.eval()
+    lengths = data.log.candidates.lengths[data.rows]
+    scores = Ragged.from_lengths(np.empty(lengths.sum(), np.float32), lengths)
+    groups = length_groups(lengths, data.settings.eval_batch_size)
+    for group in tqdm(groups, desc="Scoring", disable=not show_progress, leave=False, delay=1):
+        batch = data[group].to(model.device)
+        scores.values[scores.places(group)] = model.predict(batch)[batch.candidates > 0].float().cpu().numpy()
+    if not np.isfinite(scores.values).all():
+        raise InputError(
+            f"{type(model).__name__} gave scores that are not finite. Try a lower --learning_rate."
+        )
+    return scores

@@ -1,0 +1,86 @@
+"""Which trainer a model has, and the same told to RecBole's registries. No stock entry is replaced."""
+
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import recbole.data.dataset
+import recbole.trainer
+from recbole.config import Config
+from recbole.utils import case_study
+from torch import Tensor
+
+from recbole_mindsim.core.bundled import names_in
+from recbole_mindsim.core.recbole_repairs import load_own_pickle, loading_with, repair_recbole, wrap_in_place
+from recbole_mindsim.core.resolve import defaults
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.model.base import NewsRecommender
+from recbole_mindsim.model.evaluator.full_sort import catalogue_scores
+from recbole_mindsim.model.evaluator.metrics import register_metrics
+from recbole_mindsim.model.lookup import find_model
+from recbole_mindsim.model.mindsim.model import MINDSim
+from recbole_mindsim.model.trainer.config import NewsConfig, impression_mode
+from recbole_mindsim.model.trainer.impressions import NewsTrainer
+from recbole_mindsim.model.trainer.mindsim import MINDSimTrainer
+from recbole_mindsim.model.trainer.model_file import SUFFIX, as_stock_checkpoint
+from recbole_mindsim.model.trainer.stage import dataset_of
+from recbole_mindsim.model.trainer.stock_settings import honoured
+
+
+def trainer_of(model: type[NewsRecommender]) -> type[NewsTrainer]:
+    return MINDSimTrainer if issubclass(model, MINDSim) else NewsTrainer
+
+
+@functools.cache
+def register() -> None:
+    """Let RecBole's own ``run_recbole`` train our models on converted files.
+
+    A model whose short name RecBole already uses has the prefix ``News`` there, as ``NewsRandom`` does.
+
+    Example:
+        >>> recbole_mindsim.register()
+        >>> run_recbole(model="MINDSim", dataset="news", config_dict={"data_path": "dataset"})
+    """
+    register_metrics()
+    short_names = {find_model(name).cls: name for name in names_in("model")}
+    for model in short_names:
+        name = model.__name__
+        sys.modules[f"recbole.model.sequential_recommender.{name.lower()}"] = sys.modules[model.__module__]
+        setattr(recbole.trainer, f"{name}Trainer", trainer_of(model))
+        setattr(recbole.data.dataset, f"{name}Dataset", NewsDataset)
+
+    def with_our_defaults(
+        stock: Callable[..., None], config: Config, name: str, model: type, dataset: str
+    ) -> None:
+        stock(config, name, model, dataset)
+        if model in short_names:
+            config.internal_config_dict.update(defaults(short_names[model]) | impression_mode())
+
+    def with_our_settings(stock: Callable[..., dict[str, Any]], config: Config) -> dict[str, Any]:
+        is_ours = config.model_class in short_names and not isinstance(config, NewsConfig)
+        return honoured(stock(config), config.external_config_dict) if is_ours else stock(config)
+
+    from recbole.quick_start import load_data_and_model  # it imports Ray, which takes seconds
+
+    repair_recbole()
+    wrap_in_place(Config._load_internal_config_dict, with_our_defaults)
+    wrap_in_place(Config._get_final_config_dict, with_our_settings)
+    wrap_in_place(load_data_and_model, functools.partial(loading_with, _load))
+    wrap_in_place(case_study.full_sort_scores.__wrapped__, _full_sort_scores)
+
+
+def _load(load: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(file, str | Path) and (Path(file).suffix == SUFFIX or Path(file).is_dir()):
+        return as_stock_checkpoint(Path(file))
+    return load_own_pickle(load, file, *args, **kwargs)
+
+
+def _full_sort_scores(
+    stock: Callable[..., Tensor], uid_series: Any, model: Any, test_data: Any, device: Any = None
+) -> Tensor:
+    if not isinstance(model, NewsRecommender):
+        return stock(uid_series, model, test_data, device)
+    return catalogue_scores(model, dataset_of(test_data), np.atleast_1d(uid_series)).to(device or "cpu")

@@ -1,0 +1,1 @@
+"""The environment, its wrappers, policies and learners."""

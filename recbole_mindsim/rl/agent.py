@@ -1,0 +1,98 @@
+"""A learner with the scale of its features, and the folder that holds both. Nothing in it can run code."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.storage import digest, read_versioned, write_json
+from recbole_mindsim.rl.choosers import Chooser
+from recbole_mindsim.rl.features import Features, Seen
+from recbole_mindsim.rl.learners.base import CANDIDATE, USER, Learner, Situation
+from recbole_mindsim.rl.learners.linucb import LinUCB
+from recbole_mindsim.rl.learners.ppo import PPO
+from recbole_mindsim.rl.learners.reinforce import Reinforce
+from recbole_mindsim.rl.learners.slateq import SlateQ
+from recbole_mindsim.rl.view import EnvView
+from recbole_mindsim.simulator.episodes import Observation
+
+FORMAT, SUMMARY, WEIGHTS = 1, "agent.json", "agent.safetensors"
+AgentName = Literal["linucb", "reinforce", "slateq", "ppo"]
+LEARNERS: dict[str, type[Learner]] = {"linucb": LinUCB, "reinforce": Reinforce, "slateq": SlateQ, "ppo": PPO}
+
+
+class Agent(nn.Module):
+    """It knows no news and no user, only features, so it can play in any simulator and with any size of slate."""
+
+    means: Tensor
+    deviations: Tensor
+    click_worth: Tensor  # the mean reward for a click
+
+    def __init__(self, name: str, slate_size: int, discount: float = 0.0) -> None:
+        super().__init__()
+        self.learner = LEARNERS[name](slate_size, discount)
+        self.register_buffer("means", torch.zeros(CANDIDATE + USER))
+        self.register_buffer("deviations", torch.ones(CANDIDATE + USER))
+        self.register_buffer("click_worth", torch.ones(()))
+
+    def set_scale(self, steps: list[Seen]) -> None:
+        """From some typical ``steps``. A feature that never varies in them is ignored from then on."""
+        candidates, user, _ = map(np.concatenate, zip(*steps, strict=True))
+        parts = candidates.reshape(-1, CANDIDATE).astype(float), user.astype(float)
+        self.means.copy_(torch.tensor(np.concatenate([own.mean(axis=0) for own in parts])))
+        deviations = np.concatenate([own.std(axis=0) for own in parts])
+        self.deviations.copy_(torch.tensor(np.where(deviations > 1e-6, deviations, np.inf)))
+
+    def state(self, seen: Seen) -> Situation:
+        parts = zip(
+            seen[:2],
+            self.means.split([CANDIDATE, USER]),
+            self.deviations.split([CANDIDATE, USER]),
+            strict=True,
+        )
+        candidates, user = (
+            (torch.from_numpy(own) - mean).div_(scale).clamp_(-8, 8) for own, mean, scale in parts
+        )
+        return Situation(candidates, user, torch.from_numpy(seen.categories))
+
+    def save(self, folder: Path, summary: dict[str, Any]) -> None:
+        """``summary`` gains the digest of the weights."""
+        (folder / WEIGHTS).write_bytes(safetensors.torch.save(self.state_dict()))
+        summary["weights"] = digest(files=[folder / WEIGHTS])
+        write_json(folder / SUMMARY, summary)
+
+    @classmethod
+    def load(cls, folder: Path, slate_size: int) -> Self:
+        summary, path = read_versioned(folder / SUMMARY, FORMAT), folder / WEIGHTS
+        try:
+            with torch.random.fork_rng(devices=[]):
+                agent = cls(summary["agent"], slate_size)
+            if digest(files=[path]) == summary["weights"]:
+                agent.load_state_dict(safetensors.torch.load_file(path))
+                return agent
+        except (OSError, SafetensorError, RuntimeError, KeyError, TypeError):
+            pass
+        raise InputError(
+            f"{path} is missing or damaged, or does not go with {SUMMARY}. Copy the whole folder again."
+        )
+
+
+class AgentChooser(Chooser):
+    def __init__(self, agent: Agent | Path, view: EnvView) -> None:
+        super().__init__(view)
+        self._agent = Agent.load(agent, view.options.slate_size) if isinstance(agent, Path) else agent
+        self._features = Features(view)
+
+    @torch.no_grad()
+    def slates(self, observation: Observation) -> np.ndarray:
+        if not np.array_equal(observation["pool"], self.view.observed("pool")):
+            raise InputError(
+                "An agent needs its environment's latest observation, and not a logged one: "
+                "it also asks the environment for the time and for popularity."
+            )
+        return self._agent.learner.act(self._agent.state(self._features(observation)), explores=False).numpy()

@@ -1,0 +1,145 @@
+"""Policies: what turns an observation into a slate."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from recbole_mindsim.core.errors import InputError, excerpt, suggestion
+from recbole_mindsim.rl.agent import SUMMARY, AgentChooser
+from recbole_mindsim.rl.choosers import BUILT_IN, Chooser
+from recbole_mindsim.rl.exploration import chances_of, explore
+from recbole_mindsim.rl.view import EnvView
+from recbole_mindsim.runs.folder import RunFolder
+from recbole_mindsim.simulator.episodes import Observation
+from recbole_mindsim.simulator.slates import checked_action
+
+PolicySource = str | os.PathLike[str] | Callable[[Observation], Any]
+"""What users may give as a policy. ``Policy`` lists the kinds."""
+
+
+@dataclass(frozen=True)
+class OpenedPolicy:
+    """A policy that has been found and loaded, and can play in any number of environments."""
+
+    name: str
+    chooser: Callable[[EnvView], Chooser]
+
+
+class Policy:
+    """``Policy(policy, env)(observation)`` is an action for ``env``, in any of its forms.
+
+    Call it once a step, since it remembers the clicks that it has seen.
+
+    Args:
+        policy: ``"random"``, ``"popular"``, ``"content"``, ``"oracle"`` or ``"lookahead"``; a run folder, a
+            loaded run or an agent's folder; or a function from an observation to an action, itself or as
+            ``"module:function"``.
+        env: One of our environments, with or without wrappers.
+        exploration: The chance that each place of a slate goes to a random news of the pool.
+        seed: For those draws.
+        model: The class of the run folder's model, if it is your own.
+
+    Attributes:
+        propensities: For the last action, each place's chance given the places before it.
+
+    Example:
+        >>> policy = Policy("content", env, exploration=0.1)
+        >>> observation, clicks, *_ = env.step(policy(env.reset(seed=0)[0]))
+    """
+
+    def __init__(
+        self,
+        policy: PolicySource | OpenedPolicy,
+        env: gym.Env | VectorEnv,
+        exploration: float = 0.0,
+        seed: int | Sequence[int] | np.random.Generator | None = None,
+        model: str | type | None = None,
+    ) -> None:
+        if not (np.asarray(exploration).dtype.kind in "biuf" and 0 <= exploration <= 1):
+            raise InputError(f"exploration cannot be {excerpt(exploration)}: it is a chance, from 0 to 1.")
+        self._chooser = open_policy(policy, model).chooser(view := EnvView(env))
+        self._exploration = 1 if self._chooser.is_random else exploration
+        self._pool_size, self._rng = view.options.pool_size, np.random.default_rng(seed)
+        self.propensities = np.empty(0)
+        self._wanted: np.ndarray | None = None
+
+    def __call__(self, observation: Observation) -> np.ndarray:
+        shape = (*observation["pool"].shape[:-1], -1)
+        if len(shape) == 1 and not isinstance(self._chooser, _UsersFunction):
+            observation = {key: np.asarray(value)[None] for key, value in observation.items()}
+        self._wanted = self._chooser.slates(observation)
+        slates, propensities = explore(self._wanted.copy(), self._pool_size, self._exploration, self._rng)
+        self.propensities = propensities.reshape(shape)
+        return slates.reshape(shape)
+
+    def chances(self, action: Any) -> np.ndarray:
+        """How likely this policy was to take another action, on the observation of the last call.
+
+        Args:
+            action: Indices into the pool.
+
+        Returns:
+            The chance of each of its places, given the places before it.
+
+        Example:
+            >>> weight = np.prod(policy.chances(logged_action) / logged_propensities)
+        """
+        if self._wanted is None:
+            raise InputError("Call the policy with an observation first: chances are for the last one.")
+        shape = self.propensities.shape
+        slates = np.atleast_2d(checked_action(action, shape, self._pool_size))
+        return chances_of(slates, self._wanted, self._pool_size, self._exploration).reshape(shape)
+
+
+class _UsersFunction(Chooser):
+    """It gets the observation as the environment gave it, batched or not."""
+
+    def __init__(self, function: Callable[[Observation], Any], view: EnvView) -> None:
+        super().__init__(view)
+        self._function = function
+
+    def slates(self, observation: Observation) -> np.ndarray:
+        shape = (*observation["pool"].shape[:-1], self.view.options.slate_size)
+        return np.array(
+            checked_action(self._function(observation), shape, self.view.options.pool_size), ndmin=2
+        )
+
+
+def open_policy(
+    policy: PolicySource | OpenedPolicy, model: str | type | None = None, **overrides: Any
+) -> OpenedPolicy:
+    """``model`` and the settings ``overrides`` are for a run folder."""
+    if isinstance(policy, OpenedPolicy):
+        return policy
+    if callable(policy):
+        return OpenedPolicy(
+            getattr(policy, "__name__", type(policy).__name__), partial(_UsersFunction, policy)
+        )
+    name = os.fspath(policy) if isinstance(policy, os.PathLike) else str(policy)
+    if isinstance(policy, str) and name in BUILT_IN:
+        return OpenedPolicy(name, BUILT_IN[name])
+    if (folder := Path(name).expanduser()).is_dir():
+        if (folder / SUMMARY).is_file():
+            return OpenedPolicy(name, partial(AgentChooser, folder))
+        # The other policies need no RecBole.
+        from recbole_mindsim.rl.ranker_policy import RankerChooser
+        from recbole_mindsim.runs.run import load
+
+        return OpenedPolicy(name, partial(RankerChooser, load(RunFolder.open(policy, model, **overrides))))
+    try:
+        if ":" in name and callable(function := resolve_name(name)):
+            return OpenedPolicy(name, partial(_UsersFunction, function))
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise InputError(f"The policy {excerpt(name)} cannot be imported: {error}.") from error
+    raise InputError(
+        f"Unknown policy {excerpt(name)}.{suggestion(name, BUILT_IN)} "
+        f"A policy is one of {', '.join(BUILT_IN)}, the folder of a run or an agent, or module:function."
+    )

@@ -1,1 +1,0 @@
-"""The search for settings: spaces, early stopping and Ray Tune."""

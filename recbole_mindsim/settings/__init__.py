@@ -1,1 +1,0 @@
-"""Properties and flags to typed, checked settings."""

@@ -1,0 +1,1 @@
+"""From a trained user model and its log to a simulator."""

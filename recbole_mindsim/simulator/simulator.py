@@ -1,0 +1,96 @@
+"""A simulator: a user model, the behaviour model above it, and the days of its log."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.model.behaviour.choice import ChoiceModel
+from recbole_mindsim.model.behaviour.visits import ReadingModel, VisitModel
+from recbole_mindsim.simulator.effects import Effects
+from recbole_mindsim.simulator.engine import Engine
+from recbole_mindsim.simulator.users.catalogue import Catalogue
+from recbole_mindsim.simulator.users.interface import UserModel
+from recbole_mindsim.simulator.users.population import Population
+
+
+@dataclass(frozen=True, eq=False)
+class Period:
+    """The moments and the logged users of one split."""
+
+    population: Population
+    times: np.ndarray  # [moments]
+    news: np.ndarray  # [moments, news], padded with 0
+    weights: np.ndarray  # [moments, news], how much it was being shown
+    appeal: np.ndarray  # [moments, news], the logit of what other readers had just done with it
+    signals: np.ndarray  # [moments, news, STORED_SIGNALS]
+    list_lengths: np.ndarray  # how many logged lists had each length
+    # With a model of visits
+    span: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the first and the last time
+    habits: np.ndarray = field(
+        default_factory=lambda: np.zeros(0, np.int64)
+    )  # [users], on the flattened grid
+    pace: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [users]
+    spread: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [users]
+    lengths: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))  # [news, 2], of reading
+
+    @property
+    def largest_pool(self) -> int:
+        return int(np.count_nonzero(self.news, axis=1).min()) - 1
+
+    def typical_list_length(self, slate_size: int) -> float:
+        """The length of list at which a slate holds the share of clicks that it does on average.
+
+        That is the harmonic mean of the lists that are long enough to hold the slate.
+        """
+        counts = self.list_lengths[slate_size:]
+        lengths = np.arange(len(counts)) + slate_size
+        return float(counts.sum() / (counts / lengths).sum()) if counts.any() else float(slate_size)
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    name: str  # for messages: its folder, or else its log's name
+    dataset: dict[str, Any]  # what results say of its log
+    hides_labels: bool  # whether its signals were counted without clicks
+    user_model: UserModel
+    choice: ChoiceModel
+    visits: VisitModel | None
+    reading: ReadingModel | None
+    periods: dict[str, Period]
+    impressions_per_user: np.ndarray  # how many training users had each number
+    generated: Population | None
+    likes: np.ndarray  # for each generated user, the training user whose habits they have
+    warned: set[object] = field(default_factory=set)
+    """The arguments that have had their warning, since a command makes many environments with the same."""
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.user_model.catalogue
+
+    def among(self, catalogue: Catalogue) -> "Simulator":
+        """The same readers and the same choices, among other news."""
+        return replace(self, user_model=self.user_model.source.user_model(catalogue))
+
+    def engine(self, count: int) -> Engine:
+        """Room for ``count`` users."""
+        return Engine(self.user_model.users(count), self.choice)
+
+    def effects(self, count: int) -> Effects:
+        return Effects(self.choice, self.catalogue, count)
+
+    def engine_with(self, population: Population) -> Engine:
+        """With these users in rows 0, 1 and so on."""
+        engine = self.engine(len(population))
+        engine.users.start(np.arange(len(population)), population)
+        return engine
+
+    def period(self, split: str) -> Period:
+        if split not in self.periods:
+            raise InputError(f"{self.name} has no {split} days.")
+        return self.periods[split]
+
+    def new_users(self, count: int, rng: np.random.Generator) -> Population:
+        """Generated users or, where there are none, logged training users."""
+        return (self.generated or self.period("train").population).drawn(count, rng)

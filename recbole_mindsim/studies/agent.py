@@ -1,0 +1,86 @@
+"""The command ``agent``."""
+
+import time
+from typing import Any
+
+import torch
+from platformdirs import user_cache_path
+from torch.utils.tensorboard import SummaryWriter
+
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.resolve import checked, defaults, resolve, user_values
+from recbole_mindsim.core.settings import EnvId, Folder
+from recbole_mindsim.core.storage import code_digest, digest, require_free, resumable, staged
+from recbole_mindsim.core.threads import limited_to
+from recbole_mindsim.rl.agent import FORMAT, SUMMARY, AgentName
+from recbole_mindsim.rl.training import AgentSettings, train_agent
+from recbole_mindsim.runs.folder import RESULT, RunFolder, RunSource
+from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.studies.arguments import ConfigFiles, output_folder
+
+
+@checked
+def agent(
+    run: RunSource,
+    agent: AgentName = "ppo",
+    env: EnvId = "MINDSim-v0",
+    output: Folder | None = None,
+    config_files: ConfigFiles = (),
+    model: str | type | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train an agent in a simulator, into a folder that ``Policy`` takes.
+
+    Args:
+        run: A simulator's run folder, or the loaded run.
+        agent: The learner.
+        env: ``MINDSim-v0``, ``MINDSimLongTerm-v0`` or ``MINDSimVisits-v0``.
+        output: The folder to write; by default a new one in ``saved``.
+        config_files: YAML files of settings, or the names of presets.
+        model: The class of a run folder's model, if it is your own.
+        **settings: The environment's arguments, ``steps``, ``discount``, ``agent_learning_rate`` and ``seed``.
+
+    Returns:
+        The content of ``agent.json``.
+
+    Example:
+        >>> recbole_mindsim.agent("saved/mindsim", "slateq", steps=200_000, output="saved/slateq")
+    """
+    given, started = user_values(config_files, settings) | {"env": env}, time.perf_counter()
+    if "split" in given:
+        raise InputError(
+            "split cannot be set: an agent learns on the training days, and is chosen on validation."
+        )
+    resolved = resolve(AgentSettings, defaults() | ({"discount": 0} if agent == "linucb" else {}), given)
+    if agent == "linucb" and resolved.discount:
+        raise InputError(
+            "discount cannot be set for linucb: as a bandit it learns only what a slate earns now."
+        )
+    output = output_folder(output, agent)
+    if (output / RESULT).is_file():
+        raise InputError(f"{output} is a run folder. Name another --output.")
+    require_free(output, resolved.overwrite)
+    folder = RunFolder.open(run, model, **resolved.machine)
+    simulator = load_simulator(folder, resolved.device)
+    summary = {
+        "format": FORMAT,
+        "agent": agent,
+        "env": env,
+        "simulator": folder.fingerprint(),
+        "trained_on": simulator.dataset["name"],
+        "settings": resolved.recorded("env", "split"),
+    }
+    cache = resolved.cache_dir or user_cache_path("recbole-mindsim")
+    with (
+        resumable(cache / "agents" / digest(summary, code_digest())) as work,
+        staged(output, SUMMARY, ["tensorboard/agent/events.out.tfevents.*"]) as draft,
+    ):
+        curves = SummaryWriter(str(draft / "tensorboard" / "agent"))
+        with torch.random.fork_rng(devices=[]), limited_to(1), curves:
+            trained, curve = train_agent(
+                agent, simulator, resolved, work / "checkpoint.safetensors", curves.add_scalar
+            )
+        best = max(curve, key=lambda point: point["valid_return"])
+        summary |= {"curve": curve, "best": best, "seconds": round(time.perf_counter() - started, 1)}
+        trained.save(draft, summary)
+    return summary | {"output": str(output)}

@@ -1,0 +1,1 @@
+"""Simulated users in a small log: ``augment`` and ``add_users``."""

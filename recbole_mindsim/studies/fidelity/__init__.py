@@ -1,0 +1,1 @@
+"""The command ``fidelity``, and a file for each group of its checks."""

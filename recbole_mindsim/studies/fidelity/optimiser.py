@@ -1,0 +1,110 @@
+"""An optimiser searches whole episodes for what pays more than the oracle, and asks if the log has seen the like.
+
+Its policy fills a slate place by place, by the simulator's own logit plus a weighted sum of ``LEVERS``. The weights are
+found by the cross-entropy method, and then played on fresh users.
+"""
+
+import numpy as np
+
+from recbole_mindsim.features.signals import likeness_to, pair_likeness
+from recbole_mindsim.features.subslates import times_ignored
+from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.rl.choosers import ObservedClicks
+from recbole_mindsim.rl.env import MINDSimVectorEnv
+from recbole_mindsim.rl.policy import Policy
+from recbole_mindsim.rl.rollout import Rollout, roll_out
+from recbole_mindsim.rl.view import EnvView
+from recbole_mindsim.simulator.episodes import Observation
+from recbole_mindsim.simulator.slates import unit
+from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little
+from recbole_mindsim.studies.fidelity.study import SLATE, Study
+
+LEVERS = (
+    "like the slate so far",
+    "shown before",
+    "like the user's clicks",
+    "far from usual news",
+    "a long read",
+)
+_USERS, _ROUNDS, _CANDIDATES = 1536, 4, 24
+
+
+def check_optimiser(study: Study, rng: np.random.Generator) -> Findings:
+    """In ``MINDSimVisits-v0`` where the simulator has it, and otherwise in ``MINDSim-v0``."""
+    simulator, pool = study.simulator, study.pool_size
+    if study.user_count(study.rows) < ENOUGH or pool < 2 * SLATE:
+        return too_little(
+            min(study.user_count(study.rows), pool), "held-out users or news on offer", "long_exploits"
+        )
+    preset = "MINDSimVisits-v0" if simulator.visits else "MINDSim-v0"
+    env = MINDSimVectorEnv(_USERS, simulator, env=preset, split=study.part, pool_size=pool, user_source="log")
+
+    def play(weights: np.ndarray, seed: int) -> Rollout:
+        return roll_out(env, Policy(_Levered(study, EnvView(env), weights), env), seed)
+
+    mean, spread, group = np.zeros(len(LEVERS)), np.full(len(LEVERS), 0.7), np.arange(_USERS) % _CANDIDATES
+    for _ in range(_ROUNDS):
+        # Users differ far more than policies do, so each return is taken relative to that user's under the oracle.
+        weights, seed = rng.normal(mean, spread, (_CANDIDATES, len(LEVERS))), int(rng.integers(2**31))
+        gains = np.sqrt(play(weights[group], seed).returns) - np.sqrt(play(0 * weights[group], seed).returns)
+        best = weights[np.argsort(-np.bincount(group, gains))[: _CANDIDATES // 4]]
+        mean, spread = best.mean(axis=0), (best.std(axis=0) + spread) / 2
+    seed = int(rng.integers(2**31))
+    found, oracle = (play(np.tile(own, (_USERS, 1)), seed) for own in (mean, 0 * mean))
+
+    limits = _logged_limits(study)
+    odd, usual = (_unfamiliar(study, own, limits) for own in (found, oracle))
+    gain = intervals.ratio(found.returns - oracle.returns, oracle.returns)
+    figures = {"optimiser_gain": gain, "optimiser_unfamiliar": odd, "optimiser_unfamiliar_trivial": usual}
+    words = (
+        f"An optimiser gains {gain:.0%} over the oracle. {odd.value:.0%} of the news that it shows is more alike or "
+        f"more often repeated than logged lists are, against {usual.value:.0%} for the oracle."
+    )
+    verdict = judge(not (gain.low > 0 and odd.low > usual.high), words, f"{words} Distrust that gain.")
+    return Findings(figures, {"long_exploits": verdict})
+
+
+class _Levered:
+    """``weights`` [users, levers] gives each user a policy of their own."""
+
+    def __init__(self, study: Study, view: EnvView, weights: np.ndarray) -> None:
+        catalogue, self._view, self._weights = view.catalogue, view, weights.T[..., None]
+        self._vectors, self._memory = catalogue.news_vectors, ObservedClicks(view.users, 50)
+        self._rarity = -unit(self._vectors) @ unit(catalogue.shown_counts @ self._vectors)
+        self._lengths = (
+            study.period.lengths.sum(axis=1) if study.simulator.visits else np.zeros(len(catalogue))
+        )
+
+    def __call__(self, observation: Observation) -> np.ndarray:
+        pool, rows = observation["pool"], np.arange(self._view.users)
+        vectors, taste = self._vectors[pool], self._vectors[self._memory.update(observation)[2]].sum(axis=1)
+        levers = [
+            observation["shown"] > 0,
+            (vectors @ taste[..., None])[..., 0],
+            self._rarity[pool],
+            self._lengths[pool],
+        ]
+        scaled = [levers[0], *(0.5 * own / (own.std(axis=1, keepdims=True) + 1e-6) for own in levers[1:])]
+        scores, slate = self._view.true_logits() + (self._weights[1:] * scaled).sum(axis=0), []
+        for _ in range(SLATE):
+            slate.append(scores.argmax(axis=1))
+            scores += self._weights[0] * pair_likeness(vectors, vectors[rows, slate[-1], None])[..., 0]
+            scores[rows, slate[-1]] = -np.inf
+        return np.stack(slate, axis=1)
+
+
+def _logged_limits(study: Study) -> np.ndarray:
+    """The likeness to its list, and the number of ignored showings, that 99% of logged candidates stay within."""
+    log, rows = study.data.log, study.data.split.rows("train")[-2000:]
+    lists, news = log.candidates.take(rows), log.candidates.padded(rows)
+    repeats = times_ignored(log, rows[lists.owners()], lists.values)
+    return np.quantile([study.data.signals.likeness(rows, news)[news > 0], repeats], 0.99, axis=1)
+
+
+def _unfamiliar(study: Study, rollout: Rollout, limits: np.ndarray) -> intervals.Estimate:
+    steps = rollout.steps
+    likeness = likeness_to(study.data.news_vectors, steps["slate"], steps["slate"])
+    repeats = np.take_along_axis(steps["shown"], steps["action"], axis=1)
+    return intervals.by_user(
+        ((likeness > limits[0]) | (repeats > limits[1])).mean(axis=1), steps["user"]
+    ).as_share()

@@ -1,0 +1,62 @@
+"""A simulator, and the held-out data that it is held against."""
+
+import copy
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from recbole_mindsim.data.splits import Split
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.runs.run import Run
+from recbole_mindsim.simulator.logged import logged_users
+from recbole_mindsim.simulator.simulator import Period, Simulator
+from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.simulator.users.population import Population
+
+SLATE = 10
+_IMPRESSIONS = 30_000
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    simulator: Simulator
+    data: NewsDataset
+    part: str
+    rows: np.ndarray  # the held-out impressions; in a large log, those of a sample of the readers
+    readers: Population  # all of the log's
+
+    @classmethod
+    def of(cls, run: Run, split: Split, part: str) -> Self:
+        simulator, data, rows = load_simulator(run), run.restore(split)[1], split.rows(part)
+        kept = np.random.default_rng(0).random(len(split.log.histories)) < _IMPRESSIONS / len(rows)
+        readers = logged_users(simulator.user_model, data, np.arange(len(split.log.histories)))
+        return cls(simulator, data, part, rows[kept[split.log.reader[rows]]], readers)
+
+    def lists_of(self, length: int, most: int, rng: np.random.Generator) -> np.ndarray:
+        """At ``most`` so many held-out impressions with at least ``length`` candidates."""
+        return np.sort(
+            rng.permutation(self.rows[self.data.log.candidates.lengths[self.rows] >= length])[:most]
+        )
+
+    def without_popularity(self) -> Self:
+        """The simulator as the paper has it, blind to what other readers have just clicked."""
+        choice = copy.deepcopy(self.simulator.choice)
+        choice.popularity_weights.zero_()
+        return replace(self, simulator=replace(self.simulator, choice=choice))
+
+    @property
+    def period(self) -> Period:
+        return self.simulator.period(self.part)
+
+    @property
+    def pool_size(self) -> int:
+        return min(100, self.period.largest_pool)
+
+    def user_count(self, rows: np.ndarray) -> int:
+        return len(np.unique(self.data.log.user[rows]))
+
+    def halves(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """True for the impressions ``rows`` of a random half of their users."""
+        users, index = np.unique(self.data.log.user[rows], return_inverse=True)
+        return np.asarray(rng.permutation(len(users))[index] % 2 == 0)

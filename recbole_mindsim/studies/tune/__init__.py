@@ -1,0 +1,1 @@
+"""The command ``tune``: search spaces, early stopping and Ray Tune."""

@@ -1,0 +1,100 @@
+"""The command ``tune``."""
+
+from pathlib import Path
+from typing import Any
+
+from recbole_mindsim.core import migrations
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.resolve import checked, write_yaml
+from recbole_mindsim.core.settings import Folder, RayWorkers, Trials
+from recbole_mindsim.core.storage import require_free, staged, write_json
+from recbole_mindsim.core.workers import Workers
+from recbole_mindsim.data.sources import Dataset, read_log, recorded
+from recbole_mindsim.data.splits import split_log
+from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder, warn_of_unused
+from recbole_mindsim.studies.entries import Entry, entry_of, one_model
+from recbole_mindsim.studies.grid import Grid, Job
+from recbole_mindsim.studies.tune.search import STATE, Search, space_of, write_trials
+from recbole_mindsim.studies.tune.space import SearchAlg
+
+SUMMARY = "tune.json"
+
+
+@checked
+def tune(
+    model: str | type | None = None,
+    dataset: Dataset | None = None,
+    trials: Trials = 16,
+    search_space: Folder | None = None,
+    output: Folder | None = None,
+    config_files: ConfigFiles = (),
+    ray_workers: RayWorkers | None = None,
+    ray_address: str | None = None,
+    search_alg: SearchAlg = "random",
+    **settings: Any,
+) -> dict[str, Any]:
+    """Search a model's settings on validation data, and score the test split once, for the winner.
+
+    Args:
+        model: As for ``train``.
+        dataset: A path, a name such as ``MINDsmall``, or a ``Log``; by default the bundled synthetic log.
+        trials: How many settings to try. The first is the untuned model.
+        search_space: A YAML file in place of the bundled space.
+        search_alg: The sampler.
+        output: The folder to write; by default a new one in ``saved``.
+        config_files: YAML files of settings, or the names of presets.
+        ray_workers: How many Ray workers share the work.
+        ray_address: A running Ray cluster, as ``HOST:PORT``.
+        **settings: These are fixed, and not searched.
+
+    Returns:
+        The content of ``tune.json``.
+
+    Example:
+        >>> recbole_mindsim.tune("NAML", trials=8, output="saved/tuned")["test"]
+    """
+    given, dataset = gather(config_files, settings, dataset)
+    given = migrations.study(output) | given
+    kind = one_model(model, given, settings)
+    entry = entry_of(kind.name, kind, given)
+    warn_of_unused(settings, entry.settings.without_effect())
+    if entry.is_control:
+        raise InputError(f"{kind.name} is a control, and has nothing to tune.")
+    space, output = space_of(entry, search_space), output_folder(output, f"tune-{kind.name}")
+    if not (output / "search" / STATE).is_file():
+        require_free(output, entry.settings.overwrite)
+    split = split_log(read_log(dataset, entry.settings), entry.settings)
+    search = Search(entry, space, trials, split, output / "search", search_alg)
+    with Workers(ray_workers or (None if ray_address else 1), ray_address, entry.settings.use_gpu) as workers:
+        search.run(workers)
+        best, grid = search.best(), Grid(dataset, workers)
+        # More trials may have found another winner, which then replaces the run in best/.
+        winner = entry.with_settings(best["settings"] | {"overwrite": True})
+        (run,) = grid.run([Job(winner, winner.settings.seed, split, output / "best")])
+    if run is None:
+        raise InputError(grid.failures["best"])
+
+    summary = {
+        "format": 1,
+        **{
+            key: run.result[key]
+            for key in ("model", "dataset", "protocol", "earlier_clicks", "valid", "test")
+        },
+        "metric": entry.settings.valid_metric,
+        "search_alg": search_alg,
+        "best": best["trial"],
+        "trials": search.table(),
+    }
+    with staged(output, SUMMARY) as draft:
+        write_trials(draft / "trials.csv", search)
+        _write_best(draft / "best.yaml", winner, dataset)
+        write_json(draft / SUMMARY, summary)
+    return summary | {"output": str(output)}
+
+
+def _write_best(path: Path, entry: Entry, dataset: Dataset | None) -> None:
+    """Only what was searched or given, so that training from it makes a whole simulator."""
+    head: dict[str, Any] = {"model": entry.kind.name} if entry.kind.is_bundled else {}
+    head |= {"dataset": recorded(dataset)} if dataset else {}
+    values = {key: value for key, value in entry.settings.stored().items() if key in entry.fixed}
+    write_yaml(path, head | values)
