@@ -54,7 +54,7 @@ setup(
     ],
     extras_require={
         "rl": ["stable-baselines3>=2.6"],
-        "offline": ["minari>=0.5.3,<0.6", "h5py"],
+        "offline": ["minari>=0.5.3,<0.6"],
         "optuna": ["optuna>=5.1,<6"],
         "test": [
             "optuna",

@@ -7,14 +7,18 @@ show_progress: true
 date_order: ~           # month_first or day_first, for dates such as 01/02/2024 that could be either.
 encoding: ~             # Of a log's text files, such as windows-1252 or utf-16. ~ is UTF-8.
 missing_items: refuse   # drop leaves out news that the log names and the table of items lacks.
+bad_rows: refuse        # drop leaves out rows without a user or a possible time.
+units: {}               # s or ms, for times from some start and for reading times, such as {seconds: ms}.
+skip_checks: []         # Of users, lists, clicks, history and future: those that an unusual but sound log fails.
 accept_mind_license: false  # true accepts the Microsoft Research License Terms, and lets MIND be downloaded.
 
 # A plain log (docs/data.md)
 columns: {}             # Headings that we would not guess, such as {user: visitor, item: page}.
 click_values: []        # The values of the clicked column that mean a click, such as [select_item].
-items_file: ~           # The table of titles, beside the log. ~ looks for items, news or articles.
-history_file: ~         # The users' earlier clicks, beside the log. ~ looks for history.
-history_until: ~        # Without that file, clicks before this time are the histories. ~ is the first quarter.
+list_gap: 0             # Without impression ids, a user's rows up to this many seconds apart form one list.
+items_file: ~           # The table of titles. ~ looks for items, news or articles.
+history_file: ~         # The users' earlier clicks. ~ looks for history, and none reads no file.
+history_until: ~        # Without that file, clicks before this time are the histories. ~ is a quarter of the training traffic.
 unclicked_news: 20      # In a log of clicks alone, how many news to draw beside each click.
 
 # Machine

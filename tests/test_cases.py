@@ -1,16 +1,24 @@
-"""The inputs of ``../shared/cases``, which the first release got wrong. Each has its right result here."""
+"""The inputs of ``../shared/cases``, each with its right result."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from logs import read
+from logs import plain, read, settings
 
 import recbole_mindsim as rm
 from recbole_mindsim.cli import main
+from recbole_mindsim.data.splits import split_log
 
 GA4 = "user:user_pseudo_id,time:event_timestamp"
+NO_TEXT = {"text_model": "none"}
+SNOWPLOW = NO_TEXT | {
+    "columns": "time:collector_tstamp,item:page_urlpath,clicked:event",
+    "click_values": "page_view",
+}
+KUAIRAND = NO_TEXT | {"columns": "item:video_id,time:time_ms,impression:date,seconds:play_time_ms"}
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +46,10 @@ def assert_as_clean(log, cases):
             (case, {})
             for case in ("clean", "click-row-later", "date-beats-timestamp", "date-and-time-columns")
         ),
-        *((case, {}) for case in ("float-items", "duplicate-item", "csv-gz", "jsonl")),
+        *((case, {}) for case in ("float-items", "duplicate-item", "csv-gz", "jsonl", "seconds-one-bad")),
+        ("read-col", {"columns": "clicked:engagement", "click_values": "read"}),
+        ("blank-is-unclicked", {"click_values": "1"}),
+        ("row-times", {"list_gap": 2}),
         ("ga4", {"columns": f"{GA4},clicked:event_name", "click_values": "select_item"}),
         ("ga4", {"click_values": "select_item"}),
     ],
@@ -58,6 +69,22 @@ def test_it_reads_as_the_clean_log(cases, case, given):
         ("ga4", {"columns": GA4}, '"event_name" may say what was clicked'),
         ("excel-sci-users", {}, "line 2: .*a spreadsheet has cut these ids"),
         ("missing-item", {}, "--missing_items=drop"),
+        ("read-col", {}, "--columns=clicked:engagement, with --click_values"),
+        ("blank-is-unclicked", {}, "line 2: clicked is empty.*--click_values"),
+        ("dayfirst-ampm", {}, "--date_order"),
+        ("anon-guest", {}, 'user "guest".*--bad_rows=drop'),
+        ("row-times", {}, "--list_gap"),
+        ("whole-days", {}, "no clock.*--skip_checks=lists"),
+        ("untimed-history/all-clicks", {}, "histories hold the clicks.*--history_file=none"),
+        ("lists-in-cells", NO_TEXT, "cells hold lists.*Log.from_frames"),
+        ("lists-in-cells/slates", NO_TEXT, "Log.from_frames"),
+        ("blank-user", SNOWPLOW, "no user. --bad_rows=drop.*domain_userid"),
+        (
+            "daily-json/2024*",
+            NO_TEXT | {"columns": "item:id,seconds:activeTime"},
+            "holds JSON.*Log.from_frames",
+        ),
+        ("one-at-a-time", KUAIRAND, "21,000 seconds.*--units=seconds:ms"),
     ],
 )
 def test_it_is_refused_with_the_way_out(cases, case, given, message):
@@ -65,12 +92,57 @@ def test_it_is_refused_with_the_way_out(cases, case, given, message):
         read(cases / case, **given)
 
 
-def test_a_day_that_may_be_the_month_warns_and_the_setting_reads_it_right(cases, caplog):
-    read(cases / "dayfirst-ampm")
-    assert "--date_order=day_first" in caplog.text
-    caplog.clear()
+def test_the_setting_that_a_refusal_names_reads_the_log_right(cases):
     log = read(cases / "dayfirst-ampm", date_order="day_first", history_until="2024-01-01")
-    assert pd.to_datetime(log.time, unit="s").day.tolist() == [1, 2, 3, 4] and "date_order" not in caplog.text
+    assert pd.to_datetime(log.time, unit="s").day.tolist() == [1, 2, 3, 4]
+    log = read(cases / "anon-guest", bad_rows="drop", history_until="2024-01-01")
+    assert (len(log), sorted(log.user_ids.to_pylist())) == (23, ["u3", "u4", "u5"])
+    log = read(cases / "one-at-a-time", **KUAIRAND, units="seconds:ms")
+    assert np.nanmedian(log.seconds.values) == 21
+    rows = pd.read_csv(cases / "blank-user" / "events.csv").query("event == 'page_view'")
+    log = read(cases / "blank-user", **SNOWPLOW, bad_rows="drop", history_until="2024-01-01")
+    assert len(log.clicks.values) == rows.user_id.notna().sum() < len(rows)
+    assert len(read(cases / "untimed-history/all-clicks", history_file="none")) > 500
+    assert len(read(cases / "untimed-history/honest")) > 1000
+
+
+def test_one_bad_cell_costs_one_reading_time(cases):
+    log = read(cases / "seconds-one-bad", history_until="2024-01-01")
+    assert np.isfinite(log.seconds.values).sum() >= 39
+
+
+def test_a_history_in_json_lines_is_read(cases):
+    log = read(cases / "history-jsonl")
+    assert len(log) == 40 and len(log.histories.values)
+
+
+def test_a_stray_late_row_moves_no_cut(cases):
+    clean, stray = (split_log(read(cases / case), settings()) for case in ("clean", "stray-late-row"))
+    assert (len(stray.log), stray.cuts) == (33, clean.cuts)
+
+
+def test_logs_that_differ_on_the_test_day_have_the_same_training_rows(cases):
+    splits = [split_log(read(cases / "unclicked-from-test-day" / name), settings()) for name in "ab"]
+    first, second = (plain(split.log.take(np.flatnonzero(split.part < 2))) for split in splits)
+    assert first == second and len(first) > 100
+
+
+def test_a_file_in_a_flag_is_found_from_the_working_folder(cases, monkeypatch):
+    monkeypatch.chdir(cases)
+    given = {"columns": "user:personId,item:contentId,clicked:eventType", "click_values": "VIEW"}
+    by_path, by_name = (
+        read(
+            Path("items-file-path/users_interactions.csv"), items_file=f"{folder}shared_articles.csv", **given
+        )
+        for folder in ("items-file-path/", "")
+    )
+    assert plain(by_path) == plain(by_name) and len(by_path) > 150
+
+
+def test_nested_json_goes_in_through_dataframes(cases):
+    events = pd.concat(pd.read_json(file, lines=True) for file in sorted((cases / "daily-json").iterdir()))
+    log = rm.Log.from_frames(events.dropna(subset="id"), columns={"item": "id", "clicked": "none"})
+    assert len(log.user_ids) == 20 and len(log) > 150
 
 
 def test_of_an_event_column_half_of_the_click_and_impression_rows_are_clicks(cases):
@@ -79,6 +151,7 @@ def test_of_an_event_column_half_of_the_click_and_impression_rows_are_clicks(cas
 
 
 def test_an_updated_headline_and_missing_news_are_counted(cases, caplog):
+    caplog.set_level("INFO", "recbole_mindsim")
     assert read(cases / "duplicate-item").news["title"][0].as_py() == "Updated headline"
     assert "1 rows of" in caplog.text
     rows, items = (pd.read_csv(cases / "missing-item" / f"{name}.csv") for name in ("log", "items"))
@@ -135,9 +208,7 @@ def test_own_vectors_train_and_one_impression_is_scored(cases, quick, tmp_path):
     assert scores.tolist() == pytest.approx([1, 0, 0, 1, 0])
 
 
-def test_the_first_read_says_how_the_log_was_understood_and_later_ones_only_warn(
-    cases, quick, tmp_path, capsys
-):
+def test_the_first_read_says_how_the_log_was_understood_and_later_ones_do_not(cases, quick, tmp_path, capsys):
     flags = [f"--{key}={value}" for key, value in (quick | {"cache_dir": tmp_path / "cache"}).items()]
     logs = []
     for name in "ab":
@@ -145,6 +216,10 @@ def test_the_first_read_says_how_the_log_was_understood_and_later_ones_only_warn
             ["--model=Random", f"--dataset={cases / 'duplicate-item'}", f"--output={tmp_path / name}", *flags]
         )
         logs.append(capsys.readouterr().err)
-    for words in ('time from "time"', "32 impressions with 32 clicks, 6 users", "from 2024-03-03T11:33:30"):
+    for words in (
+        'time from "time"',
+        "32 impressions with 32 clicks, 6 users",
+        "from 2024-03-03T11:33:30",
+        "another title",
+    ):
         assert words in logs[0] and words not in logs[1]
-    assert all("another title" in text for text in logs)

@@ -122,11 +122,31 @@ def with_column(heading, values):
             LOG.replace("2024-03-17 08:00:00", "0")
             .replace("2024-03-13 0", "171")
             .replace(":00:00", "316800"),
-            "line 6.*1970",
+            "line 6.*--bad_rows=drop",
         ),
-        (LOG.replace("2024-03-1", "").replace(" 0", "").replace(":00:00", ""), "1970.*--columns=time:"),
+        (
+            LOG.replace("2024-03-1", "").replace(" 0", "").replace(":00:00", ""),
+            "--columns=time:.*--units=time:s",
+        ),
         (LOG.replace("bob", "1.2e+17").replace("ann", "1.3e+17"), "line 2: .*spreadsheet"),
         (LOG.replace("bob", "1,2E+17".join('""')), "line 3: .*spreadsheet"),
+        (with_column("rating", ["2", "5"]), '"rating" may say what was clicked'),
+        (with_column("reaktion", ["nej", "ja"]), '"reaktion" may say what was clicked'),
+        (with_column("label", ["1", "2"]), "a count with zeros among them"),
+        (with_column("label", ["", "1"]), "line 2: clicked is empty"),
+        (
+            LOG + "NULL,2024-03-17 08:00:00,a,0\n",
+            "line 8: .*many readers.*--bad_rows=drop.*--skip_checks=users",
+        ),
+        (LOG + ",2024-03-17 08:00:00,a,0\n", "line 8: the row has no user"),
+        (
+            LOG.replace("\n", ",x\n").replace("x", "visitor", 1).replace("user", "uid"),
+            '"uid" and "visitor" could each be',
+        ),
+        (
+            LOG.replace("\n", ",12s\n").replace("12s", "seconds", 1),
+            'line 2: "12s" is not a number of seconds',
+        ),
     ],
 )
 def test_what_would_be_misread_is_refused(log, message, tmp_path):
@@ -135,22 +155,20 @@ def test_what_would_be_misread_is_refused(log, message, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("log", "message"),
+    ("log", "given"),
     [
-        (with_column("rating", ["2", "5"]), 'Every row is read as a click.*"rating"'),
-        (with_column("source", ["search", "push_click"]), 'Every row is read as a click.*"source"'),
-        (LOG + "NULL,2024-03-17 08:00:00,a,0\n", "all such rows count as one user"),
-        (with_column("label", ["1", "2"]), "every number above 0 is read as a click"),
+        (LOG.replace("\n", ",2024-02-01 10:00\n").replace("2024-02-01 10:00", "published_at", 1), {}),
+        (LOG.replace("\n", ",x\n").replace("x", "visitor", 1), {}),
+        (with_column("label", ["\u0660", "\u0663"]), {}),
+        (with_column("clicks", ["0", "17"]), {}),
         (
-            LOG.replace("\n", ",2024-02-01 10:00\n").replace("2024-02-01 10:00", "sent_at", 1),
-            '"sent_at" holds times too',
+            LOG + "NULL,2024-03-17 08:00:00,a,0\n,2024-03-17 08:00:00,a,0\nbob,,a,0\nbob,1970-01-01,a,1\n",
+            {"bad_rows": "drop"},
         ),
-        (LOG.replace("\n", ",x\n").replace("x", "visitor", 1), '"user" and "visitor" could each be'),
     ],
 )
-def test_what_may_have_been_read_right_keeps_its_reading_and_warns(log, message, tmp_path, caplog):
-    assert len(read(write(tmp_path, log))) == 3 + ("NULL" in log)
-    assert pd.Series([caplog.text]).str.contains(message).all()
+def test_what_has_one_sensible_reading_gets_it(log, given, tmp_path):
+    assert plain(read(write(tmp_path, log), **given)) == EXPECTED
 
 
 def test_the_clean_log_gets_no_warning_and_an_account(tmp_path, caplog):
@@ -246,7 +264,11 @@ def test_an_index_from_pandas_is_no_id_of_a_vector(tmp_path):
 )
 def test_a_date_takes_its_clock_only_from_a_column_that_surely_holds_one(heading, value, seconds, tmp_path):
     rows = f"user,date,item,clicked,{heading}\nann,20240313,a,1,{value}\nann,20240313,b,0,{value}\n"
-    assert read(write(tmp_path, rows)).time.tolist() == [START - 8 * 3600 + seconds]
+    if seconds:
+        assert read(write(tmp_path, rows)).time.tolist() == [START - 8 * 3600 + seconds]
+    else:
+        with pytest.raises(rm.InputError, match="no clock"):
+            read(write(tmp_path, rows))
 
 
 def test_a_user_with_and_without_a_decimal_point_is_one(tmp_path):
@@ -268,11 +290,10 @@ def test_a_late_click_in_the_second_of_the_next_list_joins_its_own(tmp_path):
     assert log.labels.values.tolist() == [1, 0, 0, 0] * 30
 
 
-def test_a_history_in_a_new_format_beside_an_old_log_is_read_only_when_named(tmp_path, caplog):
+def test_a_history_in_another_format_than_its_log_is_read(tmp_path):
     as_json_lines(pd.read_csv(write(tmp_path) / "history.csv"), tmp_path / "history.jsonl")
     (tmp_path / "history.csv").unlink()
-    assert len(read(tmp_path)) == 1 and "--history_file=history.jsonl" in caplog.text
-    assert plain(read(tmp_path, history_file="history.jsonl")) == EXPECTED
+    assert plain(read(tmp_path)) == EXPECTED
 
 
 def test_a_test_part_without_labels_is_left_out_also_beside_train_alone(tmp_path):
@@ -318,6 +339,7 @@ def test_a_run_on_own_vectors_takes_a_longer_file_and_refuses_other_vectors(worl
 
 
 def test_fm_beats_random_on_recboles_own_dataset_with_ids_alone(quick, tmp_path, caplog):
+    caplog.set_level("INFO", "recbole_mindsim")
     given = quick | {"text_model": "none", "epochs": 1, "train_batch_size": 512, "MAX_ITEM_LIST_LENGTH": 10}
     fm, chance = (rm.train(model, "ml-100k", tmp_path / model, **given) for model in ("FM", "Random"))
     assert (
@@ -329,7 +351,11 @@ def test_fm_beats_random_on_recboles_own_dataset_with_ids_alone(quick, tmp_path,
 def test_a_run_keeps_its_cuts_when_the_rule_changes(world, quick, tmp_path, monkeypatch):
     run = rm.train("Random", world, tmp_path, **quick)
     monkeypatch.setattr("recbole_mindsim.data.splits._DAY_STARTS", {"mind": 40_000})
-    assert rm.load(tmp_path).own_split().counts() == run.result["split"] != run.split(world).counts()
+    assert (
+        rm.load(tmp_path).own_split().counts()
+        == run.result["split"]
+        != split_log(read(world), settings()).counts()
+    )
 
 
 def test_ebnerds_validation_is_a_whole_day_from_seven(tmp_path):
@@ -343,6 +369,7 @@ def test_ebnerds_validation_is_a_whole_day_from_seven(tmp_path):
 
 
 def test_a_log_without_a_click_too_few_days_or_too_few_news_is_told_so(quick_mindsim, tmp_path, caplog):
+    caplog.set_level("INFO", "recbole_mindsim")
     for lines, message in (
         ([line.replace("-1", "-0") for line in BEHAVIORS], "has no click"),
         (BEHAVIORS[:2], "three days"),

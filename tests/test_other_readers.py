@@ -152,8 +152,8 @@ def test_columns_and_files_of_other_names_are_mapped_by_settings(tmp_path):
 
 def test_without_a_history_file_the_first_part_becomes_the_history(tmp_path):
     write(tmp_path, history=None)
-    assert plain(read(tmp_path)) == [(*EXPECTED[2][:3], ["b"], *EXPECTED[2][4:])]
-    assert [row[3] for row in plain(read(tmp_path, history_until="2024-03-13T08:30"))] == [[], ["b"]]
+    assert [row[3] for row in plain(read(tmp_path))] == [[], ["b"]]
+    assert plain(read(tmp_path, history_until="2024-03-14")) == [(*EXPECTED[2][:3], ["b"], *EXPECTED[2][4:])]
 
 
 def test_a_click_logged_after_its_showing_is_one_candidate(tmp_path):
@@ -201,9 +201,9 @@ def test_unused_parquet_columns_may_hold_anything(tmp_path):
     (tmp_path / "log.csv").unlink()
     log = log.drop(columns="clicked").assign(device=[{"os": "x"}] * 6, tags=[[{"a": 1}]] * 6)
     log.to_parquet(tmp_path / "log.parquet")
-    assert read(tmp_path).clicks_only
+    assert read(tmp_path, columns="clicked:none").clicks_only
     with pytest.raises(rm.InputError, match="device holds lists or records"):
-        read(tmp_path, columns="user:device")
+        read(tmp_path, columns="user:device,clicked:none")
 
 
 def test_a_user_with_more_clicks_than_the_limit_is_named(tmp_path, monkeypatch):

@@ -7,10 +7,13 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from logs import settings
 
 from recbole_mindsim import InputError
+from recbole_mindsim.data.formats.checks import times_of_good_rows
+from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.table import Block
-from recbole_mindsim.data.tables.times import MIND_FORMAT, parse_times
+from recbole_mindsim.data.tables.times import MIND_FORMAT
 
 WRITERS = {
     "MIND": lambda time: time.strftime(MIND_FORMAT),
@@ -34,11 +37,16 @@ WRITERS = {
 
 
 def parsed(texts):
-    return parse_times(Block("log.csv", {"time": pa.array(texts)}, np.arange(len(texts)) + 1), None)
+    rows = Block(
+        "log.csv",
+        {"time": pa.array(texts), "user": pa.array(["ann"] * len(texts))},
+        np.arange(len(texts)) + 1,
+    )
+    return times_of_good_rows(rows, Reading(settings()), is_mind=True)
 
 
 @pytest.mark.parametrize("form", WRITERS)
-@given(st.lists(st.integers(1_000_000_000, 2_100_000_000), min_size=1, max_size=4))
+@given(st.lists(st.integers(1_000_000_000, 1_975_000_000), min_size=1, max_size=4))
 def test_a_time_reads_back_as_it_was_written(form, seconds):
     texts = [WRITERS[form](datetime.fromtimestamp(each, UTC)) for each in seconds]
     assert parsed(texts).tolist() == pytest.approx(seconds, rel=0, abs=1e-6)

@@ -50,7 +50,7 @@ def simulate(summary: dict[str, Any]) -> str:
             + " without text" * (not summary["text"])
             + f", {UNCALIBRATED}" * summary["clicks_only"],
             tabulate(rows, ["", "mean", "95% from", "to"], floatfmt=".3f"),
-            f"Log and trajectories: {summary['output']}",
+            f"Log and trajectories{', with real histories' * summary['holds_real_data']}: {summary['output']}",
         ]
     )
 

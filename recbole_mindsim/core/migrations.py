@@ -25,16 +25,21 @@ _FIRST_SAMPLE_FINGERPRINT = "c8d48fb0d0b5ba6972868016dc641c28"
 _IN_EVERY_CONFIG = {"reproducibility", "unclicked_news", "finetune_learning_rate", "simulated_clicks", "topk"}
 _AS_FORMAT_1 = {"text_pooling": "mean", "day_start": 0}
 """Format 1 pooled every text model by the mean, and cut every log at its last two midnights."""
-_ADDED_SINCE_FORMAT_1 = _AS_FORMAT_1 | {
-    "build_simulator": False,
-    "context": False,
-    "encoding": None,
-    "click_values": [],
-    "missing_items": "refuse",
-    "news_vectors": None,
-    "inner_dropout": 0.0,
-    "entity_attention": None,
-}
+_ADDED_SINCE_FORMAT_2: dict[str, Any] = {"bad_rows": "refuse", "units": {}, "list_gap": 0, "skip_checks": []}
+_ADDED_SINCE_FORMAT_1 = (
+    _AS_FORMAT_1
+    | _ADDED_SINCE_FORMAT_2
+    | {
+        "build_simulator": False,
+        "context": False,
+        "encoding": None,
+        "click_values": [],
+        "missing_items": "refuse",
+        "news_vectors": None,
+        "inner_dropout": 0.0,
+        "entity_attention": None,
+    }
+)
 _FILES_OF_FORMAT_1 = ("model.safetensors", "projection.safetensors", "vocabularies.json")
 _CHOICE_OF_FORMAT_1 = {
     "stop.by_user.weight": "stop_by_state",
@@ -72,6 +77,12 @@ def run_result(result: dict[str, Any], folder: Path) -> dict[str, Any]:
         "cuts": {},
         "pooling": {},
     }
+
+
+def history_cut(log: Any) -> float:
+    """Formats 1 and 2 did not store it. It came after a quarter of the time of the whole ``log``'s first part."""
+    times = log.time[~log.in_dev & (True if log.in_valid is None else ~log.in_valid)]
+    return float(times.min() + np.ptp(times) / 4)
 
 
 def weights(stored: dict[str, Any]) -> dict[str, Any]:
@@ -130,7 +141,7 @@ def search(
     That has the settings ``values``, and as ``facts`` its model's name, data, dependencies, space and sampler.
     """
     if state["format"] > 1:
-        return state | {"settings": settings(state["settings"])}
+        return state | {"settings": _ADDED_SINCE_FORMAT_2 | settings(state["settings"])}
     model, data, dependencies, space, sampler = facts
     then = {key: value for key, value in values.items() if (key, value) not in _ADDED_SINCE_FORMAT_1.items()}
     run = digest(model, then, data, dependencies, versions | {"recbole-mindsim": "0.1.0"})

@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 NO_TEXT = "none"
+Check = Literal["users", "lists", "clicks", "history", "future"]
 EnvId = Literal["MINDSim-v0", "MINDSimLongTerm-v0", "MINDSimVisits-v0"]
 
 
@@ -115,6 +116,10 @@ class DataSettings(BaseModel):
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None
     click_values: Annotated[list[str], BeforeValidator(by_commas)]
     missing_items: Literal["refuse", "drop"]
+    bad_rows: Literal["refuse", "drop"]
+    units: Annotated[dict[Literal["time", "seconds"], Literal["s", "ms"]], BeforeValidator(_as_mapping)]
+    list_gap: Annotated[float, Field(ge=0, le=1800)]
+    skip_checks: Annotated[list[Check], BeforeValidator(by_commas)]
 
     @property
     def cache(self) -> Path:
@@ -199,7 +204,7 @@ class Settings(DataSettings):
         if not self.finetune_steps:
             found["finetune_learning_rate"] = "finetune_steps is 0"
         if not self.simulated_users:
-            found |= dict.fromkeys(["simulator", "simulated_clicks"], "simulated_users is 0")
+            found["simulated_clicks"] = "simulated_users is 0"
         return found
 
     @property

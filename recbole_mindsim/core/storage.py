@@ -2,10 +2,12 @@
 
 import errno
 import functools
+import glob
 import hashlib
 import json
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.resources.abc import Traversable
@@ -17,6 +19,8 @@ from filelock import FileLock, Timeout
 from recbole_mindsim.core.errors import InputError
 
 UNFINISHED = ".unfinished"
+_RECORD = ".{}.written"
+"""Beside an output: the digest of each of its files."""
 
 
 def digest(*facts: object, files: Iterable[Traversable] = ()) -> str:
@@ -130,18 +134,6 @@ def require_free(output: Path, overwrite: bool) -> None:
         raise InputError(f"{output} is not empty. Name another --output, or pass --overwrite=true.")
 
 
-def spare_inputs(output: Path, names: Iterable[str], inputs: Iterable[object]) -> None:
-    """Refuse to write ``names`` into ``output`` over a file that is, or lies right in or beside, one of ``inputs``."""
-    folders = {
-        (path if path.is_dir() else path.parent).resolve() for path in inputs if isinstance(path, Path)
-    }
-    for name in names if output.resolve() in folders else ():
-        if (output / name).exists():
-            raise InputError(
-                f"{output / name} lies with the input, and would be replaced. Name another --output."
-            )
-
-
 def exclusive(folder: Path) -> AbstractContextManager[object]:
     """Take the lock of ``folder``, a subfolder of a command's output. Leaving the context gives it back."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -152,34 +144,71 @@ def exclusive(folder: Path) -> AbstractContextManager[object]:
 
 
 @contextmanager
-def staged(output: Path, last: str, stale: Iterable[str] = ()) -> Iterator[Path]:
-    """A draft folder whose files move into ``output`` on success. Other files there are left alone.
+def staged(
+    output: Path, last: str, overwrite: bool, stale: Iterable[str] = (), new: Iterable[str] = ()
+) -> Iterator[Path]:
+    """A draft folder whose files move into ``output`` on success. Only files that we wrote are ever replaced.
 
-    The file ``last`` moves last, and its presence is what marks the output as whole. Where it was present before,
-    what matches the patterns ``stale`` is of that earlier output, and is deleted.
+    The file ``last`` moves last, and marks the output as whole. What matches the patterns ``stale`` is of an earlier
+    output, and is deleted. ``new`` names files that no earlier output had, so that a clash shows before the work.
     """
     made = [folder for folder in (output, *output.parents) if not folder.exists()]
-    work = output / UNFINISHED
-    draft = work / "files"
-    lock = exclusive(work)
+    draft, stale = output / UNFINISHED / "files", [last, *stale]
     try:
-        with lock, writing_to(output):
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir()
-            yield draft
-            _flush(draft)
-            if (output / last).is_file():
-                for path in [path for pattern in (last, *stale) for path in output.glob(pattern)]:
-                    _delete(path, output)
-            for path in sorted(filter(Path.is_file, draft.rglob("*")), key=lambda path: path == draft / last):
-                target = output / path.relative_to(draft)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                path.replace(target)
+        with exclusive(draft.parent), writing_to(output):
+            try:
+                require_free(output, overwrite)
+                _our_files(output, last, stale)
+                _our_files(output, last, map(glob.escape, new), needs_record=True)
+                shutil.rmtree(draft, ignore_errors=True)
+                draft.mkdir()
+                yield draft
+                _move_in(draft, output, last, stale)
+            finally:
+                shutil.rmtree(draft.parent, ignore_errors=True)
     finally:
-        shutil.rmtree(work, ignore_errors=True)
         with suppress(OSError):
             for folder in made:
                 folder.rmdir()  # succeeds only where a failure left it empty
+
+
+def _move_in(draft: Path, output: Path, last: str, stale: list[str]) -> None:
+    _flush(draft)
+    files = {
+        path.relative_to(draft).as_posix(): digest(files=[path])
+        for path in draft.rglob("*")
+        if path.is_file()
+    }
+    for path in _our_files(output, last, [*stale, *map(glob.escape, files)]):
+        _delete(path, output)
+    kept = {name: own for name, own in _record(output, last).items() if (output / name).exists()}
+    replace_json(output / _RECORD.format(last), {"format": 1, "files": kept | files})
+    for name in sorted(files, key=last.__eq__):
+        (output / name).parent.mkdir(parents=True, exist_ok=True)
+        (draft / name).replace(output / name)
+
+
+def _record(output: Path, last: str) -> dict[str, str]:
+    path = output / _RECORD.format(last)
+    return dict(read_versioned(path, 1).get("files", {})) if path.is_file() else {}
+
+
+def _our_files(output: Path, last: str, patterns: Iterable[str], needs_record: bool = False) -> list[Path]:
+    """What matches ``patterns``, or an error if any of it is not as we left it.
+
+    An output that was copied without its record is known by its file ``last``.
+    """
+    found, record = [path for pattern in patterns for path in output.glob(pattern)], _record(output, last)
+    if not (record or needs_record) and (output / last).is_file():
+        with suppress(InputError):
+            read_versioned(output / last, sys.maxsize)
+            return list(filter(Path.is_file, found))
+    for path in dict.fromkeys(found):
+        if not path.is_file() or record.get(path.relative_to(output).as_posix()) != digest(files=[path]):
+            raise InputError(
+                f"{path} would be replaced, and is not as we wrote it. Move it away, or name another --output."
+            )
+    return found
 
 
 def _delete(file: Path, top: Path) -> None:

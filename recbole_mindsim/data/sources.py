@@ -118,8 +118,9 @@ def _reader(
         return list(atomic.files_of(path)), "atomic", lambda: atomic.read_atomic(path, name, reading)
     parts, settings = _wanted(find_logs(path, reading), reading, test_set), reading.settings
     form = next(iter(parts.values())).format
+    reading.is_generated = any(own.synthetic for own in parts.values())
     if form == "ebnerd" and settings.reads_text and settings.text_model == defaults()["text_model"]:
-        reading.warn("EB-NeRD is in Danish. Pass --config_files=ebnerd for a text model that reads it.")
+        reading.note("EB-NeRD is in Danish. Pass --config_files=ebnerd for a text model that reads it.")
     shape = [
         (number, form, [file.name for file in own.files], own.synthetic) for number, own in parts.items()
     ]

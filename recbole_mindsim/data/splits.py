@@ -9,6 +9,8 @@ import numpy as np
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.settings import Settings
+from recbole_mindsim.data.formats.checks import HOW_TO_NAME_CLICKS
+from recbole_mindsim.data.formats.unclicked import with_unclicked
 from recbole_mindsim.data.log import DAY, Log
 
 PARTS = ("train", "valid", "test")
@@ -58,11 +60,14 @@ def split_log(log: Log, settings: Settings, cuts: dict[str, float] | None = None
             f'{log.name}: impression {first} has no labels. Training needs candidates such as "N12-1".'
         )
     if not len(log.clicks.values):
-        raise InputError(
-            f"{log.name} has no click. If it has a column of labels or events, name that with "
-            "--columns=clicked:HEADING, and its clicks with --click_values=A,B."
-        )
+        raise InputError(f"{log.name} has no click. {HOW_TO_NAME_CLICKS}")
     split = _by_time(log, settings, cuts or {})
+    if log.clicks_only and log.real.all() and any(cut % DAY for cut in split.cuts.values()):
+        # Its unclicked news was drawn day by day, and these cuts fall within a day.
+        split = replace(
+            split,
+            log=with_unclicked(log, int(np.max(log.candidates.lengths - log.clicks.lengths)), split.part),
+        )
     if settings.protocol == "paper":
         split = _disjoint_users(split)
     for part in PARTS:
@@ -82,7 +87,9 @@ def _by_time(log: Log, settings: Settings, stored: dict[str, float]) -> Split:
     named = {"valid": settings.valid_start, "test": settings.test_start}
     cuts = stored | {part: moment.timestamp() for part, moment in named.items() if moment}
     start = 3600 * (_DAY_STARTS.get(log.origin, 0) if settings.day_start is None else settings.day_start)
-    split = _cut(log, cuts, lambda part, times: (times.max(initial=0) - start) // DAY * DAY + start)
+    split = _cut(
+        log, cuts, lambda part, times: last_busy_day(times - start, settings.day_start is None) + start
+    )
     fewest = min((len(split.rows(part)) for part in split.cuts.keys() - cuts.keys()), default=np.inf)
     if (
         settings.day_start is None
@@ -98,7 +105,7 @@ def _by_time(log: Log, settings: Settings, stored: dict[str, float]) -> Split:
             f"{part} from {np.datetime64(int(cut), 's')}"
             for part, cut in sorted(split.cuts.items(), reverse=True)
         )
-        logging.getLogger(__name__).warning(
+        logging.getLogger(__name__).info(
             "%s: one of the last days has only %d impressions, so a tenth of the log is held out for each part: %s. "
             "--valid_start and --test_start move the cuts.",
             *(log.name, fewest, ", ".join(starts)),
@@ -112,6 +119,14 @@ def _by_time(log: Log, settings: Settings, stored: dict[str, float]) -> Split:
                 "see the future. Pass --test_start to cut by time."
             )
     return split
+
+
+def last_busy_day(times: np.ndarray, skips_strays: bool = True) -> float:
+    """When it begins. A day of stray rows has a twentieth of a usual day's, or a quarter and no busy day before it."""
+    days, counts = np.unique(times // DAY if len(times) else 0, return_counts=True)
+    usual = np.quantile(counts, 0.5, weights=counts, method="inverted_cdf") * skips_strays
+    is_busy = counts > usual / 4
+    return float(days[is_busy | (counts > usual / 20) & np.isin(days - 1, days[is_busy])][-1] * DAY)
 
 
 def _cut(log: Log, cuts: dict[str, float], rule: Callable[[str, np.ndarray], float]) -> Split:

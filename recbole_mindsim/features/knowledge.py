@@ -1,6 +1,5 @@
 """A log's entities and their neighbours in a knowledge graph, as tables for DKN and KRED."""
 
-import logging
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Container
@@ -89,8 +88,7 @@ def _neighbours(triples: Path, named: set[str], with_vectors: Container[str]) ->
     if is_empty:
         raise InputError(f"{triples} holds no triples.")
     if not around:
-        logging.getLogger(__name__).warning(
-            "No triple of %s joins two of this log's entities. A line should be a head, a relation and a tail.",
-            triples,
+        raise InputError(
+            f"No triple of {triples} joins two of this log's entities. A line is a head, a relation and a tail."
         )
     return around

@@ -125,7 +125,8 @@ class CandidateAwareMatcher(nn.Module):
         allowed = (present | ~present[:, :1])[:, None, None]
 
         def factor(queries: Tensor) -> Tensor:
-            logits = (self._heads(queries) @ keys).masked_fill(~allowed, -1e9)
+            logits = self._heads(queries) @ keys
+            logits = logits.masked_fill(~allowed, torch.finfo(logits.dtype).min)
             # The floor keeps the product of two factors from underflowing.
             return (logits - logits.amax(dim=3, keepdim=True).detach()).clamp(min=-35).exp() * allowed
 

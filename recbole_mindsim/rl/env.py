@@ -1,8 +1,9 @@
 """The Gymnasium environment, for one user and for many."""
 
+import functools
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +14,7 @@ from gymnasium.vector.utils import batch_space
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.core.resolve import resolve
+from recbole_mindsim.core.threads import OneAtATime
 from recbole_mindsim.rl.render import as_picture, as_text
 from recbole_mindsim.runs.folder import RunSource
 from recbole_mindsim.simulator.episodes import Episodes, Observation, share_of_empty_slates
@@ -25,6 +27,17 @@ from recbole_mindsim.simulator.stored import load_simulator
 _MOST_USERS = 1_000_000
 _RENDERERS: dict[str, Callable[..., Any]] = {"ansi": as_text, "rgb_array": as_picture}
 _METADATA = {"render_modes": list(_RENDERERS), "render_fps": 1}
+
+
+def _one_at_a_time(method: Callable[..., Any]) -> Any:
+    """The compiled step releases Python's lock, and two calls at once would write into each other's room."""
+
+    @functools.wraps(method)
+    def locked(self: "_Shared", *arguments: Any, **keywords: Any) -> Any:
+        with self._turns.lock:
+            return method(self, *arguments, **keywords)
+
+    return locked
 
 
 class _Shared:
@@ -53,7 +66,7 @@ class _Shared:
             simulator = load_simulator(simulator, options.device, model)
         if options.headlines:
             simulator = with_headlines(simulator, options.headlines)
-        self.render_mode = options.render_mode
+        self.render_mode, self._turns = options.render_mode, OneAtATime()
         self.episodes = Episodes(simulator, options, users, share_of_empty_slates(simulator, options))
         highest = {"shown": 10_000, "clicks": 1}
         spaces = {
@@ -75,15 +88,21 @@ class _Shared:
     def categories(self) -> tuple[str, ...]:
         return self.episodes.simulator.catalogue.categories
 
+    @_one_at_a_time
     def answer(self, name: str) -> Any:
         """For ``EnvView`` alone."""
         return operator.attrgetter(name)(self.episodes)
 
-    def _start(self, rows: np.ndarray) -> None:
+    def _start(self, rows: np.ndarray, seeds: Sequence[int | None] = ()) -> None:
         """A new ``np_random``, as a seed gives, is drawn from once. After that the users' draws are their own."""
         if self._seeded_by is not self.np_random:
             self._seeded_by = self.np_random
             self.episodes.seed(rows, self.np_random)
+        for row in rows if len(seeds) else ():
+            if (seed := seeds[row]) is not None:  # as a single environment with that seed
+                self.episodes.seed(
+                    np.array([row]), gym.utils.seeding.np_random(int(seed))[0], as_rows=np.zeros(1, int)
+                )
         self.episodes.start(rows)
 
     def _about_users(self) -> dict[str, np.ndarray]:
@@ -140,7 +159,8 @@ class MINDSimEnv(_Shared, gym.Env):
 
     ## End
 
-    `truncated` after `episode_length` slates, or when no fresh news is left to replace a click.
+    `truncated` after `episode_length` slates, or when no fresh news is left to replace a click. With `clock`, past
+    the end of `split` its days of news come round again.
     `MINDSim-v0` never terminates. In `MINDSimLongTerm-v0` a topic that fills more than
     30% of a slate bores the user, and after three slates in a row without a click they may leave
     (`terminated`).
@@ -161,7 +181,7 @@ class MINDSimEnv(_Shared, gym.Env):
     | `model` | None | The class of that model, if it is your own. |
     | `slate_size` | 10 | |
     | `pool_size` | 100 | |
-    | `turnover` | 0.2 | The share of the pool that expires after each slate, while fresh news lasts. |
+    | `turnover` | 0.2 | The share of the pool that expires after each slate. |
     | `episode_length` | 20 | Slates; `"log"` draws it from the training users' numbers of impressions. |
     | `clock` | False | In place of `turnover`, time passes and the pool follows it, as in `MINDSimVisits-v0`. |
     | `days` | the split's whole days, up to 7 | Of an episode of `MINDSimVisits-v0`. |
@@ -196,6 +216,7 @@ class MINDSimEnv(_Shared, gym.Env):
         self.observation_space, self.action_space = self._open(simulator, model, 1, options)
         self._running = False
 
+    @_one_at_a_time
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
@@ -205,6 +226,7 @@ class MINDSimEnv(_Shared, gym.Env):
         self._running = True
         return self._observe(), {key: own[0] for key, own in self._about_users().items()}
 
+    @_one_at_a_time
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if not self._running:
             raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
@@ -254,18 +276,22 @@ class MINDSimVectorEnv(_Shared, VectorEnv):
         self.observation_space, self.action_space = (batch_space(space, num_envs) for space in spaces)
         self._running, self._resets_at_once = False, mode == "SameStep"
 
+    @_one_at_a_time
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         chosen = self._chosen(options)
-        if np.ndim(seed):  # one for each user, as Gymnasium's own vector forms take
-            known = [each for each in seed if each is not None]
-            seed = int(np.random.SeedSequence(known).generate_state(1)[0]) if known else None
-        super().reset(seed=None if seed is None else int(seed))
-        self._start(np.flatnonzero(chosen))
+        seeds = seed if np.ndim(seed) else ()
+        if np.ndim(seed) and np.shape(seed) != (self.num_envs,):
+            raise InputError(
+                f"seed should be a number, or a list with one for each of the {self.num_envs} users."
+            )
+        super().reset(seed=None if seed is None or len(seeds) else int(seed))
+        self._start(np.flatnonzero(chosen), seeds)
         self._running = True
         return self.episodes.observe(), self._about_everyone()
 
+    @_one_at_a_time
     def step(self, actions: Any) -> tuple[Observation, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         if not self._running:
             raise gym.error.ResetNeeded("No episode is running. Call reset() first.")

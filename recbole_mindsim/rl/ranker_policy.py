@@ -1,9 +1,8 @@
 """A trained run as a policy. Unlike the others, it needs RecBole and the run's text model."""
 
-import logging
-
 import numpy as np
 
+from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.signals import FATIGUE_CLICKS, fatigue_with, own_signals
 from recbole_mindsim.features.traffic import STORED_SIGNALS, stacked
@@ -29,9 +28,14 @@ class RankerChooser(Chooser):
         past = (history, clicks, np.zeros(len(pool), int))
         signals = self._signals(observation, history, clicks)
         scores = score_lists(self._model, self._model.predict, *past, pool, signals, self._labels_hidden)
-        if not self._has_scored and not np.ptp(scores, axis=1).any() and pool.shape[1] > 1:
-            logging.getLogger(__name__).warning(
-                "The policy gives all news of the pool one score, so its slates are random. "
+        if (
+            not self._has_scored
+            and history.any(axis=1).sum() >= 20
+            and not np.ptp(scores, axis=1).any()
+            and pool.shape[1] > 1
+        ):
+            raise InputError(
+                "The policy gives all news of the pool one score, so its slates would be random. "
                 "Does it need titles or popularity that this simulator lacks, or know only another log's ids?"
             )
         self._has_scored = True

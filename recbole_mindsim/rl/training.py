@@ -72,7 +72,7 @@ def train_agent(
             if not all(weight.isfinite().all() for weight in agent.parameters()):
                 raise InputError("The agent's training diverged. Lower agent_learning_rate.")
         if epoch == 0 and player.ended < _USERS / 2:
-            logging.getLogger(__name__).warning(
+            logging.getLogger(__name__).info(
                 "Most episodes outlast a tenth of the training, after which all start again. "
                 "The agent will hardly learn their end: raise steps."
             )

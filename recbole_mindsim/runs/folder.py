@@ -30,12 +30,13 @@ PROJECTION = "projection.safetensors"
 VOCABULARIES = "vocabularies.json"
 ITEM_VECTORS = "item_vectors.parquet"
 TUNED_ENCODER = "text_model"
+USERS = "users.safetensors"  # real users' ids, histories and own weights. It may be left out of a copy.
 # A simulator's files
 SIMULATOR = "simulator.safetensors"
 BEHAVIOUR = "behaviour.safetensors"
 NEWS = "news.parquet"
 ENTITIES = "entities.parquet"
-_SEALED = (WEIGHTS, PROJECTION, VOCABULARIES, ITEM_VECTORS, SIMULATOR, BEHAVIOUR, NEWS, ENTITIES)
+_SEALED = (WEIGHTS, PROJECTION, VOCABULARIES, ITEM_VECTORS, SIMULATOR, BEHAVIOUR, NEWS, ENTITIES, USERS)
 """The files that belong together. ``result.json`` holds a digest of each."""
 _TRAINING_ONLY = {
     "dropout",
@@ -77,6 +78,13 @@ def _shaping(config: dict[str, Any]) -> dict[str, Any]:
 def _digest_of(path: Path) -> str:
     """Of a JSON file's words, since version control may change its line ends."""
     return digest(path.read_bytes().split()) if path.suffix == ".json" else digest(files=[path])
+
+
+def add_to_users_file(folder: Path, arrays: dict[str, np.ndarray]) -> None:
+    earlier = safetensors.numpy.load((folder / USERS).read_bytes()) if (folder / USERS).exists() else {}
+    (folder / USERS).write_bytes(
+        safetensors.numpy.save(earlier | {name: np.ascontiguousarray(own) for name, own in arrays.items()})
+    )
 
 
 def seal(folder: Path, result: dict[str, Any]) -> None:
@@ -128,7 +136,7 @@ class RunFolder:
         return {key: value for key, value in values.items() if key not in ("model", "dataset")}
 
     def holds(self, name: str) -> bool:
-        return name in self.result["files"]
+        return name in self.result["files"] and (name != USERS or (self.path / name).exists())
 
     def file(self, name: str) -> Path:
         path, sealed = self.path / name, self.result["files"].get(name)
@@ -145,7 +153,7 @@ class RunFolder:
 
     def check(self) -> Self:
         self.settings()
-        for name in self.result["files"]:
+        for name in filter(self.holds, self.result["files"]):
             self.file(name)
         return self
 
@@ -158,10 +166,17 @@ class RunFolder:
             raise InputError(f"{self.path / name} is damaged: {key} holds NaN. Copy it again.")
         return arrays
 
+    def users(self) -> dict[str, np.ndarray]:
+        return self.arrays(USERS) if self.holds(USERS) else {}
+
     def weights(self) -> dict[str, Tensor]:
-        return {
-            name: torch.from_numpy(array) for name, array in migrations.weights(self.arrays(WEIGHTS)).items()
+        arrays = migrations.weights(self.arrays(WEIGHTS))
+        arrays |= {
+            name.removeprefix("weights."): own
+            for name, own in self.users().items()
+            if name.startswith("weights.")
         }
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
 RunSource = str | InstanceOf[os.PathLike]

@@ -1,5 +1,6 @@
 """A trained model, loaded from its run folder."""
 
+import json
 import logging
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -11,6 +12,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
+from recbole_mindsim.core import migrations
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.recbole_config import device_of
 from recbole_mindsim.core.resolve import checked, known_model
@@ -150,10 +152,14 @@ class Run(TrainedModel):
         ``dataset`` says where the log is now. Cuts that were passed to ``load`` move the held-out days.
         """
         dataset, cuts = dataset or self.dataset, dict(self.result["cuts"])
-        history = (
-            {"history_until": datetime.fromtimestamp(cuts.pop("history"), UTC)} if "history" in cuts else {}
-        )
-        log = self.read(dataset, False, **history)
+
+        def read_until(cut: float) -> Log:
+            return self.read(dataset, history_until=datetime.fromtimestamp(cut, UTC))
+
+        if "history" in cuts:
+            log = read_until(cuts.pop("history"))
+        elif (log := self.read(dataset)).history_until is not None and not self.settings.history_until:
+            log = read_until(migrations.history_cut(read_until(0)))
         split = split_log(log, self.kind.settings(self.folder.settings()), cuts)
         if change := change_of_log(self.result, split):
             raise InputError(
@@ -169,7 +175,7 @@ class Run(TrainedModel):
         except InputError as error:
             if self.folder.overrides.keys() & SPLITTING:
                 raise
-            logging.getLogger(__name__).warning(
+            logging.getLogger(__name__).info(
                 "%s is scored whole, since it does not split. %s", log.name, error
             )
             return Split.whole(log, "test")
@@ -183,6 +189,8 @@ class Run(TrainedModel):
         folder = self.folder
         vocabularies = read_versioned(folder.file(VOCABULARIES), FORMAT)
         del vocabularies["format"]
+        if "ids" in (users := folder.users()):
+            vocabularies["user"] = json.loads(users["ids"].tobytes())
         return Fitted(
             self.result["text_fingerprint"],
             Projection(**folder.arrays(PROJECTION)),

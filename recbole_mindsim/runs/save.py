@@ -11,7 +11,6 @@ import safetensors.numpy
 from recbole_mindsim.core.resolve import write_yaml
 from recbole_mindsim.core.storage import write_json
 from recbole_mindsim.model.evaluator.scoring import score_impressions
-from recbole_mindsim.model.trainer.model_file import weights_as_bytes
 from recbole_mindsim.runs.fit import Fit
 from recbole_mindsim.runs.folder import (
     CONFIG,
@@ -21,10 +20,10 @@ from recbole_mindsim.runs.folder import (
     SCORES,
     TUNED_ENCODER,
     VOCABULARIES,
-    WEIGHTS,
 )
 from recbole_mindsim.runs.identity import dependencies, versions
 from recbole_mindsim.runs.score_files import write_scores
+from recbole_mindsim.runs.users_file import write_weights_and_users
 
 
 def save_run(folder: Path, fit: Fit, source: str | None, fingerprint: str) -> dict[str, Any]:
@@ -35,9 +34,9 @@ def save_run(folder: Path, fit: Fit, source: str | None, fingerprint: str) -> di
     seconds = {"training": fit.seconds, "scoring": time.perf_counter() - started}
 
     shutil.copytree(Path(trainer.checkpoint_dir) / "tensorboard", folder / "tensorboard")
-    (folder / WEIGHTS).write_bytes(weights_as_bytes(trainer.model))
+    write_weights_and_users(folder, fit)
     (folder / PROJECTION).write_bytes(safetensors.numpy.save(vars(fitted.projection)))
-    write_json(folder / VOCABULARIES, {"format": FORMAT, **fitted.vocabularies})
+    write_json(folder / VOCABULARIES, {"format": FORMAT, **fitted.vocabularies, "user": []})
     if fitted.item_vectors:
         fitted.item_vectors.write(folder / ITEM_VECTORS)
     if fitted.tuned_encoder:

@@ -1,6 +1,7 @@
 """The episodes of many users at once. Both forms of every environment run on this."""
 
 import numpy as np
+import psutil
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.threads import threads_for
@@ -44,6 +45,7 @@ class Episodes:
 
         self.list_length = self.period.typical_list_length(options.slate_size)
         self._most_clicks = 1 if options.single_click else options.slate_size
+        _require_memory(simulator, self.task, options, users)
         self.minds, self.engine = no_minds(), None
         if networks := simulator.user_model.click_model:
             sizes = users, options.slate_size, self._most_clicks, self.list_length
@@ -63,11 +65,12 @@ class Episodes:
     def observe(self) -> Observation:
         return {key: value.copy() for key, value in self.state.items()}
 
-    def seed(self, rows: np.ndarray, rng: np.random.Generator) -> None:
+    def seed(self, rows: np.ndarray, rng: np.random.Generator, as_rows: np.ndarray | None = None) -> None:
         """What these users meet and do now depends only on one draw of ``rng``, their row and the actions."""
-        keys = np.empty(len(self.records), np.uint64)
+        as_rows = rows if as_rows is None else as_rows
+        keys = np.empty(as_rows.max(initial=0) + 1, np.uint64)
         kernel.user_keys(int(rng.integers(2**63)), keys)
-        self.records["key"][rows], self.records["episodes"][rows] = keys[rows], 0
+        self.records["key"][rows], self.records["episodes"][rows] = keys[as_rows], 0
 
     def start(self, rows: np.ndarray) -> None:
         """The next episode of these users. Others whose episode is over go on waiting for the next step."""
@@ -117,6 +120,8 @@ class Episodes:
     @property
     def pool_logits(self) -> np.ndarray:
         """[users, pool]: the simulator's own scores, for each news on its own."""
+        if not self.works:
+            raise InputError("No episode is running, so there is no pool to score. Call reset() first.")
         pool = self._state.pool
         offsets = np.empty(pool.shape, np.float32)
         kernel.pool_offsets(self.task, self._state, self.works[0], np.arange(pool.shape[1]), offsets)
@@ -148,6 +153,20 @@ class Episodes:
     def _start_engine(self, rows: np.ndarray) -> None:
         if self.engine and len(rows):
             self.engine.users.start(rows, self.population.take(self.records["user"][rows]))
+
+
+def _require_memory(simulator: Simulator, task: Task, options: EnvOptions, users: int) -> None:
+    """Memory is taken as it is first written, so too many users would get the process killed, and no error."""
+    observed = (
+        5 * 4 * 2 * (options.pool_size + options.slate_size)
+    )  # with its copies, and the bounds of its space
+    state = sum(array.nbytes for array in _blank_state(task, options, 1)) + observed
+    tokens = 16 + 2 * options.slate_size
+    needed = users * (state + 4 * tokens * 2 * simulator.catalogue.news_vectors.shape[1])
+    if needed > (free := psutil.virtual_memory().available):
+        raise InputError(
+            f"{users:,} users need about {needed / 2**30:.0f} GiB, and {free / 2**30:.0f} are free. Lower num_envs."
+        )
 
 
 def _blank_state(task: Task, options: EnvOptions, users: int) -> State:

@@ -62,8 +62,6 @@ class Simulator:
     impressions_per_user: np.ndarray  # how many training users had each number
     generated: Population | None
     likes: np.ndarray  # for each generated user, the training user whose habits they have
-    warned: set[object] = field(default_factory=set)
-    """The arguments that have had their warning, since a command makes many environments with the same."""
 
     @property
     def catalogue(self) -> Catalogue:

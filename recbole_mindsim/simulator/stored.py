@@ -15,6 +15,7 @@ import torch
 
 from recbole_mindsim.core import migrations
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import PARTS
 from recbole_mindsim.model.behaviour.choice import ChoiceModel
 from recbole_mindsim.model.behaviour.visits import ReadingModel, VisitModel
@@ -25,13 +26,14 @@ from recbole_mindsim.runs.folder import (
     SIMULATOR,
     RunFolder,
     RunSource,
+    add_to_users_file,
     load_weights,
 )
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.soundness import check_arrays
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.generated import users_with_sampled_histories
-from recbole_mindsim.simulator.users.interface import Source
+from recbole_mindsim.simulator.users.interface import Source, UserModel
 from recbole_mindsim.simulator.users.population import Population
 
 _OF_CATALOGUE = [field.name for field in fields(Catalogue)][2:]
@@ -45,7 +47,7 @@ def save_simulator(simulator: Simulator, folder: Path) -> None:
     parts = {"visits.": simulator.visits, "reading.": simulator.reading, "generated.": simulator.generated}
     for split, period in simulator.periods.items():
         arrays |= {f"{split}.{name}": getattr(period, name) for name in _OF_PERIOD}
-        parts[f"{split}."] = period.population
+        add_to_users_file(folder, period.population.arrays(f"{split}."))
     for prefix, part in parts.items():
         arrays |= part.arrays(prefix) if part else {}
     (folder / SIMULATOR).write_bytes(
@@ -105,6 +107,7 @@ def _assembled(folder: RunFolder, device: torch.device) -> Simulator:
         return users_with_sampled_histories(user_model, count, np.random.default_rng(0)).arrays("generated.")
 
     arrays, weights = migrations.simulator(result, read, sample_users)
+    arrays |= folder.users()
     for array in arrays.values():
         array.flags.writeable = False
     with torch.random.fork_rng(devices=[]):
@@ -118,16 +121,23 @@ def _assembled(folder: RunFolder, device: torch.device) -> Simulator:
         choice=choice.to(device).requires_grad_(False),
         visits=VisitModel.read(arrays, "visits."),
         reading=ReadingModel.read(arrays, "reading."),
-        periods={split: _period(arrays, f"{split}.") for split in PARTS if f"{split}.times" in arrays},
+        periods={
+            split: _period(arrays, f"{split}.", user_model) for split in PARTS if f"{split}.times" in arrays
+        },
         impressions_per_user=arrays["impressions_per_user"],
         generated=Population.read(arrays, "generated.") if user_model.generator else None,
         likes=arrays.get("generated.likes", np.zeros(0, np.int64)),
     )
 
 
-def _period(arrays: dict[str, np.ndarray], prefix: str) -> Period:
+def _period(arrays: dict[str, np.ndarray], prefix: str, user_model: UserModel) -> Period:
+    """Without the file of users, all who come are new."""
     stored = {name: arrays[prefix + name] for name in _OF_PERIOD if prefix + name in arrays}
-    return Period(Population.read(arrays, prefix), **stored)
+    if f"{prefix}users" in arrays:
+        return Period(Population.read(arrays, prefix), **stored)
+    nothing = np.zeros(len(stored["habits"]) or 1000, np.int64)
+    histories = Ragged.from_lengths(np.zeros(0, np.int32), nothing)
+    return Period(Population(histories, user_model.encode(histories), nothing), **stored)
 
 
 def _load(folder: RunFolder) -> Any:

@@ -1,17 +1,17 @@
 """From a simulator and an environment's arguments to the tables that the step reads."""
 
-import logging
 from typing import Any
 
 import numpy as np
 import torch
 
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.data.log import DAY
 from recbole_mindsim.features.signals import FATIGUE_CLICKS, FATIGUE_SECONDS
 from recbole_mindsim.simulator.kernel.layout import Task
 from recbole_mindsim.simulator.kernel.long_term import TOLERATED_SHARE
 from recbole_mindsim.simulator.options import LONGEST_EPISODE, EnvOptions
-from recbole_mindsim.simulator.simulator import Simulator
+from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.users.population import Population
 
 _GUIDE = 2048
@@ -38,9 +38,7 @@ def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> T
     lengths = simulator.impressions_per_user if slates == "log" else np.arange(slates + 1) == slates
     expiring = reserve = queue_length = 0
     if not (options.clock or options.lives_days):
-        expiring, reserve, queue_length = _turnover(
-            simulator, options, len(lengths) - (options.episode_length != "log"), on_offer
-        )
+        expiring, reserve, queue_length = _turnover(period, options, len(lengths) - (slates != "log"))
     with np.errstate(divide="ignore"):
         waits = 1 / period.weights[:, : max(512, queue_length or 2 * options.pool_size)]
     slots = (
@@ -72,6 +70,8 @@ def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> T
         has_clock=not queue_length,
         slots=own_copy(slots, np.uint32),
         moment_ends=own_copy((period.times[1:] + period.times[:-1]) / 2, np.float64),
+        first_time=float(period.times[0]),
+        lap=np.inf if options.lives_days else float((np.ptp(period.times) // DAY + 1) * DAY),
         shares=own_copy(shares, np.uint64),
         guide=own_copy(guide, np.uint16),
         position_bias=own_copy(-options.position_bias * np.log(sizes[1:]), np.float32),
@@ -85,26 +85,25 @@ def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> T
     )
 
 
-def _turnover(
-    simulator: Simulator, options: EnvOptions, longest: int, on_offer: np.ndarray
-) -> tuple[int, int, int]:
-    """How many news expire after a slate, the reserve, and the most that an episode draws.
-
-    Turnover stops when only the reserve is left, which then replaces what is clicked.
-    """
-    expiring = round(options.turnover * options.pool_size)
-    reserve = max(min(2 * longest, options.pool_size), 2 * options.slate_size)
-    for_clicks = max(longest * min(options.slate_size, 5), reserve + 2 * longest)
-    spare = max(0, np.median(on_offer) - options.pool_size - reserve)
-    if (
-        options.episode_length != "log"
-        and spare < longest * expiring
-        and (key := str(options.arguments())) not in simulator.warned
-    ):
-        simulator.warned.add(key)
-        logging.getLogger(__name__).warning(
-            "The %s days have fresh news for at most the first %d of an episode's %d slates. "
-            "After that the pool stops turning over and runs dry. With clock=True it follows the time instead.",
-            *(options.split, spare // expiring, longest),
+def _turnover(period: Period, options: EnvOptions, longest: int) -> tuple[int, int, int]:
+    """How many news expire after a slate, the reserve for replacing clicks, and the most that an episode draws."""
+    expiring, reserve = round(options.turnover * options.pool_size), _reserve(options, longest)
+    if options.episode_length != "log" and options.turnover > (most := most_turnover(period, options)):
+        raise InputError(
+            f"The {options.split} days have too little fresh news for {longest} slates with a turnover of "
+            f"{options.turnover:g}. Pass a turnover of at most {most:g}, or clock=True to follow the time."
         )
+    for_clicks = max(longest * min(options.slate_size, 5), reserve + 2 * longest)
     return expiring, reserve, options.pool_size + longest * expiring + for_clicks
+
+
+def most_turnover(period: Period, options: EnvOptions) -> float:
+    """That a usual moment has news for, until an episode's last slate."""
+    slates = int(options.episode_length)
+    spare = np.median(np.count_nonzero(period.news, axis=1)) - options.pool_size - _reserve(options, slates)
+    expiring = max(0, spare) // (slates - 1) if slates > 1 else np.inf
+    return float(np.floor(1000 * (expiring + 0.499) / options.pool_size) / 1000)
+
+
+def _reserve(options: EnvOptions, slates: int) -> int:
+    return max(min(2 * slates, options.pool_size), 2 * options.slate_size)

@@ -73,7 +73,7 @@ def agent(
     cache = resolved.cache_dir or user_cache_path("recbole-mindsim")
     with (
         resumable(cache / "agents" / digest(summary, code_digest())) as work,
-        staged(output, SUMMARY, ["tensorboard/agent/events.out.tfevents.*"]) as draft,
+        staged(output, SUMMARY, resolved.overwrite, ["tensorboard/agent/events.out.tfevents.*"]) as draft,
     ):
         curves = SummaryWriter(str(draft / "tensorboard" / "agent"))
         with torch.random.fork_rng(devices=[]), limited_to(1), curves:

@@ -11,8 +11,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from recbole_mindsim.core.bundled import names_in
+from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.resolve import user_values
-from recbole_mindsim.core.settings import Folder, as_list
+from recbole_mindsim.core.settings import Folder, Settings, as_list
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.sources import Dataset
 
@@ -56,8 +57,15 @@ def output_folder(output: Path | None, name: str) -> Path:
     return output or next(folder for folder in folders if not folder.exists())
 
 
-def warn_of_unused(flags: Iterable[str], reasons: Mapping[str, str]) -> None:
+def require_users_for_simulator(settings: Settings) -> None:
+    if settings.simulator and not settings.simulated_users:
+        raise InputError(
+            "simulator is set, but simulated_users is 0. Say how many users to add, or pass --simulator=~."
+        )
+
+
+def tell_of_unused(flags: Iterable[str], reasons: Mapping[str, str]) -> None:
     """Say which of the ``flags`` that the user typed have no effect. ``reasons`` has all such settings."""
     for key in flags:
         if key in reasons:
-            logging.getLogger(__name__).warning("%s has no effect here: %s.", key, reasons[key])
+            logging.getLogger(__name__).info("%s has no effect here: %s.", key, reasons[key])

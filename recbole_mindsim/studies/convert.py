@@ -7,11 +7,11 @@ import numpy as np
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.resolve import checked, defaults, resolve
 from recbole_mindsim.core.settings import DataSettings, Folder, Settings
-from recbole_mindsim.core.storage import require_free, spare_inputs, staged
+from recbole_mindsim.core.storage import require_free, staged
 from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, foreign_files, write_atomic
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.sources import Dataset, read_log
-from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder, warn_of_unused
+from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder, tell_of_unused
 
 
 @checked
@@ -42,12 +42,11 @@ def convert(
             "convert adds no simulated users. recbole_mindsim.add_users does, and so does augment."
         )
     others = Settings.model_fields.keys() - {*DataSettings.model_fields, "text_model", "news_vectors"}
-    warn_of_unused(settings, dict.fromkeys(others, "convert only reads a log"))
+    tell_of_unused(settings, dict.fromkeys(others, "convert only reads a log"))
     output = output_folder(output, "converted")
     require_free(output, resolved.overwrite)
-    spare_inputs(output, foreign_files(output), [dataset])
     log = read_log(dataset, resolved, cache=False)
-    with staged(output, MANIFEST, earlier_files(output)) as draft:
+    with staged(output, MANIFEST, resolved.overwrite, earlier_files(output), foreign_files(output)) as draft:
         write_atomic(log, draft, output.resolve().name)
     return {"output": str(output), **statistics(log)}
 

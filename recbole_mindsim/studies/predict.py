@@ -65,7 +65,10 @@ def predict(
         *(f"refit/{pattern}" for pattern in earlier_files(output / "refit", trained.settings.text_model)),
     ]
     with staged(
-        output, PREDICTION, [] if trained.path.resolve() == (output / "refit").resolve() else stale
+        output,
+        PREDICTION,
+        trained.settings.overwrite,
+        [] if trained.path.resolve() == (output / "refit").resolve() else stale,
     ) as draft:
         if refit:
             trained = _refit(trained, draft / "refit")

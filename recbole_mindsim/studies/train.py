@@ -1,6 +1,7 @@
 """The command ``train``, and the way of any run from its split to its folder."""
 
 import logging
+import shutil
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from filelock import FileLock
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.resolve import checked
 from recbole_mindsim.core.settings import MACHINE_SETTINGS, Folder, Settings
-from recbole_mindsim.core.storage import require_free, resumable, spare_inputs, staged, writing_to
+from recbole_mindsim.core.storage import require_free, resumable, staged, writing_to
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.sources import Dataset, fingerprint, read_log, recorded
 from recbole_mindsim.data.splits import Split, split_log, within_training
@@ -25,7 +26,13 @@ from recbole_mindsim.runs.save import save_run
 from recbole_mindsim.simulator.fitting.fit import fit_simulator
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.stored import save_simulator
-from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder, warn_of_unused
+from recbole_mindsim.studies.arguments import (
+    ConfigFiles,
+    gather,
+    output_folder,
+    require_users_for_simulator,
+    tell_of_unused,
+)
 from recbole_mindsim.studies.augment.added_users import AddedUsers
 from recbole_mindsim.studies.entries import one_model
 
@@ -72,14 +79,22 @@ def train(
     given, dataset = gather(config_files, settings, dataset)
     kind = one_model(model, given, settings)
     resolved = kind.settings(given)
-    warn_of_unused(settings, resolved.without_effect())
+    require_users_for_simulator(resolved)
+    tell_of_unused(settings, resolved.without_effect())
     output = output_folder(output, kind.name)
     require_free(output, resolved.overwrite)
-    return train_run(kind, resolved, split_log(read_log(dataset, resolved), resolved), dataset, output)
+    return train_run(
+        kind, resolved, split_log(read_log(dataset, resolved), resolved), dataset, output, resolved.overwrite
+    )
 
 
 def train_run(
-    kind: ModelKind, settings: Settings, split: Split, dataset: Dataset | None, output: Path
+    kind: ModelKind,
+    settings: Settings,
+    split: Split,
+    dataset: Dataset | None,
+    output: Path,
+    overwrite: bool = True,
 ) -> Run:
     original, split = split.log, with_simulated_users(split, settings)
     counts = split.counts()
@@ -87,11 +102,10 @@ def train_run(
     logger.info("%s on %s: %s impressions", kind.name, split.log.title, sizes)
     progress = settings.cache / "progress" / cache_key(kind, settings, split)
     if settings.makes_simulator:
-        _warn_of_small_pools(split)
+        _tell_of_small_pools(split)
     stale = earlier_files(output, settings.text_model)
-    foreign = [name for name in later_files(settings) if name not in stale or not (output / RESULT).is_file()]
-    spare_inputs(output, foreign, [dataset, settings.news_vectors])
-    with staged(output, RESULT, stale) as draft, resumable(progress) as work:
+    new = [name for name in later_files(settings) if name not in stale]
+    with staged(output, RESULT, overwrite, stale, new) as draft, resumable(progress) as work:
         with writing_to(work):
             fit = fit_model(kind, settings, split, work)
         result = save_run(draft, fit, recorded(dataset), fingerprint(original))
@@ -106,10 +120,10 @@ def _loaded(path: Path, kind: ModelKind, settings: Settings, dataset: Dataset | 
     return Run(replace(folder, log=dataset if isinstance(dataset, Log) else None), kind, settings)
 
 
-def _warn_of_small_pools(split: Split) -> None:
+def _tell_of_small_pools(split: Split) -> None:
     rows, usual = split.rows("train"), EnvOptions().pool_size
     if (shown := np.count_nonzero(np.bincount(split.log.candidates.take(rows[-5000:]).values))) <= usual:
-        logger.warning(
+        logger.info(
             "The training days show only %d news, too few for the simulator's default pool of %d. "
             "Its environments will need a smaller pool_size.",
             *(shown, usual),
@@ -124,6 +138,7 @@ def cached_run(kind: ModelKind, settings: Settings, split: Split) -> Run:
         with suppress(InputError):  # it is not there yet, or is damaged
             RunFolder.open(path).check()
             return _loaded(path, kind, settings)
+        shutil.rmtree(path, ignore_errors=True)
         return train_run(kind, settings, split, None, path)
 
 

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data import limits
+from recbole_mindsim.data.formats.checks import times_of_good_rows
 from recbole_mindsim.data.formats.ids import check_ids, places_in
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.log import UNLABELLED, Log
@@ -36,6 +37,13 @@ class LogBuilder:
         self._parts: dict[str, list[Any]] = defaultdict(list)
         self._histories: tuple[pa.Array, Ragged] | None = None
 
+    def times_of_file(self, is_mind: bool = False) -> np.ndarray:
+        """For ``finish``: those of the blocks since the last call, which had a column ``time``."""
+        blocks = self._parts.pop("of this file")
+        columns = {name: pa.concat_arrays([block[name] for block in blocks]) for name in ("user", "time")}
+        whole = replace(blocks[0], columns=columns, lines=np.concatenate([block.lines for block in blocks]))
+        return times_of_good_rows(whole, self._reading, is_mind)
+
     def use_histories(self, user_ids: pa.Array, histories: Ragged) -> None:
         """The histories of the blocks from now on. Any other user has an empty one."""
         self._histories = (
@@ -59,19 +67,22 @@ class LogBuilder:
     ) -> None:
         """``labels`` and ``seconds`` of reading have an entry for each candidate."""
         check_ids(block, "impression_id")
-        check_ids(block, "user_id")
+        check_ids(block, "user_id", may_be_empty=True)  # that is a bad row
         if (row := first_true(candidates.lengths == 0)) is not None:
             raise block.error(row, "the impression has no candidates.")
         if (row := first_true(candidates.lengths > limits.CANDIDATES)) is not None:
             raise block.error(row, f"more candidates than the limit of {limits.CANDIDATES:,}.")
-        blank = " If an empty cell means no click, pass --click_values=1." * ("history" not in block.columns)
         unlabelled = np.add.reduceat(labels == UNLABELLED, candidates.offsets[:-1], dtype=np.int32)
         if (row := first_true((unlabelled > 0) & (unlabelled < candidates.lengths))) is not None:
-            raise block.error(row, "some candidates have a label and some have none." + blank)
+            raise block.error(row, "some candidates have a label and some have none.")
         self._parts["reader"].append(self._reader_numbers(block))
         self._parts["impression_ids"].append(block["impression_id"])
         self._parts["candidates"].append(candidates)
         self._parts["labels"].append(labels)
+        if "time" in block.columns:
+            self._parts["of this file"].append(
+                replace(block, columns={"user": block["user_id"], "time": block["time"]})
+            )
         self._parts["seconds"].append(seconds)
 
     def _reader_numbers(self, block: Block) -> np.ndarray:
@@ -104,7 +115,10 @@ class LogBuilder:
         part: np.ndarray,
         entity_vectors: dict[str, np.ndarray],
     ) -> Log:
-        """``part`` says which file each impression came from: 0 for train, 1 for valid, 2 for test or dev."""
+        """``part`` says which file each impression came from: 0 for train, 1 for valid, 2 for test or dev.
+
+        An impression whose ``time`` is NaN is left out.
+        """
         self._readers.clear()
         users = pa.concat_arrays(self._parts["users"]).dictionary_encode()
         sizes = [len(labels) for labels in self._parts["labels"]]
@@ -127,6 +141,8 @@ class LogBuilder:
             candidates=candidates,
             labels=candidates.like(np.concatenate(self._parts.pop("labels"))),
         )
+        if np.isnan(time).any():
+            log = _without_users_of_bad_rows(log.take(np.flatnonzero(np.isfinite(time))))
         if self.items.dropped:
             log = self._without_missing_news(log)
         if (user := first_true(np.bincount(log.user, log.clicks.lengths) > limits.CLICKS)) is not None:
@@ -158,9 +174,22 @@ class LogBuilder:
         example = excerpt(min(self.items.dropped))
         if not len(rows):
             raise InputError(f"{log.name}: no news of the log, such as {example}, is in the table of items.")
-        self._reading.warn(
+        self._reading.note(
             f"{len(self.items.dropped):,} news without a row, such as {example}, are left out: {(~kept).sum():,} "
             f"candidates, {(log.labels.values[~kept] == 1).sum():,} of them clicked, {(~read).sum():,} clicks of "
             f"histories, and {len(log) - len(rows):,} whole impressions."
         )
         return smaller.take(rows)
+
+
+def _without_users_of_bad_rows(log: Log) -> Log:
+    readers, reader = np.unique(log.reader, return_inverse=True)
+    users, reader_user = np.unique(log.reader_user[readers], return_inverse=True)
+    return replace(
+        log,
+        user_ids=log.user_ids.take(users),
+        simulated=log.simulated[users],
+        reader_user=reader_user.astype(np.int32),
+        histories=log.histories.take(readers),
+        reader=reader.astype(np.int32),
+    )

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.formats.builder import LogBuilder
+from recbole_mindsim.data.formats.checks import check_log
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.locate import LogFiles
 from recbole_mindsim.data.log import UNLABELLED, Log
@@ -18,7 +19,7 @@ from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables import table
 from recbole_mindsim.data.tables.columns import NamedTable
 from recbole_mindsim.data.tables.layout import find_columns, plain_name
-from recbole_mindsim.data.tables.times import read_seconds, read_times
+from recbole_mindsim.data.tables.times import read_seconds
 
 _ARTICLES = {"item_id": "article_id", "title": "title", "abstract": "subtitle", "category": "category_str"}
 _HISTORY = {"user_id": "user_id", "history": "article_id_fixed"}
@@ -52,13 +53,12 @@ def read_ebnerd(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
         )
         for block in _blocks(files.logs[0], _BEHAVIORS, reading):
             candidates = _lists(block, "candidates", builder)
-            builder.add(block, candidates, *_clicks(block, candidates, builder))
-            times.append(read_times(block, reading))
-            numbers.append(np.full(len(block), number))
+            builder.add(block, candidates, *_clicks(block, candidates, builder, reading))
+        times.append(builder.times_of_file())
+        numbers.append(np.full(len(times[-1]), number))
     synthetic = any(files.synthetic for files in parts.values())
-    return replace(
-        builder.finish(name, synthetic, np.concatenate(times), np.concatenate(numbers), {}), origin="ebnerd"
-    )
+    log = builder.finish(name, synthetic, np.concatenate(times), np.concatenate(numbers), {})
+    return check_log(replace(log, origin="ebnerd"), reading)
 
 
 def has_labels(files: LogFiles, reading: Reading) -> bool:
@@ -89,7 +89,7 @@ def _lists(block: table.Block, column: str, builder: LogBuilder) -> Ragged:
 
 
 def _clicks(
-    block: table.Block, candidates: Ragged, builder: LogBuilder
+    block: table.Block, candidates: Ragged, builder: LogBuilder, reading: Reading
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Each candidate's label, and its seconds of reading."""
     if "clicked" not in block.columns:
@@ -108,5 +108,5 @@ def _clicks(
         return labels, None
     # EB-NeRD times the next page alone, which is the first click.
     first = clicks.take(clicked.offsets[:-1][clicked.lengths > 0])
-    seconds = read_seconds(block)[candidates.owners()]
+    seconds = read_seconds(block, reading)[candidates.owners()]
     return labels, np.where(np.asarray(pc.is_in(shown, value_set=first)), seconds, np.nan)

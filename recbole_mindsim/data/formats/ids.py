@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import excerpt
-from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.table import Block, first_true
 
 UNFIT = r'^$|[\s"]'
@@ -21,8 +20,8 @@ def first_match(column: pa.Array, pattern: str) -> int | None:
     return first_true(pc.match_substring_regex(column, pattern))
 
 
-def check_ids(block: Block, column: str) -> None:
-    if (row := first_match(block[column], UNFIT)) is not None:
+def check_ids(block: Block, column: str, may_be_empty: bool = False) -> None:
+    if (row := first_match(block[column], UNFIT.removeprefix("^$|" * may_be_empty))) is not None:
         raise block.error(row, f"{column} is {excerpt(block[column][row].as_py())}; {UNFIT_WORDS}")
 
 
@@ -38,16 +37,10 @@ def check_uncut(block: Block, column: str) -> None:
         raise block.error(row, f"{problem} Export the file again, with this column as text.")
 
 
-def with_users_merged(block: Block, reading: Reading) -> Block:
+def with_users_merged(block: Block) -> Block:
     """``block``, whose column ``user`` is dictionary-encoded, with 8.0 as 8 where it has both."""
     users = block["user"].dictionary
-    if (
-        row := first_match(block["user"], r"(?i)^(null|none|nan|n/?a|anonymous|unknown|undefined)$")
-    ) is not None:
-        problem = f"user is {excerpt(block['user'][row].as_py())}, and all such rows count as one user."
-        reading.warn(str(block.error(row, f"{problem} Take them out if they are not.")))
-    whole = without_decimal_point(users)
-    if len(whole.unique()) == len(users):
+    if len((whole := without_decimal_point(users)).unique()) == len(users):
         return block
     return replace(
         block, columns=block.columns | {"user": whole.take(block["user"].indices).dictionary_encode()}

@@ -1,5 +1,6 @@
 """The table of news: one row for each, and what to do about news that the log names and the table lacks."""
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,8 +13,9 @@ from recbole_mindsim.data.formats.ids import UNFIT, UNFIT_WORDS, check_ids, plac
 from recbole_mindsim.data.formats.vectors import given_vectors
 from recbole_mindsim.data.log import NEWS_COLUMNS, news_table
 from recbole_mindsim.data.reading import Reading
-from recbole_mindsim.data.tables.table import Block, first_true
+from recbole_mindsim.data.tables.table import OTHER_SHAPES, Block, first_true
 
+_LIST = r"^[\[{]"
 _UPDATED_SHARE = 0.1
 """Two files that disagree on more of the titles that they share do not number their news alike."""
 
@@ -51,7 +53,7 @@ class Items:
             ids = ids.take(lost)
             if self._grows:
                 new = without_decimal_point(ids.filter(places_in(self._ids, ids) < 0)).unique()
-                new = new.filter(pc.invert(pc.match_substring_regex(new, UNFIT)))
+                new = new.filter(pc.invert(pc.match_substring_regex(new, f"{UNFIT}|{_LIST}")))
                 self.table = pa.concat_tables([self.table, news_table(new)])
                 self._ids = pa.concat_arrays([self._ids, new])
             numbers[lost] = places_in(self._ids, ids) + 1
@@ -59,8 +61,12 @@ class Items:
         return numbers
 
     def missing(self, block: Block, row: int, news_id: str) -> InputError:
+        if re.match(_LIST, news_id):
+            return block.error(row, f"news is {excerpt(news_id)}, so its cells hold lists. {OTHER_SHAPES}")
         if self._grows:
-            return block.error(row, f"news is {excerpt(news_id)}; {UNFIT_WORDS}")
+            return block.error(
+                row, f"news is {excerpt(news_id)}; {UNFIT_WORDS} --missing_items=drop leaves it out."
+            )
         return block.error(
             row,
             f"news {excerpt(news_id)} has no row in {self._source}. --missing_items=drop leaves such news out.",
@@ -92,7 +98,7 @@ def _merged(blocks: list[Block], reading: Reading) -> pa.Table:
     if len(disputes) > _UPDATED_SHARE * shared:
         raise disputes[0]
     if updated:
-        reading.warn(
+        reading.note(
             f"{updated:,} rows of {blocks[0].file} give a news another title. The later one is used."
         )
     rows = pa.concat_tables(pa.table({name: block[name] for name in NEWS_COLUMNS}) for block in blocks)

@@ -13,6 +13,7 @@ from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data import limits
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.files import DELIMITED, JSON_LINES, name_parts
+from recbole_mindsim.data.tables.table import OTHER_SHAPES
 
 SYNTHETIC_MARK = "synthetic.json"
 """A file of this name beside a log says that it was generated."""
@@ -56,7 +57,7 @@ def find_logs(path: Path, reading: Reading) -> dict[str, LogFiles]:
         return {"train": _files_of([path], [path.parent, path.absolute().parent.parent], reading)}
     if path.is_file() and not zipfile.is_zipfile(path):
         raise InputError(
-            f"{path} is not a folder, a whole zip, or a CSV, TSV, Parquet, JSON Lines or Excel file."
+            f"{path} is not a folder, a whole zip, or a CSV, TSV, Parquet, JSON Lines or Excel file. {OTHER_SHAPES}"
         )
     above: list[Traversable] = [path.absolute().parent]
     found = dict(_walk(path, "", above, _usual_log, 3)) or dict(_walk(path, "", above, _other_logs, 3))
@@ -71,7 +72,7 @@ def find_logs(path: Path, reading: Reading) -> dict[str, LogFiles]:
         for role, place in roles.items()
     }
     if "valid" in parts and "test" in parts and parts["test"].format != parts["train"].format:
-        reading.warn(f"{roles['test']} is not read: its format is not that of {roles['train']}.")
+        reading.note(f"{roles['test']} is not read: its format is not that of {roles['train']}.")
         del parts["test"]
     if len({part.format for part in parts.values()}) > 1:
         raise InputError(f"{path}: {' and '.join(roles.values())} have different formats.")
@@ -90,7 +91,7 @@ def _roles(path: Path, found: Found, reading: Reading) -> dict[str, str]:
             "Name one, or a folder with one train, one dev or valid, and at most one test."
         )
     if others := [place for place in found if place not in roles.values()]:
-        reading.warn(f"{path} also holds {', '.join(others)}, which is not read.")
+        reading.note(f"{path} also holds {', '.join(others)}, which is not read.")
     return roles
 
 
@@ -132,11 +133,8 @@ def _matching(pattern: Path, reading: Reading) -> LogFiles:
     settings = reading.settings
     files = [file for file in map(Path, sorted(glob.glob(str(pattern)))) if file.is_file()]  # noqa: PTH207
     others = {*_ITEMS, *_HISTORIES, "synthetic"}
-    logs = [
-        file
-        for file in files
-        if name_parts(file)[0] not in others and file.name not in (settings.items_file, settings.history_file)
-    ]
+    named = [Path(file).name for file in (settings.items_file, settings.history_file) if file]
+    logs = [file for file in files if name_parts(file)[0] not in others and file.name not in named]
     if not logs:
         raise InputError(f"No file matches {pattern}.")
     folder = logs[0].parent
@@ -194,10 +192,10 @@ def _files_of(
     def given(key: str) -> Traversable | None:
         if not (own := reading.use(key)):
             return None
-        for each in near:
-            if (each / own).is_file():
-                return each / own
-        raise InputError(f"{key} is {excerpt(own)}, but {folder} holds no such file.")
+        for file in (*(each / own for each in near), Path(own).expanduser()):
+            if file.is_file():
+                return file
+        raise InputError(f"{key} is {excerpt(own)}, but neither {folder} nor the working folder holds it.")
 
     if (stem, ending) == ("behaviors", "parquet"):
         articles = _named(folder, ["articles"], ["parquet"]) or _named(folders[1], ["articles"], ["parquet"])
@@ -218,5 +216,5 @@ def _files_of(
     items = titles(
         items, f"{dataset}.item" if ending == "inter" else "items.csv", "; --items_file names another file"
     )
-    history = given("history_file") or beside(_HISTORIES)
+    history = None if reading.use("history_file") == "none" else given("history_file") or beside(_HISTORIES)
     return LogFiles("plain", tuple(logs), items, history, None, synthetic)

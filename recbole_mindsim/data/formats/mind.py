@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.formats.builder import LogBuilder, owner
+from recbole_mindsim.data.formats.checks import check_log
 from recbole_mindsim.data.formats.entities import read_entity_vectors
 from recbole_mindsim.data.formats.ids import check_uncut
 from recbole_mindsim.data.formats.items import Items
@@ -24,7 +25,7 @@ from recbole_mindsim.data.tables.columns import NamedTable
 from recbole_mindsim.data.tables.files import TextFile
 from recbole_mindsim.data.tables.layout import Layout, find_columns, is_quoted, plain_name, sniff
 from recbole_mindsim.data.tables.lists import split_words
-from recbole_mindsim.data.tables.times import DATE, read_times
+from recbole_mindsim.data.tables.times import DATE
 
 _NAMES = {
     "impression_id": ["impressionid", "impid", "id"],
@@ -43,17 +44,14 @@ def read_mind(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     )
     times = []
     for files in parts.values():
-        texts, lines = [], []
+        block = None
         for block in _blocks(files, reading):
             check_uncut(block, "user_id")
             builder.add(block, *_candidates(block, builder.items))
-            texts.append(block["time"])
-            lines.append(block.lines)
-        if not texts:
+        if block is None:
             raise InputError(f"{files.logs[0]} has no rows.")
-        whole = table.Block(block.file, {"time": pa.concat_arrays(texts)}, np.concatenate(lines))
-        times.append(read_times(whole, reading, is_mind=True))
-    return builder.finish(
+        times.append(builder.times_of_file(is_mind=True))
+    log = builder.finish(
         name=name,
         synthetic=any(files.synthetic for files in parts.values()),
         time=np.concatenate(times),
@@ -62,6 +60,7 @@ def read_mind(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
             files.entity_vectors for files in parts.values() if files.entity_vectors
         ),
     )
+    return check_log(log, reading)
 
 
 def has_labels(files: LogFiles, reading: Reading) -> bool:

@@ -32,5 +32,5 @@ def write_mind(log: Log, folder: Path, origin: dict[str, Any]) -> None:
             write_lines(file, columns)
     with (folder / "news.tsv").open("wb") as file:
         cells = [log.news[name].combine_chunks() for name in NEWS_COLUMNS]
-        write_lines(file, [pc.replace_substring_regex(column, r"[\t\r\n]", " ") for column in cells])
+        write_lines(file, [pc.replace_substring_regex(column, r"\p{Cc}", " ") for column in cells])
     write_json(folder / SYNTHETIC_MARK, {"format": 1, **origin})

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.formats.builder import LogBuilder
+from recbole_mindsim.data.formats.checks import HOW_LISTS_FORM, check_log
 from recbole_mindsim.data.formats.ids import places_in
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.locate import LogFiles
@@ -16,10 +17,12 @@ from recbole_mindsim.data.formats.unclicked import with_unclicked
 from recbole_mindsim.data.log import DAY, UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.reading import Reading
+from recbole_mindsim.data.splits import last_busy_day
 from recbole_mindsim.data.tables import table
 from recbole_mindsim.data.tables.lists import row_blocks
 
 _HISTORY_SHARE = 0.25
+_FEW, _MOMENT_SECONDS = 5, 3
 _LONGEST_HOURS = 6
 _LATE_CLICK_SECONDS = 1800
 
@@ -30,12 +33,11 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     news = {str(files.news): files.news for files in parts.values() if files.news}
     items = Items((block for file in news.values() for block in item_blocks(file, reading)), reading)
     rows = read_log_rows({log: part for part, files in parts.items() for log in files.logs}, items, reading)
-    labels = np.ones(len(rows.news), np.int8) if rows.labels is None else rows.labels
-    clicks_only = bool((labels == 1).all())
-    if not (clicks_only or "impression" in rows.text.columns):
-        rows = _with_late_clicks_moved(rows, labels, reading)
-    members, labels, seconds = _impressions(rows, labels)
-    assert rows.time is not None
+    clicks_only = bool((rows.labels == 1).all())
+    if "impression" not in rows.text.columns:
+        rows = _with_lists_joined(rows, reading.use("list_gap"))
+        rows = rows if clicks_only else _with_late_clicks_moved(rows, reading)
+    members, labels, seconds = _impressions(rows)
     first, user, users = (
         members.values[members.offsets[:-1]],
         rows.codes("user"),
@@ -44,16 +46,12 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     time = np.minimum.reduceat(rows.time[members.values], members.offsets[:-1])
     part = rows.text["part"].take(first).cast(pa.string()).cast(pa.int8()).to_numpy()
     _check_spans(rows, members, time)
-    if not clicks_only:
-        _check_lists(rows, members, reading)
 
     builder, kept, history_until = LogBuilder(items, reading), np.arange(len(members)), None
     if history_file := next(iter(parts.values())).history:
         history = read_history_rows(history_file, items, reading)
         _check_history(history, users, pd.Series(time).groupby(user[first]).min().to_numpy())
-        order = (
-            np.arange(len(history.news)) if history.time is None else np.argsort(history.time, kind="stable")
-        )
+        order = np.argsort(history.time, kind="stable")
         owners = history.text["user"].dictionary
         builder.use_histories(
             owners, Ragged.grouped(history.codes("user")[order], history.news[order], len(owners))
@@ -87,18 +85,35 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     synthetic = any(files.synthetic for files in parts.values())
     log = builder.finish(name, synthetic, time[kept], part[kept], {})
     log = replace(log, origin="plain", history_until=history_until)
-    if not clicks_only:
-        return log
-    count = reading.use("unclicked_news")
-    reading.note(f"Every row is a click. Up to {count} unclicked news are drawn beside each.")
-    return with_unclicked(log, count)
+    if clicks_only:
+        count = reading.use("unclicked_news")
+        reading.note(f"Every row is a click. Up to {count} unclicked news are drawn beside each.")
+        log = with_unclicked(
+            log, count, log.in_dev * 2 + (0 if log.in_valid is None else log.in_valid), by_day=True
+        )
+    check_log(log, reading)
+    _check_lists(rows, members, user[first], time, reading)
+    return log
 
 
-def _with_late_clicks_moved(rows: Rows, labels: np.ndarray, reading: Reading) -> Rows:
+def _with_lists_joined(rows: Rows, gap: float) -> Rows:
+    """A row that follows its user's last within ``gap`` seconds gets that one's time."""
+    if not gap:
+        return rows
+    order, time = np.lexsort((rows.time, rows.codes("user"))), rows.time.copy()
+    begins = (np.diff(time[order], prepend=-np.inf) > gap) | (
+        np.diff(rows.codes("user")[order], prepend=-1) > 0
+    )
+    time[order] = time[order][begins][np.cumsum(begins) - 1]
+    return replace(rows, time=time)
+
+
+def _with_late_clicks_moved(rows: Rows, reading: Reading) -> Rows:
     """A click that is logged on its own gets the time of the user's latest showing of that news.
 
     So does one that falls in the second of the next list, if nearly all clicks of the log follow a showing.
     """
+    labels = rows.labels
     frame = pd.DataFrame(
         {"user": rows.codes("user"), "item": rows.codes("item"), "time": rows.time, "label": labels}
     )
@@ -119,20 +134,21 @@ def _with_late_clicks_moved(rows: Rows, labels: np.ndarray, reading: Reading) ->
     time[found["row"]] = found["shown"]
     if len(found):
         reading.note(f"{len(found):,} clicks were logged after their list, and are joined to it.")
-    if (lost := is_alone.sum() - len(found)) > 0.1 * (labels == 1).sum():
-        reading.warn(
+    if (lost := is_alone.sum() - len(found)) > max(_FEW, 0.1 * (labels == 1).sum()):
+        reading.doubt(
+            "lists",
             f"{lost:,} clicks follow no showing of their news within {_LATE_CLICK_SECONDS // 60} minutes, "
-            "so they form impressions of their own. If the log has ids of lists, pass --columns=impression:HEADING."
+            f"so they would form impressions of their own. {HOW_LISTS_FORM}",
         )
     return replace(rows, time=time)
 
 
-def _impressions(rows: Rows, labels: np.ndarray) -> tuple[Ragged, np.ndarray, np.ndarray | None]:
+def _impressions(rows: Rows) -> tuple[Ragged, np.ndarray, np.ndarray | None]:
     """Each impression's rows, both in the file's order, and each row's label and seconds.
 
     Event logs write a news once when it is shown and again when it is clicked. The first row stands for both.
     """
-    assert rows.time is not None
+    labels = rows.labels
     within = rows.codes("impression") if "impression" in rows.text.columns else pd.factorize(rows.time)[0]
     impression = pd.factorize((rows.codes("user").astype(np.int64) << 2 | rows.codes("part")) << 32 | within)[
         0
@@ -150,22 +166,26 @@ def _impressions(rows: Rows, labels: np.ndarray) -> tuple[Ragged, np.ndarray, np
     return Ragged.grouped(impression[first], first), merged, seconds
 
 
-def _check_lists(rows: Rows, members: Ragged, reading: Reading) -> None:
-    how = (
-        "Rows form one when they share a user and a time, or an impression id: --columns=impression:HEADING."
-    )
-    assert rows.time is not None
-    if len(members) == len(members.values) > 100:
-        raise InputError(f"{rows.text.file}: no impression has two rows. {how}")
-    if (members.lengths == 1).mean() > 0.5:
-        reading.warn(f"Most impressions have a single row. {how}")
-    if "impression" not in rows.text.columns and not (rows.time % DAY).any():
-        reading.warn(f"The times are whole days, so all that a user saw on a day is one impression. {how}")
+def _check_lists(rows: Rows, members: Ragged, user: np.ndarray, start: np.ndarray, reading: Reading) -> None:
+    """That lists have neither merged nor fallen apart. ``user`` and ``start`` have an entry for each."""
+    is_shown, problem = rows.labels != 1, ""
+    if "impression" not in rows.text.columns:
+        order = np.lexsort((start, user))
+        is_sequel = (np.diff(user[order]) == 0) & (np.diff(start[order]) <= _MOMENT_SECONDS)
+        if not (rows.time % DAY).any():
+            problem = "the times have no clock, so all that a user saw on a day would be one impression"
+        elif is_shown.any() and is_sequel.sum() > max(_FEW, 0.1 * len(members)):
+            problem = f"{is_sequel.sum():,} lists follow another within {_MOMENT_SECONDS} seconds, as parts of it would"
+    if (repeats := is_shown.sum() - len(members.values)) > max(4 * _FEW, 0.05 * is_shown.sum()):
+        problem = (
+            problem or f"{repeats:,} rows show a news again within its list, so lists seem to have merged"
+        )
+    if problem:
+        reading.doubt("lists", f"{rows.text.file}: {problem}. {HOW_LISTS_FORM}")
 
 
 def _check_spans(rows: Rows, members: Ragged, start: np.ndarray) -> None:
     """An id that comes round again, such as a slot's, would move later clicks into the past."""
-    assert rows.time is not None
     late = rows.time[members.values] - start[members.owners()] > _LONGEST_HOURS * 3600
     if (place := table.first_true(late)) is not None:
         row = int(members.values[place])
@@ -177,9 +197,12 @@ def _check_spans(rows: Rows, members: Ragged, start: np.ndarray) -> None:
 
 
 def _history_end(time: np.ndarray, reading: Reading) -> float:
+    """By default after a quarter of the impressions that come before the two days that are usually held out."""
     if until := reading.use("history_until"):
         return float(until.timestamp())
-    return float(time.min() + _HISTORY_SHARE * np.ptp(time))
+    training = time[time < last_busy_day(time) - DAY]
+    last_early = np.quantile(training if len(training) else time, _HISTORY_SHARE, method="inverted_cdf")
+    return float(min(np.floor(last_early) + 1, time.max()))
 
 
 def _check_history(history: Rows, users: pa.Array, first_times: np.ndarray) -> None:
@@ -190,12 +213,12 @@ def _check_history(history: Rows, users: pa.Array, first_times: np.ndarray) -> N
         raise InputError(
             f"{history.text.file} has no user of the log. Its ids look like {own}, and the log's like {logged}."
         )
-    if history.time is None:
+    if "time" not in history.text.columns:
         return
     limit = np.append(first_times, np.inf)[place][history.codes("user")]
     if (row := table.first_true(history.time >= limit)) is not None:
         raise history.text.error(
             row,
             f"this click is not before the first impression of user {excerpt(history.text['user'][row].as_py())}. "
-            "A history holds only earlier clicks.",
+            "A history holds only earlier clicks. --history_file=none takes them from the log's first days.",
         )

@@ -1,10 +1,10 @@
 """Which column of a plain log is which."""
 
-import re
-from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,12 +14,11 @@ from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.columns import NamedTable
 from recbole_mindsim.data.tables.layout import find_columns, plain_name
-from recbole_mindsim.data.tables.table import Block
-from recbole_mindsim.data.tables.times import parse_times
+from recbole_mindsim.data.tables.times import read_times
 
 USUAL = {
     "user": "userid user uid readerid reader visitorid visitor clientid userpseudoid",
-    "time": "time timestamp datetime impressiontime eventtime ts date eventtimestamp",
+    "time": "time timestamp datetime impressiontime eventtime ts eventtimestamp date eventdate clock hour timeofday",
     "item": "itemid item newsid news nid articleid article pageid page",
     "clicked": "clicked click label isclick isclicked clicks",
     "impression": "impressionid impression impid",
@@ -33,100 +32,108 @@ USUAL = {
 NO_COLUMN = "none"
 
 LOG_COLUMNS = ["user", "time", "item", "clicked", "impression", "seconds"]
-EVENT_HEADINGS = [
-    "event",
-    "eventname",
-    "eventtype",
-    "action",
-    "actiontype",
-    "behavior",
-    "behaviortype",
-    "type",
-]
-_LIKE_A_TIME = re.compile(r"time|date|clock|hour|(^|[\W_])(ts|at|day)$", re.IGNORECASE)
-_ROW_TIMES = {*USUAL["time"].split(), "clock", "hour", "timeofday"}
-"""Headings that surely mean when the row happened, unlike time_on_page or published_at."""
-_CLOCK = re.compile(r"\d{1,2}:\d\d")
+_EVENTS = "event eventname eventtype action actiontype behavior behaviortype type"
 
 
-def log_columns(source: NamedTable, reading: Reading) -> dict[str, int]:
-    """The place of each of ``LOG_COLUMNS`` that the log has. With ``clock``, ``time`` holds the date alone."""
-    settings = reading.settings
-    if "candidatelist" in map(plain_name, source.header):
+def log_columns(source: NamedTable, reading: Reading) -> tuple[dict[str, int], list[str]]:
+    """The place of each of ``LOG_COLUMNS`` that the log has, and the headings that nothing is known of.
+
+    With the place of a ``clock``, ``time`` holds the date alone.
+    """
+    settings, headings = reading.settings, list(map(plain_name, source.header))
+    if "candidatelist" in headings:
         raise InputError(
             f"{source.file} is one of our converted files. Name its folder, with dataset.json in it."
         )
     names = headings_of(LOG_COLUMNS, settings, strict=True)
     if settings.click_values and "clicked" not in settings.columns:
-        names["clicked"] += EVENT_HEADINGS
+        names["clicked"] += _EVENTS.split()
     places = find_columns(source.header, names)
     needed = [name for name in names if name in ("user", "time", "item") or is_named(name, settings)]
     source.require(places, needed, how_to_name)
-    places |= _time_columns(source, places, reading)
-    for name in ("user", "item", "clicked"):
-        rivals = [own for own in source.header if plain_name(own) in USUAL[name].split()]
-        if len(rivals) > 1 and name not in settings.columns:
-            reading.warn(
-                f"{' and '.join(map(excerpt, rivals))} could each be the column {name}, and "
-                f"{excerpt(source.header[places[name]])} is used. To use another, pass --columns={name}:HEADING."
-            )
-    return places
-
-
-def _time_columns(source: NamedTable, places: dict[str, int], reading: Reading) -> dict[str, int]:
-    """Where there is a choice, a whole time is better than a date, and a date and a clock go together."""
-    chosen = places["time"]
-    others = [
-        at for at, own in enumerate(source.header) if _LIKE_A_TIME.search(own) and at not in places.values()
+    for name in {"user", "item", "clicked"} & places.keys():
+        rivals = [at for at, heading in enumerate(headings) if heading in names[name]]
+        if len(rivals) > 1 and headings[places[name]] not in (name, f"{name}id"):
+            raise _choice(source, name, rivals)
+    times = _times_in(source, places, reading)
+    places |= _time_columns(source, places["time"], times, "time" in settings.columns)
+    known = {*places.values(), *(at for at in times.columns if headings[at] in USUAL["time"].split())}
+    # pandas leaves its index without a heading, and RecBole's rating is of an interaction that took place.
+    unused = [
+        own
+        for at, own in enumerate(source.header)
+        if at not in known and headings[at] not in ("", "unnamed0")
     ]
-    block = next(source.blocks({str(at): at for at in (chosen, *others)}), None) if others else None
-    if block is None:
-        return {}
-    block = block.take(np.linspace(0, len(block) - 1, min(len(block), 500)).astype(int))
-    texts = {int(at): column for at, column in block.columns.items() if column.type == pa.string()}
-    clocks = [at for at, column in texts.items() if _CLOCK.match(column[0].as_py())]
-    times = {
-        at: own for at, column in texts.items() if (own := _as_times(block, column, reading)) is not None
-    }
-    dates = [at for at, own in times.items() if not (own % DAY).any()]
-    if chosen in clocks and dates:
-        if len(dates) > 1:
-            both = " and ".join(excerpt(source.header[at]) for at in dates)
-            raise InputError(
-                f"{source.file}: {both} could each be the date. Name one with --columns=time:HEADING."
+    return places, [heading for heading in unused if heading != "rating:float"]
+
+
+def _choice(source: NamedTable, name: str, rivals: list[int]) -> InputError:
+    both = " and ".join(excerpt(source.header[at]) for at in rivals)
+    return InputError(
+        f"{source.file}: {both} could each be the column {name}. Name one with --columns={name}:HEADING."
+    )
+
+
+def _times_in(source: NamedTable, places: dict[str, int], reading: Reading) -> pd.DataFrame:
+    """Of the first rows, by place: each free column that holds times, or the word "clock" for a clock alone.
+
+    The index is the user and the item.
+    """
+    free = [at for at in range(len(source.header)) if at == places["time"] or at not in places.values()]
+    wanted = {str(at): at for at in free} | {name: places[name] for name in ("user", "item")}
+    block = next(source.blocks(wanted), None) if len(free) > 1 else None
+    if block is None or any(block[name].type != pa.string() for name in ("user", "item")):
+        return pd.DataFrame()
+    block, found = block.take(np.arange(min(len(block), 2000))), dict[int, Any]()
+    order = reading.settings.date_order or "day_first"  # either will do to tell times from other things
+    for at in (at for at in free if block[str(at)].type == pa.string()):
+        column = replace(block, columns={"time": block[str(at)]})
+        if pc.mean(pc.match_substring_regex(column["time"], r"^\d\d?:\d\d")).as_py() > 0.5:
+            found[at] = "clock"
+        for each in (order, "month_first"):
+            times = read_times(
+                column, Reading(reading.settings.model_copy(update={"date_order": each, "units": {}}))
             )
-        return {"time": dates[0], "clock": chosen}
-    sure = [at for at in texts if plain_name(source.header[at]) in _ROW_TIMES]
-    if chosen in dates and len(own_clocks := [at for at in clocks if at in sure]) == 1:
-        joined = date_and_clock(texts[chosen], texts[own_clocks[0]])
-        if _as_times(block, joined, reading) is not None:
+            if np.isfinite(times).mean() > 0.9:
+                found.setdefault(at, times)
+    return pd.DataFrame(
+        found, pd.MultiIndex.from_arrays([block["user"].to_pylist(), block["item"].to_pylist()])
+    )
+
+
+def _time_columns(source: NamedTable, chosen: int, times: pd.DataFrame, is_named: bool) -> dict[str, int]:
+    """Among usual headings a whole time goes before a date, and a date goes with a clock."""
+    usual = [at for at in times.columns if plain_name(source.header[at]) in USUAL["time"].split()]
+    clocks = [at for at in times.columns if times[at].dtype == object]
+    dates = [at for at in times.columns if at not in clocks and not (times[at].dropna() % DAY).any()]
+    whole = [at for at in times.columns if at not in clocks + dates]
+    if chosen in clocks:
+        if len(dates) > 1:
+            raise _choice(source, "time", dates)
+        return {"time": dates[0], "clock": chosen} if dates else {}
+    if chosen in dates:
+        if len(own_clocks := [at for at in clocks if at in usual]) == 1:
             return {"clock": own_clocks[0]}
-    if chosen not in times or "time" in reading.settings.columns:
-        return {}
-    rivals = [at for at, own in times.items() if at not in dates and not np.array_equal(own, times[chosen])]
-    # A date may be local where the time is UTC.
-    same_day = [at for at in rivals if (np.abs(times[at] - times[chosen] - DAY / 2) < 1.1 * DAY).all()]
-    if chosen in dates and len(same_day) == 1 and same_day[0] in sure:
-        return {"time": same_day[0]}
-    if rivals:
-        reading.warn(
-            f"The time is read from {excerpt(source.header[chosen])}, but {excerpt(source.header[rivals[0]])} "
-            "holds times too. If that is the time of the row, name it with --columns=time:HEADING."
+        chosen = chosen if is_named else next((at for at in whole if at in usual), chosen)
+    for at in whole if chosen in whole and not is_named else ():
+        is_candidate = at in usual or (
+            plain_name(source.header[chosen]) != "time" and _is_of_the_row(times, at, chosen)
         )
-    return {}
+        ranks = times[[at, chosen]].dropna().groupby(level=0).rank(method="dense").to_numpy()
+        if is_candidate and (ranks[:, 0] != ranks[:, 1]).any():
+            raise _choice(source, "time", [chosen, at])
+    return {"time": chosen}
+
+
+def _is_of_the_row(times: pd.DataFrame, at: int, chosen: int) -> bool:
+    """Unlike a time of publication or of signing up, and unlike an id that happens to look like a Unix time."""
+    is_near = (times[at] - times[chosen]).abs().median() < DAY
+    return bool(is_near and all(times[at].groupby(level=level).nunique().max() > 1 for level in (0, 1)))
 
 
 def date_and_clock(dates: pa.Array, clocks: pa.Array) -> pa.Array:
     dates = pc.replace_substring_regex(dates, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
     return pc.binary_join_element_wise(dates, clocks, " ")
-
-
-def _as_times(block: Block, column: pa.Array, reading: Reading) -> np.ndarray | None:
-    for order in (reading.settings.date_order, "day_first"):
-        with suppress(InputError):
-            times = parse_times(replace(block, columns={"time": column}), order)
-            return times if times.min() > 1e8 else None  # smaller numbers are lengths of time
-    return None
 
 
 def is_named(name: str, settings: DataSettings) -> bool:

@@ -3,30 +3,33 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib.resources.abc import Traversable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
+from recbole_mindsim.data.formats.checks import times_of_good_rows
 from recbole_mindsim.data.formats.ids import check_ids, check_uncut, with_users_merged
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.mind import news_blocks
 from recbole_mindsim.data.formats.plain_columns import (
     LOG_COLUMNS,
+    NO_COLUMN,
     date_and_clock,
     headings_of,
     how_to_name,
     is_named,
     log_columns,
 )
-from recbole_mindsim.data.formats.plain_labels import FEW_VALUES, OTHER_EVENT, check_unused, labels_of
+from recbole_mindsim.data.formats.plain_labels import NAME_THE_CLICKS, OTHER_EVENT, labels_of
+from recbole_mindsim.data.log import UNLABELLED
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.columns import NamedTable
 from recbole_mindsim.data.tables.layout import find_columns
-from recbole_mindsim.data.tables.table import Block, first_true
+from recbole_mindsim.data.tables.table import OTHER_SHAPES, Block, first_true
 from recbole_mindsim.data.tables.times import read_seconds, read_times
-
-_UNUSED = "unused "
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +38,8 @@ class Rows:
 
     text: Block
     news: np.ndarray
-    time: np.ndarray | None
-    labels: np.ndarray | None = None
+    time: np.ndarray  # zeros in a history without times
+    labels: np.ndarray
     seconds: np.ndarray | None = None
 
     def codes(self, column: str) -> np.ndarray:
@@ -65,34 +68,52 @@ def item_blocks(file: Traversable, reading: Reading) -> Iterator[Block]:
 def read_log_rows(files: dict[Traversable, int], items: Items, reading: Reading) -> Rows:
     """``files`` holds the number of each one's part, which becomes the column ``part``."""
     names, blocks = headings_of(LOG_COLUMNS, reading.settings, strict=True), []
-    first: tuple[NamedTable, dict[str, str]] | None = None
-    unused: dict[str, pa.Array] = {}
-    for file, part in files.items():
-        source = NamedTable.open(file, names, reading)
-        if first is None or source.header != first[0].header:
-            places = log_columns(source, reading)
-        else:
-            places = {name: source.header.index(heading) for name, heading in first[1].items()}
-        if first is None:
-            first = source, {name: source.header[at] for name, at in places.items()}
-            others = f" and {len(files) - 1:,} more files" * (len(files) > 1)
-            reading.note(f"{source.file}{others}: {source.describe(places)}")
-        elif odd := (places.keys() ^ first[1].keys()) - {"seconds", "clock"} - {"clicked" * (part == 2)}:
-            raise InputError(f"Only one of {first[0].file} and {source.file} has a column for {min(odd)}.")
-        for block in _log_blocks(source, places, unused, reading):
-            block.columns["part"] = pa.repeat(str(part), len(block))
+    first = source = NamedTable.open(next(iter(files)), names, reading)
+    first_places, unused = log_columns(first, reading)
+    others = ", ".join(map(excerpt, unused[:20]))
+    if unused and "clicked" not in first_places.keys() | reading.settings.columns.keys():
+        raise InputError(
+            f"{first.file} has no column for clicked, but {others} may say what was clicked. If so, pass "
+            f"--columns=clicked:{unused[0][:60] if len(unused) == 1 else 'HEADING'}, with --click_values=A,B for the "
+            f"values that mean a click. If every row is a click, pass --columns=clicked:{NO_COLUMN}."
+        )
+    more = f" and {len(files) - 1:,} more files" * (len(files) > 1)
+    reading.note(f"{first.file}{more}: {first.describe(first_places)}")
+    for number, (file, part) in enumerate(files.items()):
+        source = NamedTable.open(file, names, reading) if number else first
+        places = first_places if source.header == first.header else log_columns(source, reading)[0]
+        if odd := (places.keys() ^ first_places.keys()) - {"seconds", "clock"} - {"clicked" * (part == 2)}:
+            raise InputError(f"Only one of {first.file} and {source.file} has a column for {min(odd)}.")
+        for block in source.blocks(places):
+            _check_flat(block, source, places).columns["part"] = pa.repeat(str(part), len(block))
+            if "clock" in places:
+                block.columns["time"] = date_and_clock(block["time"], block.columns.pop("clock"))
             blocks.append(_encoded(block))
-    assert first
     if not blocks:
-        raise InputError(f"{first[0].file} has no rows.")
-    for heading, values in unused.items():
-        check_unused(first[0].file, heading, values, reading)
-    text, labels = _joined(blocks, [*first[1].keys() - {"clock"}, "part"]), None
+        raise InputError(f"{first.file} has no rows.")
+    text = _joined(blocks, [*(name for name in first_places if name != "clock"), "part"])
+    labels = np.ones(len(text), np.int8)
     if "clicked" in text.columns:
-        labels = labels_of(text, first[1]["clicked"], reading)
-        if not (kept := labels != OTHER_EVENT).all():
-            text, labels = _encoded(text.take(np.flatnonzero(kept))), labels[kept]
-    return replace(_rows(text, items, reading), labels=labels, seconds=_seconds(text, reading))
+        labels = labels_of(text, first.header[first_places["clicked"]], reading)
+        text, labels = _only(labels != OTHER_EVENT, text, labels)
+    check_uncut(text, "user")
+    hint = f" If one of {others} tells readers apart, pass --columns=user:HEADING." * bool(unused)
+    time = times_of_good_rows(text, reading, hint=hint)
+    text, labels, time = _only(np.isfinite(time), text, labels, time)
+    if (row := first_true(is_blank := labels == UNLABELLED)) is not None and not is_blank.all():
+        is_test_part = np.array_equal(is_blank, pc.equal(text["part"].cast(pa.string()), "2"))
+        if not (is_test_part or time[is_blank].min() > time[~is_blank].max()):
+            raise text.error(row, f"clicked is empty here, and not in other rows. {NAME_THE_CLICKS}")
+    seconds = read_seconds(text, reading) if "seconds" in text.columns else None
+    return replace(_rows(text, time, items), labels=labels, seconds=seconds)
+
+
+def _only(kept: np.ndarray, text: Block, *arrays: np.ndarray) -> Any:
+    return (
+        (text, *arrays)
+        if kept.all()
+        else (_encoded(text.take(np.flatnonzero(kept))), *(own[kept] for own in arrays))
+    )
 
 
 def read_history_rows(file: Traversable, items: Items, reading: Reading) -> Rows:
@@ -102,32 +123,20 @@ def read_history_rows(file: Traversable, items: Items, reading: Reading) -> Rows
     source.require(places, ["user", "item"], how_to_name)
     reading.note(f"{source.file}: {source.describe(places)}")
     blocks = [_encoded(_check_flat(block, source, places)) for block in source.some_blocks(places)]
-    return _rows(_joined(blocks, list(places)), items, reading)
-
-
-def _log_blocks(
-    source: NamedTable, places: dict[str, int], unused: dict[str, pa.Array], reading: Reading
-) -> Iterator[Block]:
-    """In a log without labels, this also gathers in ``unused`` the first distinct values of each other column."""
-    others = {}
-    if "clicked" not in places and "clicked" not in reading.settings.columns:
-        others = {f"{_UNUSED}{at}": at for at in range(len(source.header)) if at not in places.values()}
-    for block in source.blocks(places | others):
-        for name, at in others.items():
-            column, seen = block.columns.pop(name), unused.get(source.header[at], pa.array([], pa.string()))
-            if column.type == pa.string() and len(seen) <= FEW_VALUES:
-                unused[source.header[at]] = pa.concat_arrays([seen, column]).unique()[: FEW_VALUES + 1]
-        _check_flat(block, source, places)
-        if "clock" in places:
-            block.columns["time"] = date_and_clock(block["time"], block.columns.pop("clock"))
-        yield block
+    text = _joined(blocks, list(places))
+    time = read_times(text, reading) if "time" in places else np.zeros(len(text))
+    is_bad = np.isnan(time) | np.asarray(pc.equal(text["user"].cast(pa.string()), ""))
+    if (row := first_true(is_bad)) is not None and (reading.settings.bad_rows == "refuse" or is_bad.all()):
+        raise text.error(row, "no user, or no possible time. --bad_rows=drop leaves it out.")
+    text, time = _only(~is_bad, text, time)
+    return _rows(text, time, items)
 
 
 def _check_flat(block: Block, source: NamedTable, places: dict[str, int]) -> Block:
     for name, column in block.columns.items():
         if column.type != pa.string():
             raise InputError(
-                f"{source.file}: {source.header[places[name]]} holds lists or records, not a value a row."
+                f"{source.file}: {source.header[places[name]]} holds lists or records, not a value a row. {OTHER_SHAPES}"
             )
     return block
 
@@ -152,32 +161,14 @@ def _joined(blocks: list[Block], names: list[str]) -> Block:
     )
 
 
-def _rows(text: Block, items: Items, reading: Reading) -> Rows:
+def _rows(text: Block, time: np.ndarray, items: Items) -> Rows:
     for name in ("user", "impression", "item"):
         if name in text.columns:
             check_uncut(text, name)
             if name != "item":
                 check_ids(text, name)
-    text = with_users_merged(text, reading)
+    text = with_users_merged(text)
     news = items.numbers(text["item"].dictionary)[text["item"].indices.to_numpy()]
     if not items.drops and (row := first_true(news == 0)) is not None:
         raise items.missing(text, row, text["item"][row].as_py())
-    return Rows(text, news, read_times(text, reading) if "time" in text.columns else None)
-
-
-def _seconds(text: Block, reading: Reading) -> np.ndarray | None:
-    """A column that the user did not name only gets a warning when it turns out to hold something else."""
-    if "seconds" not in text.columns:
-        return None
-    try:
-        seconds = read_seconds(text)
-        if len(timed := seconds[seconds > 0]) and np.median(timed) > 3600:
-            raise InputError(
-                f"{text.file}: half of the reading times pass {excerpt(np.median(timed))} seconds."
-            )
-    except InputError as error:
-        if is_named("seconds", reading.settings):
-            raise
-        reading.warn(f"{error} No reading times are kept.")
-        return None
-    return seconds
+    return Rows(text, news, time, np.ones(len(news), np.int8))

@@ -1,5 +1,6 @@
 """Tables whose columns are found by name: delimited text with a header row, Parquet, JSON Lines or Excel."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -56,6 +57,10 @@ class NamedTable:
     @classmethod
     def _delimited(cls, text: TextFile, names: Names) -> "NamedTable":
         layout = find_header(text, names)
+        if re.match(r'\[?\s*\{\s*"', layout.first[0]):
+            raise InputError(
+                f"{text} holds JSON. Flat JSON Lines are read from a .jsonl file. {table.OTHER_SHAPES}"
+            )
         layout = replace(layout, quoted=is_quoted(text, layout.delimiter))
         return cls(str(text), layout.first, partial(table.read_blocks, text, layout))
 

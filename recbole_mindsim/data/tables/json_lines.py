@@ -11,7 +11,7 @@ import pyarrow as pa
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data import limits
 from recbole_mindsim.data.tables.files import TextFile
-from recbole_mindsim.data.tables.table import Block
+from recbole_mindsim.data.tables.table import OTHER_SHAPES, Block
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: "")
 _MOST_KEYS = 1000
@@ -47,7 +47,9 @@ def _records(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
                 except (ValueError, RecursionError):
                     record = None
                 if not isinstance(record, dict):
-                    raise InputError(f"{file}, line {number}: each line should be one whole JSON object.")
+                    raise InputError(
+                        f"{file}, line {number}: each line should be one whole JSON object. {OTHER_SHAPES}"
+                    )
                 yield number, record
 
 

@@ -15,6 +15,7 @@ from recbole_mindsim.data.tables.files import TextFile
 from recbole_mindsim.data.tables.layout import Layout
 
 BLOCK_CHARACTERS = 1 << 25
+OTHER_SHAPES = "Load it with pandas, give it a row for each news shown, and pass it to Log.from_frames."
 
 
 @dataclass(frozen=True)

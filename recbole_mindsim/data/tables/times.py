@@ -1,97 +1,82 @@
 """Times as people write them, to exact seconds since 1970 on the log's own clock."""
 
 import re
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
-from recbole_mindsim.core.errors import InputError, excerpt
+from recbole_mindsim.core.errors import excerpt
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.table import Block, first_true
 
 MIND_FORMAT = "%m/%d/%Y %I:%M:%S %p"
 DATE = re.compile(r"(\d{1,4})([-/.])\d{1,2}\2(\d{1,4})(?!\d)")
-_COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # lengths that no Unix time of our era has
+_COMPACT = {
+    8: "%Y%m%d",
+    12: "%Y%m%d%H%M",
+    10: "%Y%m%d%H",
+    14: "%Y%m%d%H%M%S",
+}  # by length. As Unix time, ten such digits would lie after 2032.
+UNITS = {"s": 1, "ms": 1e-3}
 _NAMED_MONTHS = [
     form.replace("M", month)
     for form in ("%d M %Y", "%d-M-%Y", "M %d, %Y", "M %d %Y")
     for month in ("%b", "%B")
 ]
 _CLOCKS = (" %I:%M:%S %p", " %H:%M:%S", " %H:%M", " %I:%M %p", " %H:%M:%S.%f", "")
-_EXAMPLES = '"11/15/2019 8:55:22 AM" or "2019-11-15 08:55:22"'
+EXAMPLES = '"11/15/2019 8:55:22 AM" or "2019-11-15 08:55:22"'
 
 
 _IN_1973 = 1e8
-_AFTER_2033 = 2e9
 
 
 def read_times(block: Block, reading: Reading, is_mind: bool = False) -> np.ndarray:
-    """``parse_times``, with a word about each reading that may be wrong."""
-    first = str(block["time"][0])
-    date = DATE.match(first)
-    order = reading.use("date_order") if date and len(date[1]) < 4 else None
-    seconds = parse_times(block, order)
-    if date and len(date[1]) < 4 and not (order or is_mind):
-        with suppress(InputError):  # then only one order fits
-            if not np.array_equal(seconds, parse_times(block, "day_first")):
-                reading.warn(
-                    f"{block.file}: {excerpt(first)} was read with the month first. "
-                    "If the day comes first, pass --date_order=day_first."
-                )
-    if re.fullmatch(r"20\d{8}", first) and seconds.min() > _AFTER_2033:
-        hours = pd.to_datetime(seconds.astype(np.int64).astype(str), format="%Y%m%d%H", errors="coerce")
-        if not hours.isna().any():
-            return np.asarray(hours.to_numpy("datetime64[s]").astype(float))
-    if (row := first_true(seconds < _IN_1973)) is not None:
-        problem = (
-            f"{excerpt(block['time'][row])} would be a time in {np.datetime64(int(seconds[row]), 's')!s:.4}."
-        )
-        if seconds.max() < _IN_1973 and np.ptp(seconds) > 2 * DAY:
-            reading.warn(f"{block.error(row, problem)} The times are taken as seconds from some start.")
-        else:
-            hint = "Take out rows without a time, or name the right column with --columns=time:HEADING."
-            raise block.error(row, f"{problem} {hint}")
-    return seconds
-
-
-def read_seconds(block: Block) -> np.ndarray:
-    """The column ``seconds``: numbers, or lengths such as 0:01:30. An empty cell or a negative number is NaN."""
-    encoded = block["seconds"].dictionary_encode()
-    texts, index = encoded.dictionary.to_pandas().str.replace(",", "."), encoded.indices.to_numpy()
-    is_clock = texts.str.fullmatch(r"\d{1,3}:\d\d:\d\d(\.\d+)?")
-    numbers = pd.to_numeric(texts, errors="coerce").astype(float)
-    numbers[is_clock] = pd.to_timedelta(texts[is_clock], errors="coerce").dt.total_seconds()
-    is_blank = texts.str.lower().isin(["", "nan", "na", "n/a", "null", "none"])
-    if (row := first_true((~(numbers.abs() < 1e9) & ~is_blank).to_numpy()[index])) is not None:
-        raise block.error(row, f"{excerpt(texts[index[row]])} is not a number of seconds.")
-    return np.asarray(numbers.where(numbers >= 0).to_numpy(np.float32)[index])
-
-
-def parse_times(block: Block, date_order: str | None) -> np.ndarray:
-    """The column ``time`` of a whole file. Times with an offset from UTC are moved to UTC."""
+    """The column ``time`` of a whole file, with NaN for a cell that is no possible time. An offset moves it to UTC."""
     encoded = block["time"].dictionary_encode()
     texts, index = encoded.dictionary.to_pandas(), encoded.indices.to_numpy()
-    readings = _readings(texts, date_order)
-    seconds = min(readings, key=lambda reading: np.isnan(reading).sum())
-    if (row := first_true(np.isnan(seconds)[index])) is not None:
-        raise block.error(row, f"{excerpt(texts[index[row]])} is not a time such as {_EXAMPLES}.")
-    for other in readings:
-        if not np.isnan(other).any() and (row := first_true((other != seconds)[index])) is not None:
+    if unit := reading.settings.units.get("time"):
+        return np.asarray(
+            pd.to_numeric(texts, errors="coerce").where(np.isfinite).to_numpy(float)[index] * UNITS[unit]
+        )
+    example = next((text for text in texts if re.search(r"[1-9].{4}", text)), texts[0])
+    date = DATE.match(example)
+    order = reading.use("date_order") if date and len(date[1]) < 4 else None
+    if is_mind and not order and np.isfinite(seconds := _seconds(texts, [MIND_FORMAT])).all():
+        return seconds[index]
+    seconds, *others = sorted(_readings(texts, example, order), key=lambda own: np.isnan(own).sum())
+    for other in others:
+        is_known = np.isfinite(seconds)
+        if (
+            np.isfinite(other[is_known]).all()
+            and (row := first_true((is_known & (other != seconds))[index])) is not None
+        ):
             raise block.error(
                 row,
                 f"{excerpt(texts[index[row]])} could have the day or the month first. "
                 "Pass --date_order=month_first or --date_order=day_first.",
             )
-    return seconds[index]
+    return np.where(seconds > _IN_1973, seconds, np.nan)[index]
 
 
-def _readings(texts: pd.Series, date_order: str | None) -> list[np.ndarray]:
-    """Each way to read ``texts``, with NaN where it fails."""
-    first = texts[0]
+def read_seconds(block: Block, reading: Reading) -> np.ndarray:
+    """The column ``seconds``: numbers, or lengths such as 0:01:30. A cell without a digit, or below 0, is NaN."""
+    encoded = block["seconds"].dictionary_encode()
+    texts, index = encoded.dictionary.to_pandas().str.replace(",", "."), encoded.indices.to_numpy()
+    is_clock = texts.str.fullmatch(r"\d{1,3}:\d\d:\d\d(\.\d+)?")
+    numbers = pd.to_numeric(texts, errors="coerce") * float(UNITS[reading.settings.units.get("seconds", "s")])
+    numbers[is_clock] = pd.to_timedelta(texts[is_clock], errors="coerce").dt.total_seconds()
+    is_odd = ~(numbers.abs() < 1e9)
+    if (row := first_true((is_odd & texts.str.contains(r"\d")).to_numpy()[index])) is not None:
+        problem = f"{excerpt(texts[index[row]])} is not a number of seconds."
+        raise block.error(row, f"{problem} To do without reading times, pass --columns=seconds:none.")
+    return np.asarray(numbers.where(~is_odd & (numbers >= 0)).to_numpy(np.float32)[index])
+
+
+def _readings(texts: pd.Series, first: str, date_order: str | None) -> list[np.ndarray]:
+    """Each way to read ``texts`` that fits the form of ``first``, with NaN where it fails."""
     date = DATE.match(first)
-    if re.fullmatch(r"(19|20)\d+", first) and len(first) in _COMPACT:
+    if re.fullmatch(r"(19[89]|20[0-4])\d(0[1-9]|1[0-2])[0-3]\d+", first) and len(first) in _COMPACT:
         return [_seconds(texts, [_COMPACT[len(first)]])]
     if date is None and re.search("[A-Za-z]{3}", first):
         return [_seconds(texts, [form + clock for form in _NAMED_MONTHS for clock in _CLOCKS])]
@@ -103,10 +88,6 @@ def _readings(texts: pd.Series, date_order: str | None) -> list[np.ndarray]:
         ]
     year = "%Y" if len(date[3]) == 4 else "%y"
     orders = {"month_first": ["%m", "%d", year], "day_first": ["%d", "%m", year]}
-    if date_order is None:
-        as_mind = _seconds(texts, [MIND_FORMAT])
-        if not np.isnan(as_mind).any():
-            return [as_mind]
     return [
         _seconds(texts, [date[2].join(parts) + clock for clock in _CLOCKS])
         for order, parts in orders.items()

@@ -135,9 +135,7 @@ class Encoder:
                 f"text_model {self.name} cannot read titles such as {excerpt(unreadable[0])}. {advice}"
             )
         if 10 * (len(unreadable) + spelled_out) > len(sample):
-            logger.warning(
-                "text_model %s knows few of the words in these titles' script. %s", self.name, advice
-            )
+            logger.info("text_model %s knows few of the words in these titles' script. %s", self.name, advice)
 
     @cached_property
     def _prompt_length(self) -> int:
@@ -169,10 +167,10 @@ def _download(name: str, needs_pooling: bool) -> Path:
         return snapshot(local=False)
     except (OSError, ValueError) as error:
         if at_hand:
-            logger.warning(
-                "The pooling of %s could not be downloaded, so the mean of its tokens is taken.", name
-            )
-            return at_hand
+            raise InputError(
+                f"The files that say how {name} pools its tokens could not be downloaded. Check the network or, to "
+                f"take their mean, pass --text_model={at_hand}."
+            ) from error
         raise InputError(
             f"text_model {excerpt(name)} is no folder, and could not be downloaded from Hugging Face "
             f"({type(error).__name__}). Check the name and the network, or name a folder that holds an encoder."

@@ -62,7 +62,9 @@ class Pooling:
 
         ways = {
             "cls": lambda: states[torch.arange(len(states)), kept.argmax(dim=1)],
-            "max": lambda: states.masked_fill(kept[..., None] == 0, -1e9).amax(dim=1),
+            "max": lambda: states.masked_fill(kept[..., None] == 0, torch.finfo(states.dtype).min).amax(
+                dim=1
+            ),
             "mean": lambda: total(kept),
             "mean_sqrt_len_tokens": lambda: total(kept, 0.5),
             "weightedmean": lambda: total(kept * places),

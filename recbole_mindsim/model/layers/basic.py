@@ -7,7 +7,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 def masked_softmax(logits: Tensor, present: Tensor) -> Tensor:
     """Over the last axis. An empty sequence gets weights of zero."""
-    return logits.masked_fill(~present, -1e9).softmax(dim=-1) * present
+    return logits.masked_fill(~present, torch.finfo(logits.dtype).min).softmax(dim=-1) * present
 
 
 def masked_mean(states: Tensor, present: Tensor) -> Tensor:

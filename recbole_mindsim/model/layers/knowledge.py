@@ -31,7 +31,7 @@ def knowledge_of(
         return None
     if not data.fitted.vocabularies["entity"]:
         if not data.is_restored:
-            logger.warning(
+            logger.info(
                 "The training titles of %s name no entities, so %s runs on the text alone.",
                 data.log.name,
                 name,

@@ -46,7 +46,7 @@ def honoured(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
             raise InputError(f"{key} cannot be {excerpt(given[key])} for a news model. {instead}")
     for key in ("save_dataset", "save_dataloaders"):
         if config[key]:
-            logger.warning(
+            logger.info(
                 "%s writes no pickle for a news model. What takes the time is kept in cache_dir anyway.", key
             )
     nowhere = f"{os.devnull}/none"  # RecBole unpickles whatever lies at these two paths

@@ -156,10 +156,10 @@ class _HistoryDrawer:
 def _reading_weights(counts: np.ndarray, data: NewsDataset) -> np.ndarray:
     """How often a new user's history would hold each news, by absolute discounting.
 
-    What is taken from each count goes to the news that is in no training history and in no logged list.
+    What is taken from each count goes to the news that is in no training history or list.
     """
     once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
     discount, is_unread = once / (once + 2 * twice + 1), counts == 0
-    is_unread[0] = is_unread[data.log.candidates.values] = False
+    is_unread[0] = is_unread[data.log.candidates.take(data.split.rows("train")).values] = False
     spare = discount * np.count_nonzero(counts) / max(1, is_unread.sum())
     return np.asarray(np.maximum(counts - discount, 0) + is_unread * min(spare, 1))

@@ -28,10 +28,9 @@ from recbole_mindsim.model.behaviour.visits import (
 )
 from recbole_mindsim.simulator.fitting.reading import QUANTILES, Clicks
 from recbole_mindsim.simulator.fitting.regression import logistic, poisson, within_groups
+from recbole_mindsim.simulator.kernel.clock import LONGEST_WAIT
 
 FEWEST_RETURNS = 1500
-LONGEST_WAIT = 21 * 24
-"""Hours. A reader who stays away longer counts as not seen again."""
 _MOST_HOURS = 3_000_000
 """Of waiting, over all gaps. In a larger log a sample of the users is fitted."""
 

@@ -9,6 +9,8 @@ from recbole_mindsim.simulator.kernel.layout import Clock
 from recbole_mindsim.simulator.kernel.maths import ARRIVE, BEGIN, BROWSE, NOISE, RETURN, STAY, derive, uniform
 
 HOUR, VISIT_GAP = 3600, 1800
+LONGEST_WAIT = 21 * 24
+"""Hours. An episode of so many slates waits no longer for its reader, and neither does the fit."""
 GLANCE = 30
 """The most seconds that a slate without a click takes, in a log that has no such slates."""
 
@@ -35,6 +37,7 @@ def start_clock(clock: Clock, own: Any) -> None:
         begin,
         min(begin + HOUR * (hour + left / rate / clock.by_hour_of_day[(first + hour) % 24]), own.end - 1),
     )
+    own.end = own.end if clock.seconds else np.inf
 
 
 @helper
@@ -94,7 +97,7 @@ def _next_visit(clock: Clock, own: Any) -> float:
     left = -np.log(uniform(own.step_key, RETURN)) * clock.reaches_click / np.exp(level)
     begin, hour = own.time + VISIT_GAP, 0
     first = int(np.floor(begin / HOUR + 0.5))
-    while begin + HOUR * hour < own.end:
+    while begin + HOUR * hour < own.end and (clock.seconds or hour < LONGEST_WAIT):
         hazard = (
             clock.by_hours_away[min(hour, len(clock.by_hours_away) - 1)]
             * clock.by_hour_of_day[(first + hour) % 24]

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numba
+from llvmlite import binding
 from numba.core.caching import FunctionCache
 
 from recbole_mindsim.core.storage import code_digest
@@ -19,13 +21,15 @@ _OPTIONS = {
 }
 _INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _SOURCES = code_digest("simulator/kernel")
+HAS_WIDE_VECTORS = bool(binding.get_host_cpu_features().get("avx512f"))
+"""Compiled code depends on this, whichever CPU Numba is told to compile for."""
 
 
 class _Cache(FunctionCache):
     """Numba's own notices a change only to the file of the function itself, and not to what that calls."""
 
     def _index_key(self, *arguments: Any) -> Any:
-        return super()._index_key(*arguments), _SOURCES
+        return super()._index_key(*arguments), _SOURCES, HAS_WIDE_VECTORS
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Without first importing all that a compilation needs, which takes half a second."""
@@ -46,7 +50,8 @@ def subroutine(function: Callable[..., Any]) -> Any:
 def compiled(function: Callable[..., Any]) -> Any:
     """For Python to call. It compiles on first use, into Numba's cache."""
     dispatcher: Any = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
-    dispatcher._cache = _Cache(function)
+    with suppress(RuntimeError):  # where no folder is writable, each process compiles anew
+        dispatcher._cache = _Cache(function)
     return dispatcher
 
 

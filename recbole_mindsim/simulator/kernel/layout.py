@@ -76,6 +76,8 @@ class Task(NamedTuple):
     has_clock: bool
     slots: np.ndarray  # [moments, news]: the column of ``State.showings``
     moment_ends: np.ndarray
+    first_time: float
+    lap: float  # the seconds after which the days of news come round again
     shares: np.ndarray  # like ``waits``: the cumulative weights, out of 2 to the power of 32
     guide: np.ndarray  # [moments, steps]: the first column that each equal step of those reaches into
     # Logits

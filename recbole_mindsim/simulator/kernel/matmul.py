@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
 
-from recbole_mindsim.simulator.kernel.jit import subroutine
+from recbole_mindsim.simulator.kernel.jit import HAS_WIDE_VECTORS, subroutine
 
-_LANES, _VECTORS = (16, 4) if binding.get_host_cpu_features().get("avx512f") else (8, 2)
+_LANES, _VECTORS = (16, 4) if HAS_WIDE_VECTORS else (8, 2)
 PANEL = _LANES * _VECTORS
 """Outputs are computed this many at a time, so an array that takes them is padded to a multiple."""
 

@@ -86,7 +86,10 @@ def draw_pool(task: Task, state: State, work: Work, row: int) -> None:
     Drawing with replacement and skipping repeats gives the same chances. It is faster, until repeats take over.
     """
     own, showings, chosen, is_taken = state.records[row], state.showings[row], work.keys[1], work.keys[2]
-    while own.moment < len(task.moment_ends) and task.moment_ends[own.moment] < own.now:
+    now = own.now
+    if now >= task.first_time + task.lap:
+        now, own.moment = task.first_time + (now - task.first_time) % task.lap, 0
+    while own.moment < len(task.moment_ends) and task.moment_ends[own.moment] < now:
         own.moment += 1
     news = task.news[own.moment]
     slots = task.slots[own.moment]

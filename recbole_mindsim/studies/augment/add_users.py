@@ -5,7 +5,7 @@ from typing import Any
 
 from recbole_mindsim.core.resolve import PER_MODEL, checked, defaults, resolve
 from recbole_mindsim.core.settings import AddedCount, Folder, Settings
-from recbole_mindsim.core.storage import require_free, spare_inputs, staged
+from recbole_mindsim.core.storage import require_free, staged
 from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, foreign_files, write_atomic
 from recbole_mindsim.data.sources import Dataset, read_log
 from recbole_mindsim.data.splits import split_log
@@ -52,9 +52,8 @@ def add_users(
     resolved = find_model("MINDSim").settings(given)
     output = output_folder(output, "augmented")
     require_free(output, resolved.overwrite)
-    spare_inputs(output, foreign_files(output), [dataset])
     split = with_simulated_users(split_log(read_log(dataset, resolved), resolved), resolved)
-    with staged(output, MANIFEST, earlier_files(output)) as draft:
+    with staged(output, MANIFEST, resolved.overwrite, earlier_files(output), foreign_files(output)) as draft:
         write_atomic(split.log, draft, output.resolve().name)
     return output
 

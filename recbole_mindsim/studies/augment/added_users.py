@@ -1,6 +1,5 @@
 """Adds users to the training split of a log (section 4.4 of the paper). Nothing else in the split changes."""
 
-import logging
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.settings import Settings
 from recbole_mindsim.data.ragged import Ragged, positions
+from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.features.fitted import vectors_fingerprint
 from recbole_mindsim.runs.run import Run
@@ -137,10 +137,10 @@ def _check_fit(simulator: Simulator, run: Run, split: Split, settings: Settings)
             f"The simulator {run.path} was trained on days that are held out here, so its users would leak them. "
             "Train it with the same cut-offs."
         )
-    logging.getLogger(__name__).warning(
-        "The simulator %s was trained on later days than those held out here. It met none of their news, "
+    Reading(settings).doubt(
+        "future",
+        f"The simulator {run.path} was trained on later days than those held out here. It met none of their news, "
         "but may have met the same stories.",
-        run.path,
     )
 
 

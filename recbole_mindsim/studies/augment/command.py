@@ -87,7 +87,7 @@ def augment(
     if not runs:
         raise InputError(next(iter(grid.failures.values())))
     summary = study.summary(runs) | {"failures": grid.failures}
-    with staged(output, SUMMARY, ["augmented/augmented.ent"]) as draft:
+    with staged(output, SUMMARY, overwrite=True, stale=["augmented/augmented.ent"]) as draft:
         lines = (
             [label, kind, run.result["seed"], *run.result["test"].values()]
             for label, kinds in runs.items()

@@ -17,7 +17,13 @@ from recbole_mindsim.data.splits import Split, split_log
 from recbole_mindsim.features.past import Past, label_horizons
 from recbole_mindsim.model.evaluator.intervals import holm, over_seeds_and_users
 from recbole_mindsim.runs.folder import RunFolder
-from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder, warn_of_unused
+from recbole_mindsim.studies.arguments import (
+    ConfigFiles,
+    gather,
+    output_folder,
+    require_users_for_simulator,
+    tell_of_unused,
+)
 from recbole_mindsim.studies.benchmark.report import write_report
 from recbole_mindsim.studies.entries import CONTROLS, Entry, Models, entries_of, listed_models
 from recbole_mindsim.studies.grid import (
@@ -78,7 +84,8 @@ def benchmark(
     entries = entries_of([*CONTROLS, *(models or listed)], given)
     common, output = entries[0].settings, output_folder(output, "benchmark")
     require_resumable(output, common.overwrite)
-    warn_of_unused(settings, entries[-1].settings.without_effect())
+    require_users_for_simulator(entries[-1].settings)
+    tell_of_unused(settings, entries[-1].settings.without_effect())
     if search_alg != "random" and not trials:
         raise InputError("search_alg is for a search. Pass --trials too.")
     spaces = _spaces(entries, trials, search_space)
@@ -121,7 +128,7 @@ def benchmark(
         "tuned": tuned,
         "failures": grid.failures,
     }
-    with staged(output, SUMMARY) as draft:
+    with staged(output, SUMMARY, overwrite=True) as draft:
         lines = (
             [entry.label, run.result["seed"], *run.result["test"].values()]
             for entry, runs in done

@@ -75,7 +75,7 @@ def compare(
             Policy(policy, resolved.make_env(1, simulator), exploration)
 
     with (
-        staged(output, SUMMARY) as draft,
+        staged(output, SUMMARY, resolved.overwrite) as draft,
         Workers(ray_workers, ray_address, resolved.device != "cpu") as workers,
     ):
         results = [

@@ -127,7 +127,7 @@ def fidelity(
         **{name: {"value": None, "low": None, "high": None} for name in ("classifier_auc", "policy_tau")},
         **{name: estimate.json() for name, estimate in found.figures.items()},
     }
-    with staged(output, SUMMARY) as draft:
+    with staged(output, SUMMARY, own.overwrite) as draft:
         write_report(draft / "report.html", summary, found)
         write_json(draft / SUMMARY, summary)
     return summary | {"output": str(output)}

@@ -4,6 +4,8 @@ Its policy fills a slate place by place, by the simulator's own logit plus a wei
 found by the cross-entropy method, and then played on fresh users.
 """
 
+from typing import Any
+
 import numpy as np
 
 from recbole_mindsim.features.signals import likeness_to, pair_likeness
@@ -15,7 +17,9 @@ from recbole_mindsim.rl.policy import Policy
 from recbole_mindsim.rl.rollout import Rollout, roll_out
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
+from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.slates import unit
+from recbole_mindsim.simulator.task import most_turnover
 from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little
 from recbole_mindsim.studies.fidelity.study import SLATE, Study
 
@@ -37,7 +41,10 @@ def check_optimiser(study: Study, rng: np.random.Generator) -> Findings:
             min(study.user_count(study.rows), pool), "held-out users or news on offer", "long_exploits"
         )
     preset = "MINDSimVisits-v0" if simulator.visits else "MINDSim-v0"
-    env = MINDSimVectorEnv(_USERS, simulator, env=preset, split=study.part, pool_size=pool, user_source="log")
+    options: dict[str, Any] = {"env": preset, "split": study.part, "pool_size": pool, "user_source": "log"}
+    if not simulator.visits:
+        options["turnover"] = min(EnvOptions().turnover, most_turnover(study.period, EnvOptions(**options)))
+    env = MINDSimVectorEnv(_USERS, simulator, **options)
 
     def play(weights: np.ndarray, seed: int) -> Rollout:
         return roll_out(env, Policy(_Levered(study, EnvView(env), weights), env), seed)

@@ -13,7 +13,9 @@ from recbole_mindsim.studies.fidelity.study import Study
 
 def sample_episodes(study: Study, rng: np.random.Generator) -> Findings:
     simulator, sizes = study.simulator, {"pool_size": study.pool_size, "slate_size": min(5, study.pool_size)}
-    env = MINDSimVectorEnv(3, simulator, None, history_length=20, split=study.part, episode_length=3, **sizes)  # type: ignore[arg-type]
+    env = MINDSimVectorEnv(
+        3, simulator, None, history_length=20, split=study.part, episode_length=3, turnover=0, **sizes
+    )  # type: ignore[arg-type]
     rollout = roll_out(env, Policy("content", env), int(rng.integers(2**31)))
 
     def line(mark: str, news: int) -> str:
@@ -23,8 +25,10 @@ def sample_episodes(study: Study, rng: np.random.Generator) -> Findings:
     for user, history in enumerate(rollout.history):
         liked = Counter(simulator.catalogue.categories[news] for news in history if news).most_common(3)
         shares = ", ".join(f"{name or 'no category'} ({count} of {len(history)})" for name, count in liked)
-        lines = [f"Seems to read {shares}. Lately:" if liked else "A new reader, with no history."]
-        lines += [line("read", news) for news in history[-3:] if news]
+        lines = [f"Seems to read {shares}." if liked else "A new reader, with no history."]
+        lines += [
+            line("read", news) for news in history[-3:] if news and simulator.generated
+        ]  # no real one's
         for step in np.flatnonzero(rollout.steps["user"] == user):
             shown = zip(rollout.steps["slate"][step], rollout.steps["clicks"][step], strict=True)
             lines += [

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from recbole_mindsim.core.errors import printable
 from recbole_mindsim.model.evaluator.intervals import Estimate
 
 
@@ -19,7 +20,7 @@ def panels(count: int = 1, width: float = 7.5, height: float = 3.6) -> tuple[Fig
 
 def label(text: str) -> str:
     """Matplotlib would read what stands between dollar signs as a formula."""
-    return text.replace("$", r"\$")
+    return printable(text).replace("$", r"\$")
 
 
 def _bars(estimates: Sequence[Estimate]) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
+from recbole_mindsim.core.errors import printable
 from recbole_mindsim.studies.report.tables import Table
 
 _TEMPLATE = """<!doctype html>
@@ -71,4 +72,4 @@ Part = str | Heading | Verbatim | Table | Plot
 
 def write_page(path: Path, title: str, parts: list[Part]) -> None:
     page = jinja2.Template(_TEMPLATE, autoescape=True, trim_blocks=True).render(title=title, parts=parts)
-    path.write_text(page, encoding="utf-8")
+    path.write_text("\n".join(map(printable, page.split("\n"))), encoding="utf-8")

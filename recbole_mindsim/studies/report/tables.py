@@ -9,6 +9,8 @@ from typing import Any
 
 from tabulate import tabulate
 
+from recbole_mindsim.core.errors import printable
+
 UNCALIBRATED = "from clicks alone, so click rates are uncalibrated"
 
 
@@ -38,7 +40,7 @@ class Table:
 
 
 def _one_line(text: str) -> str:
-    return " ".join(text.split())
+    return " ".join(printable(text).split())
 
 
 def _markdown(text: str) -> str:
@@ -70,9 +72,12 @@ def write_csv(path: Path, header: list[str], rows: Iterable[Sequence[object]]) -
     """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(
-            [f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell for cell in row]
-            for row in (header, *rows)
+            [_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in (header, *rows)
         )
+
+
+def _as_text(cell: str) -> str:
+    return re.sub(r"^(?=\s*[=+\-@])", "'", printable(cell))
 
 
 def conditions(result: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +15,9 @@ from recbole_mindsim.core.resolve import checked, defaults, resolve, user_values
 from recbole_mindsim.core.settings import EnvId, Folder, RayWorkers
 from recbole_mindsim.core.storage import require_free, staged, write_json
 from recbole_mindsim.core.workers import Workers
+from recbole_mindsim.data.formats.locate import SYNTHETIC_MARK
 from recbole_mindsim.data.formats.mind_writer import write_mind
+from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.rl.policy import OpenedPolicy, Policy, open_policy
 from recbole_mindsim.rl.rollout import PlaySettings, group_size, roll_out
 from recbole_mindsim.runs.folder import RunSource
@@ -25,10 +28,16 @@ from recbole_mindsim.studies.simulate.minari_files import MINARI_DATA, also_to_m
 from recbole_mindsim.studies.simulate.record import Group, Record, part_of, trajectory_table
 
 SUMMARY = "simulation.json"
+_FILES = "behaviors.tsv", "news.tsv", SYNTHETIC_MARK, "trajectories.parquet"
 
 
 class SimulateSettings(PlaySettings):
     minari: bool = False
+    real_histories: bool = False  # whether logged users' histories are written
+
+    @property
+    def writes_real_data(self) -> bool:
+        return self.real_histories and self.user_source == "log"
 
 
 @checked
@@ -56,7 +65,7 @@ def simulate(
         ray_address: A running Ray cluster, as ``HOST:PORT``.
         model: The class of a run folder's model, if it is your own.
         env: ``MINDSim-v0``, ``MINDSimLongTerm-v0`` or ``MINDSimVisits-v0``.
-        **settings: The environment's arguments, ``minari``, ``exploration`` and ``seed``.
+        **settings: The environment's arguments, ``minari``, ``real_histories``, ``exploration`` and ``seed``.
 
     Returns:
         The content of ``simulation.json``.
@@ -71,14 +80,17 @@ def simulate(
     source = resolved.user_source or ("generated" if simulator.generated else "log")
     resolved = resolved.model_copy(update={"user_source": source})
     opened, record = open_policy(policy, model, **resolved.machine), Record(simulator)
-    with staged(output, SUMMARY, [f"{MINARI_DATA}/*"]) as draft:
+    with staged(output, SUMMARY, resolved.overwrite, [*_FILES, f"{MINARI_DATA}/**/*.*"]) as draft:
         with Workers(ray_workers, ray_address, resolved.device != "cpu") as workers:
             groups = _groups(simulator, opened, users, resolved, workers)
             if resolved.minari:
-                groups = also_to_minari(groups, draft, simulator, resolved, opened.name)
+                groups = also_to_minari(
+                    groups, draft, simulator, resolved, opened.name, resolved.writes_real_data
+                )
             _write_groups(groups, draft, record)
         origin = {
             "made_by": "simulate",
+            "holds_real_data": resolved.writes_real_data,
             "policy": opened.name,
             "trained_on": simulator.dataset["name"],
             "clicks_only": simulator.dataset["clicks_only"],
@@ -135,4 +147,11 @@ def _group(
     seeds = np.random.SeedSequence([settings.seed, first]).generate_state(2).tolist()
     env = settings.make_env(count, simulator)
     rollout = roll_out(env, Policy(policy, env, settings.exploration, seeds[1]), seeds[0])
-    return trajectory_table(rollout, first), part_of(rollout, first, simulator.catalogue.news_vectors)
+    if settings.user_source == "log" and not settings.real_histories:
+        nothing = Ragged.from_lengths(np.zeros(0, np.int32), np.zeros(count, np.int64))
+        rollout = replace(
+            rollout, history=0 * rollout.history, population=replace(rollout.population, histories=nothing)
+        )
+    return trajectory_table(rollout, first, settings.writes_real_data), part_of(
+        rollout, first, simulator.catalogue.news_vectors
+    )

@@ -21,10 +21,15 @@ MINARI_DATA = f"minari/{DATASET}/data"
 
 
 def also_to_minari(
-    groups: Iterator[Group], folder: Path, simulator: Simulator, options: EnvOptions, policy: str
+    groups: Iterator[Group],
+    folder: Path,
+    simulator: Simulator,
+    options: EnvOptions,
+    policy: str,
+    holds_real_data: bool,
 ) -> Iterator[Group]:
     """Pass ``groups`` on, and write their episodes below ``folder``."""
-    if not (find_spec("minari") and find_spec("h5py")):
+    if not find_spec("minari"):
         raise InputError('minari=true needs Minari: pip install "recbole-mindsim[offline]"')
     import minari
     from minari.dataset.minari_storage import MinariStorage
@@ -32,10 +37,16 @@ def also_to_minari(
     spec, spaces = gym.spec(options.env), MINDSimEnv(simulator, **options.arguments())
     arguments = options.arguments(simulator=str(Path(simulator.name).resolve()))
     (folder / MINARI_DATA).mkdir(parents=True)
+    # Minari joins a relative path twice, and its default format, HDF5, crashes the process on a full disk.
     storage = MinariStorage.new(
-        folder / MINARI_DATA, spaces.observation_space, spaces.action_space, replace(spec, kwargs=arguments)
+        folder.absolute() / MINARI_DATA,
+        spaces.observation_space,
+        spaces.action_space,
+        replace(spec, kwargs=arguments),
+        "arrow",
     )
     description = f"Synthetic: simulated readers of {simulator.dataset['name']}"
+    description += ". It holds real data: their histories" * holds_real_data
     storage.update_metadata(
         {
             "dataset_id": DATASET,

@@ -19,7 +19,7 @@ Group = tuple[pa.Table, Tally]
 """The trajectories of some users, and their tally."""
 
 
-def trajectory_table(rollout: Rollout, first_user: int) -> pa.Table:
+def trajectory_table(rollout: Rollout, first_user: int, holds_real_data: bool) -> pa.Table:
     user = rollout.steps["user"]
     columns = rollout.steps | {"user": user + first_user, "history": rollout.history[user]}
 
@@ -32,7 +32,7 @@ def trajectory_table(rollout: Rollout, first_user: int) -> pa.Table:
 
     return pa.table(
         {key: column(values) for key, values in columns.items()},
-        metadata={"format": "1", "synthetic": "true"},
+        metadata={"format": "1", "synthetic": "true", "holds_real_data": str(holds_real_data).lower()},
     )
 
 

@@ -11,7 +11,13 @@ from recbole_mindsim.core.storage import require_free, staged, write_json
 from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.sources import Dataset, read_log, recorded
 from recbole_mindsim.data.splits import split_log
-from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder, warn_of_unused
+from recbole_mindsim.studies.arguments import (
+    ConfigFiles,
+    gather,
+    output_folder,
+    require_users_for_simulator,
+    tell_of_unused,
+)
 from recbole_mindsim.studies.entries import Entry, entry_of, one_model
 from recbole_mindsim.studies.grid import Grid, Job
 from recbole_mindsim.studies.tune.search import STATE, Search, space_of, write_trials
@@ -57,7 +63,8 @@ def tune(
     given = migrations.study(output) | given
     kind = one_model(model, given, settings)
     entry = entry_of(kind.name, kind, given)
-    warn_of_unused(settings, entry.settings.without_effect())
+    require_users_for_simulator(entry.settings)
+    tell_of_unused(settings, entry.settings.without_effect())
     if entry.is_control:
         raise InputError(f"{kind.name} is a control, and has nothing to tune.")
     space, output = space_of(entry, search_space), output_folder(output, f"tune-{kind.name}")
@@ -85,7 +92,7 @@ def tune(
         "best": best["trial"],
         "trials": search.table(),
     }
-    with staged(output, SUMMARY) as draft:
+    with staged(output, SUMMARY, overwrite=True) as draft:
         write_trials(draft / "trials.csv", search)
         _write_best(draft / "best.yaml", winner, dataset)
         write_json(draft / SUMMARY, summary)

@@ -1,0 +1,174 @@
+"""Nothing later reaches training, no real user leaves in a shared folder, and nothing of the user's is replaced."""
+
+import json
+import shutil
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+from logs import plain, read, settings, write_tables
+from test_checks import START, events
+
+import recbole_mindsim as rm
+from recbole_mindsim.core.storage import staged
+from recbole_mindsim.data.formats.mind_writer import write_mind
+from recbole_mindsim.data.splits import split_log
+
+ITEMS = pd.DataFrame(
+    {"item": range(200), "title": [f"news {n}" for n in range(200)], "category": np.arange(200) % 5}
+)
+KINDS = ["lists", "clicks", "frames", "mind", "atomic of lists", "atomic of clicks"]
+
+
+def with_another_end(rows, cut, seed):
+    """After ``cut``: other users, news, labels and seconds, and more of them."""
+    other = events(1000, seed + 1).assign(seconds=7.0)
+    return pd.concat([rows[rows.time < cut], other[other.time >= cut]])
+
+
+def as_kind(kind, rows, folder):
+    rows = rows.drop(columns="list")
+    rows = rows.query("clicked == 1").drop(columns="clicked") if "clicks" in kind else rows
+    if kind == "frames":
+        return rm.Log.from_frames(rows, ITEMS)
+    folder = write_tables(folder / "plain", {"log": rows, "items": ITEMS}, "csv")
+    if kind == "mind":
+        (other := folder.with_name("mind")).mkdir()
+        write_mind(read(folder), other, {})
+        return other
+    return (
+        type(folder)(rm.convert(folder, folder.with_name("atomic"))["output"]) if "atomic" in kind else folder
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@hypothesis_settings(max_examples=4)
+@given(seed=st.integers(0, 99), hours=st.sampled_from([None, 0, 5.5]))
+def test_no_row_before_the_test_part_depends_on_a_later_one(tmp_path_factory, kind, seed, hours):
+    rows, cut, found = events(800, seed).assign(seconds=30.0), START + 7 * 86_400 + 3600 * (hours or 0), []
+    cuts = {} if hours is None else {"test_start": cut, "valid_start": cut - 86_400}
+    for own in (rows, with_another_end(rows, cut, seed)):
+        log = as_kind(kind, own, tmp_path_factory.mktemp("log"))
+        split = split_log(log if kind == "frames" else read(log), settings(**cuts))
+        found.append(plain(split.log.take(np.flatnonzero(split.part < 2))))
+    assert found[0] == found[1] and len(found[0]) > 400
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "own"),
+    [
+        ("clicks", "MINDSim", {"popularity": True}),
+        ("lists", "MINDSim", {"text_model": "none", "context": True}),
+        ("mind", "GNewsRec", {}),
+    ],
+)
+def test_no_stage_of_training_depends_on_the_test_day(kind, model, own, quick, tmp_path, monkeypatch):
+    monkeypatch.setattr("recbole_mindsim.simulator.fitting.visits.FEWEST_RETURNS", 100)
+    monkeypatch.setattr("recbole_mindsim.simulator.fitting.reading._FEWEST_CLICKS", 100)
+    monkeypatch.setattr("recbole_mindsim.simulator.fitting.choice._SLATES", 1000)
+    rows, found = events(800).assign(seconds=lambda rows: rows.index % 50), []
+    own = own | ({"history_epochs": 1, "gan_steps": 2} if model == "MINDSim" else {})
+    for name, table in {"a": rows, "b": with_another_end(rows, START + 7 * 86_400, 0)}.items():
+        log = as_kind(kind, table, tmp_path / name)
+        run = rm.train(model, log, tmp_path / name / "run", **quick | {"epochs": 1} | own)
+        arrays = {}
+        for path in run.path.glob("*.safetensors"):
+            arrays |= {
+                f"{path.stem} {key}": value for key, value in safetensors.numpy.load_file(path).items()
+            }
+        found.append({key: value for key, value in arrays.items() if " test." not in key})
+    assert found[0].keys() == found[1].keys() and len(found[0]) > 5
+    for key, value in found[0].items():
+        np.testing.assert_allclose(value, found[1][key], atol=1e-5, err_msg=key)
+
+
+@pytest.fixture(scope="module")
+def named(tmp_path_factory):
+    rows = events(800).assign(user=lambda rows: "reader" + rows.user.astype(str) + "@example.org")
+    return as_kind("lists", rows, tmp_path_factory.mktemp("named"))
+
+
+@pytest.mark.parametrize(("model", "needs_ids"), [("MeanEmbedding", False), ("LSTUR", True), ("FPMC", True)])
+def test_ids_and_own_weights_are_in_one_file_and_without_it_every_user_is_new(
+    model, needs_ids, named, quick, tmp_path
+):
+    run = rm.train(model, named, tmp_path / "run", **quick)
+    holders = [
+        path.name for path in run.path.rglob("*") if path.is_file() and b"@example" in path.read_bytes()
+    ]
+    assert holders == ["users.safetensors"] * needs_ids
+    assert all(
+        41 not in own.shape for own in safetensors.numpy.load_file(run.path / "model.safetensors").values()
+    )
+    rows = pd.read_csv(named / "log.csv")
+    strangers = write_tables(
+        tmp_path / "new", {"log": rows.assign(user="x" + rows.user), "items": ITEMS}, "csv"
+    )
+    known, new = (np.concatenate(rm.load(run.path).score(log)) for log in (named, strangers))
+    stored = np.float32(
+        " ".join(line.split("\t")[1] for line in (run.path / "scores.tsv").read_text().splitlines()).split()
+    )
+    np.testing.assert_allclose(known, stored, atol=1e-4)
+    (run.path / "users.safetensors").unlink(missing_ok=True)
+    np.testing.assert_allclose(np.concatenate(rm.load(run.path).score()), new, atol=1e-5)
+    assert np.allclose(known, new, atol=1e-6) != needs_ids
+
+
+def test_a_simulator_without_its_file_of_users_plays_generated_ones_as_before(mindsim, tmp_path):
+    shared = shutil.copytree(mindsim.path, tmp_path / "shared", ignore=shutil.ignore_patterns("users.*"))
+    stored = safetensors.numpy.load_file(shared / "simulator.safetensors")
+    assert [key for key in stored if "history_values" in key] == ["generated.history_values"]
+
+    def first(run, source):
+        env = gym.make_vec("MINDSim-v0", 30, simulator=run, user_source=source)
+        env.reset(seed=0)
+        return env.step(np.tile(np.arange(10), (30, 1)))[0]
+
+    np.testing.assert_equal(first(shared, "generated"), first(mindsim, "generated"))
+    assert first(mindsim, "log")["history"].any() and not first(shared, "log")["history"].any()
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_simulate_writes_real_histories_only_when_asked_and_then_says_so(asked, mindsim, tmp_path):
+    summary = rm.simulate(
+        mindsim, 20, output=tmp_path, user_source="log", episode_length=2, real_histories=asked
+    )
+    assert bool(len(read(tmp_path).histories.values)) == asked
+    assert np.stack(pd.read_parquet(tmp_path / "trajectories.parquet").history).any() == asked
+    assert (
+        summary["holds_real_data"]
+        == json.loads((tmp_path / "synthetic.json").read_text())["holds_real_data"]
+        == asked
+    )
+
+
+@pytest.mark.parametrize("after_our_own", [False, True])
+def test_overwrite_replaces_no_file_that_we_did_not_write(after_our_own, mindsim, tmp_path):
+    for _ in range(2 * after_our_own):
+        rm.simulate(mindsim, 2, output=tmp_path, overwrite=True)
+    (tmp_path / "behaviors.tsv").write_text("mine")
+    with pytest.raises(rm.InputError, match=r"behaviors\.tsv would be replaced"):
+        rm.simulate(mindsim, 2, output=tmp_path, overwrite=True)
+    assert (tmp_path / "behaviors.tsv").read_text() == "mine"
+
+
+def test_of_two_commands_that_both_found_the_folder_free_only_one_writes_it(tmp_path):
+    def write(text):
+        with staged(tmp_path / "out", "summary.json", overwrite=False) as draft:
+            (draft / "summary.json").write_text(text)
+
+    write("first")
+    with pytest.raises(rm.InputError, match="is not empty"):
+        write("second")
+    assert (tmp_path / "out" / "summary.json").read_text() == "first"
+
+
+def test_a_config_files_simulator_is_not_ignored(mindsim, tmp_path):
+    (tmp_path / "own.yaml").write_text(f"simulator: {mindsim.path}")
+    with pytest.raises(rm.InputError, match="simulated_users is 0"):
+        rm.train("FM", output=tmp_path / "run", config_files=tmp_path / "own.yaml")
