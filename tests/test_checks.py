@@ -104,7 +104,7 @@ def test_late_rows_move_neither_the_histories_cut_nor_the_days():
 def test_bad_rows_of_minds_format_are_refused_or_dropped(tmp_path):
     bad = ["4\t\t11/15/2019 3:07:09 PM\t\tN1-1 N2-0", "5\tU9\tnever\t\tN1-1 N2-0"]
     for row in bad:
-        with pytest.raises(rm.InputError, match="line 4: .*--bad_rows=drop"):
+        with pytest.raises(rm.InputError, match=r"line 4: .*--bad_rows=drop"):
             read(write(tmp_path, [*BEHAVIORS, row]))
     log = read(write(tmp_path, BEHAVIORS + bad), bad_rows="drop")
     assert plain(log) == plain(read(write(tmp_path))) and len(log.user_ids) == 2

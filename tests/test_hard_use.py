@@ -116,9 +116,10 @@ def test_an_oracle_before_a_reset_and_too_many_users_get_plain_errors(monkeypatc
 
 
 def test_without_a_writable_cache_the_kernel_compiles_all_the_same(monkeypatch):
-    monkeypatch.setattr(
-        "numba.core.caching._CacheLocator.ensure_cache_path", lambda _: open("/no/such/folder")
-    )  # noqa: PTH123, SIM115
+    def refuse(_):
+        raise PermissionError
+
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", refuse)
 
     def double(number):
         return 2 * number

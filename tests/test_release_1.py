@@ -6,6 +6,7 @@ These tests may follow a private name that moves. What they expect never changes
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -19,11 +20,14 @@ from release_1.stored_settings import BENCHMARK, RUNS, SMALL, TUNE, Weighted
 import recbole_mindsim as rm
 from recbole_mindsim.core.resolve import user_values
 from recbole_mindsim.data.sources import fingerprint
+from recbole_mindsim.data.splits import split_log
+from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.reference import ReferenceUser
 from recbole_mindsim.simulator.stored import load_simulator
 
 RELEASE = Path(__file__).with_name("release_1")
+RELEASE_2 = RELEASE.with_name("release_2") / "stored"
 EXPECTED = json.loads((RELEASE / "stored" / "expected.json").read_text())
 MACHINE = {"cache_dir": "cache", "show_progress": False}
 
@@ -59,14 +63,30 @@ def test_atomic_files_hold_the_log_that_they_were_made_from():
     assert read(Path("larger")).simulated.sum() == 5
 
 
-@pytest.mark.parametrize("folder", [*RUNS, "simulator"])
+def assert_scores_the_impressions_of_then(folder):
+    """Of clicks alone, those releases drew unclicked news from after a cut. ``plain-as-read`` holds what they drew."""
+    run = rm.load(folder, **MACHINE)
+    then = split_log(replace(read(RELEASE_2 / "plain-as-read"), clicks_only=False), run.settings)
+    model, data = run.restore(replace(then, log=replace(then.log, clicks_only=True)))
+    scores = score_impressions(model, data.part("test"))
+    assert then.counts() == run.result["split"]
+    assert_same_scores(np.split(scores.values, scores.offsets[1:-1]), scores_in(folder))
+    with pytest.raises(rm.InputError, match=r"is not the log that .* CHANGELOG\.md says why"):
+        run.score()
+
+
+def test_a_run_of_clicks_alone_gives_the_same_impressions_the_scores_that_it_stored():
+    assert_scores_the_impressions_of_then("ranker-of-plain")
+
+
+@pytest.mark.parametrize("folder", sorted({*RUNS, "simulator"} - {"ranker-of-plain"}))
 def test_a_run_gives_the_split_and_the_scores_that_it_stored(folder):
     run = rm.load(folder, Weighted if folder == "ranker-own" else None, **MACHINE)
     assert run.own_split().counts() == run.result["split"]
     assert_same_scores(run.score(), scores_in(folder))
 
 
-@pytest.mark.parametrize("folder", ["ranker-of-plain", "simulator"])
+@pytest.mark.parametrize("folder", ["ranker", "simulator"])
 def test_a_runs_config_file_still_repeats_it(folder):
     again = rm.train(config_files=f"{folder}/config.yaml", output="again", **MACHINE)
     assert again.result["split"] == rm.load(folder).result["split"]

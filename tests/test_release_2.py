@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from logs import plain, read
 from release_2.stored_settings import BENCHMARK, INPUTS, PLAYS, RECBOLE, RUNS, SMALL, TUNE, played
-from test_release_1 import MACHINE, assert_same_scores, scores_in
+from test_release_1 import MACHINE, assert_same_scores, assert_scores_the_impressions_of_then, scores_in
 
 import recbole_mindsim as rm
 
@@ -50,7 +50,11 @@ def test_atomic_files_keep_their_parts_and_reading_times():
     assert log.in_valid.any() and np.isfinite(log.seconds.values).sum() == len(log.clicks.values)
 
 
-@pytest.mark.parametrize("folder", RUNS)
+def test_a_run_of_clicks_alone_gives_the_same_impressions_the_scores_that_it_stored():
+    assert_scores_the_impressions_of_then("ranker-of-clicks")
+
+
+@pytest.mark.parametrize("folder", sorted(RUNS.keys() - {"ranker-of-clicks"}))
 def test_a_run_gives_the_split_and_the_scores_that_it_stored(folder):
     run = rm.load(folder, **MACHINE)
     assert run.own_split().counts() == run.result["split"]

@@ -135,8 +135,9 @@ def read_history_rows(file: Traversable, items: Items, reading: Reading) -> Rows
 def _check_flat(block: Block, source: NamedTable, places: dict[str, int]) -> Block:
     for name, column in block.columns.items():
         if column.type != pa.string():
+            heading = source.header[places[name]]
             raise InputError(
-                f"{source.file}: {source.header[places[name]]} holds lists or records, not a value a row. {OTHER_SHAPES}"
+                f"{source.file}: {heading} holds lists or records, not a value a row. {OTHER_SHAPES}"
             )
     return block
 
