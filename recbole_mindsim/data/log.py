@@ -24,6 +24,8 @@ NEWS_COLUMNS = (
     "title_entities",
     "abstract_entities",
 )
+MEASURES = ("seconds", "positions")
+"""The optional fields of a log that hold a number, or NaN, for each candidate."""
 UNLABELLED = -1
 HOUR, DAY = 3600, 86_400
 
@@ -68,6 +70,7 @@ class Log:
     in_valid: np.ndarray | None = None  # whether it came from the valid file, where there were three
     seconds: Ragged | None = None  # of reading, for each candidate; NaN without a click or a record
 
+    positions: Ragged | None = None  # each candidate's place in its list, from 0; NaN without a record
     clicks_only: bool = False  # whether the unclicked candidates were drawn by us, and not logged
     origin: str = "mind"  # the format that it was first read from: mind, ebnerd or plain
     history_until: float | None = None  # where the histories were cut from the log itself
@@ -88,7 +91,7 @@ class Log:
 
         Args:
             events: A row for each news shown: ``user``, ``time``, ``item`` and ``clicked``, and optionally
-                ``impression`` and ``seconds``.
+                ``impression``, ``position`` and ``seconds``.
             items: ``item`` and ``title``, and optionally ``category``, ``subcategory`` and ``abstract``.
             history: Clicks from before the log: ``user`` and ``item``, and optionally ``time``.
             vectors: News vectors in place of the titles': a dict by id, or a table of ids and numbers.
@@ -195,6 +198,11 @@ class Log:
         """Whether each impression has both a click and a non-click."""
         return (self.clicks.lengths > 0) & (self.clicks.lengths < self.candidates.lengths)
 
+    @property
+    def measures(self) -> dict[str, Any]:
+        """By field, those of ``MEASURES`` that this log has."""
+        return {name: getattr(self, name) for name in MEASURES if getattr(self, name) is not None}
+
     def take(self, rows: np.ndarray) -> "Log":
         """The log of these impressions alone. Users and news keep their numbers."""
         return replace(
@@ -206,5 +214,5 @@ class Log:
             candidates=self.candidates.take(rows),
             labels=self.labels.take(rows),
             in_valid=None if self.in_valid is None else self.in_valid[rows],
-            seconds=None if self.seconds is None else self.seconds.take(rows),
+            **{name: own.take(rows) for name, own in self.measures.items()},
         )

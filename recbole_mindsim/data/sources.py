@@ -188,7 +188,7 @@ def fingerprint(log: Log) -> str:
     arrays = [log.reader, log.time, log.in_dev, log.labels.values, log.reader_user]
     arrays += [part for ragged in (log.candidates, log.histories) for part in (ragged.values, ragged.offsets)]
     arrays += [] if log.in_valid is None else [log.in_valid]
-    arrays += [] if log.seconds is None else [np.nan_to_num(log.seconds.values, nan=-1)]
+    arrays += [np.nan_to_num(own.values, nan=-1) for own in log.measures.values()]
     arrays += (
         []
         if log.vectors is None

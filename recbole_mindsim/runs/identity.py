@@ -62,8 +62,8 @@ def change_of_log(result: dict[str, Any], split: Split) -> str | None:
                 "{impressions:,} impressions of {users:,} users".format(**each[part]) for each in (then, now)
             )
             return "its {} part had {}, and now has {}".format(part, *sizes)
-    # Reading times change no impression, and the run may have done without them.
-    logs = split.log, replace(split.log, seconds=None)
+    # Places and reading times change no impression, and the run may have done without them.
+    logs = split.log, replace(split.log, positions=None), replace(split.log, positions=None, seconds=None)
     if all(fingerprint(log) != result["dataset"]["fingerprint"] for log in logs):
         return "it has as many impressions as before, but other candidates, clicks, histories or news"
     return None

@@ -47,7 +47,11 @@ _HEADERS = {
     "item": [*(f"{name}:token" for name in NEWS_COLUMNS), "entity_list:token_seq"],
     "ent": ["ent_id:token", "ent_emb:float_seq"],
 }
-_OPTIONAL = {"in_valid": "in_valid:float", "seconds": "seconds_list:float_seq"}
+_OPTIONAL = {
+    "in_valid": "in_valid:float",
+    "seconds": "seconds_list:float_seq",
+    "positions": "position_list:float_seq",
+}
 """The columns of ``.inter`` that stand only where the log has that field."""
 _NUMBER = r"^-?\d{1,12}(\.\d*)?(e-\d+)?$"
 
@@ -88,9 +92,9 @@ def _inter_columns(log: Log, rows: np.ndarray, ids: pa.Array, is_first: np.ndarr
     own = log.histories.take(log.reader[rows])
     optional = [] if log.in_valid is None else [pa.array(log.in_valid[rows].astype(np.int8))]
     if log.seconds is not None:
-        seconds = log.seconds.take(rows).where(labels.values == 1)
-        texts = pa.array(np.nan_to_num(seconds.values, nan=-1)).cast(pa.string())
-        optional.append(join_words(seconds.like(np.arange(len(texts))), texts))
+        optional.append(_number_lists(log.seconds.take(rows).where(labels.values == 1)))
+    if log.positions is not None:
+        optional.append(_number_lists(log.positions.take(rows)))
     return [
         log.impression_ids.take(rows),
         log.user_ids.take(log.user[rows]),
@@ -103,6 +107,11 @@ def _inter_columns(log: Log, rows: np.ndarray, ids: pa.Array, is_first: np.ndarr
         join_words(own.where(np.repeat(has_own, own.lengths)), ids),
         *optional,
     ]
+
+
+def _number_lists(lists: Ragged) -> pa.Array:
+    texts = pa.array(np.nan_to_num(lists.values, nan=-1)).cast(pa.string())
+    return join_words(lists.like(np.arange(len(texts))), texts)
 
 
 def _item_columns(news: pa.Table) -> list[pa.Array]:
@@ -164,7 +173,8 @@ def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
             block,
             candidates,
             labels.values,
-            _seconds(block, labels) if "seconds_list" in block.columns else None,
+            _measure(block, "seconds_list", labels.like(labels.values == 1), "click"),
+            _measure(block, "position_list", labels.like(np.ones(len(labels.values), bool)), "candidate"),
         )
         times.append(_numbers(block, "timestamp"))
         in_valid = "in_valid" in block.columns and _numbers(block, "in_valid") == 1
@@ -229,15 +239,16 @@ def _labels(block: table.Block, lengths: np.ndarray) -> np.ndarray:
     return labels
 
 
-def _seconds(block: table.Block, labels: Ragged) -> np.ndarray:
-    words, offsets = split_words(block["seconds_list"])
-    wrong = np.diff(offsets) != labels.like(labels.values == 1).sums()
+def _measure(block: table.Block, column: str, is_listed: Ragged, what: str) -> np.ndarray | None:
+    """For each candidate, from an optional ``column`` that has a number for each ``what``."""
+    if column not in block.columns:
+        return None
+    words, offsets = split_words(block[column])
+    wrong = np.diff(offsets) != is_listed.sums()
     odd = np.flatnonzero(pc.invert(pc.match_substring_regex(words, _NUMBER)))
     wrong[np.searchsorted(offsets, odd, side="right") - 1] = True
     if (row := table.first_true(wrong)) is not None:
-        raise block.error(
-            row, "seconds_list should hold a number for each click, and -1 where none is known."
-        )
-    seconds = np.full(len(labels.values), np.nan, np.float32)
-    seconds[labels.values == 1] = words.cast(pa.float32())
-    return np.where(seconds < 0, np.nan, seconds)
+        raise block.error(row, f"{column} should hold a number for each {what}, and -1 where none is known.")
+    numbers = np.full(len(is_listed.values), np.nan, np.float32)
+    numbers[is_listed.values] = words.cast(pa.float32())
+    return np.where(numbers < 0, np.nan, numbers)

@@ -63,9 +63,14 @@ class LogBuilder:
         return lists
 
     def add(
-        self, block: Block, candidates: Ragged, labels: np.ndarray, seconds: np.ndarray | None = None
+        self,
+        block: Block,
+        candidates: Ragged,
+        labels: np.ndarray,
+        seconds: np.ndarray | None = None,
+        positions: np.ndarray | None = None,
     ) -> None:
-        """``labels`` and ``seconds`` of reading have an entry for each candidate."""
+        """``labels``, ``seconds`` of reading and ``positions`` have an entry for each candidate."""
         check_ids(block, "impression_id")
         check_ids(block, "user_id", may_be_empty=True)  # that is a bad row
         if (row := first_true(candidates.lengths == 0)) is not None:
@@ -84,6 +89,7 @@ class LogBuilder:
                 replace(block, columns={"user": block["user_id"], "time": block["time"]})
             )
         self._parts["seconds"].append(seconds)
+        self._parts["positions"].append(positions)
 
     def _reader_numbers(self, block: Block) -> np.ndarray:
         """Number the distinct pairs of user and history, and parse only the new ones."""
@@ -137,7 +143,8 @@ class LogBuilder:
             time=time,
             in_dev=part == 2,
             in_valid=part == 1 if (part == 1).any() else None,
-            seconds=self._seconds(candidates, sizes),
+            seconds=self._measure("seconds", candidates, sizes),
+            positions=self._measure("positions", candidates, sizes),
             candidates=candidates,
             labels=candidates.like(np.concatenate(self._parts.pop("labels"))),
         )
@@ -152,8 +159,8 @@ class LogBuilder:
             )
         return log
 
-    def _seconds(self, candidates: Ragged, sizes: list[int]) -> Ragged | None:
-        parts = self._parts.pop("seconds")
+    def _measure(self, name: str, candidates: Ragged, sizes: list[int]) -> Ragged | None:
+        parts = self._parts.pop(name)
         if all(part is None for part in parts):
             return None
         whole = [
@@ -167,8 +174,8 @@ class LogBuilder:
             log,
             candidates=log.candidates.where(kept),
             labels=log.labels.where(kept),
-            seconds=None if log.seconds is None else log.seconds.where(kept),
             histories=log.histories.where(read),
+            **{name: own.where(kept) for name, own in log.measures.items()},
         )
         rows = np.flatnonzero(smaller.candidates.lengths)
         example = excerpt(min(self.items.dropped))

@@ -81,6 +81,7 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
             own.like(rows.news[own.values]),
             labels[own.values],
             None if seconds is None else seconds[own.values],
+            None if rows.positions is None else rows.positions[own.values],
         )
     synthetic = any(files.synthetic for files in parts.values())
     log = builder.finish(name, synthetic, time[kept], part[kept], {})

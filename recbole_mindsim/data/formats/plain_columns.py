@@ -23,6 +23,7 @@ USUAL = {
     "clicked": "clicked click label isclick isclicked clicks",
     "impression": "impressionid impression impid",
     "seconds": "seconds readseconds readingseconds dwellseconds readtime readingtime dwelltime",
+    "position": "position listposition slateposition displayposition",
     "title": "title headline itemtitle newstitle articletitle movietitle",
     "category": "category section",
     "subcategory": "subcategory",
@@ -31,7 +32,7 @@ USUAL = {
 
 NO_COLUMN = "none"
 
-LOG_COLUMNS = ["user", "time", "item", "clicked", "impression", "seconds"]
+LOG_COLUMNS = ["user", "time", "item", "clicked", "impression", "position", "seconds"]
 _EVENTS = "event eventname eventtype action actiontype behavior behaviortype type"
 
 

@@ -6,10 +6,12 @@ from importlib.resources.abc import Traversable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
+from recbole_mindsim.data import limits
 from recbole_mindsim.data.formats.checks import times_of_good_rows
 from recbole_mindsim.data.formats.ids import check_ids, check_uncut, with_users_merged
 from recbole_mindsim.data.formats.items import Items
@@ -41,6 +43,7 @@ class Rows:
     time: np.ndarray  # zeros in a history without times
     labels: np.ndarray
     seconds: np.ndarray | None = None
+    positions: np.ndarray | None = None
 
     def codes(self, column: str) -> np.ndarray:
         return np.asarray(self.text[column].indices)
@@ -82,7 +85,11 @@ def read_log_rows(files: dict[Traversable, int], items: Items, reading: Reading)
     for number, (file, part) in enumerate(files.items()):
         source = NamedTable.open(file, names, reading) if number else first
         places = first_places if source.header == first.header else log_columns(source, reading)[0]
-        if odd := (places.keys() ^ first_places.keys()) - {"seconds", "clock"} - {"clicked" * (part == 2)}:
+        if (
+            odd := (places.keys() ^ first_places.keys())
+            - {"seconds", "position", "clock"}
+            - {"clicked" * (part == 2)}
+        ):
             raise InputError(f"Only one of {first.file} and {source.file} has a column for {min(odd)}.")
         for block in source.blocks(places):
             _check_flat(block, source, places).columns["part"] = pa.repeat(str(part), len(block))
@@ -105,7 +112,26 @@ def read_log_rows(files: dict[Traversable, int], items: Items, reading: Reading)
         if not (is_test_part or time[is_blank].min() > time[~is_blank].max()):
             raise text.error(row, f"clicked is empty here, and not in other rows. {NAME_THE_CLICKS}")
     seconds = read_seconds(text, reading) if "seconds" in text.columns else None
-    return replace(_rows(text, time, items), labels=labels, seconds=seconds)
+    positions = _positions(text) if "position" in text.columns and (labels != 1).any() else None
+    return replace(_rows(text, time, items), labels=labels, seconds=seconds, positions=positions)
+
+
+def _positions(text: Block) -> np.ndarray | None:
+    """From 0, where the log may count from 1. An empty cell is NaN."""
+    cells = text["position"].dictionary.to_pandas().str.strip()
+    numbers, index = (
+        pd.to_numeric(cells, errors="coerce").to_numpy(float),
+        np.asarray(text["position"].indices),
+    )
+    is_place = (numbers >= 0) & (numbers <= limits.CANDIDATES) & (numbers == numbers.round())
+    if (row := first_true((~is_place & (cells != "").to_numpy())[index])) is not None:
+        raise text.error(
+            row,
+            f"the position {excerpt(cells[index[row]])} is no place in a list, counted from 0 or 1. "
+            "To do without places, pass --columns=position:none.",
+        )
+    places = numbers.astype(np.float32)[index]
+    return None if np.isnan(places).all() else places - min(1, np.nanmin(places))
 
 
 def _only(kept: np.ndarray, text: Block, *arrays: np.ndarray) -> Any:

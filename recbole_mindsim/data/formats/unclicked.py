@@ -64,4 +64,5 @@ def with_unclicked(log: Log, count: int, part: np.ndarray, by_day: bool = False)
         labels=lists.like(labels.astype(np.int8)),
         clicks_only=True,
         seconds=seconds,
+        positions=None,
     )

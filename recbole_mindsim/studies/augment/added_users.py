@@ -76,7 +76,7 @@ class AddedUsers:
             f"{user}-{turn + 1}"
             for user, turn in zip(users[self.user], positions(np.bincount(self.user)), strict=True)
         ]
-        untimed = self.labels.like(np.full(len(self.labels.values), np.nan, np.float32))
+        unmeasured = self.labels.like(np.full(len(self.labels.values), np.nan, np.float32))
         larger = replace(
             log,
             user_ids=pa.concat_arrays([log.user_ids, pa.array(users, pa.string())]),
@@ -94,7 +94,7 @@ class AddedUsers:
             in_valid=None
             if log.in_valid is None
             else np.concatenate([log.in_valid, log.in_valid[self.rows]]),
-            seconds=None if log.seconds is None else Ragged.concatenate([log.seconds, untimed]),
+            **{name: Ragged.concatenate([own, unmeasured]) for name, own in log.measures.items()},
         )
         return replace(split, log=larger, part=np.concatenate([split.part, split.part[self.rows]]))
 

@@ -1,6 +1,7 @@
 """A few simulated episodes, as text."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from recbole_mindsim.studies.fidelity.study import Study
 
 
 def sample_episodes(study: Study, rng: np.random.Generator) -> Findings:
-    simulator, sizes = study.simulator, {"pool_size": study.pool_size, "slate_size": min(5, study.pool_size)}
+    simulator = study.simulator
+    sizes: dict[str, Any] = {"pool_size": study.pool_size, "slate_size": min(5, study.pool_size)}
     env = MINDSimVectorEnv(
         3, simulator, None, history_length=20, split=study.part, episode_length=3, turnover=0, **sizes
-    )  # type: ignore[arg-type]
+    )
     rollout = roll_out(env, Policy("content", env), int(rng.integers(2**31)))
 
     def line(mark: str, news: int) -> str:
