@@ -56,6 +56,7 @@ setup(
         "rl": ["stable-baselines3>=2.6"],
         "offline": ["minari>=0.5.3,<0.6"],
         "optuna": ["optuna>=5.1,<6"],
+        "sardine": ["sardine-rec>=1.0.8"],  # for benchmarks/sardine_truth.py alone
         "test": [
             "optuna",
             "minari",

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import torch
 from scipy.stats import kendalltau
 from worlds.world import World, WorldSettings, write_world
 
@@ -44,6 +45,9 @@ class TrueReaders:
         for name, value in vars(new).items():
             getattr(self.readers, name)[rows] = value
         self.episodes.state["history"][rows] = histories.fixed_width(5)
+
+    def scores(self, rows, news):
+        return torch.zeros(news.shape)
 
     def show(self, rows, news, popularity, repeats, list_lengths, luck, **_) -> Outcome:
         shown = Ragged.from_lengths(news[news > 0], np.count_nonzero(news, axis=1))

@@ -35,7 +35,8 @@ day_start: ~            # The hour at which the log's days begin. With it, the l
 earlier_clicks: true    # false hides every label of the days being scored, as MIND's leaderboard does.
 MAX_ITEM_LIST_LENGTH: 50  # How many of the latest clicks of a history a model reads.
 popularity: false       # Add what other readers did with a news in the last 24 hours, with learned weights.
-context: false          # Add that over several windows, its age, this user's past with it, and its likeness to its list.
+context: false          # Add a network on all that a simulated reader responds to, but the place in the list.
+context_width: 32       # Of that network's two layers. 0 leaves a weighted sum of 14 of its inputs.
 
 # Text
 text_model: sentence-transformers/all-MiniLM-L6-v2  # A Hugging Face encoder, or its folder. none needs no titles.

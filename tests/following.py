@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
+from recbole_mindsim.core.jit import compiled
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.kernel.clicks import goes_on, winner
-from recbole_mindsim.simulator.kernel.jit import compiled
 from recbole_mindsim.simulator.reference import ReferenceUser
 
 

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from scipy.stats import kstest
 
 from recbole_mindsim import InputError, Policy
+from recbole_mindsim.core.jit import compiled
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.layers.transformer import CausalTransformer
 from recbole_mindsim.model.mindsim.clicks import ClickModel
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.kernel import maths
-from recbole_mindsim.simulator.kernel.jit import compiled
 from recbole_mindsim.simulator.kernel.matmul import PANEL, multiply, packed
 from recbole_mindsim.simulator.slates import best_slates, distinct_per_user, dots, latest_news, vector_sums
 from recbole_mindsim.simulator.stored import load_simulator

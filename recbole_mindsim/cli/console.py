@@ -4,6 +4,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from recbole_mindsim.simulator.assumptions import in_words
 from recbole_mindsim.studies.augment import report as augment_report
 from recbole_mindsim.studies.benchmark import report as benchmark_report
 from recbole_mindsim.studies.compare import report as compare_report
@@ -13,6 +14,10 @@ from recbole_mindsim.studies.report.tables import UNCALIBRATED, conditions
 def train(run: Any) -> str:
     result = run.result
     rows = [[name, result["valid"].get(name), value] for name, value in result["test"].items()]
+    if reader := result.get("reader"):
+        rows.append(
+            ["auc of the simulated reader", *(reader.get(part, {}).get("auc") for part in ("valid", "test"))]
+        )
     split = [result["split"][part] for part in ("valid", "test")]
     left_out = sum(part["left_out"] for part in split)
     lines = [
@@ -50,6 +55,7 @@ def simulate(summary: dict[str, Any]) -> str:
             + " without text" * (not summary["text"])
             + f", {UNCALIBRATED}" * summary["clicks_only"],
             tabulate(rows, ["", "mean", "95% from", "to"], floatfmt=".3f"),
+            *in_words(summary["assumed"], summary["unfamiliar_slates"]),
             f"Log and trajectories{', with real histories' * summary['holds_real_data']}: {summary['output']}",
         ]
     )
@@ -121,7 +127,8 @@ def agent(summary: dict[str, Any]) -> str:
     return (
         f"{summary['agent']} in {summary['env']}, in a simulator trained on {summary['trained_on']}\n"
         f"It was best after {best['steps']:,} steps, with {best['valid_return']:.2f} an episode on the validation "
-        f"days (synthetic data). compare tries it on the test days.\nAgent folder: {summary['output']}"
+        f"days (synthetic data). compare tries it on the test days.\n"
+        + "\n".join([*in_words(summary["assumed"]), f"Agent folder: {summary['output']}"])
     )
 
 

@@ -6,7 +6,7 @@ then checks that as it checks a new one. Format 1 is commit 8286bb8's, and forma
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,7 +25,13 @@ _FIRST_SAMPLE_FINGERPRINT = "c8d48fb0d0b5ba6972868016dc641c28"
 _IN_EVERY_CONFIG = {"reproducibility", "unclicked_news", "finetune_learning_rate", "simulated_clicks", "topk"}
 _AS_FORMAT_1 = {"text_pooling": "mean", "day_start": 0}
 """Format 1 pooled every text model by the mean, and cut every log at its last two midnights."""
-_ADDED_SINCE_FORMAT_2: dict[str, Any] = {"bad_rows": "refuse", "units": {}, "list_gap": 0, "skip_checks": []}
+_ADDED_SINCE_FORMAT_2: dict[str, Any] = {
+    "bad_rows": "refuse",
+    "units": {},
+    "list_gap": 0,
+    "skip_checks": [],
+    "context_width": 32,
+}
 _ADDED_SINCE_FORMAT_1 = (
     _AS_FORMAT_1
     | _ADDED_SINCE_FORMAT_2
@@ -40,6 +46,22 @@ _ADDED_SINCE_FORMAT_1 = (
         "entity_attention": None,
     }
 )
+_EFFECTS: dict[str, dict[str, tuple[int, ...]]] = {
+    "clicks": dict.fromkeys(
+        ("read by this reader", "likeness to its list", "clicks on its topic lately"), ()
+    ),
+    "staying": {
+        "empty slates, last slate": (),
+        "clicks, last slate": (1, 5, 1),
+        "length by text, last slate": (-6, 6),
+        "length by readers, last slate": (-6, 6),
+        "own seconds, last slate": (),
+    },
+    "returning": {
+        f"{name}, this visit": (-6, 6) for name in ("clicks", "length by text", "length by readers")
+    },
+}
+"""The input that each effect of format 2 was of, with its bounds and its zero."""
 _FILES_OF_FORMAT_1 = ("model.safetensors", "projection.safetensors", "vocabularies.json")
 _CHOICE_OF_FORMAT_1 = {
     "stop.by_user.weight": "stop_by_state",
@@ -54,6 +76,8 @@ def settings(values: dict[str, Any]) -> dict[str, Any]:
     """Of a config file, a search or a checkpoint. Format 2 added ``data_rules``, and format 3 has ``day_start``."""
     values = dict(values)
     is_whole_format_1 = values.keys() >= _IN_EVERY_CONFIG and "day_start" not in values
+    if "data_rules" in values and values.get("context"):  # it was a weighted sum
+        values.setdefault("context_width", 0)
     if values.pop("data_rules", 1 if is_whole_format_1 else 2) == 2:
         return values
     if values.get("dataset", "") is None:
@@ -92,11 +116,16 @@ def weights(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def simulator(
-    result: dict[str, Any], read: Callable[[str], Arrays], sample_users: Callable[[int], Arrays]
+    result: dict[str, Any],
+    read: Callable[[str], Arrays],
+    sample_users: Callable[[int], Arrays],
+    blank_response: Arrays,
+    inputs: Sequence[str],
 ) -> tuple[Arrays, Arrays]:
-    """Its arrays, and the weights of its choice model.
+    """Its arrays, and the weights of its choice and response models.
 
     ``read`` gives the arrays in a file of the run, and ``sample_users`` those of so many users of its GAN.
+    ``blank_response`` holds the weights of an untrained response model, which has those ``inputs``.
     """
     arrays, version = read("simulator.safetensors"), result["format"]
     choice = read("behaviour.safetensors") if version > 1 else _first_choice(read("model.safetensors"))
@@ -104,15 +133,47 @@ def simulator(
         if (
             version == 1
         ):  # It kept no popularity beside the appeal, and the lengths of the training lists alone.
-            arrays[f"{split}.signals"] = np.zeros((*arrays[f"{split}.news"].shape, 8), np.float16)
+            arrays[f"{split}.signals"] = np.zeros((*arrays[f"{split}.news"].shape, 12), np.float16)
             arrays[f"{split}.list_lengths"] = arrays["list_lengths"]
             arrays[f"{split}.user_numbers"] = np.zeros(len(arrays[f"{split}.users"]), np.int64)
         elif version == 2:
             clicks = np.log1p(arrays.pop(f"{split}.recent_counts")[1]).astype(np.float16)
-            arrays[f"{split}.signals"] = np.dstack([arrays.pop(f"{split}.shared_signals"), clicks])
+            shared = arrays.pop(f"{split}.shared_signals")
+            # The last hour stands in for the last ten minutes and for the site's traffic.
+            added = (
+                shared[..., 0],
+                np.log1p(np.expm1(shared[..., 3]) / 6),
+                shared[..., 3],
+                np.full_like(clicks, -3),
+            )
+            arrays[f"{split}.signals"] = np.dstack([shared, clicks, *added])
     if version == 1:  # It generated its users anew for each environment.
         arrays |= sample_users(10_000)
+    if version < 3:
+        choice |= _effects_as_response(arrays, choice, blank_response, inputs)
     return arrays, choice
+
+
+def _effects_as_response(arrays: Arrays, choice: Arrays, blank: Arrays, inputs: Sequence[str]) -> Arrays:
+    """Formats 1 and 2 had single effects, which are taken out here. They become slopes, beside layers of zeros."""
+    response = {name: own.copy() for name, own in blank.items()}
+    slopes = {"clicks": choice.pop("effect_weights", np.zeros(3))}
+    choice.pop("effect_estimates", None)
+    response["response.usual_likeness"] = choice.pop("usual_likeness", np.zeros(()))
+    response["response.slate_seconds"] = np.array(1e9)  # without a clock nobody tired of a topic
+    if "visits.by_place" in arrays:
+        response["response.has_empty_slates"] = arrays.pop("visits.has_empty_slates").reshape(())
+        arrays["visits.by_place"] = np.repeat(arrays["visits.by_place"], [1, 1, 1, 2, 4, 1])
+        for outcome, name in (("staying", "stay"), ("returning", "return")):
+            value, error = arrays.pop(f"visits.{name}_estimates")
+            slopes[outcome] = value * (np.abs(value) > 2.75 * error)
+    for outcome, own in slopes.items():
+        for (name, bounds), slope in zip(_EFFECTS[outcome].items(), own, strict=True):
+            at = inputs.index(name)
+            response[f"response.{outcome}.first"][:, at, 0] = slope
+            for key, number in zip(("low", "high", "centre"), bounds, strict=False):
+                response[f"response.{outcome}.{key}"][at] = number
+    return response
 
 
 def _first_choice(model_weights: Arrays) -> Arrays:
@@ -123,11 +184,9 @@ def _first_choice(model_weights: Arrays) -> Arrays:
         for name, value in model_weights.items()
         if name.startswith(old)
     }
-    shapes = {"popularity_weights": 7, "effect_estimates": (2, 3), "effect_weights": 3}
-    choice |= {name: np.zeros(shape) for name, shape in shapes.items()}
+    choice["popularity_weights"] = np.zeros(7)
     choice["popularity_weights"][[2, 5]] = model_weights["stop.by_buzz"]
     return choice | {
-        "usual_likeness": np.zeros(()),
         "log_repeat_power": np.zeros(()),
         "elasticity": np.ones(()),
     }

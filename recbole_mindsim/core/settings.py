@@ -150,6 +150,7 @@ class Settings(DataSettings):
 
     popularity: bool
     context: bool
+    context_width: Annotated[int, Field(ge=0, le=1024)]
 
     text_model: Annotated[str, BeforeValidator(_none_in_any_form)]
     text_pooling: Literal["mean", "cls"] | None

@@ -179,6 +179,16 @@ class Log:
         return self.reader_user[self.reader]
 
     @cached_property
+    def categories(self) -> tuple[str, ...]:
+        """By news number."""
+        return ("", *self.news["category"].to_pylist())
+
+    @cached_property
+    def topics(self) -> np.ndarray:
+        """The number of each news's category."""
+        return np.unique(self.categories, return_inverse=True)[1]
+
+    @cached_property
     def real(self) -> np.ndarray:
         """Whether each impression is of a user whom the augmenter did not add."""
         return ~self.simulated[self.user]
@@ -202,6 +212,10 @@ class Log:
     def measures(self) -> dict[str, Any]:
         """By field, those of ``MEASURES`` that this log has."""
         return {name: getattr(self, name) for name in MEASURES if getattr(self, name) is not None}
+
+    def places(self, rows: np.ndarray) -> np.ndarray | float:
+        """[rows, candidates], or NaN in a log without them."""
+        return np.nan if self.positions is None else self.positions.padded(rows)
 
     def take(self, rows: np.ndarray) -> "Log":
         """The log of these impressions alone. Users and news keep their numbers."""

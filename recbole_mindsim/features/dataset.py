@@ -58,7 +58,9 @@ class NewsDataset(Tokens):
         horizons = label_horizons(split, settings.earlier_clicks)
         self.past = Past(self.log, horizons)
         self.traffic = Traffic(self.log, not settings.earlier_clicks)
-        self.signals = Signals(self.log, self.past, self.traffic, self.news_vectors)
+        self.signals = Signals(
+            self.log, horizons, self.traffic, self.news_vectors, settings.MAX_ITEM_LIST_LENGTH
+        )
         if settings.context and self.log.clicks_only:
             raise InputError(
                 f"context needs the lists that were really shown, and {self.log.name} holds clicks alone."
@@ -99,6 +101,12 @@ class NewsDataset(Tokens):
         part = copy.copy(self)
         part.rows = self.split.rows(name)
         return part
+
+    def with_reading(self, reading: np.ndarray) -> Self:
+        """Whose readers' traces hold the ``reading`` of each impression."""
+        data = copy.copy(self)
+        data.signals = self.signals.with_reading(reading)
+        return data
 
     def build(self) -> list[Self]:
         return [self.part(name) for name in PARTS]

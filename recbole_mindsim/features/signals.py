@@ -1,6 +1,6 @@
-"""What is known of a candidate strictly before its impression, beside its text.
+"""What is known of a logged candidate strictly before its impression, beside its text.
 
-A model names the signals that it reads: ``context=true`` all of ``CONTEXT``, and ``popularity=true`` two of them.
+A model names the signals that it reads: ``context=true`` ``CONTEXT`` and ``INPUTS``, and ``popularity=true`` two.
 """
 
 from collections.abc import Sequence
@@ -9,117 +9,139 @@ from functools import cached_property
 import numpy as np
 
 from recbole_mindsim.data.log import Log
-from recbole_mindsim.data.ragged import length_groups, windows
-from recbole_mindsim.features.past import Past
-from recbole_mindsim.features.traffic import SHARED_SIGNALS, Traffic, stacked
+from recbole_mindsim.data.ragged import length_groups
+from recbole_mindsim.features.inputs import APPEAL, INPUTS, OF_READER, PLACE, READ, SHOWINGS, Inputs
+from recbole_mindsim.features.memory import Memory, news_facts, own_copy
+from recbole_mindsim.features.traces import LoggedPast, NewsFacts, recall, recall_showings
+from recbole_mindsim.features.traffic import SHARED_SIGNALS, STORED_SIGNALS, Traffic, stacked
 
-OWN_EFFECTS = ("read", "likeness", "fatigue")
-"""The last three signals, as the simulator names them."""
-OWN_SIGNALS = (
-    *(f"shown to this reader at least {count} times" for count in range(1, 5)),
+_SHOWN = {f"shown to this reader at least {count} times": count for count in range(1, 5)}
+CONTEXT = (
+    *SHARED_SIGNALS,
+    *_SHOWN,
     "read by this reader",
     "likeness to its list",
     "clicks on its topic lately",
 )
-CONTEXT = (*SHARED_SIGNALS, *OWN_SIGNALS)
 POPULARITY = ("clicks over expected clicks, last day", "showings, last day")
-FATIGUE_CLICKS, FATIGUE_SECONDS = 10, 6 * 3600
-_ALIKE = 0.5
-"""Two news compete from this cosine on."""
 
 
-def own_signals(
-    showings: np.ndarray, is_read: np.ndarray, likeness: np.ndarray, fatigue: np.ndarray
-) -> dict[str, np.ndarray]:
-    """By name, [lists, news]. A news that the reader has read was not ignored, so its showings do not count."""
-    steps = [(showings >= count) & ~is_read for count in range(1, 5)]
-    return dict(zip(OWN_SIGNALS, [*steps, is_read, np.log1p(likeness), np.log1p(fatigue)], strict=True))
-
-
-def effect_signals(is_read: np.ndarray, likeness: np.ndarray, fatigue: np.ndarray) -> np.ndarray:
-    """[lists, news, 3], in the order of ``OWN_EFFECTS``."""
-    return np.stack([is_read, np.log1p(likeness), np.log1p(fatigue)], axis=2, dtype=np.float32)
+def signals_of(inputs: Inputs, names: Sequence[str]) -> np.ndarray:
+    """[lists, news, names]. A news that the reader has read was not ignored, so its showings are not in ``_SHOWN``."""
+    ignored = np.expm1(inputs.candidates[..., SHOWINGS]).round() * (1 - inputs.candidates[..., READ])
+    steps = np.stack([ignored >= count for count in _SHOWN.values()], axis=2)
+    readers = np.broadcast_to(inputs.reader[:, None], (*ignored.shape, len(OF_READER)))
+    columns = [(*INPUTS, *_SHOWN).index(name) for name in names]
+    return np.concatenate([inputs.candidates, readers, steps], axis=2).take(columns, axis=2)
 
 
 def pair_likeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """[lists, first, second], of two lists of news vectors each: 1 for copies, and 0 up to a cosine of ``_ALIKE``."""
-    return np.asarray(np.maximum(first @ second.mT / first.shape[-1] - _ALIKE, 0) / (1 - _ALIKE))
-
-
-def likeness_to(vectors: np.ndarray, news: np.ndarray, listed: np.ndarray) -> np.ndarray:
-    """[lists, news]: how many others of ``listed`` are much like each of ``news``."""
-    alike = pair_likeness(vectors[news], vectors[listed]) * (news[:, :, None] != listed[:, None])
-    return np.asarray(alike.sum(axis=2))
-
-
-def fatigue_with(topics: np.ndarray, news: np.ndarray, clicks: np.ndarray, ages: np.ndarray) -> np.ndarray:
-    """[lists, news]: how many of the reader's latest ``clicks`` share each one's topic. They fade with age."""
-    same = topics[news][:, :, None] == topics[clicks][:, None]
-    return np.asarray((same * (np.exp(-ages / FATIGUE_SECONDS) * (clicks > 0))[:, None]).sum(axis=2))
+    """[lists, first, second], of two lists of news vectors each: 1 for copies, and 0 up to a cosine of a half."""
+    return np.asarray(np.maximum(2 * first @ second.mT / first.shape[-1] - 1, 0))
 
 
 class Signals:
-    def __init__(self, log: Log, past: Past, traffic: Traffic, news_vectors: np.ndarray) -> None:
-        self._log, self._past, self._traffic, self._vectors = log, past, traffic, news_vectors
+    """``rows`` are impressions of the log, and ``news`` [rows, news] is among their candidates."""
+
+    def __init__(
+        self,
+        log: Log,
+        horizons: np.ndarray,
+        traffic: Traffic,
+        news_vectors: np.ndarray,
+        history_length: int,
+        reading: np.ndarray | None = None,
+    ) -> None:
+        """``reading`` [impressions, 3] is the last three of ``COUNTS``, which only a simulator knows."""
+        self._log, self._horizons, self._traffic, self._vectors = log, horizons, traffic, news_vectors
+        self._history_length, self._reading = history_length, reading
+
+    def with_reading(self, reading: np.ndarray) -> "Signals":
+        return Signals(self._log, self._horizons, self._traffic, self._vectors, self._history_length, reading)
 
     def of_lists(self, rows: np.ndarray, news: np.ndarray, names: Sequence[str] = CONTEXT) -> np.ndarray:
-        """[rows, news, names], for ``news`` among the candidates of the impressions ``rows``."""
-        found = self._traffic.signals(names, news, self._log.time[rows])
-        if not set(names) <= found.keys():
-            past = self._showings(rows, news), self._is_read(rows, news)
-            found |= own_signals(*past, self.likeness(rows, news), self._fatigue(rows, news))
-        return stacked(found, names) * (news > 0)[..., None]
+        """[rows, news, names], for a ranker, which does not know the place."""
+        if set(names) <= set(STORED_SIGNALS):
+            found = stacked(self._traffic.signals(names, news, self._log.time[rows]), names)
+        else:
+            found = signals_of(self.inputs(rows, news, 0.0), names)
+        return found * (news > 0)[..., None]
 
-    def effects(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
-        """[rows, news, 3]: the signals of ``OWN_EFFECTS`` alone."""
-        return effect_signals(self._is_read(rows, news), self.likeness(rows, news), self._fatigue(rows, news))
-
-    def _showings(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
-        """In the reader's earlier impressions, which needs none of their labels."""
-        order, first, now = self._by_reader
-        counts = now[rows] - first[rows]
-        earlier = windows(order, first[rows], counts)[np.arange(max(1, counts.max())) < counts[:, None]]
-        shown = self._log.candidates.take(earlier)
-        return _counts(np.repeat(np.arange(len(rows)), counts)[shown.owners()], shown.values, news)
-
-    def _is_read(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
-        histories, clicks = self._log.histories.take(self._log.reader[rows]), self._past.log_clicks(rows)
-        owners = np.concatenate([histories.owners(), clicks.nonzero()[0]])
-        return _counts(owners, np.concatenate([histories.values, clicks[clicks > 0]]), news) > 0
-
-    def likeness(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
-        """To the whole logged list, of which ``news`` may be a part."""
-        lists, likeness = self._log.candidates, np.zeros(news.shape, np.float32)
-        for group in length_groups(lists.lengths[rows], 256):
-            likeness[group] = likeness_to(self._vectors, news[group], lists.padded(rows[group]))
-        return likeness
-
-    def _fatigue(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
-        log, past = self._log, self._past
-        counts = np.minimum(past.seen[rows], FATIGUE_CLICKS)
-        starts = past.clicks.offsets[log.reader[rows]] + past.seen[rows] - counts
-        clicks, when = (
-            windows(values, starts, counts) for values in (past.clicks.values, past.impression_of_click)
+    def inputs(
+        self,
+        rows: np.ndarray,
+        news: np.ndarray,
+        places: np.ndarray | float = np.nan,
+        simulated: tuple[Memory, np.ndarray] | None = None,
+    ) -> Inputs:
+        """All but the score. ``simulated`` is a memory and its rows, to stand for what the logged readers did."""
+        log, times = self._log, own_copy(self._log.time[rows], np.float64)
+        memory, own = simulated or (self.memory(rows), np.arange(len(rows)))
+        found = memory.inputs(own, times, news, log.candidates.padded(rows))
+        candidates, is_read = found.candidates, found.candidates[..., READ].copy()
+        lists = own_copy(news, np.int32), np.empty((log.news_count, 3))
+        recall_showings(
+            self._past, own_copy(log.reader[rows], np.int64), self._bounds[rows], times, *lists, candidates
         )
-        ages = np.where(clicks > 0, log.time[rows, None] - log.time[when], np.inf)
-        return fatigue_with(self.topics, news, clicks, ages)
+        if simulated:
+            candidates[..., READ] = is_read
+        if log.clicks_only:  # its unclicked news was never shown
+            candidates[..., SHOWINGS:READ] = 0
+        candidates[..., PLACE] = np.log1p(places)
+        candidates[..., APPEAL:SHOWINGS] = self._traffic.appeal_signals(news, times, STORED_SIGNALS)
+        return found
+
+    def after(self, rows: np.ndarray) -> np.ndarray:
+        """[rows, OF_READER]: once each reader has taken that impression in, and before they stay or leave."""
+        log, found = self._log, np.zeros((len(rows), len(OF_READER)), np.float32)
+        for group in length_groups(log.candidates.lengths[rows], 2048):
+            own, everyone = rows[group], np.arange(len(group))
+            memory, listed = self.memory(own), log.candidates.padded(own)
+            memory.take_in(
+                everyone,
+                log.time[own],
+                log.clicks.padded(own),
+                0 if self._reading is None else self._reading[own],
+            )
+            found[group] = memory.inputs(everyone, log.time[own], listed[:, :0], listed).reader
+        return found
+
+    def memory(self, rows: np.ndarray) -> Memory:
+        """Of the reader of each of ``rows``, just before it."""
+        memory = Memory(self.news, len(rows))
+        recall(
+            self.news,
+            self._past,
+            own_copy(self._log.reader[rows], np.int64),
+            self._bounds[rows],
+            memory.traces,
+        )
+        return memory
 
     @cached_property
-    def topics(self) -> np.ndarray:
-        return np.unique(["", *self._log.news["category"].to_pylist()], return_inverse=True)[1]
+    def news(self) -> NewsFacts:
+        return news_facts(self._vectors, self._log.categories)
 
     @cached_property
-    def _by_reader(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The impressions by reader and time, and for each one where its reader's begin and its own moment does."""
+    def _past(self) -> LoggedPast:
         log = self._log
-        readers = log.reader.astype(np.int64) * len(log)
-        keys = readers + np.unique(log.time, return_inverse=True)[1]
-        order = np.argsort(keys, kind="stable")
-        return order, np.searchsorted(keys[order], readers), np.searchsorted(keys[order], keys)
+        order = np.lexsort((log.time, log.reader))
+        reading = (
+            np.zeros((len(log), 3)) if self._reading is None else own_copy(self._reading[order], np.float64)
+        )
+        shown, clicks, histories = (
+            (np.require(own.values, np.int32, "CW"), own_copy(own.offsets, np.int64))
+            for own in (log.candidates, log.clicks, log.histories)
+        )
+        times = own_copy(log.time[order], np.float64)
+        return LoggedPast(
+            times, log.labelled[order], reading, order, *shown, *clicks, *histories, self._history_length
+        )
 
-
-def _counts(owners: np.ndarray, values: np.ndarray, news: np.ndarray) -> np.ndarray:
-    """[lists, news]: how often each of ``news`` is among the ``values`` that its list owns."""
-    known = np.sort(owners.astype(np.int64) << 32 | values)
-    asked = np.arange(len(news))[:, None] << 32 | news
-    return np.searchsorted(known, asked, side="right") - np.searchsorted(known, asked)
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        """[impressions, 3], in ``_past``: where the reader's begin, where the known labels end, and where now is."""
+        log, times = self._log, np.unique(self._log.time)
+        readers = log.reader.astype(np.int64) * (len(times) + 1)
+        keys = [readers, *(readers + np.searchsorted(times, own) for own in (self._horizons, log.time))]
+        return np.searchsorted(np.sort(keys[2]), np.stack(keys, axis=1))

@@ -14,6 +14,7 @@ class SubSlates:
     news: Ragged
     labels: Ragged
     repeats: Ragged  # how often the reader had ignored each news in earlier impressions
+    places: Ragged  # where each stood in its list, or NaN
 
 
 def draw_subslates(
@@ -30,7 +31,8 @@ def best_subslates(log: Log, rows: np.ndarray, sizes: np.ndarray | int, scores: 
     places = places.where(positions(lengths) < np.repeat(np.broadcast_to(sizes, rows.shape), lengths))
     news = places.like(log.candidates.values[places.values])
     repeats = times_ignored(log, rows[places.owners()], news.values)
-    return SubSlates(rows, news, places.like(log.labels.values[places.values]), places.like(repeats))
+    logged = np.full(len(repeats), np.nan) if log.positions is None else log.positions.values[places.values]
+    return SubSlates(rows, news, *map(places.like, (log.labels.values[places.values], repeats, logged)))
 
 
 def times_ignored(log: Log, rows: np.ndarray, news: np.ndarray) -> np.ndarray:

@@ -16,8 +16,15 @@ SHARED_SIGNALS = (
     "age",
 )
 """Those of ``context`` that are the same for every reader at a moment. Each is a log."""
-STORED_SIGNALS = (*SHARED_SIGNALS, "clicks, last day")
-"""What a simulator keeps of each news at each moment, for the policies that read it."""
+STORED_SIGNALS = (
+    *SHARED_SIGNALS,
+    "clicks, last day",
+    "clicks over expected clicks, last ten minutes",
+    "showings, last ten minutes",
+    "lists on the site in the hour",
+    "its category's share of the day's clicks",
+)
+"""What a simulator keeps of each news at each moment, for its readers and for the policies that read it."""
 _ONE = 2**20
 """Click rates are summed as whole multiples of 1 / this, so a total does not depend on what precedes it."""
 
@@ -39,14 +46,33 @@ class Traffic:
     def signals(self, names: Sequence[str], news: np.ndarray, times: np.ndarray) -> dict[str, np.ndarray]:
         """By name, [lists, news] for ``news`` before ``times``. Only the windows that ``names`` need are counted."""
         found = {}
-        for window, seconds in WINDOWS.items():
+        for window, seconds in (WINDOWS | {"ten minutes": 600}).items():
             if any(name.endswith(f"last {window}") for name in names):
                 shown, clicks, expected = np.log1p(self.of_lists(news, times, seconds))
                 found[f"clicks over expected clicks, last {window}"] = clicks - expected
                 found[f"showings, last {window}"], found[f"clicks, last {window}"] = shown, clicks
         if "age" in names:
             found["age"] = np.log1p(self.hours_out(news, times))
+        if STORED_SIGNALS[-1] in names:
+            lists = np.searchsorted(self._times, times) - np.searchsorted(self._times, times - HOUR)
+            found[STORED_SIGNALS[-2]] = np.broadcast_to(np.log1p(lists)[:, None], news.shape)
+            found[STORED_SIGNALS[-1]] = self._category_shares(news, times)
         return found
+
+    def _category_shares(self, news: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """[lists, news]: the log of the share, with a weak prior."""
+        first, last = (np.searchsorted(self._times, moment)[:, None] for moment in (times - DAY, times))
+        keys, totals = self._clicks_by_topic
+        base = self._log.topics[news] * self._stride
+        own = np.searchsorted(keys, base + last) - np.searchsorted(keys, base + first)
+        is_known = not self._labels_hidden
+        return np.asarray(np.log((own * is_known + 1) / ((totals[last] - totals[first]) * is_known + 20)))
+
+    @cached_property
+    def _clicks_by_topic(self) -> tuple[np.ndarray, np.ndarray]:
+        """A key for each click, by topic and then time, and how many clicks come before each impression."""
+        clicks = self._log.clicks.take(self._order)
+        return np.sort(self._log.topics[clicks.values] * self._stride + clicks.owners()), clicks.offsets
 
     def appeal_signals(
         self, news: np.ndarray, times: np.ndarray, names: Sequence[str] = SHARED_SIGNALS

@@ -13,9 +13,10 @@ from recbole_mindsim.core.recbole_config import settings_of
 from recbole_mindsim.core.settings import Settings
 from recbole_mindsim.features.batch import Batch, Tensors
 from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.inputs import INPUTS
 from recbole_mindsim.features.signals import CONTEXT, POPULARITY
 from recbole_mindsim.model.layers.basic import NewsTable
-from recbole_mindsim.model.layers.signal_term import CONTEXT_TERM, POPULARITY_TERM, SignalTerm
+from recbole_mindsim.model.layers.signal_term import CONTEXT_TERM, POPULARITY_TERM, ContextNetwork, SignalTerm
 
 
 class NewsRecommender(SequentialRecommender):
@@ -45,6 +46,9 @@ class NewsRecommender(SequentialRecommender):
         names = self.signal_names(self.settings)
         self.popularity = SignalTerm(names, *POPULARITY_TERM) if self.settings.popularity else None
         self.context_term = SignalTerm(names, *CONTEXT_TERM) if self.settings.context else None
+        self.context_network = (
+            ContextNetwork(names, self.settings.context_width) if INPUTS[0] in names else None
+        )
 
     @classmethod
     def schema(cls) -> type[Settings]:
@@ -55,7 +59,9 @@ class NewsRecommender(SequentialRecommender):
     @classmethod
     def signal_names(cls, settings: Settings) -> tuple[str, ...]:
         """The columns of ``batch.signals``."""
-        return CONTEXT if settings.context else POPULARITY if settings.popularity else ()
+        if settings.context:
+            return CONTEXT + INPUTS * bool(settings.context_width)
+        return POPULARITY if settings.popularity else ()
 
     def score(self, batch: Batch) -> Tensor:
         """[batch, candidates], higher for a likelier click. The scores of padding are ignored."""
@@ -85,5 +91,5 @@ class NewsRecommender(SequentialRecommender):
 
     def offsets(self, batch: Tensors) -> Tensor:
         """[batch, candidates]: what popularity and the context add to the scores."""
-        terms = (term(batch) for term in (self.popularity, self.context_term) if term)
+        terms = (term(batch) for term in (self.popularity, self.context_term, self.context_network) if term)
         return sum(terms, torch.zeros_like(batch.candidates, dtype=torch.float32))

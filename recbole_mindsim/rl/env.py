@@ -190,7 +190,7 @@ class MINDSimEnv(_Shared, gym.Env):
     | `history_length` | 5 | 0 is the paper's cold start. |
     | `split` | `"train"` | Whose days, and whose logged users: `"train"`, `"valid"` or `"test"`. |
     | `user_source` | | `"generated"` by the GAN, which is MINDSim's default, or from the `"log"`. |
-    | `position_bias` | 0 | The odds of a click at rank r are multiplied by r to the power of minus this. |
+    | `position_bias` | learned, or 0 | The odds of a click at rank r are multiplied by r to the power of minus this. |
     | `single_click` | False | At most one click a slate. |
     | `click_probabilities` | False | `info["click_probabilities"]` holds each place's chance of the first click. |
     | `user_number` | False | `info["user_number"]` says which of the users who can arrive this is. |

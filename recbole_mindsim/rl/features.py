@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recbole_mindsim.features.signals import FATIGUE_SECONDS
+from recbole_mindsim.features.inputs import FATIGUE_SECONDS
 from recbole_mindsim.features.traffic import SHARED_SIGNALS
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation

@@ -4,8 +4,10 @@ import numpy as np
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data.ragged import Ragged
-from recbole_mindsim.features.signals import FATIGUE_CLICKS, fatigue_with, own_signals
-from recbole_mindsim.features.traffic import STORED_SIGNALS, stacked
+from recbole_mindsim.features.inputs import APPEAL, SHOWINGS
+from recbole_mindsim.features.memory import Memory
+from recbole_mindsim.features.signals import signals_of
+from recbole_mindsim.features.traffic import STORED_SIGNALS
 from recbole_mindsim.rl.choosers import Chooser, ObservedClicks
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.runs.trained import TrainedModel
@@ -22,11 +24,12 @@ class RankerChooser(Chooser):
         self._memory = ObservedClicks(view.users, run.settings.MAX_ITEM_LIST_LENGTH)
         self._labels_hidden = view.hides_labels or not run.settings.earlier_clicks
         self._names, self._has_scored = self._model.signal_names(run.settings), False
+        self._traces = Memory(view.catalogue.facts, view.users)
 
     def slates(self, observation: Observation) -> np.ndarray:
         pool, (history, clicks, _) = observation["pool"], self._memory.update(observation)
         past = (history, clicks, np.zeros(len(pool), int))
-        signals = self._signals(observation, history, clicks)
+        signals = self._signals(observation, history)
         scores = score_lists(self._model, self._model.predict, *past, pool, signals, self._labels_hidden)
         if (
             not self._has_scored
@@ -41,16 +44,17 @@ class RankerChooser(Chooser):
         self._has_scored = True
         return self.best_unseen(scores, observation)
 
-    def _signals(self, observation: Observation, history: np.ndarray, clicks: np.ndarray) -> np.ndarray:
+    def _signals(self, observation: Observation, history: np.ndarray) -> np.ndarray:
         """A pool is no list, so no news counts as like its list. It sees no clock, so no click has faded."""
-        pool, topics = observation["pool"], self.view.catalogue.topics
-        if not self._names:
-            return np.zeros((*pool.shape, 0), np.float32)
-        found = dict(zip(STORED_SIGNALS, np.moveaxis(self.view.signals(), 2, 0), strict=True))
-        if not set(self._names) <= found.keys():
-            latest = Ragged.from_padded(clicks).fixed_width(FATIGUE_CLICKS)
-            is_read = (pool[:, :, None] == history[:, None]).any(axis=2)  # what is clicked leaves the pool
-            found |= own_signals(
-                observation["shown"], is_read, 0 * pool, fatigue_with(topics, pool, latest, 0 * latest)
-            )
-        return stacked(found, self._names)
+        pool, rows, now = observation["pool"], np.arange(self.view.users), np.zeros(self.view.users)
+        if set(self._names) <= set(STORED_SIGNALS):
+            return self.view.signals()[..., [STORED_SIGNALS.index(name) for name in self._names]]
+        slate, traces = observation["slate"], self._traces
+        begins, goes_on = np.flatnonzero(~slate.any(axis=1)), np.flatnonzero(slate.any(axis=1))
+        traces.start(begins, Ragged.from_padded(history[begins]))
+        read = (slate * observation["clicks"])[goes_on]
+        traces.take_in(goes_on, now[goes_on], read, counts=read.any(axis=1))
+        inputs = traces.inputs(rows, now, pool, pool[:, :0])
+        inputs.candidates[..., APPEAL:SHOWINGS] = self.view.signals()
+        inputs.candidates[..., SHOWINGS] = np.log1p(observation["shown"])
+        return signals_of(inputs, self._names)

@@ -65,6 +65,8 @@ class Rollout:
     history: np.ndarray
     start_time: np.ndarray
     activity: np.ndarray  # how often they visit or, without a learned clock, the length of their history
+    response: np.ndarray  # which of the fitted ones they had, or 0 where all are the same
+    unfamiliar: np.ndarray  # how many of their slates were unlike any in the log
 
     @property
     def returns(self) -> np.ndarray:
@@ -80,6 +82,10 @@ def roll_out(env: VectorEnv, policy: Policy, seed: int) -> Rollout:
     activity = traits[users, 4] if len(traits) else population.histories.lengths
     history = observation.get("history", observation["pool"][:, :0])
     running = np.ones(env.num_envs, bool)
+    response, unfamiliar = (
+        episodes.records["response"] % episodes.simulator.response.count,
+        np.zeros(env.num_envs),
+    )
     records: list[dict[str, np.ndarray]] = []
     while running.any():
         before, action = observation, policy(observation)
@@ -99,6 +105,7 @@ def roll_out(env: VectorEnv, policy: Policy, seed: int) -> Rollout:
             "terminated": terminated,
             "truncated": truncated,
         } | {key: value for key, value in info.items() if not key.startswith("_")}
+        unfamiliar += running & episodes.records["is_unfamiliar"]
         rows = slice(None) if running.all() else running
         records.append({key: value[rows] for key, value in record.items()})
         running &= ~(terminated | truncated)
@@ -109,7 +116,7 @@ def roll_out(env: VectorEnv, policy: Policy, seed: int) -> Rollout:
         places = starts[record["user"]] + step
         for key, value in record.items():
             steps[key][places] = value
-    return Rollout(steps, population, users, history, start_time, activity)
+    return Rollout(steps, population, users, history, start_time, activity, response, unfamiliar)
 
 
 def episode_returns(env: Any, policy: Callable[[Observation], np.ndarray], seed: int) -> np.ndarray:

@@ -6,19 +6,16 @@ import numpy as np
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data.log import DAY, HOUR
+from recbole_mindsim.features.memory import own_copy
 from recbole_mindsim.model.behaviour.visits import (
     HOURS_AWAY,
-    PLACES,
     RETURN_LEVELS,
     STAY_LEVELS,
     hazard_bins,
-    place_bins,
-    shown_effects,
 )
 from recbole_mindsim.simulator.kernel.layout import Clock
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.simulator import Simulator
-from recbole_mindsim.simulator.task import own_copy
 
 NO_CLICK_LEAVING = 0.25
 
@@ -28,9 +25,7 @@ def even_clock(first: float, last: float) -> Clock:
     blank: dict[str, Any] = {
         name: np.zeros(0) if kind is np.ndarray else kind(0) for name, kind in Clock.__annotations__.items()
     }
-    return Clock(**blank)._replace(
-        first=float(first), last=float(last), traits=np.zeros((0, 5)), lengths=np.zeros((0, 2))
-    )
+    return Clock(**blank)._replace(first=float(first), last=float(last), traits=np.zeros((0, 5)))
 
 
 def learned_clock(
@@ -44,7 +39,7 @@ def learned_clock(
     model, reading, period = simulator.visits, simulator.reading, simulator.period(options.split)
     assert model
     leaving, reaches_click = options.no_click_leaving, 1.0
-    if not model.has_empty_slates:
+    if not simulator.response.has_empty_slates:
         leaving = leaving or NO_CLICK_LEAVING
         reaches_click = max(0.05, (1 - empty_share) / (1 - empty_share * (1 - leaving)))
     logged, rows = (simulator.period("train"), simulator.likes) if are_generated else (period, slice(None))
@@ -59,17 +54,13 @@ def learned_clock(
         last=last,
         seconds=episode_seconds(simulator, options) if options.lives_days else 0.0,
         traits=own_copy(np.transpose(traits), np.float64),
-        lengths=own_copy(period.lengths, np.float64),
         noise=own_copy(reading.noise if reading else [], np.float64),
         mean=reading.mean.item() if reading else 0.0,
         cap=reading.cap.item() if reading else 0.0,
         browsing=own_copy(model.browsing, np.float64),
-        by_place=model.by_place[place_bins(np.arange(1, PLACES[-1] + 1))],
+        by_place=own_copy(model.by_place, np.float64),
         by_hours_away=level * model.by_hours_away[hazard_bins(np.zeros(1), np.arange(HOURS_AWAY[-1] + 1))[0]],
         by_hour_of_day=model.by_hour_of_day / level,
-        stay_effects=shown_effects(model.stay_estimates),
-        return_effects=shown_effects(model.return_estimates),
-        has_empty_slates=bool(model.has_empty_slates),
         no_click_leaving=float(leaving or 0),
         reaches_click=float(reaches_click),
     )

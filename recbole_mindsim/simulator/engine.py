@@ -44,8 +44,12 @@ class Engine:
         luck: np.random.Generator | np.ndarray,
         fewest: int = 0,
         most: int | None = None,
+        scores: Tensor | None = None,
     ) -> Outcome:
-        """Draw between ``fewest`` and ``most`` clicks on each slate. ``luck`` may be the key of each row's draws."""
+        """Draw between ``fewest`` and ``most`` clicks on each slate. ``luck`` may be the key of each row's draws.
+
+        A caller that has asked ``users`` for the ``scores`` already can pass them.
+        """
         keys = luck if isinstance(luck, np.ndarray) else luck.integers(2**63, size=len(rows), dtype=np.uint64)
         users, choice, size = self.users, self._choice, news.shape[1]
         offsets = choice.offsets(self._tensor(popularity), self._tensor(repeats)).cpu().numpy()
@@ -54,7 +58,8 @@ class Engine:
             np.float32
         )
         turns, log_chance = np.zeros(news.shape, np.int16), np.zeros(len(rows))
-        clicks, live, scores = [], np.arange(len(rows)), users.scores(rows, news)
+        clicks, live = [], np.arange(len(rows))
+        scores = users.scores(rows, news) if scores is None else scores
         for turn in range(most or size):
             counts[2] = turn
             states, logits = users.states(rows[live]), choice.news_logits(scores, self._tensor(offsets[live]))

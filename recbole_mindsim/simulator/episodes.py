@@ -4,11 +4,12 @@ import numpy as np
 import psutil
 
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.threads import threads_for
+from recbole_mindsim.features.inputs import OF_CANDIDATE, OF_READER
+from recbole_mindsim.features.memory import blank_traces, own_copy
 from recbole_mindsim.simulator.clock import episode_seconds, even_clock, learned_clock
-from recbole_mindsim.simulator.effects import REMEMBERED
 from recbole_mindsim.simulator.kernel import step as kernel
-from recbole_mindsim.simulator.kernel.jit import in_parallel
 from recbole_mindsim.simulator.kernel.layout import USER_RECORD, State, Task, Work
 from recbole_mindsim.simulator.minds import make_minds, make_work, no_minds, with_room
 from recbole_mindsim.simulator.options import EnvOptions
@@ -87,13 +88,25 @@ class Episodes:
         self._kept_slates = None
         if not self.engine:
             return self._run(actions, kernel.START | kernel.SHOW | kernel.MOVE_ON)
-        self._run(actions, kernel.SHOW)
         state, stepped = self._state, self.records["stepped"]
-        if len(rows := np.flatnonzero(stepped)):
+        if len(rows := np.flatnonzero(~self.records["is_over"])):
+            scores = self.engine.users.scores(
+                rows, np.take_along_axis(state.pool[rows], actions[rows], axis=1)
+            )
+            state.scores[rows] = scores.cpu().numpy()
+        self._run(actions, kernel.SHOW)
+        if len(rows):
             slates, lengths = state.slate[rows], np.full(len(rows), self.list_length)
             luck = self.records["step_key"][rows]
             outcome = self.engine.show(
-                rows, slates, state.offsets[rows], 0 * slates, lengths, luck, most=self._most_clicks
+                rows,
+                slates,
+                state.offsets[rows],
+                0 * slates,
+                lengths,
+                luck,
+                most=self._most_clicks,
+                scores=scores,
             )
             state.turns[rows], state.chances[rows] = outcome.turns, outcome.first_chances
         self._run(actions, kernel.START | kernel.MOVE_ON)
@@ -107,15 +120,18 @@ class Episodes:
     @property
     def pool_signals(self) -> np.ndarray:
         """[users, pool, STORED_SIGNALS], as the log had them at each episode's moment."""
-        signals = self.period.signals
+        signals = self.task.signals
         cells = self.records["moment"][:, None] * signals.shape[1] + self._state.columns
         return np.asarray(signals.reshape(-1, signals.shape[2])[cells], np.float32)
 
     def tastes(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
         """[rows, news]: the part of each logit that is the user's taste."""
+        return np.float32(self.simulator.choice.sharpness.item()) * self._scores(rows, news)
+
+    def _scores(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
         if self.engine:
-            return self.engine.logits(rows, news, 0.0 * news, 0 * news)
-        return dots(self.task.vectors, news, np.float32(self.minds.sharpness) * self.minds.queries[rows])
+            return own_copy(self.engine.users.scores(rows, news).cpu().numpy(), np.float32)
+        return dots(self.task.facts.vectors, news, self.minds.queries[rows])
 
     @property
     def pool_logits(self) -> np.ndarray:
@@ -123,15 +139,17 @@ class Episodes:
         if not self.works:
             raise InputError("No episode is running, so there is no pool to score. Call reset() first.")
         pool = self._state.pool
-        offsets = np.empty(pool.shape, np.float32)
-        kernel.pool_offsets(self.task, self._state, self.works[0], np.arange(pool.shape[1]), offsets)
-        return offsets + self.tastes(np.arange(len(pool)), pool)
+        offsets, scores = np.empty(pool.shape, np.float32), self._scores(np.arange(len(pool)), pool)
+        kernel.pool_offsets(self.task, self._state, self.works[0], np.arange(pool.shape[1]), scores, offsets)
+        return offsets + np.float32(self.simulator.choice.sharpness.item()) * scores
 
     def hidden_state(self) -> dict[str, np.ndarray]:
         """What no recommender sees. Only what this environment has is there."""
         hidden = {"logits": self.pool_logits}
         if self.task.tolerated:
             hidden["boredom"] = self._state.boredom.copy()
+        if self.simulator.response.count > 1:
+            hidden["response"] = self.records["response"].copy()
         if len(self.clock.traits):
             hidden["habits"] = self.clock.traits[self.records["user"]]
         return hidden
@@ -140,7 +158,7 @@ class Episodes:
         users, shared = len(self.records), (self.task, self.clock, self._state, self.minds)
         threads, works = threads_for(users, _USERS_A_THREAD), self.works
         while len(works) < threads:
-            works.append(make_work(self.minds, users))
+            works.append(make_work(self.minds, users, self.options.pool_size))
         tokens = in_parallel(
             lambda thread, *share: kernel.step(*shared, works[thread], actions, phases, *share),
             users,
@@ -148,7 +166,10 @@ class Episodes:
         )
         if 0 < len(self.minds.encoder.cache) < max(tokens) + self._most_clicks:
             self.minds = with_room(self.minds, max(tokens) + self._most_clicks)
-            self.works = [make_work(self.minds, users)._replace(products=own.products) for own in works]
+            self.works = [
+                make_work(self.minds, users, self.options.pool_size)._replace(products=own.products)
+                for own in works
+            ]
 
     def _start_engine(self, rows: np.ndarray) -> None:
         if self.engine and len(rows):
@@ -157,10 +178,11 @@ class Episodes:
 
 def _require_memory(simulator: Simulator, task: Task, options: EnvOptions, users: int) -> None:
     """Memory is taken as it is first written, so too many users would get the process killed, and no error."""
+    one = _blank_state(task, options, 1)
     observed = (
         5 * 4 * 2 * (options.pool_size + options.slate_size)
     )  # with its copies, and the bounds of its space
-    state = sum(array.nbytes for array in _blank_state(task, options, 1)) + observed
+    state = sum(getattr(array, "nbytes", 0) for array in (*one, *one.traces)) + observed
     tokens = 16 + 2 * options.slate_size
     needed = users * (state + 4 * tokens * 2 * simulator.catalogue.news_vectors.shape[1])
     if needed > (free := psutil.virtual_memory().available):
@@ -184,9 +206,12 @@ def _blank_state(task: Task, options: EnvOptions, users: int) -> State:
         columns=table(pool, np.uint16),
         queue=table(task.supply.max(), np.uint16),
         showings=table(task.slots.max() + 1 if task.has_clock else 0, np.uint8),
-        read=table(REMEMBERED),
-        read_times=table(REMEMBERED, np.float64),
-        boredom=table(task.topics.max() + 1 if task.tolerated else 0, np.float32),
+        shown_at=table(task.slots.max() + 1 if task.has_clock else pool, np.float32),
+        traces=blank_traces(task.facts, users),
+        boredom=table(task.facts.topics.max() + 1 if task.tolerated else 0, np.float32),
+        scores=table(slate, np.float32),
+        inputs=np.zeros((users, slate, len(OF_CANDIDATE)), np.float32),
+        reader=table(len(OF_READER), np.float32),
         offsets=table(slate, np.float32),
         turns=table(slate),
         chances=table(slate, np.float32),
@@ -195,7 +220,10 @@ def _blank_state(task: Task, options: EnvOptions, users: int) -> State:
 
 def share_of_empty_slates(simulator: Simulator, options: EnvOptions) -> float:
     """Under random slates, from a short pilot run. Only a clock that was learned without empty slates needs it."""
-    if not (simulator.visits and (options.clock or options.lives_days)) or simulator.visits.has_empty_slates:
+    if (
+        not (simulator.visits and (options.clock or options.lives_days))
+        or simulator.response.has_empty_slates
+    ):
         return 0.0
     rows, empty = np.arange(200), []
     pilot = Episodes(simulator, options, len(rows))

@@ -1,12 +1,13 @@
 """A log's own readers as a user model sees them, and the decisions that they really made."""
 
-from dataclasses import fields
+from collections import defaultdict
 
 import numpy as np
 import torch
 
 from recbole_mindsim.data.ragged import Ragged, length_groups
 from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.inputs import OF_CANDIDATE, OF_READER, SCORE
 from recbole_mindsim.features.subslates import SubSlates
 from recbole_mindsim.model.behaviour.choice import Decisions, progress
 from recbole_mindsim.simulator.users.interface import UserModel, as_tensor
@@ -42,40 +43,36 @@ def decisions_on(
 
     Stop is told ``list_length``, or else each logged list's own.
     """
-    log, parts, steps = data.log, [], 0
+    log, parts, steps, device = data.log, defaultdict(list), 0, user_model.device
     lengths = np.full(len(slates.rows), list_length or log.candidates.lengths[slates.rows], np.float32)
     population = logged_users(user_model, data, log.reader[slates.rows])
+    reader = np.zeros((len(slates.rows), len(OF_READER)), np.float32)
+    inputs = np.zeros((len(slates.news.values), len(OF_CANDIDATE)), np.float32)
     for group in length_groups(slates.news.lengths + data.past.seen[slates.rows], 2048):
         rows, news, labels = slates.rows[group], slates.news.padded(group), slates.labels.padded(group)
-        features = data.traffic.appeal_signals(news, log.time[rows])
-        repeats = slates.repeats.padded(group)
-        effects = data.signals.effects(rows, news)
         users, live, is_open = user_model.users(len(group)), np.arange(len(group)), news > 0
         users.start(live, population.take(group))
         users.read(live, data.past.log_clicks(rows))
-        scores = users.scores(live, news)
+        scores, found = users.scores(live, news), data.signals.inputs(rows, news, slates.places.padded(group))
+        found.candidates[..., SCORE] = scores.cpu().numpy()
+        reader[group], inputs[slates.news.places(group)] = found.reader, found.candidates[is_open]
         for turn in range(news.shape[1] + 1):
             to_click = is_open[live] & (labels[live] == 1)
             goes_on, column = to_click.any(axis=1), to_click.argmax(axis=1)
             step, place = is_open[live].nonzero()
             row, sizes = live[step], slates.news.lengths[group[live]]
             counts = np.stack([lengths[group[live]], sizes, np.full(len(live), turn)]).astype(np.float32)
-            arrays = {
-                "slate": group[live],
-                "step": step + steps,
-                "popularity": features[row, place],
-                "effects": effects[row, place],
-                "repeats": repeats[row, place].astype(np.float32),
-                "chosen": goes_on[step] & (place == column[step]),
+            part = {
+                "slate": as_tensor(group[live], device),
+                "state": users.states(live).to(device),
+                "progress": progress(*as_tensor(counts, device)),
+                "step": as_tensor(step + steps, device),
+                "candidate": as_tensor(slates.news.offsets[group[row]] + place, device),
+                "score": scores[row, place],
+                "chosen": as_tensor(goes_on[step] & (place == column[step]), device),
             }
-            parts.append(
-                Decisions(
-                    state=users.states(live).to(user_model.device),
-                    progress=progress(*as_tensor(counts, user_model.device)),
-                    score=scores[row, place],
-                    **{name: as_tensor(array, user_model.device) for name, array in arrays.items()},
-                )
-            )
+            for name, own in part.items():
+                parts[name].append(own)
             steps, live, column = steps + len(live), live[goes_on], column[goes_on]
             if not len(live):
                 break
@@ -83,6 +80,7 @@ def decisions_on(
             if users.reacts_within_slate:
                 users.pick(live, news[live, column], turn + 1)
                 scores[live] = users.scores(live, news[live])
+    arrays = np.arange(len(reader)), reader, slates.news.owners(), inputs, slates.repeats.values.astype(float)
     return Decisions(
-        *(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Decisions))
+        *(as_tensor(own, device) for own in arrays), **{name: torch.cat(own) for name, own in parts.items()}
     )

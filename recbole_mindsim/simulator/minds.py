@@ -1,13 +1,18 @@
-"""MINDSim's networks and the choice model, as the arrays that the compiled step reads."""
+"""MINDSim's networks, the choice model and the response model, as the arrays that the compiled step reads."""
+
+import copy
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from recbole_mindsim.features.inputs import INPUTS, OF_CANDIDATE, OF_MOMENT, OF_READER
 from recbole_mindsim.model.behaviour.choice import ChoiceModel, progress
+from recbole_mindsim.model.behaviour.response import OUTCOMES, WIDTH, Response, ResponseNetwork
 from recbole_mindsim.model.layers.transformer import CausalTransformer
 from recbole_mindsim.model.mindsim.clicks import ClickModel
-from recbole_mindsim.simulator.kernel.layout import TILE, Minds, Network, Work
+from recbole_mindsim.simulator.kernel.layout import TILE, Minds, Network, Responses, Work
 from recbole_mindsim.simulator.kernel.matmul import PANEL, packed
 from recbole_mindsim.simulator.kernel.pools import MOMENT_NEWS
 
@@ -56,7 +61,7 @@ def with_room(minds: Minds, tokens: int) -> Minds:
     return minds._replace(encoder=minds.encoder._replace(cache=cache))
 
 
-def make_work(minds: Minds, users: int) -> Work:
+def make_work(minds: Minds, users: int, pool_size: int) -> Work:
     size, tile = minds.queries.shape[1], min(users, TILE)
     narrow, wide = (width + -width % PANEL for width in (size, 4 * size))
     return Work(
@@ -67,7 +72,41 @@ def make_work(minds: Minds, users: int) -> Work:
         first=_room(tile, narrow),
         second=_room(tile, narrow),
         wide=_room(tile, wide),
+        inputs=_room(2, pool_size, len(OF_CANDIDATE)),
+        reader=_room(2, 1, len(OF_READER)),
+        hidden=_room(3, pool_size, WIDTH + -WIDTH % PANEL),
+        added=_room(pool_size),
         products=np.zeros(16, np.int64),  # with room to spare, so that two threads share no line of the cache
+    )
+
+
+def make_responses(response: Response) -> Responses:
+    networks: list[ResponseNetwork] = [copy.deepcopy(getattr(response, name)).cpu() for name in OUTCOMES]
+    first = len(OF_CANDIDATE)
+
+    def layers(
+        weights: Callable[[ResponseNetwork], Tensor], bias: Callable[[ResponseNetwork], Tensor]
+    ) -> np.ndarray:
+        pairs = [zip(weights(own), bias(own), strict=True) for own in networks]
+        return _array(
+            torch.stack([torch.stack([packed(one.T, other[0]) for one, other in own]) for own in pairs])
+        )
+
+    def scaled(own: ResponseNetwork) -> Tensor:
+        return own.first * own.gain[:, None]
+
+    return Responses(
+        is_zero=np.array([own.is_zero for own in networks]),
+        bounds=_array(torch.stack([torch.stack([own.low, own.high]) for own in networks])),
+        usual=_array(networks[0].centre),
+        is_watched=np.array([name not in OF_MOMENT for name in INPUTS]),
+        of_reader=layers(
+            lambda own: scaled(own)[:, first:], lambda own: own.first_bias - own.centre[None] @ scaled(own)
+        ),
+        of_candidate=layers(lambda own: scaled(own)[:, :first], lambda own: 0 * own.first_bias),
+        second=layers(lambda own: own.second, lambda own: own.second_bias),
+        last=_array(torch.stack([own.last[:, 0] for own in networks])),
+        levels=_array(torch.stack([own.level[:, 0] for own in networks])),
     )
 
 

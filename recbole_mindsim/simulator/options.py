@@ -39,7 +39,7 @@ class EnvOptions(BaseModel):
     history_length: Annotated[int, Field(ge=0, le=100)] = 5
     split: Literal["train", "valid", "test"] = "train"
     user_source: Literal["generated", "log"] | None = None
-    position_bias: NonNegativeFloat = 0.0
+    position_bias: NonNegativeFloat | None = None
     single_click: bool = False
     click_probabilities: bool = False
     device: str = "cpu"

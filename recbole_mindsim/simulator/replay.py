@@ -5,10 +5,16 @@ from typing import Literal
 
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
+from torch import Tensor
 
 from recbole_mindsim.data.ragged import Ragged, length_groups, positions
 from recbole_mindsim.features.dataset import NewsDataset
-from recbole_mindsim.features.subslates import SubSlates
+from recbole_mindsim.features.inputs import APPEAL, SCORE, Inputs
+from recbole_mindsim.features.memory import Memory
+from recbole_mindsim.features.subslates import SubSlates, times_ignored
+from recbole_mindsim.features.traffic import SHARED_SIGNALS
+from recbole_mindsim.model.behaviour.response import RESPONSES, responses
+from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.users.population import Population
 
@@ -23,6 +29,52 @@ def popularity_logits(
 ) -> np.ndarray:
     """[lists, news]: what the log's other readers add to the logits of ``news`` at ``times``."""
     return simulator.choice.popularity_logits(data.traffic.appeal_signals(news, times)).cpu().numpy()
+
+
+def offsets_of(
+    simulator: Simulator, inputs: Inputs, scores: Tensor, numbers: np.ndarray | None = None
+) -> np.ndarray:
+    """[lists, news]: appeal, and the response that ``numbers`` names for each list or else the mean one."""
+    inputs.candidates[..., SCORE] = scores.cpu().numpy()
+    appeal = simulator.choice.popularity_logits(inputs.candidates[..., APPEAL : APPEAL + len(SHARED_SIGNALS)])
+    added = responses(simulator.response.clicks, inputs)
+    return np.asarray(
+        appeal.cpu().numpy()
+        + (added.mean(axis=0) if numbers is None else added[numbers, np.arange(len(numbers))])
+    )
+
+
+def remember(
+    simulator: Simulator, memory: Memory, rows: np.ndarray, times: np.ndarray, clicks: np.ndarray
+) -> None:
+    """Simulated ``clicks``, each read for as long as its text promises."""
+    reading = np.zeros((len(rows), 3))
+    if simulator.reading:
+        reading[:, 0] = simulator.catalogue.news_vectors[clicks].sum(axis=1) @ simulator.reading.by_text
+    memory.take_in(
+        rows, times, clicks, reading, clicks.any(axis=1) | bool(simulator.response.has_empty_slates)
+    )
+
+
+def logged_logits(simulator: Simulator, data: NewsDataset, rows: np.ndarray) -> Ragged:
+    """For each candidate of the impressions ``rows``: the logit of being the first click, from earlier events alone."""
+    log, lists = data.log, data.log.candidates.take(rows)
+    population, logits = (
+        logged_users(simulator.user_model, data, log.reader[rows]),
+        np.zeros(len(lists.values)),
+    )
+    repeats = lists.like(times_ignored(log, rows[lists.owners()], lists.values))
+    for group in length_groups(lists.lengths + data.past.seen[rows], 1024):
+        engine, everyone, news = (
+            simulator.engine_with(population.take(group)),
+            np.arange(len(group)),
+            lists.padded(group),
+        )
+        engine.users.read(everyone, data.past.log_clicks(rows[group]))
+        inputs = data.signals.inputs(rows[group], news, log.places(rows[group]))
+        offsets = offsets_of(simulator, inputs, engine.users.scores(everyone, news))
+        logits[lists.places(group)] = engine.logits(everyone, news, offsets, repeats.padded(group))[news > 0]
+    return lists.like(logits)
 
 
 def click_shares(
@@ -47,9 +99,9 @@ def click_shares(
         copies, everyone = np.repeat(np.arange(len(group)), draws), np.arange(len(group) * draws)
         engine = simulator.engine_with(readers.take(log.reader[rows][copies]))
         engine.users.read(everyone, data.past.log_clicks(rows)[copies])
-        popularity = popularity_logits(simulator, data, news, log.time[rows])
-        popularity += simulator.choice.effect_logits(data.signals.effects(rows, news)).cpu().numpy()
-        shown = news[copies], popularity[copies], slates.repeats.padded(group)[copies], lengths[group][copies]
+        inputs = data.signals.inputs(rows, news, slates.places.padded(group))
+        offsets = offsets_of(simulator, inputs, engine.users.scores(everyone[::draws], news))
+        shown = news[copies], offsets[copies], slates.repeats.padded(group)[copies], lengths[group][copies]
         turns = engine.show(everyone, *shown, rng, fewest=fewest).turns
         shares.values[shares.places(group)] = (
             (turns > 0).reshape(len(group), draws, -1).mean(axis=1)[news > 0]
@@ -94,11 +146,11 @@ def simulated_labels(
     """The clicks of ``users`` as each goes through their borrowed lists.
 
     Unless they are ``sampled``, their number is still drawn, but they fall on the news with the highest logits; for
-    ``taste``, on those without popularity. The user's interests go on following the drawn clicks.
+    ``taste``, on those without popularity and the response. The user's interests go on following the drawn clicks.
     """
     log, engine = data.log, simulator.engine_with(users)
-    effects = simulator.effects(len(users))
-    effects.start(np.arange(len(users)), users.histories)
+    memory, numbers = Memory(data.signals.news, len(users)), rng.integers(RESPONSES, size=len(users))
+    memory.start(np.arange(len(users)), users.histories)
     shown = log.candidates.take(lists.rows)
     keys = shown.like(lists.user[shown.owners()].astype(np.int64) * log.news_count + shown.values)
     labels, turn = shown.like(np.zeros(len(shown.values), np.int8)), positions(np.bincount(lists.user))
@@ -110,12 +162,23 @@ def simulated_labels(
             news, own = shown.padded(group), keys.padded(group)
             repeats = np.searchsorted(ignored, own, side="right") - np.searchsorted(ignored, own)
             who, times = lists.user[group], log.time[lists.rows[group]]
-            personal = effects.on_slates(who, news, times)
-            context = popularity_logits(simulator, data, news, times) + personal
-            slates, ranked_with = (who, news, context, repeats), personal if clicks == "taste" else context
-            logits = None if clicks == "sampled" else engine.logits(who, news, ranked_with, repeats)
-            clicked = engine.show(*slates, shown.lengths[group], rng, fewest=fewest).turns > 0
-            effects.remember(who, news * clicked, times)
+            inputs = data.signals.inputs(
+                lists.rows[group], news, log.places(lists.rows[group]), (memory, who)
+            )
+            scores = engine.users.scores(who, news)
+            offsets = offsets_of(simulator, inputs, scores, numbers[who])
+            logits = (
+                None
+                if clicks == "sampled"
+                else engine.logits(who, news, offsets * (clicks != "taste"), repeats)
+            )
+            clicked = (
+                engine.show(
+                    who, news, offsets, repeats, shown.lengths[group], rng, fewest, scores=scores
+                ).turns
+                > 0
+            )
+            remember(simulator, memory, who, times, news * clicked)
             if logits is not None:
                 ranks = np.where(news > 0, -logits, np.inf).argsort(axis=1).argsort(axis=1)
                 clicked = ranks < clicked.sum(axis=1, keepdims=True)

@@ -7,8 +7,8 @@ import numpy as np
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.model.behaviour.choice import ChoiceModel
+from recbole_mindsim.model.behaviour.response import Response
 from recbole_mindsim.model.behaviour.visits import ReadingModel, VisitModel
-from recbole_mindsim.simulator.effects import Effects
 from recbole_mindsim.simulator.engine import Engine
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.interface import UserModel
@@ -56,6 +56,7 @@ class Simulator:
     hides_labels: bool  # whether its signals were counted without clicks
     user_model: UserModel
     choice: ChoiceModel
+    response: Response
     visits: VisitModel | None
     reading: ReadingModel | None
     periods: dict[str, Period]
@@ -67,6 +68,11 @@ class Simulator:
     def catalogue(self) -> Catalogue:
         return self.user_model.catalogue
 
+    @property
+    def knows_places(self) -> bool:
+        """Whether its log showed what the place in a list does."""
+        return self.response.clicks.uses("place")
+
     def among(self, catalogue: Catalogue) -> "Simulator":
         """The same readers and the same choices, among other news."""
         return replace(self, user_model=self.user_model.source.user_model(catalogue))
@@ -74,9 +80,6 @@ class Simulator:
     def engine(self, count: int) -> Engine:
         """Room for ``count`` users."""
         return Engine(self.user_model.users(count), self.choice)
-
-    def effects(self, count: int) -> Effects:
-        return Effects(self.choice, self.catalogue, count)
 
     def engine_with(self, population: Population) -> Engine:
         """With these users in rows 0, 1 and so on."""

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.threads import threads_for
-from recbole_mindsim.simulator.kernel.jit import in_parallel
 from recbole_mindsim.simulator.kernel.slates import (
     count_distinct,
     fill_best,

@@ -49,6 +49,8 @@ def check_arrays(simulator: Simulator) -> None:
             _require(f"{split}.habits", _are_numbers(period.habits, simulator.visits.shares.size, users))
             _require(f"{split}.pace", period.pace.shape == period.spread.shape == users)
             _require(f"{split}.lengths", period.lengths.shape == (count, 2), period.span.shape == (2,))
+    _require("visits.by_place", not simulator.visits or simulator.visits.by_place.size > 0)
+    _require("response.slate_seconds", 0 < simulator.response.slate_seconds.item() < np.inf)
     if simulator.generated is not None:
         _check_users("generated", simulator.generated, simulator)
         if simulator.visits:

@@ -17,7 +17,9 @@ from recbole_mindsim.core import migrations
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import PARTS
+from recbole_mindsim.features.inputs import INPUTS
 from recbole_mindsim.model.behaviour.choice import ChoiceModel
+from recbole_mindsim.model.behaviour.response import Response
 from recbole_mindsim.model.behaviour.visits import ReadingModel, VisitModel
 from recbole_mindsim.runs.folder import (
     BEHAVIOUR,
@@ -37,6 +39,7 @@ from recbole_mindsim.simulator.users.interface import Source, UserModel
 from recbole_mindsim.simulator.users.population import Population
 
 _OF_CATALOGUE = [field.name for field in fields(Catalogue)][2:]
+_RESPONSE = "response."
 _OF_PERIOD = [field.name for field in fields(Period)][1:]
 
 
@@ -53,8 +56,9 @@ def save_simulator(simulator: Simulator, folder: Path) -> None:
     (folder / SIMULATOR).write_bytes(
         safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
     )
+    weights = simulator.choice.state_dict() | simulator.response.state_dict(prefix=_RESPONSE)
     (folder / BEHAVIOUR).write_bytes(
-        safetensors.torch.save({name: value.cpu() for name, value in simulator.choice.state_dict().items()})
+        safetensors.torch.save({name: value.cpu().contiguous() for name, value in weights.items()})
     )
     pyarrow.parquet.write_table(catalogue.news, folder / NEWS)
     if vectors := catalogue.entity_vectors:
@@ -106,19 +110,22 @@ def _assembled(folder: RunFolder, device: torch.device) -> Simulator:
     def sample_users(count: int) -> dict[str, np.ndarray]:
         return users_with_sampled_histories(user_model, count, np.random.default_rng(0)).arrays("generated.")
 
-    arrays, weights = migrations.simulator(result, read, sample_users)
+    with torch.random.fork_rng(devices=[]):
+        choice, response = ChoiceModel(user_model.state_size), Response()
+    blank = {name: value.numpy() for name, value in response.state_dict(prefix=_RESPONSE).items()}
+    arrays, weights = migrations.simulator(result, read, sample_users, blank, INPUTS)
     arrays |= folder.users()
     for array in arrays.values():
         array.flags.writeable = False
-    with torch.random.fork_rng(devices=[]):
-        choice = ChoiceModel(user_model.state_size)
-    load_weights(choice, weights)
+    load_weights(choice, {name: own for name, own in weights.items() if name not in blank})
+    load_weights(response, {name.removeprefix(_RESPONSE): weights[name] for name in blank})
     return Simulator(
         name=str(folder.path),
         dataset=result["dataset"],
         hides_labels=not result["earlier_clicks"],
         user_model=user_model,
         choice=choice.to(device).requires_grad_(False),
+        response=response.to(device).requires_grad_(False),
         visits=VisitModel.read(arrays, "visits."),
         reading=ReadingModel.read(arrays, "reading."),
         periods={

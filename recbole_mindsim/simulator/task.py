@@ -1,25 +1,20 @@
 """From a simulator and an environment's arguments to the tables that the step reads."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data.log import DAY
-from recbole_mindsim.features.signals import FATIGUE_CLICKS, FATIGUE_SECONDS
+from recbole_mindsim.features.inputs import PLACE
+from recbole_mindsim.features.memory import own_copy
 from recbole_mindsim.simulator.kernel.layout import Task
 from recbole_mindsim.simulator.kernel.long_term import TOLERATED_SHARE
+from recbole_mindsim.simulator.minds import make_responses
 from recbole_mindsim.simulator.options import LONGEST_EPISODE, EnvOptions
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.users.population import Population
 
 _GUIDE = 2048
-
-
-def own_copy(values: Any, kind: type) -> np.ndarray:
-    """The step is compiled once for each kind of array, so each is made contiguous and writeable."""
-    return np.array(values, kind, order="C")
 
 
 def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> Task:
@@ -52,21 +47,23 @@ def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> T
 
     choice, sizes = simulator.choice, np.arange(options.slate_size + 1)
     repeats = torch.arange(LONGEST_EPISODE + 1.0, device=simulator.user_model.device)
-    outside = np.maximum(period.typical_list_length(options.slate_size) - sizes, 0)
+    response, responses = simulator.response, make_responses(simulator.response)
+    is_learned = options.position_bias is None and simulator.knows_places
     return Task(
         history_values=own_copy(users.histories.values, np.int32),
         history_offsets=own_copy(users.histories.offsets, np.int64),
         length_shares=lengths.cumsum() / lengths.sum(),
-        vectors=torch.tensor(
-            simulator.catalogue.news_vectors, dtype=torch.float32
-        ).numpy(),  # torch aligns its memory
-        topics=own_copy(topics, np.int32),
+        facts=simulator.catalogue.facts,
+        lengths=own_copy(period.lengths if len(period.lengths) else np.zeros((len(topics), 2)), np.float64),
+        times=own_copy(period.times, np.float64),
         news=own_copy(period.news, np.int32),
         popularity=own_copy(period.appeal, np.float32),
+        signals=own_copy(period.signals, np.float32),
         waits=own_copy(waits, np.float32),
         supply=np.minimum(on_offer, queue_length, dtype=np.int64),
         expiring=expiring,
         reserve=reserve,
+        slate_seconds=float(response.slate_seconds),
         has_clock=not queue_length,
         slots=own_copy(slots, np.uint32),
         moment_ends=own_copy((period.times[1:] + period.times[:-1]) / 2, np.float64),
@@ -74,12 +71,15 @@ def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> T
         lap=np.inf if options.lives_days else float((np.ptp(period.times) // DAY + 1) * DAY),
         shares=own_copy(shares, np.uint64),
         guide=own_copy(guide, np.uint16),
-        position_bias=own_copy(-options.position_bias * np.log(sizes[1:]), np.float32),
+        position_bias=own_copy(-(options.position_bias or 0) * np.log(sizes[1:]), np.float32),
         repeat_penalties=-choice.offsets(0 * repeats, repeats).cpu().numpy(),
-        effect_weights=own_copy(choice.effect_weights.tolist(), np.float32),
-        outside_likeness=own_copy(float(choice.usual_likeness) * outside, np.float32),
-        fatigue_clicks=FATIGUE_CLICKS,
-        fatigue_seconds=float(FATIGUE_SECONDS),
+        responses=responses,
+        places=own_copy(
+            np.log(sizes[1:]) if is_learned else np.full(options.slate_size, responses.usual[PLACE]),
+            np.float32,
+        ),
+        whole_list=response.rest_of_list(period.typical_list_length(options.slate_size)),
+        has_empty_slates=bool(response.has_empty_slates),
         tolerated=max(1, round(TOLERATED_SHARE * options.slate_size)) if long_term else 0,
         rewards_seconds=options.reward == "seconds",
     )

@@ -15,6 +15,7 @@ from recbole_mindsim.core.threads import limited_to
 from recbole_mindsim.rl.agent import FORMAT, SUMMARY, AgentName
 from recbole_mindsim.rl.training import AgentSettings, train_agent
 from recbole_mindsim.runs.folder import RESULT, RunFolder, RunSource
+from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.studies.arguments import ConfigFiles, output_folder
 
@@ -68,6 +69,7 @@ def agent(
         "env": env,
         "simulator": folder.fingerprint(),
         "trained_on": simulator.dataset["name"],
+        "assumed": assumptions(simulator, resolved),
         "settings": resolved.recorded("env", "split"),
     }
     cache = resolved.cache_dir or user_cache_path("recbole-mindsim")

@@ -23,7 +23,7 @@ from recbole_mindsim.runs.folder import RESULT, RunFolder, earlier_files, later_
 from recbole_mindsim.runs.identity import cache_key
 from recbole_mindsim.runs.run import Run, load
 from recbole_mindsim.runs.save import save_run
-from recbole_mindsim.simulator.fitting.fit import fit_simulator
+from recbole_mindsim.simulator.fitting.fit import fit_simulator, reader_accuracy
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.stored import save_simulator
 from recbole_mindsim.studies.arguments import (
@@ -46,6 +46,7 @@ _TRAINING = {
     "weight_decay",
     "popularity",
     "context",
+    "context_width",
     "build_simulator",
 }
 
@@ -110,7 +111,8 @@ def train_run(
             fit = fit_model(kind, settings, split, work)
         result = save_run(draft, fit, recorded(dataset), fingerprint(original))
         if settings.makes_simulator:
-            save_simulator(fit_simulator(fit), draft)
+            save_simulator(simulator := fit_simulator(fit), draft)
+            result["reader"] = reader_accuracy(simulator, fit.data)
         seal(draft, result)
     return _loaded(output, kind, settings, dataset)
 

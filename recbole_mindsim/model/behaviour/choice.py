@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from recbole_mindsim.features.signals import OWN_EFFECTS
+from recbole_mindsim.features.inputs import APPEAL
 from recbole_mindsim.features.traffic import SHARED_SIGNALS
 
 
@@ -19,17 +19,42 @@ from recbole_mindsim.features.traffic import SHARED_SIGNALS
 class Decisions:
     """What users did on some slates, as steps: one for each click, in some order, and a last one that stops."""
 
+    # One entry for each slate
+    number: Tensor  # among the slates that these were made from
+    reader: Tensor  # [slates, OF_READER]
+
+    # One entry for each candidate
+    owner: Tensor  # its slate
+    inputs: Tensor  # [candidates, OF_CANDIDATE]
+    repeats: Tensor  # how often the user has ignored it before
+
     # One entry for each step
-    slate: Tensor  # which slate the step is in
+    slate: Tensor
     state: Tensor  # [steps, state size], from the user model
     progress: Tensor  # [steps, 3], see ``progress``
+
     # One entry for each candidate that is still open at a step
     step: Tensor
+    candidate: Tensor
     score: Tensor  # from the user model
-    popularity: Tensor  # [candidates, signals], see ``features.traffic.SHARED_SIGNALS``
-    effects: Tensor  # [candidates, 3], see ``features.signals.effect_signals``
-    repeats: Tensor  # how often the user has ignored it before
     chosen: Tensor
+
+    def take(self, slates: Tensor) -> "Decisions":
+        """Those for which ``slates`` is true."""
+        candidates, steps = slates[self.owner], slates[self.slate]
+        entries = steps[self.step]
+        slate, candidate, step = (own.cumsum(0) - 1 for own in (slates, candidates, steps))
+        return Decisions(
+            *(self.number[slates], self.reader[slates]),
+            *(slate[self.owner[candidates]], self.inputs[candidates], self.repeats[candidates]),
+            *(slate[self.slate[steps]], self.state[steps], self.progress[steps]),
+            *(
+                step[self.step[entries]],
+                candidate[self.candidate[entries]],
+                self.score[entries],
+                self.chosen[entries],
+            ),
+        )
 
 
 def progress(list_length: Tensor, slate_size: Tensor, clicks: Tensor) -> Tensor:
@@ -38,10 +63,6 @@ def progress(list_length: Tensor, slate_size: Tensor, clicks: Tensor) -> Tensor:
 
 
 class ChoiceModel(nn.Module):
-    effect_estimates: Tensor  # [2, effects]: each estimate, and its standard error
-    effect_weights: Tensor  # the estimates that the log shows clearly, and zeros
-    usual_likeness: Tensor  # of two news of one logged list
-
     def __init__(self, state_size: int) -> None:
         super().__init__()
         self.stop_by_state = nn.Parameter(torch.zeros(1, state_size))
@@ -52,17 +73,10 @@ class ChoiceModel(nn.Module):
         self.elasticity = nn.Parameter(torch.ones(()))
         self.log_repeat_penalty = nn.Parameter(torch.tensor(0.5).log())
         self.log_repeat_power = nn.Parameter(torch.tensor(0.8).log())
-        self.register_buffer("effect_estimates", torch.zeros(2, len(OWN_EFFECTS)))
-        self.register_buffer("effect_weights", torch.zeros(len(OWN_EFFECTS)))
-        self.register_buffer("usual_likeness", torch.zeros(()))
 
     def popularity_logits(self, features: np.ndarray | Tensor) -> Tensor:
         """What other readers' clicks and showings, and its age, add to a news's logit."""
         return torch.as_tensor(features, device=self.sharpness.device) @ self.popularity_weights
-
-    def effect_logits(self, signals: np.ndarray | Tensor) -> Tensor:
-        """What having read it, similar news beside it and tiring of its topic take from a news's logit."""
-        return torch.as_tensor(signals, device=self.sharpness.device) @ self.effect_weights
 
     def offsets(self, logits: Tensor, repeats: Tensor) -> Tensor:
         """``logits`` less the penalty for ignored showings, which grows as a power of their number."""
@@ -81,14 +95,15 @@ class ChoiceModel(nn.Module):
         """
         return self.elasticity * totals - stop_logits
 
-    def log_chances(self, decisions: Decisions) -> Tensor:
-        """[steps]: the log of the chance of what was done at each step."""
+    def log_chances(self, decisions: Decisions, response: Tensor | float = 0.0) -> Tensor:
+        """[..., steps]: the log of the chance of what was done at each. ``response`` is [..., candidates]."""
         stop, step = self.stop_logits(decisions.state, decisions.progress), decisions.step
-        context = self.popularity_logits(decisions.popularity) + self.effect_logits(decisions.effects)
-        logits = self.news_logits(decisions.score, self.offsets(context, decisions.repeats)).clamp(-60, 60)
+        appeal = self.popularity_logits(decisions.inputs[:, APPEAL : APPEAL + len(SHARED_SIGNALS)])
+        offsets = (self.offsets(appeal, decisions.repeats) + response).index_select(-1, decisions.candidate)
+        logits = self.news_logits(decisions.score, offsets).clamp(-60, 60)
 
         def by_step(values: Tensor) -> Tensor:
-            return torch.zeros_like(stop).index_add(0, step, values)
+            return values.new_zeros(*values.shape[:-1], len(stop)).index_add(-1, step, values)
 
         totals, clicked = (by_step(logits.exp()) + 1e-30).log(), by_step(decisions.chosen.float())
         odds = self.click_log_odds(totals, stop)

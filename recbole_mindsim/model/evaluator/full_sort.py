@@ -6,7 +6,7 @@ from torch import Tensor
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.features.dataset import NewsDataset
-from recbole_mindsim.features.signals import CONTEXT
+from recbole_mindsim.features.inputs import OF_LIST
 from recbole_mindsim.model.base import NewsRecommender
 
 _USERS, _NEWS = 8, 512
@@ -22,8 +22,8 @@ def catalogue_scores(model: NewsRecommender, data: NewsDataset, users: np.ndarra
         for start in range(1, data.item_num, _NEWS):
             news = np.arange(start, min(start + _NEWS, data.item_num))
             batch = data.batch(some, np.tile(news, (len(some), 1))).to(model.device)
-            if "context" in batch:  # there is no list for a news to compete in
-                batch.context[..., CONTEXT.index("likeness to its list")] = 0
+            if model.settings.context:  # there is no list for a news to compete in
+                batch.signals[..., [name in OF_LIST for name in model.signal_names(model.settings)]] = 0
             scores[first : first + _USERS, news] = (model.score(batch) + model.offsets(batch)).cpu()
     return scores
 

@@ -23,6 +23,12 @@ class Estimate:
             return format(self.value, spec)
         return f"{self.value:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
 
+    def over(self, other: "Estimate") -> "Estimate":
+        """The ratio to an independent estimate."""
+        reach = np.hypot(*((own.high - own.low) / 2 / (own.value or np.nan) for own in (self, other)))
+        value = self.value / (other.value or np.nan)
+        return Estimate(value, value * (1 - reach), value * (1 + reach)) if value else Estimate(0, 0, 0)
+
     def as_share(self) -> "Estimate":
         """With its interval kept between 0 and 1."""
         return Estimate(self.value, *np.clip([self.low, self.high], 0, 1).tolist())
@@ -62,6 +68,38 @@ def over_seeds_and_users(values: np.ndarray, users: np.ndarray) -> tuple[Estimat
     parts = [((residuals**2).sum() * count / (count - 1), count - 1)] if count > 1 else []
     if parts and seeds > 1:
         parts.append((values.mean(axis=1).var(ddof=1) / seeds, seeds - 1))
+    return _from_variances(value, parts, count)
+
+
+def over_users_and_responses(
+    totals: np.ndarray, users: np.ndarray, responses: np.ndarray, counts: np.ndarray | None = None
+) -> tuple[Estimate, float]:
+    """``by_user`` for simulated episodes, each under one of the fitted ``responses``, and the p-value of zero.
+
+    The responses were fitted on resamples, so they differ among themselves as much as their mean may from the truth.
+    """
+    counts = np.ones(len(totals)) if counts is None else counts
+    if not counts.sum():
+        return Estimate(np.nan), 1.0
+    value, (user, response) = (
+        totals.sum() / counts.sum(),
+        (np.unique(own, return_inverse=True)[1] for own in (users, responses)),
+    )
+    misses, count, fitted = totals - value * counts, user.max() + 1, response.max() + 1
+    parts = (
+        [((np.bincount(user, misses) ** 2).sum() / counts.sum() ** 2 * count / (count - 1), count - 1)]
+        if count > 1
+        else []
+    )
+    if parts and fitted > 1 and (sizes := np.bincount(response, counts)).all():
+        means = np.bincount(response, misses) / sizes
+        by_luck = np.bincount(response, (misses - means[response] * counts) ** 2) / sizes**2
+        parts.append((max(0, means.var(ddof=1) - by_luck.mean()) * (1 + 1 / fitted), fitted - 1))
+    return _from_variances(value, parts, count)
+
+
+def _from_variances(value: float, parts: list[tuple[Any, Any]], count: int) -> tuple[Estimate, float]:
+    """``parts`` are independent, each with its degrees of freedom. ``count`` is the number of users."""
     variance = sum(part for part, _ in parts)
     if not variance:
         return around(value, 0, count - 1), float(value == 0 or count == 1)

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from recbole_mindsim.features.batch import Tensors
+from recbole_mindsim.features.inputs import INPUTS, OF_CANDIDATE
 from recbole_mindsim.features.signals import CONTEXT, POPULARITY
+from recbole_mindsim.model.behaviour.response import ResponseNetwork
 
 _PACE = 10
 """The weights are stored divided by this, so that Adam's small steps move a few numbers far enough."""
@@ -40,3 +42,21 @@ class SignalTerm(nn.Module):
         usual, blind = (_PACE * self.weights).flatten().split([len(self._usual), len(self._blind)])
         without_labels = batch.signals[..., self._blind] @ (blind * blind.new_tensor(self._needs_no_labels))
         return torch.where(hidden[:, None], without_labels, batch.signals[..., self._usual] @ usual)
+
+
+class ContextNetwork(nn.Module):
+    """The simulator's network for clicks, on the last signals of a batch. Where labels are hidden it adds nothing."""
+
+    def __init__(self, names: Sequence[str], width: int) -> None:
+        super().__init__()
+        self.network, self._first = ResponseNetwork(1, width), names.index(INPUTS[0])
+
+    def forward(self, batch: Tensors) -> Tensor:
+        inputs = batch.signals[..., self._first : self._first + len(INPUTS)]
+        reader, candidates = (
+            inputs[:, 0, len(OF_CANDIDATE) :].asinh(),
+            inputs[..., : len(OF_CANDIDATE)].asinh(),
+        )
+        owners = torch.arange(len(inputs), device=inputs.device).repeat_interleave(inputs.size(1))
+        added = self.network(reader, candidates.flatten(0, 1), owners).view(inputs.shape[:2])
+        return added * ~batch.labels_hidden[:, None]

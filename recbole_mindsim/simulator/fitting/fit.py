@@ -2,22 +2,31 @@
 
 import logging
 import time
+from collections.abc import Collection
 
 import numpy as np
+import torch
 
 from recbole_mindsim.core.recbole_config import device_of
-from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.data.ragged import Ragged, length_groups
 from recbole_mindsim.data.splits import PARTS
+from recbole_mindsim.data.visits import Timeline
 from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.inputs import LIKENESS, SAME_TOPIC
 from recbole_mindsim.features.traffic import SHARED_SIGNALS, STORED_SIGNALS
 from recbole_mindsim.model.behaviour.choice import ChoiceModel
+from recbole_mindsim.model.behaviour.response import Response
+from recbole_mindsim.model.evaluator.ranking import Ranking
 from recbole_mindsim.model.trainer.stage import seeded
 from recbole_mindsim.runs.fit import Fit
-from recbole_mindsim.simulator.fitting.choice import fit_choice
+from recbole_mindsim.simulator.fitting.choice import fit_clicks
 from recbole_mindsim.simulator.fitting.generated_users import generate_users
-from recbole_mindsim.simulator.fitting.habits import fit_days
+from recbole_mindsim.simulator.fitting.habits import habits_by_split
+from recbole_mindsim.simulator.fitting.reading import as_read, fit_reading, fit_seconds
+from recbole_mindsim.simulator.fitting.visits import fit_visits, has_visits
 from recbole_mindsim.simulator.kernel.pools import MOMENT_NEWS
 from recbole_mindsim.simulator.logged import logged_users
+from recbole_mindsim.simulator.replay import logged_logits
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.interface import Source
@@ -25,21 +34,35 @@ from recbole_mindsim.simulator.users.interface import Source
 _MOMENTS = 96
 _NEAR_IMPRESSIONS = (400, 1600, 6400)
 """A moment takes its news from the first of these numbers of impressions that holds enough."""
-_USERS, _GENERATED_USERS = 20_000, 10_000
+_USERS, _GENERATED_USERS, _SCORED = 20_000, 10_000, 30_000
 
 
-def fit_simulator(fit: Fit) -> Simulator:
+def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
+    """The response networks do without the inputs ``unused``."""
     settings, data, started = fit.settings, fit.data, time.perf_counter()
     name = fit.kind.name if fit.kind.is_bundled else None
     user_model = Source(name, settings.stored(), fit.weights, lambda: fit, device_of(settings)).user_model(
         Catalogue.of(data)
     )
-    choice = fit_choice(user_model, data, seeded(settings.seed, "stop"))
     readers = {split: _some_readers(data.part(split)) for split in PARTS if len(data.split.rows(split))}
-    visits, reading, days = fit_days(data, readers, seeded(settings.seed, "visits"))
+    response, rng, lives_days = (
+        _usual_lists(data.part("train")),
+        seeded(settings.seed, "visits"),
+        has_visits(data.part("train")),
+    )
+    reading = fit_reading(data.part("train")) if lives_days else None
+    (data, clicks), visits, days = as_read(data, reading), None, dict[str, dict[str, np.ndarray]]()
+    if reading:
+        reading, response.seconds = fit_seconds(data.part("train"), reading, clicks, rng, unused)
+        clicks = as_read(data, reading, response.seconds)[1]
+    if lives_days:
+        visits = fit_visits(data.part("train"), clicks, response, rng, unused)
+        days = habits_by_split(data, clicks, (visits, reading, response), readers, rng)
+    choice, response.clicks = fit_clicks(user_model, data, seeded(settings.seed, "stop"), unused)
+    response.to(user_model.device).requires_grad_(False)
     periods = {
         split: Period(
-            logged_users(user_model, data, some), **_moments(choice, data.part(split)), **days[split]
+            logged_users(user_model, data, some), **_moments(choice, data.part(split)), **days.get(split, {})
         )
         for split, some in readers.items()
     }
@@ -52,7 +75,30 @@ def fit_simulator(fit: Fit) -> Simulator:
         "the simulator's behaviour model and days (%.1f s)", time.perf_counter() - started
     )
     about = data.log.name, data.description(data.split.rows("test")), not settings.earlier_clicks
-    return Simulator(*about, user_model, choice, visits, reading, periods, impressions, generated, likes)
+    return Simulator(
+        *about, user_model, choice, response, visits, reading, periods, impressions, generated, likes
+    )
+
+
+def _usual_lists(data: NewsDataset) -> Response:
+    """A response of zeros that knows what the lists of ``data`` are like."""
+    log, rows = data.log, data.rows[:: max(1, len(data) // 2000)]
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        response = Response()
+    sums, lengths = np.zeros(2), log.candidates.lengths[rows]
+    for group in length_groups(lengths, 256):
+        news = log.candidates.padded(rows[group])
+        sums += np.expm1(
+            data.signals.inputs(rows[group], news).candidates[news > 0][:, [LIKENESS, SAME_TOPIC]]
+        ).sum(axis=0)
+    likeness, same_topic = sums / max(1, lengths @ (lengths - 1))
+    timeline = Timeline.of(log.user[data.rows], log.time[data.rows], 0)
+    response.usual_likeness.fill_(likeness)
+    response.usual_same_topic.fill_(same_topic)
+    response.slate_seconds.fill_(max(1, np.median(np.append(timeline.wait[timeline.has_next], 60))))
+    response.has_empty_slates.fill_(not log.clicks.lengths[data.rows].all())
+    return response
 
 
 def _moments(choice: ChoiceModel, data: NewsDataset) -> dict[str, np.ndarray]:
@@ -92,3 +138,14 @@ def _moments(choice: ChoiceModel, data: NewsDataset) -> dict[str, np.ndarray]:
 
 def _some_readers(data: NewsDataset) -> np.ndarray:
     return np.random.default_rng(0).permutation(np.unique(data.log.reader[data.rows]))[:_USERS]
+
+
+def reader_accuracy(simulator: Simulator, data: NewsDataset) -> dict[str, dict[str, float]]:
+    """By held-out part: how well the simulated reader foretells real clicks, from earlier events alone."""
+    data, found = as_read(data, simulator.reading)[0], {}
+    for part in PARTS[1:]:
+        rows = data.split.rows(part)
+        if len(rows := np.random.default_rng(0).permutation(rows[data.log.rankable[rows]])[:_SCORED]):
+            ranking = Ranking(logged_logits(simulator, data, rows), data.log.labels.take(rows).values)
+            found[part] = {"auc": float(ranking.auc().mean())}
+    return found

@@ -1,37 +1,40 @@
-"""What lets a simulator's readers live through days: the fitted models, and each split's habits."""
+"""What lets a simulator's readers live through days: each split's habits and lengths of reading."""
 
 import numpy as np
 
 from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.model.behaviour.response import Response
 from recbole_mindsim.model.behaviour.visits import ReadingModel, VisitModel
-from recbole_mindsim.simulator.fitting.reading import Clicks, fit_reading
-from recbole_mindsim.simulator.fitting.visits import Behaviour, Gaps, fit_visits, habit_chances
+from recbole_mindsim.simulator.fitting.reading import Clicks
+from recbole_mindsim.simulator.fitting.visits import Behaviour, Gaps, habit_chances
 
 
-def fit_days(
-    data: NewsDataset, readers: dict[str, np.ndarray], rng: np.random.Generator
-) -> tuple[VisitModel | None, ReadingModel | None, dict[str, dict[str, np.ndarray]]]:
-    """The models, and by split the fields of its ``Period``. ``readers`` are the logged users who are kept."""
-    log, reading = data.log, fit_reading(data.part("train"))
-    clicks, days = Clicks.of(data, reading), dict[str, dict[str, np.ndarray]]()
-    if (model := fit_visits(data.part("train"), clicks, rng)) is None:
-        return None, None, {split: {} for split in readers}
+def habits_by_split(
+    data: NewsDataset,
+    clicks: Clicks,
+    models: tuple[VisitModel, ReadingModel | None, Response],
+    readers: dict[str, np.ndarray],
+    rng: np.random.Generator,
+) -> dict[str, dict[str, np.ndarray]]:
+    """By split, the fields of its ``Period``. ``readers`` are the logged users who are kept."""
+    log, (model, reading, response), days = data.log, models, {}
     for split, some in readers.items():
         times, users = log.time[data.split.rows(split)], log.reader_user[some]
         # A held-out user's habits and pace come from earlier days alone.
         known = log.real & (log.time <= times.max() if split == "train" else log.time < times.min())
         days[split] = {
             "span": np.array([times.min(), times.max()]),
-            "habits": _habits(model, data, clicks, known, users, rng),
+            "habits": _habits(model, response, data, clicks, known, users, rng),
             "pace": _pace(reading, data, clicks, known, users, rng) if reading else np.zeros(len(users)),
             "spread": _spread(data, clicks, known, users),
             "lengths": _lengths(reading, data, clicks, log.time <= times.max()).astype(np.float32),
         }
-    return model, reading, days
+    return days
 
 
 def _habits(
     model: VisitModel,
+    response: Response,
     data: NewsDataset,
     clicks: Clicks,
     known: np.ndarray,
@@ -41,7 +44,10 @@ def _habits(
     """For each of ``users`` a point of the flattened grid, drawn by what they did in the ``known`` impressions."""
     log, chances = data.log, np.tile(model.shares.ravel(), (len(users), 1))
     if len(rows := np.flatnonzero(known & np.isin(log.user, users))):
-        behaviour, seen = Behaviour.of(data, clicks, rows, log.time[known].max()), np.unique(log.user[rows])
+        behaviour, seen = (
+            Behaviour.of(data, clicks, rows, log.time[known].max(), response),
+            np.unique(log.user[rows]),
+        )
         own = habit_chances(model, behaviour, Gaps(behaviour)).reshape(len(seen), -1)
         chances[np.isin(users, seen)] = own[np.searchsorted(seen, users[np.isin(users, seen)])]
     return np.asarray(np.argmax(np.log(chances + 1e-300) + rng.gumbel(size=chances.shape), axis=1))

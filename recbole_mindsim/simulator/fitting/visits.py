@@ -1,36 +1,36 @@
 """Fits staying and coming back.
 
-Logs are observational, so the effects of a slate or a visit are estimated within users, each of whom has a level
-of their own. The curves and the shares of the habits are then fitted by EM, with those effects fixed.
+The curves and the shares of the habits are fitted by EM, first alone and then beside the response networks.
 """
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from scipy.special import expit, softmax
+from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.data.ragged import positions
 from recbole_mindsim.data.visits import VISIT_GAP, Timeline
 from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.inputs import COUNTS, OF_READER
+from recbole_mindsim.model.behaviour.response import Response, ResponseNetwork, responses
 from recbole_mindsim.model.behaviour.visits import (
     HOURS_AWAY,
-    PLACES,
-    RETURN_EFFECTS,
     RETURN_LEVELS,
-    STAY_EFFECTS,
     STAY_LEVELS,
     VisitModel,
     hazard_bins,
-    place_bins,
-    slate_features,
-    visit_features,
 )
 from recbole_mindsim.simulator.fitting.reading import QUANTILES, Clicks
-from recbole_mindsim.simulator.fitting.regression import logistic, poisson, within_groups
+from recbole_mindsim.simulator.fitting.within_readers import MOST_OCCASIONS, Occasions, fit_within_readers
 from recbole_mindsim.simulator.kernel.clock import LONGEST_WAIT
 
 FEWEST_RETURNS = 1500
+_MOST_PLACES, _ENOUGH_AT_A_PLACE = 100, 100
 _MOST_HOURS = 3_000_000
 """Of waiting, over all gaps. In a larger log a sample of the users is fitted."""
 
@@ -40,32 +40,46 @@ class Behaviour:
     """What the users of some impressions did. Its arrays follow ``timeline``."""
 
     timeline: Timeline
-    slates: np.ndarray  # [impressions, effects]
+    rows: np.ndarray  # of the log
     seconds: np.ndarray  # of reading, or 0
-    visits: np.ndarray  # [impressions, 3]: the sums over each one's whole visit
+    staying: np.ndarray  # what the mean response adds to the log-odds
+    returning: np.ndarray  # and to the log of the hazard, were the visit to end here
 
     @classmethod
-    def of(cls, data: NewsDataset, clicks: Clicks, rows: np.ndarray, end: float) -> "Behaviour":
+    def of(
+        cls, data: NewsDataset, clicks: Clicks, rows: np.ndarray, end: float, response: Response | None = None
+    ) -> "Behaviour":
         log = data.log
         timeline = Timeline.of(log.user[rows], log.time[rows], end)
-        each = (np.ones(len(clicks.news)), *clicks.lengths.T, clicks.noise, np.nan_to_num(clicks.seconds))
-        sums = np.column_stack(
-            [np.bincount(clicks.impression, own, len(log))[rows[timeline.rows]] for own in each]
+        rows, added = rows[timeline.rows], np.zeros((2, len(rows)))
+        if response and not (response.staying.is_zero and response.returning.is_zero):
+            for some in np.array_split(np.arange(len(rows)), len(rows) // 100_000 + 1):
+                after = data.signals.after(rows[some])
+                added[:, some] = [
+                    responses(own, after).mean(axis=0) for own in (response.staying, response.returning)
+                ]
+        return cls(
+            timeline,
+            rows,
+            np.bincount(clicks.impression, np.nan_to_num(clicks.seconds), len(log))[rows],
+            *added,
         )
-        visits = np.column_stack([np.bincount(timeline.visit, own)[timeline.visit] for own in sums.T[:3]])
-        return cls(timeline, slate_features(sums[:, 0], sums[:, 1:3], sums[:, 3]), sums[:, 4], visits)
 
     @property
     def choices(self) -> np.ndarray:
         """The impressions after which the user chose to stay or leave. Long reading ends a visit by definition."""
         return np.flatnonzero(self.timeline.is_decided & (self.seconds < VISIT_GAP))
 
-    def stay_chances(self, model: VisitModel) -> np.ndarray:
+    def stay_logits(self, model: VisitModel) -> np.ndarray:
         """[choices, stay levels]."""
         own = self.choices
         return np.asarray(
-            expit(model.stay_logits(STAY_LEVELS[:, None], self.timeline.place[own], self.slates[own]).T)
+            (model.by_place[model.place_bins(self.timeline.place[own])] + self.staying[own])[:, None]
+            + STAY_LEVELS
         )
+
+    def stay_chances(self, model: VisitModel) -> np.ndarray:
+        return np.asarray(expit(self.stay_logits(model)))
 
     def stay_likelihoods(self, model: VisitModel) -> np.ndarray:
         """[choices, stay levels]: the log of the chance of what was done."""
@@ -78,8 +92,8 @@ class Gaps:
 
     def __init__(self, behaviour: Behaviour) -> None:
         timeline = behaviour.timeline
-        last = np.flatnonzero(timeline.wait > VISIT_GAP)
-        self.user, self.visits = timeline.user[last], behaviour.visits[last]
+        self.last = last = np.flatnonzero(timeline.wait > VISIT_GAP)
+        self.user, self.factors = timeline.user[last], np.exp(behaviour.returning[last])
         hours = (timeline.wait[last] - VISIT_GAP) / HOUR
         self.returned = timeline.returned[last] & (hours < LONGEST_WAIT)
         hours = np.minimum(hours, LONGEST_WAIT)
@@ -91,7 +105,7 @@ class Gaps:
         self.return_hours = (np.cumsum(counts) - 1)[self.returned]
 
     def expected(self, model: VisitModel) -> np.ndarray:
-        """For each hour, the returns to expect at level 0 after a visit without effects."""
+        """For each hour, the returns to expect at level 0, without the response."""
         return np.asarray(self.watched * model.by_hours_away[self.away] * model.by_hour_of_day[self.of_day])
 
 
@@ -101,66 +115,118 @@ def habit_chances(model: VisitModel, behaviour: Behaviour, gaps: Gaps) -> np.nda
     staying = np.column_stack(
         [np.bincount(choosers, own, users) for own in behaviour.stay_likelihoods(model).T]
     )
-    expected = np.bincount(gaps.gap, gaps.expected(model), len(gaps.user)) * model.return_factors(gaps.visits)
+    expected = np.bincount(gaps.gap, gaps.expected(model), len(gaps.user)) * gaps.factors
     returns, expected = (np.bincount(gaps.user, own, users)[:, None] for own in (gaps.returned, expected))
     returning = returns * RETURN_LEVELS - expected * np.exp(RETURN_LEVELS)
     return np.asarray(softmax(np.log(model.shares) + staying[:, :, None] + returning[:, None], axis=(1, 2)))
 
 
-def fit_visits(data: NewsDataset, clicks: Clicks, rng: np.random.Generator) -> VisitModel | None:
-    """On the impressions of ``data``, or None if too few of its users come back."""
+def fit_visits(
+    data: NewsDataset,
+    clicks: Clicks,
+    response: Response,
+    rng: np.random.Generator,
+    unused: Collection[str] = (),
+) -> VisitModel:
+    """On the impressions of ``data``. This also gives ``response`` its networks for staying and returning."""
     log, rows = data.log, data.rows[data.log.real[data.rows]]
     end = log.time[rows].max()
-    timeline = Timeline.of(log.user[rows], log.time[rows], end)
-    if timeline.returned.sum() < FEWEST_RETURNS:
-        return None
-    share = _MOST_HOURS / np.minimum(timeline.wait / HOUR, LONGEST_WAIT).sum()
-    behaviour = Behaviour.of(data, clicks, rows[(rng.random(len(log.user_ids)) < share)[log.user[rows]]], end)
+    hours = np.minimum(Timeline.of(log.user[rows], log.time[rows], end).wait / HOUR, LONGEST_WAIT).sum()
+    rows = rows[
+        (rng.random(len(log.user_ids)) < min(_MOST_HOURS / hours, MOST_OCCASIONS / len(rows)))[log.user[rows]]
+    ]
+    behaviour = Behaviour.of(data, clicks, rows, end)
     gaps, timeline, own = Gaps(behaviour), behaviour.timeline, behaviour.choices
     browsing = np.maximum(timeline.wait - behaviour.seconds, 1)[timeline.stayed]
     staying = (timeline.stayed[own].sum() + 1) / (len(own) + 2)
+    places = np.count_nonzero(np.bincount(timeline.place[own])[:_MOST_PLACES] >= _ENOUGH_AT_A_PLACE)
     model = VisitModel(
         shares=np.outer(softmax(-(STAY_LEVELS**2) / 2), softmax(-(RETURN_LEVELS**2) / 4)),
-        by_place=np.full(len(PLACES), np.log(staying / (1 - staying))),
+        by_place=np.full(max(places, 1), np.log(staying / (1 - staying))),
         by_hours_away=np.full(len(HOURS_AWAY), gaps.returned.sum() / gaps.watched.sum()),
         by_hour_of_day=np.ones(24),
-        stay_estimates=np.zeros((2, len(STAY_EFFECTS))),
-        return_estimates=np.zeros((2, len(RETURN_EFFECTS))),
         browsing=np.quantile(browsing if len(browsing) else 60, QUANTILES),
-        has_empty_slates=np.array(behaviour.slates[:, 0].any()),
     )
     model = _em(model, behaviour, gaps, 15)
-
-    # The curve over places is estimated beside the effects, since a user's own level changes it.
-    places = place_bins(timeline.place[own])[:, None] == np.arange(1, len(PLACES))
-    features, start = np.column_stack([behaviour.slates[own], places]), np.full(len(own), model.by_place[0])
-    stay = within_groups(features, timeline.stayed[own], timeline.user[own], start, logistic)
-    exposures = np.log(np.bincount(gaps.gap, gaps.expected(model)))
-    back = within_groups(visit_features(gaps.visits), gaps.returned, gaps.user, exposures, poisson)
-    return _em(
-        replace(model, stay_estimates=stay[:, : len(STAY_EFFECTS)], return_estimates=back),
-        behaviour,
-        gaps,
-        25,
+    after = data.signals.after(behaviour.rows)
+    traits = log.clicks.take(behaviour.rows)
+    counts = after[:, [OF_READER.index(f"{name}, last slate") for name in COUNTS[1:-1]]]
+    read = np.column_stack([counts, traits.means(data.signals.news.traits) * traits.lengths[:, None]])
+    response.staying = _fit_staying(
+        model, behaviour, Occasions(timeline.user[own], read[own], after[own]), rng, unused
     )
+    visits = np.column_stack([np.bincount(timeline.visit, each) for each in (np.ones(len(read)), *read.T)])
+    occasions = Occasions(gaps.user, visits[timeline.visit[gaps.last]], after[gaps.last])
+    response.returning = _fit_returning(model, gaps, occasions, rng, unused)
+    behaviour = Behaviour.of(data, clicks, rows, end, response)
+    return _em(model, behaviour, Gaps(behaviour), 25)
+
+
+def has_visits(data: NewsDataset) -> bool:
+    """Whether enough users come back in the impressions of ``data``."""
+    log, rows = data.log, data.rows[data.log.real[data.rows]]
+    return bool(
+        Timeline.of(log.user[rows], log.time[rows], log.time[rows].max()).returned.sum() >= FEWEST_RETURNS
+    )
+
+
+def _fit_staying(
+    model: VisitModel,
+    behaviour: Behaviour,
+    occasions: Occasions,
+    rng: np.random.Generator,
+    unused: Collection[str],
+) -> ResponseNetwork:
+    signs = 2.0 * behaviour.timeline.stayed[behaviour.choices, None] - 1
+    logits, sign, shares = _tensors(behaviour.stay_logits(model), signs, np.log(model.shares.sum(axis=1)))
+
+    def likelihood(outputs: Tensor, own: Tensor, summed: Callable[[Tensor], Tensor]) -> Tensor:
+        return (shares + summed(logsigmoid(sign[own] * (logits[own] + outputs[..., None])))).logsumexp(dim=2)
+
+    return fit_within_readers(occasions, likelihood, rng, unused)
+
+
+def _fit_returning(
+    model: VisitModel, gaps: Gaps, occasions: Occasions, rng: np.random.Generator, unused: Collection[str]
+) -> ResponseNetwork:
+    expected, returned, levels, shares = _tensors(
+        np.bincount(gaps.gap, gaps.expected(model)),
+        gaps.returned,
+        RETURN_LEVELS,
+        np.log(model.shares.sum(axis=0)),
+    )
+
+    def likelihood(outputs: Tensor, own: Tensor, summed: Callable[[Tensor], Tensor]) -> Tensor:
+        logs = (outputs[..., None] + levels).clamp(max=20)
+        return (shares + summed(returned[own, None] * logs - expected[own, None] * logs.exp())).logsumexp(
+            dim=2
+        )
+
+    return fit_within_readers(occasions, likelihood, rng, unused)
+
+
+def _tensors(*arrays: np.ndarray) -> list[Tensor]:
+    return [torch.tensor(own, dtype=torch.float32) for own in arrays]
 
 
 def _em(model: VisitModel, behaviour: Behaviour, gaps: Gaps, rounds: int) -> VisitModel:
     """Each bin of a curve has a weak prior, which decides it where the log says nothing."""
     timeline, own = behaviour.timeline, behaviour.choices
-    places, returns = place_bins(timeline.place[own]), gaps.return_hours
+    places, returns = model.place_bins(timeline.place[own]), gaps.return_hours
     for _ in range(rounds):
         chances = habit_chances(model, behaviour, gaps)
         stay_levels, staying = chances.sum(axis=2)[timeline.user[own]], behaviour.stay_chances(model)
-        surplus = np.bincount(places, timeline.stayed[own] - (stay_levels * staying).sum(axis=1), len(PLACES))
-        curvature = np.bincount(places, (stay_levels * staying * (1 - staying)).sum(axis=1), len(PLACES))
+        surplus = np.bincount(
+            places, timeline.stayed[own] - (stay_levels * staying).sum(axis=1), len(model.by_place)
+        )
+        curvature = np.bincount(
+            places, (stay_levels * staying * (1 - staying)).sum(axis=1), len(model.by_place)
+        )
         step = (surplus - np.diff(model.by_place, prepend=model.by_place[0])) / (curvature + 1)
         shares = chances.sum(axis=0) + 1e-3
         model = replace(model, by_place=model.by_place + np.clip(step, -1, 1), shares=shares / shares.sum())
 
-        factors = (
-            (chances.sum(axis=1) @ np.exp(RETURN_LEVELS))[gaps.user] * model.return_factors(gaps.visits)
-        )[gaps.gap]
+        factors = ((chances.sum(axis=1) @ np.exp(RETURN_LEVELS))[gaps.user] * gaps.factors)[gaps.gap]
         for name, bins in (("by_hours_away", gaps.away), ("by_hour_of_day", gaps.of_day)):
             curve = getattr(model, name)
             seen = np.bincount(bins[returns], minlength=len(curve))

@@ -3,9 +3,8 @@
 import numpy as np
 from numba import float32
 
-from recbole_mindsim.simulator.kernel.jit import helper, subroutine
-from recbole_mindsim.simulator.kernel.layout import Minds, State, Work
-from recbole_mindsim.simulator.kernel.maths import (
+from recbole_mindsim.core.jit import helper, subroutine
+from recbole_mindsim.core.maths import (
     CLICK,
     STOP,
     copy,
@@ -16,6 +15,7 @@ from recbole_mindsim.simulator.kernel.maths import (
     log,
     uniform,
 )
+from recbole_mindsim.simulator.kernel.layout import Minds, State, Work
 from recbole_mindsim.simulator.kernel.network import feed
 
 

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from recbole_mindsim.simulator.kernel.jit import helper
-from recbole_mindsim.simulator.kernel.layout import Clock
-from recbole_mindsim.simulator.kernel.maths import ARRIVE, BEGIN, BROWSE, NOISE, RETURN, STAY, derive, uniform
+from recbole_mindsim.core.jit import helper
+from recbole_mindsim.core.maths import ARRIVE, BEGIN, BROWSE, NOISE, RETURN, STAY, derive, uniform
+from recbole_mindsim.features.traces import reader_inputs
+from recbole_mindsim.simulator.kernel.layout import Clock, State, Task, Work
+from recbole_mindsim.simulator.kernel.response import RETURNING, SECONDS, STAYING, respond
 
 HOUR, VISIT_GAP = 3600, 1800
 LONGEST_WAIT = 21 * 24
@@ -19,7 +21,7 @@ GLANCE = 30
 def start_clock(clock: Clock, own: Any) -> None:
     """``own`` is a user's record. They come at their long-run rate, given that they come at all."""
     span, draw = clock.last - clock.first, uniform(own.episode_key, BEGIN)
-    own.place, own.visit[0], own.visit[1], own.visit[2] = 0, 0, 0, 0
+    own.place = 0
     if not len(clock.traits):
         own.now, own.end = clock.first + draw * span / own.length, np.inf
         return
@@ -41,59 +43,57 @@ def start_clock(clock: Clock, own: Any) -> None:
 
 
 @helper
-def move_clock(clock: Clock, own: Any, slate: np.ndarray, turns: np.ndarray) -> None:
+def read_clicks(
+    task: Task, clock: Clock, state: State, work: Work, row: int, read: np.ndarray, clicks: int
+) -> tuple[float, float, float]:
+    """Draw the seconds for the news ``read``, by place. Returns what their traces keep of that."""
+    own, by_text, by_readers, surplus, is_timed = state.records[row], 0.0, 0.0, 0.0, len(clock.noise) > 0
+    own.seconds = 0
+    if clicks and is_timed:
+        respond(task.responses, work, SECONDS, own.response, state.reader[row], state.inputs[row])
+    for place, news in enumerate(read):
+        if news:
+            first, second = task.lengths[news]
+            by_text, by_readers = by_text + first, by_readers + second
+            if is_timed:
+                traits, draw = clock.traits[own.user], uniform(derive(own.step_key, NOISE), news)
+                noise = traits[3] * _quantile(clock.noise, draw) + work.added[place]
+                own.seconds += min(
+                    max(np.expm1(clock.mean + traits[2] + first + second + noise), 0), clock.cap
+                )
+                surplus += noise
+    return by_text, by_readers, surplus / max(clicks, 1)
+
+
+@helper
+def move_clock(task: Task, clock: Clock, state: State, work: Work, row: int, clicks: int) -> None:
     """Past the reading of a slate's clicks and, if the reader then leaves, to their next visit."""
-    own.time, own.seconds = own.now, 0
+    own, reader, none = state.records[row], state.reader[row], state.inputs[row, :0]
     if not len(clock.traits):
         own.now += (clock.last - clock.first) / own.length
         own.visit_ended = own.now - own.time >= VISIT_GAP
         return
-    traits, key = clock.traits[own.user], own.step_key
-    clicks, by_text, by_readers, noises = 0, 0.0, 0.0, 0.0
-    for place in range(len(slate)):
-        if turns[place]:
-            first, second = clock.lengths[slate[place]]
-            clicks, by_text, by_readers = clicks + 1, by_text + first, by_readers + second
-            if len(clock.noise):
-                noise = traits[3] * _quantile(clock.noise, uniform(derive(key, NOISE), slate[place]))
-                own.seconds += min(
-                    max(np.expm1(clock.mean + traits[2] + first + second + noise), 0), clock.cap
-                )
-                noises += noise
-
-    is_logged = clicks > 0 or clock.has_empty_slates  # a log without empty slates counts places without them
-    own.place += is_logged
-    own.visit[0], own.visit[1], own.visit[2] = (
-        own.visit[0] + clicks,
-        own.visit[1] + by_text,
-        own.visit[2] + by_readers,
-    )
-    effects = clock.stay_effects
-    logit = traits[0] + clock.by_place[min(max(own.place, 1), len(clock.by_place)) - 1]
-    logit += (
-        effects[0] * (clicks == 0)
-        + effects[1] * min(max(clicks - 1, 0), 4)
-        + effects[4] * noises / max(clicks, 1)
-    )
-    logit += effects[2] * _bounded(by_text) + effects[3] * _bounded(by_readers)
-    staying = 1 / (1 + np.exp(-logit)) / clock.reaches_click
+    key, is_logged = own.step_key, clicks > 0 or task.has_empty_slates
+    own.place += is_logged  # a log without empty slates counts places without them
+    reader_inputs(task.facts, state.traces, row, own.now, reader)
+    respond(task.responses, work, STAYING, own.response, reader, none)
+    logit = clock.traits[own.user, 0] + clock.by_place[min(max(own.place, 1), len(clock.by_place)) - 1]
+    staying = 1 / (1 + np.exp(-logit - work.added[0])) / clock.reaches_click
     if clock.no_click_leaving and not clicks:
         staying = 1 - clock.no_click_leaving
     own.visit_ended = uniform(key, STAY) >= staying or own.seconds >= VISIT_GAP
     if own.visit_ended:
-        own.now = max(_next_visit(clock, own), own.time + own.seconds)
-        own.place, own.visit[0], own.visit[1], own.visit[2] = 0, 0, 0, 0
+        respond(task.responses, work, RETURNING, own.response, reader, none)
+        own.now, own.place = max(_next_visit(clock, own, work.added[0]), own.time + own.seconds), 0
     else:
         browsing = _quantile(clock.browsing, uniform(key, BROWSE))
         own.now += min(own.seconds + (browsing if is_logged else min(browsing, GLANCE)), VISIT_GAP - 1)
 
 
 @helper
-def _next_visit(clock: Clock, own: Any) -> float:
+def _next_visit(clock: Clock, own: Any, response: float) -> float:
     """Or a time past the episode's end."""
-    level = clock.traits[own.user, 1]
-    for index in range(3):
-        level += clock.return_effects[index] * _bounded(own.visit[index])
+    level = clock.traits[own.user, 1] + response
     left = -np.log(uniform(own.step_key, RETURN)) * clock.reaches_click / np.exp(level)
     begin, hour = own.time + VISIT_GAP, 0
     first = int(np.floor(begin / HOUR + 0.5))
@@ -111,8 +111,3 @@ def _next_visit(clock: Clock, own: Any) -> float:
 @helper
 def _quantile(quantiles: np.ndarray, draw: float) -> float:
     return quantiles[int(draw * len(quantiles))]
-
-
-@helper
-def _bounded(value: float) -> float:
-    return min(max(value, -6.0), 6.0)

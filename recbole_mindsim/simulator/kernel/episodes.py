@@ -3,12 +3,22 @@
 import numpy as np
 from numba import float32
 
-from recbole_mindsim.simulator.kernel.clock import move_clock, start_clock
-from recbole_mindsim.simulator.kernel.jit import helper, subroutine
+from recbole_mindsim.core.jit import helper, subroutine
+from recbole_mindsim.core.maths import LENGTH, MOMENT, RESPONSE, USER, copy, derive, uniform
+from recbole_mindsim.features.inputs import APPEAL, HOUR_SINE, LIKENESS, PLACE, SAME_TOPIC, SCORE
+from recbole_mindsim.features.traces import (
+    begin,
+    candidate_inputs,
+    list_inputs,
+    reader_inputs,
+    showing_inputs,
+    take_in,
+)
+from recbole_mindsim.simulator.kernel.clock import move_clock, read_clicks, start_clock
 from recbole_mindsim.simulator.kernel.layout import CLICKED, Clock, State, Task, Work
 from recbole_mindsim.simulator.kernel.long_term import BOREDOM_WEIGHT, leaves
-from recbole_mindsim.simulator.kernel.maths import LENGTH, MOMENT, USER, derive, dot, exp, log, uniform
 from recbole_mindsim.simulator.kernel.pools import draw_pool, draw_queue, replace
+from recbole_mindsim.simulator.kernel.response import CLICKS, respond
 
 _STEPS = 100
 """The keys of an episode's steps are numbered from here, past those of its own draws."""
@@ -24,8 +34,8 @@ def start(task: Task, clock: Clock, state: State, work: Work, row: int) -> None:
     own.slates, own.without_click, own.is_over = 0, 0, False
     history = task.history_values[task.history_offsets[own.user] : task.history_offsets[own.user + 1]]
     _latest(history, state.history[row])
-    own.read = _latest(history, state.read[row])
-    state.read_times[row, :] = -np.inf
+    begin(task.facts, state.traces, row, history)
+    own.response = int(uniform(key, RESPONSE) * task.responses.last.shape[1])
     state.slate[row, :], state.clicks[row, :], state.boredom[row, :], state.showings[row, :] = 0, 0, 0, 0
     if task.has_clock:
         own.moment = 0
@@ -33,21 +43,21 @@ def start(task: Task, clock: Clock, state: State, work: Work, row: int) -> None:
         draw_pool(task, state, work, row)
     else:
         own.moment = int(uniform(key, MOMENT) * len(task.news))
+        own.now = task.times[own.moment]
         draw_queue(task, state, work, row)
 
 
 @helper
-def _latest(history: np.ndarray, target: np.ndarray) -> int:
+def _latest(history: np.ndarray, target: np.ndarray) -> None:
     count = min(len(history), len(target))
     for index in range(len(target)):
         target[index] = history[len(history) - count + index] if index < count else 0
-    return count
 
 
 @helper
-def show(task: Task, state: State, work: Work, row: int, action: np.ndarray) -> None:
-    """Fill the user's slate and its offsets. A repeated index leaves its later places empty."""
-    slate, offsets, pool, size = state.slate[row], state.offsets[row], state.pool[row], 0
+def fill_slate(state: State, row: int, action: np.ndarray) -> None:
+    """A repeated index leaves its later places empty."""
+    slate, pool = state.slate[row], state.pool[row]
     for place in range(len(slate)):
         is_first = True
         for earlier in range(place):
@@ -55,66 +65,106 @@ def show(task: Task, state: State, work: Work, row: int, action: np.ndarray) -> 
         slate[place] = pool[action[place]] * is_first
         state.turns[row, place] = 0
         state.chances[row, place] = 0
-        size += slate[place] > 0
-    own_offsets(task, state, work, row, action, offsets)
-    likeness, weight, vectors = work.floats[0], task.effect_weights[1], task.vectors
+
+
+@subroutine
+def show(task: Task, state: State, work: Work, row: int, action: np.ndarray) -> None:
+    """From the user's slate and its scores, its inputs and offsets."""
+    own, slate, inputs, reader = state.records[row], state.slate[row], state.inputs[row], state.reader[row]
+    _own_inputs(task, state, row, action, slate, state.scores[row], inputs, reader)
+    (missing, likeness, same_topic), real = task.whole_list, 0
     for place in range(len(slate)):
-        likeness[place] = float32(1) + task.outside_likeness[size]
-    for place in range(len(slate) if weight else 0):
-        vector, scale = vectors[slate[place]], float32(2 / vectors.shape[1])
-        for earlier in range(place):
-            alike = max(scale * dot(vector, vectors[slate[earlier]]) - float32(1), float32(0))
-            likeness[place] += alike
-            likeness[earlier] += alike
+        inputs[place, PLACE] = task.places[place]
+        missing, real = missing - (slate[place] > 0), place if slate[place] else real
+    list_inputs(task.facts, slate, slate, (max(missing, 0.0), likeness, same_topic), inputs, reader)
     for place in range(len(slate)):
-        offsets[place] += task.position_bias[place] + weight * log(likeness[place])
+        if not slate[place]:  # so that an empty place is not unfamiliar
+            copy(inputs[real], inputs[place], inputs.shape[1])
+    own.is_unfamiliar = respond(task.responses, work, CLICKS, own.response, reader, inputs)
+    _offsets(task, state, work, row, action, state.offsets[row])
+    for place in range(len(slate)):
+        state.offsets[row, place] += task.position_bias[place]
 
 
 @helper
-def own_offsets(
-    task: Task, state: State, work: Work, row: int, places: np.ndarray, offsets: np.ndarray
+def offsets_alone(
+    task: Task,
+    state: State,
+    work: Work,
+    row: int,
+    places: np.ndarray,
+    scores: np.ndarray,
+    offsets: np.ndarray,
 ) -> None:
-    """For ``places`` of the user's pool: all of each news's logit but their taste and the rest of the slate."""
+    """For each news of the user's pool, as if it stood at the usual place of a usual slate."""
+    inputs, reader, usual = work.inputs[0], work.reader[0, 0], task.responses.usual
+    _own_inputs(task, state, row, places, state.pool[row], scores, inputs, reader)
+    for column in (PLACE, LIKENESS, SAME_TOPIC):
+        inputs[:, column] = usual[column]
+    copy(usual[inputs.shape[1] :], reader, HOUR_SINE)
+    respond(task.responses, work, CLICKS, state.records[row].response, reader, inputs)
+    _offsets(task, state, work, row, places, offsets)
+
+
+@helper
+def _own_inputs(
+    task: Task,
+    state: State,
+    row: int,
+    places: np.ndarray,
+    news: np.ndarray,
+    scores: np.ndarray,
+    inputs: np.ndarray,
+    reader: np.ndarray,
+) -> None:
+    """For the ``news`` at ``places`` of the user's pool: all inputs but the place and the list's."""
     own = state.records[row]
-    pool = state.pool[row]
-    read = state.read[row]
-    topics = work.keys[0]
-    fatigue = work.floats[1]
-    popularity, columns, shown = task.popularity[own.moment], state.columns[row], state.shown[row]
     for index in range(len(places)):
-        place, times_read = places[index], np.int32(0)
-        news = pool[place]
-        topics[index], fatigue[index] = task.topics[news], 1
-        for other in range(len(read) if task.effect_weights[0] else 0):
-            times_read = np.int32(times_read + np.int32(read[other] == news))
-        offsets[index] = popularity[columns[place]] - task.repeat_penalties[shown[place]]
-        offsets[index] += task.effect_weights[0] * float32(times_read > 0)
+        place, signals = places[index], task.signals[own.moment, state.columns[row, places[index]]]
+        inputs[index, SCORE] = scores[index]
+        copy(signals, inputs[index, APPEAL:], len(signals))
+        ago = own.now - task.first_time - state.shown_at[row, _slot(task, state, row, place)]
+        showing_inputs(state.shown[row, place], ago, inputs[index])
+    candidate_inputs(task.facts, state.traces, row, own.now, news, inputs)
+    reader_inputs(task.facts, state.traces, row, own.now, reader)
+
+
+@helper
+def _slot(task: Task, state: State, row: int, place: int) -> int:
+    return (
+        np.int64(task.slots[state.records[row].moment, state.columns[row, place]])
+        if task.has_clock
+        else place
+    )
+
+
+@helper
+def _offsets(task: Task, state: State, work: Work, row: int, places: np.ndarray, offsets: np.ndarray) -> None:
+    """All of each news's logit but the user's taste, once they have responded."""
+    popularity = task.popularity[state.records[row].moment]
+    for index in range(len(places)):
+        place = places[index]
+        offsets[index] = (
+            popularity[state.columns[row, place]] - task.repeat_penalties[state.shown[row, place]]
+        )
+        offsets[index] += work.added[index]
         if task.tolerated:
-            offsets[index] -= float32(BOREDOM_WEIGHT) * state.boredom[row, topics[index]]
-    if task.has_clock and task.effect_weights[2]:
-        for number in range(own.read - 1, max(own.read - task.fatigue_clicks, 0) - 1, -1):
-            left = exp((state.read_times[row, number % len(read)] - own.now) / task.fatigue_seconds)
-            if left < 1e-7:
-                break
-            topic = task.topics[read[number % len(read)]]
-            for index in range(len(places)):
-                fatigue[index] += left * float32(topics[index] == topic)
-        for index in range(len(places)):
-            offsets[index] += task.effect_weights[2] * log(fatigue[index])
+            offsets[index] -= (
+                float32(BOREDOM_WEIGHT) * state.boredom[row, task.facts.topics[state.pool[row, place]]]
+            )
 
 
 @helper
 def move_on(task: Task, clock: Clock, state: State, work: Work, row: int, action: np.ndarray) -> None:
     """After the clicks ``state.turns``: the reward, the next pool, and whether the episode is over."""
     own, slate, turns, clicks = state.records[row], state.slate[row], state.turns[row], 0
+    read = work.keys[1, : len(slate)]
     for place in range(len(slate)):
         state.clicks[row, place] = turns[place] > 0
-        if turns[place]:
-            ring = own.read % state.read.shape[1]
-            state.read[row, ring], state.read_times[row, ring] = slate[place], own.now
-            own.read, clicks = own.read + 1, clicks + 1
+        read[place], clicks = slate[place] * (turns[place] > 0), clicks + (turns[place] > 0)
+        slot = _slot(task, state, row, action[place])
+        state.shown_at[row, slot] = own.now - task.first_time
         if slate[place] and task.has_clock:
-            slot = task.slots[own.moment, state.columns[row, action[place]]]
             before = state.showings[row, slot]
             state.showings[row, slot] = (
                 CLICKED if turns[place] or before == CLICKED else min(before + 1, CLICKED - 1)
@@ -124,9 +174,14 @@ def move_on(task: Task, clock: Clock, state: State, work: Work, row: int, action
         elif slate[place]:
             state.shown[row, action[place]] += 1
     own.terminated = task.tolerated > 0 and leaves(task, state, work, row, clicks)
+    reading = read_clicks(task, clock, state, work, row, read, clicks)
+    take_in(task.facts, state.traces, row, own.now, read, reading, clicks > 0 or task.has_empty_slates)
+    own.time = own.now
     if task.has_clock:
-        move_clock(clock, own, slate, turns)
-    elif task.supply[own.moment] - own.drawn >= task.expiring + task.reserve:
+        move_clock(task, clock, state, work, row, clicks)
+    else:
+        own.now += task.slate_seconds
+    if not task.has_clock and task.supply[own.moment] - own.drawn >= task.expiring + task.reserve:
         replace(task, state, row, own.slates * task.expiring % state.pool.shape[1], task.expiring)
     own.slates += 1
     own.step_key = derive(own.episode_key, _STEPS + own.slates)
@@ -143,6 +198,6 @@ def move_on(task: Task, clock: Clock, state: State, work: Work, row: int, action
 def rest(state: State, row: int) -> None:
     """A step that only starts the user again earns nothing."""
     own = state.records[row]
-    own.stepped = own.terminated = own.truncated = own.visit_ended = False
+    own.stepped = own.terminated = own.truncated = own.visit_ended = own.is_unfamiliar = False
     own.reward = own.seconds = own.time = 0
     state.chances[row, :] = 0

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recbole_mindsim.features.traces import NewsFacts, Traces
+
 CLICKED = 255
 """In place of a news's number of showings."""
 TILE = 192
@@ -16,17 +18,16 @@ USER_RECORD = np.dtype(
         ("step_key", np.uint64),
         *((name, np.int64) for name in ("episodes", "user", "length", "moment", "slates")),
         ("drawn", np.int64),  # how much of their queue
-        ("read", np.int64),  # how many news, the history's included
+        ("response", np.int64),  # which of the fitted ones is theirs
         ("tokens", np.int64),  # in the encoder's cache
         ("without_click", np.int64),  # slates in a row
         ("place", np.int64),  # in the visit
-        ("visit", np.float64, 3),  # the sums of its clicks and their two lengths
         ("now", np.float64),  # the time of their next slate
         ("end", np.float64),
         ("is_over", np.bool_),  # so that the next step starts them again
         # What the last step did
         ("stepped", np.bool_),
-        *((name, np.bool_) for name in ("terminated", "truncated", "visit_ended")),
+        *((name, np.bool_) for name in ("terminated", "truncated", "visit_ended", "is_unfamiliar")),
         *((name, np.float64) for name in ("reward", "seconds", "time")),
     ],
     align=True,
@@ -46,13 +47,30 @@ class State(NamedTuple):
     columns: np.ndarray  # [pool]: where each news stands among its moment's
     queue: np.ndarray  # without a clock: the columns of the pool, then of its replacements
     showings: np.ndarray  # with a clock: of each news of the period, or CLICKED
-    read: np.ndarray  # the latest news read, as a ring: number n stands at n modulo its size
-    read_times: np.ndarray
+    shown_at: np.ndarray  # like ``showings``, or else like ``shown``: the latest, from ``Task.first_time`` on
+    traces: Traces
     boredom: np.ndarray  # [topics]
     # The slate of this step
+    scores: np.ndarray  # from the user model
+    inputs: np.ndarray  # [slate, OF_CANDIDATE]
+    reader: np.ndarray  # [OF_READER]
     offsets: np.ndarray  # all of a news's logit but the user's taste
     turns: np.ndarray  # 1 for the first click, 2 for the second, and 0 for no click
     chances: np.ndarray  # of being the first click
+
+
+class Responses(NamedTuple):
+    """A ``Response``. The layers are [outcomes, responses, packed], and take inputs that are not scaled."""
+
+    is_zero: np.ndarray  # [outcomes]
+    bounds: np.ndarray  # [outcomes, 2, INPUTS]
+    usual: np.ndarray  # [INPUTS]
+    is_watched: np.ndarray  # [INPUTS]: whether a slate is unfamiliar once that leaves its bounds
+    of_reader: np.ndarray
+    of_candidate: np.ndarray
+    second: np.ndarray
+    last: np.ndarray
+    levels: np.ndarray
 
 
 class Task(NamedTuple):
@@ -63,15 +81,18 @@ class Task(NamedTuple):
     history_offsets: np.ndarray
     length_shares: np.ndarray  # cumulative, by number of slates
     # The news
-    vectors: np.ndarray
-    topics: np.ndarray
+    facts: NewsFacts
+    lengths: np.ndarray  # [news, 2], of reading
+    times: np.ndarray  # [moments]
     news: np.ndarray  # [moments, news]
     popularity: np.ndarray  # [moments, news]
+    signals: np.ndarray  # [moments, news, STORED_SIGNALS]
     waits: np.ndarray  # [moments, some of the news]: one over its weight in the draw of a pool
     # Pools without a clock
     supply: np.ndarray  # [moments]: how many news an episode can draw
     expiring: int
     reserve: int
+    slate_seconds: float
     # Pools with one
     has_clock: bool
     slots: np.ndarray  # [moments, news]: the column of ``State.showings``
@@ -83,10 +104,10 @@ class Task(NamedTuple):
     # Logits
     position_bias: np.ndarray
     repeat_penalties: np.ndarray  # by number of showings
-    effect_weights: np.ndarray
-    outside_likeness: np.ndarray  # by the slate's size: to the rest of the list that it stands for
-    fatigue_clicks: int
-    fatigue_seconds: float
+    responses: Responses
+    places: np.ndarray  # the input for each place of a slate
+    whole_list: tuple[float, float, float]  # ``Response.rest_of_list`` for an empty slate
+    has_empty_slates: bool
     tolerated: int  # how many news of a topic do not bore, or 0 without the assumed long-term effects
     rewards_seconds: bool
 
@@ -100,7 +121,6 @@ class Clock(NamedTuple):
     traits: (
         np.ndarray
     )  # [users who can arrive, 5]: levels of staying and returning, pace, spread, visits an hour
-    lengths: np.ndarray  # [news, 2]
     noise: np.ndarray  # quantiles, or none in a log without seconds
     mean: float
     cap: float
@@ -108,9 +128,6 @@ class Clock(NamedTuple):
     by_place: np.ndarray  # from place 1
     by_hours_away: np.ndarray  # from hour 0
     by_hour_of_day: np.ndarray
-    stay_effects: np.ndarray
-    return_effects: np.ndarray
-    has_empty_slates: bool
     no_click_leaving: float  # or 0 where it is learned
     reaches_click: float
 
@@ -158,4 +175,8 @@ class Work(NamedTuple):
     first: np.ndarray  # three results of products, [TILE, padded outputs]
     second: np.ndarray
     wide: np.ndarray
+    inputs: np.ndarray  # [2, pool, OF_CANDIDATE]: of a whole pool, and within their bounds
+    reader: np.ndarray  # [2, 1, OF_READER], likewise
+    hidden: np.ndarray  # [3, pool, padded units]
+    added: np.ndarray  # [pool]: a response network's outputs
     products: np.ndarray  # its first entry counts the multiplications of all products so far

@@ -2,9 +2,9 @@
 
 from numba import float32
 
-from recbole_mindsim.simulator.kernel.jit import helper
+from recbole_mindsim.core.jit import helper
+from recbole_mindsim.core.maths import LEAVE, uniform
 from recbole_mindsim.simulator.kernel.layout import State, Task, Work
-from recbole_mindsim.simulator.kernel.maths import LEAVE, uniform
 
 TOLERATED_SHARE = 0.3
 """The share of a slate that one topic can fill without boring the user."""
@@ -24,7 +24,7 @@ def leaves(task: Task, state: State, work: Work, row: int, clicks: int) -> bool:
     for topic in range(len(boredom)):
         boredom[topic] *= float32(BOREDOM_KEPT)
     for place in range(len(slate)):
-        topics[place], earlier = task.topics[slate[place]] if slate[place] else -1, 0
+        topics[place], earlier = task.facts.topics[slate[place]] if slate[place] else -1, 0
         for other in range(place):
             earlier += topics[other] == topics[place]
         if slate[place] and earlier >= task.tolerated:

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
 
-from recbole_mindsim.simulator.kernel.jit import HAS_WIDE_VECTORS, subroutine
+from recbole_mindsim.core.jit import HAS_WIDE_VECTORS, subroutine
 
 _LANES, _VECTORS = (16, 4) if HAS_WIDE_VECTORS else (8, 2)
 PANEL = _LANES * _VECTORS

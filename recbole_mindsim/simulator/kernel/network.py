@@ -3,9 +3,9 @@
 import numpy as np
 from numba import float32
 
-from recbole_mindsim.simulator.kernel.jit import helper, subroutine
+from recbole_mindsim.core.jit import helper, subroutine
+from recbole_mindsim.core.maths import copy, dot, exp, gelu
 from recbole_mindsim.simulator.kernel.layout import Network, Work
-from recbole_mindsim.simulator.kernel.maths import copy, dot, exp, gelu
 from recbole_mindsim.simulator.kernel.matmul import multiply
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numba import float32, int32, uint16, uint64
 
-from recbole_mindsim.simulator.kernel.jit import helper
+from recbole_mindsim.core.jit import helper
+from recbole_mindsim.core.maths import ORDER, POOL, SHUFFLE, derive, exponential
 from recbole_mindsim.simulator.kernel.layout import CLICKED, State, Task, Work
-from recbole_mindsim.simulator.kernel.maths import ORDER, POOL, SHUFFLE, derive, exponential
 
 MOMENT_NEWS = 2048
 """The most news that is kept for one moment. A power of two."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from recbole_mindsim.simulator.kernel.jit import compiled
-from recbole_mindsim.simulator.kernel.maths import dot
+from recbole_mindsim.core.jit import compiled
+from recbole_mindsim.core.maths import dot
 
 
 @compiled

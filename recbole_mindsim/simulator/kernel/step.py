@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from recbole_mindsim.core.jit import compiled
+from recbole_mindsim.core.maths import derive, dot
 from recbole_mindsim.simulator.kernel.clicks import click, goes_on, start_minds, winner
-from recbole_mindsim.simulator.kernel.episodes import move_on, own_offsets, rest, show, start
-from recbole_mindsim.simulator.kernel.jit import compiled
+from recbole_mindsim.simulator.kernel.episodes import fill_slate, move_on, offsets_alone, rest, show, start
 from recbole_mindsim.simulator.kernel.layout import TILE, Clock, Minds, State, Task, Work
-from recbole_mindsim.simulator.kernel.maths import derive
 
 # What a call does, as flags
 START, SHOW, MOVE_ON = 1, 2, 4
@@ -26,8 +26,8 @@ def step(
 ) -> int:
     """``START`` is for users whose episode is over, and the other ``phases`` are for the rest.
 
-    With MINDSim's ``minds`` one call does them all. Any other user model has empty ones, and clicks between two
-    calls. Returns the most tokens that one of these users has.
+    With MINDSim's ``minds`` one call does them all. Any other user model has empty ones, fills ``state.scores``,
+    and clicks between two calls. Returns the most tokens that one of these users has.
     """
     rows, has_minds, most = work.rows[0], len(minds.queries) > 0, 0
     for top in range(first, last, TILE):
@@ -37,10 +37,15 @@ def step(
             if phases & SHOW:
                 own.stepped = not own.is_over
                 if own.stepped:
+                    fill_slate(state, row, actions[row])
+                    for place in range(state.slate.shape[1] if has_minds else 0):
+                        state.scores[row, place] = dot(
+                            minds.queries[row], task.facts.vectors[state.slate[row, place]]
+                        )
                     show(task, state, work, row, actions[row])
                     rows[count], count = row, count + 1
         if has_minds:
-            click(minds, task.vectors, state, work, count)
+            click(minds, task.facts.vectors, state, work, count)
         count = 0
         for row in tile:
             own = state.records[row]
@@ -57,9 +62,11 @@ def step(
 
 
 @compiled
-def pool_offsets(task: Task, state: State, work: Work, places: np.ndarray, offsets: np.ndarray) -> None:
+def pool_offsets(
+    task: Task, state: State, work: Work, places: np.ndarray, scores: np.ndarray, offsets: np.ndarray
+) -> None:
     for row in range(len(offsets)):
-        own_offsets(task, state, work, row, places, offsets[row])
+        offsets_alone(task, state, work, row, places, scores[row], offsets[row])
 
 
 @compiled

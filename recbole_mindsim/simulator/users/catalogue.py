@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.splits import Split
+from recbole_mindsim.features.memory import news_facts
+from recbole_mindsim.features.traces import NewsFacts
 
 if TYPE_CHECKING:  # a simulator opens without RecBole
     from recbole_mindsim.features.dataset import NewsDataset
@@ -61,6 +63,10 @@ class Catalogue:
     def topics(self) -> np.ndarray:
         """The number of each news's category."""
         return np.unique(self.categories, return_inverse=True)[1]
+
+    @cached_property
+    def facts(self) -> NewsFacts:
+        return news_facts(self.news_vectors, self.categories)
 
     def as_split(self) -> Split:
         """A log with this news, on which a ranker can be built."""

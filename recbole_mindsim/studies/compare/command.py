@@ -17,6 +17,7 @@ from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.rl.policy import OpenedPolicy, Policy, PolicySource, open_policy
 from recbole_mindsim.rl.rollout import PlaySettings, group_size, roll_out
 from recbole_mindsim.runs.folder import RunFolder, RunSource
+from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.studies.arguments import ConfigFiles, output_folder
@@ -83,8 +84,9 @@ def compare(
                 "run": simulator.name,
                 "trained_on": simulator.dataset["name"],
                 "clicks_only": simulator.dataset["clicks_only"],
+                "assumed": assumptions(simulator, resolved),
                 "fidelity": found.get(folder.fingerprint()),
-                **compared(_outcomes(simulator, arms, users, resolved, workers)),
+                **compared(_outcomes(simulator, arms, users, resolved, workers), simulator),
             }
             for folder, simulator in zip(folders, simulators, strict=True)
         ]

@@ -8,6 +8,8 @@ from recbole_mindsim.data.ragged import positions
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.rl.rollout import Rollout, pair_cosines
+from recbole_mindsim.simulator.assumptions import unfamiliar_share
+from recbole_mindsim.simulator.simulator import Simulator
 
 STEPS = 40
 """Curves end here."""
@@ -50,6 +52,8 @@ def outcome_of(rollout: Rollout, news_vectors: np.ndarray) -> Outcome:
         | {f"{name} by step": own for name, own in curves.items()}
         | {
             "user": rollout.user,
+            "response": rollout.response,
+            "unfamiliar": rollout.unfamiliar,
             "activity": rollout.activity,
             "history": rollout.population.histories.lengths,
         }
@@ -74,26 +78,32 @@ def segments_of(outcome: Outcome) -> dict[str, np.ndarray]:
     return {name: own for name, own in everyone.items() if own.any()}
 
 
-def compared(outcomes: dict[str, Outcome]) -> dict[str, Any]:
+def compared(outcomes: dict[str, Outcome], simulator: Simulator) -> dict[str, Any]:
     """Each policy against the first. All episodes of one user count as one draw, since users are drawn again."""
     baseline = next(iter(outcomes.values()))
     user, segments = baseline["user"], segments_of(baseline)
     names = [name for name in TOTALS if name in baseline and (name != "seconds" or baseline[name].any())]
     chances = intervals.holm(
         {
-            label: intervals.over_seeds_and_users((own["return"] - baseline["return"])[None], user)[1]
+            label: intervals.over_users_and_responses(
+                own["return"] - baseline["return"], user, baseline["response"]
+            )[1]
             for label, own in list(outcomes.items())[1:]
         }
     )
 
     def figures(own: Outcome, name: str, among: np.ndarray) -> dict[str, Any]:
-        ours, theirs, who = own[name][among], baseline[name][among], user[among]
+        ours, theirs, who = (
+            own[name][among],
+            baseline[name][among],
+            (user[among], baseline["response"][among]),
+        )
         found = {
-            "mean": intervals.by_user(ours, who),
-            "difference": intervals.by_user(ours - theirs, who),
-            "gain": intervals.by_user(ours - theirs, who, theirs),
+            "mean": intervals.over_users_and_responses(ours, *who),
+            "difference": intervals.over_users_and_responses(ours - theirs, *who),
+            "gain": intervals.over_users_and_responses(ours - theirs, *who, theirs),
         }
-        return {key: estimate.json() for key, estimate in found.items()}
+        return {key: estimate.json() for key, (estimate, _) in found.items()}
 
     def outcome(label: str) -> str:
         if label not in chances:
@@ -104,6 +114,7 @@ def compared(outcomes: dict[str, Outcome]) -> dict[str, Any]:
     policies = {
         label: {
             "outcome": outcome(label),
+            "unfamiliar_slates": unfamiliar_share(simulator, own["unfamiliar"], own["slates"]),
             **{part: {name: figures(own, name, among) for name in names} for part, among in segments.items()},
             "by_step": _curves(own, "seconds" in names),
         }

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from recbole_mindsim.model.evaluator.intervals import Estimate
+from recbole_mindsim.simulator.assumptions import in_words
 from recbole_mindsim.studies.report import figures
 from recbole_mindsim.studies.report.page import Heading, Part, Plot, write_page
 from recbole_mindsim.studies.report.tables import UNCALIBRATED, Table, write_csv
@@ -12,7 +13,7 @@ _WORDS = {"better": "earns more than", "worse": "earns less than", "cannot tell"
 
 
 def verdict(summary: dict[str, Any]) -> list[str]:
-    """A sentence for each policy, one on agreement, and one for each simulator's fidelity."""
+    """A sentence for each policy, one on agreement, and each simulator's limits."""
     simulators, (baseline, *others) = summary["simulators"], summary["policies"]
     lines, disputed, unsure = [], [], []
     for label in others:
@@ -44,6 +45,11 @@ def verdict(summary: dict[str, Any]) -> list[str]:
     else:
         lines.append("The simulators agree.")
     for own in simulators:
+        shares = {label: each["unfamiliar_slates"] for label, each in own["policies"].items()}
+        lines += [f"{own['run']}: {line}" for line in in_words(own["assumed"])]
+        if None not in shares.values():
+            listed = ", ".join(f"{share:.0%} for {label}" for label, share in shares.items())
+            lines.append(f"{own['run']}: Slates unlike any in the log were {listed}.")
         missing = f"no fidelity report was found. recbole-mindsim fidelity --run={own['run']} makes one."
         lines.append(f"Fidelity of {own['run']}: {own['fidelity'] or missing}")
     return lines
@@ -63,7 +69,8 @@ def main_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:
         + [f"Difference, {name} ({own['users']:,} users)" for name, own in simulator["segments"].items()],
         [row(label, own) for label, own in simulator["policies"].items()],
         f"{summary['users']:,} episodes for each policy. Differences are from {summary['policies'][0]}, and paired. "
-        "The 95% intervals are over users. Only the verdict's words are corrected for the number of policies (Holm).",
+        "The 95% intervals are over users and fitted responses. "
+        "Only the verdict's words are corrected for the number of policies (Holm).",
     )
 
 

@@ -9,13 +9,12 @@ from scipy.special import gammaln
 from scipy.stats import binom, hypergeom
 
 from recbole_mindsim.data.ragged import Ragged
-from recbole_mindsim.features.signals import OWN_EFFECTS
 from recbole_mindsim.features.subslates import SubSlates, draw_subslates
 from recbole_mindsim.features.traffic import WINDOWS
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.simulator.logged import decisions_on
 from recbole_mindsim.simulator.replay import click_shares, fewest_clicks
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little
+from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little, within
 from recbole_mindsim.studies.fidelity.study import SLATE, Study
 
 LIST_LENGTHS = {"1-5": 1, "6-10": 6, "11-20": 11, "21-50": 21, "51-100": 51, "over 100": 101}
@@ -23,58 +22,55 @@ _SLATES = 30_000
 
 
 def check_slates(study: Study, rng: np.random.Generator) -> Findings:
-    """On random slates of ten from held-out lists, with stop told only what the environment tells it."""
-    log, lists = study.data.log, study.lists_of(SLATE, _SLATES, rng)
+    """On random slates from held-out lists, with stop told only what the environment tells it."""
+    size = SLATE if study.has_lists_of(SLATE) else study.usual_length
+    log, lists = study.data.log, study.lists_of(size, _SLATES, rng)
     if study.user_count(lists) < ENOUGH:
         return too_little(
-            study.user_count(lists), "held-out users with a list of ten", "click_rate", "click_choice"
+            study.user_count(lists), f"held-out users with a list of {size}", "click_rate", "click_choice"
         )
-    slates = draw_subslates(log, np.repeat(lists, min(40, _SLATES // len(lists))), SLATE, rng)
-    users, length = log.user[slates.rows], study.period.typical_list_length(SLATE)
+    slates = draw_subslates(log, np.repeat(lists, min(40, _SLATES // len(lists))), size, rng)
+    users, length = log.user[slates.rows], study.period.typical_list_length(size)
     simulated = click_shares(study.simulator, study.data, study.readers, slates, 1, rng, length).sums()
     train = study.data.split.rows("train")
-    train = train[log.candidates.lengths[train] >= min(SLATE, log.candidates.lengths[train].max())]
+    train = train[log.candidates.lengths[train] >= min(size, log.candidates.lengths[train].max())]
     rate = np.mean(log.clicks.lengths[train] / log.candidates.lengths[train])
     lengths, clicks = log.candidates.lengths[lists], log.clicks.lengths[lists]
 
     count = slates.labels.sums()
     whole, choice = _log_likelihoods(study, slates, length)
-    constant = binom.logpmf(count, SLATE, rate) - _log_orders(SLATE, count) + gammaln(count + 1)
+    constant = binom.logpmf(count, size, rate) - _log_orders(size, count) + gammaln(count + 1)
     figures = {
         "clicks_per_slate": intervals.by_user(simulated, users),
-        "clicks_per_slate_real": intervals.by_user(SLATE * clicks / lengths, log.user[lists]),
-        "clicks_per_slate_trivial": intervals.Estimate(SLATE * rate),
+        "clicks_per_slate_real": intervals.by_user(size * clicks / lengths, log.user[lists]),
+        "clicks_per_slate_trivial": intervals.Estimate(size * rate),
         "slates_without_click": intervals.by_user(simulated == 0, users).as_share(),
         "slates_without_click_real": intervals.by_user(
-            hypergeom.pmf(0, lengths, clicks, SLATE), log.user[lists]
+            hypergeom.pmf(0, lengths, clicks, size), log.user[lists]
         ).as_share(),
-        "slates_without_click_trivial": intervals.Estimate((1 - rate) ** SLATE),
+        "slates_without_click_trivial": intervals.Estimate((1 - rate) ** size),
         "log_likelihood": intervals.by_user(whole, users),
         "log_likelihood_trivial": intervals.by_user(constant, users),
         "log_likelihood_gain": intervals.by_user(whole - constant, users),
-        "choice_gain": intervals.by_user(choice + _log_orders(SLATE, count), users, count),
+        "choice_gain": intervals.by_user(choice + _log_orders(size, count), users, count),
     }
     figures |= {f"{name}_trivial": intervals.Estimate(0.0) for name in ("log_likelihood_gain", "choice_gain")}
-    estimates = zip(OWN_EFFECTS, *study.simulator.choice.effect_estimates.tolist(), strict=True)
-    figures |= {
-        f"click_effect_{name}": intervals.around(value, error, np.inf)
-        for name, value, error in estimates
-        if value
-    }
     ours, real, gain = (
         figures[name] for name in ("clicks_per_slate", "clicks_per_slate_real", "choice_gain")
     )
-    rates = f"{ours.value:.2f} clicks on a slate of ten, where real readers make {real.value:.2f}."
+    rates = f"{ours:.2f} clicks on a slate of {size}, where real readers make {real:.2f}."
+    paired = intervals.by_user(
+        simulated, users, size * (log.clicks.lengths / log.candidates.lengths)[slates.rows]
+    )
     verdicts = {
         "click_rate": judge(
-            abs(ours.value / real.value - 1) <= 0.1,
-            f"It clicks about as often: {rates}",
-            f"Its rate is over 10% off: {rates}",
+            [within(paired, 0.9, 1.1)], "It clicks about as often", "Its rate is over 10% off", rates
         ),
         "click_choice": judge(
-            gain.low > 0,
-            f"It finds the news that was really clicked {np.expm1(gain.value):.0%} likelier than chance does.",
-            f"It does not clearly beat chance at which news is clicked (gain {gain:.3f} nats a click).",
+            [within(gain, 1e-6)],
+            "It beats chance at which news is clicked",
+            "It does not beat chance at which news is clicked",
+            f"it gains {gain:.3f} nats a click.",
         ),
     }
     return Findings(figures, verdicts)
@@ -94,8 +90,9 @@ def _log_likelihoods(study: Study, slates: SubSlates, list_length: float) -> tup
     """
     decisions = decisions_on(study.simulator.user_model, study.data, slates, list_length)
     model = study.simulator.choice
-    done = model.log_chances(decisions)
-    stopping = model.log_chances(replace(decisions, chosen=torch.zeros_like(decisions.chosen)))
+    added = study.simulator.response.clicks(decisions.reader, decisions.inputs, decisions.owner).mean(dim=0)
+    done = model.log_chances(decisions, added)
+    stopping = model.log_chances(replace(decisions, chosen=torch.zeros_like(decisions.chosen)), added)
     clicked = torch.zeros_like(done).index_add(0, decisions.step, decisions.chosen.float()) > 0
     choice = torch.where(clicked, done - (-stopping.expm1()).log(), 0)
     whole, picked = (np.bincount(decisions.slate.cpu(), each.cpu()) for each in (done, choice))

@@ -20,11 +20,14 @@ from recbole_mindsim.studies.fidelity.clicks import check_lists, check_slates
 from recbole_mindsim.studies.fidelity.decisions import check_decisions
 from recbole_mindsim.studies.fidelity.exploits import check_exploits
 from recbole_mindsim.studies.fidelity.findings import ENOUGH, in_short
+from recbole_mindsim.studies.fidelity.free_run import check_free_run
 from recbole_mindsim.studies.fidelity.histories import check_histories
 from recbole_mindsim.studies.fidelity.likeness import check_likeness
 from recbole_mindsim.studies.fidelity.optimiser import check_optimiser
 from recbole_mindsim.studies.fidelity.report import write_report
 from recbole_mindsim.studies.fidelity.samples import sample_episodes
+from recbole_mindsim.studies.fidelity.slices import check_slices
+from recbole_mindsim.studies.fidelity.slopes import response_slopes
 from recbole_mindsim.studies.fidelity.study import Study
 from recbole_mindsim.studies.fidelity.users import check_generator
 from recbole_mindsim.studies.fidelity.visits import check_visits
@@ -110,6 +113,9 @@ def fidelity(
         | check_generator(study, rng(1))
         | check_slates(study, rng(2))
         | check_lists(study, rng(3))
+        | check_slices(study, rng(10))
+        | check_free_run(study, rng(11))
+        | response_slopes(study, rng(12))
         | check_likeness(study, ablated, rng(4))
         | check_exploits(study, twin, rng(5))
         | sample_episodes(study, rng(6))

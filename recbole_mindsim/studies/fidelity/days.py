@@ -15,7 +15,7 @@ from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.policy import Policy
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.fitting.reading import Clicks
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little
+from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little, within
 from recbole_mindsim.studies.fidelity.study import Study
 from recbole_mindsim.studies.fidelity.users import classifier_auc
 
@@ -102,25 +102,24 @@ def check_days(study: Study, clicks: Clicks, rng: np.random.Generator) -> Findin
         for suffix in ("", "_trivial")
     }
 
-    def is_near(name: str, share: float) -> bool:
-        return abs(figures[name].value / figures[f"{name}_real"].value - 1) <= share
+    def is_near(name: str, share: float) -> bool | None:
+        return within(figures[name].over(figures[f"{name}_real"]), 1 - share, 1 + share)
 
-    is_alike = is_near("visit_length", 0.1) and all(is_near(name, 0.2) for name in _QUARTILES)
+    is_alike = [is_near("visit_length", 0.1), *(is_near(name, 0.2) for name in _QUARTILES)]
     sizes = "; ".join(
         f"{who} {figures['visit_length' + suffix].value:.2f} slates, "
         f"{figures['return_hours' + suffix].value:.1f} hours apart"
         for who, suffix in (("simulated", ""), ("real", "_real"))
     )
     auc, trivial = figures["episode_classifier_auc"], figures["episode_classifier_auc_trivial"]
-    words = f"(AUC {auc:.2f}; the limit is 0.65, and with one habit for all it is {trivial.value:.2f})."
+    words = f"the AUC is {auc:.2f}; the limit is 0.65, and with one habit for all it is {trivial.value:.2f}."
     verdicts = {
-        "visits": judge(
-            is_alike, f"Visits are like real ones: {sizes}.", f"Visits or their gaps are off: {sizes}."
-        ),
+        "visits": judge(is_alike, "Visits are like real ones", "Visits or their gaps are off", f"{sizes}."),
         "episodes": judge(
-            auc.value <= min(0.65, trivial.value),
-            f"Simulated days are hard to tell from real ones {words}",
-            f"A classifier tells simulated days from real ones {words}",
+            [within(auc, high=min(0.65, trivial.value))],
+            "Simulated days are hard to tell from real ones",
+            "A classifier tells simulated days from real ones",
+            words,
         ),
     }
     return Findings(figures, verdicts)

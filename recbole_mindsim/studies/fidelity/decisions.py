@@ -10,7 +10,7 @@ from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.runs.run import Run
 from recbole_mindsim.simulator.replay import click_shares
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little
+from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little, within
 from recbole_mindsim.studies.fidelity.rules import COSINE, rule_scores
 from recbole_mindsim.studies.fidelity.study import SLATE, Study
 
@@ -21,10 +21,11 @@ _Measure = Callable[[np.ndarray, np.ndarray], float]
 
 
 def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Generator) -> Findings:
-    """Each policy picks ten news from each held-out list. Its real clicks are the logged ones among them."""
-    log, rows = study.data.log, study.lists_of(SLATE + 1, 10_000, rng)
+    """Each policy picks ten news from each held-out list, or half of a short one. Each keeps its logged place."""
+    size = SLATE if study.has_lists_of(SLATE + 1) else max(1, study.usual_length // 2)
+    log, rows = study.data.log, study.lists_of(size + 1, 10_000, rng)
     if study.user_count(rows) < ENOUGH:
-        return too_little(study.user_count(rows), "held-out users with a list of over ten", "decisions")
+        return too_little(study.user_count(rows), f"held-out users with a list of over {size}", "decisions")
     scores = rule_scores(study, rows)
     for name, run in trained.items():
         model, data = run.restore(study.data.split)
@@ -36,12 +37,12 @@ def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Genera
     draws, blind, own_rng = max(1, _DRAWS // len(rows)), study.without_popularity(), rng.spawn(1)[0]
     for own in scores.values():
         order = rankdata(own, "dense") + tie_breaks
-        slates = best_subslates(log, rows, SLATE, order)
+        slates = best_subslates(log, rows, size, order)
         shares = [
             click_shares(each.simulator, study.data, study.readers, slates, draws, generator).sums()
             for each, generator in ((study, rng), (blind, own_rng))
         ]
-        cosines = lists.like(scores[COSINE]).sorted_by(order).padded(np.arange(len(rows)), SLATE)
+        cosines = lists.like(scores[COSINE]).sorted_by(order).padded(np.arange(len(rows)), size)
         earned.append([slates.labels.sums(), *shares, cosines.sum(axis=1)])
     real, simulated, blind_clicks, cosine = np.array(earned).transpose(1, 0, 2)  # each [policies, lists]
 
@@ -81,17 +82,18 @@ def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Genera
         figures["policy_tau_trained_real"] = between_halves(among)
         figures["policy_tau_trained_trivial"] = agreement(cosine, among)
     against = (
-        f"(Kendall's tau {tau:.2f}; two halves of the real readers agree at {best.value:.2f}, "
-        f"and plain cosine reaches {trivial.value:.2f})."
+        f"Kendall's tau is {tau:.2f}; two halves of the real readers agree at {best.value:.2f}, "
+        f"and plain cosine reaches {trivial.value:.2f}."
     )
     # Over so few policies a random clicker now and then reaches 0.6 by luck.
     tells_apart = friedmanchisquare(*simulated).pvalue < 0.001
     verdict = judge(
-        tau.value >= 0.6 and tau.value > trivial.value and tells_apart,
-        f"It ranks {len(scores)} policies much as real readers do {against}",
-        f"Its ranking of {len(scores)} policies is not shown to be that of real readers {against}"
+        [within(tau, max(0.6, trivial.value)), bool(tells_apart)],
+        f"It ranks {len(scores)} policies much as real readers do",
+        f"It does not rank {len(scores)} policies as real readers do"
         if tells_apart
-        else f"It cannot tell {len(scores)} policies apart, so their ranking is chance {against}",
+        else f"It cannot tell {len(scores)} policies apart, so their ranking is chance",
+        against,
     )
     policies = {
         name: [intervals.by_user(each[number], users) for each in (real, simulated)]

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from recbole_mindsim.model.evaluator.intervals import Estimate
 
 ENOUGH = 100
@@ -11,12 +13,24 @@ ENOUGH = 100
 
 @dataclass(frozen=True)
 class Verdict:
-    outcome: Literal["pass", "fail", "too little data"]
+    outcome: Literal["pass", "fail", "unclear", "too little data"]
     words: str
 
 
-def judge(passed: bool, good: str, bad: str) -> Verdict:
-    return Verdict("pass", good) if passed else Verdict("fail", bad)
+def within(figure: Estimate, low: float = -np.inf, high: float = np.inf) -> bool | None:
+    """Whether the figure lies between the limits, or None if its interval spans one."""
+    if figure.high <= low or figure.low > high:
+        return False
+    return True if low < figure.low and figure.high <= high else None
+
+
+def judge(conditions: list[bool | None], good: str, bad: str, facts: str) -> Verdict:
+    """One condition that is false fails the check. Otherwise one that is None leaves it unclear."""
+    if not all(own for own in conditions if own is not None):
+        return Verdict("fail", f"{bad}: {facts}")
+    if None in conditions:
+        return Verdict("unclear", f"The data cannot settle this: {facts}")
+    return Verdict("pass", f"{good}: {facts}")
 
 
 @dataclass
@@ -49,8 +63,9 @@ def in_short(found: Findings) -> str:
         ]
 
     passed, failed, unknown = named("pass"), named("fail"), named("too little data")
-    if not passed and not failed:
+    if not (passed or failed or named("unclear")):
         return "There is too little held-out data to say whether this simulator can be trusted."
     words = f"This simulator passes {len(passed)} of {len(passed) + len(failed)} checks"
     words += f", and fails on {', '.join(failed)}." if failed else "."
+    words += f" It is unclear on {', '.join(unclear)}." if (unclear := named("unclear")) else ""
     return words + (f" There is too little data to judge {', '.join(unknown)}." if unknown else "")

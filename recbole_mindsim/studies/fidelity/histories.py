@@ -8,7 +8,7 @@ from recbole_mindsim.simulator.replay import borrow_lists, simulated_labels
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.generated import users_with_sampled_histories
 from recbole_mindsim.simulator.users.history_features import history_features
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little
+from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little, within
 from recbole_mindsim.studies.fidelity.study import Study
 from recbole_mindsim.studies.fidelity.users import classifier_auc
 
@@ -55,12 +55,22 @@ def check_histories(study: Study, rng: np.random.Generator) -> Findings:
         figures[name] for name in ("history_classifier_auc", "history_auc", "history_auc_real")
     )
     words = (
-        f"A classifier's AUC on generated histories is {auc:.2f} (the limit is 0.65). They foretell their readers' "
+        f"a classifier's AUC on them is {auc:.2f} (the limit is 0.65). They foretell their readers' "
         f"clicks at an AUC of {ours.value:.2f}, and real ones at {theirs.value:.2f}."
     )
-    is_alike = auc.value <= min(0.65, figures["history_classifier_auc_trivial"].value)
-    foretells = ours.low - 0.02 <= theirs.value <= ours.high + 0.02
-    return Findings(figures, {"histories": judge(is_alike and foretells, words, words)})
+    is_alike = within(auc, high=min(0.65, figures["history_classifier_auc_trivial"].value))
+    foretells = within(ours, theirs.low - 0.02, theirs.high + 0.02)
+    return Findings(
+        figures,
+        {
+            "histories": judge(
+                [is_alike, foretells],
+                "Generated histories are like real ones",
+                "Generated histories are off",
+                words,
+            )
+        },
+    )
 
 
 def _foretelling(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from recbole_mindsim.features.signals import likeness_to, pair_likeness
+from recbole_mindsim.features.signals import pair_likeness
 from recbole_mindsim.features.subslates import times_ignored
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.rl.choosers import ObservedClicks
@@ -64,10 +64,12 @@ def check_optimiser(study: Study, rng: np.random.Generator) -> Findings:
     gain = intervals.ratio(found.returns - oracle.returns, oracle.returns)
     figures = {"optimiser_gain": gain, "optimiser_unfamiliar": odd, "optimiser_unfamiliar_trivial": usual}
     words = (
-        f"An optimiser gains {gain:.0%} over the oracle. {odd.value:.0%} of the news that it shows is more alike or "
+        f"an optimiser gains {gain:.0%} over the oracle. {odd.value:.0%} of the news that it shows is more alike or "
         f"more often repeated than logged lists are, against {usual.value:.0%} for the oracle."
     )
-    verdict = judge(not (gain.low > 0 and odd.low > usual.high), words, f"{words} Distrust that gain.")
+    verdict = judge(
+        [not (gain.low > 0 and odd.low > usual.high)], "Nothing unfamiliar pays", "Distrust this gain", words
+    )
     return Findings(figures, {"long_exploits": verdict})
 
 
@@ -105,12 +107,14 @@ def _logged_limits(study: Study) -> np.ndarray:
     log, rows = study.data.log, study.data.split.rows("train")[-2000:]
     lists, news = log.candidates.take(rows), log.candidates.padded(rows)
     repeats = times_ignored(log, rows[lists.owners()], lists.values)
-    return np.quantile([study.data.signals.likeness(rows, news)[news > 0], repeats], 0.99, axis=1)
+    likeness = np.expm1(study.data.signals.of_lists(rows, news, ["likeness to its list"])[news > 0, 0])
+    return np.quantile([likeness, repeats], 0.99, axis=1)
 
 
 def _unfamiliar(study: Study, rollout: Rollout, limits: np.ndarray) -> intervals.Estimate:
     steps = rollout.steps
-    likeness = likeness_to(study.data.news_vectors, steps["slate"], steps["slate"])
+    vectors = study.data.news_vectors[steps["slate"]]
+    likeness = (pair_likeness(vectors, vectors) * (1 - np.eye(SLATE))).sum(axis=2) - 1e-4
     repeats = np.take_along_axis(steps["shown"], steps["action"], axis=1)
     return intervals.by_user(
         ((likeness > limits[0]) | (repeats > limits[1])).mean(axis=1), steps["user"]

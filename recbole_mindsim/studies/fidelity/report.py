@@ -20,10 +20,16 @@ _HISTORIES = {
     "history_classifier_auc": "AUC of trees at telling their histories from held-out users' (0.5 is best)",
     "history_auc": "AUC at which the likeness to a history foretells its reader's clicks",
 }
-_CLICK_EFFECTS = {
-    "click_effect_read": "On a news's logit: the reader has read it",
-    "click_effect_likeness": "The log of one plus the similar news in its list",
-    "click_effect_fatigue": "The log of one plus the reader's recent clicks on its topic",
+_FREE_RUN = {
+    "visit_clicks": "Clicks a visit",
+    "late_clicks": "Share of them in its second half",
+    "click_runs": "Correlation of the clicks on one slate and the next",
+}
+_OUTCOMES = {
+    "clicks": "A news's logit",
+    "seconds": "The log of the seconds read",
+    "staying": "The log-odds of staying",
+    "returning": "The log of the rate of coming back",
 }
 _SLATES = {
     "clicks_per_slate": "Clicks a slate",
@@ -56,21 +62,11 @@ _VISITS = {
     "return_hours_third_quartile": "Hours between visits: third quartile",
     "episode_classifier_auc": "AUC of trees at telling a user's days from real ones (0.5 is best)",
 }
-_EFFECTS = {
-    "stay_effect_no_click": "On the log-odds of staying: a slate without a click",
-    "stay_effect_further_clicks": "Each click after the first",
-    "stay_effect_length_by_text": "Reading a news whose text makes it e times as long a read",
-    "stay_effect_length_by_readers": "Reading one that other readers took e times as long over",
-    "stay_effect_own_seconds": "Taking e times as long as expected",
-    "return_effect_clicks": "On the log of the rate of coming back: each click of the visit",
-    "return_effect_length_by_text": "Reading a news whose text makes it e times as long a read",
-    "return_effect_length_by_readers": "Reading one that other readers took e times as long over",
-}
 _EXPLOITS = {
     "exploit_random": "Random news of the pool",
     "exploit_greedy": "The best of the pool",
     "exploit_one_topic": "The best of the pool in one topic",
-    "exploit_near_duplicates": "The best news, and the nine most like it in the catalogue",
+    "exploit_near_duplicates": "The best news, and the nine most like it in the pool",
     "exploit_far_news": "The best of the news least like any that was ever shown",
     "gain_kept": "Share of the best slate's gain that survives with another seed",
 }
@@ -102,6 +98,7 @@ def write_report(path: Path, summary: dict[str, Any], found: Findings) -> None:
         "Clicks": _clicks,
         "Simulated users on real lists (the paper's section 4.3)": _likeness,
         "Visits": _visits,
+        "What the reader responds to": _slopes,
         "Exploits": _exploits,
         "Three simulated episodes": _samples,
     }
@@ -130,7 +127,7 @@ def _between(real: str, trivial: str) -> dict[str, str]:
 
 def _decisions(found: Findings) -> list[Part]:
     columns = _between("Half the real readers against the rest", "Plain cosine as the judge")
-    note = "Each policy picks ten news from each held-out list. Resampling adds noise, so these intervals lean low."
+    note = "Each policy picks up to ten news of each held-out list. Resampling adds noise, so these intervals lean low."
     return [
         _table(found, "Agreement with the real ranking of policies", _DECISIONS, columns, note),
         *_policies(found),
@@ -151,17 +148,48 @@ def _users(found: Findings) -> list[Part]:
 
 def _clicks(found: Findings) -> list[Part]:
     no_skill = "No skill is a constant rate, and in the last two rows the real number of clicks at random."
-    used = "The simulator uses one only if it is 2.75 standard errors below zero."
     return [
         _table(
             found,
-            "Random slates of ten from held-out lists",
+            "Random slates from held-out lists",
             _SLATES,
             _between("Real readers", "Constant rate"),
         ),
         _table(found, "Whole held-out lists", _LISTS, _between("Real readers", "No skill"), no_skill),
         *_calibration(found),
-        _table(found, "Fitted effects on clicks, within lists", _CLICK_EFFECTS, {"": "Estimate"}, used),
+        *_slices(found),
+        _table(
+            found,
+            "Held-out visits, played with the simulator's own clicks",
+            _FREE_RUN,
+            {"_real": "Real readers", "": "Simulator"},
+        ),
+    ]
+
+
+def _slices(found: Findings) -> list[Part]:
+    rows = [
+        [name, *(f"{own:.1%}" for own in figures)] for name, figures in found.extras.get("slices", {}).items()
+    ]
+    header = ["News", "Simulated less real", "Share of simulated clicks", "Of real ones"]
+    note = "One half of the readers found these, and the other half gave the figures. Recent clicks fade by the slate."
+    return [Table("The slices where the simulator is most wrong", header, rows, note)] if rows else []
+
+
+def _slopes(found: Findings) -> list[Part]:
+    rows = []
+    for outcome, slopes in found.extras.get("slopes", {}).items():
+        rows += [[_OUTCOMES[outcome], name, f"{own:+.2f}"] for name, own in slopes.items()] or [
+            [_OUTCOMES[outcome], "nothing clear", ""]
+        ]
+    note = "Inputs go together, so each figure is only a part of what its cause does. Intervals are over the responses."
+    return [
+        Table(
+            "The strongest inputs of the response model",
+            ["Outcome", "Input", "One deviation more adds"],
+            rows,
+            note,
+        )
     ]
 
 
@@ -177,12 +205,10 @@ def _visits(found: Findings) -> list[Part]:
     columns = _between("Real readers", "No skill")
     no_skill = "No skill is the place in the visit, the training mean, and below those one habit for all."
     heavy = "Heavy users, real or simulated, have more slates in these days than the median real one."
-    used = "The simulator uses one only if it is 2.75 standard errors from zero."
     return [
         _table(found, "Held-out days, and simulated ones under random slates", _VISITS, columns, no_skill),
         _table(found, "The same by activity", by_activity, columns, heavy),
         *_clicks_by_step(found),
-        _table(found, "Fitted effects, within users", _EFFECTS, {"": "Estimate"}, used),
     ]
 
 
@@ -206,7 +232,7 @@ def _policies(found: Findings) -> list[Part]:
         return []
     policies = dict(sorted(found.extras["policies"].items(), key=lambda each: -each[1][0].value))
     figure, (left, right) = figures.panels(2, 10, 1 + 0.26 * len(policies))
-    figures.dots(left, {name: own[0] for name, own in policies.items()}, "real clicks on the ten")
+    figures.dots(left, {name: own[0] for name, own in policies.items()}, "real clicks on its picks")
     figures.dots(right, {name: own[1] for name, own in policies.items()}, "simulated clicks")
     right.set_yticklabels([])
     limits = [*left.get_xlim(), *right.get_xlim()]

@@ -8,11 +8,14 @@ import numpy as np
 
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.inputs import APPEAL, SHOWINGS
 from recbole_mindsim.runs.run import Run
+from recbole_mindsim.simulator.fitting.reading import as_read
 from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.simulator.users.population import Population
+from recbole_mindsim.studies.fidelity.findings import ENOUGH
 
 SLATE = 10
 _IMPRESSIONS = 30_000
@@ -30,6 +33,7 @@ class Study:
     def of(cls, run: Run, split: Split, part: str) -> Self:
         simulator, data, rows = load_simulator(run), run.restore(split)[1], split.rows(part)
         kept = np.random.default_rng(0).random(len(split.log.histories)) < _IMPRESSIONS / len(rows)
+        data = as_read(data, simulator.reading)[0]
         readers = logged_users(simulator.user_model, data, np.arange(len(split.log.histories)))
         return cls(simulator, data, part, rows[kept[split.log.reader[rows]]], readers)
 
@@ -39,11 +43,25 @@ class Study:
             rng.permutation(self.rows[self.data.log.candidates.lengths[self.rows] >= length])[:most]
         )
 
+    def has_lists_of(self, length: int) -> bool:
+        """Whether enough held-out users have so long a list."""
+        return self.user_count(self.rows[self.data.log.candidates.lengths[self.rows] >= length]) >= ENOUGH
+
+    @property
+    def usual_length(self) -> int:
+        """Of a held-out list, up to a slate's."""
+        return (
+            int(min(SLATE, np.median(self.data.log.candidates.lengths[self.rows])))
+            if len(self.rows)
+            else SLATE
+        )
+
     def without_popularity(self) -> Self:
         """The simulator as the paper has it, blind to what other readers have just clicked."""
-        choice = copy.deepcopy(self.simulator.choice)
+        choice, response = copy.deepcopy((self.simulator.choice, self.simulator.response))
         choice.popularity_weights.zero_()
-        return replace(self, simulator=replace(self.simulator, choice=choice))
+        response.clicks.gain[APPEAL:SHOWINGS] = 0
+        return replace(self, simulator=replace(self.simulator, choice=choice, response=response))
 
     @property
     def period(self) -> Period:

@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.simulator.users.generated import GeneratedUsers
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little
+from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little, within
 from recbole_mindsim.studies.fidelity.study import Study
 
 _MOST = 2000
@@ -83,19 +83,22 @@ def check_users(
     real_coverage = figures["coverage_real"].value
     verdicts = {
         "realism": judge(
-            auc.value <= 0.65,
-            f"Generated users are hard to tell from real ones (AUC {auc:.2f}; 0.5 is chance).",
-            f"A classifier tells generated users from real ones (AUC {auc:.2f}; the limit is 0.65).",
+            [within(auc, high=0.65)],
+            "Generated users are hard to tell from real ones",
+            "A classifier tells generated users from real ones",
+            f"its AUC is {auc:.2f}, where 0.5 is chance and 0.65 the limit.",
         ),
         "variety": judge(
-            coverage.value >= 0.8 * real_coverage,
-            f"They cover {coverage.value:.0%} of real users, where other real users cover {real_coverage:.0%}.",
-            f"They cover only {coverage.value:.0%} of real users, where other real users cover {real_coverage:.0%}.",
+            [within(coverage, 0.8 * real_coverage)],
+            "They are as varied as real ones",
+            "They are too much alike",
+            f"they cover {coverage:.0%} of real users, where other real users cover {real_coverage:.0%}.",
         ),
         "copying": judge(
-            not copies.low > 0.1,
-            f"They are no copies: {copies.value:.0%} lie very near a training user, as 5% of real strangers do.",
-            f"They copy people: {copies.value:.0%} lie very near a training user, where 5% of real strangers do.",
+            [within(copies, high=0.1)],
+            "They are no copies",
+            "They copy people",
+            f"{copies:.0%} lie very near a training user, as 5% of real strangers do. The limit is 10%.",
         ),
     }
     return Findings(figures, verdicts)

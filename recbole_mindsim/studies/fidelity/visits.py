@@ -5,12 +5,12 @@ from scipy.special import softmax
 from scipy.stats import rankdata
 
 from recbole_mindsim.data.visits import earlier_sums
-from recbole_mindsim.model.behaviour.visits import RETURN_EFFECTS, STAY_EFFECTS, VisitModel, place_bins
+from recbole_mindsim.model.behaviour.visits import VisitModel
 from recbole_mindsim.model.evaluator import intervals
-from recbole_mindsim.simulator.fitting.reading import Clicks
+from recbole_mindsim.simulator.fitting.reading import Clicks, as_read
 from recbole_mindsim.simulator.fitting.visits import Behaviour
 from recbole_mindsim.studies.fidelity.days import check_days
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little
+from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little, within
 from recbole_mindsim.studies.fidelity.study import Study
 
 
@@ -20,23 +20,8 @@ def check_visits(study: Study, rng: np.random.Generator) -> Findings:
         return Findings()
     if study.user_count(study.rows) < ENOUGH:
         return too_little(study.user_count(study.rows), "held-out users", "staying", "visits", "episodes")
-    clicks = Clicks.of(study.data, study.simulator.reading)
-    estimates = (
-        ("stay", STAY_EFFECTS, model.stay_estimates),
-        ("return", RETURN_EFFECTS, model.return_estimates),
-    )
-    effects = {
-        f"{part}_effect_{name}": intervals.around(value, error, np.inf)
-        for part, names, own in estimates
-        for name, value, error in zip(names, *own, strict=True)
-        if value
-    }
-    return (
-        Findings(effects)
-        | _staying(study, model, clicks, rng)
-        | _reading(study, clicks)
-        | check_days(study, clicks, rng)
-    )
+    clicks = as_read(study.data, study.simulator.reading, study.simulator.response.seconds)[1]
+    return _staying(study, model, clicks, rng) | _reading(study, clicks) | check_days(study, clicks, rng)
 
 
 def _staying(study: Study, model: VisitModel, clicks: Clicks, rng: np.random.Generator) -> Findings:
@@ -44,7 +29,7 @@ def _staying(study: Study, model: VisitModel, clicks: Clicks, rng: np.random.Gen
     log = study.data.log
     end = log.time[study.rows].max()
     rows = np.flatnonzero(np.isin(log.user, log.user[study.rows]) & (log.time <= end))
-    behaviour = Behaviour.of(study.data, clicks, rows, end)
+    behaviour = Behaviour.of(study.data, clicks, rows, end, study.simulator.response)
     timeline, own = behaviour.timeline, behaviour.choices
     earlier = earlier_sums(timeline.user[own], timeline.time[own], behaviour.stay_likelihoods(model))
     chances = (
@@ -52,7 +37,7 @@ def _staying(study: Study, model: VisitModel, clicks: Clicks, rng: np.random.Gen
     ).sum(axis=1)
     held_out = np.isin(rows[timeline.rows][own], study.rows)
     stayed = timeline.stayed[own]
-    places = place_bins(timeline.place[own])
+    places = model.place_bins(timeline.place[own])
     counts = (np.bincount(places, each * ~held_out, places.max() + 1) for each in (stayed, 1.0))
     by_place = ((next(counts) + 1) / (next(counts) + 2))[places]
     if min(stayed[held_out].sum(), (~stayed[held_out]).sum()) < ENOUGH:
@@ -64,10 +49,8 @@ def _staying(study: Study, model: VisitModel, clicks: Clicks, rng: np.random.Gen
         [[_auc(each[held_out][some], stayed[some]) for some in resamples] for each in (chances, by_place)]
     )
     auc, trivial, gain = (intervals.from_draws(each[0], each[1:]) for each in (*aucs, aucs[0] - aucs[1]))
-    words = f"(AUC {auc:.2f}, where the place in the visit alone gives {trivial.value:.2f})."
-    verdict = judge(
-        gain.low > 0, f"It foretells who stays {words}", f"It does not clearly foretell who stays {words}"
-    )
+    words = f"the AUC is {auc:.2f}, where the place in the visit alone gives {trivial.value:.2f}."
+    verdict = judge([within(gain, 0)], "It foretells who stays", "It does not foretell who stays", words)
     return Findings({"stay_auc": auc, "stay_auc_trivial": trivial}, {"staying": verdict})
 
 
@@ -81,9 +64,12 @@ def _reading(study: Study, clicks: Clicks) -> Findings:
     explained, trivial = (
         intervals.by_user(spread - miss**2, users, spread) for miss in (clicks.noise[own], seen - model.mean)
     )
-    words = f"{explained:.2f} of the variance of the log of the seconds read."
+    words = f"it explains {explained:.2f} of the variance of the log of the seconds read."
     verdict = judge(
-        explained.low > max(trivial.value, 0), f"It foretells {words}", f"It foretells only {words}"
+        [within(explained, max(trivial.value, 0))],
+        "It foretells how long readers read",
+        "It does not foretell how long readers read",
+        words,
     )
     return Findings({"seconds_r2": explained, "seconds_r2_trivial": trivial}, {"reading_time": verdict})
 

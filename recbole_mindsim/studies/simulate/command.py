@@ -21,6 +21,7 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.rl.policy import OpenedPolicy, Policy, open_policy
 from recbole_mindsim.rl.rollout import PlaySettings, group_size, roll_out
 from recbole_mindsim.runs.folder import RunSource
+from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.studies.arguments import ConfigFiles, output_folder
@@ -103,6 +104,8 @@ def simulate(
             **origin,
             "users": users,
             "settings": resolved.recorded(),
+            "assumed": assumptions(simulator, resolved),
+            "unfamiliar_slates": record.unfamiliar_slates,
             **{key: estimate.json() for key, estimate in record.figures().items()},
         }
         write_json(draft / SUMMARY, summary)

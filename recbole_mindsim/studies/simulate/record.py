@@ -9,6 +9,7 @@ from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.rl.rollout import Rollout, pair_cosines
+from recbole_mindsim.simulator.assumptions import unfamiliar_share
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.slates import distinct_per_user
 
@@ -48,6 +49,8 @@ def part_of(rollout: Rollout, first_user: int, news_vectors: np.ndarray) -> Tall
         if "time" in rollout.steps
         else rollout.start_time[user] + _SECONDS_A_SLATE * rollout.steps["step"],
         "returns": rollout.returns,
+        "response": rollout.response,
+        "unfamiliar": rollout.unfamiliar,
         "clicks": np.bincount(user, rollout.steps["clicks"].sum(axis=1)),
         "slates": np.bincount(user),
         "pairs": np.bincount(user, sizes * (sizes - 1)),
@@ -66,14 +69,23 @@ class Record:
         return np.concatenate([part[key] for part in self.parts])
 
     def figures(self) -> dict[str, intervals.Estimate]:
-        """Intervals take each user as one independent draw."""
-        return {
-            "clicks_per_slate": intervals.ratio(self._all("clicks"), self._all("slates")),
-            "return_per_episode": intervals.mean(self._all("returns")),
-            "slates_per_episode": intervals.mean(self._all("slates")),
-            "coverage": intervals.ratio(self._all("used"), self._all("offered")),
-            "diversity": intervals.ratio(self._all("pairs") - self._all("cosines"), self._all("pairs")),
+        """Intervals take each user as one independent draw, and cover the spread of the responses."""
+        responses, pairs = self._all("response"), self._all("pairs")
+        ratios = {
+            "clicks_per_slate": (self._all("clicks"), self._all("slates")),
+            "return_per_episode": (self._all("returns"), None),
+            "slates_per_episode": (self._all("slates"), None),
+            "coverage": (self._all("used"), self._all("offered")),
+            "diversity": (pairs - self._all("cosines"), pairs),
         }
+        return {
+            name: intervals.over_users_and_responses(totals, np.arange(len(totals)), responses, counts)[0]
+            for name, (totals, counts) in ratios.items()
+        }
+
+    @property
+    def unfamiliar_slates(self) -> float | None:
+        return unfamiliar_share(self._simulator, self._all("unfamiliar"), self._all("slates"))
 
     def log(self) -> Log:
         candidates = Ragged.concatenate([part["candidates"] for part in self.parts])

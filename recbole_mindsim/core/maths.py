@@ -8,11 +8,11 @@ from numba import float32, int32, intp, uint32, uint64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from recbole_mindsim.simulator.kernel.jit import helper
+from recbole_mindsim.core.jit import helper
 
 # What a draw is for
 USER, LENGTH, MOMENT, POOL, ORDER, SHUFFLE, STOP, CLICK, LEAVE = range(9)
-BEGIN, ARRIVE, NOISE, STAY, BROWSE, RETURN = range(9, 15)
+BEGIN, ARRIVE, NOISE, STAY, BROWSE, RETURN, RESPONSE = range(9, 16)
 _GOLDEN = 0x9E3779B97F4A7C15
 
 

@@ -20,7 +20,9 @@ _OPTIONS = {
     "_nrt": False,  # threads would fight over the reference counts of the arrays that they share
 }
 _INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-_SOURCES = code_digest("simulator/kernel")
+_SOURCES = tuple(
+    map(code_digest, ("core/maths.py", "features/inputs.py", "features/traces.py", "simulator/kernel"))
+)
 HAS_WIDE_VECTORS = bool(binding.get_host_cpu_features().get("avx512f"))
 """Compiled code depends on this, whichever CPU Numba is told to compile for."""
 

@@ -1,0 +1,332 @@
+"""A reader's traces, and the inputs that come from them. Logs and the step go through this same compiled code."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import float32
+
+from recbole_mindsim.core.jit import compiled, helper, subroutine
+from recbole_mindsim.core.maths import dot, exp, log
+from recbole_mindsim.data.log import DAY, HOUR
+from recbole_mindsim.data.visits import VISIT_GAP
+from recbole_mindsim.features.inputs import (
+    COUNTS,
+    DAYS,
+    DAYS_SECONDS,
+    EVER,
+    FATIGUE,
+    FATIGUE_SECONDS,
+    FEW,
+    HOUR_SINE,
+    KEPT,
+    LARGEST_GROUP,
+    LAST,
+    LATEST_CLICKS,
+    LIKENESS,
+    LIST_LENGTH,
+    READ,
+    REMEMBERED,
+    SAME_TOPIC,
+    SEVERAL,
+    SHOWINGS,
+    SHOWN_AGO,
+    TRAITS,
+    VISIT,
+)
+
+_COUNTS, _TRAITS = len(COUNTS), len(TRAITS)
+FIRST_TRAIT = 8
+FIRST_DIRECTION = FIRST_TRAIT + _TRAITS
+MOST_TOPICS = 64
+"""Beyond so many, categories share their traces."""
+
+
+class NewsFacts(NamedTuple):
+    """By news number."""
+
+    vectors: np.ndarray
+    topics: np.ndarray
+    traits: np.ndarray
+
+
+class Traces(NamedTuple):
+    """Every array has a row for each reader."""
+
+    sums: np.ndarray  # [spans, the counts, the traits, the vector, the topics]
+    times: np.ndarray  # of their last slate
+    reads: np.ndarray  # how many news, the history's included
+    read: np.ndarray  # the latest of them, as a ring: number n stands at n modulo its size
+    read_times: np.ndarray
+
+
+class LoggedPast(NamedTuple):
+    """A log's impressions by reader and then by time. Each list of lists is its values and its offsets."""
+
+    times: np.ndarray
+    is_labelled: np.ndarray
+    reading: np.ndarray  # [impressions, the last three of COUNTS]
+    rows: np.ndarray  # where each stands among the lists below
+    shown: np.ndarray
+    shown_ends: np.ndarray
+    clicks: np.ndarray
+    click_ends: np.ndarray
+    histories: np.ndarray
+    history_ends: np.ndarray
+    history_length: int  # how many of a history's latest clicks leave a trace
+
+
+@subroutine
+def begin(news: NewsFacts, traces: Traces, row: int, history: np.ndarray) -> None:
+    traces.sums[row, :, :], traces.read[row, :], traces.times[row], traces.reads[row] = 0, 0, -np.inf, 0
+    for each in history:
+        _read(news, traces, row, each, -np.inf, EVER)
+
+
+@subroutine
+def take_in(
+    news: NewsFacts,
+    traces: Traces,
+    row: int,
+    now: float,
+    clicks: np.ndarray,
+    reading: tuple[float, float, float],
+    counts: bool,
+) -> None:
+    """A slate with these ``clicks``, padded with 0 anywhere. If it does not count, only its time passes."""
+    count = 0
+    for each in clicks:
+        count += each > 0
+    for span in range(EVER + 1):
+        sums, kept = (
+            traces.sums[row, span],
+            _left(traces, row, now, span) * float32(KEPT[span] if counts else 1),
+        )
+        for column in range(len(sums) if kept != 1 else 0):
+            sums[column] = sums[column] * kept if abs(sums[column]) > float32(1e-12) else 0
+        if counts:
+            for column, value in enumerate((1.0, 1.0 * count, 1.0 * (count == 0), *reading)):
+                sums[column] += value
+    traces.times[row] = now
+    for each in clicks:
+        if each:
+            _read(news, traces, row, each, now, LAST)
+
+
+@helper
+def _read(news: NewsFacts, traces: Traces, row: int, clicked: int, now: float, first_span: int) -> None:
+    vector, traits, ring = news.vectors[clicked], news.traits[clicked], traces.reads[row] % REMEMBERED
+    for span in range(first_span, EVER + 1):
+        sums = traces.sums[row, span]
+        for column in range(_TRAITS):
+            sums[FIRST_TRAIT + column] += traits[column]
+        for column in range(len(vector)):
+            sums[FIRST_DIRECTION + column] += vector[column]
+        sums[FIRST_DIRECTION + len(vector) + news.topics[clicked] % MOST_TOPICS] += 1
+    traces.read[row, ring], traces.read_times[row, ring] = clicked, now
+    traces.reads[row] += 1
+
+
+@helper
+def _left(traces: Traces, row: int, now: float, span: int) -> float:
+    """The share of a span's traces that the time since the last slate has left."""
+    away = max(now - traces.times[row], 0)
+    return float32(1 if span == EVER else exp(-away / DAYS_SECONDS) if span == DAYS else away < VISIT_GAP)
+
+
+@subroutine
+def reader_inputs(news: NewsFacts, traces: Traces, row: int, now: float, inputs: np.ndarray) -> None:
+    """All of ``OF_READER`` but what is said of the list."""
+    sums, size, angle = traces.sums[row], news.vectors.shape[1], float32(now % DAY * (2 * np.pi / DAY))
+    inputs[HOUR_SINE], inputs[HOUR_SINE + 1] = np.sin(angle), np.cos(angle)
+    inputs[HOUR_SINE + 2] = log(1 + min(max(now - traces.times[row], 0) / HOUR, 500))
+    inputs[HOUR_SINE + 3], inputs[HOUR_SINE + 4] = log(1 + traces.reads[row]), log(1 + sums[EVER, 0])
+    inputs[HOUR_SINE + 5], at = log((sums[EVER, 1] + 3) / (sums[EVER, 0] + 3)), HOUR_SINE + 6
+    for span in range(EVER):
+        left = _left(traces, row, now, span)
+        for column in range(_COUNTS):
+            inputs[at + column] = left * sums[span, column]
+        at += _COUNTS
+    for span in range(FEW, EVER):
+        most = float32(0)
+        for count in sums[span, FIRST_DIRECTION + size :]:
+            most = max(most, count)
+        inputs[at], at = _left(traces, row, now, span) * most, at + 1
+    for span in (FEW, SEVERAL):
+        vector = sums[span, FIRST_DIRECTION : FIRST_DIRECTION + size]
+        inputs[at], at = _left(traces, row, now, span) * np.sqrt(dot(vector, vector) / size), at + 1
+    for span in (FEW, VISIT, DAYS):
+        left = _left(traces, row, now, span)
+        for column in range(_TRAITS):
+            inputs[at + column] = left * sums[span, FIRST_TRAIT + column]
+        at += _TRAITS
+
+
+@subroutine
+def candidate_inputs(
+    news: NewsFacts, traces: Traces, row: int, now: float, slate: np.ndarray, inputs: np.ndarray
+) -> None:
+    """For each news of ``slate``: whether it was read, and all of ``OF_CANDIDATE`` from ``FATIGUE`` on."""
+    sums, read, reads, size = traces.sums[row], traces.read[row], traces.reads[row], news.vectors.shape[1]
+    of_visit, of_days, share = (
+        _left(traces, row, now, VISIT),
+        _left(traces, row, now, DAYS),
+        float32(1 / size),
+    )
+    ever = sums[EVER, FIRST_DIRECTION : FIRST_DIRECTION + size]
+    to_cosine = float32(1) / (np.sqrt(dot(ever, ever) * float32(size)) + float32(1e-6))
+    for place in range(len(slate)):
+        each, own, times_read = slate[place], inputs[place], np.int32(0)
+        vector, topic = news.vectors[each], FIRST_DIRECTION + size + news.topics[each] % MOST_TOPICS
+        for other in range(REMEMBERED):
+            times_read = np.int32(times_read + np.int32(read[other] == each))
+        own[READ], own[FATIGUE] = times_read > 0, 1
+        for span in range(FEW, EVER):
+            own[FATIGUE + span] = (of_days if span == DAYS else of_visit) * sums[span, topic]
+        own[FATIGUE + 5] = log((sums[EVER, topic] + float32(0.2)) / float32(reads + 4))
+        own[FATIGUE + 6] = of_visit * share * dot(vector, sums[FEW, FIRST_DIRECTION:])
+        own[FATIGUE + 7] = (
+            of_days * share * dot(vector, sums[DAYS, FIRST_DIRECTION:]) / (1 + of_days * sums[DAYS, 1])
+        )
+        own[FATIGUE + 8], own[FATIGUE + 9], own[FATIGUE + 10] = to_cosine * dot(vector, ever), 0, 0
+        for column in range(_TRAITS):
+            own[FATIGUE + 11 + column] = news.traits[each, column]
+    for back in range(min(reads, LATEST_CLICKS)):
+        ring = (reads - 1 - back) % REMEMBERED
+        vector, topic = news.vectors[read[ring]], news.topics[read[ring]]
+        left = exp(min(traces.read_times[row, ring] - now, 0) / FATIGUE_SECONDS)
+        for place in range(len(slate)):
+            own, cosine = inputs[place], share * dot(vector, news.vectors[slate[place]])
+            own[FATIGUE] += left * float32(news.topics[slate[place]] == topic)
+            own[FATIGUE + 10] = max(own[FATIGUE + 10], cosine)
+            if not back:
+                own[FATIGUE + 9] = cosine
+    for place in range(len(slate)):
+        inputs[place, FATIGUE] = log(inputs[place, FATIGUE])
+
+
+@subroutine
+def list_inputs(
+    news: NewsFacts,
+    slate: np.ndarray,
+    listed: np.ndarray,
+    rest: tuple[float, float, float],
+    inputs: np.ndarray,
+    reader: np.ndarray,
+) -> None:
+    """For ``slate``, a part of the list ``listed``.
+
+    That may stand for a longer one. ``rest`` is how many news it lacks, and their usual likeness and share of a topic.
+    """
+    scale, length, largest = float32(2 / news.vectors.shape[1]), rest[0], 0
+    for place in range(len(slate)):
+        each, likeness, same = slate[place], float32(0), 0
+        for other in listed:
+            if other and other != each:
+                likeness += max(scale * dot(news.vectors[each], news.vectors[other]) - float32(1), float32(0))
+                same += news.topics[other] == news.topics[each]
+        inputs[place, LIKENESS] = log(1 + likeness + rest[0] * rest[1])
+        inputs[place, SAME_TOPIC] = log(1 + same + rest[0] * rest[2])
+    for each in listed:
+        same = 0
+        for other in listed:
+            same += (other > 0) & (news.topics[other] == news.topics[each])
+        length, largest = length + (each > 0), max(largest, same * (each > 0))
+    reader[LIST_LENGTH], reader[LARGEST_GROUP] = log(max(length, 1)), log(max(largest, 1) + rest[0] * rest[2])
+
+
+@helper
+def showing_inputs(count: int, seconds_ago: float, inputs: np.ndarray) -> None:
+    inputs[SHOWINGS], inputs[SHOWN_AGO] = log(1 + count), log(1 + max(seconds_ago, 0) / 60) if count else 0
+
+
+@compiled
+def begin_all(
+    news: NewsFacts, traces: Traces, rows: np.ndarray, histories: np.ndarray, ends: np.ndarray
+) -> None:
+    for index, row in enumerate(rows):
+        begin(news, traces, row, histories[ends[index] : ends[index + 1]])
+
+
+@compiled
+def take_all_in(
+    news: NewsFacts,
+    traces: Traces,
+    rows: np.ndarray,
+    times: np.ndarray,
+    clicks: np.ndarray,
+    reading: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    for index, row in enumerate(rows):
+        own = reading[index]
+        take_in(news, traces, row, times[index], clicks[index], (own[0], own[1], own[2]), counts[index])
+
+
+@compiled
+def fill_inputs(
+    news: NewsFacts,
+    traces: Traces,
+    rows: np.ndarray,
+    times: np.ndarray,
+    slates: np.ndarray,
+    listed: np.ndarray,
+    rest: tuple[float, float, float],
+    inputs: np.ndarray,
+    reader: np.ndarray,
+) -> None:
+    for index, row in enumerate(rows):
+        slate = slates[index, : _filled(slates[index])]
+        reader_inputs(news, traces, row, times[index], reader[index])
+        candidate_inputs(news, traces, row, times[index], slate, inputs[index])
+        list_inputs(news, slate, listed[index, : _filled(listed[index])], rest, inputs[index], reader[index])
+
+
+@helper
+def _filled(news: np.ndarray) -> int:
+    """The length without the padding at the end."""
+    length = len(news)
+    while length and not news[length - 1]:
+        length -= 1
+    return length
+
+
+@compiled
+def recall(
+    news: NewsFacts, past: LoggedPast, readers: np.ndarray, bounds: np.ndarray, traces: Traces
+) -> None:
+    """The traces of ``readers`` after the impressions from ``bounds[:, 0]`` up to ``bounds[:, 1]``."""
+    for row, reader in enumerate(readers):
+        history = past.histories[past.history_ends[reader] : past.history_ends[reader + 1]]
+        begin(news, traces, row, history[-past.history_length :])
+        for at in range(bounds[row, 0], bounds[row, 1]):
+            own, clicks = (
+                past.reading[at],
+                past.clicks[past.click_ends[past.rows[at]] : past.click_ends[past.rows[at] + 1]],
+            )
+            take_in(news, traces, row, past.times[at], clicks, (own[0], own[1], own[2]), past.is_labelled[at])
+
+
+@compiled
+def recall_showings(
+    past: LoggedPast,
+    readers: np.ndarray,
+    bounds: np.ndarray,
+    times: np.ndarray,
+    slates: np.ndarray,
+    marks: np.ndarray,
+    inputs: np.ndarray,
+) -> None:
+    """Showings count up to ``bounds[:, 2]``, since they need no label. ``marks`` is room, [news, 3]."""
+    for row, reader in enumerate(readers):
+        for each in slates[row]:
+            marks[each, :] = 0
+        for each in past.histories[past.history_ends[reader] : past.history_ends[reader + 1]]:
+            marks[each, 2] = 1
+        for at in range(bounds[row, 0], bounds[row, 2]):
+            for each in past.shown[past.shown_ends[past.rows[at]] : past.shown_ends[past.rows[at] + 1]]:
+                marks[each, 0], marks[each, 1] = marks[each, 0] + 1, past.times[at]
+            for each in past.clicks[past.click_ends[past.rows[at]] : past.click_ends[past.rows[at] + 1]]:
+                marks[each, 2] += at < bounds[row, 1]
+        for place, each in enumerate(slates[row]):
+            showing_inputs(int(marks[each, 0]), times[row] - marks[each, 1], inputs[row, place])
+            inputs[row, place, READ] = marks[each, 2] > 0
