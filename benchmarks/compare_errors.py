@@ -21,7 +21,7 @@ def second_against_first(env: MINDSimVectorEnv, explorations: tuple[float, float
         roll_out(env, Policy("content", env, own, [seed, n]), seed) for n, own in enumerate(explorations)
     )
     outcomes = {str(n): outcome_of(own, env.news_vectors) for n, own in enumerate(rollouts)}
-    return list(compared(outcomes)["policies"].values())
+    return list(compared(outcomes, env.episodes.simulator)["policies"].values())
 
 
 def width(policy: dict, kind: str) -> float:

@@ -17,7 +17,6 @@ from worlds.world import START
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.log import DAY
-from recbole_mindsim.model.behaviour.visits import RETURN_EFFECTS, STAY_EFFECTS, shown_effects
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.simulator import Simulator
@@ -80,14 +79,38 @@ def in_world(simulator: Simulator, weights: tuple[int, int]) -> np.ndarray:
 
 
 def print_effects(simulator: Simulator) -> None:
-    lengths, bait = simulator.catalogue.news_vectors @ simulator.reading.by_text, VisitWorld(WORLD).bait
-    print(f"bait's log of the seconds, less the others': {lengths[bait].mean() - lengths[~bait].mean():.2f}")
-    print("read, likeness and fatigue on a click's logit:", simulator.choice.effect_weights.numpy().round(2))
-    visits = simulator.visits
-    for names, own in ((STAY_EFFECTS, visits.stay_estimates), (RETURN_EFFECTS, visits.return_estimates)):
-        for name, value, error, used in zip(names, *own, shown_effects(own), strict=True):
-            part = "stay" if names is STAY_EFFECTS else "return"
-            print(f"  {part:7}{name:18}{intervals.around(value, error, np.inf):.2f}", "used" * bool(used))
+    """Of showing no bait, against showing any news. The simulator is not told which is bait."""
+    bait, visits = VisitWorld(WORLD).bait, []
+    env = gym.make_vec(
+        "MINDSimVisits-v0", 4 * USERS, simulator=simulator, split="test", user_source="log", days=7
+    )
+    for weight in (0, 1):
+        rollout = roll_out(
+            env,
+            rm.Policy(
+                lambda seen, by=weight: np.argsort(by * bait[seen["pool"]], kind="stable")[:, :10], env
+            ),
+            0,
+        )
+        visits.append(np.bincount(rollout.steps["user"], rollout.steps["visit_ended"]))
+    gain = intervals.over_users_and_responses(
+        visits[1] - visits[0], rollout.user, rollout.response, visits[0]
+    )[0]
+    world, true = VisitWorld(WORLD), []
+    for weight in (0, 1):
+        rng = np.random.default_rng(0)
+        lives, count = world.new_lives(4 * USERS, START + 22 * DAY, rng)[0], np.zeros(4 * USERS)
+        for step in world.play(
+            lives,
+            lambda _, __, pools, by=weight, rng=rng: rng.random(pools.shape) - by * bait[pools],
+            START + 29 * DAY,
+            rng,
+        ):
+            count[step.rows] += step.visit_ended
+        true.append(count)
+    print(
+        f"Visits gained by avoiding bait: simulator {gain:+.1%}, world {intervals.ratio(true[1] - true[0], true[0]):+.1%}"
+    )
 
 
 def main(folder: Path) -> None:

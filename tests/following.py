@@ -1,13 +1,26 @@
 """Plays an environment beside the plain reference of each of its users."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
 from recbole_mindsim.core.jit import compiled
+from recbole_mindsim.features.inputs import (
+    APPEAL,
+    COUNTS,
+    HOUR_SINE,
+    LAST,
+    LIKENESS,
+    PLACE,
+    SAME_TOPIC,
+    SHOWINGS,
+)
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.kernel.clicks import goes_on, winner
+from recbole_mindsim.simulator.kernel.layout import CLICKED
 from recbole_mindsim.simulator.reference import ReferenceUser
 
 
@@ -16,9 +29,19 @@ def next_click(key, turn, slate, chances):
     return winner(key, turn, slate, chances) if goes_on(key, turn, 1 - chances[-1]) else -1
 
 
+def with_random_responses(simulator, size=0.3):
+    """Every input of every network counts, and the responses differ."""
+    draws = torch.Generator().manual_seed(0)
+    for network in simulator.response.children():
+        for weights in (*network.parameters(), network.level):
+            weights.copy_(size * torch.randn(weights.shape, generator=draws) / weights.size(-1) ** 0.5)
+        network.gain.fill_(0.5), network.low.fill_(-3), network.high.fill_(5)
+    return simulator
+
+
 def follow_the_reference(simulator, name, steps, users=3, **options):
     """The first click's chances agree, and with the same luck so do all the clicks. Returns their number."""
-    simulator.choice.effect_weights.copy_(torch.tensor([-0.9, -0.5, -0.7]))
+    with_random_responses(simulator).response.slate_seconds.fill_(100)
     simulator.choice.stop_line.bias.sub_(1.5)
     env = gym.make_vec(name, users, simulator=simulator, click_probabilities=True, **options)
     episodes, view, (seen, _) = env.episodes, EnvView(env), env.reset(seed=0)
@@ -35,20 +58,32 @@ def follow_the_reference(simulator, name, steps, users=3, **options):
             episodes.period.appeal[episodes.records["moment"][:, None], episodes._state.columns],
         )
         keys, pool, logits = episodes.records["step_key"].copy(), seen["pool"], view.true_logits()
+        times, signals, shown = episodes.records["now"].copy(), episodes.pool_signals, seen["shown"]
         seen, reward, _, _, info = env.step(action)
         for row in np.flatnonzero(info["_click_probabilities"]):
             user, places = plain[row], np.flatnonzero(seen["slate"][row])
-            slate, time = seen["slate"][row, places].tolist(), info["time"][row] if "time" in info else None
+            slate, time = seen["slate"][row, places].tolist(), times[row]
             assert slate == list(dict.fromkeys(pool[row, action[row]]))
             topics = simulator.catalogue.topics[slate]
             own = popularity[row, action[row, places]] - 4 * boredom[row][topics]
-            alone = torch.tensor(own) + torch.cat([user.effects([news], time) for news in slate])
+            inputs, number = user.inputs(slate, time), episodes.records["response"][row]
+            candidates = inputs.candidates[0]
+            candidates[:, APPEAL:SHOWINGS] = signals[row, action[row, places]]
+            candidates[shown[row, action[row, places]] == CLICKED, SHOWINGS] = np.log1p(CLICKED)
+            learns = simulator.knows_places and "position_bias" not in options
+            candidates[:, PLACE] = np.log1p(places) if learns else np.nan
+            alone = copy.deepcopy(inputs)
+            alone.candidates[0][:, [PLACE, LIKENESS, SAME_TOPIC]] = alone.reader[0, :HOUR_SINE] = np.nan
             odds = np.exp(logits[row, action[row, places]].astype(float))
-            first = user.chances(slate, [], alone.float())[:-1]
+            first = user.chances(slate, [], torch.tensor(own).float() + user.response(alone, slate, number))[
+                :-1
+            ]
             np.testing.assert_allclose(odds / odds.sum(), first / first.sum(), atol=1e-4)
-
-            own = torch.tensor(own - options.get("position_bias", 0) * np.log1p(places)) + user.effects(
-                slate, time
+            own = torch.tensor(own - options.get("position_bias", 0) * np.log1p(places)) + user.response(
+                inputs, slate, number
+            )
+            np.testing.assert_allclose(
+                episodes._state.inputs[row, places, APPEAL:], candidates[:, APPEAL:], atol=2e-3
             )
             clicked = []
             while len(clicked) < (1 if options.get("single_click") else len(slate)):
@@ -62,7 +97,8 @@ def follow_the_reference(simulator, name, steps, users=3, **options):
                 clicked.append(slate[place])
             assert set(clicked) == set(seen["slate"][row][seen["clicks"][row] > 0])
             assert reward[row] == pytest.approx(len(clicked))
-            user.remember(slate, clicked, time or 0)
+            surplus = episodes._state.traces.sums[row, LAST, len(COUNTS) - 1]  # which is drawn
+            user.remember(slate, clicked, time, [*episodes.task.lengths[clicked].sum(axis=0), surplus])
             total += len(clicked)
             if "LongTerm" in name:
                 size = action.shape[1]

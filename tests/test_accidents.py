@@ -86,7 +86,7 @@ def arguments(world, quick, tmp_path):
     [
         ({"kill_after": ("recbole_mindsim.data.sources", "write_packed")}, -9),
         ({"kill_after": ("recbole_mindsim.features.text.cache", "_write_shard")}, -9),
-        ({"kill_after": ("recbole_mindsim.runs.fit", "save_model")}, -9),
+        ({"kill_after": ("recbole_mindsim.runs.save", "write_weights_and_users")}, -9),
         ({"room": 20_000}, 3),
         ({"room": 400_000}, 3),
     ],

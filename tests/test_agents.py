@@ -11,10 +11,9 @@ import recbole_mindsim as rm
 from recbole_mindsim import InputError, Policy
 from recbole_mindsim.rl import training
 from recbole_mindsim.rl.agent import LEARNERS
-from recbole_mindsim.rl.learners.base import CANDIDATE, USER, Steps
+from recbole_mindsim.rl.learners.base import CANDIDATE, USER, Situation, Steps
 from recbole_mindsim.rl.rollout import episode_returns, roll_out
 from recbole_mindsim.simulator.episodes import Episodes
-from recbole_mindsim.simulator.kernel.layout import State
 
 SMALL = {"pool_size": 20, "slate_size": 3, "episode_length": 6}
 
@@ -54,7 +53,7 @@ def test_with_a_discount_a_learner_gives_up_a_click_now_for_more_later(name):
         torch.manual_seed(0)
         learner, users = LEARNERS[name](1, discount), 512
         optimizer = torch.optim.Adam(learner.parameters(), 0.02)
-        states = State(
+        states = Situation(
             torch.zeros(3, users, 4, CANDIDATE),
             torch.zeros(3, users, USER),
             torch.arange(4).expand(3, users, 4),
@@ -81,7 +80,7 @@ def test_ppos_chances_are_those_of_its_draws():
     learner = LEARNERS["ppo"](3, 0).requires_grad_(False)
     for weight in learner.parameters():
         weight.normal_(std=0.2)
-    one = State(torch.randn(1, 5, CANDIDATE), torch.randn(1, USER), torch.tensor([[0, 0, 1, 0, 1]]))
+    one = Situation(torch.randn(1, 5, CANDIDATE), torch.randn(1, USER), torch.tensor([[0, 0, 1, 0, 1]]))
     slates, counts = learner.act(one.at(torch.zeros(50_000, dtype=int)), True).unique(
         dim=0, return_counts=True
     )
@@ -128,7 +127,7 @@ def test_episodes_that_outlast_a_tenth_of_the_training_get_a_warning(train, capl
 def test_a_trained_reinforce_draws_anew_for_each_slate():
     user = torch.arange(5.0)[:, None].expand(5, USER).log1p()
     state, learner = (
-        State(torch.zeros(5, 20, CANDIDATE), user, torch.zeros(5, 20)),
+        Situation(torch.zeros(5, 20, CANDIDATE), user, torch.zeros(5, 20)),
         LEARNERS["reinforce"](3, 0),
     )
     assert len(learner.act(state, False).unique(dim=0)) == 5

@@ -222,18 +222,21 @@ def test_clicks_by_taste_are_as_many_and_ignore_popularity(mindsim, settings, mo
     )
 
 
-def test_a_later_simulator_is_refused_however_the_titles_are_cased_and_else_warned_of(
-    mindsim, world, quick, tmp_path, caplog
+def test_a_later_simulator_is_refused_however_the_titles_are_cased_and_for_other_news_until_told(
+    mindsim, world, quick, tmp_path
 ):
-    def add(name, change):
+    def add(name, change, **more):
         log = shutil.copytree(world, tmp_path / name)
         rows = [line.split("\t") for line in (log / "news.tsv").read_text().splitlines()]
         (log / "news.tsv").write_text(
             "".join("\t".join([*row[:3], change(row[3]), *row[4:]]) + "\n" for row in rows)
         )
-        rm.add_users(log, mindsim.path, 5, tmp_path / f"{name}-out", valid_start="2024-01-03", **quick)
+        rm.add_users(
+            log, mindsim.path, 5, tmp_path / f"{name}-out", valid_start="2024-01-03", **quick, **more
+        )
 
     with pytest.raises(rm.InputError, match="held out here"):
         add("same", lambda title: title.upper() + "!")
-    add("other", lambda title: title + " today")
-    assert "trained on later days" in caplog.text
+    with pytest.raises(rm.InputError, match="skip_checks=future"):
+        add("other", lambda title: title + " today")
+    add("told", lambda title: title + " today", skip_checks="future")

@@ -89,9 +89,9 @@ def test_times_from_some_start_need_their_unit():
     rows = events().assign(time=lambda rows: (rows.time - START) // 10)
     with pytest.raises(rm.InputError, match="--units=time:s"):
         from_frames(rows)
-    assert rm.Log.from_frames(rows.drop(columns="list"), units="time:ms").time.max() == pytest.approx(
-        rows.time.max() / 1000
-    )
+    assert rm.Log.from_frames(
+        rows, columns={"impression": "list"}, units="time:ms"
+    ).time.max() == pytest.approx(rows.time.max() / 1000)
 
 
 def test_late_rows_move_neither_the_histories_cut_nor_the_days():

@@ -11,8 +11,7 @@ from recbole_mindsim.cli import main
 from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.slates import unit
-from recbole_mindsim.studies import compare as command
-from recbole_mindsim.studies.compare.outcomes import compared, outcome_of
+from recbole_mindsim.studies.compare.outcomes import compared, joined, outcome_of
 from recbole_mindsim.studies.compare.report import verdict
 
 
@@ -63,7 +62,9 @@ def test_it_finds_the_better_policy_pairs_the_luck_and_writes_its_files(
 def test_the_curves_are_what_a_plain_loop_finds(mindsim):
     env = MINDSimVectorEnv(6, mindsim.path, episode_length=4)
     rollout, vectors = roll_out(env, rm.Policy("popular", env), 0), unit(env.news_vectors)
-    curves = compared({"one": outcome_of(rollout, env.news_vectors)})["policies"]["one"]["by_step"]
+    curves = compared({"one": outcome_of(rollout, env.news_vectors)}, env.episodes.simulator)["policies"][
+        "one"
+    ]["by_step"]
     slates, pools = (rollout.steps[key].reshape(6, 4, -1) for key in ("slate", "pool"))
     for step in range(4):
         cosines = vectors[slates[:, step]] @ vectors[slates[:, step]].mT
@@ -87,9 +88,10 @@ def test_episodes_of_one_user_count_as_one_draw(mindsim):
         name: outcome_of(roll_out(env, rm.Policy(name, env, seed=0), 0), env.news_vectors)
         for name in ("random", "oracle")
     }
-    twice = {name: command.joined(own, own) for name, own in once.items()}
+    twice = {name: joined(own, own) for name, own in once.items()}
     widths = [
-        width(compared(own)["policies"]["oracle"]["all"]["return"]["difference"]) for own in (once, twice)
+        width(compared(own, env.episodes.simulator)["policies"]["oracle"]["all"]["return"]["difference"])
+        for own in (once, twice)
     ]
     assert widths[0] == pytest.approx(widths[1])
 

@@ -21,7 +21,6 @@ def test_the_choice_is_a_softmax_over_the_open_news_against_stop():
     choice.popularity_weights[:2] = torch.tensor([1.0, -1.0])
     choice.elasticity += 1.5
     choice.log_repeat_power += np.log(0.5)
-    choice.effect_weights -= 0.25
     choice.log_repeat_penalty += np.log(0.5)
     choice.stop_by_state += 3
     decisions = Decisions(
@@ -30,14 +29,17 @@ def test_the_choice_is_a_softmax_over_the_open_news_against_stop():
         progress=torch.zeros(1, 3),
         step=torch.tensor([0, 0]),
         score=torch.tensor([1.0, -1.0]),
-        popularity=torch.tensor([[0.7, 0.2, 0, 0, 0, 0, 0], [0.0] * 7]),
-        effects=torch.tensor([[0.0, 0, 0], [1, 1, 2]]),
+        number=torch.tensor([0]),
+        reader=torch.zeros(1, 0),
+        owner=torch.tensor([0, 0]),
+        candidate=torch.tensor([0, 1]),
+        inputs=torch.tensor([[9, 9, 0.7, 0.2, 0, 0, 0, 0, 0], [0.0] * 9]),
         repeats=torch.tensor([9.0, 0.0]),
         chosen=torch.tensor([1, 0]),
     )
     first, second, stop = np.exp([2 + 0.5 - 1.5, -3, 1.5])
     odds = (first + second) ** 1.5 / stop
-    assert choice.log_chances(decisions).exp().item() == pytest.approx(
+    assert choice.log_chances(decisions, torch.tensor([0.0, -1])).exp().item() == pytest.approx(
         odds / (1 + odds) * first / (first + second)
     )
 

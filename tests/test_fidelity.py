@@ -12,10 +12,13 @@ from logs import write
 
 import recbole_mindsim as rm
 from recbole_mindsim.cli import main
+from recbole_mindsim.features.inputs import INPUTS
+from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.studies.fidelity import exploits, optimiser
 from recbole_mindsim.studies.fidelity.clicks import check_slates
 from recbole_mindsim.studies.fidelity.decisions import check_decisions
+from recbole_mindsim.studies.fidelity.findings import Findings, in_short, judge, within
 from recbole_mindsim.studies.fidelity.sinkhorn import BLUR, DIAMETER, sinkhorn
 from recbole_mindsim.studies.fidelity.study import Study
 from recbole_mindsim.studies.fidelity.users import check_users
@@ -63,15 +66,22 @@ def study(mindsim):
     return replace(whole, rows=np.flatnonzero(whole.data.split.part > 0))
 
 
-def with_choice(study, change):
+def with_choice(study, change=lambda choice: None, slopes=()):
+    """Without a response but the ``slopes``, by input."""
     study = replace(study, simulator=copy.deepcopy(study.simulator))
+    network = study.simulator.response.clicks
+    for weights in network.parameters():
+        weights.zero_()
+    for name, slope in dict(slopes).items():
+        at = INPUTS.index(name)
+        network.first[:, at, 0], network.gain[at], network.high[at] = slope, 1, np.inf
     change(study.simulator.choice)
     return study
 
 
 def test_a_random_clicker_and_an_eager_one_are_flagged_by_the_right_checks(study):
     def at_random(choice):
-        for weight in (choice.sharpness, choice.popularity_weights, choice.effect_weights):
+        for weight in (choice.sharpness, choice.popularity_weights):
             weight.zero_()
         choice.log_repeat_penalty.fill_(-30)
 
@@ -97,18 +107,18 @@ def test_a_timid_simulator_has_a_steep_slope(study):
 def test_a_high_tau_fails_when_plain_cosine_reaches_it_too(study, monkeypatch):
     monkeypatch.setattr("recbole_mindsim.studies.fidelity.decisions._tau", lambda first, second: 0.9)
     found = check_decisions(study, {}, np.random.default_rng(0))
-    assert failed(found) == {"decisions"} and "is not shown" in found.verdicts["decisions"].words
+    assert failed(found) == {"decisions"} and "does not rank" in found.verdicts["decisions"].words
 
 
-def test_paying_near_duplicates_and_a_gain_that_another_seed_lacks_are_flagged(study, monkeypatch):
-    monkeypatch.setattr(exploits, "_USERS", 1500)
-    sharp, blind = (with_choice(study, lambda choice, by=by: choice.sharpness.mul_(by)) for by in (2, 0))
-    blind.simulator.choice.popularity_weights.zero_()
-    assert failed(exploits.check_exploits(sharp, blind, np.random.default_rng(0))) == {
+def test_paying_near_duplicates_and_a_gain_that_another_seed_lacks_are_flagged(study):
+    paying = with_choice(study, slopes={"likeness to its list": 3})
+    blind = with_choice(study, lambda choice: (choice.sharpness.zero_(), choice.popularity_weights.zero_()))
+    assert failed(exploits.check_exploits(paying, blind, np.random.default_rng(0))) == {
         "exploits",
         "second_seed",
     }
-    assert "exploits" not in failed(exploits.check_exploits(blind, None, np.random.default_rng(0)))
+    sharp = with_choice(study, lambda choice: choice.sharpness.mul_(2))
+    assert "exploits" not in failed(exploits.check_exploits(sharp, None, np.random.default_rng(0)))
 
 
 def test_with_too_little_data_there_is_no_verdict(world, quick_mindsim, tmp_path):
@@ -163,14 +173,18 @@ def test_a_config_file_makes_it_import_nothing(mindsim, tmp_path, monkeypatch):
 
 
 def test_the_optimiser_finds_a_slate_that_pays_without_evidence(study):
-    def paying(choice):
-        choice.effect_weights[1] = 1.5  # similar news helps each other
+    for slope, flagged in ((1.5, {"long_exploits"}), (-1, set())):
+        changed = with_choice(study, slopes={"likeness to its list": slope})
+        assert failed(optimiser.check_optimiser(changed, np.random.default_rng(0))) == flagged
 
-    for change, flagged in (
-        (paying, {"long_exploits"}),
-        (lambda choice: choice.effect_weights[1].fill_(-1), set()),
-    ):
-        found = optimiser.check_optimiser(with_choice(study, change), np.random.default_rng(0))
-        assert failed(found) == flagged and (found.extras["levers"]["like the slate so far"] > 0) == bool(
-            flagged
-        )
+
+@pytest.mark.parametrize(
+    ("figure", "outcome"),
+    [((0.6, 0.55, 0.64), "pass"), ((0.6, 0.5, 0.7), "unclear"), ((0.7, 0.66, 0.8), "fail")],
+)
+def test_a_figure_whose_interval_spans_its_limit_neither_passes_nor_fails(figure, outcome):
+    verdict = judge([True, within(Estimate(*figure), high=0.65)], "Good", "Bad", "the facts.")
+    assert verdict.outcome == outcome
+    assert ("unclear on some check" in in_short(Findings(verdicts={"some_check": verdict}))) == (
+        outcome == "unclear"
+    )

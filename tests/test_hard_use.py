@@ -13,11 +13,12 @@ import torch
 from logs import read
 
 import recbole_mindsim as rm
+from recbole_mindsim.core import jit
 from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.model.trainer.config import NewsConfig
-from recbole_mindsim.simulator.kernel import jit, step
+from recbole_mindsim.simulator.kernel import step
 from recbole_mindsim.studies.report.page import Verbatim, write_page
 from recbole_mindsim.studies.report.tables import Table, write_csv
 
@@ -86,7 +87,7 @@ def test_a_clock_plays_all_the_slates_that_were_asked_for():
 
 
 def test_a_turnover_that_the_news_cannot_keep_up_is_refused_and_the_named_one_lasts():
-    options = {"simulator": STORED / "simulator", "pool_size": 30, "slate_size": 1, "episode_length": 40}
+    options = {"simulator": STORED / "simulator", "pool_size": 50, "slate_size": 1, "episode_length": 40}
     with pytest.raises(rm.InputError, match=r"turnover of at most ([\d.]+),") as refusal:
         gym.make("MINDSim-v0", turnover=0.9, **options)
     env = gym.make(

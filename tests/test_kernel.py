@@ -6,19 +6,20 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from following import follow_the_reference
+from following import follow_the_reference, with_random_responses
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import kstest
 
 from recbole_mindsim import InputError, Policy
+from recbole_mindsim.core import maths
 from recbole_mindsim.core.jit import compiled
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.layers.transformer import CausalTransformer
 from recbole_mindsim.model.mindsim.clicks import ClickModel
 from recbole_mindsim.rl.rollout import roll_out
-from recbole_mindsim.simulator.kernel import maths
 from recbole_mindsim.simulator.kernel.matmul import PANEL, multiply, packed
+from recbole_mindsim.simulator.kernel.pools import replace
 from recbole_mindsim.simulator.slates import best_slates, distinct_per_user, dots, latest_news, vector_sums
 from recbole_mindsim.simulator.stored import load_simulator
 
@@ -147,10 +148,12 @@ def test_a_users_episodes_depend_on_neither_the_other_users_nor_the_threads(mind
 
 
 def test_the_torch_engine_plays_the_same_episodes(mindsim):
-    simulator = load_simulator(mindsim.path)
-    simulator.user_model = copy.copy(simulator.user_model)
-    simulator.user_model.__class__ = type("Other", (type(simulator.user_model),), {})
-    same = (played(mindsim, 100) == played(mindsim, 100, simulator=simulator)).all(axis=(1, 2))
+    simulator = with_random_responses(load_simulator(mindsim.path))
+    other = replace(simulator, user_model=copy.copy(simulator.user_model))
+    other.user_model.click_model = None
+    same = (played(mindsim, 100, simulator=simulator) == played(mindsim, 100, simulator=other)).all(
+        axis=(1, 2)
+    )
     assert same.mean() > 0.95  # a last digit can decide a draw
 
 

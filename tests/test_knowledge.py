@@ -53,7 +53,7 @@ def test_the_triples_change_the_scores(model, encoder, named, quick, tmp_path):
 def test_without_entities_it_says_so_and_still_scores_a_log_that_has_them(
     model, world, named, quick, tmp_path, caplog
 ):
-    with caplog.at_level(logging.WARNING):
+    with caplog.at_level(logging.INFO, "recbole_mindsim"):
         run = rm.train(model, world, tmp_path, **quick | {"epochs": 1})
     assert caplog.text.count(f"{model} runs on the text alone") == 1
     assert np.isfinite(np.concatenate(run.score(named))).all()

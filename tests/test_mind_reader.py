@@ -114,7 +114,7 @@ def test_entity_vectors_survive_conversion(tmp_path):
         ("PM\t\t", "PM\t", r"line 2: found 4 columns"),
         ("11/14/2019", "11/34/2019", r"line 2: .* is not a time"),
         ("N2-1", "N2", r"line 2: some candidates have a label"),
-        ("U2", "", r"line 2: user_id"),
+        ("U2", "", r"line 2: the row has no user"),
         ("N1-0 N2-1 N3-0", "", r"line 2: the impression has no candidates"),
         ("N2-1", "N2-1 " * limits.CANDIDATES, r"line 2: more candidates than the limit"),
         ("N2-1", "x" * limits.LINE_CHARACTERS, r"line 2: longer than the limit"),

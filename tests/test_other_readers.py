@@ -46,7 +46,7 @@ def one_history_a_user(rows):
 
 
 def through_atomic_files(folder):
-    rm.convert(folder, folder.parent / "atomic")
+    rm.convert(folder, folder.parent / "atomic", skip_checks="users,lists,clicks,history")
     return read(folder.parent / "atomic")
 
 

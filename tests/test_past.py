@@ -47,7 +47,7 @@ def test_the_context_equals_a_plain_loop_over_the_past(tmp_path_factory, rows):
     log = replace(log, news=log.news.set_column(1, "category", [list("aabbcc")]))
     vectors = np.float32([[0, 0], *([2**0.5 * np.cos(n / 2), 2**0.5 * np.sin(n / 2)] for n in range(6))])
     everything = np.arange(len(log))
-    found = Signals(log, Past(log, log.time), Traffic(log), vectors).of_lists(
+    found = Signals(log, log.time, Traffic(log), vectors, 50).of_lists(
         everything, log.candidates.padded(everything)
     )
     for row, now in enumerate(log.time):

@@ -121,9 +121,9 @@ def test_a_ranker_with_context_gets_as_a_policy_the_signals_of_the_log_and_of_th
     env.reset(seed=0)
     observation, view = env.step(np.tile(np.arange(10), (30, 1)))[0], EnvView(env)
     clicks = observation["slate"] * observation["clicks"]
-    context = RankerChooser(run, view)._signals(observation, observation["history"], clicks)
+    context = RankerChooser(run, view)._signals(observation, observation["history"])
     expected = Traffic(read(mindsim.dataset)).appeal_signals(observation["pool"], moments_of(env))
     np.testing.assert_allclose(context[..., :7], expected, atol=0.005)
-    np.testing.assert_array_equal(context[..., 7], observation["shown"])
-    np.testing.assert_array_equal(context[:, :, -1].any(axis=1), clicks.any(axis=1))
+    np.testing.assert_array_equal(context[..., 7], observation["shown"] * (1 - context[..., 11]))
+    np.testing.assert_array_equal(context[:, :, 13].any(axis=1), clicks.any(axis=1))
     assert rm.Policy(run, env)(observation).shape == (30, 10)

@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from following import follow_the_reference
+from following import follow_the_reference, with_random_responses
 from gymnasium.utils.env_checker import check_env
 from own_models import Loud, Reversed
 
@@ -137,7 +137,9 @@ def test_the_likelihood_that_is_fitted_is_the_references(run, simulator):
     rows = np.flatnonzero(data.log.clicks.lengths > 1)[-20:]
     slates = draw_subslates(data.log, rows, 8, np.random.default_rng(0))
     decisions = decisions_on(simulator.user_model, data, slates)
-    fitted = torch.zeros(20).index_add(0, decisions.slate, simulator.choice.log_chances(decisions))
+    network = with_random_responses(simulator).response.clicks
+    added = network(decisions.reader, decisions.inputs, decisions.owner)
+    fitted = torch.zeros(20).index_add(0, decisions.slate, simulator.choice.log_chances(decisions, added)[1])
     for place, row in enumerate(rows):
         reader, slate = (
             logged_users(simulator.user_model, data, data.log.reader[[row]]),
@@ -148,9 +150,7 @@ def test_the_likelihood_that_is_fitted_is_the_references(run, simulator):
         user.ignored = dict(zip(slate, slates.repeats[place], strict=True))
         order = np.flatnonzero(slates.labels[place])
         popularity = popularity_logits(simulator, data, np.array([slate]), data.log.time[[row]])[0]
-        popularity += simulator.choice.effect_logits(data.signals.effects(rows[[place]], np.array([slate])))[
-            0
-        ].numpy()
+        popularity += user.response(data.signals.inputs(rows[[place]], np.array([slate])), slate, 1).numpy()
         steps = [
             user.chances(slate, [slate[c] for c in order[:turn]], popularity)[c]
             for turn, c in enumerate([*order, -1])

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
-from following import follow_the_reference
+from following import follow_the_reference, with_random_responses
 from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,7 +22,11 @@ import recbole_mindsim.studies.fidelity.command
 from recbole_mindsim import InputError, Policy, VectorClickSummary, VectorQueryAction
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.visits import VISIT_GAP, Timeline, earlier_sums
-from recbole_mindsim.model.behaviour.visits import RETURN_EFFECTS, STAY_EFFECTS, shown_effects, slate_features
+from recbole_mindsim.features.inputs import HOUR_SINE, Inputs
+from recbole_mindsim.features.memory import Memory
+from recbole_mindsim.features.signals import Signals
+from recbole_mindsim.features.traffic import Traffic
+from recbole_mindsim.model.behaviour.response import Response, responses
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.fitting.reading import Clicks, fit_reading
 from recbole_mindsim.simulator.fitting.visits import fit_visits
@@ -56,35 +60,52 @@ def test_earlier_sums_hold_nothing_of_the_same_time_or_later(events):
 
 
 def fitted(twin=False, change=lambda log: log, users=1200):
-    """With news vectors that say what a title does: its topic, and whether it has a lure."""
+    """With news vectors that say what a title does: whether it has a lure, and its topic."""
     world = VisitWorld(VisitWorldSettings(users=users, days=14, news=3000, twin=twin, seed=5))
     log, vectors = (
         change(world.log()),
-        np.column_stack([np.eye(world.topic.max() + 1)[world.topic], world.bait]),
+        np.column_stack([world.bait, np.eye(world.topic.max() + 1)[world.topic]]),
     )
-    data = SimpleNamespace(log=log, rows=np.arange(len(log)), news_vectors=vectors - vectors[1:].mean(axis=0))
-    reading = fit_reading(data)
-    return reading, fit_visits(data, Clicks.of(data, reading), np.random.default_rng(0))
+    vectors = vectors - vectors[1:].mean(axis=0)
+    data = SimpleNamespace(log=log, rows=np.arange(len(log)), news_vectors=vectors)
+    reading, response = fit_reading(data), Response()
+    clicks = Clicks.of(data, reading)
+    data.signals = Signals(log, log.time, Traffic(log), vectors, 50, clicks.by_impression(len(log)))
+    visits = fit_visits(data, clicks, response, np.random.default_rng(0))
+
+    def effects(change):
+        """On staying and on coming back, were a click on honest news one on the news ``change``, or none."""
+        rows, outputs = np.flatnonzero(log.clicks.lengths == 1)[::10], []
+        for kind in (~world.bait, change):
+            news = (
+                np.zeros(len(rows), int) if kind is None else np.resize(np.flatnonzero(kind)[1:], len(rows))
+            )
+            memory, lengths = data.signals.memory(rows), vectors[news] @ reading.by_text * (news > 0)
+            memory.take_in(np.arange(len(rows)), log.time[rows], news[:, None], lengths[:, None] * [1, 0, 0])
+            after = memory.inputs(
+                np.arange(len(rows)), log.time[rows], news[:, None], log.candidates.padded(rows)
+            ).reader
+            outputs.append([responses(own, after).mean() for own in (response.staying, response.returning)])
+        return np.diff(outputs, axis=0)[0]
+
+    return reading, visits, effects, world.bait
 
 
 def test_the_planted_effects_are_recovered():
-    reading, visits = fitted()
-    bait = reading.by_text[-1]
+    reading, visits, effects, bait = fitted()
     # The world rounds seconds up, and the model adds one before its logarithm.
-    assert bait == pytest.approx(np.log((np.exp(3.8 - 1.8) + 1.5) / (np.exp(3.8) + 1.5)), abs=0.1)
+    assert reading.by_text[0] == pytest.approx(
+        np.log((np.exp(3.8 - 1.8) + 1.5) / (np.exp(3.8) + 1.5)), abs=0.1
+    )
     assert np.sqrt([reading.pace_variance, reading.length_variance]) == pytest.approx([0.4, 0.4], abs=0.07)
-    stay = dict(zip(STAY_EFFECTS, shown_effects(visits.stay_estimates), strict=True))
-    back = dict(zip(RETURN_EFFECTS, shown_effects(visits.return_estimates), strict=True))
-    assert stay["no_click"] == pytest.approx(-0.7, abs=0.2)
-    assert stay["length_by_text"] * bait == pytest.approx(-0.8, abs=0.25)
-    assert back["length_by_text"] * bait < -0.3
-    assert stay["length_by_readers"] == back["length_by_readers"] == 0
+    assert effects(None)[0] == pytest.approx(-0.7, abs=0.2)
+    assert effects(bait)[0] == pytest.approx(-0.8, abs=0.25) and effects(bait)[1] < -0.3
     assert visits.by_hour_of_day[:5].mean() < 0.5 * visits.by_hour_of_day[12:].mean()
 
 
 def test_none_is_found_in_the_confounded_twin():
-    _, visits = fitted(twin=True)
-    assert not shown_effects(visits.stay_estimates).any() and not shown_effects(visits.return_estimates).any()
+    _, _, effects, bait = fitted(twin=True)
+    assert np.abs([effects(None), effects(bait)]).max() < 0.05
 
 
 @pytest.mark.parametrize(
@@ -101,7 +122,7 @@ def test_none_is_found_in_the_confounded_twin():
     ids=["dates alone", "nobody stays, for months", "one reading time", "milliseconds", "hours of reading"],
 )
 def test_odd_logs_give_finite_models(change):
-    reading, visits = fitted(change=change, users=300)
+    reading, visits, *_ = fitted(change=change, users=300)
     arrays = visits.arrays("") | (reading.arrays("") if reading else {})
     assert all(np.isfinite(value).all() for value in arrays.values())
 
@@ -154,15 +175,15 @@ def test_a_pool_stays_full_when_the_reader_has_clicked_what_could_fill_it(run):
     assert steps["pool"].all() and (steps["shown"] == 255).any()
 
 
-def test_a_policy_that_cannot_tell_the_news_apart_says_so(run, world, quick, tmp_path, caplog):
+def test_a_policy_that_cannot_tell_the_news_apart_is_refused(run, world, quick, tmp_path):
     ranker, env = (
         recbole_mindsim.train("MeanEmbedding", world, tmp_path, **quick),
-        gym.make(ID, simulator=run),
+        gym.make_vec(ID, 40, simulator=run),
     )
-    for has_history in (True, False):
-        seen = env.reset(seed=0)[0]
-        Policy(ranker, env)(seen | {"history": (seen["history"] + 1) * has_history})
-        assert ("one score" in caplog.text) != has_history
+    seen = env.reset(seed=0)[0]
+    assert Policy(ranker, env)(seen).shape == (40, 10)
+    with pytest.raises(InputError, match="one score"):
+        Policy(ranker, env)(seen | {"pool": seen["pool"][:, :1].repeat(100, axis=1)})
 
 
 def test_a_slate_without_a_click_ends_visits_as_learned_or_as_told(run):
@@ -183,61 +204,67 @@ def test_its_clicks_are_the_references(run):
 
 def test_the_compiled_clock_follows_the_fitted_formulas(run):
     """What the kernel draws is as likely, under the forms that are fitted, as it should be."""
-    simulator = load_simulator(run)
-    sure = {"stay_estimates": [-0.8, 0.5, 0.6, -0.7, 0.4], "return_estimates": [0.3, -0.5, 0.6]}
-    model = replace(
-        simulator.visits, **{name: np.array([own, np.zeros(len(own))]) for name, own in sure.items()}
-    )
-    simulator, reading = replace(simulator, visits=model), simulator.reading
+    simulator = with_random_responses(load_simulator(run), 0.7)
+    model, reading, response = simulator.visits, simulator.reading, simulator.response
     simulator.choice.stop_line.bias.sub_(1)
     env = gym.make_vec(ID, 3000, simulator=simulator, days=8)
-    rollout, clock = roll_out(env, Policy("random", env, seed=0), 0), env.episodes.clock
-    steps = rollout.steps
-    stay_level, return_level, pace, spread, _ = clock.traits[rollout.user[steps["user"]]].T
-    clicks, seconds, ended = steps["reward"], steps["seconds"], steps["visit_ended"]
-    lengths = (clock.lengths[steps["slate"]] * steps["clicks"][..., None]).sum(axis=1)
-    noise = (np.log1p(seconds) - reading.mean - pace - lengths.sum(axis=1)) * (clicks == 1)
-    assert np.quantile((noise / spread)[clicks == 1], [0.1, 0.5, 0.9]) == pytest.approx(
-        reading.noise[[40, 200, 360]], abs=0.04
+    episodes, state, seen = env.episodes, env.episodes._state, env.reset(seed=0)[0]
+    stay_level, return_level, pace, spread, _ = episodes.clock.traits[episodes.records["user"]].T
+    own, rows = episodes.records["response"].copy(), np.arange(3000)
+    running, place, noises, staying, returning = np.ones(3000, bool), np.zeros(3000, int), [], [], []
+    for _ in range(8):
+        memory = Memory(episodes.task.facts, 0)
+        memory.traces = state.traces
+        before = memory.inputs(rows, episodes.records["now"], seen["slate"], seen["slate"]).reader
+        seen, clicks, _, truncated, info = env.step(np.tile(np.arange(10), (3000, 1)))
+        before[:, :HOUR_SINE], ended, place = state.reader[:, :HOUR_SINE], info["visit_ended"], place + 1
+        added = responses(response.seconds, Inputs(state.inputs, before))[own, rows]
+        expected = (
+            reading.mean
+            + pace
+            + ((episodes.task.lengths[seen["slate"]].sum(axis=2) + added) * seen["clicks"]).sum(axis=1)
+        )
+        noises.append(((np.log1p(info["seconds"]) - expected) / spread)[running & (clicks == 1)])
+        stay, back = (
+            responses(each, state.reader)[own, rows] for each in (response.staying, response.returning)
+        )
+        chances = expit(stay_level + model.by_place[model.place_bins(place)] + stay)
+        staying.append(
+            ((~ended - chances) * [np.ones(3000), place, stay_level, stay])[
+                :, running & (info["seconds"] < VISIT_GAP)
+            ]
+        )
+        hours = np.minimum((episodes.records["now"] - info["time"] - VISIT_GAP) / 3600, 24)
+        watched = model.hazards(info["time"][:, None], np.arange(24)) * np.clip(
+            hours[:, None] - np.arange(24), 0, 1
+        )
+        surplus = (hours < 24) - watched.sum(axis=1) * np.exp(return_level + back)
+        is_early = episodes.records["end"] - info["time"] > 2 * DAY
+        returning.append((surplus * [np.ones(3000), return_level, back])[:, running & ended & is_early])
+        running, place = running & ~truncated, place * ~ended
+    assert np.quantile(np.concatenate(noises), [0.3, 0.5, 0.7]) == pytest.approx(
+        reading.noise[[120, 200, 280]], abs=0.05
     )
-
-    begins = np.roll(ended | steps["truncated"], 1)
-    visit, own = np.cumsum(begins) - 1, clicks <= 1
-    place, features = (
-        np.arange(len(visit)) - np.flatnonzero(begins)[visit] + 1,
-        slate_features(clicks, lengths, noise),
-    )
-    chances = expit(model.stay_logits(stay_level, place, features))
-    terms = ((~ended - chances) * [np.ones(len(own)), place, stay_level, *features.T[[0, 2, 3, 4]]])[:, own]
-    assert (np.abs(terms.sum(axis=1)) < 4 * np.linalg.norm(terms, axis=1)).all()
-
-    sums = np.column_stack([np.bincount(visit, each)[visit] for each in (clicks, *lengths.T)])
-    own = ended & (steps["time"] < steps["time"][steps["step"] == 0].min() + 5 * DAY)
-    hours = np.minimum(
-        np.where(steps["truncated"], np.inf, np.roll(steps["time"], -1) - steps["time"] - VISIT_GAP) / 3600,
-        48,
-    )[own]
-    expected = (
-        model.hazards(steps["time"][own, None], np.arange(48)) * np.clip(hours[:, None] - np.arange(48), 0, 1)
-    ).sum(axis=1)
-    expected *= np.exp(return_level[own]) * model.return_factors(sums[own])
-    terms = ((hours < 48) - expected) * [np.ones(own.sum()), return_level[own], *np.clip(sums[own], -3, 3).T]
-    assert (np.abs(terms.sum(axis=1)) < 4 * np.linalg.norm(terms, axis=1)).all()
+    for terms in (np.hstack(staying), np.hstack(returning)):
+        assert (np.abs(terms.sum(axis=1)) < 4 * np.linalg.norm(terms, axis=1)).all()
 
 
 def test_the_older_environments_take_the_learned_clock(run):
     env = gym.make_vec("MINDSim-v0", 300, simulator=run, clock=True, episode_length=6)
     steps = roll_out(env, Policy("random", env, seed=0), 0).steps
     lengths, goes_on = np.bincount(steps["user"]), ~steps["truncated"][:-1]
-    assert lengths.max() == 6 and 4.5 < lengths.mean() < 6 and steps["seconds"].any()
+    assert lengths.max() == 6 and lengths.min() == 6 and steps["seconds"].any()
     np.testing.assert_array_equal(
         (np.diff(steps["time"]) >= VISIT_GAP)[goes_on], steps["visit_ended"][:-1][goes_on]
     )
 
 
-def test_competition_and_having_read_a_news_are_learned(run):
-    read, likeness, _ = load_simulator(run).choice.effect_weights
-    assert read < -1 and -0.8 < likeness < -0.2
+def test_a_run_says_how_well_its_reader_foretells_clicks(run):
+    result = recbole_mindsim.load(run).result
+    assert (
+        result["reader"]["test"]["auc"] > result["test"]["auc"] > 0.55
+        and result["reader"]["valid"]["auc"] > 0.55
+    )
 
 
 def test_wrappers_and_resets_on_the_same_step_work(run):
@@ -266,7 +293,7 @@ def test_what_it_cannot_do_is_refused_with_the_cause(run, mindsim):
 def test_without_empty_slates_in_the_log_random_slates_still_give_its_visits(run):
     """The assumed leaving must not count twice: such a log's own rates hold it already."""
     simulator = load_simulator(run)
-    simulator = replace(simulator, visits=replace(simulator.visits, has_empty_slates=np.array(False)))
+    simulator.response.has_empty_slates.zero_()
     visits = []
     for leaving in (0.05, 0.4):
         steps = lived(simulator, users=1200, slate_size=30, no_click_leaving=leaving)
@@ -281,6 +308,7 @@ def test_the_report_plays_whole_episodes(run, tmp_path, monkeypatch):
         "check_generator",
         "check_slates",
         "check_lists",
+        "check_slices",
         "check_likeness",
         "check_exploits",
         "check_histories",

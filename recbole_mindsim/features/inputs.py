@@ -17,10 +17,14 @@ KEPT = (0.0, 0.6, 0.87, 1.0, 1.0, 1.0)
 DAYS_SECONDS = 2 * 86_400
 """In this time the traces of the last days fall by a factor of e."""
 
+RECENT = tuple(f"latest {count} of the visit's slates" for count in range(1, 11))
+"""Unlike the traces that fade, counts over these can show a sharp threshold."""
+
 COUNTS = ("slates", "clicks", "empty slates", "length by text", "length by readers", "own seconds")
 """The last three are the parts of the log of the seconds read, of which ``ReadingModel`` tells."""
+DIRECTIONS = 12
 TRAITS = (
-    *(f"direction {number}" for number in range(8)),
+    *(f"direction {number}" for number in range(DIRECTIONS)),
     *(f"category code {number}" for number in range(8)),
 )
 """What a news is about: the strongest directions of its vector, and signs that stand for its category's name."""
@@ -44,6 +48,7 @@ OF_CANDIDATE = (
     *(f"likeness to what was read, {SPANS[span]}" for span in (FEW, DAYS, EVER)),
     "likeness to the last click",
     "likeness to the nearest of the latest clicks",
+    *(f"clicks on its topic, {window}" for window in RECENT),
     *TRAITS,
 )
 OF_READER = (
@@ -57,8 +62,9 @@ OF_READER = (
     "clicks a slate, ever",
     *(f"{name}, {span}" for span in SPANS[:EVER] for name in COUNTS),
     *(f"clicks on one topic, {span}" for span in SPANS[FEW:EVER]),
-    *(f"sameness of what was read, {SPANS[span]}" for span in (FEW, SEVERAL)),
-    *(f"{name}, {SPANS[span]}" for span in (FEW, VISIT, DAYS) for name in TRAITS),
+    *(f"sameness of what was read, {SPANS[span]}" for span in (FEW, SEVERAL, EVER)),
+    *(f"{name}, {SPANS[span]}" for span in (LAST, FEW, VISIT, DAYS) for name in TRAITS),
+    *(f"{name}, {window}" for name in ("clicks", "clicks on one topic") for window in RECENT),
 )
 INPUTS = (*OF_CANDIDATE, *OF_READER)
 

@@ -6,9 +6,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from recbole_mindsim.data.ragged import Ragged
-from recbole_mindsim.features.inputs import OF_CANDIDATE, OF_READER, REMEMBERED, SPANS, TRAITS, Inputs
+from recbole_mindsim.features.inputs import (
+    DIRECTIONS,
+    OF_CANDIDATE,
+    OF_READER,
+    REMEMBERED,
+    SPANS,
+    TRAITS,
+    Inputs,
+)
 from recbole_mindsim.features.traces import (
     FIRST_DIRECTION,
     MOST_TOPICS,
@@ -27,7 +36,10 @@ def news_facts(vectors: np.ndarray, categories: Sequence[str]) -> NewsFacts:
         np.array([[hashlib.sha256(name.encode()).digest()[0]] for name in names], np.uint8), axis=1
     )
     traits = np.zeros((len(vectors), len(TRAITS)), np.float32)
-    traits[:, : min(8, vectors.shape[1])], traits[:, 8:] = vectors[:, :8], (2.0 * bits - 1)[topics]
+    traits[:, : min(DIRECTIONS, vectors.shape[1])], traits[:, DIRECTIONS:] = (
+        vectors[:, :DIRECTIONS],
+        (2.0 * bits - 1)[topics],
+    )
     aligned = torch.tensor(vectors, dtype=torch.float32).numpy()
     return NewsFacts(aligned, topics.astype(np.int32), traits)
 
@@ -40,6 +52,7 @@ def blank_traces(news: NewsFacts, count: int) -> Traces:
         reads=np.zeros(count, np.int64),
         read=np.zeros((count, REMEMBERED), np.int32),
         read_times=np.zeros((count, REMEMBERED)),
+        read_slates=np.zeros((count, REMEMBERED), np.int32),
     )
 
 
@@ -64,7 +77,7 @@ class Memory:
         times: np.ndarray,
         clicks: np.ndarray,
         reading: np.ndarray | float = 0.0,
-        counts: np.ndarray | bool = True,
+        counts: ArrayLike = True,
     ) -> None:
         """``reading`` [rows, 3] is the last three of ``COUNTS``. A slate that does not count only lets time pass."""
         slates = own_copy(rows, np.int64), own_copy(times, np.float64), own_copy(clicks, np.int32)

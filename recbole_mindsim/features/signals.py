@@ -130,7 +130,7 @@ class Signals:
             np.zeros((len(log), 3)) if self._reading is None else own_copy(self._reading[order], np.float64)
         )
         shown, clicks, histories = (
-            (np.require(own.values, np.int32, "CW"), own_copy(own.offsets, np.int64))
+            (np.require(own.values, np.int32, ["C", "W"]), own_copy(own.offsets, np.int64))
             for own in (log.candidates, log.clicks, log.histories)
         )
         times = own_copy(log.time[order], np.float64)

@@ -25,6 +25,7 @@ from recbole_mindsim.features.inputs import (
     LIKENESS,
     LIST_LENGTH,
     READ,
+    RECENT,
     REMEMBERED,
     SAME_TOPIC,
     SEVERAL,
@@ -34,7 +35,7 @@ from recbole_mindsim.features.inputs import (
     VISIT,
 )
 
-_COUNTS, _TRAITS = len(COUNTS), len(TRAITS)
+_COUNTS, _TRAITS, _RECENT = len(COUNTS), len(TRAITS), len(RECENT)
 FIRST_TRAIT = 8
 FIRST_DIRECTION = FIRST_TRAIT + _TRAITS
 MOST_TOPICS = 64
@@ -57,6 +58,7 @@ class Traces(NamedTuple):
     reads: np.ndarray  # how many news, the history's included
     read: np.ndarray  # the latest of them, as a ring: number n stands at n modulo its size
     read_times: np.ndarray
+    read_slates: np.ndarray  # the number of each one's slate, from 1
 
 
 class LoggedPast(NamedTuple):
@@ -123,6 +125,7 @@ def _read(news: NewsFacts, traces: Traces, row: int, clicked: int, now: float, f
             sums[FIRST_DIRECTION + column] += vector[column]
         sums[FIRST_DIRECTION + len(vector) + news.topics[clicked] % MOST_TOPICS] += 1
     traces.read[row, ring], traces.read_times[row, ring] = clicked, now
+    traces.read_slates[row, ring] = traces.sums[row, EVER, 0]
     traces.reads[row] += 1
 
 
@@ -151,14 +154,41 @@ def reader_inputs(news: NewsFacts, traces: Traces, row: int, now: float, inputs:
         for count in sums[span, FIRST_DIRECTION + size :]:
             most = max(most, count)
         inputs[at], at = _left(traces, row, now, span) * most, at + 1
-    for span in (FEW, SEVERAL):
+    for span in (FEW, SEVERAL, EVER):
         vector = sums[span, FIRST_DIRECTION : FIRST_DIRECTION + size]
         inputs[at], at = _left(traces, row, now, span) * np.sqrt(dot(vector, vector) / size), at + 1
-    for span in (FEW, VISIT, DAYS):
+    inputs[at - 1] /= traces.reads[row] + 1  # that of all time is a mean
+    for span in (LAST, FEW, VISIT, DAYS):
         left = _left(traces, row, now, span)
         for column in range(_TRAITS):
             inputs[at + column] = left * sums[span, FIRST_TRAIT + column]
         at += _TRAITS
+    inputs[at:] = 0
+    for back in range(_recent_clicks(traces, row, now)):
+        (topic, ago), same = _click(news, traces, row, back), 0
+        for later in range(back + 1):
+            same += _click(news, traces, row, later)[0] == topic
+        for window in range(at + ago, at + _RECENT):
+            inputs[window], inputs[window + _RECENT] = back + 1, max(inputs[window + _RECENT], same)
+
+
+@helper
+def _recent_clicks(traces: Traces, row: int, now: float) -> int:
+    """How many of those that are remembered fell within the longest of ``RECENT``."""
+    sums, reads, count = traces.sums[row], traces.reads[row], 0
+    first = sums[EVER, 0] - min(_left(traces, row, now, VISIT) * sums[VISIT, 0], _RECENT)
+    while (
+        count < min(reads, REMEMBERED) and traces.read_slates[row, (reads - 1 - count) % REMEMBERED] > first
+    ):
+        count += 1
+    return count
+
+
+@helper
+def _click(news: NewsFacts, traces: Traces, row: int, back: int) -> tuple[int, int]:
+    """Of the click so far ``back`` from the last: its topic, and how many slates have come since."""
+    ring = (traces.reads[row] - 1 - back) % REMEMBERED
+    return news.topics[traces.read[row, ring]], int(traces.sums[row, EVER, 0]) - traces.read_slates[row, ring]
 
 
 @subroutine
@@ -189,7 +219,13 @@ def candidate_inputs(
         )
         own[FATIGUE + 8], own[FATIGUE + 9], own[FATIGUE + 10] = to_cosine * dot(vector, ever), 0, 0
         for column in range(_TRAITS):
-            own[FATIGUE + 11 + column] = news.traits[each, column]
+            own[FATIGUE + 11 + _RECENT + column] = news.traits[each, column]
+        own[FATIGUE + 11 : FATIGUE + 11 + _RECENT] = 0
+    for back in range(_recent_clicks(traces, row, now)):
+        topic, ago = _click(news, traces, row, back)
+        for place in range(len(slate)):
+            for window in range(ago if news.topics[slate[place]] == topic else _RECENT, _RECENT):
+                inputs[place, FATIGUE + 11 + window] += 1
     for back in range(min(reads, LATEST_CLICKS)):
         ring = (reads - 1 - back) % REMEMBERED
         vector, topic = news.vectors[read[ring]], news.topics[read[ring]]

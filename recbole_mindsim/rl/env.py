@@ -64,6 +64,10 @@ class _Shared:
         self._options = options = resolve(GymOptions, {}, given)
         if not isinstance(simulator, Simulator):
             simulator = load_simulator(simulator, options.device, model)
+        if model and simulator.user_model.source.bundled_name:
+            raise InputError(
+                f"model is for a class of your own, and {simulator.name} was trained with a bundled one."
+            )
         if options.headlines:
             simulator = with_headlines(simulator, options.headlines)
         self.render_mode, self._turns = options.render_mode, OneAtATime()

@@ -196,6 +196,7 @@ def _blank_state(task: Task, options: EnvOptions, users: int) -> State:
         return np.zeros((users, width), kind)
 
     pool, slate = options.pool_size, options.slate_size
+    slots = task.slots.max() + 1 if task.has_clock else task.waits.shape[1]
     return State(
         records=np.zeros(users, USER_RECORD),
         pool=table(pool),
@@ -205,8 +206,8 @@ def _blank_state(task: Task, options: EnvOptions, users: int) -> State:
         history=table(options.history_length),
         columns=table(pool, np.uint16),
         queue=table(task.supply.max(), np.uint16),
-        showings=table(task.slots.max() + 1 if task.has_clock else 0, np.uint8),
-        shown_at=table(task.slots.max() + 1 if task.has_clock else pool, np.float32),
+        showings=table(slots, np.uint8),
+        shown_at=table(slots, np.float32),
         traces=blank_traces(task.facts, users),
         boredom=table(task.facts.topics.max() + 1 if task.tolerated else 0, np.float32),
         scores=table(slate, np.float32),

@@ -14,20 +14,21 @@ from recbole_mindsim.features.inputs import (
     DAYS,
     DAYS_SECONDS,
     EVER,
+    FATIGUE_SECONDS,
     KEPT,
     LATEST_CLICKS,
     OF_CANDIDATE,
     OF_READER,
+    RECENT,
+    REMEMBERED,
     SCORE,
     SHOWINGS,
     SPANS,
     TRAITS,
     Inputs,
 )
-from recbole_mindsim.features.signals import FATIGUE_SECONDS
 from recbole_mindsim.model.behaviour.choice import progress
 from recbole_mindsim.model.behaviour.response import responses
-from recbole_mindsim.simulator.effects import REMEMBERED
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.users.population import Population
 
@@ -80,6 +81,15 @@ class ReferenceUser:
             reader |= {f"{name}, {span}": value for name, value in named}
             reader[f"clicks on one topic, {span}"] = by_topic[span].max()
             reader[f"sameness of what was read, {span}"] = np.sqrt(np.mean(sums[span] ** 2))
+        reader["sameness of what was read, ever"] = np.sqrt(np.mean(sums["ever"] ** 2)) / (len(read) + 1)
+        visit = [own for own in self._slates if own.counts][::-1][: round(counts["this visit"][0])]
+        for count, window in enumerate(RECENT, 1):
+            clicks = [news for own in visit[:count] for news in own.clicked[::-1]][:REMEMBERED]
+            by_topic[window] = np.bincount(topics[clicks], minlength=topics.max() + 1)
+            reader |= {
+                f"clicks, {window}": len(clicks),
+                f"clicks on one topic, {window}": by_topic[window].max(),
+            }
 
         def of_candidate(news: int) -> list[float]:
             showings, others = (

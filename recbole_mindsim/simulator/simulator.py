@@ -37,7 +37,9 @@ class Period:
 
     @property
     def largest_pool(self) -> int:
-        return int(np.count_nonzero(self.news, axis=1).min()) - 1
+        """That every moment has news for, with the default turnover."""
+        on_offer = np.count_nonzero(self.news, axis=1)
+        return int(min(on_offer.min() - 1, np.median(on_offer) // 1.2))
 
     def typical_list_length(self, slate_size: int) -> float:
         """The length of list at which a slate holds the share of clicks that it does on average.

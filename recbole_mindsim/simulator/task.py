@@ -23,7 +23,7 @@ def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> T
     if on_offer.min() <= options.pool_size:
         raise InputError(
             f"pool_size is {options.pool_size}, but at some moments of the {options.split} days only "
-            f"{on_offer.min()} news were being shown. Choose a pool_size of at most {on_offer.min() - 1}."
+            f"{on_offer.min()} news were being shown. Choose a pool_size of at most {period.largest_pool}."
         )
     if long_term and len(np.unique(topics[1:])) < 2:
         raise InputError(
@@ -31,9 +31,9 @@ def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> T
         )
     slates = 0 if options.lives_days else options.episode_length
     lengths = simulator.impressions_per_user if slates == "log" else np.arange(slates + 1) == slates
-    expiring = reserve = queue_length = 0
+    expiring = queue_length = 0
     if not (options.clock or options.lives_days):
-        expiring, reserve, queue_length = _turnover(period, options, len(lengths) - (slates != "log"))
+        expiring, queue_length = _turnover(period, options, len(lengths) - (slates != "log"))
     with np.errstate(divide="ignore"):
         waits = 1 / period.weights[:, : max(512, queue_length or 2 * options.pool_size)]
     slots = (
@@ -62,7 +62,6 @@ def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> T
         waits=own_copy(waits, np.float32),
         supply=np.minimum(on_offer, queue_length, dtype=np.int64),
         expiring=expiring,
-        reserve=reserve,
         slate_seconds=float(response.slate_seconds),
         has_clock=not queue_length,
         slots=own_copy(slots, np.uint32),
@@ -85,25 +84,15 @@ def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> T
     )
 
 
-def _turnover(period: Period, options: EnvOptions, longest: int) -> tuple[int, int, int]:
-    """How many news expire after a slate, the reserve for replacing clicks, and the most that an episode draws."""
-    expiring, reserve = round(options.turnover * options.pool_size), _reserve(options, longest)
-    if options.episode_length != "log" and options.turnover > (most := most_turnover(period, options)):
+def _turnover(period: Period, options: EnvOptions, longest: int) -> tuple[int, int]:
+    """How many news expire after a slate, and the most that an episode draws."""
+    expiring = round(options.turnover * options.pool_size)
+    if expiring > (spare := int(np.median(np.count_nonzero(period.news, axis=1))) - options.pool_size):
         raise InputError(
-            f"The {options.split} days have too little fresh news for {longest} slates with a turnover of "
-            f"{options.turnover:g}. Pass a turnover of at most {most:g}, or clock=True to follow the time."
+            f"A turnover of {options.turnover:g} needs {expiring} news beside the pool, and the {options.split} days "
+            f"have {spare}. Pass a turnover of at most {np.floor(1000 * spare / options.pool_size) / 1000:g}, "
+            "a smaller pool_size, or clock=True to follow the time."
         )
+    reserve = max(min(2 * longest, options.pool_size), 2 * options.slate_size)
     for_clicks = max(longest * min(options.slate_size, 5), reserve + 2 * longest)
-    return expiring, reserve, options.pool_size + longest * expiring + for_clicks
-
-
-def most_turnover(period: Period, options: EnvOptions) -> float:
-    """That a usual moment has news for, until an episode's last slate."""
-    slates = int(options.episode_length)
-    spare = np.median(np.count_nonzero(period.news, axis=1)) - options.pool_size - _reserve(options, slates)
-    expiring = max(0, spare) // (slates - 1) if slates > 1 else np.inf
-    return float(np.floor(1000 * (expiring + 0.499) / options.pool_size) / 1000)
-
-
-def _reserve(options: EnvOptions, slates: int) -> int:
-    return max(min(2 * slates, options.pool_size), 2 * options.slate_size)
+    return expiring, options.pool_size + longest * expiring + for_clicks

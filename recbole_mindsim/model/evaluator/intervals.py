@@ -1,5 +1,6 @@
 """Means with 95% intervals."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -25,7 +26,7 @@ class Estimate:
 
     def over(self, other: "Estimate") -> "Estimate":
         """The ratio to an independent estimate."""
-        reach = np.hypot(*((own.high - own.low) / 2 / (own.value or np.nan) for own in (self, other)))
+        reach = math.hypot(*((own.high - own.low) / 2 / (own.value or np.nan) for own in (self, other)))
         value = self.value / (other.value or np.nan)
         return Estimate(value, value * (1 - reach), value * (1 + reach)) if value else Estimate(0, 0, 0)
 

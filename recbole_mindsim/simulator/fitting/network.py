@@ -16,7 +16,7 @@ from recbole_mindsim.model.behaviour.response import RESPONSES, ResponseNetwork
 
 _ROUNDS, _PATIENCE, _MOST_STEPS = 25, 3, 120
 _LEARNING_RATE = 0.006
-_SPARSITY, _DECAY = 0.3, 0.3
+_SPARSITY, _DECAY = 0.15, 0.03
 """Of the inputs' weights and of the later layers', times the standard error of a mean over the training cases."""
 _CLEAR = 2
 """A network stays at zero unless it gains so many standard errors."""

@@ -142,7 +142,7 @@ def fit_visits(
     places = np.count_nonzero(np.bincount(timeline.place[own])[:_MOST_PLACES] >= _ENOUGH_AT_A_PLACE)
     model = VisitModel(
         shares=np.outer(softmax(-(STAY_LEVELS**2) / 2), softmax(-(RETURN_LEVELS**2) / 4)),
-        by_place=np.full(max(places, 1), np.log(staying / (1 - staying))),
+        by_place=np.full(int(places) or 1, np.log(staying / (1 - staying))),
         by_hours_away=np.full(len(HOURS_AWAY), gaps.returned.sum() / gaps.watched.sum()),
         by_hour_of_day=np.ones(24),
         browsing=np.quantile(browsing if len(browsing) else 60, QUANTILES),

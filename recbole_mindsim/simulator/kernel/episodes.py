@@ -1,7 +1,7 @@
 """One user's episode, whatever their user model: its start, the slate that an action shows, and what follows."""
 
 import numpy as np
-from numba import float32
+from numba import float32, int64
 
 from recbole_mindsim.core.jit import helper, subroutine
 from recbole_mindsim.core.maths import LENGTH, MOMENT, RESPONSE, USER, copy, derive, uniform
@@ -131,11 +131,8 @@ def _own_inputs(
 
 @helper
 def _slot(task: Task, state: State, row: int, place: int) -> int:
-    return (
-        np.int64(task.slots[state.records[row].moment, state.columns[row, place]])
-        if task.has_clock
-        else place
-    )
+    column = state.columns[row, place]
+    return int64(task.slots[state.records[row].moment, column] if task.has_clock else column)
 
 
 @helper
@@ -163,16 +160,17 @@ def move_on(task: Task, clock: Clock, state: State, work: Work, row: int, action
         state.clicks[row, place] = turns[place] > 0
         read[place], clicks = slate[place] * (turns[place] > 0), clicks + (turns[place] > 0)
         slot = _slot(task, state, row, action[place])
-        state.shown_at[row, slot] = own.now - task.first_time
+        if slate[place]:
+            state.shown_at[row, slot] = own.now - task.first_time
         if slate[place] and task.has_clock:
             before = state.showings[row, slot]
             state.showings[row, slot] = (
                 CLICKED if turns[place] or before == CLICKED else min(before + 1, CLICKED - 1)
             )
-        elif turns[place]:
-            replace(task, state, row, action[place], 1)
         elif slate[place]:
             state.shown[row, action[place]] += 1
+            if turns[place]:
+                replace(task, state, row, action[place], True)
     own.terminated = task.tolerated > 0 and leaves(task, state, work, row, clicks)
     reading = read_clicks(task, clock, state, work, row, read, clicks)
     take_in(task.facts, state.traces, row, own.now, read, reading, clicks > 0 or task.has_empty_slates)
@@ -181,15 +179,15 @@ def move_on(task: Task, clock: Clock, state: State, work: Work, row: int, action
         move_clock(task, clock, state, work, row, clicks)
     else:
         own.now += task.slate_seconds
-    if not task.has_clock and task.supply[own.moment] - own.drawn >= task.expiring + task.reserve:
-        replace(task, state, row, own.slates * task.expiring % state.pool.shape[1], task.expiring)
+        for number in range(own.slates * task.expiring, (own.slates + 1) * task.expiring):
+            replace(task, state, row, number % state.pool.shape[1], False)
     own.slates += 1
     own.step_key = derive(own.episode_key, _STEPS + own.slates)
     if task.has_clock:
         draw_pool(task, state, work, row)
         is_over = own.now >= own.end or (not clock.seconds and own.slates >= own.length)
     else:
-        is_over = own.slates >= own.length or own.drawn > task.supply[own.moment]
+        is_over = own.slates >= own.length
     own.reward = own.seconds if task.rewards_seconds else clicks
     own.truncated, own.is_over, own.stepped = is_over and not own.terminated, is_over or own.terminated, True
 

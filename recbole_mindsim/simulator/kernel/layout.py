@@ -17,7 +17,8 @@ USER_RECORD = np.dtype(
         ("episode_key", np.uint64),
         ("step_key", np.uint64),
         *((name, np.int64) for name in ("episodes", "user", "length", "moment", "slates")),
-        ("drawn", np.int64),  # how much of their queue
+        ("drawn", np.int64),  # how many news have left their queue, which is a ring
+        ("queued", np.int64),  # and how many have joined it
         ("response", np.int64),  # which of the fitted ones is theirs
         ("tokens", np.int64),  # in the encoder's cache
         ("without_click", np.int64),  # slates in a row
@@ -46,8 +47,10 @@ class State(NamedTuple):
     history: np.ndarray
     columns: np.ndarray  # [pool]: where each news stands among its moment's
     queue: np.ndarray  # without a clock: the columns of the pool, then of its replacements
-    showings: np.ndarray  # with a clock: of each news of the period, or CLICKED
-    shown_at: np.ndarray  # like ``showings``, or else like ``shown``: the latest, from ``Task.first_time`` on
+    showings: (
+        np.ndarray
+    )  # of each news of the period, or CLICKED; without a clock, of the columns that expired
+    shown_at: np.ndarray  # like ``showings``: the latest, from ``Task.first_time`` on
     traces: Traces
     boredom: np.ndarray  # [topics]
     # The slate of this step
@@ -91,7 +94,6 @@ class Task(NamedTuple):
     # Pools without a clock
     supply: np.ndarray  # [moments]: how many news an episode can draw
     expiring: int
-    reserve: int
     slate_seconds: float
     # Pools with one
     has_clock: bool

@@ -59,24 +59,33 @@ def draw_queue(task: Task, state: State, work: Work, row: int) -> None:
     for index in range(len(queue)):
         queue[index] = times[index] & (MOMENT_NEWS - 1)
     _shuffle(own.episode_key, queue, size)
-    own.drawn = 0
-    replace(task, state, row, 0, size)
+    own.drawn, own.queued = 0, task.supply[own.moment]
+    for place in range(size):
+        _draw_next(task, state, row, place)
 
 
 @helper
-def replace(task: Task, state: State, row: int, place: int, count: int) -> None:
-    """Put the next news of the queue, or 0 past its end, in ``count`` places of the pool from ``place`` on."""
-    own = state.records[row]
-    queue = state.queue[row]
-    pool = state.pool[row]
-    shown = state.shown[row]
-    columns = state.columns[row]
-    news = task.news[own.moment]
-    for index in range(own.drawn, own.drawn + count):
-        column = queue[min(index, len(queue) - 1)]
-        pool[place], shown[place], columns[place] = news[column] * (index < len(queue)), 0, column
-        place = place + 1 if place + 1 < len(pool) else 0
-    own.drawn += count
+def replace(task: Task, state: State, row: int, place: int, is_clicked: bool) -> None:
+    """Put the next news of the queue at ``place``. The old one joins its end or, if clicked, only an empty queue."""
+    own, queue, column = state.records[row], state.queue[row], state.columns[row, place]
+    if not is_clicked or own.drawn == own.queued:
+        queue[own.queued % len(queue)], state.showings[row, column] = (
+            column,
+            min(state.shown[row, place], CLICKED - 1),
+        )
+        own.queued += 1
+    _draw_next(task, state, row, place)
+
+
+@helper
+def _draw_next(task: Task, state: State, row: int, place: int) -> None:
+    own, queue = state.records[row], state.queue[row]
+    state.columns[row, place] = column = queue[own.drawn % len(queue)]
+    state.pool[row, place], state.shown[row, place] = (
+        task.news[own.moment, column],
+        state.showings[row, column],
+    )
+    own.drawn += 1
 
 
 @helper

@@ -60,4 +60,4 @@ def _clip(
         outside = np.int32(
             outside + np.int32(watched[column] & (abs(value - inputs[column]) > float32(1e-3)))
         )
-    return outside
+    return int(outside)

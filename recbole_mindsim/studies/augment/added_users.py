@@ -1,7 +1,7 @@
 """Adds users to the training split of a log (section 4.4 of the paper). Nothing else in the split changes."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -77,6 +77,9 @@ class AddedUsers:
             for user, turn in zip(users[self.user], positions(np.bincount(self.user)), strict=True)
         ]
         unmeasured = self.labels.like(np.full(len(self.labels.values), np.nan, np.float32))
+        measures: dict[str, Any] = {
+            name: Ragged.concatenate([own, unmeasured]) for name, own in log.measures.items()
+        }
         larger = replace(
             log,
             user_ids=pa.concat_arrays([log.user_ids, pa.array(users, pa.string())]),
@@ -94,7 +97,7 @@ class AddedUsers:
             in_valid=None
             if log.in_valid is None
             else np.concatenate([log.in_valid, log.in_valid[self.rows]]),
-            **{name: Ragged.concatenate([own, unmeasured]) for name, own in log.measures.items()},
+            **measures,
         )
         return replace(split, log=larger, part=np.concatenate([split.part, split.part[self.rows]]))
 

@@ -17,9 +17,7 @@ from recbole_mindsim.rl.policy import Policy
 from recbole_mindsim.rl.rollout import Rollout, roll_out
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
-from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.slates import unit
-from recbole_mindsim.simulator.task import most_turnover
 from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little
 from recbole_mindsim.studies.fidelity.study import SLATE, Study
 
@@ -42,8 +40,6 @@ def check_optimiser(study: Study, rng: np.random.Generator) -> Findings:
         )
     preset = "MINDSimVisits-v0" if simulator.visits else "MINDSim-v0"
     options: dict[str, Any] = {"env": preset, "split": study.part, "pool_size": pool, "user_source": "log"}
-    if not simulator.visits:
-        options["turnover"] = min(EnvOptions().turnover, most_turnover(study.period, EnvOptions(**options)))
     env = MINDSimVectorEnv(_USERS, simulator, **options)
 
     def play(weights: np.ndarray, seed: int) -> Rollout:

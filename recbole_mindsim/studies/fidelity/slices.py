@@ -55,7 +55,7 @@ def check_slices(study: Study, rng: np.random.Generator) -> Findings:
     who, found, rest = log.user[rows][owners][~finding], {}, simulated[finding]
     for _ in range(_SLICES):
         chosen = _worst(conditions[finding], real[finding] - rest)
-        inside = conditions[:, chosen].all(axis=1)
+        inside = conditions[:, chosen].min(axis=1)
         for side in (inside[finding], ~inside[finding]):  # so that the next slice has another cause
             rest[side] *= real[finding][side].sum() / max(rest[side].sum(), 1e-9)
         found[", ".join(words[each] for each in chosen)] = [
