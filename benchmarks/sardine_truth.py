@@ -2,7 +2,7 @@
 
     python benchmarks/sardine_truth.py FOLDER WORLD [SEED]
 
-It learns with default settings from 72,000 slates. Twelve policies then play 20 slates in the simulator and in the world.
+It learns with default settings from 72,000 slates. Twelve policies then play 20 slates in it and in the world.
 """
 
 import sys

@@ -109,7 +109,7 @@ def print_effects(simulator: Simulator) -> None:
             count[step.rows] += step.visit_ended
         true.append(count)
     print(
-        f"Visits gained by avoiding bait: simulator {gain:+.1%}, world {intervals.ratio(true[1] - true[0], true[0]):+.1%}"
+        f"Visits gained without bait: simulated {gain:+.1%}, world {intervals.ratio(true[1] - true[0], true[0]):+.1%}"
     )
 
 

@@ -14,6 +14,7 @@ from recbole_mindsim.features.inputs import (
     HOUR_SINE,
     LAST,
     LIKENESS,
+    ON_OFFER,
     PLACE,
     SAME_TOPIC,
     SHOWINGS,
@@ -58,6 +59,7 @@ def follow_the_reference(simulator, name, steps, users=3, **options):
             episodes.period.appeal[episodes.records["moment"][:, None], episodes._state.columns],
         )
         keys, pool, logits = episodes.records["step_key"].copy(), seen["pool"], view.true_logits()
+        moments = episodes.records["moment"].copy()
         times, signals, shown = episodes.records["now"].copy(), episodes.pool_signals, seen["shown"]
         seen, reward, _, _, info = env.step(action)
         for row in np.flatnonzero(info["_click_probabilities"]):
@@ -70,10 +72,13 @@ def follow_the_reference(simulator, name, steps, users=3, **options):
             candidates = inputs.candidates[0]
             candidates[:, APPEAL:SHOWINGS] = signals[row, action[row, places]]
             candidates[shown[row, action[row, places]] == CLICKED, SHOWINGS] = np.log1p(CLICKED)
+            inputs.reader[0, ON_OFFER:HOUR_SINE] = episodes.period.usual(episodes.period.signals)[
+                moments[row]
+            ]
             learns = simulator.knows_places and "position_bias" not in options
             candidates[:, PLACE] = np.log1p(places) if learns else np.nan
             alone = copy.deepcopy(inputs)
-            alone.candidates[0][:, [PLACE, LIKENESS, SAME_TOPIC]] = alone.reader[0, :HOUR_SINE] = np.nan
+            alone.candidates[0][:, [PLACE, LIKENESS, SAME_TOPIC]] = alone.reader[0, :ON_OFFER] = np.nan
             odds = np.exp(logits[row, action[row, places]].astype(float))
             first = user.chances(slate, [], torch.tensor(own).float() + user.response(alone, slate, number))[
                 :-1

@@ -14,7 +14,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRe
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.splits import split_log
-from recbole_mindsim.features.inputs import INPUTS, SHOWINGS, TRACES
+from recbole_mindsim.features.inputs import APPEAL, HOUR_SINE, INPUTS, ON_OFFER, SHOWINGS, TRACES
 from recbole_mindsim.features.signals import Signals
 from recbole_mindsim.features.traffic import Traffic
 from recbole_mindsim.model.evaluator import intervals
@@ -189,6 +189,9 @@ def test_a_logs_inputs_are_those_of_the_plain_reference(tmp_path_factory, mindsi
                     sorted(log.candidates[then]), log.clicks[then].tolist(), log.time[then], reading[then]
                 )
         plain = user.inputs(slate, log.time[row])
+        plain.reader[0, ON_OFFER:HOUR_SINE] = found.candidates[row, : len(slate), APPEAL:SHOWINGS].mean(
+            axis=0
+        )
         np.testing.assert_allclose(found.reader[row], plain.reader[0], atol=1e-3)
         np.testing.assert_allclose(
             found.candidates[row, : len(slate), SHOWINGS:], plain.candidates[0, :, SHOWINGS:], atol=1e-3

@@ -1,8 +1,8 @@
 """Synthetic worlds that we did not write: SARDINE's (Deffayet et al., 2024), with a log and twelve policies for each.
 
-Lower places are seen less in all of them. In ``bored``, five recent clicks on a topic stop all clicking for a while, and
-``calm`` has no boredom. In ``variety`` boredom stops one topic, and four news of a topic spoil their slate. ``drifting``
-was kept aside while the response model was built: clicks move the taste, boredom comes sooner, and places fall faster.
+Lower places are seen less in all of them. In ``bored``, five recent clicks on a topic stop all clicking for a while.
+``calm`` has no boredom. In ``variety`` boredom stops one topic, and four news of a topic spoil their slate.
+``drifting`` played no part in designing the model: clicks move the taste, boredom comes sooner, and places fall faster.
 """
 
 from collections.abc import Iterator

@@ -54,6 +54,7 @@ OF_CANDIDATE = (
 OF_READER = (
     "length of the list",
     "largest group in the list",
+    *(f"mean on offer: {name}" for name in STORED_SIGNALS),
     "hour's sine",
     "hour's cosine",
     "hours away",
@@ -72,12 +73,14 @@ SCORE, PLACE, APPEAL = range(3)
 SHOWINGS, SHOWN_AGO, READ, LIKENESS, SAME_TOPIC, FATIGUE = range(
     APPEAL + len(STORED_SIGNALS), APPEAL + len(STORED_SIGNALS) + 6
 )
-LIST_LENGTH, LARGEST_GROUP, HOUR_SINE = range(3)
+LIST_LENGTH, LARGEST_GROUP, ON_OFFER = range(3)
+"""In a log, what is on offer is the whole list. In an episode it is the moment's news, whichever a policy picks."""
+HOUR_SINE = ON_OFFER + len(STORED_SIGNALS)
 
 TRACES = frozenset({*OF_CANDIDATE[FATIGUE : -len(TRAITS)], *OF_READER[HOUR_SINE + 2 :]})
 """The inputs that say what the reader did before."""
-OF_LIST = frozenset({*OF_CANDIDATE[LIKENESS:FATIGUE], *OF_READER[:HOUR_SINE]})
-OF_MOMENT = frozenset({*STORED_SIGNALS, "hour's sine", "hour's cosine"})
+OF_LIST = frozenset({*OF_CANDIDATE[LIKENESS:FATIGUE], *OF_READER[:ON_OFFER]})
+OF_MOMENT = frozenset({*STORED_SIGNALS, *OF_READER[ON_OFFER : HOUR_SINE + 2]})
 """The inputs that no policy changes."""
 
 

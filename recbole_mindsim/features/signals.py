@@ -10,7 +10,17 @@ import numpy as np
 
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import length_groups
-from recbole_mindsim.features.inputs import APPEAL, INPUTS, OF_READER, PLACE, READ, SHOWINGS, Inputs
+from recbole_mindsim.features.inputs import (
+    APPEAL,
+    HOUR_SINE,
+    INPUTS,
+    OF_READER,
+    ON_OFFER,
+    PLACE,
+    READ,
+    SHOWINGS,
+    Inputs,
+)
 from recbole_mindsim.features.memory import Memory, news_facts, own_copy
 from recbole_mindsim.features.traces import LoggedPast, NewsFacts, recall, recall_showings
 from recbole_mindsim.features.traffic import SHARED_SIGNALS, STORED_SIGNALS, Traffic, stacked
@@ -77,7 +87,7 @@ class Signals:
         """All but the score. ``simulated`` is a memory and its rows, to stand for what the logged readers did."""
         log, times = self._log, own_copy(self._log.time[rows], np.float64)
         memory, own = simulated or (self.memory(rows), np.arange(len(rows)))
-        found = memory.inputs(own, times, news, log.candidates.padded(rows))
+        found = memory.inputs(own, times, news, listed := log.candidates.padded(rows))
         candidates, is_read = found.candidates, found.candidates[..., READ].copy()
         lists = own_copy(news, np.int32), np.empty((log.news_count, 3))
         recall_showings(
@@ -88,7 +98,12 @@ class Signals:
         if log.clicks_only:  # its unclicked news was never shown
             candidates[..., SHOWINGS:READ] = 0
         candidates[..., PLACE] = np.log1p(places)
-        candidates[..., APPEAL:SHOWINGS] = self._traffic.appeal_signals(news, times, STORED_SIGNALS)
+        appeal = self._traffic.appeal_signals(listed, times, STORED_SIGNALS)
+        found.reader[:, ON_OFFER:HOUR_SINE] = appeal.mean(axis=1, where=listed[..., None] > 0)
+        is_whole = np.array_equal(news, listed)
+        candidates[..., APPEAL:SHOWINGS] = (
+            appeal if is_whole else self._traffic.appeal_signals(news, times, STORED_SIGNALS)
+        )
         return found
 
     def after(self, rows: np.ndarray) -> np.ndarray:

@@ -138,7 +138,7 @@ def _left(traces: Traces, row: int, now: float, span: int) -> float:
 
 @subroutine
 def reader_inputs(news: NewsFacts, traces: Traces, row: int, now: float, inputs: np.ndarray) -> None:
-    """All of ``OF_READER`` but what is said of the list."""
+    """All of ``OF_READER`` from ``HOUR_SINE`` on."""
     sums, size, angle = traces.sums[row], news.vectors.shape[1], float32(now % DAY * (2 * np.pi / DAY))
     inputs[HOUR_SINE], inputs[HOUR_SINE + 1] = np.sin(angle), np.cos(angle)
     inputs[HOUR_SINE + 2] = log(1 + min(max(now - traces.times[row], 0) / HOUR, 500))

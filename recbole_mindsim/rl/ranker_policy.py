@@ -4,7 +4,7 @@ import numpy as np
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data.ragged import Ragged
-from recbole_mindsim.features.inputs import APPEAL, SHOWINGS
+from recbole_mindsim.features.inputs import APPEAL, HOUR_SINE, ON_OFFER, SHOWINGS
 from recbole_mindsim.features.memory import Memory
 from recbole_mindsim.features.signals import signals_of
 from recbole_mindsim.features.traffic import STORED_SIGNALS
@@ -55,6 +55,7 @@ class RankerChooser(Chooser):
         read = (slate * observation["clicks"])[goes_on]
         traces.take_in(goes_on, now[goes_on], read, counts=read.any(axis=1))
         inputs = traces.inputs(rows, now, pool, pool[:, :0])
-        inputs.candidates[..., APPEAL:SHOWINGS] = self.view.signals()
+        inputs.candidates[..., APPEAL:SHOWINGS] = appeal = self.view.signals()
+        inputs.reader[:, ON_OFFER:HOUR_SINE] = appeal.mean(axis=1)
         inputs.candidates[..., SHOWINGS] = np.log1p(observation["shown"])
         return signals_of(inputs, self._names)

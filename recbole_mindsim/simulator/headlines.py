@@ -52,9 +52,7 @@ def _offering(period: Period, numbers: np.ndarray, by_text: np.ndarray) -> Perio
 
     def after(first: np.ndarray | None, table: np.ndarray) -> np.ndarray:
         """By default after the moment's mean."""
-        first = (
-            np.einsum("mn,mn...->m...", period.weights / totals, table)[:, None] if first is None else first
-        )
+        first = period.usual(table)[:, None] if first is None else first
         first = np.broadcast_to(first, (len(table), len(numbers), *table.shape[2:])).astype(table.dtype)
         return np.concatenate([first, table], axis=1)[:, :MOMENT_NEWS]
 

@@ -51,7 +51,7 @@ class ReferenceUser:
         self.ignored: dict[int, int] = {}
 
     def inputs(self, slate: list[int], now: float) -> Inputs:
-        """Of one list, with all left at 0 that comes before ``SHOWINGS``."""
+        """Of one list, with 0 for the score, the place and what other readers did."""
         facts, (missing, alike, same) = (
             self.simulator.catalogue.facts,
             self.simulator.response.rest_of_list(self.list_length - len(slate)),
@@ -132,7 +132,7 @@ class ReferenceUser:
 
         return Inputs(
             np.array([list(map(of_candidate, slate))], np.float32),
-            np.array([[reader[name] for name in OF_READER]], np.float32),
+            np.array([[0 if "on offer" in name else reader[name] for name in OF_READER]], np.float32),
         )
 
     def _trace(self, span: int, now: float) -> tuple[np.ndarray, np.ndarray]:

@@ -41,6 +41,12 @@ class Period:
         on_offer = np.count_nonzero(self.news, axis=1)
         return int(min(on_offer.min() - 1, np.median(on_offer) // 1.2))
 
+    def usual(self, table: np.ndarray) -> np.ndarray:
+        """[moments, ...]: the mean of ``table`` [moments, news, ...] over what was being shown."""
+        return np.asarray(
+            np.einsum("mn,mn...->m...", self.weights / self.weights.sum(axis=1, keepdims=True), table)
+        )
+
     def typical_list_length(self, slate_size: int) -> float:
         """The length of list at which a slate holds the share of clicks that it does on average.
 

@@ -59,6 +59,7 @@ def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> T
         news=own_copy(period.news, np.int32),
         popularity=own_copy(period.appeal, np.float32),
         signals=own_copy(period.signals, np.float32),
+        on_offer=own_copy(period.usual(period.signals), np.float32),
         waits=own_copy(waits, np.float32),
         supply=np.minimum(on_offer, queue_length, dtype=np.int64),
         expiring=expiring,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from recbole_mindsim.features.dataset import NewsDataset
-from recbole_mindsim.features.inputs import FATIGUE, LARGEST_GROUP, LIKENESS, OF_LIST
+from recbole_mindsim.features.inputs import OF_LIST
 from recbole_mindsim.features.subslates import best_subslates
 from recbole_mindsim.model.behaviour.choice import ChoiceModel, Decisions
 from recbole_mindsim.model.behaviour.response import RESPONSES, ResponseNetwork
@@ -20,7 +20,7 @@ from recbole_mindsim.simulator.users.interface import UserModel
 
 _SLATES, _MOST_SLATES, _BATCH = 30_000, 100_000, 400
 """The choice model's first fit takes the first number, and the network up to the second."""
-_AGAINST_CROWDING = 0.1
+_PENALTIES = 0.15, 0.03
 _NOT_IN_CLICKS_ALONE = OF_LIST | {"read by this reader"}
 
 
@@ -69,10 +69,9 @@ def fit_clicks(
         )
 
         def loss(batch: Decisions) -> Tensor:
-            chances = choice.log_chances(batch, response := model.response(batch))
+            chances = choice.log_chances(batch, model.response(batch))
             total = (chances * weights[:, batch.number[batch.slate]]).sum() * cases / len(readers)
-            gains = _gains_by_crowding(model.network, batch, response, rng) * cases / len(readers)
-            return RESPONSES * prior() / len(batches) - total + _AGAINST_CROWDING * gains
+            return RESPONSES * prior() / len(batches) - total
 
         def levelled(own: _Clicking, response: Tensor) -> ChoiceModel:
             return (
@@ -86,7 +85,7 @@ def fit_clicks(
             chances = torch.no_grad()(levelled(own, response).log_chances)(held_out, response)
             return np.bincount(judges[held_out.slate.cpu()], chances.mean(dim=0).cpu())
 
-        best = trained(model, model.network, batches, cases, loss, judge, rng)
+        best = trained(model, model.network, batches, cases, loss, judge, _PENALTIES, rng)
         model = _Clicking(levelled(best, best.response(held_out).detach()), best.network)
     require_finite(model.choice, "choice model's", "learning_rate")
     model.requires_grad_(False).choice.sharpness.div_(scale)
@@ -106,26 +105,6 @@ def _decisions(
     keys = rng.normal(0, 2, len(rows))[scores.owners()] * scores.values + rng.gumbel(size=len(scores.values))
     slates = best_subslates(data.log, rows, sizes, keys)
     return decisions_on(user_model, data, slates), np.unique(data.log.user[rows], return_inverse=True)[1]
-
-
-def _gains_by_crowding(
-    network: ResponseNetwork, batch: Decisions, response: Tensor, rng: np.random.Generator
-) -> Tensor:
-    """What some candidates would gain by more of their like in their list.
-
-    A recommender fills a list with what it knows the reader to like, so such a gain is taste that we missed.
-    """
-    some = torch.tensor(rng.choice(len(batch.owner), len(batch.owner) // 8 + 1), device=response.device)
-    candidates, reader = batch.inputs[some], batch.reader[batch.owner[some]]
-    more = torch.tensor(
-        rng.random((len(some), 3)) * (rng.random((len(some), 3)) < 0.6),
-        dtype=reader.dtype,
-        device=reader.device,
-    )
-    candidates[:, LIKENESS:FATIGUE] += more[:, :2]
-    reader[:, LARGEST_GROUP] += more[:, 2]
-    crowded = network.forward(reader, candidates, torch.arange(len(some), device=reader.device))
-    return 8 * (crowded - response[:, some]).relu().sum()
 
 
 def _batches(decisions: Decisions) -> list[Decisions]:

@@ -15,9 +15,7 @@ from recbole_mindsim.features.inputs import INPUTS, OF_CANDIDATE
 from recbole_mindsim.model.behaviour.response import RESPONSES, ResponseNetwork
 
 _ROUNDS, _PATIENCE, _MOST_STEPS = 25, 3, 120
-_LEARNING_RATE = 0.006
-_SPARSITY, _DECAY = 0.15, 0.03
-"""Of the inputs' weights and of the later layers', times the standard error of a mean over the training cases."""
+_LEARNING_RATE = 0.005
 _CLEAR = 2
 """A network stays at zero unless it gains so many standard errors."""
 
@@ -70,24 +68,26 @@ def trained(
     cases: int,
     loss: Callable[[Any], Tensor],
     judge: Callable[[Model], np.ndarray],
+    penalties: tuple[float, float],
     rng: np.random.Generator,
 ) -> Model:
     """A copy of ``model``, of which ``network`` is a part, at its best by ``judge``.
 
     ``loss`` is summed over a batch's share of the ``cases``. ``judge`` gives a log-likelihood for each held-out reader.
+    The ``penalties`` are on each input's weights and on the later layers', in standard errors of a mean over the cases.
     """
     first, start = copy.deepcopy(model), judge(model)
     best, gains, misses = first, 0 * start, 0
     optimizer = torch.optim.Adam(model.parameters(), _LEARNING_RATE, foreach=True)
-    steps = min(_MOST_STEPS, max(30, 2 * len(batches)))
+    steps = min(_MOST_STEPS, max(20, cases // 100))
     average: Any = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(1 - 2 / steps))
     order = iter(
         np.concatenate([rng.permutation(len(batches)) for _ in range(_ROUNDS * steps // len(batches) + 1)])
     )
     for _ in range(_ROUNDS):
         for _ in range(steps):
-            penalty = _SPARSITY * (network.first.square().sum(dim=2) + 1e-8).sqrt().sum()
-            penalty += _DECAY / 2 * (network.second.square().sum() + network.last.square().sum())
+            penalty = penalties[0] * (network.first.square().sum(dim=2) + 1e-8).sqrt().sum()
+            penalty += penalties[1] / 2 * (network.second.square().sum() + network.last.square().sum())
             optimizer.zero_grad()
             (loss(batches[next(order)]) * len(batches) / cases + penalty / cases**0.5).backward()
             optimizer.step()

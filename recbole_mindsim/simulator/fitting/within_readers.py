@@ -13,13 +13,17 @@ import torch
 from sklearn.preprocessing import scale
 from torch import Tensor, nn
 
-from recbole_mindsim.features.inputs import INPUTS
+from recbole_mindsim.features.inputs import HOUR_SINE, INPUTS, OF_READER, ON_OFFER
 from recbole_mindsim.model.behaviour.response import RESPONSES, ResponseNetwork
 from recbole_mindsim.simulator.fitting.network import resampled, trained, untrained
 
-_BATCH = 1500
+_BATCH = 1000
+_PENALTIES = 1.0, 0.5
 MOST_OCCASIONS = 150_000
-_OF_HABITS = {name for name in INPUTS if name.endswith(", ever")} | {"hours away"}
+_UNUSED = {name for name in INPUTS if name.endswith(", ever")} | {
+    "hours away",
+    *OF_READER[ON_OFFER:HOUR_SINE],
+}
 
 Likelihood = Callable[[Tensor, Tensor, Callable[[Tensor], Tensor]], Tensor]
 """[responses, readers], from the outputs [responses, occasions] for some occasions, those occasions' numbers, and a
@@ -50,7 +54,7 @@ def fit_within_readers(
     taste = torch.tensor(np.column_stack([scale(means), np.ones(len(user))]), dtype=torch.float32)
     reader = torch.tensor(occasions.reader)
     candidates = None if occasions.candidates is None else torch.tensor(occasions.candidates)
-    model = _WithTaste(untrained(reader, candidates, {*unused, *_OF_HABITS}, rng), taste.size(1))
+    model = _WithTaste(untrained(reader, candidates, {*unused, *_UNUSED}, rng), taste.size(1))
     weights, batch_of = resampled(user.max() + 1, rng), np.cumsum(np.bincount(user))[user] // _BATCH
     batches = [torch.tensor(np.flatnonzero(batch_of == own)) for own in np.unique(batch_of)]
 
@@ -84,8 +88,8 @@ def fit_within_readers(
 
     optimizer = torch.optim.LBFGS([model.by_taste], max_iter=20, line_search_fn="strong_wolfe")
     optimizer.step(without_network)
-    network = trained(model, model.network, batches, len(user), loss, judge, rng).network.requires_grad_(
-        False
-    )
+    network = trained(
+        model, model.network, batches, len(user), loss, judge, _PENALTIES, rng
+    ).network.requires_grad_(False)
     network.level -= torch.cat([outputs(network, some) for some in batches], dim=1).mean(dim=1, keepdim=True)
     return network

@@ -5,7 +5,7 @@ from numba import float32, int64
 
 from recbole_mindsim.core.jit import helper, subroutine
 from recbole_mindsim.core.maths import LENGTH, MOMENT, RESPONSE, USER, copy, derive, uniform
-from recbole_mindsim.features.inputs import APPEAL, HOUR_SINE, LIKENESS, PLACE, SAME_TOPIC, SCORE
+from recbole_mindsim.features.inputs import APPEAL, HOUR_SINE, LIKENESS, ON_OFFER, PLACE, SAME_TOPIC, SCORE
 from recbole_mindsim.features.traces import (
     begin,
     candidate_inputs,
@@ -101,7 +101,7 @@ def offsets_alone(
     _own_inputs(task, state, row, places, state.pool[row], scores, inputs, reader)
     for column in (PLACE, LIKENESS, SAME_TOPIC):
         inputs[:, column] = usual[column]
-    copy(usual[inputs.shape[1] :], reader, HOUR_SINE)
+    copy(usual[inputs.shape[1] :], reader, ON_OFFER)
     respond(task.responses, work, CLICKS, state.records[row].response, reader, inputs)
     _offsets(task, state, work, row, places, offsets)
 
@@ -127,6 +127,7 @@ def _own_inputs(
         showing_inputs(state.shown[row, place], ago, inputs[index])
     candidate_inputs(task.facts, state.traces, row, own.now, news, inputs)
     reader_inputs(task.facts, state.traces, row, own.now, reader)
+    copy(task.on_offer[own.moment], reader[ON_OFFER:], HOUR_SINE - ON_OFFER)
 
 
 @helper

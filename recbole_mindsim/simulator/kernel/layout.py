@@ -90,6 +90,7 @@ class Task(NamedTuple):
     news: np.ndarray  # [moments, news]
     popularity: np.ndarray  # [moments, news]
     signals: np.ndarray  # [moments, news, STORED_SIGNALS]
+    on_offer: np.ndarray  # [moments, STORED_SIGNALS]: their mean over what was being shown
     waits: np.ndarray  # [moments, some of the news]: one over its weight in the draw of a pool
     # Pools without a clock
     supply: np.ndarray  # [moments]: how many news an episode can draw
