@@ -18,6 +18,7 @@ from recbole_mindsim.features.inputs import (
     PLACE,
     SAME_TOPIC,
     SHOWINGS,
+    place_input,
 )
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.kernel.clicks import goes_on, winner
@@ -76,7 +77,7 @@ def follow_the_reference(simulator, name, steps, users=3, **options):
                 moments[row]
             ]
             learns = simulator.knows_places and "position_bias" not in options
-            candidates[:, PLACE] = np.log1p(places) if learns else np.nan
+            candidates[:, PLACE] = place_input(places) if learns else np.nan
             alone = copy.deepcopy(inputs)
             alone.candidates[0][:, [PLACE, LIKENESS, SAME_TOPIC]] = alone.reader[0, :ON_OFFER] = np.nan
             odds = np.exp(logits[row, action[row, places]].astype(float))

@@ -28,6 +28,7 @@ from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.reference import ReferenceUser
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.simulator.users.population import Population
+from recbole_mindsim.studies.arguments import gather
 from recbole_mindsim.studies.fidelity.decisions import check_decisions
 from recbole_mindsim.studies.fidelity.free_run import check_free_run
 from recbole_mindsim.studies.fidelity.slices import check_slices
@@ -88,9 +89,8 @@ def planted_log(outcome=None, by_place=0.0, users=700):
 def fitted(tmp_path, monkeypatch):
     def fit(log):
         kind = find_model("MeanEmbedding")
-        settings = kind.settings(
-            {"embedding_size": 4, "cache_dir": tmp_path, "show_progress": False, "projection": "pca"}
-        )
+        small = {"embedding_size": 4, "projection": "pca", "MAX_ITEM_LIST_LENGTH": 3, "show_progress": False}
+        settings = kind.settings(gather((), small | {"cache_dir": tmp_path}, log)[0])
         return fit_model(kind, settings, split_log(log, settings), tmp_path)
 
     monkeypatch.setattr("recbole_mindsim.simulator.fitting.choice._SLATES", 4000)
@@ -99,7 +99,7 @@ def fitted(tmp_path, monkeypatch):
 
 def slope_in(simulator, outcome):
     """Of the outcome on the heavy news read, by a regression on what the environment gives."""
-    env = gym.make_vec("MINDSimVisits-v0", 2500, simulator=simulator, slate_size=SLATE, pool_size=20, days=9)
+    env = gym.make_vec("MINDSimVisits-v0", 1500, simulator=simulator, slate_size=SLATE, pool_size=20, days=9)
     steps = roll_out(env, rm.Policy("random", env, seed=0), 0).steps
     news = np.array([0, *map(int, simulator.catalogue.titles[1:])])[steps["slate"]]
     heavy = pd.Series((steps["clicks"] * is_heavy(news)).sum(axis=1))

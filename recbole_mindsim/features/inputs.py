@@ -84,6 +84,11 @@ OF_MOMENT = frozenset({*STORED_SIGNALS, *OF_READER[ON_OFFER : HOUR_SINE + 2]})
 """The inputs that no policy changes."""
 
 
+def place_input(places: np.ndarray | float) -> np.ndarray:
+    """Of places from 0. Attention falls by a power of the rank or by a factor a place, and this lies between."""
+    return np.asarray(np.log1p(places / 3))
+
+
 @dataclass(frozen=True, eq=False)
 class Inputs:
     candidates: np.ndarray  # [lists, news, OF_CANDIDATE]

@@ -20,6 +20,7 @@ from recbole_mindsim.features.inputs import (
     READ,
     SHOWINGS,
     Inputs,
+    place_input,
 )
 from recbole_mindsim.features.memory import Memory, news_facts, own_copy
 from recbole_mindsim.features.traces import LoggedPast, NewsFacts, recall, recall_showings
@@ -97,7 +98,7 @@ class Signals:
             candidates[..., READ] = is_read
         if log.clicks_only:  # its unclicked news was never shown
             candidates[..., SHOWINGS:READ] = 0
-        candidates[..., PLACE] = np.log1p(places)
+        candidates[..., PLACE] = place_input(places)
         appeal = self._traffic.appeal_signals(listed, times, STORED_SIGNALS)
         found.reader[:, ON_OFFER:HOUR_SINE] = appeal.mean(axis=1, where=listed[..., None] > 0)
         is_whole = np.array_equal(news, listed)

@@ -5,7 +5,7 @@ import torch
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data.log import DAY
-from recbole_mindsim.features.inputs import PLACE
+from recbole_mindsim.features.inputs import PLACE, place_input
 from recbole_mindsim.features.memory import own_copy
 from recbole_mindsim.simulator.kernel.layout import Task
 from recbole_mindsim.simulator.kernel.long_term import TOLERATED_SHARE
@@ -75,7 +75,7 @@ def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> T
         repeat_penalties=-choice.offsets(0 * repeats, repeats).cpu().numpy(),
         responses=responses,
         places=own_copy(
-            np.log(sizes[1:]) if is_learned else np.full(options.slate_size, responses.usual[PLACE]),
+            place_input(sizes[:-1]) if is_learned else np.full(options.slate_size, responses.usual[PLACE]),
             np.float32,
         ),
         whole_list=response.rest_of_list(period.typical_list_length(options.slate_size)),

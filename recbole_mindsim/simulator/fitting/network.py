@@ -94,8 +94,9 @@ def trained(
             average.update_parameters(model)
         now, misses = judge(average.module) - start, misses + 1
         if now.sum() > gains.sum():
-            misses = 0 if now.sum() > 1.003 * gains.sum() else misses
+            misses = 0 if now.sum() > 1.003 * gains.sum() + 3 else misses
             best, gains = copy.deepcopy(average.module), now
         if misses == _PATIENCE:
             break
+        optimizer.param_groups[0]["lr"] *= 0.5 if misses else 1
     return best if gains.sum() > _CLEAR * gains.std() * len(gains) ** 0.5 else first

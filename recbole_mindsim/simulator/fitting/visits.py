@@ -157,9 +157,13 @@ def fit_visits(
     )
     visits = np.column_stack([np.bincount(timeline.visit, each) for each in (np.ones(len(read)), *read.T)])
     occasions = Occasions(gaps.user, visits[timeline.visit[gaps.last]], after[gaps.last])
-    response.returning = _fit_returning(model, gaps, occasions, rng, unused)
-    behaviour = Behaviour.of(data, clicks, rows, end, response)
-    return _em(model, behaviour, Gaps(behaviour), 25)
+    for _ in range(2):  # the first curve of the hazard has taken up some of what the visits did
+        response.returning = _fit_returning(model, gaps, occasions, rng, unused)
+        behaviour = Behaviour.of(data, clicks, rows, end, response)
+        model = _em(model, behaviour, Gaps(behaviour), 25)
+        if response.returning.is_zero:
+            break
+    return model
 
 
 def has_visits(data: NewsDataset) -> bool:

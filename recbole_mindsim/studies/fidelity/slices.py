@@ -16,7 +16,7 @@ LIMIT = 0.05
 _CANDIDATES, _DRAWS, _SLICES = 200_000, 3, 4
 
 _WORDS: dict[str, tuple[str, Callable[[float], float]]] = {
-    "place": ("at a position {} {:.0f}", np.exp),
+    "place": ("at a position {} {:.0f}", lambda own: 3 * np.expm1(own) + 1),
     "clicks, last few slates": ("after recent clicks {} {:.1f}", float),
     "clicks on one topic, last few slates": ("after recent clicks on one topic {} {:.1f}", float),
     "clicks on its topic, last several slates": ("after recent clicks on its topic {} {:.1f}", float),
