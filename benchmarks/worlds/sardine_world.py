@@ -7,6 +7,7 @@ Lower places are seen less in all of them. In ``bored``, five recent clicks on a
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -15,8 +16,8 @@ import pandas as pd
 from recbole_mindsim import Log
 
 SLATES, POOL, SIZE, HISTORY = 20, 100, 10, 5
-_ONE_TOPIC = {"boredom_type": "user_tloi"}
-WORLDS = {
+_ONE_TOPIC: dict[str, Any] = {"boredom_type": "user_tloi"}
+WORLDS: dict[str, dict[str, Any]] = {
     "bored": {},
     "calm": {"boredom_threshold": 11, "env_slope": 10},
     "variety": _ONE_TOPIC | {"env_slope": 10, "diversity_penalty": 3.0},
@@ -65,7 +66,8 @@ class Visit:
     def __init__(
         self, rule: Rule, vectors: np.ndarray, histories: np.ndarray, rng: np.random.Generator
     ) -> None:
-        self.rule, self.vectors, self.rng, self.clicked = rule, vectors, rng, []
+        self.rule, self.vectors, self.rng = rule, vectors, rng
+        self.clicked: list[list[np.ndarray]] = []
         self.histories, self.topics = histories, np.eye(vectors.shape[1])[vectors.argmax(axis=1)]
 
     def slates(self, pools: np.ndarray) -> np.ndarray:
@@ -99,7 +101,7 @@ class SardineReaders:
     def __init__(self, world: str, count: int, seed: int) -> None:
         self.rng = np.random.default_rng(seed)
         self.seeds = self.rng.integers(2**31, size=count).tolist()
-        self.readers = [
+        self.readers: list[Any] = [
             gym.make("sardine:sardine/SlateTopK-Bored-v0", **WORLDS[world]).unwrapped for _ in self.seeds
         ]
         self._begin()
