@@ -20,6 +20,7 @@ _NAMES = {
     },
     "studies.augment.add_users": "add_users",
     "rl.policy": "Policy",
+    "rl.levers": "Edited",
     "rl.wrappers": "QueryAction VectorQueryAction ClickSummary VectorClickSummary CustomReward VectorCustomReward",
     "rl.candidate_wrappers": "ScoreAction VectorScoreAction CandidateFeatures VectorCandidateFeatures",
     "rl.sb3": "SB3VecEnv",

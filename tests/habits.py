@@ -68,6 +68,8 @@ def test_resume_checkpoint_ends_as_an_unbroken_run(name, given):
     assert list(second.train_loss_dict) == [1, 2] and ("sparse" in second.optimizers()) == (name == "LSTUR")
     with pytest.raises(rm.InputError, match="learner=adam"):
         prepared(name, given | {"learner": "adagrad"})[0].resume_checkpoint(first.saved_model_file)
+    with pytest.raises(rm.InputError, match="other news vectors"):
+        prepared(name, given | {"valid_start": "2024-01-04"})[0].resume_checkpoint(first.saved_model_file)
     assert second.train_loss_dict[2] == whole.train_loss_dict[2]
     torch.testing.assert_close(second.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
 

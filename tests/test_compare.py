@@ -12,7 +12,7 @@ from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.studies.compare.outcomes import compared, joined, outcome_of
-from recbole_mindsim.studies.compare.report import verdict
+from recbole_mindsim.studies.compare.verdict import verdict
 
 
 def width(estimate):
@@ -32,6 +32,7 @@ def test_it_finds_the_better_policy_pairs_the_luck_and_writes_its_files(
             f"--run={run}",
             f"--policies={policies}",
             "--users=500",
+            "--env=MINDSim-v0",
             "--output=out",
             "--show_progress=false",
         ]
@@ -102,13 +103,16 @@ def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(mindsim, 
         (tmp_path / name).mkdir(parents=True)
         report = {"format": 1, "simulator": fingerprint, "verdict": f"Words of {name}."}
         (tmp_path / name / "fidelity.json").write_text(json.dumps(report))
-    summary = rm.compare([mindsim.path] * 2, ["random", "oracle"], 100, show_progress=False)
-    assert summary["verdict"][1] == "The simulators agree." and summary["verdict"][2].endswith(
+    summary = rm.compare([mindsim.path] * 2, ["random", "oracle"], 300, days=1, show_progress=False)
+    assert summary["verdict"][1].startswith("The simulators agree") and summary["verdict"][-1].endswith(
         "Words of saved/own."
     )
     assert summary["verdict"][0].startswith("oracle earns more than random: +")
-    summary["simulators"][1]["policies"]["oracle"]["outcome"] = "cannot tell"
-    assert verdict(summary)[1] == "No simulator contradicts another, but not all can tell on oracle."
+    for own, ends in zip(summary["simulators"], [(0.28, 0.27, 0.3), (0.16, 0.15, 0.18)], strict=True):
+        own["policies"]["oracle"]["all"]["return"]["gain"] = dict(
+            zip(("value", "low", "high"), ends, strict=True)
+        )
+    assert verdict(summary)[1] == "The simulators differ on the size of the gain of oracle."
     summary["simulators"][1]["policies"]["oracle"]["outcome"] = "worse"
     assert verdict(summary)[1] == "The simulators disagree on oracle."
     with pytest.raises(InputError, match="not a fidelity report of one of these"):

@@ -104,7 +104,7 @@ class SardineReaders:
         self.readers: list[Any] = [
             gym.make("sardine:sardine/SlateTopK-Bored-v0", **WORLDS[world]).unwrapped for _ in self.seeds
         ]
-        self._begin()
+        self.begin()
         first = self.readers[0]
         self.vectors = first.item_embedd
         logits = first.slope * (
@@ -113,14 +113,14 @@ class SardineReaders:
         liking = np.log(1 / (1 + np.exp(-logits)) + 1e-9)
         self.histories = np.argsort(-liking - self.rng.gumbel(size=liking.shape), axis=1)[:, :HISTORY]
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
         for reader, seed in zip(self.readers, self.seeds, strict=True):
             reader.reset(seed=seed)
             reader.np_random = self.rng
 
     def visit(self, rule: Rule) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The slates and the clicks of each step. What was clicked is not offered again in the visit."""
-        self._begin()
+        self.begin()
         visit, is_read = (
             Visit(rule, self.vectors, self.histories, self.rng),
             np.zeros((len(self.readers), len(self.vectors))),

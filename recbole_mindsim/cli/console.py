@@ -4,10 +4,10 @@ from typing import Any
 
 from tabulate import tabulate
 
-from recbole_mindsim.simulator.assumptions import in_words
+from recbole_mindsim.simulator.assumptions import env_in_words, in_words
 from recbole_mindsim.studies.augment import report as augment_report
 from recbole_mindsim.studies.benchmark import report as benchmark_report
-from recbole_mindsim.studies.compare import report as compare_report
+from recbole_mindsim.studies.compare import tables as compare_tables
 from recbole_mindsim.studies.report.tables import UNCALIBRATED, conditions
 
 
@@ -125,7 +125,7 @@ def augment(summary: dict[str, Any]) -> str:
 def agent(summary: dict[str, Any]) -> str:
     best = summary["best"]
     return (
-        f"{summary['agent']} in {summary['env']}, in a simulator trained on {summary['trained_on']}\n"
+        f"{summary['agent']} in {env_in_words(summary['env'])}, in a simulator trained on {summary['trained_on']}\n"
         f"It was best after {best['steps']:,} steps, with {best['valid_return']:.2f} an episode on the validation "
         f"days (synthetic data). compare tries it on the test days.\n"
         + "\n".join([*in_words(summary["assumed"]), f"Agent folder: {summary['output']}"])
@@ -133,6 +133,6 @@ def agent(summary: dict[str, Any]) -> str:
 
 
 def compare(summary: dict[str, Any]) -> str:
-    tables = [compare_report.main_table(summary, own).text() for own in summary["simulators"]]
-    verdict = "\n".join(summary["verdict"])
-    return "\n\n".join([verdict, *tables, f"compare.json, compare.csv and report.html: {summary['output']}"])
+    tables = [compare_tables.main_table(summary, own).text() for own in summary["simulators"]]
+    words = summary["played"], "\n".join(summary["verdict"])
+    return "\n\n".join([*words, *tables, f"report.html, tables and figures: {summary['output']}"])

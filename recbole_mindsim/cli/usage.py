@@ -7,9 +7,10 @@ from recbole_mindsim.core.resolve import PLUG_INS, known_model
 
 COMMANDS = {
     "train": (
-        "--model=NAME [--dataset=D]",
+        "--model=NAME [--dataset=D] [--start_from=RUN]",
         "Train and evaluate a model, and write its run folder. This is the default command. With "
-        "--build_simulator=true, the folder of any model is a simulator.",
+        "--build_simulator=true, the folder of any model is a simulator. With --start_from, a run goes on "
+        "training on a newer log.",
     ),
     "convert": ("--dataset=D", "Write a log as RecBole atomic files, and print its statistics."),
     "benchmark": (
@@ -40,9 +41,10 @@ COMMANDS = {
         "The env can also be MINDSimLongTerm-v0 or MINDSimVisits-v0, and its arguments are flags too.",
     ),
     "compare": (
-        "--run=DIR[,DIR] --policies=A,B [--users=2000] [--env=MINDSim-v0] [--split=test] [--reports=DIR]",
-        "An A/B test: play policies with the same users and luck, in one or more simulators. The first policy is "
-        "the baseline, and A+exploration=0.1 explores. It quotes the fidelity reports that it finds.",
+        "--run=DIR[,DIR] --policies=A,B [--days=7] [--users=N] [--retrain_hours=24] [--env=ID]",
+        "Forecast an A/B test: each policy serves a simulated site, with the same readers and luck. The first is the "
+        "baseline. A policy is as for simulate, or your recommender as module:Class. After it may stand "
+        "+exploration=0.1, +pin=fresh@1, +pin=ITEM@2 or +cap=CATEGORY:3. With --env it plays separate episodes.",
     ),
     "simulate": (
         "--run=DIR [--users=1000] [--policy=random] [--exploration=0] [--env=MINDSim-v0] [--minari=false]",

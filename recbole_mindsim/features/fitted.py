@@ -1,9 +1,10 @@
 """What is fitted on the training impressions before any model is, and kept with a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.settings import NO_TEXT, Settings
@@ -13,6 +14,7 @@ from recbole_mindsim.data.formats.vectors import ItemVectors
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.features.text.cache import TitleMemory
+from recbole_mindsim.features.text.co_clicks import folded_in
 from recbole_mindsim.features.text.encoder import TextModel
 from recbole_mindsim.features.text.pooling import Pooling
 from recbole_mindsim.features.text.projection import Projection
@@ -60,6 +62,30 @@ def vectors_fingerprint(settings: Settings) -> str:
     return (
         text_model_of(settings).fingerprint if settings.reads_text else str(settings.news_vectors or NO_TEXT)
     )
+
+
+def extended(fitted: Fitted, split: Split, settings: Settings) -> Fitted:
+    """For more training on ``split``, in the same space of news vectors. New ids are numbered after the known ones."""
+    new, vectors = training_vocabularies(split), fitted.item_vectors
+    if not fitted.vocabularies["entity"]:  # such a model has no layers for them
+        new["entity"] = []
+    vocabularies = {
+        kind: old + sorted(set(new[kind]) - set(old)) for kind, old in fitted.vocabularies.items()
+    }
+    if vectors and not settings.vectors_file:
+        ids = split.log.news["item_id"].combine_chunks()
+        table = np.pad(vectors.of(ids), ((1, 0), (0, 0)))
+        if settings.news_vectors and split.log.vectors:
+            added = np.pad(split.log.vectors.of(ids), ((1, 0), (0, 0)))
+        else:
+            added = folded_in(training_clicks(split), table)
+        rows = np.flatnonzero(added.any(axis=1) & ~table.any(axis=1))
+        if added.shape == table.shape:  # if not, the news source says what is wrong
+            units = added[rows] / np.linalg.norm(added[rows], axis=1, keepdims=True)
+            vectors = ItemVectors(
+                pa.concat_arrays([vectors.ids, ids.take(rows - 1)]), np.vstack([vectors.matrix, units])
+            )
+    return replace(fitted, vocabularies=vocabularies, item_vectors=vectors)
 
 
 def training_vocabularies(split: Split) -> dict[str, list[str]]:

@@ -10,6 +10,7 @@ from recbole_mindsim.data.log import DAY, HOUR, Log
 from recbole_mindsim.data.ragged import Ragged
 
 WINDOWS = {"hour": HOUR, "six hours": 6 * HOUR, "day": DAY}
+ALL_WINDOWS = WINDOWS | {"ten minutes": 600}
 SHARED_SIGNALS = (
     *(f"clicks over expected clicks, last {name}" for name in WINDOWS),
     *(f"showings, last {name}" for name in WINDOWS),
@@ -33,6 +34,18 @@ def stacked(signals: Mapping[str, np.ndarray], names: Sequence[str]) -> np.ndarr
     return np.stack([signals[name] for name in names], axis=2, dtype=np.float32)
 
 
+def window_signals(window: str, counts: np.ndarray) -> dict[str, np.ndarray]:
+    """From the showings, the clicks and the expected clicks of that window."""
+    shown, clicks, expected = np.log1p(counts)
+    signals = {"clicks over expected clicks": clicks - expected, "showings": shown, "clicks": clicks}
+    return {f"{name}, last {window}": values for name, values in signals.items()}
+
+
+def log_share(own: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """With a weak prior."""
+    return np.asarray(np.log((own + 1) / (total + 20)))
+
+
 class Traffic:
     """On first use, sorts every showing of the log by news and then time, with running totals."""
 
@@ -45,12 +58,10 @@ class Traffic:
 
     def signals(self, names: Sequence[str], news: np.ndarray, times: np.ndarray) -> dict[str, np.ndarray]:
         """By name, [lists, news] for ``news`` before ``times``. Only the windows that ``names`` need are counted."""
-        found = {}
-        for window, seconds in (WINDOWS | {"ten minutes": 600}).items():
+        found: dict[str, np.ndarray] = {}
+        for window, seconds in ALL_WINDOWS.items():
             if any(name.endswith(f"last {window}") for name in names):
-                shown, clicks, expected = np.log1p(self.of_lists(news, times, seconds))
-                found[f"clicks over expected clicks, last {window}"] = clicks - expected
-                found[f"showings, last {window}"], found[f"clicks, last {window}"] = shown, clicks
+                found |= window_signals(window, self.of_lists(news, times, seconds))
         if "age" in names:
             found["age"] = np.log1p(self.hours_out(news, times))
         if STORED_SIGNALS[-1] in names:
@@ -60,13 +71,12 @@ class Traffic:
         return found
 
     def _category_shares(self, news: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """[lists, news]: the log of the share, with a weak prior."""
         first, last = (np.searchsorted(self._times, moment)[:, None] for moment in (times - DAY, times))
         keys, totals = self._clicks_by_topic
         base = self._log.topics[news] * self._stride
         own = np.searchsorted(keys, base + last) - np.searchsorted(keys, base + first)
         is_known = not self._labels_hidden
-        return np.asarray(np.log((own * is_known + 1) / ((totals[last] - totals[first]) * is_known + 20)))
+        return log_share(own * is_known, (totals[last] - totals[first]) * is_known)
 
     @cached_property
     def _clicks_by_topic(self) -> tuple[np.ndarray, np.ndarray]:
@@ -100,10 +110,10 @@ class Traffic:
 
     def hours_out(self, news: np.ndarray, times: np.ndarray) -> np.ndarray:
         """[lists, news]: how long before ``times`` each was first shown, or 0 if it has not been yet."""
-        return np.asarray(np.maximum(times[:, None] - self._first_shown[news], 0) / 3600)
+        return np.asarray(np.maximum(times[:, None] - self.first_shown[news], 0) / 3600)
 
     @cached_property
-    def _first_shown(self) -> np.ndarray:
+    def first_shown(self) -> np.ndarray:
         keys, first = self._index[0], np.full(self._log.news_count, np.inf)
         starts = np.searchsorted(keys, np.arange(len(first) + 1) * self._stride)
         was_shown = np.diff(starts) > 0

@@ -43,6 +43,10 @@ class NewsRecommender(SequentialRecommender):
         super().__init__(config, dataset)
         self.settings = settings_of(config, self.schema())
         self.news: nn.Module = NewsTable(torch.from_numpy(dataset.news_vectors))
+        self.news_space = [
+            float(own) for part in vars(dataset.fitted.projection).values() for own in part.ravel()[:16]
+        ]
+        """A few numbers of the projection, by which a checkpoint knows the news vectors that it was trained on."""
         names = self.signal_names(self.settings)
         self.popularity = SignalTerm(names, *POPULARITY_TERM) if self.settings.popularity else None
         self.context_term = SignalTerm(names, *CONTEXT_TERM) if self.settings.context else None

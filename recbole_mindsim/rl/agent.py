@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.storage import digest, read_versioned, write_json
+from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.rl.choosers import Chooser
 from recbole_mindsim.rl.features import Features, Seen
 from recbole_mindsim.rl.learners.base import CANDIDATE, USER, Learner, Situation
@@ -83,16 +84,21 @@ class Agent(nn.Module):
 
 
 class AgentChooser(Chooser):
+    """On a site it sees as much of each history as it did in training."""
+
     def __init__(self, agent: Agent | Path, view: EnvView) -> None:
         super().__init__(view)
-        self._agent = Agent.load(agent, view.options.slate_size) if isinstance(agent, Path) else agent
-        self._features = Features(view)
+        self._features, self._history_length = Features(view), None
+        sizes = dict.fromkeys([view.options.slate_size, view.places])  # its slate, and then the runners-up
+        self._agents = [Agent.load(agent, size) for size in sizes] if isinstance(agent, Path) else [agent]
+        if view.site and isinstance(agent, Path):
+            self._history_length = read_versioned(agent / SUMMARY, FORMAT)["settings"]["history_length"]
 
     @torch.no_grad()
     def slates(self, observation: Observation) -> np.ndarray:
-        if not np.array_equal(observation["pool"], self.view.observed("pool")):
-            raise InputError(
-                "An agent needs its environment's latest observation, and not a logged one: "
-                "it also asks the environment for the time and for popularity."
-            )
-        return self._agent.learner.act(self._agent.state(self._features(observation)), explores=False).numpy()
+        self.require_latest(observation, "An agent")
+        if self._history_length is not None and "history" in observation:
+            latest = Ragged.from_padded(observation["history"]).fixed_width(self._history_length)
+            observation = observation | {"history": latest}
+        state = self._agents[0].state(self._features(observation))
+        return np.hstack([own.learner.act(state, explores=False).numpy() for own in self._agents])

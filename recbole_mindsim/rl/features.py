@@ -58,8 +58,9 @@ class Features:
     def __call__(self, observation: Observation, rows: np.ndarray | slice = slice(None)) -> Seen:
         """Only the users ``rows`` have taken a step since the last call."""
         seen = {key: np.atleast_2d(value) for key, value in observation.items()}
-        (now, left), pool, own = self._view.clocks(), seen["pool"], self._memory
+        (now, left), pool, own = self._view.clocks(), seen["pool"], self._memory[self._view.rows]
         own[rows] = self._remembered(own[rows], {key: value[rows] for key, value in seen.items()}, now[rows])
+        self._memory[self._view.rows] = own
 
         topics, read = self._topics[pool], own["read"].sum(axis=1)
         shares, likeness = own["read"] / (read[:, None] + 1), dots(self._vectors, pool, unit(own["taste"]))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -12,16 +12,17 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from recbole_mindsim.core.errors import InputError, excerpt, suggestion
+from recbole_mindsim.core.errors import InputError, excerpt, place_of, suggestion
 from recbole_mindsim.rl.agent import SUMMARY, AgentChooser
 from recbole_mindsim.rl.choosers import BUILT_IN, Chooser
 from recbole_mindsim.rl.exploration import chances_of, explore
+from recbole_mindsim.rl.levers import FRESH, Edited, EditedChooser
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.simulator.slates import checked_action
 
-PolicySource = str | os.PathLike[str] | Callable[[Observation], Any]
+PolicySource = str | os.PathLike[str] | Edited | Callable[[Observation], Any]
 """What users may give as a policy. ``Policy`` lists the kinds."""
 
 
@@ -30,7 +31,11 @@ class OpenedPolicy:
     """A policy that has been found and loaded, and can play in any number of environments."""
 
     name: str
-    chooser: Callable[[EnvView], Chooser]
+    chooser: Callable[[Any], Chooser]  # from an ``EnvView``
+    needs_site: bool = False
+    needs_episodes: bool = False
+    sees_hidden: bool = False
+    uses_log: bool = False  # whether on a site it has a use for the real log's user ids or earlier days
 
 
 class Policy:
@@ -58,24 +63,27 @@ class Policy:
     def __init__(
         self,
         policy: PolicySource | OpenedPolicy,
-        env: gym.Env | VectorEnv,
+        env: gym.Env | VectorEnv | EnvView,
         exploration: float = 0.0,
         seed: int | Sequence[int] | np.random.Generator | None = None,
         model: str | type | None = None,
     ) -> None:
         if not (np.asarray(exploration).dtype.kind in "biuf" and 0 <= exploration <= 1):
             raise InputError(f"exploration cannot be {excerpt(exploration)}: it is a chance, from 0 to 1.")
-        self._chooser = open_policy(policy, model).chooser(view := EnvView(env))
-        self._exploration = 1 if self._chooser.is_random else exploration
+        opened, view = open_policy(policy, model), env if isinstance(env, EnvView) else EnvView(env)
+        if opened.needs_site and not view.site:
+            raise InputError(f"{opened.name} plays only on the site: pass it to compare, without env.")
+        self.chooser = opened.chooser(view)
+        self._exploration = 1 if self.chooser.is_random else exploration
         self._pool_size, self._rng = view.options.pool_size, np.random.default_rng(seed)
         self.propensities = np.empty(0)
         self._wanted: np.ndarray | None = None
 
     def __call__(self, observation: Observation) -> np.ndarray:
         shape = (*observation["pool"].shape[:-1], -1)
-        if len(shape) == 1 and not isinstance(self._chooser, _UsersFunction):
-            observation = {key: np.asarray(value)[None] for key, value in observation.items()}
-        self._wanted = self._chooser.slates(observation)
+        if len(shape) == 1:
+            observation = _OfOneUser({key: np.asarray(value)[None] for key, value in observation.items()})
+        self._wanted = self.chooser.slates(observation)
         slates, propensities = explore(self._wanted.copy(), self._pool_size, self._exploration, self._rng)
         self.propensities = propensities.reshape(shape)
         return slates.reshape(shape)
@@ -99,6 +107,10 @@ class Policy:
         return chances_of(slates, self._wanted, self._pool_size, self._exploration).reshape(shape)
 
 
+class _OfOneUser(Observation):
+    """A single environment's observation, as a batch."""
+
+
 class _UsersFunction(Chooser):
     """It gets the observation as the environment gave it, batched or not."""
 
@@ -107,25 +119,31 @@ class _UsersFunction(Chooser):
         self._function = function
 
     def slates(self, observation: Observation) -> np.ndarray:
+        if isinstance(observation, _OfOneUser):
+            observation = {key: value[0] for key, value in observation.items()}
         shape = (*observation["pool"].shape[:-1], self.view.options.slate_size)
         return np.array(
             checked_action(self._function(observation), shape, self.view.options.pool_size), ndmin=2
         )
 
 
-def open_policy(
-    policy: PolicySource | OpenedPolicy, model: str | type | None = None, **overrides: Any
-) -> OpenedPolicy:
+def open_policy(policy: Any, model: str | type | None = None, **overrides: Any) -> OpenedPolicy:
     """``model`` and the settings ``overrides`` are for a run folder."""
     if isinstance(policy, OpenedPolicy):
         return policy
-    if callable(policy):
-        return OpenedPolicy(
-            getattr(policy, "__name__", type(policy).__name__), partial(_UsersFunction, policy)
+    if isinstance(policy, Edited):
+        inner = open_policy(policy.policy, model, **overrides)
+        return replace(
+            inner,
+            name=inner.name + policy.suffix,
+            chooser=partial(EditedChooser, policy, inner.chooser),
+            needs_site=inner.needs_site or bool(set(policy.pin.values()) - {FRESH}),
         )
-    name = os.fspath(policy) if isinstance(policy, os.PathLike) else str(policy)
+    if not isinstance(policy, str | os.PathLike):
+        return _users_own(policy, getattr(policy, "__name__", type(policy).__name__))
+    name = os.fspath(policy)
     if isinstance(policy, str) and name in BUILT_IN:
-        return OpenedPolicy(name, BUILT_IN[name])
+        return OpenedPolicy(name, BUILT_IN[name], sees_hidden=name in ("oracle", "lookahead"))
     if (folder := Path(name).expanduser()).is_dir():
         if (folder / SUMMARY).is_file():
             return OpenedPolicy(name, partial(AgentChooser, folder))
@@ -133,13 +151,29 @@ def open_policy(
         from recbole_mindsim.rl.ranker_policy import RankerChooser
         from recbole_mindsim.runs.run import load
 
-        return OpenedPolicy(name, partial(RankerChooser, load(RunFolder.open(policy, model, **overrides))))
+        run = load(RunFolder.open(policy, model, **overrides))
+        return OpenedPolicy(name, partial(RankerChooser, run), uses_log="ids" in run.folder.users())
+    if ":" not in name:
+        raise InputError(
+            f"Unknown policy {excerpt(name)}.{suggestion(name, BUILT_IN)} A policy is one of {', '.join(BUILT_IN)}, "
+            "the folder of a run or an agent, module:Class or module:function."
+        )
     try:
-        if ":" in name and callable(function := resolve_name(name)):
-            return OpenedPolicy(name, partial(_UsersFunction, function))
-    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
-        raise InputError(f"The policy {excerpt(name)} cannot be imported: {error}.") from error
-    raise InputError(
-        f"Unknown policy {excerpt(name)}.{suggestion(name, BUILT_IN)} "
-        f"A policy is one of {', '.join(BUILT_IN)}, the folder of a run or an agent, or module:function."
-    )
+        found = resolve_name(name)
+    except Exception as error:
+        raise InputError(
+            f"The policy {excerpt(name)} cannot be imported{place_of(error)}: {error}."
+        ) from error
+    return _users_own(found, name)
+
+
+def _users_own(policy: Any, name: str) -> OpenedPolicy:
+    if callable(getattr(policy, "score", None)):
+        from recbole_mindsim.rl.recommender import RecommenderChooser  # which imports pandas
+
+        return OpenedPolicy(name, partial(RecommenderChooser, policy, name), needs_site=True, uses_log=True)
+    if isinstance(policy, type) or not callable(policy):
+        raise InputError(
+            f"The policy {excerpt(name)} is no function, and has no method score(candidates, history)."
+        )
+    return OpenedPolicy(name, partial(_UsersFunction, policy), needs_episodes=True)

@@ -1,5 +1,8 @@
 """What policies and wrappers may ask of an environment, in any of its forms."""
 
+import operator
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,18 +10,26 @@ from gymnasium.vector import AutoresetMode
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.site import Site
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 
 
 class EnvView:
-    """Every array has a row for each user, a single environment's too."""
+    """Every array has a row for each of the users ``rows``, a single environment's too."""
+
+    site: Site | None = None
 
     def __init__(self, env: Any) -> None:
         self._env = getattr(env, "unwrapped", env)
         if not (hasattr(self._env, "answer") or hasattr(self._env, "call")):
             raise InputError(f"{type(self._env).__name__} is not an environment of recbole_mindsim.")
-        self.users: int = getattr(self._env, "num_envs", 1)
+        self._describe(getattr(self._env, "num_envs", 1))
+
+    def _describe(self, users: int) -> None:
+        self.users = users
         self.options: EnvOptions = self._first("options")
+        self.places = self.options.slate_size
+        """How many news a chooser ranks. An editor's levers need more than a slate."""
         self.catalogue: Catalogue = self._first("simulator.catalogue")
         self.hides_labels: bool = self._first("simulator.hides_labels")
         self.longest_history: int = self._first("simulator.user_model.source.settings")[
@@ -26,6 +37,11 @@ class EnvView:
         ]
         self.topic_limit: int = self._first("task.tolerated")
         """How many news of one topic a slate can hold without boring the user, or 0 for any number."""
+
+    @property
+    def rows(self) -> np.ndarray | slice:
+        """The users whom the next slates are for."""
+        return slice(None)
 
     def reading_lengths(self) -> np.ndarray:
         """[news]: what each title adds to the log of the seconds, as the training days say."""
@@ -51,6 +67,10 @@ class EnvView:
         """[users, pool, STORED_SIGNALS]."""
         return np.concatenate(self._answers("pool_signals"))
 
+    def from_signals(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """[users, pool]: a ``function`` of each news's own signals."""
+        return function(self.signals())
+
     def clocks(self) -> tuple[np.ndarray, np.ndarray]:
         """The time of the next slate, and the share of the episode that is left, or 1 if that is drawn."""
         records, seconds = np.concatenate(self._answers("records")), self._first("clock.seconds")
@@ -69,3 +89,57 @@ class EnvView:
 
     def _first(self, name: str) -> Any:
         return self._answers(name)[0]
+
+
+class SiteView(EnvView):
+    """Of the requests that a site is waiting to serve. Its signals are those of the site's own traffic."""
+
+    site: Site
+
+    def __init__(self, site: Site, logged_ids: Sequence[str] | None = None) -> None:
+        """``logged_ids`` are those of the split's logged readers, where the log is at hand."""
+        self.site, self._logged_ids = site, logged_ids
+        self._tables: dict[Callable[..., Any], tuple[float, np.ndarray]] = {}
+        self._describe(len(site.group))
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.site.rows
+
+    @cached_property
+    def user_ids(self) -> np.ndarray:
+        """A copy of a logged reader is another user, with a number after the id."""
+        ids, readers = self._logged_ids, zip(self.site.logged_reader, self.site.copy, strict=True)
+        return np.array(
+            [numbered(ids[row] if ids else f"reader-{row}", copy) for row, copy in readers], object
+        )
+
+    def observed(self, key: str) -> np.ndarray:
+        return np.asarray(self.site.episodes.state[key][self.rows])
+
+    def true_logits(self) -> np.ndarray:
+        return self.site.episodes.logits_of(self.rows)
+
+    def signals(self) -> np.ndarray:
+        return self.from_signals(np.ascontiguousarray)
+
+    def from_signals(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        site = self.site
+        if self._tables.get(function, [None])[0] != site.now:
+            self._tables[function] = (
+                site.now,
+                function(site.traffic.signals(site.hours_out(site.news, site.now))),
+            )
+        return self._tables[function][1].take(site.slots[self.observed("pool")], axis=0)
+
+    def clocks(self) -> tuple[np.ndarray, np.ndarray]:
+        now = self.site.episodes.records["now"][self.rows]
+        return now, (self.site.end - now) / (self.site.end - self.site.begin)
+
+    def _answers(self, name: str) -> tuple[Any, ...]:
+        return (operator.attrgetter(name)(self.site.episodes),)
+
+
+def numbered(original: str, copy: int) -> str:
+    """The id of a reader's copy, or of a news that has come round again."""
+    return f"{original}~{copy + 1}" if copy else original

@@ -5,15 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import torch
 from recbole.utils import init_seed
+from torch import Tensor, nn
 
 from recbole_mindsim.core.settings import Settings
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.fitted import extended
 from recbole_mindsim.model.lookup import ModelKind
 from recbole_mindsim.model.trainer.config import NewsConfig
 from recbole_mindsim.model.trainer.impressions import NewsTrainer
 from recbole_mindsim.model.trainer.registry import trainer_of
+from recbole_mindsim.runs.folder import load_weights
 from recbole_mindsim.runs.trained import TrainedModel
 
 
@@ -39,14 +44,31 @@ def fit_model(
     work: Path,
     on_epoch: Callable[[int, float], None] | None = None,
     first_stage: Path | None = None,
+    start: TrainedModel | None = None,
+    news_vectors: np.ndarray | None = None,
 ) -> Fit:
-    """Train from the checkpoints in ``work``, if any."""
+    """Train from the checkpoints in ``work``, if any, or else from the model ``start``, or afresh."""
     config = NewsConfig(kind.cls, settings, checkpoint_dir=str(work), first_stage_dir=first_stage)
-    data = NewsDataset(config, split)
+    data = NewsDataset(
+        config, split, extended(start.fitted, split, settings) if start else None, news_vectors
+    )
     init_seed(settings.seed, settings.reproducibility)
-    trainer = trainer_of(kind.cls)(config, kind.cls(config, data).to(config["device"]))
+    model = kind.cls(config, data)
+    if start:
+        _take_over(model, start.weights)
+    trainer = trainer_of(kind.cls)(config, model.to(config["device"]))
     started = time.perf_counter()
     _, valid = trainer.fit(
         data.part("train"), data.part("valid"), show_progress=settings.show_progress, callback_fn=on_epoch
     )
     return Fit(kind, trainer, data, valid or {}, time.perf_counter() - started)
+
+
+def _take_over(model: nn.Module, weights: dict[str, Tensor]) -> None:
+    """A table that has grown gives each new user, category or entity the row of the unknown one that it was."""
+    grown = dict(weights)
+    for name, own in model.state_dict().items():
+        old = weights.get(name, own)
+        if own.dim() and own.shape[1:] == old.shape[1:] and len(own) > len(old):
+            grown[name] = torch.cat([old, old[:1].expand(len(own) - len(old), *old.shape[1:])])
+    load_weights(model, grown)

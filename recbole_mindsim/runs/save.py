@@ -26,7 +26,9 @@ from recbole_mindsim.runs.score_files import write_scores
 from recbole_mindsim.runs.users_file import write_weights_and_users
 
 
-def save_run(folder: Path, fit: Fit, source: str | None, fingerprint: str) -> dict[str, Any]:
+def save_run(
+    folder: Path, fit: Fit, source: str | None, fingerprint: str, start: Path | None = None
+) -> dict[str, Any]:
     """Score the test days and write the run. Its log lies at ``source``. Returns the result, for ``seal``."""
     kind, trainer, data, settings, fitted = fit.kind, fit.trainer, fit.data, fit.settings, fit.fitted
     log, test, started = data.log, data.part("test"), time.perf_counter()
@@ -43,7 +45,7 @@ def save_run(folder: Path, fit: Fit, source: str | None, fingerprint: str) -> di
         shutil.copytree(fitted.tuned_encoder, folder / TUNED_ENCODER)
     write_scores(folder / SCORES, log.impression_ids.take(test.rows), scores)
     write_yaml(folder / CONFIG, {"model": kind.name, "dataset": source} | settings.stored())
-    return {
+    return ({"started_from": str(start)} if start else {}) | {
         "format": FORMAT,
         "model": kind.name,
         "own_model": not kind.is_bundled,

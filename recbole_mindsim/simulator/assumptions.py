@@ -18,7 +18,9 @@ def assumptions(simulator: Simulator, options: EnvOptions) -> list[str]:
     leaving = options.no_click_leaving or NO_CLICK_LEAVING * (not simulator.response.has_empty_slates)
     if leaving and simulator.visits and (options.clock or options.lives_days):
         found.append(f"no_click_leaving is {leaving:g}")
-    return found + ["readers get bored and leave by fixed rules"] * (options.env == "MINDSimLongTerm-v0")
+    return found + ["in this hand-made task, readers get bored and leave by fixed rules"] * (
+        options.env == "MINDSimLongTerm-v0"
+    )
 
 
 def unfamiliar_share(simulator: Simulator, unfamiliar: np.ndarray, slates: np.ndarray) -> float | None:
@@ -31,3 +33,7 @@ def in_words(assumed: list[str], unfamiliar: float | None = None) -> list[str]:
     return lines + (
         [] if unfamiliar is None else [f"{unfamiliar:.0%} of the slates were unlike any in the log."]
     )
+
+
+def env_in_words(env: str) -> str:
+    return env + " (a hand-made task)" * (env == "MINDSimLongTerm-v0")

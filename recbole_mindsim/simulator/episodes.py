@@ -20,6 +20,7 @@ from recbole_mindsim.simulator.task import make_task
 Observation = dict[str, np.ndarray]
 _USERS_A_THREAD = 64
 """With fewer, waking the thread takes longer than its work."""
+_NO_ACTIONS = np.zeros((0, 0), np.int64)
 
 
 class Episodes:
@@ -54,13 +55,14 @@ class Episodes:
         else:
             self.engine = simulator.engine(users)
 
-        self._state = state = _blank_state(self.task, options, users)
+        self.arrays = state = _blank_state(self.task, options, users)
         self.records, self.chances = state.records, state.chances
         names = ["pool", "shown", "slate", "clicks"] + ["history"] * bool(options.history_length)
         self.state: Observation = {name: getattr(state, name) for name in names}
         self.info_keys = ("seconds", "visit_ended", "time") if self.task.has_clock else ()
         """The fields of ``records`` that go into Gymnasium's ``info``."""
         self.works: list[Work] = []
+        self._everyone = np.arange(users)
         self._kept_slates: tuple[np.ndarray, np.ndarray] | None = None
 
     def observe(self) -> Observation:
@@ -75,26 +77,33 @@ class Episodes:
 
     def start(self, rows: np.ndarray) -> None:
         """The next episode of these users. Others whose episode is over go on waiting for the next step."""
-        self._kept_slates = self._kept_slates or (self._state.slate.copy(), self._state.clicks.copy())
-        is_over = self.records["is_over"]
-        waiting = is_over.copy()
-        waiting[rows], is_over[:], is_over[rows] = False, False, True
-        self._run(np.zeros((0, 0), np.int64), kernel.START)
-        is_over[:] = waiting
+        self._kept_slates = self._kept_slates or (self.arrays.slate.copy(), self.arrays.clicks.copy())
+        self.records["is_over"][rows] = True
+        self._run(rows, _NO_ACTIONS, kernel.START | kernel.OFFER * (not self.task.is_site))
         self._start_engine(rows)
 
     def step(self, actions: np.ndarray) -> None:
         """Show each user their slate or, if their episode is over, start the next. ``records`` says what happened."""
+        self.show(self._everyone, actions, kernel.START | kernel.OFFER)
+        if self.engine:
+            self._start_engine(np.flatnonzero(~self.records["stepped"]))
+
+    def offer(self, rows: np.ndarray) -> None:
+        """On a site: draw these users' pools, for the times that their records have now."""
+        self._run(rows, _NO_ACTIONS, kernel.OFFER)
+
+    def show(self, users: np.ndarray, actions: np.ndarray, then: int = 0) -> None:
+        """Show the rows ``users`` their slates. ``then`` are the kernel's phases that follow."""
         self._kept_slates = None
         if not self.engine:
-            return self._run(actions, kernel.START | kernel.SHOW | kernel.MOVE_ON)
-        state, stepped = self._state, self.records["stepped"]
-        if len(rows := np.flatnonzero(~self.records["is_over"])):
+            return self._run(users, actions, kernel.SHOW | kernel.MOVE_ON | then)
+        state, is_live = self.arrays, ~self.records["is_over"][users]
+        if len(rows := users[is_live]):
             scores = self.engine.users.scores(
-                rows, np.take_along_axis(state.pool[rows], actions[rows], axis=1)
+                rows, np.take_along_axis(state.pool[rows], actions[is_live], axis=1)
             )
             state.scores[rows] = scores.cpu().numpy()
-        self._run(actions, kernel.SHOW)
+        self._run(users, actions, kernel.SHOW)
         if len(rows):
             slates, lengths = state.slate[rows], np.full(len(rows), self.list_length)
             luck = self.records["step_key"][rows]
@@ -109,19 +118,18 @@ class Episodes:
                 scores=scores,
             )
             state.turns[rows], state.chances[rows] = outcome.turns, outcome.first_chances
-        self._run(actions, kernel.START | kernel.MOVE_ON)
-        return self._start_engine(np.flatnonzero(~stepped))
+        return self._run(users, actions, kernel.MOVE_ON | then)
 
     @property
     def last_slates(self) -> tuple[np.ndarray, np.ndarray]:
         """The slates and clicks of the last step, which a reset in the same step does not clear."""
-        return self._kept_slates or (self._state.slate, self._state.clicks)
+        return self._kept_slates or (self.arrays.slate, self.arrays.clicks)
 
     @property
     def pool_signals(self) -> np.ndarray:
         """[users, pool, STORED_SIGNALS], as the log had them at each episode's moment."""
         signals = self.task.signals
-        cells = self.records["moment"][:, None] * signals.shape[1] + self._state.columns
+        cells = self.records["moment"][:, None] * signals.shape[1] + self.arrays.columns
         return np.asarray(signals.reshape(-1, signals.shape[2])[cells], np.float32)
 
     def tastes(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
@@ -135,37 +143,42 @@ class Episodes:
 
     @property
     def pool_logits(self) -> np.ndarray:
-        """[users, pool]: the simulator's own scores, for each news on its own."""
+        return self.logits_of(self._everyone)
+
+    def logits_of(self, rows: np.ndarray) -> np.ndarray:
+        """[rows, pool]: the simulator's own scores, for each news on its own."""
         if not self.works:
             raise InputError("No episode is running, so there is no pool to score. Call reset() first.")
-        pool = self._state.pool
-        offsets, scores = np.empty(pool.shape, np.float32), self._scores(np.arange(len(pool)), pool)
-        kernel.pool_offsets(self.task, self._state, self.works[0], np.arange(pool.shape[1]), scores, offsets)
+        pool = self.arrays.pool[rows]
+        offsets, scores = np.empty(pool.shape, np.float32), self._scores(rows, pool)
+        kernel.pool_offsets(
+            self.task, self.arrays, self.works[0], rows, np.arange(pool.shape[1]), scores, offsets
+        )
         return offsets + np.float32(self.simulator.choice.sharpness.item()) * scores
 
     def hidden_state(self) -> dict[str, np.ndarray]:
         """What no recommender sees. Only what this environment has is there."""
         hidden = {"logits": self.pool_logits}
         if self.task.tolerated:
-            hidden["boredom"] = self._state.boredom.copy()
+            hidden["boredom"] = self.arrays.boredom.copy()
         if self.simulator.response.count > 1:
             hidden["response"] = self.records["response"].copy()
         if len(self.clock.traits):
             hidden["habits"] = self.clock.traits[self.records["user"]]
         return hidden
 
-    def _run(self, actions: np.ndarray, phases: int) -> None:
-        users, shared = len(self.records), (self.task, self.clock, self._state, self.minds)
-        threads, works = threads_for(users, _USERS_A_THREAD), self.works
+    def _run(self, rows: np.ndarray, actions: np.ndarray, phases: int) -> None:
+        users, shared = len(self.records), (self.task, self.clock, self.arrays, self.minds)
+        threads, works = threads_for(len(rows), _USERS_A_THREAD), self.works
         while len(works) < threads:
             works.append(make_work(self.minds, users, self.options.pool_size))
         tokens = in_parallel(
-            lambda thread, *share: kernel.step(*shared, works[thread], actions, phases, *share),
-            users,
+            lambda thread, *share: kernel.step(*shared, works[thread], rows, actions, phases, *share),
+            len(rows),
             threads,
         )
         if 0 < len(self.minds.encoder.cache) < max(tokens) + self._most_clicks:
-            self.minds = with_room(self.minds, max(tokens) + self._most_clicks)
+            self.minds = with_room(self.minds, max(tokens) + self._most_clicks, self.records["tokens"])
             self.works = [
                 make_work(self.minds, users, self.options.pool_size)._replace(products=own.products)
                 for own in works
@@ -216,6 +229,7 @@ def _blank_state(task: Task, options: EnvOptions, users: int) -> State:
         offsets=table(slate, np.float32),
         turns=table(slate),
         chances=table(slate, np.float32),
+        seconds=table(slate, np.float32),
     )
 
 

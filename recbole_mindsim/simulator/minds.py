@@ -53,11 +53,13 @@ def no_minds() -> Minds:
     return Minds(network, network, none, 0.0, 0.0, 0.0, 0.0, _room(0), none, 0, none, none)
 
 
-def with_room(minds: Minds, tokens: int) -> Minds:
-    """With an encoder's cache for at least so many ``tokens`` of each user."""
+def with_room(minds: Minds, tokens: int, used: np.ndarray) -> Minds:
+    """With an encoder's cache for at least so many ``tokens`` of each user. Only the ``used`` ones take memory."""
     old = minds.encoder.cache
     cache = _room(tokens + tokens // 2, *old.shape[1:])
-    cache[: len(old)] = old
+    for position in range(len(old)):
+        users = np.flatnonzero(used > position)
+        cache[position, users] = old[position, users]
     return minds._replace(encoder=minds.encoder._replace(cache=cache))
 
 

@@ -10,6 +10,7 @@ from recbole_mindsim.model.behaviour.choice import ChoiceModel
 from recbole_mindsim.model.behaviour.response import Response
 from recbole_mindsim.model.behaviour.visits import ReadingModel, VisitModel
 from recbole_mindsim.simulator.engine import Engine
+from recbole_mindsim.simulator.requests import LoggedRequests
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.interface import UserModel
 from recbole_mindsim.simulator.users.population import Population
@@ -26,6 +27,9 @@ class Period:
     appeal: np.ndarray  # [moments, news], the logit of what other readers had just done with it
     signals: np.ndarray  # [moments, news, STORED_SIGNALS]
     list_lengths: np.ndarray  # how many logged lists had each length
+    # For the site
+    requests: LoggedRequests | None = None
+    published: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [news]: when the log first showed it
     # With a model of visits
     span: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the first and the last time
     habits: np.ndarray = field(

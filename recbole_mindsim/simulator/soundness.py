@@ -44,6 +44,17 @@ def check_arrays(simulator: Simulator) -> None:
             f"{split}.users",
             np.allclose(simulator.user_model.encode(some.histories), some.vectors, atol=0.05),
         )
+        if requests := period.requests:
+            times = requests.times
+            _require(
+                f"{split}.request_times",
+                len(times) == len(period.population),
+                times.lengths > 0,
+                times.offsets[[0, -1]].tolist() == [0, len(times.values)],
+                times.values.shape == requests.clicks.shape == requests.seconds.shape,
+                np.isfinite(times.values),
+                period.published.shape == (count,),
+            )
         if simulator.visits:
             users = (len(period.population),)
             _require(f"{split}.habits", _are_numbers(period.habits, simulator.visits.shares.size, users))

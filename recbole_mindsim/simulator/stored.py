@@ -31,6 +31,7 @@ from recbole_mindsim.runs.folder import (
     add_to_users_file,
     load_weights,
 )
+from recbole_mindsim.simulator.requests import LoggedRequests
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.soundness import check_arrays
 from recbole_mindsim.simulator.users.catalogue import Catalogue
@@ -40,7 +41,7 @@ from recbole_mindsim.simulator.users.population import Population
 
 _OF_CATALOGUE = [field.name for field in fields(Catalogue)][2:]
 _RESPONSE = "response."
-_OF_PERIOD = [field.name for field in fields(Period)][1:]
+_OF_PERIOD = [field.name for field in fields(Period) if field.name not in ("population", "requests")]
 
 
 def save_simulator(simulator: Simulator, folder: Path) -> None:
@@ -50,7 +51,8 @@ def save_simulator(simulator: Simulator, folder: Path) -> None:
     parts = {"visits.": simulator.visits, "reading.": simulator.reading, "generated.": simulator.generated}
     for split, period in simulator.periods.items():
         arrays |= {f"{split}.{name}": getattr(period, name) for name in _OF_PERIOD}
-        add_to_users_file(folder, period.population.arrays(f"{split}."))
+        requests = period.requests.arrays(f"{split}.") if period.requests else {}
+        add_to_users_file(folder, period.population.arrays(f"{split}.") | requests)
     for prefix, part in parts.items():
         arrays |= part.arrays(prefix) if part else {}
     (folder / SIMULATOR).write_bytes(
@@ -139,9 +141,9 @@ def _assembled(folder: RunFolder, device: torch.device) -> Simulator:
 
 def _period(arrays: dict[str, np.ndarray], prefix: str, user_model: UserModel) -> Period:
     """Without the file of users, all who come are new."""
-    stored = {name: arrays[prefix + name] for name in _OF_PERIOD if prefix + name in arrays}
+    stored: dict[str, Any] = {name: arrays[prefix + name] for name in _OF_PERIOD if prefix + name in arrays}
     if f"{prefix}users" in arrays:
-        return Period(Population.read(arrays, prefix), **stored)
+        return Period(Population.read(arrays, prefix), requests=LoggedRequests.read(arrays, prefix), **stored)
     nothing = np.zeros(len(stored["habits"]) or 1000, np.int64)
     histories = Ragged.from_lengths(np.zeros(0, np.int32), nothing)
     return Period(Population(histories, user_model.encode(histories), nothing), **stored)

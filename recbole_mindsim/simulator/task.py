@@ -50,6 +50,7 @@ def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> T
     response, responses = simulator.response, make_responses(simulator.response)
     is_learned = options.position_bias is None and simulator.knows_places
     return Task(
+        is_site=False,
         history_values=own_copy(users.histories.values, np.int32),
         history_offsets=own_copy(users.histories.offsets, np.int64),
         length_shares=lengths.cumsum() / lengths.sum(),

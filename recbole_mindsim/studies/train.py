@@ -19,10 +19,11 @@ from recbole_mindsim.data.sources import Dataset, fingerprint, read_log, recorde
 from recbole_mindsim.data.splits import Split, split_log, within_training
 from recbole_mindsim.model.lookup import ModelKind, find_model
 from recbole_mindsim.runs.fit import fit_model
-from recbole_mindsim.runs.folder import RESULT, RunFolder, earlier_files, later_files, seal
+from recbole_mindsim.runs.folder import RESULT, RunFolder, RunSource, earlier_files, later_files, seal
 from recbole_mindsim.runs.identity import cache_key
 from recbole_mindsim.runs.run import Run, load
 from recbole_mindsim.runs.save import save_run
+from recbole_mindsim.runs.start import inherited_settings, require_newer
 from recbole_mindsim.simulator.fitting.fit import fit_simulator, reader_accuracy
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.stored import save_simulator
@@ -59,6 +60,7 @@ def train(
     dataset: Dataset | None = None,
     output: Folder | None = None,
     config_files: ConfigFiles = (),
+    start_from: RunSource | None = None,
     **settings: Any,
 ) -> Run:
     """Train a model, score the validation and test days, and write a run folder.
@@ -68,6 +70,7 @@ def train(
         dataset: A path, a name such as ``MINDsmall``, or a ``Log``; by default the bundled synthetic log.
         output: The folder to write; by default a new one in ``saved``.
         config_files: YAML files of settings, or the names of presets.
+        start_from: A run to go on training, with its model, its settings and its space of news vectors.
         **settings: Any of ``properties/overall.yaml`` and of the model's own file, such as ``epochs=5``.
 
     Returns:
@@ -78,15 +81,18 @@ def train(
         >>> run.result["test"]["auc"]
     """
     given, dataset = gather(config_files, settings, dataset)
-    kind = one_model(model, given, settings)
-    resolved = kind.settings(given)
+    machine = {key: given[key] for key in MACHINE_SETTINGS & given.keys()}
+    start = load(start_from, model or given.pop("model", None), **machine) if start_from else None
+    kind = start.kind if start else one_model(model, given, settings)
+    resolved = inherited_settings(start, given) if start else kind.settings(given)
     require_users_for_simulator(resolved)
     tell_of_unused(settings, resolved.without_effect())
     output = output_folder(output, kind.name)
     require_free(output, resolved.overwrite)
-    return train_run(
-        kind, resolved, split_log(read_log(dataset, resolved), resolved), dataset, output, resolved.overwrite
-    )
+    split = split_log(read_log(dataset, resolved, given=given if start else None), resolved)
+    if start:
+        require_newer(split, start)
+    return train_run(kind, resolved, split, dataset, output, resolved.overwrite, start)
 
 
 def train_run(
@@ -96,20 +102,25 @@ def train_run(
     dataset: Dataset | None,
     output: Path,
     overwrite: bool = True,
+    start: Run | None = None,
 ) -> Run:
     original, split = split.log, with_simulated_users(split, settings)
     counts = split.counts()
     sizes = ", ".join(f"{counts[part]['impressions']:,} {part}" for part in counts)
     logger.info("%s on %s: %s impressions", kind.name, split.log.title, sizes)
-    progress = settings.cache / "progress" / cache_key(kind, settings, split)
+    progress = (
+        settings.cache
+        / "progress"
+        / (cache_key(kind, settings, split) + (start.folder.fingerprint() if start else ""))
+    )
     if settings.makes_simulator:
         _tell_of_small_pools(split)
     stale = earlier_files(output, settings.text_model)
     new = [name for name in later_files(settings) if name not in stale]
     with staged(output, RESULT, overwrite, stale, new) as draft, resumable(progress) as work:
         with writing_to(work):
-            fit = fit_model(kind, settings, split, work)
-        result = save_run(draft, fit, recorded(dataset), fingerprint(original))
+            fit = fit_model(kind, settings, split, work, start=start)
+        result = save_run(draft, fit, recorded(dataset), fingerprint(original), start.path if start else None)
         if settings.makes_simulator:
             save_simulator(simulator := fit_simulator(fit), draft)
             result["reader"] = reader_accuracy(simulator, fit.data)

@@ -25,3 +25,9 @@ def co_click_vectors(clicks: Ragged, news_count: int, size: int) -> np.ndarray:
     # The first direction only says how popular a news is.
     vectors = (directions.T * strengths)[:, min(1, len(strengths) - 1) :]
     return np.asarray(vectors * (table.sum(axis=0) > 0)[:, None], np.float32)
+
+
+def folded_in(clicks: Ragged, vectors: np.ndarray) -> np.ndarray:
+    """For each news, the mean over its readers of the mean of the ``vectors`` of all that they clicked."""
+    readers = Ragged.grouped(clicks.values, clicks.owners(), len(vectors))
+    return readers.means(clicks.means(vectors))

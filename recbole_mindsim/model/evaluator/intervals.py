@@ -133,3 +133,31 @@ def resamples(users: np.ndarray, rng: np.random.Generator, count: int = 100) -> 
     everything, size = np.arange(len(users)), index.max() + 1
     draws = rng.multinomial(size, np.full(size, 1 / size), count)
     return [everything, *(np.repeat(everything, own[index]) for own in draws)]
+
+
+def from_jackknife(values: np.ndarray, responses: np.ndarray) -> np.ndarray:
+    """[..., 3]: the value and the ends of its interval. It is ``over_users_and_responses`` for any figure.
+
+    ``values`` [..., 1 + groups] has the figure for all readers, and then without each group, whose response is given.
+    """
+    value, left_out, count = values[..., 0], values[..., 1:], len(responses)
+    misses = (
+        (count - 1)
+        * (left_out.mean(axis=-1, keepdims=True) - left_out)
+        * (np.ptp(left_out, axis=-1, keepdims=True) != 0)
+    )
+    members = np.equal.outer(responses, np.unique(responses)).astype(float)
+    sizes, fitted = members.sum(axis=0), members.shape[1]
+    of_readers, of_responses = np.square(misses).sum(axis=-1) / count / max(count - 1, 1), 0 * value
+    if 1 < fitted < count:
+        means = misses @ members / sizes
+        within = np.square(misses - means @ members.T).sum(axis=-1) / (count - fitted)
+        of_responses = np.maximum(0, means.var(axis=-1, ddof=1) - within * np.mean(1 / sizes)) * (
+            1 + 1 / fitted
+        )
+    variance = of_readers + of_responses
+    freedom = (variance**2 + 1e-300) / (
+        of_readers**2 / max(count - 1, 1) + of_responses**2 / max(fitted - 1, 1) + 1e-300
+    )
+    reach = stats.t.ppf(0.975, freedom) * np.sqrt(variance) if count > 1 else np.nan
+    return np.stack([value, value - reach, value + reach], axis=-1)

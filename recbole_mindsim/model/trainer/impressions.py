@@ -84,8 +84,19 @@ class NewsTrainer(StageTrainer):
         return Checkpoint(Path(self.saved_model_file).with_suffix(".optimizer"), self.optimizers())
 
     def _load(self, file: str | Path) -> None:
+        (weights, facts), ours = read_model_file(Path(file)), self.model.news_space
+        theirs = facts.get("news_space", ours)
+        if (
+            self.optimizer
+            and len(theirs) == len(ours)
+            and not np.allclose(theirs, ours, rtol=0.01, atol=1e-3)
+        ):
+            raise InputError(
+                f"{file} was trained on other news vectors: they are fitted to the training days, which have changed. "
+                "To go on with a newer log, train a run folder and pass it as --start_from."
+            )
         try:
-            self.model.load_state_dict(read_model_file(Path(file))[0])
+            self.model.load_state_dict(weights)
         except RuntimeError as error:
             raise InputError(
                 f"{file} does not fit this {type(self.model).__name__} and its settings."

@@ -26,6 +26,7 @@ def save_model_file(path: Path, model: NewsRecommender, config: Config) -> None:
         "format": FORMAT,
         "model": config["model"],
         "data": str(Path(config["data_path"]).resolve()),
+        "news_space": model.news_space,
         "settings": model.settings.stored() | {key: config[key] for key in _RECBOLE_KEYS},
     }
     replace_file(path, weights_as_bytes(model, {"facts": json.dumps(facts)}))

@@ -27,6 +27,7 @@ from recbole_mindsim.simulator.fitting.visits import fit_visits, has_visits
 from recbole_mindsim.simulator.kernel.pools import MOMENT_NEWS
 from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.replay import logged_logits
+from recbole_mindsim.simulator.requests import LoggedRequests, kept_readers
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.interface import Source
@@ -34,7 +35,7 @@ from recbole_mindsim.simulator.users.interface import Source
 _MOMENTS = 96
 _NEAR_IMPRESSIONS = (400, 1600, 6400)
 """A moment takes its news from the first of these numbers of impressions that holds enough."""
-_USERS, _GENERATED_USERS, _SCORED = 20_000, 10_000, 30_000
+_GENERATED_USERS, _SCORED = 10_000, 30_000
 
 
 def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
@@ -44,7 +45,11 @@ def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
     user_model = Source(name, settings.stored(), fit.weights, lambda: fit, device_of(settings)).user_model(
         Catalogue.of(data)
     )
-    readers = {split: _some_readers(data.part(split)) for split in PARTS if len(data.split.rows(split))}
+    readers = {
+        split: kept_readers(data.log, data.split.rows(split))
+        for split in PARTS
+        if len(data.split.rows(split))
+    }
     response, rng, lives_days = (
         _usual_lists(data.part("train")),
         seeded(settings.seed, "visits"),
@@ -62,7 +67,11 @@ def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
     response.to(user_model.device).requires_grad_(False)
     periods = {
         split: Period(
-            logged_users(user_model, data, some), **_moments(choice, data.part(split)), **days.get(split, {})
+            logged_users(user_model, data, some),
+            requests=LoggedRequests.of(data.log, data.split.rows(split), some),
+            published=data.traffic.first_shown,
+            **_moments(choice, data.part(split)),
+            **days.get(split, {}),
         )
         for split, some in readers.items()
     }
@@ -134,10 +143,6 @@ def _moments(choice: ChoiceModel, data: NewsDataset) -> dict[str, np.ndarray]:
         "appeal": choice.popularity_logits(signals[..., : len(SHARED_SIGNALS)]).cpu().numpy(),
         "signals": signals.astype(np.float16),
     }
-
-
-def _some_readers(data: NewsDataset) -> np.ndarray:
-    return np.random.default_rng(0).permutation(np.unique(data.log.reader[data.rows]))[:_USERS]
 
 
 def reader_accuracy(simulator: Simulator, data: NewsDataset) -> dict[str, dict[str, float]]:

@@ -58,9 +58,8 @@ def read_clicks(
             if is_timed:
                 traits, draw = clock.traits[own.user], uniform(derive(own.step_key, NOISE), news)
                 noise = traits[3] * _quantile(clock.noise, draw) + work.added[place]
-                own.seconds += min(
-                    max(np.expm1(clock.mean + traits[2] + first + second + noise), 0), clock.cap
-                )
+                seconds = min(max(np.expm1(clock.mean + traits[2] + first + second + noise), 0), clock.cap)
+                own.seconds, state.seconds[row, place] = own.seconds + seconds, seconds
                 surplus += noise
     return by_text, by_readers, surplus / max(clicks, 1)
 

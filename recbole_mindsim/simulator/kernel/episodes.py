@@ -5,7 +5,16 @@ from numba import float32, int64
 
 from recbole_mindsim.core.jit import helper, subroutine
 from recbole_mindsim.core.maths import LENGTH, MOMENT, RESPONSE, USER, copy, derive, uniform
-from recbole_mindsim.features.inputs import APPEAL, HOUR_SINE, LIKENESS, ON_OFFER, PLACE, SAME_TOPIC, SCORE
+from recbole_mindsim.features.inputs import (
+    APPEAL,
+    HOUR_SINE,
+    LIKENESS,
+    ON_OFFER,
+    PLACE,
+    READ,
+    SAME_TOPIC,
+    SCORE,
+)
 from recbole_mindsim.features.traces import (
     begin,
     candidate_inputs,
@@ -17,7 +26,7 @@ from recbole_mindsim.features.traces import (
 from recbole_mindsim.simulator.kernel.clock import move_clock, read_clicks, start_clock
 from recbole_mindsim.simulator.kernel.layout import CLICKED, Clock, State, Task, Work
 from recbole_mindsim.simulator.kernel.long_term import BOREDOM_WEIGHT, leaves
-from recbole_mindsim.simulator.kernel.pools import draw_pool, draw_queue, replace
+from recbole_mindsim.simulator.kernel.pools import draw_queue, replace
 from recbole_mindsim.simulator.kernel.response import CLICKS, respond
 
 _STEPS = 100
@@ -29,18 +38,18 @@ def start(task: Task, clock: Clock, state: State, work: Work, row: int) -> None:
     own = state.records[row]
     own.episode_key = key = derive(own.key, own.episodes)
     own.episodes, own.step_key = own.episodes + 1, derive(key, _STEPS)
-    own.user = int(uniform(key, USER) * (len(task.history_offsets) - 1))
+    if not task.is_site:
+        own.user = int(uniform(key, USER) * (len(task.history_offsets) - 1))
+        own.response = int(uniform(key, RESPONSE) * task.responses.last.shape[1])
     own.length = np.searchsorted(task.length_shares, uniform(key, LENGTH))
     own.slates, own.without_click, own.is_over = 0, 0, False
     history = task.history_values[task.history_offsets[own.user] : task.history_offsets[own.user + 1]]
     _latest(history, state.history[row])
     begin(task.facts, state.traces, row, history)
-    own.response = int(uniform(key, RESPONSE) * task.responses.last.shape[1])
     state.slate[row, :], state.clicks[row, :], state.boredom[row, :], state.showings[row, :] = 0, 0, 0, 0
     if task.has_clock:
         own.moment = 0
         start_clock(clock, own)
-        draw_pool(task, state, work, row)
     else:
         own.moment = int(uniform(key, MOMENT) * len(task.news))
         own.now = task.times[own.moment]
@@ -126,6 +135,9 @@ def _own_inputs(
         ago = own.now - task.first_time - state.shown_at[row, _slot(task, state, row, place)]
         showing_inputs(state.shown[row, place], ago, inputs[index])
     candidate_inputs(task.facts, state.traces, row, own.now, news, inputs)
+    if task.is_site and own.now >= task.first_time + task.lap:  # the news has come round as new items
+        for index in range(len(places)):
+            inputs[index, READ] = state.shown[row, places[index]] == CLICKED
     reader_inputs(task.facts, state.traces, row, own.now, reader)
     copy(task.on_offer[own.moment], reader[ON_OFFER:], HOUR_SINE - ON_OFFER)
 
@@ -154,7 +166,7 @@ def _offsets(task: Task, state: State, work: Work, row: int, places: np.ndarray,
 
 @helper
 def move_on(task: Task, clock: Clock, state: State, work: Work, row: int, action: np.ndarray) -> None:
-    """After the clicks ``state.turns``: the reward, the next pool, and whether the episode is over."""
+    """After the clicks ``state.turns``: the reward, the turnover or the clock, and whether the episode is over."""
     own, slate, turns, clicks = state.records[row], state.slate[row], state.turns[row], 0
     read = work.keys[1, : len(slate)]
     for place in range(len(slate)):
@@ -185,7 +197,6 @@ def move_on(task: Task, clock: Clock, state: State, work: Work, row: int, action
     own.slates += 1
     own.step_key = derive(own.episode_key, _STEPS + own.slates)
     if task.has_clock:
-        draw_pool(task, state, work, row)
         is_over = own.now >= own.end or (not clock.seconds and own.slates >= own.length)
     else:
         is_over = own.slates >= own.length

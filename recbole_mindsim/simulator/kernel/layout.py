@@ -60,6 +60,7 @@ class State(NamedTuple):
     offsets: np.ndarray  # all of a news's logit but the user's taste
     turns: np.ndarray  # 1 for the first click, 2 for the second, and 0 for no click
     chances: np.ndarray  # of being the first click
+    seconds: np.ndarray  # of reading, where it was clicked
 
 
 class Responses(NamedTuple):
@@ -80,6 +81,7 @@ class Task(NamedTuple):
     """What is the same for all users of an environment."""
 
     # Who comes, and for how many slates
+    is_site: bool  # then the records say who each user is, and which response they have
     history_values: np.ndarray
     history_offsets: np.ndarray
     length_shares: np.ndarray  # cumulative, by number of slates

@@ -7,9 +7,10 @@ from recbole_mindsim.core.maths import derive, dot
 from recbole_mindsim.simulator.kernel.clicks import click, goes_on, start_minds, winner
 from recbole_mindsim.simulator.kernel.episodes import fill_slate, move_on, offsets_alone, rest, show, start
 from recbole_mindsim.simulator.kernel.layout import TILE, Clock, Minds, State, Task, Work
+from recbole_mindsim.simulator.kernel.pools import draw_pool
 
 # What a call does, as flags
-START, SHOW, MOVE_ON = 1, 2, 4
+START, SHOW, MOVE_ON, OFFER = 1, 2, 4, 8
 
 
 @compiled
@@ -19,42 +20,48 @@ def step(
     state: State,
     minds: Minds,
     work: Work,
+    users: np.ndarray,
     actions: np.ndarray,
     phases: int,
     first: int,
     last: int,
 ) -> int:
-    """``START`` is for users whose episode is over, and the other ``phases`` are for the rest.
+    """For the rows ``users``. ``START`` is for those whose episode is over, and ``SHOW`` and ``MOVE_ON`` for the rest.
 
-    With MINDSim's ``minds`` one call does them all. Any other user model has empty ones, fills ``state.scores``,
-    and clicks between two calls. Returns the most tokens that one of these users has.
+    ``OFFER`` draws the next pool of all, where there is a clock. With MINDSim's ``minds`` one call does every phase.
+    Any other user model has empty ones, fills ``state.scores``, and clicks between two calls. Returns the most tokens
+    that one of these users has.
     """
     rows, has_minds, most = work.rows[0], len(minds.queries) > 0, 0
     for top in range(first, last, TILE):
         tile, count = range(top, min(top + TILE, last)), 0
-        for row in tile:
+        for index in tile:
+            row = users[index]
             own = state.records[row]
             if phases & SHOW:
                 own.stepped = not own.is_over
                 if own.stepped:
-                    fill_slate(state, row, actions[row])
+                    fill_slate(state, row, actions[index])
                     for place in range(state.slate.shape[1] if has_minds else 0):
                         state.scores[row, place] = dot(
                             minds.queries[row], task.facts.vectors[state.slate[row, place]]
                         )
-                    show(task, state, work, row, actions[row])
+                    show(task, state, work, row, actions[index])
                     rows[count], count = row, count + 1
         if has_minds:
             click(minds, task.facts.vectors, state, work, count)
         count = 0
-        for row in tile:
+        for index in tile:
+            row = users[index]
             own = state.records[row]
             if phases & MOVE_ON and own.stepped:
-                move_on(task, clock, state, work, row, actions[row])
+                move_on(task, clock, state, work, row, actions[index])
             elif phases & START and own.is_over:
                 start(task, clock, state, work, row)
                 rest(state, row)
                 rows[count], count = row, count + 1
+            if phases & OFFER and task.has_clock:
+                draw_pool(task, state, work, row)
             most = max(most, own.tokens)
         if has_minds:
             start_minds(minds, state, work, count)
@@ -63,10 +70,16 @@ def step(
 
 @compiled
 def pool_offsets(
-    task: Task, state: State, work: Work, places: np.ndarray, scores: np.ndarray, offsets: np.ndarray
+    task: Task,
+    state: State,
+    work: Work,
+    users: np.ndarray,
+    places: np.ndarray,
+    scores: np.ndarray,
+    offsets: np.ndarray,
 ) -> None:
-    for row in range(len(offsets)):
-        offsets_alone(task, state, work, row, places, scores[row], offsets[row])
+    for index, row in enumerate(users):
+        offsets_alone(task, state, work, row, places, scores[index], offsets[index])
 
 
 @compiled

@@ -83,14 +83,6 @@ def compared(outcomes: dict[str, Outcome], simulator: Simulator) -> dict[str, An
     baseline = next(iter(outcomes.values()))
     user, segments = baseline["user"], segments_of(baseline)
     names = [name for name in TOTALS if name in baseline and (name != "seconds" or baseline[name].any())]
-    chances = intervals.holm(
-        {
-            label: intervals.over_users_and_responses(
-                own["return"] - baseline["return"], user, baseline["response"]
-            )[1]
-            for label, own in list(outcomes.items())[1:]
-        }
-    )
 
     def figures(own: Outcome, name: str, among: np.ndarray) -> dict[str, Any]:
         ours, theirs, who = (
@@ -105,15 +97,11 @@ def compared(outcomes: dict[str, Outcome], simulator: Simulator) -> dict[str, An
         }
         return {key: estimate.json() for key, (estimate, _) in found.items()}
 
-    def outcome(label: str) -> str:
-        if label not in chances:
-            return "baseline"
-        is_better = outcomes[label]["return"].sum() > baseline["return"].sum()
-        return "cannot tell" if not chances[label] < 0.05 else "better" if is_better else "worse"
-
     policies = {
         label: {
-            "outcome": outcome(label),
+            "outcome": "baseline"
+            if own is baseline
+            else outcome_in_words(figures(own, "return", segments["all"])),
             "unfamiliar_slates": unfamiliar_share(simulator, own["unfamiliar"], own["slates"]),
             **{part: {name: figures(own, name, among) for name in names} for part, among in segments.items()},
             "by_step": _curves(own, "seconds" in names),
@@ -125,6 +113,17 @@ def compared(outcomes: dict[str, Outcome], simulator: Simulator) -> dict[str, An
         for name, own in segments.items()
     }
     return {"segments": sizes, "policies": policies}
+
+
+def outcome_in_words(figure: dict[str, Any]) -> str:
+    """By the very interval that is shown with it."""
+    shown = headline(figure)
+    return "better" if shown.low > 0 else "worse" if shown.high < 0 else "cannot tell"
+
+
+def headline(figure: dict[str, Any]) -> Estimate:
+    """The relative gain, or the difference where the baseline has nothing."""
+    return Estimate.read(figure["difference" if figure["gain"]["low"] is None else "gain"])
 
 
 def _curves(outcome: Outcome, has_seconds: bool) -> dict[str, list[dict[str, float | None]]]:

@@ -10,9 +10,11 @@ from recbole_mindsim.core.errors import printable
 from recbole_mindsim.model.evaluator.intervals import Estimate
 
 
-def panels(count: int = 1, width: float = 7.5, height: float = 3.6) -> tuple[Figure, list[Axes]]:
+def panels(
+    count: int = 1, width: float = 7.5, height: float = 3.6, rows: int = 1
+) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(width, height), layout="constrained")
-    axes = list(figure.subplots(1, count, squeeze=False)[0])
+    axes = [figure.add_subplot(rows, -(-count // rows), number + 1) for number in range(count)]
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)
     return figure, axes

@@ -1,6 +1,7 @@
 """Tables as text, Markdown, LaTeX and CSV. A name that a user chose stays text in each."""
 
 import csv
+import html
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,10 @@ class Table:
     def markdown(self) -> str:
         parts = (f"## {_markdown(self.title)}", self._body("github", _markdown), _markdown(self.note))
         return "\n\n".join(part for part in parts if part) + "\n"
+
+    def html(self) -> str:
+        title, note = (html.escape(printable(own)) for own in (self.title, self.note))
+        return f"<h4>{title}</h4>{self._body('html', printable)}<p>{note}</p>"
 
     def latex(self) -> str:
         # The empty group keeps a row that starts with [ from being read as an argument of the \\ before it.

@@ -1,0 +1,63 @@
+"""When a split's logged readers came, and what they did. The site starts from this, and a live test is sized by it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from recbole_mindsim.data.log import DAY, HOUR, Log
+from recbole_mindsim.data.ragged import Ragged
+
+_STORED = ("request_times", "request_offsets", "request_clicks", "request_seconds")
+
+
+@dataclass(frozen=True, eq=False)
+class LoggedRequests:
+    times: Ragged  # for each reader, rising
+    clicks: np.ndarray  # like ``times.values``
+    seconds: np.ndarray
+
+    @classmethod
+    def of(cls, log: Log, rows: np.ndarray, readers: np.ndarray) -> Self:
+        """Of the impressions ``rows``, those of ``readers``."""
+        rows = rows[np.argsort(log.time[rows], kind="stable")]
+        own = Ragged.grouped(log.reader[rows], rows).take(readers)
+        seconds = np.zeros(len(own.values))
+        if log.seconds is not None:
+            logged = log.seconds.take(own.values)
+            seconds = logged.like(np.nan_to_num(logged.values)).sums()
+        return cls(
+            own.like(log.time[own.values]),
+            log.clicks.lengths[own.values].astype(np.int32),
+            seconds.astype(np.float32),
+        )
+
+    @classmethod
+    def read(cls, arrays: dict[str, np.ndarray], prefix: str) -> Self | None:
+        if prefix + _STORED[0] not in arrays:
+            return None
+        times, offsets, clicks, seconds = (arrays[prefix + name] for name in _STORED)
+        return cls(Ragged(times, offsets), clicks, seconds)
+
+    def arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        values = self.times.values, self.times.offsets, self.clicks, self.seconds
+        return {prefix + name: value for name, value in zip(_STORED, values, strict=True)}
+
+    @property
+    def begin(self) -> float:
+        return float(self.times.values.min())
+
+    @property
+    def days(self) -> int:
+        """Whole ones. Up to an hour of stragglers begins no new day."""
+        return max(1, int(np.ceil((np.ptp(self.times.values) - HOUR) / DAY)))
+
+    def totals(self, figure: str, days: float) -> np.ndarray:
+        """The ``"clicks"`` or ``"seconds"`` of each reader who came in the first ``days``."""
+        early, reader = self.times.values < self.begin + days * DAY, self.times.owners()
+        return np.bincount(reader, getattr(self, figure) * early)[np.bincount(reader, early) > 0]
+
+
+def kept_readers(log: Log, rows: np.ndarray) -> np.ndarray:
+    """Those readers of the impressions ``rows`` whom a simulator keeps, in its order."""
+    return np.random.default_rng(0).permutation(np.unique(log.reader[rows]))[:20_000]
