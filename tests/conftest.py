@@ -17,6 +17,7 @@ from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.formats.mind_writer import write_mind
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged, positions
+from recbole_mindsim.simulator.fitting import choice
 
 # One thread here and in every process that a test starts. Last digits depend on the number of threads, and
 # with more threads than cores a test of seconds takes minutes.
@@ -32,6 +33,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A simulator's choice model is fitted on fewer slates, which halves its time. ``all_slates`` undoes that.
+ALL_SLATES, choice._SLATES = choice._SLATES, 4000
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 SMALL_WORLD = WorldSettings(
@@ -160,3 +164,9 @@ def mindsim(world, quick_mindsim, tmp_path_factory):
 def without_ray(monkeypatch):
     """``tune`` runs its trials in this process. Starting Ray takes longer than they do, and test_ray.py has that."""
     monkeypatch.setattr("recbole_mindsim.studies.tune.command.Workers", lambda *_: Workers(None, None, False))
+
+
+@pytest.fixture
+def all_slates(monkeypatch):
+    """For a test of real data, or one that holds this process against another."""
+    monkeypatch.setattr(choice, "_SLATES", ALL_SLATES)

@@ -57,7 +57,7 @@ def follow_the_reference(simulator, name, steps, users=3, **options):
             boredom[row] = np.zeros(simulator.catalogue.topics.max() + 1)
         action, popularity = (
             env.action_space.sample(),
-            episodes.period.appeal[episodes.records["moment"][:, None], episodes._state.columns],
+            episodes.period.appeal[episodes.records["moment"][:, None], episodes.arrays.columns],
         )
         keys, pool, logits = episodes.records["step_key"].copy(), seen["pool"], view.true_logits()
         moments = episodes.records["moment"].copy()
@@ -89,7 +89,7 @@ def follow_the_reference(simulator, name, steps, users=3, **options):
                 inputs, slate, number
             )
             np.testing.assert_allclose(
-                episodes._state.inputs[row, places, APPEAL:], candidates[:, APPEAL:], atol=2e-3
+                episodes.arrays.inputs[row, places, APPEAL:], candidates[:, APPEAL:], atol=2e-3
             )
             clicked = []
             while len(clicked) < (1 if options.get("single_click") else len(slate)):
@@ -103,7 +103,7 @@ def follow_the_reference(simulator, name, steps, users=3, **options):
                 clicked.append(slate[place])
             assert set(clicked) == set(seen["slate"][row][seen["clicks"][row] > 0])
             assert reward[row] == pytest.approx(len(clicked))
-            surplus = episodes._state.traces.sums[row, LAST, len(COUNTS) - 1]  # which is drawn
+            surplus = episodes.arrays.traces.sums[row, LAST, len(COUNTS) - 1]  # which is drawn
             user.remember(slate, clicked, time, [*episodes.task.lengths[clicked].sum(axis=0), surplus])
             total += len(clicked)
             if "LongTerm" in name:

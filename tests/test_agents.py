@@ -33,14 +33,16 @@ def train(mindsim, quick, tmp_path, monkeypatch):
 def test_each_learner_learns_and_reads_no_hidden_state(mindsim, train, monkeypatch, name):
     env = gym.make_vec("MINDSim-v0", 1500, simulator=mindsim.path, split="test", **SMALL)
     random = episode_returns(env, Policy("random", env, seed=0), 0).mean()
-    for hidden in ("pool_logits", "tastes", "hidden_state"):
+    for hidden in ("pool_logits", "logits_of", "tastes", "hidden_state"):
         monkeypatch.delattr(Episodes, hidden)
     policy = Policy(train(name, steps=40_000, discount=0)["output"], env)
     assert episode_returns(env, policy, 0).mean() > 1.2 * random
 
     seen = env.reset(seed=0)[0]
     action, episodes = policy(seen), env.unwrapped.episodes
-    episodes.minds = episodes.population = episodes._state = episodes._state._replace(read=None, boredom=None)
+    episodes.minds = episodes.population = episodes.arrays = episodes.arrays._replace(
+        traces=None, boredom=None
+    )
     episodes.records["user"] = 0
     np.testing.assert_array_equal(policy(seen), action)
 

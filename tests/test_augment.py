@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from conftest import SMALL_WORLD
 from logs import plain, read
 from test_recbole import python
@@ -211,8 +212,12 @@ def test_clicks_by_taste_are_as_many_and_ignore_popularity(mindsim, settings, mo
         )
 
     monkeypatch.setattr(
-        "recbole_mindsim.simulator.replay.popularity_logits",
-        lambda *given: np.float32(9 * (given[2] % 2 - 1)),
+        "recbole_mindsim.features.traffic.Traffic.signals",
+        lambda _, names, news, times: dict.fromkeys(names, np.float32(news % 2 - 1)),
+    )
+    monkeypatch.setattr(
+        "recbole_mindsim.model.behaviour.choice.ChoiceModel.popularity_logits",
+        lambda _, signals: torch.as_tensor(9 * signals[..., 0]),
     )
     greedy, taste = map(share_on_favourites, ("greedy", "taste"))
     assert (

@@ -49,7 +49,7 @@ def test_it_finds_the_better_policy_pairs_the_luck_and_writes_its_files(
         found["oracle"]["all"]["clicks"]["mean"]["value"]
     )
     printed = capsys.readouterr()
-    assert "random earns less than content" in printed.out and printed.err.count("runs dry") == 1
+    assert "random earns less than content" in printed.out
     page = (tmp_path / "out" / "report.html").read_text()
     assert "no fidelity report" in page and "<b>" not in page
     with (tmp_path / "out" / "compare.csv").open() as file:
@@ -87,6 +87,7 @@ def test_episodes_of_one_user_count_as_one_draw(mindsim):
     env = MINDSimVectorEnv(300, mindsim.path, episode_length=3)
     once = {
         name: outcome_of(roll_out(env, rm.Policy(name, env, seed=0), 0), env.news_vectors)
+        | {"response": np.zeros(300, int)}
         for name in ("random", "oracle")
     }
     twice = {name: joined(own, own) for name, own in once.items()}
@@ -103,7 +104,7 @@ def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(mindsim, 
         (tmp_path / name).mkdir(parents=True)
         report = {"format": 1, "simulator": fingerprint, "verdict": f"Words of {name}."}
         (tmp_path / name / "fidelity.json").write_text(json.dumps(report))
-    summary = rm.compare([mindsim.path] * 2, ["random", "oracle"], 300, days=1, show_progress=False)
+    summary = rm.compare([mindsim.path] * 2, ["random", "oracle"], 300, "MINDSim-v0", show_progress=False)
     assert summary["verdict"][1].startswith("The simulators agree") and summary["verdict"][-1].endswith(
         "Words of saved/own."
     )

@@ -61,7 +61,6 @@ SMALL_SAMPLES = {
     "studies.fidelity.likeness._DRAWN": 50,
     "studies.fidelity.optimiser._USERS": 48,
     "studies.fidelity.optimiser._ROUNDS": 1,
-    "simulator.fitting.choice._SLATES": 2000,
     "rl.training._VALID_USERS": 20,
 }
 

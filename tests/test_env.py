@@ -11,6 +11,8 @@ from gymnasium.utils.env_checker import check_env
 from scipy.stats import hmean
 
 from recbole_mindsim import InputError, Policy
+from recbole_mindsim.features.traffic import STORED_SIGNALS, WINDOWS, window_signals
+from recbole_mindsim.rl.choosers import hopeful_rates
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.runs.folder import FORMAT
 from recbole_mindsim.simulator.replay import popularity_logits
@@ -212,14 +214,36 @@ def test_the_level_of_clicks_follows_the_lists_of_the_split(mindsim):
     assert env.episodes.list_length != simulator.period("train").typical_list_length(10)
 
 
-def test_popular_learns_from_clicks_and_content_forgets_the_last_user(make):
+def test_content_forgets_the_last_user(make):
     env = make(1)
     first, _ = env.reset(seed=0)
     clicked = first | {"slate": first["pool"][:, -10:], "clicks": np.ones((1, 10), np.int32)}
-    popular, content = Policy("popular", env), Policy("content", env)
+    content = Policy("content", env)
     before = content(first)
-    assert set([popular(clicked) for _ in range(200)][-1][0]) == set(range(30, 40))
     assert not np.array_equal(content(clicked), before) and np.array_equal(content(first), before)
+
+
+def test_popular_follows_recent_click_rates_gives_untried_news_a_chance_and_refuses_a_logged_observation(
+    make,
+):
+    def signals(clicks, expected):
+        counts = np.array([15 * expected, clicks, expected])
+        found = {name: own for window in WINDOWS for name, own in window_signals(window, counts).items()}
+        return np.array([found.get(name, 0) for name in STORED_SIGNALS])
+
+    good, untried, usual, bad = hopeful_rates(
+        np.array([signals(*own) for own in ((60, 20), (0, 0), (20, 20), (5, 20))])
+    )
+    assert good > untried > usual > bad
+    env = make(3)
+    first, popular = env.reset(seed=0)[0], Policy("popular", env)
+    rates = hopeful_rates(env.episodes.pool_signals)
+    np.testing.assert_allclose(
+        np.take_along_axis(rates, popular(first), 1), -np.sort(-rates)[:, :10], atol=0.01
+    )
+    env.step(popular(first))
+    with pytest.raises(InputError, match="latest observation"):
+        popular(first)
 
 
 def test_episode_lengths_can_follow_the_log(make):

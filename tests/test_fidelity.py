@@ -113,10 +113,8 @@ def test_a_high_tau_fails_when_plain_cosine_reaches_it_too(study, monkeypatch):
 def test_paying_near_duplicates_and_a_gain_that_another_seed_lacks_are_flagged(study):
     paying = with_choice(study, slopes={"likeness to its list": 3})
     blind = with_choice(study, lambda choice: (choice.sharpness.zero_(), choice.popularity_weights.zero_()))
-    assert failed(exploits.check_exploits(paying, blind, np.random.default_rng(0))) == {
-        "exploits",
-        "second_seed",
-    }
+    found = exploits.check_exploits(paying, blind, np.random.default_rng(0))
+    assert failed(found) == {"exploits", "second_seed"}, found.verdicts
     sharp = with_choice(study, lambda choice: choice.sharpness.mul_(2))
     assert "exploits" not in failed(exploits.check_exploits(sharp, None, np.random.default_rng(0)))
 

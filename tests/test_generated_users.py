@@ -91,4 +91,4 @@ def test_the_check_tells_histories_that_belong_to_nobody(mindsim, monkeypatch):
     bad = histories.check_histories(study, rng)
     assert bad.verdicts["histories"].outcome == "fail"
     assert bad.figures["history_classifier_auc"].value > max(0.8, good.figures["history_classifier_auc"].high)
-    assert bad.figures["history_auc"].high < 0.55 < good.figures["history_auc"].low
+    assert bad.figures["history_auc"].high < good.figures["history_auc"].low

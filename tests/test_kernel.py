@@ -1,6 +1,7 @@
 """The compiled step agrees with its plain forms, and its draws depend on nothing but what they are for."""
 
 import copy
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -19,7 +20,6 @@ from recbole_mindsim.model.layers.transformer import CausalTransformer
 from recbole_mindsim.model.mindsim.clicks import ClickModel
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.kernel.matmul import PANEL, multiply, packed
-from recbole_mindsim.simulator.kernel.pools import replace
 from recbole_mindsim.simulator.slates import best_slates, distinct_per_user, dots, latest_news, vector_sums
 from recbole_mindsim.simulator.stored import load_simulator
 
@@ -184,6 +184,7 @@ def test_pools_are_drawn_as_numpy_draws_without_replacement_and_shuffled(mindsim
     )
     for key, row in (("news", [11, 12, 13, 14, 15, 0]), ("weights", weights), ("appeal", 0 * weights)):
         vars(simulator.period("train"))[key] = np.tile(row, (96, 1))
+    vars(simulator.period("train"))["signals"] = simulator.period("train").signals[:, :6]
     env = gym.make_vec(NAMES[0], 8000, simulator=simulator, pool_size=size, slate_size=1, clock=clock)
     pools = env.reset(seed=0)[0]["pool"] - 11
     plain = np.array([rng.choice(6, size, replace=False, p=weights / weights.sum()) for _ in range(8000)])

@@ -90,6 +90,7 @@ def test_a_rollout_on_two_nodes_equals_one_in_this_process(cluster, mindsim, tmp
     assert len(list(tmp_path.glob("node-*"))) == 2
 
 
+@pytest.mark.usefixtures("all_slates")
 def test_augment_on_two_nodes_equals_one_in_this_process(cluster, world, quick_mindsim, tmp_path):
     for name, address in (("spread", cluster), ("alone", None)):
         settings = quick_mindsim | {"epochs": 1, "cache_dir": tmp_path / f"cache-{name}", "curve": 0}

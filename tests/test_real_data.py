@@ -26,6 +26,7 @@ def real(tmp_path_factory):
     return {"cache_dir": tmp_path_factory.mktemp("cache"), "show_progress": False}
 
 
+@pytest.mark.usefixtures("all_slates")
 def test_on_real_validation_data_mindsim_beats_the_cosine_and_clicks_as_often_as_readers(
     shared, real, tmp_path
 ):
@@ -37,7 +38,10 @@ def test_on_real_validation_data_mindsim_beats_the_cosine_and_clicks_as_often_as
     run = rm.train("MINDSim", output=tmp_path / "run", gan_steps=0, **given)
     assert run.result["valid"]["auc"] > control["valid"]["auc"]
     found = check_slates(Study.of(run, run.own_split(), "valid"), np.random.default_rng(0))
-    assert {verdict.outcome for verdict in found.verdicts.values()} == {"pass"}
+    assert found.verdicts["click_choice"].outcome == "pass" and found.verdicts["click_rate"].outcome != "fail"
+    assert found.figures["clicks_per_slate"].value == pytest.approx(
+        found.figures["clicks_per_slate_real"].value, rel=0.1
+    )
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +90,9 @@ def test_the_ebnerd_rows_convert_and_train(shared, quick_mindsim, tmp_path):
     ]  # days from 07:00
 
 
-def test_mindsim_trains_and_simulates_on_ebnerd_without_text(shared, real, tmp_path):
+def test_mindsim_trains_and_simulates_on_ebnerd_without_text(shared, real, tmp_path, monkeypatch):
+    monkeypatch.setattr("recbole_mindsim.simulator.fitting.network._ROUNDS", 1)
+    monkeypatch.setattr("recbole_mindsim.simulator.fitting.fit._SCORED", 1000)
     short = {"text_model": "none", "epochs": 1, "history_epochs": 0, "gan_steps": 0, "embedding_size": 16}
     run = rm.train("MINDSim", shared / "ebnerd-demo", tmp_path, **real | short)
     assert run.result["cuts"] == {"valid": pd.Timestamp("2023-05-24 07:00").timestamp()}

@@ -17,6 +17,7 @@ from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.features.inputs import APPEAL, HOUR_SINE, INPUTS, ON_OFFER, SHOWINGS, TRACES
 from recbole_mindsim.features.signals import Signals
 from recbole_mindsim.features.traffic import Traffic
+from recbole_mindsim.model.behaviour.response import RESPONSES, ResponseNetwork
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.rl.rollout import roll_out
@@ -87,13 +88,26 @@ def planted_log(outcome=None, by_place=0.0, users=700):
 
 @pytest.fixture
 def fitted(tmp_path, monkeypatch):
-    def fit(log):
+    def fit(log, outcome):
+        """To save time, the networks of the other outcomes stay zero."""
+        others = {
+            "clicks": "choice.trained",
+            "seconds": "reading.fit_within_readers",
+            "staying": "visits._fit_staying",
+            "returning": "visits._fit_returning",
+        }
+        for name in others.keys() - {outcome}:
+            skipped = (
+                (lambda model, *_: model)
+                if name == "clicks"
+                else (lambda *_: ResponseNetwork(RESPONSES).requires_grad_(False))
+            )
+            monkeypatch.setattr(f"recbole_mindsim.simulator.fitting.{others[name]}", skipped)
         kind = find_model("MeanEmbedding")
         small = {"embedding_size": 4, "projection": "pca", "MAX_ITEM_LIST_LENGTH": 3, "show_progress": False}
         settings = kind.settings(gather((), small | {"cache_dir": tmp_path}, log)[0])
         return fit_model(kind, settings, split_log(log, settings), tmp_path)
 
-    monkeypatch.setattr("recbole_mindsim.simulator.fitting.choice._SLATES", 4000)
     return fit
 
 
@@ -125,13 +139,13 @@ def slope_in(simulator, outcome):
 
 @pytest.mark.parametrize("outcome", PLANTED)
 def test_an_effect_of_past_reading_is_recovered_and_is_lost_without_the_traces(fitted, outcome):
-    fit = fitted(planted_log(outcome))
+    fit = fitted(planted_log(outcome), outcome)
     assert slope_in(fit_simulator(fit), outcome) == pytest.approx(PLANTED[outcome], rel=0.25)
     assert abs(slope_in(fit_simulator(fit, TRACES), outcome)) < 0.25 * abs(PLANTED[outcome])
 
 
 def test_the_place_is_told_from_the_news_and_a_report_names_it_where_it_is_not_learned(fitted):
-    fit, rng = fitted(planted_log(by_place=0.5, users=900)), np.random.default_rng(0)
+    fit, rng = fitted(planted_log(by_place=0.5, users=900), "clicks"), np.random.default_rng(0)
     simulator, blind = fit_simulator(fit), fit_simulator(fit, {"place"})
 
     def by_place(simulator, **options):

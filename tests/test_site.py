@@ -134,7 +134,10 @@ def test_a_recommender_sees_its_own_sites_earlier_traffic_and_nothing_else(simul
         == log[["item", "clicked"]][: len(events)].to_numpy().tolist()
     )
     assert events.seconds.notna().tolist() == (events.clicked == 1).tolist()
-    assert len(rm.Log.from_frames(events, skip_checks="users")) == events.impression.nunique()
+    assert (
+        len(rm.Log.from_frames(events, skip_checks="users", history_until="2024-01-01"))
+        == events.impression.nunique()
+    )
 
 
 @pytest.mark.parametrize("kind", ["recommender", "agent", "popular", "oracle"])
@@ -193,7 +196,7 @@ def test_learn_begins_with_the_real_logs_earlier_days_and_their_ids(living, tmp_
     split, asked = living.own_split(), pd.concat([table for _, table, _ in calls])
     assert kind == "learn" and earlier.time.max() < asked.time.min()
     assert earlier.clicked.sum() == split.log.clicks.lengths[split.part < 2].sum()
-    ids, histories = split.log.user_ids.to_pylist(), calls[0][2]
+    ids, histories = split.log.user_ids.to_pylist(), next(own for _, _, own in calls if len(own))
     read = split.log.histories[ids.index(histories.user[0])][-50:]
     assert (
         histories.item[histories.user == histories.user[0]].tolist()
@@ -302,17 +305,25 @@ def test_an_editor_pins_news_and_caps_a_section(simulator, policy):
     section = Counter(np.array(catalogue.categories)[period.news[0, :100]].tolist()).most_common(1)[0][0]
     item = catalogue.news["item_id"][chosen - 1].as_py()
     _, plain = played(simulator, policy, 200, days=0.1)
-    _, served = played(simulator, rm.Edited(policy, {3: item, 1: "fresh"}, {section: 2}), 200, days=0.1)
+    _, served = played(simulator, rm.Edited(policy, {3: item, 1: "fresh"}, {section: 0}), 200, days=0.1)
     first, counts = (
         served.begins_visit,
-        [(np.array(catalogue.categories)[own.news] == section).sum(axis=1) for own in (plain, served)],
+        [(np.array(catalogue.categories)[own.news[:, 3:]] == section).sum(axis=1) for own in (plain, served)],
     )
-    assert np.mean(served.news[first, 2] == chosen) > 0.9 and counts[0].max() > 2 == counts[1].max()
+    assert np.mean(served.news[first, 2] == chosen) > 0.9 and counts[0].max() > 0 == counts[1].max()
     assert (served.hours_out[first, 0] <= served.hours_out[first].min(axis=1) + 0.17).mean() > 0.9
     assert all(len(set(slate)) == 10 for slate in served.news)
 
 
-def test_levers_that_change_nothing_change_nothing(simulator):
+def test_a_cap_keeps_a_sections_best_and_one_that_is_never_reached_changes_nothing(simulator):
+    topics = simulator.catalogue.topics
+    plain = played(simulator, "content", days=0.3)[1].news
+    news = plain[0, 0]
+    capped = played(simulator, rm.Edited("content", cap={simulator.catalogue.categories[news]: 2}), days=0.3)[
+        1
+    ].news
+    first, second = (own[0][topics[own[0]] == topics[news]].tolist() for own in (plain, capped))
+    assert len(first) > 2 and second == first[:2] and (topics[capped] == topics[news]).sum(axis=1).max() == 2
     section = simulator.catalogue.categories[1]
     assert np.array_equal(
         *(

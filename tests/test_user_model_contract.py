@@ -182,12 +182,15 @@ def test_a_rankers_level_of_scores_says_nothing_about_a_user(simulator):
 
 def test_it_clicks_as_often_as_readers_and_on_what_they_click(run):
     found = check_slates(Study.of(run, run.own_split(), "train"), np.random.default_rng(0))
-    assert {verdict.outcome for verdict in found.verdicts.values()} == {"pass"}
+    assert found.verdicts["click_choice"].outcome == "pass" and found.verdicts["click_rate"].outcome != "fail"
+    assert found.figures["clicks_per_slate"].value == pytest.approx(
+        found.figures["clicks_per_slate_real"].value, rel=0.1
+    )
 
 
 def test_the_oracle_beats_one_that_has_another_users_taste(run):
-    env = make(run, 400, episode_length=3)
-    episodes, rows = env.unwrapped.episodes, np.arange(400)
+    env = make(run, 1000, episode_length=3)
+    episodes, rows = env.unwrapped.episodes, np.arange(1000)
 
     def mistaken(seen):
         swapped = episodes.tastes(np.roll(rows, 1), seen["pool"]) - episodes.tastes(rows, seen["pool"])

@@ -208,7 +208,7 @@ def test_the_compiled_clock_follows_the_fitted_formulas(run):
     model, reading, response = simulator.visits, simulator.reading, simulator.response
     simulator.choice.stop_line.bias.sub_(1)
     env = gym.make_vec(ID, 3000, simulator=simulator, days=8)
-    episodes, state, seen = env.episodes, env.episodes._state, env.reset(seed=0)[0]
+    episodes, state, seen = env.episodes, env.episodes.arrays, env.reset(seed=0)[0]
     stay_level, return_level, pace, spread, _ = episodes.clock.traits[episodes.records["user"]].T
     own, rows = episodes.records["response"].copy(), np.arange(3000)
     running, place, noises, staying, returning = np.ones(3000, bool), np.zeros(3000, int), [], [], []

@@ -216,8 +216,14 @@ def study(folder: Path | None) -> dict[str, Any]:
         searches = [json.loads(path.read_bytes()) for path in folder.glob("search*/**/search.json")]
         began = [state.get("settings", {"data_rules": 1}) for state in searches]
         began += [yaml.safe_load(path.read_bytes()) for path in folder.glob("runs/*-seed*/config.yaml")]
+        if any(settings(values).items() >= _AS_FORMAT_1.items() for values in began):
+            return _AS_FORMAT_1
+        # A search is written again as it goes on. The runs of a table stay as they were stored.
+        older = [values for values in began if "data_rules" in values or (folder / "search").is_dir()]
         return (
-            _AS_FORMAT_1 if any(settings(values).items() >= _AS_FORMAT_1.items() for values in began) else {}
+            {"context_width": 0}
+            if any(settings(values).get("context_width") == 0 for values in older)
+            else {}
         )
     except (
         ValueError,

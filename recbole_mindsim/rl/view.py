@@ -72,12 +72,13 @@ class EnvView:
         return function(self.signals())
 
     def clocks(self) -> tuple[np.ndarray, np.ndarray]:
-        """The time of the next slate, and the share of the episode that is left, or 1 if that is drawn."""
+        """The time of the next slate, or 0, and the share of the episode that is left, or 1 if that is drawn."""
         records, seconds = np.concatenate(self._answers("records")), self._first("clock.seconds")
         if seconds:
             return records["now"], np.maximum(records["end"] - records["now"], 0) / seconds
         length = self.options.episode_length
-        return records["now"], np.ones(len(records)) if length == "log" else 1 - records["slates"] / length
+        now = records["now"] * self._first("task.has_clock")
+        return now, np.ones(len(records)) if length == "log" else 1 - records["slates"] / length
 
     def _answers(self, name: str) -> tuple[Any, ...]:
         """That attribute of ``Episodes``. Gymnasium's sync and async forms have one for each user."""

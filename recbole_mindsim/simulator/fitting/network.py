@@ -78,7 +78,7 @@ def trained(
     """
     first, start = copy.deepcopy(model), judge(model)
     best, gains, misses = first, 0 * start, 0
-    optimizer = torch.optim.Adam(model.parameters(), _LEARNING_RATE, foreach=True)
+    optimizer = torch.optim.Adam(model.parameters(), _LEARNING_RATE, fused=True)
     steps = min(_MOST_STEPS, max(20, cases // 100))
     average: Any = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(1 - 2 / steps))
     order = iter(
