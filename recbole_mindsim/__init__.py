@@ -22,7 +22,9 @@ _NAMES = {
     "rl.policy": "Policy",
     "rl.levers": "Edited",
     "rl.wrappers": "QueryAction VectorQueryAction ClickSummary VectorClickSummary CustomReward VectorCustomReward",
-    "rl.candidate_wrappers": "ScoreAction VectorScoreAction CandidateFeatures VectorCandidateFeatures",
+    "rl.candidate_wrappers": "ScoreAction VectorScoreAction CandidateFeatures VectorCandidateFeatures "
+    "DiscreteAction VectorDiscreteAction",
+    "rl.agent_recommender": "AgentRecommender",
     "rl.sb3": "SB3VecEnv",
     "runs.run": "load",
     "model.base": "NewsRecommender",

@@ -93,7 +93,7 @@ def test_ppos_chances_are_those_of_its_draws():
 def test_an_interrupted_agent_resumes_to_the_same_weights_and_keeps_its_best(
     mindsim, train, monkeypatch, tmp_path
 ):
-    whole, returns, calls = train("ppo", "whole"), training.episode_returns, []
+    whole, returns, calls = train("ppo", "whole"), training._mean_return, []
 
     def interrupted(*arguments):
         calls.append(1)
@@ -101,7 +101,7 @@ def test_an_interrupted_agent_resumes_to_the_same_weights_and_keeps_its_best(
             raise KeyboardInterrupt
         return returns(*arguments)
 
-    monkeypatch.setattr(training, "episode_returns", interrupted)
+    monkeypatch.setattr(training, "_mean_return", interrupted)
     with pytest.raises(KeyboardInterrupt):
         train("ppo")
     resumed = train("ppo")
@@ -113,13 +113,14 @@ def test_an_interrupted_agent_resumes_to_the_same_weights_and_keeps_its_best(
     assert [point.value for point in drawn] == pytest.approx(curve)
 
     bonuses = iter([0, 100, 0])
-    monkeypatch.setattr(training, "episode_returns", lambda *arguments: returns(*arguments) + next(bonuses))
+    monkeypatch.setattr(training, "_mean_return", lambda *arguments: returns(*arguments) + next(bonuses))
     valid = gym.make_vec("MINDSim-v0", 100, simulator=mindsim.path, split="valid", **SMALL)
     kept = episode_returns(valid, Policy(train("ppo", "second")["output"], valid), whole["settings"]["seed"])
     assert kept.mean() == curve[1] != curve[2]
 
 
 def test_episodes_that_outlast_a_tenth_of_the_training_get_a_warning(train, caplog):
+    caplog.set_level("INFO", "recbole_mindsim")
     train("linucb", "short", steps=1)
     assert "raise steps" not in caplog.text
     train("linucb", "long", steps=1, episode_length=30)
@@ -175,3 +176,18 @@ def test_bad_settings_are_refused_and_leave_nothing(train, tmp_path, name, setti
     with pytest.raises(InputError, match=words):
         train(name, **settings)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("pool", [3, 10, 60])
+def test_ppos_shortlist_stands_for_the_whole_pool(pool):
+    torch.manual_seed(0)
+    learner = LEARNERS["ppo"](3, 0)
+    for weight in learner.parameters():
+        torch.nn.init.normal_(weight, std=0.2)
+    one = Situation(torch.randn(1, pool, CANDIDATE), torch.randn(1, USER), torch.randint(4, (1, pool)))
+    slate = learner.act(one, explores=True)
+    state, log_weights = learner.shortlist(one.at(torch.zeros(4000, dtype=int)), slate.expand(4000, -1))
+    sampled = learner.log_chances(state, torch.arange(3).expand(4000, -1), log_weights)
+    torch.testing.assert_close(
+        (-sampled).exp().mean(dim=0), (-learner.log_chances(one, slate)[0]).exp(), rtol=0.03, atol=0
+    )

@@ -22,13 +22,15 @@ def test_the_features_are_what_a_plain_loop_finds_across_resets(mindsim):
     env = rm.CandidateFeatures(make(mindsim, episode_length=6))
     vectors, categories = unit(env.unwrapped.news_vectors), np.array(env.unwrapped.categories)
     for seed in range(3):
-        seen, slates, clicks = env.reset(seed=seed)[0], [], []
+        seen, slates, clicks, by_slate = env.reset(seed=seed)[0], [], [], []
+        latest = 0.1 * vectors[seen["history"]].sum(axis=0)
         for step in range(6):
             read, pool = [news for news in seen["history"] if news] + clicks, seen["pool"]
             found = dict(zip(env.names["features"], seen["features"].T, strict=True))
             likeness = vectors[pool] @ unit(vectors[read].sum(axis=0))
             same = categories[pool][:, None] == categories
             shown = sum(0.9**age * same[:, own].mean(axis=1) for age, own in enumerate(slates[::-1]))
+            dry = next((age for age, own in enumerate(by_slate[::-1]) if len(own)), step)
             match = likeness - 0.3 * np.log1p(seen["shown"])
             expected = {
                 "likeness to the history and the clicks": likeness,
@@ -36,6 +38,16 @@ def test_the_features_are_what_a_plain_loop_finds_across_resets(mindsim):
                 "its category's share of the history and the clicks": same[:, read].sum(axis=1)
                 / (len(read) + 1),
                 "recent showings of its category": np.log1p(shown),
+                "likeness to the latest clicks": vectors[pool] @ unit(latest),
+                "recent clicks on its category": np.log1p(
+                    sum(0.9**age * same[:, own].sum(axis=1) for age, own in enumerate(by_slate[::-1]))
+                ),
+                "recent slates crowded with its category": np.log1p(
+                    sum(
+                        0.9**age * count * (count - 1) / 100
+                        for age, count in enumerate(same[:, own].sum(axis=1) for own in slates[::-1])
+                    )
+                ),
             }
             for name, values in expected.items():
                 np.testing.assert_allclose(found[name], values, atol=1e-5, err_msg=name)
@@ -45,10 +57,19 @@ def test_the_features_are_what_a_plain_loop_finds_across_resets(mindsim):
             )
             assert ((above <= better) & (better < level)).all() and found["age"].any()
             np.testing.assert_allclose(
-                seen["user_features"][:3], [1 - step / 6, *np.log1p([len(read), step])], 1e-5
+                seen["user_features"][:7],
+                [
+                    1 - step / 6,
+                    *np.log1p([len(read), step]),
+                    len(clicks) / (step + 3),
+                    *np.log1p([dry, step, 2 * step]),
+                ],
+                1e-5,
             )
             np.testing.assert_array_equal(seen["vectors"], env.unwrapped.news_vectors[pool])
             seen = env.step(np.argsort(-likeness)[:10])[0]
+            by_slate.append(seen["slate"][seen["clicks"] > 0])
+            latest = 0.7 ** len(by_slate[-1]) * latest + vectors[by_slate[-1]].sum(axis=0)
             slates, clicks = [*slates, seen["slate"]], clicks + seen["slate"][seen["clicks"] > 0].tolist()
 
 

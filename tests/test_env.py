@@ -14,6 +14,7 @@ from recbole_mindsim import InputError, Policy
 from recbole_mindsim.features.traffic import STORED_SIGNALS, WINDOWS, window_signals
 from recbole_mindsim.rl.choosers import hopeful_rates
 from recbole_mindsim.rl.rollout import roll_out
+from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.runs.folder import FORMAT
 from recbole_mindsim.simulator.replay import popularity_logits
 from recbole_mindsim.simulator.stored import load_simulator
@@ -237,7 +238,7 @@ def test_popular_follows_recent_click_rates_gives_untried_news_a_chance_and_refu
     assert good > untried > usual > bad
     env = make(3)
     first, popular = env.reset(seed=0)[0], Policy("popular", env)
-    rates = hopeful_rates(env.episodes.pool_signals)
+    rates = hopeful_rates(EnvView(env).signals())
     np.testing.assert_allclose(
         np.take_along_axis(rates, popular(first), 1), -np.sort(-rates)[:, :10], atol=0.01
     )

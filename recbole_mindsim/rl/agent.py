@@ -1,5 +1,6 @@
 """A learner with the scale of its features, and the folder that holds both. Nothing in it can run code."""
 
+import copy
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -43,7 +44,7 @@ class Agent(nn.Module):
 
     def set_scale(self, steps: list[Seen]) -> None:
         """From some typical ``steps``. A feature that never varies in them is ignored from then on."""
-        candidates, user, _ = map(np.concatenate, zip(*steps, strict=True))
+        candidates, user, *_ = map(np.concatenate, zip(*steps, strict=True))
         parts = candidates.reshape(-1, CANDIDATE).astype(float), user.astype(float)
         self.means.copy_(torch.tensor(np.concatenate([own.mean(axis=0) for own in parts])))
         deviations = np.concatenate([own.std(axis=0) for own in parts])
@@ -60,6 +61,15 @@ class Agent(nn.Module):
             (torch.from_numpy(own) - mean).div_(scale).clamp_(-8, 8) for own, mean, scale in parts
         )
         return Situation(candidates, user, torch.from_numpy(seen.categories))
+
+    @torch.no_grad()
+    def ranking(self, seen: Seen, *sizes: int) -> np.ndarray:
+        """Its slates of these ``sizes``, side by side: so a slate, and then the runners-up."""
+        state, learner, slates = self.state(seen), copy.copy(self.learner), []
+        for size in dict.fromkeys(sizes):
+            learner.slate_size = size
+            slates.append(learner.act(state, explores=False).numpy())
+        return np.hstack(slates)
 
     def save(self, folder: Path, summary: dict[str, Any]) -> None:
         """``summary`` gains the digest of the weights."""
@@ -89,16 +99,15 @@ class AgentChooser(Chooser):
     def __init__(self, agent: Agent | Path, view: EnvView) -> None:
         super().__init__(view)
         self._features, self._history_length = Features(view), None
-        sizes = dict.fromkeys([view.options.slate_size, view.places])  # its slate, and then the runners-up
-        self._agents = [Agent.load(agent, size) for size in sizes] if isinstance(agent, Path) else [agent]
+        self._agent = Agent.load(agent, view.options.slate_size) if isinstance(agent, Path) else agent
         if view.site and isinstance(agent, Path):
             self._history_length = read_versioned(agent / SUMMARY, FORMAT)["settings"]["history_length"]
 
-    @torch.no_grad()
     def slates(self, observation: Observation) -> np.ndarray:
         self.require_latest(observation, "An agent")
         if self._history_length is not None and "history" in observation:
             latest = Ragged.from_padded(observation["history"]).fixed_width(self._history_length)
             observation = observation | {"history": latest}
-        state = self._agents[0].state(self._features(observation))
-        return np.hstack([own.learner.act(state, explores=False).numpy() for own in self._agents])
+        return self._agent.ranking(
+            self._features(observation), self.view.options.slate_size, self.view.places
+        )

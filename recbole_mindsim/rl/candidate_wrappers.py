@@ -4,15 +4,15 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.utils import RecordConstructorArgs
-from gymnasium.vector import AutoresetMode, VectorActionWrapper, VectorEnv, VectorWrapper
+from gymnasium.vector import AutoresetMode, VectorActionWrapper, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.rl.features import CANDIDATE_FEATURES, USER_FEATURES, Features
 from recbole_mindsim.rl.view import EnvView
-from recbole_mindsim.rl.wrappers import finite_numbers
+from recbole_mindsim.rl.wrappers import ResetMode, finite_numbers
 from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.simulator.slates import best_slates
 
@@ -45,7 +45,7 @@ class ScoreAction(gym.ActionWrapper, RecordConstructorArgs):
         return _slates(action, (self._options.pool_size,), self._options.slate_size)
 
 
-class VectorScoreAction(VectorActionWrapper):
+class VectorScoreAction(ResetMode, VectorActionWrapper):
     """``ScoreAction`` for a vector environment.
 
     Args:
@@ -72,11 +72,10 @@ class _Added:
                 "CandidateFeatures adds to the environment's own observation, so not to a ClickSummary."
             )
         view = EnvView(env)
-        self._features = Features(view)
-        self._vectors = view.catalogue.news_vectors
+        self._features = Features(view, with_vectors=True)
         pool = view.options.pool_size
         shapes = {
-            "vectors": (pool, self._vectors.shape[1]),
+            "vectors": (pool, view.catalogue.news_vectors.shape[1]),
             "features": (pool, len(CANDIDATE_FEATURES)),
             "user_features": (len(USER_FEATURES),),
         }
@@ -86,15 +85,16 @@ class _Added:
         added["categories"] = Box(0, int(view.catalogue.topics.max()), (pool,), np.int32)
         self.space = Dict(inner.spaces | added)
 
-    def __call__(self, observation: Observation, rows: Any = slice(None)) -> Observation:
-        seen = self._features(observation, rows)
+    def __call__(self, observation: Observation, has_stepped: np.ndarray | bool = True) -> Observation:
+        seen = self._features(observation, has_stepped)
         added = {
             "features": seen.candidates,
             "user_features": seen.user,
-            "categories": seen.categories.astype(np.int32),
+            "categories": seen.categories,
+            "vectors": seen.vectors,
         }
         own = {key: value if observation["pool"].ndim == 2 else value[0] for key, value in added.items()}
-        return observation | own | {"vectors": self._vectors[observation["pool"]]}
+        return observation | own
 
 
 class CandidateFeatures(gym.ObservationWrapper, RecordConstructorArgs):
@@ -119,7 +119,7 @@ class CandidateFeatures(gym.ObservationWrapper, RecordConstructorArgs):
         return self._added(observation)
 
 
-class VectorCandidateFeatures(VectorWrapper):
+class VectorCandidateFeatures(ResetMode):
     """``CandidateFeatures`` for a vector environment. It needs resets on the next step, which are the default.
 
     Args:
@@ -147,3 +147,50 @@ class VectorCandidateFeatures(VectorWrapper):
     def step(self, actions: Any) -> Any:
         observation, *rest = self.env.step(actions)
         return self._added(observation), *rest
+
+
+def _one_place(env: Any) -> Discrete:
+    options = EnvView(env).options
+    if options.slate_size != 1:
+        raise InputError(
+            f"DiscreteAction is for slates of one, and not of {options.slate_size}: pass slate_size=1."
+        )
+    return Discrete(options.pool_size)
+
+
+class DiscreteAction(gym.ActionWrapper, RecordConstructorArgs):
+    """For slates of one: the action is one index into the pool, as DQN needs it.
+
+    Args:
+        env: One of our environments, with ``slate_size=1``.
+
+    Example:
+        >>> env = DiscreteAction(gymnasium.make("MINDSim-v0", simulator="saved/mindsim", slate_size=1))
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        RecordConstructorArgs.__init__(self)
+        super().__init__(env)
+        self.action_space = _one_place(env)
+
+    def action(self, action: Any) -> np.ndarray:
+        return np.reshape(action, -1)
+
+
+class VectorDiscreteAction(ResetMode, VectorActionWrapper):
+    """``DiscreteAction`` for a vector environment.
+
+    Args:
+        env: From ``gymnasium.make_vec``, with ``slate_size=1``.
+
+    Example:
+        >>> env = VectorDiscreteAction(env)
+    """
+
+    def __init__(self, env: VectorEnv) -> None:
+        super().__init__(env)
+        self.single_action_space = _one_place(env)
+        self.action_space = batch_space(self.single_action_space, env.num_envs)
+
+    def actions(self, actions: Any) -> np.ndarray:
+        return np.reshape(actions, (-1, 1))

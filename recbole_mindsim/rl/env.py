@@ -4,10 +4,13 @@ import functools
 import operator
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict, MultiDiscrete
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
@@ -19,7 +22,7 @@ from recbole_mindsim.rl.render import as_picture, as_text
 from recbole_mindsim.runs.folder import RunSource
 from recbole_mindsim.simulator.episodes import Episodes, Observation, share_of_empty_slates
 from recbole_mindsim.simulator.headlines import with_headlines
-from recbole_mindsim.simulator.options import GymOptions
+from recbole_mindsim.simulator.options import LONGEST_EPISODE, GymOptions
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.slates import checked_action
 from recbole_mindsim.simulator.stored import load_simulator
@@ -47,6 +50,20 @@ class _Shared:
     render_mode: str | None
     np_random: Any
     _seeded_by: np.random.Generator | None = None
+    _spec: EnvSpec | None = None
+
+    @property
+    def spec(self) -> EnvSpec | None:
+        """Its arguments are made plain, so that it converts to JSON. d3rlpy needs it to have a limit of steps."""
+        return self._spec
+
+    @spec.setter
+    def spec(self, spec: EnvSpec | None) -> None:
+        if spec:
+            arguments = {key: _plain(value) for key, value in spec.kwargs.items()}
+            limit = 100 * LONGEST_EPISODE if isinstance(self, gym.Env) else None  # which no episode reaches
+            spec = replace(spec, kwargs=arguments, max_episode_steps=spec.max_episode_steps or limit)
+        self._spec = spec
 
     def _open(
         self,
@@ -57,6 +74,11 @@ class _Shared:
     ) -> tuple[Dict, MultiDiscrete]:
         if not isinstance(simulator, str | os.PathLike | Simulator):
             raise InputError("Name the run folder of a trained simulator: simulator=DIR.")
+        for key in given.keys() & {
+            "frameskip",
+            "from_pixels",
+        }:  # TorchRL offers them, and then expects these words
+            raise TypeError(f"The environment got an unexpected keyword argument '{key}'.")
         if "autoreset_mode" in given:
             raise InputError(
                 'With vectorization_mode, Gymnasium takes vector_kwargs={"autoreset_mode": ...}.'
@@ -123,6 +145,12 @@ class _Shared:
         return checked_action(action, (*users, options.slate_size), options.pool_size)
 
 
+def _plain(argument: Any) -> Any:
+    if isinstance(argument, os.PathLike):
+        return str(Path(argument).expanduser().resolve())
+    return argument.item() if isinstance(argument, np.generic) else argument
+
+
 def _refuse_unknown(options: dict[str, Any] | None, known: set[str]) -> None:
     if not isinstance(options, dict | None):
         raise InputError(f"The options of reset cannot be {excerpt(options)}: they should be a dict.")
@@ -147,7 +175,7 @@ class MINDSimEnv(_Shared, gym.Env):
 
     | Key | Shape | Meaning |
     | --- | --- | --- |
-    | `pool` | `pool_size` | The news on offer. One that is clicked or expires is replaced, and never returns. |
+    | `pool` | `pool_size` | The news on offer. One that is clicked or expires is replaced. |
     | `shown` | `pool_size` | How often each has been shown. Each showing lowers its chance of a click. |
     | `slate` | `slate_size` | The last slate; zeros at the start of an episode. |
     | `clicks` | `slate_size` | 1 where it was clicked. |
@@ -163,7 +191,7 @@ class MINDSimEnv(_Shared, gym.Env):
 
     ## End
 
-    `truncated` after `episode_length` slates, or when no fresh news is left to replace a click. With `clock`, past
+    `truncated` after `episode_length` slates. With `clock`, past
     the end of `split` its days of news come round again.
     `MINDSim-v0` never terminates. In `MINDSimLongTerm-v0` a topic that fills more than
     30% of a slate bores the user, and after three slates in a row without a click they may leave
@@ -275,6 +303,7 @@ class MINDSimVectorEnv(_Shared, VectorEnv):
                 f"num_envs cannot be {excerpt(num_envs)}: it should be a whole number from 1 to {_MOST_USERS:,}."
             )
         self.num_envs, self.metadata = num_envs, _METADATA | {"autoreset_mode": AutoresetMode(mode)}
+        self.autoreset_mode = AutoresetMode(mode)
         spaces = self._open(simulator, model, num_envs, options)
         self.single_observation_space, self.single_action_space = spaces
         self.observation_space, self.action_space = (batch_space(space, num_envs) for space in spaces)

@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recbole_mindsim.features.inputs import FATIGUE_SECONDS
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.jit import in_parallel
+from recbole_mindsim.core.threads import threads_for
+from recbole_mindsim.features.memory import own_copy
 from recbole_mindsim.features.traffic import SHARED_SIGNALS
+from recbole_mindsim.rl.feature_kernel import KnownNews, Remembered, Requests, fill_features
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
-from recbole_mindsim.simulator.kernel.clock import HOUR, VISIT_GAP
-from recbole_mindsim.simulator.slates import dots, unit, vector_sums
+from recbole_mindsim.simulator.slates import news_numbers, unit
 
 CANDIDATE_FEATURES = (
     "likeness to the history and the clicks",
@@ -33,95 +36,78 @@ USER_FEATURES = (
     "slates an hour",
     "recent slates crowded with the categories read",
 )
-_KEPT = 0.9
-"""Of what is recent, after each slate."""
 
 
 class Seen(NamedTuple):
     candidates: np.ndarray  # [users, pool, CANDIDATE_FEATURES]
     user: np.ndarray  # [users, USER_FEATURES]
     categories: np.ndarray  # [users, pool], as numbers
+    vectors: np.ndarray  # [users, pool, size], or empty unless they were asked for
 
 
 class Features:
     """Call it with each observation in turn. Counts come as the log of one plus the count."""
 
-    def __init__(self, view: EnvView) -> None:
-        self._view, self._topics = view, view.catalogue.topics
-        self._vectors, self._reading_lengths = unit(view.catalogue.news_vectors), view.reading_lengths()
-        size, topics = self._vectors.shape[1], self._topics.max() + 1
-        fields = [(name, np.float32, size) for name in ("taste", "latest")]
-        fields += [(name, np.float32, (topics,)) for name in ("read", "clicked", "shown", "crowded")]
-        fields += [(name, np.float64) for name in ("slates", "clicks", "dry", "place", "began", "time")]  # type: ignore[misc]
-        self._memory = np.zeros(view.users, np.dtype(fields, align=True))
+    def __init__(self, view: EnvView, with_vectors: bool = False) -> None:
+        self._view, self._with_vectors = view, with_vectors
+        self._news = known_news(view.catalogue.news_vectors, view.catalogue.topics, view.reading_lengths())
+        self._remembered, self._users = blank_memory(self._news, view.users), np.arange(view.users)
 
-    def __call__(self, observation: Observation, rows: np.ndarray | slice = slice(None)) -> Seen:
-        """Only the users ``rows`` have taken a step since the last call."""
-        seen = {key: np.atleast_2d(value) for key, value in observation.items()}
-        (now, left), pool, own = self._view.clocks(), seen["pool"], self._memory[self._view.rows]
-        own[rows] = self._remembered(own[rows], {key: value[rows] for key, value in seen.items()}, now[rows])
-        self._memory[self._view.rows] = own
-
-        topics, read = self._topics[pool], own["read"].sum(axis=1)
-        shares, likeness = own["read"] / (read[:, None] + 1), dots(self._vectors, pool, unit(own["taste"]))
-        by_topic = np.stack(
-            [shares, *(np.log1p(own[key]) for key in ("clicked", "shown", "crowded"))], axis=2
+    def __call__(self, observation: Observation, has_stepped: np.ndarray | bool = True) -> Seen:
+        """``has_stepped`` says which users have taken a step since the last call."""
+        users, view = self._users[self._view.rows], self._view
+        seen = {key: np.atleast_2d(observation[key]) for key in ("slate", "clicks", "pool", "shown")}
+        seen["history"] = np.atleast_2d(observation.get("history", seen["slate"][:, :0]))
+        if {len(values) for values in seen.values()} != {len(users)} or seen["pool"].shape[
+            1
+        ] != view.options.pool_size:
+            raise InputError("The features need the observation of their own environment.")
+        numbers = {key: news_numbers(seen[key], self._news.vectors) for key in ("slate", "history", "pool")}
+        counts = {key: np.ascontiguousarray(seen[key], np.int32) for key in ("clicks", "shown")}
+        (now, share_left), (signals, signal_rows) = view.clocks(), view.signal_table()
+        requests = Requests(
+            user=users,
+            has_stepped=np.full(len(users), has_stepped),
+            now=np.ascontiguousarray(now),
+            share_left=share_left,
+            signals=signals,
+            signal_rows=signal_rows,
+            **numbers | counts,
         )
-        candidates = np.zeros((*pool.shape, len(CANDIDATE_FEATURES)), np.float32)
-        candidates[..., 0], candidates[..., 1] = likeness, dots(self._vectors, pool, unit(own["latest"]))
-        candidates[..., 2] = np.log1p(seen["shown"], dtype=np.float32)
-        candidates[..., 3:7] = by_topic.reshape(-1, 4).take(topics + _offsets(own["read"]), axis=0)
-        candidates[..., 7] = np.log1p(
-            _ranks_within(topics, likeness - 0.3 * candidates[..., 2]), dtype=np.float32
-        )
-        candidates[..., 8] = self._reading_lengths[pool]
-        candidates[..., 9:] = self._view.signals()[..., : len(SHARED_SIGNALS)]
-        user = [
-            left,
-            np.log1p(read),
-            np.log1p(own["slates"]),
-            own["clicks"] / (own["slates"] + 3),
-            np.log1p(own["dry"]),
-            np.log1p(own["place"]),
-            np.log1p(24 * own["slates"] / ((now - own["began"]) / HOUR + 12)),
-            (shares * own["crowded"]).sum(axis=1),
-        ]
-        return Seen(candidates, np.stack(user, axis=1, dtype=np.float32), topics)
-
-    def _remembered(self, own: np.ndarray, seen: Observation, now: np.ndarray) -> np.ndarray:
-        slate, is_new = seen["slate"], seen["slate"][:, 0] == 0
-        own[is_new] = 0
-        own["began"][is_new] = own["time"][is_new] = now[is_new]
-        history, clicks = seen.get("history", slate) * is_new[:, None], slate * seen["clicks"]
-        before, since = vector_sums(self._vectors, history), vector_sums(self._vectors, clicks)
-        count, shown, away = seen["clicks"].sum(axis=1), self._by_topic(slate), now - own["time"]
-        own["taste"] += before + since
-        own["latest"] = own["latest"] * 0.7 ** count[:, None] + 0.1 * before + since
-        own["read"] += self._by_topic(history) + (clicked := self._by_topic(clicks))
-        own["clicked"] = (_KEPT * own["clicked"] + clicked) * np.exp(-away / FATIGUE_SECONDS)[:, None]
-        own["shown"] = _KEPT * own["shown"] + shown / slate.shape[1]
-        own["crowded"] = _KEPT * own["crowded"] + shown * (shown - 1) / slate.shape[1] ** 2
-        own["slates"] += ~is_new
-        own["clicks"] += count
-        own["dry"] = (own["dry"] + ~is_new) * (count == 0)
-        own["place"], own["time"] = (own["place"] + ~is_new) * (away < VISIT_GAP), now
-        return own
-
-    def _by_topic(self, news: np.ndarray) -> np.ndarray:
-        """[users, topics]: how many of each user's ``news`` are of each."""
-        like = self._memory["read"][: len(news)]
-        cells = (self._topics[news] + _offsets(like))[news > 0]
-        return np.bincount(cells, minlength=like.size).reshape(like.shape)
+        return features_of(self._news, self._remembered, requests, self._with_vectors)
 
 
-def _offsets(table: np.ndarray) -> np.ndarray:
-    return np.arange(len(table))[:, None] * table.shape[1]
+def known_news(vectors: np.ndarray, topics: np.ndarray, reading_lengths: np.ndarray) -> KnownNews:
+    return KnownNews(
+        own_copy(vectors, np.float32),
+        own_copy(unit(vectors), np.float32),
+        own_copy(topics, np.int32),
+        own_copy(reading_lengths, np.float32),
+    )
 
 
-def _ranks_within(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """For each entry, how many of its row and its group have a higher score. Scores lie within 10 of zero."""
-    order, places = np.argsort(100.0 * groups - scores, axis=1), np.arange(groups.shape[1])
-    starts = np.diff(np.take_along_axis(groups, order, axis=1), axis=1, prepend=-1) != 0
-    ranks = np.empty_like(order)
-    np.put_along_axis(ranks, order, places - np.maximum.accumulate(starts * places, axis=1), axis=1)
-    return ranks
+def blank_memory(news: KnownNews, users: int) -> Remembered:
+    return Remembered(
+        directions=np.zeros((users, 2, news.vectors.shape[1]), np.float32),
+        by_topic=np.zeros((users, 4, news.topics.max() + 1), np.float32),
+        counts=np.zeros((users, 6)),
+    )
+
+
+def features_of(
+    news: KnownNews, remembered: Remembered, requests: Requests, with_vectors: bool = False
+) -> Seen:
+    count, pool = requests.pool.shape
+    seen = Seen(
+        np.empty((count, pool, len(CANDIDATE_FEATURES)), np.float32),
+        np.empty((count, len(USER_FEATURES)), np.float32),
+        np.empty((count, pool), np.int32),
+        np.empty((count * with_vectors, pool, news.vectors.shape[1]), np.float32),
+    )
+
+    def fill(_: int, first: int, last: int) -> None:
+        room = np.empty((6, max(pool, remembered.by_topic.shape[2])), np.float32)
+        fill_features(news, remembered, requests, *seen, room, first, last)
+
+    in_parallel(fill, count, threads_for(count, 64))
+    return seen

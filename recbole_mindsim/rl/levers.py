@@ -103,7 +103,8 @@ class EditedChooser(Chooser):
         ranks = 1e6 + self._rng.random(observation["pool"].shape)
         if not self._chooser.is_random:
             wanted = self._chooser.slates(observation)
-            np.minimum.at(ranks, (np.arange(len(ranks))[:, None], wanted), np.arange(wanted.shape[1]))
+            rows, places = np.indices(wanted.shape)
+            np.minimum.at(ranks, (rows, wanted), places)
         return ranks
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from recbole_mindsim.core.errors import InputError
 
@@ -61,19 +61,32 @@ class SB3VecEnv(VecEnv):
         self.env.close()
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
-        return [getattr(self.env.unwrapped, attr_name) for _ in self._get_indices(indices)]
+        return [getattr(self._owner(attr_name), attr_name) for _ in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
-        setattr(self.env.unwrapped, attr_name, value)
+        setattr(self._owner(attr_name), attr_name, value)
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
-        """The users share one environment, so the method is called once."""
-        return [getattr(self.env.unwrapped, method_name)(*args, **kwargs)] * len(
-            list(self._get_indices(indices))
-        )
+        """The users share one environment, so it is called once. An array with a row for each user is dealt out."""
+        result = getattr(self._owner(method_name), method_name)(*args, **kwargs)
+        has_rows = isinstance(result, np.ndarray) and result.ndim > 1 and len(result) == self.num_envs
+        return [result[row] if has_rows else result for row in self._get_indices(indices)]
 
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
-        return [False for _ in self._get_indices(indices)]
+        return [
+            any(isinstance(layer, wrapper_class) for layer in self._layers())
+            for _ in self._get_indices(indices)
+        ]
+
+    def _layers(self) -> list[VectorEnv]:
+        """From the outermost wrapper to the environment."""
+        layers = [self.env]
+        while isinstance(layers[-1], VectorWrapper):
+            layers.append(layers[-1].env)
+        return layers
+
+    def _owner(self, name: str) -> VectorEnv:
+        return next((layer for layer in self._layers() if hasattr(layer, name)), self.env.unwrapped)
 
 
 def _for_each_user(info: dict[str, Any], users: int) -> list[dict[str, Any]]:

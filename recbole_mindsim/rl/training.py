@@ -19,9 +19,10 @@ from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.features import Features
 from recbole_mindsim.rl.learners.base import Situation, Steps
 from recbole_mindsim.rl.policy import Policy
-from recbole_mindsim.rl.rollout import CommandSettings, episode_returns
+from recbole_mindsim.rl.rollout import CommandSettings
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.clock import episode_seconds
+from recbole_mindsim.simulator.kernel.step import OFFER
 from recbole_mindsim.simulator.simulator import Simulator
 
 _USERS, _STEPS = 256, 21
@@ -76,7 +77,7 @@ def train_agent(
                 "Most episodes outlast a tenth of the training, after which all start again. "
                 "The agent will hardly learn their end: raise steps."
             )
-        earned = episode_returns(valid, AgentChooser(agent, EnvView(valid)).slates, settings.seed).mean()
+        earned = _mean_return(agent, valid, settings.seed)
         if all(earned > point["valid_return"] for point in curve):
             best.load_state_dict(agent.state_dict())
         done = int(own[-1] + 1) * _USERS * _STEPS
@@ -88,6 +89,19 @@ def train_agent(
             *(name, f"{done:,}", np.mean(rewards), earned),
         )
     return best, curve
+
+
+def _mean_return(agent: Agent, env: MINDSimVectorEnv, seed: int) -> float:
+    """Of one episode for each user. Those whose episode is over take no more time."""
+    env.reset(seed=seed)
+    episodes, view, total = env.episodes, EnvView(env), 0.0
+    chooser, rows = AgentChooser(agent, view), np.arange(env.num_envs)
+    while len(rows):
+        view.rows = rows
+        episodes.show(rows, chooser.slates({key: part[rows] for key, part in episodes.state.items()}), OFFER)
+        total += episodes.records["reward"][rows].sum()
+        rows = rows[~episodes.records["is_over"][rows]]
+    return total / env.num_envs
 
 
 def _validation_env(simulator: Simulator, settings: AgentSettings) -> MINDSimVectorEnv:

@@ -18,6 +18,8 @@ class EnvView:
     """Every array has a row for each of the users ``rows``, a single environment's too."""
 
     site: Site | None = None
+    rows: np.ndarray | slice = slice(None)
+    """The users whom the next slates are for."""
 
     def __init__(self, env: Any) -> None:
         self._env = getattr(env, "unwrapped", env)
@@ -26,7 +28,7 @@ class EnvView:
         self._describe(getattr(self._env, "num_envs", 1))
 
     def _describe(self, users: int) -> None:
-        self.users = users
+        self.users, self._derived = users, dict[Callable[..., Any], tuple[np.ndarray, np.ndarray]]()
         self.options: EnvOptions = self._first("options")
         self.places = self.options.slate_size
         """How many news a chooser ranks. An editor's levers need more than a slate."""
@@ -38,11 +40,6 @@ class EnvView:
         self.topic_limit: int = self._first("task.tolerated")
         """How many news of one topic a slate can hold without boring the user, or 0 for any number."""
 
-    @property
-    def rows(self) -> np.ndarray | slice:
-        """The users whom the next slates are for."""
-        return slice(None)
-
     def reading_lengths(self) -> np.ndarray:
         """[news]: what each title adds to the log of the seconds, as the training days say."""
         reading, vectors = self._first("simulator.reading"), self.catalogue.news_vectors
@@ -50,7 +47,7 @@ class EnvView:
 
     def observed(self, key: str) -> np.ndarray:
         """That part of the observation, whatever a wrapper has made of it."""
-        return np.concatenate([state[key] for state in self._answers("state")])
+        return np.concatenate([state[key] for state in self._answers("state")])[self.rows]
 
     def last_slates(self) -> tuple[np.ndarray, np.ndarray]:
         """The slates and clicks of the last step. They are zeros where that step only reset the user."""
@@ -63,22 +60,37 @@ class EnvView:
         """[users, pool]: the simulator's own scores, which no real recommender has."""
         return np.concatenate(self._answers("pool_logits"))
 
+    def signal_table(self) -> tuple[np.ndarray, np.ndarray]:
+        """[any, STORED_SIGNALS], and the row of each news of each pool."""
+        return self._logged_signals, np.concatenate(self._answers("signal_rows"))[self.rows]
+
+    @cached_property
+    def _logged_signals(self) -> np.ndarray:
+        return np.asarray(self._first("signal_table"))
+
     def signals(self) -> np.ndarray:
         """[users, pool, STORED_SIGNALS]."""
-        return np.concatenate(self._answers("pool_signals"))
+        table, rows = self.signal_table()
+        return table.take(rows, axis=0)
 
     def from_signals(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """[users, pool]: a ``function`` of each news's own signals."""
-        return function(self.signals())
+        table, rows = self.signal_table()
+        if self._derived.get(function, [None])[0] is not table:
+            self._derived[function] = table, function(table)
+        return self._derived[function][1].take(rows)
 
     def clocks(self) -> tuple[np.ndarray, np.ndarray]:
         """The time of the next slate, or 0, and the share of the episode that is left, or 1 if that is drawn."""
-        records, seconds = np.concatenate(self._answers("records")), self._first("clock.seconds")
-        if seconds:
-            return records["now"], np.maximum(records["end"] - records["now"], 0) / seconds
-        length = self.options.episode_length
-        now = records["now"] * self._first("task.has_clock")
-        return now, np.ones(len(records)) if length == "log" else 1 - records["slates"] / length
+        records, length = self._answers("records"), self.options.episode_length
+        now, end, slates = (
+            np.concatenate([part[key] for part in records])[self.rows] for key in ("now", "end", "slates")
+        )
+        if seconds := self._first("clock.seconds"):
+            return now, np.maximum(end - now, 0) / seconds
+        return now * self._first("task.has_clock"), np.ones(
+            len(now)
+        ) if length == "log" else 1 - slates / length
 
     def _answers(self, name: str) -> tuple[Any, ...]:
         """That attribute of ``Episodes``. Gymnasium's sync and async forms have one for each user."""
@@ -100,11 +112,11 @@ class SiteView(EnvView):
     def __init__(self, site: Site, logged_ids: Sequence[str] | None = None) -> None:
         """``logged_ids`` are those of the split's logged readers, where the log is at hand."""
         self.site, self._logged_ids = site, logged_ids
-        self._tables: dict[Callable[..., Any], tuple[float, np.ndarray]] = {}
+        self._signals_at, self._signals = np.nan, np.zeros(0)
         self._describe(len(site.group))
 
     @property
-    def rows(self) -> np.ndarray:
+    def rows(self) -> np.ndarray:  # type: ignore[override]
         return self.site.rows
 
     @cached_property
@@ -121,17 +133,14 @@ class SiteView(EnvView):
     def true_logits(self) -> np.ndarray:
         return self.site.episodes.logits_of(self.rows)
 
-    def signals(self) -> np.ndarray:
-        return self.from_signals(np.ascontiguousarray)
-
-    def from_signals(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def signal_table(self) -> tuple[np.ndarray, np.ndarray]:
         site = self.site
-        if self._tables.get(function, [None])[0] != site.now:
-            self._tables[function] = (
+        if self._signals_at != site.now:
+            self._signals_at, self._signals = (
                 site.now,
-                function(site.traffic.signals(site.hours_out(site.news, site.now))),
+                site.traffic.signals(site.hours_out(site.news, site.now)),
             )
-        return self._tables[function][1].take(site.slots[self.observed("pool")], axis=0)
+        return self._signals, site.slots[self.observed("pool")]
 
     def clocks(self) -> tuple[np.ndarray, np.ndarray]:
         now = self.site.episodes.records["now"][self.rows]

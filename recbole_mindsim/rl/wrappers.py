@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box
 from gymnasium.utils import RecordConstructorArgs
-from gymnasium.vector import VectorActionWrapper, VectorEnv, VectorWrapper
+from gymnasium.vector import AutoresetMode, VectorActionWrapper, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from recbole_mindsim.core.errors import InputError, excerpt
@@ -36,6 +36,19 @@ def _table(view: EnvView, vectors: np.ndarray | None) -> np.ndarray:
             f"vectors has the shape {table.shape}; it needs a row for each of the {len(own)} news numbers."
         )
     return np.ascontiguousarray(unit(table)) * (np.arange(len(table)) > 0)[:, None]
+
+
+def _as_lists(vectors: np.ndarray | None) -> Any:
+    """For the environment's spec, which has to convert to JSON."""
+    return None if vectors is None else np.asarray(vectors).tolist()
+
+
+class ResetMode(VectorWrapper):
+    """TorchRL asks the outermost wrapper for this."""
+
+    @property
+    def autoreset_mode(self) -> AutoresetMode:
+        return AutoresetMode(self.metadata["autoreset_mode"])
 
 
 class _Query:
@@ -70,16 +83,16 @@ class QueryAction(gym.ActionWrapper, RecordConstructorArgs):
     """
 
     def __init__(self, env: gym.Env, vectors: np.ndarray | None = None, repeat_penalty: float = 0.4) -> None:
-        RecordConstructorArgs.__init__(self, vectors=vectors, repeat_penalty=repeat_penalty)
         super().__init__(env)
         self._query = _Query(env, vectors, repeat_penalty)
+        RecordConstructorArgs.__init__(self, vectors=_as_lists(vectors), repeat_penalty=float(repeat_penalty))
         self.action_space = self._query.space
 
     def action(self, action: Any) -> np.ndarray:
         return self._query(action, self._query.space.shape)
 
 
-class VectorQueryAction(VectorActionWrapper):
+class VectorQueryAction(ResetMode, VectorActionWrapper):
     """``QueryAction`` for a vector environment.
 
     Args:
@@ -139,16 +152,16 @@ class ClickSummary(gym.ObservationWrapper, RecordConstructorArgs):
     """
 
     def __init__(self, env: gym.Env, vectors: np.ndarray | None = None) -> None:
-        RecordConstructorArgs.__init__(self, vectors=vectors)
         super().__init__(env)
         self._summary = _Summary(env, vectors)
+        RecordConstructorArgs.__init__(self, vectors=_as_lists(vectors))
         self.observation_space = self._summary.space
 
     def observation(self, observation: Observation) -> np.ndarray:
         return np.asarray(self._summary(observation)[0])
 
 
-class VectorClickSummary(VectorWrapper):
+class VectorClickSummary(ResetMode):
     """``ClickSummary`` for a vector environment.
 
     Args:
@@ -214,7 +227,7 @@ class CustomReward(gym.Wrapper, RecordConstructorArgs):
         return observation, float(self._reward(slate[0], clicks[0])), *rest
 
 
-class VectorCustomReward(VectorWrapper):
+class VectorCustomReward(ResetMode):
     """``CustomReward`` for a vector environment.
 
     Args:

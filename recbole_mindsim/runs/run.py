@@ -125,12 +125,14 @@ class Run(TrainedModel):
         number = {title: place for place, title in enumerate(dict.fromkeys(history + candidates), 1)}
         read, shown = ([number[title] for title in titles] for titles in (history, candidates))
         log = Log.of_news(news_table(list(number), title=list(number)), read, shown)
-        model, data = self.restore(Split.whole(log, "test"), fitted=self._remembering, earlier_clicks=False)
+        model, data = self.restore(
+            Split.whole(log, "test"), fitted=self.with_text_model, earlier_clicks=False
+        )
         scores = score_impressions(model, data).values
         return [(candidates[best], float(scores[best])) for best in np.argsort(-scores, kind="stable")[:k]]
 
     @cached_property
-    def _remembering(self) -> Fitted:
+    def with_text_model(self) -> Fitted:
         """``fitted``, with the text model loaded."""
         model = trained_text_model(self.fitted, self.settings)
         return replace(self.fitted, titles=TitleMemory(model, device_of(self.settings)))

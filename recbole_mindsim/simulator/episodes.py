@@ -126,11 +126,14 @@ class Episodes:
         return self._kept_slates or (self.arrays.slate, self.arrays.clicks)
 
     @property
-    def pool_signals(self) -> np.ndarray:
-        """[users, pool, STORED_SIGNALS], as the log had them at each episode's moment."""
-        signals = self.task.signals
-        cells = self.records["moment"][:, None] * signals.shape[1] + self.arrays.columns
-        return np.asarray(signals.reshape(-1, signals.shape[2])[cells], np.float32)
+    def signal_rows(self) -> np.ndarray:
+        """[users, pool]: where each news stands in ``signal_table``."""
+        return np.asarray(self.records["moment"][:, None] * self.task.signals.shape[1] + self.arrays.columns)
+
+    @property
+    def signal_table(self) -> np.ndarray:
+        """[moments and news, STORED_SIGNALS], as the log had them."""
+        return self.task.signals.reshape(-1, self.task.signals.shape[2])
 
     def tastes(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
         """[rows, news]: the part of each logit that is the user's taste."""

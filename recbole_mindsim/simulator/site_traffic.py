@@ -41,4 +41,4 @@ class SiteTraffic:
         by_topic = np.bincount(self._topics, self.counts(DAY)[1])
         found[STORED_SIGNALS[-2]] = np.full(len(hours_out), np.log1p(self._slates[-1] - self._slates[0]))
         found[STORED_SIGNALS[-1]] = log_share(by_topic, by_topic.sum())[self._topics]
-        return np.array([found[name] for name in STORED_SIGNALS], np.float32).T
+        return np.stack([found[name] for name in STORED_SIGNALS], axis=1, dtype=np.float32)

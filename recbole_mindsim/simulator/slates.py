@@ -31,14 +31,16 @@ def best_slates(scores: np.ndarray, size: int) -> np.ndarray:
 def dots(table: np.ndarray, news: np.ndarray, queries: np.ndarray) -> np.ndarray:
     """[users, news]: the product of each user's query with the vector, in ``table``, of each of their ``news``."""
     result = np.empty(news.shape, np.float32)
-    _by_rows(fill_dots, (table,), _numbers(news, table), np.ascontiguousarray(queries, np.float32), result)
+    _by_rows(
+        fill_dots, (table,), news_numbers(news, table), np.ascontiguousarray(queries, np.float32), result
+    )
     return result
 
 
 def vector_sums(table: np.ndarray, news: np.ndarray) -> np.ndarray:
     """[users, size]: of the vectors, in ``table``, of each user's ``news``."""
     sums = np.zeros((len(news), table.shape[1]), np.float32)
-    _by_rows(fill_sums, (table,), _numbers(news, table), sums)
+    _by_rows(fill_sums, (table,), news_numbers(news, table), sums)
     return sums
 
 
@@ -57,7 +59,7 @@ def distinct_per_user(user: np.ndarray, news: np.ndarray) -> np.ndarray:
     return counts
 
 
-def _numbers(news: np.ndarray, table: np.ndarray) -> np.ndarray:
+def news_numbers(news: np.ndarray, table: np.ndarray) -> np.ndarray:
     """Compiled code checks no index, and these may come from the caller's own observation."""
     if news.size and not 0 <= news.min() <= news.max() < len(table):
         raise InputError(f"The observation holds a news number outside 0 to {len(table) - 1}.")

@@ -11,7 +11,6 @@ from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.resolve import checked, defaults, resolve, user_values
 from recbole_mindsim.core.settings import EnvId, Folder
 from recbole_mindsim.core.storage import code_digest, digest, require_free, resumable, staged
-from recbole_mindsim.core.threads import limited_to
 from recbole_mindsim.rl.agent import FORMAT, SUMMARY, AgentName
 from recbole_mindsim.rl.training import AgentSettings, train_agent
 from recbole_mindsim.runs.folder import RESULT, RunFolder, RunSource
@@ -78,7 +77,7 @@ def agent(
         staged(output, SUMMARY, resolved.overwrite, ["tensorboard/agent/events.out.tfevents.*"]) as draft,
     ):
         curves = SummaryWriter(str(draft / "tensorboard" / "agent"))
-        with torch.random.fork_rng(devices=[]), limited_to(1), curves:
+        with torch.random.fork_rng(devices=[]), curves:
             trained, curve = train_agent(
                 agent, simulator, resolved, work / "checkpoint.safetensors", curves.add_scalar
             )

@@ -20,11 +20,19 @@ class Situation(NamedTuple):
     categories: Tensor
 
     def at(self, index: Tensor | slice | tuple[Tensor, Tensor]) -> "Situation":
-        return Situation(*(own[index] for own in self))
+        if isinstance(index, tuple):  # whole rows are copied several times faster than by two indices
+            rows = index[0] * self.user.size(1) + index[1]
+            return Situation(*(part.flatten(0, 1).index_select(0, rows) for part in self))
+        return Situation(*(part[index] for part in self))
 
     def of(self, slates: Tensor) -> "Situation":
         """With only the candidates of ``slates``."""
-        chosen = self.candidates.take_along_dim(slates[..., None], dim=-2)
+        starts = torch.arange(slates[..., 0].numel()).view(*slates.shape[:-1], 1) * self.categories.size(-1)
+        chosen = (
+            self.candidates.flatten(0, -2)
+            .index_select(0, (starts + slates).flatten())
+            .view(*slates.shape, -1)
+        )
         return Situation(chosen, self.user, self.categories.take_along_dim(slates, dim=-1))
 
 
