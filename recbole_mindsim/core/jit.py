@@ -1,6 +1,7 @@
 """Compiling with Numba, and running what is compiled on several cores."""
 
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,6 +11,8 @@ from typing import Any
 import numba
 from llvmlite import binding
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 from recbole_mindsim.core.storage import code_digest
 
@@ -19,7 +22,6 @@ _OPTIONS = {
     "fastmath": {"contract", "reassoc", "nsz", "arcp"},  # all but those that forbid infinities
     "_nrt": False,  # threads would fight over the reference counts of the arrays that they share
 }
-_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _SOURCES = tuple(
     map(code_digest, ("core/maths.py", "features/inputs.py", "features/traces.py", "simulator/kernel"))
 )
@@ -36,7 +38,38 @@ class _Cache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Without first importing all that a compilation needs, which takes half a second."""
         with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+            if (found := self._load_overload(signature, context)) or self._py_func.__name__ != "step":
+                return found
+        print("Compiling the simulator's step, which takes half a minute the first time.", file=sys.stderr)
+        return None
+
+
+class _LinkedOnly(JITCodeLibrary):
+    """Code that only compiled code calls. Its caller optimises it, so doing that here too would double the wait."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        """Numba writes to the function's environment, so that variable alone gets an address."""
+        self._finalized = True
+        variables = self._get_module_for_linking().global_variables
+        self._final_module = binding.parse_assembly(
+            "\n".join(str(each) for each in variables if "NumbaEnv" in each.name)
+        )
+        super()._finalize_final_module()
+
+
+class _InternalCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "pipeline_class": _InternalCompiler}
 
 
 def helper(function: Callable[..., Any]) -> Any:
