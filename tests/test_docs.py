@@ -46,6 +46,7 @@ PROMISED = {
 } | {"train": ["result.json", "config.yaml", "model.safetensors"]}
 """The files that the manual's table lists for each command."""
 PRINTED = {
+    "FavouriteSections": r"(?s)Each policy served .* 7 days.*\nmine (earns|cannot) .* popular: [+-]\d.*",
     "run.path, run.settings.epochs": r"saved/nrms 2 0\.\d+\n",
     "run.recommend": r"\[\('(Coach|Senate)[^']*', -?\d[\d.e-]+\), \('(Coach|Senate)[^']*', -?\d[\d.e-]+\)\]\n",
     "id2token": r"(?s).*\[\['N\d+' 'N\d+' 'N\d+'\]\]\n",

@@ -246,6 +246,8 @@ def test_places_from_0_or_1_reach_atomic_files_and_come_back(tmp_path_factory, f
     events, folder = visits.merge(shown, how="cross"), tmp_path_factory.mktemp("places")
     items = pd.DataFrame({"item": list("xyz"), "title": ["One", "Two", "Three"]})
     rm.convert(rm.Log.from_frames(events, items, history_until="2024-03-01"), folder)
+    inter = next(folder.glob("*.inter"))
+    inter.write_text(inter.read_text().replace("\n", " \n" if first else "\n"))  # as an editor may leave it
     np.testing.assert_array_equal(read(folder).positions.padded(np.arange(6)), [[2, 0, np.nan]] * 6)
     with pytest.raises(rm.InputError, match="position:none"):
         rm.Log.from_frames(events.assign(position="top"), items)

@@ -200,7 +200,7 @@ def _blocks(path: Path) -> Iterator[table.Block]:
     if not path.is_file():
         raise InputError(f"{path} is missing. Convert the log again.")
     with TextFile(path, has_setting=False).open() as text:
-        header = text.readline().rstrip("\n").split("\t")
+        header = [name.strip() for name in text.readline().split("\t")]
         is_empty = not text.read(1)
     expected = _HEADERS[path.suffix[1:]]
     if is_empty or not set(expected) <= set(header):
