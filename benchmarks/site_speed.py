@@ -26,7 +26,9 @@ settings = resolve(SiteSettings, defaults(), {"split": "test", "show_progress": 
 for readers in (100, 10_000, 100_000):
     started = time.perf_counter()
     slates = (
-        play_arm(simulator, RealLog(), settings, "popular", Arm(open_policy("popular"), 0), readers)
+        play_arm(
+            simulator, RealLog(), settings, "popular", Arm(open_policy("popular"), 0, "popular"), readers
+        )
         .readers["slates"]
         .sum()
     )

@@ -98,6 +98,9 @@ class SardineWorld:
 def served_by(recommender, world, log: Log, begin: float, earlier: pd.DataFrame) -> np.ndarray:
     """Each reader's clicks. The recommender gets what the site would give it, and no clicked news twice."""
     items, traffic, events = Items(log.news), SiteTraffic(log.topics), [earlier]
+    rows, numbers = np.flatnonzero(log.time < begin), {name: row for row, name in enumerate(world.ids)}
+    for row in rows[np.argsort(log.time[rows], kind="stable")]:
+        world.read[numbers[log.user_ids[log.user[row]].as_py()]] += list(log.clicks[row])
     published, clicks = np.full(log.news_count, np.inf), np.zeros(len(world.due))
     np.minimum.at(published, log.candidates.values, log.time.repeat(log.candidates.lengths))
     shown, is_read, requests = (

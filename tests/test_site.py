@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 from dataclasses import replace
 from itertools import combinations, permutations
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -128,6 +129,9 @@ def test_a_recommender_sees_its_own_sites_earlier_traffic_and_nothing_else(simul
                 assert history.item[history.user == user].tolist()[-len(own) :] == own
                 assert not set(own) & set(table.item[table.user == user])
     events = pd.concat(learned)
+    assert (
+        np.mean(np.concatenate([table.age_hours for _, table, _ in calls]) == 0) < 0.001
+    )  # none before it is out
     assert len(learned) == 5 and events.item.str.endswith("~2").any()
     assert (
         events[["item", "clicked"]].to_numpy().tolist()
@@ -197,7 +201,12 @@ def test_learn_begins_with_the_real_logs_earlier_days_and_their_ids(living, tmp_
     assert kind == "learn" and earlier.time.max() < asked.time.min()
     assert earlier.clicked.sum() == split.log.clicks.lengths[split.part < 2].sum()
     ids, histories = split.log.user_ids.to_pylist(), next(own for _, _, own in calls if len(own))
-    read = split.log.histories[ids.index(histories.user[0])][-50:]
+    user = ids.index(histories.user[0])
+    read = np.r_[
+        split.log.histories[user],
+        split.log.clicks.take(np.flatnonzero((split.log.user == user) & (split.part < 2))).values,
+    ][-50:]
+    assert len(read) > len(split.log.histories[user])
     assert (
         histories.item[histories.user == histories.user[0]].tolist()
         == split.log.news["item_id"].take(read - 1).to_pylist()
@@ -205,10 +214,10 @@ def test_learn_begins_with_the_real_logs_earlier_days_and_their_ids(living, tmp_
     moved = shutil.move(living.dataset, tmp_path / "moved")
     try:
         assert "start without the real log" in " ".join(
-            rm.compare(living.path, ["random", Spy], 5, days=0.1, **QUIET)["verdict"]
+            rm.compare(living.path, ["random", Spy], 50, days=0.1, **QUIET)["verdict"]
         )
         assert "without the real log" not in " ".join(
-            rm.compare(living.path, ["random", Spy], 5, days=0.1, dataset=moved, **QUIET)["verdict"]
+            rm.compare(living.path, ["random", Spy], 50, days=0.1, dataset=moved, **QUIET)["verdict"]
         )
     finally:
         shutil.move(moved, living.dataset)
@@ -385,6 +394,7 @@ def test_the_result_is_a_dict_with_dataframes_and_names_stay_text(living):
     )
     assert (
         json.loads(json.dumps(result))["policies"] == ["<b>a</b>", "=b_$"]
+        and "=b_$ is content." in result["played"]
         and "<b>" not in result._repr_html_()
     )
     assert "'=b_$" in set(pd.read_csv("out/compare.csv").policy)
@@ -446,6 +456,7 @@ def test_scores_follow_their_rows_however_the_recommender_sorts_them(simulator):
         (Spy, {"env": "MINDSim-v0"}, "Spy needs the site"),
         ("content", {"turnover": 0.1, "days": 2}, "days needs the site"),
         ("content", {"days": 1000}, "days"),
+        ("content", {"days": 1e-6}, "None of the 20 readers comes"),
         ("content+pin=nothing@1", {}, "cannot be pinned"),
         ("content+pin=fresh@11", {}, "place 11"),
         ("content+pin=fresh@0", {}, "greater than 0"),
@@ -457,3 +468,15 @@ def test_mistakes_are_named_and_leave_nothing(living, tmp_path, policy, given, w
     with pytest.raises(rm.InputError, match=words):
         rm.compare(living, [policy, "random"], 20, output="out", **given, **QUIET)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_bare_function_is_a_recommender_and_the_simulators_own_run_is_marked(living, quick):
+    def newest(candidates, history):
+        return -candidates.age_hours
+
+    result = rm.compare(
+        living, [Spy, newest, living], 30, days=0.3, output="out", cache_dir=quick["cache_dir"], **QUIET
+    )
+    assert not result.table.query("policy == 'newest'").difference.any()
+    assert result["see_what_is_hidden"] == [str(living.path)] and not result["simulators"][0]["live_test"]
+    assert "nan" not in Path("out/compare.md").read_text()

@@ -23,6 +23,7 @@ from recbole_mindsim.simulator.reference import ReferenceUser
 from recbole_mindsim.simulator.replay import popularity_logits
 from recbole_mindsim.simulator.slates import best_slates
 from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.simulator.users.interface import UserModel
 from recbole_mindsim.studies.fidelity.clicks import check_slates
 from recbole_mindsim.studies.fidelity.study import Study
 
@@ -170,6 +171,23 @@ def test_a_logged_reader_likes_what_the_ranker_scores_highly_for_them(run, simul
     scores = users.scores(everyone, data.log.candidates.padded(rows)), model.score(data.batch(rows))
     centred = [own - own.mean(dim=1, keepdim=True) for own in scores]
     torch.testing.assert_close(*centred, atol=1e-4 * float(scores[1].abs().max()), rtol=0)
+
+
+def test_readers_at_their_impressions_are_those_who_made_each_click_in_turn(run, simulator):
+    data, model = run.restore(run.own_split())[1], simulator.user_model
+    for rows in np.random.default_rng(0).integers(len(data.log), size=(2, 300)):  # the second call knows some
+        given = logged_users(model, data, data.log.reader[rows]), data.past, rows
+        both, everyone, news = (
+            (model.at_impressions(*given), UserModel.at_impressions(model, *given)),
+            np.arange(300),
+            data.log.candidates.padded(rows),
+        )
+        for turn in (1, 2):
+            torch.testing.assert_close(
+                *(users.scores(everyone, news) for users in both), atol=1e-3, rtol=1e-3
+            )
+            for users in both:
+                users.pick(everyone, news[:, turn], turn)
 
 
 def test_a_rankers_level_of_scores_says_nothing_about_a_user(simulator):

@@ -64,16 +64,16 @@ class Signals:
         reading: np.ndarray | None = None,
     ) -> None:
         """``reading`` [impressions, 3] is the last three of ``COUNTS``, which only a simulator knows."""
-        self._log, self._horizons, self._traffic, self._vectors = log, horizons, traffic, news_vectors
+        self._log, self._horizons, self.traffic, self._vectors = log, horizons, traffic, news_vectors
         self._history_length, self._reading = history_length, reading
 
     def with_reading(self, reading: np.ndarray) -> "Signals":
-        return Signals(self._log, self._horizons, self._traffic, self._vectors, self._history_length, reading)
+        return Signals(self._log, self._horizons, self.traffic, self._vectors, self._history_length, reading)
 
     def of_lists(self, rows: np.ndarray, news: np.ndarray, names: Sequence[str] = CONTEXT) -> np.ndarray:
         """[rows, news, names], for a ranker, which does not know the place."""
         if set(names) <= set(STORED_SIGNALS):
-            found = stacked(self._traffic.signals(names, news, self._log.time[rows]), names)
+            found = stacked(self.traffic.signals(names, news, self._log.time[rows]), names)
         else:
             found = signals_of(self.inputs(rows, news, 0.0), names)
         return found * (news > 0)[..., None]
@@ -99,11 +99,11 @@ class Signals:
         if log.clicks_only:  # its unclicked news was never shown
             candidates[..., SHOWINGS:READ] = 0
         candidates[..., PLACE] = place_input(places)
-        appeal = self._traffic.appeal_signals(listed, times, STORED_SIGNALS)
+        appeal = self.traffic.appeal_signals(listed, times, STORED_SIGNALS)
         found.reader[:, ON_OFFER:HOUR_SINE] = appeal.mean(axis=1, where=listed[..., None] > 0)
         is_whole = np.array_equal(news, listed)
         candidates[..., APPEAL:SHOWINGS] = (
-            appeal if is_whole else self._traffic.appeal_signals(news, times, STORED_SIGNALS)
+            appeal if is_whole else self.traffic.appeal_signals(news, times, STORED_SIGNALS)
         )
         return found
 

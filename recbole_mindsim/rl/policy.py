@@ -1,11 +1,13 @@
 """Policies: what turns an observation into a slate."""
 
+import inspect
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
@@ -35,6 +37,7 @@ class OpenedPolicy:
     needs_site: bool = False
     needs_episodes: bool = False
     sees_hidden: bool = False
+    fingerprint: str | None = None  # of a run
     uses_log: bool = False  # whether on a site it has a use for the real log's user ids or earlier days
 
 
@@ -152,7 +155,12 @@ def open_policy(policy: Any, model: str | type | None = None, **overrides: Any) 
         from recbole_mindsim.runs.run import load
 
         run = load(RunFolder.open(policy, model, **overrides))
-        return OpenedPolicy(name, partial(RankerChooser, run), uses_log="ids" in run.folder.users())
+        return OpenedPolicy(
+            name,
+            partial(RankerChooser, run),
+            fingerprint=run.folder.fingerprint(),
+            uses_log="ids" in run.folder.users(),
+        )
     if ":" not in name:
         raise InputError(
             f"Unknown policy {excerpt(name)}.{suggestion(name, BUILT_IN)} A policy is one of {', '.join(BUILT_IN)}, "
@@ -168,6 +176,10 @@ def open_policy(policy: Any, model: str | type | None = None, **overrides: Any) 
 
 
 def _users_own(policy: Any, name: str) -> OpenedPolicy:
+    if inspect.ismethod(policy) and policy.__name__ == "score":
+        policy = policy.__self__
+    elif inspect.isfunction(policy) and policy.__code__.co_argcount - len(policy.__defaults__ or ()) == 2:
+        policy = SimpleNamespace(score=policy)
     if callable(getattr(policy, "score", None)):
         from recbole_mindsim.rl.recommender import RecommenderChooser  # which imports pandas
 

@@ -169,7 +169,7 @@ class RecommenderChooser(Chooser):
         if not isinstance(index, pd.RangeIndex) or index.step < 0:
             if not np.array_equal(np.sort(index), np.arange(count)):
                 raise InputError(
-                    f"{place} returned a Series that is not indexed as candidates is. Return its values."
+                    f"{place} changed the index of candidates, so its scores cannot be matched with their rows."
                 )
             scores = scores[np.argsort(index)]
         if np.isnan(scores).any():

@@ -1,6 +1,6 @@
 """One episode for each user of a vector environment, recorded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +9,12 @@ from gymnasium.vector import VectorEnv
 from pydantic import Field
 
 from recbole_mindsim.core.settings import MACHINE_SETTINGS, Folder, Seed
+from recbole_mindsim.rl.choosers import Chooser
 from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.policy import Policy
+from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Episodes, Observation
+from recbole_mindsim.simulator.kernel.step import OFFER
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.slates import unit, vector_sums
@@ -129,6 +132,20 @@ def episode_returns(env: Any, policy: Callable[[Observation], np.ndarray], seed:
         totals += reward * running
         running &= ~(terminated | truncated)
     return totals
+
+
+def first_episodes(
+    env: MINDSimVectorEnv, chooser: Callable[[EnvView], Chooser], seed: int
+) -> Iterator[tuple[np.ndarray, Observation, np.ndarray]]:
+    """After each step, the users who took it, what they saw and their actions. Those who have ended take no time."""
+    env.reset(seed=seed)
+    episodes, view, rows = env.episodes, EnvView(env), np.arange(env.num_envs)
+    choose = chooser(view).slates
+    while len(rows):
+        view.rows, seen = rows, {key: part[rows] for key, part in episodes.state.items()}
+        episodes.show(rows, actions := choose(seen), OFFER)
+        yield rows, seen, actions
+        rows = rows[~episodes.records["is_over"][rows]]
 
 
 def pair_cosines(news_vectors: np.ndarray, slates: np.ndarray) -> np.ndarray:

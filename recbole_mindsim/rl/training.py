@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,9 @@ from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.features import Features
 from recbole_mindsim.rl.learners.base import Situation, Steps
 from recbole_mindsim.rl.policy import Policy
-from recbole_mindsim.rl.rollout import CommandSettings
+from recbole_mindsim.rl.rollout import CommandSettings, first_episodes
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.clock import episode_seconds
-from recbole_mindsim.simulator.kernel.step import OFFER
 from recbole_mindsim.simulator.simulator import Simulator
 
 _USERS, _STEPS = 256, 21
@@ -92,16 +92,8 @@ def train_agent(
 
 
 def _mean_return(agent: Agent, env: MINDSimVectorEnv, seed: int) -> float:
-    """Of one episode for each user. Those whose episode is over take no more time."""
-    env.reset(seed=seed)
-    episodes, view, total = env.episodes, EnvView(env), 0.0
-    chooser, rows = AgentChooser(agent, view), np.arange(env.num_envs)
-    while len(rows):
-        view.rows = rows
-        episodes.show(rows, chooser.slates({key: part[rows] for key, part in episodes.state.items()}), OFFER)
-        total += episodes.records["reward"][rows].sum()
-        rows = rows[~episodes.records["is_over"][rows]]
-    return total / env.num_envs
+    steps = first_episodes(env, partial(AgentChooser, agent), seed)
+    return float(sum(env.episodes.records["reward"][rows].sum() for rows, _, _ in steps) / env.num_envs)
 
 
 def _validation_env(simulator: Simulator, settings: AgentSettings) -> MINDSimVectorEnv:

@@ -58,6 +58,8 @@ class EnvView:
 
     def true_logits(self) -> np.ndarray:
         """[users, pool]: the simulator's own scores, which no real recommender has."""
+        if isinstance(self.rows, np.ndarray):
+            return np.asarray(self._first("logits_of")(self.rows))
         return np.concatenate(self._answers("pool_logits"))
 
     def signal_table(self) -> tuple[np.ndarray, np.ndarray]:
@@ -129,9 +131,6 @@ class SiteView(EnvView):
 
     def observed(self, key: str) -> np.ndarray:
         return np.asarray(self.site.episodes.state[key][self.rows])
-
-    def true_logits(self) -> np.ndarray:
-        return self.site.episodes.logits_of(self.rows)
 
     def signal_table(self) -> tuple[np.ndarray, np.ndarray]:
         site = self.site

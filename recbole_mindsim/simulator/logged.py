@@ -28,9 +28,8 @@ def standard_scores(user_model: UserModel, data: NewsDataset, rows: np.ndarray) 
     lists, population = data.log.candidates.take(rows), logged_users(user_model, data, data.log.reader[rows])
     scores = np.zeros(len(lists.values))
     for group in length_groups(lists.lengths + data.past.seen[rows], 2048):
-        users, everyone, news = user_model.users(len(group)), np.arange(len(group)), lists.padded(group)
-        users.start(everyone, population.take(group))
-        users.read(everyone, data.past.log_clicks(rows[group]))
+        everyone, news = np.arange(len(group)), lists.padded(group)
+        users = user_model.at_impressions(population.take(group), data.past, rows[group])
         scores[lists.places(group)] = users.scores(everyone, news).cpu().numpy()[news > 0]
     return lists.like((scores - scores.mean()) / (scores.std() + 1e-9))
 
@@ -50,9 +49,8 @@ def decisions_on(
     inputs = np.zeros((len(slates.news.values), len(OF_CANDIDATE)), np.float32)
     for group in length_groups(slates.news.lengths + data.past.seen[slates.rows], 2048):
         rows, news, labels = slates.rows[group], slates.news.padded(group), slates.labels.padded(group)
-        users, live, is_open = user_model.users(len(group)), np.arange(len(group)), news > 0
-        users.start(live, population.take(group))
-        users.read(live, data.past.log_clicks(rows))
+        live, is_open = np.arange(len(group)), news > 0
+        users = user_model.at_impressions(population.take(group), data.past, rows)
         scores, found = users.scores(live, news), data.signals.inputs(rows, news, slates.places.padded(group))
         found.candidates[..., SCORE] = scores.cpu().numpy()
         reader[group], inputs[slates.news.places(group)] = found.reader, found.candidates[is_open]

@@ -14,6 +14,7 @@ from recbole_mindsim.features.memory import Memory
 from recbole_mindsim.features.subslates import SubSlates, times_ignored
 from recbole_mindsim.features.traffic import SHARED_SIGNALS
 from recbole_mindsim.model.behaviour.response import RESPONSES, responses
+from recbole_mindsim.simulator.engine import Engine
 from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.users.population import Population
@@ -65,12 +66,8 @@ def logged_logits(simulator: Simulator, data: NewsDataset, rows: np.ndarray) -> 
     )
     repeats = lists.like(times_ignored(log, rows[lists.owners()], lists.values))
     for group in length_groups(lists.lengths + data.past.seen[rows], 1024):
-        engine, everyone, news = (
-            simulator.engine_with(population.take(group)),
-            np.arange(len(group)),
-            lists.padded(group),
-        )
-        engine.users.read(everyone, data.past.log_clicks(rows[group]))
+        users = simulator.user_model.at_impressions(population.take(group), data.past, rows[group])
+        engine, everyone, news = Engine(users, simulator.choice), np.arange(len(group)), lists.padded(group)
         inputs = data.signals.inputs(rows[group], news, log.places(rows[group]))
         offsets = offsets_of(simulator, inputs, engine.users.scores(everyone, news))
         logits[lists.places(group)] = engine.logits(everyone, news, offsets, repeats.padded(group))[news > 0]
@@ -97,8 +94,10 @@ def click_shares(
     for group in length_groups(slates.news.lengths + data.past.seen[slates.rows], max(1, 4096 // draws)):
         rows, news = slates.rows[group], slates.news.padded(group)
         copies, everyone = np.repeat(np.arange(len(group)), draws), np.arange(len(group) * draws)
-        engine = simulator.engine_with(readers.take(log.reader[rows][copies]))
-        engine.users.read(everyone, data.past.log_clicks(rows)[copies])
+        users = simulator.user_model.at_impressions(
+            readers.take(log.reader[rows][copies]), data.past, rows[copies]
+        )
+        engine = Engine(users, simulator.choice)
         inputs = data.signals.inputs(rows, news, slates.places.padded(group))
         offsets = offsets_of(simulator, inputs, engine.users.scores(everyone[::draws], news))
         shown = news[copies], offsets[copies], slates.repeats.padded(group)[copies], lengths[group][copies]

@@ -8,7 +8,14 @@ import numpy as np
 from recbole_mindsim.data.log import DAY, HOUR, Log
 from recbole_mindsim.data.ragged import Ragged
 
-_STORED = ("request_times", "request_offsets", "request_clicks", "request_seconds")
+_STORED = (
+    "request_times",
+    "request_offsets",
+    "request_clicks",
+    "request_seconds",
+    "earlier_values",
+    "earlier_offsets",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,10 +23,15 @@ class LoggedRequests:
     times: Ragged  # for each reader, rising
     clicks: np.ndarray  # like ``times.values``
     seconds: np.ndarray
+    earlier: Ragged  # for each reader, their latest clicks in the log before the split
 
     @classmethod
-    def of(cls, log: Log, rows: np.ndarray, readers: np.ndarray) -> Self:
+    def of(cls, log: Log, rows: np.ndarray, readers: np.ndarray, most_earlier: int) -> Self:
         """Of the impressions ``rows``, those of ``readers``."""
+        before = np.flatnonzero(log.time < log.time[rows].min())
+        before = before[np.argsort(log.time[before], kind="stable")]
+        clicks = log.clicks.take(before)
+        earlier = Ragged.grouped(log.reader[before][clicks.owners()], clicks.values, len(log.histories))
         rows = rows[np.argsort(log.time[rows], kind="stable")]
         own = Ragged.grouped(log.reader[rows], rows).take(readers)
         seconds = np.zeros(len(own.values))
@@ -30,17 +42,25 @@ class LoggedRequests:
             own.like(log.time[own.values]),
             log.clicks.lengths[own.values].astype(np.int32),
             seconds.astype(np.float32),
+            earlier.take(readers, most_earlier),
         )
 
     @classmethod
     def read(cls, arrays: dict[str, np.ndarray], prefix: str) -> Self | None:
         if prefix + _STORED[0] not in arrays:
             return None
-        times, offsets, clicks, seconds = (arrays[prefix + name] for name in _STORED)
-        return cls(Ragged(times, offsets), clicks, seconds)
+        times, offsets, clicks, seconds, *earlier = (arrays[prefix + name] for name in _STORED)
+        return cls(Ragged(times, offsets), clicks, seconds, Ragged(*earlier))
 
     def arrays(self, prefix: str) -> dict[str, np.ndarray]:
-        values = self.times.values, self.times.offsets, self.clicks, self.seconds
+        values = (
+            self.times.values,
+            self.times.offsets,
+            self.clicks,
+            self.seconds,
+            self.earlier.values,
+            self.earlier.offsets,
+        )
         return {prefix + name: value for name, value in zip(_STORED, values, strict=True)}
 
     @property

@@ -1,13 +1,14 @@
 """A whole site: its readers share one clock and one stream of news, and keep their state from day to day."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.log import DAY, HOUR
+from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.behaviour.response import RESPONSES
 from recbole_mindsim.simulator.episodes import Episodes, Observation, share_of_empty_slates
 from recbole_mindsim.simulator.kernel.layout import CLICKED
@@ -43,6 +44,7 @@ class Site:
     """``options`` are those of ``MINDSimVisits-v0``. For each of ``ticks``, ``serve`` while there are ``requests``."""
 
     def __init__(self, simulator: Simulator, options: EnvOptions, readers: int, seed: int) -> None:
+        simulator = _with_readers_of_today(simulator, options.split)
         period, rng = simulator.period(options.split), np.random.default_rng(seed)
         assert period.requests and options.days
         self.simulator, self.logged = simulator, period.requests
@@ -181,6 +183,25 @@ class Site:
         place = np.isin(state.pool[rows], self._pinned).argmin(axis=1)
         state.pool[rows, place], state.shown[rows, place] = news, shown[is_due]
         state.columns[rows, place] = is_listed.argmax(axis=1)[moments[is_due]]
+
+
+def _with_readers_of_today(simulator: Simulator, split: str) -> Simulator:
+    """What readers clicked on earlier days joins their histories, since a recommender may have learned from it."""
+    period, model = simulator.period(split), simulator.user_model
+    assert period.requests
+    parts, everyone = (
+        (period.population.histories, period.requests.earlier),
+        np.arange(len(period.population)),
+    )
+    joined = Ragged.from_padded(np.hstack([part.padded(everyone) for part in parts]))
+    histories, vectors = (
+        joined.take(everyone, model.source.settings["MAX_ITEM_LIST_LENGTH"]),
+        period.population.vectors.copy(),
+    )
+    changed = np.flatnonzero(period.requests.earlier.lengths)
+    vectors[changed] = model.encode(histories.take(changed))
+    population = replace(period.population, histories=histories, vectors=vectors)
+    return replace(simulator, periods=simulator.periods | {split: replace(period, population=population)})
 
 
 def episode_options(simulator: Simulator, options: EnvOptions) -> EnvOptions:

@@ -1,5 +1,6 @@
 """What has to hold of a simulator's arrays. A breach raises ``ValueError``, with the array's name."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,9 @@ def check_arrays(simulator: Simulator) -> None:
                 times.values.shape == requests.clicks.shape == requests.seconds.shape,
                 np.isfinite(times.values),
                 period.published.shape == (count,),
+            )
+            _check_users(
+                f"{split}.earlier", replace(period.population, histories=requests.earlier), simulator
             )
         if simulator.visits:
             users = (len(period.population),)

@@ -68,6 +68,7 @@ def make_task(simulator: Simulator, users: Population, options: EnvOptions) -> T
         has_clock=not queue_length,
         slots=own_copy(slots, np.uint32),
         moment_ends=own_copy((period.times[1:] + period.times[:-1]) / 2, np.float64),
+        published=own_copy(period.published, np.float64),
         first_time=float(period.times[0]),
         lap=np.inf if options.lives_days else float((np.ptp(period.times) // DAY + 1) * DAY),
         shares=own_copy(shares, np.uint64),

@@ -37,6 +37,8 @@ _NEAR_IMPRESSIONS = (400, 1600, 6400)
 """A moment takes its news from the first of these numbers of impressions that holds enough."""
 _GENERATED_USERS, _SCORED = 10_000, 30_000
 
+logger = logging.getLogger(__name__)
+
 
 def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
     """The response networks do without the inputs ``unused``."""
@@ -58,17 +60,20 @@ def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
     reading = fit_reading(data.part("train")) if lives_days else None
     (data, clicks), visits, days = as_read(data, reading), None, dict[str, dict[str, np.ndarray]]()
     if reading:
+        logger.info("Fitting the seconds of reading")
         reading, response.seconds = fit_seconds(data.part("train"), reading, clicks, rng, unused)
         clicks = as_read(data, reading, response.seconds)[1]
     if lives_days:
+        logger.info("Fitting staying and coming back")
         visits = fit_visits(data.part("train"), clicks, response, rng, unused)
         days = habits_by_split(data, clicks, (visits, reading, response), readers, rng)
+    logger.info("Fitting the choice of news")
     choice, response.clicks = fit_clicks(user_model, data, seeded(settings.seed, "stop"), unused)
     response.to(user_model.device).requires_grad_(False)
     periods = {
         split: Period(
             logged_users(user_model, data, some),
-            requests=LoggedRequests.of(data.log, data.split.rows(split), some),
+            requests=LoggedRequests.of(data.log, data.split.rows(split), some, settings.MAX_ITEM_LIST_LENGTH),
             published=data.traffic.first_shown,
             **_moments(choice, data.part(split)),
             **days.get(split, {}),
@@ -80,9 +85,7 @@ def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
         count = min(_GENERATED_USERS, 8 * len(real))
         generated, likes = generate_users(user_model, data, real, count, seeded(settings.seed, "users"))
     impressions = np.bincount(np.unique(data.log.user[data.split.rows("train")], return_counts=True)[1])
-    logging.getLogger(__name__).info(
-        "the simulator's behaviour model and days (%.1f s)", time.perf_counter() - started
-    )
+    logger.info("the simulator's behaviour model and days (%.1f s)", time.perf_counter() - started)
     about = data.log.name, data.description(data.split.rows("test")), not settings.earlier_clicks
     return Simulator(
         *about, user_model, choice, response, visits, reading, periods, impressions, generated, likes

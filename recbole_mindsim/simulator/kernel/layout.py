@@ -102,6 +102,7 @@ class Task(NamedTuple):
     has_clock: bool
     slots: np.ndarray  # [moments, news]: the column of ``State.showings``
     moment_ends: np.ndarray
+    published: np.ndarray  # [news]: on a site, no news is offered before this time
     first_time: float
     lap: float  # the seconds after which the days of news come round again
     shares: np.ndarray  # like ``waits``: the cumulative weights, out of 2 to the power of 32

@@ -114,12 +114,13 @@ def draw_pool(task: Task, state: State, work: Work, row: int) -> None:
             column += uint64(1)
         chosen[uint64(count)] = column
         is_new = (is_taken[column] == 0) & (showings[slots[column]] != CLICKED)
+        is_new &= not task.is_site or task.published[news[column]] <= now
         is_taken[column] |= is_new
         count += is_new
         if count == size:
             break
     if count < size:
-        _draw_the_rest(task, state, work, row, count)
+        _draw_the_rest(task, state, work, row, count, now)
     _shuffle(own.step_key, chosen, size)
     pool, shown, columns = state.pool[row], state.shown[row], state.columns[row]
     for place in range(size):
@@ -128,8 +129,8 @@ def draw_pool(task: Task, state: State, work: Work, row: int) -> None:
 
 
 @helper
-def _draw_the_rest(task: Task, state: State, work: Work, row: int, count: int) -> None:
-    """By waiting times, after the first ``count``. Clicked news comes last, to fill a pool that nothing else could."""
+def _draw_the_rest(task: Task, state: State, work: Work, row: int, count: int, now: float) -> None:
+    """By waiting times, after the first ``count``. What is clicked or not out yet comes last, to fill the pool."""
     own = state.records[row]
     showings = state.showings[row]
     times = work.keys[0]
@@ -138,8 +139,10 @@ def _draw_the_rest(task: Task, state: State, work: Work, row: int, count: int) -
     slots, waits, wanted = task.slots[own.moment], task.waits[own.moment], state.pool.shape[1] - count
     _draw_times(own.step_key, task.news[own.moment], waits, times)
     for column in range(len(waits)):
-        if showings[slots[column]] == CLICKED:
-            times[column] = _LATEST | column
+        if showings[slots[column]] == CLICKED or (
+            task.is_site and task.published[task.news[own.moment, column]] > now
+        ):
+            times[column] = max(times[column], _LATEST | column)  # so that padding stays behind it
     for column in range(len(waits)):
         times[column] = 2**31 - 1 if is_taken[column] else times[column]
     # No two times are equal, so bisection finds a limit with just so many below it.

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from recbole_mindsim.core.resolve import model_properties
 from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.features.past import Past
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.population import Population
 
@@ -95,6 +96,13 @@ class UserModel(ABC):
     @abstractmethod
     def users(self, count: int) -> Users:
         """Room for ``count`` users at a time."""
+
+    def at_impressions(self, population: Population, past: Past, rows: np.ndarray) -> Users:
+        """For one slate each: the readers of a log's impressions ``rows``, who began as ``population``."""
+        users, everyone = self.users(len(rows)), np.arange(len(rows))
+        users.start(everyone, population)
+        users.read(everyone, past.log_clicks(rows))
+        return users
 
     def plain_scores(
         self, user: Population, clicks: list[int], picked: list[int], news: list[int]

@@ -1,11 +1,14 @@
 """MINDSim as the user model: its second stage, run one click at a time for thousands of users."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from recbole_mindsim.core.resolve import defaults, resolve
 from recbole_mindsim.data.ragged import Ragged, length_groups
+from recbole_mindsim.features.past import Past
 from recbole_mindsim.model.mindsim.clicks import ClickModel
 from recbole_mindsim.model.mindsim.settings import MINDSimSettings
 from recbole_mindsim.runs.folder import load_weights
@@ -37,9 +40,40 @@ class MINDSimUserModel(UserModel):
         self.click_model = self.clicks if self.device.type == "cpu" else None
         # Without text or vectors, the news vectors were fitted on the same clicks.
         self.may_overfit = not (settings.reads_text or settings.news_vectors)
+        self._past: Past | None = None
+        self._interests: dict[int, Tensor] = {}  # by reader of that past: after each of their clicks
 
     def users(self, count: int) -> Users:
         return MINDSimUsers(self.clicks, self.table, count)
+
+    @torch.no_grad()
+    def at_impressions(self, population: Population, past: Past, rows: np.ndarray) -> Users:
+        """One pass over a reader's clicks serves all of their impressions, and later calls too."""
+        if past is not self._past:
+            self._past, self._interests = past, {}
+        readers, known = past.log.reader[rows], self._interests
+        new = np.array(
+            [
+                row
+                for reader, row in zip(*np.unique(readers, return_index=True), strict=True)
+                if reader not in known
+            ],
+            int,
+        )
+        for group in (new[some] for some in length_groups(past.clicks.lengths[readers[new]], 256)):
+            clicks = as_tensor(past.clicks.padded(readers[group]), self.device)
+            interests = self.clicks.interests(
+                as_tensor(population.vectors[group], self.device), self.table[clicks], clicks > 0
+            )
+            for reader, values in zip(readers[group].tolist(), interests, strict=True):
+                known[reader] = values[: past.clicks.lengths[reader] + 1].clone()
+        cases, index = np.unique(rows, return_inverse=True)
+        pairs = zip(past.log.reader[cases].tolist(), past.seen[cases].tolist(), strict=True)
+        interests = torch.stack([known[reader][seen] for reader, seen in pairs])
+        return _OfOneSlate(self.clicks, self.table, interests[as_tensor(index, self.device)])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_past": None, "_interests": {}}
 
     def plain_scores(
         self, user: Population, clicks: list[int], picked: list[int], news: list[int]
@@ -116,3 +150,15 @@ class MINDSimUsers(Users):
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return as_tensor(array, self._table.device)
+
+
+class _OfOneSlate(MINDSimUsers):
+    """Users who begin with the encoder's ``interests``, and take in nothing after their slate."""
+
+    def __init__(self, model: ClickModel, table: Tensor, interests: Tensor) -> None:
+        super().__init__(model, table, len(interests))
+        self._totals = interests * self._user_weight
+        self._first_queries(np.arange(len(interests)))
+
+    def read(self, rows: np.ndarray, clicks: np.ndarray) -> None:
+        pass

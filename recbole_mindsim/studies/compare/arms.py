@@ -19,6 +19,7 @@ _OPTIONS = (
 class Arm:
     policy: OpenedPolicy
     exploration: float
+    spelled_out: str  # with its levers and its exploration
 
 
 def open_arms(
@@ -32,8 +33,9 @@ def open_arms(
             open_policy(policy, model, **settings.machine),
             settings.exploration if own is None else own,
         )
-        label = name or opened.name + f"+exploration={exploration:g}" * bool(exploration or own is not None)
-        arms[label + f" ({len(arms) + 1})" * (label in arms)] = Arm(opened, exploration)
+        spelled_out = opened.name + f"+exploration={exploration:g}" * bool(exploration or own is not None)
+        label = name or spelled_out
+        arms[label + f" ({len(arms) + 1})" * (label in arms)] = Arm(opened, exploration, spelled_out)
     return arms
 
 

@@ -130,7 +130,13 @@ def compare(
             "users": results[0]["segments"]["all"]["episodes"],
             "settings": resolved.recorded("env", "exploration"),
             "policies": list(arms),
-            "see_what_is_hidden": [label for label, arm in arms.items() if arm.policy.sees_hidden],
+            "spelled_out": {label: arm.spelled_out for label, arm in arms.items()},
+            "see_what_is_hidden": [  # a simulator's own run knows its readers' taste exactly
+                label
+                for label, arm in arms.items()
+                if arm.policy.sees_hidden
+                or arm.policy.fingerprint in [folder.fingerprint() for folder in folders]
+            ],
             "simulators": results,
         }
         comparison = Comparison(

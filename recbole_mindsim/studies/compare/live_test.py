@@ -22,11 +22,13 @@ def readers_needed(totals: np.ndarray, gain: float) -> int | None:
     return max(2, math.ceil(stats.norm.ppf([0.975, 0.8]).sum() ** 2 * spread / gain**2))
 
 
-def live_tests(logged: LoggedRequests, figure: str, by_day: dict[str, list[float]]) -> list[dict[str, Any]]:
-    """For a few lengths that the real log can speak for. ``by_day`` has each policy's means, the baseline's first."""
+def live_tests(
+    logged: LoggedRequests, figure: str, by_day: dict[str, list[float]], played: float
+) -> list[dict[str, Any]]:
+    """For whole days that were ``played`` and logged. ``by_day`` has each policy's means, the baseline's first."""
     (_, baseline), *others = by_day.items()
-    longest, tests = min(len(baseline), logged.days), []
-    for days in sorted({1, 3, 7, 14, 28, longest} & set(range(longest + 1))):
+    longest, tests = min(int(played), logged.days), []
+    for days in sorted({1, 3, 7, 14, 28, longest} & set(range(1, longest + 1))):
         totals = logged.totals(figure, days)
         gains = {label: sum(own[:days]) / (sum(baseline[:days]) or math.nan) - 1 for label, own in others}
         tests.append(

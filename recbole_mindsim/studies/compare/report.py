@@ -66,7 +66,10 @@ def curves_by_day(simulator: dict[str, Any]) -> Plot:
         }
         for label, own in simulator["policies"].items()
     }
-    return Plot(_curves(series, "day"), f"Each day on its own, over the whole audience. {MEANINGS}")
+    return Plot(
+        _curves(series, "day"),
+        f"Each day on its own, over the whole audience. The last may be part of one. {MEANINGS}",
+    )
 
 
 def curves_by_step(policies: dict[str, Any]) -> Plot:

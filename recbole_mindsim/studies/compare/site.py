@@ -109,7 +109,7 @@ def on_site(
             for name, own in members.items()
         },
         "policies": policies,
-        "live_test": live_tests(logged, main, daily),
+        "live_test": live_tests(logged, main, daily, settings.days),
     }, {label: own.readers for label, own in outcomes.items()}
 
 
@@ -132,6 +132,10 @@ def play_arm(
         for tick in play_site(site, policy, settings.retrain_hours, real.earlier):
             tally.add(*tick)
             bar.update(int((site.now - site.begin) * 24 / DAY) - bar.n)
+    if not site.served:
+        raise InputError(
+            f"None of the {users} readers comes in {count_of(settings.days, 'day')}. Raise days or users."
+        )
     return tally.outcome()
 
 

@@ -1,5 +1,6 @@
 """An A/B test's tables, from its summary."""
 
+import math
 from typing import Any
 
 from recbole_mindsim.core.errors import count_of
@@ -27,10 +28,14 @@ MEANINGS = (
 )
 
 
+def _shown(estimate: Estimate, spec: str) -> str:
+    return "too few" if math.isnan(estimate.value) else format(estimate, spec)
+
+
 def main_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:
     def row(label: str, own: dict[str, Any]) -> list[str]:
         gains = (Estimate.read(own[name]["return"]["gain"]) for name in simulator["segments"])
-        cells = [f"{each:+.1%}" * (own["outcome"] != "baseline") for each in gains]
+        cells = [_shown(each, "+.1%") * (own["outcome"] != "baseline") for each in gains]
         return [marked(summary, label), f"{Estimate.read(own['all']['return']['mean']):.2f}", *cells]
 
     origin = simulator["trained_on"] + f", {UNCALIBRATED}" * simulator["clicks_only"]
@@ -58,9 +63,9 @@ def site_tables(summary: dict[str, Any], simulator: dict[str, Any]) -> list[Tabl
         def cell(own: dict[str, Any], name: str, spec: str) -> str:
             mean, difference = (Estimate.read(own["all"][name][kind]) for kind in ("mean", "difference"))
             return (
-                f"{mean:{spec}}"
+                _shown(mean, spec)
                 if own["outcome"] == "baseline"
-                else f"{mean.value:{spec}}: {difference:+{spec}}"
+                else f"{_shown(Estimate(mean.value), spec)}: {_shown(difference, '+' + spec)}"
             )
 
         rows = [
@@ -78,7 +83,7 @@ def site_tables(summary: dict[str, Any], simulator: dict[str, Any]) -> list[Tabl
     ]
     if shares := {name: (name[0].upper() + name[1:], ".1%") for name in names if name.startswith("share of")}:
         tables.append(table("Sections", shares, "These are the sections that the log showed most."))
-    return [*tables, live_test_table(summary, simulator)]
+    return [*tables, live_test_table(summary, simulator)] if simulator["live_test"] else tables
 
 
 def live_test_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:

@@ -48,6 +48,8 @@ def what_was_played(summary: dict[str, Any]) -> str:
         played += f" It is not the site, since {summary['why_not_the_site']}." * bool(
             summary["why_not_the_site"]
         )
+    for label, policy in summary["spelled_out"].items():
+        played += f" {label} is {policy}." * (not label.startswith(policy))
     return (
         f"{played} The verdict is on {main_figure(summary)}, with 95% intervals. All figures are synthetic."
     )
@@ -64,7 +66,12 @@ def verdict(summary: dict[str, Any]) -> list[str]:
             [f" in {own['run']}" * (len(found) > 1) for own in simulators],
         )
         gains = "; ".join(
-            format(headline(own), "+.2f" if own["gain"]["low"] is None else "+.1%") + place
+            (
+                f"{headline(own):+.3f} {main_figure(summary)}"
+                if own["gain"]["low"] is None
+                else f"{headline(own):+.1%}"
+            )
+            + place
             for own, place in zip(figures, places, strict=True)
         )
         name, baseline, clear = (

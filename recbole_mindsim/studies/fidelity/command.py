@@ -1,6 +1,7 @@
 """The command ``fidelity``."""
 
 import logging
+import time
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
@@ -19,7 +20,7 @@ from recbole_mindsim.studies.entries import entries_of
 from recbole_mindsim.studies.fidelity.clicks import check_lists, check_slates
 from recbole_mindsim.studies.fidelity.decisions import check_decisions
 from recbole_mindsim.studies.fidelity.exploits import check_exploits
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, in_short
+from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, in_short
 from recbole_mindsim.studies.fidelity.free_run import check_free_run
 from recbole_mindsim.studies.fidelity.histories import check_histories
 from recbole_mindsim.studies.fidelity.likeness import check_likeness
@@ -107,22 +108,22 @@ def fidelity(
         else None
     )
     ablated = {name: variant(**changes) for name, changes in own.ablations().items() if ablations and enough}
-    logger.info("Running the checks")
-    found = (
-        check_decisions(study, runs, rng(0))
-        | check_generator(study, rng(1))
-        | check_slates(study, rng(2))
-        | check_lists(study, rng(3))
-        | check_slices(study, rng(10))
-        | check_free_run(study, rng(11))
-        | response_slopes(study, rng(12))
-        | check_likeness(study, ablated, rng(4))
-        | check_exploits(study, twin, rng(5))
-        | sample_episodes(study, rng(6))
-        | check_visits(study, rng(7))
-        | check_histories(study, rng(8))
-        | check_optimiser(study, rng(9))
-    )
+    checks = {
+        "decisions": lambda: check_decisions(study, runs, rng(0)),
+        "generated users": lambda: check_generator(study, rng(1)),
+        "clicks": lambda: check_slates(study, rng(2)) | check_lists(study, rng(3)),
+        "slices": lambda: check_slices(study, rng(10)),
+        "whole visits": lambda: check_free_run(study, rng(11)) | response_slopes(study, rng(12)),
+        "likeness": lambda: check_likeness(study, ablated, rng(4)),
+        "exploits": lambda: check_exploits(study, twin, rng(5)) | sample_episodes(study, rng(6)),
+        "visits": lambda: check_visits(study, rng(7)),
+        "histories": lambda: check_histories(study, rng(8)),
+        "long exploits": lambda: check_optimiser(study, rng(9)),
+    }
+    found = Findings()
+    for number, (name, check) in enumerate(checks.items(), 1):
+        started, found = time.perf_counter(), found | check()
+        logger.info("Checked %s, %d of %d (%.1f s)", name, number, len(checks), time.perf_counter() - started)
     summary = {
         "format": 1,
         **{key: trained.result[key] for key in ("dataset", "protocol", "earlier_clicks")},

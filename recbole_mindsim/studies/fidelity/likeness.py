@@ -28,6 +28,7 @@ def check_likeness(study: Study, ablations: dict[str, Study], rng: np.random.Gen
     largest = min(MOST_SAMPLES, int(0.4 * log.clicks.lengths[study.rows].sum()))
     sizes = [largest >> halvings for halvings in (3, 2, 1, 0) if largest >> halvings >= 10]
     values: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    enough_users = int(1.5 * largest * study.user_count(study.rows) / log.clicks.lengths[study.rows].sum())
     simulators = {_OWN: study, _BLIND: study.without_popularity()} | ablations
     for _ in range(20 if largest < 1000 else 3):
         half = study.halves(study.rows, rng)
@@ -37,8 +38,10 @@ def check_likeness(study: Study, ablations: dict[str, Study], rng: np.random.Gen
         counted = log.time >= log.time[study.rows].min() - DAY
         counted[study.rows[half]] = False
         data.traffic = Traffic(log, not data.settings.earlier_clicks, counted)
+        data.signals = copy.copy(data.signals)
+        data.signals.traffic = data.traffic
         for name, own in simulators.items():
-            users = own.simulator.new_users(max(largest, 2 * _DRAWN), rng)
+            users = own.simulator.new_users(max(enough_users, 2 * _DRAWN), rng)
             lists = borrow_lists(users.vectors, own.readers.vectors, data, others, rng)
             labels = simulated_labels(own.simulator, data, users, lists, rng)
             news = log.candidates.take(lists.rows).values

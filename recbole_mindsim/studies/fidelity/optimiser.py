@@ -4,17 +4,17 @@ Its policy fills a slate place by place, by the simulator's own logit plus a wei
 found by the cross-entropy method, and then played on fresh users.
 """
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from recbole_mindsim.features.signals import pair_likeness
 from recbole_mindsim.features.subslates import times_ignored
 from recbole_mindsim.model.evaluator import intervals
-from recbole_mindsim.rl.choosers import ObservedClicks
+from recbole_mindsim.rl.choosers import Chooser, ObservedClicks
 from recbole_mindsim.rl.env import MINDSimVectorEnv
-from recbole_mindsim.rl.policy import Policy
-from recbole_mindsim.rl.rollout import Rollout, roll_out
+from recbole_mindsim.rl.rollout import first_episodes
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.simulator.slates import unit
@@ -31,6 +31,13 @@ LEVERS = (
 _USERS, _ROUNDS, _CANDIDATES = 1536, 4, 24
 
 
+class _Played(NamedTuple):
+    returns: np.ndarray  # by user. The rest have a row for each slate.
+    user: np.ndarray
+    slates: np.ndarray
+    repeats: np.ndarray
+
+
 def check_optimiser(study: Study, rng: np.random.Generator) -> Findings:
     """In ``MINDSimVisits-v0`` where the simulator has it, and otherwise in ``MINDSim-v0``."""
     simulator, pool = study.simulator, study.pool_size
@@ -42,8 +49,17 @@ def check_optimiser(study: Study, rng: np.random.Generator) -> Findings:
     options: dict[str, Any] = {"env": preset, "split": study.part, "pool_size": pool, "user_source": "log"}
     env = MINDSimVectorEnv(_USERS, simulator, **options)
 
-    def play(weights: np.ndarray, seed: int) -> Rollout:
-        return roll_out(env, Policy(_Levered(study, EnvView(env), weights), env), seed)
+    def play(weights: np.ndarray, seed: int) -> _Played:
+        steps = [
+            (
+                rows,
+                env.episodes.records["reward"][rows],
+                *(np.take_along_axis(seen[key], actions, axis=1) for key in ("pool", "shown")),
+            )
+            for rows, seen, actions in first_episodes(env, partial(_Levered, study, weights), seed)
+        ]
+        user, rewards, slates, repeats = map(np.concatenate, zip(*steps, strict=True))
+        return _Played(np.bincount(user, rewards), user, slates, repeats)
 
     mean, spread, group = np.zeros(len(LEVERS)), np.full(len(LEVERS), 0.7), np.arange(_USERS) % _CANDIDATES
     for _ in range(_ROUNDS):
@@ -69,20 +85,27 @@ def check_optimiser(study: Study, rng: np.random.Generator) -> Findings:
     return Findings(figures, {"long_exploits": verdict})
 
 
-class _Levered:
+class _Levered(Chooser):
     """``weights`` [users, levers] gives each user a policy of their own."""
 
-    def __init__(self, study: Study, view: EnvView, weights: np.ndarray) -> None:
-        catalogue, self._view, self._weights = view.catalogue, view, weights.T[..., None]
+    def __init__(self, study: Study, weights: np.ndarray, view: EnvView) -> None:
+        super().__init__(view)
+        catalogue, self._weights = view.catalogue, weights.T[..., None]
         self._vectors, self._memory = catalogue.news_vectors, ObservedClicks(view.users, 50)
         self._rarity = -unit(self._vectors) @ unit(catalogue.shown_counts @ self._vectors)
         self._lengths = (
             study.period.lengths.sum(axis=1) if study.simulator.visits else np.zeros(len(catalogue))
         )
 
-    def __call__(self, observation: Observation) -> np.ndarray:
-        pool, rows = observation["pool"], np.arange(self._view.users)
-        vectors, taste = self._vectors[pool], self._vectors[self._memory.update(observation)[2]].sum(axis=1)
+    def slates(self, observation: Observation) -> np.ndarray:
+        pool, rows = observation["pool"], np.arange(len(observation["pool"]))
+        weights = self._weights[:, self.view.rows]
+        if not weights.any():
+            return self.best(self.view.true_logits())
+        vectors, taste = (
+            self._vectors[pool],
+            self._vectors[self._memory.update(observation, self.view.rows)[2]].sum(axis=1),
+        )
         levers = [
             observation["shown"] > 0,
             (vectors @ taste[..., None])[..., 0],
@@ -90,10 +113,10 @@ class _Levered:
             self._lengths[pool],
         ]
         scaled = [levers[0], *(0.5 * own / (own.std(axis=1, keepdims=True) + 1e-6) for own in levers[1:])]
-        scores, slate = self._view.true_logits() + (self._weights[1:] * scaled).sum(axis=0), []
+        scores, slate = self.view.true_logits() + (weights[1:] * scaled).sum(axis=0), []
         for _ in range(SLATE):
             slate.append(scores.argmax(axis=1))
-            scores += self._weights[0] * pair_likeness(vectors, vectors[rows, slate[-1], None])[..., 0]
+            scores += weights[0] * pair_likeness(vectors, vectors[rows, slate[-1], None])[..., 0]
             scores[rows, slate[-1]] = -np.inf
         return np.stack(slate, axis=1)
 
@@ -107,11 +130,9 @@ def _logged_limits(study: Study) -> np.ndarray:
     return np.quantile([likeness, repeats], 0.99, axis=1)
 
 
-def _unfamiliar(study: Study, rollout: Rollout, limits: np.ndarray) -> intervals.Estimate:
-    steps = rollout.steps
-    vectors = study.data.news_vectors[steps["slate"]]
+def _unfamiliar(study: Study, played: _Played, limits: np.ndarray) -> intervals.Estimate:
+    vectors = study.data.news_vectors[played.slates]
     likeness = (pair_likeness(vectors, vectors) * (1 - np.eye(SLATE))).sum(axis=2) - 1e-4
-    repeats = np.take_along_axis(steps["shown"], steps["action"], axis=1)
     return intervals.by_user(
-        ((likeness > limits[0]) | (repeats > limits[1])).mean(axis=1), steps["user"]
+        ((likeness > limits[0]) | (played.repeats > limits[1])).mean(axis=1), played.user
     ).as_share()
