@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from logs import impressions, read, write_plain
@@ -14,10 +15,10 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRe
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.splits import split_log
-from recbole_mindsim.features.inputs import APPEAL, HOUR_SINE, INPUTS, ON_OFFER, SHOWINGS, TRACES
+from recbole_mindsim.features.inputs import APPEAL, HOUR_SINE, INPUTS, OF_READER, ON_OFFER, SHOWINGS, TRACES
 from recbole_mindsim.features.signals import Signals
 from recbole_mindsim.features.traffic import Traffic
-from recbole_mindsim.model.behaviour.response import RESPONSES, ResponseNetwork
+from recbole_mindsim.model.behaviour.response import RESPONSES, ResponseNetwork, responses
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.rl.rollout import roll_out
@@ -25,6 +26,7 @@ from recbole_mindsim.runs.fit import fit_model
 from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.fitting.fit import fit_simulator
 from recbole_mindsim.simulator.fitting.reading import as_read
+from recbole_mindsim.simulator.fitting.within_readers import Occasions, fit_within_readers
 from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.reference import ReferenceUser
 from recbole_mindsim.simulator.stored import load_simulator
@@ -210,6 +212,20 @@ def test_a_logs_inputs_are_those_of_the_plain_reference(tmp_path_factory, mindsi
         np.testing.assert_allclose(
             found.candidates[row, : len(slate), SHOWINGS:], plain.candidates[0, :, SHOWINGS:], atol=1e-3
         )
+
+
+def test_a_lists_length_takes_part_in_the_fit_of_a_habit_and_then_does_nothing():
+    rng, reader = np.random.default_rng(0), np.zeros((3000, len(OF_READER)), np.float32)
+    length, group = (OF_READER.index(name) for name in ("length of the list", "largest group in the list"))
+    reader[:, length] = rng.normal(size=3000)
+    reader[:, group] = reader[:, length] + rng.normal(size=3000)
+    target = torch.tensor(2 * reader[:, length] + reader[:, group] + rng.normal(size=3000))
+    occasions = Occasions(rng.integers(300, size=3000), rng.random((3000, 1)), reader)
+    network = fit_within_readers(
+        occasions, lambda added, rows, summed: summed(-((added - target[rows]) ** 2) / 2), rng
+    )
+    slopes = LinearRegression().fit(reader[:, [length, group]], responses(network, reader).mean(axis=0)).coef_
+    assert slopes == pytest.approx([0, 1], abs=0.2)
 
 
 def test_intervals_cover_the_spread_of_the_responses():

@@ -91,5 +91,8 @@ def fit_within_readers(
     network = trained(
         model, model.network, batches, len(user), loss, judge, _PENALTIES, rng
     ).network.requires_grad_(False)
+    # A list's length tells one kind of page from another. So it takes part in the fit, but no slate can stand for it.
+    length = INPUTS.index("length of the list")
+    network.low[length] = network.high[length] = network.centre[length]
     network.level -= torch.cat([outputs(network, some) for some in batches], dim=1).mean(dim=1, keepdim=True)
     return network
