@@ -14,7 +14,7 @@ from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.studies.entries import CONTROLS
 from recbole_mindsim.studies.grid import per_impression, run_folder
 
-CONFIG, CONTEXT = Path(__file__).with_suffix(".yaml"), "+context=true"
+CONFIG, CONTEXT = Path(__file__).with_suffix(".yaml"), "+context=true+context_width=0"
 MODELS = yaml.safe_load(CONFIG.read_bytes())["models"]
 # Each paper's model, the metric of its table that we can compare, and the rows that it is said to beat.
 CLAIMS = [
