@@ -61,7 +61,11 @@ def follow_the_reference(simulator, name, steps, users=3, **options):
         )
         keys, pool, logits = episodes.records["step_key"].copy(), seen["pool"], view.true_logits()
         moments = episodes.records["moment"].copy()
-        times, signals, shown = episodes.records["now"].copy(), episodes.pool_signals, seen["shown"]
+        times, signals, shown = (
+            episodes.records["now"].copy(),
+            episodes.signal_table[episodes.signal_rows],
+            seen["shown"],
+        )
         seen, reward, _, _, info = env.step(action)
         for row in np.flatnonzero(info["_click_probabilities"]):
             user, places = plain[row], np.flatnonzero(seen["slate"][row])

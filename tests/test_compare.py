@@ -108,7 +108,7 @@ def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(mindsim, 
     assert summary["verdict"][1].startswith("The simulators agree") and summary["verdict"][-1].endswith(
         "Words of saved/own."
     )
-    assert summary["verdict"][0].startswith("oracle earns more than random: +")
+    assert summary["verdict"][0].startswith("oracle (which sees what is hidden) earns more than random: +")
     for own, ends in zip(summary["simulators"], [(0.28, 0.27, 0.3), (0.16, 0.15, 0.18)], strict=True):
         own["policies"]["oracle"]["all"]["return"]["gain"] = dict(
             zip(("value", "low", "high"), ends, strict=True)

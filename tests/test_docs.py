@@ -97,7 +97,8 @@ def test_the_examples_of_a_page_give_what_it_says(page, world, mindsim, quick_mi
     for values in (_bundled(PROPERTIES / "overall.yaml"), model_properties("MINDSim")):
         for key in values.keys() & quick_mindsim.keys():
             monkeypatch.setitem(values, key, (quick_mindsim | {"epochs": 1})[key])
-    in_a_fork(follow, page)
+    # Ray hangs in the fork of a process that has used it.
+    follow(page) if "--ray_workers" in PAGES[page] else in_a_fork(follow, page)
 
 
 def public_objects():
@@ -111,7 +112,7 @@ def public_objects():
     )
 
 
-@pytest.mark.parametrize("public", public_objects(), ids=lambda public: public.__name__)
+@pytest.mark.parametrize("public", list(public_objects()), ids=lambda public: public.__name__)
 def test_a_public_docstring_has_the_arguments_the_result_and_an_example(public):
     text = inspect.getdoc(public)
     assert re.search(r"Example:\n +>>> ", text)

@@ -22,8 +22,9 @@ pytestmark = pytest.mark.xdist_group("real")
 
 
 @pytest.fixture(scope="module")
-def real(tmp_path_factory):
-    return {"cache_dir": tmp_path_factory.mktemp("cache"), "show_progress": False}
+def real():
+    """With the usual cache, so that the titles are encoded only in the first run of the tests."""
+    return {"show_progress": False}
 
 
 @pytest.mark.usefixtures("all_slates")

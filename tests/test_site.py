@@ -214,10 +214,10 @@ def test_learn_begins_with_the_real_logs_earlier_days_and_their_ids(living, tmp_
     moved = shutil.move(living.dataset, tmp_path / "moved")
     try:
         assert "start without the real log" in " ".join(
-            rm.compare(living.path, ["random", Spy], 50, days=0.1, **QUIET)["verdict"]
+            rm.compare(living.path, ["random", Spy], 50, days=0.4, **QUIET)["verdict"]
         )
         assert "without the real log" not in " ".join(
-            rm.compare(living.path, ["random", Spy], 50, days=0.1, dataset=moved, **QUIET)["verdict"]
+            rm.compare(living.path, ["random", Spy], 50, days=0.4, dataset=moved, **QUIET)["verdict"]
         )
     finally:
         shutil.move(moved, living.dataset)

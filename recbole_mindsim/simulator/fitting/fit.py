@@ -74,7 +74,6 @@ def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
         split: Period(
             logged_users(user_model, data, some),
             requests=LoggedRequests.of(data.log, data.split.rows(split), some, settings.MAX_ITEM_LIST_LENGTH),
-            published=data.traffic.first_shown,
             **_moments(choice, data.part(split)),
             **days.get(split, {}),
         )
@@ -140,6 +139,9 @@ def _moments(choice: ChoiceModel, data: NewsDataset) -> dict[str, np.ndarray]:
     signals = data.traffic.appeal_signals(padded, log.time[moments], STORED_SIGNALS)
     return {
         "times": log.time[moments],
+        "published": np.where(
+            data.traffic.first_shown <= log.time[rows[-1]], data.traffic.first_shown, np.inf
+        ),
         "list_lengths": np.bincount(log.candidates.lengths[rows]),
         "news": padded,
         "weights": news.like(np.concatenate(weights).astype(np.float32)).padded(np.arange(_MOMENTS)),
