@@ -108,8 +108,13 @@ def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(mindsim, 
     assert summary["verdict"][1].startswith("The simulators agree") and summary["verdict"][-1].endswith(
         "Words of saved/own."
     )
-    assert summary["verdict"][0].startswith("oracle (which sees what is hidden) earns more than random: +")
+    gain = summary["simulators"][0]["policies"]["oracle"]["all"]["return"]["gain"]
+    words = "earns more than" if gain["low"] > 0 else "cannot be told from"
+    assert summary["verdict"][0].startswith(
+        f"oracle (which sees what is hidden) {words} random: {gain['value']:+.1%}"
+    )
     for own, ends in zip(summary["simulators"], [(0.28, 0.27, 0.3), (0.16, 0.15, 0.18)], strict=True):
+        own["policies"]["oracle"]["outcome"] = "better"
         own["policies"]["oracle"]["all"]["return"]["gain"] = dict(
             zip(("value", "low", "high"), ends, strict=True)
         )
