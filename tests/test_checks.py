@@ -108,3 +108,14 @@ def test_bad_rows_of_minds_format_are_refused_or_dropped(tmp_path):
             read(write(tmp_path, [*BEHAVIORS, row]))
     log = read(write(tmp_path, BEHAVIORS + bad), bad_rows="drop")
     assert plain(log) == plain(read(write(tmp_path))) and len(log.user_ids) == 2
+
+
+@pytest.mark.parametrize(
+    ("heading", "choice", "has_places"), [("position", "none", False), ("rank", "rank", True)]
+)
+def test_the_column_of_places_can_be_named_or_ignored(heading, choice, has_places):
+    rows = events(200)
+    rows[heading] = rows.groupby("list").cumcount()
+    items = pd.DataFrame({"item": range(200), "title": "news"})
+    log = rm.Log.from_frames(rows.drop(columns="list"), items, columns={"position": choice})
+    assert (log.positions is not None) == has_places

@@ -22,6 +22,8 @@ from pydantic import (
 )
 
 NO_TEXT = "none"
+LOG_COLUMNS = ["user", "time", "item", "clicked", "impression", "position", "seconds"]
+ITEM_COLUMNS = ["item", "title", "category", "subcategory", "abstract"]
 Check = Literal["users", "lists", "clicks", "history", "future"]
 EnvId = Literal["MINDSim-v0", "MINDSimLongTerm-v0", "MINDSimVisits-v0"]
 
@@ -63,10 +65,8 @@ def _in_log_time(moment: datetime) -> datetime:
 
 
 def _known_column(name: str) -> str:
-    known = ["user", "time", "item", "clicked", "impression", "title", "category", "subcategory", "abstract"]
-    known.append("seconds")
-    if name not in known:
-        raise ValueError(f"its keys are {', '.join(known)}")
+    if name not in LOG_COLUMNS + ITEM_COLUMNS:
+        raise ValueError(f"its keys are {', '.join(LOG_COLUMNS + ITEM_COLUMNS[1:])}")
     return name
 
 

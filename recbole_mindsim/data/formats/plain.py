@@ -114,24 +114,25 @@ def _with_late_clicks_moved(rows: Rows, reading: Reading) -> Rows:
 
     So does one that falls in the second of the next list, if nearly all clicks of the log follow a showing.
     """
-    labels = rows.labels
-    frame = pd.DataFrame(
-        {"user": rows.codes("user"), "item": rows.codes("item"), "time": rows.time, "label": labels}
-    )
-    is_alone = frame.groupby(["user", "time"])["label"].transform("min") == 1
-    is_only_row = frame.groupby(["user", "time", "item"])["label"].transform("min") == 1
+    labels, user, item = rows.labels, rows.codes("user").astype(np.int64), rows.codes("item")
+    moment = pd.factorize(user << 32 | pd.factorize(rows.time)[0])[0]
+    is_alone = np.bincount(moment, labels != 1)[moment] == 0
+    pair = pd.factorize(moment << 32 | item)[0]
+    is_only_row = np.bincount(pair, labels != 1)[pair] == 0
     if not is_only_row.any():
         return rows
+    frame = pd.DataFrame({"reading": user << 32 | item, "time": rows.time, "shown": rows.time})
+    clicks = frame.loc[is_only_row, ["reading", "time"]]
     found = pd.merge_asof(
-        frame[is_only_row].sort_values("time").reset_index(names="row"),
-        frame[labels == 0].assign(shown=frame["time"]).sort_values("time"),
+        clicks.sort_values("time").reset_index(names="row"),
+        frame[(labels == 0) & frame["reading"].isin(clicks["reading"])].sort_values("time"),
         on="time",
-        by=["user", "item"],
+        by="reading",
         tolerance=float(_LATE_CLICK_SECONDS),
     ).dropna(subset="shown")
     if len(found) < max(20, 0.9 * is_only_row.sum()):
-        found = found[is_alone.to_numpy()[found["row"]]]
-    time = frame["time"].to_numpy().copy()
+        found = found[is_alone[found["row"]]]
+    time = rows.time.copy()
     time[found["row"]] = found["shown"]
     if len(found):
         reading.note(f"{len(found):,} clicks were logged after their list, and are joined to it.")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
-from recbole_mindsim.core.settings import DataSettings
+from recbole_mindsim.core.settings import LOG_COLUMNS, DataSettings
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.columns import NamedTable
@@ -32,7 +32,6 @@ USUAL = {
 
 NO_COLUMN = "none"
 
-LOG_COLUMNS = ["user", "time", "item", "clicked", "impression", "position", "seconds"]
 _EVENTS = "event eventname eventtype action actiontype behavior behaviortype type"
 
 

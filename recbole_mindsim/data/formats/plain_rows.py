@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
+from recbole_mindsim.core.settings import ITEM_COLUMNS, LOG_COLUMNS
 from recbole_mindsim.data import limits
 from recbole_mindsim.data.formats.checks import times_of_good_rows
 from recbole_mindsim.data.formats.ids import check_ids, check_uncut, with_users_merged
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.mind import news_blocks
 from recbole_mindsim.data.formats.plain_columns import (
-    LOG_COLUMNS,
     NO_COLUMN,
     date_and_clock,
     headings_of,
@@ -51,7 +51,7 @@ class Rows:
 
 def item_blocks(file: Traversable, reading: Reading) -> Iterator[Block]:
     settings = reading.settings
-    names = headings_of(["item", "title", "category", "subcategory", "abstract"], settings)
+    names = headings_of(ITEM_COLUMNS, settings)
     names["item"].append("id")
     source = NamedTable.open(file, names, reading)
     places = find_columns(source.header, names)
