@@ -45,10 +45,10 @@ class _Cache(FunctionCache):
 
 
 class _LinkedOnly(JITCodeLibrary):
-    """Code that only compiled code calls. Its caller optimises it, so doing that here too would double the wait."""
+    """Code that only compiled code calls. Its caller optimises the whole, which here would only add to the wait.
 
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
+    The passes over single functions stay: without them no loop is vectorised.
+    """
 
     def _optimize_final_module(self) -> None:
         pass

@@ -1,11 +1,11 @@
 """The traces of a batch of readers, for callers outside the compiled step."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 from recbole_mindsim.data.ragged import Ragged
@@ -40,14 +40,13 @@ def news_facts(vectors: np.ndarray, categories: Sequence[str]) -> NewsFacts:
         vectors[:, :DIRECTIONS],
         (2.0 * bits - 1)[topics],
     )
-    aligned = torch.tensor(vectors, dtype=torch.float32).numpy()
-    return NewsFacts(aligned, topics.astype(np.int32), traits)
+    return NewsFacts(own_copy(vectors, np.float32), topics.astype(np.int32), traits)
 
 
 def blank_traces(news: NewsFacts, count: int) -> Traces:
     width = FIRST_DIRECTION + news.vectors.shape[1] + min(news.topics.max() + 1, MOST_TOPICS)
     return Traces(
-        sums=np.zeros((count, len(SPANS), width + -width % 16), np.float32),
+        sums=aligned((count, len(SPANS), width + -width % 16)),
         times=np.zeros(count),
         reads=np.zeros(count, np.int64),
         read=np.zeros((count, REMEMBERED), np.int32),
@@ -56,9 +55,23 @@ def blank_traces(news: NewsFacts, count: int) -> Traces:
     )
 
 
+def aligned(shape: tuple[int, ...], kind: type = np.float32) -> np.ndarray:
+    """Zeros that begin on a line of the processor's cache, so that no vector load takes two."""
+    size = math.prod(shape) * np.dtype(kind).itemsize
+    room = np.zeros(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(kind).reshape(shape)
+
+
+def list_room(longest: int) -> np.ndarray:
+    """In which the inputs of a list are worked out."""
+    return aligned((4, longest + -longest % 16))
+
+
 def own_copy(values: Any, kind: type) -> np.ndarray:
     """Code is compiled once for each kind of array, so each is made contiguous and writeable."""
-    return np.array(values, kind, order="C")
+    copy = aligned(np.shape(values), kind)
+    copy[...] = values
+    return copy
 
 
 class Memory:
@@ -104,6 +117,13 @@ class Memory:
         )
         lists = own_copy(times, np.float64), own_copy(news, np.int32), own_copy(listed, np.int32)
         fill_inputs(
-            self.news, self.traces, own_copy(rows, np.int64), *lists, rest, found.candidates, found.reader
+            self.news,
+            self.traces,
+            own_copy(rows, np.int64),
+            *lists,
+            rest,
+            found.candidates,
+            found.reader,
+            list_room(max(news.shape[1], listed.shape[1])),
         )
         return found

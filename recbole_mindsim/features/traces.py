@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32
+from numba import float32, uint32
 
 from recbole_mindsim.core.jit import compiled, helper, subroutine
-from recbole_mindsim.core.maths import dot, exp, log
+from recbole_mindsim.core.maths import dot, dots, exp, log
 from recbole_mindsim.data.log import DAY, HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
 from recbole_mindsim.features.inputs import (
@@ -36,7 +36,8 @@ from recbole_mindsim.features.inputs import (
 )
 
 _COUNTS, _TRAITS, _RECENT = len(COUNTS), len(TRAITS), len(RECENT)
-FIRST_TRAIT = 8
+FIRST_TRAIT = 12
+"""So that the vector begins on a line of the processor's cache."""
 FIRST_DIRECTION = FIRST_TRAIT + _TRAITS
 MOST_TOPICS = 64
 """Beyond so many, categories share their traces."""
@@ -193,7 +194,13 @@ def _click(news: NewsFacts, traces: Traces, row: int, back: int) -> tuple[int, i
 
 @subroutine
 def candidate_inputs(
-    news: NewsFacts, traces: Traces, row: int, now: float, slate: np.ndarray, inputs: np.ndarray
+    news: NewsFacts,
+    traces: Traces,
+    row: int,
+    now: float,
+    slate: np.ndarray,
+    inputs: np.ndarray,
+    room: np.ndarray,
 ) -> None:
     """For each news of ``slate``: whether it was read, and all of ``OF_CANDIDATE`` from ``FATIGUE`` on."""
     sums, read, reads, size = traces.sums[row], traces.read[row], traces.reads[row], news.vectors.shape[1]
@@ -202,42 +209,49 @@ def candidate_inputs(
         _left(traces, row, now, DAYS),
         float32(1 / size),
     )
+    products, nearest, fatigue, topics = room[0], room[1], room[2], room[3]
+    for place in range(len(slate)):
+        each, features, times_read = uint32(slate[place]), inputs[place], np.int32(0)
+        topic = FIRST_DIRECTION + size + uint32(news.topics[each]) % MOST_TOPICS
+        for other in range(REMEMBERED):
+            times_read = np.int32(times_read + np.int32(read[other] == slate[place]))
+        features[READ], features[FATIGUE + 9] = times_read > 0, 0
+        for span in range(FEW, EVER):
+            features[FATIGUE + span] = (of_days if span == DAYS else of_visit) * sums[span, topic]
+        features[FATIGUE + 5] = log((sums[EVER, topic] + float32(0.2)) / float32(reads + 4))
+        for column in range(_RECENT):
+            features[FATIGUE + 11 + column] = 0
+        for column in range(_TRAITS):
+            features[FATIGUE + 11 + _RECENT + column] = news.traits[each, column]
+        nearest[place], fatigue[place], topics[place] = 0, 1, news.topics[each]
     ever = sums[EVER, FIRST_DIRECTION : FIRST_DIRECTION + size]
     to_cosine = float32(1) / (np.sqrt(dot(ever, ever) * float32(size)) + float32(1e-6))
-    for place in range(len(slate)):
-        each, own, times_read = slate[place], inputs[place], np.int32(0)
-        vector, topic = news.vectors[each], FIRST_DIRECTION + size + news.topics[each] % MOST_TOPICS
-        for other in range(REMEMBERED):
-            times_read = np.int32(times_read + np.int32(read[other] == each))
-        own[READ], own[FATIGUE] = times_read > 0, 1
-        for span in range(FEW, EVER):
-            own[FATIGUE + span] = (of_days if span == DAYS else of_visit) * sums[span, topic]
-        own[FATIGUE + 5] = log((sums[EVER, topic] + float32(0.2)) / float32(reads + 4))
-        own[FATIGUE + 6] = of_visit * share * dot(vector, sums[FEW, FIRST_DIRECTION:])
-        own[FATIGUE + 7] = (
-            of_days * share * dot(vector, sums[DAYS, FIRST_DIRECTION:]) / (1 + of_days * sums[DAYS, 1])
-        )
-        own[FATIGUE + 8], own[FATIGUE + 9], own[FATIGUE + 10] = to_cosine * dot(vector, ever), 0, 0
-        for column in range(_TRAITS):
-            own[FATIGUE + 11 + _RECENT + column] = news.traits[each, column]
-        own[FATIGUE + 11 : FATIGUE + 11 + _RECENT] = 0
+    scales = (
+        float32(of_visit * share),
+        float32(of_days * share / (1 + of_days * sums[DAYS, 1])),
+        float32(to_cosine),
+    )
+    for column, span in enumerate((FEW, DAYS, EVER)):
+        dots(sums[span, FIRST_DIRECTION:], news.vectors, slate, products)
+        for place in range(len(slate)):
+            inputs[place, FATIGUE + 6 + column] = scales[column] * products[place]
     for back in range(_recent_clicks(traces, row, now)):
         topic, ago = _click(news, traces, row, back)
         for place in range(len(slate)):
-            for window in range(ago if news.topics[slate[place]] == topic else _RECENT, _RECENT):
+            for window in range(ago if topics[place] == topic else _RECENT, _RECENT):
                 inputs[place, FATIGUE + 11 + window] += 1
     for back in range(min(reads, LATEST_CLICKS)):
         ring = (reads - 1 - back) % REMEMBERED
-        vector, topic = news.vectors[read[ring]], news.topics[read[ring]]
         left = exp(min(traces.read_times[row, ring] - now, 0) / FATIGUE_SECONDS)
+        its_topic = float32(news.topics[read[ring]])
+        dots(news.vectors[read[ring]], news.vectors, slate, products)
         for place in range(len(slate)):
-            own, cosine = inputs[place], share * dot(vector, news.vectors[slate[place]])
-            own[FATIGUE] += left * float32(news.topics[slate[place]] == topic)
-            own[FATIGUE + 10] = max(own[FATIGUE + 10], cosine)
-            if not back:
-                own[FATIGUE + 9] = cosine
+            fatigue[place] += left * float32(topics[place] == its_topic)
+            nearest[place] = max(nearest[place], products[place])
+        for place in range(0 if back else len(slate)):
+            inputs[place, FATIGUE + 9] = share * products[place]
     for place in range(len(slate)):
-        inputs[place, FATIGUE] = log(inputs[place, FATIGUE])
+        inputs[place, FATIGUE], inputs[place, FATIGUE + 10] = log(fatigue[place]), share * nearest[place]
 
 
 @subroutine
@@ -248,25 +262,30 @@ def list_inputs(
     rest: tuple[float, float, float],
     inputs: np.ndarray,
     reader: np.ndarray,
+    room: np.ndarray,
 ) -> None:
     """For ``slate``, a part of the list ``listed``.
 
     That may stand for a longer one. ``rest`` is how many news it lacks, and their usual likeness and share of a topic.
     """
-    scale, length, largest = float32(2 / news.vectors.shape[1]), rest[0], 0
+    scale, length, largest = float32(2 / news.vectors.shape[1]), rest[0], float32(0)
+    products, topics = room[0], room[1]
+    for index in range(len(listed)):
+        topics[index] = news.topics[listed[index]] if listed[index] else -1
     for place in range(len(slate)):
-        each, likeness, same = slate[place], float32(0), 0
-        for other in listed:
-            if other and other != each:
-                likeness += max(scale * dot(news.vectors[each], news.vectors[other]) - float32(1), float32(0))
-                same += news.topics[other] == news.topics[each]
+        each, topic, likeness, same = slate[place], float32(news.topics[slate[place]]), float32(0), float32(0)
+        dots(news.vectors[each], news.vectors, listed, products)
+        for index in range(len(listed)):
+            is_other = float32(listed[index] != each)
+            likeness += is_other * max(scale * products[index] - float32(1), float32(0))
+            same += is_other * float32(topics[index] == topic)
         inputs[place, LIKENESS] = log(1 + likeness + rest[0] * rest[1])
         inputs[place, SAME_TOPIC] = log(1 + same + rest[0] * rest[2])
-    for each in listed:
-        same = 0
-        for other in listed:
-            same += (other > 0) & (news.topics[other] == news.topics[each])
-        length, largest = length + (each > 0), max(largest, same * (each > 0))
+    for topic in topics[: len(listed)]:
+        same = float32(0)
+        for index in range(len(listed)):
+            same += float32(topics[index] == topic)
+        length, largest = length + (topic >= 0), max(largest, same * float32(topic >= 0))
     reader[LIST_LENGTH], reader[LARGEST_GROUP] = log(max(length, 1)), log(max(largest, 1) + rest[0] * rest[2])
 
 
@@ -309,12 +328,15 @@ def fill_inputs(
     rest: tuple[float, float, float],
     inputs: np.ndarray,
     reader: np.ndarray,
+    room: np.ndarray,
 ) -> None:
     for index, row in enumerate(rows):
         slate = slates[index, : _filled(slates[index])]
         reader_inputs(news, traces, row, times[index], reader[index])
-        candidate_inputs(news, traces, row, times[index], slate, inputs[index])
-        list_inputs(news, slate, listed[index, : _filled(listed[index])], rest, inputs[index], reader[index])
+        candidate_inputs(news, traces, row, times[index], slate, inputs[index], room)
+        list_inputs(
+            news, slate, listed[index, : _filled(listed[index])], rest, inputs[index], reader[index], room
+        )
 
 
 @helper

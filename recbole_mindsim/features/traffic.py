@@ -59,9 +59,11 @@ class Traffic:
     def signals(self, names: Sequence[str], news: np.ndarray, times: np.ndarray) -> dict[str, np.ndarray]:
         """By name, [lists, news] for ``news`` before ``times``. Only the windows that ``names`` need are counted."""
         found: dict[str, np.ndarray] = {}
-        for window, seconds in ALL_WINDOWS.items():
-            if any(name.endswith(f"last {window}") for name in names):
-                found |= window_signals(window, self.of_lists(news, times, seconds))
+        windows = [window for window in ALL_WINDOWS if any(name.endswith(f"last {window}") for name in names)]
+        for window, counts in zip(
+            windows, self._counts(news, times, [ALL_WINDOWS[name] for name in windows]), strict=True
+        ):
+            found |= window_signals(window, counts)
         if "age" in names:
             found["age"] = np.log1p(self.hours_out(news, times))
         if STORED_SIGNALS[-1] in names:
@@ -97,15 +99,26 @@ class Traffic:
 
         The expected clicks are those that a news would have had if each list's clicks had fallen at random.
         """
+        return np.asarray(self._counts(news, times, [window])[0])
+
+    def _counts(self, news: np.ndarray, times: np.ndarray, windows: Sequence[float]) -> np.ndarray:
         shown, clicked, expected = self._index
         row, column = news.nonzero()
         base = news[row, column].astype(np.int64) * self._stride
-        start, end = (base + np.searchsorted(self._times, moment)[row] for moment in (times - window, times))
-        first, last = np.searchsorted(shown, start), np.searchsorted(shown, end)
-        clicks = np.searchsorted(clicked, end) - np.searchsorted(clicked, start)
-        totals = np.zeros((3, *news.shape), np.float32)
-        totals[:, row, column] = last - first, clicks, (expected[last] - expected[first]) / _ONE
-        totals[1:] *= not self._labels_hidden
+        order = np.argsort(
+            base + np.searchsorted(self._times, times)[row]
+        )  # a search for sorted keys is far faster
+        row, column, base = row[order], column[order], base[order]
+
+        def before(moments: np.ndarray) -> np.ndarray:
+            keys = base + np.searchsorted(self._times, moments)[row]
+            showings = np.searchsorted(shown, keys)
+            return np.stack([showings, np.searchsorted(clicked, keys), expected[showings]])
+
+        totals, now = np.zeros((len(windows), 3, *news.shape), np.float32), before(times)
+        for counts, window in zip(totals, windows, strict=True):
+            counts[:, row, column] = (now - before(times - window)) / [[1], [1], [_ONE]]
+        totals[:, 1:] *= not self._labels_hidden
         return totals
 
     def hours_out(self, news: np.ndarray, times: np.ndarray) -> np.ndarray:

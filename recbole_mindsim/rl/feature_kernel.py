@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32
+from numba import float32, uint32
 
 from recbole_mindsim.core.jit import compiled, helper
-from recbole_mindsim.core.maths import copy, dot, exp, log
+from recbole_mindsim.core.maths import copy, dot, dots, exp, log
 from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
 from recbole_mindsim.features.inputs import FATIGUE_SECONDS
@@ -80,13 +80,11 @@ def fill_features(
                 room[kind, topic] = log(1 + by_topic[kind, topic])
         to_taste = float32(1 / max(np.sqrt(dot(taste, taste)), 1e-12))
         to_latest = float32(1 / max(np.sqrt(dot(latest, latest)), 1e-12))
+        dots(taste, news.directions, pool, room[4])
+        dots(latest, news.directions, pool, room[5])
         for place in range(len(pool)):
-            features, direction, topic = (
-                candidates[row, place],
-                news.directions[pool[place]],
-                news.topics[pool[place]],
-            )
-            features[0], features[1] = to_taste * dot(direction, taste), to_latest * dot(direction, latest)
+            features, topic = candidates[row, place], uint32(news.topics[uint32(pool[place])])
+            features[0], features[1] = to_taste * room[4, place], to_latest * room[5, place]
             features[2] = log(1 + requests.shown[row, place]) if requests.shown[row, place] else 0
             for kind in range(4):
                 features[3 + kind] = room[kind, topic]

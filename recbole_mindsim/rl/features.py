@@ -7,7 +7,7 @@ import numpy as np
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.threads import threads_for
-from recbole_mindsim.features.memory import own_copy
+from recbole_mindsim.features.memory import aligned, own_copy
 from recbole_mindsim.features.traffic import SHARED_SIGNALS
 from recbole_mindsim.rl.feature_kernel import KnownNews, Remembered, Requests, fill_features
 from recbole_mindsim.rl.view import EnvView
@@ -88,7 +88,7 @@ def known_news(vectors: np.ndarray, topics: np.ndarray, reading_lengths: np.ndar
 
 def blank_memory(news: KnownNews, users: int) -> Remembered:
     return Remembered(
-        directions=np.zeros((users, 2, news.vectors.shape[1]), np.float32),
+        directions=aligned((users, 2, news.vectors.shape[1])),
         by_topic=np.zeros((users, 4, news.topics.max() + 1), np.float32),
         counts=np.zeros((users, 6)),
     )

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from recbole_mindsim.features.inputs import INPUTS, OF_CANDIDATE, OF_MOMENT, OF_READER
+from recbole_mindsim.features.memory import aligned, list_room
 from recbole_mindsim.model.behaviour.choice import ChoiceModel, progress
 from recbole_mindsim.model.behaviour.response import OUTCOMES, WIDTH, Response, ResponseNetwork
 from recbole_mindsim.model.layers.transformer import CausalTransformer
 from recbole_mindsim.model.mindsim.clicks import ClickModel
 from recbole_mindsim.simulator.kernel.layout import TILE, Minds, Network, Responses, Work
-from recbole_mindsim.simulator.kernel.matmul import PANEL, packed
+from recbole_mindsim.simulator.kernel.matmul import NARROW_PANEL, PANEL, packed
 from recbole_mindsim.simulator.kernel.pools import MOMENT_NEWS
 
 
@@ -42,21 +43,21 @@ def make_minds(
         stop_by_state=_array(choice.stop_by_state[0]),
         stop_by_progress=_array(by_progress),
         most_clicks=most_clicks,
-        totals=_room(users, size),
-        queries=_room(users, size),
+        totals=aligned((users, size)),
+        queries=aligned((users, size)),
     )
 
 
 def no_minds() -> Minds:
     """For any other user model."""
-    network, none = _network(None, 1, 0, 0), _room(0, 1)
-    return Minds(network, network, none, 0.0, 0.0, 0.0, 0.0, _room(0), none, 0, none, none)
+    network, none = _network(None, 1, 0, 0), aligned((0, 1))
+    return Minds(network, network, none, 0.0, 0.0, 0.0, 0.0, aligned((0,)), none, 0, none, none)
 
 
 def with_room(minds: Minds, tokens: int, used: np.ndarray) -> Minds:
     """With an encoder's cache for at least so many ``tokens`` of each user. Only the ``used`` ones take memory."""
     old = minds.encoder.cache
-    cache = _room(tokens + tokens // 2, *old.shape[1:])
+    cache = aligned((tokens + tokens // 2, *old.shape[1:]))
     for position in range(len(old)):
         users = np.flatnonzero(used > position)
         cache[position, users] = old[position, users]
@@ -67,17 +68,17 @@ def make_work(minds: Minds, users: int, pool_size: int) -> Work:
     size, tile = minds.queries.shape[1], min(users, TILE)
     narrow, wide = (width + -width % PANEL for width in (size, 4 * size))
     return Work(
-        floats=_room(2, max(MOMENT_NEWS, len(minds.encoder.cache))),
+        floats=list_room(max(MOMENT_NEWS, len(minds.encoder.cache))),
         keys=np.empty((3, MOMENT_NEWS + 1), np.int32),
         rows=np.empty((3, tile), np.int64),
-        tokens=_room(tile, size),
-        first=_room(tile, narrow),
-        second=_room(tile, narrow),
-        wide=_room(tile, wide),
-        inputs=_room(2, pool_size, len(OF_CANDIDATE)),
-        reader=_room(2, 1, len(OF_READER)),
-        hidden=_room(3, pool_size, WIDTH + -WIDTH % PANEL),
-        added=_room(pool_size),
+        tokens=aligned((tile, size)),
+        first=aligned((tile, narrow)),
+        second=aligned((tile, narrow)),
+        wide=aligned((tile, wide)),
+        inputs=aligned((2, pool_size, len(OF_CANDIDATE))),
+        reader=aligned((2, 1, len(OF_READER))),
+        hidden=aligned((3, pool_size, WIDTH)),
+        added=aligned((pool_size,)),
         products=np.zeros(16, np.int64),  # with room to spare, so that two threads share no line of the cache
     )
 
@@ -91,7 +92,9 @@ def make_responses(response: Response) -> Responses:
     ) -> np.ndarray:
         pairs = [zip(weights(own), bias(own), strict=True) for own in networks]
         return _array(
-            torch.stack([torch.stack([packed(one.T, other[0]) for one, other in own]) for own in pairs])
+            torch.stack(
+                [torch.stack([packed(one.T, other[0], NARROW_PANEL) for one, other in own]) for own in pairs]
+            )
         )
 
     def scaled(own: ResponseNetwork) -> Tensor:
@@ -114,8 +117,8 @@ def make_responses(response: Response) -> Responses:
 
 def _network(transformer: CausalTransformer | None, size: int, users: int, tokens: int) -> Network:
     if transformer is None:
-        none = _room(0, 0, 0, 0)
-        return Network(_room(0, size), none, none, none, none, none, _room(0, 4, size), 1, none)
+        none = aligned((0, 0, 0, 0))
+        return Network(aligned((0, size)), none, none, none, none, none, aligned((0, 4, size)), 1, none)
     layers: list = list(transformer.layers)
 
     def linear(name: str, outputs: slice = slice(None)) -> np.ndarray:
@@ -132,14 +135,9 @@ def _network(transformer: CausalTransformer | None, size: int, users: int, token
         narrow=linear("narrow"),
         norms=_array(torch.stack([torch.stack(own) for own in norms])),
         heads=layers[0].heads,
-        cache=_room(tokens, users, len(layers), 2 * size),
+        cache=aligned((tokens, users, len(layers), 2 * size)),
     )
 
 
 def _array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().clone(memory_format=torch.contiguous_format).numpy()
-
-
-def _room(*shape: int) -> np.ndarray:
-    """From torch, which aligns its memory to the widest vectors."""
-    return torch.empty(shape, dtype=torch.float32).numpy()

@@ -48,16 +48,15 @@ def read_clicks(
 ) -> tuple[float, float, float]:
     """Draw the seconds for the news ``read``, by place. Returns what their traces keep of that."""
     own, by_text, by_readers, surplus, is_timed = state.records[row], 0.0, 0.0, 0.0, len(clock.noise) > 0
-    own.seconds = 0
-    if clicks and is_timed:
-        respond(task.responses, work, SECONDS, own.response, state.reader[row], state.inputs[row])
+    own.seconds, reader, inputs = 0, state.reader[row], state.inputs[row]
     for place, news in enumerate(read):
         if news:
             first, second = task.lengths[news]
             by_text, by_readers = by_text + first, by_readers + second
             if is_timed:
                 traits, draw = clock.traits[own.user], uniform(derive(own.step_key, NOISE), news)
-                noise = traits[3] * _quantile(clock.noise, draw) + work.added[place]
+                respond(task.responses, work, SECONDS, own.response, reader, inputs[place : place + 1])
+                noise = traits[3] * _quantile(clock.noise, draw) + work.added[0]
                 seconds = min(max(np.expm1(clock.mean + traits[2] + first + second + noise), 0), clock.cap)
                 own.seconds, state.seconds[row, place] = own.seconds + seconds, seconds
                 surplus += noise

@@ -4,14 +4,16 @@ import numpy as np
 from numba import float32, int64
 
 from recbole_mindsim.core.jit import helper, subroutine
-from recbole_mindsim.core.maths import LENGTH, MOMENT, RESPONSE, USER, copy, derive, uniform
+from recbole_mindsim.core.maths import LENGTH, MOMENT, RESPONSE, USER, copy, derive, prefetch, uniform
 from recbole_mindsim.features.inputs import (
     APPEAL,
     HOUR_SINE,
+    LATEST_CLICKS,
     LIKENESS,
     ON_OFFER,
     PLACE,
     READ,
+    REMEMBERED,
     SAME_TOPIC,
     SCORE,
 )
@@ -64,6 +66,20 @@ def _latest(history: np.ndarray, target: np.ndarray) -> None:
 
 
 @helper
+def fetch_ahead(task: Task, state: State, row: int, action: np.ndarray) -> None:
+    """A step would spend much of its time waiting for memory, so the next user's is asked for early."""
+    moment, reads = state.records[row].moment, state.traces.reads[row]
+    for place in action:
+        news = state.pool[row, place]
+        prefetch(task.facts.vectors[news])
+        prefetch(task.facts.traits[news])
+        prefetch(task.signals[moment, state.columns[row, place]])
+    for back in range(min(reads, LATEST_CLICKS)):
+        prefetch(task.facts.vectors[state.traces.read[row, (reads - 1 - back) % REMEMBERED]])
+    prefetch(state.traces.sums[row])
+
+
+@helper
 def fill_slate(state: State, row: int, action: np.ndarray) -> None:
     """A repeated index leaves its later places empty."""
     slate, pool = state.slate[row], state.pool[row]
@@ -80,12 +96,14 @@ def fill_slate(state: State, row: int, action: np.ndarray) -> None:
 def show(task: Task, state: State, work: Work, row: int, action: np.ndarray) -> None:
     """From the user's slate and its scores, its inputs and offsets."""
     own, slate, inputs, reader = state.records[row], state.slate[row], state.inputs[row], state.reader[row]
-    _own_inputs(task, state, row, action, slate, state.scores[row], inputs, reader)
+    _own_inputs(task, state, work, row, action, slate, state.scores[row], inputs, reader)
     (missing, likeness, same_topic), real = task.whole_list, 0
     for place in range(len(slate)):
         inputs[place, PLACE] = task.places[place]
         missing, real = missing - (slate[place] > 0), place if slate[place] else real
-    list_inputs(task.facts, slate, slate, (max(missing, 0.0), likeness, same_topic), inputs, reader)
+    list_inputs(
+        task.facts, slate, slate, (max(missing, 0.0), likeness, same_topic), inputs, reader, work.floats
+    )
     for place in range(len(slate)):
         if not slate[place]:  # so that an empty place is not unfamiliar
             copy(inputs[real], inputs[place], inputs.shape[1])
@@ -107,7 +125,7 @@ def offsets_alone(
 ) -> None:
     """For each news of the user's pool, as if it stood at the usual place of a usual slate."""
     inputs, reader, usual = work.inputs[0], work.reader[0, 0], task.responses.usual
-    _own_inputs(task, state, row, places, state.pool[row], scores, inputs, reader)
+    _own_inputs(task, state, work, row, places, state.pool[row], scores, inputs, reader)
     for column in (PLACE, LIKENESS, SAME_TOPIC):
         inputs[:, column] = usual[column]
     copy(usual[inputs.shape[1] :], reader, ON_OFFER)
@@ -119,6 +137,7 @@ def offsets_alone(
 def _own_inputs(
     task: Task,
     state: State,
+    work: Work,
     row: int,
     places: np.ndarray,
     news: np.ndarray,
@@ -134,7 +153,7 @@ def _own_inputs(
         copy(signals, inputs[index, APPEAL:], len(signals))
         ago = own.now - task.first_time - state.shown_at[row, _slot(task, state, row, place)]
         showing_inputs(state.shown[row, place], ago, inputs[index])
-    candidate_inputs(task.facts, state.traces, row, own.now, news, inputs)
+    candidate_inputs(task.facts, state.traces, row, own.now, news, inputs, work.floats)
     if task.is_site and own.now >= task.first_time + task.lap:  # the news has come round as new items
         for index in range(len(places)):
             inputs[index, READ] = state.shown[row, places[index]] == CLICKED

@@ -174,7 +174,7 @@ class Minds(NamedTuple):
 class Work(NamedTuple):
     """One thread's room."""
 
-    floats: np.ndarray  # [2, as many as the longest list that is worked on]
+    floats: np.ndarray  # [4, as many as the longest list that is worked on]
     keys: np.ndarray  # [3, news of a moment]
     rows: np.ndarray  # [3, TILE]
     tokens: np.ndarray  # [TILE, size]
@@ -183,6 +183,6 @@ class Work(NamedTuple):
     wide: np.ndarray
     inputs: np.ndarray  # [2, pool, OF_CANDIDATE]: of a whole pool, and within their bounds
     reader: np.ndarray  # [2, 1, OF_READER], likewise
-    hidden: np.ndarray  # [3, pool, padded units]
+    hidden: np.ndarray  # [3, pool, units]
     added: np.ndarray  # [pool]: a response network's outputs
     products: np.ndarray  # its first entry counts the multiplications of all products so far

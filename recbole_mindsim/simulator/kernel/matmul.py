@@ -19,15 +19,17 @@ from recbole_mindsim.core.jit import HAS_WIDE_VECTORS, subroutine
 _LANES, _VECTORS = (16, 4) if HAS_WIDE_VECTORS else (8, 2)
 PANEL = _LANES * _VECTORS
 """Outputs are computed this many at a time, so an array that takes them is padded to a multiple."""
+NARROW_PANEL = 2 * _LANES
+"""For the response networks, whose layers would fill only half of a wide panel."""
 
 
-def packed(weight: Tensor, bias: Tensor) -> Tensor:
-    """[panels, inputs + 1, PANEL], from a linear layer's ``weight`` [outputs, inputs]. The bias comes last."""
-    matrix = torch.nn.functional.pad(torch.cat([weight.T, bias[None]]), (0, -len(bias) % PANEL))
-    return matrix.unflatten(1, (-1, PANEL)).transpose(0, 1).contiguous()
+def packed(weight: Tensor, bias: Tensor, panel: int = PANEL) -> Tensor:
+    """[panels, inputs + 1, panel], from a linear layer's ``weight`` [outputs, inputs]. The bias comes last."""
+    matrix = torch.nn.functional.pad(torch.cat([weight.T, bias[None]]), (0, -len(bias) % panel))
+    return matrix.unflatten(1, (-1, panel)).transpose(0, 1).contiguous()
 
 
-def _block(rows: int) -> Any:
+def _block(rows: int, panel_width: int) -> Any:
     """A function that multiplies so many ``rows`` of the inputs, from ``row`` on, with one panel."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -42,11 +44,15 @@ def _block(rows: int) -> Any:
         )
 
         def at(array: Any, line: Any, column: Any) -> Any:
-            width = cgutils.unpack_tuple(builder, array.shape)[-1] if array is not weights else number(PANEL)
+            width = (
+                cgutils.unpack_tuple(builder, array.shape)[-1]
+                if array is not weights
+                else number(panel_width)
+            )
             return builder.gep(array.data, [builder.add(builder.mul(line, width), column)])
 
         def vectors(array: Any, line: Any, first: Any) -> list[Any]:
-            columns = (builder.add(first, number(part * _LANES)) for part in range(_VECTORS))
+            columns = (builder.add(first, number(part * _LANES)) for part in range(panel_width // _LANES))
             return [builder.bitcast(at(array, line, column), vector.as_pointer()) for column in columns]
 
         depth = cgutils.unpack_tuple(builder, weights.shape)[1]
@@ -72,7 +78,7 @@ def _block(rows: int) -> Any:
                     )
         for line, totals in sums.items():
             for total, place in zip(
-                totals, vectors(outputs, line, builder.mul(panel, number(PANEL))), strict=True
+                totals, vectors(outputs, line, builder.mul(panel, number(panel_width))), strict=True
             ):
                 builder.store(builder.load(total), place, align=4)
 
@@ -83,7 +89,8 @@ def _block(rows: int) -> Any:
     return block
 
 
-_six_rows, _two_rows, _one_row = _block(6), _block(2), _block(1)
+_six_rows, _two_rows, _one_row = _block(6, PANEL), _block(2, PANEL), _block(1, PANEL)
+_five_narrow_rows, _one_narrow_row = _block(5, NARROW_PANEL), _block(1, NARROW_PANEL)
 
 
 @subroutine
@@ -96,3 +103,13 @@ def multiply(inputs: np.ndarray, weights: np.ndarray, outputs: np.ndarray, count
             _two_rows(inputs, weights, outputs, row, panel)
         if count % 2:
             _one_row(inputs, weights, outputs, count - 1, panel)
+
+
+@subroutine
+def multiply_narrow(inputs: np.ndarray, weights: np.ndarray, outputs: np.ndarray, count: int) -> None:
+    """As ``multiply``, for a layer that is packed in narrow panels."""
+    for panel in range(len(weights)):
+        for row in range(0, count - 4, 5):
+            _five_narrow_rows(inputs, weights, outputs, row, panel)
+        for row in range(count - count % 5, count):
+            _one_narrow_row(inputs, weights, outputs, row, panel)

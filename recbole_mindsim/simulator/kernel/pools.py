@@ -107,18 +107,26 @@ def draw_pool(task: Task, state: State, work: Work, row: int) -> None:
     for column in range(len(shares)):
         is_taken[column] = 0
     key, size, count = derive(own.step_key, POOL), state.pool.shape[1], 0
-    for number in range(2 * size):
-        draw = derive(key, number) >> uint64(32)
-        column = uint64(guide[(draw * uint64(len(guide))) >> uint64(32)])
-        while shares[column] <= draw:
-            column += uint64(1)
-        chosen[uint64(count)] = column
-        is_new = (is_taken[column] == 0) & (showings[slots[column]] != CLICKED)
-        is_new &= not task.is_site or task.published[news[column]] <= now
-        is_taken[column] |= is_new
-        count += is_new
-        if count == size:
-            break
+    drawn, draws = 0, work.keys[0].view(np.uint32)
+    while count < size and drawn < 2 * size:
+        batch = min(2 * size - drawn, size - count + 15 & -16, MOMENT_NEWS)
+        for index in range(batch):  # in three loops, so that no load waits for the one before it
+            draws[index] = derive(key, drawn + index) >> uint64(32)
+        for index in range(batch):
+            draw = uint64(draws[index])
+            column = uint64(guide[(draw * uint64(len(guide))) >> uint64(32)])
+            column += uint64(shares[column] <= draw)
+            while shares[column] <= draw:
+                column += uint64(1)
+            draws[index] = column
+        for column in draws[:batch]:
+            chosen[uint64(count)] = column
+            is_new = (is_taken[column] == 0) & (showings[slots[column]] != CLICKED) & (count < size)
+            if task.is_site:
+                is_new &= task.published[news[column]] <= now
+            is_taken[column] |= is_new
+            count += is_new
+        drawn += batch
     if count < size:
         _draw_the_rest(task, state, work, row, count, now)
     _shuffle(own.step_key, chosen, size)

@@ -6,7 +6,7 @@ from numba import float32
 from recbole_mindsim.core.jit import helper, subroutine
 from recbole_mindsim.core.maths import dot
 from recbole_mindsim.simulator.kernel.layout import Responses, Work
-from recbole_mindsim.simulator.kernel.matmul import multiply
+from recbole_mindsim.simulator.kernel.matmul import multiply_narrow
 
 CLICKS, SECONDS, STAYING, RETURNING = range(4)
 
@@ -28,21 +28,24 @@ def respond(
         work.hidden[2],
         responses.last[outcome, number],
     )
+    if responses.is_zero[outcome] and outcome != CLICKS:  # only there does anybody ask what is unfamiliar
+        work.added[: max(count, 1)] = 0
+        return False
     outside = _clip(reader, bounds[0, first:], bounds[1, first:], watched[first:], work.reader[1, 0])
     for index in range(count):
         outside += _clip(candidates[index], bounds[0], bounds[1], watched, work.inputs[1, index])
     if responses.is_zero[outcome]:
         work.added[: max(count, 1)] = 0
         return outside > 0
-    multiply(work.reader[1], responses.of_reader[outcome, number], shared, 1)
-    multiply(work.inputs[1], responses.of_candidate[outcome, number], hidden, count)
+    multiply_narrow(work.reader[1], responses.of_reader[outcome, number], shared, 1)
+    multiply_narrow(work.inputs[1], responses.of_candidate[outcome, number], hidden, count)
     if not count:
         hidden[0, :], count = 0, 1
     for index in range(count):
         work.added[index] = hidden[index, 0] + shared[0, 0]
         for unit in range(len(last)):
             hidden[index, unit] = max(hidden[index, unit] + shared[0, unit], float32(0))
-    multiply(hidden, responses.second[outcome, number], deeper, count)
+    multiply_narrow(hidden, responses.second[outcome, number], deeper, count)
     for index in range(count):
         for unit in range(len(last)):
             deeper[index, unit] = max(deeper[index, unit], float32(0))

@@ -3,14 +3,13 @@
 import numpy as np
 
 from recbole_mindsim.core.jit import compiled
-from recbole_mindsim.core.maths import dot
+from recbole_mindsim.core.maths import dots
 
 
 @compiled
-def fill_dots(table: np.ndarray, news: np.ndarray, queries: np.ndarray, dots: np.ndarray) -> None:
+def fill_dots(table: np.ndarray, news: np.ndarray, queries: np.ndarray, products: np.ndarray) -> None:
     for row in range(len(news)):
-        for place in range(news.shape[1]):
-            dots[row, place] = dot(queries[row], table[news[row, place]])
+        dots(queries[row], table, news[row], products[row])
 
 
 @compiled

@@ -3,9 +3,17 @@
 import numpy as np
 
 from recbole_mindsim.core.jit import compiled
-from recbole_mindsim.core.maths import derive, dot
+from recbole_mindsim.core.maths import derive, dots
 from recbole_mindsim.simulator.kernel.clicks import click, goes_on, start_minds, winner
-from recbole_mindsim.simulator.kernel.episodes import fill_slate, move_on, offsets_alone, rest, show, start
+from recbole_mindsim.simulator.kernel.episodes import (
+    fetch_ahead,
+    fill_slate,
+    move_on,
+    offsets_alone,
+    rest,
+    show,
+    start,
+)
 from recbole_mindsim.simulator.kernel.layout import TILE, Clock, Minds, State, Task, Work
 from recbole_mindsim.simulator.kernel.pools import draw_pool
 
@@ -39,13 +47,13 @@ def step(
             row = users[index]
             own = state.records[row]
             if phases & SHOW:
+                if index + 1 < last:
+                    fetch_ahead(task, state, users[index + 1], actions[index + 1])
                 own.stepped = not own.is_over
                 if own.stepped:
                     fill_slate(state, row, actions[index])
-                    for place in range(state.slate.shape[1] if has_minds else 0):
-                        state.scores[row, place] = dot(
-                            minds.queries[row], task.facts.vectors[state.slate[row, place]]
-                        )
+                    if has_minds:
+                        dots(minds.queries[row], task.facts.vectors, state.slate[row], state.scores[row])
                     show(task, state, work, row, actions[index])
                     rows[count], count = row, count + 1
         if has_minds:
