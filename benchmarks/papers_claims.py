@@ -24,16 +24,24 @@ ABLATIONS = [
     ("MINDSim", "auc", ["MINDSim+encoder=false", "MINDSim+decoder=false", "MINDSim+decoding=greedy"]),
     ("CAUM", "auc", ["CAUM" + change for change in (*MODULES, "".join(MODULES))]),
 ]
+WITHOUT_CONTEXT = ["GRU", "NAML", "NPA", "KRED", "DKN", "HiFiArk", "FIM"]
+"""To save time, CAUM meets only the three best baselines of its own table with context."""
 OF_RECBOLE = ["GRU4Rec", "STAMP", "CORE"]
 
 
 def main(dataset: str, folder: Path, config_files: list[str]) -> None:
     of_papers = [name for model, _, others in TABLES for name in (model, *others)]
     with_context = [
-        (model + CONTEXT, metric, [name + CONTEXT for name in others]) for model, metric, others in TABLES
+        (model + CONTEXT, metric, [name + CONTEXT for name in others if name not in WITHOUT_CONTEXT])
+        for model, metric, others in TABLES
     ]
     ablated = [name for _, _, others in ABLATIONS for name in others]
-    labels = [*of_papers, *ablated, *OF_RECBOLE, *(name + CONTEXT for name in of_papers)]
+    labels = [
+        *of_papers,
+        *ablated,
+        *OF_RECBOLE,
+        *(name + CONTEXT for name in of_papers if name not in WITHOUT_CONTEXT),
+    ]
     summary = rm.benchmark(
         labels, 3, dataset, folder, config_files, epochs=3, ranking_only=True, show_progress=False
     )

@@ -19,6 +19,7 @@ _NAMES = {
         for name in ("benchmark", "tune", "augment", "fidelity", "simulate", "compare")
     },
     "studies.augment.add_users": "add_users",
+    "studies.sample": "sample_frames",
     "rl.policy": "Policy",
     "rl.levers": "Edited",
     "rl.wrappers": "QueryAction VectorQueryAction ClickSummary VectorClickSummary CustomReward VectorCustomReward",

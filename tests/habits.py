@@ -104,7 +104,12 @@ def test_top_k_ranks_the_catalogue_for_each_user_through_the_id_maps(given):
         rows = np.flatnonzero(np.array(log.user_ids.take(log.user)) == token)
         batch = data.batch(rows[[log.time[rows].argmax()]])
         assert batch.user.item() in (0, user)
-        torch.testing.assert_close(own[batch.candidates[0]], model.predict(batch)[0].detach())
+        read = torch.cat([batch.history[0], batch.log_clicks[0]])
+        expected = (
+            model.predict(batch)[0].detach().masked_fill(torch.isin(batch.candidates[0], read), -torch.inf)
+        )
+        torch.testing.assert_close(own[batch.candidates[0]], expected)
+        assert own[read].isneginf().all()
     best, news = full_sort_topk(users, model, test, k=4)
     assert torch.equal(best[:, 0], scores.amax(dim=1)) and news.min() > 0
     assert data.token2id(data.iid_field, data.id2token(data.iid_field, news)).tolist() == news.tolist()

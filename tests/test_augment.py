@@ -13,6 +13,7 @@ from worlds.world import write_world
 import recbole_mindsim as rm
 from recbole_mindsim.data.splits import Split, sample_training_users, split_log
 from recbole_mindsim.model.lookup import find_model
+from recbole_mindsim.runs.fit import fit_model
 from recbole_mindsim.studies.augment.added_users import AddedUsers
 from recbole_mindsim.studies.augment.study import AugmentationStudy
 from recbole_mindsim.studies.train import simulator_for, train_run
@@ -103,7 +104,7 @@ def test_zero_simulated_users_give_exactly_the_original_result(world, quick, tmp
 
 
 def test_the_study_writes_its_table_and_files_that_stock_recbole_loads(world, quick_mindsim, tmp_path):
-    summary = rm.augment(world, 100, 40, "BPR", 2, output=tmp_path, **quick_mindsim)
+    summary = rm.augment(world, 100, 40, "BPR", 2, output=tmp_path, augmentation="pooled", **quick_mindsim)
     table = pd.read_csv(tmp_path / "augment.csv")
     assert list(table.columns[:3]) == ["model", "data", "seed"] and len(table) == 8
     means = table.groupby("data")["ndcg@10"].mean()
@@ -127,6 +128,7 @@ def test_the_setting_and_the_files_give_the_same_run_and_greedy_clicks_follow_th
     added = {"simulator": mindsim.path, "simulated_users": 300}
     direct = rm.train("BPR", world, tmp_path / "direct", **quick, **added)
     files = rm.add_users(world, output=tmp_path / "files", **quick, **added)
+    drawn = rm.add_users(world, output=tmp_path / "drawn", simulated_clicks="sampled", **quick, **added)
     assert rm.train("BPR", files, tmp_path / "again", **quick).result["test"] == pytest.approx(
         direct.result["test"], abs=0.01
     )
@@ -139,7 +141,7 @@ def test_the_setting_and_the_files_give_the_same_run_and_greedy_clicks_follow_th
         )
 
     greedy = rm.add_users(world, output=tmp_path / "greedy", simulated_clicks="greedy", **quick, **added)
-    assert likeness(read(greedy)) > likeness(read(files)) > 12 / 12
+    assert likeness(read(greedy)) > likeness(read(drawn)) > 12 / 12
 
 
 def test_too_many_real_users_and_an_unfit_simulator_are_refused(mindsim, world, quick, text_model, tmp_path):
@@ -245,3 +247,28 @@ def test_a_later_simulator_is_refused_however_the_titles_are_cased_and_for_other
     with pytest.raises(rm.InputError, match="skip_checks=future"):
         add("other", lambda title: title + " today")
     add("told", lambda title: title + " today", skip_checks="future")
+
+
+def test_users_who_click_wrongly_get_no_weight_and_ones_who_teach_get_some(planted, quick, tmp_path):
+    kind = find_model("BPR")
+    settings = kind.settings(quick | {"learning_rate": 0.01, "epochs": 4})
+    whole = split_log(read(planted), settings)
+    log, train = whole.log, whole.rows("train")
+    few = whole.take(np.setdiff1d(np.arange(len(log)), train[20:]))
+    lists = log.labels.take(train)
+    alone = fit_model(kind, settings, few, tmp_path)
+
+    def fit(name, labels, **changes):
+        """On the few, and on all training users of the log as added ones."""
+        added = AddedUsers(
+            log.histories.take(log.reader[train]), np.arange(len(train)), train, labels
+        ).added_to(whole)
+        (tmp_path / name).mkdir()
+        split = added.take(np.setdiff1d(np.arange(len(added.log)), train[20:]))
+        return fit_model(kind, settings.model_copy(update=changes), split, tmp_path / name)
+
+    taught, misled = fit("taught", lists), fit("misled", wrong := lists.like(1 - lists.values))
+    assert taught.simulated_weight > 0 and taught.valid["auc"] > alone.valid["auc"] + 0.05
+    assert misled.simulated_weight == 0 and misled.valid == alone.valid
+    pooled = fit("pooled", wrong, augmentation="pooled")
+    assert pooled.simulated_weight is None and pooled.valid["auc"] < alone.valid["auc"]

@@ -36,6 +36,10 @@ def test_a_failure_loses_no_other_run_and_a_rerun_skips_the_finished(world, quic
     assert summary["best"] == max(summary["models"], key=lambda name: summary["models"][name]["valid"])
     assert summary["models"]["Random"]["p"] < 0.001 and summary["models"]["Random"]["difference"]["high"] < 0
 
+    chance, popular = (summary["models"][name]["exposure"] for name in ("Random", "Popularity"))
+    assert chance["coverage@5"]["value"] > popular["coverage@5"]["value"]
+    assert chance["gini@5"]["value"] < popular["gini@5"]["value"]
+
     page = (tmp_path / "out" / "report.html").read_text()
     assert "&lt;script&gt;" in page and "&lt;b&gt;out of luck" in page and "BPR+popularity=true (P)" in page
     assert "<script" not in page and "synthetic" in page and 'src="http' not in page

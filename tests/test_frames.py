@@ -120,3 +120,9 @@ def test_every_dataset_takes_them_and_a_run_never_mistakes_another_log_for_them(
     for call in (rm.load(run.path).score, lambda: rm.train(config_files=run.path / "config.yaml")):
         with pytest.raises(InputError, match="Make it again with Log"):
             call()
+
+
+def test_the_sample_as_frames_is_the_bundled_log_and_stays_synthetic():
+    log, bundled = rm.Log.from_frames(*rm.sample_frames()), read(None)
+    assert sorted(plain(log)) == sorted(plain(bundled)) and log.synthetic
+    assert np.nansum(log.seconds.values) == np.nansum(bundled.seconds.values) > 0

@@ -1,17 +1,24 @@
 """Generated users hold together: their histories are like real ones, and their taste is that history's."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import recbole_mindsim as rm
 from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.model.trainer.gan import fit_generator
+from recbole_mindsim.simulator.fitting.generated_users import generate_users
+from recbole_mindsim.simulator.fitting.leanings import ReadNews, fit_leanings
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.simulator.users.generated import users_with_sampled_histories
-from recbole_mindsim.simulator.users.history_features import history_features
+from recbole_mindsim.simulator.users.history_features import distinct, history_features
+from recbole_mindsim.simulator.users.realism import clear_failures
 from recbole_mindsim.studies.fidelity import histories
 from recbole_mindsim.studies.fidelity.study import Study
 
@@ -50,7 +57,6 @@ def test_their_histories_are_as_long_and_as_coherent_as_real_ones_and_give_their
     np.testing.assert_allclose(users.vectors, model.encode(users.histories), atol=1e-4)
     quantiles = [np.quantile(own.histories.lengths, [0.03, 0.25, 0.5, 0.9]) for own in (users, real)]
     np.testing.assert_allclose(*quantiles, atol=1)
-    assert all(len(set(users.histories[row])) == users.histories.lengths[row] for row in range(300))
     likes = simulator.likes
     assert np.corrcoef(users.histories.lengths, real.histories.lengths[likes])[0, 1] > 0.9
 
@@ -79,9 +85,8 @@ def test_sampled_histories_hold_distinct_news_and_a_new_user_has_none(mindsim):
 def test_the_check_tells_histories_that_belong_to_nobody(mindsim, monkeypatch):
     monkeypatch.setattr(histories, "_USERS", 1000)
     study, rng = Study.of(mindsim, mindsim.own_split(), "test"), np.random.default_rng(0)
-    part = study.data.split.part
-    part[study.data.log.user % 2 == 0] = 2  # half of the users count as new
-    study = Study(study.simulator, study.data, "test", np.flatnonzero(part == 2), study.readers)
+    monkeypatch.setattr("recbole_mindsim.studies.fidelity.study.strangers", lambda split: np.arange(200))
+    study = replace(study, rows=np.arange(len(study.data.log)))
     good = histories.check_histories(study, rng)
     generated = study.simulator.generated
     mixed = replace(
@@ -92,3 +97,63 @@ def test_the_check_tells_histories_that_belong_to_nobody(mindsim, monkeypatch):
     assert bad.verdicts["histories"].outcome == "fail"
     assert bad.figures["history_classifier_auc"].value > max(0.8, good.figures["history_classifier_auc"].high)
     assert bad.figures["history_auc"].high < good.figures["history_auc"].low
+
+
+def test_leanings_recover_who_reads_what_and_how_much_readers_differ():
+    rng = np.random.default_rng(0)
+    news = ReadNews(
+        np.arange(1, 2001), np.full(2000, 1 / 2000), rng.normal(size=(2001, 3)).astype(np.float32)
+    )
+    true = rng.normal(size=(800, 3)) * [0.6, 0.2, 0]
+    found = fit_leanings(news, Ragged.from_padded(news.numbers[news.draw(true, 20, rng)]), rng)
+    np.testing.assert_allclose(found.std(axis=0), [0.6, 0.2, 0], atol=0.08)
+    assert np.corrcoef(found[:, 0], true[:, 0])[0, 1] > 0.8
+
+
+def test_generated_readers_read_again_as_their_like_did(mindsim):
+    simulator, data = load_simulator(mindsim.path), mindsim.restore(mindsim.own_split())[1]
+    real = simulator.period("train").population
+    twice = replace(real, histories=Ragged(real.histories.values.repeat(2), 2 * real.histories.offsets))
+    read = generate_users(simulator.user_model, data, twice, 100, np.random.default_rng(0))[0].histories
+    assert (read.values[::2] == read.values[1::2]).all() and 2 * len(distinct(read).values) == len(
+        read.values
+    ) > 0
+
+
+def test_copies_and_nobodys_histories_clearly_fail_and_other_real_users_do_not(mindsim):
+    simulator = load_simulator(mindsim.path)
+    model, users = simulator.user_model, simulator.generated
+    held_out, others, training = (users.take(rows) for rows in np.split(np.arange(1500), 3))
+    mixed = others.histories.like(np.random.default_rng(0).permutation(others.histories.values))
+    nobodys = replace(others, histories=mixed, vectors=model.encode(mixed))
+    text, topics = unit(model.catalogue.news_vectors), model.catalogue.topics
+    fails = [clear_failures(each, held_out, training, text, topics) for each in (others, training, nobodys)]
+    assert fails[0] == [] and "copying" in fails[1] and fails[2] == ["realism", "histories"]
+
+
+def test_strangers_teach_no_generator_and_one_that_fails_them_gives_way_to_logged_users(
+    planted, quick_mindsim, tmp_path, monkeypatch, caplog
+):
+    seen = {}
+
+    def failures(generated, held_out, training, *_):
+        seen.update(held_out=len(held_out), training=len(training))
+        return ["realism"]
+
+    monkeypatch.setattr("recbole_mindsim.simulator.fitting.fit.clear_failures", failures)
+    with patch("recbole_mindsim.model.trainer.mindsim.fit_generator", wraps=fit_generator) as gan:
+        run = rm.train("MINDSim", planted, tmp_path / "run", **quick_mindsim | {"epochs": 1})
+    total = run.result["split"]["train"]["users"]
+    assert seen["held_out"] + seen["training"] == total and seen["held_out"] == pytest.approx(
+        total / 4, rel=0.2
+    )
+    assert len(gan.call_args.args[1]) == seen["training"]
+
+    def arrivals(**options):
+        return len(
+            gym.make("MINDSim-v0", simulator=run.path, pool_size=20, **options).unwrapped.episodes.population
+        )
+
+    assert arrivals() == total < arrivals(user_source="generated") and "plays the logged ones" in caplog.text
+    (run.path / "users.safetensors").unlink()
+    assert arrivals() == 8 * total

@@ -8,6 +8,7 @@ from recbole.evaluator import metrics as stock
 from sklearn.metrics import ndcg_score, roc_auc_score
 
 from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.model.evaluator.exposure import exposure
 from recbole_mindsim.model.evaluator.ranking import Ranking
 
 NAMES = ["auc", "mind_mrr", *(f"{name}@{k}" for name in ("ndcg", "mrr", "precision") for k in (1, 2, 5))]
@@ -72,3 +73,10 @@ def test_lists_without_a_click_or_a_non_click_are_left_out():
     result = ranking([([1.0, 2], [0, 0]), ([1.0, 2], [0, 1]), ([1.0], [1])])
     assert result.kept.tolist() == [False, True, False]
     assert result.metric("auc").tolist() == [1]
+
+
+def test_coverage_and_gini_count_the_top_five_among_the_news_on_offer():
+    candidates = Ragged.from_padded(np.array([[1, 2, 3, 4, 5, 6, 9], [9, 6, 5, 4, 3, 2, 1]]))
+    same_for_all = exposure(candidates, candidates.like(candidates.values * 1.0))
+    assert same_for_all == pytest.approx({"coverage@5": 5 / 7, "gini@5": 2 / 7})
+    assert exposure(candidates, candidates.like(np.zeros(14)))["coverage@5"] == 1

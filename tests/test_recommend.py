@@ -76,3 +76,35 @@ def test_an_unreadable_title_among_known_ones_is_not_refused(mindsim):
     run = rm.load(mindsim.path)
     run.recommend(HISTORY, CANDIDATES)
     assert len(run.recommend(HISTORY, [*CANDIDATES, "Новости дня"], 100)) == len(CANDIDATES) + 1
+
+
+def test_top_k_is_the_best_of_the_vectors_products_without_what_was_read(mindsim):
+    log = mindsim.own_split().log
+    ids, users = np.array(["", *log.news["item_id"].to_pylist()]), log.user_ids.to_pylist()[:20]
+    top, scores = mindsim.top_k(users, k=30), mindsim.user_vectors() @ mindsim.news_vectors().T
+    would_have_come = 0
+    for number, user in enumerate(users):
+        rows = np.flatnonzero(log.user == number)
+        read = ids[np.r_[log.histories[log.reader[rows[0]]], log.clicks.take(rows).values]]
+        found = top[top.user == user]
+        np.testing.assert_allclose(found.score, scores.loc[user].drop(read).nlargest(30), atol=1e-4)
+        np.testing.assert_allclose(found.score, scores.loc[user, found.item], atol=1e-4)
+        assert found["rank"].tolist() == list(range(1, 31)) and not found.item.isin(read).any()
+        would_have_come += scores.loc[user].nlargest(30).index.isin(read).sum()
+    assert would_have_come
+    assert mindsim.top_k(user, among=[read[-1], found.item.iloc[3]]).item.tolist() == [found.item.iloc[3]]
+    for arguments, message in {("nobody",): 'no user "nobody"', (user, 1, 7): 'no news "7"'}.items():
+        with pytest.raises(rm.InputError, match=message):
+            mindsim.top_k(*arguments)
+
+
+def test_another_models_user_is_the_mean_of_their_clicks_to_the_logs_last(world, quick, tmp_path):
+    run = rm.train("BPR", world, tmp_path, **quick | {"epochs": 1, "earlier_clicks": False})
+    log = run.own_split().log
+    last = np.flatnonzero(log.clicks.lengths)[log.time[log.clicks.lengths > 0].argmax()]
+    read = np.r_[
+        log.histories[log.reader[last]], log.clicks.take(np.flatnonzero(log.user == log.user[last])).values
+    ]
+    assert len(read) <= 50
+    found = run.user_vectors().loc[log.user_ids[log.user[last]].as_py()]
+    np.testing.assert_allclose(found, run.news_vectors().iloc[read - 1].mean(), atol=1e-5)

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import float32, int32, intp, uint32, uint64, void
+from numba import float32, int32, intp, types, uint32, uint64, void
 from numba.core import cgutils
-from numba.core.types import UniTuple
 from numba.extending import intrinsic
 
 from recbole_mindsim.core.jit import helper
@@ -158,7 +157,7 @@ def _four_dots_of_blocks(_: Any, vector: Any, table: Any, rows: Any, blocks: Any
         results = [builder.extract_element(ones, ir.IntType(32)(at)) for at in range(4)]
         return context.make_tuple(builder, signature.return_type, results)
 
-    return UniTuple(float32, 4)(vector, table, UniTuple(intp, 4), intp), generate
+    return types.UniTuple(float32, 4)(vector, table, types.UniTuple(intp, 4), intp), generate
 
 
 @helper

@@ -31,6 +31,7 @@ _ADDED_SINCE_FORMAT_2: dict[str, Any] = {
     "list_gap": 0,
     "skip_checks": [],
     "context_width": 32,
+    "augmentation": "validated",
 }
 _ADDED_SINCE_FORMAT_1 = (
     _AS_FORMAT_1
@@ -78,6 +79,8 @@ def settings(values: dict[str, Any]) -> dict[str, Any]:
     is_whole_format_1 = values.keys() >= _IN_EVERY_CONFIG and "day_start" not in values
     if "data_rules" in values and values.get("context"):  # it was a weighted sum
         values.setdefault("context_width", 0)
+    if ("data_rules" in values or is_whole_format_1) and values.get("simulated_users"):
+        values.setdefault("augmentation", "pooled")
     if values.pop("data_rules", 1 if is_whole_format_1 else 2) == 2:
         return values
     if values.get("dataset", "") is None:

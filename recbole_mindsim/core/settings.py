@@ -171,7 +171,8 @@ class Settings(DataSettings):
 
     simulated_users: AddedCount
     simulator: Folder | None
-    simulated_clicks: Literal["sampled", "greedy", "taste"]
+    simulated_clicks: Literal["sampled", "greedy", "taste"] | None
+    augmentation: Literal["validated", "pooled"]
 
     topk: Annotated[list[Annotated[int, Field(gt=0, le=1000)]], Listed]
     valid_metric: Annotated[str, AfterValidator(str.lower)]

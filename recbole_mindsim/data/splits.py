@@ -1,5 +1,6 @@
 """The two ways to split a log into training, validation and test impressions."""
 
+import hashlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ SPLITTING = {"protocol", "valid_start", "test_start", "day_start"}
 """The settings that say how a log is split."""
 _DAY_STARTS = {"ebnerd": 7}
 """The hour at which a log's day begins, where that is not midnight."""
+_USERS_TO_SPARE = 400
 _SHARES = {"test": 1 / 10, "valid": 1 / 9}
 """Of the impressions that are left, in a sparse log: a tenth of all for each."""
 
@@ -175,3 +177,15 @@ def within_training(split: Split, rng: np.random.Generator) -> Split:
             f"A simulator needs at least 10 training users with clicks, and there are {len(users)}."
         )
     return Split(log, np.isin(log.user, rng.permutation(users)[: len(users) // 10]).astype(np.int8))
+
+
+def strangers(split: Split) -> np.ndarray:
+    """The readers of a random quarter of the training users, from whom no generator learns, so that they can judge it.
+
+    Users who are new after training would be no fair judges: they read less than the others.
+    """
+    log = split.log
+    readers = np.unique(log.reader[split.rows("train")])
+    ids = log.user_ids.take(log.reader_user[readers]).to_pylist()
+    is_stranger = np.array([hashlib.sha256(name.encode()).digest()[0] < 64 for name in ids], bool)
+    return np.asarray(readers[is_stranger & (len(readers) >= _USERS_TO_SPARE)])

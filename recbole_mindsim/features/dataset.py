@@ -72,6 +72,7 @@ class NewsDataset(Tokens):
             horizons if settings.earlier_clicks else np.minimum(horizons, self.log.time // DAY * DAY)
         )
         self.rows = np.arange(len(self.log))
+        self._epoch_size: int | None = None
 
     def load_encoder(self) -> Encoder:
         return self._source.encoder()
@@ -101,6 +102,17 @@ class NewsDataset(Tokens):
         part = copy.copy(self)
         part.rows = self.split.rows(name)
         return part
+
+    def only(self, rows: np.ndarray, epoch_size: int | None = None) -> Self:
+        """With these impressions, of which an epoch draws ``epoch_size``."""
+        data = copy.copy(self)
+        data.rows, data._epoch_size = rows, epoch_size
+        return data
+
+    def of_epoch(self, rng: np.random.Generator) -> Self:
+        return (
+            self.only(np.sort(rng.permutation(self.rows)[: self._epoch_size])) if self._epoch_size else self
+        )
 
     def with_reading(self, reading: np.ndarray) -> Self:
         """Whose readers' traces hold the ``reading`` of each impression."""

@@ -221,7 +221,7 @@ class MINDSimEnv(_Shared, gym.Env):
     | `no_click_leaving` | learned, or else 0.25 | There, the chance of leaving after a slate without a click. |
     | `history_length` | 5 | 0 is the paper's cold start. |
     | `split` | `"train"` | Whose days, and whose logged users: `"train"`, `"valid"` or `"test"`. |
-    | `user_source` | | `"generated"` by the GAN, which is MINDSim's default, or from the `"log"`. |
+    | `user_source` | | `"generated"`, MINDSim's default unless they failed their checks, or from the `"log"`. |
     | `position_bias` | learned, or 0 | The odds of a click at rank r are multiplied by r to the power of minus this. |
     | `single_click` | False | At most one click a slate. |
     | `click_probabilities` | False | `info["click_probabilities"]` holds each place's chance of the first click. |

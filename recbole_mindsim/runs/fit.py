@@ -15,11 +15,16 @@ from recbole_mindsim.data.splits import Split
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.fitted import extended
 from recbole_mindsim.model.lookup import ModelKind
+from recbole_mindsim.model.trainer.blend import blend
 from recbole_mindsim.model.trainer.config import NewsConfig
 from recbole_mindsim.model.trainer.impressions import NewsTrainer
 from recbole_mindsim.model.trainer.registry import trainer_of
 from recbole_mindsim.runs.folder import load_weights
 from recbole_mindsim.runs.trained import TrainedModel
+
+Weights = dict[str, Tensor]
+_STEPS_A_ROUND = 25
+"""Between two validations, while a model learns from simulated users. A whole epoch of them could overtrain it."""
 
 
 @dataclass
@@ -31,6 +36,7 @@ class Fit(TrainedModel):
     data: NewsDataset
     valid: dict[str, float]
     seconds: float
+    simulated_weight: float | None = None  # that validation chose, if there were simulated users
 
     def __post_init__(self) -> None:
         self.settings, self.fitted = self.data.settings, self.data.fitted
@@ -47,24 +53,45 @@ def fit_model(
     start: TrainedModel | None = None,
     news_vectors: np.ndarray | None = None,
 ) -> Fit:
-    """Train from the checkpoints in ``work``, if any, or else from the model ``start``, or afresh."""
+    """Train from the checkpoints in ``work``, if any, or else from the model ``start``, or afresh.
+
+    With simulated users, one model learns without them, and another from them first. Validation blends the two.
+    """
     config = NewsConfig(kind.cls, settings, checkpoint_dir=str(work), first_stage_dir=first_stage)
     data = NewsDataset(
         config, split, extended(start.fitted, split, settings) if start else None, news_vectors
     )
-    init_seed(settings.seed, settings.reproducibility)
-    model = kind.cls(config, data)
-    if start:
-        _take_over(model, start.weights)
-    trainer = trainer_of(kind.cls)(config, model.to(config["device"]))
-    started = time.perf_counter()
-    _, valid = trainer.fit(
-        data.part("train"), data.part("valid"), show_progress=settings.show_progress, callback_fn=on_epoch
-    )
-    return Fit(kind, trainer, data, valid or {}, time.perf_counter() - started)
+    train, valid, started = data.part("train"), data.part("valid"), time.perf_counter()
+
+    def trained(part: NewsDataset, weights: Weights | None, stage: str = "") -> NewsTrainer:
+        (work / stage).mkdir(exist_ok=True)
+        own_config = NewsConfig(kind.cls, settings, checkpoint_dir=str(work / stage)) if stage else config
+        init_seed(settings.seed, settings.reproducibility)
+        model = kind.cls(own_config, data)
+        if weights:
+            _take_over(model, weights)
+        trainer = trainer_of(kind.cls)(own_config, model.to(config["device"]))
+        found = trainer.fit(
+            part, valid, show_progress=settings.show_progress, callback_fn=None if stage else on_epoch
+        )
+        trainer.best_valid_result = found[1] or {}
+        return trainer
+
+    first, is_real, weight = start.weights if start else None, data.log.real[train.rows], None
+    if is_real.all() or not is_real.any() or not len(valid) or settings.augmentation == "pooled":
+        trainer = trained(train, first)
+    else:
+        real = train.only(train.rows[is_real])
+        trainer, weight = trained(real, first), 0.0
+        if trainer.optimizer:
+            size = max(_STEPS_A_ROUND * settings.train_batch_size, len(valid))
+            before = trained(train.only(train.rows[~is_real], size), first, "simulated")
+            after = trained(real, before.model.state_dict(), "then real")
+            weight = blend(trainer, max(before, after, key=lambda each: each.best_valid_score), valid)
+    return Fit(kind, trainer, data, trainer.best_valid_result, time.perf_counter() - started, weight)
 
 
-def _take_over(model: nn.Module, weights: dict[str, Tensor]) -> None:
+def _take_over(model: nn.Module, weights: Weights) -> None:
     """A table that has grown gives each new user, category or entity the row of the unknown one that it was."""
     grown = dict(weights)
     for name, own in model.state_dict().items():

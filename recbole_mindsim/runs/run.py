@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, PositiveInt
+import pandas as pd
+from pydantic import BeforeValidator, Field, PositiveInt
 from torch import Tensor
 
 from recbole_mindsim.core import migrations
@@ -39,9 +40,16 @@ from recbole_mindsim.runs.folder import (
     RunSource,
 )
 from recbole_mindsim.runs.identity import change_of_log
+from recbole_mindsim.runs.logged_users import after_the_log, places_of, top_news, user_table
 from recbole_mindsim.runs.trained import TrainedModel
 
 Title = Annotated[str, Field(max_length=limits.LINE_CHARACTERS)]
+
+Ids = Annotated[
+    list[str],
+    BeforeValidator(lambda ids: [str(each) for each in (ids if pd.api.types.is_list_like(ids) else [ids])]),
+    Field(min_length=1),
+]
 
 
 @dataclass
@@ -130,6 +138,72 @@ class Run(TrainedModel):
         )
         scores = score_impressions(model, data).values
         return [(candidates[best], float(scores[best])) for best in np.argsort(-scores, kind="stable")[:k]]
+
+    @checked
+    def top_k(
+        self, users: Ids, k: PositiveInt = 10, among: Ids | None = None, dataset: Dataset | None = None
+    ) -> pd.DataFrame:
+        """The best news for users of a log, at its end, without what they have read.
+
+        Args:
+            users: An id, or several.
+            k: How many for each.
+            among: The ids of the news to choose from; by default all of the log's, however old.
+            dataset: A path or a ``Log``; by default the run's own.
+
+        Returns:
+            A row for each pick: ``user``, ``rank`` from 1, ``item``, ``title`` and ``score``.
+
+        Example:
+            >>> run.top_k(["U1", "U2"], k=3)
+        """
+        model, data = self.restore(after_the_log(log := self._log(dataset), users))
+        news = (
+            np.arange(len(log.news))
+            if among is None
+            else places_of(among, log.news["item_id"], "news", log.name)
+        )
+        return top_news(model, data.part("test"), k, np.unique(news) + 1)
+
+    @checked
+    def news_vectors(self, dataset: Dataset | None = None) -> pd.DataFrame:
+        """The run's vector of each news.
+
+        Args:
+            dataset: A path or a ``Log``; by default the run's own.
+
+        Returns:
+            A row for each, indexed by its id.
+
+        Example:
+            >>> run.news_vectors().loc["N1"]
+        """
+        data = self.restore(Split.whole(self._log(dataset), "test"))[1]
+        return pd.DataFrame(
+            data.news_vectors[1:], pd.Index(data.log.news["item_id"].to_pylist(), name="item"), copy=True
+        )
+
+    @checked
+    def user_vectors(self, dataset: Dataset | None = None) -> pd.DataFrame:
+        """A vector of each user at the end of a log, in the space of ``news_vectors``.
+
+        For MINDSim the product of the two is the score, before popularity and context. For any other model it is the
+        mean of the user's latest clicks.
+
+        Args:
+            dataset: A path or a ``Log``; by default the run's own.
+
+        Returns:
+            A row for each, indexed by their id.
+
+        Example:
+            >>> scores = run.user_vectors() @ run.news_vectors().T
+        """
+        model, data = self.restore(after_the_log(self._log(dataset)))
+        return user_table(model, data.part("test"))
+
+    def _log(self, dataset: Dataset | None) -> Log:
+        return self.read(dataset) if dataset else self.own_split().log
 
     @cached_property
     def with_text_model(self) -> Fitted:

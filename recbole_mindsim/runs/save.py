@@ -53,6 +53,7 @@ def save_run(
         "protocol": settings.protocol,
         "earlier_clicks": settings.earlier_clicks,
         "simulated_users": int(log.simulated.sum()),
+        "simulated_weight": fit.simulated_weight,
         "seed": settings.seed,
         "split": data.split.counts(),
         "cuts": data.split.cuts | ({} if log.history_until is None else {"history": log.history_until}),

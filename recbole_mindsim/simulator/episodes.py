@@ -37,7 +37,9 @@ class Episodes:
             )
         if options.lives_days:
             episode_seconds(simulator, options)  # says what it cannot do
-        generated = simulator.generated if options.user_source != "log" else None
+        generated = (
+            simulator.generated if (options.user_source or simulator.user_source) == "generated" else None
+        )
         self.population = generated or self.period.population
         """All who can arrive."""
         self.task = make_task(simulator, self.population, options)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from recbole_mindsim.data.ragged import Ragged, length_groups, positions
 from recbole_mindsim.features.dataset import NewsDataset
-from recbole_mindsim.features.inputs import APPEAL, SCORE, Inputs
+from recbole_mindsim.features.inputs import APPEAL, SCORE, SHOWINGS, Inputs
 from recbole_mindsim.features.memory import Memory
 from recbole_mindsim.features.subslates import SubSlates, times_ignored
 from recbole_mindsim.features.traffic import SHARED_SIGNALS
@@ -145,7 +145,7 @@ def simulated_labels(
     """The clicks of ``users`` as each goes through their borrowed lists.
 
     Unless they are ``sampled``, their number is still drawn, but they fall on the news with the highest logits; for
-    ``taste``, on those without popularity and the response. The user's interests go on following the drawn clicks.
+    ``taste``, as if every news had the usual appeal. The user's interests go on following the drawn clicks.
     """
     log, engine = data.log, simulator.engine_with(users)
     memory, numbers = Memory(data.signals.news, len(users)), rng.integers(RESPONSES, size=len(users))
@@ -166,11 +166,13 @@ def simulated_labels(
             )
             scores = engine.users.scores(who, news)
             offsets = offsets_of(simulator, inputs, scores, numbers[who])
-            logits = (
-                None
-                if clicks == "sampled"
-                else engine.logits(who, news, offsets * (clicks != "taste"), repeats)
-            )
+            logits = None
+            if clicks != "sampled":
+                if clicks == "taste":
+                    inputs.candidates[..., APPEAL:SHOWINGS] = simulator.response.clicks.centre[
+                        APPEAL:SHOWINGS
+                    ].cpu()
+                logits = engine.logits(who, news, offsets_of(simulator, inputs, scores), repeats)
             clicked = (
                 engine.show(
                     who, news, offsets, repeats, shown.lengths[group], rng, fewest, scores=scores

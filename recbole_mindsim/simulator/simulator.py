@@ -1,6 +1,8 @@
 """A simulator: a user model, the behaviour model above it, and the days of its log."""
 
+import logging
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -75,10 +77,23 @@ class Simulator:
     impressions_per_user: np.ndarray  # how many training users had each number
     generated: Population | None
     likes: np.ndarray  # for each generated user, the training user whose habits they have
+    are_unreal: bool = False  # whether the generated users clearly failed their checks in training
 
     @property
     def catalogue(self) -> Catalogue:
         return self.user_model.catalogue
+
+    @cached_property
+    def user_source(self) -> str:
+        """Unless another is asked for. Without its file of users, a simulator has no logged ones to turn to."""
+        if self.generated and self.are_unreal and self.period("train").population.histories.lengths.any():
+            logging.getLogger(__name__).warning(
+                "The generated users of %s can be told from real ones, so it plays the logged ones. "
+                'user_source="generated" plays them all the same.',
+                self.name,
+            )
+            return "log"
+        return "generated" if self.generated else "log"
 
     @property
     def knows_places(self) -> bool:

@@ -48,6 +48,7 @@ def save_simulator(simulator: Simulator, folder: Path) -> None:
     catalogue = simulator.catalogue
     arrays = {name: getattr(catalogue, name) for name in _OF_CATALOGUE}
     arrays |= {"impressions_per_user": simulator.impressions_per_user, "generated.likes": simulator.likes}
+    arrays["generated.are_unreal"] = np.array(simulator.are_unreal)
     parts = {"visits.": simulator.visits, "reading.": simulator.reading, "generated.": simulator.generated}
     for split, period in simulator.periods.items():
         arrays |= {f"{split}.{name}": getattr(period, name) for name in _OF_PERIOD}
@@ -136,6 +137,7 @@ def _assembled(folder: RunFolder, device: torch.device) -> Simulator:
         impressions_per_user=arrays["impressions_per_user"],
         generated=Population.read(arrays, "generated.") if user_model.generator else None,
         likes=arrays.get("generated.likes", np.zeros(0, np.int64)),
+        are_unreal=bool(np.any(arrays.get("generated.are_unreal"))),
     )
 
 

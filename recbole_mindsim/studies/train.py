@@ -167,7 +167,7 @@ def simulator_for(split: Split, settings: Settings) -> Run:
     kind = find_model("MINDSim")
     given = dict(settings) if isinstance(settings, kind.cls.schema()) else data_settings(settings)
     given = {key: value for key, value in given.items() if key not in _TRAINING}
-    given |= {"ranking_only": False, "simulated_users": 0, "simulated_clicks": "sampled"}
+    given |= {"ranking_only": False, "simulated_users": 0, "simulated_clicks": None}
     return cached_run(
         kind, kind.settings(given), within_training(split, np.random.default_rng(settings.seed))
     )

@@ -34,7 +34,8 @@ class Frames:
             raise UnknownSetting(key, READING)
         items = None if items is None else Frame.of("items", items)
         history = None if history is None else Frame.of("history", history)
-        files = LogFiles("plain", (Frame.of("events", events),), items, history, None, False)  # type: ignore[arg-type]
+        is_synthetic = isinstance(events, pd.DataFrame) and bool(events.attrs.get("synthetic"))
+        files = LogFiles("plain", (Frame.of("events", events),), items, history, None, is_synthetic)  # type: ignore[arg-type]
         return cls(files, None if vectors is None else _item_vectors(vectors), settings)
 
     @property

@@ -1,10 +1,11 @@
 """DKN (Wang et al., "DKN: Deep Knowledge-Aware Network for News Recommendation", WWW 2018).
 
-Departures: entity vectors are MIND's TransE ones, not TransD, rescaled and with a learned part; neighbours are the
-first 20 in either direction; an entity without neighbours has a context of zeros; the attention and the score are
-each a ``PairNetwork``, with its dot product scaled by 8 / size, and the attention's logits are divided by 4; the
-loss is a softmax; and those that ``news_encoders`` names. The frozen table has no words to align entities with, so
-there the mean of the title's entities and contexts is added to it.
+Departures: entity vectors are MIND's TransE ones, not TransD, rescaled and with a learned part; entities and their
+contexts share one map without a bias, where Recommenders' code has a map and a bias for each; the loss has no L2 term;
+neighbours are the first 20 in either direction; an entity without neighbours has a context of zeros; the attention and
+the score are each a ``PairNetwork``, with its dot product scaled by 8 / size, and the attention's logits are divided
+by 4; the loss is a softmax; and those that ``news_encoders`` names. The frozen table has no words to align entities
+with, so there the mean of the title's entities and contexts is added to it.
 """
 
 import torch

@@ -1,14 +1,15 @@
 """GNewsRec (Hu et al., "Graph Neural News Recommendation with Long-term and Short-term Interest Modeling", Information
 Processing and Management, 2020).
 
-The graph joins users and news, and holds only clicks from before the impression: see ``ClickGraph``. Departures:
-each node takes one linear step from its neighbours, where the paper has two layers; topics are the log's
+The graph joins users and news, and holds only clicks from before the impression: see ``ClickGraph``. Departures: each
+node takes one linear step from its neighbours, where the paper has two layers; no vector is scaled to length 1, as the
+authors' code (LeeChenChen/GNewsRec) does with words, topics, users, and news after each layer; topics are the log's
 categories, not LDA's, and are a learned vector without neighbours; a quarter of training has no edges; a news's
 neighbours are its latest readers and not a sample, and how many it has is a feature; a user has no vector of their
 own, so that new ones are served, and a neighbour is the mean of their history in the frozen table; the own encoder
-reads no entities; the LSTM's last state is added, where the paper has attention and a CNN over its states; the
-score is a ``PairNetwork``, with its dot product scaled by 8 / size; the loss is a softmax; and those that
-``news_encoders`` names.
+reads no entities; the LSTM's last state is added, where the paper has attention and a CNN over its states; the score
+is a ``PairNetwork``, with its dot product scaled by 8 / size; the loss is a softmax; and those that ``news_encoders``
+names.
 """
 
 import torch

@@ -1,6 +1,7 @@
 """Hi-Fi Ark (Liu et al., "Hi-Fi Ark: Deep User Representation via High-Fidelity Archive Network", IJCAI 2019).
 
-Departures: padding is masked; the dot products of both attentions are divided by the root of the size; the residual
+Departures: it lacks three dense layers of the authors' code (xyyimian/Hifi-Ark), among them those on the clicks and on
+the archive; padding is masked; the dot products of both attentions are divided by the root of the size; the residual
 sum is halved; the score is a ``PairNetwork``, with its dot product scaled by 8 / size; the loss is a softmax; and
 those that ``news_encoders`` names.
 """

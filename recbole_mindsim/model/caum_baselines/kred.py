@@ -1,11 +1,12 @@
 """KRED (Liu et al., "KRED: Knowledge-Aware Document Representation for News Recommendations", RecSys 2020).
 
 The document vector is the frozen table's, or a CNN's over the title. Departures: it is trained for clicks alone,
-without the four other tasks; the entities' summary is added to the document vector, where the paper puts a layer on
-both; entity vectors are rescaled and have a learned part; neighbours are the first 20 in either direction, not a
-sample; the abstract stands in for the body; a relation is its tail less its head, as in TransE, so its name is not
-read; the score is a ``PairNetwork``, with its dot product scaled by 8 / size; and those that ``news_encoders``
-names.
+without the four other tasks; clicks and candidates share one news encoder, where the authors' code (danyang-liu/KRED)
+has two; the user's attention is additive with a tanh, where theirs has two ReLU layers; the entities' summary is added
+to the document vector, where the paper puts a layer on both; entity vectors are rescaled and have a learned part;
+neighbours are the first 20 in either direction, not a sample; the abstract stands in for the body; a relation is its
+tail less its head, as in TransE, so its name is not read; the score is a ``PairNetwork``, with its dot product scaled
+by 8 / size; and those that ``news_encoders`` names.
 """
 
 import torch

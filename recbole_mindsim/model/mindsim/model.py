@@ -41,9 +41,12 @@ class MINDSim(NewsRecommender):
         )
         return interests[torch.arange(len(present)), present.sum(dim=1)]
 
+    def queries(self, batch: Batch) -> Tensor:
+        """[batch, size]: the product with a news's vector is its score."""
+        return self.clicks.next_query(self.interest(batch), self.news(batch.candidates[:, :0]))
+
     def score(self, batch: Batch) -> Tensor:
-        vectors = self.news(batch.candidates)
-        return (vectors * self.clicks.next_query(self.interest(batch), vectors[:, :0])[:, None]).sum(dim=2)
+        return (self.news(batch.candidates) * self.queries(batch)[:, None]).sum(dim=2)
 
     def predict(self, batch: Batch) -> Tensor:
         if self.settings.decoding == "first_step":

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from recbole_mindsim.core.threads import limited_to, threads_for
 from recbole_mindsim.data.ragged import length_groups
+from recbole_mindsim.data.splits import strangers
 from recbole_mindsim.features.batch import ReaderBatch
 from recbole_mindsim.features.batching import Batches, reader_batches
 from recbole_mindsim.features.dataset import NewsDataset
@@ -65,7 +66,7 @@ class MINDSimTrainer(NewsTrainer):
         with self.tensorboard as curves, limited_to(1):
             fit_generator(
                 self.model.generator,
-                self.users[np.unique(train.log.reader[train.rows])],
+                self.users[np.setdiff1d(train.log.reader[train.rows], strangers(train.split))],
                 settings.gan_steps,
                 settings.gan_learning_rate,
                 show_progress,

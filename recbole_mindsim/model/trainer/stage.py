@@ -136,7 +136,8 @@ class StageTrainer(Trainer):
         if self.stopping_step is None:  # so that RecBole takes each epoch for the best
             self.best_valid_score = -np.inf if self.valid_metric_bigger else np.inf
         self._started = time.perf_counter()
-        batches = self.batches(dataset_of(train_data), seeded(self.settings.seed, self.stage, epoch_idx))
+        rng = seeded(self.settings.seed, self.stage, epoch_idx)
+        batches = self.batches(dataset_of(train_data).of_epoch(rng), rng)
         bar = tqdm(
             batches, desc=f"{self.stage}, epoch {epoch_idx + 1}", disable=not show_progress, leave=False
         )

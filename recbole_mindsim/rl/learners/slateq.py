@@ -1,8 +1,9 @@
 """SlateQ (Ie et al., "SlateQ: a tractable decomposition for reinforcement learning with recommendation sets", 2019).
 
 A slate's value is that of each click on it, and of no click, weighted by a learned logit model of the choice. That is
-exact only with ``single_click``, and if the future depends on the click alone. It learns on-policy, like the
-paper's SARSA, but from lambda-returns, and a click's value is measured from that of the state.
+exact only with ``single_click``, and if the future depends on the click alone. It learns on-policy, like the paper's
+SARSA, but from lambda-returns, and a click's value is measured from that of the state. It explores by Gumbel noise on
+the logits, where RecSim's agent now and then shows a wholly random slate.
 """
 
 import torch

@@ -9,7 +9,7 @@ import torch
 
 from recbole_mindsim.core.recbole_config import device_of
 from recbole_mindsim.data.ragged import Ragged, length_groups
-from recbole_mindsim.data.splits import PARTS
+from recbole_mindsim.data.splits import PARTS, strangers
 from recbole_mindsim.data.visits import Timeline
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.inputs import LIKENESS, SAME_TOPIC
@@ -29,8 +29,11 @@ from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.replay import logged_logits
 from recbole_mindsim.simulator.requests import LoggedRequests, kept_readers
 from recbole_mindsim.simulator.simulator import Period, Simulator
+from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.catalogue import Catalogue
-from recbole_mindsim.simulator.users.interface import Source
+from recbole_mindsim.simulator.users.interface import Source, UserModel
+from recbole_mindsim.simulator.users.population import Population
+from recbole_mindsim.simulator.users.realism import clear_failures
 
 _MOMENTS = 96
 _NEAR_IMPRESSIONS = (400, 1600, 6400)
@@ -79,16 +82,45 @@ def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
         )
         for split, some in readers.items()
     }
-    generated, likes, real = None, np.zeros(0, np.int64), periods["train"].population
+    generated, likes, are_unreal = None, np.zeros(0, np.int64), False
     if user_model.generator:
-        count = min(_GENERATED_USERS, 8 * len(real))
-        generated, likes = generate_users(user_model, data, real, count, seeded(settings.seed, "users"))
+        generated, likes, are_unreal = _generated(
+            user_model, data, periods["train"].population, readers["train"]
+        )
     impressions = np.bincount(np.unique(data.log.user[data.split.rows("train")], return_counts=True)[1])
     logger.info("the simulator's behaviour model and days (%.1f s)", time.perf_counter() - started)
     about = data.log.name, data.description(data.split.rows("test")), not settings.earlier_clicks
     return Simulator(
-        *about, user_model, choice, response, visits, reading, periods, impressions, generated, likes
+        *about,
+        user_model,
+        choice,
+        response,
+        visits,
+        reading,
+        periods,
+        impressions,
+        generated,
+        likes,
+        are_unreal,
     )
+
+
+def _generated(
+    user_model: UserModel, data: NewsDataset, real: Population, readers: np.ndarray
+) -> tuple[Population, np.ndarray, bool]:
+    """The users, a like one among the ``real`` training ``readers`` for each, and whether they clearly fail a check."""
+    logger.info("Generating users")
+    is_stranger, count = np.isin(readers, strangers(data.split)), min(_GENERATED_USERS, 8 * len(real))
+    held_out, known = np.flatnonzero(is_stranger), np.flatnonzero(~is_stranger)
+    users, likes = generate_users(
+        user_model, data, real.take(known), count, seeded(data.settings.seed, "users")
+    )
+    text, topics = unit(data.text_vectors), user_model.catalogue.topics
+    if failures := clear_failures(users, real.take(held_out), real.take(known), text, topics):
+        logger.info(
+            "They fail on %s, so its environments will play the logged users.", " and ".join(failures)
+        )
+    return users, known[likes], bool(failures)
 
 
 def _usual_lists(data: NewsDataset) -> Response:

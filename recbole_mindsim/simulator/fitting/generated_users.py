@@ -1,9 +1,8 @@
 """Generated users who hold together: the GAN's vector gives a history, and that history gives their taste.
 
-A history is drawn from the whole catalogue, by the decoder's scores and by how much each news is read. Now and then
-the reader follows a story, and reads a neighbour of an earlier news. Each reader also leans by chance
-towards some topics, and towards or away from much-read news. A few numbers for all this are set so that the histories
-resemble the training users'.
+A history is drawn from the whole catalogue by a reader's *leanings*, which ``leanings`` estimates for real readers. A
+regression carries them over to the GAN's vectors. Now and then a reader follows a story, and reads a neighbour of an
+earlier news. They read as much as a like real reader did, and read again as often.
 """
 
 from typing import NamedTuple
@@ -12,31 +11,28 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy.stats import rankdata
+from sklearn.linear_model import Ridge
 
-from recbole_mindsim.data.ragged import Ragged, positions
+from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.simulator.fitting.leanings import ReadNews, fit_leanings
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.history_features import distinct, history_features
 from recbole_mindsim.simulator.users.interface import UserModel
 from recbole_mindsim.simulator.users.population import Population
 
-_MOST_NEWS = 30_000
+_MOST_READERS, _TRIAL_USERS = 3000, 1000
 _NEIGHBOURS = 32
-_TRIAL_USERS = 600
-_TOPICS = 32
-"""Topics beyond these share their leanings."""
+_NEXT_IN_STORY = 0.3
+"""The share of followed stories that go on from the very last click."""
 
 
 class _Knobs(NamedTuple):
-    sharpness: float = 1.1  # a factor on the decoder's scores
-    growth: float = 0.1  # of that factor, as a power of the history's length
-    following: float = 0.05  # the chance of following a story
-    power: float = 0.9  # of how much a news is read
-    power_spread: float = 0.2  # between readers
-    topic_spread: float = 0.5  # of a reader's leaning to each topic, in logits
+    spread: float = 1.0  # a factor on how far leanings lie from their mean
+    following: float = 0.03  # the chance of following a story
 
 
-_STEPS = np.array([0.25, 0.1, 0.06, 0.15, 0.15, 0.3])
+_STEPS = np.array([0.15, 0.06])
 """The size of a change to each knob that shows clearly."""
 
 
@@ -44,19 +40,19 @@ def generate_users(
     user_model: UserModel, data: NewsDataset, real: Population, count: int, rng: np.random.Generator
 ) -> tuple[Population, np.ndarray]:
     """``count`` users, and for each a like one among the ``real`` training users."""
-    generator = user_model.generator
-    assert generator
-    vectors = generator.vectors(count, rng)
-    likes = _like_users(vectors, real.vectors, rng)
-    # As long as the like user's, and in the log's own shares.
-    ranks = rankdata(real.histories.lengths[likes], "ordinal") - 0.5
-    lengths = np.sort(real.histories.lengths)[(ranks / count * len(real)).astype(int)]
-    histories = Ragged.from_lengths(np.zeros(0, np.int32), 0 * lengths)
-    if lengths.any():
-        drawer, queries = _HistoryDrawer(user_model, data, rng), generator.queries(vectors)
-        knobs = drawer.calibrated(queries[:_TRIAL_USERS], lengths[:_TRIAL_USERS], real.histories)
-        histories = drawer.draw(queries, lengths, knobs, rng)
-    return Population(histories, user_model.encode(histories), np.zeros(count, np.int64)), likes
+    assert user_model.generator
+    vectors, some = user_model.generator.vectors(count, rng), rng.permutation(len(real))[:_MOST_READERS]
+    likes = _like_users(vectors, real.vectors[some], rng)
+    histories = patterns = real.histories.take(some[likes])
+    if len(patterns.values):
+        shown = np.unique(data.log.candidates.take(data.split.rows("train")).values)
+        news = ReadNews.of(user_model.catalogue, real.histories, shown, rng)
+        leanings = _carried_over(
+            fit_leanings(news, real.histories.take(some), rng), real.take(some), vectors, likes
+        )
+        drawer = _HistoryDrawer(user_model, news, leanings, patterns)
+        histories = drawer.draw(count, drawer.calibrated(unit(data.text_vectors), real.histories, some), rng)
+    return Population(histories, user_model.encode(histories), np.zeros(count, np.int64)), some[likes]
 
 
 def _like_users(vectors: np.ndarray, real: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -77,89 +73,75 @@ def _like_users(vectors: np.ndarray, real: np.ndarray, rng: np.random.Generator)
     return likes
 
 
+def _carried_over(
+    leanings: np.ndarray, real: Population, vectors: np.ndarray, likes: np.ndarray
+) -> np.ndarray:
+    """What real readers' vectors say of their ``leanings``, for other ``vectors``; the rest is the like reader's."""
+
+    def terms(vectors: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The vector of a short history says less."""
+        return np.column_stack([vectors, vectors * (lengths / (lengths + 8))[:, None], np.log1p(lengths)])
+
+    lengths = real.histories.lengths
+    regression = Ridge(0.01).fit(terms(real.vectors, lengths), leanings)
+    unexplained = leanings - regression.predict(terms(real.vectors, lengths)).reshape(leanings.shape)
+    return np.asarray(
+        regression.predict(terms(vectors, lengths[likes])).reshape(len(likes), -1) + unexplained[likes]
+    )
+
+
 class _HistoryDrawer:
-    def __init__(self, user_model: UserModel, data: NewsDataset, rng: np.random.Generator) -> None:
-        self._catalogue, self._text = user_model.catalogue, unit(data.text_vectors)
-        weights = _reading_weights(self._catalogue.history_counts, data)
-        # In a large catalogue, a sample stands for the news that is read least.
-        kept = (
-            np.minimum(weights * _MOST_NEWS / weights.sum(), 1)
-            if np.count_nonzero(weights) > _MOST_NEWS
-            else weights > 0
-        )
-        self._news = np.flatnonzero(rng.random(len(weights)) < kept).astype(np.int32)
-        self._weights, table = weights[self._news], torch.tensor(self._catalogue.news_vectors[self._news])
-        topics = np.eye(_TOPICS)[self._catalogue.topics[self._news] % _TOPICS]
-        columns = [table, np.log(self._weights), topics, -np.log(1.0 * kept[self._news])]
-        self._table = torch.tensor(np.column_stack(columns), dtype=torch.float32)
+    """``patterns`` are real histories. Only their lengths count, and the places at which a news comes again."""
+
+    def __init__(self, user_model: UserModel, news: ReadNews, leanings: np.ndarray, patterns: Ragged) -> None:
+        self._topics, self._news, self._leanings = user_model.catalogue.topics, news, leanings
+        first_readings = pd.factorize(patterns.owners().astype(np.int64) << 32 | patterns.values)[0]
+        self._patterns = patterns.like(first_readings - first_readings[patterns.offsets[patterns.owners()]])
+        table = torch.tensor(user_model.catalogue.news_vectors[news.numbers])
         nearest = [(some @ table.T).topk(min(_NEIGHBOURS + 1, len(table))) for some in table.split(1024)]
-        self._neighbours = torch.cat([own.indices for own in nearest]).numpy()
-        self._closeness = torch.cat([own.values for own in nearest]).div(table.size(1) / 5).exp().numpy()
-        self._closeness[:, 0] = 1e-9  # the news itself
+        self._neighbours = torch.cat([found.indices for found in nearest]).numpy()
+        closeness = torch.cat([found.values for found in nearest]).div(table.size(1) / 5).exp().numpy()
+        closeness[:, 0] = 1e-9  # the news itself
+        self._stories = (closeness * news.shares[self._neighbours]).cumsum(axis=1)
 
-    def draw(
-        self, queries: np.ndarray, lengths: np.ndarray, knobs: _Knobs, rng: np.random.Generator
-    ) -> Ragged:
-        powers = knobs.power + knobs.power_spread * rng.standard_normal(len(queries))
-        leanings = knobs.topic_spread * rng.standard_normal((len(queries), _TOPICS))
-        sharpness = knobs.sharpness * (lengths[:, None] / 20 + 0.01) ** knobs.growth
-        queries = np.column_stack([sharpness * queries, powers, leanings, np.ones(len(queries))])
-        rows, width, picks = np.arange(len(queries)), int(1.5 * lengths.max()) + 4, []
-        for some in torch.tensor(queries, dtype=torch.float32).split(256):
-            running = (some @ self._table.T).softmax(dim=1).cumsum(dim=1)
-            draws = torch.tensor(rng.random((len(some), width), np.float32)) * running[:, -1:]
-            picks.append(torch.searchsorted(running, draws).numpy())
-        drawn = np.concatenate(picks)
-        stories = (self._closeness * self._weights[self._neighbours] ** knobs.power).cumsum(axis=1)
+    def draw(self, count: int, knobs: _Knobs, rng: np.random.Generator) -> Ragged:
+        """For the first ``count`` readers."""
+        rows, mean = np.arange(count), self._leanings.mean(axis=0)
+        patterns = self._patterns.take(rows)
+        width = int(1.5 * patterns.lengths.max()) + 4
+        drawn = self._news.draw(mean + knobs.spread * (self._leanings[rows] - mean), width, rng)
         for place in range(1, width):
-            earlier = drawn[rows, rng.integers(place, size=len(rows))]
-            (follows, pick) = rng.random((2, len(rows)))
-            own = np.flatnonzero(follows < knobs.following)
-            columns = (stories[earlier[own]] < pick[own, None] * stories[earlier[own], -1:]).sum(axis=1)
-            drawn[own, place] = self._neighbours[earlier[own], columns]
-        histories = distinct(Ragged.from_padded(self._news[drawn]))
-        return histories.where(positions(histories.lengths) < lengths[histories.owners()])
+            is_next, follows, pick = rng.random((3, count))
+            earlier = drawn[
+                rows, np.where(is_next < _NEXT_IN_STORY, place - 1, rng.integers(place, size=count))
+            ]
+            followers = np.flatnonzero(follows < knobs.following)
+            stories = self._stories[earlier[followers]]
+            columns = (stories < pick[followers, None] * stories[:, -1:]).sum(axis=1)
+            drawn[followers, place] = self._neighbours[earlier[followers], columns]
+        read = distinct(Ragged.from_padded(self._news.numbers[drawn]))
+        patterns = patterns.where(patterns.values < read.lengths[patterns.owners()])
+        return patterns.like(read.values[read.offsets[patterns.owners()] + patterns.values])
 
-    def calibrated(self, queries: np.ndarray, lengths: np.ndarray, real: Ragged) -> _Knobs:
-        """By the method of moments. Cosines are the text's, since the projection was fitted on ``real``."""
-        topics, counts = self._catalogue.topics, self._catalogue.history_counts
-        target = history_features(
-            real.take(np.arange(min(len(real), 3000))), self._text, topics, np.maximum(counts - 1, 0)
-        )
-        if min(len(target), (lengths > 1).sum()) < 30:
+    def calibrated(self, text: np.ndarray, real: Ragged, some: np.ndarray) -> _Knobs:
+        """One damped Newton step towards the mean features of ``some`` real histories.
+
+        Cosines are the ``text``'s, since the projection was fitted on those histories.
+        """
+        counts = np.bincount(distinct(real).values, minlength=len(text))
+        count = min(_TRIAL_USERS, len(self._leanings))
+        target = history_features(real.take(some), text, self._topics, np.maximum(counts - 1, 0))
+        if min(len(target), (self._patterns.lengths[:count] > 1).sum()) < 30:
             return _Knobs()
 
-        def moments(found: pd.DataFrame) -> np.ndarray:
-            scaled = (found / (target.std() + 1e-3)).reindex(columns=target.columns)
-            by_length = scaled["coherence"].cov(scaled.pop("length"))
-            return np.nan_to_num([*scaled.mean(), *scaled[["popularity", "coherence"]].std(), 2 * by_length])
-
         def misses(knobs: np.ndarray) -> np.ndarray:
-            histories = self.draw(queries, lengths, _Knobs(*knobs), np.random.default_rng(0))
-            return np.asarray(
-                moments(history_features(histories, self._text, topics, counts)) - moments(target)
+            found = history_features(
+                self.draw(count, _Knobs(*knobs), np.random.default_rng(0)), text, self._topics, counts
             )
+            return np.nan_to_num(((found.mean() - target.mean()) / (target.std() + 1e-3)).drop("length"))
 
-        # Gauss-Newton with the first slopes kept, and damped so that a knob without effect stays.
         knobs = np.array(_Knobs())
         miss = misses(knobs)
         slopes = np.column_stack([misses(knobs + step) - miss for step in np.diag(_STEPS)])
-        for _ in range(4):
-            step = np.linalg.solve(slopes.T @ slopes + 0.002 * np.eye(len(knobs)), slopes.T @ miss)
-            trial = np.maximum(knobs - _STEPS * np.clip(step, -2, 2), 0)
-            if np.square(trial_miss := misses(trial)).sum() > np.square(miss).sum():
-                break
-            knobs, miss = trial, trial_miss
-        return _Knobs(*knobs.tolist())
-
-
-def _reading_weights(counts: np.ndarray, data: NewsDataset) -> np.ndarray:
-    """How often a new user's history would hold each news, by absolute discounting.
-
-    What is taken from each count goes to the news that is in no training history or list.
-    """
-    once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
-    discount, is_unread = once / (once + 2 * twice + 1), counts == 0
-    is_unread[0] = is_unread[data.log.candidates.take(data.split.rows("train")).values] = False
-    spare = discount * np.count_nonzero(counts) / max(1, is_unread.sum())
-    return np.asarray(np.maximum(counts - discount, 0) + is_unread * min(spare, 1))
+        step = np.linalg.solve(slopes.T @ slopes + 0.002 * np.eye(len(knobs)), slopes.T @ miss)
+        return _Knobs(*np.maximum(knobs - _STEPS * np.clip(step, -3, 3), 0).tolist())

@@ -41,14 +41,17 @@ class AddedUsers:
         simulator = simulator if is_own_news else simulator.among(Catalogue.of(data))
         real = logged_users(simulator.user_model, data, np.arange(len(split.log.histories)))
         training = real.take(np.unique(split.log.reader[_real_training_rows(split)]))
-        if simulator.user_model.generator:
-            users = generate_users(simulator.user_model, data, training, count, rng)[0]
-        elif is_own_news:
+        if is_own_news:
             users = simulator.new_users(count, rng)
+        elif simulator.user_model.generator:
+            users = generate_users(simulator.user_model, data, training, count, rng)[0]
         else:
             users = training.drawn(count, rng)
         lists = borrow_lists(users.vectors, real.vectors, data, _real_training_rows(split), rng)
-        labels = simulated_labels(simulator, data, users, lists, rng, settings.simulated_clicks)
+        clicks = settings.simulated_clicks or (
+            "greedy" if settings.popularity or settings.context else "taste"
+        )
+        labels = simulated_labels(simulator, data, users, lists, rng, clicks)
         return cls(users.histories, lists.user, lists.rows, labels)
 
     @classmethod

@@ -23,6 +23,7 @@ def verdict_table(summary: dict[str, Any]) -> Table:
             f"{own['test']['original'][metric]:.4f}",
             *(f"{Estimate.read(own['augmented_over'][kind]):+.4f}" for kind in controls),
             f"{own['valid']['augmented'][metric] - own['valid']['original'][metric]:+.4f}",
+            ", ".join(f"{weight:g}" for weight in own["weights"]["augmented"] if weight is not None),
         ]
         for name, own in summary["models"].items()
     ]
@@ -35,6 +36,7 @@ def verdict_table(summary: dict[str, Any]) -> Table:
             f"Original {metric}",
             *(f"Gain over {kind}" for kind in controls),
             "Validation gain",
+            "Weight, by seed",
         ],
         rows,
         f"Paired 95% intervals over {len(summary['seeds'])} seeds and {summary['impressions']:,} test impressions. "

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from recbole_mindsim.core import migrations
 from recbole_mindsim.core.errors import InputError
@@ -15,8 +16,11 @@ from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.sources import Dataset, read_log
 from recbole_mindsim.data.splits import Split, split_log
 from recbole_mindsim.features.past import Past, label_horizons
+from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.model.evaluator.exposure import exposure
 from recbole_mindsim.model.evaluator.intervals import holm, over_seeds_and_users
-from recbole_mindsim.runs.folder import RunFolder
+from recbole_mindsim.runs.folder import SCORES, RunFolder
+from recbole_mindsim.runs.score_files import read_scores
 from recbole_mindsim.studies.arguments import (
     ConfigFiles,
     gather,
@@ -154,7 +158,7 @@ def _spaces(entries: list[Entry], trials: int | None, file: Path | None) -> dict
 def _summary(done: list[tuple[Entry, list[RunFolder]]], split: Split) -> dict[str, Any]:
     log, common = split.log, done[0][0].settings
     metric, test = common.valid_metric, split.rows("test")
-    test = test[log.rankable[test]]
+    candidates, test = log.candidates.take(test), test[log.rankable[test]]
     clicks = log.histories.lengths[log.reader] + Past(log, label_horizons(split, common.earlier_clicks)).seen
     bucket = np.digitize(clicks[test], list(_HISTORIES.values())) - 1
     buckets = {name: bucket == number for number, name in enumerate(_HISTORIES) if (bucket == number).any()}
@@ -169,11 +173,15 @@ def _summary(done: list[tuple[Entry, list[RunFolder]]], split: Split) -> dict[st
     best, p_values = None, {}
     for entry, runs in sorted(done, key=lambda each: -mean(each[1], "valid", metric)):
         values = per_impression(runs, split, common.metric_names)
+        spread = pd.DataFrame(exposure(candidates, read_scores(run.file(SCORES))) for run in runs)
         models[entry.label] = {
             "popularity": bool(entry.kind.cls.signal_names(entry.settings)),
             "simulated_users": runs[0].result["simulated_users"],
             "valid": mean(runs, "valid", metric),
             "test": {name: estimate(each) for name, each in values.items()},
+            "exposure": {
+                name: intervals.mean(by_seed.to_numpy()).as_share().json() for name, by_seed in spread.items()
+            },
             "by_history": {name: estimate(values[metric], among) for name, among in buckets.items()},
             "seconds": {key: mean(runs, "seconds", key) for key in ("training", "scoring")},
         }

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from recbole_mindsim.model.evaluator.exposure import TOP
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.studies.report import figures
 from recbole_mindsim.studies.report.page import Part, Plot, write_page
@@ -24,12 +25,18 @@ def main_table(summary: dict[str, Any]) -> Table:
     covered = f"them and {seeds} seeds" if seeds > 1 else "them alone, for one seed"
     return Table(
         f"Test results on {conditions(summary)}",
-        ["Model", *_OFFICIAL.values()],
+        ["Model", *_OFFICIAL.values(), f"Coverage@{TOP}", f"Gini@{TOP}"],
         [
-            [name, *(f"{Estimate.read(row['test'][key]):.3f}" for key in _OFFICIAL)]
+            [
+                name,
+                *(f"{Estimate.read(row['test'][key]):.3f}" for key in _OFFICIAL),
+                *(f"{Estimate.read(figure):.2f}" for figure in row["exposure"].values()),
+            ]
             for name, row in rows.items()
         ],
         f"Means of {summary['impressions']:,} impressions, with 95% intervals over {covered}. "
+        f"Coverage is the share of the offered news that reaches a top {TOP}, and the Gini is 0 if all do so equally "
+        "often; their intervals are over the seeds alone. "
         "(P) reads what other readers did in the last 24 hours, by popularity or context."
         + (f" Each trained model had {summary['trials']} trials of tuning." if summary["trials"] else ""),
     )

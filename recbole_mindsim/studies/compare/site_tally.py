@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from recbole_mindsim.data.log import DAY
+from recbole_mindsim.model.evaluator.exposure import gini
 from recbole_mindsim.simulator.site import Served, Site
 from recbole_mindsim.studies.compare.outcomes import segments_of
 
@@ -116,12 +117,6 @@ class Tally:
             for topic in np.argsort(-shown)[:_SECTIONS]
             if shown[topic]
         }
-
-
-def gini(counts: np.ndarray) -> np.ndarray:
-    """Along the last axis: 0 when all are equal, and near 1 when one has everything."""
-    size = counts.shape[-1]
-    return np.asarray(np.sort(counts) @ (2.0 * np.arange(size) + 1 - size) / (size * counts.sum(axis=-1)))
 
 
 def _counts(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> scipy.sparse.csr_array:

@@ -14,7 +14,8 @@ from recbole_mindsim.features.traffic import WINDOWS
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.simulator.logged import decisions_on
 from recbole_mindsim.simulator.replay import click_shares, fewest_clicks
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little, within
+from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little, within
 from recbole_mindsim.studies.fidelity.study import SLATE, Study
 
 LIST_LENGTHS = {"1-5": 1, "6-10": 6, "11-20": 11, "21-50": 21, "51-100": 51, "over 100": 101}

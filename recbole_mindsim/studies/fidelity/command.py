@@ -15,12 +15,13 @@ from recbole_mindsim.data.sources import Dataset
 from recbole_mindsim.runs.folder import RunFolder, RunSource
 from recbole_mindsim.runs.run import load
 from recbole_mindsim.simulator.stored import require_simulator
+from recbole_mindsim.simulator.users.realism import ENOUGH
 from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder
 from recbole_mindsim.studies.entries import entries_of
 from recbole_mindsim.studies.fidelity.clicks import check_lists, check_slates
 from recbole_mindsim.studies.fidelity.decisions import check_decisions
 from recbole_mindsim.studies.fidelity.exploits import check_exploits
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, in_short
+from recbole_mindsim.studies.fidelity.findings import Findings, in_short
 from recbole_mindsim.studies.fidelity.free_run import check_free_run
 from recbole_mindsim.studies.fidelity.histories import check_histories
 from recbole_mindsim.studies.fidelity.likeness import check_likeness

@@ -15,9 +15,9 @@ from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.policy import Policy
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.fitting.reading import Clicks
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little, within
+from recbole_mindsim.simulator.users.realism import ENOUGH, classifier_auc
+from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little, within
 from recbole_mindsim.studies.fidelity.study import Study
-from recbole_mindsim.studies.fidelity.users import classifier_auc
 
 STEPS = {"1": 0, "2": 1, "3-4": 2, "5-8": 4, "9-16": 8, "later": 16}
 """Ranges of a user's slates, and how many come before each."""

@@ -10,7 +10,8 @@ from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.runs.run import Run
 from recbole_mindsim.simulator.replay import click_shares
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little, within
+from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little, within
 from recbole_mindsim.studies.fidelity.rules import COSINE, rule_scores
 from recbole_mindsim.studies.fidelity.study import SLATE, Study
 

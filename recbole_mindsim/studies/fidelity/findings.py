@@ -6,9 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from recbole_mindsim.model.evaluator.intervals import Estimate
-
-ENOUGH = 100
-"""With fewer held-out users than this, a check gives no verdict."""
+from recbole_mindsim.simulator.users.realism import ENOUGH
 
 
 @dataclass(frozen=True)

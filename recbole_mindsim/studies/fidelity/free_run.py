@@ -8,7 +8,8 @@ from recbole_mindsim.features.subslates import times_ignored
 from recbole_mindsim.model.behaviour.response import RESPONSES
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.simulator.replay import fewest_clicks, offsets_of, remember
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little, within
+from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little, within
 from recbole_mindsim.studies.fidelity.study import Study
 
 _SLATES, _PLAYS = 10_000, 3

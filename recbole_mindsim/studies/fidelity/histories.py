@@ -7,10 +7,10 @@ from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.simulator.replay import borrow_lists, simulated_labels
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.generated import users_with_sampled_histories
-from recbole_mindsim.simulator.users.history_features import history_features
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little, within
+from recbole_mindsim.simulator.users.history_features import distinct
+from recbole_mindsim.simulator.users.realism import AUC_LIMIT, ENOUGH, history_classifier_auc
+from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little, within
 from recbole_mindsim.studies.fidelity.study import Study
-from recbole_mindsim.studies.fidelity.users import classifier_auc
 
 _USERS = 4000
 
@@ -21,16 +21,15 @@ def check_histories(study: Study, rng: np.random.Generator) -> Findings:
     model, catalogue, text = simulator.user_model, simulator.catalogue, unit(data.text_vectors)
     if not simulator.generated:
         return Findings()
-    train = data.split.rows("train")
-    new = np.unique(log.reader[study.rows[~np.isin(log.user[study.rows], log.user[train])]])
+    held_out, training, new = (users.histories for users in study.judges(rng))
+    real = held_out.take(np.arange(min(len(held_out), _USERS)))
+    if (usable := int((distinct(real).lengths > 1).sum())) < ENOUGH:
+        return too_little(usable, "held-out training users with a history", "histories")
 
-    def features(histories: Ragged, own_count: int = 0) -> np.ndarray:
-        counts = np.maximum(catalogue.history_counts - own_count, 0)
-        return np.asarray(history_features(histories, text, catalogue.topics, counts), float)
+    def told_apart(histories: Ragged, own_count: int = 0) -> intervals.Estimate:
+        some = histories.take(np.arange(min(len(histories), _USERS)))
+        return history_classifier_auc(some, real, training, text, catalogue.topics, own_count)
 
-    real = features(study.readers.histories.take(rng.permutation(new)[:_USERS]))
-    if len(real) < ENOUGH:
-        return too_little(len(real), "users with a history who are new after training", "histories")
     figures, stored = {}, len(simulator.generated)
     users = {
         "": simulator.new_users(min(_USERS, stored), rng),
@@ -38,14 +37,15 @@ def check_histories(study: Study, rng: np.random.Generator) -> Findings:
     }
     for suffix, own in users.items():
         histories = own.histories
-        figures[f"history_classifier_auc{suffix}"] = classifier_auc(features(histories)[: len(real)], real)
+        figures[f"history_classifier_auc{suffix}"] = told_apart(histories)
         lists = borrow_lists(own.vectors, study.readers.vectors, data, study.rows, rng)
         labels = simulated_labels(simulator, data, own, lists, rng)
         figures[f"history_auc{suffix}"] = _foretelling(
             data.news_vectors, histories, lists.user, log.candidates.take(lists.rows), labels
         )
-    training = study.readers.histories.take(rng.permutation(np.unique(log.reader[train]))[:_USERS])
-    figures["history_classifier_auc_real"] = classifier_auc(features(training, 1)[: len(real)], real)
+    figures["history_classifier_auc_real"] = told_apart(training, 1)
+    if (new.lengths > 1).sum() >= ENOUGH:
+        figures["history_classifier_auc_new"] = told_apart(new)
     lists_and_labels = log.candidates.take(study.rows), log.labels.take(study.rows)
     figures["history_auc_real"] = _foretelling(
         data.news_vectors, study.readers.histories, log.reader[study.rows], *lists_and_labels
@@ -55,10 +55,10 @@ def check_histories(study: Study, rng: np.random.Generator) -> Findings:
         figures[name] for name in ("history_classifier_auc", "history_auc", "history_auc_real")
     )
     words = (
-        f"a classifier's AUC on them is {auc:.2f} (the limit is 0.65). They foretell their readers' "
+        f"a classifier's AUC on them is {auc:.2f} (the limit is {AUC_LIMIT}). They foretell their readers' "
         f"clicks at an AUC of {ours.value:.2f}, and real ones at {theirs.value:.2f}."
     )
-    is_alike = within(auc, high=min(0.65, figures["history_classifier_auc_trivial"].value))
+    is_alike = within(auc, high=min(AUC_LIMIT, figures["history_classifier_auc_trivial"].value))
     foretells = within(ours, theirs.low - 0.02, theirs.high + 0.02)
     return Findings(
         figures,

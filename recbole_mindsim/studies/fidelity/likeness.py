@@ -11,7 +11,8 @@ from recbole_mindsim.features.traffic import Traffic
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.simulator.replay import borrow_lists, shuffled, simulated_labels
 from recbole_mindsim.simulator.slates import unit
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings
+from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.studies.fidelity.findings import Findings
 from recbole_mindsim.studies.fidelity.sinkhorn import sinkhorn
 from recbole_mindsim.studies.fidelity.study import Study
 

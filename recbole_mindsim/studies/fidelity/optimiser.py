@@ -18,7 +18,8 @@ from recbole_mindsim.rl.rollout import first_episodes
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.simulator.slates import unit
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little
+from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little
 from recbole_mindsim.studies.fidelity.study import SLATE, Study
 
 LEVERS = (

@@ -138,10 +138,15 @@ def _users(found: Findings) -> list[Part]:
     if "realism" not in found.verdicts:
         return ["Its users are the logged ones, so none is judged."]
     columns = {"_real": "Other real users", "": "Simulator", "_mixture": "Its Gaussian mixture alone"}
+    new = {"_new": "Real users who are new after training"}
+    note = "The held-out users are a random quarter of the training users, from whom the generator did not learn."
     return [
-        _table(found, "Generated users", _USERS, columns | {"_trivial": "Independent Gaussians"}),
+        _table(found, "Generated users", _USERS, columns | {"_trivial": "Independent Gaussians"} | new, note),
         _table(
-            found, "Their histories", _HISTORIES, _between("Real users", "Sampled by the GAN's vector alone")
+            found,
+            "Their histories",
+            _HISTORIES,
+            _between("Real users", "Sampled by the GAN's vector alone") | new,
         ),
     ]
 

@@ -8,7 +8,8 @@ from recbole_mindsim.data.ragged import length_groups
 from recbole_mindsim.features.subslates import SubSlates, draw_subslates
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.simulator.replay import click_shares, fewest_clicks
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little, within
+from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little, within
 from recbole_mindsim.studies.fidelity.study import Study
 
 LIMIT = 0.05

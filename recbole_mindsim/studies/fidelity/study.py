@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from recbole_mindsim.data.splits import Split
+from recbole_mindsim.data.splits import Split, strangers
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.inputs import APPEAL, SHOWINGS
 from recbole_mindsim.runs.run import Run
@@ -15,7 +15,7 @@ from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.simulator.users.population import Population
-from recbole_mindsim.studies.fidelity.findings import ENOUGH
+from recbole_mindsim.simulator.users.realism import ENOUGH
 
 SLATE = 10
 _IMPRESSIONS = 30_000
@@ -70,6 +70,14 @@ class Study:
     @property
     def pool_size(self) -> int:
         return min(100, self.period.largest_pool)
+
+    def judges(self, rng: np.random.Generator) -> tuple[Population, Population, Population]:
+        """The strangers to its generator, the users whom that learned from, and those who are new after training."""
+        log, train, held_out = self.data.log, self.data.split.rows("train"), strangers(self.data.split)
+        new = np.unique(log.reader[self.rows[~np.isin(log.user[self.rows], log.user[train])]])
+        groups = held_out, np.setdiff1d(log.reader[train], held_out), new
+        first, second, third = (self.readers.take(rng.permutation(readers)) for readers in groups)
+        return first, second, third
 
     def user_count(self, rows: np.ndarray) -> int:
         return len(np.unique(self.data.log.user[rows]))

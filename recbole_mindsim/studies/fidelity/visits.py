@@ -9,8 +9,9 @@ from recbole_mindsim.model.behaviour.visits import VisitModel
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.simulator.fitting.reading import Clicks, as_read
 from recbole_mindsim.simulator.fitting.visits import Behaviour
+from recbole_mindsim.simulator.users.realism import ENOUGH
 from recbole_mindsim.studies.fidelity.days import check_days
-from recbole_mindsim.studies.fidelity.findings import ENOUGH, Findings, judge, too_little, within
+from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little, within
 from recbole_mindsim.studies.fidelity.study import Study
 
 

@@ -78,7 +78,7 @@ def simulate(
     output = output_folder(output, "simulation")
     require_free(output, resolved.overwrite)
     simulator = load_simulator(run, resolved.device, model, **resolved.machine)
-    source = resolved.user_source or ("generated" if simulator.generated else "log")
+    source = resolved.user_source or simulator.user_source
     resolved = resolved.model_copy(update={"user_source": source})
     opened, record = open_policy(policy, model, **resolved.machine), Record(simulator)
     with staged(output, SUMMARY, resolved.overwrite, [*_FILES, f"{MINARI_DATA}/**/*.*"]) as draft:
