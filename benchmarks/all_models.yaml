@@ -1,4 +1,4 @@
-# The table of all models in docs/results.md, which all_models.py runs with and without context:
+# Every bundled model in one table, which the command writes to benchmark.md:
 #   recbole-mindsim benchmark --config_files=benchmarks/all_models.yaml --dataset=D
 epochs: 12
 learning_rate: 0.001  # CAUM's own default is tuned, and no other model's is.

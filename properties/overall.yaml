@@ -12,7 +12,7 @@ units: {}               # s or ms, for times from some start and for reading tim
 skip_checks: []         # Of users, lists, clicks, history and future: those that an unusual but sound log fails.
 accept_mind_license: false  # true accepts the Microsoft Research License Terms, and lets MIND be downloaded.
 
-# A plain log (docs/data.md)
+# A plain log (docs/own-log.md)
 columns: {}             # Headings that we would not guess, such as {user: visitor, item: page}.
 click_values: []        # The values of the clicked column that mean a click, such as [select_item].
 list_gap: 0             # Without impression ids, a user's rows up to this many seconds apart form one list.

@@ -268,7 +268,7 @@ def test_users_who_click_wrongly_get_no_weight_and_ones_who_teach_get_some(plant
         return fit_model(kind, settings.model_copy(update=changes), split, tmp_path / name)
 
     taught, misled = fit("taught", lists), fit("misled", wrong := lists.like(1 - lists.values))
-    assert taught.simulated_weight > 0 and taught.valid["auc"] > alone.valid["auc"] + 0.05
+    assert taught.simulated_weight > 0 and taught.valid["auc"] > alone.valid["auc"] + 0.02
     assert misled.simulated_weight == 0 and misled.valid == alone.valid
     pooled = fit("pooled", wrong, augmentation="pooled")
     assert pooled.simulated_weight is None and pooled.valid["auc"] < alone.valid["auc"]

@@ -46,13 +46,16 @@ PROMISED = {
 } | {"train": ["result.json", "config.yaml", "model.safetensors"]}
 """The files that the manual's table lists for each command."""
 PRINTED = {
-    "FavouriteSections": r"(?s)Each policy served .* 7 days.*\nmine (earns|cannot) .* popular: [+-]\d.*",
-    "run.path, run.settings.epochs": r"saved/nrms 2 0\.\d+\n",
-    "run.recommend": r"\[\('(Coach|Senate)[^']*', -?\d[\d.e-]+\), \('(Coach|Senate)[^']*', -?\d[\d.e-]+\)\]\n",
-    "id2token": r"(?s).*\[\['N\d+' 'N\d+' 'N\d+'\]\]\n",
+    "events.head": r" +user +time +impression +item +clicked.*\n(.+\n){3}",
+    '["reader"]': r"\{'auc': 0\.[5-9]\d*\}\n",
+    "rm.fidelity": r"This simulator passes \d+ of \d+ checks.*\n.*policies.*\n",
+    "FavouriteSections": r"(?s)Each policy served .* 3 days.*\nmine (earns|cannot) .* today: [+-]\d.*",
+    "mine.reindex": r"(?s) +gain +gain_low +gain_high\nfigure *\nclicks +-?\d.*\nbreadth +-\d.*",
+    "run.top_k": r"(?s) +user +rank +item .*\n5 +U2 +3 +N\d+ .*\[\('(Coach|Senate)[^']*', -?\d[\d.e-]+\), .*\]\n",
+    "simulated_weight": r"(0\.0|0\.25|0\.5|0\.75|1\.0)\n",
+    "run_recbole": r"(?s).*'impressionauc': 0\.\d+.*",
     "env.render": r"(read  \[\w+\] .+\n)*((shown|CLICK) \[\w+\] .+\n){10}",
     "headlines=": r"Striker wins the final 0\.\d+\nSenate passes the budget 0\.\d+\n",
-    "from_frames": r"DataFrames: 6 impressions with 6 clicks, 2 users and 2 news, from 2024-03-01T08:00:00 to .*\n",
 }
 """What a Python example prints, by some words of it. Any other prints nothing."""
 SMALL_SAMPLES = {
@@ -67,9 +70,10 @@ SMALL_SAMPLES = {
 
 
 def follow(page):
+    names = {}
     for example in examples(page):
         with contextlib.redirect_stdout(io.StringIO()) as printed:
-            exec(example, {}) if isinstance(example, str) else main(example)
+            exec(example, names) if isinstance(example, str) else main(example)
         if isinstance(example, str):
             expected = next((own for words, own in PRINTED.items() if words in example), "")
             assert re.fullmatch(expected, printed.getvalue()), (example, printed.getvalue())
@@ -80,8 +84,7 @@ def follow(page):
             assert not re.search(r"\bnan\b", printed.getvalue()), printed.getvalue()
 
 
-# The example of the architecture page is a module, which the contract of user models runs.
-RUN = [path for path in PAGES if any(examples(path)) and path.stem != "architecture"]
+RUN = [path for path in PAGES if any(examples(path))]
 
 
 @pytest.mark.usefixtures("without_ray")
@@ -97,8 +100,7 @@ def test_the_examples_of_a_page_give_what_it_says(page, world, mindsim, quick_mi
     for values in (_bundled(PROPERTIES / "overall.yaml"), model_properties("MINDSim")):
         for key in values.keys() & quick_mindsim.keys():
             monkeypatch.setitem(values, key, (quick_mindsim | {"epochs": 1})[key])
-    # Ray hangs in the fork of a process that has used it.
-    follow(page) if "--ray_workers" in PAGES[page] else in_a_fork(follow, page)
+    in_a_fork(follow, page)
 
 
 def public_objects():
@@ -107,6 +109,9 @@ def public_objects():
         Run,
         Run.score,
         Run.recommend,
+        Run.top_k,
+        Run.news_vectors,
+        Run.user_vectors,
         recbole_mindsim.Policy.chances,
         recbole_mindsim.Log.from_frames,
     )
@@ -145,3 +150,7 @@ def test_the_architecture_page_names_only_files_that_exist():
     assert [
         name for name in names if not any((top / name).exists() for top in (ROOT, ROOT / "recbole_mindsim"))
     ] == []
+
+
+def test_the_manual_stays_short_enough_to_finish():
+    assert sum(len(text.split()) for text in PAGES.values()) < 13_000

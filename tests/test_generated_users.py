@@ -113,7 +113,8 @@ def test_leanings_recover_who_reads_what_and_how_much_readers_differ():
 def test_generated_readers_read_again_as_their_like_did(mindsim):
     simulator, data = load_simulator(mindsim.path), mindsim.restore(mindsim.own_split())[1]
     real = simulator.period("train").population
-    twice = replace(real, histories=Ragged(real.histories.values.repeat(2), 2 * real.histories.offsets))
+    once = distinct(real.histories)
+    twice = replace(real, histories=Ragged(once.values.repeat(2), 2 * once.offsets))
     read = generate_users(simulator.user_model, data, twice, 100, np.random.default_rng(0))[0].histories
     assert (read.values[::2] == read.values[1::2]).all() and 2 * len(distinct(read).values) == len(
         read.values
@@ -131,14 +132,15 @@ def test_copies_and_nobodys_histories_clearly_fail_and_other_real_users_do_not(m
     assert fails[0] == [] and "copying" in fails[1] and fails[2] == ["realism", "histories"]
 
 
+@pytest.mark.parametrize("failed", ["realism", "copying"])
 def test_strangers_teach_no_generator_and_one_that_fails_them_gives_way_to_logged_users(
-    planted, quick_mindsim, tmp_path, monkeypatch, caplog
+    failed, planted, quick_mindsim, tmp_path, monkeypatch, caplog
 ):
     seen = {}
 
     def failures(generated, held_out, training, *_):
         seen.update(held_out=len(held_out), training=len(training))
-        return ["realism"]
+        return [failed]
 
     monkeypatch.setattr("recbole_mindsim.simulator.fitting.fit.clear_failures", failures)
     with patch("recbole_mindsim.model.trainer.mindsim.fit_generator", wraps=fit_generator) as gan:
@@ -156,4 +158,7 @@ def test_strangers_teach_no_generator_and_one_that_fails_them_gives_way_to_logge
 
     assert arrivals() == total < arrivals(user_source="generated") and "plays the logged ones" in caplog.text
     (run.path / "users.safetensors").unlink()
-    assert arrivals() == 8 * total
+    shared = load_simulator(run.path)  # copies would give real users away
+    assert (shared.user_source, bool(shared.generated)) == (
+        ("log", False) if failed == "copying" else ("generated", True)
+    )

@@ -76,7 +76,7 @@ def test_its_users_are_the_logged_ones_of_the_split(own, world):
     log = read(world)
     logged = {tuple(log.histories[reader][-5:]) for reader in log.reader[own.own_split().rows("test")]}
     assert {tuple(history[history > 0]) for history in env.reset(seed=0)[0]["history"]} <= logged
-    with pytest.raises(rm.InputError, match="generates no users"):
+    with pytest.raises(rm.InputError, match="no generated users"):
         gym.make("MINDSim-v0", simulator=own.path, model=Loud, user_source="generated")
 
 

@@ -94,7 +94,7 @@ def test_a_rollout_on_two_nodes_equals_one_in_this_process(cluster, mindsim, tmp
 def test_augment_on_two_nodes_equals_one_in_this_process(cluster, world, quick_mindsim, tmp_path):
     for name, address in (("spread", cluster), ("alone", None)):
         settings = quick_mindsim | {"epochs": 1, "cache_dir": tmp_path / f"cache-{name}", "curve": 0}
-        rm.augment(world, 60, 20, "FM", 2, output=tmp_path / name, ray_address=address, **settings)
+        rm.augment(world, 60, 20, "FM", 1, output=tmp_path / name, ray_address=address, **settings)
     assert (tmp_path / "spread/augment.csv").read_text() == (tmp_path / "alone/augment.csv").read_text()
 
 

@@ -4,7 +4,6 @@ import copy
 import pickle
 import re
 import shutil
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -38,13 +37,8 @@ KINDS = {
     "stock": ("FOSSIL", {"MAX_ITEM_LIST_LENGTH": 10}),
     "own": (Loud, {}),
     "subclass": (Reversed, TINY_GAN),
-    "the-docs-example": ("MeanEmbedding", {}),
+    "mean-of-clicks": ("MeanEmbedding", {}),
 }
-
-
-def example_of_the_docs():
-    page = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text(encoding="utf-8")
-    return re.search(r"```python\n(.*?)```", page, re.S)[1]
 
 
 @pytest.fixture(
@@ -56,9 +50,7 @@ def run(request, world, quick, tmp_path_factory):
     folder = tmp_path_factory.mktemp("simulator")
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr("recbole_mindsim.simulator.fitting.choice._SLATES", 4000)
-        if request.param == "the-docs-example":
-            (folder / "mean_of_clicks.py").write_text(example_of_the_docs())
-            patched.syspath_prepend(folder)
+        if request.param == "mean-of-clicks":
             patched.setattr(
                 "recbole_mindsim.simulator.users.interface.model_properties",
                 lambda name: {"user_model": "mean_of_clicks:MeanOfClicks"},

@@ -188,7 +188,7 @@ def test_a_policy_that_cannot_tell_the_news_apart_is_refused(run, world, quick, 
 
 def test_a_slate_without_a_click_ends_visits_as_learned_or_as_told(run):
     def ended(**options):
-        steps = lived(run, **options)
+        steps = lived(run, user_source="log", **options)
         return [steps["visit_ended"][(steps["reward"] > 0) == clicked].mean() for clicked in (False, True)]
 
     without, with_click = ended()

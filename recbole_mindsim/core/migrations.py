@@ -79,8 +79,11 @@ def settings(values: dict[str, Any]) -> dict[str, Any]:
     is_whole_format_1 = values.keys() >= _IN_EVERY_CONFIG and "day_start" not in values
     if "data_rules" in values and values.get("context"):  # it was a weighted sum
         values.setdefault("context_width", 0)
-    if ("data_rules" in values or is_whole_format_1) and values.get("simulated_users"):
-        values.setdefault("augmentation", "pooled")
+    if "data_rules" in values or is_whole_format_1:
+        if values.get("simulated_users"):
+            values.setdefault("augmentation", "pooled")
+        elif values.get("simulated_clicks") == "sampled":  # the default then, which did nothing here
+            values["simulated_clicks"] = None
     if values.pop("data_rules", 1 if is_whole_format_1 else 2) == 2:
         return values
     if values.get("dataset", "") is None:
@@ -206,6 +209,7 @@ def search(
         return state | {"settings": _ADDED_SINCE_FORMAT_2 | settings(state["settings"])}
     model, data, dependencies, space, sampler = facts
     then = {key: value for key, value in values.items() if (key, value) not in _ADDED_SINCE_FORMAT_1.items()}
+    then["simulated_clicks"] = then["simulated_clicks"] or "sampled"
     run = digest(model, then, data, dependencies, versions | {"recbole-mindsim": "0.1.0"})
     is_same = sampler == "random" and state.get("identity") == digest(run, space)
     return state | {"identity": digest(*facts) if is_same else None, "settings": values}

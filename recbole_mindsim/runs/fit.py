@@ -64,7 +64,7 @@ def fit_model(
     train, valid, started = data.part("train"), data.part("valid"), time.perf_counter()
 
     def trained(part: NewsDataset, weights: Weights | None, stage: str = "") -> NewsTrainer:
-        (work / stage).mkdir(exist_ok=True)
+        (work / stage).mkdir(parents=True, exist_ok=True)
         own_config = NewsConfig(kind.cls, settings, checkpoint_dir=str(work / stage)) if stage else config
         init_seed(settings.seed, settings.reproducibility)
         model = kind.cls(own_config, data)

@@ -17,6 +17,8 @@ from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.interface import UserModel
 from recbole_mindsim.simulator.users.population import Population
 
+USER_CHECKS = ("realism", "copying", "histories")
+
 
 @dataclass(frozen=True, eq=False)
 class Period:
@@ -77,7 +79,7 @@ class Simulator:
     impressions_per_user: np.ndarray  # how many training users had each number
     generated: Population | None
     likes: np.ndarray  # for each generated user, the training user whose habits they have
-    are_unreal: bool = False  # whether the generated users clearly failed their checks in training
+    failed_checks: tuple[str, ...] = ()  # those that the generated users clearly failed in training
 
     @property
     def catalogue(self) -> Catalogue:
@@ -86,7 +88,7 @@ class Simulator:
     @cached_property
     def user_source(self) -> str:
         """Unless another is asked for. Without its file of users, a simulator has no logged ones to turn to."""
-        if self.generated and self.are_unreal and self.period("train").population.histories.lengths.any():
+        if self.generated and self.failed_checks and self.period("train").population.histories.lengths.any():
             logging.getLogger(__name__).warning(
                 "The generated users of %s can be told from real ones, so it plays the logged ones. "
                 'user_source="generated" plays them all the same.',

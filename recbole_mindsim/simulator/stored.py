@@ -3,6 +3,7 @@
 import functools
 from dataclasses import fields
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ from recbole_mindsim.runs.folder import (
     load_weights,
 )
 from recbole_mindsim.simulator.requests import LoggedRequests
-from recbole_mindsim.simulator.simulator import Period, Simulator
+from recbole_mindsim.simulator.simulator import USER_CHECKS, Period, Simulator
 from recbole_mindsim.simulator.soundness import check_arrays
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.generated import users_with_sampled_histories
@@ -48,8 +49,11 @@ def save_simulator(simulator: Simulator, folder: Path) -> None:
     catalogue = simulator.catalogue
     arrays = {name: getattr(catalogue, name) for name in _OF_CATALOGUE}
     arrays |= {"impressions_per_user": simulator.impressions_per_user, "generated.likes": simulator.likes}
-    arrays["generated.are_unreal"] = np.array(simulator.are_unreal)
+    arrays["generated.failed"] = np.isin(USER_CHECKS, simulator.failed_checks)
     parts = {"visits.": simulator.visits, "reading.": simulator.reading, "generated.": simulator.generated}
+    if simulator.generated and "copying" in simulator.failed_checks:  # they would give real users away
+        add_to_users_file(folder, simulator.generated.arrays("generated."))
+        del parts["generated."]
     for split, period in simulator.periods.items():
         arrays |= {f"{split}.{name}": getattr(period, name) for name in _OF_PERIOD}
         requests = period.requests.arrays(f"{split}.") if period.requests else {}
@@ -122,6 +126,8 @@ def _assembled(folder: RunFolder, device: torch.device) -> Simulator:
         array.flags.writeable = False
     load_weights(choice, {name: own for name, own in weights.items() if name not in blank})
     load_weights(response, {name.removeprefix(_RESPONSE): weights[name] for name in blank})
+    failed = tuple(compress(USER_CHECKS, arrays.get("generated.failed", ())))
+    has_generated = user_model.generator and ("generated.users" in arrays or "copying" not in failed)
     return Simulator(
         name=str(folder.path),
         dataset=result["dataset"],
@@ -135,9 +141,9 @@ def _assembled(folder: RunFolder, device: torch.device) -> Simulator:
             split: _period(arrays, f"{split}.", user_model) for split in PARTS if f"{split}.times" in arrays
         },
         impressions_per_user=arrays["impressions_per_user"],
-        generated=Population.read(arrays, "generated.") if user_model.generator else None,
+        generated=Population.read(arrays, "generated.") if has_generated else None,
         likes=arrays.get("generated.likes", np.zeros(0, np.int64)),
-        are_unreal=bool(np.any(arrays.get("generated.are_unreal"))),
+        failed_checks=failed,
     )
 
 

@@ -1,4 +1,4 @@
-"""Reads a plain log, with a row for each shown news or for each click. ``docs/data.md`` describes it."""
+"""Reads a plain log, with a row for each shown news or for each click. ``docs/own-log.md`` describes it."""
 
 from dataclasses import replace
 

@@ -82,11 +82,9 @@ def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
         )
         for split, some in readers.items()
     }
-    generated, likes, are_unreal = None, np.zeros(0, np.int64), False
+    generated, likes, failed = None, np.zeros(0, np.int64), list[str]()
     if user_model.generator:
-        generated, likes, are_unreal = _generated(
-            user_model, data, periods["train"].population, readers["train"]
-        )
+        generated, likes, failed = _generated(user_model, data, periods["train"].population, readers["train"])
     impressions = np.bincount(np.unique(data.log.user[data.split.rows("train")], return_counts=True)[1])
     logger.info("the simulator's behaviour model and days (%.1f s)", time.perf_counter() - started)
     about = data.log.name, data.description(data.split.rows("test")), not settings.earlier_clicks
@@ -101,14 +99,14 @@ def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
         impressions,
         generated,
         likes,
-        are_unreal,
+        tuple(failed),
     )
 
 
 def _generated(
     user_model: UserModel, data: NewsDataset, real: Population, readers: np.ndarray
-) -> tuple[Population, np.ndarray, bool]:
-    """The users, a like one among the ``real`` training ``readers`` for each, and whether they clearly fail a check."""
+) -> tuple[Population, np.ndarray, list[str]]:
+    """The users, a like one among the ``real`` training ``readers`` for each, and the checks that they clearly fail."""
     logger.info("Generating users")
     is_stranger, count = np.isin(readers, strangers(data.split)), min(_GENERATED_USERS, 8 * len(real))
     held_out, known = np.flatnonzero(is_stranger), np.flatnonzero(~is_stranger)
@@ -120,7 +118,7 @@ def _generated(
         logger.info(
             "They fail on %s, so its environments will play the logged users.", " and ".join(failures)
         )
-    return users, known[likes], bool(failures)
+    return users, known[likes], failures
 
 
 def _usual_lists(data: NewsDataset) -> Response:

@@ -25,7 +25,7 @@ _NEIGHBOURS = 5
 def check_generator(study: Study, rng: np.random.Generator) -> Findings:
     """A simulator whose users are the logged ones has nothing to show here."""
     generator = study.simulator.user_model.generator
-    if not isinstance(generator, GeneratedUsers):
+    if not (isinstance(generator, GeneratedUsers) and study.simulator.generated):
         return Findings()
     held_out, training, new = (users.vectors for users in study.judges(rng))
     mixture = copy.deepcopy(generator)
