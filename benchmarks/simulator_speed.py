@@ -1,4 +1,4 @@
-"""Slates a second through the public ``step()``, beside SARDINE and the plain reference.
+"""Slates a second through the public ``step()`` of ``MINDSimVisits-v0``, beside SARDINE and the plain reference.
 
     pip install sardine-rec
     python benchmarks/simulator_speed.py RUN_FOLDER
@@ -21,10 +21,10 @@ import gymnasium as gym
 import numpy as np
 
 SECONDS, ROUNDS = 2, 3
-BATCHES = (16, 64, 256, 1024, 4096, 16_384)
+BATCHES = (256, 1024, 4096)
 
 
-def stepper(run: str, users: int, name: str = "MINDSim-v0"):
+def stepper(run: str, users: int, name: str = "MINDSimVisits-v0"):
     """An environment, and a function that steps it and counts the slates."""
     shape = (21, users, 100) if users > 1 else (21, 100)
     actions = itertools.cycle(np.random.default_rng(0).random(shape, np.float32).argsort()[..., :10].copy())
@@ -53,7 +53,7 @@ def rate_of(step) -> float:
     return slates / (time.perf_counter() - started)
 
 
-def slates(run: str, users: str, name: str = "MINDSim-v0") -> float:
+def slates(run: str, users: str, name: str = "MINDSimVisits-v0") -> float:
     return rate_of(stepper(run, int(users), name)[1])
 
 
@@ -153,10 +153,10 @@ def main(run: str) -> None:
         "one SARDINE": (sardine, 1),
         "64 users": (slates, run, 64),
         "SARDINE on all cores": (sardine, torch.get_num_threads()),
-        "visits": (slates, run, best, "MINDSimVisits-v0"),
+        "MINDSim-v0": (slates, run, best, "MINDSim-v0"),
         "best batch": (slates, run, best),
     }
-    ratios = [("one user", "one SARDINE"), ("64 users", "SARDINE on all cores"), ("visits", "best batch")]
+    ratios = [("one user", "one SARDINE"), ("64 users", "SARDINE on all cores")]
     figures |= {"simulate": (simulated_users, run), "first step": (first_step, run)}
     figures["share of matmul"] = (share_of_matmul, run, best)
     rounds = [{name: apart(*call) for name, call in figures.items()} for _ in range(ROUNDS)]

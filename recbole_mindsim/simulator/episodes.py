@@ -33,8 +33,8 @@ class Episodes:
         self.simulator, self.options, self.period = simulator, options, simulator.period(options.split)
         if options.user_source == "generated" and not simulator.generated:
             raise InputError(
-                f"{simulator.name} has no generated users. Only MINDSim makes them, and any that copy real ones are kept in "
-                'users.safetensors. Leave user_source out, or pass "log".'
+                f"{simulator.name} has no generated users. Only MINDSim makes them, and any that copy real ones "
+                'are kept in users.safetensors. Leave user_source out, or pass "log".'
             )
         if options.lives_days:
             episode_seconds(simulator, options)  # says what it cannot do
