@@ -22,26 +22,19 @@ TABLES = [
 ]
 ABLATIONS = [
     ("MINDSim", "auc", ["MINDSim+encoder=false", "MINDSim+decoder=false", "MINDSim+decoding=greedy"]),
-    ("CAUM", "auc", ["CAUM" + change for change in (*MODULES, "".join(MODULES))]),
+    ("CAUM", "auc", ["CAUM" + change for change in (*MODULES[:2], "".join(MODULES))]),
 ]
-WITHOUT_CONTEXT = ["GRU", "NAML", "NPA", "KRED", "DKN", "HiFiArk", "FIM"]
-"""To save time, CAUM meets only the three best baselines of its own table with context."""
-OF_RECBOLE = ["GRU4Rec", "STAMP", "CORE"]
+WITH_CONTEXT = [TABLES[0], ("CAUM", "auc", ["NRMS", "LSTUR", "GNewsRec"])]
+"""To save time, CAUM meets only the three best baselines of its own table."""
 
 
 def main(dataset: str, folder: Path, config_files: list[str]) -> None:
-    of_papers = [name for model, _, others in TABLES for name in (model, *others)]
     with_context = [
-        (model + CONTEXT, metric, [name + CONTEXT for name in others if name not in WITHOUT_CONTEXT])
-        for model, metric, others in TABLES
+        (model + CONTEXT, metric, [name + CONTEXT for name in others])
+        for model, metric, others in WITH_CONTEXT
     ]
-    ablated = [name for _, _, others in ABLATIONS for name in others]
-    labels = [
-        *of_papers,
-        *ablated,
-        *OF_RECBOLE,
-        *(name + CONTEXT for name in of_papers if name not in WITHOUT_CONTEXT),
-    ]
+    claims = [*TABLES, *ABLATIONS, *with_context]
+    labels = list(dict.fromkeys(name for model, _, others in claims for name in (model, *others)))
     summary = rm.benchmark(
         labels, 3, dataset, folder, config_files, epochs=3, ranking_only=True, show_progress=False
     )
@@ -59,7 +52,7 @@ def main(dataset: str, folder: Path, config_files: list[str]) -> None:
         other = rows.get(label + CONTEXT)
         more = f"{Estimate.read(other['test']['auc']):.3f}" if other else ""
         print(f"| {label} | {rows[label]['valid']:.3f} | {auc:.3f} | {ndcg.value:.3f} | {more} |")
-    for model, metric, others in (*TABLES, *with_context, *ABLATIONS):
+    for model, metric, others in claims:
         found = {
             other: over_seeds_and_users(values[model][metric] - values[other][metric], users)
             for other in others

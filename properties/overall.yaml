@@ -62,7 +62,7 @@ build_simulator: false  # true makes any model's run folder a simulator. MINDSim
 simulated_users: 0      # Generated users to add to the training split.
 simulator: ~            # The simulator that supplies them. ~ trains a MINDSim on the training users.
 simulated_clicks: ~     # sampled, greedy or taste (docs/augmentation.md). ~ is taste, or greedy with popularity or context.
-augmentation: validated # Validation gives added users a weight, zero included. pooled trains on all users at once, as the paper does.
+augmentation: validated # Validation gives added users a weight, zero included; a number fixes it. pooled trains on all at once.
 
 # Evaluation
 topk: [1, 5, 10]        # 5 and 10 are always reported.

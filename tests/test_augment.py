@@ -1,5 +1,7 @@
 import shutil
 from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,9 @@ from worlds.world import write_world
 import recbole_mindsim as rm
 from recbole_mindsim.data.splits import Split, sample_training_users, split_log
 from recbole_mindsim.model.lookup import find_model
+from recbole_mindsim.model.trainer.gan import fit_generator
 from recbole_mindsim.runs.fit import fit_model
+from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.studies.augment.added_users import AddedUsers
 from recbole_mindsim.studies.augment.study import AugmentationStudy
 from recbole_mindsim.studies.train import simulator_for, train_run
@@ -272,3 +276,39 @@ def test_users_who_click_wrongly_get_no_weight_and_ones_who_teach_get_some(plant
     assert misled.simulated_weight == 0 and misled.valid == alone.valid
     pooled = fit("pooled", wrong, augmentation="pooled")
     assert pooled.simulated_weight is None and pooled.valid["auc"] < alone.valid["auc"]
+
+
+@pytest.mark.parametrize(("model", "own"), [("NPA", {}), ("FM", {"context": True})])
+def test_a_weight_of_zero_is_the_model_without_added_users_and_a_refit_keeps_it(
+    model, own, mindsim, world, quick, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("recbole_mindsim.model.trainer.added_users.WEIGHTS", (0.0,))
+    added, given = {"simulator": mindsim.path, "simulated_users": 30}, quick | own | {"epochs": 1}
+    runs = (
+        rm.train(model, world, tmp_path / "alone", **given),
+        rm.train(model, world, tmp_path / "more", **given, **added),
+    )
+    assert runs[0].result["test"] == runs[1].result["test"] and runs[1].result["simulated_weight"] == 0
+    assert runs[1].result["split"]["train"]["users"] == runs[0].result["split"]["train"]["users"] + 30
+    refitted = [
+        rm.predict(run, world, run.path.with_suffix(".out"), refit=True, cache_dir=quick["cache_dir"])[
+            "output"
+        ]
+        for run in runs
+    ]
+    assert len({Path(folder, "scores.tsv").read_bytes() for folder in refitted}) == 1
+
+
+def test_a_simulator_and_its_generator_learn_from_the_real_users_alone(
+    mindsim, world, quick_mindsim, tmp_path
+):
+    added = {"simulator": mindsim.path, "simulated_users": 100, "augmentation": 0.5, "epochs": 1}
+    with patch("recbole_mindsim.model.trainer.mindsim.fit_generator", wraps=fit_generator) as gan:
+        run = rm.train("MINDSim", world, tmp_path, **quick_mindsim | added)
+    simulator, real = load_simulator(run), mindsim.result["split"]["train"]["users"]
+    assert run.result["simulated_weight"] == 0.5 and len(simulator.period("train").population) == real
+    assert gan.call_count == 1 and len(gan.call_args.args[1]) == real
+    torch.testing.assert_close(
+        simulator.user_model.generator.gan.mean,
+        gan.call_args.args[1][gan.call_args.args[1].any(dim=1)].atanh().mean(dim=0),
+    )

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from logs import NEWS_IDS, impressions, plain, read, tables_of, write_tables
+from test_checks import events
 
 import recbole_mindsim as rm
 from recbole_mindsim import InputError, Log
@@ -126,3 +127,12 @@ def test_the_sample_as_frames_is_the_bundled_log_and_stays_synthetic():
     log, bundled = rm.Log.from_frames(*rm.sample_frames()), read(None)
     assert sorted(plain(log)) == sorted(plain(bundled)) and log.synthetic
     assert np.nansum(log.seconds.values) == np.nansum(bundled.seconds.values) > 0
+
+
+def test_a_run_reads_its_frames_again_as_it_was_told_to(quick, tmp_path):
+    rows = events(800).drop(columns="list")
+    log = rm.Log.from_frames(
+        rows, pd.DataFrame({"item": range(200), "title": [f"news {n}" for n in range(200)]})
+    )
+    run = rm.train("MeanEmbedding", log, tmp_path, history_until=rows.time.quantile(0.4), **quick)
+    assert len(run.score()) == run.result["split"]["test"]["impressions"]

@@ -20,6 +20,7 @@ from recbole_mindsim.simulator.users.generated import users_with_sampled_histori
 from recbole_mindsim.simulator.users.history_features import distinct, history_features
 from recbole_mindsim.simulator.users.realism import clear_failures
 from recbole_mindsim.studies.fidelity import histories
+from recbole_mindsim.studies.fidelity.samples import sample_episodes
 from recbole_mindsim.studies.fidelity.study import Study
 
 
@@ -86,7 +87,9 @@ def test_the_check_tells_histories_that_belong_to_nobody(mindsim, monkeypatch):
     monkeypatch.setattr(histories, "_USERS", 1000)
     study, rng = Study.of(mindsim, mindsim.own_split(), "test"), np.random.default_rng(0)
     monkeypatch.setattr("recbole_mindsim.studies.fidelity.study.strangers", lambda split: np.arange(200))
-    study = replace(study, rows=np.arange(len(study.data.log)))
+    study = replace(
+        study, rows=np.arange(len(study.data.log)), simulator=replace(study.simulator, failed_checks=())
+    )
     good = histories.check_histories(study, rng)
     generated = study.simulator.generated
     mixed = replace(
@@ -132,6 +135,14 @@ def test_copies_and_nobodys_histories_clearly_fail_and_other_real_users_do_not(m
     assert fails[0] == [] and "copying" in fails[1] and fails[2] == ["realism", "histories"]
 
 
+def well_read(simulator):
+    period = simulator.period("test")
+    count = len(period.population)
+    histories = Ragged.from_lengths(np.tile(np.arange(1, 26, dtype=np.int32), count), np.full(count, 25))
+    test = replace(period, population=replace(period.population, histories=histories))
+    return replace(simulator, periods=simulator.periods | {"test": test})
+
+
 @pytest.mark.parametrize("failed", ["realism", "copying"])
 def test_strangers_teach_no_generator_and_one_that_fails_them_gives_way_to_logged_users(
     failed, planted, quick_mindsim, tmp_path, monkeypatch, caplog
@@ -157,6 +168,12 @@ def test_strangers_teach_no_generator_and_one_that_fails_them_gives_way_to_logge
         )
 
     assert arrivals() == total < arrivals(user_source="generated") and "plays the logged ones" in caplog.text
+    study, rng = Study.of(run, run.own_split(), "test"), np.random.default_rng(0)
+    assert len(study.judges(rng)[0]) == seen["held_out"]
+    lines = "\n".join(
+        sample_episodes(replace(study, simulator=well_read(study.simulator)), rng).extras["samples"]
+    )
+    assert "Slate 1" in lines and "\n  read " not in lines  # the logged users' reading is private
     (run.path / "users.safetensors").unlink()
     shared = load_simulator(run.path)  # copies would give real users away
     assert (shared.user_source, bool(shared.generated)) == (

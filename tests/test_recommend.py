@@ -99,8 +99,11 @@ def test_top_k_is_the_best_of_the_vectors_products_without_what_was_read(mindsim
 
 
 def test_another_models_user_is_the_mean_of_their_clicks_to_the_logs_last(world, quick, tmp_path):
-    run = rm.train("BPR", world, tmp_path, **quick | {"epochs": 1, "earlier_clicks": False})
-    log = run.own_split().log
+    run = rm.train(
+        "BPR", world, tmp_path, **quick | {"epochs": 1, "earlier_clicks": False, "protocol": "paper"}
+    )
+    log = run.read(world)
+    assert len(run.user_vectors()) == len(log.user_ids)
     last = np.flatnonzero(log.clicks.lengths)[log.time[log.clicks.lengths > 0].argmax()]
     read = np.r_[
         log.histories[log.reader[last]], log.clicks.take(np.flatnonzero(log.user == log.user[last])).values

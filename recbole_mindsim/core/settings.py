@@ -172,7 +172,7 @@ class Settings(DataSettings):
     simulated_users: AddedCount
     simulator: Folder | None
     simulated_clicks: Literal["sampled", "greedy", "taste"] | None
-    augmentation: Literal["validated", "pooled"]
+    augmentation: Literal["validated", "pooled"] | Annotated[float, Field(ge=0, le=1)]
 
     topk: Annotated[list[Annotated[int, Field(gt=0, le=1000)]], Listed]
     valid_metric: Annotated[str, AfterValidator(str.lower)]

@@ -185,7 +185,7 @@ def strangers(split: Split) -> np.ndarray:
     Users who are new after training would be no fair judges: they read less than the others.
     """
     log = split.log
-    readers = np.unique(log.reader[split.rows("train")])
+    readers = np.unique(log.reader[(split.part == 0) & log.real])
     ids = log.user_ids.take(log.reader_user[readers]).to_pylist()
     is_stranger = np.array([hashlib.sha256(name.encode()).digest()[0] < 64 for name in ids], bool)
     return np.asarray(readers[is_stranger & (len(readers) >= _USERS_TO_SPARE)])

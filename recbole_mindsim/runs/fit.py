@@ -15,16 +15,12 @@ from recbole_mindsim.data.splits import Split
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.fitted import extended
 from recbole_mindsim.model.lookup import ModelKind
-from recbole_mindsim.model.trainer.blend import blend
+from recbole_mindsim.model.trainer.added_users import learn_from_added
 from recbole_mindsim.model.trainer.config import NewsConfig
 from recbole_mindsim.model.trainer.impressions import NewsTrainer
 from recbole_mindsim.model.trainer.registry import trainer_of
 from recbole_mindsim.runs.folder import load_weights
 from recbole_mindsim.runs.trained import TrainedModel
-
-Weights = dict[str, Tensor]
-_STEPS_A_ROUND = 25
-"""Between two validations, while a model learns from simulated users. A whole epoch of them could overtrain it."""
 
 
 @dataclass
@@ -37,6 +33,7 @@ class Fit(TrainedModel):
     valid: dict[str, float]
     seconds: float
     simulated_weight: float | None = None  # that validation chose, if there were simulated users
+    with_added: Split | None = None  # the split with those users
 
     def __post_init__(self) -> None:
         self.settings, self.fitted = self.data.settings, self.data.fitted
@@ -56,42 +53,44 @@ def fit_model(
     """Train from the checkpoints in ``work``, if any, or else from the model ``start``, or afresh.
 
     With simulated users, one model learns without them, and another from them first. Validation blends the two.
+    The result's data holds only the real users.
     """
     config = NewsConfig(kind.cls, settings, checkpoint_dir=str(work), first_stage_dir=first_stage)
-    data = NewsDataset(
-        config, split, extended(start.fitted, split, settings) if start else None, news_vectors
+    has_added, is_pooled = (
+        split.log.real.any() and not split.log.real.all(),
+        settings.augmentation == "pooled",
     )
-    train, valid, started = data.part("train"), data.part("valid"), time.perf_counter()
+    real = split.take(np.flatnonzero(split.log.real)) if has_added else split
+    data = NewsDataset(
+        config,
+        split if is_pooled else real,
+        extended(start.fitted, split, settings) if start else None,
+        news_vectors,
+    )
+    started, valid = time.perf_counter(), data.part("valid")
 
-    def trained(part: NewsDataset, weights: Weights | None, stage: str = "") -> NewsTrainer:
-        (work / stage).mkdir(parents=True, exist_ok=True)
-        own_config = NewsConfig(kind.cls, settings, checkpoint_dir=str(work / stage)) if stage else config
+    def untrained(config: NewsConfig) -> NewsTrainer:
         init_seed(settings.seed, settings.reproducibility)
-        model = kind.cls(own_config, data)
-        if weights:
-            _take_over(model, weights)
-        trainer = trainer_of(kind.cls)(own_config, model.to(config["device"]))
-        found = trainer.fit(
-            part, valid, show_progress=settings.show_progress, callback_fn=None if stage else on_epoch
+        model = kind.cls(config, data)
+        if start:
+            _take_over(model, start.weights)
+        return trainer_of(kind.cls)(config, model.to(config["device"]))
+
+    trainer, weight = untrained(config), None
+    metrics = trainer.fit(
+        data.part("train"), valid, show_progress=settings.show_progress, callback_fn=on_epoch
+    )[1]
+    if has_added and is_pooled:
+        data = NewsDataset(config, real, data.fitted, data.news_vectors)
+    elif has_added:
+        weight = learn_from_added(
+            trainer, untrained, data, NewsDataset(config, split, data.fitted, data.news_vectors)
         )
-        trainer.best_valid_result = found[1] or {}
-        return trainer
-
-    first, is_real, weight = start.weights if start else None, data.log.real[train.rows], None
-    if is_real.all() or not is_real.any() or not len(valid) or settings.augmentation == "pooled":
-        trainer = trained(train, first)
-    else:
-        real = train.only(train.rows[is_real])
-        trainer, weight = trained(real, first), 0.0
-        if trainer.optimizer:
-            size = max(_STEPS_A_ROUND * settings.train_batch_size, len(valid))
-            before = trained(train.only(train.rows[~is_real], size), first, "simulated")
-            after = trained(real, before.model.state_dict(), "then real")
-            weight = blend(trainer, max(before, after, key=lambda each: each.best_valid_score), valid)
-    return Fit(kind, trainer, data, trainer.best_valid_result, time.perf_counter() - started, weight)
+        metrics = trainer.evaluate(valid) if weight and len(valid) else metrics
+    return Fit(kind, trainer, data, metrics or {}, time.perf_counter() - started, weight, split)
 
 
-def _take_over(model: nn.Module, weights: Weights) -> None:
+def _take_over(model: nn.Module, weights: dict[str, Tensor]) -> None:
     """A table that has grown gives each new user, category or entity the row of the unknown one that it was."""
     grown = dict(weights)
     for name, own in model.state_dict().items():

@@ -203,7 +203,7 @@ class Run(TrainedModel):
         return user_table(model, data.part("test"))
 
     def _log(self, dataset: Dataset | None) -> Log:
-        return self.read(dataset) if dataset else self.own_split().log
+        return self.read(dataset) if dataset else self._own(None)[0]
 
     @cached_property
     def with_text_model(self) -> Fitted:
@@ -220,13 +220,23 @@ class Run(TrainedModel):
     def read(self, dataset: Dataset | None, test_set: bool = False, **changes: Any) -> Log:
         """A stored setting that does not apply to ``dataset`` was meant for the run's own log, and is no error."""
         settings = self.settings.model_copy(update=changes)
-        return read_log(dataset, settings, given=self.folder.overrides, test_set=test_set)
+        is_own_frames = isinstance(dataset, Log) and dataset is self.folder.log
+        given = (
+            None
+            if is_own_frames
+            else {*self.folder.overrides, *(changes if isinstance(dataset, Log) else ())}
+        )
+        return read_log(dataset, settings, given=given, test_set=test_set)
 
     def own_split(self, dataset: Dataset | None = None) -> Split:
         """The split that the run was trained on, or an error that says what has changed.
 
         ``dataset`` says where the log is now. Cuts that were passed to ``load`` move the held-out days.
         """
+        return self._own(dataset)[1]
+
+    def _own(self, dataset: Dataset | None) -> tuple[Log, Split]:
+        """The whole log too, of which the paper's protocol leaves some out."""
         dataset, cuts = dataset or self.dataset, dict(self.result["cuts"])
 
         def read_until(cut: float) -> Log:
@@ -243,7 +253,7 @@ class Run(TrainedModel):
                 f"{change}. Either its files have changed, or CHANGELOG.md says why they read differently now. "
                 "To score it as another log, pass it to score or predict."
             )
-        return split_log(log, self.settings, cuts) if self.folder.overrides.keys() & SPLITTING else split
+        return log, split_log(log, self.settings, cuts) if self.folder.overrides.keys() & SPLITTING else split
 
     def _split_or_whole(self, log: Log) -> Split:
         try:

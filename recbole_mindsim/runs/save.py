@@ -55,7 +55,7 @@ def save_run(
         "simulated_users": int(log.simulated.sum()),
         "simulated_weight": fit.simulated_weight,
         "seed": settings.seed,
-        "split": data.split.counts(),
+        "split": (fit.with_added or data.split).counts(),
         "cuts": data.split.cuts | ({} if log.history_until is None else {"history": log.history_until}),
         "valid": fit.valid,
         "test": trainer.metrics(scores, test) if len(test) else {},

@@ -79,11 +79,16 @@ class Simulator:
     impressions_per_user: np.ndarray  # how many training users had each number
     generated: Population | None
     likes: np.ndarray  # for each generated user, the training user whose habits they have
-    failed_checks: tuple[str, ...] = ()  # those that the generated users clearly failed in training
+    failed_checks: tuple[str, ...] | None = None
+    """Those that the generated users clearly failed in training, or None if no users were held out to judge them."""
 
     @property
     def catalogue(self) -> Catalogue:
         return self.user_model.catalogue
+
+    @property
+    def copies_users(self) -> bool:
+        return "copying" in (self.failed_checks or ())
 
     @cached_property
     def user_source(self) -> str:

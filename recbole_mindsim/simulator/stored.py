@@ -49,9 +49,10 @@ def save_simulator(simulator: Simulator, folder: Path) -> None:
     catalogue = simulator.catalogue
     arrays = {name: getattr(catalogue, name) for name in _OF_CATALOGUE}
     arrays |= {"impressions_per_user": simulator.impressions_per_user, "generated.likes": simulator.likes}
-    arrays["generated.failed"] = np.isin(USER_CHECKS, simulator.failed_checks)
+    if simulator.failed_checks is not None:
+        arrays["generated.failed"] = np.isin(USER_CHECKS, simulator.failed_checks)
     parts = {"visits.": simulator.visits, "reading.": simulator.reading, "generated.": simulator.generated}
-    if simulator.generated and "copying" in simulator.failed_checks:  # they would give real users away
+    if simulator.generated and simulator.copies_users:  # they would give real users away
         add_to_users_file(folder, simulator.generated.arrays("generated."))
         del parts["generated."]
     for split, period in simulator.periods.items():
@@ -143,7 +144,7 @@ def _assembled(folder: RunFolder, device: torch.device) -> Simulator:
         impressions_per_user=arrays["impressions_per_user"],
         generated=Population.read(arrays, "generated.") if has_generated else None,
         likes=arrays.get("generated.likes", np.zeros(0, np.int64)),
-        failed_checks=failed,
+        failed_checks=failed if "generated.failed" in arrays else None,
     )
 
 

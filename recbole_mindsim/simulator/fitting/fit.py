@@ -82,7 +82,7 @@ def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
         )
         for split, some in readers.items()
     }
-    generated, likes, failed = None, np.zeros(0, np.int64), list[str]()
+    generated, likes, failed = None, np.zeros(0, np.int64), None
     if user_model.generator:
         generated, likes, failed = _generated(user_model, data, periods["train"].population, readers["train"])
     impressions = np.bincount(np.unique(data.log.user[data.split.rows("train")], return_counts=True)[1])
@@ -99,13 +99,13 @@ def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
         impressions,
         generated,
         likes,
-        tuple(failed),
+        failed,
     )
 
 
 def _generated(
     user_model: UserModel, data: NewsDataset, real: Population, readers: np.ndarray
-) -> tuple[Population, np.ndarray, list[str]]:
+) -> tuple[Population, np.ndarray, tuple[str, ...] | None]:
     """The users, a like one among the ``real`` training ``readers`` for each, and the checks that they clearly fail."""
     logger.info("Generating users")
     is_stranger, count = np.isin(readers, strangers(data.split)), min(_GENERATED_USERS, 8 * len(real))
@@ -113,12 +113,15 @@ def _generated(
     users, likes = generate_users(
         user_model, data, real.take(known), count, seeded(data.settings.seed, "users")
     )
+    if not len(held_out):
+        logger.info("There are too few real users to check them against, also for copying.")
+        return users, known[likes], None
     text, topics = unit(data.text_vectors), user_model.catalogue.topics
     if failures := clear_failures(users, real.take(held_out), real.take(known), text, topics):
         logger.info(
             "They fail on %s, so its environments will play the logged users.", " and ".join(failures)
         )
-    return users, known[likes], failures
+    return users, known[likes], tuple(failures)
 
 
 def _usual_lists(data: NewsDataset) -> Response:

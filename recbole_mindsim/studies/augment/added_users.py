@@ -41,7 +41,7 @@ class AddedUsers:
         simulator = simulator if is_own_news else simulator.among(Catalogue.of(data))
         real = logged_users(simulator.user_model, data, np.arange(len(split.log.histories)))
         training = real.take(np.unique(split.log.reader[_real_training_rows(split)]))
-        if is_own_news:
+        if is_own_news and (simulator.generated or not simulator.user_model.generator):
             users = simulator.new_users(count, rng)
         elif simulator.user_model.generator:
             users = generate_users(simulator.user_model, data, training, count, rng)[0]

@@ -24,7 +24,7 @@ def check_histories(study: Study, rng: np.random.Generator) -> Findings:
     held_out, training, new = (users.histories for users in study.judges(rng))
     real = held_out.take(np.arange(min(len(held_out), _USERS)))
     if (usable := int((distinct(real).lengths > 1).sum())) < ENOUGH:
-        return too_little(usable, "held-out training users with a history", "histories")
+        return too_little(usable, "held-out users with a history", "histories")
 
     def told_apart(histories: Ragged, own_count: int = 0) -> intervals.Estimate:
         some = histories.take(np.arange(min(len(histories), _USERS)))

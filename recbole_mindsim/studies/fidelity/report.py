@@ -139,7 +139,9 @@ def _users(found: Findings) -> list[Part]:
         return ["Its users are the logged ones, so none is judged."]
     columns = {"_real": "Other real users", "": "Simulator", "_mixture": "Its Gaussian mixture alone"}
     new = {"_new": "Real users who are new after training"}
-    note = "The held-out users are a random quarter of the training users, from whom the generator did not learn."
+    note = (
+        "Held-out users are the training users who were hidden from the generator or, if none were, new ones."
+    )
     return [
         _table(found, "Generated users", _USERS, columns | {"_trivial": "Independent Gaussians"} | new, note),
         _table(

@@ -28,9 +28,8 @@ def sample_episodes(study: Study, rng: np.random.Generator) -> Findings:
         liked = Counter(simulator.catalogue.categories[news] for news in history if news).most_common(3)
         shares = ", ".join(f"{name or 'no category'} ({count} of {len(history)})" for name, count in liked)
         lines = [f"Seems to read {shares}." if liked else "A new reader, with no history."]
-        lines += [
-            line("read", news) for news in history[-3:] if news and simulator.generated
-        ]  # no real one's
+        is_made_up = simulator.user_source == "generated" and not simulator.copies_users
+        lines += [line("read", news) for news in history[-3:] if news and is_made_up]
         for step in np.flatnonzero(rollout.steps["user"] == user):
             shown = zip(rollout.steps["slate"][step], rollout.steps["clicks"][step], strict=True)
             lines += [

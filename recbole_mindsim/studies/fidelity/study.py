@@ -72,9 +72,15 @@ class Study:
         return min(100, self.period.largest_pool)
 
     def judges(self, rng: np.random.Generator) -> tuple[Population, Population, Population]:
-        """The strangers to its generator, the users whom that learned from, and those who are new after training."""
-        log, train, held_out = self.data.log, self.data.split.rows("train"), strangers(self.data.split)
+        """The strangers to its generator, the users whom that learned from, and those who are new after training.
+
+        Where the generator saw all training users, the new ones have to serve as strangers.
+        """
+        log, train = self.data.log, self.data.split.rows("train")
         new = np.unique(log.reader[self.rows[~np.isin(log.user[self.rows], log.user[train])]])
+        held_out, new = (
+            (new, new[:0]) if self.simulator.failed_checks is None else (strangers(self.data.split), new)
+        )
         groups = held_out, np.setdiff1d(log.reader[train], held_out), new
         first, second, third = (self.readers.take(rng.permutation(readers)) for readers in groups)
         return first, second, third

@@ -52,7 +52,7 @@ def check_users(
     """
     count = min(len(generated), len(held_out), len(training), MOST_USERS)
     if (usable := min(count, int(held_out.any(axis=1).sum()))) < ENOUGH:
-        return too_little(usable, "held-out training users with a history", "realism", "variety", "copying")
+        return too_little(usable, "held-out users with a history", "realism", "variety", "copying")
     held_out, training = rng.permutation(held_out)[:count], rng.permutation(training)
     sources = {
         "": generated[:count],

@@ -227,6 +227,8 @@ def _train(
 ) -> None:
     first_stage = {key: value for key, value in settings.stored().items() if key not in _AFTER_FIRST_STAGE}
     shared = work / f"first-stage-{digest(first_stage)}"
+    if settings.augmentation != "pooled":  # a trial is judged by its epochs, which added users come after
+        settings = settings.model_copy(update={"simulated_users": 0, "augmentation": 0.0})
     fit_model(kind, settings, with_simulated_users(split, settings), work / str(number), on_epoch, shared)
 
 
