@@ -105,10 +105,13 @@ def test_the_check_tells_histories_that_belong_to_nobody(mindsim, monkeypatch):
 def test_leanings_recover_who_reads_what_and_how_much_readers_differ():
     rng = np.random.default_rng(0)
     news = ReadNews(
-        np.arange(1, 2001), np.full(2000, 1 / 2000), rng.normal(size=(2001, 3)).astype(np.float32)
+        np.arange(1, 2001),
+        np.full(2000, 1 / 2000),
+        rng.normal(size=(2001, 3)).astype(np.float32),
+        np.zeros(2001, int),
     )
     true = rng.normal(size=(800, 3)) * [0.6, 0.2, 0]
-    found = fit_leanings(news, Ragged.from_padded(news.numbers[news.draw(true, 20, rng)]), rng)
+    found = fit_leanings(news, Ragged.from_padded(news.numbers[news.draw(true, 1, 20, rng)]), rng)
     np.testing.assert_allclose(found.std(axis=0), [0.6, 0.2, 0], atol=0.08)
     assert np.corrcoef(found[:, 0], true[:, 0])[0, 1] > 0.8
 

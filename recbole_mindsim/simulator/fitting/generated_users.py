@@ -5,6 +5,7 @@ regression carries them over to the GAN's vectors. Now and then a reader follows
 earlier news. They read as much as a like real reader did, and read again as often.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,9 +31,11 @@ _NEXT_IN_STORY = 0.3
 class _Knobs(NamedTuple):
     spread: float = 1.0  # a factor on how far leanings lie from their mean
     following: float = 0.03  # the chance of following a story
+    power: float = 1.0  # of how much a news is read, which in a small log is partly chance
+    focus: float = 1.0  # a power of a reader's liking for each topic
 
 
-_STEPS = np.array([0.15, 0.06])
+_STEPS = np.array([0.15, 0.06, 0.15, 0.2])
 """The size of a change to each knob that shows clearly."""
 
 
@@ -109,7 +112,8 @@ class _HistoryDrawer:
         rows, mean = np.arange(count), self._leanings.mean(axis=0)
         patterns = self._patterns.take(rows)
         width = int(1.5 * patterns.lengths.max()) + 4
-        drawn = self._news.draw(mean + knobs.spread * (self._leanings[rows] - mean), width, rng)
+        news = replace(self._news, shares=self._news.shares**knobs.power)
+        drawn = news.draw(mean + knobs.spread * (self._leanings[rows] - mean), knobs.focus, width, rng)
         for place in range(1, width):
             is_next, follows, pick = rng.random((3, count))
             earlier = drawn[
@@ -124,7 +128,7 @@ class _HistoryDrawer:
         return patterns.like(read.values[read.offsets[patterns.owners()] + patterns.values])
 
     def calibrated(self, text: np.ndarray, real: Ragged, some: np.ndarray) -> _Knobs:
-        """One damped Newton step towards the mean features of ``some`` real histories.
+        """Damped Newton steps, with the first slopes kept, towards the mean features of ``some`` real histories.
 
         Cosines are the ``text``'s, since the projection was fitted on those histories.
         """
@@ -143,5 +147,10 @@ class _HistoryDrawer:
         knobs = np.array(_Knobs())
         miss = misses(knobs)
         slopes = np.column_stack([misses(knobs + step) - miss for step in np.diag(_STEPS)])
-        step = np.linalg.solve(slopes.T @ slopes + 0.002 * np.eye(len(knobs)), slopes.T @ miss)
-        return _Knobs(*np.maximum(knobs - _STEPS * np.clip(step, -3, 3), 0).tolist())
+        for _ in range(3):
+            step = np.linalg.solve(slopes.T @ slopes + 0.002 * np.eye(len(knobs)), slopes.T @ miss)
+            trial = np.maximum(knobs - _STEPS * np.clip(step, -3, 3), 0)
+            if np.square(trial_miss := misses(trial)).sum() > np.square(miss).sum():
+                break
+            knobs, miss = trial, trial_miss
+        return _Knobs(*knobs.tolist())

@@ -28,6 +28,7 @@ class ReadNews:
     numbers: np.ndarray
     shares: np.ndarray  # of all reading
     features: np.ndarray  # [the catalogue, size]: uncorrelated, with a variance of 1 over what is read
+    topics: np.ndarray  # [the catalogue]
 
     @classmethod
     def of(cls, catalogue: Catalogue, histories: Ragged, shown: np.ndarray, rng: np.random.Generator) -> Self:
@@ -42,7 +43,9 @@ class ReadNews:
         variances, directions = np.linalg.eigh(features.T @ (features * shares[:, None]))
         kept = variances >= min(3e-3, variances.max())  # a topic that is hardly read gets no leaning
         features = features @ directions[:, kept] / np.sqrt(variances[kept] + 1e-9)
-        return cls(numbers, shares[numbers], features.astype(np.float32)).sample(_MOST_NEWS, rng)
+        return cls(numbers, shares[numbers], features.astype(np.float32), catalogue.topics % _TOPICS).sample(
+            _MOST_NEWS, rng
+        )
 
     def sample(self, size: int, rng: np.random.Generator) -> Self:
         """With about ``size`` news, of which some stand for others that are read as little."""
@@ -59,11 +62,14 @@ class ReadNews:
             dim=1
         )
 
-    def draw(self, leanings: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """[readers, count]: places in ``numbers``, drawn with replacement."""
-        picks = []
+    def draw(self, leanings: np.ndarray, focus: float, count: int, rng: np.random.Generator) -> np.ndarray:
+        """[readers, count]: places in ``numbers``, with replacement. ``focus`` above 1 favours the best topics."""
+        picks, members = [], torch.eye(_TOPICS)[self.topics[self.numbers]]
+        usual = torch.tensor(self.shares / self.shares.sum()).float() @ members
         for some in torch.tensor(leanings, dtype=torch.float32).split(256):
-            running = self.chances(some).cumsum(dim=1)
+            chances = self.chances(some)
+            likings = (chances @ members + 1e-9) / (usual + 1e-9)
+            running = (chances * (likings ** (focus - 1) @ members.T)).cumsum(dim=1)
             draws = torch.tensor(rng.random((len(some), count), np.float32)) * running[:, -1:]
             picks.append(torch.searchsorted(running, draws).numpy())
         return np.concatenate(picks)
