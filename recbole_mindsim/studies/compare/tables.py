@@ -96,7 +96,10 @@ def live_test_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table
         "Readers that a live test would need in each arm",
         [
             "To detect",
-            *(f"In {count_of(own['days'], 'day')} (the log had {own['logged_readers']:,})" for own in tests),
+            *(
+                f"In {count_of(own['days'], 'day')} (the log had {own['logged_readers']:,} readers)"
+                for own in tests
+            ),
         ],
         [
             row(f"The forecast for {marked(summary, label)}", "policies", label)

@@ -49,7 +49,7 @@ def what_was_played(summary: dict[str, Any]) -> str:
             summary["why_not_the_site"]
         )
     for label, policy in summary["spelled_out"].items():
-        played += f" {label} is {policy}." * (not label.startswith(policy))
+        played += f" The name {label} stands for {policy}." * (not label.startswith(policy))
     return (
         f"{played} The verdict is on {main_figure(summary)}, with 95% intervals. All figures are synthetic."
     )
@@ -92,7 +92,7 @@ def verdict(summary: dict[str, Any]) -> list[str]:
                 unlike.append(label)
     if len(simulators) == 1:
         lines.append(
-            "This is one simulator's answer. Add one of another model to --run to see whether they agree."
+            "This is one simulator's answer. Pass a second run, of another model, to see whether they agree."
         )
     elif disputed:
         lines.append(f"The simulators disagree on {', '.join(disputed)}.")

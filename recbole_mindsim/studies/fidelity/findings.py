@@ -63,7 +63,9 @@ def in_short(found: Findings) -> str:
     passed, failed, unknown = named("pass"), named("fail"), named("too little data")
     if not (passed or failed or named("unclear")):
         return "There is too little held-out data to say whether this simulator can be trusted."
-    words = f"This simulator passes {len(passed)} of {len(passed) + len(failed)} checks"
+    words = (
+        f"This simulator passes {len(passed)} of {len(passed) + len(failed) + len(named('unclear'))} checks"
+    )
     words += f", and fails on {', '.join(failed)}." if failed else "."
     words += f" It is unclear on {', '.join(unclear)}." if (unclear := named("unclear")) else ""
     return words + (f" There is too little data to judge {', '.join(unknown)}." if unknown else "")
