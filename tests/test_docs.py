@@ -53,7 +53,7 @@ PRINTED = {
     "mine.reindex": r"(?s) +gain +gain_low +gain_high\nfigure *\nclicks +-?\d.*\nbreadth +-\d.*",
     "run.top_k": r"(?s) +user +rank +item .*\n5 +U2 +3 +N\d+ .*\[\('(Coach|Senate)[^']*', -?\d[\d.e-]+\), .*\]\n",
     "simulated_weight": r"(0\.0|0\.25|0\.5|0\.75|1\.0)\n",
-    "run_recbole": r"(?s).*'impressionauc': 0\.\d+.*",
+    "run_recbole": r"(?s).*'auc': 0\.\d+.*",
     "env.render": r"(read  \[\w+\] .+\n)*((shown|CLICK) \[\w+\] .+\n){10}",
     "headlines=": r"Striker wins the final 0\.\d+\nSenate passes the budget 0\.\d+\n",
 }
@@ -70,10 +70,10 @@ SMALL_SAMPLES = {
 
 
 def follow(page):
-    names = {}
+    session = {}
     for example in examples(page):
         with contextlib.redirect_stdout(io.StringIO()) as printed:
-            exec(example, names) if isinstance(example, str) else main(example)
+            exec(example, session) if isinstance(example, str) else main(example)
         if isinstance(example, str):
             expected = next((own for words, own in PRINTED.items() if words in example), "")
             assert re.fullmatch(expected, printed.getvalue()), (example, printed.getvalue())

@@ -56,10 +56,8 @@ def fit_model(
     The result's data holds only the real users.
     """
     config = NewsConfig(kind.cls, settings, checkpoint_dir=str(work), first_stage_dir=first_stage)
-    has_added, is_pooled = (
-        split.log.real.any() and not split.log.real.all(),
-        settings.augmentation == "pooled",
-    )
+    is_real, is_pooled = split.log.real[split.rows("train")], settings.augmentation == "pooled"
+    has_added = is_real.any() and not is_real.all()
     real = split.take(np.flatnonzero(split.log.real)) if has_added else split
     data = NewsDataset(
         config,

@@ -52,8 +52,7 @@ def learn_from_added(
         without, users = validate(0.0), valid.log.user[valid.rows[valid.log.rankable[valid.rows]]]
         gains = {weight: intervals.by_user(validate(weight) - without, users) for weight in WEIGHTS}
         best = max(WEIGHTS, key=lambda weight: gains[weight].value)
-        standard_error = (gains[best].high - gains[best].value) / 1.96
-        choice = best if gains[best].value > standard_error else 0.0
+        choice = best if gains[best].low > 0 else 0.0
         logging.getLogger(__name__).info("Validation gives the simulated users a weight of %g", choice)
     move(choice)
     return choice
