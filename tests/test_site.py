@@ -395,7 +395,7 @@ def test_the_result_is_a_dict_with_dataframes_and_names_stay_text(living):
     )
     assert (
         json.loads(json.dumps(result))["policies"] == ["<b>a</b>", "=b_$"]
-        and "=b_$ is content." in result["played"]
+        and "=b_$ stands for content." in result["played"]
         and "<b>" not in result._repr_html_()
     )
     assert "'=b_$" in set(pd.read_csv("out/compare.csv").policy)
