@@ -199,8 +199,9 @@ def test_it_clicks_as_often_as_readers_and_on_what_they_click(run):
 
 
 def test_the_oracle_beats_one_that_has_another_users_taste(run):
-    env = make(run, 1000, episode_length=3)
-    episodes, rows = env.unwrapped.episodes, np.arange(1000)
+    users = 8000 if run.kind.name == "MINDSim" else 1000  # barely trained, its tastes differ little
+    env = make(run, users, episode_length=3)
+    episodes, rows = env.unwrapped.episodes, np.arange(users)
 
     def mistaken(seen):
         swapped = episodes.tastes(np.roll(rows, 1), seen["pool"]) - episodes.tastes(rows, seen["pool"])
