@@ -296,7 +296,7 @@ def test_without_empty_slates_in_the_log_random_slates_still_give_its_visits(run
     simulator.response.has_empty_slates.zero_()
     visits = []
     for leaving in (0.05, 0.4):
-        steps = lived(simulator, users=1200, slate_size=30, no_click_leaving=leaving)
+        steps = lived(simulator, users=3000, slate_size=30, no_click_leaving=leaving, user_source="log")
         kept = steps["reward"] > 0
         visits.append(Timeline.of(steps["user"][kept], steps["time"][kept], np.inf))
     assert len(visits[1].rows) == pytest.approx(len(visits[0].rows), rel=0.16)  # uncorrected, 26% are lost
