@@ -99,9 +99,7 @@ class NewsDataset(Tokens):
         return self.log.news_count if field == self.iid_field else len(self.fitted.vocabularies["user"]) + 1
 
     def part(self, name: str) -> Self:
-        part = copy.copy(self)
-        part.rows = self.split.rows(name)
-        return part
+        return self.only(self.split.rows(name))
 
     def only(self, rows: np.ndarray, epoch_size: int | None = None) -> Self:
         """With these impressions, of which an epoch draws ``epoch_size``."""

@@ -18,7 +18,7 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.simulator.fitting.leanings import ReadNews, fit_leanings
 from recbole_mindsim.simulator.slates import unit
-from recbole_mindsim.simulator.users.history_features import distinct, history_features
+from recbole_mindsim.simulator.users.history_features import distinct, history_features, reader_counts
 from recbole_mindsim.simulator.users.interface import UserModel
 from recbole_mindsim.simulator.users.population import Population
 
@@ -132,7 +132,7 @@ class _HistoryDrawer:
 
         Cosines are the ``text``'s, since the projection was fitted on those histories.
         """
-        counts = np.bincount(distinct(real).values, minlength=len(text))
+        counts = reader_counts(real, len(text))
         count = min(_TRIAL_USERS, len(self._leanings))
         target = history_features(real.take(some), text, self._topics, np.maximum(counts - 1, 0))
         if min(len(target), (self._patterns.lengths[:count] > 1).sum()) < 30:

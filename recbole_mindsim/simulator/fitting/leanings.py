@@ -13,7 +13,7 @@ from torch import Tensor
 
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.simulator.users.catalogue import Catalogue
-from recbole_mindsim.simulator.users.history_features import distinct
+from recbole_mindsim.simulator.users.history_features import distinct, reader_counts
 
 _MOST_NEWS, _NEWS_IN_FIT = 30_000, 3000
 _TOPICS = 32
@@ -33,7 +33,7 @@ class ReadNews:
     @classmethod
     def of(cls, catalogue: Catalogue, histories: Ragged, shown: np.ndarray, rng: np.random.Generator) -> Self:
         """``shown`` is the news of the training lists, which only came out after the histories."""
-        weights = _reading_weights(np.bincount(distinct(histories).values, minlength=len(catalogue)), shown)
+        weights = _reading_weights(reader_counts(histories, len(catalogue)), shown)
         numbers, shares = np.flatnonzero(weights).astype(np.int32), weights / weights.sum()
         how_much = np.log(np.maximum(shares, shares[numbers].min()))
         features = np.column_stack(

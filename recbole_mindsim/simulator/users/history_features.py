@@ -40,3 +40,8 @@ def distinct(lists: Ragged) -> Ragged:
     keep = np.zeros(len(lists.values), bool)
     keep[np.unique(lists.owners().astype(np.int64) << 32 | lists.values, return_index=True)[1]] = True
     return lists.where(keep)
+
+
+def reader_counts(histories: Ragged, news_count: int) -> np.ndarray:
+    """In how many of ``histories`` each news is."""
+    return np.bincount(distinct(histories).values, minlength=news_count)

@@ -8,7 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.evaluator import intervals
-from recbole_mindsim.simulator.users.history_features import distinct, history_features
+from recbole_mindsim.simulator.users.history_features import history_features, reader_counts
 from recbole_mindsim.simulator.users.population import Population
 
 ENOUGH = 100
@@ -65,7 +65,7 @@ def history_classifier_auc(
     own_count: int = 0,
 ) -> intervals.Estimate:
     """``classifier_auc`` on features of histories. ``own_count`` is 1 where ``histories`` are among ``training``."""
-    counts = np.bincount(distinct(training).values, minlength=len(text))
+    counts = reader_counts(training, len(text))
     ours = history_features(histories, text, topics, np.maximum(counts - own_count, 0)).to_numpy(float)
     theirs = history_features(real, text, topics, counts).to_numpy(float)
     return classifier_auc(ours[: len(theirs)], theirs)
