@@ -1,11 +1,12 @@
 """Compiling with Numba, and running what is compiled on several cores."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numba
@@ -16,14 +17,17 @@ from numba.core.compiler import Compiler
 
 from recbole_mindsim.core.storage import code_digest
 
-_OPTIONS = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"contract", "reassoc", "nsz", "arcp"},  # all but those that forbid infinities
-    "_nrt": False,  # threads would fight over the reference counts of the arrays that they share
-}
 _SOURCES = tuple(
-    map(code_digest, ("core/maths.py", "features/inputs.py", "features/traces.py", "simulator/kernel"))
+    map(
+        code_digest,
+        (
+            "core/by_reference.py",
+            "core/maths.py",
+            "features/inputs.py",
+            "features/traces.py",
+            "simulator/kernel",
+        ),
+    )
 )
 HAS_WIDE_VECTORS = bool(binding.get_host_cpu_features().get("avx512f"))
 """Compiled code depends on this, whichever CPU Numba is told to compile for."""
@@ -40,15 +44,31 @@ class _Cache(FunctionCache):
         with self._guard_against_spurious_io_errors():
             if (found := self._load_overload(signature, context)) or self._py_func.__name__ != "step":
                 return found
-        print("Compiling the simulator's step, which takes half a minute the first time.", file=sys.stderr)
+        print("Compiling the simulator's step, which takes about 20 seconds the first time.", file=sys.stderr)
         return None
 
 
-class _LinkedOnly(JITCodeLibrary):
-    """Code that only compiled code calls. Its caller optimises the whole, which here would only add to the wait.
+class _Library(JITCodeLibrary):
+    """Optimises less than Numba's own. Our loops are short, so unrolling them would only add code and waiting."""
 
-    The passes over single functions stay: without them no loop is vectorised.
-    """
+    def _passes(self) -> Any:
+        options = binding.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization, options.loop_interleaving, options.loop_unrolling = True, False, False
+        return binding.create_pass_builder(self._codegen._tm, options)
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Without these passes no loop is vectorised later."""
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration:
+                (passes := self._passes()).getFunctionPassManager().run(function, passes)
+
+    def _optimize_final_module(self) -> None:
+        (passes := self._passes()).getModulePassManager().run(self._final_module, passes)
+
+
+class _LinkedOnly(_Library):
+    """Code that only compiled code calls. Its caller optimises the whole."""
 
     def _optimize_final_module(self) -> None:
         pass
@@ -63,28 +83,52 @@ class _LinkedOnly(JITCodeLibrary):
         super()._finalize_final_module()
 
 
-class _InternalCompiler(Compiler):
+class _Compiler(Compiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
+        library = _LinkedOnly if self.state.flags.no_cpython_wrapper else _Library
+        self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        collects = gc.isenabled()
+        gc.disable()  # each collection would walk through all of torch
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collects:
+                gc.enable()
 
 
-_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "pipeline_class": _InternalCompiler}
+_njit = partial(
+    numba.njit,
+    pipeline_class=_Compiler,
+    nogil=True,
+    no_cfunc_wrapper=True,
+    error_model="numpy",
+    fastmath={"contract", "reassoc", "nsz", "arcp"},  # all but those that forbid infinities
+    _nrt=False,  # threads would fight over the reference counts of the arrays that they share
+)
+
+
+def _internal(function: Callable[..., Any], **options: bool) -> Any:
+    """Numba would compile it again for each constant that it is called with."""
+    dispatcher = _njit(no_cpython_wrapper=True, **options)(function)
+    typed = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda kinds, named: typed(tuple(map(numba.types.unliteral, kinds)), named)
+    return dispatcher
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """For compiled code to call. It is inlined, since passing our tuples of arrays would take longer than most work."""
-    return numba.njit(forceinline=True, **_INTERNAL, **_OPTIONS)(function)
+    """For compiled code to call. It is inlined."""
+    return _internal(function, forceinline=True)
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
     """As ``helper``, for work that is long enough to be worth a call."""
-    return numba.njit(**_INTERNAL, **_OPTIONS)(function)
+    return _internal(function)
 
 
 def compiled(function: Callable[..., Any]) -> Any:
     """For Python to call. It compiles on first use, into Numba's cache."""
-    dispatcher: Any = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    dispatcher: Any = _njit(function)
     with suppress(RuntimeError):  # where no folder is writable, each process compiles anew
         dispatcher._cache = _Cache(function)
     return dispatcher

@@ -1,8 +1,11 @@
 """The episodes of many users at once. Both forms of every environment run on this."""
 
+import operator
+
 import numpy as np
 import psutil
 
+from recbole_mindsim.core.by_reference import Reference
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.threads import threads_for
@@ -65,6 +68,8 @@ class Episodes:
         self.info_keys = ("seconds", "visit_ended", "time") if self.task.has_clock else ()
         """The fields of ``records`` that go into Gymnasium's ``info``."""
         self.works: list[Work] = []
+        self._parts: tuple[tuple, ...] = ()
+        self._references: list[Reference] = []
         self._everyone = np.arange(users)
         self._kept_slates: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -157,9 +162,8 @@ class Episodes:
             raise InputError("No episode is running, so there is no pool to score. Call reset() first.")
         pool = self.arrays.pool[rows]
         offsets, scores = np.empty(pool.shape, np.float32), self._scores(rows, pool)
-        kernel.pool_offsets(
-            self.task, self.arrays, self.works[0], rows, np.arange(pool.shape[1]), scores, offsets
-        )
+        task, _, state, _, work, *_ = self._by_reference()
+        kernel.pool_offsets(task, state, work, rows, np.arange(pool.shape[1]), scores, offsets)
         return offsets + np.float32(self.simulator.choice.sharpness.item()) * scores
 
     def hidden_state(self) -> dict[str, np.ndarray]:
@@ -174,12 +178,14 @@ class Episodes:
         return hidden
 
     def _run(self, rows: np.ndarray, actions: np.ndarray, phases: int) -> None:
-        users, shared = len(self.records), (self.task, self.clock, self.arrays, self.minds)
-        threads, works = threads_for(len(rows), _USERS_A_THREAD), self.works
+        users, threads, works = len(self.records), threads_for(len(rows), _USERS_A_THREAD), self.works
         while len(works) < threads:
             works.append(make_work(self.minds, users, self.options.pool_size))
+        task, clock, state, minds, *rooms = self._by_reference()
         tokens = in_parallel(
-            lambda thread, *share: kernel.step(*shared, works[thread], rows, actions, phases, *share),
+            lambda thread, *share: kernel.step(
+                task, clock, state, minds, rooms[thread], rows, actions, phases, *share
+            ),
             len(rows),
             threads,
         )
@@ -189,6 +195,13 @@ class Episodes:
                 make_work(self.minds, users, self.options.pool_size)._replace(products=own.products)
                 for own in works
             ]
+
+    def _by_reference(self) -> list[Reference]:
+        """The task, clock, state, minds and each thread's room. They are packed again if one was replaced."""
+        parts = (self.task, self.clock, self.arrays, self.minds, *self.works)
+        if len(parts) != len(self._parts) or not all(map(operator.is_, parts, self._parts)):
+            self._parts, self._references = parts, [Reference(part) for part in parts]
+        return self._references
 
     def _start_engine(self, rows: np.ndarray) -> None:
         if self.engine and len(rows):

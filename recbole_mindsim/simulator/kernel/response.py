@@ -28,9 +28,6 @@ def respond(
         work.hidden[2],
         responses.last[outcome, number],
     )
-    if responses.is_zero[outcome] and outcome != CLICKS:  # only there does anybody ask what is unfamiliar
-        work.added[: max(count, 1)] = 0
-        return False
     outside = _clip(reader, bounds[0, first:], bounds[1, first:], watched[first:], work.reader[1, 0])
     for index in range(count):
         outside += _clip(candidates[index], bounds[0], bounds[1], watched, work.inputs[1, index])
