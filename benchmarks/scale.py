@@ -96,7 +96,7 @@ def simulator(place: Path):
     def work():
         trainer.users = user_vectors(trainer.model, data.part("train"))
         trainer.after_clicks(data.part("train"), None, False)
-        save_simulator(fit_simulator(Fit(kind, trainer, data, {}, 0)), folder)
+        save_simulator(fit_simulator(Fit(kind, trainer, data, {}, 0), data), folder)
 
     return work
 

@@ -5,13 +5,15 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import recbole_mindsim as rm
 from recbole_mindsim import InputError, Policy
 from recbole_mindsim.rl import training
 from recbole_mindsim.rl.agent import LEARNERS
-from recbole_mindsim.rl.learners.base import CANDIDATE, USER, Situation, Steps
+from recbole_mindsim.rl.learners.base import CANDIDATE, USER, Scores, Situation, Steps
 from recbole_mindsim.rl.rollout import episode_returns, roll_out
 from recbole_mindsim.simulator.episodes import Episodes
 
@@ -191,3 +193,12 @@ def test_ppos_shortlist_stands_for_the_whole_pool(pool):
     torch.testing.assert_close(
         (-sampled).exp().mean(dim=0), (-learner.log_chances(one, slate)[0]).exp(), rtol=0.03, atol=0
     )
+
+
+@given(st.sampled_from([(1, 1), (3, 7), (300, 12), (2, 3, 11)]), st.integers(0, 99))
+def test_compiled_scores_are_those_that_are_trained(shape, seed):
+    torch.manual_seed(seed)
+    scores = Scores()
+    torch.nn.init.normal_(scores.head), torch.nn.init.normal_(scores.direct)
+    state = Situation(torch.randn(*shape, CANDIDATE), torch.randn(*shape[:-1], USER), torch.zeros(shape))
+    torch.testing.assert_close(torch.no_grad()(scores)(state), scores(state).detach(), atol=1e-5, rtol=1e-5)

@@ -187,3 +187,12 @@ def test_the_products_with_frozen_news_and_their_gradient_equal_the_plain_ones(t
         found.append((dots, *torch.autograd.grad(dots @ weights, queries)))
     torch.testing.assert_close(*found)
     assert found[0][0].grad_fn.name() != found[1][0].grad_fn.name()
+
+
+@pytest.mark.parametrize("changes", [{}, {"earlier_clicks": False}, {"eval_batch_size": 3}])
+def test_a_pass_for_each_reader_scores_as_one_for_each_impression(mindsim, changes):
+    model, data = mindsim.restore(mindsim.own_split(), **changes)
+    data = data.only(np.random.default_rng(0).permutation(len(data))[:300])
+    batch = data[np.arange(300)]
+    plain = torch.no_grad()(model.predict)(batch)[batch.candidates > 0]
+    np.testing.assert_allclose(score_impressions(model, data).values, plain, atol=1e-5)

@@ -142,13 +142,13 @@ def slope_in(simulator, outcome):
 @pytest.mark.parametrize("outcome", PLANTED)
 def test_an_effect_of_past_reading_is_recovered_and_is_lost_without_the_traces(fitted, outcome):
     fit = fitted(planted_log(outcome), outcome)
-    assert slope_in(fit_simulator(fit), outcome) == pytest.approx(PLANTED[outcome], rel=0.25)
-    assert abs(slope_in(fit_simulator(fit, TRACES), outcome)) < 0.25 * abs(PLANTED[outcome])
+    assert slope_in(fit_simulator(fit, fit.data), outcome) == pytest.approx(PLANTED[outcome], rel=0.25)
+    assert abs(slope_in(fit_simulator(fit, fit.data, TRACES), outcome)) < 0.25 * abs(PLANTED[outcome])
 
 
 def test_the_place_is_told_from_the_news_and_a_report_names_it_where_it_is_not_learned(fitted):
     fit, rng = fitted(planted_log(by_place=0.5, users=900), "clicks"), np.random.default_rng(0)
-    simulator, blind = fit_simulator(fit), fit_simulator(fit, {"place"})
+    simulator, blind = fit_simulator(fit, fit.data), fit_simulator(fit, fit.data, {"place"})
 
     def by_place(simulator, **options):
         env = gym.make_vec(

@@ -48,7 +48,7 @@ def signals_of(inputs: Inputs, names: Sequence[str]) -> np.ndarray:
 
 def pair_likeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """[lists, first, second], of two lists of news vectors each: 1 for copies, and 0 up to a cosine of a half."""
-    return np.asarray(np.maximum(2 * first @ second.mT / first.shape[-1] - 1, 0))
+    return np.asarray(np.maximum(2 * (first @ second.mT) / first.shape[-1] - 1, 0))
 
 
 class Signals:

@@ -88,6 +88,10 @@ class NewsRecommender(SequentialRecommender):
             )
         return scores + self.offsets(batch)
 
+    def known_ahead(self, data: NewsDataset) -> dict[str, Tensor]:
+        """Further fields for the batches that score ``data``, by impression, where they come cheaper at once."""
+        return {}
+
     def full_sort_predict(self, interaction: Batch) -> Tensor:
         raise NotImplementedError(
             "A news model scores a batch's candidates. For all news, call full_sort_scores."

@@ -44,23 +44,22 @@ class Agent(nn.Module):
 
     def set_scale(self, steps: list[Seen]) -> None:
         """From some typical ``steps``. A feature that never varies in them is ignored from then on."""
-        candidates, user, *_ = map(np.concatenate, zip(*steps, strict=True))
-        parts = candidates.reshape(-1, CANDIDATE).astype(float), user.astype(float)
-        self.means.copy_(torch.tensor(np.concatenate([own.mean(axis=0) for own in parts])))
-        deviations = np.concatenate([own.std(axis=0) for own in parts])
-        self.deviations.copy_(torch.tensor(np.where(deviations > 1e-6, deviations, np.inf)))
+        parts = (torch.cat([torch.from_numpy(step[at]).flatten(0, -2) for step in steps]) for at in (0, 1))
+        deviations, means = map(
+            torch.cat, zip(*(torch.std_mean(own, 0, correction=0) for own in parts), strict=True)
+        )
+        self.means.copy_(means)
+        self.deviations.copy_(deviations.where(deviations > 1e-6, torch.inf))
 
-    def state(self, seen: Seen) -> Situation:
-        parts = zip(
-            seen[:2],
-            self.means.split([CANDIDATE, USER]),
-            self.deviations.split([CANDIDATE, USER]),
-            strict=True,
-        )
-        candidates, user = (
-            (torch.from_numpy(own) - mean).div_(scale).clamp_(-8, 8) for own, mean, scale in parts
-        )
-        return Situation(candidates, user, torch.from_numpy(seen.categories))
+    def state(self, seen: Seen, room: Situation | None = None) -> Situation:
+        """Written into ``room``, if there is one."""
+        values = [torch.from_numpy(own) for own in seen[:3]]
+        room = room or Situation(*map(torch.empty_like, values))
+        scales = (own.split([CANDIDATE, USER]) for own in (self.means, self.deviations))
+        for own, mean, deviation, standard in zip(values, *scales, room, strict=False):
+            torch.sub(own, mean, out=standard).div_(deviation).clamp_(-8, 8)
+        room.categories.copy_(values[2])
+        return room
 
     @torch.no_grad()
     def ranking(self, seen: Seen, *sizes: int) -> np.ndarray:

@@ -17,9 +17,8 @@ def explore(
 
     def draw(place: int, free: np.ndarray, best: np.ndarray, straying: np.ndarray) -> np.ndarray:
         count = len(free)
-        any_free = free.nonzero()[1].reshape(count, -1)[
-            np.arange(count), rng.integers(pool_size - place, size=count)
-        ]
+        which = np.arange(count) * (left := pool_size - place) + rng.integers(left, size=count)
+        any_free = np.flatnonzero(free)[which] % pool_size
         return np.where(rng.random(count) < straying, any_free, best)
 
     return _place_by_place(slates, pool_size, chance, draw)

@@ -1,4 +1,4 @@
-"""The compiled work of ``features`` and of PPO's slates. Loops in ``tests/test_candidates.py`` are its plain form."""
+"""The compiled work of ``features`` and of the learners. Loops in ``tests/test_candidates.py`` are its plain form."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from recbole_mindsim.core.maths import copy, dot, dots, exp, log
 from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
 from recbole_mindsim.features.inputs import FATIGUE_SECONDS
+from recbole_mindsim.simulator.kernel.matmul import multiply_narrow
 
 _KEPT = 0.9
 """Of what is recent, after each slate."""
@@ -171,6 +172,27 @@ def _add_read(
         directions[TASTE, column] += news.directions[read, column]
         directions[LATEST, column] += float32(recency) * news.directions[read, column]
     by_topic[READ, news.topics[read]] += read > 0
+
+
+@compiled
+def fill_scores(
+    candidates: np.ndarray,
+    of_user: np.ndarray,
+    of_candidate: np.ndarray,
+    head: np.ndarray,
+    direct: np.ndarray,
+    hidden: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """``learners.base.Scores`` a user at a time, so that the ``hidden`` units never leave the processor's cache."""
+    for row in range(len(scores)):
+        own, shared = candidates[row], of_user[row]
+        multiply_narrow(own, of_candidate, hidden, len(own))
+        for place in range(len(own)):
+            for unit in range(len(head)):
+                hidden[place, unit] = max(hidden[place, unit] + shared[unit], float32(0))
+        for place in range(len(own)):
+            scores[row, place] = dot(head, hidden[place]) + dot(direct, own[place])
 
 
 @compiled

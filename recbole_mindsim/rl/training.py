@@ -118,17 +118,20 @@ def _set_scales(agent: Agent, env: MINDSimVectorEnv, seed: int) -> None:
 
 
 class _Player:
-    """Goes on with the same episodes from round to round."""
+    """Goes on with the same episodes from round to round. A round overwrites the states of the last."""
 
     def __init__(self, agent: Agent, env: MINDSimVectorEnv, seed: int) -> None:
         self._agent, self._env, self._features = agent, env, Features(EnvView(env))
-        self._state, self.ended = agent.state(self._features(env.reset(seed=seed)[0])), 0
+        first, self.ended = agent.state(self._features(env.reset(seed=seed)[0])), 0
+        self._states = Situation(*(torch.stack([part] * (_STEPS + 1)) for part in first))
 
     @torch.no_grad()
     def play(self) -> Steps:
-        states, rows = [self._state], []
-        for _ in range(_STEPS):
-            slates = self._agent.learner.act(states[-1], explores=True)
+        states, rows = self._states, []
+        for part in states:
+            part[0] = part[-1]
+        for step in range(_STEPS):
+            slates = self._agent.learner.act(states.at(step), explores=True)
             seen, rewards, terminated, truncated, _ = self._env.step(slates.numpy())
             self.ended += int(np.count_nonzero(terminated | truncated))
             shares = seen["clicks"] / np.maximum(seen["clicks"].sum(axis=1, keepdims=True), 1)
@@ -136,7 +139,5 @@ class _Player:
             rows.append(
                 (slates.numpy(), seen["clicks"], rewards, terminated | truncated, seen["slate"][:, 0] > 0)
             )
-            states.append(self._agent.state(self._features(seen)))
-        self._state = states[-1]
-        stacked = Situation(*map(torch.stack, zip(*states, strict=True)))
-        return Steps(stacked, *(torch.from_numpy(np.stack(own)) for own in zip(*rows, strict=True)))
+            self._agent.state(self._features(seen), states.at(step + 1))
+        return Steps(states, *(torch.from_numpy(np.stack(own)) for own in zip(*rows, strict=True)))

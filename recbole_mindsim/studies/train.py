@@ -122,7 +122,7 @@ def train_run(
             fit = fit_model(kind, settings, split, work, start=start)
         result = save_run(draft, fit, recorded(dataset), fingerprint(original), start.path if start else None)
         if settings.makes_simulator:
-            save_simulator(simulator := fit_simulator(fit), draft)
+            save_simulator(simulator := fit_simulator(fit, fit.data), draft)
             result["reader"] = reader_accuracy(simulator, fit.data)
         seal(draft, result)
     return _loaded(output, kind, settings, dataset)

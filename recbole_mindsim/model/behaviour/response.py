@@ -8,6 +8,8 @@ from recbole_mindsim.features.inputs import INPUTS, OF_CANDIDATE, Inputs
 
 WIDTH, RESPONSES = 32, 5
 OUTCOMES = ("clicks", "seconds", "staying", "returning")
+_AT_ONCE = 6144
+"""Candidates. More would leave the processor's cache."""
 
 
 class ResponseNetwork(nn.Module):
@@ -41,14 +43,21 @@ class ResponseNetwork(nn.Module):
     ) -> Tensor:
         """[networks, candidates], where ``owners`` says whose each is. Without candidates, [networks, readers]."""
         hidden = self._first(reader, slice(len(OF_CANDIDATE), None)) + self.first_bias
-        if candidates is not None and owners is not None:
-            hidden = hidden.index_select(1, owners) + self._first(candidates, slice(len(OF_CANDIDATE)))
-        deeper = torch.baddbmm(self.second_bias, hidden.relu(), self.second).relu()
-        return self.level + hidden[..., 0] + (deeper @ self.last.mT)[..., 0]
+        if candidates is None or owners is None:
+            return self._rest(hidden)
+        parts = [
+            self._rest(self._first(some, slice(len(OF_CANDIDATE))).add_(hidden.index_select(1, theirs)))
+            for some, theirs in zip(candidates.split(_AT_ONCE), owners.split(_AT_ONCE), strict=True)
+        ]
+        return torch.cat(parts, dim=1)
+
+    def _rest(self, hidden: Tensor) -> Tensor:
+        deeper = torch.baddbmm(self.second_bias, hidden.relu(), self.second).relu_()
+        return self.level + hidden[..., 0] + (self.last @ deeper.mT)[:, 0]
 
     def _first(self, inputs: Tensor, columns: slice) -> Tensor:
         """An input of NaN, such as a place that was not logged, counts as the usual one."""
-        inside = (inputs.clamp(self.low[columns], self.high[columns]) - self.centre[columns]).nan_to_num()
+        inside = (inputs.clamp(self.low[columns], self.high[columns]) - self.centre[columns]).nan_to_num_()
         weights = self.first[:, columns] * self.gain[columns, None]
         return torch.bmm(inside.expand(len(weights), -1, -1), weights)
 

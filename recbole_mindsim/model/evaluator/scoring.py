@@ -16,9 +16,10 @@ def score_impressions(model: NewsRecommender, data: NewsDataset, show_progress: 
     model.eval()
     lengths = data.log.candidates.lengths[data.rows]
     scores = Ragged.from_lengths(np.empty(lengths.sum(), np.float32), lengths)
-    groups = length_groups(lengths, data.settings.eval_batch_size)
+    groups, known = length_groups(lengths, data.settings.eval_batch_size), model.known_ahead(data)
     for group in tqdm(groups, desc="Scoring", disable=not show_progress, leave=False, delay=1):
         batch = data[group].to(model.device)
+        batch.interaction.update({name: values[group] for name, values in known.items()})
         scores.values[scores.places(group)] = model.predict(batch)[batch.candidates > 0].float().cpu().numpy()
     if not np.isfinite(scores.values).all():
         raise InputError(

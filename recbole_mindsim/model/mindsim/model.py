@@ -7,11 +7,13 @@ it picked, as in training, and runs for ten steps or the largest ``topk``. The G
 in whitened coordinates, with a lighter gradient penalty (see ``gan``).
 """
 
+import numpy as np
 import torch
 from recbole.config import Config
 from torch import Tensor
 
-from recbole_mindsim.features.batch import Batch, ReaderBatch
+from recbole_mindsim.data.ragged import Ragged, length_groups, windows
+from recbole_mindsim.features.batch import Batch, ReaderBatch, Tensors
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.mindsim.settings import MINDSimSettings
@@ -35,11 +37,34 @@ class MINDSim(NewsRecommender):
 
     def interest(self, batch: Batch) -> Tensor:
         """[batch, size]: the encoder's summary of each impression's past."""
+        if "interest" in batch:
+            return batch["interest"]
         present = batch.log_clicks > 0
         interests = self.clicks.interests(
             self.users(batch.prior_history), self.news(batch.log_clicks), present
         )
         return interests[torch.arange(len(present)), present.sum(dim=1)]
+
+    def known_ahead(self, data: NewsDataset) -> dict[str, Tensor]:
+        """``interest`` with a pass for each reader. A subclass may compute it from other fields."""
+        if type(self) is not MINDSim:
+            return {}
+        past, seen = data.past, data.past.seen[data.rows]
+        readers, owner = np.unique(data.log.reader[data.rows], return_inverse=True)
+        rows_of = Ragged.from_lengths(np.argsort(owner, kind="stable"), np.bincount(owner))
+        needed = np.maximum.reduceat(seen[rows_of.values], rows_of.offsets[:-1])
+        found = torch.empty(len(data), self.settings.embedding_size, device=self.device)
+        for group in length_groups(needed, self.settings.eval_batch_size):
+            rows, own = (
+                rows_of.take(group),
+                Tensors.of(
+                    history=data.log.histories.padded(readers[group], self.settings.MAX_ITEM_LIST_LENGTH),
+                    clicks=windows(past.clicks.values, past.clicks.offsets[readers[group]], needed[group]),
+                ).to(self.device),
+            )
+            interests = self.clicks.interests(self.users(own.history), self.news(own.clicks), own.clicks > 0)
+            found[rows.values] = interests[rows.owners(), seen[rows.values]].to(found)
+        return {"interest": found}
 
     def queries(self, batch: Batch) -> Tensor:
         """[batch, size]: the product with a news's vector is its score."""

@@ -2,10 +2,16 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from recbole_mindsim.core.jit import in_parallel
+from recbole_mindsim.core.threads import threads_for
+from recbole_mindsim.features.memory import aligned
+from recbole_mindsim.rl.feature_kernel import fill_scores
 from recbole_mindsim.rl.features import CANDIDATE_FEATURES, USER_FEATURES
+from recbole_mindsim.simulator.kernel.matmul import NARROW_PANEL, packed
 
 CANDIDATE, USER, _HIDDEN = len(CANDIDATE_FEATURES), len(USER_FEATURES), 32
 _TRACE = 0.7
@@ -19,7 +25,7 @@ class Situation(NamedTuple):
     user: Tensor
     categories: Tensor
 
-    def at(self, index: Tensor | slice | tuple[Tensor, Tensor]) -> "Situation":
+    def at(self, index: int | Tensor | slice | tuple[Tensor, Tensor]) -> "Situation":
         if isinstance(index, tuple):  # whole rows are copied several times faster than by two indices
             rows = index[0] * self.user.size(1) + index[1]
             return Situation(*(part.flatten(0, 1).index_select(0, rows) for part in self))
@@ -91,8 +97,26 @@ class Scores(nn.Module):
         self.head, self.direct = nn.Parameter(torch.zeros(_HIDDEN)), nn.Parameter(torch.zeros(CANDIDATE))
 
     def forward(self, state: Situation) -> Tensor:
+        if not torch.is_grad_enabled():
+            return self._compiled(state)
         hidden = self.of_candidate(state.candidates).add_(self.of_user(state.user).unsqueeze(-2)).relu_()
         return hidden @ self.head + state.candidates @ self.direct
+
+    def _compiled(self, state: Situation) -> Tensor:
+        candidates = state.candidates.flatten(0, -3).contiguous().numpy()
+        of_user, scores = (
+            self.of_user(state.user).flatten(0, -2).numpy(),
+            np.empty(candidates.shape[:2], np.float32),
+        )
+        layer = packed(self.of_candidate.weight, torch.zeros(_HIDDEN), NARROW_PANEL)
+        weights = [own.detach().numpy() for own in (layer, self.head, self.direct)]
+
+        def fill(_: int, first: int, last: int) -> None:
+            rows, hidden = slice(first, last), aligned((scores.shape[1], _HIDDEN))
+            fill_scores(candidates[rows], of_user[rows], *weights, hidden, scores[rows])
+
+        in_parallel(fill, len(scores), threads_for(len(scores), 128))
+        return torch.from_numpy(scores).view(state.candidates.shape[:-1])
 
 
 class Critic(nn.Module):

@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 
 from recbole_mindsim.rl.feature_kernel import fill_by_place
 from recbole_mindsim.rl.learners.base import USER, Critic, Learner, Scores, Situation, Steps, gumbel_like
+from recbole_mindsim.simulator.slates import best_slates
 
 _CLIP, _PASSES, _COUNTS, _RIVALS = 0.2, 2, 10, 14
 
@@ -64,8 +65,8 @@ class PPO(Learner):
         """
         leaning = self.scores(state).mul_(0.5)
         keys = (leaning + gumbel_like(leaning)).scatter_(1, slates, -torch.inf)
-        top, rivals = keys.topk(min(_RIVALS, keys.size(1) - self.slate_size) + 1)
-        chances = -(-(leaning.gather(1, rivals[:, :-1]) - top[:, -1:]).exp()).expm1()
+        rivals = torch.from_numpy(best_slates(keys.numpy(), min(_RIVALS, keys.size(1) - self.slate_size) + 1))
+        chances = -(-(leaning.gather(1, rivals[:, :-1]) - keys.gather(1, rivals[:, -1:])).exp()).expm1()
         return state.of(torch.cat([slates, rivals[:, :-1]], dim=1)), pad(-chances.log(), (self.slate_size, 0))
 
     def learn(self, steps: Steps, optimizer: torch.optim.Optimizer) -> None:

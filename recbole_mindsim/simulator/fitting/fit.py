@@ -18,7 +18,7 @@ from recbole_mindsim.model.behaviour.choice import ChoiceModel
 from recbole_mindsim.model.behaviour.response import Response
 from recbole_mindsim.model.evaluator.ranking import Ranking
 from recbole_mindsim.model.trainer.stage import seeded
-from recbole_mindsim.runs.fit import Fit
+from recbole_mindsim.runs.trained import TrainedModel
 from recbole_mindsim.simulator.fitting.choice import fit_clicks
 from recbole_mindsim.simulator.fitting.generated_users import generate_users
 from recbole_mindsim.simulator.fitting.habits import habits_by_split
@@ -43,9 +43,11 @@ _GENERATED_USERS, _SCORED = 10_000, 30_000
 logger = logging.getLogger(__name__)
 
 
-def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
-    """The response networks do without the inputs ``unused``."""
-    settings, data, started = fit.settings, fit.data, time.perf_counter()
+def fit_simulator(
+    fit: TrainedModel, data: NewsDataset, unused: Collection[str] = (), clicks_alone: bool = False
+) -> Simulator:
+    """The responses do without the inputs ``unused``. ``clicks_alone`` leaves out visits and generated users."""
+    settings, started = fit.settings, time.perf_counter()
     name = fit.kind.name if fit.kind.is_bundled else None
     user_model = Source(name, settings.stored(), fit.weights, lambda: fit, device_of(settings)).user_model(
         Catalogue.of(data)
@@ -62,11 +64,11 @@ def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
     )
     reading = fit_reading(data.part("train")) if lives_days else None
     (data, clicks), visits, days = as_read(data, reading), None, dict[str, dict[str, np.ndarray]]()
-    if reading:
+    if reading and not clicks_alone:
         logger.info("Fitting the seconds of reading")
         reading, response.seconds = fit_seconds(data.part("train"), reading, clicks, rng, unused)
         clicks = as_read(data, reading, response.seconds)[1]
-    if lives_days:
+    if lives_days and not clicks_alone:
         logger.info("Fitting staying and coming back")
         visits = fit_visits(data.part("train"), clicks, response, rng, unused)
         days = habits_by_split(data, clicks, (visits, reading, response), readers, rng)
@@ -83,7 +85,7 @@ def fit_simulator(fit: Fit, unused: Collection[str] = ()) -> Simulator:
         for split, some in readers.items()
     }
     generated, likes, failed = None, np.zeros(0, np.int64), None
-    if user_model.generator:
+    if user_model.generator and not clicks_alone:
         generated, likes, failed = _generated(user_model, data, periods["train"].population, readers["train"])
     impressions = np.bincount(np.unique(data.log.user[data.split.rows("train")], return_counts=True)[1])
     logger.info("the simulator's behaviour model and days (%.1f s)", time.perf_counter() - started)

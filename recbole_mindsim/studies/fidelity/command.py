@@ -9,7 +9,7 @@ import numpy as np
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.resolve import checked
-from recbole_mindsim.core.settings import Folder, Listed
+from recbole_mindsim.core.settings import Folder, Listed, Settings
 from recbole_mindsim.core.storage import require_free, staged, write_json
 from recbole_mindsim.data.sources import Dataset
 from recbole_mindsim.runs.folder import RunFolder, RunSource
@@ -96,19 +96,17 @@ def fidelity(
     study = Study.of(trained, data, split)
     enough = study.user_count(study.rows) >= ENOUGH
 
-    def variant(**changes: Any) -> Study:
-        return Study.of(cached_run(trained.kind, own.model_copy(update=changes), data), data, split)
+    def variant(base: Settings, **changes: Any) -> Study:
+        return Study.of(cached_run(trained.kind, base.model_copy(update=changes), data), data, split)
 
     def rng(check: int) -> np.random.Generator:
         return np.random.default_rng([own.seed, check])
 
     runs = {entry.label: cached_run(entry.kind, entry.settings, data) for entry in policies if enough}
-    twin = (
-        variant(seed=own.seed + 1, **dict.fromkeys({"gan_steps"} & dict(own).keys(), 0))
-        if second_seed and enough
-        else None
-    )
-    ablated = {name: variant(**changes) for name, changes in own.ablations().items() if ablations and enough}
+    twin = variant(own.for_ranking(), seed=own.seed + 1) if second_seed and enough else None
+    ablated = {
+        name: variant(own, **changes) for name, changes in own.ablations().items() if ablations and enough
+    }
     checks = {
         "decisions": lambda: check_decisions(study, runs, rng(0)),
         "generated users": lambda: check_generator(study, rng(1)),

@@ -7,7 +7,7 @@ from torch import Tensor
 
 BLUR = 0.05
 DIAMETER = 2.0  # of unit vectors
-_CELLS = 1 << 22
+_CELLS = 1 << 18  # which fit the processor's cache
 
 
 def sinkhorn(first: np.ndarray, second: np.ndarray) -> float:

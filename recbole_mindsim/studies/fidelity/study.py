@@ -9,7 +9,9 @@ import numpy as np
 from recbole_mindsim.data.splits import Split, strangers
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.inputs import APPEAL, SHOWINGS
+from recbole_mindsim.runs.folder import SIMULATOR
 from recbole_mindsim.runs.run import Run
+from recbole_mindsim.simulator.fitting.fit import fit_simulator
 from recbole_mindsim.simulator.fitting.reading import as_read
 from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.simulator import Period, Simulator
@@ -31,7 +33,10 @@ class Study:
 
     @classmethod
     def of(cls, run: Run, split: Split, part: str) -> Self:
-        simulator, data, rows = load_simulator(run), run.restore(split)[1], split.rows(part)
+        """A run that only ranks gets a simulator of clicks alone."""
+        data, rows = run.restore(split)[1], split.rows(part)
+        is_stored = run.folder.holds(SIMULATOR)
+        simulator = load_simulator(run) if is_stored else fit_simulator(run, data, clicks_alone=True)
         kept = np.random.default_rng(0).random(len(split.log.histories)) < _IMPRESSIONS / len(rows)
         data = as_read(data, simulator.reading)[0]
         readers = logged_users(simulator.user_model, data, np.arange(len(split.log.histories)))
