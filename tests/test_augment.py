@@ -15,6 +15,7 @@ from worlds.world import write_world
 import recbole_mindsim as rm
 from recbole_mindsim.data.splits import Split, sample_training_users, split_log
 from recbole_mindsim.model.lookup import find_model
+from recbole_mindsim.model.trainer.added_users import is_clear
 from recbole_mindsim.model.trainer.gan import fit_generator
 from recbole_mindsim.runs.fit import fit_model
 from recbole_mindsim.simulator.stored import load_simulator
@@ -312,3 +313,15 @@ def test_a_simulator_and_its_generator_learn_from_the_real_users_alone(
         simulator.user_model.generator.gan.mean,
         gan.call_args.args[1][gan.call_args.args[1].any(dim=1)].atanh().mean(dim=0),
     )
+
+
+@pytest.mark.parametrize(("by_news", "by_user", "expected"), [(0, 0, True), (1, 0, False), (0, 1, False)])
+def test_a_gain_that_comes_from_a_few_articles_or_users_is_not_clear(by_news, by_user, expected):
+    rng = np.random.default_rng(0)
+    users, clicked = rng.integers(20, size=(2, 4000))
+    luck = np.tile([-0.3, 0.3], 10)
+    gains = 0.03 + rng.normal(0, 0.1, 4000) + by_news * luck[clicked] + by_user * luck[users]
+    users, clicked = (
+        own if is_few else np.arange(4000) for own, is_few in ((users, by_user), (clicked, by_news))
+    )
+    assert is_clear(gains, users, clicked) == expected

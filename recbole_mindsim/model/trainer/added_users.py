@@ -49,13 +49,22 @@ def learn_from_added(
         )
 
     if isinstance(choice, str):
-        without, users = validate(0.0), valid.log.user[valid.rows[valid.log.rankable[valid.rows]]]
-        gains = {weight: intervals.by_user(validate(weight) - without, users) for weight in WEIGHTS}
-        best = max(WEIGHTS, key=lambda weight: gains[weight].value)
-        choice = best if gains[best].low > 0 else 0.0
+        without, rows = validate(0.0), valid.rows[valid.log.rankable[valid.rows]]
+        gains = {weight: validate(weight) - without for weight in WEIGHTS}
+        best = max(WEIGHTS, key=lambda weight: gains[weight].mean())
+        clicked = valid.log.clicks.padded(rows)[:, 0]
+        choice = best if is_clear(gains[best], valid.log.user[rows], clicked) else 0.0
         logging.getLogger(__name__).info("Validation gives the simulated users a weight of %g", choice)
     move(choice)
     return choice
+
+
+def is_clear(gains: np.ndarray, users: np.ndarray, clicked: np.ndarray) -> bool:
+    """Whether the impressions' ``gains`` would hold for other users, and also for other news.
+
+    A day's clicks go to a few articles. A model that happens to favour those gains with all users, but not next week.
+    """
+    return all(intervals.by_user(gains, groups).low > 0 for groups in (users, clicked))
 
 
 def _taught(
