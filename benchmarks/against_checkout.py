@@ -60,6 +60,16 @@ def seconds_of_compiling(run: str) -> float:
         return time.perf_counter() - started
 
 
+def seconds_of_training(run: str) -> float:
+    """The command that made ``run``, again. Its text vectors are in the cache."""
+    script = Path(os.environ["PYTHONPATH"], "run_recbole_mindsim.py")
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, script, f"--config_files={run}/config.yaml", f"--output={folder}/run"]
+        started = time.perf_counter()
+        subprocess.run(command, capture_output=True, check=True)
+        return time.perf_counter() - started
+
+
 FIGURES = {
     "one": lambda run, _: slates_a_second(run, 1),
     "64": lambda run, _: slates_a_second(run, 64),
@@ -68,6 +78,7 @@ FIGURES = {
     "features": lambda run, _: slates_a_second(run, 1024, "features"),
     "ppo": ppo,
     "compiling": lambda run, _: seconds_of_compiling(run),
+    "training": lambda run, _: seconds_of_training(run),
 }
 
 
@@ -83,7 +94,7 @@ def main(run: str, other: str, other_run: str, *names: str) -> None:
     )
     for name in names or FIGURES:
         sides = (Path(__file__).parents[1], other_run if name == "ppo" else run), (Path(other), other_run)
-        rounds = range(1 if name == "compiling" else ROUNDS)
+        rounds = range(1 if name in ("compiling", "training") else ROUNDS)
         found = np.array(
             [[apart(checkout, name, own, number) for checkout, own in sides] for number in rounds]
         )

@@ -178,7 +178,7 @@ def test_the_place_is_told_from_the_news_and_a_report_names_it_where_it_is_not_l
     )
     assert check_slices(study, rng).verdicts["slices"].outcome != "fail"
     verdict = check_slices(replace(study, simulator=blind), rng).verdicts["slices"]
-    assert verdict.outcome == "fail" and "at a position of" in verdict.words
+    assert verdict.outcome == "fail" and "where the position is" in verdict.words
     assert "policy_tau" in check_decisions(study, {}, rng).figures  # on lists of four
 
     assert check_free_run(study, rng).verdicts["whole_visits"].outcome != "fail"

@@ -178,7 +178,7 @@ def _slices(found: Findings) -> list[Part]:
     rows = [
         [name, *(f"{own:.1%}" for own in figures)] for name, figures in found.extras.get("slices", {}).items()
     ]
-    header = ["News", "Simulated less real", "Share of simulated clicks", "Of real ones"]
+    header = ["Where", "Simulated less real", "Share of simulated clicks", "Of real ones"]
     note = "One half of the readers found these, and the other half gave the figures. Recent clicks fade by the slate."
     return [Table("The slices where the simulator is most wrong", header, rows, note)] if rows else []
 

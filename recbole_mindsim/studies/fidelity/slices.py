@@ -1,6 +1,7 @@
 """Where is the simulator most wrong? One half of the held-out readers finds the slices, and the other measures them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -16,22 +17,22 @@ LIMIT = 0.05
 """Of all clicks, the share that a slice may have too many or too few."""
 _CANDIDATES, _DRAWS, _SLICES = 200_000, 3, 4
 
-_WORDS: dict[str, tuple[str, Callable[[float], float]]] = {
-    "place": ("at a position {} {:.0f}", lambda own: 3 * np.expm1(own) + 1),
-    "clicks, last few slates": ("after recent clicks {} {:.1f}", float),
-    "clicks on one topic, last few slates": ("after recent clicks on one topic {} {:.1f}", float),
-    "clicks on its topic, last several slates": ("after recent clicks on its topic {} {:.1f}", float),
-    "empty slates, last few slates": ("after recent slates without clicks {} {:.1f}", float),
-    "clicks, last days": ("after clicks in the last days {} {:.0f}", float),
-    "slates, this visit": ("after slates in this visit {} {:.0f}", float),
-    "showings to this reader": ("after showings to this reader {} {:.0f}", np.expm1),
-    "likeness to what was read, ever": ("with a cosine to what the reader has read {} {:.2f}", float),
-    "others of its topic in its list": ("beside others of its topic {} {:.0f}", np.expm1),
-    "largest group in the list": ("in a list with a largest topic {} {:.0f}", np.exp),
-    "length of the list": ("in a list of a length {} {:.0f}", np.exp),
-    "age": ("at an age in hours {} {:.0f}", np.expm1),
+_WORDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "place": ("the position is {} {:.0f}", lambda own: 3 * np.expm1(own) + 1),
+    "clicks, last few slates": ("the reader's recent clicks are {} {:.1f}", float),
+    "clicks on one topic, last few slates": ("recent clicks on one topic are {} {:.1f}", float),
+    "clicks on its topic, last several slates": ("recent clicks on the article's topic are {} {:.1f}", float),
+    "empty slates, last few slates": ("recent slates without a click are {} {:.1f}", float),
+    "clicks, last days": ("the reader's clicks in the last days are {} {:.0f}", float),
+    "slates, this visit": ("the visit has had {} {:.0f} slates", float),
+    "showings to this reader": ("the reader has seen the article {} {:.0f} times", np.expm1),
+    "likeness to what was read, ever": ("the article's cosine to past reading is {} {:.2f}", float),
+    "others of its topic in its list": ("the list has {} {:.0f} others of the article's topic", np.expm1),
+    "largest group in the list": ("the list has {} {:.0f} articles of one topic", np.exp),
+    "length of the list": ("the list has {} {:.0f} articles", np.exp),
+    "age": ("the article is {} {:.0f} hours old", np.expm1),
     "clicks over expected clicks, last hour": (
-        "with the last hour's clicks over expected ones {} {:.1f}",
+        "the article had {} {:.1f} times the usual clicks in the last hour",
         np.exp,
     ),
 }
@@ -59,7 +60,7 @@ def check_slices(study: Study, rng: np.random.Generator) -> Findings:
         inside = conditions[:, chosen].min(axis=1)
         for side in (inside[finding], ~inside[finding]):  # so that the next slice has another cause
             rest[side] *= real[finding][side].sum() / max(rest[side].sum(), 1e-9)
-        found[", ".join(words[each] for each in chosen)] = [
+        found[" and ".join(words[each] for each in chosen)] = [
             intervals.by_user((own * inside)[~finding], who, real[~finding])
             for own in (simulated - real, simulated, real)
         ]
@@ -67,10 +68,12 @@ def check_slices(study: Study, rng: np.random.Generator) -> Findings:
     outcomes = [within(found[name][0], -LIMIT, LIMIT) for name in ranked]
     named = [name for name, outcome in zip(ranked, outcomes, strict=True) if outcome is False] or ranked[:1]
     facts = "; ".join(
-        f"news {name} gets {found[name][1].value:.0%} of its clicks, and {found[name][2].value:.0%} of real ones"
+        f"{found[name][1].value:.0%} of simulated and {found[name][2].value:.0%} of real clicks come where {name}"
         for name in named
     )
-    verdict = judge(outcomes, "No slice that was found is far off", "It is wrong in places", f"{facts}.")
+    verdict = judge(
+        outcomes, "Even the worst slice of the log is close", "It is wrong in places", f"{facts}."
+    )
     return Findings(
         {"slice_error": found[ranked[0]][0]},
         {"slices": verdict},
@@ -85,13 +88,13 @@ def _conditions(study: Study, lists: SubSlates, weights: np.ndarray) -> tuple[li
         news = lists.news.padded(group)
         inputs = study.data.signals.inputs(lists.rows[group], news, lists.places.padded(group))
         values[lists.news.places(group)] = np.column_stack([inputs.named(name)[news > 0] for name in _WORDS])
-    found = {"anywhere": np.ones(len(values), bool)}
+    found = {"any article is shown": np.ones(len(values), bool)}
     for (words, unit), column in zip(_WORDS.values(), values.T, strict=True):
         if (known := np.isfinite(column) & (weights > 0)).any():
             for cut in np.quantile(
                 column[known], [0.1, 0.25, 0.5, 0.75, 0.9], weights=weights[known], method="inverted_cdf"
             ):
-                found[words.format("of at most", unit(cut))], found[words.format("of over", unit(cut))] = (
+                found[words.format("at most", unit(cut))], found[words.format("over", unit(cut))] = (
                     column <= cut,
                     column > cut,
                 )
