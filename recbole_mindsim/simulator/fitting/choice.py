@@ -1,6 +1,7 @@
 """Fits the choice model and the response network for clicks, on sub-slates of logged impressions."""
 
 import copy
+import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -63,6 +64,7 @@ def fit_clicks(
     if len(valid):
         held_out, judges = _decisions(user_model, valid, _SLATES // 3, rng)
         held_out, batches = replace(held_out, score=held_out.score / scale), _batches(decisions)
+        del decisions
         weights, cases = (
             resampled(readers.max() + 1, rng)[:, readers].to(device),
             min(len(train), len(readers)),
@@ -108,10 +110,12 @@ def _decisions(
 
 
 def _batches(decisions: Decisions) -> list[Decisions]:
+    """Cut in sixteen, and each of those again, since ``take`` reads all of them and copies its part."""
     if (count := len(decisions.number)) <= _BATCH:
         return [decisions]
-    is_early = torch.arange(count, device=decisions.number.device) < count // 2
-    return _batches(decisions.take(is_early)) + _batches(decisions.take(~is_early))
+    parts = min(16, 2 ** math.ceil(math.log2(count / _BATCH)))
+    part = torch.arange(count, device=decisions.number.device) * parts // count
+    return [batch for own in range(parts) for batch in _batches(decisions.take(part == own))]
 
 
 def _levelled(trained: ChoiceModel, decisions: Decisions, response: Tensor, impressions: int) -> ChoiceModel:

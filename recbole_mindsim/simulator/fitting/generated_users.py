@@ -48,7 +48,10 @@ def generate_users(
     likes = _like_users(vectors, real.vectors[some], rng)
     histories = patterns = real.histories.take(some[likes])
     if len(patterns.values):
-        shown = np.unique(data.log.candidates.take(data.split.rows("train")).values)
+        parts = np.array_split(data.split.rows("train"), 20)  # all at once would copy most of the log
+        shown = np.unique(
+            np.concatenate([np.unique(data.log.candidates.take(rows).values) for rows in parts])
+        )
         news = ReadNews.of(user_model.catalogue, real.histories, shown, rng)
         leanings = _carried_over(
             fit_leanings(news, real.histories.take(some), rng), real.take(some), vectors, likes

@@ -64,15 +64,20 @@ class ReadNews:
 
     def draw(self, leanings: np.ndarray, focus: float, count: int, rng: np.random.Generator) -> np.ndarray:
         """[readers, count]: places in ``numbers``, with replacement. ``focus`` above 1 favours the best topics."""
-        picks, members = [], torch.eye(_TOPICS)[self.topics[self.numbers]]
+        picks, members = (
+            torch.empty(len(leanings), count, dtype=torch.int64),
+            torch.eye(_TOPICS)[self.topics[self.numbers]],
+        )
         usual = torch.tensor(self.shares / self.shares.sum()).float() @ members
-        for some in torch.tensor(leanings, dtype=torch.float32).split(256):
+        for some, own in zip(
+            torch.tensor(leanings, dtype=torch.float32).split(256), picks.split(256), strict=True
+        ):
             chances = self.chances(some)
             likings = (chances @ members + 1e-9) / (usual + 1e-9)
             running = (chances * (likings ** (focus - 1) @ members.T)).cumsum(dim=1)
             draws = torch.tensor(rng.random((len(some), count), np.float32)) * running[:, -1:]
-            picks.append(torch.searchsorted(running, draws).numpy())
-        return np.concatenate(picks)
+            torch.searchsorted(running, draws, out=own)
+        return picks.numpy()
 
 
 def fit_leanings(news: ReadNews, histories: Ragged, rng: np.random.Generator) -> np.ndarray:
