@@ -1,4 +1,5 @@
 import shutil
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
@@ -66,9 +67,9 @@ def test_the_four_kinds_differ_in_added_training_users_alone(whole, kinds):
         assert split.log.simulated.sum() == (0 if name == "original" else 60)
     assert all(row[2:] in [real[2:] for real in original] for row in added["resampled"])
     assert all(row[4] in [real[4] for real in original] and 1 in row[5] for row in added["augmented"])
-    assert [(*row[:5], sum(row[5])) for row in added["augmented"]] == [
-        (*row[:5], sum(row[5])) for row in added["random_clicks"]
-    ]
+    for simulated, random in zip(added["augmented"], added["random_clicks"], strict=True):
+        assert (simulated[:3], simulated[4]) == (random[:3], random[4])
+        assert (len(simulated[3]), sum(simulated[5])) == (len(random[3]), sum(random[5]))
     assert added["augmented"] != added["random_clicks"]
 
 
@@ -256,7 +257,7 @@ def test_a_later_simulator_is_refused_however_the_titles_are_cased_and_for_other
 
 def test_users_who_click_wrongly_get_no_weight_and_ones_who_teach_get_some(planted, quick, tmp_path):
     kind = find_model("BPR")
-    settings = kind.settings(quick | {"learning_rate": 0.01, "epochs": 4})
+    settings = kind.settings(quick | {"learning_rate": 0.01, "epochs": 8, "projection": "pca"})
     whole = split_log(read(planted), settings)
     log, train = whole.log, whole.rows("train")
     few = whole.take(np.setdiff1d(np.arange(len(log)), train[20:]))
@@ -270,7 +271,9 @@ def test_users_who_click_wrongly_get_no_weight_and_ones_who_teach_get_some(plant
         ).added_to(whole)
         (tmp_path / name).mkdir()
         split = added.take(np.setdiff1d(np.arange(len(added.log)), train[20:]))
-        return fit_model(kind, settings.model_copy(update=changes), split, tmp_path / name)
+        return fit_model(
+            kind, settings.model_copy(update=changes), split, tmp_path / name, projects_added=False
+        )
 
     taught, misled = fit("taught", lists), fit("misled", wrong := lists.like(1 - lists.values))
     assert taught.simulated_weight > 0 and taught.valid["auc"] > alone.valid["auc"] + 0.02
@@ -325,3 +328,28 @@ def test_a_gain_that_comes_from_a_few_articles_or_users_is_not_clear(by_news, by
         own if is_few else np.arange(4000) for own, is_few in ((users, by_user), (clicked, by_news))
     )
     assert is_clear(gains, users, clicked) == expected
+
+
+def test_added_users_shape_the_news_vectors_only_if_that_suits_validation_readers(world, quick, tmp_path):
+    kind = find_model("BPR")
+    settings = kind.settings(quick | {"epochs": 1})
+    whole = split_log(read(world), settings)
+    log, train, rng = whole.log, whole.rows("train"), np.random.default_rng(0)
+    users = AddedUsers(
+        log.histories.take(log.reader[train]), np.arange(len(train)), train, log.labels.take(train)
+    )
+
+    def fit(added, projects_added=None, **changes):
+        split = added.added_to(whole)
+        split = split.take(np.setdiff1d(np.arange(len(split.log)), train[15:]))
+        own = settings.model_copy(update=changes)
+        return fit_model(
+            kind, own, split, Path(tempfile.mkdtemp(dir=tmp_path)), projects_added=projects_added
+        )
+
+    taught, without = fit(users), fit(users, augmentation=0.0)
+    assert taught.simulated_projection and not np.allclose(taught.data.news_vectors, without.data.news_vectors)
+    assert not without.simulated_projection
+    assert not fit(users.clicking_at_random(rng)).simulated_projection
+    refitted = fit(users, True, augmentation=0.0)
+    np.testing.assert_array_equal(refitted.data.news_vectors, taught.data.news_vectors)

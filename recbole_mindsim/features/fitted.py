@@ -102,10 +102,10 @@ def training_vocabularies(split: Split) -> dict[str, list[str]]:
     return {kind: sorted(set(own) - {""}) for kind, own in ids.items()}
 
 
-def training_clicks(split: Split) -> Ragged:
+def training_clicks(split: Split, with_added: bool = False) -> Ragged:
     """For each real reader with a training impression: their history, then their training clicks."""
     log, rows = split.log, split.rows("train")
-    rows = rows[log.real[rows]]
+    rows = rows[log.real[rows] | with_added]
     rows = rows[np.argsort(log.time[rows], kind="stable")]
     readers, reader_of_row = np.unique(log.reader[rows], return_inverse=True)
     histories, clicks = log.histories.take(readers), log.clicks.take(rows)

@@ -1,5 +1,6 @@
 """Trains a model on a split."""
 
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +16,11 @@ from recbole_mindsim.data.splits import Split
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.fitted import extended
 from recbole_mindsim.model.lookup import ModelKind
-from recbole_mindsim.model.trainer.added_users import learn_from_added
+from recbole_mindsim.model.trainer.added_users import (
+    has_better_vectors,
+    learn_from_added,
+    with_added_projection,
+)
 from recbole_mindsim.model.trainer.config import NewsConfig
 from recbole_mindsim.model.trainer.impressions import NewsTrainer
 from recbole_mindsim.model.trainer.registry import trainer_of
@@ -34,6 +39,7 @@ class Fit(TrainedModel):
     seconds: float
     simulated_weight: float | None = None  # that validation chose, if there were simulated users
     with_added: Split | None = None  # the split with those users
+    simulated_projection: bool = False  # whether the news vectors are fitted on them too
 
     def __post_init__(self) -> None:
         self.settings, self.fitted = self.data.settings, self.data.fitted
@@ -49,10 +55,12 @@ def fit_model(
     first_stage: Path | None = None,
     start: TrainedModel | None = None,
     news_vectors: np.ndarray | None = None,
+    projects_added: bool | None = None,
 ) -> Fit:
     """Train from the checkpoints in ``work``, if any, or else from the model ``start``, or afresh.
 
     With simulated users, one model learns without them, and another from them first. Validation blends the two.
+    It also says whether they shape the news vectors, unless ``projects_added`` does.
     The result's data holds only the real users.
     """
     config = NewsConfig(kind.cls, settings, checkpoint_dir=str(work), first_stage_dir=first_stage)
@@ -65,6 +73,12 @@ def fit_model(
         extended(start.fitted, split, settings) if start else None,
         news_vectors,
     )
+    may_project = has_added and not (is_pooled or start) and news_vectors is None
+    if may_project and (settings.augmentation if projects_added is None else projects_added):
+        taught = with_added_projection(config, data, split)
+        if projects_added := projects_added or has_better_vectors(taught, data):
+            logging.getLogger(__name__).info("The news vectors are fitted on the simulated users too")
+            data = taught
     started, valid = time.perf_counter(), data.part("valid")
 
     def untrained(config: NewsConfig) -> NewsTrainer:
@@ -85,7 +99,9 @@ def fit_model(
             trainer, untrained, data, NewsDataset(config, split, data.fitted, data.news_vectors)
         )
         metrics = trainer.evaluate(valid) if weight and len(valid) else metrics
-    return Fit(kind, trainer, data, metrics or {}, time.perf_counter() - started, weight, split)
+    return Fit(
+        kind, trainer, data, metrics or {}, time.perf_counter() - started, weight, split, bool(projects_added)
+    )
 
 
 def _take_over(model: nn.Module, weights: dict[str, Tensor]) -> None:

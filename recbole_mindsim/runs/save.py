@@ -54,6 +54,7 @@ def save_run(
         "earlier_clicks": settings.earlier_clicks,
         "simulated_users": int(log.simulated.sum()),
         "simulated_weight": fit.simulated_weight,
+        "simulated_projection": fit.simulated_projection,
         "seed": settings.seed,
         "split": (fit.with_added or data.split).counts(),
         "cuts": data.split.cuts | ({} if log.history_until is None else {"history": log.history_until}),

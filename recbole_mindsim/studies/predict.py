@@ -107,4 +107,5 @@ def _refit(run: Run, output: Path) -> Run:
     settings = run.settings.for_ranking().model_copy(update=run.result["best"])
     if (weight := run.result.get("simulated_weight")) is not None:
         settings = settings.model_copy(update={"augmentation": weight})
-    return train_run(run.kind, settings, Split.whole(log, "train"), run.dataset, output)
+    whole, projects_added = Split.whole(log, "train"), run.result.get("simulated_projection", False)
+    return train_run(run.kind, settings, whole, run.dataset, output, projects_added=projects_added)

@@ -103,6 +103,7 @@ def train_run(
     output: Path,
     overwrite: bool = True,
     start: Run | None = None,
+    projects_added: bool | None = None,
 ) -> Run:
     original, split = split.log, with_simulated_users(split, settings)
     counts = split.counts()
@@ -119,7 +120,7 @@ def train_run(
     new = [name for name in later_files(settings) if name not in stale]
     with staged(output, RESULT, overwrite, stale, new) as draft, resumable(progress) as work:
         with writing_to(work):
-            fit = fit_model(kind, settings, split, work, start=start)
+            fit = fit_model(kind, settings, split, work, start=start, projects_added=projects_added)
         result = save_run(draft, fit, recorded(dataset), fingerprint(original), start.path if start else None)
         if settings.makes_simulator:
             save_simulator(simulator := fit_simulator(fit, fit.data), draft)

@@ -1,15 +1,19 @@
-"""Lets simulated users teach a copy of a model, and validation choose how much the model takes from it."""
+"""What simulated users teach: the map to news vectors, and a copy of a model. Validation judges both."""
 
 import copy
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from recbole_mindsim.data.splits import Split
 from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.fitted import training_clicks
+from recbole_mindsim.features.text.projection import fit_projection
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.ranking import Ranking
 from recbole_mindsim.model.evaluator.scoring import score_impressions
@@ -17,8 +21,36 @@ from recbole_mindsim.model.trainer.config import NewsConfig
 from recbole_mindsim.model.trainer.impressions import NewsTrainer
 
 WEIGHTS = (0.25, 0.5, 0.75, 1.0)
+_JUDGES, _RIVALS = 3000, 5
 _STEPS_A_ROUND = 25
 """Between two validations, while a model learns from simulated users. A whole epoch of them could overtrain it."""
+
+
+def with_added_projection(config: NewsConfig, real: NewsDataset, larger: Split) -> NewsDataset:
+    """With news vectors that are fitted on what the added users of ``larger`` read too."""
+    settings, clicks = real.settings, training_clicks(larger, with_added=True)
+    projection = fit_projection(real.text_vectors, clicks, settings.embedding_size, settings.projection)
+    return NewsDataset(config, real.split, replace(real.fitted, projection=projection))
+
+
+def has_better_vectors(data: NewsDataset, other: NewsDataset) -> bool:
+    """Whether in ``data`` the rest of a validation reader's history clearly better tells each of its news from others'.
+
+    Histories hold far more clicks than the validation days do, so they can settle a small difference.
+    """
+    rng, log = np.random.default_rng(0), data.log
+    readers = rng.permutation(np.unique(log.reader[data.split.rows("valid")]))[:_JUDGES]
+    read = log.histories.take(readers[log.histories.lengths[readers] > 1], data.settings.MAX_ITEM_LIST_LENGTH)
+    if len(read) < 2:
+        return False
+    rivals = [rng.permutation(read.values) for _ in range(_RIVALS)]
+
+    def wins(vectors: np.ndarray) -> np.ndarray:
+        rest = (read.means(vectors) * read.lengths[:, None])[read.owners()] - vectors[read.values]
+        own, *others = (np.vecdot(rest, vectors[news]) for news in (read.values, *rivals))
+        return np.asarray(np.mean(own > np.array(others), axis=0))
+
+    return is_clear(wins(data.news_vectors) - wins(other.news_vectors), read.owners(), read.values)
 
 
 def learn_from_added(
@@ -60,7 +92,7 @@ def learn_from_added(
 
 
 def is_clear(gains: np.ndarray, users: np.ndarray, clicked: np.ndarray) -> bool:
-    """Whether the impressions' ``gains`` would hold for other users, and also for other news.
+    """Whether the ``gains`` would hold for other users, and also for other news.
 
     A day's clicks go to a few articles. A model that happens to favour those gains with all users, but not next week.
     """

@@ -67,7 +67,9 @@ class AddedUsers:
         )
 
     def clicking_at_random(self, rng: np.random.Generator) -> Self:
-        return replace(self, labels=shuffled(self.labels, rng))
+        """Also in their histories, which are dealt out again."""
+        histories = self.histories.like(rng.permutation(self.histories.values))
+        return replace(self, histories=histories, labels=shuffled(self.labels, rng))
 
     def added_to(self, split: Split) -> Split:
         log, count = split.log, len(self.histories)

@@ -119,6 +119,9 @@ def _compare(runs: dict[str, list[RunFolder]], split: Split, names: list[str]) -
         "verdict": "helps" if helps else "hurts" if (over["original"]["high"] or 0) < 0 else "cannot tell",
         "augmented_over": over,
         "weights": {kind: [run.result.get("simulated_weight") for run in own] for kind, own in runs.items()},
+        "projections": {
+            kind: [run.result.get("simulated_projection") for run in own] for kind, own in runs.items()
+        },
         "over_original": {kind: difference(kind, "original") for kind in runs},
         **{
             part: {
