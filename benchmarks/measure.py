@@ -22,4 +22,6 @@ def median_seconds(work: Callable[[], object], repeats: int = 3) -> float:
 
 def machine() -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{platform.machine()}, {cores} cores, {torch.get_num_threads()} torch threads, torch {torch.__version__}"
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    threads = torch.get_num_threads()
+    return f"{platform.machine()}{gpu}, {cores} cores, {threads} torch threads, torch {torch.__version__}"

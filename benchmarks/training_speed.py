@@ -2,7 +2,7 @@
 
 Both get the same synthetic clicks, width, depth, heads, dropout and batch size, and RecBole's own training
 loop. SASRec is timed with its BPR loss, the faster of its two, and with the sequence length that just
-holds the longest user's clicks, so that it pads no more than it must.
+holds the longest user's clicks, so that it pads no more than it must. Both use a GPU if there is one.
 """
 
 import contextlib
@@ -32,10 +32,10 @@ BATCH_SIZES = (128, 2048)  # our default, and RecBole's
 
 def mindsim_rate(layers: int, batch: int) -> tuple[float, NewsDataset]:
     kind = find_model("MINDSim")
-    settings = kind.settings({"n_layers": layers, "train_batch_size": batch, "use_gpu": False})
+    settings = kind.settings({"n_layers": layers, "train_batch_size": batch})
     config = NewsConfig(kind.cls, settings, checkpoint_dir=".")
     data = NewsDataset(config, split_log(World(WORLD).log(), settings)).part("train")
-    trainer = MINDSimTrainer(config, kind.cls(config, data))
+    trainer = MINDSimTrainer(config, kind.cls(config, data).to(config["device"]))
     trainer.users = user_vectors(trainer.model, data)
     seconds = median_seconds(lambda: trainer._train_epoch(data, 0), repeats=7)
     return data.log.clicks.lengths[data.rows].sum() / seconds, data
@@ -65,11 +65,10 @@ def sasrec_rate(layers: int, data: NewsDataset) -> tuple[float, int]:
         "train_batch_size": data.settings.train_batch_size,
         "MAX_ITEM_LIST_LENGTH": length,
         "loss_type": "BPR",
-        "gpu_id": "",
     }
     config = Config("SASRec", "clicks", config_dict=settings)
     loader, _, _ = data_preparation(config, create_dataset(config))
-    trainer = Trainer(config, SASRec(config, loader.dataset))
+    trainer = Trainer(config, SASRec(config, loader.dataset).to(config["device"]))
     return len(loader.dataset) / median_seconds(lambda: trainer._train_epoch(loader, 0), repeats=1), length
 
 

@@ -44,6 +44,15 @@ SMALL_WORLD = WorldSettings(
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cuda", action="store_true", help="let test_cuda.py see the GPU")
+
+
+def pytest_configure(config):
+    if not config.getoption("--cuda"):  # the other tests fork, and expect a CPU's exact repeats
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def in_a_fork(function, *arguments):
     """For work that changes its process. A new interpreter would spend ten seconds on its imports."""
     process = multiprocessing.get_context("fork").Process(target=function, args=arguments)

@@ -348,7 +348,9 @@ def test_added_users_shape_the_news_vectors_only_if_that_suits_validation_reader
         )
 
     taught, without = fit(users), fit(users, augmentation=0.0)
-    assert taught.simulated_projection and not np.allclose(taught.data.news_vectors, without.data.news_vectors)
+    assert taught.simulated_projection and not np.allclose(
+        taught.data.news_vectors, without.data.news_vectors
+    )
     assert not without.simulated_projection
     assert not fit(users.clicking_at_random(rng)).simulated_projection
     refitted = fit(users, True, augmentation=0.0)

@@ -59,9 +59,7 @@ def write_report(folder: Path, summary: dict[str, Any]) -> None:
         for kind in (*KINDS, WHOLE)
         if kind in own["test"]
     ]
-    note = (
-        "resampled adds real users drawn again. random_clicks adds the simulated users, clicking at random."
-    )
+    note = "resampled adds real users drawn again. random_clicks adds the simulated users with random clicks and histories."
     note += f" {WHOLE} is all the training users, whom the simulator saw." * any(
         row[1] == WHOLE for row in rows
     )
