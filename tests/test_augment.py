@@ -15,8 +15,10 @@ from worlds.world import write_world
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.splits import Split, sample_training_users, split_log
+from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.lookup import find_model
-from recbole_mindsim.model.trainer.added_users import is_clear
+from recbole_mindsim.model.trainer.added_users import _suits_histories, has_better_vectors, is_clear
+from recbole_mindsim.model.trainer.config import NewsConfig
 from recbole_mindsim.model.trainer.gan import fit_generator
 from recbole_mindsim.runs.fit import fit_model
 from recbole_mindsim.simulator.stored import load_simulator
@@ -339,9 +341,9 @@ def test_added_users_shape_the_news_vectors_only_if_that_suits_validation_reader
         log.histories.take(log.reader[train]), np.arange(len(train)), train, log.labels.take(train)
     )
 
-    def fit(added, projects_added=None, **changes):
+    def fit(added, projects_added=None, real=4, **changes):
         split = added.added_to(whole)
-        split = split.take(np.setdiff1d(np.arange(len(split.log)), train[15:]))
+        split = split.take(np.setdiff1d(np.arange(len(split.log)), train[real:]))
         own = settings.model_copy(update=changes)
         return fit_model(
             kind, own, split, Path(tempfile.mkdtemp(dir=tmp_path)), projects_added=projects_added
@@ -352,6 +354,18 @@ def test_added_users_shape_the_news_vectors_only_if_that_suits_validation_reader
         taught.data.news_vectors, without.data.news_vectors
     )
     assert not without.simulated_projection
-    assert not fit(users.clicking_at_random(rng)).simulated_projection
+    assert not fit(users.clicking_at_random(rng), real=len(train)).simulated_projection
     refitted = fit(users, True, augmentation=0.0)
     np.testing.assert_array_equal(refitted.data.news_vectors, taught.data.news_vectors)
+
+
+def test_vectors_that_only_know_the_validation_readers_histories_by_heart_are_refused(world, quick):
+    kind = find_model("BPR")
+    config = NewsConfig(kind.cls, settings := kind.settings(quick))
+    split = split_log(read(world), settings)
+    sound, histories = NewsDataset(config, split), split.log.histories
+    by_heart = np.zeros((split.log.news_count, len(histories)), np.float32)
+    by_heart[histories.values, histories.owners()] = 1
+    by_heart += np.random.default_rng(0).normal(0, 0.01, by_heart.shape).astype(np.float32)
+    memorised = NewsDataset(config, split, sound.fitted, by_heart)
+    assert _suits_histories(memorised, sound) and not has_better_vectors(memorised, sound)

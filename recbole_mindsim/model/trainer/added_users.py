@@ -21,7 +21,7 @@ from recbole_mindsim.model.trainer.config import NewsConfig
 from recbole_mindsim.model.trainer.impressions import NewsTrainer
 
 WEIGHTS = (0.25, 0.5, 0.75, 1.0)
-_JUDGES, _RIVALS = 3000, 5
+_JUDGES, _JUDGED, _RIVALS = 3000, 20_000, 5
 _STEPS_A_ROUND = 25
 """Between two validations, while a model learns from simulated users. A whole epoch of them could overtrain it."""
 
@@ -34,10 +34,21 @@ def with_added_projection(config: NewsConfig, real: NewsDataset, larger: Split) 
 
 
 def has_better_vectors(data: NewsDataset, other: NewsDataset) -> bool:
-    """Whether in ``data`` the rest of a validation reader's history clearly better tells each of its news from others'.
+    """Histories are long enough to settle a small gain, but a simulator may know them. Clicks have to agree."""
+    return _suits_histories(data, other) and _click_auc(data) > _click_auc(other)
 
-    Histories hold far more clicks than the validation days do, so they can settle a small difference.
-    """
+
+def _click_auc(data: NewsDataset) -> float:
+    """On the validation days, of the likeness to the reader's history."""
+    log, rows = data.log, data.split.rows("valid")
+    rows = rows[:: len(rows) // _JUDGED + 1]
+    lists, tastes = log.candidates.take(rows), log.histories.take(log.reader[rows]).means(data.news_vectors)
+    scores = np.vecdot(tastes[lists.owners()], data.news_vectors[lists.values])
+    return float(Ranking(lists.like(scores), log.labels.take(rows).values).auc().mean())
+
+
+def _suits_histories(data: NewsDataset, other: NewsDataset) -> bool:
+    """Whether in ``data`` the rest of a validation reader's history picks out each of its news clearly better."""
     rng, log = np.random.default_rng(0), data.log
     readers = rng.permutation(np.unique(log.reader[data.split.rows("valid")]))[:_JUDGES]
     read = log.histories.take(readers[log.histories.lengths[readers] > 1], data.settings.MAX_ITEM_LIST_LENGTH)

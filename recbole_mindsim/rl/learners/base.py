@@ -112,7 +112,7 @@ class Scores(nn.Module):
         weights = [own.detach().numpy() for own in (layer, self.head, self.direct)]
 
         def fill(_: int, first: int, last: int) -> None:
-            rows, hidden = slice(first, last), aligned((scores.shape[1], _HIDDEN))
+            rows, hidden = slice(first, last), aligned((candidates.shape[1], _HIDDEN))
             fill_scores(candidates[rows], of_user[rows], *weights, hidden, scores[rows])
 
         in_parallel(fill, len(scores), threads_for(len(scores), 128))

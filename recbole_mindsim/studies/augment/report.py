@@ -24,6 +24,7 @@ def verdict_table(summary: dict[str, Any]) -> Table:
             *(f"{Estimate.read(own['augmented_over'][kind]):+.4f}" for kind in controls),
             f"{own['valid']['augmented'][metric] - own['valid']['original'][metric]:+.4f}",
             ", ".join(f"{weight:g}" for weight in own["weights"]["augmented"] if weight is not None),
+            f"{sum(map(bool, own['projections']['augmented']))} of {len(summary['seeds'])}",
         ]
         for name, own in summary["models"].items()
     ]
@@ -37,6 +38,7 @@ def verdict_table(summary: dict[str, Any]) -> Table:
             *(f"Gain over {kind}" for kind in controls),
             "Validation gain",
             "Weight, by seed",
+            "Seeds with new news vectors",
         ],
         rows,
         f"Paired 95% intervals over {len(summary['seeds'])} seeds and {summary['impressions']:,} test impressions. "
@@ -59,7 +61,7 @@ def write_report(folder: Path, summary: dict[str, Any]) -> None:
         for kind in (*KINDS, WHOLE)
         if kind in own["test"]
     ]
-    note = "resampled adds real users drawn again. random_clicks adds the simulated users with random clicks and histories."
+    note = "resampled adds real users drawn again. random_clicks adds users with random clicks and histories."
     note += f" {WHOLE} is all the training users, whom the simulator saw." * any(
         row[1] == WHOLE for row in rows
     )
