@@ -56,7 +56,7 @@ class NewsDataset(Tokens):
         self.user_numbers = self.numbers("user", self.log.user_ids)
 
         horizons = label_horizons(split, settings.earlier_clicks)
-        self.past = Past(self.log, horizons)
+        self.past = Past(self.log, horizons, split.part == PARTS.index("test"))
         self.traffic = Traffic(self.log, not settings.earlier_clicks)
         self.signals = Signals(
             self.log, horizons, self.traffic, self.news_vectors, settings.MAX_ITEM_LIST_LENGTH

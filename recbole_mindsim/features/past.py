@@ -20,7 +20,7 @@ def label_horizons(split: Split, earlier_clicks: bool) -> np.ndarray:
 class Past:
     """Each reader's clicks in the log in order of time, and how many each impression sees."""
 
-    def __init__(self, log: Log, horizons: np.ndarray) -> None:
+    def __init__(self, log: Log, horizons: np.ndarray, is_test: np.ndarray | bool = False) -> None:
         self.log = log
         times = np.unique(log.time)
         stride = len(times) + 1
@@ -34,6 +34,9 @@ class Past:
         self.clicks = Ragged(clicks.values, clicks_before(np.arange(len(log.histories) + 1) * stride))
         visible = clicks_before(log.reader.astype(np.int64) * stride + np.searchsorted(times, horizons))
         self.seen = visible - self.clicks.offsets[log.reader]
+        self.seen_before_test = np.zeros(len(log.histories), np.int64)
+        """By reader: the most that one of their other impressions sees."""
+        np.maximum.at(self.seen_before_test, log.reader, np.where(is_test, 0, self.seen))
         self.impression_of_click = order[clicks.owners()]
         """The impression that each of ``clicks`` was in."""
 

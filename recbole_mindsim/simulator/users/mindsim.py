@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from recbole_mindsim.core.resolve import defaults, resolve
-from recbole_mindsim.data.ragged import Ragged, length_groups
+from recbole_mindsim.data.ragged import Ragged, length_groups, windows
 from recbole_mindsim.features.past import Past
 from recbole_mindsim.model.mindsim.clicks import ClickModel
 from recbole_mindsim.model.mindsim.settings import MINDSimSettings
@@ -52,21 +52,25 @@ class MINDSimUserModel(UserModel):
         if past is not self._past:
             self._past, self._interests = past, {}
         readers, known = past.log.reader[rows], self._interests
+        # The test days' clicks would change how the earlier ones are rounded, and through that what is fitted.
+        is_early = (past.seen[rows] <= past.seen_before_test[readers]).all()
+        lengths = past.seen_before_test if is_early else past.clicks.lengths
         new = np.array(
             [
                 row
                 for reader, row in zip(*np.unique(readers, return_index=True), strict=True)
-                if reader not in known
+                if len(known.get(reader, ())) <= lengths[reader]
             ],
             int,
         )
-        for group in (new[some] for some in length_groups(past.clicks.lengths[readers[new]], 256)):
-            clicks = as_tensor(past.clicks.padded(readers[group]), self.device)
+        for group in (new[some] for some in length_groups(lengths[readers[new]], 256)):
+            starts = past.clicks.offsets[readers[group]]
+            clicks = as_tensor(windows(past.clicks.values, starts, lengths[readers[group]]), self.device)
             interests = self.clicks.interests(
                 as_tensor(population.vectors[group], self.device), self.table[clicks], clicks > 0
             )
             for reader, values in zip(readers[group].tolist(), interests, strict=True):
-                known[reader] = values[: past.clicks.lengths[reader] + 1].clone()
+                known[reader] = values[: lengths[reader] + 1].clone()
         cases, index = np.unique(rows, return_inverse=True)
         pairs = zip(past.log.reader[cases].tolist(), past.seen[cases].tolist(), strict=True)
         interests = torch.stack([known[reader][seen] for reader, seen in pairs])
