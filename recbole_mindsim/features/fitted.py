@@ -103,7 +103,7 @@ def training_vocabularies(split: Split) -> dict[str, list[str]]:
 
 
 def training_clicks(split: Split, with_added: bool = False) -> Ragged:
-    """For each real reader with a training impression: their history, then their training clicks."""
+    """For each real training reader, or ``with_added`` for all: their history, then their training clicks."""
     log, rows = split.log, split.rows("train")
     rows = rows[log.real[rows] | with_added]
     rows = rows[np.argsort(log.time[rows], kind="stable")]

@@ -68,7 +68,6 @@ class Episodes:
         self.info_keys = ("seconds", "visit_ended", "time") if self.task.has_clock else ()
         """The fields of ``records`` that go into Gymnasium's ``info``."""
         self.works: list[Work] = []
-        self._parts: tuple[tuple, ...] = ()
         self._references: list[Reference] = []
         self._everyone = np.arange(users)
         self._kept_slates: tuple[np.ndarray, np.ndarray] | None = None
@@ -199,8 +198,9 @@ class Episodes:
     def _by_reference(self) -> list[Reference]:
         """The task, clock, state, minds and each thread's room. They are packed again if one was replaced."""
         parts = (self.task, self.clock, self.arrays, self.minds, *self.works)
-        if len(parts) != len(self._parts) or not all(map(operator.is_, parts, self._parts)):
-            self._parts, self._references = parts, [Reference(part) for part in parts]
+        packed = [own.fields for own in self._references]
+        if len(parts) != len(packed) or not all(map(operator.is_, parts, packed)):
+            self._references = [Reference(part) for part in parts]
         return self._references
 
     def _start_engine(self, rows: np.ndarray) -> None:

@@ -51,7 +51,7 @@ class MINDSim(NewsRecommender):
             return {}
         past, seen = data.past, data.past.seen[data.rows]
         readers, owner = np.unique(data.log.reader[data.rows], return_inverse=True)
-        rows_of = Ragged.from_lengths(np.argsort(owner, kind="stable"), np.bincount(owner))
+        rows_of = Ragged.grouped(owner, np.arange(len(owner)))
         needed = np.maximum.reduceat(seen[rows_of.values], rows_of.offsets[:-1])
         found = torch.empty(len(data), self.settings.embedding_size, device=self.device)
         for group in length_groups(needed, self.settings.eval_batch_size):

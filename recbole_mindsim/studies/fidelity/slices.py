@@ -1,7 +1,6 @@
 """Where is the simulator most wrong? One half of the held-out readers finds the slices, and the other measures them."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ LIMIT = 0.05
 """Of all clicks, the share that a slice may have too many or too few."""
 _CANDIDATES, _DRAWS, _SLICES = 200_000, 3, 4
 
-_WORDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+_WORDS: dict[str, tuple[str, Callable[[float], float]]] = {
     "place": ("the position is {} {:.0f}", lambda own: 3 * np.expm1(own) + 1),
     "clicks, last few slates": ("the reader's recent clicks are {} {:.1f}", float),
     "clicks on one topic, last few slates": ("recent clicks on one topic are {} {:.1f}", float),
