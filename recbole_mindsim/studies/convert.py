@@ -1,4 +1,4 @@
-"""The command ``convert``."""
+"""The command ``convert`` writes a log of any supported format as RecBole atomic files."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ def convert(
         dataset: A path, a name such as ``MINDsmall``, or a ``Log``; by default the bundled synthetic log.
         output: The folder to write; by default a new one in ``saved``.
         config_files: YAML files of settings, or the names of presets.
-        **settings: Those of reading, such as ``columns``.
+        **settings: The settings that say how the log is read, such as ``columns``.
 
     Returns:
         The log's statistics.
@@ -41,8 +41,9 @@ def convert(
         raise InputError(
             "convert adds no simulated users. recbole_mindsim.add_users does, and so does augment."
         )
-    others = Settings.model_fields.keys() - {*DataSettings.model_fields, "text_model", "news_vectors"}
-    tell_of_unused(settings, dict.fromkeys(others, "convert only reads a log"))
+    used_keys = {*DataSettings.model_fields, "text_model", "news_vectors"}
+    unused_keys = Settings.model_fields.keys() - used_keys
+    tell_of_unused(settings, dict.fromkeys(unused_keys, "convert only reads a log"))
     output = output_folder(output, "converted")
     require_free(output, resolved.overwrite)
     log = read_log(dataset, resolved, cache=False)
@@ -52,8 +53,13 @@ def convert(
 
 
 def statistics(log: Log) -> dict[str, Any]:
-    histories = log.histories.lengths[log.reader]
-    first, last = np.datetime_as_string(np.array([log.time.min(), log.time.max()]).astype("datetime64[s]"))
+    """Return the counts and means that describe ``log``.
+
+    The mean history length and the number of empty histories are taken over impressions, not over users.
+    """
+    history_lengths = log.histories.lengths[log.reader]
+    time_range = np.array([log.time.min(), log.time.max()]).astype("datetime64[s]")
+    first_time, last_time = np.datetime_as_string(time_range)
     return {
         "dataset": log.name,
         "synthetic": log.synthetic,
@@ -64,11 +70,11 @@ def statistics(log: Log) -> dict[str, Any]:
         "users": len(log.user_ids),
         "simulated_users": int(log.simulated.sum()),
         "news": len(log.news),
-        "first_time": str(first),
-        "last_time": str(last),
+        "first_time": str(first_time),
+        "last_time": str(last_time),
         "candidates_per_impression": float(log.candidates.lengths.mean()),
         "clicks_per_impression": float(log.clicks.lengths.mean()),
-        "history_length": float(histories.mean()),
+        "history_length": float(history_lengths.mean()),
         "clicks_with_reading_time": 0 if log.seconds is None else int(np.isfinite(log.seconds.values).sum()),
-        "empty_histories": int((histories == 0).sum()),
+        "empty_histories": int((history_lengths == 0).sum()),
     }

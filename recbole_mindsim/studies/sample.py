@@ -1,4 +1,4 @@
-"""The bundled log as DataFrames, to try things on."""
+"""The function ``sample_frames`` returns the bundled log as DataFrames, to try things on."""
 
 import numpy as np
 import pandas as pd
@@ -9,27 +9,35 @@ from recbole_mindsim.data.sources import read_log
 
 
 def sample_frames() -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """The bundled synthetic log, as the tables that ``Log.from_frames`` takes.
+    """Return the bundled synthetic log as the tables that ``Log.from_frames`` takes.
 
     Returns:
-        ``events``, ``items`` and ``history``. ``events.attrs["synthetic"]`` makes results say that they are.
+        ``events``, ``items`` and ``history``. ``events.attrs["synthetic"]`` is set, so results say that
+        they come from synthetic data.
 
     Example:
         >>> events, items, history = recbole_mindsim.sample_frames()
     """
     log = read_log(None, resolve(Settings, defaults(), {}), cache=False)
     items = log.news.select(["item_id", "title", "category"]).to_pandas().rename(columns={"item_id": "item"})
-    users, ids, lists = np.array(log.user_ids), items["item"].to_numpy(), log.candidates.owners()
-    events = pd.DataFrame(
-        {
-            "user": users[log.user[lists]],
-            "time": pd.to_datetime(log.time[lists], unit="s"),
-            "impression": np.array(log.impression_ids)[lists],
-            "item": ids[log.candidates.values - 1],
-            "clicked": log.labels.values,
-            **({"seconds": log.seconds.values} if log.seconds else {}),
-        }
-    )
+    user_ids = np.array(log.user_ids)
+    item_ids = items["item"].to_numpy()  # Articles are numbered from 1, so article n is at index n - 1.
+
+    # The events have a row for each candidate of each impression.
+    impression_rows = log.candidates.owners()
+    event_columns = {
+        "user": user_ids[log.user[impression_rows]],
+        "time": pd.to_datetime(log.time[impression_rows], unit="s"),
+        "impression": np.array(log.impression_ids)[impression_rows],
+        "item": item_ids[log.candidates.values - 1],
+        "clicked": log.labels.values,
+    }
+    if log.seconds:
+        event_columns["seconds"] = log.seconds.values
+    events = pd.DataFrame(event_columns)
     events.attrs["synthetic"] = True
-    readers = log.reader_user[log.histories.owners()]
-    return events, items, pd.DataFrame({"user": users[readers], "item": ids[log.histories.values - 1]})
+
+    # The history has a row for each article in each reader's history.
+    history_users = log.reader_user[log.histories.owners()]
+    history = pd.DataFrame({"user": user_ids[history_users], "item": item_ids[log.histories.values - 1]})
+    return events, items, history

@@ -1,1 +1,1 @@
-"""Simulated users in a small log: ``augment`` and ``add_users``."""
+"""This package adds simulated users to a small log (``add_users``) and tests whether they help (``augment``)."""

@@ -1,4 +1,4 @@
-"""The function ``add_users``."""
+"""The function ``add_users`` writes a log with simulated users added to it."""
 
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,10 @@ from recbole_mindsim.data.sources import Dataset, read_log
 from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder
-from recbole_mindsim.studies.entries import own_section
+from recbole_mindsim.studies.entries import per_model_settings
 from recbole_mindsim.studies.train import with_simulated_users
 
-_USERS = 1000
+_DEFAULT_SIMULATED_USERS = 1000
 
 
 @checked
@@ -30,35 +30,42 @@ def add_users(
 
     Args:
         dataset: A path, a name such as ``MINDsmall``, or a ``Log``; by default the bundled synthetic log.
-        simulator: The run that supplies them. Without one, a MINDSim is trained on the training users.
-        simulated_users: How many; by default 1,000.
+        simulator: The run that supplies the users. Without one, a MINDSim is trained on the training users.
+        simulated_users: How many users to add; by default 1,000.
         output: The folder to write; by default a new one in ``saved``.
         config_files: YAML files of settings, or the names of presets.
         **settings: Any of ``properties/overall.yaml`` and of the model's own file, such as ``epochs=5``.
 
     Returns:
-        The folder.
+        The folder that was written.
 
     Example:
         >>> recbole_mindsim.add_users(simulator="saved/mindsim", simulated_users=100, output="dataset/larger")
     """
     given, dataset = gather(config_files, settings, dataset)
+    # The settings are those of the simulator, which is a MINDSim whatever model a config file names.
     given.pop("model", None)
-    given |= own_section(given.pop(PER_MODEL, {}), find_model("MINDSim"))
-    given |= {
-        "simulated_users": user_count(simulated_users, given),
-        "simulator": simulator or given.get("simulator"),
-    }
-    resolved = find_model("MINDSim").settings(given)
+    mindsim = find_model("MINDSim")
+    given |= per_model_settings(given.pop(PER_MODEL, {}), mindsim)
+    given["simulated_users"] = simulated_user_count(simulated_users, given)
+    given["simulator"] = simulator or given.get("simulator")
+    resolved = mindsim.settings(given)
+
     output = output_folder(output, "augmented")
     require_free(output, resolved.overwrite)
-    split = with_simulated_users(split_log(read_log(dataset, resolved), resolved), resolved)
+    split = split_log(read_log(dataset, resolved), resolved)
+    split = with_simulated_users(split, resolved)
     with staged(output, MANIFEST, resolved.overwrite, earlier_files(output), foreign_files(output)) as draft:
         write_atomic(split.log, draft, output.resolve().name)
     return output
 
 
-def user_count(simulated_users: int | None, given: dict[str, Any]) -> int:
-    """The argument, or else a config file's number. A run's own file says 0, which asks for nothing."""
-    named = given.get("simulated_users") or _USERS if simulated_users is None else simulated_users
-    return resolve(Settings, defaults(), {"simulated_users": named}).simulated_users
+def simulated_user_count(simulated_users: int | None, given: dict[str, Any]) -> int:
+    """Return how many users to add: the argument, or else the number in the settings ``given``, or else 1,000.
+
+    A 0 in ``given`` counts as no number, because the config file of an ordinary run says 0 without asking for it.
+    The number is checked as any setting is.
+    """
+    if simulated_users is None:
+        simulated_users = given.get("simulated_users") or _DEFAULT_SIMULATED_USERS
+    return resolve(Settings, defaults(), {"simulated_users": simulated_users}).simulated_users

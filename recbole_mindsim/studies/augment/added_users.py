@@ -1,4 +1,4 @@
-"""Adds users to the training split of a log (section 4.4 of the paper). Nothing else in the split changes."""
+"""This module adds users to the training part of a log (section 4.4 of the paper), and changes nothing else."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -11,7 +11,7 @@ from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.settings import Settings
 from recbole_mindsim.data.ragged import Ragged, positions
 from recbole_mindsim.data.reading import Reading
-from recbole_mindsim.data.splits import Split
+from recbole_mindsim.data.splits import PARTS, Split
 from recbole_mindsim.features.fitted import vectors_fingerprint
 from recbole_mindsim.runs.run import Run
 from recbole_mindsim.simulator.fitting.generated_users import generate_users
@@ -24,123 +24,191 @@ from recbole_mindsim.simulator.users.catalogue import Catalogue
 
 @dataclass(frozen=True, eq=False)
 class AddedUsers:
-    """Users to add. Each is shown copies of logged training impressions."""
+    """These are users to add to a log. Their impressions copy logged training impressions, with their own labels."""
 
-    histories: Ragged  # a list for each user
-    user: np.ndarray  # for each of their impressions, ascending
-    rows: np.ndarray  # the logged impression that it copies
-    labels: Ragged
+    histories: Ragged  # for each added user, the articles in their history
+    user: np.ndarray  # for each added impression, its user's index in ``histories``, in ascending order
+    rows: np.ndarray  # for each added impression, the row of the logged impression that it copies
+    labels: Ragged  # for each added impression, whether each candidate is clicked
 
     @classmethod
     def simulated(cls, split: Split, run: Run, count: int, settings: Settings) -> Self:
-        """The simulator's users, with whole histories and the lists of their nearest real training user."""
+        """Draw ``count`` users from the simulator in ``run``, and simulate their clicks.
+
+        Each user comes with a whole history, and is shown the impressions of the nearest real training user.
+        """
         simulator = load_simulator(run)
         rng = np.random.default_rng([settings.seed, count])
-        _check_fit(simulator, run, split, settings)
-        data, is_own_news = run.restore(split)[1], _knows_the_news(simulator, split, settings)
-        simulator = simulator if is_own_news else simulator.among(Catalogue.of(data))
-        real = logged_users(simulator.user_model, data, np.arange(len(split.log.histories)))
-        training = real.take(np.unique(split.log.reader[_real_training_rows(split)]))
-        if is_own_news and (simulator.generated or not simulator.user_model.generator):
+        _require_compatible(simulator, run, split, settings)
+        data = run.restore(split)[1]  # This is the log as the simulator's model reads it.
+        has_same_articles = _has_same_articles(simulator, split, settings)
+        if not has_same_articles:
+            simulator = simulator.among(Catalogue.of(data))
+        user_model = simulator.user_model
+        training_rows = _real_training_rows(split)
+        logged_readers = logged_users(user_model, data, np.arange(len(split.log.histories)))
+        training_readers = logged_readers.take(np.unique(split.log.reader[training_rows]))
+
+        # The users that the simulator stores have histories of its own articles, so they suit no other log.
+        if has_same_articles and (simulator.generated or not user_model.generator):
             users = simulator.new_users(count, rng)
-        elif simulator.user_model.generator:
-            users = generate_users(simulator.user_model, data, training, count, rng)[0]
+        elif user_model.generator:
+            users, _ = generate_users(user_model, data, training_readers, count, rng)
         else:
-            users = training.drawn(count, rng)
-        lists = borrow_lists(users.vectors, real.vectors, data, _real_training_rows(split), rng)
-        clicks = settings.simulated_clicks or (
-            "greedy" if settings.popularity or settings.context else "taste"
-        )
-        labels = simulated_labels(simulator, data, users, lists, rng, clicks)
-        return cls(users.histories, lists.user, lists.rows, labels)
+            users = training_readers.drawn(count, rng)
+        impressions = borrow_lists(users.vectors, logged_readers.vectors, data, training_rows, rng)
+
+        # Both default rules click the likeliest candidates. "taste" ranks them as if all were equally popular.
+        click_rule = settings.simulated_clicks
+        if not click_rule:
+            click_rule = "greedy" if settings.popularity or settings.context else "taste"
+        labels = simulated_labels(simulator, data, users, impressions, rng, click_rule)
+        return cls(users.histories, impressions.user, impressions.rows, labels)
 
     @classmethod
     def resampled(cls, split: Split, count: int, rng: np.random.Generator) -> Self:
-        """Real training users drawn again, with their own histories and clicks."""
-        log, rows = split.log, _real_training_rows(split)
-        rows = rows[np.argsort(log.reader[rows], kind="stable")]
-        readers, counts = np.unique(log.reader[rows], return_counts=True)
+        """Draw ``count`` real training readers with replacement, each with their logged history and clicks."""
+        log = split.log
+        rows = _real_training_rows(split)
+        rows_by_reader = rows[np.argsort(log.reader[rows], kind="stable")]
+        readers, impression_counts = np.unique(log.reader[rows_by_reader], return_counts=True)
         drawn = rng.integers(len(readers), size=count)
-        lists = Ragged.from_lengths(rows, counts).take(drawn)
+        copied_rows = Ragged.from_lengths(rows_by_reader, impression_counts).take(drawn)
         return cls(
-            log.histories.take(readers[drawn]), lists.owners(), lists.values, log.labels.take(lists.values)
+            histories=log.histories.take(readers[drawn]),
+            user=copied_rows.owners(),
+            rows=copied_rows.values,
+            labels=log.labels.take(copied_rows.values),
         )
 
     def clicking_at_random(self, rng: np.random.Generator) -> Self:
-        """Also in their histories, which are dealt out again."""
+        """Return these users with random clicks and histories, as a control that holds no preferences.
+
+        Each impression keeps its number of clicks. The articles of all histories are shuffled among the users,
+        and each history keeps its length.
+        """
         histories = self.histories.like(rng.permutation(self.histories.values))
         return replace(self, histories=histories, labels=shuffled(self.labels, rng))
 
     def added_to(self, split: Split) -> Split:
-        log, count = split.log, len(self.histories)
-        prefix = "sim"
-        while any(name.startswith(prefix) for name in log.user_ids.to_pylist()):
-            prefix += "_"
-        users = np.array([f"{prefix}{number + 1}" for number in range(count)])
-        impressions = [
-            f"{user}-{turn + 1}"
-            for user, turn in zip(users[self.user], positions(np.bincount(self.user)), strict=True)
-        ]
+        """Return a copy of ``split`` with these users and their impressions appended, and marked as simulated.
+
+        An added impression has the time, the candidates and the part of the logged one that it copies.
+        """
+        log = split.log
+        count = len(self.histories)
+        user_ids, impression_ids = self._new_ids(log.user_ids)
+        # Each added user is one new reader. Both are numbered on from the log's last.
+        user_numbers = np.arange(count, dtype=np.int32) + len(log.user_ids)
+        impression_readers = self.user + np.int32(len(log.histories))
+
+        # Added impressions have no record of reading times or positions.
         unmeasured = self.labels.like(np.full(len(self.labels.values), np.nan, np.float32))
         measures: dict[str, Any] = {
-            name: Ragged.concatenate([own, unmeasured]) for name, own in log.measures.items()
+            name: Ragged.concatenate([logged, unmeasured]) for name, logged in log.measures.items()
         }
-        larger = replace(
+        in_valid = None
+        if log.in_valid is not None:
+            in_valid = np.concatenate([log.in_valid, log.in_valid[self.rows]])
+
+        augmented_log = replace(
             log,
-            user_ids=pa.concat_arrays([log.user_ids, pa.array(users, pa.string())]),
+            user_ids=pa.concat_arrays([log.user_ids, user_ids]),
             simulated=np.concatenate([log.simulated, np.ones(count, bool)]),
-            reader_user=np.concatenate(
-                [log.reader_user, np.arange(count, dtype=np.int32) + len(log.user_ids)]
-            ),
+            reader_user=np.concatenate([log.reader_user, user_numbers]),
             histories=Ragged.concatenate([log.histories, self.histories]),
-            impression_ids=pa.concat_arrays([log.impression_ids, pa.array(impressions, pa.string())]),
-            reader=np.concatenate([log.reader, self.user + np.int32(len(log.histories))]),
+            impression_ids=pa.concat_arrays([log.impression_ids, impression_ids]),
+            reader=np.concatenate([log.reader, impression_readers]),
             time=np.concatenate([log.time, log.time[self.rows]]),
             in_dev=np.concatenate([log.in_dev, log.in_dev[self.rows]]),
             candidates=Ragged.concatenate([log.candidates, log.candidates.take(self.rows)]),
             labels=Ragged.concatenate([log.labels, self.labels]),
-            in_valid=None
-            if log.in_valid is None
-            else np.concatenate([log.in_valid, log.in_valid[self.rows]]),
+            in_valid=in_valid,
             **measures,
         )
-        return replace(split, log=larger, part=np.concatenate([split.part, split.part[self.rows]]))
+        return replace(split, log=augmented_log, part=np.concatenate([split.part, split.part[self.rows]]))
+
+    def _new_ids(self, logged_user_ids: pa.Array) -> tuple[pa.Array, pa.Array]:
+        """Return ids for the added users, such as "sim7", and for their impressions, such as "sim7-1".
+
+        The prefix gains underscores until no logged user's id starts with it.
+        """
+        prefix = "sim"
+        while any(user_id.startswith(prefix) for user_id in logged_user_ids.to_pylist()):
+            prefix += "_"
+        user_ids = np.array([f"{prefix}{number + 1}" for number in range(len(self.histories))])
+        index_within_user = positions(np.bincount(self.user))
+        impression_ids = [
+            f"{user_id}-{index + 1}"
+            for user_id, index in zip(user_ids[self.user], index_within_user, strict=True)
+        ]
+        return pa.array(user_ids, pa.string()), pa.array(impression_ids, pa.string())
 
 
 def _real_training_rows(split: Split) -> np.ndarray:
+    """Return the rows of the training impressions, without those of users who were added to the log."""
     rows = split.rows("train")
     return rows[split.log.real[rows]]
 
 
-def _knows_the_news(simulator: Simulator, split: Split, settings: Settings) -> bool:
-    name = "title" if settings.reads_text else "item_id"
-    return bool(simulator.catalogue.news[name].equals(split.log.news[name]))
+def _identifying_column(settings: Settings) -> str:
+    """Return the column by which the articles of two logs are matched: the title or, without text, the id."""
+    return "title" if settings.reads_text else "item_id"
 
 
-def _check_fit(simulator: Simulator, run: Run, split: Split, settings: Settings) -> None:
+def _has_same_articles(simulator: Simulator, split: Split, settings: Settings) -> bool:
+    """Return whether the simulator's catalogue and the log list the same articles in the same order."""
+    column = _identifying_column(settings)
+    return bool(simulator.catalogue.news[column].equals(split.log.news[column]))
+
+
+def _require_compatible(simulator: Simulator, run: Run, split: Split, settings: Settings) -> None:
+    """Raise an ``InputError`` if the simulator cannot read the log's articles, or may leak its held-out days."""
+    _require_same_text_model(run, settings)
+    reads_new_articles = settings.reads_text or settings.news_vectors
+    if not (reads_new_articles or _has_same_articles(simulator, split, settings)):
+        raise InputError(
+            f"The simulator {run.path} knows other news than {split.log.name} has, and without text it cannot "
+            "read new ones. Train it on this log."
+        )
+    _require_no_leak(simulator, run, split, settings)
+
+
+def _require_same_text_model(run: Run, settings: Settings) -> None:
+    """Raise an ``InputError`` unless ``settings`` name the text model or vectors that ``run`` was trained with."""
     if run.settings.finetune_steps:
-        same_text = run.settings.text_model == settings.text_model
+        # Fine-tuning changes the text model, so only the model that it started from can be compared.
+        is_same = run.settings.text_model == settings.text_model
     else:
-        same_text = run.result["text_fingerprint"] == vectors_fingerprint(settings)
-    if not same_text:
+        is_same = run.result["text_fingerprint"] == vectors_fingerprint(settings)
+    if not is_same:
         raise InputError(
             f"The simulator {run.path} was trained with another text model, "
             f"{run.settings.news_vectors or run.settings.text_model}. "
             "Pass that as --text_model or --news_vectors, or train the simulator again."
         )
-    if not (settings.reads_text or settings.news_vectors or _knows_the_news(simulator, split, settings)):
-        raise InputError(
-            f"The simulator {run.path} knows other news than {split.log.name} has, and without text it cannot "
-            "read new ones. Train it on this log."
-        )
-    held_out = np.flatnonzero(split.part > 0)
-    if run.result["training_until"] <= split.log.time[held_out].min(initial=np.inf):
+
+
+def _require_no_leak(simulator: Simulator, run: Run, split: Split, settings: Settings) -> None:
+    """Raise an ``InputError`` if the simulator's training days end after the first held-out impression.
+
+    If its training saw none of the held-out articles, the user can allow it with ``--skip_checks=future``.
+    """
+    held_out_rows = np.flatnonzero(split.part > PARTS.index("train"))
+    held_out_start = split.log.time[held_out_rows].min(initial=np.inf)
+    if run.result["training_until"] <= held_out_start:
         return
-    # A later log can leak the held-out days only if its training met their news.
-    name, known = "title" if settings.reads_text else "item_id", simulator.catalogue
-    met = known.news[name].filter((known.shown_counts + known.history_counts)[1:] > 0)
-    asked = split.log.news[name].take(np.unique(split.log.candidates.take(held_out).values) - 1)
-    if pc.any(pc.is_in(_letters(asked), _letters(met))).as_py():
+
+    # A later log can leak the held-out days only if its training saw their articles.
+    # Articles are numbered from 1, because 0 is padding, so an article's row in a table is its number less one.
+    column = _identifying_column(settings)
+    catalogue = simulator.catalogue
+    was_trained_on = (catalogue.shown_counts + catalogue.history_counts)[1:] > 0
+    trained_articles = catalogue.news[column].filter(was_trained_on)
+    held_out_numbers = np.unique(split.log.candidates.take(held_out_rows).values)
+    held_out_articles = split.log.news[column].take(held_out_numbers - 1)
+    is_shared = pc.is_in(_letters_and_digits(held_out_articles), _letters_and_digits(trained_articles))
+    if pc.any(is_shared).as_py():
         raise InputError(
             f"The simulator {run.path} was trained on days that are held out here, so its users would leak them. "
             "Train it with the same cut-offs."
@@ -152,5 +220,6 @@ def _check_fit(simulator: Simulator, run: Run, split: Split, settings: Settings)
     )
 
 
-def _letters(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+def _letters_and_digits(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return each text's letters and digits in lower case, so that case and punctuation hide no match."""
     return pc.replace_substring_regex(pc.utf8_lower(texts), r"[^\pL\pN]", "")

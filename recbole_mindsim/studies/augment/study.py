@@ -1,4 +1,9 @@
-"""Trains models on a few real users, with simulated users and with their controls, and compares them."""
+"""This module trains models on a sample of real users, with and without added users, and compares them.
+
+Each version of the training data is a *data variant*. "original" is the sample alone, and "augmented" adds simulated
+users. Two controls add as many other users: "resampled" draws real users again, and "random_clicks" gives the
+simulated users random clicks and histories. All variants have the same validation and test impressions.
+"""
 
 import logging
 from dataclasses import dataclass
@@ -14,69 +19,86 @@ from recbole_mindsim.data.splits import Split, sample_training_users
 from recbole_mindsim.model.evaluator.intervals import over_seeds_and_users
 from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.studies.augment.added_users import AddedUsers
-from recbole_mindsim.studies.augment.report import KINDS, WHOLE
+from recbole_mindsim.studies.augment.report import DATA_VARIANTS, WHOLE_LOG
 from recbole_mindsim.studies.entries import Entry
 from recbole_mindsim.studies.grid import Grid, Job, per_impression, run_folder
 from recbole_mindsim.studies.train import simulator_for
 
 METRIC = "ndcg@10"
-Runs = dict[str, dict[str, list[RunFolder]]]
-"""By model and by kind of data, a run for each seed."""
+RunsByModel = dict[str, dict[str, list[RunFolder]]]
+"""It maps a model's label and then a data variant to the runs, one for each seed."""
 
 
 @dataclass(frozen=True)
 class AugmentationStudy:
-    whole: Split
-    real_users: int | None
+    """The study trains each model on each data variant with each seed. Every seed samples its own real users."""
+
+    whole_split: Split  # the log with all its training users
+    real_users: int | None  # how many training users a sample keeps; None keeps all
     simulated_users: int
-    curve: list[int]  # other numbers of simulated users
+    curve: list[int]  # other numbers of simulated users, for the plot
     settings: Settings  # the simulator's
     seeds: list[int]
 
-    def sample(self, seed: int) -> Split:
-        return sample_training_users(self.whole, self.real_users, np.random.default_rng([seed, 0]))
+    def sample_real_users(self, seed: int) -> Split:
+        """Return the split with only the training users that ``seed`` draws. The held-out parts stay whole."""
+        return sample_training_users(self.whole_split, self.real_users, np.random.default_rng([seed, 0]))
 
     def train_simulators(self, workers: Workers) -> None:
-        """One for each seed, side by side, into the cache."""
-        if self.simulated_users and not self.settings.simulator:
-            calls = ((self.sample(seed), workers.settings(self._settings_with(seed))) for seed in self.seeds)
-            for trained in workers.map(simulator_for, calls):
-                trained()
+        """Train a simulator on each seed's sample, unless the user named one or no users are to be added.
 
-    def train_models(self, entries: list[Entry], grid: Grid, output: Path) -> tuple[Runs, Split]:
-        """The runs of the models that never failed, and the first seed's augmented data."""
-        runs: Runs = {entry.label: {} for entry in entries}
+        The workers train them side by side into the cache, where later calls of ``simulator_for`` find them.
+        """
+        if not self.simulated_users or self.settings.simulator:
+            return
+        calls = (
+            (self.sample_real_users(seed), workers.settings(self._settings_with(seed))) for seed in self.seeds
+        )
+        for wait_for_result in workers.map(simulator_for, calls):
+            wait_for_result()
+
+    def train_models(self, entries: list[Entry], grid: Grid, output: Path) -> tuple[RunsByModel, Split]:
+        """Train each model on each data variant with each seed.
+
+        Returns:
+            The runs of the models that never failed, and the first seed's augmented data.
+        """
+        runs: RunsByModel = {entry.label: {} for entry in entries}
         for number, seed in enumerate(self.seeds, 1):
             logging.getLogger(__name__).info("Seed %d of %d", number, len(self.seeds))
             splits = self._kinds(seed)
             if number == 1:
-                example = splits["augmented"]
-            cells = [(entry, kind) for entry in entries for kind in splits]
+                first_augmented_split = splits["augmented"]
+            combinations = [(entry, variant) for entry in entries for variant in splits]
             jobs = [
-                Job(entry, seed, splits[kind], run_folder(output, f"{entry.label}-{kind}", seed))
-                for entry, kind in cells
+                Job(entry, seed, splits[variant], run_folder(output, f"{entry.label}-{variant}", seed))
+                for entry, variant in combinations
             ]
-            for (entry, kind), run in zip(cells, grid.run(jobs), strict=True):
-                if run is None:
+            for (entry, variant), run in zip(combinations, grid.run(jobs), strict=True):
+                if run is None:  # The run failed, and a paired comparison needs all of a model's runs.
                     runs.pop(entry.label, None)
                 elif entry.label in runs:
-                    runs[entry.label].setdefault(kind, []).append(run)
-        return runs, example
+                    runs[entry.label].setdefault(variant, []).append(run)
+        return runs, first_augmented_split
 
-    def summary(self, runs: Runs) -> dict[str, Any]:
-        first, whole = next(iter(runs.values()))["original"][0].result, self.whole
+    def summary(self, runs: RunsByModel) -> dict[str, Any]:
+        """Return the content of ``augment.json``, without the failures: the study's set-up and each model's results."""
+        first_model_runs = next(iter(runs.values()))
+        first_result = first_model_runs["original"][0].result
+        split = self.whole_split
         return {
             "format": 1,
-            **{key: first[key] for key in ("dataset", "protocol", "earlier_clicks")},
-            "real_users": first["split"]["train"]["users"],
+            **{key: first_result[key] for key in ("dataset", "protocol", "earlier_clicks")},
+            "real_users": first_result["split"]["train"]["users"],
             "simulated_users": self.simulated_users,
-            "simulator": self.settings.simulator and str(self.settings.simulator),
+            "simulator": str(self.settings.simulator) if self.settings.simulator else None,
             "curve": self.curve,
             "seeds": self.seeds,
             "metric": METRIC,
-            "impressions": int(whole.log.rankable[whole.rows("test")].sum()),
+            "impressions": int(split.log.rankable[split.rows("test")].sum()),
             "models": {
-                label: _compare(kinds, whole, self.settings.metric_names) for label, kinds in runs.items()
+                label: _compare_variants(runs_by_variant, split, self.settings.metric_names)
+                for label, runs_by_variant in runs.items()
             },
         }
 
@@ -84,50 +106,94 @@ class AugmentationStudy:
         return self.settings.model_copy(update={"seed": seed})
 
     def _kinds(self, seed: int) -> dict[str, Split]:
-        sample, settings, rng = self.sample(seed), self._settings_with(seed), np.random.default_rng([seed, 1])
-        splits = dict.fromkeys(KINDS, sample)
+        """Return each data variant of ``seed`` under its name.
 
-        def simulated(count: int) -> AddedUsers:
+        Each point of the curve is a variant too, such as "augmented_500". With no simulated users to add, the
+        four main variants are all the plain sample.
+        """
+        sample = self.sample_real_users(seed)
+        settings = self._settings_with(seed)
+        rng = np.random.default_rng([seed, 1])
+
+        def simulate_users(count: int) -> AddedUsers:
             return AddedUsers.simulated(sample, simulator_for(sample, settings), count, settings)
 
-        splits |= {f"augmented_{count}": simulated(count).added_to(sample) for count in self.curve}
+        splits = dict.fromkeys(DATA_VARIANTS, sample)
+        for count in self.curve:
+            splits[f"augmented_{count}"] = simulate_users(count).added_to(sample)
         if self.simulated_users:
-            added = simulated(self.simulated_users)
-            splits["augmented"] = added.added_to(sample)
+            simulated = simulate_users(self.simulated_users)
+            splits["augmented"] = simulated.added_to(sample)
             splits["resampled"] = AddedUsers.resampled(sample, self.simulated_users, rng).added_to(sample)
-            splits["random_clicks"] = added.clicking_at_random(rng).added_to(sample)
-        # A simulator that saw all of this log has to be held against training on all of it.
-        seen = settings.simulator and RunFolder.open(settings.simulator).result["dataset"]["fingerprint"]
-        return splits | (
-            {WHOLE: self.whole} if self.real_users and seen == fingerprint(self.whole.log) else {}
-        )
+            splits["random_clicks"] = simulated.clicking_at_random(rng).added_to(sample)
+        if settings.simulator:
+            # A simulator that saw all of this log has to be compared with training on all of it.
+            simulator_fingerprint = RunFolder.open(settings.simulator).result["dataset"]["fingerprint"]
+            if self.real_users and simulator_fingerprint == fingerprint(self.whole_split.log):
+                splits[WHOLE_LOG] = self.whole_split
+        return splits
 
 
-def _compare(runs: dict[str, list[RunFolder]], split: Split, names: list[str]) -> dict[str, Any]:
-    test = split.rows("test")
-    users = split.log.user[test[split.log.rankable[test]]]
-    values = {kind: per_impression(own, split, [METRIC])[METRIC] for kind, own in runs.items()}
+def _compare_variants(
+    runs_by_variant: dict[str, list[RunFolder]], split: Split, metric_names: list[str]
+) -> dict[str, Any]:
+    """Return one model's part of the summary: its verdict, its gains in ``METRIC``, and its mean metrics.
 
-    def difference(kind: str, other: str) -> dict[str, Any]:
-        return over_seeds_and_users(values[kind] - values[other], users)[0].json()
-
-    over = {
-        kind: difference("augmented", kind) for kind in (*KINDS, WHOLE) if kind in runs.keys() - {"augmented"}
+    "augmented_over" holds the gain of the augmented data over the original data and over each control.
+    "over_original" holds the gain of each variant over the original data.
+    """
+    test_rows = split.rows("test")
+    test_users = split.log.user[test_rows[split.log.rankable[test_rows]]]
+    # Each variant's values are [seeds, test impressions that can be ranked].
+    metric_values = {
+        variant: per_impression(runs, split, [METRIC])[METRIC] for variant, runs in runs_by_variant.items()
     }
-    helps = all((over[kind]["low"] or 0) > 0 for kind in ("original", "resampled"))
+
+    def gain(variant: str, baseline: str) -> dict[str, Any]:
+        """Return the mean difference, paired by seed and impression, with its 95% interval."""
+        estimate, _ = over_seeds_and_users(metric_values[variant] - metric_values[baseline], test_users)
+        return estimate.json()
+
+    def by_seed(key: str) -> dict[str, list[Any]]:
+        """Return, for each variant, what each seed's run recorded under ``key``."""
+        return {variant: [run.result.get(key) for run in runs] for variant, runs in runs_by_variant.items()}
+
+    augmented_over = {}
+    for baseline in (*DATA_VARIANTS, WHOLE_LOG):
+        if baseline in runs_by_variant and baseline != "augmented":
+            augmented_over[baseline] = gain("augmented", baseline)
     return {
-        "verdict": "helps" if helps else "hurts" if (over["original"]["high"] or 0) < 0 else "cannot tell",
-        "augmented_over": over,
-        "weights": {kind: [run.result.get("simulated_weight") for run in own] for kind, own in runs.items()},
-        "projections": {
-            kind: [run.result.get("simulated_projection") for run in own] for kind, own in runs.items()
-        },
-        "over_original": {kind: difference(kind, "original") for kind in runs},
-        **{
-            part: {
-                kind: {name: float(np.mean([run.result[part][name] for run in own])) for name in names}
-                for kind, own in runs.items()
-            }
-            for part in ("valid", "test")
-        },
+        "verdict": _verdict(augmented_over),
+        "augmented_over": augmented_over,
+        "weights": by_seed("simulated_weight"),
+        "projections": by_seed("simulated_projection"),
+        "over_original": {variant: gain(variant, "original") for variant in runs_by_variant},
+        "valid": _mean_metrics(runs_by_variant, "valid", metric_names),
+        "test": _mean_metrics(runs_by_variant, "test", metric_names),
     }
+
+
+def _verdict(augmented_over: dict[str, dict[str, Any]]) -> str:
+    """Say whether simulated users help, from the intervals of the augmented data's gain over each baseline.
+
+    They help if the intervals against the original and the resampled data both lie above zero, and hurt if the one
+    against the original data lies below zero. An end that could not be computed is None, and decides nothing.
+    """
+    if all((augmented_over[baseline]["low"] or 0) > 0 for baseline in ("original", "resampled")):
+        return "helps"
+    if (augmented_over["original"]["high"] or 0) < 0:
+        return "hurts"
+    return "cannot tell"
+
+
+def _mean_metrics(
+    runs_by_variant: dict[str, list[RunFolder]], part: str, metric_names: list[str]
+) -> dict[str, dict[str, float]]:
+    """Return, for each variant, each metric's mean over the seeds on ``part``, which is "valid" or "test"."""
+    means = {}
+    for variant, runs in runs_by_variant.items():
+        metrics_by_seed = [run.result[part] for run in runs]
+        means[variant] = {
+            name: float(np.mean([metrics[name] for metrics in metrics_by_seed])) for name in metric_names
+        }
+    return means

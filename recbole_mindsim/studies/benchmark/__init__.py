@@ -1,1 +1,1 @@
-"""The command ``benchmark``."""
+"""This package holds the command ``benchmark``, which compares models on one split, and its report."""

@@ -1,1 +1,1 @@
-"""Tables, figures and pages."""
+"""This package has the tables, plots and HTML pages that the commands' reports are made of."""

@@ -1,4 +1,4 @@
-"""One self-contained HTML page. It loads nothing, runs nothing, and escapes all text."""
+"""This module writes a report as one self-contained HTML page, which loads nothing, runs nothing and escapes all text."""
 
 import base64
 import io
@@ -11,6 +11,9 @@ from matplotlib.figure import Figure
 from recbole_mindsim.core.errors import printable
 from recbole_mindsim.studies.report.tables import Table
 
+_CSS_PIXELS_PER_INCH = 96
+
+# The template tells the kinds of part apart by the attributes that they have.
 _TEMPLATE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -44,32 +47,45 @@ pre { background: #f3f6f9; padding: .8rem; white-space: pre-wrap; font-size: .85
 
 @dataclass(frozen=True)
 class Heading:
+    """This part of a page is the heading of a section."""
+
     heading: str
 
 
 @dataclass(frozen=True)
 class Verbatim:
+    """This part of a page is preformatted text, which keeps its line breaks and spaces."""
+
     lines: str
 
 
 @dataclass(frozen=True)
 class Plot:
+    """This part of a page is a Matplotlib figure with a caption."""
+
     figure: Figure
     caption: str
 
     @property
     def width(self) -> int:
-        return round(self.figure.get_figwidth() * 96)
+        """Return the width at which the page shows the figure, in CSS pixels."""
+        return round(self.figure.get_figwidth() * _CSS_PIXELS_PER_INCH)
 
     def png(self) -> str:
+        """Return the figure as a PNG image in base64, to be embedded in the page."""
         image = io.BytesIO()
         self.figure.savefig(image, format="png", dpi=150)
         return base64.b64encode(image.getvalue()).decode()
 
 
 Part = str | Heading | Verbatim | Table | Plot
+"""A page is a list of these parts. A plain string is a paragraph."""
 
 
 def write_page(path: Path, title: str, parts: list[Part]) -> None:
-    page = jinja2.Template(_TEMPLATE, autoescape=True, trim_blocks=True).render(title=title, parts=parts)
-    path.write_text("\n".join(map(printable, page.split("\n"))), encoding="utf-8")
+    """Write an HTML page with ``title`` and then the ``parts`` in order."""
+    template = jinja2.Template(_TEMPLATE, autoescape=True, trim_blocks=True)
+    page = template.render(title=title, parts=parts)
+    # Unprintable characters are replaced line by line, so that the line breaks themselves are kept.
+    lines = [printable(line) for line in page.split("\n")]
+    path.write_text("\n".join(lines), encoding="utf-8")

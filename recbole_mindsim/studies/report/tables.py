@@ -1,4 +1,7 @@
-"""Tables as text, Markdown, LaTeX and CSV. A name that a user chose stays text in each."""
+"""This module writes tables as text, Markdown, HTML, LaTeX and CSV.
+
+Cells may hold names that a user chose, so each format escapes what it would read as markup or as a formula.
+"""
 
 import csv
 import html
@@ -14,92 +17,135 @@ from recbole_mindsim.core.errors import printable
 
 UNCALIBRATED = "from clicks alone, so click rates are uncalibrated"
 
+_MARKDOWN_MARKUP = re.compile(
+    r"[\\`*|<>&$]"  # a character that can be markup anywhere
+    r"|(?<![^\W_])_"  # an underscore with no letter or digit before it
+    r"|_(?![^\W_])"  # an underscore with no letter or digit after it
+    r"|(?<=\])[(\[:]"  # what would turn the square brackets before it into a link
+)
+_LATEX_SPECIAL_CHARACTER = re.compile(r"[\\~^<>|&%$#_{}]")
+_LATEX_COMMANDS = {
+    "\\": "textbackslash",
+    "~": "textasciitilde",
+    "^": "textasciicircum",
+    "<": "textless",
+    ">": "textgreater",
+    "|": "textbar",
+}
+"""These special characters need a command. For the others, a backslash before them is enough."""
+
 
 @dataclass(frozen=True)
 class Table:
+    """A table has cells that are already formatted as text, a title above them and an optional note below."""
+
     title: str
     header: list[str]
     rows: list[list[str]]
     note: str = ""
 
     def text(self) -> str:
-        return "\n".join(part for part in (self.title, self._body("simple", _one_line), self.note) if part)
+        """Return the table as plain text for a terminal."""
+        parts = (self.title, self._format_cells("simple", _one_line), self.note)
+        return "\n".join(part for part in parts if part)
 
     def markdown(self) -> str:
-        parts = (f"## {_markdown(self.title)}", self._body("github", _markdown), _markdown(self.note))
+        """Return the table as a section of GitHub's Markdown, with the title as its heading."""
+        heading = f"## {_escape_markdown(self.title)}"
+        parts = (heading, self._format_cells("github", _escape_markdown), _escape_markdown(self.note))
         return "\n\n".join(part for part in parts if part) + "\n"
 
     def html(self) -> str:
-        title, note = (html.escape(printable(own)) for own in (self.title, self.note))
-        return f"<h4>{title}</h4>{self._body('html', printable)}<p>{note}</p>"
+        """Return the table as a fragment of HTML."""
+        title = html.escape(printable(self.title))
+        note = html.escape(printable(self.note))
+        body = self._format_cells("html", printable)  # In this format, tabulate escapes the cells itself.
+        return f"<h4>{title}</h4>{body}<p>{note}</p>"
 
     def latex(self) -> str:
-        # The empty group keeps a row that starts with [ from being read as an argument of the \\ before it.
-        body = self._body("latex_raw", lambda cell: re.sub(r"^(?=[\[*])", "{}", _latex(cell)))
-        caption = _latex(f"{self.title}. {self.note}".strip())
+        """Return the table as a LaTeX ``table`` environment, with the title and the note as its caption."""
+        body = self._format_cells("latex_raw", _escape_latex_cell)
+        caption = _escape_latex(f"{self.title}. {self.note}".strip())
         return f"\\begin{{table}}\n\\centering\n\\caption{{{caption}}}\n{body}\n\\end{{table}}\n"
 
-    def _body(self, style: str, escape: Callable[[str], str]) -> str:
+    def _format_cells(self, table_format: str, escape: Callable[[str], str]) -> str:
+        """Lay out the header and the rows in one of tabulate's formats, with ``escape`` applied to each cell."""
+        header = [escape(cell) for cell in self.header]
         rows = [[escape(cell) for cell in row] for row in self.rows]
-        return str(tabulate(rows, [escape(cell) for cell in self.header], style, disable_numparse=True))
+        return str(tabulate(rows, header, table_format, disable_numparse=True))
 
 
 def _one_line(text: str) -> str:
+    """Return ``text`` with unprintable characters replaced, and each run of white space reduced to one space."""
     return " ".join(printable(text).split())
 
 
-def _markdown(text: str) -> str:
-    return re.sub(r"[\\`*|<>&$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]", r"\\\g<0>", _one_line(text))
+def _escape_markdown(text: str) -> str:
+    """Return ``text`` on one line, with a backslash before each character that Markdown could read as markup."""
+    return _MARKDOWN_MARKUP.sub(r"\\\g<0>", _one_line(text))
 
 
-def _latex(text: str) -> str:
-    words = {
-        "\\": "textbackslash",
-        "~": "textasciitilde",
-        "^": "textasciicircum",
-        "<": "textless",
-        ">": "textgreater",
-        "|": "textbar",
-    }
-    return re.sub(
-        r"[\\~^<>|&%$#_{}]",
-        lambda m: f"\\{words[m[0]]}{{}}" if m[0] in words else f"\\{m[0]}",
-        _one_line(text),
-    )
+def _escape_latex(text: str) -> str:
+    """Return ``text`` on one line, with LaTeX's special characters escaped."""
+
+    def escape(match: re.Match[str]) -> str:
+        character = match[0]
+        if character in _LATEX_COMMANDS:
+            return "\\" + _LATEX_COMMANDS[character] + "{}"
+        return "\\" + character
+
+    return _LATEX_SPECIAL_CHARACTER.sub(escape, _one_line(text))
+
+
+def _escape_latex_cell(cell: str) -> str:
+    """Return ``cell`` escaped for a LaTeX table.
+
+    A leading ``[`` or ``*`` gets an empty group before it. At the start of a row, LaTeX would otherwise read it as
+    an argument of the line break that ends the row above.
+    """
+    escaped = _escape_latex(cell)
+    if escaped.startswith(("[", "*")):
+        return "{}" + escaped
+    return escaped
 
 
 def write_tables(folder: Path, stem: str, tables: list[Table]) -> None:
+    """Write the ``tables`` into ``folder``, as Markdown in ``<stem>.md`` and as LaTeX in ``<stem>.tex``."""
     (folder / f"{stem}.md").write_text("\n".join(table.markdown() for table in tables), encoding="utf-8")
     (folder / f"{stem}.tex").write_text("\n".join(table.latex() for table in tables), encoding="utf-8")
 
 
 def write_csv(path: Path, header: list[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    """Write a CSV file in which a spreadsheet takes no text for a formula. Numbers are written as they are."""
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(
-            [_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in (header, *rows)
-        )
+        writer = csv.writer(file)
+        for row in (header, *rows):
+            writer.writerow([_escape_formula(cell) if isinstance(cell, str) else cell for cell in row])
 
 
-def _as_text(cell: str) -> str:
+def _escape_formula(cell: str) -> str:
+    """Return ``cell`` with an apostrophe before it if it starts as a spreadsheet's formula does: with = + - or @."""
     return re.sub(r"^(?=\s*[=+\-@])", "'", printable(cell))
 
 
 def conditions(result: dict[str, Any]) -> str:
-    """The line that stands with every table: which data, which split, and which labels were visible."""
-    dataset, protocol = result["dataset"], f"protocol={result['protocol']}, " if "protocol" in result else ""
-    return (
-        f"{dataset['name']}{' (synthetic data)' if dataset['synthetic'] else ''}, "
-        f"{protocol}earlier_clicks={str(result['earlier_clicks']).lower()}"
-        + (f", {UNCALIBRATED}" if dataset.get("clicks_only") else "")
-        + _without_text(dataset)
-    )
+    """Return the line that goes with every table: which data, which split, and which labels were visible.
 
-
-def _without_text(dataset: dict[str, Any]) -> str:
-    if dataset.get("text", True):
-        return ""
-    share = dataset.get("clicks_on_unseen_news")
-    return ", without text" + (
-        f" ({share:.0%} of scored clicks are on news unseen in training)" if share else ""
-    )
+    ``result`` is a run's result or a command's summary. The line also says if the log held only clicks, or if the
+    articles' text was not used.
+    """
+    dataset = result["dataset"]
+    dataset_name = f"{dataset['name']} (synthetic data)" if dataset["synthetic"] else dataset["name"]
+    parts = [dataset_name]
+    if "protocol" in result:
+        parts.append(f"protocol={result['protocol']}")
+    parts.append(f"earlier_clicks={str(result['earlier_clicks']).lower()}")
+    if dataset.get("clicks_only"):
+        parts.append(UNCALIBRATED)
+    if not dataset.get("text", True):
+        remark = "without text"
+        unseen_share = dataset.get("clicks_on_unseen_news")
+        if unseen_share:
+            remark += f" ({unseen_share:.0%} of scored clicks are on news unseen in training)"
+        parts.append(remark)
+    return ", ".join(parts)

@@ -1,1 +1,1 @@
-"""The command ``simulate``."""
+"""This package holds the command ``simulate``, and writes the episodes that it plays."""

@@ -1,4 +1,7 @@
-"""The command ``simulate``."""
+"""The command ``simulate`` plays a policy against simulated users, and writes what happened.
+
+The users are played in groups, so that the trajectories of all of them are never in memory at once.
+"""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,25 +22,34 @@ from recbole_mindsim.data.formats.locate import SYNTHETIC_MARK
 from recbole_mindsim.data.formats.mind_writer import write_mind
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.rl.policy import OpenedPolicy, Policy, open_policy
-from recbole_mindsim.rl.rollout import PlaySettings, group_size, roll_out
+from recbole_mindsim.rl.rollout import PlaySettings, Rollout, group_size, roll_out
 from recbole_mindsim.runs.folder import RunSource
 from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.studies.arguments import ConfigFiles, output_folder
-from recbole_mindsim.studies.simulate.minari_files import MINARI_DATA, also_to_minari
-from recbole_mindsim.studies.simulate.record import Group, Record, part_of, trajectory_table
+from recbole_mindsim.studies.simulate.minari_files import MINARI_DATA, tee_to_minari
+from recbole_mindsim.studies.simulate.record import (
+    PlayedGroup,
+    SimulationRecord,
+    tally_rollout,
+    trajectory_table,
+)
 
 SUMMARY = "simulation.json"
-_FILES = "behaviors.tsv", "news.tsv", SYNTHETIC_MARK, "trajectories.parquet"
+_OUTPUT_FILES = ("behaviors.tsv", "news.tsv", SYNTHETIC_MARK, "trajectories.parquet", f"{MINARI_DATA}/**/*.*")
+"""What matches these patterns in the output folder belongs to an earlier simulation, and is replaced."""
 
 
 class SimulateSettings(PlaySettings):
-    minari: bool = False
+    """These are the settings of ``simulate``: those of playing a policy, and what is written."""
+
+    minari: bool = False  # whether the trajectories are also written as a Minari dataset
     real_histories: bool = False  # whether logged users' histories are written
 
     @property
     def writes_real_data(self) -> bool:
+        """Return whether the output holds real users' histories, which needs the users to come from the log."""
         return self.real_histories and self.user_source == "log"
 
 
@@ -58,8 +70,8 @@ def simulate(
 
     Args:
         run: A simulator's run folder, or the loaded run.
-        users: How many.
-        policy: As for ``Policy``.
+        users: How many users to simulate.
+        policy: The policy that chooses the slates, as for ``Policy``.
         output: The folder to write; by default a new one in ``saved``.
         config_files: YAML files of settings, or the names of presets.
         ray_workers: How many Ray workers share the work.
@@ -78,21 +90,23 @@ def simulate(
     output = output_folder(output, "simulation")
     require_free(output, resolved.overwrite)
     simulator = load_simulator(run, resolved.device, model, **resolved.machine)
-    source = resolved.user_source or simulator.user_source
-    resolved = resolved.model_copy(update={"user_source": source})
-    opened, record = open_policy(policy, model, **resolved.machine), Record(simulator)
-    with staged(output, SUMMARY, resolved.overwrite, [*_FILES, f"{MINARI_DATA}/**/*.*"]) as draft:
-        with Workers(ray_workers, ray_address, resolved.device != "cpu") as workers:
-            groups = _groups(simulator, opened, users, resolved, workers)
+    user_source = resolved.user_source or simulator.user_source
+    resolved = resolved.model_copy(update={"user_source": user_source})
+    opened_policy = open_policy(policy, model, **resolved.machine)
+    record = SimulationRecord(simulator)
+    with staged(output, SUMMARY, resolved.overwrite, stale=_OUTPUT_FILES) as draft:
+        with Workers(ray_workers, ray_address, use_gpu=resolved.device != "cpu") as workers:
+            # The groups are a lazy stream: each is played only when ``_write_groups`` asks for it.
+            groups = _play_groups(simulator, opened_policy, users, resolved, workers)
             if resolved.minari:
-                groups = also_to_minari(
-                    groups, draft, simulator, resolved, opened.name, resolved.writes_real_data
+                groups = tee_to_minari(
+                    groups, draft, simulator, resolved, opened_policy.name, resolved.writes_real_data
                 )
             _write_groups(groups, draft, record)
         origin = {
             "made_by": "simulate",
             "holds_real_data": resolved.writes_real_data,
-            "policy": opened.name,
+            "policy": opened_policy.name,
             "trained_on": simulator.dataset["name"],
             "clicks_only": simulator.dataset["clicks_only"],
             "text": simulator.dataset["text"],
@@ -106,55 +120,73 @@ def simulate(
             "settings": resolved.recorded(),
             "assumed": assumptions(simulator, resolved),
             "unfamiliar_slates": record.unfamiliar_slates,
-            **{key: estimate.json() for key, estimate in record.figures().items()},
+            **{key: estimate.json() for key, estimate in record.metrics().items()},
         }
         write_json(draft / SUMMARY, summary)
     return summary | {"output": str(output)}
 
 
-def _write_groups(groups: Iterator[Group], folder: Path, record: Record) -> None:
-    """Writing a group takes as long as playing it, so the next is played meanwhile."""
-    table, part = next(groups)
-    path, options = folder / "trajectories.parquet", {"use_dictionary": False, "compression": "zstd"}
+def _write_groups(groups: Iterator[PlayedGroup], folder: Path, record: SimulationRecord) -> None:
+    """Write each group's trajectories to ``trajectories.parquet``, and add its tally to ``record``.
+
+    Writing a group takes as long as playing it, so a second thread writes while the next group is played.
+    """
+    trajectories, tally = next(groups)  # The writer needs the first group's schema.
+    path = folder / "trajectories.parquet"
     with (
-        pyarrow.parquet.ParquetWriter(path, table.schema, **options) as writer,
-        ThreadPoolExecutor(1) as thread,
+        pyarrow.parquet.ParquetWriter(
+            path, trajectories.schema, use_dictionary=False, compression="zstd"
+        ) as writer,
+        ThreadPoolExecutor(1) as writer_thread,
     ):
-        record.parts.append(part)
-        writing = thread.submit(writer.write_table, table)
-        for table, part in groups:
-            record.parts.append(part)
-            writing.result()
-            writing = thread.submit(writer.write_table, table)
-        writing.result()
+        record.tallies.append(tally)
+        pending_write = writer_thread.submit(writer.write_table, trajectories)
+        for trajectories, tally in groups:
+            record.tallies.append(tally)
+            pending_write.result()  # Waiting keeps unwritten groups from piling up in memory.
+            pending_write = writer_thread.submit(writer.write_table, trajectories)
+        pending_write.result()
 
 
-def _groups(
-    simulator: Simulator, policy: OpenedPolicy, users: int, settings: SimulateSettings, workers: Workers
-) -> Iterator[Group]:
-    """Each group has a seed of its own, so it does not matter which worker runs it."""
-    size = group_size(settings)
-    shared = workers.put(simulator)
-    calls = ((shared, policy, first, min(size, users - first), settings) for first in range(0, users, size))
-    with tqdm(
-        total=users, desc="Simulating", unit=" users", disable=not settings.show_progress, leave=False
-    ) as bar:
-        for result in workers.map(_group, calls):
-            yield result()
-            bar.update(min(size, users - bar.n))
-
-
-def _group(
-    simulator: Simulator, policy: OpenedPolicy, first: int, count: int, settings: SimulateSettings
-) -> Group:
-    seeds = np.random.SeedSequence([settings.seed, first]).generate_state(2).tolist()
-    env = settings.make_env(count, simulator)
-    rollout = roll_out(env, Policy(policy, env, settings.exploration, seeds[1]), seeds[0])
-    if settings.user_source == "log" and not settings.real_histories:
-        nothing = Ragged.from_lengths(np.zeros(0, np.int32), np.zeros(count, np.int64))
-        rollout = replace(
-            rollout, history=0 * rollout.history, population=replace(rollout.population, histories=nothing)
-        )
-    return trajectory_table(rollout, first, settings.writes_real_data), part_of(
-        rollout, first, simulator.catalogue.news_vectors
+def _play_groups(
+    simulator: Simulator, policy: OpenedPolicy, user_count: int, settings: SimulateSettings, workers: Workers
+) -> Iterator[PlayedGroup]:
+    """Play ``user_count`` users in groups on the ``workers``, and yield the groups in order, with a progress bar."""
+    users_per_group = group_size(settings)
+    shared_simulator = workers.put(simulator)
+    calls = (
+        (shared_simulator, policy, first_user, min(users_per_group, user_count - first_user), settings)
+        for first_user in range(0, user_count, users_per_group)
     )
+    with tqdm(
+        total=user_count, desc="Simulating", unit=" users", disable=not settings.show_progress, leave=False
+    ) as progress:
+        for wait_for_group in workers.map(_play_group, calls):
+            yield wait_for_group()
+            progress.update(min(users_per_group, user_count - progress.n))
+
+
+def _play_group(
+    simulator: Simulator, policy: OpenedPolicy, first_user: int, user_count: int, settings: SimulateSettings
+) -> PlayedGroup:
+    """Play one episode with each of ``user_count`` users, and return their trajectories and their tally.
+
+    The users are numbered from ``first_user``. The group's seeds derive from that number, so it does not matter
+    which worker plays it.
+    """
+    env_seed, policy_seed = np.random.SeedSequence([settings.seed, first_user]).generate_state(2).tolist()
+    env = settings.make_env(user_count, simulator)
+    rollout = roll_out(env, Policy(policy, env, settings.exploration, policy_seed), env_seed)
+    if settings.user_source == "log" and not settings.real_histories:
+        rollout = _without_histories(rollout, user_count)
+    trajectories = trajectory_table(rollout, first_user, settings.writes_real_data)
+    tally = tally_rollout(rollout, first_user, simulator.catalogue.news_vectors)
+    return trajectories, tally
+
+
+def _without_histories(rollout: Rollout, user_count: int) -> Rollout:
+    """Return ``rollout`` with every user's history emptied, so that no real reader's clicks are written."""
+    empty_histories = Ragged.from_lengths(np.zeros(0, np.int32), np.zeros(user_count, np.int64))
+    population = replace(rollout.population, histories=empty_histories)
+    only_padding = np.zeros_like(rollout.history)
+    return replace(rollout, history=only_padding, population=population)

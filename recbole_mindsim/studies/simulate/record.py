@@ -1,4 +1,8 @@
-"""Rollouts as a log, as trajectories for offline RL, and as a few figures."""
+"""This module turns rollouts into a click log, trajectories for offline RL, and a few summary metrics.
+
+A rollout holds one episode for each user of a group. Its ``steps`` have a row for each slate, by user and then by
+step, and number the group's users from 0. ``first_user`` is the number of that user 0 in the whole simulation.
+"""
 
 from typing import Any
 
@@ -13,89 +17,119 @@ from recbole_mindsim.simulator.assumptions import unfamiliar_share
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.slates import distinct_per_user
 
-_SECONDS_A_SLATE = 60
+_SECONDS_PER_SLATE = 60
+"""In an environment without a clock, a user's slates are logged this far apart."""
 Tally = dict[str, Any]
-"""What a record keeps of one rollout."""
-Group = tuple[pa.Table, Tally]
-"""The trajectories of some users, and their tally."""
+"""A tally is what is kept in memory of one rollout: its part of the click log, and totals for each user."""
+PlayedGroup = tuple[pa.Table, Tally]
+"""A played group is the trajectories of a group of users, and their tally."""
 
 
 def trajectory_table(rollout: Rollout, first_user: int, holds_real_data: bool) -> pa.Table:
+    """Return the rollout's steps as an Arrow table with a row for each slate, which repeats the user's history."""
     user = rollout.steps["user"]
     columns = rollout.steps | {"user": user + first_user, "history": rollout.history[user]}
-
-    def column(values: np.ndarray) -> pa.Array:
-        if values.ndim == 1:
-            return pa.array(values)
-        return pa.ListArray.from_arrays(
-            np.arange(len(values) + 1, dtype=np.int32) * values.shape[1], values.ravel()
-        )
-
     return pa.table(
-        {key: column(values) for key, values in columns.items()},
+        {name: _to_arrow(values) for name, values in columns.items()},
         metadata={"format": "1", "synthetic": "true", "holds_real_data": str(holds_real_data).lower()},
     )
 
 
-def part_of(rollout: Rollout, first_user: int, news_vectors: np.ndarray) -> Tally:
-    user, slate = rollout.steps["user"], rollout.steps["slate"]
-    sizes, cosines = np.count_nonzero(slate, axis=1), pair_cosines(news_vectors, slate)
+def _to_arrow(values: np.ndarray) -> pa.Array:
+    """Return an array [rows] as a column of scalars, or an array [rows, length] as a column of lists."""
+    if values.ndim == 1:
+        return pa.array(values)
+    offsets = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
+    return pa.ListArray.from_arrays(offsets, values.ravel())
+
+
+def tally_rollout(rollout: Rollout, first_user: int, news_vectors: np.ndarray) -> Tally:
+    """Return what the click log and the metrics need of ``rollout``.
+
+    ``news_vectors`` [articles, dim] are used to measure how similar the articles within a slate are.
+    """
+    steps = rollout.steps
+    user = steps["user"]
+    slates = steps["slate"]  # [steps, slate size], with 0 in an empty position
+    is_filled = slates > 0
+    slate_sizes = np.count_nonzero(slates, axis=1)
+    if "time" in steps:
+        times = np.floor(steps["time"])
+    else:
+        times = rollout.start_time[user] + _SECONDS_PER_SLATE * steps["step"]
     return {
+        # These make the click log, in which each slate is an impression.
         "histories": rollout.population.histories,
-        "candidates": Ragged.from_lengths(slate[slate > 0], sizes),
-        "labels": rollout.steps["clicks"][slate > 0].astype(np.int8),
+        "candidates": Ragged.from_lengths(slates[is_filled], slate_sizes),
+        "labels": steps["clicks"][is_filled].astype(np.int8),
         "reader": (user + first_user).astype(np.int32),
-        "time": np.floor(rollout.steps["time"])
-        if "time" in rollout.steps
-        else rollout.start_time[user] + _SECONDS_A_SLATE * rollout.steps["step"],
+        "time": times,
+        # These have one entry for each user.
         "returns": rollout.returns,
-        "response": rollout.response,
-        "unfamiliar": rollout.unfamiliar,
-        "clicks": np.bincount(user, rollout.steps["clicks"].sum(axis=1)),
+        "response_model": rollout.response,  # which of the simulator's fitted response models the user had
+        "unfamiliar_slates": rollout.unfamiliar,  # how many slates were unlike any in the real log
+        "clicks": np.bincount(user, steps["clicks"].sum(axis=1)),
         "slates": np.bincount(user),
-        "pairs": np.bincount(user, sizes * (sizes - 1)),
-        "cosines": np.bincount(user, cosines),
-        "offered": distinct_per_user(user, rollout.steps["pool"]),
-        "used": distinct_per_user(user, slate),
+        "article_pairs": np.bincount(user, slate_sizes * (slate_sizes - 1)),  # ordered pairs within a slate
+        "pair_cosine_sum": np.bincount(user, pair_cosines(news_vectors, slates)),
+        "distinct_in_pools": distinct_per_user(user, steps["pool"]),
+        "distinct_in_slates": distinct_per_user(user, slates),
     }
 
 
-class Record:
+class SimulationRecord:
+    """The record collects the tallies of all groups, in order, and makes the click log and the metrics from them."""
+
     def __init__(self, simulator: Simulator) -> None:
         self._simulator = simulator
-        self.parts: list[Tally] = []
+        self.tallies: list[Tally] = []
 
-    def _all(self, key: str) -> np.ndarray:
-        return np.concatenate([part[key] for part in self.parts])
+    def _concatenated(self, key: str) -> np.ndarray:
+        """Return the arrays under ``key`` of all tallies, joined into one."""
+        return np.concatenate([tally[key] for tally in self.tallies])
 
-    def figures(self) -> dict[str, intervals.Estimate]:
-        """Intervals take each user as one independent draw, and cover the spread of the responses."""
-        responses, pairs = self._all("response"), self._all("pairs")
+    def metrics(self) -> dict[str, intervals.Estimate]:
+        """Return the simulation's summary metrics, each with a 95% interval.
+
+        Coverage is the share of the articles in a user's pools that reached one of their slates. Diversity is the
+        mean cosine distance between two articles of a slate. The intervals take each user as one independent draw,
+        and also cover the spread among the simulator's fitted response models.
+        """
+        response_models = self._concatenated("response_model")
+        slates = self._concatenated("slates")
+        article_pairs = self._concatenated("article_pairs")
+        # Each metric is a ratio of two sums over users. A denominator of None counts 1 for each user.
         ratios = {
-            "clicks_per_slate": (self._all("clicks"), self._all("slates")),
-            "return_per_episode": (self._all("returns"), None),
-            "slates_per_episode": (self._all("slates"), None),
-            "coverage": (self._all("used"), self._all("offered")),
-            "diversity": (pairs - self._all("cosines"), pairs),
+            "clicks_per_slate": (self._concatenated("clicks"), slates),
+            "return_per_episode": (self._concatenated("returns"), None),
+            "slates_per_episode": (slates, None),
+            "coverage": (self._concatenated("distinct_in_slates"), self._concatenated("distinct_in_pools")),
+            "diversity": (article_pairs - self._concatenated("pair_cosine_sum"), article_pairs),
         }
-        return {
-            name: intervals.over_users_and_responses(totals, np.arange(len(totals)), responses, counts)[0]
-            for name, (totals, counts) in ratios.items()
-        }
+        estimates = {}
+        for name, (numerators, denominators) in ratios.items():
+            users = np.arange(len(numerators))
+            estimate, _ = intervals.over_users_and_responses(numerators, users, response_models, denominators)
+            estimates[name] = estimate
+        return estimates
 
     @property
     def unfamiliar_slates(self) -> float | None:
-        return unfamiliar_share(self._simulator, self._all("unfamiliar"), self._all("slates"))
+        """Return the share of slates that were unlike any in the real log, or None if the simulator cannot tell."""
+        unfamiliar_counts = self._concatenated("unfamiliar_slates")
+        return unfamiliar_share(self._simulator, unfamiliar_counts, self._concatenated("slates"))
 
     def log(self) -> Log:
-        candidates = Ragged.concatenate([part["candidates"] for part in self.parts])
+        """Return the simulation as a synthetic click log, with an impression for each slate and users S1, S2, ..."""
+        candidates = Ragged.concatenate([tally["candidates"] for tally in self.tallies])
+        histories = Ragged.concatenate([tally["histories"] for tally in self.tallies])
         return Log.generated(
             "simulation",
             self._simulator.catalogue.news,
-            Ragged.concatenate([part["histories"] for part in self.parts]),
-            self._all("reader"),
-            self._all("time"),
+            histories,
+            self._concatenated("reader"),
+            self._concatenated("time"),
             candidates,
-            self._all("labels"),
+            self._concatenated("labels"),
             user_prefix="S",
         )

@@ -1,1 +1,1 @@
-"""The command ``tune``: search spaces, early stopping and Ray Tune."""
+"""This package holds the command ``tune``, with its search spaces, early stopping and use of Ray Tune."""

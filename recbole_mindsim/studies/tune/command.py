@@ -1,4 +1,4 @@
-"""The command ``tune``."""
+"""The command ``tune`` searches one model's settings, and trains and tests the best of them."""
 
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from recbole_mindsim.studies.arguments import (
 )
 from recbole_mindsim.studies.entries import Entry, entry_of, one_model
 from recbole_mindsim.studies.grid import Grid, Job
-from recbole_mindsim.studies.tune.search import STATE, Search, space_of, write_trials
+from recbole_mindsim.studies.tune.search import STATE_FILE, Search, space_of, write_trials
 from recbole_mindsim.studies.tune.space import SearchAlg
 
 SUMMARY = "tune.json"
@@ -42,11 +42,11 @@ def tune(
     """Search a model's settings on validation data, and score the test split once, for the winner.
 
     Args:
-        model: As for ``train``.
+        model: The model's name or class, as for ``train``.
         dataset: A path, a name such as ``MINDsmall``, or a ``Log``; by default the bundled synthetic log.
         trials: How many settings to try. The first is the untuned model.
         search_space: A YAML file in place of the bundled space.
-        search_alg: The sampler.
+        search_alg: How the trials' settings are chosen: ``random`` or ``optuna``.
         output: The folder to write; by default a new one in ``saved``.
         config_files: YAML files of settings, or the names of presets.
         ray_workers: How many Ray workers share the work.
@@ -67,41 +67,54 @@ def tune(
     tell_of_unused(settings, entry.settings.without_effect())
     if entry.is_control:
         raise InputError(f"{kind.name} is a control, and has nothing to tune.")
-    space, output = space_of(entry, search_space), output_folder(output, f"tune-{kind.name}")
-    if not (output / "search" / STATE).is_file():
+    space = space_of(entry, search_space)
+    output = output_folder(output, f"tune-{kind.name}")
+    search_folder = output / "search"
+    is_resumed = (search_folder / STATE_FILE).is_file()
+    if not is_resumed:
         require_free(output, entry.settings.overwrite)
+
     split = split_log(read_log(dataset, entry.settings), entry.settings)
-    search = Search(entry, space, trials, split, output / "search", search_alg)
-    with Workers(ray_workers or (None if ray_address else 1), ray_address, entry.settings.use_gpu) as workers:
+    search = Search(entry, space, trials, split, search_folder, search_alg)
+    if not ray_workers:
+        # The trials always run on Ray: by default on one local worker, or on as many as a cluster has room for.
+        ray_workers = None if ray_address else 1
+    with Workers(ray_workers, ray_address, entry.settings.use_gpu) as workers:
         search.run(workers)
-        best, grid = search.best(), Grid(dataset, workers)
-        # More trials may have found another winner, which then replaces the run in best/.
-        winner = entry.with_settings(best["settings"] | {"overwrite": True})
+        best_trial = search.best()
+        grid = Grid(dataset, workers)
+        # A search that was resumed with more trials may have another winner, which then replaces the run in best/.
+        winner = entry.with_settings(best_trial["settings"] | {"overwrite": True})
         (run,) = grid.run([Job(winner, winner.settings.seed, split, output / "best")])
     if run is None:
         raise InputError(grid.failures["best"])
 
+    keys_from_run = ("model", "dataset", "protocol", "earlier_clicks", "valid", "test")
     summary = {
         "format": 1,
-        **{
-            key: run.result[key]
-            for key in ("model", "dataset", "protocol", "earlier_clicks", "valid", "test")
-        },
+        **{key: run.result[key] for key in keys_from_run},
         "metric": entry.settings.valid_metric,
         "search_alg": search_alg,
-        "best": best["trial"],
+        "best": best_trial["trial"],
         "trials": search.table(),
     }
     with staged(output, SUMMARY, overwrite=True) as draft:
         write_trials(draft / "trials.csv", search)
-        _write_best(draft / "best.yaml", winner, dataset)
+        _write_best_config(draft / "best.yaml", winner, dataset)
         write_json(draft / SUMMARY, summary)
     return summary | {"output": str(output)}
 
 
-def _write_best(path: Path, entry: Entry, dataset: Dataset | None) -> None:
-    """Only what was searched or given, so that training from it makes a whole simulator."""
-    head: dict[str, Any] = {"model": entry.kind.name} if entry.kind.is_bundled else {}
-    head |= {"dataset": recorded(dataset)} if dataset else {}
-    values = {key: value for key, value in entry.settings.stored().items() if key in entry.fixed}
-    write_yaml(path, head | values)
+def _write_best_config(path: Path, winner: Entry, dataset: Dataset | None) -> None:
+    """Write a config file with the winner's model, its dataset, and the settings that were searched or given.
+
+    The other settings are left out, because the search switched off the stages that only a simulator needs.
+    Training from the file then makes a whole simulator.
+    """
+    config: dict[str, Any] = {}
+    if winner.kind.is_bundled:  # A config file cannot name a user's own class.
+        config["model"] = winner.kind.name
+    if dataset:
+        config["dataset"] = recorded(dataset)
+    config |= {key: value for key, value in winner.settings.stored().items() if key in winner.fixed}
+    write_yaml(path, config)

@@ -1,4 +1,8 @@
-"""A trial's settings from Optuna's TPE, through Ray Tune's ``OptunaSearch``."""
+"""This module chooses a trial's settings with Optuna's TPE sampler, through Ray Tune's ``OptunaSearch``.
+
+A choice in a search space may itself be a list, which Optuna does not accept. So Optuna works on *points*: settings
+in which each choice is replaced by its index in the list of choices.
+"""
 
 from importlib.util import find_spec
 from typing import Any
@@ -6,10 +10,14 @@ from typing import Any
 import numpy as np
 
 from recbole_mindsim.core.errors import InputError
-from recbole_mindsim.studies.tune.space import Space, rounded
+from recbole_mindsim.studies.tune.space import Space, Values, round_within
+
+_RANDOM_STARTUP_TRIALS = 5
+"""TPE samples at random until it has this many results. Optuna's default of 10 would be most of a search."""
 
 
 def require_optuna() -> None:
+    """Raise an ``InputError`` if Optuna, an optional dependency, is not installed."""
     if not find_spec("optuna"):
         raise InputError(
             'search_alg=optuna needs Optuna. Install this package with its extra: pip install ".[optuna]".'
@@ -19,37 +27,37 @@ def require_optuna() -> None:
 def suggest(
     space: Space, seed: int, trial: int, results: list[tuple[dict[str, Any], float]]
 ) -> dict[str, Any]:
-    """Given the settings and scores so far. The searcher is made anew, so a search resumes without its pickle."""
+    """Return the settings for trial number ``trial``, given the settings and score of each earlier one in ``results``.
+
+    The searcher is built anew at each call, so that a search can resume without a pickle of it.
+    """
     import optuna
-    from ray import tune
     from ray.tune.search.optuna import OptunaSearch
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    # A choice may be a list, which Optuna does not take, so it chooses a place among them.
-    domains = {
-        key: tune.choice(range(len(values))) if isinstance(values, list) else _domain(tune, values)
-        for key, values in space.items()
-    }
-    own_seed = int(np.random.SeedSequence([seed, trial]).generate_state(1)[0])
-    sampler = optuna.samplers.TPESampler(n_startup_trials=5, seed=own_seed)  # its own 10 is most of a search
+    domains = {key: _ray_domain(values) for key, values in space.items()}
+    trial_seed = int(np.random.SeedSequence([seed, trial]).generate_state(1)[0])
+    sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_STARTUP_TRIALS, seed=trial_seed)
     searcher = OptunaSearch(OptunaSearch.convert_search_space(domains), "score", "max", sampler=sampler)
     for settings, score in results:
-        if (point := _point(space, settings)) is not None:
+        point = _settings_to_point(space, settings)
+        if point is not None:
             searcher.add_evaluated_point(point, score)
-    point = searcher.suggest(str(trial))
-    return {
-        key: values[point[key]] if isinstance(values, list) else rounded(point[key], *values.values())
-        for key, values in space.items()
-    }
+    return _point_to_settings(space, searcher.suggest(str(trial)))
 
 
-def _domain(tune: Any, values: dict[Any, tuple[float, float]]) -> Any:
-    ((kind, ends),) = values.items()
-    return getattr(tune, kind)(*ends)
+def _ray_domain(values: Values) -> Any:
+    """Return Ray Tune's distribution for one setting: over the indices of its choices, or over its range."""
+    from ray import tune
+
+    if isinstance(values, list):
+        return tune.choice(range(len(values)))
+    ((distribution, bounds),) = values.items()
+    return getattr(tune, distribution)(*bounds)  # This is tune.uniform or tune.loguniform.
 
 
-def _point(space: Space, settings: dict[str, Any]) -> dict[str, Any] | None:
-    """None if ``settings`` lie outside the space, as the untuned ones may."""
+def _settings_to_point(space: Space, settings: dict[str, Any]) -> dict[str, Any] | None:
+    """Return ``settings`` as a point for Optuna, or None if they lie outside the space, as the untuned ones may."""
     point = {}
     for key, values in space.items():
         if isinstance(values, list):
@@ -62,3 +70,15 @@ def _point(space: Space, settings: dict[str, Any]) -> dict[str, Any] | None:
                 return None
             point[key] = settings[key]
     return point
+
+
+def _point_to_settings(space: Space, point: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings that Optuna's ``point`` stands for, with numbers from a range rounded."""
+    settings = {}
+    for key, values in space.items():
+        if isinstance(values, list):
+            settings[key] = values[point[key]]
+        else:
+            (bounds,) = values.values()
+            settings[key] = round_within(point[key], bounds)
+    return settings

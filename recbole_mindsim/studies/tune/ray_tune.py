@@ -1,4 +1,4 @@
-"""Runs a search's trials on Ray Tune.
+"""This module runs a search's trials on Ray Tune.
 
 Tune's own record of an experiment is a pickle, so it is thrown away, and a search resumes from ours.
 """
@@ -17,7 +17,7 @@ from recbole_mindsim.core.errors import cause_of
 from recbole_mindsim.core.workers import RETRIES, Share
 from recbole_mindsim.data.splits import Split
 
-_TUNE = {
+_TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
@@ -26,65 +26,97 @@ _TUNE = {
 }
 
 
-class Referee(Protocol):
-    """Who says what each trial tries and whether it goes on, and keeps the results."""
+class TrialController(Protocol):
+    """A controller says what each trial tries and whether it continues, and keeps the results. ``Search`` is one."""
 
-    def settings_of(self, number: int) -> dict[str, Any]: ...
-    def is_open(self, number: int) -> bool: ...
-    def report(self, number: int, epoch: int, score: float) -> None: ...
-    def end(self, number: int, error: str | None = None) -> None: ...
+    def settings_of(self, number: int) -> dict[str, Any]:
+        """Return the settings that trial ``number`` tries."""
+
+    def is_open(self, number: int) -> bool:
+        """Return whether the trial should train on."""
+
+    def report(self, number: int, epoch: int, score: float) -> None:
+        """Record the trial's validation score after an epoch."""
+
+    def end(self, number: int, error: str | None = None) -> None:
+        """Record that the trial ran to its end, or failed with ``error``."""
 
 
-class _Halving(FIFOScheduler):
-    def __init__(self, search: Referee) -> None:
+class _ControlledScheduler(FIFOScheduler):
+    """This scheduler passes each result to the search, and stops a trial when the search says so."""
+
+    def __init__(self, search: TrialController) -> None:
         super().__init__()
         self._search = search
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        """Record an epoch's score or the trial's end, and tell Tune whether the trial continues."""
         number = trial.config["number"]
         if "score" in result:
             self._search.report(number, result["epoch"], result["score"])
-        else:
+        else:  # This is the trial's last report, whose error is None if all went well.
             self._search.end(number, result["error"])
         return str(self.CONTINUE if self._search.is_open(number) else self.STOP)
 
 
-class _Trials(Searcher):
-    """Hands out the trials ``numbers``, each when a worker is free, so that Optuna knows the earlier results."""
+class _TrialQueue(Searcher):
+    """This searcher hands out the trials ``numbers`` in order.
 
-    def __init__(self, search: Referee, numbers: list[int]) -> None:
+    A trial's settings are asked for only when a worker is free, so that Optuna knows the earlier results by then.
+    """
+
+    def __init__(self, search: TrialController, numbers: list[int]) -> None:
         super().__init__("score", "max")
-        self._search, self._waiting = search, numbers[::-1]
+        self._search = search
+        self._waiting = numbers[::-1]  # The next trial is last, where pop takes it.
 
     def suggest(self, trial_id: str) -> dict[str, Any]:
+        """Return the next trial's number and settings, which Tune passes to ``_trial`` as its ``config``."""
         number = self._waiting.pop()
         return {"number": number, "settings": self._search.settings_of(number)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """``_Halving`` has told the search."""
+        """Do nothing, because ``_ControlledScheduler`` has already told the search."""
 
     def save(self, checkpoint_path: str) -> None:
+        """Create the checkpoint file that Tune expects, but leave it empty: the search keeps its own record."""
         Path(checkpoint_path).touch()
 
 
 def run_trials(
-    search: Referee, numbers: list[int], share: Share, task: Callable[..., None], split: Split, work: Path
+    search: TrialController,
+    numbers: list[int],
+    share: Share,
+    task: Callable[..., None],
+    split: Split,
+    work_folder: Path,
 ) -> None:
-    with patch.dict(os.environ, _TUNE):
+    """Run the trials ``numbers`` on the Ray cluster that is already connected, and report them to ``search``.
+
+    Args:
+        search: It supplies each trial's settings and receives its scores.
+        numbers: The trials to run, in order.
+        share: The number of workers, and the CPUs and GPUs of each.
+        task: It trains one trial, given its number, its settings, the split and a callback for each epoch's score.
+        split: The data to train and validate on.
+        work_folder: Where Tune may write its own files.
+    """
+    with patch.dict(os.environ, _TUNE_ENVIRONMENT):
         analysis = tune.run(
             tune.with_parameters(_trial, share=share, task=task, split=split),
-            search_alg=_Trials(search, numbers),
+            search_alg=_TrialQueue(search, numbers),
             num_samples=len(numbers),
-            scheduler=_Halving(search),
+            scheduler=_ControlledScheduler(search),
             resources_per_trial={"cpu": share.cpus, "gpu": share.gpus},
             max_concurrent_trials=share.workers,
             reuse_actors=True,
             max_failures=RETRIES,
             raise_on_failed_trial=False,
-            storage_path=str(work.resolve()),
+            storage_path=str(work_folder.resolve()),
             name="tune",
             verbose=0,
         )
+    # ``_trial`` catches the errors of training, so a trial that Tune counts as failed has lost its worker.
     for trial in analysis.trials:
         if trial.status == "ERROR":
             search.end(
@@ -93,15 +125,15 @@ def run_trials(
 
 
 def _trial(config: dict[str, Any], share: Share, task: Callable[..., None], split: Split) -> None:
-    share.enter()
-    failure = None
+    """Train one trial in a Ray worker. Report each epoch's score, and at the end the error's message or None."""
+
+    def report_epoch(epoch: int, score: float) -> None:
+        tune.report({"epoch": epoch, "score": score})
+
+    share.enter()  # This sets the worker's thread count and working directory.
+    error_message = None
     try:
-        task(
-            config["number"],
-            config["settings"],
-            split,
-            lambda epoch, score: tune.report({"epoch": epoch, "score": score}),
-        )
+        task(config["number"], config["settings"], split, report_epoch)
     except Exception as error:
-        failure = cause_of(error)
-    tune.report({"error": failure})
+        error_message = cause_of(error)
+    tune.report({"error": error_message})

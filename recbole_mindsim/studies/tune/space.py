@@ -1,4 +1,7 @@
-"""Search spaces: which settings ``tune`` varies, and over what."""
+"""A search space says which settings ``tune`` varies, and over what values.
+
+It maps each setting's name to a list of choices, or to a range such as ``{"loguniform": (low, high)}``.
+"""
 
 import zlib
 from collections.abc import Iterable
@@ -21,46 +24,64 @@ SearchAlg = Literal["random", "optuna"]
 
 
 def read_space(model: str, file: Path | None) -> Space:
-    """The space in ``file``, or else the bundled one of ``model``."""
-    bundled = [PROPERTIES / "search" / f"{name}.yaml" for name in ("overall", model)]
+    """Return the search space in ``file``, or else the bundled one of ``model``.
+
+    The bundled space is the one that all models share, overridden by the model's own file if it has one.
+    """
+    if file:
+        paths = [file]
+    else:
+        bundled_paths = [PROPERTIES / "search" / f"{name}.yaml" for name in ("overall", model)]
+        paths = [path for path in bundled_paths if path.is_file()]
     space: Space = {}
-    for path in [file] if file else filter(Path.is_file, bundled):
-        space |= {key: _checked(path, key, values) for key, values in read_yaml(path).items()}
+    for path in paths:
+        for key, values in read_yaml(path).items():
+            space[key] = _validate_values(path, key, values)
     return space
 
 
-def _checked(path: Path, key: str, values: Any) -> Values:
+def _validate_values(path: Path, key: str, values: Any) -> Values:
+    """Return the choices or the range that the file ``path`` gives for ``key``, or raise an ``InputError``."""
     try:
-        checked: Values = TypeAdapter(Values).validate_python(values)
+        validated: Values = TypeAdapter(Values).validate_python(values)
     except ValidationError as error:
         raise InputError(
             f"{path}: {key} should be a list of choices, {{uniform: [low, high]}} or {{loguniform: [low, high]}}."
         ) from error
-    for kind, (low, high) in checked.items() if isinstance(checked, dict) else ():
-        if low > high or (kind == "loguniform" and low <= 0):
+    if isinstance(validated, dict):
+        ((distribution, (low, high)),) = validated.items()
+        if low > high or (distribution == "loguniform" and low <= 0):
             raise InputError(f"{path}: {key} should go from low to high, and above 0 for loguniform.")
-    return checked
+    return validated
 
 
 def extremes(values: Values) -> Iterable[Any]:
-    """The choices, or the two ends of a range."""
-    return values if isinstance(values, list) else next(iter(values.values()))
+    """Return the values to try when checking that a setting accepts its space: all choices, or a range's two ends."""
+    if isinstance(values, list):
+        return values
+    return next(iter(values.values()))
 
 
 def draw(space: Space, seed: int, trial: int) -> dict[str, Any]:
-    """A value for each key. It depends on no other key, and not on how many trials there are."""
-    drawn = {}
+    """Draw a random value of each setting in ``space`` for trial number ``trial``.
+
+    Each setting of each trial has its own random generator, so its value depends neither on the other settings in
+    the space nor on how many trials there are.
+    """
+    settings = {}
     for key, values in space.items():
         rng = np.random.default_rng([seed, trial, zlib.crc32(key.encode())])
         if isinstance(values, list):
-            drawn[key] = values[rng.integers(len(values))]
+            settings[key] = values[rng.integers(len(values))]
         else:
-            ((kind, ends),) = values.items()
-            value = rng.uniform(*ends) if kind == "uniform" else np.exp(rng.uniform(*np.log(ends)))
-            drawn[key] = rounded(value, ends)
-    return drawn
+            ((distribution, bounds),) = values.items()
+            value = (
+                rng.uniform(*bounds) if distribution == "uniform" else np.exp(rng.uniform(*np.log(bounds)))
+            )
+            settings[key] = round_within(value, bounds)
+    return settings
 
 
-def rounded(value: float, ends: tuple[float, float]) -> float:
-    """To three digits, which a person can type again."""
-    return float(np.clip(float(f"{value:.3g}"), *ends))
+def round_within(value: float, bounds: tuple[float, float]) -> float:
+    """Round ``value`` to three significant digits, which a person can type again, and clip it to ``bounds``."""
+    return float(np.clip(float(f"{value:.3g}"), *bounds))
