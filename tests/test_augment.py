@@ -42,7 +42,7 @@ def sample(split):
 
 
 def kinds_of(split, settings):
-    return AugmentationStudy(split, None, 60, [], settings, [])._kinds(settings.seed)
+    return AugmentationStudy(split, None, 60, [], settings, [])._data_variants(settings.seed)
 
 
 @pytest.fixture(scope="module")

@@ -66,7 +66,7 @@ class AugmentationStudy:
         runs: RunsByModel = {entry.label: {} for entry in entries}
         for number, seed in enumerate(self.seeds, 1):
             logging.getLogger(__name__).info("Seed %d of %d", number, len(self.seeds))
-            splits = self._kinds(seed)
+            splits = self._data_variants(seed)
             if number == 1:
                 first_augmented_split = splits["augmented"]
             combinations = [(entry, variant) for entry in entries for variant in splits]
@@ -105,7 +105,7 @@ class AugmentationStudy:
     def _settings_with(self, seed: int) -> Settings:
         return self.settings.model_copy(update={"seed": seed})
 
-    def _kinds(self, seed: int) -> dict[str, Split]:
+    def _data_variants(self, seed: int) -> dict[str, Split]:
         """Return each data variant of ``seed`` under its name.
 
         Each point of the curve is a variant too, such as "augmented_500". With no simulated users to add, the

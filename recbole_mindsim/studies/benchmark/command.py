@@ -116,7 +116,7 @@ def benchmark(
                     grid.failures[entry.label] = str(error)
                     continue
             entries_to_train.append(entry.with_settings(tuned_settings.get(entry.label, {})))
-        finished = _train_with_each_seed(entries_to_train, seeds, split, grid, output)
+        finished = _train_with_all_seeds(entries_to_train, seeds, split, grid, output)
     if not finished:
         first_failure = next(iter(grid.failures.values()))
         raise InputError(first_failure)
@@ -160,7 +160,7 @@ def _search_spaces(entries: list[Entry], trials: int | None, file: Path | None) 
     return spaces
 
 
-def _train_with_each_seed(
+def _train_with_all_seeds(
     entries: list[Entry], seeds: list[int], split: Split, grid: Grid, output: Path
 ) -> list[tuple[Entry, list[RunFolder]]]:
     """Train each entry with each seed, and return the entries whose runs all finished, each with its runs."""

@@ -132,9 +132,8 @@ def _headline(summary: dict[str, Any]) -> str:
     models = _results_by_display_name(summary)
     worse_count = 0
     for results in models.values():
-        is_significant = (
-            "p" in results and results["p"] < _SIGNIFICANCE_LEVEL
-        )  # The best model has no p-value.
+        # The best model has no p-value.
+        is_significant = "p" in results and results["p"] < _SIGNIFICANCE_LEVEL
         if is_significant and results["difference"]["value"] < 0:
             worse_count += 1
     return (

@@ -69,9 +69,8 @@ def _episode_buffers(trajectories: pa.Table) -> Iterator[Any]:
     from minari.data_collector import EpisodeBuffer
 
     columns = {name: _to_numpy(trajectories[name].combine_chunks()) for name in trajectories.column_names}
-    episode_starts = (
-        np.flatnonzero(np.diff(columns["user"])) + 1
-    )  # These are the rows where the user changes.
+    # An episode starts at each row where the user changes.
+    episode_starts = np.flatnonzero(np.diff(columns["user"])) + 1
     for rows in np.split(np.arange(len(trajectories)), episode_starts):
         episode = {name: values[rows] for name, values in columns.items()}
         yield EpisodeBuffer(

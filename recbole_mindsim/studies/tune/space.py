@@ -75,9 +75,11 @@ def draw(space: Space, seed: int, trial: int) -> dict[str, Any]:
             settings[key] = values[rng.integers(len(values))]
         else:
             ((distribution, bounds),) = values.items()
-            value = (
-                rng.uniform(*bounds) if distribution == "uniform" else np.exp(rng.uniform(*np.log(bounds)))
-            )
+            if distribution == "uniform":
+                value = rng.uniform(*bounds)
+            else:
+                log_value = rng.uniform(*np.log(bounds))
+                value = np.exp(log_value)
             settings[key] = round_within(value, bounds)
     return settings
 
