@@ -1,4 +1,7 @@
-"""A learner with the scale of its features, and the folder that holds both. Nothing in it can run code."""
+"""An agent, which is a learner with the scales of its features, and the folder that stores it.
+
+The folder holds only JSON and safetensors files, so loading it cannot run code.
+"""
 
 import copy
 from pathlib import Path
@@ -14,7 +17,7 @@ from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.storage import digest, read_versioned, write_json
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.rl.choosers import Chooser
-from recbole_mindsim.rl.features import Features, Seen
+from recbole_mindsim.rl.features import Features, RawFeatures
 from recbole_mindsim.rl.learners.base import CANDIDATE, USER, Learner, Situation
 from recbole_mindsim.rl.learners.linucb import LinUCB
 from recbole_mindsim.rl.learners.ppo import PPO
@@ -23,16 +26,29 @@ from recbole_mindsim.rl.learners.slateq import SlateQ
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
 
-FORMAT, SUMMARY, WEIGHTS = 1, "agent.json", "agent.safetensors"
+# The version of the format of an agent's folder, and the names of its two files.
+FORMAT = 1
+SUMMARY = "agent.json"
+WEIGHTS = "agent.safetensors"
+
 AgentName = Literal["linucb", "reinforce", "slateq", "ppo"]
 LEARNERS: dict[str, type[Learner]] = {"linucb": LinUCB, "reinforce": Reinforce, "slateq": SlateQ, "ppo": PPO}
 
+_MIN_DEVIATION = 1e-6
+"""A feature whose standard deviation is no larger than this counts as constant."""
+_MAX_STANDARD_SCORE = 8
+"""Standardised features are clipped to this many standard deviations from their mean."""
+
 
 class Agent(nn.Module):
-    """It knows no news and no user, only features, so it can play in any simulator and with any size of slate."""
+    """A learner, together with the means and standard deviations that standardise its features.
 
-    means: Tensor
-    deviations: Tensor
+    An agent sees only features, and never the id of an article or a user. So it can play in any simulator and
+    with any slate size.
+    """
+
+    means: Tensor  # of the candidate's features, and then of the user's
+    deviations: Tensor  # the standard deviations, in the same order
     click_worth: Tensor  # the mean reward for a click
 
     def __init__(self, name: str, slate_size: int, discount: float = 0.0) -> None:
@@ -42,71 +58,104 @@ class Agent(nn.Module):
         self.register_buffer("deviations", torch.ones(CANDIDATE + USER))
         self.register_buffer("click_worth", torch.ones(()))
 
-    def set_scale(self, steps: list[Seen]) -> None:
-        """From some typical ``steps``. A feature that never varies in them is ignored from then on."""
-        parts = (torch.cat([torch.from_numpy(step[at]).flatten(0, -2) for step in steps]) for at in (0, 1))
-        deviations, means = map(
-            torch.cat, zip(*(torch.std_mean(own, 0, correction=0) for own in parts), strict=True)
-        )
-        self.means.copy_(means)
-        self.deviations.copy_(deviations.where(deviations > 1e-6, torch.inf))
+    def fit_feature_scales(self, samples: list[RawFeatures]) -> None:
+        """Set the mean and standard deviation of each feature from ``samples``, the features of typical steps.
 
-    def state(self, seen: Seen, room: Situation | None = None) -> Situation:
-        """Written into ``room``, if there is one."""
-        values = [torch.from_numpy(own) for own in seen[:3]]
-        room = room or Situation(*map(torch.empty_like, values))
-        scales = (own.split([CANDIDATE, USER]) for own in (self.means, self.deviations))
-        for own, mean, deviation, standard in zip(values, *scales, room, strict=False):
-            torch.sub(own, mean, out=standard).div_(deviation).clamp_(-8, 8)
-        room.categories.copy_(values[2])
-        return room
+        A feature that is constant in them gets an infinite deviation, so the learner always sees it as zero.
+        """
+        candidate_deviations, candidate_means = _column_std_mean([sample.candidates for sample in samples])
+        user_deviations, user_means = _column_std_mean([sample.user for sample in samples])
+        deviations = torch.cat([candidate_deviations, user_deviations])
+        self.means.copy_(torch.cat([candidate_means, user_means]))
+        self.deviations.copy_(deviations.where(deviations > _MIN_DEVIATION, torch.inf))
+
+    def standardise(self, features: RawFeatures, out: Situation | None = None) -> Situation:
+        """Return ``features`` standardised and clipped, as the learner's state. It is written to ``out``, if given."""
+        candidates = torch.from_numpy(features.candidates)
+        user = torch.from_numpy(features.user)
+        categories = torch.from_numpy(features.categories)
+        if out is None:
+            out = Situation(
+                torch.empty_like(candidates), torch.empty_like(user), torch.empty_like(categories)
+            )
+        candidate_means, user_means = self.means.split([CANDIDATE, USER])
+        candidate_deviations, user_deviations = self.deviations.split([CANDIDATE, USER])
+        _write_standard_scores(candidates, candidate_means, candidate_deviations, out.candidates)
+        _write_standard_scores(user, user_means, user_deviations, out.user)
+        out.categories.copy_(categories)
+        return out
 
     @torch.no_grad()
-    def ranking(self, seen: Seen, *sizes: int) -> np.ndarray:
-        """Its slates of these ``sizes``, side by side: so a slate, and then the runners-up."""
-        state, learner, slates = self.state(seen), copy.copy(self.learner), []
-        for size in dict.fromkeys(sizes):
-            learner.slate_size = size
+    def ranking(self, features: RawFeatures, *slate_sizes: int) -> np.ndarray:
+        """Return the agent's slate of each distinct size, side by side, as indices into each user's pool.
+
+        With the real slate size and then a larger one, a row holds the slate and then a longer ranking that
+        supplies the runners-up. So an index can occur twice in a row. The agent does not explore.
+        """
+        state = self.standardise(features)
+        # A shallow copy shares the weights, but lets the slate size change without touching the learner.
+        learner = copy.copy(self.learner)
+        slates = []
+        for slate_size in dict.fromkeys(slate_sizes):
+            learner.slate_size = slate_size
             slates.append(learner.act(state, explores=False).numpy())
         return np.hstack(slates)
 
     def save(self, folder: Path, summary: dict[str, Any]) -> None:
-        """``summary`` gains the digest of the weights."""
+        """Write the weights and ``summary`` to ``folder``. The digest of the weights is first added to ``summary``."""
         (folder / WEIGHTS).write_bytes(safetensors.torch.save(self.state_dict()))
         summary["weights"] = digest(files=[folder / WEIGHTS])
         write_json(folder / SUMMARY, summary)
 
     @classmethod
     def load(cls, folder: Path, slate_size: int) -> Self:
-        summary, path = read_versioned(folder / SUMMARY, FORMAT), folder / WEIGHTS
+        """Load the agent in ``folder``, or raise an ``InputError`` if its weights do not match its summary."""
+        summary = read_versioned(folder / SUMMARY, FORMAT)
+        weights_path = folder / WEIGHTS
         try:
+            # Building the networks draws initial weights, which must not advance the caller's generator.
             with torch.random.fork_rng(devices=[]):
                 agent = cls(summary["agent"], slate_size)
-            if digest(files=[path]) == summary["weights"]:
-                agent.load_state_dict(safetensors.torch.load_file(path))
+            if digest(files=[weights_path]) == summary["weights"]:
+                agent.load_state_dict(safetensors.torch.load_file(weights_path))
                 return agent
         except (OSError, SafetensorError, RuntimeError, KeyError, TypeError):
-            pass
+            pass  # Every kind of damage gets the same message.
         raise InputError(
-            f"{path} is missing or damaged, or does not go with {SUMMARY}. Copy the whole folder again."
+            f"{weights_path} is missing or damaged, or does not go with {SUMMARY}. Copy the whole folder again."
         )
 
 
+def _column_std_mean(arrays: list[np.ndarray]) -> tuple[Tensor, Tensor]:
+    """Return the standard deviation and the mean of each column, over all rows of ``arrays`` [..., columns]."""
+    rows = torch.cat([torch.from_numpy(array).flatten(0, -2) for array in arrays])
+    return torch.std_mean(rows, 0, correction=0)
+
+
+def _write_standard_scores(values: Tensor, means: Tensor, deviations: Tensor, out: Tensor) -> None:
+    """Write ``(values - means) / deviations`` to ``out``, with outliers clipped."""
+    torch.sub(values, means, out=out).div_(deviations).clamp_(-_MAX_STANDARD_SCORE, _MAX_STANDARD_SCORE)
+
+
 class AgentChooser(Chooser):
-    """On a site it sees as much of each history as it did in training."""
+    """A chooser that shows the slates of a trained agent, which is given in memory or as its folder.
+
+    On the simulated news site, an agent from a folder sees only as much of each history as it did in training.
+    """
 
     def __init__(self, agent: Agent | Path, view: EnvView) -> None:
         super().__init__(view)
-        self._features, self._history_length = Features(view), None
+        self._features = Features(view)
+        self._history_length = None  # None leaves the histories as they are.
         self._agent = Agent.load(agent, view.options.slate_size) if isinstance(agent, Path) else agent
         if view.site and isinstance(agent, Path):
             self._history_length = read_versioned(agent / SUMMARY, FORMAT)["settings"]["history_length"]
 
     def slates(self, observation: Observation) -> np.ndarray:
+        """Return the agent's slate for each user, followed by a longer ranking if the view asks for one."""
         self.require_latest(observation, "An agent")
         if self._history_length is not None and "history" in observation:
-            latest = Ragged.from_padded(observation["history"]).fixed_width(self._history_length)
-            observation = observation | {"history": latest}
-        return self._agent.ranking(
-            self._features(observation), self.view.options.slate_size, self.view.places
-        )
+            recent_history = Ragged.from_padded(observation["history"]).fixed_width(self._history_length)
+            observation = observation | {"history": recent_history}
+        features = self._features(observation)
+        return self._agent.ranking(features, self.view.options.slate_size, self.view.places)

@@ -1,4 +1,7 @@
-"""Wrappers for agents that score each candidate: their features in the observation, and scores as the action."""
+"""Wrappers for agents that score each candidate.
+
+They add the candidates' features to the observation, and take scores, or the index of one candidate, as the action.
+"""
 
 from typing import Any
 
@@ -12,21 +15,24 @@ from gymnasium.vector.utils import batch_space
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.rl.features import CANDIDATE_FEATURES, USER_FEATURES, Features
 from recbole_mindsim.rl.view import EnvView
-from recbole_mindsim.rl.wrappers import ResetMode, finite_numbers
+from recbole_mindsim.rl.wrappers import AutoresetModeWrapper, finite_numbers
 from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.simulator.slates import best_slates
 
 
-def _slates(scores: Any, shape: tuple[int, ...], size: int) -> np.ndarray:
-    if (scores := finite_numbers(scores, "The action")).shape != shape:
+def _slates_from_scores(scores: Any, expected_shape: tuple[int, ...], slate_size: int) -> np.ndarray:
+    """Check an action of ``scores``, [pool] or [users, pool], and return the indices of the highest, best first."""
+    scores = finite_numbers(scores, "The action")
+    if scores.shape != expected_shape:
         raise InputError(
-            f"The action has the shape {scores.shape}; it should be {shape}, a score for each candidate."
+            f"The action has the shape {scores.shape}; it should be {expected_shape}, a score for each candidate."
         )
-    return best_slates(np.atleast_2d(scores), size).reshape(*shape[:-1], size)
+    slates = best_slates(np.atleast_2d(scores), slate_size)
+    return slates.reshape(*expected_shape[:-1], slate_size)
 
 
 class ScoreAction(gym.ActionWrapper, RecordConstructorArgs):
-    """The action is a score for each news of the pool, and the slate is the highest, best first.
+    """Take a score for each article of the pool as the action, and show the highest-scoring ones, best first.
 
     Args:
         env: One of our environments.
@@ -42,14 +48,15 @@ class ScoreAction(gym.ActionWrapper, RecordConstructorArgs):
         self.action_space = Box(-1, 1, (self._options.pool_size,), np.float32)
 
     def action(self, action: Any) -> np.ndarray:
-        return _slates(action, (self._options.pool_size,), self._options.slate_size)
+        """Turn scores [pool] into a slate of indices into the pool."""
+        return _slates_from_scores(action, (self._options.pool_size,), self._options.slate_size)
 
 
-class VectorScoreAction(ResetMode, VectorActionWrapper):
+class VectorScoreAction(AutoresetModeWrapper, VectorActionWrapper):
     """``ScoreAction`` for a vector environment.
 
     Args:
-        env: From ``gymnasium.make_vec``.
+        env: An environment from ``gymnasium.make_vec``.
 
     Example:
         >>> env = VectorScoreAction(env)
@@ -62,43 +69,57 @@ class VectorScoreAction(ResetMode, VectorActionWrapper):
         self.action_space = batch_space(self.single_action_space, env.num_envs)
 
     def actions(self, actions: Any) -> np.ndarray:
-        return _slates(actions, (self.num_envs, self._options.pool_size), self._options.slate_size)
+        """Turn scores [users, pool] into slates [users, slate] of indices into the pools."""
+        return _slates_from_scores(
+            actions, (self.num_envs, self._options.pool_size), self._options.slate_size
+        )
 
 
-class _Added:
-    def __init__(self, env: Any, inner: gym.Space) -> None:
-        if not isinstance(inner, Dict):
+class _FeatureAdder:
+    """Adds features to observations, for both the single and the vector form of ``CandidateFeatures``.
+
+    ``inner_space`` is the space of one user's observation before the addition, and ``space`` is that after it.
+    """
+
+    def __init__(self, env: Any, inner_space: gym.Space) -> None:
+        if not isinstance(inner_space, Dict):
             raise InputError(
                 "CandidateFeatures adds to the environment's own observation, so not to a ClickSummary."
             )
         view = EnvView(env)
         self._features = Features(view, with_vectors=True)
-        pool = view.options.pool_size
-        shapes = {
-            "vectors": (pool, view.catalogue.news_vectors.shape[1]),
-            "features": (pool, len(CANDIDATE_FEATURES)),
-            "user_features": (len(USER_FEATURES),),
+        pool_size = view.options.pool_size
+        vector_size = view.catalogue.news_vectors.shape[1]
+        added_spaces: dict[str, gym.Space] = {
+            "vectors": Box(-np.inf, np.inf, (pool_size, vector_size), np.float32),
+            "features": Box(-np.inf, np.inf, (pool_size, len(CANDIDATE_FEATURES)), np.float32),
+            "user_features": Box(-np.inf, np.inf, (len(USER_FEATURES),), np.float32),
+            "categories": Box(0, int(view.catalogue.topics.max()), (pool_size,), np.int32),
         }
-        added: dict[str, gym.Space] = {
-            key: Box(-np.inf, np.inf, shape, np.float32) for key, shape in shapes.items()
-        }
-        added["categories"] = Box(0, int(view.catalogue.topics.max()), (pool,), np.int32)
-        self.space = Dict(inner.spaces | added)
+        self.space = Dict(inner_space.spaces | added_spaces)
 
     def __call__(self, observation: Observation, has_stepped: np.ndarray | bool = True) -> Observation:
-        seen = self._features(observation, has_stepped)
+        """Return ``observation``, of one user or of a batch, with the features added.
+
+        ``has_stepped`` [users] says who has taken a step, or been reset, since the last call.
+        """
+        features = self._features(observation, has_stepped)
         added = {
-            "features": seen.candidates,
-            "user_features": seen.user,
-            "categories": seen.categories,
-            "vectors": seen.vectors,
+            "features": features.candidates,
+            "user_features": features.user,
+            "categories": features.categories,
+            "vectors": features.vectors,
         }
-        own = {key: value if observation["pool"].ndim == 2 else value[0] for key, value in added.items()}
-        return observation | own
+        is_batched = observation["pool"].ndim == 2
+        if not is_batched:
+            added = {key: batch[0] for key, batch in added.items()}
+        return observation | added
 
 
 class CandidateFeatures(gym.ObservationWrapper, RecordConstructorArgs):
-    """The observation gains each candidate's ``vectors``, ``categories`` and ``features``, and ``user_features``.
+    """Add each candidate's ``vectors``, ``categories`` and ``features``, and ``user_features``, to the observation.
+
+    ``CandidateFeatures.names`` lists the columns of ``features`` and ``user_features``.
 
     Args:
         env: One of our environments.
@@ -112,18 +133,19 @@ class CandidateFeatures(gym.ObservationWrapper, RecordConstructorArgs):
     def __init__(self, env: gym.Env) -> None:
         RecordConstructorArgs.__init__(self)
         super().__init__(env)
-        self._added = _Added(env, env.observation_space)
-        self.observation_space = self._added.space
+        self._add_features = _FeatureAdder(env, env.observation_space)
+        self.observation_space = self._add_features.space
 
     def observation(self, observation: Observation) -> Observation:
-        return self._added(observation)
+        """Return ``observation`` with the features added."""
+        return self._add_features(observation)
 
 
-class VectorCandidateFeatures(ResetMode):
-    """``CandidateFeatures`` for a vector environment. It needs resets on the next step, which are the default.
+class VectorCandidateFeatures(AutoresetModeWrapper):
+    """``CandidateFeatures`` for a vector environment, which must reset on the next step, as it does by default.
 
     Args:
-        env: From ``gymnasium.make_vec``.
+        env: An environment from ``gymnasium.make_vec``.
 
     Example:
         >>> env = VectorCandidateFeatures(env)
@@ -136,20 +158,26 @@ class VectorCandidateFeatures(ResetMode):
                 "pool's features are gone. For Stable-Baselines3, wrap each environment in CandidateFeatures."
             )
         super().__init__(env)
-        self._added = _Added(env, env.single_observation_space)
-        self.single_observation_space = self._added.space
-        self.observation_space = batch_space(self._added.space, env.num_envs)
+        self._add_features = _FeatureAdder(env, env.single_observation_space)
+        self.single_observation_space = self._add_features.space
+        self.observation_space = batch_space(self._add_features.space, env.num_envs)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        """Reset the environment, and add the features to its observation."""
         observation, info = self.env.reset(seed=seed, options=options)
-        return self._added(observation, observation["slate"][:, 0] == 0), info  # a reset_mask may spare some
+        # The option ``reset_mask`` can leave users in mid-episode, and their last slate must not count twice.
+        # A user who was reset has an empty last slate.
+        was_reset = observation["slate"][:, 0] == 0
+        return self._add_features(observation, has_stepped=was_reset), info
 
     def step(self, actions: Any) -> Any:
-        observation, *rest = self.env.step(actions)
-        return self._added(observation), *rest
+        """Step the environment, and add the features to its observation."""
+        observation, rewards, terminated, truncated, info = self.env.step(actions)
+        return self._add_features(observation), rewards, terminated, truncated, info
 
 
-def _one_place(env: Any) -> Discrete:
+def _discrete_action_space(env: Any) -> Discrete:
+    """Return the space of one index into the pool. Raise an ``InputError`` unless the slate size is 1."""
     options = EnvView(env).options
     if options.slate_size != 1:
         raise InputError(
@@ -159,7 +187,7 @@ def _one_place(env: Any) -> Discrete:
 
 
 class DiscreteAction(gym.ActionWrapper, RecordConstructorArgs):
-    """For slates of one: the action is one index into the pool, as DQN needs it.
+    """Take one index into the pool as the action, as DQN needs it. This is for slates of one article.
 
     Args:
         env: One of our environments, with ``slate_size=1``.
@@ -171,17 +199,18 @@ class DiscreteAction(gym.ActionWrapper, RecordConstructorArgs):
     def __init__(self, env: gym.Env) -> None:
         RecordConstructorArgs.__init__(self)
         super().__init__(env)
-        self.action_space = _one_place(env)
+        self.action_space = _discrete_action_space(env)
 
     def action(self, action: Any) -> np.ndarray:
+        """Turn an index into a slate of one article."""
         return np.reshape(action, -1)
 
 
-class VectorDiscreteAction(ResetMode, VectorActionWrapper):
+class VectorDiscreteAction(AutoresetModeWrapper, VectorActionWrapper):
     """``DiscreteAction`` for a vector environment.
 
     Args:
-        env: From ``gymnasium.make_vec``, with ``slate_size=1``.
+        env: An environment from ``gymnasium.make_vec``, with ``slate_size=1``.
 
     Example:
         >>> env = VectorDiscreteAction(env)
@@ -189,8 +218,9 @@ class VectorDiscreteAction(ResetMode, VectorActionWrapper):
 
     def __init__(self, env: VectorEnv) -> None:
         super().__init__(env)
-        self.single_action_space = _one_place(env)
+        self.single_action_space = _discrete_action_space(env)
         self.action_space = batch_space(self.single_action_space, env.num_envs)
 
     def actions(self, actions: Any) -> np.ndarray:
+        """Turn indices [users] into slates [users, 1]."""
         return np.reshape(actions, (-1, 1))

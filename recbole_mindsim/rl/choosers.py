@@ -1,4 +1,8 @@
-"""What a policy is inside the package, and the built-in ones."""
+"""The interface ``Chooser``, which is the part of a policy that picks slates, and the built-in choosers.
+
+A "site" is the simulated news site, where one policy serves a whole audience and popularity comes from the site's
+own traffic. A chooser plays either there or in a Gymnasium environment.
+"""
 
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
@@ -17,12 +21,21 @@ if TYPE_CHECKING:
 
 REPEAT_PENALTY = 2.0
 """What each earlier showing takes from a score, in standard deviations of the pool's scores."""
+_PRIOR_SHOWINGS = 25
+"""An article's click-through rate on the training days is smoothed with this many showings at the mean rate."""
+_TIE_BREAKER_DIVISOR = 1000
+"""Makes those rates so small that they only break ties."""
+_OPTIMISM = 0.5
+"""How many standard errors ``Popular`` adds to an article's recent click-through rate."""
+_OVER_LIMIT_PENALTY = 1000
+"""Taken from a logit, this ranks an article below all that are not penalised."""
 
 
 class Chooser(ABC):
-    """Picks the slates of one environment's users. ``Policy`` adds the exploration."""
+    """Picks the slates for the users of one environment. ``Policy`` adds the exploration."""
 
     is_random = False
+    """Whether ``Policy`` should ignore the slates and fill every position at random."""
     learns = False
     """Whether a site calls ``learn``."""
 
@@ -31,116 +44,183 @@ class Chooser(ABC):
 
     @abstractmethod
     def slates(self, observation: Observation) -> np.ndarray:
-        """[users, places]: indices into the pool. It gets each observation of each user once, in turn."""
+        """Return each user's ranking [users, view.places], as indices into the pool.
+
+        ``view.places`` is the slate size, unless an editor's rules need a longer ranking. The method gets every
+        observation of each user exactly once and in order, so it may remember them.
+        """
 
     def learn(self, served: Served) -> None:  # noqa: B027
-        """From the slates that its site has shown since the last call."""
+        """Learn from the slates that the site has shown since the last call. By default, do nothing."""
 
     def learn_earlier(self, events: "pd.DataFrame") -> None:  # noqa: B027
-        """From the real log's days before its site's first."""
+        """Learn from the real log's events before the site's first day. By default, do nothing."""
 
     def require_latest(self, observation: Observation, name: str) -> None:
-        if not (self.view.site or np.array_equal(observation["pool"], self.view.observed("pool"))):
+        """Raise an ``InputError`` about the policy ``name`` unless the observed pools are the current ones.
+
+        A site always gives the current ones, so nothing is checked there.
+        """
+        if self.view.site:
+            return
+        if not np.array_equal(observation["pool"], self.view.observed("pool")):
             raise InputError(
                 f"{name} needs its environment's latest observation, and not a logged one: "
                 "it also asks the environment for the time and for popularity."
             )
 
     def best(self, scores: np.ndarray) -> np.ndarray:
+        """Return the indices of each user's ``view.places`` highest ``scores`` [users, pool], best first."""
         return best_slates(scores, self.view.places)
 
     def best_unseen(self, interest: np.ndarray, observation: Observation) -> np.ndarray:
-        """By ``interest`` [users, pool] of any scale, less the penalty for earlier showings."""
+        """Rank the candidates by ``interest`` [users, pool], less a penalty for each earlier showing to the user.
+
+        The interest is first standardised within each pool, so it may have any scale.
+        """
         centred = interest - interest.mean(axis=1, keepdims=True)
-        deviation = np.sqrt(np.einsum("un,un->u", centred, centred) / centred.shape[1])[:, None]
-        return self.best(centred / (deviation + 1e-9) - REPEAT_PENALTY * observation["shown"])
+        variances = np.einsum("un,un->u", centred, centred) / centred.shape[1]
+        deviations = np.sqrt(variances)[:, None]
+        return self.best(centred / (deviations + 1e-9) - REPEAT_PENALTY * observation["shown"])
 
 
 class AtRandom(Chooser):
+    """The policy ``"random"``, which shows uniformly random candidates."""
+
     is_random = True
 
     def slates(self, observation: Observation) -> np.ndarray:
+        """Return the first candidates of each pool as placeholders, which ``Policy`` replaces with random ones."""
         return np.tile(np.arange(self.view.places), (len(observation["pool"]), 1))
 
 
 class ObservedClicks:
-    """Each user's history and clicks so far, as an agent can piece them together from observations."""
+    """Keeps each user's clicks in the current episode, as an agent can collect them from its observations.
 
-    def __init__(self, users: int, length: int) -> None:
-        self._length, self._clicks = length, np.zeros((users, 1), np.int32)
+    Of each list of articles, it keeps only the latest ``max_length``.
+    """
+
+    def __init__(self, user_count: int, max_length: int) -> None:
+        self._max_length = max_length
+        self._clicks = np.zeros((user_count, 1), np.int32)  # This widens as the lists grow.
 
     def update(
         self, observation: Observation, rows: np.ndarray | slice = slice(None)
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of the users ``rows``: the history, the clicks, and both joined, each cut to the latest and padded with 0."""
-        continued = observation["slate"][:, :1] > 0
-        clicks = self._join(self._clicks[rows] * continued, observation["slate"] * observation["clicks"])
-        if (wider := clicks.shape[1] - self._clicks.shape[1]) > 0:
-            self._clicks = np.pad(self._clicks, ((0, 0), (0, wider)))
-        self._clicks[rows, : clicks.shape[1]], self._clicks[rows, clicks.shape[1] :] = clicks, 0
-        history = self._join(observation.get("history", clicks[:, :0]))
-        return history, clicks, self._join(history, clicks)
+        """Record the clicks in ``observation``, which is of the users ``rows``.
 
-    def _join(self, *parts: np.ndarray) -> np.ndarray:
-        return latest_news(self._length, *parts)
+        Return these users' history before the episode, their clicks in the episode, and the two joined. Each is
+        [users, length] with the latest article numbers, padded with 0.
+        """
+        # An empty last slate marks a new episode, which drops the clicks of the previous one.
+        episode_continues = observation["slate"][:, :1] > 0
+        earlier_clicks = self._clicks[rows] * episode_continues
+        new_clicks = observation["slate"] * observation["clicks"]
+        clicks = self._join_latest(earlier_clicks, new_clicks)
+        self._store(rows, clicks)
+        no_history = clicks[:, :0]
+        history = self._join_latest(observation.get("history", no_history))
+        return history, clicks, self._join_latest(history, clicks)
+
+    def _store(self, rows: np.ndarray | slice, clicks: np.ndarray) -> None:
+        """Replace the stored clicks of the users ``rows`` with ``clicks`` [users, length]."""
+        length = clicks.shape[1]
+        missing_columns = length - self._clicks.shape[1]
+        if missing_columns > 0:
+            self._clicks = np.pad(self._clicks, ((0, 0), (0, missing_columns)))
+        self._clicks[rows, :length] = clicks
+        self._clicks[rows, length:] = 0
+
+    def _join_latest(self, *article_lists: np.ndarray) -> np.ndarray:
+        """Join each user's ``article_lists`` [users, any], drop the zeros, and return the latest, padded with 0."""
+        return latest_news(self._max_length, *article_lists)
 
 
 class Popular(Chooser):
-    """Recent click rates, with a bonus for news that has had few chances. It ignores who the user is."""
+    """The policy ``"popular"``, which ranks by recent click-through rates, whoever the user is.
+
+    Articles that have had few showings get a bonus. The click-through rates of the training days break ties, so
+    they decide alone in a simulator that keeps no recent counts.
+    """
 
     def __init__(self, view: EnvView) -> None:
         super().__init__(view)
-        shown, clicks = view.catalogue.shown_counts, view.catalogue.click_counts
-        rates = np.log((clicks / clicks.sum() * shown.sum() + 25) / (shown + 25), dtype=np.float32)
-        self._tie_breakers = rates / 1000 * (not view.site)
-        """The training days' rates. They decide alone where a simulator keeps no recent counts."""
+        showings = view.catalogue.shown_counts
+        clicks = view.catalogue.click_counts
+        # At the mean click-through rate, an article's clicks would have taken this many showings.
+        equivalent_showings = clicks / clicks.sum() * showings.sum()
+        relative_rates = (equivalent_showings + _PRIOR_SHOWINGS) / (showings + _PRIOR_SHOWINGS)
+        self._tie_breakers = np.log(relative_rates, dtype=np.float32) / _TIE_BREAKER_DIVISOR
+        if view.site:  # There, only the site's own traffic counts.
+            self._tie_breakers *= 0
 
     def slates(self, observation: Observation) -> np.ndarray:
+        """Rank each pool by popularity, less the penalty for earlier showings."""
         self.require_latest(observation, "popular")
-        return self.best_unseen(
-            self.view.from_signals(hopeful_rates) + self._tie_breakers[observation["pool"]], observation
-        )
+        popularity = self.view.from_signals(hopeful_rates) + self._tie_breakers[observation["pool"]]
+        return self.best_unseen(popularity, observation)
 
 
 def hopeful_rates(signals: np.ndarray) -> np.ndarray:
-    """The log of the click rate over the usual one, in the last hour, six hours and day, plus half its error."""
-    rates, clicks = signals[..., : len(WINDOWS)], signals[..., STORED_SIGNALS.index("clicks, last day")]
-    return np.asarray(rates.mean(axis=-1) + 0.5 * np.exp((rates[..., -1] - clicks) / 2))
+    """Return an optimistic estimate of each article's popularity from its ``signals`` [..., STORED_SIGNALS].
+
+    The estimate is the log of clicks over expected clicks, averaged over the last hour, six hours and day, plus
+    half its standard error. The expected clicks are those at the usual click-through rate.
+    """
+    log_ratios = signals[..., : len(WINDOWS)]
+    day_log_ratio = log_ratios[..., -1]
+    day_log_clicks = signals[..., STORED_SIGNALS.index("clicks, last day")]
+    # This equals 1 / sqrt(1 + the last day's expected clicks).
+    standard_error = np.exp((day_log_ratio - day_log_clicks) / 2)
+    return np.asarray(log_ratios.mean(axis=-1) + _OPTIMISM * standard_error)
 
 
 class Content(Chooser):
-    """The cosine to the mean of the history and the clicks so far."""
+    """The policy ``"content"``, which ranks by the cosine to the mean of the user's history and clicks so far."""
 
     def __init__(self, view: EnvView) -> None:
         super().__init__(view)
-        self._memory = ObservedClicks(view.users, view.longest_history)
-        self._vectors = unit(view.catalogue.news_vectors)
+        self._observed_clicks = ObservedClicks(view.users, view.longest_history)
+        self._unit_vectors = unit(view.catalogue.news_vectors)
 
     def slates(self, observation: Observation) -> np.ndarray:
-        user = vector_sums(self._vectors, self._memory.update(observation, self.view.rows)[2])
-        return self.best_unseen(dots(self._vectors, observation["pool"], user), observation)
+        """Rank each pool by its similarity to what the user has read, less the penalty for earlier showings."""
+        _, _, read_articles = self._observed_clicks.update(observation, self.view.rows)
+        # The length of a profile does not matter, because ``best_unseen`` standardises the scores.
+        profiles = vector_sums(self._unit_vectors, read_articles)
+        similarities = dots(self._unit_vectors, observation["pool"], profiles)
+        return self.best_unseen(similarities, observation)
 
 
 class Oracle(Chooser):
-    """The simulator's own logits, with its penalties: the best slate for the next click."""
+    """The policy ``"oracle"``, which reads the simulator's hidden state to show the best slate for the next click."""
 
     def slates(self, observation: Observation) -> np.ndarray:
+        """Rank each pool by the simulator's own click logits, which include its penalties."""
         return self.best(self.view.true_logits())
 
 
 class Lookahead(Chooser):
-    """As ``Oracle``, but it gives up clicks now so as never to bore the user with a topic."""
+    """The policy ``"lookahead"``: like ``Oracle``, but it gives up clicks now so as never to bore the user."""
 
     def slates(self, observation: Observation) -> np.ndarray:
-        logits, limit = self.view.true_logits(), self.view.topic_limit
+        """Rank by the simulator's own logits, but put last the articles that exceed their category's limit.
+
+        The limit is how many articles of one category a slate can hold without boring the user, or 0 for any.
+        """
+        logits = self.view.true_logits()
+        limit = self.view.topic_limit
         if not limit:
             return self.best(logits)
-        topics = self.view.catalogue.topics[observation["pool"]]
-        order = np.lexsort((-logits, topics), axis=1)
-        ordered, too_many = np.take_along_axis(topics, order, axis=1), np.zeros(topics.shape, bool)
-        past_the_limit = ordered[:, limit:] == ordered[:, :-limit]
-        np.put_along_axis(too_many, order[:, limit:], past_the_limit, axis=1)
-        return self.best(logits - 1000 * too_many)
+        categories = self.view.catalogue.topics[observation["pool"]]
+        # Sorted by category and then by falling logit, an article is over the limit exactly if the article
+        # ``limit`` positions before it has the same category.
+        order = np.lexsort((-logits, categories), axis=1)
+        sorted_categories = np.take_along_axis(categories, order, axis=1)
+        sorted_is_over_limit = sorted_categories[:, limit:] == sorted_categories[:, :-limit]
+        is_over_limit = np.zeros(categories.shape, bool)
+        np.put_along_axis(is_over_limit, order[:, limit:], sorted_is_over_limit, axis=1)
+        return self.best(logits - _OVER_LIMIT_PENALTY * is_over_limit)
 
 
 BUILT_IN: dict[str, type[Chooser]] = {

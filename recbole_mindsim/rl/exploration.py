@@ -1,49 +1,84 @@
-"""Random places in a slate, with the propensities that off-policy estimates need."""
+"""Epsilon-greedy exploration at each position of a slate, with the propensities that off-policy estimates need."""
 
 from collections.abc import Callable
 
 import numpy as np
 
+_Picker = Callable[[int, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+"""A function that returns each user's pick [users] for one position of the slate.
+
+Its arguments are the position, which candidates are unused [users, pool], the greedy picks [users], and the
+probabilities of a random pick [users].
+"""
+
 
 def explore(
-    slates: np.ndarray, pool_size: int, chance: float, rng: np.random.Generator
+    slates: np.ndarray, pool_size: int, epsilon: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fill each place with the first index of ``slates`` that is not yet used or, by ``chance``, any unused one.
+    """Put random candidates into some positions of ``slates`` [users, slate], which index the pool.
 
-    Returns the slates, and the propensity of each place given the places before it.
+    With probability ``epsilon``, a position gets a uniformly random unused candidate. Otherwise it gets the first
+    index of ``slates`` that is still unused. Return the new slates, and the propensity of each of their picks
+    given the picks before it.
     """
-    if chance == 0:
+    if epsilon == 0:
         return slates, np.ones(slates.shape)
 
-    def draw(place: int, free: np.ndarray, best: np.ndarray, straying: np.ndarray) -> np.ndarray:
-        count = len(free)
-        which = np.arange(count) * (left := pool_size - place) + rng.integers(left, size=count)
-        any_free = np.flatnonzero(free)[which] % pool_size
-        return np.where(rng.random(count) < straying, any_free, best)
+    def draw_picks(
+        position: int, is_unused: np.ndarray, greedy_picks: np.ndarray, random_probabilities: np.ndarray
+    ) -> np.ndarray:
+        """Draw for each user either a random unused candidate or the greedy pick."""
+        user_count = len(is_unused)
+        unused_count = pool_size - position
+        # All users have equally many unused candidates, so each has a block of that size in one flat list.
+        block_starts = np.arange(user_count) * unused_count
+        drawn = block_starts + rng.integers(unused_count, size=user_count)
+        random_picks = np.flatnonzero(is_unused)[drawn] % pool_size
+        return np.where(rng.random(user_count) < random_probabilities, random_picks, greedy_picks)
 
-    return _place_by_place(slates, pool_size, chance, draw)
-
-
-def chances_of(slates: np.ndarray, wanted: np.ndarray, pool_size: int, chance: float) -> np.ndarray:
-    """That ``explore`` turns ``wanted`` into each place of ``slates``, given the places before it."""
-    has_repeats = (np.diff(np.sort(wanted), axis=1) == 0).any()
-    if chance == 0 and has_repeats:  # such a slate is shown as it is
-        return (slates == wanted).astype(float)
-    return _place_by_place(wanted, pool_size, chance, lambda place, *_: slates[:, place])[1]
+    return _fill_by_position(slates, pool_size, epsilon, draw_picks)
 
 
-def _place_by_place(
-    wanted: np.ndarray, pool_size: int, chance: float, choose: Callable[..., np.ndarray]
+def chances_of(slates: np.ndarray, greedy_slates: np.ndarray, pool_size: int, epsilon: float) -> np.ndarray:
+    """Return the probability that ``explore``, given ``greedy_slates``, makes each pick of ``slates``.
+
+    Each probability is conditional on the picks before it. Both inputs and the result are [users, slate].
+    """
+    has_repeats = (np.diff(np.sort(greedy_slates), axis=1) == 0).any()
+    if (
+        epsilon == 0 and has_repeats
+    ):  # Without exploration, even a slate that repeats an index is left as it is.
+        return (slates == greedy_slates).astype(float)
+
+    def given_picks(position: int, *_: np.ndarray) -> np.ndarray:
+        return slates[:, position]
+
+    _, propensities = _fill_by_position(greedy_slates, pool_size, epsilon, given_picks)
+    return propensities
+
+
+def _fill_by_position(
+    greedy_slates: np.ndarray, pool_size: int, epsilon: float, picker: _Picker
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The slates that ``choose`` fills, and the chance of each of its picks."""
-    rows, free = np.arange(len(wanted)), np.ones((len(wanted), pool_size), bool)
-    chosen, chances = np.empty_like(wanted), np.empty(wanted.shape)
-    for place in range(wanted.shape[1]):
-        is_left = np.take_along_axis(free, wanted, axis=1)
-        best = wanted[rows, is_left.argmax(axis=1)]
-        straying = np.where(is_left.any(axis=1), chance, 1)  # a slate that repeats indices runs out
-        chosen[:, place] = pick = choose(place, free, best, straying)
-        if_free = straying / (pool_size - place) + (1 - straying) * (pick == best)
-        chances[:, place] = free[rows, pick] * if_free
-        free[rows, pick] = False
-    return chosen, chances
+    """Fill slates one position at a time with the picks of ``picker``.
+
+    Return the slates, and the probability of each pick under epsilon-greedy exploration around
+    ``greedy_slates``. All three are [users, slate].
+    """
+    users = np.arange(len(greedy_slates))
+    is_unused = np.ones((len(greedy_slates), pool_size), bool)
+    slates = np.empty_like(greedy_slates)
+    propensities = np.empty(greedy_slates.shape)
+    for position in range(greedy_slates.shape[1]):
+        greedy_is_unused = np.take_along_axis(is_unused, greedy_slates, axis=1)
+        greedy_picks = greedy_slates[users, greedy_is_unused.argmax(axis=1)]
+        # A greedy slate that repeats indices runs out of them, and then the pick is always random.
+        random_probabilities = np.where(greedy_is_unused.any(axis=1), epsilon, 1)
+        picks = picker(position, is_unused, greedy_picks, random_probabilities)
+        slates[:, position] = picks
+
+        as_random_pick = random_probabilities / (pool_size - position)
+        as_greedy_pick = (1 - random_probabilities) * (picks == greedy_picks)
+        propensities[:, position] = np.where(is_unused[users, picks], as_random_pick + as_greedy_pick, 0)
+        is_unused[users, picks] = False
+    return slates, propensities

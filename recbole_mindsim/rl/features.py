@@ -1,4 +1,7 @@
-"""What a real recommender knows of each candidate and of the user. It comes from observations and the log alone."""
+"""The features of each candidate and each user that agents learn from.
+
+They come from observations and the log alone, so they hold only what a real recommender could know.
+"""
 
 from typing import NamedTuple
 
@@ -9,11 +12,21 @@ from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.features.memory import aligned, own_copy
 from recbole_mindsim.features.traffic import SHARED_SIGNALS
-from recbole_mindsim.rl.feature_kernel import KnownNews, Remembered, Requests, fill_features
+from recbole_mindsim.rl.feature_kernel import (
+    CATEGORY_COUNTER_COUNT,
+    EPISODE_COUNTER_COUNT,
+    PROFILE_COUNT,
+    SCRATCH_ROWS,
+    ArticleTables,
+    Requests,
+    UserMemory,
+    fill_features,
+)
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.simulator.slates import news_numbers, unit
 
+# The names of the columns, in the order in which ``feature_kernel`` writes them.
 CANDIDATE_FEATURES = (
     "likeness to the history and the clicks",
     "likeness to the latest clicks",
@@ -37,77 +50,112 @@ USER_FEATURES = (
     "recent slates crowded with the categories read",
 )
 
+_MIN_REQUESTS_PER_THREAD = 64
 
-class Seen(NamedTuple):
+
+class RawFeatures(NamedTuple):
+    """The features of a batch of users and their pools, before any standardisation. A count n is log(1 + n)."""
+
     candidates: np.ndarray  # [users, pool, CANDIDATE_FEATURES]
     user: np.ndarray  # [users, USER_FEATURES]
-    categories: np.ndarray  # [users, pool], as numbers
-    vectors: np.ndarray  # [users, pool, size], or empty unless they were asked for
+    categories: np.ndarray  # [users, pool]: the number of each candidate's category
+    vectors: np.ndarray  # [users, pool, dim], or empty unless they were asked for
 
 
 class Features:
-    """Call it with each observation in turn. Counts come as the log of one plus the count."""
+    """Computes the features for the users of one environment.
+
+    It remembers each user's episode so far, so call it with every observation in turn.
+    """
 
     def __init__(self, view: EnvView, with_vectors: bool = False) -> None:
-        self._view, self._with_vectors = view, with_vectors
-        self._news = known_news(view.catalogue.news_vectors, view.catalogue.topics, view.reading_lengths())
-        self._remembered, self._users = blank_memory(self._news, view.users), np.arange(view.users)
+        self._view = view
+        self._with_vectors = with_vectors
+        catalogue = view.catalogue
+        self._articles = build_article_tables(
+            catalogue.news_vectors, catalogue.topics, view.reading_lengths()
+        )
+        self._memory = empty_user_memory(self._articles, view.users)
+        self._all_users = np.arange(view.users)
 
-    def __call__(self, observation: Observation, has_stepped: np.ndarray | bool = True) -> Seen:
-        """``has_stepped`` says which users have taken a step since the last call."""
-        users, view = self._users[self._view.rows], self._view
-        seen = {key: np.atleast_2d(observation[key]) for key in ("slate", "clicks", "pool", "shown")}
-        seen["history"] = np.atleast_2d(observation.get("history", seen["slate"][:, :0]))
-        if {len(values) for values in seen.values()} != {len(users)} or seen["pool"].shape[
-            1
-        ] != view.options.pool_size:
+    def __call__(self, observation: Observation, has_stepped: np.ndarray | bool = True) -> RawFeatures:
+        """Add the last slates of ``observation`` to the users' memory, and return the features of its pools.
+
+        ``has_stepped`` [users] says who has taken a step since the last call. The others' memory stays as it is.
+        """
+        view = self._view
+        users = self._all_users[view.rows]
+        # A single environment's observation becomes a batch of one.
+        batch = {key: np.atleast_2d(observation[key]) for key in ("slate", "clicks", "pool", "shown")}
+        no_history = batch["slate"][:, :0]
+        batch["history"] = np.atleast_2d(observation.get("history", no_history))
+
+        # The compiled code checks no index, so the shapes and the article numbers are checked here.
+        has_row_per_user = all(len(array) == len(users) for array in batch.values())
+        if not has_row_per_user or batch["pool"].shape[1] != view.options.pool_size:
             raise InputError("The features need the observation of their own environment.")
-        numbers = {key: news_numbers(seen[key], self._news.vectors) for key in ("slate", "history", "pool")}
-        counts = {key: np.ascontiguousarray(seen[key], np.int32) for key in ("clicks", "shown")}
-        (now, share_left), (signals, signal_rows) = view.clocks(), view.signal_table()
+        slate = news_numbers(batch["slate"], self._articles.vectors)
+        history = news_numbers(batch["history"], self._articles.vectors)
+        pool = news_numbers(batch["pool"], self._articles.vectors)
+
+        now, share_left = view.clocks()
+        signals, signal_rows = view.signal_table()
         requests = Requests(
             user=users,
             has_stepped=np.full(len(users), has_stepped),
+            slate=slate,
+            clicks=np.ascontiguousarray(batch["clicks"], np.int32),
+            history=history,
+            pool=pool,
+            shown=np.ascontiguousarray(batch["shown"], np.int32),
             now=np.ascontiguousarray(now),
             share_left=share_left,
-            signals=signals,
             signal_rows=signal_rows,
-            **numbers | counts,
+            signals=signals,
         )
-        return features_of(self._news, self._remembered, requests, self._with_vectors)
+        return features_of(self._articles, self._memory, requests, self._with_vectors)
 
 
-def known_news(vectors: np.ndarray, topics: np.ndarray, reading_lengths: np.ndarray) -> KnownNews:
-    return KnownNews(
-        own_copy(vectors, np.float32),
-        own_copy(unit(vectors), np.float32),
-        own_copy(topics, np.int32),
-        own_copy(reading_lengths, np.float32),
+def build_article_tables(
+    vectors: np.ndarray, categories: np.ndarray, log_reading_times: np.ndarray
+) -> ArticleTables:
+    """Copy arrays with a row for each article into the types and the memory layout that the compiled code takes."""
+    return ArticleTables(
+        vectors=own_copy(vectors, np.float32),
+        directions=own_copy(unit(vectors), np.float32),
+        categories=own_copy(categories, np.int32),
+        log_reading_times=own_copy(log_reading_times, np.float32),
     )
 
 
-def blank_memory(news: KnownNews, users: int) -> Remembered:
-    return Remembered(
-        directions=aligned((users, 2, news.vectors.shape[1])),
-        by_topic=np.zeros((users, 4, news.topics.max() + 1), np.float32),
-        counts=np.zeros((users, 6)),
+def empty_user_memory(articles: ArticleTables, user_count: int) -> UserMemory:
+    """Return a memory of zeros for ``user_count`` users, sized for the vectors and categories of ``articles``."""
+    vector_size = articles.vectors.shape[1]
+    category_count = articles.categories.max() + 1
+    return UserMemory(
+        profiles=aligned((user_count, PROFILE_COUNT, vector_size)),
+        category_counts=np.zeros((user_count, CATEGORY_COUNTER_COUNT, category_count), np.float32),
+        counters=np.zeros((user_count, EPISODE_COUNTER_COUNT)),
     )
 
 
 def features_of(
-    news: KnownNews, remembered: Remembered, requests: Requests, with_vectors: bool = False
-) -> Seen:
-    count, pool = requests.pool.shape
-    seen = Seen(
-        np.empty((count, pool, len(CANDIDATE_FEATURES)), np.float32),
-        np.empty((count, len(USER_FEATURES)), np.float32),
-        np.empty((count, pool), np.int32),
-        np.empty((count * with_vectors, pool, news.vectors.shape[1]), np.float32),
+    articles: ArticleTables, memory: UserMemory, requests: Requests, with_vectors: bool = False
+) -> RawFeatures:
+    """Update ``memory`` in place with ``requests``, and return their features. Large batches use several threads."""
+    request_count, pool_size = requests.pool.shape
+    vector_rows = request_count if with_vectors else 0
+    features = RawFeatures(
+        candidates=np.empty((request_count, pool_size, len(CANDIDATE_FEATURES)), np.float32),
+        user=np.empty((request_count, len(USER_FEATURES)), np.float32),
+        categories=np.empty((request_count, pool_size), np.int32),
+        vectors=np.empty((vector_rows, pool_size, articles.vectors.shape[1]), np.float32),
     )
+    category_count = memory.category_counts.shape[2]
 
-    def fill(_: int, first: int, last: int) -> None:
-        room = np.empty((6, max(pool, remembered.by_topic.shape[2])), np.float32)
-        fill_features(news, remembered, requests, *seen, room, first, last)
+    def fill_rows(_thread: int, first: int, last: int) -> None:
+        scratch = np.empty((SCRATCH_ROWS, max(pool_size, category_count)), np.float32)
+        fill_features(articles, memory, requests, *features, scratch, first, last)
 
-    in_parallel(fill, count, threads_for(count, 64))
-    return seen
+    in_parallel(fill_rows, request_count, threads_for(request_count, _MIN_REQUESTS_PER_THREAD))
+    return features

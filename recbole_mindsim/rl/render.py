@@ -1,4 +1,4 @@
-"""A user's history and last slate, as text or as a picture."""
+"""Rendering of a user's history and last slate, as text or as a picture."""
 
 import numpy as np
 
@@ -6,27 +6,41 @@ from recbole_mindsim.core.errors import printable
 from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 
-_WIDTH, _LINE = 800, 20  # pixels
+# The layout of a picture, in pixels.
+_WIDTH = 800
+_LINE_HEIGHT = 20
+_LEFT_MARGIN = 10
+_FONT_SIZE = 14
+
+_MAX_LINE_CHARACTERS = 200
 
 
 def as_text(observation: Observation, catalogue: Catalogue) -> str:
-    lines = [("read", news) for news in observation.get("history", ())]
-    shown = zip(observation["slate"], observation["clicks"], strict=True)
-    lines += [("CLICK" if clicked else "shown", news) for news, clicked in shown]
+    """Return a line with the category and title of each article in one user's history and last slate.
+
+    Each line is marked "read" for the history, and "CLICK" or "shown" for the slate.
+    """
+    marked_articles = [("read", article) for article in observation.get("history", ())]
+    for article, clicked in zip(observation["slate"], observation["clicks"], strict=True):
+        marked_articles.append(("CLICK" if clicked else "shown", article))
     return "\n".join(
-        printable(f"{mark:5} [{catalogue.categories[news]}] {catalogue.titles[news]}")
-        for mark, news in lines
-        if news
+        printable(f"{mark:5} [{catalogue.categories[article]}] {catalogue.titles[article]}")
+        for mark, article in marked_articles
+        if article  # The number 0 is padding.
     )
 
 
 def as_picture(observation: Observation, catalogue: Catalogue) -> np.ndarray:
-    """[height, width, 3]. Every frame of an environment has the same size, as a video needs."""
+    """Draw the lines of ``as_text`` as an RGB image [height, width, 3], with the clicks in green.
+
+    The height allows for a full history and slate, because a video needs all its frames to have one size.
+    """
     from PIL import Image, ImageDraw
 
-    lines = len(observation.get("history", ())) + len(observation["slate"])
-    picture = Image.new("RGB", (_WIDTH, _LINE * (lines + 1)), "white")
-    for number, line in enumerate(as_text(observation, catalogue).splitlines()):
+    max_lines = len(observation.get("history", ())) + len(observation["slate"])
+    picture = Image.new("RGB", (_WIDTH, _LINE_HEIGHT * (max_lines + 1)), "white")
+    for line_number, line in enumerate(as_text(observation, catalogue).splitlines()):
         colour = "darkgreen" if line.startswith("CLICK") else "black"
-        ImageDraw.Draw(picture).text((10, _LINE * (number + 0.5)), line[:200], colour, font_size=14)
+        top_left = (_LEFT_MARGIN, _LINE_HEIGHT * (line_number + 0.5))
+        ImageDraw.Draw(picture).text(top_left, line[:_MAX_LINE_CHARACTERS], colour, font_size=_FONT_SIZE)
     return np.array(picture)

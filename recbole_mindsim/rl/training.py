@@ -1,7 +1,12 @@
-"""Trains an agent on the training days, and keeps the weights that did best on the validation days."""
+"""Training an agent on a simulator's training days, and keeping the weights that do best on its validation days.
+
+Training goes in rounds. In each, all users play a fixed number of steps, and then the agent learns from them. The
+rounds are grouped into epochs, each of which ends with a validation and a checkpoint.
+"""
 
 import copy
 import logging
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -25,12 +30,20 @@ from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.clock import episode_seconds
 from recbole_mindsim.simulator.simulator import Simulator
 
-_USERS, _STEPS = 256, 21
-"""Of one round of playing, after which the agent learns. An episode of the default length takes 21 steps."""
-_EPOCHS, _VALID_USERS = 10, 500
+_TRAIN_USERS = 256
+_VALID_USERS = 500
+_STEPS_PER_ROUND = 21
+"""Each user's steps in one round. An episode of the default length takes 21: its 20 slates and a reset."""
+_MAX_EPOCHS = 10
+_CALIBRATION_EXPLORATION = 0.3
+"""The share of random positions in the slates from which the scales of the features are estimated."""
+
+_logger = logging.getLogger(__name__)
 
 
 class AgentSettings(CommandSettings):
+    """The settings of the command ``agent``. ``steps`` counts the steps of all users together."""
+
     steps: int = Field(1_000_000, gt=0, le=10**10)
     discount: float = Field(0.97, ge=0, le=1)
     agent_learning_rate: float = Field(0.01, gt=0, le=1)
@@ -40,104 +53,182 @@ def train_agent(
     name: str,
     simulator: Simulator,
     settings: AgentSettings,
-    path: Path,
-    draw: Callable[[str, float, int], Any],
+    checkpoint_path: Path,
+    log_scalar: Callable[[str, float, int], Any],
 ) -> tuple[Agent, list[dict[str, Any]]]:
-    """The best agent, and its curve. Each epoch seeds itself, so one that resumes from ``path`` ends the same."""
-    env, valid = settings.make_env(_USERS, simulator), _validation_env(simulator, settings)
+    """Train the learner ``name``, and return the agent that did best in validation, with the learning curve.
+
+    The curve has a point for each epoch, which is also passed to ``log_scalar(key, value, steps)``. Training
+    resumes from ``checkpoint_path`` if that exists. Each epoch seeds itself, so a resumed training ends with the
+    same weights as an uninterrupted one.
+    """
+    train_env = settings.make_env(_TRAIN_USERS, simulator)
+    valid_env = _validation_env(simulator, settings)
     torch.manual_seed(settings.seed)
     agent = Agent(name, settings.slate_size, settings.discount)
-    _set_scales(agent, env, settings.seed)
-    best, optimizer = copy.deepcopy(agent), torch.optim.Adam(agent.parameters(), fused=True)
-    checkpoint = Checkpoint(path, {"agent": agent, "best": best, "optimizer": optimizer})
-    curve: list[dict[str, Any]] = (checkpoint.restore() or {}).get("curve", [])
+    _calibrate_scales(agent, train_env, settings.seed)
+    best_agent = copy.deepcopy(agent)
+    optimizer = torch.optim.Adam(agent.parameters(), fused=True)
 
-    def draw_point(point: dict[str, Any]) -> None:
-        for key in ("train_reward", "valid_return"):
-            draw(key, point[key], point["steps"])
-
+    checkpoint = Checkpoint(checkpoint_path, {"agent": agent, "best": best_agent, "optimizer": optimizer})
+    progress = checkpoint.restore() or {}
+    curve: list[dict[str, Any]] = progress.get("curve", [])
     for point in curve:
-        draw_point(point)
-    rounds = -(-settings.steps // (_USERS * _STEPS))
-    epochs = np.array_split(np.arange(rounds), min(_EPOCHS, rounds))
-    for epoch, own in list(enumerate(epochs))[len(curve) :]:
-        seed = int(np.random.SeedSequence([settings.seed, epoch]).generate_state(1)[0])
-        torch.manual_seed(seed)
-        player, rewards = _Player(agent, env, seed), []
-        for number in tqdm(
-            own, f"{name}, epoch {epoch + 1}", disable=not settings.show_progress, leave=False
-        ):
-            optimizer.param_groups[0]["lr"] = settings.agent_learning_rate * min(1, 2 - 2 * number / rounds)
-            agent.learner.learn(steps := player.play(), optimizer)
-            rewards.append(float(steps.rewards.sum() / steps.is_real.sum() * agent.click_worth))
-            if not all(weight.isfinite().all() for weight in agent.parameters()):
-                raise InputError("The agent's training diverged. Lower agent_learning_rate.")
-        if epoch == 0 and player.ended < _USERS / 2:
-            logging.getLogger(__name__).info(
-                "Most episodes outlast a tenth of the training, after which all start again. "
-                "The agent will hardly learn their end: raise steps."
-            )
-        earned = _mean_return(agent, valid, settings.seed)
-        if all(earned > point["valid_return"] for point in curve):
-            best.load_state_dict(agent.state_dict())
-        done = int(own[-1] + 1) * _USERS * _STEPS
-        curve.append({"steps": done, "train_reward": float(np.mean(rewards)), "valid_return": float(earned)})
+        _log_curve_point(point, log_scalar)
+
+    total_rounds = math.ceil(settings.steps / (_TRAIN_USERS * _STEPS_PER_ROUND))
+    rounds_by_epoch = np.array_split(np.arange(total_rounds), min(_MAX_EPOCHS, total_rounds))
+    for epoch in range(len(curve), len(rounds_by_epoch)):
+        rounds = rounds_by_epoch[epoch]
+        train_reward = _train_epoch(name, agent, optimizer, train_env, settings, epoch, rounds, total_rounds)
+        valid_return = _mean_return(agent, valid_env, settings.seed)
+        if all(valid_return > point["valid_return"] for point in curve):
+            best_agent.load_state_dict(agent.state_dict())
+        steps_done = int(rounds[-1] + 1) * _TRAIN_USERS * _STEPS_PER_ROUND
+        curve.append({"steps": steps_done, "train_reward": train_reward, "valid_return": float(valid_return)})
         checkpoint.save(curve=curve)
-        draw_point(curve[-1])
-        logging.getLogger(__name__).info(
+        _log_curve_point(curve[-1], log_scalar)
+        _logger.info(
             "%s, %s steps: %.3f a slate in training, %.2f an episode on the validation days",
-            *(name, f"{done:,}", np.mean(rewards), earned),
+            name,
+            f"{steps_done:,}",
+            train_reward,
+            valid_return,
         )
-    return best, curve
+    return best_agent, curve
+
+
+def _train_epoch(
+    name: str,
+    agent: Agent,
+    optimizer: torch.optim.Optimizer,
+    env: MINDSimVectorEnv,
+    settings: AgentSettings,
+    epoch: int,
+    rounds: np.ndarray,
+    total_rounds: int,
+) -> float:
+    """Start new episodes, play and learn for one epoch, and return the mean reward per slate.
+
+    ``rounds`` holds the numbers of this epoch's rounds among the ``total_rounds`` of the whole training.
+    ``name`` labels the progress bar.
+    """
+    seed = int(np.random.SeedSequence([settings.seed, epoch]).generate_state(1)[0])
+    torch.manual_seed(seed)
+    collector = _ExperienceCollector(agent, env, seed)
+    rewards_per_slate = []
+    progress_bar = tqdm(rounds, f"{name}, epoch {epoch + 1}", disable=not settings.show_progress, leave=False)
+    for round_number in progress_bar:
+        # The learning rate is constant for the first half of the training, and then falls linearly to zero.
+        decay = min(1, 2 - 2 * round_number / total_rounds)
+        optimizer.param_groups[0]["lr"] = settings.agent_learning_rate * decay
+        steps = collector.play_round()
+        agent.learner.learn(steps, optimizer)
+        # The learner's rewards are in units of the mean reward for a click, which ``click_worth`` undoes.
+        rewards_per_slate.append(float(steps.rewards.sum() / steps.showed_slate.sum() * agent.click_worth))
+        if not all(weight.isfinite().all() for weight in agent.parameters()):
+            raise InputError("The agent's training diverged. Lower agent_learning_rate.")
+    if epoch == 0 and collector.episodes_ended < _TRAIN_USERS / 2:
+        _logger.info(
+            "Most episodes outlast a tenth of the training, after which all start again. "
+            "The agent will hardly learn their end: raise steps."
+        )
+    return float(np.mean(rewards_per_slate))
+
+
+def _log_curve_point(point: dict[str, Any], log_scalar: Callable[[str, float, int], Any]) -> None:
+    """Pass one epoch's training reward and validation return to ``log_scalar(key, value, steps)``."""
+    for key in ("train_reward", "valid_return"):
+        log_scalar(key, point[key], point["steps"])
 
 
 def _mean_return(agent: Agent, env: MINDSimVectorEnv, seed: int) -> float:
-    steps = first_episodes(env, partial(AgentChooser, agent), seed)
-    return float(sum(env.episodes.records["reward"][rows].sum() for rows, _, _ in steps) / env.num_envs)
+    """Play one episode for each user of ``env`` without exploration, and return the mean of their total rewards."""
+    total_reward = 0
+    for rows, _, _ in first_episodes(env, partial(AgentChooser, agent), seed):
+        total_reward += env.episodes.records["reward"][rows].sum()
+    return float(total_reward / env.num_envs)
 
 
 def _validation_env(simulator: Simulator, settings: AgentSettings) -> MINDSimVectorEnv:
-    """Validation days are few, so there an episode is cut to as many as there are."""
+    """Return an environment on the validation days.
+
+    A log has few validation days, so an episode whose length is set in days is cut to as many as there are.
+    """
     changes: dict[str, Any] = {"split": "valid"}
     if settings.days:
-        whole = episode_seconds(simulator, settings.model_copy(update=changes | {"days": None})) / DAY
-        changes["days"] = min(settings.days, whole)
+        # Without the setting ``days``, an episode has the length that the split allows.
+        default_length_settings = settings.model_copy(update=changes | {"days": None})
+        available_days = episode_seconds(simulator, default_length_settings) / DAY
+        changes["days"] = min(settings.days, available_days)
     return settings.make_env(_VALID_USERS, simulator, **changes)
 
 
-def _set_scales(agent: Agent, env: MINDSimVectorEnv, seed: int) -> None:
-    """On slates that are partly random and partly of one topic, so that every feature shows its range."""
-    observation, features = env.reset(seed=seed)[0], Features(EnvView(env))
-    policy, steps, totals = Policy("content", env, 0.3, seed), [], np.full(2, 1e-9)
-    for _ in range(2 * _STEPS):
-        steps.append(features(observation))
+def _calibrate_scales(agent: Agent, env: MINDSimVectorEnv, seed: int) -> None:
+    """Set the agent's scales for its features, and its mean reward for a click, from two rounds of play.
+
+    The slates come from the policy ``"content"`` with exploration. They are partly random and partly of one
+    category, so that every feature shows its range.
+    """
+    observation, _ = env.reset(seed=seed)
+    features = Features(EnvView(env))
+    policy = Policy("content", env, _CALIBRATION_EXPLORATION, seed)
+    samples = []
+    # The totals start just above zero, so that their ratio is 1 if nothing is clicked.
+    total_reward = 1e-9
+    total_clicks = 1e-9
+    for _ in range(2 * _STEPS_PER_ROUND):
+        samples.append(features(observation))
         observation, rewards, *_ = env.step(policy(observation))
-        totals += rewards.sum(), observation["clicks"].sum()
-    agent.set_scale(steps)
-    agent.click_worth.fill_(totals[0] / totals[1])
+        total_reward += float(rewards.sum())
+        total_clicks += float(observation["clicks"].sum())
+    agent.fit_feature_scales(samples)
+    agent.click_worth.fill_(total_reward / total_clicks)
 
 
-class _Player:
-    """Goes on with the same episodes from round to round. A round overwrites the states of the last."""
+class _ExperienceCollector:
+    """Plays rounds with an exploring agent. The environment is reset once, so episodes go on from round to round."""
 
     def __init__(self, agent: Agent, env: MINDSimVectorEnv, seed: int) -> None:
-        self._agent, self._env, self._features = agent, env, Features(EnvView(env))
-        first, self.ended = agent.state(self._features(env.reset(seed=seed)[0])), 0
-        self._states = Situation(*(torch.stack([part] * (_STEPS + 1)) for part in first))
+        self._agent = agent
+        self._env = env
+        self._features = Features(EnvView(env))
+        self.episodes_ended = 0
+        observation, _ = env.reset(seed=seed)
+        first_state = agent.standardise(self._features(observation))
+        # All rounds share this buffer [steps + 1, users, ...]. Its last entry is the state to go on from.
+        self._states = Situation(*(torch.stack([tensor] * (_STEPS_PER_ROUND + 1)) for tensor in first_state))
 
     @torch.no_grad()
-    def play(self) -> Steps:
-        states, rows = self._states, []
-        for part in states:
-            part[0] = part[-1]
-        for step in range(_STEPS):
-            slates = self._agent.learner.act(states.at(step), explores=True)
-            seen, rewards, terminated, truncated, _ = self._env.step(slates.numpy())
-            self.ended += int(np.count_nonzero(terminated | truncated))
-            shares = seen["clicks"] / np.maximum(seen["clicks"].sum(axis=1, keepdims=True), 1)
-            rewards = (shares * rewards[:, None] / float(self._agent.click_worth)).astype(np.float32)
-            rows.append(
-                (slates.numpy(), seen["clicks"], rewards, terminated | truncated, seen["slate"][:, 0] > 0)
+    def play_round(self) -> Steps:
+        """Play one round, and return its experience. The next round overwrites the returned states."""
+        states = self._states
+        for tensor in states:
+            tensor[0] = tensor[-1]  # This round starts where the last one stopped.
+        records = []
+        for step in range(_STEPS_PER_ROUND):
+            slates = self._agent.learner.act(states.at(step), explores=True).numpy()
+            observation, rewards, terminated, truncated, _ = self._env.step(slates)
+            ended = terminated | truncated
+            self.episodes_ended += int(np.count_nonzero(ended))
+            records.append(
+                {
+                    "slates": slates,
+                    "clicks": observation["clicks"],
+                    "rewards": self._rewards_by_position(rewards, observation["clicks"]),
+                    "ended": ended,
+                    # A step that only resets a user leaves their slate empty.
+                    "showed_slate": observation["slate"][:, 0] > 0,
+                }
             )
-            self._agent.state(self._features(seen), states.at(step + 1))
-        return Steps(states, *(torch.from_numpy(np.stack(own)) for own in zip(*rows, strict=True)))
+            self._agent.standardise(self._features(observation), out=states.at(step + 1))
+        stacked = {key: torch.from_numpy(np.stack([record[key] for record in records])) for key in records[0]}
+        return Steps(states, **stacked)
+
+    def _rewards_by_position(self, rewards: np.ndarray, clicks: np.ndarray) -> np.ndarray:
+        """Share each of the ``rewards`` [users] equally among the slate's ``clicks`` [users, slate].
+
+        The result is in units of the mean reward for a click.
+        """
+        shares = clicks / np.maximum(clicks.sum(axis=1, keepdims=True), 1)
+        return (shares * rewards[:, None] / float(self._agent.click_worth)).astype(np.float32)

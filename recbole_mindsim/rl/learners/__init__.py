@@ -1,1 +1,4 @@
-"""Agents that learn from observations alone, one file each. ``base`` has what they share."""
+"""Reinforcement learning algorithms, one in each file, that learn from observations alone.
+
+``base`` holds what they share.
+"""

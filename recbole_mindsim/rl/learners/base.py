@@ -1,4 +1,4 @@
-"""What a learner is given, and the networks and returns that several of them use."""
+"""The inputs and the interface of a learner, and the networks and returns that several learners use."""
 
 from typing import NamedTuple
 
@@ -13,138 +13,201 @@ from recbole_mindsim.rl.feature_kernel import fill_scores
 from recbole_mindsim.rl.features import CANDIDATE_FEATURES, USER_FEATURES
 from recbole_mindsim.simulator.kernel.matmul import NARROW_PANEL, packed
 
-CANDIDATE, USER, _HIDDEN = len(CANDIDATE_FEATURES), len(USER_FEATURES), 32
-_TRACE = 0.7
-"""The lambda of the returns."""
+CANDIDATE = len(CANDIDATE_FEATURES)
+"""The number of features of a candidate."""
+USER = len(USER_FEATURES)
+"""The number of features of a user."""
+
+_SCORES_HIDDEN_SIZE = 32
+_CRITIC_HIDDEN_SIZE = 64
+_MIN_USERS_PER_THREAD = 128
+_RETURN_LAMBDA = 0.7
+"""The lambda of the lambda-returns: 0 would bootstrap after one step, and 1 would use sampled rewards alone."""
+_SHARE_LEFT_COLUMN = USER_FEATURES.index("share of the episode left")
+_SHARE_LEFT_OFFSET = 1.5
+"""Added to the standardised share of the episode that is left, this gives about 0 at the episode's end."""
+_TIME_LEFT_SCALE = 3
+"""The factor on the part of the critic's prediction that is proportional to the time left."""
 
 
 class Situation(NamedTuple):
-    """``rl.features.Seen`` in standard units, with any leading axes."""
+    """The state that a learner sees: standardised features of users and of their candidates.
 
-    candidates: Tensor
-    user: Tensor
-    categories: Tensor
+    The leading axes are free. They are usually [users] or [steps, users].
+    """
+
+    candidates: Tensor  # [..., pool, CANDIDATE]
+    user: Tensor  # [..., USER]
+    categories: Tensor  # [..., pool]: the number of each candidate's category
 
     def at(self, index: int | Tensor | slice | tuple[Tensor, Tensor]) -> "Situation":
-        if isinstance(index, tuple):  # whole rows are copied several times faster than by two indices
-            rows = index[0] * self.user.size(1) + index[1]
-            return Situation(*(part.flatten(0, 1).index_select(0, rows) for part in self))
-        return Situation(*(part[index] for part in self))
+        """Return the states at ``index`` of the first axis, or at a pair of step indices and user indices."""
+        if isinstance(index, tuple):
+            step_indices, user_indices = index
+            # Selecting whole rows by one flat index is several times faster than indexing two axes.
+            rows = step_indices * self.user.size(1) + user_indices
+            return Situation(*(tensor.flatten(0, 1).index_select(0, rows) for tensor in self))
+        return Situation(*(tensor[index] for tensor in self))
 
-    def of(self, slates: Tensor) -> "Situation":
-        """With only the candidates of ``slates``."""
-        starts = torch.arange(slates[..., 0].numel()).view(*slates.shape[:-1], 1) * self.categories.size(-1)
-        chosen = (
-            self.candidates.flatten(0, -2)
-            .index_select(0, (starts + slates).flatten())
-            .view(*slates.shape, -1)
-        )
-        return Situation(chosen, self.user, self.categories.take_along_dim(slates, dim=-1))
+    def select_candidates(self, slates: Tensor) -> "Situation":
+        """Return the same states with only the candidates that ``slates`` [..., slate] index in each pool."""
+        pool_size = self.categories.size(-1)
+        pool_count = slates[..., 0].numel()
+        pool_starts = torch.arange(pool_count).view(*slates.shape[:-1], 1) * pool_size
+        flat_indices = (pool_starts + slates).flatten()
+        candidates = self.candidates.flatten(0, -2).index_select(0, flat_indices).view(*slates.shape, -1)
+        return Situation(candidates, self.user, self.categories.take_along_dim(slates, dim=-1))
 
 
 class Steps(NamedTuple):
-    """Some steps of all users, as [steps, users, ...]. ``states`` has one step more."""
+    """The experience of all users over several consecutive steps.
 
-    states: Situation
-    slates: Tensor
+    ``rewards`` shares each slate's reward equally among its clicked positions, in units of the mean reward for
+    a click.
+    """
+
+    states: Situation  # [steps + 1, users, ...]: the state before each step, and then the final state
+    slates: Tensor  # [steps, users, slate]: indices into the pool
     clicks: Tensor  # [steps, users, slate]
-    rewards: Tensor  # a slate's reward, shared among its clicks, in units of the mean for a click
-    ended: Tensor
-    is_real: Tensor  # false where the step only started the user again
+    rewards: Tensor  # [steps, users, slate]
+    ended: Tensor  # [steps, users]: whether the episode ended with this step
+    showed_slate: Tensor  # [steps, users]: false where the step only started a new episode
 
-    def batches(self, size: int = 1024) -> list[tuple[Tensor, Tensor]]:
-        """The indices of the real steps, shuffled."""
-        real = self.is_real.nonzero()
-        parts = real[torch.randperm(len(real))].tensor_split(max(1, len(real) // size))
-        return [(part[:, 0], part[:, 1]) for part in parts]
+    def minibatches(self, size: int = 1024) -> list[tuple[Tensor, Tensor]]:
+        """Shuffle the steps that showed a slate, and split them into minibatches of about ``size`` or more.
 
-    def futures(self, values: Tensor, discount: float) -> Tensor:
-        """[steps, users]: the discounted lambda-return after each step, given the ``values`` of ``states``.
-
-        Episodes have a known end, which the state shows, so nothing counts after it.
+        Each minibatch is a pair of step indices and user indices.
         """
-        futures, later = torch.zeros(self.ended.shape), values[-1]
-        for step in reversed(range(len(futures))):
-            futures[step] = discount * later * ~self.ended[step]
-            later = torch.lerp(values[step], self.rewards[step].sum(dim=1) + futures[step], _TRACE)
-        return futures
+        pairs = self.showed_slate.nonzero()
+        shuffled = pairs[torch.randperm(len(pairs))]
+        batch_count = max(1, len(pairs) // size)
+        return [(batch[:, 0], batch[:, 1]) for batch in shuffled.tensor_split(batch_count)]
+
+    def future_returns(self, values: Tensor, discount: float) -> Tensor:
+        """Return the discounted lambda-return [steps, users] that follows each step, without the step's reward.
+
+        ``values`` [steps + 1, users] are the estimated values of ``states``. Nothing is bootstrapped past the
+        end of an episode, even a truncated one, because the state shows how much of the episode is left.
+        """
+        future_returns = torch.zeros(self.ended.shape)
+        next_return = values[-1]
+        for step in reversed(range(len(future_returns))):
+            future_returns[step] = discount * next_return * ~self.ended[step]
+            sampled_return = self.rewards[step].sum(dim=1) + future_returns[step]
+            next_return = torch.lerp(values[step], sampled_return, _RETURN_LAMBDA)
+        return future_returns
 
 
 class Learner(nn.Module):
+    """The base class of the algorithms: a policy that picks slates, with the rule that trains it."""
+
     def __init__(self, slate_size: int, discount: float) -> None:
         super().__init__()
-        self.slate_size, self.discount = slate_size, discount
+        self.slate_size = slate_size
+        self.discount = discount
 
     def act(self, state: Situation, explores: bool) -> Tensor:
-        """[users, slate]: indices into the pool."""
+        """Return each user's slate [users, slate], as indices into the pool. ``explores`` is true in training."""
         raise NotImplementedError
 
     def learn(self, steps: Steps, optimizer: torch.optim.Optimizer) -> None:
+        """Update the weights from ``steps``, which were played with the current weights."""
         raise NotImplementedError
 
-    def descend(self, loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
+    def gradient_step(self, loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
+        """Take one step of ``optimizer`` to lower ``loss``."""
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
 
 
 class Scores(nn.Module):
-    """[..., candidates]: one number for each, the same function of its features and the user's. It starts at zero."""
+    """A network that scores each candidate from its features and the user's, with the same weights for all.
+
+    It has one hidden ReLU layer, whose output weights are ``head``, and a linear skip connection, ``direct``,
+    from the candidate's features. Both start at zero, so all scores do.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.of_candidate, self.of_user = nn.Linear(CANDIDATE, _HIDDEN, bias=False), nn.Linear(USER, _HIDDEN)
-        self.head, self.direct = nn.Parameter(torch.zeros(_HIDDEN)), nn.Parameter(torch.zeros(CANDIDATE))
+        self.of_candidate = nn.Linear(CANDIDATE, _SCORES_HIDDEN_SIZE, bias=False)
+        self.of_user = nn.Linear(USER, _SCORES_HIDDEN_SIZE)
+        self.head = nn.Parameter(torch.zeros(_SCORES_HIDDEN_SIZE))
+        self.direct = nn.Parameter(torch.zeros(CANDIDATE))
 
     def forward(self, state: Situation) -> Tensor:
+        """Return the score of each candidate, as [..., pool]."""
         if not torch.is_grad_enabled():
-            return self._compiled(state)
-        hidden = self.of_candidate(state.candidates).add_(self.of_user(state.user).unsqueeze(-2)).relu_()
+            return self._forward_compiled(state)
+        candidate_terms = self.of_candidate(state.candidates)
+        user_terms = self.of_user(state.user).unsqueeze(-2)
+        hidden = candidate_terms.add_(user_terms).relu_()
         return hidden @ self.head + state.candidates @ self.direct
 
-    def _compiled(self, state: Situation) -> Tensor:
-        candidates = state.candidates.flatten(0, -3).contiguous().numpy()
-        of_user, scores = (
-            self.of_user(state.user).flatten(0, -2).numpy(),
-            np.empty(candidates.shape[:2], np.float32),
-        )
-        layer = packed(self.of_candidate.weight, torch.zeros(_HIDDEN), NARROW_PANEL)
-        weights = [own.detach().numpy() for own in (layer, self.head, self.direct)]
+    def _forward_compiled(self, state: Situation) -> Tensor:
+        """Return the same scores as ``forward`` from a compiled loop, which is faster but has no gradients."""
+        candidates = state.candidates.flatten(0, -3).contiguous().numpy()  # [users, pool, CANDIDATE]
+        user_count, pool_size = candidates.shape[:2]
+        user_terms = self.of_user(state.user).flatten(0, -2).numpy()
+        scores = np.empty((user_count, pool_size), np.float32)
+        # The compiled matrix product takes a layer's weights and bias in a memory layout of its own.
+        zero_bias = torch.zeros(_SCORES_HIDDEN_SIZE)
+        candidate_layer = packed(self.of_candidate.weight, zero_bias, NARROW_PANEL).detach().numpy()
+        head = self.head.detach().numpy()
+        direct = self.direct.detach().numpy()
 
-        def fill(_: int, first: int, last: int) -> None:
-            rows, hidden = slice(first, last), aligned((candidates.shape[1], _HIDDEN))
-            fill_scores(candidates[rows], of_user[rows], *weights, hidden, scores[rows])
+        def score_users(_thread: int, first: int, last: int) -> None:
+            rows = slice(first, last)
+            hidden = aligned((pool_size, _SCORES_HIDDEN_SIZE))
+            fill_scores(
+                candidates[rows], user_terms[rows], candidate_layer, head, direct, hidden, scores[rows]
+            )
 
-        in_parallel(fill, len(scores), threads_for(len(scores), 128))
+        in_parallel(score_users, user_count, threads_for(user_count, _MIN_USERS_PER_THREAD))
         return torch.from_numpy(scores).view(state.candidates.shape[:-1])
 
 
 class Critic(nn.Module):
-    """[..., 2]: the reward that is expected of this slate, and the discounted sum of all later ones."""
+    """A network that estimates a state's value from the user's features and the mean of the candidates'."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.network = nn.Sequential(nn.Linear(CANDIDATE + USER, 64), nn.ReLU(), nn.Linear(64, 3))
+        self.network = nn.Sequential(
+            nn.Linear(CANDIDATE + USER, _CRITIC_HIDDEN_SIZE), nn.ReLU(), nn.Linear(_CRITIC_HIDDEN_SIZE, 3)
+        )
 
     def forward(self, state: Situation) -> Tensor:
-        now, later, by_time = self.network(
-            torch.cat([state.candidates.mean(dim=-2), state.user], dim=-1)
-        ).unbind(-1)
-        return torch.stack(
-            [now, later + 3 * by_time * (state.user[..., 0] + 1.5)], dim=-1
-        )  # the share that is left
+        """Return [..., 2]: the expected reward of the next slate, and the discounted sum of all later rewards."""
+        inputs = torch.cat([state.candidates.mean(dim=-2), state.user], dim=-1)
+        slate_reward, future_intercept, future_slope = self.network(inputs).unbind(-1)
+        # Later rewards grow with the time that is left, so the network predicts them as a line in that time.
+        time_left = state.user[..., _SHARE_LEFT_COLUMN] + _SHARE_LEFT_OFFSET
+        future_return = future_intercept + _TIME_LEFT_SCALE * future_slope * time_left
+        return torch.stack([slate_reward, future_return], dim=-1)
 
     @torch.no_grad()
-    def advantages(self, steps: Steps, discount: float) -> tuple[Tensor, Tensor]:
-        """For each place, its own reward and all that follows the slate, less what was expected; and our targets."""
-        expected = self(steps.states)
-        futures = steps.futures(expected.sum(dim=-1), discount)
-        now, later = expected[:-1, :, None].unbind(-1)
-        surprise = (futures[..., None] - later) * (discount > 0)
-        targets = torch.stack([steps.rewards.sum(dim=-1), futures], dim=-1)
-        return steps.rewards - now / steps.rewards.size(-1) + surprise, targets
+    def advantages_and_targets(self, steps: Steps, discount: float) -> tuple[Tensor, Tensor]:
+        """Return the advantage of each slate position, and the regression targets for ``forward``.
+
+        The advantages are [steps, users, slate]. A position is credited with its own reward and with the whole
+        return after its slate, less what the critic expected of both. The targets are [steps, users, 2].
+        """
+        predictions = self(steps.states)
+        future_returns = steps.future_returns(predictions.sum(dim=-1), discount)
+        expected_reward, expected_future = predictions[:-1, :, None].unbind(-1)
+        slate_size = steps.rewards.size(-1)
+        reward_advantages = steps.rewards - expected_reward / slate_size
+        # At a discount of 0 the future return is zero, and the critic's error in it would only add noise.
+        future_weight = 1 if discount > 0 else 0
+        future_advantages = (future_returns[..., None] - expected_future) * future_weight
+        targets = torch.stack([steps.rewards.sum(dim=-1), future_returns], dim=-1)
+        return reward_advantages + future_advantages, targets
 
 
 def gumbel_like(scores: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    """The highest of ``scores`` plus this is a draw from their softmax."""
-    return -(-torch.rand(scores.shape, generator=generator).clamp_(min=1e-20).log()).log()
+    """Return standard Gumbel noise in the shape of ``scores``.
+
+    The argmax of ``scores`` plus this noise is a sample from the softmax of ``scores``.
+    """
+    uniform = torch.rand(scores.shape, generator=generator).clamp_(min=1e-20)
+    return -torch.log(-torch.log(uniform))

@@ -1,7 +1,7 @@
 """LinUCB (Li et al., "A contextual-bandit approach to personalized news article recommendation", WWW 2010).
 
-News is too short-lived for weights of its own, so all share one ridge regression. The slate is the highest bounds.
-As a bandit it has no discount.
+An article is too short-lived to get weights of its own, so all articles share one ridge regression. The slate
+holds the candidates with the highest upper confidence bounds. LinUCB is a bandit, so it uses no discount.
 """
 
 import torch
@@ -12,25 +12,39 @@ from recbole_mindsim.rl.learners.base import CANDIDATE, Learner, Situation, Step
 
 
 class LinUCB(Learner):
-    gram: Tensor
-    moments: Tensor
+    """A ridge regression of an article's reward on its features, which explores by upper confidence bounds."""
+
+    gram: Tensor  # the paper's A: the identity plus the sum of the outer products of the features
+    moments: Tensor  # the paper's b: the sum of the features times their rewards
 
     def __init__(self, slate_size: int, discount: float) -> None:
         super().__init__(slate_size, discount)
-        self.register_buffer("gram", torch.eye(CANDIDATE + 1, dtype=torch.float64))
-        self.register_buffer("moments", torch.zeros(CANDIDATE + 1, dtype=torch.float64))
-        self.weights = nn.Parameter(torch.zeros(CANDIDATE + 1))
+        weight_count = CANDIDATE + 1  # The last weight is the intercept.
+        self.register_buffer("gram", torch.eye(weight_count, dtype=torch.float64))
+        self.register_buffer("moments", torch.zeros(weight_count, dtype=torch.float64))
+        self.weights = nn.Parameter(torch.zeros(weight_count))
 
     def act(self, state: Situation, explores: bool) -> Tensor:
-        features = pad(state.candidates, (0, 1), value=1)
+        """Return the slates [users, slate] of highest predicted reward, plus its standard error if ``explores``."""
+        features = _with_intercept(state.candidates)
         scores = features @ self.weights
         if explores:
-            scores += ((features @ self.gram.inverse().float()) * features).sum(dim=-1).clamp(min=0).sqrt()
+            covariance = self.gram.inverse().float()
+            variances = ((features @ covariance) * features).sum(dim=-1)
+            scores += variances.clamp(min=0).sqrt()
         return scores.topk(self.slate_size).indices
 
     def learn(self, steps: Steps, optimizer: torch.optim.Optimizer) -> None:
-        shown = steps.states.at(slice(-1)).of(steps.slates).candidates[steps.is_real]
-        features = pad(shown, (0, 1), value=1).flatten(0, 1).double()
+        """Add every article shown to the regression, and solve it in closed form. ``optimizer`` is not used."""
+        states_before_steps = steps.states.at(slice(-1))
+        shown_features = states_before_steps.select_candidates(steps.slates).candidates[steps.showed_slate]
+        features = _with_intercept(shown_features).flatten(0, 1).double()
+        rewards = steps.rewards[steps.showed_slate].flatten().double()
         self.gram += features.T @ features
-        self.moments += features.T @ steps.rewards[steps.is_real].flatten().double()
+        self.moments += features.T @ rewards
         self.weights.data.copy_(torch.linalg.solve(self.gram, self.moments))
+
+
+def _with_intercept(features: Tensor) -> Tensor:
+    """Return ``features`` [..., CANDIDATE] with a last column of ones."""
+    return pad(features, (0, 1), value=1)

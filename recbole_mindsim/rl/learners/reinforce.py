@@ -1,8 +1,9 @@
 """Top-K REINFORCE (Chen et al., "Top-K off-policy correction for a REINFORCE recommender system", WSDM 2019).
 
-The slate is drawn from one softmax over the pool. It learns from its own latest slates, so of the paper's two
-corrections it has only that for K. Its state is our features and not a recurrent network, and it has a baseline and a
-bonus for entropy. A news is credited with its own click and all later reward, not with what it takes from the others.
+The slate is sampled from one softmax over the pool. The policy learns from its own latest slates, so it needs the
+paper's top-K correction but not its off-policy correction. Unlike in the paper, the state is a set of fixed features
+and not a recurrent network, and the objective has a baseline and an entropy bonus. An article is credited with its
+own click and all later reward. The clicks that it takes from the rest of the slate are ignored.
 """
 
 import torch
@@ -11,33 +12,60 @@ from torch import Tensor
 from recbole_mindsim.rl.features import USER_FEATURES
 from recbole_mindsim.rl.learners.base import Critic, Learner, Scores, Situation, Steps, gumbel_like
 
-_ENTROPY = 0.02
+_ENTROPY_WEIGHT = 0.02
+_SLATE_COUNT_COLUMN = USER_FEATURES.index("slates")
+_NOISE_TABLE_ROWS = 251
+_NOISE_ROWS_PER_UNIT = 1000
+"""How many rows of the noise table apart two states are whose standardised slate counts differ by 1."""
 
 
 class Reinforce(Learner):
+    """A policy gradient with a learned baseline, for slates that are sampled from a softmax over the pool."""
+
     def __init__(self, slate_size: int, discount: float) -> None:
         super().__init__(slate_size, discount)
-        self.scores, self.critic = Scores(), Critic()
+        self.scores = Scores()
+        self.critic = Critic()
 
     def act(self, state: Situation, explores: bool) -> Tensor:
+        """Sample slates [users, slate] from the softmax of the scores, without replacement.
+
+        It samples even when it does not explore, because the highest scores would all be of one category. The
+        noise is then a fixed function of the state, so that the same state gets the same slate.
+        """
         scores = self.scores(state)
-        if explores:
-            return (scores + gumbel_like(scores)).topk(self.slate_size).indices
-        # Its highest scores alone would be of one topic, so it always draws. Once it is trained, the noise is picked
-        # from a fixed table by the user's features, so that its slate is a function of what it sees.
-        table = gumbel_like(torch.empty(251, scores.size(1)), torch.Generator().manual_seed(0))
-        noise = table[(1000 * state.user[:, USER_FEATURES.index("slates")]).long() % len(table)]
+        noise = gumbel_like(scores) if explores else _repeatable_noise(state, pool_size=scores.size(1))
         return (scores + noise).topk(self.slate_size).indices
 
     def learn(self, steps: Steps, optimizer: torch.optim.Optimizer) -> None:
-        advantages, targets = self.critic.advantages(steps, self.discount)
-        for batch in steps.batches():
+        """Follow the policy gradient and lower the critic's squared error, in one pass over ``steps``."""
+        advantages, targets = self.critic.advantages_and_targets(steps, self.discount)
+        for batch in steps.minibatches():
             state = steps.states.at(batch)
-            every = self.scores(state).log_softmax(dim=1)
-            logs = every.gather(1, steps.slates[batch])
-            # The slope of a news's chance of being among K draws: one that is sure to be there gains no more.
-            top_k = self.slate_size * (1 - logs.detach().exp()) ** (self.slate_size - 1)
-            gain = (top_k / self.slate_size * advantages[batch] * logs).mean()
-            # That slope is for draws with replacement. It misleads once a few news hold all the chance.
-            gain -= _ENTROPY * (every.exp() * every).sum(dim=1).mean()
-            self.descend((self.critic(state) - targets[batch]).square().mean() - gain, optimizer)
+            objective = self._policy_objective(state, steps.slates[batch], advantages[batch])
+            critic_loss = (self.critic(state) - targets[batch]).square().mean()
+            self.gradient_step(critic_loss - objective, optimizer)
+
+    def _policy_objective(self, state: Situation, slates: Tensor, advantages: Tensor) -> Tensor:
+        """Return the top-K REINFORCE objective plus the entropy bonus.
+
+        ``slates`` and ``advantages`` are [rows, slate].
+        """
+        pool_log_probabilities = self.scores(state).log_softmax(dim=1)
+        slate_log_probabilities = pool_log_probabilities.gather(1, slates)
+        # The top-K correction is the derivative of an article's probability of being among K draws. An article
+        # that is sure to be on the slate gains nothing more.
+        probabilities = slate_log_probabilities.detach().exp()
+        top_k_correction = self.slate_size * (1 - probabilities) ** (self.slate_size - 1)
+        objective = (top_k_correction / self.slate_size * advantages * slate_log_probabilities).mean()
+        # That correction assumes draws with replacement, and misleads once a few articles hold all the
+        # probability. The entropy bonus keeps the policy away from there.
+        negative_entropy = (pool_log_probabilities.exp() * pool_log_probabilities).sum(dim=1).mean()
+        return objective - _ENTROPY_WEIGHT * negative_entropy
+
+
+def _repeatable_noise(state: Situation, pool_size: int) -> Tensor:
+    """Return Gumbel noise [users, pool] from a fixed table, whose row is picked by the user's count of slates."""
+    table = gumbel_like(torch.empty(_NOISE_TABLE_ROWS, pool_size), torch.Generator().manual_seed(0))
+    rows = (_NOISE_ROWS_PER_UNIT * state.user[:, _SLATE_COUNT_COLUMN]).long() % _NOISE_TABLE_ROWS
+    return table[rows]
