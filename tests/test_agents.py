@@ -88,7 +88,7 @@ def test_ppos_chances_are_those_of_its_draws():
     slates, counts = learner.act(one.at(torch.zeros(50_000, dtype=int)), True).unique(
         dim=0, return_counts=True
     )
-    chances = learner.log_chances(one.at(torch.zeros(len(slates), dtype=int)), slates).sum(dim=1).exp()
+    chances = learner.log_probabilities(one.at(torch.zeros(len(slates), dtype=int)), slates).sum(dim=1).exp()
     torch.testing.assert_close(counts / 50_000, chances, atol=0.006, rtol=0)
 
 
@@ -189,9 +189,9 @@ def test_ppos_shortlist_stands_for_the_whole_pool(pool):
     one = Situation(torch.randn(1, pool, CANDIDATE), torch.randn(1, USER), torch.randint(4, (1, pool)))
     slate = learner.act(one, explores=True)
     state, log_weights = learner.shortlist(one.at(torch.zeros(4000, dtype=int)), slate.expand(4000, -1))
-    sampled = learner.log_chances(state, torch.arange(3).expand(4000, -1), log_weights)
+    sampled = learner.log_probabilities(state, torch.arange(3).expand(4000, -1), log_weights)
     torch.testing.assert_close(
-        (-sampled).exp().mean(dim=0), (-learner.log_chances(one, slate)[0]).exp(), rtol=0.03, atol=0
+        (-sampled).exp().mean(dim=0), (-learner.log_probabilities(one, slate)[0]).exp(), rtol=0.03, atol=0
     )
 
 

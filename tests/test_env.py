@@ -12,7 +12,7 @@ from scipy.stats import hmean
 
 from recbole_mindsim import InputError, Policy
 from recbole_mindsim.features.traffic import STORED_SIGNALS, WINDOWS, window_signals
-from recbole_mindsim.rl.choosers import hopeful_rates
+from recbole_mindsim.rl.choosers import optimistic_rates
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.runs.folder import FORMAT
@@ -232,13 +232,13 @@ def test_popular_follows_recent_click_rates_gives_untried_news_a_chance_and_refu
         found = {name: own for window in WINDOWS for name, own in window_signals(window, counts).items()}
         return np.array([found.get(name, 0) for name in STORED_SIGNALS])
 
-    good, untried, usual, bad = hopeful_rates(
+    good, untried, usual, bad = optimistic_rates(
         np.array([signals(*own) for own in ((60, 20), (0, 0), (20, 20), (5, 20))])
     )
     assert good > untried > usual > bad
     env = make(3)
     first, popular = env.reset(seed=0)[0], Policy("popular", env)
-    rates = hopeful_rates(EnvView(env).signals())
+    rates = optimistic_rates(EnvView(env).signals())
     np.testing.assert_allclose(
         np.take_along_axis(rates, popular(first), 1), -np.sort(-rates)[:, :10], atol=0.01
     )

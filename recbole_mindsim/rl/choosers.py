@@ -157,11 +157,11 @@ class Popular(Chooser):
     def slates(self, observation: Observation) -> np.ndarray:
         """Rank each pool by popularity, less the penalty for earlier showings."""
         self.require_latest(observation, "popular")
-        popularity = self.view.from_signals(hopeful_rates) + self._tie_breakers[observation["pool"]]
+        popularity = self.view.from_signals(optimistic_rates) + self._tie_breakers[observation["pool"]]
         return self.best_unseen(popularity, observation)
 
 
-def hopeful_rates(signals: np.ndarray) -> np.ndarray:
+def optimistic_rates(signals: np.ndarray) -> np.ndarray:
     """Return an optimistic estimate of each article's popularity from its ``signals`` [..., STORED_SIGNALS].
 
     The estimate is the log of clicks over expected clicks, averaged over the last hour, six hours and day, plus

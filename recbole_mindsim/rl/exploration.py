@@ -45,9 +45,8 @@ def chances_of(slates: np.ndarray, greedy_slates: np.ndarray, pool_size: int, ep
     Each probability is conditional on the picks before it. Both inputs and the result are [users, slate].
     """
     has_repeats = (np.diff(np.sort(greedy_slates), axis=1) == 0).any()
-    if (
-        epsilon == 0 and has_repeats
-    ):  # Without exploration, even a slate that repeats an index is left as it is.
+    if epsilon == 0 and has_repeats:
+        # Without exploration, even a slate that repeats an index is left as it is.
         return (slates == greedy_slates).astype(float)
 
     def given_picks(position: int, *_: np.ndarray) -> np.ndarray:

@@ -76,7 +76,9 @@ class PPO(Learner):
         fill_slates_by_position(logits, crowding_terms, categories, uniform_draws, scratch, slates)
         return torch.from_numpy(slates)
 
-    def log_chances(self, state: Situation, slates: Tensor, log_weights: Tensor | float = 0.0) -> Tensor:
+    def log_probabilities(
+        self, state: Situation, slates: Tensor, log_weights: Tensor | float = 0.0
+    ) -> Tensor:
         """Return the log-probability of each pick of ``slates`` [users, slate], given the picks before it.
 
         ``log_weights`` [users, pool] are added to the logits, so that a candidate that ``shortlist`` sampled can
@@ -141,11 +143,13 @@ class PPO(Learner):
         state, log_weights = self.shortlist(steps.states.at(indices), steps.slates[indices])
         # A shortlist begins with its slate.
         slates = torch.arange(self.slate_size).expand(len(log_weights), -1)
-        return _Minibatch(indices, state, slates, log_weights, self.log_chances(state, slates, log_weights))
+        return _Minibatch(
+            indices, state, slates, log_weights, self.log_probabilities(state, slates, log_weights)
+        )
 
     def _clipped_objective(self, batch: _Minibatch, advantages: Tensor) -> Tensor:
         """Return PPO's clipped surrogate objective, averaged over the positions of ``advantages`` [rows, slate]."""
-        log_probabilities = self.log_chances(batch.state, batch.slates, batch.log_weights)
+        log_probabilities = self.log_probabilities(batch.state, batch.slates, batch.log_weights)
         ratios = (log_probabilities - batch.old_log_probabilities).exp()
         unclipped = ratios * advantages
         clipped = ratios.clamp(1 - _CLIP_RANGE, 1 + _CLIP_RANGE) * advantages
