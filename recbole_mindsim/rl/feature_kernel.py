@@ -339,16 +339,13 @@ def _decay_and_count_showings(
         if slate[position] > 0:
             slate_counts[articles.categories[slate[position]]] += 1
     for category in range(category_counts.shape[1]):
-        count = slate_counts[category]
-        share_of_slate = count / len(slate)
-        share_of_pairs = count * (count - 1) / len(slate) ** 2
         category_counts[_RECENT_CLICKS, category] *= _DECAY_PER_SLATE * time_decay
-        category_counts[_RECENT_SHOWINGS, category] = (
-            _DECAY_PER_SLATE * category_counts[_RECENT_SHOWINGS, category] + share_of_slate
-        )
-        category_counts[_RECENT_CROWDING, category] = (
-            _DECAY_PER_SLATE * category_counts[_RECENT_CROWDING, category] + share_of_pairs
-        )
+        earlier_showings = _DECAY_PER_SLATE * category_counts[_RECENT_SHOWINGS, category]
+        share_of_slate = slate_counts[category] / len(slate)
+        category_counts[_RECENT_SHOWINGS, category] = earlier_showings + share_of_slate
+        earlier_crowding = _DECAY_PER_SLATE * category_counts[_RECENT_CROWDING, category]
+        share_of_pairs = slate_counts[category] * (slate_counts[category] - 1) / len(slate) ** 2
+        category_counts[_RECENT_CROWDING, category] = earlier_crowding + share_of_pairs
 
 
 @helper
