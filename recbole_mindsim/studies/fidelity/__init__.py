@@ -1,1 +1,1 @@
-"""The command ``fidelity``, and a file for each group of its checks."""
+"""This package holds the command ``fidelity``, with one module for each group of its checks."""

@@ -1,6 +1,5 @@
-"""Do simulated readers click as often as the real ones, and on the same news?"""
+"""Check that simulated readers click as often as the real ones, and on the same articles."""
 
-import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -10,162 +9,298 @@ from scipy.stats import binom, hypergeom
 
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.subslates import SubSlates, draw_subslates
-from recbole_mindsim.features.traffic import WINDOWS
+from recbole_mindsim.features.traffic import SHARED_SIGNALS
 from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.logged import decisions_on
 from recbole_mindsim.simulator.replay import click_shares, fewest_clicks
 from recbole_mindsim.simulator.users.realism import ENOUGH
-from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little, within
-from recbole_mindsim.studies.fidelity.study import SLATE, Study
+from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little_data, within
+from recbole_mindsim.studies.fidelity.study import SLATE_SIZE, WHOLE_LIST, Study
 
+# These settings are for random slates.
+_SLATES = 30_000  # the most that are drawn in all
+_MAX_SLATES_PER_IMPRESSION = 40
+_CLICK_RATIO_LIMITS = (0.9, 1.1)  # for simulated clicks over real clicks
+_MIN_CHOICE_GAIN = 1e-6  # in nats a click; it is above zero so that rounding errors cannot pass
+
+# These settings are for whole impressions.
 LIST_LENGTHS = {"1-5": 1, "6-10": 6, "11-20": 11, "21-50": 21, "51-100": 51, "over 100": 101}
-_SLATES = 30_000
+"""This maps each range of impression lengths to its shortest length."""
+_MAX_IMPRESSIONS = 4000
+_REPLICATIONS = 100
+_MIN_IMPRESSIONS_PER_RANGE = 10
+_CALIBRATION_BIN_EDGES = (0.015, 0.025, 0.045, 0.075, 0.125, 0.205, 0.355)
+_MIN_CANDIDATES_PER_BIN = 50
+_POPULARITY_SIGNAL = SHARED_SIGNALS.index("clicks over expected clicks, last day")
+_POPULAR_QUANTILE = 0.9
+_HALVINGS = 200
 
 
 def check_slates(study: Study, rng: np.random.Generator) -> Findings:
-    """On random slates from held-out lists, with stop told only what the environment tells it."""
-    size = SLATE if study.has_lists_of(SLATE) else study.usual_length
-    log, lists = study.data.log, study.lists_of(size, _SLATES, rng)
-    if study.user_count(lists) < ENOUGH:
-        return too_little(
-            study.user_count(lists), f"held-out users with a list of {size}", "click_rate", "click_choice"
-        )
-    slates = draw_subslates(log, np.repeat(lists, min(40, _SLATES // len(lists))), size, rng)
-    users, length = log.user[slates.rows], study.period.typical_list_length(size)
-    simulated = click_shares(study.simulator, study.data, study.readers, slates, 1, rng, length).sums()
-    train = study.data.split.rows("train")
-    train = train[log.candidates.lengths[train] >= min(size, log.candidates.lengths[train].max())]
-    rate = np.mean(log.clicks.lengths[train] / log.candidates.lengths[train])
-    lengths, clicks = log.candidates.lengths[lists], log.clicks.lengths[lists]
+    """Check the click rate and the choice of articles on random slates drawn from held-out impressions.
 
-    count = slates.labels.sums()
-    whole, choice = _log_likelihoods(study, slates, length)
-    constant = binom.logpmf(count, size, rate) - _log_orders(size, count) + gammaln(count + 1)
+    A reader's decision to stop clicking depends on the length of the whole list. As in the environment, the simulator
+    is given only the typical length, and not that of the impression from which a slate was drawn. The control without
+    skill clicks every article at the training days' click-through rate.
+    """
+    log = study.data.log
+    slate_size = SLATE_SIZE if study.has_enough_lists_of(SLATE_SIZE) else study.usual_slate_size
+    rows = study.lists_of(slate_size, _SLATES, rng)
+    user_count = study.user_count(rows)
+    if user_count < ENOUGH:
+        description = f"held-out users with a list of {slate_size}"
+        return too_little_data(user_count, description, "click_rate", "click_choice")
+    slates_per_impression = min(_MAX_SLATES_PER_IMPRESSION, _SLATES // len(rows))
+    slates = draw_subslates(log, np.repeat(rows, slates_per_impression), slate_size, rng)
+    users = log.user[slates.rows]
+    list_length = study.period.typical_list_length(slate_size)
+    simulated_clicks = click_shares(
+        study.simulator, study.data, study.readers, slates, 1, rng, list_length
+    ).sums()
+    constant_rate = _training_click_rate(study, slate_size)
+
+    # A random slate's real clicks follow a hypergeometric distribution, so the real figures need no sampling.
+    candidate_counts = log.candidates.lengths[rows]
+    click_counts = log.clicks.lengths[rows]
+    real_mean_clicks = slate_size * click_counts / candidate_counts
+    real_no_click_probability = hypergeom.pmf(0, candidate_counts, click_counts, slate_size)
     figures = {
-        "clicks_per_slate": intervals.by_user(simulated, users),
-        "clicks_per_slate_real": intervals.by_user(size * clicks / lengths, log.user[lists]),
-        "clicks_per_slate_trivial": intervals.Estimate(size * rate),
-        "slates_without_click": intervals.by_user(simulated == 0, users).as_share(),
-        "slates_without_click_real": intervals.by_user(
-            hypergeom.pmf(0, lengths, clicks, size), log.user[lists]
-        ).as_share(),
-        "slates_without_click_trivial": intervals.Estimate((1 - rate) ** size),
-        "log_likelihood": intervals.by_user(whole, users),
-        "log_likelihood_trivial": intervals.by_user(constant, users),
-        "log_likelihood_gain": intervals.by_user(whole - constant, users),
-        "choice_gain": intervals.by_user(choice + _log_orders(size, count), users, count),
+        "clicks_per_slate": intervals.by_user(simulated_clicks, users),
+        "clicks_per_slate_real": intervals.by_user(real_mean_clicks, log.user[rows]),
+        "clicks_per_slate_trivial": Estimate(slate_size * constant_rate),
+        "slates_without_click": intervals.by_user(simulated_clicks == 0, users).as_share(),
+        "slates_without_click_real": intervals.by_user(real_no_click_probability, log.user[rows]).as_share(),
+        "slates_without_click_trivial": Estimate((1 - constant_rate) ** slate_size),
     }
-    figures |= {f"{name}_trivial": intervals.Estimate(0.0) for name in ("log_likelihood_gain", "choice_gain")}
-    ours, real, gain = (
-        figures[name] for name in ("clicks_per_slate", "clicks_per_slate_real", "choice_gain")
-    )
-    rates = f"{ours:.2f} clicks on a slate of {size}, where real readers make {real:.2f}."
-    paired = intervals.by_user(
-        simulated, users, size * (log.clicks.lengths / log.candidates.lengths)[slates.rows]
-    )
+    figures |= _likelihood_figures(study, slates, slate_size, list_length, constant_rate)
+
+    real_click_rates = (log.clicks.lengths / log.candidates.lengths)[slates.rows]
+    click_ratio = intervals.by_user(simulated_clicks, users, slate_size * real_click_rates)
     verdicts = {
         "click_rate": judge(
-            [within(paired, 0.9, 1.1)], "It clicks about as often", "Its rate is over 10% off", rates
+            [within(click_ratio, *_CLICK_RATIO_LIMITS)],
+            "It clicks about as often",
+            "Its rate is over 10% off",
+            f"{figures['clicks_per_slate']:.2f} clicks on a slate of {slate_size}, "
+            f"where real readers make {figures['clicks_per_slate_real']:.2f}.",
         ),
         "click_choice": judge(
-            [within(gain, 1e-6)],
+            [within(figures["choice_gain"], low=_MIN_CHOICE_GAIN)],
             "It beats chance at which news is clicked",
             "It does not beat chance at which news is clicked",
-            f"it gains {gain:.3f} nats a click.",
+            f"it gains {figures['choice_gain']:.3f} nats a click.",
         ),
     }
     return Findings(figures, verdicts)
 
 
-def _log_orders(size: int, count: np.ndarray) -> np.ndarray:
-    """The log of the number of ways to pick ``count`` of ``size`` in order."""
-    return np.asarray(gammaln(size + 1) - gammaln(size - count + 1))
+def _training_click_rate(study: Study, slate_size: int) -> float:
+    """Return the mean click-through rate of the training impressions that are long enough to fill a slate.
+
+    If none is that long, the longest ones are used.
+    """
+    log = study.data.log
+    rows = study.data.split.rows("train")
+    lengths = log.candidates.lengths[rows]
+    rows = rows[lengths >= min(slate_size, lengths.max())]
+    return np.mean(log.clicks.lengths[rows] / log.candidates.lengths[rows])
+
+
+def _likelihood_figures(
+    study: Study, slates: SubSlates, slate_size: int, list_length: float, constant_rate: float
+) -> dict[str, Estimate]:
+    """Return the figures on how likely the real clicks on ``slates`` are under the simulator.
+
+    ``log_likelihood_gain`` is the gain for each slate over clicking every article at ``constant_rate``. ``choice_gain``
+    ignores how many clicks there were, and is the gain for each click over choosing articles uniformly at random.
+    """
+    users = study.data.log.user[slates.rows]
+    click_counts = slates.labels.sums()
+    set_log_likelihoods, choice_log_likelihoods = _log_likelihoods(study, slates, list_length)
+    log_sequence_counts = _log_permutations(slate_size, click_counts)
+    # The binomial probability of k clicks is shared among all sets of k articles, of which there are sequences / k!.
+    constant_log_likelihoods = (
+        binom.logpmf(click_counts, slate_size, constant_rate)
+        - log_sequence_counts
+        + gammaln(click_counts + 1)
+    )
+    return {
+        "log_likelihood": intervals.by_user(set_log_likelihoods, users),
+        "log_likelihood_trivial": intervals.by_user(constant_log_likelihoods, users),
+        "log_likelihood_gain": intervals.by_user(set_log_likelihoods - constant_log_likelihoods, users),
+        "choice_gain": intervals.by_user(choice_log_likelihoods + log_sequence_counts, users, click_counts),
+        "log_likelihood_gain_trivial": Estimate(0.0),
+        "choice_gain_trivial": Estimate(0.0),
+    }
+
+
+def _log_permutations(slate_size: int, click_counts: np.ndarray) -> np.ndarray:
+    """Return the log of the number of ways to pick ``click_counts`` of a slate's articles in order."""
+    return np.asarray(gammaln(slate_size + 1) - gammaln(slate_size - click_counts + 1))
 
 
 @torch.no_grad()
 def _log_likelihoods(study: Study, slates: SubSlates, list_length: float) -> tuple[np.ndarray, np.ndarray]:
-    """For each slate: of its set of real clicks, and of the news picked given that something was.
+    """Return two log-likelihoods [slates] of the real clicks under the simulator.
 
-    One random order stands for all of a set's orders. That is exact up to one click, and beyond it errs
-    against the simulator.
+    The simulated reader picks one article at each step, until they choose to stop. The first result is for the slate's
+    set of clicks, including the stop. The second is for which articles were picked, given at each step that one was.
+
+    The order of the real clicks is unknown, so one random order stands for all of a set's orders. That is exact for up
+    to one click, and beyond that it errs against the simulator.
     """
     decisions = decisions_on(study.simulator.user_model, study.data, slates, list_length)
-    model = study.simulator.choice
-    added = study.simulator.response.clicks(decisions.reader, decisions.inputs, decisions.owner).mean(dim=0)
-    done = model.log_chances(decisions, added)
-    stopping = model.log_chances(replace(decisions, chosen=torch.zeros_like(decisions.chosen)), added)
-    clicked = torch.zeros_like(done).index_add(0, decisions.step, decisions.chosen.float()) > 0
-    choice = torch.where(clicked, done - (-stopping.expm1()).log(), 0)
-    whole, picked = (np.bincount(decisions.slate.cpu(), each.cpu()) for each in (done, choice))
-    return whole + gammaln(slates.labels.sums() + 1), picked
+    choice_model = study.simulator.choice
+    click_network = study.simulator.response.clicks
+    # The network is an ensemble, whose members are averaged here.
+    logit_offsets = click_network(decisions.reader, decisions.inputs, decisions.owner).mean(dim=0)
+
+    # These tensors have one entry for each step.
+    log_p_action = choice_model.log_chances(decisions, logit_offsets)
+    always_stopping = replace(decisions, chosen=torch.zeros_like(decisions.chosen))
+    log_p_stop = choice_model.log_chances(always_stopping, logit_offsets)
+    log_p_any_click = (-log_p_stop.expm1()).log()
+    is_click = torch.zeros_like(log_p_action).index_add(0, decisions.step, decisions.chosen.float()) > 0
+    log_p_article_given_click = torch.where(is_click, log_p_action - log_p_any_click, 0)
+
+    slate_of_step = decisions.slate.cpu()
+    sequence_log_likelihoods = np.bincount(slate_of_step, log_p_action.cpu())
+    choice_log_likelihoods = np.bincount(slate_of_step, log_p_article_given_click.cpu())
+    log_order_counts = gammaln(slates.labels.sums() + 1)
+    return sequence_log_likelihoods + log_order_counts, choice_log_likelihoods
 
 
 def check_lists(study: Study, rng: np.random.Generator) -> Findings:
-    """On whole held-out lists, replayed for their own readers. These figures have no verdict of their own."""
-    log, rows = study.data.log, study.lists_of(1, 4000, rng)
+    """Replay whole held-out impressions for their own readers, and compare the simulated clicks with the real ones.
+
+    The figures cover click rates, calibration, and how clicks spread over popular articles and over categories. They
+    have no verdict.
+    """
+    data = study.data
+    log = data.log
+    rows = study.lists_of(1, _MAX_IMPRESSIONS, rng)
     if study.user_count(rows) < ENOUGH:
         return Findings()
-    lists = draw_subslates(log, rows, 10**6, rng)
-    lengths, owners, users = lists.news.lengths, lists.news.owners(), log.user[rows]
-    shares, once = (
-        click_shares(
-            study.simulator, study.data, study.readers, lists, draws, rng, fewest=fewest_clicks(study.data)
-        )
-        for draws in (100, 1)
-    )
-    train = study.data.split.rows("train")
-    rate = log.clicks.lengths[train].sum() / log.candidates.lengths[train].sum()
-    sources = {"": shares, "_real": lists.labels, "_trivial": shares.like(np.full(len(owners), rate))}
-    figures = {
-        f"clicks_per_impression{suffix}": intervals.by_user(own.sums(), users)
-        for suffix, own in sources.items()
-    }
+    impressions = draw_subslates(log, rows, WHOLE_LIST, rng)
+    real_labels = impressions.labels
+    candidate_count = len(real_labels.values)
+    users = log.user[rows]
 
-    bucket = np.digitize(lengths, list(LIST_LENGTHS.values())) - 1
-    for (number, name), (suffix, own) in itertools.product(enumerate(LIST_LENGTHS), sources.items()):
-        if (among := bucket == number).sum() >= 10:
-            figures[f"click_rate_{name}{suffix}"] = intervals.by_user(
-                own.sums()[among], users[among], lengths[among]
-            ).as_share()
-    band = np.digitize(shares.values, [0.015, 0.025, 0.045, 0.075, 0.125, 0.205, 0.355])
-    calibration = [
-        (
-            shares.values[among].mean(),
-            intervals.by_user(lists.labels.values[among], users[owners[among]]).as_share(),
+    def simulate(replications: int) -> Ragged:
+        """Return the share of the replications in which each candidate is clicked."""
+        return click_shares(
+            study.simulator, data, study.readers, impressions, replications, rng, fewest=fewest_clicks(data)
         )
-        for among in (band == number for number in range(8))
-        if among.sum() >= 50
-    ]
 
-    drawn = {"": once, "_real": lists.labels, "_trivial": lists.labels.sorted_by(rng.random(len(owners)))}
-    news = lists.news.padded(np.arange(len(rows)))
-    lift = study.data.traffic.appeal_signals(news, log.time[rows])[news > 0][:, len(WINDOWS) - 1]
-    is_popular = lift > np.quantile(lift, 0.9)
-    for suffix, own in drawn.items():
-        figures[f"popular_share{suffix}"] = intervals.by_user(
-            own.like(own.values * is_popular).sums(), users, own.sums()
-        ).as_share()
+    click_probabilities = simulate(_REPLICATIONS)
+    simulated_labels = simulate(1)
+
+    # For click rates, the control without skill clicks every article at the training days' rate.
+    train_rows = data.split.rows("train")
+    constant_rate = log.clicks.lengths[train_rows].sum() / log.candidates.lengths[train_rows].sum()
+    constant_probabilities = click_probabilities.like(np.full(candidate_count, constant_rate))
+    expected_by_suffix = {"": click_probabilities, "_real": real_labels, "_trivial": constant_probabilities}
+    figures = _click_rate_figures(expected_by_suffix, impressions.news.lengths, users)
+
+    # For where the clicks fall, the control makes the real number of clicks on random articles.
+    shuffled_labels = real_labels.sorted_by(rng.random(candidate_count))
+    labels_by_suffix = {"": simulated_labels, "_real": real_labels, "_trivial": shuffled_labels}
+    figures |= _popular_shares(study, impressions, labels_by_suffix)
+    figures |= _category_distances(study, impressions, labels_by_suffix, rng)
     return Findings(
-        figures | _category_distances(study, lists, drawn, rng), extras={"calibration": calibration}
+        figures, extras={"calibration": _calibration_curve(click_probabilities, real_labels, users)}
     )
+
+
+def _click_rate_figures(
+    expected_by_suffix: dict[str, Ragged], lengths: np.ndarray, users: np.ndarray
+) -> dict[str, Estimate]:
+    """Return each source's clicks per impression, and its click-through rate in each range of impression lengths.
+
+    ``expected_by_suffix`` maps a source's suffix in figure names to its expected clicks on each candidate. ``lengths``
+    and ``users`` have one entry for each impression.
+    """
+    clicks_by_suffix = {suffix: expected.sums() for suffix, expected in expected_by_suffix.items()}
+    figures = {}
+    for suffix, clicks in clicks_by_suffix.items():
+        figures[f"clicks_per_impression{suffix}"] = intervals.by_user(clicks, users)
+
+    range_of_impression = np.digitize(lengths, list(LIST_LENGTHS.values())) - 1
+    for range_index, range_name in enumerate(LIST_LENGTHS):
+        in_range = range_of_impression == range_index
+        if in_range.sum() < _MIN_IMPRESSIONS_PER_RANGE:
+            continue
+        for suffix, clicks in clicks_by_suffix.items():
+            click_rate = intervals.by_user(clicks[in_range], users[in_range], lengths[in_range])
+            figures[f"click_rate_{range_name}{suffix}"] = click_rate.as_share()
+    return figures
+
+
+def _calibration_curve(
+    click_probabilities: Ragged, real_labels: Ragged, users: np.ndarray
+) -> list[tuple[float, Estimate]]:
+    """Bin the candidates by simulated click probability, and return each bin's mean probability and real click rate.
+
+    ``users`` has one entry for each impression. Bins with too few candidates are left out.
+    """
+    user_of_candidate = users[real_labels.owners()]
+    bin_of_candidate = np.digitize(click_probabilities.values, _CALIBRATION_BIN_EDGES)
+    curve = []
+    for bin_index in range(len(_CALIBRATION_BIN_EDGES) + 1):
+        in_bin = bin_of_candidate == bin_index
+        if in_bin.sum() >= _MIN_CANDIDATES_PER_BIN:
+            real_rate = intervals.by_user(real_labels.values[in_bin], user_of_candidate[in_bin]).as_share()
+            curve.append((click_probabilities.values[in_bin].mean(), real_rate))
+    return curve
+
+
+def _popular_shares(
+    study: Study, impressions: SubSlates, labels_by_suffix: dict[str, Ragged]
+) -> dict[str, Estimate]:
+    """Return the share of each source's clicks that fall on the most popular tenth of the candidates.
+
+    Popularity is an article's clicks over its expected clicks in the day before the impression. ``labels_by_suffix``
+    maps a source's suffix in figure names to its clicks on ``impressions``.
+    """
+    log = study.data.log
+    rows = impressions.rows
+    articles = impressions.news.padded(np.arange(len(rows)))
+    popularity = study.data.traffic.appeal_signals(articles, log.time[rows])[articles > 0][
+        :, _POPULARITY_SIGNAL
+    ]
+    is_popular = popularity > np.quantile(popularity, _POPULAR_QUANTILE)
+    figures = {}
+    for suffix, labels in labels_by_suffix.items():
+        popular_clicks = labels.like(labels.values * is_popular).sums()
+        share = intervals.by_user(popular_clicks, log.user[rows], labels.sums())
+        figures[f"popular_share{suffix}"] = share.as_share()
+    return figures
 
 
 def _category_distances(
-    study: Study, lists: SubSlates, drawn: dict[str, Ragged], rng: np.random.Generator
-) -> dict[str, intervals.Estimate]:
-    """Total variation from the real clicks of half the users to each source's on the other half's lists."""
-    topics, owners = study.simulator.catalogue.topics[lists.news.values], lists.news.owners()
+    study: Study, impressions: SubSlates, labels_by_suffix: dict[str, Ragged], rng: np.random.Generator
+) -> dict[str, Estimate]:
+    """Return the total variation distance between the categories of each source's clicks and of the real clicks.
 
-    def mix(labels: Ragged, among: np.ndarray) -> np.ndarray:
-        counts = np.bincount(topics, labels.values * among)
+    The real clicks are those of a random half of the users, and a source's are on the other half's impressions. The
+    distance is averaged over many halvings. ``labels_by_suffix`` maps a source's suffix in figure names to its clicks.
+    """
+    topic_of_candidate = study.simulator.catalogue.topics[impressions.news.values]
+    impression_of_candidate = impressions.news.owners()
+
+    def topic_distribution(labels: Ragged, is_counted: np.ndarray) -> np.ndarray:
+        """Return each topic's share of the clicks on the candidates that ``is_counted`` selects."""
+        counts = np.bincount(topic_of_candidate, labels.values * is_counted)
         return np.asarray(counts / max(counts.sum(), 1))
 
-    halves = [study.halves(lists.rows, rng)[owners] for _ in range(200)]
-    distances = {
-        suffix: [np.abs(mix(lists.labels, half) - mix(own, ~half)).sum() / 2 for half in halves]
-        for suffix, own in drawn.items()
-    }
-    return {
-        f"category_distance{suffix}": intervals.from_draws(np.mean(own), own)
-        for suffix, own in distances.items()
-    }
+    halves = [study.random_half(impressions.rows, rng)[impression_of_candidate] for _ in range(_HALVINGS)]
+    figures = {}
+    for suffix, labels in labels_by_suffix.items():
+        distances = []
+        for in_half in halves:
+            real_distribution = topic_distribution(impressions.labels, in_half)
+            source_distribution = topic_distribution(labels, ~in_half)
+            distances.append(np.abs(real_distribution - source_distribution).sum() / 2)
+        figures[f"category_distance{suffix}"] = intervals.from_draws(np.mean(distances), distances)
+    return figures

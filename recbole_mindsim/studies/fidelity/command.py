@@ -1,4 +1,4 @@
-"""The command ``fidelity``."""
+"""Implement the command ``fidelity``, which runs every check of a simulator and writes the report."""
 
 import logging
 import time
@@ -12,8 +12,9 @@ from recbole_mindsim.core.resolve import checked
 from recbole_mindsim.core.settings import Folder, Listed, Settings
 from recbole_mindsim.core.storage import require_free, staged, write_json
 from recbole_mindsim.data.sources import Dataset
+from recbole_mindsim.data.splits import Split
 from recbole_mindsim.runs.folder import RunFolder, RunSource
-from recbole_mindsim.runs.run import load
+from recbole_mindsim.runs.run import Run, load
 from recbole_mindsim.simulator.stored import require_simulator
 from recbole_mindsim.simulator.users.realism import ENOUGH
 from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder
@@ -81,59 +82,95 @@ def fidelity(
     Example:
         >>> recbole_mindsim.fidelity("saved/mindsim")["verdict"]
     """
-    given, dataset = gather(config_files, settings, dataset, for_training=False)
-    given.pop("model", None)
-    trained, output = load(RunFolder.open(run, model, **given)), output_folder(output, "fidelity")
-    own = trained.settings
+    overrides, dataset = gather(config_files, settings, dataset, for_training=False)
+    overrides.pop("model", None)  # a config file must not make this command import the class that it names
+    trained = load(RunFolder.open(run, model, **overrides))
+    output = output_folder(output, "fidelity")
+    run_settings = trained.settings
     require_simulator(trained.folder)
-    if ablations and not own.ablations():
+    if ablations and not run_settings.ablations():
         raise InputError(
             f"ablations are MINDSim's NO Encoder and NO Decoder, and {trained.path} is a run of {trained.kind.name}."
         )
-    policies = entries_of(trained_policies, data_settings(own)) if trained_policies else []
-    require_free(output, own.overwrite)
-    data = trained.own_split(dataset)
-    study = Study.of(trained, data, split)
-    enough = study.user_count(study.rows) >= ENOUGH
+    policy_entries = entries_of(trained_policies, data_settings(run_settings)) if trained_policies else []
+    require_free(output, run_settings.overwrite)
+    split_log = trained.own_split(dataset)
+    study = Study.of(trained, split_log, split)
 
-    def variant(base: Settings, **changes: Any) -> Study:
-        return Study.of(cached_run(trained.kind, base.model_copy(update=changes), data), data, split)
+    policy_runs: dict[str, Run] = {}
+    second_seed_study = None
+    ablation_studies: dict[str, Study] = {}
+    # With too few held-out users, the checks that need these models give no result, so none is trained.
+    if study.user_count(study.rows) >= ENOUGH:
+        for entry in policy_entries:
+            policy_runs[entry.label] = cached_run(entry.kind, entry.settings, split_log)
+        if second_seed:
+            reseeded = run_settings.for_ranking().model_copy(update={"seed": run_settings.seed + 1})
+            second_seed_study = _retrained_study(trained, reseeded, split_log, split)
+        if ablations:
+            for name, changes in run_settings.ablations().items():
+                ablated = run_settings.model_copy(update=changes)
+                ablation_studies[name] = _retrained_study(trained, ablated, split_log, split)
 
-    def rng(check: int) -> np.random.Generator:
-        return np.random.default_rng([own.seed, check])
+    findings = _run_checks(study, policy_runs, second_seed_study, ablation_studies, run_settings.seed)
+    summary = _summarise(trained, split_log, split, findings)
+    with staged(output, SUMMARY, run_settings.overwrite) as draft:
+        write_report(draft / "report.html", summary, findings)
+        write_json(draft / SUMMARY, summary)
+    return summary | {"output": str(output)}
 
-    runs = {entry.label: cached_run(entry.kind, entry.settings, data) for entry in policies if enough}
-    twin = variant(own.for_ranking(), seed=own.seed + 1) if second_seed and enough else None
-    ablated = {
-        name: variant(own, **changes) for name, changes in own.ablations().items() if ablations and enough
-    }
+
+def _retrained_study(run: Run, settings: Settings, split_log: Split, part: str) -> Study:
+    """Return the study of the run's model under other ``settings``. It is trained unless the cache holds it."""
+    return Study.of(cached_run(run.kind, settings, split_log), split_log, part)
+
+
+def _run_checks(
+    study: Study,
+    policy_runs: dict[str, Run],
+    second_seed_study: Study | None,
+    ablation_studies: dict[str, Study],
+    seed: int,
+) -> Findings:
+    """Run every group of checks in turn, log how long each took, and return their merged findings."""
+
+    def rng(stream: int) -> np.random.Generator:
+        """Return a separate random stream for one check, so that no check's draws depend on another's."""
+        return np.random.default_rng([seed, stream])
+
     checks = {
-        "decisions": lambda: check_decisions(study, runs, rng(0)),
+        "decisions": lambda: check_decisions(study, policy_runs, rng(0)),
         "generated users": lambda: check_generator(study, rng(1)),
         "clicks": lambda: check_slates(study, rng(2)) | check_lists(study, rng(3)),
         "slices": lambda: check_slices(study, rng(10)),
         "whole visits": lambda: check_free_run(study, rng(11)) | response_slopes(study, rng(12)),
-        "likeness": lambda: check_likeness(study, ablated, rng(4)),
-        "exploits": lambda: check_exploits(study, twin, rng(5)) | sample_episodes(study, rng(6)),
+        "likeness": lambda: check_likeness(study, ablation_studies, rng(4)),
+        "exploits": lambda: check_exploits(study, second_seed_study, rng(5)) | sample_episodes(study, rng(6)),
         "visits": lambda: check_visits(study, rng(7)),
         "histories": lambda: check_histories(study, rng(8)),
         "long exploits": lambda: check_optimiser(study, rng(9)),
     }
-    found = Findings()
+    findings = Findings()
     for number, (name, check) in enumerate(checks.items(), 1):
-        started, found = time.perf_counter(), found | check()
+        started = time.perf_counter()
+        findings = findings | check()
         logger.info("Checked %s, %d of %d (%.1f s)", name, number, len(checks), time.perf_counter() - started)
-    summary = {
+    return findings
+
+
+def _summarise(run: Run, split_log: Split, part: str, findings: Findings) -> dict[str, Any]:
+    """Return the content of ``fidelity.json``: what was checked, the verdicts, and every figure with its interval."""
+    overall_verdict = in_short(findings)
+    if split_log.log.clicks_only:
+        overall_verdict += f" Its log is {UNCALIBRATED}."
+    return {
         "format": 1,
-        **{key: trained.result[key] for key in ("dataset", "protocol", "earlier_clicks")},
-        "split": split,
-        "simulator": trained.folder.fingerprint(),
-        "verdict": in_short(found) + f" Its log is {UNCALIBRATED}." * data.log.clicks_only,
-        "verdicts": {name: asdict(verdict) for name, verdict in found.verdicts.items()},
+        **{key: run.result[key] for key in ("dataset", "protocol", "earlier_clicks")},
+        "split": part,
+        "simulator": run.folder.fingerprint(),
+        "verdict": overall_verdict,
+        "verdicts": {name: asdict(verdict) for name, verdict in findings.verdicts.items()},
+        # The two headline figures are always present. They stay empty unless a check has measured them.
         **{name: {"value": None, "low": None, "high": None} for name in ("classifier_auc", "policy_tau")},
-        **{name: estimate.json() for name, estimate in found.figures.items()},
+        **{name: estimate.json() for name, estimate in findings.figures.items()},
     }
-    with staged(output, SUMMARY, own.overwrite) as draft:
-        write_report(draft / "report.html", summary, found)
-        write_json(draft / SUMMARY, summary)
-    return summary | {"output": str(output)}

@@ -1,4 +1,4 @@
-"""What a check returns."""
+"""Define what a fidelity check returns, and how its figures become a verdict."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -11,29 +11,45 @@ from recbole_mindsim.simulator.users.realism import ENOUGH
 
 @dataclass(frozen=True)
 class Verdict:
+    """Hold the outcome of one check, and the sentence that explains it in the report."""
+
     outcome: Literal["pass", "fail", "unclear", "too little data"]
     words: str
 
 
 def within(figure: Estimate, low: float = -np.inf, high: float = np.inf) -> bool | None:
-    """Whether the figure lies between the limits, or None if its interval spans one."""
+    """Return whether the figure's 95% interval lies between the limits, or None if it spans one of them.
+
+    The limit ``low`` is exclusive, and ``high`` is inclusive.
+    """
     if figure.high <= low or figure.low > high:
         return False
-    return True if low < figure.low and figure.high <= high else None
+    if low < figure.low and figure.high <= high:
+        return True
+    return None
 
 
-def judge(conditions: list[bool | None], good: str, bad: str, facts: str) -> Verdict:
-    """One condition that is false fails the check. Otherwise one that is None leaves it unclear."""
-    if not all(own for own in conditions if own is not None):
-        return Verdict("fail", f"{bad}: {facts}")
+def judge(conditions: list[bool | None], pass_text: str, fail_text: str, facts: str) -> Verdict:
+    """Return the verdict of a check that passes only if all ``conditions`` are true.
+
+    One false condition fails the check. Otherwise, a condition that is None, because the data cannot settle it, leaves
+    the check unclear. The verdict's sentence always ends with ``facts``, which states the measured figures.
+    """
+    settled_conditions = [condition for condition in conditions if condition is not None]
+    if not all(settled_conditions):
+        return Verdict("fail", f"{fail_text}: {facts}")
     if None in conditions:
         return Verdict("unclear", f"The data cannot settle this: {facts}")
-    return Verdict("pass", f"{good}: {facts}")
+    return Verdict("pass", f"{pass_text}: {facts}")
 
 
 @dataclass
 class Findings:
-    """``figures`` and ``verdicts`` go into ``fidelity.json``; ``extras`` are only drawn."""
+    """Hold the results of one or more checks. ``first | second`` merges two of them.
+
+    ``figures`` and ``verdicts`` go into ``fidelity.json``, while ``extras`` are only shown in the report. A figure's
+    name has no suffix for the simulator, ``_real`` for the real reference and ``_trivial`` for a control without skill.
+    """
 
     figures: dict[str, Estimate] = field(default_factory=dict)
     verdicts: dict[str, Verdict] = field(default_factory=dict)
@@ -45,27 +61,40 @@ class Findings:
         )
 
 
-def too_little(count: int, what: str, *checks: str) -> Findings:
+def too_little_data(count: int, description: str, *check_names: str) -> Findings:
+    """Return the verdict "too little data" for each named check.
+
+    ``description`` says what there are only ``count`` of, such as "held-out users".
+    """
     verdict = Verdict(
-        "too little data", f"No verdict: there are {count} {what}, and this check needs {ENOUGH}."
+        "too little data", f"No verdict: there are {count} {description}, and this check needs {ENOUGH}."
     )
-    return Findings(verdicts=dict.fromkeys(checks, verdict))
+    return Findings(verdicts=dict.fromkeys(check_names, verdict))
 
 
-def in_short(found: Findings) -> str:
-    """All verdicts in a sentence or two."""
-
-    def named(outcome: str) -> list[str]:
-        return [
-            name.replace("_", " ") for name, verdict in found.verdicts.items() if verdict.outcome == outcome
-        ]
-
-    passed, failed, unknown = named("pass"), named("fail"), named("too little data")
-    if not (passed or failed or named("unclear")):
+def in_short(findings: Findings) -> str:
+    """Summarise all verdicts in a few sentences, which name the checks that did not pass."""
+    passed = _checks_with_outcome(findings, "pass")
+    failed = _checks_with_outcome(findings, "fail")
+    unclear = _checks_with_outcome(findings, "unclear")
+    lacking_data = _checks_with_outcome(findings, "too little data")
+    judged_count = len(passed) + len(failed) + len(unclear)
+    if not judged_count:
         return "There is too little held-out data to say whether this simulator can be trusted."
-    words = (
-        f"This simulator passes {len(passed)} of {len(passed) + len(failed) + len(named('unclear'))} checks"
-    )
-    words += f", and fails on {', '.join(failed)}." if failed else "."
-    words += f" It is unclear on {', '.join(unclear)}." if (unclear := named("unclear")) else ""
-    return words + (f" There is too little data to judge {', '.join(unknown)}." if unknown else "")
+
+    summary = f"This simulator passes {len(passed)} of {judged_count} checks"
+    if failed:
+        summary += f", and fails on {', '.join(failed)}"
+    summary += "."
+    if unclear:
+        summary += f" It is unclear on {', '.join(unclear)}."
+    if lacking_data:
+        summary += f" There is too little data to judge {', '.join(lacking_data)}."
+    return summary
+
+
+def _checks_with_outcome(findings: Findings, outcome: str) -> list[str]:
+    """Return the names of the checks that had this outcome, with spaces in place of underscores."""
+    return [
+        name.replace("_", " ") for name, verdict in findings.verdicts.items() if verdict.outcome == outcome
+    ]

@@ -1,4 +1,4 @@
-"""Held-out visits, played slate by slate with the simulator's own clicks, so that its errors can add up."""
+"""Replay held-out visits slate by slate with the simulator's own clicks, so that its errors can add up."""
 
 import numpy as np
 
@@ -7,78 +7,142 @@ from recbole_mindsim.data.visits import Timeline
 from recbole_mindsim.features.subslates import times_ignored
 from recbole_mindsim.model.behaviour.response import RESPONSES
 from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.replay import fewest_clicks, offsets_of, remember
 from recbole_mindsim.simulator.users.realism import ENOUGH
-from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little, within
+from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import Study
 
-_SLATES, _PLAYS = 10_000, 3
-LONGEST_VISIT = 60
-"""Slates. The rest of a longer visit is not played."""
+MAX_VISIT_LENGTH = 60
+"""Only this many slates of a visit are played."""
+_MAX_SLATES = 10_000  # over all sampled visits
+_REPLICATIONS = 3
+_BATCH_SIZE = 2048  # slates
+
+_CLICK_RATIO_LIMITS = (0.85, 1.15)  # for simulated clicks over real clicks
+_CORRELATION_TOLERANCE = 0.1
+_Z_95 = 1.96  # the half-width of a 95% interval, in standard errors
 
 
 def check_free_run(study: Study, rng: np.random.Generator) -> Findings:
-    """Each reader begins a visit as they really were. From there on nothing of what they did is used."""
+    """Check that the simulator clicks through whole visits as real readers do.
+
+    Each reader begins a visit in their real state. From there on, the simulator sees only its own clicks. It passes if
+    it makes about the real number of clicks in each half of a visit, and if the numbers of clicks on consecutive slates
+    correlate about as the real ones do.
+    """
     log = study.data.log
-    timeline = Timeline.of(log.reader[study.rows], log.time[study.rows], np.inf)
-    visits = Ragged.from_lengths(study.rows[timeline.rows], np.bincount(timeline.visit))
-    some = rng.permutation(np.flatnonzero(visits.lengths > 1))
-    some = some[np.cumsum(visits.lengths[some].clip(max=LONGEST_VISIT)) <= _SLATES]
-    if (users := study.user_count(visits.take(some).values)) < ENOUGH:
-        return too_little(users, "held-out users with a visit of several slates", "whole_visits")
-    visits = visits.take(np.tile(some, _PLAYS))
-    visits = visits.where(positions(visits.lengths) < LONGEST_VISIT)
-    simulated, real = _played(study, visits, rng), log.clicks.lengths[visits.values]
-    user, place = log.user[visits.values], positions(visits.lengths)
-    is_late, follows = 2 * place >= visits.lengths[visits.owners()], np.flatnonzero(place > 0)
+    all_visits = _held_out_visits(study)
+    sampled = rng.permutation(np.flatnonzero(all_visits.lengths > 1))
+    played_lengths = all_visits.lengths[sampled].clip(max=MAX_VISIT_LENGTH)
+    sampled = sampled[np.cumsum(played_lengths) <= _MAX_SLATES]
+    user_count = study.user_count(all_visits.take(sampled).values)
+    if user_count < ENOUGH:
+        return too_little_data(user_count, "held-out users with a visit of several slates", "whole_visits")
+    visits = all_visits.take(np.tile(sampled, _REPLICATIONS))
+    visits = visits.where(positions(visits.lengths) < MAX_VISIT_LENGTH)
+
+    # These arrays have one entry for each slate that is played.
+    simulated_clicks = _simulate_visits(study, visits, rng)
+    real_clicks = log.clicks.lengths[visits.values]
+    users = log.user[visits.values]
+    step_in_visit = positions(visits.lengths)
+    starts_visit = step_in_visit == 0
+    in_second_half = 2 * step_in_visit >= visits.lengths[visits.owners()]
+
     figures = {}
-    for suffix, own in (("", simulated), ("_real", real)):
-        off = own - own.mean()
-        figures[f"visit_clicks{suffix}"] = intervals.by_user(own, user, place == 0)
-        figures[f"late_clicks{suffix}"] = intervals.by_user(own * is_late, user, own).as_share()
-        figures[f"click_runs{suffix}"] = intervals.by_user(
-            off[follows] * off[follows - 1], user[follows], np.full(len(follows), off.var())
-        )
-    levels = [intervals.by_user(simulated * half, user, real * half) for half in (~is_late, is_late)]
-    ours, theirs = figures["click_runs"], figures["click_runs_real"]
-    runs = intervals.around(
-        ours.value - theirs.value, np.hypot(ours.high - ours.value, theirs.high - theirs.value) / 1.96, np.inf
-    )
+    for suffix, clicks in (("", simulated_clicks), ("_real", real_clicks)):
+        figures[f"visit_clicks{suffix}"] = intervals.by_user(clicks, users, starts_visit)
+        figures[f"late_clicks{suffix}"] = intervals.by_user(clicks * in_second_half, users, clicks).as_share()
+        figures[f"click_runs{suffix}"] = _autocorrelation(clicks, users, starts_visit)
+
+    early_ratio = intervals.by_user(simulated_clicks * ~in_second_half, users, real_clicks * ~in_second_half)
+    late_ratio = intervals.by_user(simulated_clicks * in_second_half, users, real_clicks * in_second_half)
+    simulated_correlation = figures["click_runs"]
+    real_correlation = figures["click_runs_real"]
+    correlation_error = _difference(simulated_correlation, real_correlation)
     verdict = judge(
-        [*(within(own, 0.85, 1.15) for own in levels), within(runs, -0.1, 0.1)],
+        [
+            within(early_ratio, *_CLICK_RATIO_LIMITS),
+            within(late_ratio, *_CLICK_RATIO_LIMITS),
+            within(correlation_error, -_CORRELATION_TOLERANCE, _CORRELATION_TOLERANCE),
+        ],
         "Left to itself, it clicks through visits as real readers do",
         "Left to itself, it strays from real visits",
-        f"it makes {levels[0]:.2f} times their clicks in the first half of a visit and {levels[1]:.2f} in the second. "
-        f"The clicks on one slate and the next correlate at {ours.value:.2f}, and the real ones at {theirs.value:.2f}.",
+        f"it makes {early_ratio:.2f} times their clicks in the first half of a visit "
+        f"and {late_ratio:.2f} in the second. "
+        f"The clicks on one slate and the next correlate at {simulated_correlation.value:.2f}, "
+        f"and the real ones at {real_correlation.value:.2f}.",
     )
     return Findings(figures, {"whole_visits": verdict})
 
 
-def _played(study: Study, visits: Ragged, rng: np.random.Generator) -> np.ndarray:
-    """The number of simulated clicks on each impression of ``visits``."""
-    simulator, data, log = study.simulator, study.data, study.data.log
-    first, clicks = visits.values[visits.offsets[:-1]], np.zeros(len(visits.values))
-    engine, memory = simulator.engine_with(study.readers.take(log.reader[first])), data.signals.memory(first)
-    engine.users.read(np.arange(len(first)), data.past.log_clicks(first))
-    numbers, fewest = rng.integers(RESPONSES, size=len(first)), fewest_clicks(data)
-    lists = log.candidates.take(visits.values)
-    repeats = lists.like(times_ignored(log, visits.values[lists.owners()], lists.values))
-    for place in range(visits.lengths.max()):
-        staying = np.flatnonzero(visits.lengths > place)
-        for group in length_groups(lists.lengths[visits.offsets[staying] + place], 2048):
-            who, own = staying[group], visits.offsets[staying[group]] + place
-            rows, news = visits.values[own], lists.padded(own)
-            inputs, scores = (
-                data.signals.inputs(rows, news, log.places(rows), (memory, who)),
-                engine.users.scores(who, news),
+def _held_out_visits(study: Study) -> Ragged:
+    """Group the held-out impressions into visits, and return each visit's impressions in order of time."""
+    log = study.data.log
+    timeline = Timeline.of(log.reader[study.rows], log.time[study.rows], np.inf)
+    return Ragged.from_lengths(study.rows[timeline.rows], np.bincount(timeline.visit))
+
+
+def _autocorrelation(clicks: np.ndarray, users: np.ndarray, starts_visit: np.ndarray) -> Estimate:
+    """Return the correlation between the numbers of clicks on consecutive slates of a visit.
+
+    The arrays have one entry for each slate, with each visit's slates together and in order of time.
+    """
+    deviations = clicks - clicks.mean()
+    later_slates = np.flatnonzero(~starts_visit)
+    products = deviations[later_slates] * deviations[later_slates - 1]
+    return intervals.by_user(products, users[later_slates], np.full(len(later_slates), deviations.var()))
+
+
+def _difference(first: Estimate, second: Estimate) -> Estimate:
+    """Return ``first`` minus ``second``, with an interval that treats the two as independent and normal."""
+    half_width = np.hypot(first.high - first.value, second.high - second.value)
+    return intervals.around(first.value - second.value, half_width / _Z_95, np.inf)
+
+
+def _simulate_visits(study: Study, visits: Ragged, rng: np.random.Generator) -> np.ndarray:
+    """Show each visit's impressions in turn to a simulated reader, and return the number of clicks on each.
+
+    ``visits`` lists the impressions of each visit, and the result lines up with ``visits.values``. Every visit has a
+    simulated reader of its own, who starts in the real reader's state.
+    """
+    simulator = study.simulator
+    data = study.data
+    log = data.log
+    first_rows = visits.values[visits.offsets[:-1]]
+    engine = simulator.engine_with(study.readers.take(log.reader[first_rows]))
+    memory = data.signals.memory(first_rows)
+    engine.users.read(np.arange(len(first_rows)), data.past.log_clicks(first_rows))
+    # The response model is an ensemble, and each visit is played by one of its members.
+    ensemble_members = rng.integers(RESPONSES, size=len(first_rows))
+    min_clicks = fewest_clicks(data)
+    slates = log.candidates.take(visits.values)
+    ignored_counts = slates.like(times_ignored(log, visits.values[slates.owners()], slates.values))
+
+    click_counts = np.zeros(len(visits.values))
+    for step in range(visits.lengths.max()):
+        ongoing_visits = np.flatnonzero(visits.lengths > step)
+        ongoing_slates = visits.offsets[ongoing_visits] + step
+        for batch in length_groups(slates.lengths[ongoing_slates], _BATCH_SIZE):
+            batch_visits = ongoing_visits[batch]
+            batch_slates = ongoing_slates[batch]
+            rows = visits.values[batch_slates]
+            articles = slates.padded(batch_slates)
+            inputs = data.signals.inputs(rows, articles, log.places(rows), (memory, batch_visits))
+            scores = engine.users.scores(batch_visits, articles)
+            logit_offsets = offsets_of(simulator, inputs, scores, ensemble_members[batch_visits])
+            outcome = engine.show(
+                batch_visits,
+                articles,
+                logit_offsets,
+                ignored_counts.padded(batch_slates),
+                slates.lengths[batch_slates],
+                rng,
+                min_clicks,
+                scores=scores,
             )
-            shown = (
-                news,
-                offsets_of(simulator, inputs, scores, numbers[who]),
-                repeats.padded(own),
-                lists.lengths[own],
-            )
-            clicked = engine.show(who, *shown, rng, fewest, scores=scores).turns > 0
-            remember(simulator, memory, who, log.time[rows], news * clicked)
-            clicks[own] = clicked.sum(axis=1)
-    return clicks
+            is_clicked = outcome.turns > 0  # turns holds the order of the clicks, or 0 for no click
+            remember(simulator, memory, batch_visits, log.time[rows], articles * is_clicked)
+            click_counts[batch_slates] = is_clicked.sum(axis=1)
+    return click_counts

@@ -1,23 +1,41 @@
-"""Where is the simulator most wrong? One half of the held-out readers finds the slices, and the other measures them."""
+"""Find the slices of the log in which the simulator is most wrong.
+
+A slice is the set of candidates that meet one or two conditions, such as "the position is at most 3". One half of the
+held-out readers is searched for slices, and the other half measures them, so that the search does not bias the figures.
+"""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from recbole_mindsim.data.ragged import length_groups
 from recbole_mindsim.features.subslates import SubSlates, draw_subslates
 from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.replay import click_shares, fewest_clicks
 from recbole_mindsim.simulator.users.realism import ENOUGH
-from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little, within
-from recbole_mindsim.studies.fidelity.study import Study
+from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, judge, too_little_data, within
+from recbole_mindsim.studies.fidelity.study import WHOLE_LIST, Study
 
-LIMIT = 0.05
-"""Of all clicks, the share that a slice may have too many or too few."""
-_CANDIDATES, _DRAWS, _SLICES = 200_000, 3, 4
+MAX_SLICE_ERROR = 0.05
+"""A slice may have too many or too few simulated clicks by this share of all clicks."""
+_MAX_CANDIDATES = 200_000
+_REPLICATIONS = 3
+_SLICE_COUNT = 4
+_BATCH_SIZE = 512  # impressions
+_THRESHOLD_QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+_MIN_PAIR_ADVANTAGE = 1.15
+"""A pair of conditions is preferred to a single one only if its error is larger by more than this factor."""
 
-_WORDS: dict[str, tuple[str, Callable[[float], float]]] = {
-    "place": ("the position is {} {:.0f}", lambda own: 3 * np.expm1(own) + 1),
+
+def _position_from_input(value: float) -> float:
+    """Return the position in the list, counted from 1, by inverting ``features.inputs.place_input``."""
+    return 3 * np.expm1(value) + 1
+
+
+_SEARCHED_INPUTS: dict[str, tuple[str, Callable[[float], float]]] = {
+    "place": ("the position is {} {:.0f}", _position_from_input),
     "clicks, last few slates": ("the reader's recent clicks are {} {:.1f}", float),
     "clicks on one topic, last few slates": ("recent clicks on one topic are {} {:.1f}", float),
     "clicks on its topic, last several slates": ("recent clicks on the article's topic are {} {:.1f}", float),
@@ -35,75 +53,177 @@ _WORDS: dict[str, tuple[str, Callable[[float], float]]] = {
         np.exp,
     ),
 }
-"""The inputs that are searched: how to say each, and how to get its own unit back."""
+"""Conditions are thresholds on these inputs of the response model.
+
+Each input has a template that describes a condition, and a function that turns its value back into natural units.
+"""
+
+
+class _SliceShares(NamedTuple):
+    """Hold the clicks that fall in one slice, as shares of all clicks."""
+
+    error: Estimate  # simulated minus real
+    simulated: Estimate
+    real: Estimate
 
 
 def check_slices(study: Study, rng: np.random.Generator) -> Findings:
-    """Each held-out list is shown to its reader as they really were then. The overall level is left to other checks."""
-    log, rows = study.data.log, rng.permutation(study.rows)
-    rows = rows[np.cumsum(log.candidates.lengths[rows]) <= _CANDIDATES]
-    if (users := study.user_count(rows[log.clicks.lengths[rows] > 0])) < ENOUGH:
-        return too_little(users, "held-out users with a click", "slices")
-    lists = draw_subslates(log, rows, 10**6, rng)
-    simulated = click_shares(
-        study.simulator, study.data, study.readers, lists, _DRAWS, rng, fewest=fewest_clicks(study.data)
+    """Check that no slice of the held-out candidates gets clearly too many or too few simulated clicks.
+
+    Each held-out impression is shown to its reader in their real state at that time. Simulated clicks are scaled to the
+    real total, because other checks judge the overall click rate.
+    """
+    data = study.data
+    log = data.log
+    rows = rng.permutation(study.rows)
+    rows = rows[np.cumsum(log.candidates.lengths[rows]) <= _MAX_CANDIDATES]
+    user_count = study.user_count(rows[log.clicks.lengths[rows] > 0])
+    if user_count < ENOUGH:
+        return too_little_data(user_count, "held-out users with a click", "slices")
+    impressions = draw_subslates(log, rows, WHOLE_LIST, rng)
+    impression_of_candidate = impressions.news.owners()
+
+    # These arrays have one entry for each candidate.
+    simulated_clicks = click_shares(
+        study.simulator, data, study.readers, impressions, _REPLICATIONS, rng, fewest=fewest_clicks(data)
     ).values
-    real, owners = lists.labels.values.astype(float), lists.news.owners()
-    finding = study.halves(rows, rng)[owners]
-    for half in (finding, ~finding):
-        simulated[half] *= real[half].sum() / max(simulated[half].sum(), 1e-9)
-    words, conditions = _conditions(study, lists, real + simulated)
-    who, found, rest = log.user[rows][owners][~finding], {}, simulated[finding]
-    for _ in range(_SLICES):
-        chosen = _worst(conditions[finding], real[finding] - rest)
-        inside = conditions[:, chosen].min(axis=1)
-        for side in (inside[finding], ~inside[finding]):  # so that the next slice has another cause
-            rest[side] *= real[finding][side].sum() / max(rest[side].sum(), 1e-9)
-        found[" and ".join(words[each] for each in chosen)] = [
-            intervals.by_user((own * inside)[~finding], who, real[~finding])
-            for own in (simulated - real, simulated, real)
-        ]
-    ranked = sorted(found, key=lambda name: -abs(found[name][0].value))
-    outcomes = [within(found[name][0], -LIMIT, LIMIT) for name in ranked]
-    named = [name for name, outcome in zip(ranked, outcomes, strict=True) if outcome is False] or ranked[:1]
-    facts = "; ".join(
-        f"{found[name][1].value:.0%} of simulated and {found[name][2].value:.0%} of real clicks come where {name}"
-        for name in named
+    real_clicks = impressions.labels.values.astype(float)
+    is_searched = study.random_half(rows, rng)[impression_of_candidate]
+    is_measured = ~is_searched
+    _match_totals(simulated_clicks, real_clicks, is_searched)
+
+    descriptions, meets_condition = _conditions(study, impressions, real_clicks + simulated_clicks)
+    worst_slices = _find_worst_slices(
+        meets_condition[is_searched], simulated_clicks[is_searched], real_clicks[is_searched]
     )
-    verdict = judge(
-        outcomes, "Even the worst slice of the log is close", "It is wrong in places", f"{facts}."
+    measured_users = log.user[rows][impression_of_candidate][is_measured]
+    shares_by_slice = {}
+    for conditions in worst_slices:
+        description = " and ".join(descriptions[condition] for condition in conditions)
+        in_slice = meets_condition[:, conditions].all(axis=1)
+        shares_by_slice[description] = _measure_slice(
+            in_slice[is_measured], simulated_clicks[is_measured], real_clicks[is_measured], measured_users
+        )
+
+    worst_first = sorted(
+        shares_by_slice, key=lambda description: -abs(shares_by_slice[description].error.value)
     )
+    ranked_slices = {description: shares_by_slice[description] for description in worst_first}
+    largest_error = ranked_slices[worst_first[0]].error
     return Findings(
-        {"slice_error": found[ranked[0]][0]},
-        {"slices": verdict},
-        {"slices": {name: found[name] for name in ranked}},
+        {"slice_error": largest_error}, {"slices": _verdict(ranked_slices)}, {"slices": ranked_slices}
     )
 
 
-def _conditions(study: Study, lists: SubSlates, weights: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Their words, and [candidates, conditions]. The cuts leave a fair share of the ``weights`` on each side."""
-    values = np.zeros((len(weights), len(_WORDS)), np.float32)
-    for group in length_groups(lists.news.lengths, 512):
-        news = lists.news.padded(group)
-        inputs = study.data.signals.inputs(lists.rows[group], news, lists.places.padded(group))
-        values[lists.news.places(group)] = np.column_stack([inputs.named(name)[news > 0] for name in _WORDS])
-    found = {"any article is shown": np.ones(len(values), bool)}
-    for (words, unit), column in zip(_WORDS.values(), values.T, strict=True):
-        if (known := np.isfinite(column) & (weights > 0)).any():
-            for cut in np.quantile(
-                column[known], [0.1, 0.25, 0.5, 0.75, 0.9], weights=weights[known], method="inverted_cdf"
-            ):
-                found[words.format("at most", unit(cut))], found[words.format("over", unit(cut))] = (
-                    column <= cut,
-                    column > cut,
-                )
-    return list(found), np.column_stack(list(found.values()))
+def _match_totals(simulated_clicks: np.ndarray, real_clicks: np.ndarray, mask: np.ndarray) -> None:
+    """Scale ``simulated_clicks`` in place so that their total is the real one, both inside and outside ``mask``."""
+    for side in (mask, ~mask):
+        simulated_clicks[side] *= real_clicks[side].sum() / max(simulated_clicks[side].sum(), 1e-9)
 
 
-def _worst(conditions: np.ndarray, residuals: np.ndarray) -> list[int]:
-    """The condition with the largest sum of ``residuals``, or the pair whose sum is clearly larger."""
-    table = conditions.astype(np.float32)
-    sums = np.abs(table.T @ (table * residuals[:, None].astype(np.float32)))
-    if sums.max() <= 1.15 * sums.diagonal().max():
-        return [int(sums.diagonal().argmax())]
-    return sorted(divmod(int(sums.argmax()), len(sums)))
+def _conditions(study: Study, impressions: SubSlates, weights: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Return the descriptions of all conditions, and a mask [candidates, conditions] of which candidates meet them.
+
+    The first condition is always true. The others put an input at most at, or over, a threshold. The thresholds are
+    quantiles under ``weights`` [candidates], so that each side holds a fair share of the weight.
+    """
+    input_values = _input_values(study, impressions)
+    mask_by_description = {"any article is shown": np.ones(len(input_values), bool)}
+    for (template, to_natural_units), values in zip(_SEARCHED_INPUTS.values(), input_values.T, strict=True):
+        is_usable = np.isfinite(values) & (weights > 0)
+        if not is_usable.any():
+            continue
+        thresholds = np.quantile(
+            values[is_usable], _THRESHOLD_QUANTILES, weights=weights[is_usable], method="inverted_cdf"
+        )
+        for threshold in thresholds:
+            natural_threshold = to_natural_units(threshold)
+            mask_by_description[template.format("at most", natural_threshold)] = values <= threshold
+            mask_by_description[template.format("over", natural_threshold)] = values > threshold
+    return list(mask_by_description), np.column_stack(list(mask_by_description.values()))
+
+
+def _input_values(study: Study, impressions: SubSlates) -> np.ndarray:
+    """Return the values [candidates, inputs] of ``_SEARCHED_INPUTS`` for all candidates of ``impressions``."""
+    candidates = impressions.news
+    values = np.zeros((len(candidates.values), len(_SEARCHED_INPUTS)), np.float32)
+    for batch in length_groups(candidates.lengths, _BATCH_SIZE):
+        articles = candidates.padded(batch)
+        inputs = study.data.signals.inputs(
+            impressions.rows[batch], articles, impressions.places.padded(batch)
+        )
+        columns = [inputs.named(name)[articles > 0] for name in _SEARCHED_INPUTS]
+        values[candidates.places(batch)] = np.column_stack(columns)
+    return values
+
+
+def _find_worst_slices(
+    meets_condition: np.ndarray, simulated_clicks: np.ndarray, real_clicks: np.ndarray
+) -> list[list[int]]:
+    """Find the slices with the largest errors one after another, and return the indices of each one's conditions.
+
+    ``meets_condition`` is a mask [candidates, conditions], and both arrays of clicks are [candidates].
+    """
+    corrected_clicks = simulated_clicks.copy()
+    slices = []
+    for _ in range(_SLICE_COUNT):
+        conditions = _worst_conditions(meets_condition, real_clicks - corrected_clicks)
+        slices.append(conditions)
+        # This slice's error is corrected, so that the next slice has another cause.
+        in_slice = meets_condition[:, conditions].all(axis=1)
+        _match_totals(corrected_clicks, real_clicks, in_slice)
+    return slices
+
+
+def _worst_conditions(meets_condition: np.ndarray, residuals: np.ndarray) -> list[int]:
+    """Return the condition whose candidates have the largest absolute sum of ``residuals``, or a pair of conditions.
+
+    A pair is returned if the sum over the candidates that meet both is clearly larger. ``meets_condition`` is a mask
+    [candidates, conditions], and ``residuals`` is [candidates].
+    """
+    indicators = meets_condition.astype(np.float32)
+    # Entry [i, j] is the error over the candidates that meet both i and j, so the diagonal holds single conditions.
+    pair_errors = np.abs(indicators.T @ (indicators * residuals[:, None].astype(np.float32)))
+    single_errors = pair_errors.diagonal()
+    if pair_errors.max() <= _MIN_PAIR_ADVANTAGE * single_errors.max():
+        return [int(single_errors.argmax())]
+    first, second = np.unravel_index(pair_errors.argmax(), pair_errors.shape)
+    return sorted([int(first), int(second)])
+
+
+def _measure_slice(
+    in_slice: np.ndarray, simulated_clicks: np.ndarray, real_clicks: np.ndarray, users: np.ndarray
+) -> _SliceShares:
+    """Return the simulated and the real clicks in a slice, as shares of all real clicks. All arrays are [candidates]."""
+    return _SliceShares(
+        error=intervals.by_user((simulated_clicks - real_clicks) * in_slice, users, real_clicks),
+        simulated=intervals.by_user(simulated_clicks * in_slice, users, real_clicks),
+        real=intervals.by_user(real_clicks * in_slice, users, real_clicks),
+    )
+
+
+def _verdict(ranked_slices: dict[str, _SliceShares]) -> Verdict:
+    """Judge whether every slice's error is within the limit. ``ranked_slices`` has the worst slice first.
+
+    The verdict names the slices that are clearly wrong or, if there are none, the worst one.
+    """
+    is_close_by_slice = {
+        description: within(shares.error, -MAX_SLICE_ERROR, MAX_SLICE_ERROR)
+        for description, shares in ranked_slices.items()
+    }
+    named_slices = [description for description, is_close in is_close_by_slice.items() if is_close is False]
+    if not named_slices:
+        named_slices = list(ranked_slices)[:1]
+    facts = []
+    for description in named_slices:
+        shares = ranked_slices[description]
+        facts.append(
+            f"{shares.simulated.value:.0%} of simulated and {shares.real.value:.0%} of real clicks "
+            f"come where {description}"
+        )
+    return judge(
+        list(is_close_by_slice.values()),
+        "Even the worst slice of the log is close",
+        "It is wrong in places",
+        "; ".join(facts) + ".",
+    )

@@ -1,4 +1,4 @@
-"""What the response networks have learned, as the inputs that move each outcome most."""
+"""Show what the response networks have learned, by finding the inputs that move each outcome most."""
 
 import re
 
@@ -10,51 +10,84 @@ from recbole_mindsim.features.inputs import INPUTS, OF_CANDIDATE, OF_READER, SCO
 from recbole_mindsim.features.subslates import draw_subslates
 from recbole_mindsim.model.behaviour.response import OUTCOMES, RESPONSES, ResponseNetwork
 from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.studies.fidelity.findings import Findings
 from recbole_mindsim.studies.fidelity.study import Study
 
-_IMPRESSIONS, _SHOWN = 1000, 6
+_MAX_IMPRESSIONS = 1000
+_SLOPES_PER_OUTCOME = 6
+_ARTICLE_OUTCOMES = ("clicks", "seconds")
+"""These outcomes concern one article. The others, staying and returning, concern the reader after a slate."""
 
 
 def response_slopes(study: Study, rng: np.random.Generator) -> Findings:
-    """The mean change of an output when one input rises by its deviation, with the spread of the responses."""
-    log, rows, response, found = (
-        study.data.log,
-        study.lists_of(1, _IMPRESSIONS, rng),
-        study.simulator.response,
-        {},
-    )
+    """Return the steepest slopes of each outcome's response network. They have no verdict.
+
+    A slope is the mean change of the network's output when one input rises by its standard deviation. It is measured
+    on one random candidate from each of a sample of held-out impressions.
+    """
+    rows = study.lists_of(1, _MAX_IMPRESSIONS, rng)
     if not len(rows):
         return Findings()
-    one = draw_subslates(log, rows, 1, rng)
-    before = study.data.signals.inputs(rows, one.news.values[:, None], one.places.values[:, None])
-    before.candidates[..., SCORE] = np.nan
+    signals = study.data.signals
+    sampled = draw_subslates(study.data.log, rows, 1, rng)
+    inputs_before_slate = signals.inputs(rows, sampled.news.values[:, None], sampled.places.values[:, None])
+    inputs_before_slate.candidates[..., SCORE] = np.nan  # the user model is not run, so its score is missing
+    candidate_inputs = inputs_before_slate.candidates[:, 0]
+
+    slopes_by_outcome = {}
     for outcome in OUTCOMES:
-        network, is_of_news = getattr(response, outcome), outcome in OUTCOMES[:2]
-        reader = before.reader if is_of_news else study.data.signals.after(rows)
-        inputs = torch.tensor(np.column_stack([before.candidates[:, 0], reader]), device=network.gain.device)
-        inputs = torch.where(inputs.isnan(), network.centre, inputs)
-        slopes = {}
-        for at in np.flatnonzero(network.gain.cpu().numpy() * (not network.is_zero)):
-            step = torch.zeros_like(network.gain)
-            step[at] = inputs[:, at].std().nan_to_num() / 2
-            higher, lower = (_outputs(network, inputs + sign * step, is_of_news) for sign in (1, -1))
-            slopes[INPUTS[at]] = intervals.around(
-                (higher - lower).mean(), (higher - lower).std(ddof=1), RESPONSES - 1
-            )
-        clear = [name for name, slope in slopes.items() if slope.low * slope.high > 0]
-        found[outcome] = {
-            name: slopes[name] for name in sorted(clear, key=lambda name: -abs(slopes[name].value))[:_SHOWN]
-        }
-    figures = {
-        f"{outcome}_by_{re.sub('[^a-z0-9]+', '_', name)}": slope
-        for outcome, own in found.items()
-        for name, slope in own.items()
-    }
-    return Findings(figures, extras={"slopes": found})
+        network = getattr(study.simulator.response, outcome)
+        is_per_article = outcome in _ARTICLE_OUTCOMES
+        reader_inputs = inputs_before_slate.reader if is_per_article else signals.after(rows)
+        inputs = torch.tensor(np.column_stack([candidate_inputs, reader_inputs]), device=network.gain.device)
+        inputs = torch.where(inputs.isnan(), network.centre, inputs)  # a missing input takes its usual value
+        slopes_by_outcome[outcome] = _steepest(_input_slopes(network, inputs, is_per_article))
+
+    figures = {}
+    for outcome, slopes in slopes_by_outcome.items():
+        for input_name, slope in slopes.items():
+            input_key = re.sub("[^a-z0-9]+", "_", input_name)
+            figures[f"{outcome}_by_{input_key}"] = slope
+    return Findings(figures, extras={"slopes": slopes_by_outcome})
 
 
-def _outputs(network: ResponseNetwork, inputs: Tensor, is_of_news: bool) -> np.ndarray:
-    candidates, reader = inputs.split([len(OF_CANDIDATE), len(OF_READER)], dim=1)
-    owners = torch.arange(len(inputs), device=inputs.device)
-    return network.forward(reader, candidates if is_of_news else None, owners).mean(dim=1).cpu().numpy()
+def _input_slopes(network: ResponseNetwork, inputs: Tensor, is_per_article: bool) -> dict[str, Estimate]:
+    """Return the slope of every input that the network uses, by the input's name.
+
+    Each column of ``inputs`` [samples, inputs] is moved half a standard deviation up and down. The network is an
+    ensemble whose members were fitted on resamples of the readers, so their spread gives the slope's interval.
+    """
+    if network.is_zero:
+        return {}
+    slopes = {}
+    used_columns = np.flatnonzero(network.gain.cpu().numpy())  # an unused input has a gain of zero
+    for column in used_columns:
+        half_step = torch.zeros_like(network.gain)
+        half_step[column] = inputs[:, column].std().nan_to_num() / 2
+        raised_outputs = _mean_outputs(network, inputs + half_step, is_per_article)
+        lowered_outputs = _mean_outputs(network, inputs - half_step, is_per_article)
+        changes = raised_outputs - lowered_outputs
+        slopes[INPUTS[column]] = intervals.around(changes.mean(), changes.std(ddof=1), RESPONSES - 1)
+    return slopes
+
+
+def _steepest(slopes: dict[str, Estimate]) -> dict[str, Estimate]:
+    """Return the few steepest of the slopes whose interval excludes zero, with the steepest first."""
+    significant = [name for name, slope in slopes.items() if slope.low * slope.high > 0]
+    significant.sort(key=lambda name: -abs(slopes[name].value))
+    return {name: slopes[name] for name in significant[:_SLOPES_PER_OUTCOME]}
+
+
+def _mean_outputs(network: ResponseNetwork, inputs: Tensor, is_per_article: bool) -> np.ndarray:
+    """Return each ensemble member's mean output over ``inputs`` [samples, inputs].
+
+    A row of ``inputs`` holds a candidate's inputs and then its reader's. The candidate's are used only for an outcome
+    that concerns an article.
+    """
+    candidate_inputs, reader_inputs = inputs.split([len(OF_CANDIDATE), len(OF_READER)], dim=1)
+    reader_of_candidate = torch.arange(len(inputs), device=inputs.device)
+    outputs = network.forward(
+        reader_inputs, candidate_inputs if is_per_article else None, reader_of_candidate
+    )
+    return outputs.mean(dim=1).cpu().numpy()

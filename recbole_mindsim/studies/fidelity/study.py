@@ -1,4 +1,4 @@
-"""A simulator, and the held-out data that it is held against."""
+"""Pair a simulator with the held-out data that the fidelity checks compare it with."""
 
 import copy
 from dataclasses import dataclass, replace
@@ -19,81 +19,115 @@ from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.simulator.users.population import Population
 from recbole_mindsim.simulator.users.realism import ENOUGH
 
-SLATE = 10
-_IMPRESSIONS = 30_000
+SLATE_SIZE = 10
+WHOLE_LIST = 10**6
+"""This slate size exceeds any impression's length, so a slate of this size keeps all the candidates."""
+
+_MAX_POOL_SIZE = 100
+_TARGET_IMPRESSIONS = 30_000
+"""With more held-out impressions than this, readers are sampled so that about this many remain."""
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
+    """Hold a simulator, its log, and the held-out impressions on which it is checked."""
+
     simulator: Simulator
     data: NewsDataset
-    part: str
+    part: str  # which part of the split is held out, such as "test"
     rows: np.ndarray  # the held-out impressions; in a large log, those of a sample of the readers
-    readers: Population  # all of the log's
+    readers: Population  # every reader of the log, as they were when it began
 
     @classmethod
     def of(cls, run: Run, split: Split, part: str) -> Self:
-        """A run that only ranks gets a simulator of clicks alone."""
-        data, rows = run.restore(split)[1], split.rows(part)
-        is_stored = run.folder.holds(SIMULATOR)
-        simulator = load_simulator(run) if is_stored else fit_simulator(run, data, clicks_alone=True)
-        kept = np.random.default_rng(0).random(len(split.log.histories)) < _IMPRESSIONS / len(rows)
-        data = as_read(data, simulator.reading)[0]
-        readers = logged_users(simulator.user_model, data, np.arange(len(split.log.histories)))
-        return cls(simulator, data, part, rows[kept[split.log.reader[rows]]], readers)
+        """Build the study of a run's simulator on one part of the split.
 
-    def lists_of(self, length: int, most: int, rng: np.random.Generator) -> np.ndarray:
-        """At ``most`` so many held-out impressions with at least ``length`` candidates."""
-        return np.sort(
-            rng.permutation(self.rows[self.data.log.candidates.lengths[self.rows] >= length])[:most]
-        )
+        A run that only ranks has no stored simulator, so one that models clicks alone is fitted for it.
+        """
+        _, data = run.restore(split)
+        rows = split.rows(part)
+        if run.folder.holds(SIMULATOR):
+            simulator = load_simulator(run)
+        else:
+            simulator = fit_simulator(run, data, clicks_alone=True)
 
-    def has_lists_of(self, length: int) -> bool:
-        """Whether enough held-out users have so long a list."""
-        return self.user_count(self.rows[self.data.log.candidates.lengths[self.rows] >= length]) >= ENOUGH
+        reader_count = len(split.log.histories)
+        # The seed is fixed, so that all studies of one split keep the same readers.
+        is_sampled = np.random.default_rng(0).random(reader_count) < _TARGET_IMPRESSIONS / len(rows)
+        sampled_rows = rows[is_sampled[split.log.reader[rows]]]
+        data, _ = as_read(
+            data, simulator.reading
+        )  # adds reading times to what is known of each reader's past
+        readers = logged_users(simulator.user_model, data, np.arange(reader_count))
+        return cls(simulator, data, part, sampled_rows, readers)
+
+    def lists_of(self, min_length: int, max_count: int, rng: np.random.Generator) -> np.ndarray:
+        """Sample up to ``max_count`` held-out impressions with at least ``min_length`` candidates, in the log's order."""
+        return np.sort(rng.permutation(self._rows_with_length(min_length))[:max_count])
+
+    def has_enough_lists_of(self, min_length: int) -> bool:
+        """Return whether enough users for a verdict have a held-out impression with at least ``min_length`` candidates."""
+        return self.user_count(self._rows_with_length(min_length)) >= ENOUGH
+
+    def _rows_with_length(self, min_length: int) -> np.ndarray:
+        """Return the held-out impressions that have at least ``min_length`` candidates."""
+        return self.rows[self.data.log.candidates.lengths[self.rows] >= min_length]
 
     @property
-    def usual_length(self) -> int:
-        """Of a held-out list, up to a slate's."""
-        return (
-            int(min(SLATE, np.median(self.data.log.candidates.lengths[self.rows])))
-            if len(self.rows)
-            else SLATE
-        )
+    def usual_slate_size(self) -> int:
+        """Return the median number of candidates in a held-out impression, capped at ``SLATE_SIZE``."""
+        if not len(self.rows):
+            return SLATE_SIZE
+        median_length = np.median(self.data.log.candidates.lengths[self.rows])
+        return int(min(SLATE_SIZE, median_length))
 
     def without_popularity(self) -> Self:
-        """The simulator as the paper has it, blind to what other readers have just clicked."""
+        """Return a copy whose simulator ignores what other readers have just clicked, as the paper's does."""
         choice, response = copy.deepcopy((self.simulator.choice, self.simulator.response))
         choice.popularity_weights.zero_()
+        # These inputs of the click network are the popularity signals, and a gain of zero switches an input off.
         response.clicks.gain[APPEAL:SHOWINGS] = 0
         return replace(self, simulator=replace(self.simulator, choice=choice, response=response))
 
     @property
     def period(self) -> Period:
+        """Return the simulator's record of the held-out days: their users, and the articles on offer at each moment."""
         return self.simulator.period(self.part)
 
     @property
     def pool_size(self) -> int:
-        return min(100, self.period.largest_pool)
+        """Return how many candidates a policy chooses from when a check plays episodes."""
+        return min(_MAX_POOL_SIZE, self.period.largest_pool)
 
     def judges(self, rng: np.random.Generator) -> tuple[Population, Population, Population]:
-        """The strangers to its generator, the users whom that learned from, and those who are new after training.
+        """Return the three groups of real users with which generated users are compared, each in random order.
 
-        Where the generator saw all training users, the new ones have to serve as strangers.
+        They are the users who were held out from the generator, the users from whom it learned, and the users who first
+        appear after training. If the generator saw all training users, the new users serve as the held-out group, and
+        the third group is empty.
         """
-        log, train = self.data.log, self.data.split.rows("train")
-        new = np.unique(log.reader[self.rows[~np.isin(log.user[self.rows], log.user[train])]])
-        held_out, new = (
-            (new, new[:0]) if self.simulator.failed_checks is None else (strangers(self.data.split), new)
+        log = self.data.log
+        train_rows = self.data.split.rows("train")
+        is_of_new_user = ~np.isin(log.user[self.rows], log.user[train_rows])
+        new_readers = np.unique(log.reader[self.rows[is_of_new_user]])
+        generator_saw_all_users = self.simulator.failed_checks is None
+        if generator_saw_all_users:
+            held_out_readers = new_readers
+            new_readers = new_readers[:0]
+        else:
+            held_out_readers = strangers(self.data.split)
+        training_readers = np.setdiff1d(log.reader[train_rows], held_out_readers)
+        return (
+            self.readers.take(rng.permutation(held_out_readers)),
+            self.readers.take(rng.permutation(training_readers)),
+            self.readers.take(rng.permutation(new_readers)),
         )
-        groups = held_out, np.setdiff1d(log.reader[train], held_out), new
-        first, second, third = (self.readers.take(rng.permutation(readers)) for readers in groups)
-        return first, second, third
 
     def user_count(self, rows: np.ndarray) -> int:
+        """Return the number of distinct users among the impressions ``rows``."""
         return len(np.unique(self.data.log.user[rows]))
 
-    def halves(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """True for the impressions ``rows`` of a random half of their users."""
-        users, index = np.unique(self.data.log.user[rows], return_inverse=True)
-        return np.asarray(rng.permutation(len(users))[index] % 2 == 0)
+    def random_half(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return a mask over the impressions ``rows`` that selects those of a random half of their users."""
+        users, user_index = np.unique(self.data.log.user[rows], return_inverse=True)
+        return np.asarray(rng.permutation(len(users))[user_index] % 2 == 0)

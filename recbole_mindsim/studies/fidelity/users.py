@@ -1,4 +1,4 @@
-"""Are generated users like real ones, as varied, and no copies?"""
+"""Check that generated users resemble real ones, are as varied, and are not copies of training users."""
 
 import copy
 
@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.users.generated import GeneratedUsers
 from recbole_mindsim.simulator.users.realism import (
     AUC_LIMIT,
@@ -16,27 +17,40 @@ from recbole_mindsim.simulator.users.realism import (
     near_copies,
     nearest_distances,
 )
-from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little, within
+from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, judge, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import Study
 
-_NEIGHBOURS = 5
+_COVERAGE_NEIGHBOURS = 5
+_MIN_RELATIVE_COVERAGE = 0.8
+"""Generated users must reach this share of the coverage that real training users reach."""
 
 
 def check_generator(study: Study, rng: np.random.Generator) -> Findings:
-    """A simulator whose users are the logged ones has nothing to show here."""
+    """Generate users with the study's simulator, and compare their vectors with those of real users.
+
+    A simulator that only plays logged users has no findings here.
+    """
     generator = study.simulator.user_model.generator
     if not (isinstance(generator, GeneratedUsers) and study.simulator.generated):
         return Findings()
-    held_out, training, new = (users.vectors for users in study.judges(rng))
-    mixture = copy.deepcopy(generator)
-    for weight in mixture.gan.network.parameters():
+    held_out_users, training_users, new_users = study.judges(rng)
+    held_out = held_out_users.vectors
+
+    # With its network zeroed, the GAN passes on the samples of the Gaussian mixture that it starts from.
+    mixture_generator = copy.deepcopy(generator)
+    for weight in mixture_generator.gan.network.parameters():
         weight.zero_()
     count = max(1, len(held_out))
     generated = study.simulator.new_users(count, rng).vectors
-    found = check_users(generated, mixture.vectors(count, rng.spawn(1)[0]), held_out, training, rng)
-    if found.figures and (count := min(count, len(new), MOST_USERS)) >= ENOUGH:
-        found.figures["classifier_auc_new"] = classifier_auc(new[:count], held_out[:count])
-    return found
+    mixture = mixture_generator.vectors(count, rng.spawn(1)[0])
+    findings = check_users(generated, mixture, held_out, training_users.vectors, rng)
+
+    # For reference, measure how well the classifier tells real users who are new after training from held-out ones.
+    new_count = min(count, len(new_users.vectors), MOST_USERS)
+    if findings.figures and new_count >= ENOUGH:
+        new_user_auc = classifier_auc(new_users.vectors[:new_count], held_out[:new_count])
+        findings.figures["classifier_auc_new"] = new_user_auc
+    return findings
 
 
 def check_users(
@@ -46,36 +60,47 @@ def check_users(
     training: np.ndarray,
     rng: np.random.Generator,
 ) -> Findings:
-    """All are user vectors [users, size]. No user of ``held_out`` is in ``training``.
+    """Judge the realism, the variety and the copying of ``generated`` users against ``held_out`` real ones.
 
-    ``mixture`` comes from the Gaussian mixture that the GAN starts from, so it shows what the GAN adds.
+    All four arrays are user vectors [users, dim], and a user without a history has a vector of zeros. No user of
+    ``held_out`` is in ``training``. ``mixture`` comes from the Gaussian mixture that the GAN starts from, so it shows
+    what the GAN adds. The control without skill draws each coordinate from an independent Gaussian.
     """
     count = min(len(generated), len(held_out), len(training), MOST_USERS)
-    if (usable := min(count, int(held_out.any(axis=1).sum()))) < ENOUGH:
-        return too_little(usable, "held-out users with a history", "realism", "variety", "copying")
-    held_out, training = rng.permutation(held_out)[:count], rng.permutation(training)
-    sources = {
+    usable_count = min(count, int(held_out.any(axis=1).sum()))
+    if usable_count < ENOUGH:
+        return too_little_data(usable_count, "held-out users with a history", "realism", "variety", "copying")
+    held_out = rng.permutation(held_out)[:count]
+    training = rng.permutation(training)
+    vectors_by_suffix = {
         "": generated[:count],
         "_real": training[:count],
         "_mixture": mixture[:count],
         "_trivial": rng.normal(training.mean(axis=0), training.std(axis=0), held_out.shape),
     }
     figures = {}
-    for suffix, users in sources.items():
-        figures[f"classifier_auc{suffix}"] = classifier_auc(users, held_out)
-        figures[f"coverage{suffix}"] = intervals.mean(_covered(users, held_out)).as_share()
+    for suffix, vectors in vectors_by_suffix.items():
+        figures[f"classifier_auc{suffix}"] = classifier_auc(vectors, held_out)
+        figures[f"coverage{suffix}"] = intervals.mean(_is_covered(vectors, held_out)).as_share()
 
-    distances = {
-        suffix: nearest_distances(users, training)
-        for suffix, users in (sources | {"_real": held_out}).items()
+    # A training user is at distance zero from themselves, so held-out users are the real reference for copying.
+    vectors_by_suffix["_real"] = held_out
+    distances_by_suffix = {
+        suffix: nearest_distances(vectors, training) for suffix, vectors in vectors_by_suffix.items()
     }
-    for suffix, nearest in distances.items():
-        figures[f"nearest_distance{suffix}"] = intervals.mean(nearest)
-        figures[f"near_copies{suffix}"] = near_copies(nearest, distances["_real"])
+    for suffix, distances in distances_by_suffix.items():
+        figures[f"nearest_distance{suffix}"] = intervals.mean(distances)
+        figures[f"near_copies{suffix}"] = near_copies(distances, distances_by_suffix["_real"])
+    return Findings(figures, _verdicts(figures))
 
-    auc, coverage, copies = (figures[name] for name in ("classifier_auc", "coverage", "near_copies"))
+
+def _verdicts(figures: dict[str, Estimate]) -> dict[str, Verdict]:
+    """Return the verdicts on realism, variety and copying, from the figures that ``check_users`` measures."""
+    auc = figures["classifier_auc"]
+    coverage = figures["coverage"]
     real_coverage = figures["coverage_real"].value
-    verdicts = {
+    copy_share = figures["near_copies"]
+    return {
         "realism": judge(
             [within(auc, high=AUC_LIMIT)],
             "Generated users are hard to tell from real ones",
@@ -83,23 +108,29 @@ def check_users(
             f"its AUC is {auc:.2f}, where 0.5 is chance and {AUC_LIMIT} the limit.",
         ),
         "variety": judge(
-            [within(coverage, 0.8 * real_coverage)],
+            [within(coverage, low=_MIN_RELATIVE_COVERAGE * real_coverage)],
             "They are as varied as real ones",
             "They are too much alike",
             f"they cover {coverage:.0%} of real users, where other real users cover {real_coverage:.0%}.",
         ),
         "copying": judge(
-            [within(copies, high=COPIES_LIMIT)],
+            [within(copy_share, high=COPIES_LIMIT)],
             "They are no copies",
             "They copy people",
-            f"{copies:.0%} lie very near a training user, as 5% of real strangers do. The limit is {COPIES_LIMIT:.0%}.",
+            f"{copy_share:.0%} lie very near a training user, as 5% of real strangers do. "
+            f"The limit is {COPIES_LIMIT:.0%}.",
         ),
     }
-    return Findings(figures, verdicts)
 
 
-def _covered(users: np.ndarray, real: np.ndarray) -> np.ndarray:
-    """Whether each real user has one of ``users`` as near as their fifth real neighbour (Naeem et al., 2020)."""
+def _is_covered(sample: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """Return whether each real user has a vector of ``sample`` at least as near as their fifth real neighbour.
+
+    The mean of this is the coverage of Naeem et al. (2020). Both arrays are user vectors [users, dim]. Real users
+    without a history, whose vectors are zero, are left out.
+    """
     real = real[real.any(axis=1)]
-    reach = NearestNeighbors(n_neighbors=_NEIGHBOURS).fit(real).kneighbors()[0][:, -1]
-    return np.asarray(NearestNeighbors(n_neighbors=1).fit(users).kneighbors(real)[0][:, 0] <= reach)
+    neighbour_distances, _ = NearestNeighbors(n_neighbors=_COVERAGE_NEIGHBOURS).fit(real).kneighbors()
+    radius = neighbour_distances[:, -1]
+    sample_distances, _ = NearestNeighbors(n_neighbors=1).fit(sample).kneighbors(real)
+    return np.asarray(sample_distances[:, 0] <= radius)

@@ -1,4 +1,4 @@
-"""Does the simulator foretell who stays, and how long they read?"""
+"""Check that the simulator predicts who stays for another slate, and how long readers read."""
 
 import numpy as np
 from scipy.special import softmax
@@ -11,69 +11,130 @@ from recbole_mindsim.simulator.fitting.reading import Clicks, as_read
 from recbole_mindsim.simulator.fitting.visits import Behaviour
 from recbole_mindsim.simulator.users.realism import ENOUGH
 from recbole_mindsim.studies.fidelity.days import check_days
-from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little, within
+from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import Study
 
 
 def check_visits(study: Study, rng: np.random.Generator) -> Findings:
-    """A simulator without a model of visits has nothing to show here."""
-    if (model := study.simulator.visits) is None:
+    """Run the checks of staying, of reading time and of whole episodes.
+
+    A simulator without a model of visits has no findings here.
+    """
+    simulator = study.simulator
+    if simulator.visits is None:
         return Findings()
-    if study.user_count(study.rows) < ENOUGH:
-        return too_little(study.user_count(study.rows), "held-out users", "staying", "visits", "episodes")
-    clicks = as_read(study.data, study.simulator.reading, study.simulator.response.seconds)[1]
-    return _staying(study, model, clicks, rng) | _reading(study, clicks) | check_days(study, clicks, rng)
+    user_count = study.user_count(study.rows)
+    if user_count < ENOUGH:
+        return too_little_data(user_count, "held-out users", "staying", "visits", "episodes")
+    # This gives every logged click its reading time, and the error of the simulator's prediction of that time.
+    clicks = as_read(study.data, simulator.reading, simulator.response.seconds)[1]
+    return (
+        _check_staying(study, simulator.visits, clicks, rng)
+        | _check_reading_time(study, clicks)
+        | check_days(study, clicks, rng)
+    )
 
 
-def _staying(study: Study, model: VisitModel, clicks: Clicks, rng: np.random.Generator) -> Findings:
-    """Each held-out choice, foretold from the user's own earlier ones. No skill knows the place in the visit alone."""
+def _check_staying(study: Study, model: VisitModel, clicks: Clicks, rng: np.random.Generator) -> Findings:
+    """Check that the simulator predicts whether a user stays after a held-out impression, by the AUC.
+
+    Each decision to stay or leave is predicted from the user's earlier decisions. The simulator has to beat a baseline
+    that knows only how far into the visit the impression is.
+    """
     log = study.data.log
-    end = log.time[study.rows].max()
-    rows = np.flatnonzero(np.isin(log.user, log.user[study.rows]) & (log.time <= end))
-    behaviour = Behaviour.of(study.data, clicks, rows, end, study.simulator.response)
-    timeline, own = behaviour.timeline, behaviour.choices
-    earlier = earlier_sums(timeline.user[own], timeline.time[own], behaviour.stay_likelihoods(model))
-    chances = (
-        softmax(np.log(model.shares.sum(axis=1)) + earlier, axis=1) * behaviour.stay_chances(model)
-    ).sum(axis=1)
-    held_out = np.isin(rows[timeline.rows][own], study.rows)
-    stayed = timeline.stayed[own]
-    places = model.place_bins(timeline.place[own])
-    counts = (np.bincount(places, each * ~held_out, places.max() + 1) for each in (stayed, 1.0))
-    by_place = ((next(counts) + 1) / (next(counts) + 2))[places]
-    if min(stayed[held_out].sum(), (~stayed[held_out]).sum()) < ENOUGH:
-        return too_little(
-            int(stayed[held_out].sum()), "held-out impressions after which the user stayed", "staying"
+    end_time = log.time[study.rows].max()
+    # The held-out users' earlier impressions are included, because they reveal each user's habit of staying.
+    rows = np.flatnonzero(np.isin(log.user, log.user[study.rows]) & (log.time <= end_time))
+    behaviour = Behaviour.of(study.data, clicks, rows, end_time, study.simulator.response)
+    timeline = behaviour.timeline
+    decisions = behaviour.choices  # the timeline's impressions after which the user chose to stay or leave
+    is_held_out = np.isin(rows[timeline.rows][decisions], study.rows)
+    stayed = timeline.stayed[decisions]
+    model_predictions = _stay_probabilities(model, behaviour)[is_held_out]
+    step_bins = model.place_bins(timeline.place[decisions])
+    baseline_predictions = _stay_rates_by_step(step_bins, stayed, ~is_held_out)[is_held_out]
+
+    labels = stayed[is_held_out]
+    if min(labels.sum(), (~labels).sum()) < ENOUGH:
+        return too_little_data(
+            int(labels.sum()), "held-out impressions after which the user stayed", "staying"
         )
-    stayed, resamples = stayed[held_out], intervals.resamples(timeline.user[own][held_out], rng)
-    aucs = np.array(
-        [[_auc(each[held_out][some], stayed[some]) for some in resamples] for each in (chances, by_place)]
-    )
-    auc, trivial, gain = (intervals.from_draws(each[0], each[1:]) for each in (*aucs, aucs[0] - aucs[1]))
-    words = f"the AUC is {auc:.2f}, where the place in the visit alone gives {trivial.value:.2f}."
-    verdict = judge([within(gain, 0)], "It foretells who stays", "It does not foretell who stays", words)
-    return Findings({"stay_auc": auc, "stay_auc_trivial": trivial}, {"staying": verdict})
-
-
-def _reading(study: Study, clicks: Clicks) -> Findings:
-    """The share of the variance of the log of the seconds that is foretold, against the training days' mean."""
-    model, own = study.simulator.reading, np.isfinite(clicks.seconds) & np.isin(clicks.impression, study.rows)
-    if model is None or own.sum() < ENOUGH:
-        return Findings()
-    seen, users = np.log1p(clicks.seconds[own]), study.data.log.user[clicks.impression[own]]
-    spread = (seen - seen.mean()) ** 2
-    explained, trivial = (
-        intervals.by_user(spread - miss**2, users, spread) for miss in (clicks.noise[own], seen - model.mean)
-    )
-    words = f"it explains {explained:.2f} of the variance of the log of the seconds read."
+    # The first sample holds all decisions, and the others are bootstrap resamples of the users.
+    samples = intervals.resamples(timeline.user[decisions][is_held_out], rng)
+    model_aucs = [_auc(model_predictions[sample], labels[sample]) for sample in samples]
+    baseline_aucs = [_auc(baseline_predictions[sample], labels[sample]) for sample in samples]
+    gains = np.subtract(model_aucs, baseline_aucs).tolist()
+    auc = intervals.from_draws(model_aucs[0], model_aucs[1:])
+    baseline_auc = intervals.from_draws(baseline_aucs[0], baseline_aucs[1:])
+    gain = intervals.from_draws(gains[0], gains[1:])
     verdict = judge(
-        [within(explained, max(trivial.value, 0))],
+        [within(gain, low=0)],
+        "It foretells who stays",
+        "It does not foretell who stays",
+        f"the AUC is {auc:.2f}, where the place in the visit alone gives {baseline_auc.value:.2f}.",
+    )
+    return Findings({"stay_auc": auc, "stay_auc_trivial": baseline_auc}, {"staying": verdict})
+
+
+def _stay_probabilities(model: VisitModel, behaviour: Behaviour) -> np.ndarray:
+    """Return the model's probability that the user stays, for each of the decisions ``behaviour.choices``.
+
+    A user's habit of staying is one of several latent levels. The probability is averaged over the posterior of that
+    level, given only the user's earlier decisions.
+    """
+    timeline = behaviour.timeline
+    decisions = behaviour.choices
+    earlier_log_likelihoods = earlier_sums(
+        timeline.user[decisions], timeline.time[decisions], behaviour.stay_likelihoods(model)
+    )
+    log_prior = np.log(model.shares.sum(axis=1))  # shares is the joint prior [stay levels, return levels]
+    posterior = softmax(log_prior + earlier_log_likelihoods, axis=1)  # [decisions, stay levels]
+    return np.asarray((posterior * behaviour.stay_chances(model)).sum(axis=1))
+
+
+def _stay_rates_by_step(step_bins: np.ndarray, stayed: np.ndarray, is_training: np.ndarray) -> np.ndarray:
+    """Return, for each decision, how often users stayed at that step of a visit among the training decisions.
+
+    All arrays have one entry for each decision. ``step_bins`` says how far into its visit a decision is. The rates have
+    Laplace smoothing.
+    """
+    bin_count = step_bins.max() + 1
+    stay_counts = np.bincount(step_bins, stayed & is_training, bin_count)
+    decision_counts = np.bincount(step_bins, is_training, bin_count)
+    stay_rates = (stay_counts + 1) / (decision_counts + 2)
+    return stay_rates[step_bins]
+
+
+def _check_reading_time(study: Study, clicks: Clicks) -> Findings:
+    """Check that the simulator predicts the log of the seconds read on held-out clicks, by the R².
+
+    Its R² has to be above zero, and above that of always predicting the training days' mean. There are no findings
+    without a model of reading time, or with too few timed clicks.
+    """
+    model = study.simulator.reading
+    is_usable = np.isfinite(clicks.seconds) & np.isin(clicks.impression, study.rows)
+    if model is None or is_usable.sum() < ENOUGH:
+        return Findings()
+    log_seconds = np.log1p(clicks.seconds[is_usable])
+    users = study.data.log.user[clicks.impression[is_usable]]
+    squared_deviations = (log_seconds - log_seconds.mean()) ** 2
+    model_errors = clicks.noise[is_usable]
+    baseline_errors = log_seconds - model.mean
+    r_squared = intervals.by_user(squared_deviations - model_errors**2, users, squared_deviations)
+    baseline_r_squared = intervals.by_user(squared_deviations - baseline_errors**2, users, squared_deviations)
+    verdict = judge(
+        [within(r_squared, low=max(baseline_r_squared.value, 0))],
         "It foretells how long readers read",
         "It does not foretell how long readers read",
-        words,
+        f"it explains {r_squared:.2f} of the variance of the log of the seconds read.",
     )
-    return Findings({"seconds_r2": explained, "seconds_r2_trivial": trivial}, {"reading_time": verdict})
+    figures = {"seconds_r2": r_squared, "seconds_r2_trivial": baseline_r_squared}
+    return Findings(figures, {"reading_time": verdict})
 
 
 def _auc(scores: np.ndarray, labels: np.ndarray) -> float:
-    return float((rankdata(scores)[labels].mean() - (labels.sum() + 1) / 2) / (~labels).sum())
+    """Return the AUC of ``scores`` for the boolean ``labels``, by the Mann-Whitney rank formula."""
+    positive_count = labels.sum()
+    negative_count = (~labels).sum()
+    mean_positive_rank = rankdata(scores)[labels].mean()
+    return float((mean_positive_rank - (positive_count + 1) / 2) / negative_count)
