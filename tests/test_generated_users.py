@@ -172,7 +172,7 @@ def test_strangers_teach_no_generator_and_one_that_fails_them_gives_way_to_logge
 
     assert arrivals() == total < arrivals(user_source="generated") and "plays the logged ones" in caplog.text
     study, rng = Study.of(run, run.own_split(), "test"), np.random.default_rng(0)
-    assert len(study.judges(rng)[0]) == seen["held_out"]
+    assert len(study.comparison_groups(rng)[0]) == seen["held_out"]
     lines = "\n".join(
         sample_episodes(replace(study, simulator=well_read(study.simulator)), rng).extras["samples"]
     )

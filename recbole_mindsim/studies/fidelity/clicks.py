@@ -15,7 +15,7 @@ from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.logged import decisions_on
 from recbole_mindsim.simulator.replay import click_shares, fewest_clicks
 from recbole_mindsim.simulator.users.realism import ENOUGH
-from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little_data, within
+from recbole_mindsim.studies.fidelity.findings import Findings, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import SLATE_SIZE, WHOLE_LIST, Study
 
 # These settings are for random slates.
@@ -78,14 +78,14 @@ def check_slates(study: Study, rng: np.random.Generator) -> Findings:
     real_click_rates = (log.clicks.lengths / log.candidates.lengths)[slates.rows]
     click_ratio = intervals.by_user(simulated_clicks, users, slate_size * real_click_rates)
     verdicts = {
-        "click_rate": judge(
+        "click_rate": make_verdict(
             [within(click_ratio, *_CLICK_RATIO_LIMITS)],
             "It clicks about as often",
             "Its rate is over 10% off",
             f"{figures['clicks_per_slate']:.2f} clicks on a slate of {slate_size}, "
             f"where real readers make {figures['clicks_per_slate_real']:.2f}.",
         ),
-        "click_choice": judge(
+        "click_choice": make_verdict(
             [within(figures["choice_gain"], low=_MIN_CHOICE_GAIN)],
             "It beats chance at which news is clicked",
             "It does not beat chance at which news is clicked",
@@ -266,9 +266,8 @@ def _popular_shares(
     log = study.data.log
     rows = impressions.rows
     articles = impressions.news.padded(np.arange(len(rows)))
-    popularity = study.data.traffic.appeal_signals(articles, log.time[rows])[articles > 0][
-        :, _POPULARITY_SIGNAL
-    ]
+    signals = study.data.traffic.appeal_signals(articles, log.time[rows])
+    popularity = signals[articles > 0][:, _POPULARITY_SIGNAL]
     is_popular = popularity > np.quantile(popularity, _POPULAR_QUANTILE)
     figures = {}
     for suffix, labels in labels_by_suffix.items():

@@ -18,7 +18,7 @@ from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.fitting.reading import Clicks
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.users.realism import ENOUGH, classifier_auc
-from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, judge, too_little_data, within
+from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import Study
 
 STEP_RANGES = {"1": 0, "2": 1, "3-4": 2, "5-8": 4, "9-16": 8, "later": 16}
@@ -128,7 +128,7 @@ def check_days(study: Study, clicks: Clicks, rng: np.random.Generator) -> Findin
 
 
 def _visits_verdict(figures: dict[str, Estimate]) -> Verdict:
-    """Judge whether the mean length of a visit, and the quartiles of the gaps between visits, are near the real ones."""
+    """Judge whether the mean length of a visit and the quartiles of the gaps between visits are near the real ones."""
 
     def is_near_real(name: str, tolerance: float) -> bool | None:
         ratio = figures[name].over(figures[f"{name}_real"])
@@ -142,7 +142,7 @@ def _visits_verdict(figures: dict[str, Estimate]) -> Verdict:
     conditions = [is_near_real("visit_length", _VISIT_LENGTH_TOLERANCE)]
     conditions += [is_near_real(name, _GAP_TOLERANCE) for name in _GAP_PERCENTILES]
     facts = f"simulated {describe('')}; real {describe('_real')}."
-    return judge(conditions, "Visits are like real ones", "Visits or their gaps are off", facts)
+    return make_verdict(conditions, "Visits are like real ones", "Visits or their gaps are off", facts)
 
 
 def _episodes_verdict(figures: dict[str, Estimate]) -> Verdict:
@@ -152,7 +152,7 @@ def _episodes_verdict(figures: dict[str, Estimate]) -> Verdict:
     """
     auc = figures["episode_classifier_auc"]
     control_auc = figures["episode_classifier_auc_trivial"].value
-    return judge(
+    return make_verdict(
         [within(auc, high=min(_EPISODE_AUC_LIMIT, control_auc))],
         "Simulated days are hard to tell from real ones",
         "A classifier tells simulated days from real ones",

@@ -13,7 +13,7 @@ from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.runs.run import Run
 from recbole_mindsim.simulator.replay import click_shares
 from recbole_mindsim.simulator.users.realism import ENOUGH
-from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, judge, too_little_data, within
+from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.rules import COSINE_RULE, rule_scores
 from recbole_mindsim.studies.fidelity.study import SLATE_SIZE, Study
 
@@ -47,10 +47,8 @@ def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Genera
     in a log of short impressions, half their usual length. A picked article keeps its logged position, so its logged
     label says whether the real reader clicked it.
     """
-    if study.has_enough_lists_of(SLATE_SIZE + 1):
-        slate_size = SLATE_SIZE
-    else:
-        slate_size = max(1, study.usual_slate_size // 2)
+    has_long_impressions = study.has_enough_lists_of(SLATE_SIZE + 1)
+    slate_size = SLATE_SIZE if has_long_impressions else max(1, study.usual_slate_size // 2)
     rows = study.lists_of(slate_size + 1, _MAX_IMPRESSIONS, rng)
     user_count = study.user_count(rows)
     if user_count < ENOUGH:
@@ -197,7 +195,7 @@ def _verdict(figures: dict[str, Estimate], simulated_clicks: np.ndarray) -> Verd
         fail_text = f"It does not rank {policy_count} policies as real readers do"
     else:
         fail_text = f"It cannot tell {policy_count} policies apart, so their ranking is chance"
-    return judge(
+    return make_verdict(
         [within(tau, low=max(_MIN_TAU, cosine_tau)), tells_policies_apart],
         f"It ranks {policy_count} policies much as real readers do",
         fail_text,

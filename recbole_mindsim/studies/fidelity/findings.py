@@ -29,7 +29,7 @@ def within(figure: Estimate, low: float = -np.inf, high: float = np.inf) -> bool
     return None
 
 
-def judge(conditions: list[bool | None], pass_text: str, fail_text: str, facts: str) -> Verdict:
+def make_verdict(conditions: list[bool | None], pass_text: str, fail_text: str, facts: str) -> Verdict:
     """Return the verdict of a check that passes only if all ``conditions`` are true.
 
     One false condition fails the check. Otherwise, a condition that is None, because the data cannot settle it, leaves
@@ -78,11 +78,11 @@ def in_short(findings: Findings) -> str:
     failed = _checks_with_outcome(findings, "fail")
     unclear = _checks_with_outcome(findings, "unclear")
     lacking_data = _checks_with_outcome(findings, "too little data")
-    judged_count = len(passed) + len(failed) + len(unclear)
-    if not judged_count:
+    verdict_count = len(passed) + len(failed) + len(unclear)
+    if not verdict_count:
         return "There is too little held-out data to say whether this simulator can be trusted."
 
-    summary = f"This simulator passes {len(passed)} of {judged_count} checks"
+    summary = f"This simulator passes {len(passed)} of {verdict_count} checks"
     if failed:
         summary += f", and fails on {', '.join(failed)}"
     summary += "."

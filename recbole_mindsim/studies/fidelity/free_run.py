@@ -10,7 +10,7 @@ from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.replay import fewest_clicks, offsets_of, remember
 from recbole_mindsim.simulator.users.realism import ENOUGH
-from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little_data, within
+from recbole_mindsim.studies.fidelity.findings import Findings, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import Study
 
 MAX_VISIT_LENGTH = 60
@@ -61,7 +61,7 @@ def check_free_run(study: Study, rng: np.random.Generator) -> Findings:
     simulated_correlation = figures["click_runs"]
     real_correlation = figures["click_runs_real"]
     correlation_error = _difference(simulated_correlation, real_correlation)
-    verdict = judge(
+    verdict = make_verdict(
         [
             within(early_ratio, *_CLICK_RATIO_LIMITS),
             within(late_ratio, *_CLICK_RATIO_LIMITS),

@@ -10,7 +10,7 @@ from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.generated import users_with_sampled_histories
 from recbole_mindsim.simulator.users.history_features import distinct
 from recbole_mindsim.simulator.users.realism import AUC_LIMIT, ENOUGH, history_classifier_auc
-from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, judge, too_little_data, within
+from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import Study
 
 _USERS = 4000
@@ -32,7 +32,7 @@ def check_histories(study: Study, rng: np.random.Generator) -> Findings:
     if not simulator.generated:
         return Findings()
     text_vectors = unit(data.text_vectors)
-    held_out_users, training_users, new_users = study.judges(rng)
+    held_out_users, training_users, new_users = study.comparison_groups(rng)
     held_out_histories = _first_histories(held_out_users.histories)
     usable_count = int((distinct(held_out_histories).lengths > 1).sum())
     if usable_count < ENOUGH:
@@ -96,7 +96,7 @@ def _verdict(figures: dict[str, Estimate]) -> Verdict:
     predicts_as_well = within(
         click_auc, real_click_auc.low - _CLICK_AUC_TOLERANCE, real_click_auc.high + _CLICK_AUC_TOLERANCE
     )
-    return judge(
+    return make_verdict(
         [looks_real, predicts_as_well],
         "Generated histories are like real ones",
         "Generated histories are off",

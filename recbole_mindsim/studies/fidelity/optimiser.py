@@ -21,7 +21,7 @@ from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.realism import ENOUGH
-from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little_data
+from recbole_mindsim.studies.fidelity.findings import Findings, make_verdict, too_little_data
 from recbole_mindsim.studies.fidelity.study import SLATE_SIZE, Study
 
 POLICY_FEATURES = (
@@ -98,7 +98,7 @@ def check_optimiser(study: Study, rng: np.random.Generator) -> Findings:
         "optimiser_unfamiliar_trivial": oracle_unfamiliar_share,
     }
     is_exploit = gain.low > 0 and unfamiliar_share.low > oracle_unfamiliar_share.high
-    verdict = judge(
+    verdict = make_verdict(
         [not is_exploit],
         "Nothing unfamiliar pays",
         "Distrust this gain",
@@ -229,10 +229,8 @@ def _familiar_limits(study: Study) -> _FamiliarLimits:
     candidates = log.candidates.take(rows)
     articles = log.candidates.padded(rows)
     ignored_counts = times_ignored(log, rows[candidates.owners()], candidates.values)
-    log1p_similarities = study.data.signals.of_lists(rows, articles, ["likeness to its list"])[
-        articles > 0, 0
-    ]
-    similarities = np.expm1(log1p_similarities)
+    log1p_similarities = study.data.signals.of_lists(rows, articles, ["likeness to its list"])[..., 0]
+    similarities = np.expm1(log1p_similarities[articles > 0])
     similarity_limit, showings_limit = np.quantile([similarities, ignored_counts], _FAMILIAR_QUANTILE, axis=1)
     return _FamiliarLimits(similarity_limit, showings_limit)
 

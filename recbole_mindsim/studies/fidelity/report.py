@@ -297,7 +297,7 @@ def _clicks_by_step_plot(findings: Findings) -> list[Part]:
             figures.curves(axes, step_ranges, series, "the user's slate", "clicks")
         axes.set_title(title)
 
-    limits = []
+    limits: list[float] = []
     for axes in panels:
         if axes.has_data():
             limits += axes.get_ylim()

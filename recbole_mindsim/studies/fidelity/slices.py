@@ -15,7 +15,7 @@ from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.replay import click_shares, fewest_clicks
 from recbole_mindsim.simulator.users.realism import ENOUGH
-from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, judge, too_little_data, within
+from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import WHOLE_LIST, Study
 
 MAX_SLICE_ERROR = 0.05
@@ -100,7 +100,7 @@ def check_slices(study: Study, rng: np.random.Generator) -> Findings:
     shares_by_slice = {}
     for conditions in worst_slices:
         description = " and ".join(descriptions[condition] for condition in conditions)
-        in_slice = meets_condition[:, conditions].all(axis=1)
+        in_slice = np.asarray(meets_condition[:, conditions].all(axis=1))
         shares_by_slice[description] = _measure_slice(
             in_slice[is_measured], simulated_clicks[is_measured], real_clicks[is_measured], measured_users
         )
@@ -170,7 +170,7 @@ def _find_worst_slices(
         conditions = _worst_conditions(meets_condition, real_clicks - corrected_clicks)
         slices.append(conditions)
         # This slice's error is corrected, so that the next slice has another cause.
-        in_slice = meets_condition[:, conditions].all(axis=1)
+        in_slice = np.asarray(meets_condition[:, conditions].all(axis=1))
         _match_totals(corrected_clicks, real_clicks, in_slice)
     return slices
 
@@ -194,7 +194,7 @@ def _worst_conditions(meets_condition: np.ndarray, residuals: np.ndarray) -> lis
 def _measure_slice(
     in_slice: np.ndarray, simulated_clicks: np.ndarray, real_clicks: np.ndarray, users: np.ndarray
 ) -> _SliceShares:
-    """Return the simulated and the real clicks in a slice, as shares of all real clicks. All arrays are [candidates]."""
+    """Return the simulated and real clicks in a slice, as shares of all real clicks. All arrays are [candidates]."""
     return _SliceShares(
         error=intervals.by_user((simulated_clicks - real_clicks) * in_slice, users, real_clicks),
         simulated=intervals.by_user(simulated_clicks * in_slice, users, real_clicks),
@@ -221,7 +221,7 @@ def _verdict(ranked_slices: dict[str, _SliceShares]) -> Verdict:
             f"{shares.simulated.value:.0%} of simulated and {shares.real.value:.0%} of real clicks "
             f"come where {description}"
         )
-    return judge(
+    return make_verdict(
         list(is_close_by_slice.values()),
         "Even the worst slice of the log is close",
         "It is wrong in places",

@@ -46,27 +46,24 @@ class Study:
         """
         _, data = run.restore(split)
         rows = split.rows(part)
-        if run.folder.holds(SIMULATOR):
-            simulator = load_simulator(run)
-        else:
-            simulator = fit_simulator(run, data, clicks_alone=True)
+        is_stored = run.folder.holds(SIMULATOR)
+        simulator = load_simulator(run) if is_stored else fit_simulator(run, data, clicks_alone=True)
 
         reader_count = len(split.log.histories)
         # The seed is fixed, so that all studies of one split keep the same readers.
         is_sampled = np.random.default_rng(0).random(reader_count) < _TARGET_IMPRESSIONS / len(rows)
         sampled_rows = rows[is_sampled[split.log.reader[rows]]]
-        data, _ = as_read(
-            data, simulator.reading
-        )  # adds reading times to what is known of each reader's past
+        # This adds reading times to what is known of each reader's past.
+        data, _ = as_read(data, simulator.reading)
         readers = logged_users(simulator.user_model, data, np.arange(reader_count))
         return cls(simulator, data, part, sampled_rows, readers)
 
     def lists_of(self, min_length: int, max_count: int, rng: np.random.Generator) -> np.ndarray:
-        """Sample up to ``max_count`` held-out impressions with at least ``min_length`` candidates, in the log's order."""
+        """Sample up to ``max_count`` held-out impressions of at least ``min_length`` candidates, in the log's order."""
         return np.sort(rng.permutation(self._rows_with_length(min_length))[:max_count])
 
     def has_enough_lists_of(self, min_length: int) -> bool:
-        """Return whether enough users for a verdict have a held-out impression with at least ``min_length`` candidates."""
+        """Return whether enough users for a verdict have a held-out impression of ``min_length`` candidates or more."""
         return self.user_count(self._rows_with_length(min_length)) >= ENOUGH
 
     def _rows_with_length(self, min_length: int) -> np.ndarray:
@@ -99,7 +96,7 @@ class Study:
         """Return how many candidates a policy chooses from when a check plays episodes."""
         return min(_MAX_POOL_SIZE, self.period.largest_pool)
 
-    def judges(self, rng: np.random.Generator) -> tuple[Population, Population, Population]:
+    def comparison_groups(self, rng: np.random.Generator) -> tuple[Population, Population, Population]:
         """Return the three groups of real users with which generated users are compared, each in random order.
 
         They are the users who were held out from the generator, the users from whom it learned, and the users who first

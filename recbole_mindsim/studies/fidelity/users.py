@@ -17,7 +17,7 @@ from recbole_mindsim.simulator.users.realism import (
     near_copies,
     nearest_distances,
 )
-from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, judge, too_little_data, within
+from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import Study
 
 _COVERAGE_NEIGHBOURS = 5
@@ -33,7 +33,7 @@ def check_generator(study: Study, rng: np.random.Generator) -> Findings:
     generator = study.simulator.user_model.generator
     if not (isinstance(generator, GeneratedUsers) and study.simulator.generated):
         return Findings()
-    held_out_users, training_users, new_users = study.judges(rng)
+    held_out_users, training_users, new_users = study.comparison_groups(rng)
     held_out = held_out_users.vectors
 
     # With its network zeroed, the GAN passes on the samples of the Gaussian mixture that it starts from.
@@ -101,19 +101,19 @@ def _verdicts(figures: dict[str, Estimate]) -> dict[str, Verdict]:
     real_coverage = figures["coverage_real"].value
     copy_share = figures["near_copies"]
     return {
-        "realism": judge(
+        "realism": make_verdict(
             [within(auc, high=AUC_LIMIT)],
             "Generated users are hard to tell from real ones",
             "A classifier tells generated users from real ones",
             f"its AUC is {auc:.2f}, where 0.5 is chance and {AUC_LIMIT} the limit.",
         ),
-        "variety": judge(
+        "variety": make_verdict(
             [within(coverage, low=_MIN_RELATIVE_COVERAGE * real_coverage)],
             "They are as varied as real ones",
             "They are too much alike",
             f"they cover {coverage:.0%} of real users, where other real users cover {real_coverage:.0%}.",
         ),
-        "copying": judge(
+        "copying": make_verdict(
             [within(copy_share, high=COPIES_LIMIT)],
             "They are no copies",
             "They copy people",

@@ -11,7 +11,7 @@ from recbole_mindsim.simulator.fitting.reading import Clicks, as_read
 from recbole_mindsim.simulator.fitting.visits import Behaviour
 from recbole_mindsim.simulator.users.realism import ENOUGH
 from recbole_mindsim.studies.fidelity.days import check_days
-from recbole_mindsim.studies.fidelity.findings import Findings, judge, too_little_data, within
+from recbole_mindsim.studies.fidelity.findings import Findings, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import Study
 
 
@@ -67,7 +67,7 @@ def _check_staying(study: Study, model: VisitModel, clicks: Clicks, rng: np.rand
     auc = intervals.from_draws(model_aucs[0], model_aucs[1:])
     baseline_auc = intervals.from_draws(baseline_aucs[0], baseline_aucs[1:])
     gain = intervals.from_draws(gains[0], gains[1:])
-    verdict = judge(
+    verdict = make_verdict(
         [within(gain, low=0)],
         "It foretells who stays",
         "It does not foretell who stays",
@@ -122,7 +122,7 @@ def _check_reading_time(study: Study, clicks: Clicks) -> Findings:
     baseline_errors = log_seconds - model.mean
     r_squared = intervals.by_user(squared_deviations - model_errors**2, users, squared_deviations)
     baseline_r_squared = intervals.by_user(squared_deviations - baseline_errors**2, users, squared_deviations)
-    verdict = judge(
+    verdict = make_verdict(
         [within(r_squared, low=max(baseline_r_squared.value, 0))],
         "It foretells how long readers read",
         "It does not foretell how long readers read",
