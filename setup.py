@@ -42,7 +42,7 @@ setup(
         "pyarrow>=18",
         "openpyxl>=3.1",
         "defusedxml",  # which openpyxl then parses with
-        "pydantic>=2.9",
+        "pydantic>=2.13",
         "pyyaml>=6",
         "platformdirs>=4",
         "filelock>=3.16",

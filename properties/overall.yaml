@@ -8,13 +8,15 @@ date_order: ~           # month_first or day_first, for dates such as 01/02/2024
 encoding: ~             # Of a log's text files, such as windows-1252 or utf-16. ~ is UTF-8.
 missing_items: refuse   # drop leaves out news that the log names and the table of items lacks.
 bad_rows: refuse        # drop leaves out rows without a user or a possible time.
-units: {}               # s or ms, for times from some start and for reading times, such as {seconds: ms}.
-skip_checks: []         # Of users, lists, clicks, history and future: those that an unusual but sound log fails.
+units: {}               # s, ms, us or ns, for times from some start and for reading times, such as {seconds: ms}.
+skip_checks: []         # Of users, lists, clicks, history, future and order: those that unusual but sound input fails.
+normalize_log: true     # Sort a plain log, and unify ids and categories. Runs of format 3 and before have false.
 accept_mind_license: false  # true accepts the Microsoft Research License Terms, and lets MIND be downloaded.
 
 # A plain log (docs/own-log.md)
 columns: {}             # Headings that we would not guess, such as {user: visitor, item: page}.
 click_values: []        # The values of the clicked column that mean a click, such as [select_item].
+shown_values: []        # The values that mean a showing, where there are several others. blank and none are special.
 list_gap: 0             # Without impression ids, a user's rows up to this many seconds apart form one list.
 items_file: ~           # The table of titles. ~ looks for items, news or articles.
 history_file: ~         # The users' earlier clicks. ~ looks for history, and none reads no file.

@@ -31,7 +31,7 @@ _NAMES = {
     "model.base": "NewsRecommender",
     "model.trainer.registry": "register",
     "features.batch": "Batch",
-    "data.log": "Log",
+    "data.formats.frames": "Log",
     "core.settings": "Settings",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
@@ -50,7 +50,7 @@ migrations.add_stored_entry_point()
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), "FramesLog" if name == "Log" else name)
 
 
 def __dir__() -> list[str]:

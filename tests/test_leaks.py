@@ -15,7 +15,7 @@ from logs import plain, read, settings, write_tables
 from test_checks import START, events
 
 import recbole_mindsim as rm
-from recbole_mindsim.core.storage import staged
+from recbole_mindsim.core.outputs import staged
 from recbole_mindsim.data.formats.mind_writer import write_mind
 from recbole_mindsim.data.splits import split_log
 

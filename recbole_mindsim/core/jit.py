@@ -17,27 +17,19 @@ from numba.core.compiler import Compiler
 
 from recbole_mindsim.core.storage import code_digest
 
-_SOURCES = tuple(
-    map(
-        code_digest,
-        (
-            "core/by_reference.py",
-            "core/maths.py",
-            "features/inputs.py",
-            "features/traces.py",
-            "simulator/kernel",
-        ),
-    )
-)
 HAS_WIDE_VECTORS = bool(binding.get_host_cpu_features().get("avx512f"))
 """Compiled code depends on this, whichever CPU Numba is told to compile for."""
 
 
 class _Cache(FunctionCache):
-    """Numba's own notices a change only to the file of the function itself, and not to what that calls."""
+    """Numba's cache, keyed on the whole package.
+
+    Numba notices a change only to the file of the function itself. But the functions that it calls and the constants
+    that it reads are compiled in too, and they may lie in any file.
+    """
 
     def _index_key(self, *arguments: Any) -> Any:
-        return super()._index_key(*arguments), _SOURCES, HAS_WIDE_VECTORS
+        return super()._index_key(*arguments), code_digest(), HAS_WIDE_VECTORS
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Without first importing all that a compilation needs, which takes half a second."""

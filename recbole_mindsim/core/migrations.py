@@ -1,7 +1,8 @@
 """The one place that knows what earlier releases stored.
 
 Each function takes the plain dicts and arrays of a stored thing, of any format, and returns today's form. Its caller
-then checks that as it checks a new one. Format 1 is commit 8286bb8's, and format 2 is b817573's.
+then checks that as it checks a new one. Format 1 is commit 8286bb8's, format 2 is b817573's,
+and format 3 is 3709d7a's.
 """
 
 import json
@@ -25,7 +26,10 @@ _FIRST_SAMPLE_FINGERPRINT = "c8d48fb0d0b5ba6972868016dc641c28"
 _IN_EVERY_CONFIG = {"reproducibility", "unclicked_news", "finetune_learning_rate", "simulated_clicks", "topk"}
 _AS_FORMAT_1 = {"text_pooling": "mean", "day_start": 0}
 """Format 1 pooled every text model by the mean, and cut every log at its last two midnights."""
-_ADDED_SINCE_FORMAT_2: dict[str, Any] = {
+_AS_FORMAT_3 = {"normalize_log": False}
+"""Formats 1 to 3 kept a plain log in the order of its rows, and ids and categories as they were spelled."""
+_ADDED_SINCE_FORMAT_2: dict[str, Any] = _AS_FORMAT_3 | {
+    "shown_values": [],
     "bad_rows": "refuse",
     "units": {},
     "list_gap": 0,
@@ -76,7 +80,10 @@ _CHOICE_OF_FORMAT_1 = {
 def settings(values: dict[str, Any]) -> dict[str, Any]:
     """Of a config file, a search or a checkpoint. Format 2 added ``data_rules``, and format 3 has ``day_start``."""
     values = dict(values)
-    is_whole_format_1 = values.keys() >= _IN_EVERY_CONFIG and "day_start" not in values
+    is_whole = values.keys() >= _IN_EVERY_CONFIG
+    is_whole_format_1 = is_whole and "day_start" not in values
+    if (is_whole and "cache_dir" not in values) or values.get("data_rules") == 1:  # no run stores cache_dir
+        values = _AS_FORMAT_3 | values
     if "data_rules" in values and values.get("context"):  # it was a weighted sum
         values.setdefault("context_width", 0)
     if "data_rules" in values or is_whole_format_1:
@@ -157,6 +164,13 @@ def simulator(
         arrays |= sample_users(10_000)
     if version < 3:
         choice |= _effects_as_response(arrays, choice, blank_response, inputs)
+    if version < 4:
+        arrays["generated.has_held_out_users"] = np.array(["generated.failed" in arrays])
+        likes = arrays.pop("generated.likes", ())  # Each generated user had the habits of one training user.
+        if len(likes) and "train.habits" in arrays:
+            arrays |= {
+                f"generated.{name}": arrays[f"train.{name}"][likes] for name in ("habits", "pace", "spread")
+            }
     return arrays, choice
 
 
@@ -223,11 +237,14 @@ def study(folder: Path | None) -> dict[str, Any]:
         searches = [json.loads(path.read_bytes()) for path in folder.glob("search*/**/search.json")]
         began = [state.get("settings", {"data_rules": 1}) for state in searches]
         began += [yaml.safe_load(path.read_bytes()) for path in folder.glob("runs/*-seed*/config.yaml")]
+        kept = (
+            _AS_FORMAT_3 if any(settings(values).items() >= _AS_FORMAT_3.items() for values in began) else {}
+        )
         if any(settings(values).items() >= _AS_FORMAT_1.items() for values in began):
-            return _AS_FORMAT_1
+            return kept | _AS_FORMAT_1
         # A search is written again as it goes on. The runs of a table stay as they were stored.
         older = [values for values in began if "data_rules" in values or (folder / "search").is_dir()]
-        return (
+        return kept | (
             {"context_width": 0}
             if any(settings(values).get("context_width") == 0 for values in older)
             else {}

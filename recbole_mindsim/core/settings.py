@@ -24,7 +24,7 @@ from pydantic import (
 NO_TEXT = "none"
 LOG_COLUMNS = ["user", "time", "item", "clicked", "impression", "position", "seconds"]
 ITEM_COLUMNS = ["item", "title", "category", "subcategory", "abstract"]
-Check = Literal["users", "lists", "clicks", "history", "future"]
+Check = Literal["users", "lists", "clicks", "history", "future", "order"]
 EnvId = Literal["MINDSim-v0", "MINDSimLongTerm-v0", "MINDSimVisits-v0"]
 
 
@@ -115,11 +115,15 @@ class DataSettings(BaseModel):
     unclicked_news: Annotated[int, Field(gt=0, le=200)]
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None
     click_values: Annotated[list[str], BeforeValidator(by_commas)]
+    shown_values: Annotated[list[str], BeforeValidator(by_commas)]
     missing_items: Literal["refuse", "drop"]
     bad_rows: Literal["refuse", "drop"]
-    units: Annotated[dict[Literal["time", "seconds"], Literal["s", "ms"]], BeforeValidator(_as_mapping)]
+    units: Annotated[
+        dict[Literal["time", "seconds"], Literal["s", "ms", "us", "ns"]], BeforeValidator(_as_mapping)
+    ]
     list_gap: Annotated[float, Field(ge=0, le=1800)]
     skip_checks: Annotated[list[Check], BeforeValidator(by_commas)]
+    normalize_log: bool
 
     @property
     def cache(self) -> Path:

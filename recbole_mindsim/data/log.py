@@ -1,18 +1,16 @@
 """A click log in memory, whatever format it came from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
+from recbole_mindsim.core.errors import printable
+from recbole_mindsim.data.item_vectors import ItemVectors
 from recbole_mindsim.data.ragged import Ragged
-
-if TYPE_CHECKING:
-    from recbole_mindsim.data.formats.frames import Frames
-    from recbole_mindsim.data.formats.vectors import ItemVectors
 
 NEWS_COLUMNS = (
     "item_id",
@@ -25,27 +23,25 @@ NEWS_COLUMNS = (
     "abstract_entities",
 )
 MEASURES = ("seconds", "positions")
-"""The optional fields of a log that hold a number, or NaN, for each candidate."""
+"""These optional fields of a log hold a number, or NaN, for each candidate."""
 UNLABELLED = -1
-HOUR, DAY = 3600, 86_400
+HOUR = 3600
+DAY = 86_400
 
 
 def news_table(ids: Any, **columns: Any) -> pa.Table:
-    """With blanks in the columns that are not given."""
+    """Return a table of articles with all of ``NEWS_COLUMNS``. Those that are not given are blank."""
     cells = {"item_id": ids} | columns
     return pa.table({name: pa.array(cells.get(name, [""] * len(ids)), pa.string()) for name in NEWS_COLUMNS})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Log:
-    """News, readers and impressions.
+    """Articles, readers and impressions.
 
-    A news is known by its number: its row in ``news`` plus one, since 0 is padding. A *reader* is a user
-    with one history. MIND gives a user the same history on every line; where a log does not, each distinct
+    An article is known by its number, which is its row in ``news`` plus one, since 0 is padding. A *reader* is a
+    user with one history. MIND gives a user the same history on every line. Where a log does not, each distinct
     history starts a reader, so that no click is counted twice and no later history is seen early.
-
-    Example:
-        >>> log = Log.from_frames(events, items)
     """
 
     name: str
@@ -53,61 +49,32 @@ class Log:
     news: pa.Table
     entity_vectors: dict[str, np.ndarray]
 
-    # One entry a user
+    # These have an entry for each user.
     user_ids: pa.Array
-    simulated: np.ndarray  # whether the augmenter added them
-    # One entry a reader
+    simulated: np.ndarray  # whether augmentation added the user
+    # These have an entry for each reader.
     reader_user: np.ndarray
     histories: Ragged
-    # One entry an impression, in the order of the input
+    # These have an entry for each impression.
     impression_ids: pa.Array
     reader: np.ndarray
-    time: np.ndarray  # seconds since 1970, float64
-    in_dev: np.ndarray  # whether it came from the test file, or the dev file of a train and dev pair
+    time: np.ndarray  # seconds since 1970, as float64
+    in_dev: np.ndarray  # whether it came from the test file, or from the dev file of a train and dev pair
     candidates: Ragged
     labels: Ragged  # 1, 0 or UNLABELLED for each candidate
+    in_valid: np.ndarray | None = None  # whether it came from the validation file of a log in three parts
+    seconds: Ragged | None = None  # each candidate's reading time; NaN without a click or a record
+    positions: Ragged | None = None  # each candidate's position in its list, from 0; NaN without a record
+    input_rows: Ragged | None = None
+    """Each candidate's row in the user's table, where sorting the log has changed their order.
 
-    in_valid: np.ndarray | None = None  # whether it came from the valid file, where there were three
-    seconds: Ragged | None = None  # of reading, for each candidate; NaN without a click or a record
+    It is no part of the log's content, and only serves to hand scores back in the user's order.
+    """
 
-    positions: Ragged | None = None  # each candidate's place in its list, from 0; NaN without a record
-    clicks_only: bool = False  # whether the unclicked candidates were drawn by us, and not logged
-    origin: str = "mind"  # the format that it was first read from: mind, ebnerd or plain
-    history_until: float | None = None  # where the histories were cut from the log itself
-    vectors: "ItemVectors | None" = None  # those that came with DataFrames
-    frames: "Frames | None" = None  # the DataFrames that it was read from
-
-    @classmethod
-    def from_frames(
-        cls,
-        events: Any,
-        items: Any = None,
-        history: Any = None,
-        vectors: Any = None,
-        columns: Mapping[str, str] | None = None,
-        **settings: Any,
-    ) -> "Log":
-        """Read a plain log from pandas tables, or any that Arrow can take. It is checked as files are.
-
-        Args:
-            events: A row for each news shown: ``user``, ``time``, ``item`` and ``clicked``, and optionally
-                ``impression``, ``position`` and ``seconds``.
-            items: ``item`` and ``title``, and optionally ``category``, ``subcategory`` and ``abstract``.
-            history: Clicks from before the log: ``user`` and ``item``, and optionally ``time``.
-            vectors: News vectors in place of the titles': a dict by id, or a table of ids and numbers.
-            columns: Your headings for those names, such as ``{"user": "visitor"}``.
-            **settings: Other settings of reading, such as ``click_values`` or ``history_until``.
-
-        Returns:
-            The log, which every ``dataset=`` takes.
-
-        Example:
-            >>> log = Log.from_frames(events, items, columns={"user": "visitor"})
-            >>> run = recbole_mindsim.train("MINDSim", dataset=log)
-        """
-        from recbole_mindsim.data.formats.frames import Frames  # the readers are built on this class
-
-        return Frames.of(events, items, history, vectors, settings | {"columns": columns or {}}).read()
+    clicks_only: bool = False  # whether we drew the unclicked candidates, because none were logged
+    origin: str = "mind"  # the format that the log was first read from: mind, ebnerd or plain
+    history_until: float | None = None  # when the histories end, if they were cut from the log itself
+    vectors: ItemVectors | None = None  # the vectors that were passed together with DataFrames
 
     @classmethod
     def generated(
@@ -120,8 +87,8 @@ class Log:
         candidates: Ragged,
         labels: np.ndarray,
         user_prefix: str = "U",
-    ) -> "Log":
-        """A synthetic log with a user for each history. Users and impressions are numbered from 1."""
+    ) -> Self:
+        """Return a synthetic log with a user for each history. Users and impressions are numbered from 1."""
         return cls(
             name=name,
             synthetic=True,
@@ -140,13 +107,16 @@ class Log:
         )
 
     @classmethod
-    def of_news(cls, news: pa.Table, history: Sequence[int] = (), shown: Sequence[int] = (1,)) -> "Log":
-        """One unlabelled impression of a stranger, so that a model can be built on ``news``."""
-        read, candidates = (
-            Ragged.from_lengths(np.array(own, np.int32), np.array([len(own)])) for own in (history, shown)
-        )
+    def of_news(cls, news: pa.Table, history: Sequence[int] = (), shown: Sequence[int] = (1,)) -> Self:
+        """Return a log with one unlabelled impression of an unknown user, so that a model can be built on ``news``."""
         log = cls.generated(
-            "news", news, read, np.zeros(1), np.zeros(1), candidates, np.full(len(shown), UNLABELLED)
+            name="news",
+            news=news,
+            histories=Ragged.from_lengths(np.array(history, np.int32), np.array([len(history)])),
+            reader=np.zeros(1),
+            time=np.zeros(1),
+            candidates=Ragged.from_lengths(np.array(shown, np.int32), np.array([len(shown)])),
+            labels=np.full(len(shown), UNLABELLED),
         )
         return replace(log, user_ids=pa.array([""]))  # no training user has this id
 
@@ -155,51 +125,55 @@ class Log:
 
     def __repr__(self) -> str:
         first, last = np.array([self.time.min(), self.time.max()]).astype("datetime64[s]")
+        clicks = np.count_nonzero(self.labels.values == 1)
         return (
-            f"{self.title}: {len(self):,} impressions with {np.count_nonzero(self.labels.values == 1):,} clicks, "
+            f"{printable(self.title)}: {len(self):,} impressions with {clicks:,} clicks, "
             f"{len(self.user_ids):,} users and {len(self.news):,} news, from {first} to {last}"
         )
 
     @property
     def title(self) -> str:
+        """The log's name, which says so if the data is synthetic."""
         return f"{self.name} (synthetic data)" if self.synthetic else self.name
 
     @property
     def description(self) -> dict[str, str | bool]:
-        """What every result says of its data."""
+        """The facts that every result states about its data."""
         return {"name": self.name, "synthetic": self.synthetic, "clicks_only": self.clicks_only}
 
     @property
     def news_count(self) -> int:
-        """The number of news, plus one for padding."""
+        """The number of articles, plus one for padding."""
         return len(self.news) + 1
 
     @cached_property
     def user(self) -> np.ndarray:
+        """The number of each impression's user."""
         return self.reader_user[self.reader]
 
     @cached_property
     def categories(self) -> tuple[str, ...]:
-        """By news number."""
+        """The name of each article's category, by the article's number."""
         return ("", *self.news["category"].to_pylist())
 
     @cached_property
     def topics(self) -> np.ndarray:
-        """The number of each news's category."""
+        """The number of each article's category, by the article's number."""
         return np.unique(self.categories, return_inverse=True)[1]
 
     @cached_property
     def real(self) -> np.ndarray:
-        """Whether each impression is of a user whom the augmenter did not add."""
+        """Whether each impression is of a real user, and not of one whom augmentation added."""
         return ~self.simulated[self.user]
 
     @cached_property
     def labelled(self) -> np.ndarray:
+        """Whether each impression has labels. Its candidates either all have one, or none has."""
         return self.labels.values[self.labels.offsets[:-1]] != UNLABELLED
 
     @cached_property
     def clicks(self) -> Ragged:
-        """Each impression's clicked news. Logs record no order, so they are sorted by number."""
+        """Each impression's clicked articles. Logs record no order of clicks, so they are sorted by number."""
         clicks = self.candidates.where(self.labels.values == 1)
         return clicks.sorted_by(clicks.values)
 
@@ -209,16 +183,23 @@ class Log:
         return (self.clicks.lengths > 0) & (self.clicks.lengths < self.candidates.lengths)
 
     @property
-    def measures(self) -> dict[str, Any]:
-        """By field, those of ``MEASURES`` that this log has."""
+    def measures(self) -> dict[str, Ragged]:
+        """Those fields of ``MEASURES`` that this log has, by name."""
         return {name: getattr(self, name) for name in MEASURES if getattr(self, name) is not None}
 
+    @property
+    def optional_candidate_fields(self) -> dict[str, Any]:
+        """All optional fields that this log has with a value for each candidate, by name."""
+        if self.input_rows is None:
+            return self.measures
+        return self.measures | {"input_rows": self.input_rows}
+
     def places(self, rows: np.ndarray) -> np.ndarray | float:
-        """[rows, candidates], or NaN in a log without them."""
+        """Return the positions [rows, candidates] of these impressions, or NaN for a log without positions."""
         return np.nan if self.positions is None else self.positions.padded(rows)
 
-    def take(self, rows: np.ndarray) -> "Log":
-        """The log of these impressions alone. Users and news keep their numbers."""
+    def take(self, rows: np.ndarray) -> Self:
+        """Return the log of these impressions alone. Users and articles keep their numbers."""
         return replace(
             self,
             impression_ids=self.impression_ids.take(rows),
@@ -228,5 +209,5 @@ class Log:
             candidates=self.candidates.take(rows),
             labels=self.labels.take(rows),
             in_valid=None if self.in_valid is None else self.in_valid[rows],
-            **{name: own.take(rows) for name, own in self.measures.items()},
+            **{name: lists.take(rows) for name, lists in self.optional_candidate_fields.items()},
         )

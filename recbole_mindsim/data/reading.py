@@ -18,58 +18,67 @@ _APPLIES_TO = {
     "unclicked_news": "a plain log of clicks alone",
     "encoding": "text files that we did not write",
     "click_values": "a plain log with a column of labels or events; name it with --columns=clicked:HEADING",
+    "shown_values": "a plain log whose clicks are named in --click_values",
     "list_gap": "a plain log without impression ids",
 }
-_REFUSED_IF_UNUSED = {"encoding", "click_values", "list_gap"}
-"""Whoever gives one of these expects another reading than they would get."""
+_REFUSED_IF_UNUSED = {"encoding", "click_values", "shown_values", "list_gap"}
+"""A user who gives one of these settings in vain expects another reading than they would get."""
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
 class Account:
-    notes: list[str] = field(default_factory=list)
-    used: list[str] = field(default_factory=list)  # the settings that had something to act on
+    """What the user is told about the reading of a log. The cache stores it beside the log."""
 
-    def tell(self, settings: Settings, given: Collection[str] | None, is_first_read: bool) -> None:
-        """``given`` are the user's own settings, by default all that are set."""
-        usual = defaults()
+    notes: list[str] = field(default_factory=list)
+    used_settings: list[str] = field(default_factory=list)
+
+    def report(self, settings: Settings, given: Collection[str] | None, is_first_read: bool) -> None:
+        """Log the notes of a first read, and report each setting that was given but had nothing to act on.
+
+        ``given`` names the settings that the user meant for this log. None stands for all of them.
+        """
+        default_values = defaults()
         for key, scope in _APPLIES_TO.items():
-            is_given = getattr(settings, key) != usual[key] and (given is None or key in given)
-            if is_given and key not in self.used:
-                words = f"{key} has no effect on this log: it applies to {scope}."
+            is_given = getattr(settings, key) != default_values[key] and (given is None or key in given)
+            if is_given and key not in self.used_settings:
+                message = f"{key} has no effect on this log: it applies to {scope}."
                 if key in _REFUSED_IF_UNUSED:
-                    raise InputError(words)
-                logger.info(words)
-        for note in self.notes if is_first_read else ():
-            logger.info(note)
+                    raise InputError(message)
+                logger.info(message)
+        if is_first_read:
+            for note in self.notes:
+                logger.info(note)
 
 
 class Reading:
-    """What a reader is given: the settings, and the account to write in."""
+    """The state of reading one log: the settings to follow, and the account to write in."""
 
     def __init__(self, settings: Settings, vectors: Any = None) -> None:
-        self.settings, self.account = settings, Account()
-        self.vectors = vectors  # those that came with DataFrames
-        self.is_generated = False  # then it is as its writer meant it, however odd
+        self.settings = settings
+        self.account = Account()
+        self.vectors = vectors
+        """The ``ItemVectors`` that were passed together with DataFrames, if any."""
+        self.is_generated = False
+        """A generated log is as its writer meant it, however odd, so it skips the checks of the result."""
 
     def use(self, key: str) -> Any:
-        """The setting ``key``, which applies to this log."""
-        _add(self.account.used, key)
+        """Return the value of the setting ``key``, and record that it applies to this log."""
+        if key not in self.account.used_settings:
+            self.account.used_settings.append(key)
         return getattr(self.settings, key)
 
     def note(self, text: str) -> None:
-        _add(self.account.notes, text)
+        """Add a line to the account, unless it is there already."""
+        if text not in self.account.notes:
+            self.account.notes.append(text)
 
-    def checks(self, check: Check) -> bool:
+    def is_checked(self, check: Check) -> bool:
+        """Return whether the check of this name applies, which it does unless ``skip_checks`` names it."""
         return not self.is_generated and check not in self.settings.skip_checks
 
-    def doubt(self, check: Check, problem: object) -> None:
+    def refuse_unless_skipped(self, check: Check, problem: object) -> None:
         """Refuse a reading that is far likelier to be wrong than right, unless the user vouches for it."""
-        if self.checks(check):
+        if self.is_checked(check):
             raise InputError(f"{problem} If the log is right as it is, pass --skip_checks={check}.")
-
-
-def _add(lines: list[str], line: str) -> None:
-    if line not in lines:
-        lines.append(line)

@@ -1,11 +1,11 @@
-"""From what ``--dataset`` names to a log."""
+"""Turns what ``--dataset`` names into a log."""
 
 import errno
 import json
 import zipfile
 import zlib
 from collections.abc import Callable, Collection
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from importlib.resources.abc import Traversable
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,24 +16,37 @@ from pydantic import InstanceOf
 
 from recbole_mindsim.core.bundled import SAMPLE
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.outputs import finish_interrupted_swap
 from recbole_mindsim.core.resolve import defaults, resolve
 from recbole_mindsim.core.settings import Folder, Settings
 from recbole_mindsim.core.storage import cached, code_digest, digest, write_json
 from recbole_mindsim.data.download import downloaded, mind_size
 from recbole_mindsim.data.formats import atomic, ebnerd, mind
-from recbole_mindsim.data.formats.frames import READING
+from recbole_mindsim.data.formats.frames import READING, FramesLog
 from recbole_mindsim.data.formats.locate import PARTS, LogFiles, find_logs, is_pattern
 from recbole_mindsim.data.formats.packed import read_packed, write_packed
 from recbole_mindsim.data.formats.plain import read_plain
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.reading import Account, Reading
 
+IN_MEMORY = "<DataFrames>"
+"""This stands in a run's files for a log that has no path."""
+Dataset = InstanceOf[Log] | Folder
+
 _READERS = {"mind": mind.read_mind, "ebnerd": ebnerd.read_ebnerd, "plain": read_plain}
 _HAS_LABELS = {"mind": mind.has_labels, "ebnerd": ebnerd.has_labels}
-_ACCOUNT = "account.json"
-IN_MEMORY = "<DataFrames>"
-"""Stands in a run's files for a log that has no path."""
-Dataset = InstanceOf[Log] | Folder
+_PART_NUMBERS = {1: [0], 2: [0, 2], 3: [0, 1, 2]}
+"""By how many parts a log has, which of train (0), validation (1) and test (2) they are."""
+_ACCOUNT_FILE = "account.json"
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A log that has been found on the disk, and not read yet."""
+
+    files: list[Traversable]
+    arrangement: object  # what else the log depends on, such as which file is which part, for the cache's key
+    read: Callable[[], Log]
 
 
 def read_log(
@@ -43,48 +56,54 @@ def read_log(
     given: Collection[str] | None = None,
     test_set: bool = False,
 ) -> Log:
-    """The log at ``dataset``, or the bundled sample. Its files are parsed once, into the cache.
+    """Return the log at ``dataset``, or the bundled sample for None. Its files are parsed once, into the cache.
 
-    ``given`` names the settings that were meant for this log; by default all were. With ``test_set``, of a log in
-    parts only the test part is wanted, which then need not have labels.
+    ``given`` names the settings that the user meant for this log, and None stands for all. With ``test_set``, only
+    the test part of a log in parts is wanted, and it need not have labels.
     """
     if isinstance(dataset, Log):
-        return _with_settings(dataset, settings, given)
-    path, reading = _place_of(dataset or SAMPLE, settings, test_set), Reading(settings)
+        return _reread_if_needed(dataset, settings, given) if isinstance(dataset, FramesLog) else dataset
+    path = _path_of(dataset or SAMPLE, settings, test_set)
     name = _name_of(path)
+    reading = Reading(settings)
     try:
-        files, shape, read = _reader(path, name, reading, test_set)
+        source = _find_source(path, name, reading, test_set)
         if cache:
-            log, account, is_first_read = _through_cache(files, shape, read, name, reading)
+            log, account, is_first_read = _read_through_cache(source, name, reading)
         else:
-            log, account, is_first_read = read(), reading.account, True
+            log = source.read()
+            account = reading.account
+            is_first_read = True
     except (zipfile.BadZipFile, zlib.error, NotImplementedError, EOFError, OSError) as error:
-        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # which a zip with wrong offsets gives
+        if (
+            isinstance(error, OSError) and error.errno != errno.EINVAL
+        ):  # a zip with wrong offsets gives EINVAL
             raise
         raise InputError(
             f"{path}: a zip file cannot be read ({error}). Download or unpack it again."
         ) from error
     account.notes.append(repr(log))
-    account.tell(settings, given, is_first_read)
+    account.report(settings, given, is_first_read)
     return log
 
 
-def _with_settings(log: Log, settings: Settings, given: Collection[str] | None) -> Log:
-    """DataFrames are read again where a command's settings would read them differently."""
+def _reread_if_needed(log: FramesLog, settings: Settings, given: Collection[str] | None) -> Log:
+    """Read the DataFrames of ``log`` again, if a command's ``settings`` would read them differently."""
     values = dict(settings)
-    then = resolve(Settings, defaults(), log.frames.settings if log.frames else {})
+    first_settings = resolve(Settings, defaults(), log.frames.settings)
     changed = {
         key: values[key]
         for key in READING
-        if values[key] != getattr(then, key) and (given is None or key in given)
+        if values[key] != getattr(first_settings, key) and (given is None or key in given)
     }
     has_titles = pc.any(pc.not_equal(log.news["title"], "")).as_py()
-    if log.frames and (changed or settings.vectors_file or (settings.reads_text and not has_titles)):
+    if changed or settings.vectors_file or (settings.reads_text and not has_titles):
         return log.frames.read(changed | {key: values[key] for key in ("text_model", "news_vectors")})
     return log
 
 
-def _place_of(dataset: Path, settings: Settings, test_set: bool) -> Path:
+def _path_of(dataset: Path, settings: Settings, test_set: bool) -> Path:
+    """Return where the files of ``dataset`` are, which may be a path, a pattern, or the name of a known log."""
     if str(dataset) == IN_MEMORY:
         raise InputError(
             "That log was given as DataFrames. Make it again with Log.from_frames, and pass it as dataset."
@@ -93,6 +112,7 @@ def _place_of(dataset: Path, settings: Settings, test_set: bool) -> Path:
         return downloaded(size, settings, test_set)
     if _is_recboles_example(dataset) and (recbole := find_spec("recbole")):
         return Path(str(recbole.origin)).with_name("dataset_example") / dataset
+    finish_interrupted_swap(dataset)
     if not (dataset.exists() or is_pattern(dataset)):
         raise InputError(
             f"{dataset} does not exist. --dataset names a folder, zip or file, or MINDdemo, MINDsmall or MINDlarge."
@@ -105,47 +125,50 @@ def _is_recboles_example(dataset: Path) -> bool:
 
 
 def _name_of(path: Path) -> str:
+    """Return the log's name, which is that of its folder, or of its file without the ending."""
     if is_pattern(path):
         return next(folder.name for folder in path.absolute().parents if not is_pattern(folder))
     return Path(path.name.removesuffix(".gz")).stem if path.is_file() else path.resolve().name
 
 
-def _reader(
-    path: Path, name: str, reading: Reading, test_set: bool
-) -> tuple[list[Traversable], object, Callable[[], Log]]:
-    """The files that the log is made of, what else it depends on, and a function that reads it."""
+def _find_source(path: Path, name: str, reading: Reading, test_set: bool) -> _Source:
+    """Find the files of the log at ``path``, and the reader for their format."""
     if (path / atomic.MANIFEST).is_file():
-        return list(atomic.files_of(path)), "atomic", lambda: atomic.read_atomic(path, name, reading)
-    parts, settings = _wanted(find_logs(path, reading), reading, test_set), reading.settings
-    form = next(iter(parts.values())).format
-    reading.is_generated = any(own.synthetic for own in parts.values())
-    if form == "ebnerd" and settings.reads_text and settings.text_model == defaults()["text_model"]:
+        return _Source(list(atomic.files_of(path)), "atomic", lambda: atomic.read_atomic(path, name, reading))
+    settings = reading.settings
+    parts = _parts_to_read(find_logs(path, reading), reading, test_set)
+    log_format = next(iter(parts.values())).format
+    reading.is_generated = any(part.synthetic for part in parts.values())
+    if log_format == "ebnerd" and settings.reads_text and settings.text_model == defaults()["text_model"]:
         reading.note("EB-NeRD is in Danish. Pass --config_files=ebnerd for a text model that reads it.")
-    shape = [
-        (number, form, [file.name for file in own.files], own.synthetic) for number, own in parts.items()
-    ]
 
     def read() -> Log:
-        log = _READERS[form](name, parts, reading)
-        return log if test_set or form != "plain" else _without_unlabelled_test(log, reading)
+        log = _READERS[log_format](name, parts, reading)
+        return _without_unlabelled_test(log, reading) if log_format == "plain" and not test_set else log
 
-    return [file for own in parts.values() for file in own.files], [shape, test_set and form == "plain"], read
+    arrangement = [
+        (number, log_format, [file.name for file in part.files], part.synthetic)
+        for number, part in parts.items()
+    ]
+    files = [file for part in parts.values() for file in part.files]
+    return _Source(files, [arrangement, test_set and log_format == "plain"], read)
 
 
-def _wanted(found: dict[str, LogFiles], reading: Reading, test_set: bool) -> dict[int, LogFiles]:
-    """The parts to read, by their numbers. The last of them is the one that is tested on."""
-    test = found.get("test")
-    if test and test.format in _HAS_LABELS and test_set:  # each of these holds its users' whole histories
-        return {0: test}
-    if test and test.format in _HAS_LABELS and not _HAS_LABELS[test.format](test, reading):
-        reading.note(f"{test.logs[0]} has no labels, so it is left to predict.")
-        del found["test"]
-    files = [found[part] for part in PARTS if part in found]
-    return dict(zip([[0], [0, 2], [0, 1, 2]][len(files) - 1], files, strict=True))
+def _parts_to_read(parts: dict[str, LogFiles], reading: Reading, test_set: bool) -> dict[int, LogFiles]:
+    """Return the ``parts`` that are wanted, by their numbers. The last of several is the one that is tested on."""
+    test = parts.get("test")
+    if test and test.format in _HAS_LABELS:
+        if test_set:  # in these formats the test part holds its users' whole histories
+            return {0: test}
+        if not _HAS_LABELS[test.format](test, reading):
+            reading.note(f"{test.logs[0]} has no labels, so it is left to predict.")
+            del parts["test"]
+    in_order = [parts[name] for name in PARTS if name in parts]
+    return dict(zip(_PART_NUMBERS[len(in_order)], in_order, strict=True))
 
 
 def _without_unlabelled_test(log: Log, reading: Reading) -> Log:
-    """A plain log's test part shows whether it has labels only when it is read."""
+    """Drop a plain log's test part if it turned out to have no labels. The validation part then takes its place."""
     if not log.in_dev.any() or log.labelled[log.in_dev].any() or not log.labelled.any():
         return log
     reading.note("The test part has no labels, so it is left to predict.")
@@ -153,45 +176,55 @@ def _without_unlabelled_test(log: Log, reading: Reading) -> Log:
     return replace(log, in_dev=in_dev, in_valid=None).take(np.flatnonzero(~log.in_dev))
 
 
-def _through_cache(
-    files: list[Traversable], shape: object, read: Callable[[], Log], name: str, reading: Reading
-) -> tuple[Log, Account, bool]:
-    """Also returns how the log was understood, and whether it was read just now."""
-    settings, filled = reading.settings, []
-    own = settings.model_dump(include=set(READING))
-    facts = code_digest("data"), own, settings.reads_text, shape, asdict(reading.account)
-    files = files + [file for file in [settings.vectors_file] if file and file.is_file()]
-    key = digest(facts, bool(settings.news_vectors), files=files)
+def _read_through_cache(source: _Source, name: str, reading: Reading) -> tuple[Log, Account, bool]:
+    """Return the log, the account of how it was understood, and whether it had to be parsed just now."""
+    settings = reading.settings
+    facts = (
+        code_digest("data"),
+        settings.model_dump(include=set(READING)),
+        settings.reads_text,
+        bool(settings.news_vectors),
+        source.arrangement,
+        asdict(reading.account),
+    )
+    files = list(source.files)
+    if settings.vectors_file and settings.vectors_file.is_file():
+        files.append(settings.vectors_file)
+    key = digest(facts, files=files)
+    is_first_read = False
 
-    def convert(folder: Path) -> None:
-        write_packed(read(), folder)
-        write_json(folder / _ACCOUNT, asdict(reading.account))
-        if key != digest(facts, bool(settings.news_vectors), files=files):
+    def parse_into(folder: Path) -> None:
+        nonlocal is_first_read
+        write_packed(source.read(), folder)
+        write_json(folder / _ACCOUNT_FILE, asdict(reading.account))
+        if key != digest(facts, files=files):
             raise InputError(
                 f"The files of {name} changed while they were being read. Run the command again."
             )
-        filled.append(folder)
+        is_first_read = True
 
-    entry = cached(settings.cache / "logs" / key, convert)
-    return read_packed(entry, name), Account(**json.loads((entry / _ACCOUNT).read_bytes())), bool(filled)
+    entry = cached(settings.cache / "logs" / key, parse_into)
+    account = Account(**json.loads((entry / _ACCOUNT_FILE).read_bytes()))
+    return read_packed(entry, name), account, is_first_read
 
 
 def recorded(dataset: Dataset | None) -> str | None:
-    """How a file names ``dataset``, so that it is found again from any folder."""
-    if dataset is None or isinstance(dataset, Log):
-        return None if dataset is None else IN_MEMORY
+    """Return how our files name ``dataset``, so that it is found again from any working folder."""
+    if dataset is None:
+        return None
+    if isinstance(dataset, Log):
+        return IN_MEMORY
     return mind_size(dataset) or str(dataset if _is_recboles_example(dataset) else dataset.resolve())
 
 
 def fingerprint(log: Log) -> str:
-    """Equal for logs of equal content, wherever they were read from."""
+    """Return a digest that is equal for logs of equal content, wherever they were read from."""
     arrays = [log.reader, log.time, log.in_dev, log.labels.values, log.reader_user]
-    arrays += [part for ragged in (log.candidates, log.histories) for part in (ragged.values, ragged.offsets)]
-    arrays += [] if log.in_valid is None else [log.in_valid]
-    arrays += [np.nan_to_num(own.values, nan=-1) for own in log.measures.values()]
-    arrays += (
-        []
-        if log.vectors is None
-        else [np.ascontiguousarray(log.vectors.of(log.news["item_id"].combine_chunks()))]
-    )
+    for lists in (log.candidates, log.histories):
+        arrays += [lists.values, lists.offsets]
+    if log.in_valid is not None:
+        arrays.append(log.in_valid)
+    arrays += [np.nan_to_num(measure.values, nan=-1) for measure in log.measures.values()]
+    if log.vectors is not None:
+        arrays.append(np.ascontiguousarray(log.vectors.of(log.news["item_id"].combine_chunks())))
     return digest([zlib.crc32(array.data) for array in arrays], log.news.to_pydict())

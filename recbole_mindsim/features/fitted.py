@@ -10,7 +10,7 @@ from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.settings import NO_TEXT, Settings
 from recbole_mindsim.core.storage import digest
 from recbole_mindsim.data.formats.entities import entity_ids
-from recbole_mindsim.data.formats.vectors import ItemVectors
+from recbole_mindsim.data.item_vectors import ItemVectors
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.features.text.cache import TitleMemory

@@ -6,7 +6,8 @@ import numpy as np
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.settings import NO_TEXT, Settings
-from recbole_mindsim.data.formats.vectors import ItemVectors, given_vectors
+from recbole_mindsim.data.formats.vectors import given_vectors
+from recbole_mindsim.data.item_vectors import ItemVectors
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.features.fitted import (
     Fitted,

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.outputs import finish_interrupted_swap
 from recbole_mindsim.core.resolve import checked
 from recbole_mindsim.core.settings import Folder
 from recbole_mindsim.core.storage import read_versioned
@@ -48,9 +49,11 @@ class AgentRecommender:
     def __init__(
         self, agent: Folder, run: RunSource, model: str | type | None = None, **settings: Any
     ) -> None:
+        finish_interrupted_swap(agent)
         self._training_settings = read_versioned(agent / SUMMARY, FORMAT)["settings"]
         self._agent = Agent.load(agent, self._training_settings["slate_size"])
         self._run = load(run, model, **settings)
+        self.training_until = self._run.result["training_until"]
         simulator = load_simulator(self._run)
         # These weights turn an article's vector into its effect on the log of the reading time.
         self._reading_time_weights = simulator.reading.by_text if simulator.reading else None

@@ -284,7 +284,8 @@ class MINDSimVectorEnv(_Shared, VectorEnv):
     """``num_envs`` users of ``MINDSimEnv``, stepped together as arrays.
 
     ``autoreset_mode`` is Gymnasium's ``"NextStep"`` (the default) or ``"SameStep"``. With one seed, the user of
-    each row is the same whatever ``num_envs`` is.
+    each row is the same whatever ``num_envs`` is. ``max_episode_steps`` truncates an episode after so many slates, as
+    Gymnasium's ``TimeLimit`` does for a single environment.
     """
 
     def __init__(
@@ -293,8 +294,16 @@ class MINDSimVectorEnv(_Shared, VectorEnv):
         simulator: RunSource | Simulator | None = None,
         model: str | type | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_episode_steps: int | None = None,
         **options: Any,
     ) -> None:
+        if max_episode_steps is not None and not (
+            isinstance(max_episode_steps, int | np.integer) and max_episode_steps > 0
+        ):
+            raise InputError(
+                f"max_episode_steps cannot be {excerpt(max_episode_steps)}: it is a number of slates."
+            )
+        self._max_episode_steps = max_episode_steps
         mode = getattr(autoreset_mode, "value", autoreset_mode)
         if mode not in ("NextStep", "SameStep"):
             raise InputError(f'autoreset_mode cannot be {excerpt(mode)}: it is "NextStep" or "SameStep".')
@@ -330,6 +339,8 @@ class MINDSimVectorEnv(_Shared, VectorEnv):
             raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
         episodes, records, info = self.episodes, self.episodes.records, {}
         episodes.step(self._checked(actions, self.num_envs))
+        if self._max_episode_steps:
+            episodes.truncate_after(self._max_episode_steps)
         rewards, terminated, truncated = (
             records[key].copy() for key in ("reward", "terminated", "truncated")
         )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from recbole_mindsim.core.errors import InputError, excerpt, suggestion
 from recbole_mindsim.core.resolve import checked
@@ -27,6 +27,7 @@ class Edited:
         policy: Any that ``compare`` takes.
         pin: By place, from 1: the id of a news, or ``"fresh"`` for the newest that the reader has not been shown.
         cap: By category: the most news of it on a slate.
+        exploration: The chance that each place then goes to a random candidate.
 
     Example:
         >>> Edited("popular", pin={1: "fresh"}, cap={"sports": 2})
@@ -38,14 +39,20 @@ class Edited:
         policy: Any,
         pin: dict[PositiveInt, Text] | None = None,
         cap: dict[Text, NonNegativeInt] | None = None,
+        exploration: Annotated[float, Field(ge=0, le=1)] | None = None,
     ) -> None:
-        self.policy, self.pin, self.cap = policy, pin or {}, cap or {}
+        self.policy = policy
+        self.pin = pin or {}
+        self.cap = cap or {}
+        self.exploration = exploration
 
     @property
     def suffix(self) -> str:
         """As the levers are typed after a policy's name."""
         pins = (f"+pin={item}@{place}" for place, item in self.pin.items())
-        return "".join([*pins, *(f"+cap={section}:{most}" for section, most in self.cap.items())])
+        caps = (f"+cap={section}:{most}" for section, most in self.cap.items())
+        exploration = "" if self.exploration is None else f"+exploration={self.exploration:g}"
+        return "".join([*pins, *caps, exploration])
 
 
 class EditedChooser(Chooser):
@@ -76,6 +83,9 @@ class EditedChooser(Chooser):
 
     def learn_earlier(self, events: Any) -> None:
         self._chooser.learn_earlier(events)
+
+    def require_scores_in_row_order(self) -> None:
+        self._chooser.require_scores_in_row_order()
 
     def slates(self, observation: Observation) -> np.ndarray:
         pool, rows = observation["pool"], np.arange(len(observation["pool"]))[:, None]

@@ -1,13 +1,11 @@
 """Policies: what turns an observation into a slate."""
 
-import inspect
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
@@ -15,10 +13,13 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from recbole_mindsim.core.errors import InputError, excerpt, place_of, suggestion
-from recbole_mindsim.rl.agent import SUMMARY, AgentChooser
+from recbole_mindsim.core.outputs import finish_interrupted_swap
+from recbole_mindsim.core.storage import read_versioned
+from recbole_mindsim.rl.agent import FORMAT, SUMMARY, AgentChooser
 from recbole_mindsim.rl.choosers import BUILT_IN, Chooser
 from recbole_mindsim.rl.exploration import chances_of, explore
 from recbole_mindsim.rl.levers import FRESH, Edited, EditedChooser
+from recbole_mindsim.rl.signatures import as_recommender, makes_instances
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.simulator.episodes import Observation
@@ -39,6 +40,8 @@ class OpenedPolicy:
     sees_hidden: bool = False
     fingerprint: str | None = None  # of a run
     uses_log: bool = False  # whether on a site it has a use for the real log's user ids or earlier days
+    exploration: float | None = None  # as an editor's lever, which goes over a command's setting
+    training_until: float | None = None  # the time of the last impression that a run or an agent learned from
 
 
 class Policy:
@@ -77,6 +80,8 @@ class Policy:
         if opened.needs_site and not view.site:
             raise InputError(f"{opened.name} plays only on the site: pass it to compare, without env.")
         self.chooser = opened.chooser(view)
+        if opened.exploration is not None:
+            exploration = opened.exploration
         self._exploration = 1 if self.chooser.is_random else exploration
         self._pool_size, self._rng = view.options.pool_size, np.random.default_rng(seed)
         self.propensities = np.empty(0)
@@ -139,17 +144,23 @@ def open_policy(policy: Any, model: str | type | None = None, **overrides: Any) 
         return replace(
             inner,
             name=inner.name + policy.suffix,
-            chooser=partial(EditedChooser, policy, inner.chooser),
+            chooser=partial(EditedChooser, policy, inner.chooser)
+            if policy.pin or policy.cap
+            else inner.chooser,
+            exploration=inner.exploration if policy.exploration is None else policy.exploration,
             needs_site=inner.needs_site or bool(set(policy.pin.values()) - {FRESH}),
         )
     if not isinstance(policy, str | os.PathLike):
-        return _users_own(policy, getattr(policy, "__name__", type(policy).__name__))
+        named = policy.func if isinstance(policy, partial) else policy
+        return _users_own(policy, getattr(named, "__name__", type(named).__name__))
     name = os.fspath(policy)
     if isinstance(policy, str) and name in BUILT_IN:
         return OpenedPolicy(name, BUILT_IN[name], sees_hidden=name in ("oracle", "lookahead"))
     if (folder := Path(name).expanduser()).is_dir():
+        finish_interrupted_swap(folder)
         if (folder / SUMMARY).is_file():
-            return OpenedPolicy(name, partial(AgentChooser, folder))
+            training_until = read_versioned(folder / SUMMARY, FORMAT).get("training_until")
+            return OpenedPolicy(name, partial(AgentChooser, folder), training_until=training_until)
         # The other policies need no RecBole.
         from recbole_mindsim.rl.ranker_policy import RankerChooser
         from recbole_mindsim.runs.run import load
@@ -160,6 +171,7 @@ def open_policy(policy: Any, model: str | type | None = None, **overrides: Any) 
             partial(RankerChooser, run),
             fingerprint=run.folder.fingerprint(),
             uses_log="ids" in run.folder.users(),
+            training_until=run.result["training_until"],
         )
     if ":" not in name:
         raise InputError(
@@ -176,15 +188,18 @@ def open_policy(policy: Any, model: str | type | None = None, **overrides: Any) 
 
 
 def _users_own(policy: Any, name: str) -> OpenedPolicy:
-    if inspect.ismethod(policy) and policy.__name__ == "score":
-        policy = policy.__self__
-    elif inspect.isfunction(policy) and policy.__code__.co_argcount - len(policy.__defaults__ or ()) == 2:
-        policy = SimpleNamespace(score=policy)
-    if callable(getattr(policy, "score", None)):
+    recommender = as_recommender(policy)
+    if recommender is not None:
         from recbole_mindsim.rl.recommender import RecommenderChooser  # which imports pandas
 
-        return OpenedPolicy(name, partial(RecommenderChooser, policy, name), needs_site=True, uses_log=True)
-    if isinstance(policy, type) or not callable(policy):
+        return OpenedPolicy(
+            name,
+            partial(RecommenderChooser, recommender, name),
+            needs_site=True,
+            uses_log=True,
+            training_until=getattr(recommender, "training_until", None),
+        )
+    if makes_instances(policy) or not callable(policy):
         raise InputError(
             f"The policy {excerpt(name)} is no function, and has no method score(candidates, history)."
         )

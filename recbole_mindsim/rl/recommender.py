@@ -1,23 +1,30 @@
 """A recommender of the user's own, with ``score`` and ``learn``. It gets DataFrames, and nothing of the simulator."""
 
-import copy
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from recbole_mindsim.core.errors import InputError, place_of
 from recbole_mindsim.data.log import DAY, HOUR, Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.traffic import Traffic
 from recbole_mindsim.rl.choosers import Chooser
+from recbole_mindsim.rl.copying import independent_copy
+from recbole_mindsim.rl.row_order import scores_ignore_their_rows
+from recbole_mindsim.rl.signatures import makes_instances
 from recbole_mindsim.rl.view import SiteView, numbered
 from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.simulator.site import Served
 
 COUNTS = ("showings_1h", "clicks_1h", "showings_24h", "clicks_24h")
 _EARLIER_ROWS = 2_000_000
+_PROBE_REQUESTS = 32
+_PROBE_HISTORY = 10
 
 
 class Items:
@@ -95,11 +102,11 @@ class RecommenderChooser(Chooser):
     def __init__(self, recommender: Any, name: str, view: SiteView) -> None:
         super().__init__(view)
         self._name, self._site, self._items = name, view.site, Items(view.catalogue.news)
-        if isinstance(recommender, type):
+        if makes_instances(recommender):
             self._own = self._call("could not be made", recommender)
         else:
             self._own = self._call(
-                "cannot be copied for its site, so pass its class", copy.deepcopy, recommender
+                "cannot be copied for its site, so pass its class", independent_copy, recommender
             )
         self.learns = self._site.keeps_counts = hasattr(self._own, "learn")
         self._read, self._laps = self._site.episodes.arrays.history.copy(), np.zeros(view.users, np.int32)
@@ -142,6 +149,60 @@ class RecommenderChooser(Chooser):
     def learn_earlier(self, events: pd.DataFrame) -> None:
         self._call("failed in learn, on the real log's earlier days", self._own.learn, events.copy())
 
+    def require_scores_in_row_order(self) -> None:
+        """Refuse a recommender whose scores do not follow their rows. This instance is of no use afterwards.
+
+        It is tried on made-up requests. If it fails on those, it may yet work on the site, which reports any error.
+        """
+        rng = np.random.default_rng(0)
+        users = np.array([f"reader-{number}" for number in rng.permutation(_PROBE_REQUESTS)], object)
+        read = rng.choice(self._site.news[self._site.news > 0], len(users) * _PROBE_HISTORY)
+        history = pd.DataFrame({"user": users.repeat(_PROBE_HISTORY)} | self._items.columns(read))
+        candidates = self._made_up_candidates(users, rng)
+
+        def score(table: pd.DataFrame) -> np.ndarray:
+            return self._checked(
+                self._call("failed", self._own.score, table, history.copy()), table, len(table)
+            )
+
+        is_misordered = False
+        with suppress(InputError), warnings.catch_warnings(action="ignore"):
+            if self.learns:
+                events = candidates.rename(columns={"request": "impression"})
+                events["position"] = events.groupby("impression").cumcount()
+                events["clicked"] = (rng.random(len(events)) < 0.2).astype(np.int64)
+                events["seconds"] = np.where(events["clicked"], rng.exponential(60, len(events)), np.nan)
+                self.learn_earlier(events)
+            is_misordered = scores_ignore_their_rows(
+                score, candidates, self._made_up_candidates(users, rng), rng
+            )
+        if is_misordered:
+            raise InputError(
+                f"{self._name}.score returns its scores in another order than the rows of candidates, as happens "
+                'after a merge or a sort. Use candidates.merge(other, how="left"), or return a Series with the '
+                "index of candidates. If the scores are right as they are, pass --skip_checks=order."
+            )
+
+    def _made_up_candidates(self, users: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+        """Return a request for each of ``users``, with random articles of the site and random counts."""
+        pool_size = self.view.options.pool_size
+        slots = np.flatnonzero(self._site.news > 0)
+        pools = np.concatenate([rng.choice(slots, pool_size, replace=False) for _ in users])
+        showings_1h = rng.integers(100, size=len(self._site.news))
+        showings_24h = showings_1h + rng.integers(1000, size=len(showings_1h))
+        clicks_1h = rng.binomial(showings_1h, 0.1)
+        clicks_24h = clicks_1h + rng.binomial(showings_24h - showings_1h, 0.1)
+        return request_table(
+            {"request": np.arange(len(users))},
+            users,
+            np.full(len(users), self._site.begin),
+            pool_size,
+            self._items.columns(self._site.news[pools]),
+            rng.uniform(0, 48, len(showings_1h))[pools],
+            np.column_stack([showings_1h, clicks_1h, showings_24h, clicks_24h])[pools],
+            rng.poisson(0.5, len(pools)),
+        )
+
     def _history(self, observation: Observation) -> pd.DataFrame:
         rows = self.view.rows
         clicks = (observation["slate"] + self._laps[rows, None] * self._items.count) * observation["clicks"]
@@ -157,8 +218,8 @@ class RecommenderChooser(Chooser):
         code = getattr(self._own.score, "__code__", None)
         place = f"{self._name}.score" + (f" ({code.co_filename}, line {code.co_firstlineno})" if code else "")
         try:
-            scores = np.asarray(found, float)
-        except (TypeError, ValueError) as error:
+            scores = np.asarray(found.detach().cpu().double() if torch.is_tensor(found) else found, float)
+        except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"{place} should return numbers: {error}") from error
         if scores.shape != (count,):
             given = "None" if found is None else f"the shape {scores.shape}"

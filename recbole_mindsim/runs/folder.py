@@ -16,12 +16,13 @@ from torch import Tensor, nn
 
 from recbole_mindsim.core import migrations
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.outputs import finish_interrupted_swap
 from recbole_mindsim.core.resolve import read_yaml
 from recbole_mindsim.core.settings import Settings
 from recbole_mindsim.core.storage import digest, read_versioned, write_json
 from recbole_mindsim.data.log import Log
 
-FORMAT = 3
+FORMAT = 4
 RESULT = "result.json"
 CONFIG = "config.yaml"
 SCORES = "scores.tsv"
@@ -111,6 +112,7 @@ class RunFolder:
         if isinstance(known := getattr(run, "folder", run), RunFolder):
             return replace(known, overrides=known.overrides | overrides)
         path = Path(run).expanduser()
+        finish_interrupted_swap(path)
         if not (path / RESULT).is_file():
             cause = f"it has no {RESULT}" if path.is_dir() else "there is no such folder"
             raise InputError(f"{path} is not a run folder: {cause}.")

@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, Field, PositiveInt
 from torch import Tensor
 
 from recbole_mindsim.core import migrations
-from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.errors import InputError, printable
 from recbole_mindsim.core.recbole_config import device_of
 from recbole_mindsim.core.resolve import checked, known_model
 from recbole_mindsim.core.settings import Settings
@@ -41,6 +41,7 @@ from recbole_mindsim.runs.folder import (
 )
 from recbole_mindsim.runs.identity import change_of_log
 from recbole_mindsim.runs.logged_users import after_the_log, places_of, top_news, user_table
+from recbole_mindsim.runs.score_files import in_input_order
 from recbole_mindsim.runs.trained import TrainedModel
 
 Title = Annotated[str, Field(max_length=limits.LINE_CHARACTERS)]
@@ -82,7 +83,7 @@ class Run(TrainedModel):
         return str(self.path)
 
     def __repr__(self) -> str:
-        return f"<Run of {self.kind.name} in {self.path}>"
+        return printable(f"<Run of {self.kind.name} in {self.path}>")
 
     @checked
     def score(self, dataset: Dataset | None = None) -> list[np.ndarray]:
@@ -102,6 +103,7 @@ class Run(TrainedModel):
         blind = {} if split.log.labelled.all() else {"earlier_clicks": False}
         model, data = self.restore(split, None, None, **blind)
         scores = score_impressions(model, data.part("test"), self.settings.show_progress)
+        scores = in_input_order(data.log, data.part("test").rows, scores)[1]
         return np.split(scores.values, scores.offsets[1:-1])
 
     @checked

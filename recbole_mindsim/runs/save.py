@@ -22,7 +22,7 @@ from recbole_mindsim.runs.folder import (
     VOCABULARIES,
 )
 from recbole_mindsim.runs.identity import dependencies, versions
-from recbole_mindsim.runs.score_files import write_scores
+from recbole_mindsim.runs.score_files import in_input_order, input_order_checksum, write_scores
 from recbole_mindsim.runs.users_file import write_weights_and_users
 
 
@@ -43,13 +43,14 @@ def save_run(
         fitted.item_vectors.write(folder / ITEM_VECTORS)
     if fitted.tuned_encoder:
         shutil.copytree(fitted.tuned_encoder, folder / TUNED_ENCODER)
-    write_scores(folder / SCORES, log.impression_ids.take(test.rows), scores)
+    write_scores(folder / SCORES, *in_input_order(log, test.rows, scores))
     write_yaml(folder / CONFIG, {"model": kind.name, "dataset": source} | settings.stored())
     return ({"started_from": str(start)} if start else {}) | {
         "format": FORMAT,
         "model": kind.name,
         "own_model": not kind.is_bundled,
         "dataset": {**data.description(test.rows), "path": source, "fingerprint": fingerprint},
+        "scores_order": input_order_checksum(log, test.rows),
         "protocol": settings.protocol,
         "earlier_clicks": settings.earlier_clicks,
         "simulated_users": int(log.simulated.sum()),

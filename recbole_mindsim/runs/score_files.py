@@ -1,43 +1,77 @@
-"""Scores as ``scores.tsv`` holds them, and as MIND's and EB-NeRD's leaderboards take them."""
+"""Scores as ``scores.tsv`` holds them, and as MIND's and EB-NeRD's leaderboards take them.
+
+Reading sorts a plain log. Users match scores with their own rows, so scores go back to them in the input's order.
+"""
 
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged, positions
 from recbole_mindsim.data.tables.lists import join_words, row_blocks, write_lines
 
 PREDICTION = "prediction.txt"
 
 
-def write_prediction(folder: Path, origin: str, impression_ids: pa.Array, scores: Ragged) -> None:
-    """Lines such as ``7 [3,1,2]``, and their zip. Of two equal scores, the earlier candidate ranks first."""
-    numbers = pa.array(np.arange(scores.lengths.max()) + 1).cast(pa.string())
-    with (folder / PREDICTION).open("wb") as file:
-        for rows in row_blocks(len(scores)):
-            some = scores.take(rows)
-            ranks = np.empty(len(some.values), np.int32)
-            ranks[some.order(-some.values)] = positions(some.lengths)
-            lists = pc.replace_substring(join_words(some.like(ranks), numbers), " ", ",")
-            write_lines(file, [pc.binary_join_element_wise(impression_ids.take(rows), " [", lists, "]", "")])
-    with zipfile.ZipFile(folder / "prediction.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.write(folder / PREDICTION, "predictions.txt" if origin == "ebnerd" else PREDICTION)
+def in_input_order(log: Log, rows: np.ndarray, scores: Ragged) -> tuple[pa.Array, Ragged]:
+    """Return the ids and the ``scores`` of the impressions ``rows``, in the order of the user's table."""
+    if log.input_rows is None:
+        return log.impression_ids.take(rows), scores
+    impression_order, candidate_order = _input_order(log.input_rows.take(rows))
+    ids = log.impression_ids.take(rows[impression_order])
+    return ids, candidate_order.like(scores.values[candidate_order.values])
 
 
-def read_scores(path: Path) -> Ragged:
-    with path.open(encoding="utf-8") as file:
-        lists = [np.array(line.partition("\t")[2].split(), np.float32) for line in file]
-    return Ragged.from_lengths(np.concatenate(lists), np.array([len(each) for each in lists]))
+def input_order_checksum(log: Log, rows: np.ndarray) -> int | None:
+    """Return a number that tells whether another reading has the impressions ``rows`` in the same input order."""
+    if log.input_rows is None:
+        return None
+    return zlib.crc32(_input_order(log.input_rows.take(rows))[1].values.data)
+
+
+def _input_order(input_rows: Ragged) -> tuple[np.ndarray, Ragged]:
+    """Return the impressions in the order of their first rows, and for each of them its candidates' flat indices."""
+    candidate_order = input_rows.like(input_rows.order(input_rows.values))
+    first_rows = input_rows.values[candidate_order.values[input_rows.offsets[:-1]]]
+    impression_order = np.argsort(first_rows, kind="stable")
+    return impression_order, candidate_order.take(impression_order)
 
 
 def write_scores(path: Path, impression_ids: pa.Array, scores: Ragged) -> None:
+    """Write a line for each impression: its id, a tab, and its space-separated scores."""
     with path.open("wb") as file:
         for rows in row_blocks(len(scores)):
-            some = scores.take(rows)
-            texts = pa.array(some.values).cast(pa.string())
+            block = scores.take(rows)
+            texts = pa.array(block.values).cast(pa.string())
             write_lines(
-                file, [impression_ids.take(rows), join_words(some.like(np.arange(len(texts))), texts)]
+                file, [impression_ids.take(rows), join_words(block.like(np.arange(len(texts))), texts)]
             )
+
+
+def read_scores(path: Path, log: Log, rows: np.ndarray) -> Ragged:
+    """Read the scores that were written for the impressions ``rows``, and return them in the order of ``log``."""
+    with path.open(encoding="utf-8") as file:
+        scores = np.concatenate([np.array(line.partition("\t")[2].split(), np.float32) for line in file])
+    if log.input_rows is not None:
+        candidate_order = _input_order(log.input_rows.take(rows))[1]
+        scores = scores[np.argsort(candidate_order.values)]
+    return Ragged.from_lengths(scores, log.candidates.lengths[rows])
+
+
+def write_prediction(folder: Path, origin: str, impression_ids: pa.Array, scores: Ragged) -> None:
+    """Write lines of ranks such as ``7 [3,1,2]``, and their zip. Of two equal scores, the earlier ranks first."""
+    rank_texts = pa.array(np.arange(scores.lengths.max()) + 1).cast(pa.string())
+    with (folder / PREDICTION).open("wb") as file:
+        for rows in row_blocks(len(scores)):
+            block = scores.take(rows)
+            ranks = np.empty(len(block.values), np.int32)
+            ranks[block.order(-block.values)] = positions(block.lengths)
+            lists = pc.replace_substring(join_words(block.like(ranks), rank_texts), " ", ",")
+            write_lines(file, [pc.binary_join_element_wise(impression_ids.take(rows), " [", lists, "]", "")])
+    with zipfile.ZipFile(folder / "prediction.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(folder / PREDICTION, "predictions.txt" if origin == "ebnerd" else PREDICTION)

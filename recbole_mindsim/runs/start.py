@@ -16,6 +16,7 @@ _OF_ITS_LOG = {
     "history_file",
     "simulated_users",
     "simulator",
+    "normalize_log",
 }
 _OF_NEWS_VECTORS = ("embedding_size", "projection", "text_pooling", "finetune_steps")
 

@@ -42,12 +42,18 @@ def learned_clock(
     if not simulator.response.has_empty_slates:
         leaving = leaving or NO_CLICK_LEAVING
         reaches_click = max(0.05, (1 - empty_share) / (1 - empty_share * (1 - leaving)))
-    logged, rows = (simulator.period("train"), simulator.likes) if are_generated else (period, slice(None))
-    habits, pace, spread = logged.habits[rows], logged.pace[rows], logged.spread[rows]
-    stay, back = np.divmod(habits, len(RETURN_LEVELS))
+    habits = simulator.generated_habits if are_generated else period.habits
+    assert habits
+    stay, back = np.divmod(habits.levels, len(RETURN_LEVELS))
     usual = np.cumsum(model.hazards(np.arange(24)[:, None] * HOUR, np.arange(14 * 24)).mean(axis=0))
     mean_gaps = np.exp(-np.exp(RETURN_LEVELS)[:, None] * usual).sum(axis=1) + 1
-    traits = STAY_LEVELS[stay], RETURN_LEVELS[back], pace, spread, 1 / reaches_click / mean_gaps[back]
+    traits = (
+        STAY_LEVELS[stay],
+        RETURN_LEVELS[back],
+        habits.pace,
+        habits.spread,
+        1 / reaches_click / mean_gaps[back],
+    )
     (first, last), level = period.span.tolist(), model.by_hour_of_day.mean()
     return Clock(
         first=first,

@@ -36,7 +36,7 @@ class Episodes:
         self.simulator, self.options, self.period = simulator, options, simulator.period(options.split)
         if options.user_source == "generated" and not simulator.generated:
             raise InputError(
-                f"{simulator.name} has no generated users. Only MINDSim makes them, and any that copy real ones "
+                f"{simulator.name} has no generated users. Only MINDSim makes them, and any that may copy real ones "
                 'are kept in users.safetensors. Leave user_source out, or pass "log".'
             )
         if options.lives_days:
@@ -94,6 +94,12 @@ class Episodes:
         self.show(self._everyone, actions, kernel.START | kernel.OFFER)
         if self.engine:
             self._start_engine(np.flatnonzero(~self.records["stepped"]))
+
+    def truncate_after(self, slates: int) -> None:
+        """End the episodes of the users who have just been shown their slate number ``slates``."""
+        is_at_limit = self.records["slates"] >= slates
+        self.records["truncated"] |= is_at_limit
+        self.records["is_over"] |= is_at_limit
 
     def offer(self, rows: np.ndarray) -> None:
         """On a site: draw these users' pools, for the times that their records have now."""

@@ -69,8 +69,13 @@ class LoggedRequests:
 
     @property
     def days(self) -> int:
-        """Whole ones. Up to an hour of stragglers begins no new day."""
+        """The number of days that the requests reach into. Up to an hour of stragglers begins no new day."""
         return max(1, int(np.ceil((np.ptp(self.times.values) - HOUR) / DAY)))
+
+    @property
+    def whole_days(self) -> int:
+        """The number of days that the requests cover fully. The last request may come up to an hour early."""
+        return int((np.ptp(self.times.values) + HOUR) // DAY)
 
     def totals(self, figure: str, days: float) -> np.ndarray:
         """The ``"clicks"`` or ``"seconds"`` of each reader who came in the first ``days``."""

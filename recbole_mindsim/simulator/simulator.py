@@ -12,6 +12,7 @@ from recbole_mindsim.model.behaviour.choice import ChoiceModel
 from recbole_mindsim.model.behaviour.response import Response
 from recbole_mindsim.model.behaviour.visits import ReadingModel, VisitModel
 from recbole_mindsim.simulator.engine import Engine
+from recbole_mindsim.simulator.habits import Habits
 from recbole_mindsim.simulator.requests import LoggedRequests
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.interface import UserModel
@@ -36,12 +37,13 @@ class Period:
     published: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [news]: when the log first showed it
     # With a model of visits
     span: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the first and the last time
-    habits: np.ndarray = field(
-        default_factory=lambda: np.zeros(0, np.int64)
-    )  # [users], on the flattened grid
-    pace: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [users]
-    spread: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [users]
+    habits: Habits | None = None
     lengths: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))  # [news, 2], of reading
+
+    @property
+    def start(self) -> float:
+        """The time of the period's first impression, as exactly as the simulator knows it."""
+        return float(min(self.times[0], *self.span[:1], self.requests.begin if self.requests else np.inf))
 
     @property
     def largest_pool(self) -> int:
@@ -78,17 +80,17 @@ class Simulator:
     periods: dict[str, Period]
     impressions_per_user: np.ndarray  # how many training users had each number
     generated: Population | None
-    likes: np.ndarray  # for each generated user, the training user whose habits they have
+    generated_habits: Habits | None = None
     failed_checks: tuple[str, ...] | None = None
-    """Those that the generated users clearly failed in training, or None if no users were held out to judge them."""
+    """The checks that the generated users clearly failed in training, or None if they could not be checked."""
+    has_held_out_users: bool = False
+    """Whether some training users were kept from the generator, so that its users can be compared with them."""
+    generated_are_private: bool = False
+    """Whether the generated users may be copies of real ones, and so are treated as real users' data."""
 
     @property
     def catalogue(self) -> Catalogue:
         return self.user_model.catalogue
-
-    @property
-    def copies_users(self) -> bool:
-        return "copying" in (self.failed_checks or ())
 
     @cached_property
     def user_source(self) -> str:

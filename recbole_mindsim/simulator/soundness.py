@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from recbole_mindsim.features.traffic import STORED_SIGNALS
+from recbole_mindsim.simulator.habits import Habits
 from recbole_mindsim.simulator.kernel.pools import MOMENT_NEWS
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.users.population import Population
@@ -60,17 +61,26 @@ def check_arrays(simulator: Simulator) -> None:
                 f"{split}.earlier", replace(period.population, histories=requests.earlier), simulator
             )
         if simulator.visits:
-            users = (len(period.population),)
-            _require(f"{split}.habits", _are_numbers(period.habits, simulator.visits.shares.size, users))
-            _require(f"{split}.pace", period.pace.shape == period.spread.shape == users)
+            _check_habits(split, period.habits, len(period.population), simulator.visits.shares.size)
             _require(f"{split}.lengths", period.lengths.shape == (count, 2), period.span.shape == (2,))
     _require("visits.by_place", not simulator.visits or simulator.visits.by_place.size > 0)
     _require("response.slate_seconds", 0 < simulator.response.slate_seconds.item() < np.inf)
     if simulator.generated is not None:
         _check_users("generated", simulator.generated, simulator)
         if simulator.visits:
-            trained = len(simulator.period("train").population)
-            _require("generated.likes", _are_numbers(simulator.likes, trained, (len(simulator.generated),)))
+            _check_habits(
+                "generated",
+                simulator.generated_habits,
+                len(simulator.generated),
+                simulator.visits.shares.size,
+            )
+
+
+def _check_habits(name: str, habits: Habits | None, user_count: int, level_count: int) -> None:
+    if habits is None:
+        raise ValueError(f"{name}.habits")
+    _require(f"{name}.habits", _are_numbers(habits.levels, level_count, (user_count,)))
+    _require(f"{name}.pace", habits.pace.shape == habits.spread.shape == (user_count,))
 
 
 def _check_users(name: str, users: Population, simulator: Simulator) -> None:

@@ -32,6 +32,7 @@ from recbole_mindsim.runs.folder import (
     add_to_users_file,
     load_weights,
 )
+from recbole_mindsim.simulator.habits import Habits
 from recbole_mindsim.simulator.requests import LoggedRequests
 from recbole_mindsim.simulator.simulator import USER_CHECKS, Period, Simulator
 from recbole_mindsim.simulator.soundness import check_arrays
@@ -42,25 +43,27 @@ from recbole_mindsim.simulator.users.population import Population
 
 _OF_CATALOGUE = [field.name for field in fields(Catalogue)][2:]
 _RESPONSE = "response."
-_OF_PERIOD = [field.name for field in fields(Period) if field.name not in ("population", "requests")]
+_OF_PERIOD = [
+    field.name for field in fields(Period) if field.name not in ("population", "requests", "habits")
+]
+_UNKNOWN_READERS = 1000
 
 
 def save_simulator(simulator: Simulator, folder: Path) -> None:
     catalogue = simulator.catalogue
     arrays = {name: getattr(catalogue, name) for name in _OF_CATALOGUE}
-    arrays |= {"impressions_per_user": simulator.impressions_per_user, "generated.likes": simulator.likes}
+    arrays["impressions_per_user"] = simulator.impressions_per_user
+    arrays["generated.has_held_out_users"] = np.array([simulator.has_held_out_users])
     if simulator.failed_checks is not None:
         arrays["generated.failed"] = np.isin(USER_CHECKS, simulator.failed_checks)
-    parts = {"visits.": simulator.visits, "reading.": simulator.reading, "generated.": simulator.generated}
-    if simulator.generated and simulator.copies_users:  # they would give real users away
-        add_to_users_file(folder, simulator.generated.arrays("generated."))
-        del parts["generated."]
+    arrays |= _arrays_of("visits.", simulator.visits) | _arrays_of("reading.", simulator.reading)
+    private_arrays: dict[str, np.ndarray] = {}
+    generated = _arrays_of("generated.", simulator.generated, simulator.generated_habits)
+    (private_arrays if simulator.generated_are_private else arrays).update(generated)
     for split, period in simulator.periods.items():
         arrays |= {f"{split}.{name}": getattr(period, name) for name in _OF_PERIOD}
-        requests = period.requests.arrays(f"{split}.") if period.requests else {}
-        add_to_users_file(folder, period.population.arrays(f"{split}.") | requests)
-    for prefix, part in parts.items():
-        arrays |= part.arrays(prefix) if part else {}
+        private_arrays |= _arrays_of(f"{split}.", period.population, period.requests, period.habits)
+    add_to_users_file(folder, private_arrays)
     (folder / SIMULATOR).write_bytes(
         safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
     )
@@ -73,6 +76,11 @@ def save_simulator(simulator: Simulator, folder: Path) -> None:
         pyarrow.parquet.write_table(
             pa.table({"id": list(vectors), "vector": list(vectors.values())}), folder / ENTITIES
         )
+
+
+def _arrays_of(prefix: str, *parts: Any) -> dict[str, np.ndarray]:
+    """Return the arrays of those ``parts`` of a simulator that it has, by their names after ``prefix``."""
+    return {name: array for part in parts if part is not None for name, array in part.arrays(prefix).items()}
 
 
 def load_simulator(
@@ -122,13 +130,16 @@ def _assembled(folder: RunFolder, device: torch.device) -> Simulator:
         choice, response = ChoiceModel(user_model.state_size), Response()
     blank = {name: value.numpy() for name, value in response.state_dict(prefix=_RESPONSE).items()}
     arrays, weights = migrations.simulator(result, read, sample_users, blank, INPUTS)
-    arrays |= folder.users()
+    private_arrays = folder.users()
+    arrays |= private_arrays
     for array in arrays.values():
         array.flags.writeable = False
     load_weights(choice, {name: own for name, own in weights.items() if name not in blank})
     load_weights(response, {name.removeprefix(_RESPONSE): weights[name] for name in blank})
     failed = tuple(compress(USER_CHECKS, arrays.get("generated.failed", ())))
-    has_generated = user_model.generator and ("generated.users" in arrays or "copying" not in failed)
+    has_generated = user_model.generator and "generated.users" in arrays
+    visits = VisitModel.read(arrays, "visits.")
+    reading = ReadingModel.read(arrays, "reading.")
     return Simulator(
         name=str(folder.path),
         dataset=result["dataset"],
@@ -136,26 +147,40 @@ def _assembled(folder: RunFolder, device: torch.device) -> Simulator:
         user_model=user_model,
         choice=choice.to(device).requires_grad_(False),
         response=response.to(device).requires_grad_(False),
-        visits=VisitModel.read(arrays, "visits."),
-        reading=ReadingModel.read(arrays, "reading."),
+        visits=visits,
+        reading=reading,
         periods={
-            split: _period(arrays, f"{split}.", user_model) for split in PARTS if f"{split}.times" in arrays
+            split: _period(arrays, f"{split}.", user_model, visits, reading)
+            for split in PARTS
+            if f"{split}.times" in arrays
         },
         impressions_per_user=arrays["impressions_per_user"],
         generated=Population.read(arrays, "generated.") if has_generated else None,
-        likes=arrays.get("generated.likes", np.zeros(0, np.int64)),
+        generated_habits=Habits.read(arrays, "generated."),
+        has_held_out_users=bool(arrays["generated.has_held_out_users"].item()),
+        generated_are_private="generated.users" in private_arrays,
         failed_checks=failed if "generated.failed" in arrays else None,
     )
 
 
-def _period(arrays: dict[str, np.ndarray], prefix: str, user_model: UserModel) -> Period:
-    """Without the file of users, all who come are new."""
+def _period(
+    arrays: dict[str, np.ndarray],
+    prefix: str,
+    user_model: UserModel,
+    visits: VisitModel | None,
+    reading: ReadingModel | None,
+) -> Period:
+    """Return the period that ``arrays`` hold under ``prefix``. Without the file of users, all who come are new."""
     stored: dict[str, Any] = {name: arrays[prefix + name] for name in _OF_PERIOD if prefix + name in arrays}
+    habits = Habits.read(arrays, prefix)
     if f"{prefix}users" in arrays:
-        return Period(Population.read(arrays, prefix), requests=LoggedRequests.read(arrays, prefix), **stored)
-    nothing = np.zeros(len(stored["habits"]) or 1000, np.int64)
-    histories = Ragged.from_lengths(np.zeros(0, np.int32), nothing)
-    return Period(Population(histories, user_model.encode(histories), nothing), **stored)
+        requests = LoggedRequests.read(arrays, prefix)
+        return Period(Population.read(arrays, prefix), requests=requests, habits=habits, **stored)
+    if visits and not habits:
+        habits = Habits.of_unknown_readers(_UNKNOWN_READERS, visits, reading, np.random.default_rng(0))
+    zeros = np.zeros(len(habits.levels) if habits else _UNKNOWN_READERS, np.int64)
+    histories = Ragged.from_lengths(np.zeros(0, np.int32), zeros)
+    return Period(Population(histories, user_model.encode(histories), zeros), habits=habits, **stored)
 
 
 def _load(folder: RunFolder) -> Any:

@@ -8,9 +8,10 @@ from platformdirs import user_cache_path
 from torch.utils.tensorboard import SummaryWriter
 
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.outputs import require_free, staged
 from recbole_mindsim.core.resolve import checked, defaults, resolve, user_values
 from recbole_mindsim.core.settings import EnvId, Folder
-from recbole_mindsim.core.storage import code_digest, digest, require_free, resumable, staged
+from recbole_mindsim.core.storage import code_digest, digest, resumable
 from recbole_mindsim.rl.agent import FORMAT, SUMMARY, AgentName
 from recbole_mindsim.rl.training import AgentSettings, train_agent
 from recbole_mindsim.runs.folder import RESULT, RunFolder, RunSource
@@ -68,6 +69,7 @@ def agent(
         "env": env,
         "simulator": folder.fingerprint(),
         "trained_on": simulator.dataset["name"],
+        "training_until": folder.result["training_until"],
         "assumed": assumptions(simulator, resolved),
         "settings": resolved.recorded("env", "split"),
     }

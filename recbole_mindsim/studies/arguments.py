@@ -14,7 +14,7 @@ from recbole_mindsim.core.bundled import names_in
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.resolve import user_values
 from recbole_mindsim.core.settings import Folder, Settings, as_list
-from recbole_mindsim.data.log import Log
+from recbole_mindsim.data.formats.frames import FramesLog
 from recbole_mindsim.data.sources import Dataset
 
 
@@ -44,7 +44,7 @@ def gather(
     """
     given = user_values(config_files, settings)
     named = given.pop("dataset", None)
-    if for_training and isinstance(dataset, Log) and dataset.frames:
+    if for_training and isinstance(dataset, FramesLog):
         uses_vectors = dataset.vectors and "text_model" not in given
         given = dataset.frames.settings | ({"news_vectors": "dataset"} if uses_vectors else {}) | given
     return given, dataset or (Path(str(named)).expanduser() if named else None)

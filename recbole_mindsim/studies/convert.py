@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.outputs import require_free, staged
 from recbole_mindsim.core.resolve import checked, defaults, resolve
 from recbole_mindsim.core.settings import DataSettings, Folder, Settings
-from recbole_mindsim.core.storage import require_free, staged
 from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, foreign_files, write_atomic
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.sources import Dataset, read_log

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from recbole_mindsim.core.errors import InputError, cause_of
+from recbole_mindsim.core.outputs import finish_interrupted_swap, require_free
 from recbole_mindsim.core.settings import Settings
-from recbole_mindsim.core.storage import UNFINISHED, digest, require_free
+from recbole_mindsim.core.storage import UNFINISHED, digest
 from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.sources import Dataset
 from recbole_mindsim.data.splits import Split
@@ -17,7 +18,7 @@ from recbole_mindsim.model.evaluator.ranking import Ranking
 from recbole_mindsim.model.lookup import ModelKind
 from recbole_mindsim.runs.folder import RESULT, SCORES, WEIGHTS, RunFolder
 from recbole_mindsim.runs.identity import change_of_log, dependencies
-from recbole_mindsim.runs.score_files import read_scores
+from recbole_mindsim.runs.score_files import input_order_checksum, read_scores
 from recbole_mindsim.studies.entries import Entry
 from recbole_mindsim.studies.train import train_run
 
@@ -82,13 +83,15 @@ class Grid:
 
 def per_impression(runs: list[RunFolder], split: Split, names: list[str]) -> dict[str, np.ndarray]:
     """Each metric as [seeds, the test impressions that can be ranked]."""
-    labels = split.log.labels.take(split.rows("test")).values
-    rankings = [Ranking(read_scores(run.file(SCORES)), labels) for run in runs]
+    rows = split.rows("test")
+    labels = split.log.labels.take(rows).values
+    rankings = [Ranking(read_scores(run.file(SCORES), split.log, rows), labels) for run in runs]
     return {name: np.stack([ranking.metric(name) for ranking in rankings]) for name in names}
 
 
 def finished_run(path: Path, kind: ModelKind, settings: Settings, split: Split) -> RunFolder | None:
     """The run at ``path``, if it is the one that these settings and data would give."""
+    finish_interrupted_swap(path)
     if not (path / RESULT).is_file():
         return None
     folder = RunFolder.open(path)
@@ -104,4 +107,6 @@ def finished_run(path: Path, kind: ModelKind, settings: Settings, split: Split) 
         raise InputError(
             f"{path} is a run with another {changed[0]}. Name another --output, or pass --overwrite=true."
         )
-    return None if changed else folder
+    # If the same log has come in another order of rows, the stored scores cannot be matched with it.
+    has_same_order = folder.result.get("scores_order") == input_order_checksum(split.log, split.rows("test"))
+    return folder if has_same_order and not changed else None

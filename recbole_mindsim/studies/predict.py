@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.outputs import require_free, staged
 from recbole_mindsim.core.resolve import PER_MODEL, checked
 from recbole_mindsim.core.settings import Folder
-from recbole_mindsim.core.storage import require_free, staged, write_json
+from recbole_mindsim.core.storage import write_json
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.sources import Dataset
 from recbole_mindsim.data.splits import Split
@@ -16,7 +17,7 @@ from recbole_mindsim.model.evaluator.ranking import Ranking
 from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.runs.folder import RESULT, SCORES, WEIGHTS, RunSource, earlier_files
 from recbole_mindsim.runs.run import Run, load
-from recbole_mindsim.runs.score_files import PREDICTION, write_prediction, write_scores
+from recbole_mindsim.runs.score_files import PREDICTION, in_input_order, write_prediction, write_scores
 from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder
 from recbole_mindsim.studies.train import train_run
 
@@ -75,8 +76,9 @@ def predict(
         ranker, whole = trained.restore(_to_rank(log), earlier_clicks=False)
         data = whole.part("test")
         scores, ranked = score_impressions(ranker, data, trained.settings.show_progress), log.take(data.rows)
-        write_prediction(draft, log.origin, ranked.impression_ids, scores)
-        write_scores(draft / SCORES, ranked.impression_ids, scores)
+        ids_and_scores = in_input_order(log, data.rows, scores)
+        write_prediction(draft, log.origin, *ids_and_scores)
+        write_scores(draft / SCORES, *ids_and_scores)
         result = {
             "format": 1,
             "model": trained.kind.name,

@@ -11,9 +11,10 @@ import numpy as np
 from filelock import FileLock
 
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.outputs import require_free, staged
 from recbole_mindsim.core.resolve import checked
 from recbole_mindsim.core.settings import MACHINE_SETTINGS, Folder, Settings
-from recbole_mindsim.core.storage import require_free, resumable, staged, writing_to
+from recbole_mindsim.core.storage import resumable, writing_to
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.sources import Dataset, fingerprint, read_log, recorded
 from recbole_mindsim.data.splits import Split, split_log, within_training

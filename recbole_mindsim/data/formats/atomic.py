@@ -1,4 +1,4 @@
-"""RecBole's atomic files, with a row per impression. ``docs/data.md`` describes the columns."""
+"""Writes and reads RecBole's atomic files, with a row for each impression. ``docs/data.md`` describes the columns."""
 
 import glob
 from collections.abc import Iterator
@@ -12,8 +12,10 @@ import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.core.storage import read_versioned, write_json
+from recbole_mindsim.data.formats.blank_cells import require_honest_positions
 from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.entities import entity_ids, read_entity_vectors
+from recbole_mindsim.data.formats.headings import NO_COLUMN
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.log import NEWS_COLUMNS, UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
@@ -47,208 +49,240 @@ _HEADERS = {
     "item": [*(f"{name}:token" for name in NEWS_COLUMNS), "entity_list:token_seq"],
     "ent": ["ent_id:token", "ent_emb:float_seq"],
 }
-_OPTIONAL = {
+"""These are the columns of each file, by the file's suffix."""
+_OPTIONAL_HEADINGS = {
     "in_valid": "in_valid:float",
     "seconds": "seconds_list:float_seq",
     "positions": "position_list:float_seq",
 }
-"""The columns of ``.inter`` that stand only where the log has that field."""
+"""These columns of ``.inter`` are written only if the log has that field."""
 _NUMBER = r"^-?\d{1,12}(\.\d*)?(e-\d+)?$"
 
 
 def write_atomic(log: Log, folder: Path, stem: str) -> None:
-    """Write ``<stem>.inter``, ``.user``, ``.item`` and, with entity vectors, ``.ent``."""
-    ids = news_vocabulary(log.news)
-    users, first_reader = np.unique(log.reader_user, return_index=True)
-    is_first = np.isin(np.arange(len(log.reader_user)), first_reader)
-    tables = {
-        "inter": (_inter_columns(log, rows, ids, is_first) for rows in row_blocks(len(log))),
+    """Write ``<stem>.inter``, ``.user``, ``.item`` and, if the log has entity vectors, ``.ent``.
+
+    ``.user`` has the history of each user's first reader. An impression of a later reader carries its own.
+    """
+    item_ids = news_vocabulary(log.news)
+    users, first_readers = np.unique(log.reader_user, return_index=True)
+    is_first_reader = np.isin(np.arange(len(log.reader_user)), first_readers)
+    blocks_by_suffix = {
+        "inter": (_impression_columns(log, rows, item_ids, is_first_reader) for rows in row_blocks(len(log))),
         "user": (
             [
                 log.user_ids.take(users[rows]),
                 pa.array(log.simulated[users[rows]].astype(np.int8)),
-                join_words(log.histories.take(first_reader[rows]), ids),
+                join_words(log.histories.take(first_readers[rows]), item_ids),
             ]
             for rows in row_blocks(len(users))
         ),
         "item": (_item_columns(log.news.take(rows)) for rows in row_blocks(len(log.news))),
     }
     if log.entity_vectors:
-        numbers = [" ".join(map(str, vector)) for vector in log.entity_vectors.values()]
-        tables["ent"] = (columns for columns in [[pa.array(list(log.entity_vectors)), pa.array(numbers)]])
-    optional = [heading for field, heading in _OPTIONAL.items() if getattr(log, field) is not None]
-    for suffix, blocks in tables.items():
+        vectors = [" ".join(map(str, vector)) for vector in log.entity_vectors.values()]
+        blocks_by_suffix["ent"] = (
+            block for block in [[pa.array(list(log.entity_vectors)), pa.array(vectors)]]
+        )
+    optional = [heading for field, heading in _OPTIONAL_HEADINGS.items() if getattr(log, field) is not None]
+    headers = _HEADERS | {"inter": _HEADERS["inter"] + optional}
+    for suffix, blocks in blocks_by_suffix.items():
         with (folder / f"{stem}.{suffix}").open("wb") as file:
-            file.write("\t".join(_HEADERS[suffix] + optional * (suffix == "inter")).encode() + b"\n")
+            file.write("\t".join(headers[suffix]).encode() + b"\n")
             for columns in blocks:
                 write_lines(file, columns)
-    marks = {"synthetic": log.synthetic, "clicks_only": log.clicks_only, "origin": log.origin}
-    write_json(folder / MANIFEST, {"format": FORMAT, "stem": stem, **marks, "impressions": len(log)})
+    facts = {"synthetic": log.synthetic, "clicks_only": log.clicks_only, "origin": log.origin}
+    write_json(folder / MANIFEST, {"format": FORMAT, "stem": stem, **facts, "impressions": len(log)})
 
 
-def _inter_columns(log: Log, rows: np.ndarray, ids: pa.Array, is_first: np.ndarray) -> list[pa.Array]:
+def _impression_columns(
+    log: Log, rows: np.ndarray, item_ids: pa.Array, is_first_reader: np.ndarray
+) -> list[pa.Array]:
+    """Return the columns of ``.inter`` for the impressions ``rows``."""
     labels = log.labels.take(rows)
-    has_own = ~is_first[log.reader[rows]]
-    own = log.histories.take(log.reader[rows])
-    optional = [] if log.in_valid is None else [pa.array(log.in_valid[rows].astype(np.int8))]
-    if log.seconds is not None:
-        optional.append(_number_lists(log.seconds.take(rows).where(labels.values == 1)))
-    if log.positions is not None:
-        optional.append(_number_lists(log.positions.take(rows)))
-    return [
+    carries_history = ~is_first_reader[log.reader[rows]]
+    histories = log.histories.take(log.reader[rows])
+    columns = [
         log.impression_ids.take(rows),
         log.user_ids.take(log.user[rows]),
         pa.array([repr(seconds).removesuffix(".0") for seconds in log.time[rows].tolist()]),
         pa.array(log.in_dev[rows].astype(np.int8)),
-        ids.take(log.clicks.padded(rows, last=1)[:, 0]),
-        join_words(log.candidates.take(rows), ids),
+        item_ids.take(log.clicks.padded(rows, last=1)[:, 0]),
+        join_words(log.candidates.take(rows), item_ids),
         join_words(labels.where(labels.values != UNLABELLED), pa.array(["0", "1"])),
-        pa.array(has_own.astype(np.int8)),
-        join_words(own.where(np.repeat(has_own, own.lengths)), ids),
-        *optional,
+        pa.array(carries_history.astype(np.int8)),
+        join_words(histories.where(np.repeat(carries_history, histories.lengths)), item_ids),
     ]
+    if log.in_valid is not None:
+        columns.append(pa.array(log.in_valid[rows].astype(np.int8)))
+    if log.seconds is not None:
+        columns.append(_number_cells(log.seconds.take(rows).where(labels.values == 1)))
+    if log.positions is not None:
+        columns.append(_number_cells(log.positions.take(rows)))
+    return columns
 
 
-def _number_lists(lists: Ragged) -> pa.Array:
+def _number_cells(lists: Ragged) -> pa.Array:
+    """Return each list as one cell of space-separated numbers, with -1 for NaN."""
     texts = pa.array(np.nan_to_num(lists.values, nan=-1)).cast(pa.string())
     return join_words(lists.like(np.arange(len(texts))), texts)
 
 
 def _item_columns(news: pa.Table) -> list[pa.Array]:
+    """Return the columns of ``.item`` for these articles."""
     entities = pa.array([" ".join(entity_ids(cell)) for cell in news["title_entities"].to_pylist()])
-    return [_quoted(column) for column in (*(news[name].combine_chunks() for name in NEWS_COLUMNS), entities)]
+    columns = [news[name].combine_chunks() for name in NEWS_COLUMNS]
+    return [_quoted(column) for column in (*columns, entities)]
 
 
 def _quoted(cells: pa.Array) -> pa.Array:
-    """RecBole parses with pandas' default quoting, which MIND's bare quotation marks would break."""
-    wrapped = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
-    return pc.if_else(pc.match_substring_regex(cells, r'["\t\r\n]'), wrapped, cells)
+    """Quote the cells that need it. RecBole parses as pandas does, which MIND's bare quotation marks would break."""
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(cells, r'["\t\r\n]'), quoted, cells)
 
 
 def _open(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
+    """Return the manifest of ``folder``, and the path of each atomic file by its suffix."""
     manifest = read_versioned(folder / MANIFEST, FORMAT)
-    return manifest, {
-        suffix: folder / f"{Path(str(manifest.get('stem'))).name}.{suffix}" for suffix in _HEADERS
-    }
+    stem = Path(str(manifest.get("stem"))).name
+    return manifest, {suffix: folder / f"{stem}.{suffix}" for suffix in _HEADERS}
 
 
 def earlier_files(folder: Path) -> list[str]:
-    """Patterns for the atomic files that ``folder`` holds now, whatever their stem."""
+    """Return glob patterns for the atomic files that ``folder`` holds now, whatever their stem."""
     try:
-        return [glob.escape(path.name) for path in _open(folder)[1].values()]
+        _, paths = _open(folder)
     except (InputError, OSError):
         return []
+    return [glob.escape(path.name) for path in paths.values()]
 
 
 def foreign_files(folder: Path) -> list[str]:
-    """The names that writing into ``folder`` takes, unless it holds atomic files of ours already."""
-    return (
-        [] if (folder / MANIFEST).is_file() else [f"{folder.resolve().name}.{suffix}" for suffix in _HEADERS]
-    )
+    """Return the names that writing into ``folder`` would take, unless it holds our atomic files already."""
+    if (folder / MANIFEST).is_file():
+        return []
+    return [f"{folder.resolve().name}.{suffix}" for suffix in _HEADERS]
 
 
 def files_of(folder: Path) -> list[Path]:
-    return [folder / MANIFEST, *filter(Path.is_file, _open(folder)[1].values())]
+    """Return the files that the log in ``folder`` is read from."""
+    _, paths = _open(folder)
+    return [folder / MANIFEST, *filter(Path.is_file, paths.values())]
 
 
 def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
+    """Read the log that ``write_atomic`` wrote into ``folder``."""
     manifest, paths = _open(folder)
-    builder = LogBuilder(Items(_blocks(paths["item"]), reading), reading)
-    users = pa.concat_tables(pa.table(block.columns) for block in _blocks(paths["user"]))
+    builder = LogBuilder(Items(_read_blocks(paths["item"]), reading), reading)
+    users = pa.concat_tables(pa.table(block.columns) for block in _read_blocks(paths["user"]))
     user_ids = users["user_id"].combine_chunks()
     histories = users["history_list"].cast(pa.large_string()).combine_chunks()
-    times, parts = [], []
-    for block in _blocks(paths["inter"]):
+    ignores_positions = reading.settings.columns.get("position") == NO_COLUMN
+    if ignores_positions:
+        reading.use("columns")
+    times = []
+    parts = []
+    for block in _read_blocks(paths["inter"]):
         user_rows = pc.index_in(block["user_id"], value_set=user_ids)
         if (row := table.first_true(user_rows.is_null())) is not None:
             raise block.error(row, f"user {excerpt(block['user_id'][row])} has no row in {paths['user']}.")
         block.columns["history"] = pc.if_else(
-            _numbers(block, "has_own_history") == 1,
+            _parse_numbers(block, "has_own_history") == 1,
             block["own_history_list"],
             histories.take(user_rows).cast(pa.string()),
         )
-        candidates = builder.news_lists(block, block["candidate_list"], np.arange(len(block)))
-        labels = candidates.like(_labels(block, candidates.lengths))
-        builder.add(
-            block,
-            candidates,
-            labels.values,
-            _measure(block, "seconds_list", labels.like(labels.values == 1), "click"),
-            _measure(block, "position_list", labels.like(np.ones(len(labels.values), bool)), "candidate"),
+        candidates = builder.parse_article_lists(block, block["candidate_list"], np.arange(len(block)))
+        labels = _parse_labels(block, candidates.lengths)
+        seconds = _parse_measure(block, "seconds_list", candidates.like(labels == 1), "click")
+        positions = _parse_measure(
+            block, "position_list", candidates.like(np.ones(len(labels), bool)), "candidate"
         )
-        times.append(_numbers(block, "timestamp"))
-        in_valid = "in_valid" in block.columns and _numbers(block, "in_valid") == 1
-        parts.append(np.where(_numbers(block, "in_dev") == 1, 2, in_valid))
+        builder.add(block, candidates, labels, seconds, None if ignores_positions else positions)
+        times.append(_parse_numbers(block, "timestamp"))
+        in_valid = "in_valid" in block.columns and _parse_numbers(block, "in_valid") == 1
+        parts.append(np.where(_parse_numbers(block, "in_dev") == 1, 2, in_valid))
     if (count := sum(map(len, times))) != manifest.get("impressions"):
         raise InputError(
             f"{paths['inter']} has {count} impressions, not those that {MANIFEST} counts. Convert again."
         )
+
     entity_vectors = read_entity_vectors([paths["ent"]] if paths["ent"].exists() else [], skip=1)
     synthetic = bool(manifest.get("synthetic"))
     log = builder.finish(name, synthetic, np.concatenate(times), np.concatenate(parts), entity_vectors)
-    added = user_ids.filter(pc.equal(users["simulated"].combine_chunks(), "1"))
-    simulated = np.asarray(pc.is_in(log.user_ids, value_set=added))
-    return replace(
+    simulated_ids = user_ids.filter(pc.equal(users["simulated"].combine_chunks(), "1"))
+    log = replace(
         log,
-        simulated=simulated,
+        simulated=np.asarray(pc.is_in(log.user_ids, value_set=simulated_ids)),
         clicks_only=bool(manifest.get("clicks_only")),
         origin=str(manifest.get("origin", "mind")),
     )
+    if log.positions is not None:
+        real = np.flatnonzero(log.real)  # added users have no positions
+        require_honest_positions(str(paths["inter"]), log.positions.take(real), log.labels.take(real).values)
+    return log
 
 
-def _blocks(path: Path) -> Iterator[table.Block]:
+def _read_blocks(path: Path) -> Iterator[table.Block]:
+    """Yield the rows of one atomic file, with its columns named without their types."""
     if not path.is_file():
         raise InputError(f"{path} is missing. Convert the log again.")
-    with TextFile(path, has_setting=False).open() as text:
-        header = [name.strip() for name in text.readline().split("\t")]
+    file = TextFile(path, has_setting=False)
+    with file.open() as text:
+        header = [heading.strip() for heading in text.readline().split("\t")]
         is_empty = not text.read(1)
-    expected = _HEADERS[path.suffix[1:]]
-    if is_empty or not set(expected) <= set(header):
+    required = _HEADERS[path.suffix[1:]]
+    if is_empty or not set(required) <= set(header):
         raise InputError(
-            f"{path} should have the columns {', '.join(expected)}, and a row. Convert the log again."
+            f"{path} should have the columns {', '.join(required)}, and a row. Convert the log again."
         )
     columns = {
-        name.partition(":")[0]: header.index(name)
-        for name in (*expected, *_OPTIONAL.values())
-        if name in header
+        heading.partition(":")[0]: header.index(heading)
+        for heading in (*required, *_OPTIONAL_HEADINGS.values())
+        if heading in header
     }
-    blocks = table.read_blocks(TextFile(path, has_setting=False), Layout("\t", 1, header, header), columns)
-    if (first := next(blocks, None)) is None:
+    blocks = table.read_blocks(file, Layout("\t", 1, header, header), columns)
+    first = next(blocks, None)
+    if first is None:
         raise InputError(f"{path} has no rows. Convert the log again.")
     yield first
     yield from blocks
 
 
-def _numbers(block: table.Block, column: str) -> np.ndarray:
+def _parse_numbers(block: table.Block, column: str) -> np.ndarray:
     is_number = pc.match_substring_regex(block[column], _NUMBER)
     if (row := table.first_true(pc.invert(is_number))) is not None:
         raise block.error(row, f"{column} is {excerpt(block[column][row])}, not a number.")
     return np.asarray(block[column].cast(pa.float64()))
 
 
-def _labels(block: table.Block, lengths: np.ndarray) -> np.ndarray:
+def _parse_labels(block: table.Block, candidate_counts: np.ndarray) -> np.ndarray:
+    """Return a label for each candidate of the block. An empty cell leaves all of its candidates unlabelled."""
     words, offsets = split_words(block["label_list"])
     values = pc.index_in(words, value_set=pa.array(["0", "1"])).fill_null(-1).to_numpy()
-    counts = np.diff(offsets)
-    wrong = (counts != 0) & (counts != lengths)
-    wrong[np.searchsorted(offsets, np.flatnonzero(values < 0), side="right") - 1] = True
-    if (row := table.first_true(wrong)) is not None:
+    label_counts = np.diff(offsets)
+    is_wrong = (label_counts != 0) & (label_counts != candidate_counts)
+    is_wrong |= Ragged(values < 0, offsets).sums() > 0
+    if (row := table.first_true(is_wrong)) is not None:
         raise block.error(row, "label_list should be empty, or hold a 0 or 1 for each candidate.")
-    labels = np.full(lengths.sum(), UNLABELLED, np.int8)
-    labels[np.repeat(counts > 0, lengths)] = values
+    labels = np.full(candidate_counts.sum(), UNLABELLED, np.int8)
+    labels[np.repeat(label_counts > 0, candidate_counts)] = values
     return labels
 
 
-def _measure(block: table.Block, column: str, is_listed: Ragged, what: str) -> np.ndarray | None:
-    """For each candidate, from an optional ``column`` that has a number for each ``what``."""
+def _parse_measure(block: table.Block, column: str, is_listed: Ragged, listed_kind: str) -> np.ndarray | None:
+    """Return a number or NaN for each candidate from an optional ``column``, or None if the file lacks it.
+
+    The column has a number for each candidate for which ``is_listed`` is true. An error calls these ``listed_kind``.
+    """
     if column not in block.columns:
         return None
     words, offsets = split_words(block[column])
-    wrong = np.diff(offsets) != is_listed.sums()
-    odd = np.flatnonzero(pc.invert(pc.match_substring_regex(words, _NUMBER)))
-    wrong[np.searchsorted(offsets, odd, side="right") - 1] = True
-    if (row := table.first_true(wrong)) is not None:
-        raise block.error(row, f"{column} should hold a number for each {what}, and -1 where none is known.")
+    is_garbled = np.asarray(pc.invert(pc.match_substring_regex(words, _NUMBER)))
+    is_wrong = (np.diff(offsets) != is_listed.sums()) | (Ragged(is_garbled, offsets).sums() > 0)
+    if (row := table.first_true(is_wrong)) is not None:
+        raise block.error(
+            row, f"{column} should hold a number for each {listed_kind}, and -1 where none is known."
+        )
     numbers = np.full(len(is_listed.values), np.nan, np.float32)
     numbers[is_listed.values] = words.cast(pa.float32())
     return np.where(numbers < 0, np.nan, numbers)

@@ -1,4 +1,4 @@
-"""Blocks of impressions to a ``Log``. Every reader ends here, so every format gets the same checks."""
+"""Assembles blocks of impressions into a ``Log``. Every reader ends here, so every format gets the same checks."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data import limits
 from recbole_mindsim.data.formats.checks import times_of_good_rows
-from recbole_mindsim.data.formats.ids import check_ids, places_in
+from recbole_mindsim.data.formats.ids import indices_in, require_valid_ids
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.log import UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
@@ -20,46 +20,43 @@ from recbole_mindsim.data.tables.lists import split_words
 from recbole_mindsim.data.tables.table import Block, first_true
 
 
-def owner(offsets: np.ndarray, place: int) -> int:
-    """The list that the flat position ``place`` is in."""
-    return int(np.searchsorted(offsets, place, side="right")) - 1
+def list_containing(offsets: np.ndarray, flat_index: int) -> int:
+    """Return the number of the list that holds the value at ``flat_index``, where lists begin at ``offsets``."""
+    return int(np.searchsorted(offsets, flat_index, side="right")) - 1
 
 
 class LogBuilder:
-    """Collects blocks with the text columns ``impression_id``, ``user_id`` and ``history``.
+    """Collects blocks with a row for each impression, and the columns ``impression_id``, ``user_id`` and ``history``.
 
-    After ``use_histories``, blocks need no ``history``.
+    After a call of ``use_histories``, blocks need no column ``history``.
     """
 
     def __init__(self, items: Items, reading: Reading) -> None:
-        self.items, self._reading = items, reading
-        self._readers: dict[str, int] = {}
-        self._parts: dict[str, list[Any]] = defaultdict(list)
+        self.items = items
+        self._reading = reading
+        self._reader_numbers: dict[str, int] = {}  # by the user's id and the text of the history
+        self._chunks: dict[str, list[Any]] = defaultdict(list)  # by field, a piece for each block
+        self._blocks_with_times: list[Block] = []
         self._histories: tuple[pa.Array, Ragged] | None = None
 
-    def times_of_file(self, is_mind: bool = False) -> np.ndarray:
-        """For ``finish``: those of the blocks since the last call, which had a column ``time``."""
-        blocks = self._parts.pop("of this file")
-        columns = {name: pa.concat_arrays([block[name] for block in blocks]) for name in ("user", "time")}
-        whole = replace(blocks[0], columns=columns, lines=np.concatenate([block.lines for block in blocks]))
-        return times_of_good_rows(whole, self._reading, is_mind)
-
     def use_histories(self, user_ids: pa.Array, histories: Ragged) -> None:
-        """The histories of the blocks from now on. Any other user has an empty one."""
-        self._histories = (
-            user_ids,
-            Ragged(histories.values, np.append(histories.offsets, len(histories.values))),
-        )
-        self._readers.clear()
+        """Give the users of all later blocks these histories. A user who is not in ``user_ids`` has an empty one."""
+        with_empty_last = Ragged(histories.values, np.append(histories.offsets, len(histories.values)))
+        self._histories = user_ids, with_empty_last
+        self._reader_numbers.clear()
 
-    def news_lists(self, block: Block, cells: pa.Array, rows: np.ndarray) -> Ragged:
-        """The news in ``cells``, which stand on these ``rows`` of the block."""
-        return self.numbered(block, *split_words(cells), rows)
+    def parse_article_lists(self, block: Block, cells: pa.Array, rows: np.ndarray) -> Ragged:
+        """Return the article numbers in ``cells`` of space-separated ids, which stand in these ``rows`` of a block."""
+        ids, offsets = split_words(cells)
+        return self.number_article_lists(block, ids, offsets, rows)
 
-    def numbered(self, block: Block, words: pa.Array, offsets: np.ndarray, rows: np.ndarray) -> Ragged:
-        lists = Ragged(self.items.numbers(words), offsets)
-        if not self.items.drops and (place := first_true(lists.values == 0)) is not None:
-            raise self.items.missing(block, rows[owner(offsets, place)], words[place].as_py())
+    def number_article_lists(
+        self, block: Block, ids: pa.Array, offsets: np.ndarray, rows: np.ndarray
+    ) -> Ragged:
+        """Return the article numbers of lists of ``ids``. An error names the list's entry in ``rows`` of ``block``."""
+        lists = Ragged(self.items.numbers(ids), offsets)
+        if not self.items.drops_missing and (index := first_true(lists.values == 0)) is not None:
+            raise self.items.missing_error(block, rows[list_containing(offsets, index)], ids[index].as_py())
         return lists
 
     def add(
@@ -69,10 +66,11 @@ class LogBuilder:
         labels: np.ndarray,
         seconds: np.ndarray | None = None,
         positions: np.ndarray | None = None,
+        input_rows: np.ndarray | None = None,
     ) -> None:
-        """``labels``, ``seconds`` of reading and ``positions`` have an entry for each candidate."""
-        check_ids(block, "impression_id")
-        check_ids(block, "user_id", may_be_empty=True)  # that is a bad row
+        """Add a block of impressions. The arrays have an entry for each candidate, as the fields of ``Log`` do."""
+        require_valid_ids(block, "impression_id")
+        require_valid_ids(block, "user_id", may_be_empty=True)  # ``times_of_file`` treats that as a bad row
         if (row := first_true(candidates.lengths == 0)) is not None:
             raise block.error(row, "the impression has no candidates.")
         if (row := first_true(candidates.lengths > limits.CANDIDATES)) is not None:
@@ -80,38 +78,60 @@ class LogBuilder:
         unlabelled = np.add.reduceat(labels == UNLABELLED, candidates.offsets[:-1], dtype=np.int32)
         if (row := first_true((unlabelled > 0) & (unlabelled < candidates.lengths))) is not None:
             raise block.error(row, "some candidates have a label and some have none.")
-        self._parts["reader"].append(self._reader_numbers(block))
-        self._parts["impression_ids"].append(block["impression_id"])
-        self._parts["candidates"].append(candidates)
-        self._parts["labels"].append(labels)
+        self._chunks["reader"].append(self._number_readers(block))
+        self._chunks["impression_ids"].append(block["impression_id"])
+        self._chunks["candidates"].append(candidates)
+        self._chunks["labels"].append(labels)
+        self._chunks["seconds"].append(seconds)
+        self._chunks["positions"].append(positions)
+        self._chunks["input_rows"].append(input_rows)
         if "time" in block.columns:
-            self._parts["of this file"].append(
+            self._blocks_with_times.append(
                 replace(block, columns={"user": block["user_id"], "time": block["time"]})
             )
-        self._parts["seconds"].append(seconds)
-        self._parts["positions"].append(positions)
 
-    def _reader_numbers(self, block: Block) -> np.ndarray:
-        """Number the distinct pairs of user and history, and parse only the new ones."""
-        keys = pc.binary_join_element_wise(block["user_id"], block["history"], "\t").dictionary_encode()
-        known, index = sum(map(len, self._parts["users"])), keys.indices.to_numpy()
-        earlier = known - len(self._readers)
-        distinct = keys.dictionary.to_numpy(zero_copy_only=False)
-        numbers = np.array(
-            [self._readers.setdefault(key, earlier + len(self._readers)) for key in distinct], np.int32
+    def times_of_file(self, is_mind: bool = False) -> np.ndarray:
+        """Parse the column ``time`` of the blocks that were added since the last call. ``finish`` takes the result.
+
+        A file's times are parsed together, because only all of them show whether the day or the month comes first.
+        """
+        blocks = self._blocks_with_times
+        self._blocks_with_times = []
+        columns = {name: pa.concat_arrays([block[name] for block in blocks]) for name in ("user", "time")}
+        whole_file = replace(
+            blocks[0], columns=columns, lines=np.concatenate([block.lines for block in blocks])
         )
-        rows = np.unique(index, return_index=True)[1][numbers >= known]
+        return times_of_good_rows(whole_file, self._reading, is_mind)
+
+    def _number_readers(self, block: Block) -> np.ndarray:
+        """Return each row's reader, which is a distinct pair of a user and a history. New histories are stored."""
+        pairs = pc.binary_join_element_wise(block["user_id"], block["history"], "\t").dictionary_encode()
+        pair_of_row = pairs.indices.to_numpy()
+        known_count = sum(len(user_ids) for user_ids in self._chunks["users"])
+        # ``use_histories`` forgets the pairs, but the numbers go on from those that were given before.
+        first_number = known_count - len(self._reader_numbers)
+        numbers = np.array(
+            [
+                self._reader_numbers.setdefault(pair, first_number + len(self._reader_numbers))
+                for pair in pairs.dictionary.to_numpy(zero_copy_only=False)
+            ],
+            np.int32,
+        )
+        first_row_of_pair = np.unique(pair_of_row, return_index=True)[1]
+        new_rows = first_row_of_pair[numbers >= known_count]
         if self._histories:
-            user_ids, lists = self._histories
-            places = places_in(user_ids, block["user_id"].take(rows))
-            histories = lists.take(np.where(places < 0, len(user_ids), places))
+            user_ids, given_histories = self._histories
+            indices = indices_in(user_ids, block["user_id"].take(new_rows))
+            histories = given_histories.take(np.where(indices < 0, len(user_ids), indices))
         else:
-            histories = self.news_lists(block, block["history"].take(rows), rows)
-        if (new := first_true(histories.lengths > limits.HISTORY)) is not None:
-            raise block.error(rows[new], f"a longer history than the limit of {limits.HISTORY:,} clicks.")
-        self._parts["histories"].append(histories)
-        self._parts["users"].append(block["user_id"].take(rows))
-        return numbers[index]
+            histories = self.parse_article_lists(block, block["history"].take(new_rows), new_rows)
+        if (index := first_true(histories.lengths > limits.HISTORY)) is not None:
+            raise block.error(
+                new_rows[index], f"a longer history than the limit of {limits.HISTORY:,} clicks."
+            )
+        self._chunks["histories"].append(histories)
+        self._chunks["users"].append(block["user_id"].take(new_rows))
+        return numbers[pair_of_row]
 
     def finish(
         self,
@@ -121,14 +141,14 @@ class LogBuilder:
         part: np.ndarray,
         entity_vectors: dict[str, np.ndarray],
     ) -> Log:
-        """``part`` says which file each impression came from: 0 for train, 1 for valid, 2 for test or dev.
+        """Return the log of all blocks. An impression whose ``time`` is NaN is left out.
 
-        An impression whose ``time`` is NaN is left out.
+        ``part`` says which file each impression came from: 0 for train, 1 for validation, and 2 for test or dev.
         """
-        self._readers.clear()
-        users = pa.concat_arrays(self._parts["users"]).dictionary_encode()
-        sizes = [len(labels) for labels in self._parts["labels"]]
-        candidates = Ragged.concatenate(self._parts.pop("candidates"))
+        self._reader_numbers.clear()
+        users = pa.concat_arrays(self._chunks["users"]).dictionary_encode()
+        block_sizes = [len(labels) for labels in self._chunks["labels"]]
+        candidates = Ragged.concatenate(self._chunks.pop("candidates"))
         log = Log(
             name=name,
             synthetic=synthetic,
@@ -137,21 +157,22 @@ class LogBuilder:
             user_ids=users.dictionary,
             simulated=np.zeros(len(users.dictionary), bool),
             reader_user=users.indices.to_numpy(),
-            histories=Ragged.concatenate(self._parts.pop("histories")),
-            impression_ids=pa.concat_arrays(self._parts["impression_ids"]),
-            reader=np.concatenate(self._parts["reader"]),
+            histories=Ragged.concatenate(self._chunks.pop("histories")),
+            impression_ids=pa.concat_arrays(self._chunks["impression_ids"]),
+            reader=np.concatenate(self._chunks["reader"]),
             time=time,
             in_dev=part == 2,
             in_valid=part == 1 if (part == 1).any() else None,
-            seconds=self._measure("seconds", candidates, sizes),
-            positions=self._measure("positions", candidates, sizes),
+            seconds=self._measure("seconds", candidates, block_sizes),
+            positions=self._measure("positions", candidates, block_sizes),
+            input_rows=self._input_rows(candidates),
             candidates=candidates,
-            labels=candidates.like(np.concatenate(self._parts.pop("labels"))),
+            labels=candidates.like(np.concatenate(self._chunks.pop("labels"))),
         )
         if np.isnan(time).any():
-            log = _without_users_of_bad_rows(log.take(np.flatnonzero(np.isfinite(time))))
-        if self.items.dropped:
-            log = self._without_missing_news(log)
+            log = _without_idle_users(log.take(np.flatnonzero(np.isfinite(time))))
+        if self.items.missing_ids:
+            log = self._without_missing_articles(log)
         if (user := first_true(np.bincount(log.user, log.clicks.lengths) > limits.CLICKS)) is not None:
             raise InputError(
                 f"User {excerpt(log.user_ids[user].as_py())} of {name} has more clicks than the limit of "
@@ -159,44 +180,57 @@ class LogBuilder:
             )
         return log
 
-    def _measure(self, name: str, candidates: Ragged, sizes: list[int]) -> Ragged | None:
-        parts = self._parts.pop(name)
-        if all(part is None for part in parts):
+    def _measure(self, name: str, candidates: Ragged, block_sizes: list[int]) -> Ragged | None:
+        """Join the pieces of ``seconds`` or ``positions``, with NaN for a block without it. None if all lack it."""
+        chunks = self._chunks.pop(name)
+        if all(chunk is None for chunk in chunks):
             return None
-        whole = [
-            np.full(size, np.nan) if part is None else part for part, size in zip(parts, sizes, strict=True)
+        filled = [
+            np.full(size, np.nan) if chunk is None else chunk
+            for chunk, size in zip(chunks, block_sizes, strict=True)
         ]
-        return candidates.like(np.concatenate(whole, dtype=np.float32))
+        return candidates.like(np.concatenate(filled, dtype=np.float32))
 
-    def _without_missing_news(self, log: Log) -> Log:
-        kept, read = log.candidates.values > 0, log.histories.values > 0
+    def _input_rows(self, candidates: Ragged) -> Ragged | None:
+        """Join the pieces of ``input_rows``. Return None where the log is in the order of the input anyway."""
+        chunks = self._chunks.pop("input_rows")
+        if chunks[0] is None:
+            return None
+        rows = np.concatenate(chunks)
+        return None if (np.diff(rows) > 0).all() else candidates.like(rows)
+
+    def _without_missing_articles(self, log: Log) -> Log:
+        """Take the articles without a row out of the lists and histories, and drop the impressions left empty."""
+        is_kept = log.candidates.values > 0
+        is_kept_in_history = log.histories.values > 0
         smaller = replace(
             log,
-            candidates=log.candidates.where(kept),
-            labels=log.labels.where(kept),
-            histories=log.histories.where(read),
-            **{name: own.where(kept) for name, own in log.measures.items()},
+            candidates=log.candidates.where(is_kept),
+            labels=log.labels.where(is_kept),
+            histories=log.histories.where(is_kept_in_history),
+            **{name: lists.where(is_kept) for name, lists in log.optional_candidate_fields.items()},
         )
         rows = np.flatnonzero(smaller.candidates.lengths)
-        example = excerpt(min(self.items.dropped))
+        example = excerpt(min(self.items.missing_ids))
         if not len(rows):
             raise InputError(f"{log.name}: no news of the log, such as {example}, is in the table of items.")
         self._reading.note(
-            f"{len(self.items.dropped):,} news without a row, such as {example}, are left out: {(~kept).sum():,} "
-            f"candidates, {(log.labels.values[~kept] == 1).sum():,} of them clicked, {(~read).sum():,} clicks of "
-            f"histories, and {len(log) - len(rows):,} whole impressions."
+            f"{len(self.items.missing_ids):,} news without a row, such as {example}, are left out: "
+            f"{(~is_kept).sum():,} candidates, {(log.labels.values[~is_kept] == 1).sum():,} of them clicked, "
+            f"{(~is_kept_in_history).sum():,} clicks of histories, and {len(log) - len(rows):,} whole impressions."
         )
         return smaller.take(rows)
 
 
-def _without_users_of_bad_rows(log: Log) -> Log:
-    readers, reader = np.unique(log.reader, return_inverse=True)
-    users, reader_user = np.unique(log.reader_user[readers], return_inverse=True)
+def _without_idle_users(log: Log) -> Log:
+    """Return ``log`` without the readers and users that have no impression, and with the others numbered anew."""
+    readers, reader_of_impression = np.unique(log.reader, return_inverse=True)
+    users, user_of_reader = np.unique(log.reader_user[readers], return_inverse=True)
     return replace(
         log,
         user_ids=log.user_ids.take(users),
         simulated=log.simulated[users],
-        reader_user=reader_user.astype(np.int32),
+        reader_user=user_of_reader.astype(np.int32),
         histories=log.histories.take(readers),
-        reader=reader.astype(np.int32),
+        reader=reader_of_impression.astype(np.int32),
     )

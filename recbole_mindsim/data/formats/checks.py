@@ -1,4 +1,4 @@
-"""Checks of what was read, whatever its format and whatever went wrong on the way."""
+"""Checks of what was read, which every format shares. They catch a wrong reading whatever its cause."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,64 +8,12 @@ from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.log import HOUR, Log
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.table import Block, first_true
-from recbole_mindsim.data.tables.times import EXAMPLES, read_times
-
-_NOBODY = r"(?i)^\(?(null|none|nan|n/?a|anon(ymous)?|guest|unknown|undefined)\)?$"
-_DROP = "--bad_rows=drop leaves such rows out."
-_ENOUGH = 20
-"""Of fewer rows, lists or clicks, any share can be chance."""
-_SAMPLE = 10_000
-
-
-def times_of_good_rows(rows: Block, reading: Reading, is_mind: bool = False, hint: str = "") -> np.ndarray:
-    """The times of a whole table with ``user`` and ``time``. A bad row is refused or, if the user asks, gets NaN.
-
-    ``hint`` is added where a row has no user.
-    """
-    times, users = read_times(rows, reading, is_mind), rows["user"].dictionary_encode()
-    codes, drops = users.indices.to_numpy(), reading.settings.bad_rows == "drop"
-    counts, is_blank = np.bincount(codes), np.asarray(pc.equal(users.dictionary, ""))
-    is_shared = np.asarray(pc.match_substring_regex(users.dictionary, _NOBODY))
-    if len(counts) > 3:  # the fewer users there are, the more of the rows one of them may have
-        is_shared = is_shared | (
-            counts > max(_ENOUGH, len(rows) * np.clip(1.6 / np.sqrt(len(counts)), 0.05, 0.4))
-        )
-    is_bad = np.isnan(times) | (is_blank | is_shared & reading.checks("users"))[codes]
-    if (row := first_true(is_bad)) is None:
-        return times
-    if drops and not is_bad.all():
-        reading.note(f"{is_bad.sum():,} rows of {rows.file} without a user or a possible time are left out.")
-        return np.where(is_bad, np.nan, times)
-    if np.isnan(times[row]):
-        other = "Name the times with --columns=time:HEADING or, if they count from some start, with --units=time:s."
-        problem = f"{excerpt(rows['time'][row])} is not a time such as {EXAMPLES}."
-        raise rows.error(row, f"{problem} {other if np.isnan(times).mean() > 0.5 else _DROP}")
-    if not is_blank[codes[row]]:
-        problem = f"user {excerpt(rows['user'][row])} has {counts[codes[row]] / len(rows):.0%} of the rows"
-        reading.doubt("users", rows.error(row, f"{problem}, and seems to stand for many readers. {_DROP}"))
-    raise rows.error(row, f"the row has no user. {_DROP}{hint}")
-
-
-def check_log(log: Log, reading: Reading) -> Log:
-    if log.seconds is not None and "seconds" not in reading.settings.units:
-        seconds = log.seconds.values[log.seconds.values > 0]
-        if len(seconds) and (seconds > HOUR).mean() > 0.25:
-            raise InputError(
-                f"{log.name}: a typical click is read for {np.median(seconds):,.0f} seconds. Name the unit of the "
-                "reading times with --units=seconds:ms or --units=seconds:s."
-            )
-    if len(log) >= _ENOUGH and not log.clicks_only and (log.candidates.lengths == 1).mean() > 0.5:
-        reading.doubt("lists", f"{log.name}: most impressions hold a single news. {HOW_LISTS_FORM}")
-    if log.labelled.sum() >= _ENOUGH and not (log.labels.values == 1).any():
-        reading.doubt("clicks", f"{log.name} has no click. {HOW_TO_NAME_CLICKS}")
-    if _histories_foretell(log):
-        reading.doubt(
-            "history",
-            f"{log.name}: the histories hold the clicks that are to be predicted. Give them only earlier clicks or, "
-            "for a plain log, pass --history_file=none to take them from its first days.",
-        )
-    return log
-
+from recbole_mindsim.data.tables.times import (
+    EXAMPLES,
+    holds_numbers,
+    read_times,
+    require_plausible_unix_times,
+)
 
 HOW_LISTS_FORM = (
     "Rows of a plain log form a list when they share a user and a time. Name its ids of lists with "
@@ -74,18 +22,112 @@ HOW_LISTS_FORM = (
 HOW_TO_NAME_CLICKS = (
     "Name the labels or events with --columns=clicked:HEADING, and the clicks with --click_values=A,B."
 )
+HOW_TO_DROP_ROWS = "--bad_rows=drop leaves such rows out."
+IF_NO_SHOWINGS = "If the other events are no showings, pass --shown_values=none."
+FEW = 5
+"""So many odd rows or lists can be accidents. More point to a cause that concerns the whole log."""
+ENOUGH = 20
+"""Among fewer rows, lists or clicks than this, any share can be chance."""
+
+_PLACEHOLDER_USER = r"(?i)^\(?(null|none|nan|n/?a|anon(ymous)?|guest|unknown|undefined)\)?$"
+_SAMPLED_IMPRESSIONS = 10_000
+_MAX_PERIODS = 10
 
 
-def _histories_foretell(log: Log) -> bool:
-    """Whether, in some stretch of time, clicked news is in its reader's history far more often than other news is."""
-    rows = np.argsort(log.time, kind="stable")[:: 1 + len(log) // _SAMPLE]
-    for some in np.array_split(rows, np.clip(len(rows) // (2 * _ENOUGH), 1, 10)):
-        readers, index = np.unique(log.reader[some], return_inverse=True)
-        histories, lists = log.histories.take(readers), log.candidates.take(some)
-        read = histories.owners().astype(np.int64) << 32 | histories.values
-        is_read = np.asarray(pc.is_in(index[lists.owners()] << 32 | lists.values, value_set=pa.array(read)))
-        labels = log.labels.take(some).values
-        clicked, ignored = is_read[labels == 1], is_read[labels == 0]
-        if len(clicked) >= _ENOUGH and clicked.mean() > 0.4 + ignored.sum() / max(1, len(ignored)):
+def times_of_good_rows(rows: Block, reading: Reading, is_mind: bool = False, hint: str = "") -> np.ndarray:
+    """Return the times of a whole table with the columns ``user`` and ``time``.
+
+    A row without a user or a possible time is refused. With ``bad_rows=drop`` its time is NaN instead. ``hint`` is
+    added to the message about a row without a user.
+    """
+    may_be_relative = "time" not in reading.settings.units and holds_numbers(rows["time"])
+    if may_be_relative and reading.settings.normalize_log:
+        require_plausible_unix_times(rows)
+    times = read_times(rows, reading, is_mind)
+    users = rows["user"].dictionary_encode()
+    user_of_row = users.indices.to_numpy()
+    is_blank = np.asarray(pc.equal(users.dictionary, ""))[user_of_row]
+    is_bad = np.isnan(times) | is_blank
+    if reading.is_checked("users"):
+        is_bad |= _stands_for_many_readers(users)[user_of_row]
+
+    row = first_true(is_bad)
+    if row is None:
+        return times
+    if reading.settings.bad_rows == "drop" and not is_bad.all():
+        reading.note(f"{is_bad.sum():,} rows of {rows.file} without a user or a possible time are left out.")
+        return np.where(is_bad, np.nan, times)
+    if np.isnan(times[row]):
+        problem = f"{excerpt(rows['time'][row])} is not a time such as {EXAMPLES}."
+        raise rows.error(row, f"{problem} {_advice_on_times(rows['time'], np.isnan(times))}")
+    if not is_blank[row]:
+        share = np.mean(user_of_row == user_of_row[row])
+        problem = f"user {excerpt(rows['user'][row])} has {share:.0%} of the rows, and seems to stand for many readers."
+        reading.refuse_unless_skipped("users", rows.error(row, f"{problem} {HOW_TO_DROP_ROWS}"))
+    raise rows.error(row, f"the row has no user. {HOW_TO_DROP_ROWS}{hint}")
+
+
+def _stands_for_many_readers(users: pa.DictionaryArray) -> np.ndarray:
+    """Return for each distinct user whether it is a placeholder such as "guest", or has far too many rows."""
+    is_placeholder = np.asarray(pc.match_substring_regex(users.dictionary, _PLACEHOLDER_USER))
+    row_counts = np.bincount(users.indices.to_numpy())
+    if len(row_counts) <= 3:
+        return is_placeholder
+    # The fewer users there are, the more of the rows one of them may have: from 5% up to 40%.
+    max_share = np.clip(1.6 / np.sqrt(len(row_counts)), 0.05, 0.4)
+    return np.asarray(is_placeholder | (row_counts > max(ENOUGH, max_share * len(users))))
+
+
+def _advice_on_times(cells: pa.Array, is_unread: np.ndarray) -> str:
+    """Return the way out for times that cannot be read. Dropping their rows is advised only for placeholders."""
+    if is_unread.mean() > 0.5:
+        return "Name the times with --columns=time:HEADING or, if they count from some start, with --units=time:s."
+    distinct_unread = cells.filter(is_unread).unique()
+    if len(distinct_unread) > max(FEW, 0.01 * len(cells.unique())):
+        return f"{is_unread.sum():,} rows seem to have their time in another form than the rest. Give all one form."
+    return HOW_TO_DROP_ROWS
+
+
+def check_log(log: Log, reading: Reading) -> Log:
+    """Return ``log``, unless it looks like the result of a wrong reading."""
+    if log.seconds is not None and "seconds" not in reading.settings.units:
+        seconds = log.seconds.values[log.seconds.values > 0]
+        if len(seconds) and (seconds > HOUR).mean() > 0.25:
+            raise InputError(
+                f"{log.name}: a typical click is read for {np.median(seconds):,.0f} seconds. Name the unit of the "
+                "reading times with --units=seconds:ms or --units=seconds:s."
+            )
+    if len(log) >= ENOUGH and not log.clicks_only and (log.candidates.lengths == 1).mean() > 0.5:
+        problem = f"{log.name}: most impressions hold a single news. {HOW_LISTS_FORM}"
+        if reading.settings.click_values:
+            problem += f" {IF_NO_SHOWINGS}"
+        reading.refuse_unless_skipped("lists", problem)
+    if log.labelled.sum() >= ENOUGH and not (log.labels.values == 1).any():
+        reading.refuse_unless_skipped("clicks", f"{log.name} has no click. {HOW_TO_NAME_CLICKS}")
+    if _histories_hold_later_clicks(log):
+        reading.refuse_unless_skipped(
+            "history",
+            f"{log.name}: the histories hold the clicks that are to be predicted. Give them only earlier clicks or, "
+            "for a plain log, pass --history_file=none to take them from its first days.",
+        )
+    return log
+
+
+def _histories_hold_later_clicks(log: Log) -> bool:
+    """Return whether, in some period, clicked articles are in their reader's history far more often than others."""
+    sample = np.argsort(log.time, kind="stable")[:: 1 + len(log) // _SAMPLED_IMPRESSIONS]
+    period_count = np.clip(len(sample) // (2 * ENOUGH), 1, _MAX_PERIODS)
+    for rows in np.array_split(sample, period_count):
+        readers, reader_of_row = np.unique(log.reader[rows], return_inverse=True)
+        histories = log.histories.take(readers)
+        candidates = log.candidates.take(rows)
+        # Each pair of a reader and an article is packed into one integer.
+        read_pairs = histories.owners().astype(np.int64) << 32 | histories.values
+        shown_pairs = reader_of_row[candidates.owners()] << 32 | candidates.values
+        is_in_history = np.asarray(pc.is_in(shown_pairs, value_set=pa.array(read_pairs)))
+        labels = log.labels.take(rows).values
+        clicked = is_in_history[labels == 1]
+        unclicked = is_in_history[labels == 0]
+        if len(clicked) >= ENOUGH and clicked.mean() > 0.4 + unclicked.sum() / max(1, len(unclicked)):
             return True
     return False

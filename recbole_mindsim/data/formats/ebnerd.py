@@ -21,6 +21,7 @@ from recbole_mindsim.data.tables.columns import NamedTable
 from recbole_mindsim.data.tables.layout import find_columns, plain_name
 from recbole_mindsim.data.tables.times import read_seconds
 
+# Each of these maps our column names to EB-NeRD's headings in one of its three files.
 _ARTICLES = {"item_id": "article_id", "title": "title", "abstract": "subtitle", "category": "category_str"}
 _HISTORY = {"user_id": "user_id", "history": "article_id_fixed"}
 _BEHAVIORS = {
@@ -31,82 +32,94 @@ _BEHAVIORS = {
     "clicked": "article_ids_clicked",
     "seconds": "next_read_time",
 }
-_LISTS = {"history", "candidates", "clicked"}
-_OPTIONAL = {"abstract", "category", "clicked", "seconds"}
+_LIST_COLUMNS = {"history", "candidates", "clicked"}
+_OPTIONAL_COLUMNS = {"abstract", "category", "clicked", "seconds"}
 
 
 def read_ebnerd(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
-    """``parts`` holds the files by the number of their part. Each has its own histories."""
-    articles = {str(files.news): files.news for files in parts.values() if files.news}
+    """Read the files in ``parts``, which holds them by the number of their part. Each part has its histories."""
+    article_files = {str(files.news): files.news for files in parts.values() if files.news}
     items = Items(
-        (block for file in articles.values() for block in _blocks(file, _ARTICLES, reading)), reading
+        (block for file in article_files.values() for block in _read_blocks(file, _ARTICLES, reading)),
+        reading,
     )
-    builder, times, numbers = LogBuilder(items, reading), [], []
-    for number, files in parts.items():
+    builder = LogBuilder(items, reading)
+    times_by_part = []
+    for files in parts.values():
         assert files.history
-        blocks = [
-            (block["user_id"], _lists(block, "history", builder))
-            for block in _blocks(files.history, _HISTORY, reading)
-        ]
-        builder.use_histories(
-            pa.concat_arrays([ids for ids, _ in blocks]), Ragged.concatenate([h for _, h in blocks])
-        )
-        for block in _blocks(files.logs[0], _BEHAVIORS, reading):
-            candidates = _lists(block, "candidates", builder)
-            builder.add(block, candidates, *_clicks(block, candidates, builder, reading))
-        times.append(builder.times_of_file())
-        numbers.append(np.full(len(times[-1]), number))
-    synthetic = any(files.synthetic for files in parts.values())
-    log = builder.finish(name, synthetic, np.concatenate(times), np.concatenate(numbers), {})
+        user_ids = []
+        histories = []
+        for block in _read_blocks(files.history, _HISTORY, reading):
+            user_ids.append(block["user_id"])
+            histories.append(_article_lists(block, "history", builder))
+        builder.use_histories(pa.concat_arrays(user_ids), Ragged.concatenate(histories))
+        for block in _read_blocks(files.logs[0], _BEHAVIORS, reading):
+            candidates = _article_lists(block, "candidates", builder)
+            builder.add(block, candidates, *_labels_and_seconds(block, candidates, builder, reading))
+        times_by_part.append(builder.times_of_file())
+    log = builder.finish(
+        name=name,
+        synthetic=any(files.synthetic for files in parts.values()),
+        time=np.concatenate(times_by_part),
+        part=np.repeat(list(parts), [len(times) for times in times_by_part]),
+        entity_vectors={},
+    )
     return check_log(replace(log, origin="ebnerd"), reading)
 
 
 def has_labels(files: LogFiles, reading: Reading) -> bool:
+    """Return whether the behaviors file has the column of clicks, which that of EB-NeRD's test set lacks."""
     return _BEHAVIORS["clicked"] in NamedTable.open(files.logs[0], {}, reading).header
 
 
-def _blocks(file: Traversable, headings: dict[str, str], reading: Reading) -> Iterator[table.Block]:
-    names = {name: [plain_name(heading)] for name, heading in headings.items()}
-    source, needed = NamedTable.open(file, names, reading), [name for name in names if name not in _OPTIONAL]
-    places = find_columns(source.header, names)
+def _read_blocks(file: Traversable, headings: dict[str, str], reading: Reading) -> Iterator[table.Block]:
+    """Yield the rows of ``file`` with the columns of ``headings``, after checking that each has the right shape."""
+    plain_headings = {name: [plain_name(heading)] for name, heading in headings.items()}
+    source = NamedTable.open(file, plain_headings, reading)
+    columns = find_columns(source.header, plain_headings)
+    needed = [name for name in headings if name not in _OPTIONAL_COLUMNS]
     source.require(
-        places, needed, lambda name: f"EB-NeRD has {headings[name]}; name a plain log log.parquet."
+        columns, needed, lambda name: f"EB-NeRD has {headings[name]}; name a plain log log.parquet."
     )
-    reading.note(f"{source.file}: {source.describe(places)}")
-    for block in source.some_blocks(places):
+    reading.note(f"{source.file}: {source.describe(columns)}")
+    for block in source.required_blocks(columns):
         for name, column in block.columns.items():
-            if column.type != (pa.large_list(pa.string()) if name in _LISTS else pa.string()):
-                raise InputError(
-                    f"{file}: {headings[name]} should {'' if name in _LISTS else 'not '}hold lists."
-                )
+            if name in _LIST_COLUMNS and column.type != pa.large_list(pa.string()):
+                raise InputError(f"{file}: {headings[name]} should hold lists.")
+            if name not in _LIST_COLUMNS and column.type != pa.string():
+                raise InputError(f"{file}: {headings[name]} should not hold lists.")
         yield block
 
 
-def _lists(block: table.Block, column: str, builder: LogBuilder) -> Ragged:
-    return builder.numbered(
-        block, block[column].values, block[column].offsets.to_numpy(), np.arange(len(block))
-    )
+def _article_lists(block: table.Block, column: str, builder: LogBuilder) -> Ragged:
+    """Return the article numbers in a ``column`` whose cells are lists of ids."""
+    lists = block[column]
+    return builder.number_article_lists(block, lists.values, lists.offsets.to_numpy(), np.arange(len(block)))
 
 
-def _clicks(
+def _labels_and_seconds(
     block: table.Block, candidates: Ragged, builder: LogBuilder, reading: Reading
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Each candidate's label, and its seconds of reading."""
+    """Return each candidate's label, and its reading time if the file has those."""
     if "clicked" not in block.columns:
         return np.full(len(candidates.values), UNLABELLED, np.int8), None
-    clicked = _lists(block, "clicked", builder)
-    shown, clicks = (
-        pa.array(lists.owners().astype(np.int64) << 32 | lists.values) for lists in (candidates, clicked)
-    )
-    if (place := table.first_true(pc.invert(pc.is_in(clicks, value_set=shown)))) is not None:
-        article = excerpt(block["clicked"].values[place])
+    clicks = _article_lists(block, "clicked", builder)
+    shown_pairs = _impression_article_pairs(candidates)
+    clicked_pairs = _impression_article_pairs(clicks)
+    if (index := table.first_true(pc.invert(pc.is_in(clicked_pairs, value_set=shown_pairs)))) is not None:
+        article = excerpt(block["clicked"].values[index])
         raise block.error(
-            clicked.owners()[place], f"article {article} was clicked, but is not among those in view."
+            clicks.owners()[index], f"article {article} was clicked, but is not among those in view."
         )
-    labels = np.asarray(pc.is_in(shown, value_set=clicks)).astype(np.int8)
+    labels = np.asarray(pc.is_in(shown_pairs, value_set=clicked_pairs)).astype(np.int8)
     if "seconds" not in block.columns:
         return labels, None
-    # EB-NeRD times the next page alone, which is the first click.
-    first = clicks.take(clicked.offsets[:-1][clicked.lengths > 0])
+    # EB-NeRD times only the next page, which is that of the first click.
+    first_clicks = clicked_pairs.take(clicks.offsets[:-1][clicks.lengths > 0])
     seconds = read_seconds(block, reading)[candidates.owners()]
-    return labels, np.where(np.asarray(pc.is_in(shown, value_set=first)), seconds, np.nan)
+    return labels, np.where(np.asarray(pc.is_in(shown_pairs, value_set=first_clicks)), seconds, np.nan)
+
+
+def _impression_article_pairs(lists: Ragged) -> pa.Array:
+    """Return each article of ``lists`` together with the number of its list, packed into one integer."""
+    return pa.array(lists.owners().astype(np.int64) << 32 | lists.values)

@@ -1,7 +1,7 @@
 """A plain log from tables in memory."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,29 +9,33 @@ import pandas as pd
 
 from recbole_mindsim.core.resolve import UnknownSetting, defaults, resolve
 from recbole_mindsim.core.settings import MACHINE_SETTINGS, NO_TEXT, DataSettings, Settings
+from recbole_mindsim.data.formats.headings import headings_of
 from recbole_mindsim.data.formats.locate import LogFiles
 from recbole_mindsim.data.formats.plain import read_plain
-from recbole_mindsim.data.formats.plain_columns import headings_of
-from recbole_mindsim.data.formats.vectors import ItemVectors, vectors_in
+from recbole_mindsim.data.formats.vectors import vectors_in
+from recbole_mindsim.data.item_vectors import ItemVectors
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.frame import Frame
 from recbole_mindsim.data.tables.layout import find_columns
 
 READING = DataSettings.model_fields.keys() - MACHINE_SETTINGS
-"""The settings that say how a log is read."""
+"""These settings say how a log is read."""
 
 
 @dataclass(frozen=True, eq=False)
 class Frames:
+    """The user's tables and settings of reading. They are kept, since a command may have to read them differently."""
+
     files: LogFiles
     vectors: ItemVectors | None
     settings: dict[str, Any]
 
     @classmethod
     def of(cls, events: Any, items: Any, history: Any, vectors: Any, settings: dict[str, Any]) -> Self:
-        for key in settings.keys() - READING:
-            raise UnknownSetting(key, READING)
+        """Convert the arguments of ``Log.from_frames``."""
+        if unknown := settings.keys() - READING:
+            raise UnknownSetting(min(unknown), READING)
         items = None if items is None else Frame.of("items", items)
         history = None if history is None else Frame.of("history", history)
         is_synthetic = isinstance(events, pd.DataFrame) and bool(events.attrs.get("synthetic"))
@@ -40,28 +44,76 @@ class Frames:
 
     @property
     def has_titles(self) -> bool:
-        names = headings_of(["title"], resolve(Settings, defaults(), self.settings))
-        return isinstance(self.files.news, Frame) and bool(
-            find_columns(self.files.news.table.column_names, names)
-        )
+        """Whether there is a table of items with a column of titles."""
+        if not isinstance(self.files.news, Frame):
+            return False
+        headings = headings_of(["title"], resolve(Settings, defaults(), self.settings))
+        return bool(find_columns(self.files.news.table.column_names, headings))
 
-    def read(self, given: Mapping[str, Any] = {}) -> Log:
-        """``given`` are a command's settings, of which those of reading go over the frames' own."""
-        values = self.settings | {key: given[key] for key in READING & given.keys()}
-        source = {key: given[key] for key in ("text_model", "news_vectors") if key in given}
-        source = {"news_vectors": "dataset"} if self.vectors and not source else source
-        if not (source or self.has_titles):
-            source = {"text_model": NO_TEXT}
-        reading = Reading(resolve(Settings, defaults(), values | source), self.vectors)
-        log = read_plain("DataFrames", {0: self.files}, reading)
+    def read(self, command_settings: Mapping[str, Any] = {}) -> "FramesLog":
+        """Read the tables. Those of ``command_settings`` that concern reading go over the settings held here."""
+        values = self.settings | {key: command_settings[key] for key in READING & command_settings.keys()}
+        vector_source = {
+            key: command_settings[key] for key in ("text_model", "news_vectors") if key in command_settings
+        }
+        if not vector_source and self.vectors:
+            vector_source = {"news_vectors": "dataset"}
+        elif not vector_source and not self.has_titles:
+            vector_source = {"text_model": NO_TEXT}
+        reading = Reading(resolve(Settings, defaults(), values | vector_source), self.vectors)
+        log = replace(read_plain("DataFrames", {0: self.files}, reading), vectors=self.vectors)
         reading.note(repr(log))
-        reading.account.tell(reading.settings, self.settings, is_first_read=True)
-        return replace(log, vectors=self.vectors, frames=replace(self, settings=values))
+        reading.account.report(reading.settings, self.settings, is_first_read=True)
+        content = {log_field.name: getattr(log, log_field.name) for log_field in fields(log)}
+        return FramesLog(**content, frames=replace(self, settings=values))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FramesLog(Log):
+    """A click log that was read from DataFrames. Users know this class as ``recbole_mindsim.Log``.
+
+    Example:
+        >>> log = Log.from_frames(events, items)
+    """
+
+    frames: Frames = field(kw_only=True)
+
+    @classmethod
+    def from_frames(
+        cls,
+        events: Any,
+        items: Any = None,
+        history: Any = None,
+        vectors: Any = None,
+        columns: Mapping[str, str] | None = None,
+        **settings: Any,
+    ) -> "FramesLog":
+        """Read a plain log from pandas tables, or any that Arrow can take. It is checked as files are.
+
+        Args:
+            events: A row for each article shown: ``user``, ``time``, ``item`` and ``clicked``, and optionally
+                ``impression``, ``position`` and ``seconds``.
+            items: ``item`` and ``title``, and optionally ``category``, ``subcategory`` and ``abstract``.
+            history: Clicks from before the log: ``user`` and ``item``, and optionally ``time``.
+            vectors: Vectors of the articles in place of their titles: a dict by id, or a table of ids and numbers.
+            columns: Your headings for those names, such as ``{"user": "visitor"}``.
+            **settings: Other settings of reading, such as ``click_values`` or ``history_until``.
+
+        Returns:
+            The log, which every ``dataset=`` takes.
+
+        Example:
+            >>> log = Log.from_frames(events, items, columns={"user": "visitor"})
+            >>> run = recbole_mindsim.train("MINDSim", dataset=log)
+        """
+        return Frames.of(events, items, history, vectors, settings | {"columns": columns or {}}).read()
 
 
 def _item_vectors(vectors: Any) -> ItemVectors:
+    """Convert a dict by id, a table of numbers indexed by id, or a table with a column of ids."""
     if isinstance(vectors, Mapping):
-        vectors = pd.DataFrame({"id": list(vectors), "vector": [np.asarray(own) for own in vectors.values()]})
+        arrays = [np.asarray(vector) for vector in vectors.values()]
+        vectors = pd.DataFrame({"id": list(vectors), "vector": arrays})
     elif isinstance(vectors, pd.DataFrame) and all(dtype.kind == "f" for dtype in vectors.dtypes):
         vectors = vectors.rename_axis("id")
     return vectors_in(Frame.of("vectors", vectors))

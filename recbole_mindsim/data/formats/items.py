@@ -1,7 +1,10 @@
-"""The table of news: one row for each, and what to do about news that the log names and the table lacks."""
+"""The table of articles, and what to do about an article that the log names and the table lacks."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,104 +12,165 @@ import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.formats.entities import entity_ids
-from recbole_mindsim.data.formats.ids import UNFIT, UNFIT_WORDS, check_ids, places_in, without_decimal_point
+from recbole_mindsim.data.formats.ids import (
+    INVALID_ID,
+    WHAT_AN_ID_IS,
+    as_whole_numbers,
+    id_order,
+    indices_in,
+    require_valid_ids,
+)
 from recbole_mindsim.data.formats.vectors import given_vectors
 from recbole_mindsim.data.log import NEWS_COLUMNS, news_table
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.table import OTHER_SHAPES, Block, first_true
 
-_LIST = r"^[\[{]"
-_UPDATED_SHARE = 0.1
-"""Two files that disagree on more of the titles that they share do not number their news alike."""
+_STARTS_A_LIST = r"^[\[{]"
+_MAX_DISPUTED_SHARE = 0.1
+"""Two files that disagree on more than this share of their common titles do not number their articles alike."""
 
 
 class Items:
-    def __init__(self, blocks: Iterable[Block], reading: Reading) -> None:
-        """Without ``blocks`` the news comes from the file of vectors or, failing that, from the log itself."""
-        blocks, settings = list(blocks), reading.settings
+    """Gives each article its number, and holds the table of articles in that order."""
+
+    def __init__(self, blocks: Iterable[Block], reading: Reading, sort_by_id: bool = False) -> None:
+        """Read the table from ``blocks``. Without any, the articles come from the vectors or from the log itself.
+
+        With ``sort_by_id``, the numbers do not depend on the order of any file's rows, or on whether it wrote
+        whole numbers as floats.
+        """
+        blocks = list(blocks)
+        settings = reading.settings
+        self._sorts = sort_by_id
         self._source = " or ".join(dict.fromkeys(block.file for block in blocks))
-        self.table = _merged(blocks, reading) if blocks else news_table(pa.array([], pa.string()))
+        if sort_by_id:
+            blocks = [_with_whole_number_ids(block) for block in blocks]
+        self.table = _merge_rows(blocks, reading) if blocks else news_table(pa.array([], pa.string()))
         if settings.reads_text and not any(self.table["title"].to_pylist()):
             raise InputError(
                 f"{self._source or 'The log'} has no titles. For a log without text, pass --text_model=none."
             )
         if vectors := given_vectors(settings, reading.vectors):
-            ids = vectors.ids
-            has_vector = places_in(ids, self.table["item_id"].combine_chunks()) >= 0
-            self.table = self.table.filter(has_vector) if blocks else news_table(ids)
-            self._source = f"{self._source}, or no vector in " * bool(blocks) + str(
-                settings.vectors_file or "vectors"
-            )
-        self.drops = settings.missing_items == "drop"
-        self._grows = not (settings.reads_text or vectors or (self.drops and blocks))
-        self._ids = self.table["item_id"].combine_chunks()
-        self.dropped: set[str] = set()
+            vectors_source = str(settings.vectors_file or "vectors")
+            if blocks:
+                has_vector = indices_in(vectors.ids, self.table["item_id"].combine_chunks()) >= 0
+                self.table = self.table.filter(has_vector)
+                self._source = f"{self._source}, or no vector in {vectors_source}"
+            else:
+                self.table = news_table(as_whole_numbers(vectors.ids) if sort_by_id else vectors.ids)
+                self._source = vectors_source
+        if sort_by_id:
+            self.table = self.table.take(id_order(self.table["item_id"].combine_chunks()))
+        if settings.normalize_log:
+            self.table = _with_one_spelling(_with_one_spelling(self.table, "category"), "subcategory")
 
-    def known(self, ids: pa.Array) -> np.ndarray:
-        """The number of each news id, or 0 where there is no such news."""
+        self.drops_missing = settings.missing_items == "drop"
+        self.missing_ids: set[str] = set()
+        self._adds_missing = not (settings.reads_text or vectors or (self.drops_missing and blocks))
+        self._ids = self.table["item_id"].combine_chunks()
+
+    def known_numbers(self, ids: pa.Array) -> np.ndarray:
+        """Return the number of each article, or 0 for one that the table lacks."""
         return (pc.index_in(ids, value_set=self._ids).fill_null(-1).to_numpy() + 1).astype(np.int32)
 
     def numbers(self, ids: pa.Array) -> np.ndarray:
-        """As ``known``, but news is added where no title is needed. A 0 is an error unless ``drops``."""
-        numbers = self.known(ids)
-        if len(lost := np.flatnonzero(numbers == 0)):
-            ids = ids.take(lost)
-            if self._grows:
-                new = without_decimal_point(ids.filter(places_in(self._ids, ids) < 0)).unique()
-                new = new.filter(pc.invert(pc.match_substring_regex(new, f"{UNFIT}|{_LIST}")))
-                self.table = pa.concat_tables([self.table, news_table(new)])
-                self._ids = pa.concat_arrays([self._ids, new])
-            numbers[lost] = places_in(self._ids, ids) + 1
-            self.dropped.update(ids.filter(numbers[lost] == 0).unique().to_pylist())
+        """Return the number of each article. Where no title or vector is needed, unknown articles are added.
+
+        An article that is still missing gets 0. The caller raises ``missing_error`` for it, unless ``drops_missing``.
+        """
+        numbers = self.known_numbers(ids)
+        unknown = np.flatnonzero(numbers == 0)
+        if len(unknown):
+            unknown_ids = ids.take(unknown)
+            if self._adds_missing:
+                self._add(unknown_ids.filter(indices_in(self._ids, unknown_ids) < 0))
+            numbers[unknown] = indices_in(self._ids, unknown_ids) + 1
+            self.missing_ids.update(unknown_ids.filter(numbers[unknown] == 0).unique().to_pylist())
         return numbers
 
-    def missing(self, block: Block, row: int, news_id: str) -> InputError:
-        if re.match(_LIST, news_id):
-            return block.error(row, f"news is {excerpt(news_id)}, so its cells hold lists. {OTHER_SHAPES}")
-        if self._grows:
-            return block.error(
-                row, f"news is {excerpt(news_id)}; {UNFIT_WORDS} --missing_items=drop leaves it out."
-            )
-        return block.error(
-            row,
-            f"news {excerpt(news_id)} has no row in {self._source}. --missing_items=drop leaves such news out.",
-        )
+    def _add(self, ids: pa.Array) -> None:
+        """Append those of ``ids`` that are valid to the table."""
+        ids = as_whole_numbers(ids).unique()
+        ids = ids.filter(pc.invert(pc.match_substring_regex(ids, f"{INVALID_ID}|{_STARTS_A_LIST}")))
+        if self._sorts:
+            ids = ids.take(id_order(ids))
+        self.table = pa.concat_tables([self.table, news_table(ids)])
+        self._ids = pa.concat_arrays([self._ids, ids])
+
+    def missing_error(self, block: Block, row: int, item_id: str) -> InputError:
+        """Return the error for a row of the log that names the missing article ``item_id``."""
+        if re.match(_STARTS_A_LIST, item_id):
+            problem = f"news is {excerpt(item_id)}, so its cells hold lists. {OTHER_SHAPES}"
+        elif self._adds_missing:
+            problem = f"news is {excerpt(item_id)}; {WHAT_AN_ID_IS} --missing_items=drop leaves it out."
+        else:
+            problem = f"news {excerpt(item_id)} has no row in {self._source}. "
+            problem += "--missing_items=drop leaves such news out."
+        return block.error(row, problem)
 
 
-def _merged(blocks: list[Block], reading: Reading) -> pa.Table:
-    """A news keeps the place of its first row, and takes the content of the last row that changed its title."""
-    latest: dict[str, tuple[int, str, str]] = {}  # by id: the row among all, its title and its file
-    updated, shared, first_row = 0, 0, 0
+def _with_whole_number_ids(block: Block) -> Block:
+    return replace(block, columns=block.columns | {"item_id": as_whole_numbers(block["item_id"])})
+
+
+def _with_one_spelling(table: pa.Table, column: str) -> pa.Table:
+    """Give the values of ``column`` that differ only in letter case the spelling that most articles have."""
+    values = table[column].to_pylist()
+    counts = Counter(values)
+    spellings: dict[str, str] = {}
+    for value in sorted(counts, key=lambda value: (-counts[value], value)):
+        spellings.setdefault(value.casefold(), value)
+    unified = pa.array([spellings[value.casefold()] for value in values], pa.string())
+    return table.set_column(table.column_names.index(column), column, unified)
+
+
+class _TitleRow(NamedTuple):
+    row: int  # counted through all blocks
+    title: str
+    file: str
+
+
+def _merge_rows(blocks: list[Block], reading: Reading) -> pa.Table:
+    """Return a row for each article, in the order in which they first appear.
+
+    An article with several rows takes its content from the last one that changed its title.
+    """
+    latest: dict[str, _TitleRow] = {}
+    updates = 0
+    rows_in_another_file = 0
     disputes: list[InputError] = []
+    block_start = 0
     for block in blocks:
         _check_rows(block)
-        for row, (news_id, title) in enumerate(
-            zip(block["item_id"].to_pylist(), block["title"].to_pylist(), strict=True)
-        ):
-            _, earlier, file = latest.setdefault(news_id, (first_row + row, title, block.file))
-            shared += file != block.file
-            if title and title != earlier:
-                latest[news_id], updated = (first_row + row, title, block.file), updated + 1
-                if file != block.file:
+        ids_and_titles = zip(block["item_id"].to_pylist(), block["title"].to_pylist(), strict=True)
+        for row, (item_id, title) in enumerate(ids_and_titles):
+            current = _TitleRow(block_start + row, title, block.file)
+            earlier = latest.setdefault(item_id, current)
+            if earlier.file != block.file:
+                rows_in_another_file += 1
+            if title and title != earlier.title:
+                latest[item_id] = current
+                updates += 1
+                if earlier.file != block.file:
                     problem = (
-                        f"news {excerpt(news_id)} already has another title, {excerpt(earlier)}, in {file}."
+                        f"news {excerpt(item_id)} already has another title, {excerpt(earlier.title)}, "
+                        f"in {earlier.file}. Files of two of MIND's sizes cannot be mixed."
                     )
-                    disputes.append(
-                        block.error(row, f"{problem} Files of two of MIND's sizes cannot be mixed.")
-                    )
-        first_row += len(block)
-    if len(disputes) > _UPDATED_SHARE * shared:
+                    disputes.append(block.error(row, problem))
+        block_start += len(block)
+    if len(disputes) > _MAX_DISPUTED_SHARE * rows_in_another_file:
         raise disputes[0]
-    if updated:
+    if updates:
         reading.note(
-            f"{updated:,} rows of {blocks[0].file} give a news another title. The later one is used."
+            f"{updates:,} rows of {blocks[0].file} give a news another title. The later one is used."
         )
-    rows = pa.concat_tables(pa.table({name: block[name] for name in NEWS_COLUMNS}) for block in blocks)
-    return rows.take([row for row, _, _ in latest.values()]).combine_chunks()
+    all_rows = pa.concat_tables(pa.table({name: block[name] for name in NEWS_COLUMNS}) for block in blocks)
+    return all_rows.take([entry.row for entry in latest.values()]).combine_chunks()
 
 
 def _check_rows(block: Block) -> None:
-    check_ids(block, "item_id")
+    """Refuse an invalid id, a missing column, or entities that are not in MIND's form."""
+    require_valid_ids(block, "item_id")
     if (row := first_true(pc.starts_with(block["url"], "["))) is not None:
         raise block.error(row, "entities stand where the url should, so a column before them is missing.")
     for name in ("title_entities", "abstract_entities"):

@@ -1,9 +1,8 @@
-"""The rows of a plain log's files, as arrays."""
+"""Reads the rows of a plain log's files into arrays."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib.resources.abc import Traversable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,19 +12,24 @@ import pyarrow.compute as pc
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.core.settings import ITEM_COLUMNS, LOG_COLUMNS
 from recbole_mindsim.data import limits
-from recbole_mindsim.data.formats.checks import times_of_good_rows
-from recbole_mindsim.data.formats.ids import check_ids, check_uncut, with_users_merged
+from recbole_mindsim.data.formats.checks import IF_NO_SHOWINGS, times_of_good_rows
+from recbole_mindsim.data.formats.headings import NO_COLUMN, headings_of, how_to_name, is_named
+from recbole_mindsim.data.formats.ids import (
+    require_unrounded_ids,
+    require_valid_ids,
+    with_whole_number_ids,
+)
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.mind import news_blocks
-from recbole_mindsim.data.formats.plain_columns import (
-    NO_COLUMN,
-    date_and_clock,
-    headings_of,
-    how_to_name,
-    is_named,
-    log_columns,
+from recbole_mindsim.data.formats.plain_columns import log_columns
+from recbole_mindsim.data.formats.plain_labels import (
+    NAME_THE_CLICKS,
+    OTHER_EVENT,
+    TEST_PART,
+    is_in_test_part,
+    read_labels,
 )
-from recbole_mindsim.data.formats.plain_labels import NAME_THE_CLICKS, OTHER_EVENT, labels_of
+from recbole_mindsim.data.formats.plain_times import join_date_and_clock
 from recbole_mindsim.data.log import UNLABELLED
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.columns import NamedTable
@@ -33,169 +37,275 @@ from recbole_mindsim.data.tables.layout import find_columns
 from recbole_mindsim.data.tables.table import OTHER_SHAPES, Block, first_true
 from recbole_mindsim.data.tables.times import read_seconds, read_times
 
+_SAMPLED_ROWS = 1000
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A whole table. ``text`` has its cells, dictionary-encoded, and its line numbers."""
+    """A whole table of events or of earlier clicks. Each array has an entry for each row."""
 
-    text: Block
-    news: np.ndarray
+    text: Block  # the cells, dictionary-encoded, and their line numbers
+    news: np.ndarray  # the article's number, or 0 for a missing article that is to be dropped
     time: np.ndarray  # zeros in a history without times
     labels: np.ndarray
     seconds: np.ndarray | None = None
-    positions: np.ndarray | None = None
+    positions: np.ndarray | None = None  # as the log counts them; NaN for a blank cell
 
     def codes(self, column: str) -> np.ndarray:
+        """Return each row's index into the distinct values of ``column``."""
         return np.asarray(self.text[column].indices)
+
+    def where(self, is_kept: np.ndarray) -> "Rows":
+        """Return the table with only the rows for which ``is_kept`` is true."""
+        return Rows(
+            _rows_where(self.text, is_kept),
+            self.news[is_kept],
+            self.time[is_kept],
+            self.labels[is_kept],
+            None if self.seconds is None else self.seconds[is_kept],
+            None if self.positions is None else self.positions[is_kept],
+        )
 
 
 def item_blocks(file: Traversable, reading: Reading) -> Iterator[Block]:
+    """Yield the rows of a table of items, with the columns of ``NEWS_COLUMNS`` that it has."""
     settings = reading.settings
-    names = headings_of(ITEM_COLUMNS, settings)
-    names["item"].append("id")
-    source = NamedTable.open(file, names, reading)
-    places = find_columns(source.header, names)
-    if file.name.lower() == "news.tsv" and "title" not in places:
-        yield from news_blocks(file, reading)  # MIND's own, which has no header
+    headings = headings_of(ITEM_COLUMNS, settings)
+    headings["item"].append("id")
+    source = NamedTable.open(file, headings, reading)
+    columns = find_columns(source.header, headings)
+    if file.name.lower() == "news.tsv" and "title" not in columns:
+        yield from news_blocks(file, reading)  # it is MIND's file, which has no header
         return
-    needed = ["item", *["title"] * settings.reads_text, *(name for name in names if is_named(name, settings))]
-    source.require(places, needed, how_to_name)
-    reading.note(f"{source.file}: {source.describe(places)}")
-    places["item_id"] = places.pop("item")
-    for block in source.some_blocks(places):
-        _check_flat(block, source, places)
-        check_uncut(block, "item_id")
+    needed = ["item", "title"] if settings.reads_text else ["item"]
+    needed += [name for name in headings if is_named(name, settings)]
+    source.require(columns, needed, how_to_name)
+    reading.note(f"{source.file}: {source.describe(columns)}")
+    columns["item_id"] = columns.pop("item")
+    for block in source.required_blocks(columns):
+        _require_flat(block, source, columns)
+        require_unrounded_ids(block, "item_id")
         yield block
 
 
 def read_log_rows(files: dict[Traversable, int], items: Items, reading: Reading) -> Rows:
-    """``files`` holds the number of each one's part, which becomes the column ``part``."""
-    names, blocks = headings_of(LOG_COLUMNS, reading.settings, strict=True), []
-    first = source = NamedTable.open(next(iter(files)), names, reading)
-    first_places, unused = log_columns(first, reading)
-    others = ", ".join(map(excerpt, unused[:20]))
-    if unused and "clicked" not in first_places.keys() | reading.settings.columns.keys():
+    """Return the clicks and showings of all ``files``. Each maps to its part, which becomes the column ``part``."""
+    headings = headings_of(LOG_COLUMNS, reading.settings, strict=True)
+    source = NamedTable.open(next(iter(files)), headings, reading)
+    columns, unknown_headings = log_columns(source, reading)
+    unknown = ", ".join(map(excerpt, unknown_headings[:20]))
+    if unknown and "clicked" not in columns and "clicked" not in reading.settings.columns:
+        heading = unknown_headings[0][:60] if len(unknown_headings) == 1 else "HEADING"
         raise InputError(
-            f"{first.file} has no column for clicked, but {others} may say what was clicked. If so, pass "
-            f"--columns=clicked:{unused[0][:60] if len(unused) == 1 else 'HEADING'}, with --click_values=A,B for the "
-            f"values that mean a click. If every row is a click, pass --columns=clicked:{NO_COLUMN}."
+            f"{source.file} has no column for clicked, but {unknown} may say what was clicked. If so, pass "
+            f"--columns=clicked:{heading}, with --click_values=A,B for the values that mean a click. "
+            f"If every row is a click, pass --columns=clicked:{NO_COLUMN}."
         )
-    more = f" and {len(files) - 1:,} more files" * (len(files) > 1)
-    reading.note(f"{first.file}{more}: {first.describe(first_places)}")
-    for number, (file, part) in enumerate(files.items()):
-        source = NamedTable.open(file, names, reading) if number else first
-        places = first_places if source.header == first.header else log_columns(source, reading)[0]
-        if (
-            odd := (places.keys() ^ first_places.keys())
-            - {"seconds", "position", "clock"}
-            - {"clicked" * (part == 2)}
-        ):
-            raise InputError(f"Only one of {first.file} and {source.file} has a column for {min(odd)}.")
-        for block in source.blocks(places):
-            _check_flat(block, source, places).columns["part"] = pa.repeat(str(part), len(block))
-            if "clock" in places:
-                block.columns["time"] = date_and_clock(block["time"], block.columns.pop("clock"))
-            blocks.append(_encoded(block))
-    if not blocks:
-        raise InputError(f"{first.file} has no rows.")
-    text = _joined(blocks, [*(name for name in first_places if name != "clock"), "part"])
+    more_files = f" and {len(files) - 1:,} more files" if len(files) > 1 else ""
+    reading.note(f"{source.file}{more_files}: {source.describe(columns)}")
+    text = _read_cells(files, source, columns, reading)
+
     labels = np.ones(len(text), np.int8)
     if "clicked" in text.columns:
-        labels = labels_of(text, first.header[first_places["clicked"]], reading)
-        text, labels = _only(labels != OTHER_EVENT, text, labels)
-    check_uncut(text, "user")
-    hint = f" If one of {others} tells readers apart, pass --columns=user:HEADING." * bool(unused)
+        labels = read_labels(text, source.header[columns["clicked"]], reading)
+        text = _rows_where(text, labels != OTHER_EVENT)
+        labels = labels[labels != OTHER_EVENT]
+    _require_one_item_a_row(text, labels, source, unknown_headings, reading)
+    if "impression" in text.columns:
+        _refuse_lists_as_impression_ids(text, source.header[columns["impression"]], items)
+
+    require_unrounded_ids(text, "user")
+    hint = f" If one of {unknown} tells readers apart, pass --columns=user:HEADING." if unknown else ""
     time = times_of_good_rows(text, reading, hint=hint)
-    text, labels, time = _only(np.isfinite(time), text, labels, time)
-    if (row := first_true(is_blank := labels == UNLABELLED)) is not None and not is_blank.all():
-        is_test_part = np.array_equal(is_blank, pc.equal(text["part"].cast(pa.string()), "2"))
-        if not (is_test_part or time[is_blank].min() > time[~is_blank].max()):
-            raise text.error(row, f"clicked is empty here, and not in other rows. {NAME_THE_CLICKS}")
-    seconds = read_seconds(text, reading) if "seconds" in text.columns else None
-    positions = _positions(text) if "position" in text.columns and (labels != 1).any() else None
-    return replace(_rows(text, time, items), labels=labels, seconds=seconds, positions=positions)
+    is_good = np.isfinite(time)
+    text = _rows_where(text, is_good)
+    labels = labels[is_good]
+    time = time[is_good]
+    _require_blank_labels_last(text, labels, time)
 
-
-def _positions(text: Block) -> np.ndarray | None:
-    """From 0, where the log may count from 1. An empty cell is NaN."""
-    cells = text["position"].dictionary.to_pandas().str.strip()
-    numbers, index = (
-        pd.to_numeric(cells, errors="coerce").to_numpy(float),
-        np.asarray(text["position"].indices),
-    )
-    is_place = (numbers >= 0) & (numbers <= limits.CANDIDATES) & (numbers == numbers.round())
-    if (row := first_true((~is_place & (cells != "").to_numpy())[index])) is not None:
-        raise text.error(
-            row,
-            f"the position {excerpt(cells[index[row]])} is no place in a list, counted from 0 or 1. "
-            "To do without places, pass --columns=position:none.",
-        )
-    places = numbers.astype(np.float32)[index]
-    return None if np.isnan(places).all() else places - min(1, np.nanmin(places))
-
-
-def _only(kept: np.ndarray, text: Block, *arrays: np.ndarray) -> Any:
-    return (
-        (text, *arrays)
-        if kept.all()
-        else (_encoded(text.take(np.flatnonzero(kept))), *(own[kept] for own in arrays))
+    has_positions = "position" in text.columns and (labels != 1).any()
+    return replace(
+        _with_checked_ids(text, time, items, reading),
+        labels=labels,
+        seconds=read_seconds(text, reading) if "seconds" in text.columns else None,
+        positions=_read_positions(text) if has_positions else None,
     )
 
 
 def read_history_rows(file: Traversable, items: Items, reading: Reading) -> Rows:
-    names = headings_of(["user", "item", "time"], reading.settings)
-    source = NamedTable.open(file, names, reading)
-    places = find_columns(source.header, names)
-    source.require(places, ["user", "item"], how_to_name)
-    reading.note(f"{source.file}: {source.describe(places)}")
-    blocks = [_encoded(_check_flat(block, source, places)) for block in source.some_blocks(places)]
-    text = _joined(blocks, list(places))
-    time = read_times(text, reading) if "time" in places else np.zeros(len(text))
-    is_bad = np.isnan(time) | np.asarray(pc.equal(text["user"].cast(pa.string()), ""))
+    """Return the rows of a table of earlier clicks."""
+    headings = headings_of(["user", "item", "time"], reading.settings)
+    source = NamedTable.open(file, headings, reading)
+    columns = find_columns(source.header, headings)
+    source.require(columns, ["user", "item"], how_to_name)
+    reading.note(f"{source.file}: {source.describe(columns)}")
+    blocks = []
+    for block in source.required_blocks(columns):
+        _require_flat(block, source, columns)
+        blocks.append(_dictionary_encoded(block))
+    text = _concatenate(blocks, list(columns))
+    time = read_times(text, reading) if "time" in columns else np.zeros(len(text))
+    is_bad = np.isnan(time) | _is_blank(text["user"])
     if (row := first_true(is_bad)) is not None and (reading.settings.bad_rows == "refuse" or is_bad.all()):
         raise text.error(row, "no user, or no possible time. --bad_rows=drop leaves it out.")
-    text, time = _only(~is_bad, text, time)
-    return _rows(text, time, items)
+    return _with_checked_ids(_rows_where(text, ~is_bad), time[~is_bad], items, reading)
 
 
-def _check_flat(block: Block, source: NamedTable, places: dict[str, int]) -> Block:
+def _read_cells(
+    files: dict[Traversable, int], first: NamedTable, first_columns: dict[str, int], reading: Reading
+) -> Block:
+    """Return the cells of all ``files`` as one block. ``first`` is the first of them, which is open already."""
+    headings = headings_of(LOG_COLUMNS, reading.settings, strict=True)
+    blocks = []
+    for number, (file, part) in enumerate(files.items()):
+        source = NamedTable.open(file, headings, reading) if number else first
+        columns = first_columns if source.header == first.header else log_columns(source, reading)[0]
+        may_differ = {"seconds", "position", "clock"} | ({"clicked"} if part == TEST_PART else set())
+        if in_one_only := (columns.keys() ^ first_columns.keys()) - may_differ:
+            raise InputError(
+                f"Only one of {first.file} and {source.file} has a column for {min(in_one_only)}."
+            )
+        for block in source.blocks(columns):
+            _require_flat(block, source, columns)
+            block.columns["part"] = pa.repeat(str(part), len(block))
+            if "clock" in columns:
+                block.columns["time"] = join_date_and_clock(block["time"], block.columns.pop("clock"))
+            blocks.append(_dictionary_encoded(block))
+    if not blocks:
+        raise InputError(f"{first.file} has no rows.")
+    return _concatenate(blocks, [*(name for name in first_columns if name != "clock"), "part"])
+
+
+def _require_flat(block: Block, source: NamedTable, columns: dict[str, int]) -> None:
+    """Refuse a column whose cells are lists or records."""
     for name, column in block.columns.items():
         if column.type != pa.string():
-            heading = source.header[places[name]]
+            heading = source.header[columns[name]]
             raise InputError(
                 f"{source.file}: {heading} holds lists or records, not a value a row. {OTHER_SHAPES}"
             )
-    return block
 
 
-def _encoded(block: Block) -> Block:
-    """Each column with a dictionary of just the values that it holds."""
+def _require_one_item_a_row(
+    text: Block, labels: np.ndarray, source: NamedTable, unknown_headings: list[str], reading: Reading
+) -> None:
+    """Refuse a log that keeps the articles of a list somewhere else than in the column ``item``.
+
+    Such a log has many rows without an item, and dropping them would lose its showings.
+    """
+    is_blank = _is_blank(text["item"])
+    if not is_blank.any():
+        return
+    problem = f"{text.file}: {is_blank.sum():,} of {len(text):,} rows have no item"
+    unknown_columns = {heading: source.header.index(heading) for heading in unknown_headings}
+    if unknown_columns and is_blank.mean() > 0.05:
+        for heading, cells in next(source.blocks(unknown_columns)).columns.items():
+            if cells.type != pa.string() or pc.any(pc.starts_with(cells, "[")).as_py():
+                raise InputError(f"{problem}, and {excerpt(heading)} holds nested lists. {OTHER_SHAPES}")
+    is_showing = labels != 1
+    if is_blank[is_showing].sum() > is_showing.sum() / 2:
+        advice = f" {IF_NO_SHOWINGS}" if reading.settings.click_values else ""
+        raise InputError(f"{problem}, among them most showings. {OTHER_SHAPES}{advice}")
+
+
+def _refuse_lists_as_impression_ids(text: Block, heading: str, items: Items) -> None:
+    """Refuse a column ``impression`` whose cells list the articles shown, as Amazon Personalize writes it."""
+    sample = text.take(np.arange(0, len(text), 1 + len(text) // _SAMPLED_ROWS))
+    cells = sample["impression"].cast(pa.string()).to_pandas().str.findall(r"""[^\s|,;'"\[\]]+""")
+    is_list = cells.str.len() > 1
+    if is_list.sum() <= (cells.str.len() > 0).sum() / 2:
+        return
+    lists = cells[is_list]
+    words = pa.array(lists.explode(), pa.string())
+    is_article = (items.known_numbers(words) > 0) | np.asarray(
+        pc.is_in(words, value_set=text["item"].dictionary)
+    )
+    row_items = sample["item"].cast(pa.string()).to_pandas()[is_list]
+    holds_row_item = np.mean([item in articles for item, articles in zip(row_items, lists, strict=True)])
+    # An id may be made of parts, such as the user and the item. So either test asks for more than that gives.
+    if (holds_row_item > 0.5 and is_article.mean() > 0.5) or (
+        is_article.mean() > 0.9 and len(words) >= 3 * len(lists)
+    ):
+        raise InputError(
+            f"{text.file}: {excerpt(heading)} holds the articles of each list, and not an id of the list. "
+            + OTHER_SHAPES
+        )
+
+
+def _require_blank_labels_last(text: Block, labels: np.ndarray, time: np.ndarray) -> None:
+    """Refuse blank labels among others, unless they are the test part or come after all labelled rows."""
+    is_blank = labels == UNLABELLED
+    row = first_true(is_blank)
+    if row is None or is_blank.all() or np.array_equal(is_blank, is_in_test_part(text)):
+        return
+    if time[is_blank].min() <= time[~is_blank].max():
+        raise text.error(row, f"clicked is empty here, and not in other rows. {NAME_THE_CLICKS}")
+
+
+def _read_positions(text: Block) -> np.ndarray | None:
+    """Return each row's position, with NaN for a blank cell, or None if all are blank."""
+    cells = text["position"].dictionary.to_pandas()
+    cell_of_row = np.asarray(text["position"].indices)
+    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float)
+    is_position = (numbers >= 0) & (numbers <= limits.CANDIDATES) & (numbers == numbers.round())
+    is_garbled = ~is_position & (cells != "").to_numpy()
+    if (row := first_true(is_garbled[cell_of_row])) is not None:
+        raise text.error(
+            row,
+            f"the position {excerpt(cells[cell_of_row[row]])} is no place in a list, counted from 0 or 1. "
+            "To do without places, pass --columns=position:none.",
+        )
+    return numbers.astype(np.float32)[cell_of_row] if is_position.any() else None
+
+
+def _with_checked_ids(text: Block, time: np.ndarray, items: Items, reading: Reading) -> Rows:
+    """Check the ids in ``text``, look its articles up, and return it as rows that are all clicks."""
+    id_columns = [name for name in ("user", "impression", "item") if name in text.columns]
+    for name in id_columns:
+        require_unrounded_ids(text, name)
+        if name != "item":
+            require_valid_ids(text, name, may_be_empty=name == "impression")
+    if reading.settings.normalize_log:
+        for name in id_columns:
+            text = with_whole_number_ids(text, name)
+    else:
+        text = with_whole_number_ids(text, "user", only_if_mixed=True)
+
+    news = items.numbers(text["item"].dictionary)[text["item"].indices.to_numpy()]
+    if not items.drops_missing and (row := first_true(news == 0)) is not None:
+        item_id = text["item"][row].as_py()
+        if (news == 0).mean() > 0.9 and len(items.table):
+            raise text.error(
+                row,
+                f"news {excerpt(item_id)} has no row among the items, and nor have most others. The items' ids look "
+                f"like {excerpt(items.table['item_id'][0])}. Give both tables the same ids.",
+            )
+        raise items.missing_error(text, row, item_id)
+    return Rows(text, news, time, np.ones(len(news), np.int8))
+
+
+def _is_blank(column: pa.DictionaryArray) -> np.ndarray:
+    return np.asarray(pc.equal(column.dictionary, ""))[np.asarray(column.indices)]
+
+
+def _rows_where(text: Block, is_kept: np.ndarray) -> Block:
+    """Return the rows of a dictionary-encoded block for which ``is_kept`` is true."""
+    return text if is_kept.all() else _dictionary_encoded(text.take(np.flatnonzero(is_kept)))
+
+
+def _dictionary_encoded(block: Block) -> Block:
+    """Return ``block`` with each column encoded by a dictionary of just the values that it holds."""
     columns = {name: column.cast(pa.string()).dictionary_encode() for name, column in block.columns.items()}
     return replace(block, columns=columns)
 
 
-def _joined(blocks: list[Block], names: list[str]) -> Block:
-    def column(parts: list[pa.Array]) -> pa.Array:
-        return pa.chunked_array([part.dictionary_encode() for part in parts]).combine_chunks()
-
-    files = pa.DictionaryArray.from_arrays(
-        np.repeat(np.arange(len(blocks), dtype=np.int32), list(map(len, blocks))),
-        [block.file for block in blocks],
-    )
-    columns = {name: column([block[name] for block in blocks]) for name in names}
-    return Block(
-        blocks[0].file, columns, np.concatenate([block.lines for block in blocks]), blocks[0].unit, files
-    )
-
-
-def _rows(text: Block, time: np.ndarray, items: Items) -> Rows:
-    for name in ("user", "impression", "item"):
-        if name in text.columns:
-            check_uncut(text, name)
-            if name != "item":
-                check_ids(text, name)
-    text = with_users_merged(text)
-    news = items.numbers(text["item"].dictionary)[text["item"].indices.to_numpy()]
-    if not items.drops and (row := first_true(news == 0)) is not None:
-        raise items.missing(text, row, text["item"][row].as_py())
-    return Rows(text, news, time, np.ones(len(news), np.int8))
+def _concatenate(blocks: list[Block], names: list[str]) -> Block:
+    """Return the columns ``names`` of all ``blocks`` as one block, which remembers each row's file."""
+    columns = {
+        name: pa.chunked_array([block[name].dictionary_encode() for block in blocks]).combine_chunks()
+        for name in names
+    }
+    block_of_row = np.repeat(np.arange(len(blocks), dtype=np.int32), [len(block) for block in blocks])
+    files = pa.DictionaryArray.from_arrays(block_of_row, [block.file for block in blocks])
+    lines = np.concatenate([block.lines for block in blocks])
+    return Block(blocks[0].file, columns, lines, blocks[0].unit, files)

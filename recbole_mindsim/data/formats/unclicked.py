@@ -1,68 +1,92 @@
-"""For a log of clicks alone: what else each user could have read."""
+"""Draws, for a log of clicks alone, the articles that each user could have read and did not."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from recbole_mindsim.data.log import DAY, Log
+from recbole_mindsim.data.log import DAY, HOUR, Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.tables.lists import row_blocks
 
-_SECONDS = 3600
-_CLICKS = 250
-"""A draw reaches an hour to either side, or this many clicks if that is further."""
+_WINDOW_SECONDS = HOUR
+_WINDOW_CLICKS = 250
+"""A draw reaches ``_WINDOW_SECONDS`` to either side of the impression, or this many clicks if that is further."""
+_DRAWS_PER_ARTICLE = 4
+"""More articles are drawn than are wanted, since repeats and those that the user has read are rejected."""
 
 
 def with_unclicked(log: Log, count: int, part: np.ndarray, by_day: bool = False) -> Log:
-    """Each impression's clicks, and up to ``count`` news that others clicked about then and its user had not yet.
+    """Return ``log`` with each impression's clicks and up to ``count`` unclicked articles, in random order.
 
-    The draws come from both sides of the moment: from the past alone, a news that nobody had read yet would be sure
-    to be the click. But nothing that is drawn for an impression depends on a later ``part``, or ``by_day`` a later day.
+    The unclicked ones are articles that others clicked at about that time, and that the user had not read yet. They
+    come from both sides of the moment: if they came from the past alone, an article that nobody had read yet would
+    be sure to be the click. But no draw looks into a later ``part`` of the log or, with ``by_day``, a later day.
     """
     order = np.lexsort((log.time, part))
     ordered = log.take(order)
-    is_click, time, part = ordered.labels.values == 1, ordered.time, part[order]
+    is_click = ordered.labels.values == 1
     clicks = ordered.candidates.where(is_click)
-    times = np.maximum.accumulate(time)[clicks.owners()]
-    stretch = np.cumsum(np.diff(part, prepend=0) | by_day & (np.diff(time // DAY, prepend=0) > 0))
-    limits = clicks.offsets[np.searchsorted(stretch, stretch, side="right")]
-    before_log = log.reader_user[log.histories.owners()].astype(np.int64) << 32 | log.histories.values
-    in_log = ordered.user[clicks.owners()].astype(np.int64) << 32 | clicks.values
-    read, first_read = np.unique(np.concatenate([before_log, in_log]), return_index=True)
-    read_at = np.concatenate([np.full(len(before_log), -np.inf), times])[first_read]
+    click_times = np.maximum.accumulate(ordered.time)[clicks.owners()]
+    starts_period = np.diff(part[order], prepend=0) > 0
+    if by_day:
+        starts_period |= np.diff(ordered.time // DAY, prepend=0) > 0
+    period = np.cumsum(starts_period)
+    clicks_until_period_end = clicks.offsets[np.searchsorted(period, period, side="right")]
+    read_pairs, read_times = _first_readings(ordered, clicks, click_times)
 
-    (picking, shuffling), parts = np.random.default_rng(0).spawn(2), []
+    draw_rng, shuffle_rng = np.random.default_rng(0).spawn(2)
+    chunks = []
     for rows in row_blocks(len(log)):
-        before, now, after = (
-            np.searchsorted(times, time[rows] + shift) for shift in (-_SECONDS, 0, _SECONDS)
-        )
-        start = np.minimum(before, now - _CLICKS).clip(0)[:, None]
-        end = np.minimum(np.maximum(after, now + _CLICKS), limits[rows])[:, None]
-        drawn = clicks.values[
-            (start + picking.random((len(rows), 4 * count)) * (end - start)).astype(np.int64)
-        ]
-        own = ordered.user[rows, None].astype(np.int64) << 32 | drawn
-        place = np.searchsorted(read, own).clip(max=len(read) - 1)
-        drawn[(read[place] == own) & (read_at[place] <= time[rows, None])] = 0
-        first = np.unique(rows[:, None] << 32 | drawn, return_index=True)[1]
-        keep = np.isin(np.arange(drawn.size), first, kind="table").reshape(drawn.shape) & (drawn > 0)
-        keep &= keep.cumsum(axis=1) <= count
-        # A click stands as its place among all clicks, and a drawn news as minus its number.
-        owners = np.concatenate([clicks.take(rows).owners(), keep.nonzero()[0]])
-        lists = Ragged.grouped(
-            owners, np.concatenate([clicks.places(rows), -drawn[keep]]).astype(np.int32), len(rows)
-        )
-        parts.append(lists.sorted_by(shuffling.random(len(lists.values))))
-    lists = Ragged.concatenate(parts).take(np.argsort(order))
-    labels, places, seconds = lists.values >= 0, lists.values.clip(0), None
+        time = ordered.time[rows]
+        now = np.searchsorted(click_times, time)
+        start = np.minimum(np.searchsorted(click_times, time - _WINDOW_SECONDS), now - _WINDOW_CLICKS).clip(0)
+        end = np.maximum(np.searchsorted(click_times, time + _WINDOW_SECONDS), now + _WINDOW_CLICKS)
+        end = np.minimum(end, clicks_until_period_end[rows])
+        fractions = draw_rng.random((len(rows), _DRAWS_PER_ARTICLE * count))
+        drawn = clicks.values[(start[:, None] + fractions * (end - start)[:, None]).astype(np.int64)]
+
+        drawn_pairs = ordered.user[rows, None].astype(np.int64) << 32 | drawn
+        match = np.searchsorted(read_pairs, drawn_pairs).clip(max=len(read_pairs) - 1)
+        drawn[(read_pairs[match] == drawn_pairs) & (read_times[match] <= time[:, None])] = 0
+        first_draws = np.unique(rows[:, None] << 32 | drawn, return_index=True)[1]
+        is_kept = np.isin(np.arange(drawn.size), first_draws, kind="table").reshape(drawn.shape) & (drawn > 0)
+        is_kept &= is_kept.cumsum(axis=1) <= count
+
+        # In these lists a click stands as its index among all clicks, and a drawn article as minus its number.
+        owners = np.concatenate([clicks.take(rows).owners(), is_kept.nonzero()[0]])
+        entries = np.concatenate([clicks.places(rows), -drawn[is_kept]]).astype(np.int32)
+        lists = Ragged.grouped(owners, entries, len(rows))
+        chunks.append(lists.sorted_by(shuffle_rng.random(len(entries))))
+
+    lists = Ragged.concatenate(chunks).take(np.argsort(order))
+    labels = lists.values >= 0
+    click_indices = lists.values.clip(0)
+    seconds = None
     if ordered.seconds is not None:
-        seconds = lists.like(np.where(labels, ordered.seconds.values[is_click][places], np.nan))
-    candidates = lists.like(np.where(labels, clicks.values[places], -lists.values))
+        seconds = lists.like(np.where(labels, ordered.seconds.values[is_click][click_indices], np.nan))
+    input_rows = None
+    if (
+        log.input_rows is not None
+    ):  # drawn articles have no row, so all candidates take their impression's first
+        first_rows = np.minimum.reduceat(log.input_rows.values, log.input_rows.offsets[:-1])
+        input_rows = lists.like(np.repeat(first_rows, lists.lengths))
     return replace(
         log,
-        candidates=candidates,
+        candidates=lists.like(np.where(labels, clicks.values[click_indices], -lists.values)),
         labels=lists.like(labels.astype(np.int8)),
         clicks_only=True,
         seconds=seconds,
         positions=None,
+        input_rows=input_rows,
     )
+
+
+def _first_readings(log: Log, clicks: Ragged, click_times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted pairs of a user and an article that they read, packed into integers, and when they first did.
+
+    An article in the user's history counts as read from the beginning of time.
+    """
+    history_pairs = log.reader_user[log.histories.owners()].astype(np.int64) << 32 | log.histories.values
+    click_pairs = log.user[clicks.owners()].astype(np.int64) << 32 | clicks.values
+    pairs, first = np.unique(np.concatenate([history_pairs, click_pairs]), return_index=True)
+    return pairs, np.concatenate([np.full(len(history_pairs), -np.inf), click_times])[first]

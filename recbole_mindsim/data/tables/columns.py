@@ -9,54 +9,59 @@ from importlib.resources.abc import Traversable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data import limits
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables import json_lines, table
+from recbole_mindsim.data.tables.cells import as_text
 from recbole_mindsim.data.tables.excel import sheets_of
 from recbole_mindsim.data.tables.files import JSON_LINES, TextFile, name_parts
 from recbole_mindsim.data.tables.frame import Frame
 from recbole_mindsim.data.tables.layout import find_columns, find_header, is_quoted
 from recbole_mindsim.data.tables.lists import row_blocks
 
-Names = Mapping[str, Sequence[str]]
-"""For each column, the headings that it may have, as ``plain_name`` gives them. The first found wins."""
+Headings = Mapping[str, Sequence[str]]
+"""For each of our column names, the headings that it may have, as ``plain_name`` gives them. The first wins."""
+ColumnIndices = Mapping[str, int]
+"""For each of our column names, the index of that column in a table's header."""
+
+_ID_COLUMNS = {"user", "item", "impression", "user_id", "item_id", "impression_id", "history", "candidates"}
+_PARQUET_BATCH_ROWS = 1 << 17
 
 
 @dataclass(frozen=True)
 class NamedTable:
+    """An open table of any format. Its header is known, and its rows are read on request."""
+
     file: str
     header: list[str]
-    _read: Callable[[Mapping[str, int]], Iterator[table.Block]]
+    _read: Callable[[ColumnIndices], Iterator[table.Block]]
 
     @classmethod
-    def open(cls, file: Traversable, names: Names, reading: Reading) -> "NamedTable":
+    def open(cls, file: Traversable, headings: Headings, reading: Reading) -> "NamedTable":
+        """Open ``file`` by its ending. ``headings`` help to find the header row, or the right sheet."""
         if isinstance(file, Frame):
             return cls(file.name, file.table.column_names, partial(_frame_blocks, file))
         ending = name_parts(file)[1]
         if ending == "parquet":
             with parquet_file(file) as parquet:
                 header = parquet.schema_arrow.names
-            return cls(str(file), header, partial(_batches, file, header))
+            return cls(str(file), header, partial(_parquet_blocks, file, header))
         if ending == "xlsx":
-            return cls._best_sheet(file, names, reading)
+            return cls._open_best_sheet(file, headings, reading)
         text = TextFile(file, reading.use("encoding"))
         if ending in (*JSON_LINES, "json"):
-            if not (keys := json_lines.keys_of(text)):
+            keys = json_lines.keys_of(text)
+            if not keys:
                 raise InputError(f"{file} is empty.")
-            return cls(
-                str(file),
-                keys,
-                lambda places: json_lines.read_blocks(text, {n: keys[at] for n, at in places.items()}),
-            )
-        return cls._delimited(text, names)
+            return cls(str(file), keys, partial(_json_blocks, text, keys))
+        return cls._open_delimited(text, headings)
 
     @classmethod
-    def _delimited(cls, text: TextFile, names: Names) -> "NamedTable":
-        layout = find_header(text, names)
+    def _open_delimited(cls, text: TextFile, headings: Headings) -> "NamedTable":
+        layout = find_header(text, headings)
         if re.match(r'\[?\s*\{\s*"', layout.first[0]):
             raise InputError(
                 f"{text} holds JSON. Flat JSON Lines are read from a .jsonl file. {table.OTHER_SHAPES}"
@@ -65,78 +70,90 @@ class NamedTable:
         return cls(str(text), layout.first, partial(table.read_blocks, text, layout))
 
     @classmethod
-    def _best_sheet(cls, file: Traversable, names: Names, reading: Reading) -> "NamedTable":
-        sheets = [cls._delimited(sheet, names) for sheet in sheets_of(file)]
+    def _open_best_sheet(cls, file: Traversable, headings: Headings, reading: Reading) -> "NamedTable":
+        """Open the sheet of a workbook that has most of ``headings``. A tie is refused."""
+        sheets = [cls._open_delimited(sheet, headings) for sheet in sheets_of(file)]
         if not sheets:
             raise InputError(f"{file} is empty.")
-        found = [len(find_columns(sheet.header, names)) for sheet in sheets]
-        if found.count(max(found)) > 1 and max(found):
+        matches = [len(find_columns(sheet.header, headings)) for sheet in sheets]
+        most = max(matches)
+        if most and matches.count(most) > 1:
             raise InputError(f"{file} has several sheets with these columns. Save each as a file of its own.")
-        return sheets[found.index(max(found))]
+        return sheets[matches.index(most)]
 
-    def require(self, places: Mapping[str, int], needed: Sequence[str], hint: Callable[[str], str]) -> None:
-        """``hint`` says what to do about a column that is ``needed`` and has no place."""
+    def require(self, columns: ColumnIndices, needed: Sequence[str], advice: Callable[[str], str]) -> None:
+        """Refuse the table if ``columns`` lacks one of ``needed``. ``advice`` gives the way out for that name."""
         for name in needed:
-            if name not in places:
-                found = ", ".join(map(excerpt, self.header[:20]))
-                raise InputError(f"{self.file} has no column for {name} among {found}. {hint(name)}")
+            if name not in columns:
+                headings = ", ".join(map(excerpt, self.header[:20]))
+                raise InputError(f"{self.file} has no column for {name} among {headings}. {advice(name)}")
 
-    def describe(self, places: Mapping[str, int]) -> str:
-        """Which column became what, and which were ignored."""
-        used = ", ".join(f"{name} from {excerpt(self.header[at])}" for name, at in places.items())
-        others = [excerpt(heading) for at, heading in enumerate(self.header) if at not in places.values()]
-        return used + (f"; ignored: {', '.join(others[:30])}" if others else "")
+    def describe(self, columns: ColumnIndices) -> str:
+        """Say which heading became which of our columns, and which headings were ignored."""
+        used = ", ".join(f"{name} from {excerpt(self.header[index])}" for name, index in columns.items())
+        ignored = [
+            excerpt(heading) for index, heading in enumerate(self.header) if index not in columns.values()
+        ]
+        return used + (f"; ignored: {', '.join(ignored[:30])}" if ignored else "")
 
-    def blocks(self, places: Mapping[str, int]) -> Iterator[table.Block]:
-        """Text columns. In Parquet, a column of lists stays one, of text, and records stay records."""
-        return (block for block in self._read(places) if len(block))
+    def blocks(self, columns: ColumnIndices) -> Iterator[table.Block]:
+        """Yield the rows in blocks, with ``columns`` as text. Lists and records keep their shape."""
+        return (block for block in self._read(columns) if len(block))
 
-    def some_blocks(self, places: Mapping[str, int]) -> Iterator[table.Block]:
-        """``blocks``, of a table that has to have a row."""
-        blocks = self.blocks(places)
-        if (first := next(blocks, None)) is None:
+    def required_blocks(self, columns: ColumnIndices) -> Iterator[table.Block]:
+        """Yield what ``blocks`` does, but refuse a table without rows."""
+        blocks = self.blocks(columns)
+        first = next(blocks, None)
+        if first is None:
             raise InputError(f"{self.file} has no rows.")
         yield first
         yield from blocks
 
 
-def _frame_blocks(frame: Frame, places: Mapping[str, int]) -> Iterator[table.Block]:
+def _text_column(name: str, values: pa.Array, file: object, heading: str) -> pa.Array:
+    """Return the ``values`` of our column ``name`` as text, with the stricter rules for ids where it holds ids."""
+    return as_text(values, ids_of=f"{file}: {excerpt(heading)}" if name in _ID_COLUMNS else None)
+
+
+def _json_blocks(text: TextFile, keys: list[str], columns: ColumnIndices) -> Iterator[table.Block]:
+    return json_lines.read_blocks(text, {name: keys[index] for name, index in columns.items()})
+
+
+def _frame_blocks(frame: Frame, columns: ColumnIndices) -> Iterator[table.Block]:
+    header = frame.table.column_names
     for rows in row_blocks(len(frame.labels)):
-        some = frame.table.slice(rows[0], len(rows))
-        columns = {name: as_text(some[at].combine_chunks()) for name, at in places.items()}
-        yield table.Block(frame.name, columns, frame.labels[rows], "row")
+        batch = frame.table.slice(rows[0], len(rows))
+        try:
+            texts = {
+                name: _text_column(name, batch[index].combine_chunks(), frame, header[index])
+                for name, index in columns.items()
+            }
+        except pa.ArrowException as error:
+            raise InputError(f"{frame} has a column that cannot be read as text: {error}") from error
+        yield table.Block(frame.name, texts, frame.labels[rows], "row")
 
 
-def _batches(file: Traversable, header: list[str], places: Mapping[str, int]) -> Iterator[table.Block]:
+def _parquet_blocks(file: Traversable, header: list[str], columns: ColumnIndices) -> Iterator[table.Block]:
+    wanted = sorted({header[index] for index in columns.values()})
     with parquet_file(file) as parquet:
-        first = 1
-        for batch in parquet.iter_batches(1 << 17, columns=sorted({header[at] for at in places.values()})):
-            columns = {name: as_text(batch[header[at]]) for name, at in places.items()}
-            yield table.Block(str(file), columns, first + np.arange(len(batch)), "row")
-            first += len(batch)
+        first_row = 1
+        for batch in parquet.iter_batches(_PARQUET_BATCH_ROWS, columns=wanted):
+            texts = {
+                name: _text_column(name, batch[header[index]], file, header[index])
+                for name, index in columns.items()
+            }
+            yield table.Block(str(file), texts, first_row + np.arange(len(batch)), "row")
+            first_row += len(batch)
 
 
 @contextmanager
 def parquet_file(file: Traversable) -> Iterator[pyarrow.parquet.ParquetFile]:
+    """Open a Parquet file within the limit on its unpacked size. Any failure to read it becomes an ``InputError``."""
     try:
         with file.open("rb") as stream:
             parquet = pyarrow.parquet.ParquetFile(stream)
-            groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-            limits.check_unpacked(file, sum(group.total_byte_size for group in groups))
+            row_groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+            limits.check_unpacked(file, sum(group.total_byte_size for group in row_groups))
             yield parquet
     except (pa.ArrowException, OSError, UnicodeError, KeyError) as error:
         raise InputError(f"{file} cannot be read as Parquet: {error}") from error
-
-
-def as_text(column: pa.Array) -> pa.Array:
-    if hasattr(column, "value_lengths") and not pa.types.is_map(column.type):
-        lengths = column.value_lengths().fill_null(0).to_numpy()
-        offsets = np.concatenate([[0], np.cumsum(lengths)])
-        return pa.LargeListArray.from_arrays(offsets, as_text(column.flatten()))
-    if pa.types.is_nested(column.type):
-        return column
-    if pa.types.is_duration(column.type):
-        column = pc.divide(column.cast(pa.duration("ms"), safe=False).cast(pa.int64()), 1000.0)
-    text = column.cast(pa.string())
-    text.validate(full=True)
-    return pc.utf8_trim_whitespace(text.fill_null(""))

@@ -1,4 +1,4 @@
-"""A table in memory, where a reader expects a file."""
+"""A table in memory, which stands where a reader of logs expects a file."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,12 +12,15 @@ from recbole_mindsim.core.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Frame:
+    """The user's table in Arrow's form, with the names that error messages call it and its rows by."""
+
     name: str
     table: pa.Table
-    labels: np.ndarray  # of the rows, as the user knows them: pandas' index, or their places from 0
+    labels: np.ndarray  # each row's entry in pandas' index, or its number from 0
 
     @classmethod
     def of(cls, name: str, frame: Any) -> Self:
+        """Convert a pandas DataFrame, whose named index levels become columns, or any table that Arrow can take."""
         if not isinstance(frame, pd.DataFrame):
             try:
                 table = pa.table(frame)
@@ -40,5 +43,5 @@ class Frame:
 def _as_arrow(column: pd.Series | pd.Index) -> pa.Array:
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # mixed kinds of value, which a file would hold as text
+    except (pa.ArrowException, OverflowError):  # it mixes kinds of value, which a file would hold as text
         return pa.array(np.where(pd.isna(column), "", column.astype(str)), pa.string())

@@ -1,125 +1,209 @@
-"""Times as people write them, to exact seconds since 1970 on the log's own clock."""
+"""Turns times as people write them into exact seconds since 1970, on the log's own clock."""
 
 import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from recbole_mindsim.core.errors import excerpt
+from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.table import Block, first_true
 
 MIND_FORMAT = "%m/%d/%Y %I:%M:%S %p"
 DATE = re.compile(r"(\d{1,4})([-/.])\d{1,2}\2(\d{1,4})(?!\d)")
-_COMPACT = {
-    8: "%Y%m%d",
-    12: "%Y%m%d%H%M",
-    10: "%Y%m%d%H",
-    14: "%Y%m%d%H%M%S",
-}  # by length. As Unix time, ten such digits would lie after 2032.
-UNITS = {"s": 1, "ms": 1e-3}
-_NAMED_MONTHS = [
+"""This matches a date in digits. Its groups are the first number, the separator and the last number."""
+EXAMPLES = '"11/15/2019 8:55:22 AM" or "2019-11-15 08:55:22"'
+SECONDS_PER_UNIT = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+YEAR = 365.25 * DAY
+
+_COMPACT_DATE = re.compile(r"(19[89]|20[0-4])\d(0[1-9]|1[0-2])[0-3]\d+")
+_COMPACT_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+"""The formats of dates without separators, by their length. As a Unix time, ten such digits would lie after 2032."""
+_FORMATS_WITH_MONTH_NAMES = [
     form.replace("M", month)
     for form in ("%d M %Y", "%d-M-%Y", "M %d, %Y", "M %d %Y")
     for month in ("%b", "%B")
 ]
-_CLOCKS = (" %I:%M:%S %p", " %H:%M:%S", " %H:%M", " %I:%M %p", " %H:%M:%S.%f", "")
-EXAMPLES = '"11/15/2019 8:55:22 AM" or "2019-11-15 08:55:22"'
-
-
-_IN_1973 = 1e8
+_CLOCK_FORMATS = (" %I:%M:%S %p", " %H:%M:%S", " %H:%M", " %I:%M %p", " %H:%M:%S.%f", "")
+_EARLIEST_TIME = 1e8
+"""This is in 1973. An earlier time is a placeholder for an unknown one, or counts from some start."""
+_LATEST_TIME = 9e9
+_MAX_UNIX_SPAN = 5 * YEAR
+"""Two days in milliseconds look like five years in seconds, so a longer log has to name its unit."""
+_STRAY_SHARE = 0.02
+"""This share of the earliest and of the latest distinct times may be strays, which say nothing about the unit."""
+_SPREADSHEET_DAYS = (30_000, 80_000)
+"""A spreadsheet counts days from 1899, and these are 1982 to 2119. As seconds, all would be on 1 January 1970."""
+_SPREADSHEET_DAY_OF_1970 = 25_569
 
 
 def read_times(block: Block, reading: Reading, is_mind: bool = False) -> np.ndarray:
-    """The column ``time`` of a whole file, with NaN for a cell that is no possible time. An offset moves it to UTC."""
+    """Return the column ``time`` of a whole file in seconds, with NaN for a cell that is no possible time.
+
+    A time with an offset is moved to UTC. ``is_mind`` lets MIND's format settle that the month comes first.
+    """
     encoded = block["time"].dictionary_encode()
-    texts, index = encoded.dictionary.to_pandas(), encoded.indices.to_numpy()
+    texts = encoded.dictionary.to_pandas()
+    text_of_row = encoded.indices.to_numpy()
     if unit := reading.settings.units.get("time"):
-        return np.asarray(
-            pd.to_numeric(texts, errors="coerce").where(np.isfinite).to_numpy(float)[index] * UNITS[unit]
-        )
-    example = next((text for text in texts if re.search(r"[1-9].{4}", text)), texts[0])
+        return np.asarray(_numbers(texts)[text_of_row] * SECONDS_PER_UNIT[unit])
+
+    example = _typical_text(encoded.dictionary)
     date = DATE.match(example)
-    order = reading.use("date_order") if date and len(date[1]) < 4 else None
-    if is_mind and not order and np.isfinite(seconds := _seconds(texts, [MIND_FORMAT])).all():
-        return seconds[index]
-    seconds, *others = sorted(_readings(texts, example, order), key=lambda own: np.isnan(own).sum())
-    for other in others:
-        is_known = np.isfinite(seconds)
-        if (
-            np.isfinite(other[is_known]).all()
-            and (row := first_true((is_known & (other != seconds))[index])) is not None
-        ):
+    date_order = reading.use("date_order") if date and len(date[1]) < 4 else None
+    if is_mind and not date_order:
+        seconds = _parse(texts, [MIND_FORMAT])
+        if np.isfinite(seconds).all():
+            return seconds[text_of_row]
+
+    readings = _possible_readings(texts, example, date_order)
+    seconds, *rivals = sorted(readings, key=lambda times: np.isnan(times).sum())
+    is_parsed = np.isfinite(seconds)
+    for rival in rivals:
+        row = first_true((is_parsed & (rival != seconds))[text_of_row])
+        if row is not None and np.isfinite(rival[is_parsed]).all():
             raise block.error(
                 row,
-                f"{excerpt(texts[index[row]])} could have the day or the month first. "
+                f"{excerpt(texts[text_of_row[row]])} could have the day or the month first. "
                 "Pass --date_order=month_first or --date_order=day_first.",
             )
-    return np.where(seconds > _IN_1973, seconds, np.nan)[index]
+    return np.where(seconds > _EARLIEST_TIME, seconds, np.nan)[text_of_row]
+
+
+def holds_numbers(column: pa.Array) -> bool:
+    """Return whether a column of times holds plain numbers, such as Unix times, and not dates."""
+    example = _typical_text(column.dictionary_encode().dictionary)
+    return not _is_compact_date(example) and bool(np.isfinite(_numbers(pd.Series([example]))[0]))
+
+
+def require_plausible_unix_times(block: Block) -> None:
+    """Refuse a column ``time`` of numbers that would make an implausible log if they were Unix times.
+
+    Such numbers usually count from some start, and only the user knows their unit.
+    """
+    numbers = _numbers(block["time"].dictionary_encode().dictionary.to_pandas())
+    numbers = numbers[numbers > 0]  # 0 and -1 often stand for an unknown time
+    if not len(numbers):
+        return
+    # The units of a log's files may differ, so the times are sorted after they are converted.
+    seconds = _without_strays(np.nan_to_num(_unix_seconds(numbers), nan=0))
+    if seconds[0] > _EARLIEST_TIME and seconds[-1] - seconds[0] <= _MAX_UNIX_SPAN:
+        return
+    span = np.ptp(_without_strays(numbers))
+    choices = ", ".join(
+        f"{span * scale / DAY:,.1f} days with --units=time:{unit}" for unit, scale in SECONDS_PER_UNIT.items()
+    )
+    raise InputError(
+        f"{block.file}: the times run from {numbers.min():.15g} to {numbers.max():.15g}, which is not plausible "
+        "for Unix times. If another column holds the times, name it with --columns=time:HEADING. "
+        f"Otherwise name their unit. The log lasts {choices}."
+    )
+
+
+def _without_strays(values: np.ndarray) -> np.ndarray:
+    """Return ``values`` in order, without the few lowest and highest, unless there are fewer than five."""
+    strays = max(1, int(_STRAY_SHARE * len(values))) if len(values) >= 5 else 0
+    return np.sort(values)[strays : len(values) - strays]
 
 
 def read_seconds(block: Block, reading: Reading) -> np.ndarray:
-    """The column ``seconds``: numbers, or lengths such as 0:01:30. A cell without a digit, or below 0, is NaN."""
+    """Return the column ``seconds``, which holds numbers or lengths such as 0:01:30.
+
+    A cell without a digit, or below 0, gives NaN.
+    """
     encoded = block["seconds"].dictionary_encode()
-    texts, index = encoded.dictionary.to_pandas().str.replace(",", "."), encoded.indices.to_numpy()
+    texts = encoded.dictionary.to_pandas().str.replace(",", ".")
+    text_of_row = encoded.indices.to_numpy()
+    unit = reading.settings.units.get("seconds", "s")
+    seconds = pd.to_numeric(texts, errors="coerce") * SECONDS_PER_UNIT[unit]
     is_clock = texts.str.fullmatch(r"\d{1,3}:\d\d:\d\d(\.\d+)?")
-    numbers = pd.to_numeric(texts, errors="coerce") * float(UNITS[reading.settings.units.get("seconds", "s")])
-    numbers[is_clock] = pd.to_timedelta(texts[is_clock], errors="coerce").dt.total_seconds()
-    is_odd = ~(numbers.abs() < 1e9)
-    if (row := first_true((is_odd & texts.str.contains(r"\d")).to_numpy()[index])) is not None:
-        problem = f"{excerpt(texts[index[row]])} is not a number of seconds."
+    seconds[is_clock] = pd.to_timedelta(texts[is_clock], errors="coerce").dt.total_seconds()
+    is_number = seconds.abs() < 1e9
+    is_garbled = ~is_number & texts.str.contains(r"\d")
+    if (row := first_true(is_garbled.to_numpy()[text_of_row])) is not None:
+        problem = f"{excerpt(texts[text_of_row[row]])} is not a number of seconds."
         raise block.error(row, f"{problem} To do without reading times, pass --columns=seconds:none.")
-    return np.asarray(numbers.where(~is_odd & (numbers >= 0)).to_numpy(np.float32)[index])
-
-
-def _readings(texts: pd.Series, first: str, date_order: str | None) -> list[np.ndarray]:
-    """Each way to read ``texts`` that fits the form of ``first``, with NaN where it fails."""
-    date = DATE.match(first)
-    if re.fullmatch(r"(19[89]|20[0-4])\d(0[1-9]|1[0-2])[0-3]\d+", first) and len(first) in _COMPACT:
-        return [_seconds(texts, [_COMPACT[len(first)]])]
-    if date is None and re.search("[A-Za-z]{3}", first):
-        return [_seconds(texts, [form + clock for form in _NAMED_MONTHS for clock in _CLOCKS])]
-    if date is None:
-        return [_from_numbers(pd.to_numeric(texts, errors="coerce").to_numpy(float))]
-    if len(date[1]) == 4:
-        return [
-            _seconds(texts, ["ISO8601", *(date[2].join(["%Y", "%m", "%d"]) + clock for clock in _CLOCKS)])
-        ]
-    year = "%Y" if len(date[3]) == 4 else "%y"
-    orders = {"month_first": ["%m", "%d", year], "day_first": ["%d", "%m", year]}
-    return [
-        _seconds(texts, [date[2].join(parts) + clock for clock in _CLOCKS])
-        for order, parts in orders.items()
-        if date_order in (None, order)
-    ]
-
-
-def _from_numbers(numbers: np.ndarray) -> np.ndarray:
-    """Unix time in seconds, milli-, micro- or nanoseconds, or a spreadsheet's count of days."""
-    if not ((numbers < 30_000) | (numbers > 80_000)).any():  # as seconds, all would be on 1 January 1970
-        return np.round((numbers - 25_569) * DAY)
-    seconds = numbers / 1000.0 ** np.digitize(numbers, [1e11, 1e14, 1e17])
-    return np.where((seconds >= 0) & (seconds < 9e9), seconds, np.nan)
-
-
-def _seconds(texts: pd.Series, formats: list[str]) -> np.ndarray:
-    seconds, texts = np.full(len(texts), np.nan), texts.str.removesuffix(" UTC")
-    for form in formats:
-        todo = np.isnan(seconds) & ~texts.isin(["now", "today"]).to_numpy()  # which pandas would read
-        parsed = pd.to_datetime(texts[todo], format=form, errors="coerce", utc=True)
-        microseconds = parsed.dt.tz_localize(None).to_numpy("datetime64[us]").astype(np.int64)
-        seconds[todo] = np.where(parsed.isna(), np.nan, microseconds / 1e6)
-        if not np.isnan(seconds).any():
-            break
-    return seconds
+    return np.asarray(seconds.where(is_number & (seconds >= 0)).to_numpy(np.float32)[text_of_row])
 
 
 def mind_times(seconds: np.ndarray) -> np.ndarray:
-    """Times as MIND writes them, such as ``11/9/2019 5:03:12 AM``."""
-    unique, index = np.unique(seconds.astype("datetime64[s]"), return_inverse=True)
+    """Return the times as MIND writes them, such as ``11/9/2019 5:03:12 AM``."""
+    distinct, index = np.unique(seconds.astype("datetime64[s]"), return_inverse=True)
     texts = [
-        f"{t.month}/{t.day}/{t.year} {(t.hour - 1) % 12 + 1}:{t:%M:%S} {'AM' if t.hour < 12 else 'PM'}"
-        for t in unique.tolist()
+        f"{time.month}/{time.day}/{time.year} {(time.hour - 1) % 12 + 1}:{time:%M:%S} "
+        + ("AM" if time.hour < 12 else "PM")
+        for time in distinct.tolist()
     ]
     return np.array(texts, dtype=object)[index]
+
+
+def _typical_text(texts: pa.Array) -> str:
+    """Return one of the distinct ``texts`` that shows their format, whatever order they are in.
+
+    It is the median of those that have the commonest length. Placeholders such as 0 or n/a are passed over.
+    """
+    time_like = texts.filter(pc.match_substring_regex(texts, r"[1-9].{4}"))
+    texts = time_like if len(time_like) else texts
+    lengths = np.asarray(pc.binary_length(texts))
+    typical = texts.filter(lengths == np.bincount(lengths).argmax())
+    return str(typical.sort()[len(typical) // 2].as_py())
+
+
+def _is_compact_date(text: str) -> bool:
+    return bool(_COMPACT_DATE.fullmatch(text)) and len(text) in _COMPACT_FORMATS
+
+
+def _possible_readings(texts: pd.Series, example: str, date_order: str | None) -> list[np.ndarray]:
+    """Return the seconds by each way to read ``texts`` that fits the form of ``example``, with NaN where it fails."""
+    if _is_compact_date(example):
+        return [_parse(texts, [_COMPACT_FORMATS[len(example)]])]
+    date = DATE.match(example)
+    if date is None and re.search("[A-Za-z]{3}", example):
+        return [
+            _parse(texts, [form + clock for form in _FORMATS_WITH_MONTH_NAMES for clock in _CLOCK_FORMATS])
+        ]
+    if date is None:
+        return [_unix_seconds(_numbers(texts))]
+    first_number, separator, last_number = date.groups()
+
+    def formats(*fields: str) -> list[str]:
+        return [separator.join(fields) + clock for clock in _CLOCK_FORMATS]
+
+    if len(first_number) == 4:
+        return [_parse(texts, ["ISO8601", *formats("%Y", "%m", "%d")])]
+    year = "%Y" if len(last_number) == 4 else "%y"
+    orders = {"month_first": formats("%m", "%d", year), "day_first": formats("%d", "%m", year)}
+    return [_parse(texts, forms) for order, forms in orders.items() if date_order in (None, order)]
+
+
+def _numbers(texts: pd.Series) -> np.ndarray:
+    """Return the finite number that each text holds, or NaN."""
+    return np.asarray(pd.to_numeric(texts, errors="coerce").where(np.isfinite).to_numpy(float))
+
+
+def _unix_seconds(numbers: np.ndarray) -> np.ndarray:
+    """Convert Unix times in seconds, milli-, micro- or nanoseconds, or a spreadsheet's days, to seconds."""
+    first_day, last_day = _SPREADSHEET_DAYS
+    if not ((numbers < first_day) | (numbers > last_day)).any():
+        return np.round((numbers - _SPREADSHEET_DAY_OF_1970) * DAY)
+    thousands = np.digitize(numbers, [1e11, 1e14, 1e17])  # each finer unit gives three more digits
+    seconds = numbers / 1000.0**thousands
+    return np.where((seconds >= 0) & (seconds < _LATEST_TIME), seconds, np.nan)
+
+
+def _parse(texts: pd.Series, formats: list[str]) -> np.ndarray:
+    """Return the seconds of each text by the first of ``formats`` that fits it, or NaN."""
+    texts = texts.str.removesuffix(" UTC")
+    is_relative = texts.isin(["now", "today"]).to_numpy()  # pandas would read these as the present moment
+    seconds = np.full(len(texts), np.nan)
+    for form in formats:
+        is_left = np.isnan(seconds) & ~is_relative
+        parsed = pd.to_datetime(texts[is_left], format=form, errors="coerce", utc=True)
+        microseconds = parsed.dt.tz_localize(None).to_numpy("datetime64[us]").astype(np.int64)
+        seconds[is_left] = np.where(parsed.isna(), np.nan, microseconds / 1e6)
+        if not np.isnan(seconds).any():
+            break
+    return seconds

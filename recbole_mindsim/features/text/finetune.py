@@ -62,5 +62,7 @@ def finetuned(model: TextModel, log: Log, clicks: Ragged, settings: Settings) ->
 
     lists = [zlib.crc32(array.data) for array in (clicks.values, clicks.offsets)]
     schedule = settings.finetune_steps, settings.finetune_learning_rate
-    key = digest(model.fingerprint, astuple(model.pooling), titles, lists, schedule, code_digest("text"))
+    key = digest(
+        model.fingerprint, astuple(model.pooling), titles, lists, schedule, code_digest("features/text")
+    )
     return model.at(cached(settings.cache / "encoders" / key, fill))

@@ -17,7 +17,7 @@ from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.model.trainer.config import PlainConfig
 
-FORMAT, SUFFIX = 3, ".safetensors"
+FORMAT, SUFFIX = 4, ".safetensors"
 _RECBOLE_KEYS = ("metrics", "metric_decimal_place", "USER_ID_FIELD", "ITEM_ID_FIELD")
 
 

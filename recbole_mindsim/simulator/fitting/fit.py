@@ -3,6 +3,8 @@
 import logging
 import time
 from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,8 +33,7 @@ from recbole_mindsim.simulator.requests import LoggedRequests, kept_readers
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.catalogue import Catalogue
-from recbole_mindsim.simulator.users.interface import Source, UserModel
-from recbole_mindsim.simulator.users.population import Population
+from recbole_mindsim.simulator.users.interface import Source
 from recbole_mindsim.simulator.users.realism import clear_failures
 
 _MOMENTS = 96
@@ -63,7 +64,7 @@ def fit_simulator(
         has_visits(data.part("train")),
     )
     reading = fit_reading(data.part("train")) if lives_days else None
-    (data, clicks), visits, days = as_read(data, reading), None, dict[str, dict[str, np.ndarray]]()
+    (data, clicks), visits, days = as_read(data, reading), None, dict[str, dict[str, Any]]()
     if reading and not clicks_alone:
         logger.info("Fitting the seconds of reading")
         reading, response.seconds = fit_seconds(data.part("train"), reading, clicks, rng, unused)
@@ -84,46 +85,57 @@ def fit_simulator(
         )
         for split, some in readers.items()
     }
-    generated, likes, failed = None, np.zeros(0, np.int64), None
-    if user_model.generator and not clicks_alone:
-        generated, likes, failed = _generated(user_model, data, periods["train"].population, readers["train"])
     impressions = np.bincount(np.unique(data.log.user[data.split.rows("train")], return_counts=True)[1])
+    simulator = Simulator(
+        name=data.log.name,
+        dataset=data.description(data.split.rows("test")),
+        hides_labels=not settings.earlier_clicks,
+        user_model=user_model,
+        choice=choice,
+        response=response,
+        visits=visits,
+        reading=reading,
+        periods=periods,
+        impressions_per_user=impressions,
+        generated=None,
+    )
+    if user_model.generator and not clicks_alone:
+        simulator = _with_generated_users(simulator, data, readers["train"])
     logger.info("the simulator's behaviour model and days (%.1f s)", time.perf_counter() - started)
-    about = data.log.name, data.description(data.split.rows("test")), not settings.earlier_clicks
-    return Simulator(
-        *about,
-        user_model,
-        choice,
-        response,
-        visits,
-        reading,
-        periods,
-        impressions,
-        generated,
-        likes,
-        failed,
-    )
+    return simulator
 
 
-def _generated(
-    user_model: UserModel, data: NewsDataset, real: Population, readers: np.ndarray
-) -> tuple[Population, np.ndarray, tuple[str, ...] | None]:
-    """The users, a like one among the ``real`` training ``readers`` for each, and the checks that they clearly fail."""
+def _with_generated_users(simulator: Simulator, data: NewsDataset, training_readers: np.ndarray) -> Simulator:
+    """Add generated users, and the outcome of comparing them with real users whom the generator never saw."""
     logger.info("Generating users")
-    is_stranger, count = np.isin(readers, strangers(data.split)), min(_GENERATED_USERS, 8 * len(real))
-    held_out, known = np.flatnonzero(is_stranger), np.flatnonzero(~is_stranger)
-    users, likes = generate_users(
-        user_model, data, real.take(known), count, seeded(data.settings.seed, "users")
+    period = simulator.period("train")
+    is_held_out = np.isin(training_readers, strangers(data.split))
+    known = np.flatnonzero(~is_held_out)
+    known_users = period.population.take(known)
+    held_out_users = period.population.take(np.flatnonzero(is_held_out))
+    count = min(_GENERATED_USERS, 8 * len(period.population))
+    rng = seeded(data.settings.seed, "users")
+    users, similar_users = generate_users(simulator.user_model, data, known_users, count, rng)
+    failures = clear_failures(
+        users, held_out_users, known_users, unit(data.text_vectors), simulator.catalogue.topics
     )
-    if not len(held_out):
-        logger.info("There are too few real users to check them against, also for copying.")
-        return users, known[likes], None
-    text, topics = unit(data.text_vectors), user_model.catalogue.topics
-    if failures := clear_failures(users, real.take(held_out), real.take(known), text, topics):
+    if failures is None:
+        logger.info(
+            "There are too few real users to check that none is copied, so they are kept in users.safetensors."
+        )
+    elif failures:
         logger.info(
             "They fail on %s, so its environments will play the logged users.", " and ".join(failures)
         )
-    return users, known[likes], tuple(failures)
+    return replace(
+        simulator,
+        generated=users,
+        generated_habits=period.habits
+        and period.habits.imitated(known[similar_users], simulator.reading, rng),
+        failed_checks=failures,
+        has_held_out_users=bool(is_held_out.any()),
+        generated_are_private=failures is None or "copying" in failures,
+    )
 
 
 def _usual_lists(data: NewsDataset) -> Response:
@@ -147,7 +159,7 @@ def _usual_lists(data: NewsDataset) -> Response:
     return response
 
 
-def _moments(choice: ChoiceModel, data: NewsDataset) -> dict[str, np.ndarray]:
+def _moments(choice: ChoiceModel, data: NewsDataset) -> dict[str, Any]:
     """Moments spaced by equal traffic, each with the news being shown then, the most shown first.
 
     A showing counts for less the further it is in time, so that in a thin log the news of other hours is

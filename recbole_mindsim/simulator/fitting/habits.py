@@ -1,5 +1,7 @@
 """What lets a simulator's readers live through days: each split's habits and lengths of reading."""
 
+from typing import Any
+
 import numpy as np
 
 from recbole_mindsim.features.dataset import NewsDataset
@@ -7,6 +9,7 @@ from recbole_mindsim.model.behaviour.response import Response
 from recbole_mindsim.model.behaviour.visits import ReadingModel, VisitModel
 from recbole_mindsim.simulator.fitting.reading import Clicks
 from recbole_mindsim.simulator.fitting.visits import Behaviour, Gaps, habit_chances
+from recbole_mindsim.simulator.habits import Habits
 
 
 def habits_by_split(
@@ -15,7 +18,7 @@ def habits_by_split(
     models: tuple[VisitModel, ReadingModel | None, Response],
     readers: dict[str, np.ndarray],
     rng: np.random.Generator,
-) -> dict[str, dict[str, np.ndarray]]:
+) -> dict[str, dict[str, Any]]:
     """By split, the fields of its ``Period``. ``readers`` are the logged users who are kept."""
     log, (model, reading, response), days = data.log, models, {}
     for split, some in readers.items():
@@ -24,9 +27,11 @@ def habits_by_split(
         known = log.real & (log.time <= times.max() if split == "train" else log.time < times.min())
         days[split] = {
             "span": np.array([times.min(), times.max()]),
-            "habits": _habits(model, response, data, clicks, known, users, rng),
-            "pace": _pace(reading, data, clicks, known, users, rng) if reading else np.zeros(len(users)),
-            "spread": _spread(data, clicks, known, users),
+            "habits": Habits(
+                _habits(model, response, data, clicks, known, users, rng),
+                _pace(reading, data, clicks, known, users, rng) if reading else np.zeros(len(users)),
+                _spread(data, clicks, known, users),
+            ),
             "lengths": _lengths(reading, data, clicks, log.time <= times.max()).astype(np.float32),
         }
     return days

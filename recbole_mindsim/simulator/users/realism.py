@@ -19,12 +19,15 @@ AUC_LIMIT, COPIES_LIMIT = 0.65, 0.1
 
 def clear_failures(
     generated: Population, held_out: Population, training: Population, text: np.ndarray, topics: np.ndarray
-) -> list[str]:
-    """The names of the checks whose whole interval lies past the limit. The generator learned from ``training``."""
+) -> tuple[str, ...] | None:
+    """Return the names of the checks whose whole interval lies past the limit, or None if there are too few users.
+
+    The generator learned from ``training``.
+    """
     some = np.arange(min(len(generated), len(held_out), MOST_USERS))
     generated, held_out = generated.take(some), held_out.take(some)
     if min((users.histories.lengths > 1).sum() for users in (generated, held_out)) < ENOUGH:
-        return []
+        return None
     distances = [nearest_distances(users.vectors, training.vectors) for users in (generated, held_out)]
     excess = {
         "realism": classifier_auc(generated.vectors, held_out.vectors).low - AUC_LIMIT,
@@ -34,7 +37,7 @@ def clear_failures(
         ).low
         - AUC_LIMIT,
     }
-    return [name for name, value in excess.items() if value > 0]
+    return tuple(name for name, value in excess.items() if value > 0)
 
 
 def classifier_auc(

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from recbole_mindsim.core.outputs import require_free, staged
 from recbole_mindsim.core.resolve import PER_MODEL, checked, defaults, resolve
 from recbole_mindsim.core.settings import AddedCount, Folder, Settings
-from recbole_mindsim.core.storage import require_free, staged
 from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, foreign_files, write_atomic
 from recbole_mindsim.data.sources import Dataset, read_log
 from recbole_mindsim.data.splits import split_log

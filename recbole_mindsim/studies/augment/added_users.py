@@ -107,6 +107,8 @@ class AddedUsers:
         measures: dict[str, Any] = {
             name: Ragged.concatenate([logged, unmeasured]) for name, logged in log.measures.items()
         }
+        if log.input_rows is not None:
+            measures["input_rows"] = Ragged.concatenate([log.input_rows, log.input_rows.take(self.rows)])
         in_valid = None
         if log.in_valid is not None:
             in_valid = np.concatenate([log.in_valid, log.in_valid[self.rows]])
@@ -213,7 +215,7 @@ def _require_no_leak(simulator: Simulator, run: Run, split: Split, settings: Set
             f"The simulator {run.path} was trained on days that are held out here, so its users would leak them. "
             "Train it with the same cut-offs."
         )
-    Reading(settings).doubt(
+    Reading(settings).refuse_unless_skipped(
         "future",
         f"The simulator {run.path} was trained on later days than those held out here. It met none of their news, "
         "but may have met the same stories.",

@@ -7,9 +7,10 @@ from pydantic import PositiveInt
 
 from recbole_mindsim.core import migrations
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.outputs import staged
 from recbole_mindsim.core.resolve import PER_MODEL, checked
 from recbole_mindsim.core.settings import AddedCount, Folder, Listed, RayWorkers, Seeds, Settings
-from recbole_mindsim.core.storage import staged, write_json
+from recbole_mindsim.core.storage import write_json
 from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.formats.atomic import write_atomic
 from recbole_mindsim.data.sources import Dataset, read_log

@@ -9,11 +9,11 @@ import pandas as pd
 
 from recbole_mindsim.core import migrations
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.outputs import staged
 from recbole_mindsim.core.resolve import UnknownSetting, checked
 from recbole_mindsim.core.settings import Folder, RayWorkers, Seeds, Trials
-from recbole_mindsim.core.storage import staged, write_json
+from recbole_mindsim.core.storage import write_json
 from recbole_mindsim.core.workers import Workers
-from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.sources import Dataset, read_log
 from recbole_mindsim.data.splits import Split, split_log
 from recbole_mindsim.features.past import Past, label_horizons
@@ -198,7 +198,6 @@ def _summarise(finished: list[tuple[Entry, list[RunFolder]]], split: Split) -> d
     metric = common_settings.valid_metric
     log = split.log
     test_rows = split.rows("test")
-    test_candidates = log.candidates.take(test_rows)
     rankable_rows = test_rows[log.rankable[test_rows]]  # Metrics need both a click and a non-click.
     users = log.user[rankable_rows]
     buckets = _history_buckets(split, rankable_rows, common_settings.earlier_clicks)
@@ -220,7 +219,7 @@ def _summarise(finished: list[tuple[Entry, list[RunFolder]]], split: Split) -> d
             "simulated_users": runs[0].result["simulated_users"],
             "valid": valid_scores[entry.label],
             "test": {name: _mean_with_interval(values, users) for name, values in values_by_metric.items()},
-            "exposure": _exposure_over_seeds(runs, test_candidates),
+            "exposure": _exposure_over_seeds(runs, split),
             "by_history": {
                 name: _mean_with_interval(main_values[:, in_bucket], users[in_bucket])
                 for name, in_bucket in buckets.items()
@@ -274,10 +273,14 @@ def _mean_with_interval(values: np.ndarray, users: np.ndarray) -> dict[str, floa
     return estimate.json()
 
 
-def _exposure_over_seeds(runs: list[RunFolder], candidates: Ragged) -> dict[str, dict[str, float | None]]:
-    """Return the coverage and the Gini index of the top-ranked test ``candidates``, as means over the runs.
+def _exposure_over_seeds(runs: list[RunFolder], split: Split) -> dict[str, dict[str, float | None]]:
+    """Return the coverage and the Gini index of the top-ranked test candidates, as means over the runs.
 
     Their 95% intervals are over the seeds alone, and are clipped to between 0 and 1.
     """
-    by_seed = pd.DataFrame(exposure(candidates, read_scores(run.file(SCORES))) for run in runs)
+    rows = split.rows("test")
+    candidates = split.log.candidates.take(rows)
+    by_seed = pd.DataFrame(
+        exposure(candidates, read_scores(run.file(SCORES), split.log, rows)) for run in runs
+    )
     return {name: intervals.mean(column.to_numpy()).as_share().json() for name, column in by_seed.items()}

@@ -1,46 +1,87 @@
 """The arms of an A/B test, from the policies as users give them."""
 
+import math
 import re
 from dataclasses import dataclass
-from typing import Any
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.resolve import defaults, resolve
+from recbole_mindsim.core.settings import Check, by_commas
 from recbole_mindsim.rl.levers import Edited
 from recbole_mindsim.rl.policy import OpenedPolicy, open_policy
 from recbole_mindsim.rl.rollout import PlaySettings
+from recbole_mindsim.simulator.simulator import Simulator
 
 _OPTIONS = (
     "after a + a policy takes only exploration=CHANCE, pin=ITEM@PLACE, pin=fresh@PLACE or cap=CATEGORY:MOST"
 )
 
 
+class CompareSettings(PlaySettings):
+    """The settings of ``compare``, on the site and in episodes."""
+
+    skip_checks: Annotated[list[Check], BeforeValidator(by_commas)]
+
+
 @dataclass(frozen=True)
 class Arm:
+    """One policy of an A/B test."""
+
     policy: OpenedPolicy
     exploration: float
-    spelled_out: str  # with its levers and its exploration
+    spelled_out: str  # its name with its levers and its exploration
 
 
 def open_arms(
     policies: list[Any] | dict[str, Any], settings: PlaySettings, model: str | type | None
 ) -> dict[str, Arm]:
-    """By label, the baseline first."""
+    """Return the arms by their labels, the baseline first. A label that is taken gets the arm's number."""
+    named_policies = (
+        policies.items() if isinstance(policies, dict) else ((None, policy) for policy in policies)
+    )
     arms: dict[str, Arm] = {}
-    for name, given in policies.items() if isinstance(policies, dict) else ((None, own) for own in policies):
-        policy, own = _with_options(given) if isinstance(given, str) else (given, None)
-        opened, exploration = (
-            open_policy(policy, model, **settings.machine),
-            settings.exploration if own is None else own,
+    for name, given in named_policies:
+        policy = open_policy(
+            _with_levers(given) if isinstance(given, str) else given, model, **settings.machine
         )
-        spelled_out = opened.name + f"+exploration={exploration:g}" * bool(exploration or own is not None)
+        exploration = settings.exploration if policy.exploration is None else policy.exploration
+        spelled_out = policy.name
+        if policy.exploration is None and exploration:
+            spelled_out += f"+exploration={exploration:g}"
         label = name or spelled_out
-        arms[label + f" ({len(arms) + 1})" * (label in arms)] = Arm(opened, exploration, spelled_out)
+        if label in arms:
+            label += f" ({len(arms) + 1})"
+        arms[label] = Arm(policy, exploration, spelled_out)
     return arms
 
 
-def _with_options(text: str) -> tuple[str | Edited, float | None]:
-    """The policy with its levers, and its own exploration."""
+def arms_that_saw_the_days(
+    arms: dict[str, Arm], simulators: list[Simulator], settings: CompareSettings
+) -> list[str]:
+    """Return the labels of the policies that were trained on the days to be played, or on later ones.
+
+    Such a policy knows which articles did well, as no live one could. On held-out days it is refused unless the user
+    skips the check. On the training days nothing else is to be expected.
+    """
+    start = min(simulator.period(settings.split).start for simulator in simulators)
+    labels = [label for label, arm in arms.items() if (arm.policy.training_until or -math.inf) > start]
+    if labels and settings.split != "train" and "future" not in settings.skip_checks:
+        until = arms[labels[0]].policy.training_until or 0
+        raise InputError(
+            f"{labels[0]} was trained on days until {datetime.fromtimestamp(until, UTC):%Y-%m-%d %H:%M}, and the "
+            f"{settings.split} days that are played begin at {datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M}, so "
+            "it may know how they went. Train it with the simulator's cut-offs. If it learned from another site's "
+            "log, pass --skip_checks=future."
+        )
+    return labels
+
+
+def _with_levers(text: str) -> str | Edited:
+    """Parse a policy's name with the levers after it, such as ``popular+pin=fresh@1``."""
     policy, *options = re.split(r"\+(?=\w+=)", text)
     exploration, pin, cap = None, {}, {}
     for option in options:
@@ -52,4 +93,4 @@ def _with_options(text: str) -> tuple[str | Edited, float | None]:
             cap[match[1]] = int(match[2])
         else:
             raise InputError(f"{text}: {_OPTIONS}, with one pin for a place.")
-    return Edited(policy, pin, cap) if pin or cap else policy, exploration
+    return Edited(policy, pin, cap, exploration) if options else policy

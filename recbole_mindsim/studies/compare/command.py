@@ -9,18 +9,18 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.outputs import finish_interrupted_swap, require_free, staged
 from recbole_mindsim.core.resolve import checked, defaults, resolve, user_values
 from recbole_mindsim.core.settings import EnvId, Folder, RayWorkers, by_commas
-from recbole_mindsim.core.storage import read_versioned, require_free, staged, write_json
+from recbole_mindsim.core.storage import read_versioned, write_json
 from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.sources import Dataset
 from recbole_mindsim.rl.policy import Policy
-from recbole_mindsim.rl.rollout import PlaySettings
 from recbole_mindsim.runs.folder import USERS, RunFolder, RunSource
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.studies.arguments import ConfigFiles, output_folder
-from recbole_mindsim.studies.compare.arms import Arm, open_arms
+from recbole_mindsim.studies.compare.arms import Arm, CompareSettings, arms_that_saw_the_days, open_arms
 from recbole_mindsim.studies.compare.episodes import in_episodes
 from recbole_mindsim.studies.compare.report import write_report
 from recbole_mindsim.studies.compare.result import Comparison
@@ -83,7 +83,7 @@ def compare(
     """
     given = {"split": "test"} | user_values(config_files, settings) | ({"env": env} if env else {})
     general = resolve(
-        PlaySettings,
+        CompareSettings,
         defaults(),
         {key: given[key] for key in given.keys() - _OF_SITE - _OF_EPISODES - {"env"}},
     )
@@ -93,7 +93,8 @@ def compare(
     simulators = [load_simulator(folder, general.device) for folder in folders]
     found, arms = _fidelity_verdicts(folders, reports or []), open_arms(policies, general, model)
     no_site = _why_not_the_site(given, arms, simulators)
-    resolved = resolve(PlaySettings if no_site else SiteSettings, defaults(), given)
+    resolved = resolve(CompareSettings if no_site else SiteSettings, defaults(), given)
+    saw_the_days = arms_that_saw_the_days(arms, simulators, resolved)
     for simulator, arm in itertools.product(
         simulators, arms.values()
     ):  # so that a mistake shows before any play
@@ -128,7 +129,7 @@ def compare(
             "env": resolved.env if no_site else None,
             "why_not_the_site": None if "env" in given else no_site,
             "users": results[0]["segments"]["all"]["episodes"],
-            "settings": resolved.recorded("env", "exploration"),
+            "settings": resolved.recorded("env", "exploration", "skip_checks"),
             "policies": list(arms),
             "spelled_out": {label: arm.spelled_out for label, arm in arms.items()},
             "see_what_is_hidden": [  # a simulator's own run knows its readers' taste exactly
@@ -137,6 +138,7 @@ def compare(
                 if arm.policy.sees_hidden
                 or arm.policy.fingerprint in [folder.fingerprint() for folder in folders]
             ],
+            "trained_on_these_days": saw_the_days,
             "simulators": results,
         }
         comparison = Comparison(
@@ -176,6 +178,8 @@ def _fidelity_verdicts(folders: list[RunFolder], named: list[Path]) -> dict[str,
         with suppress(InputError, OSError, KeyError, TypeError):
             report = read_versioned(path, 1)
             verdicts[report["simulator"]] = str(report["verdict"])
+    for folder in named:
+        finish_interrupted_swap(folder)
     for path in (own if own.is_file() else own / _REPORT for own in named):
         report = read_versioned(path, 1) if path.is_file() else {}
         if report.get("simulator") not in [folder.fingerprint() for folder in folders]:

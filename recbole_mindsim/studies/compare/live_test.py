@@ -27,7 +27,8 @@ def live_tests(
 ) -> list[dict[str, Any]]:
     """For whole days that were ``played`` and logged. ``by_day`` has each policy's means, the baseline's first."""
     (_, baseline), *others = by_day.items()
-    longest, tests = min(int(played), logged.days), []
+    longest = min(int(played), logged.whole_days)
+    tests = []
     for days in sorted({1, 3, 7, 14, 28, longest} & set(range(1, longest + 1))):
         totals = logged.totals(figure, days)
         gains = {label: sum(own[:days]) / (sum(baseline[:days]) or math.nan) - 1 for label, own in others}

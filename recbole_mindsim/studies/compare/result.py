@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from recbole_mindsim.core.errors import printable
 from recbole_mindsim.studies.compare.tables import main_table
 
 _KINDS, _ENDS = ("mean", "difference", "gain"), {"value": "", "low": "_low", "high": "_high"}
@@ -78,4 +79,4 @@ class Comparison(dict[str, Any]):
         return words + "".join(main_table(self, own).html() for own in self["simulators"])
 
     def __repr__(self) -> str:
-        return "\n".join([self["played"], *self["verdict"]])
+        return "\n".join(printable(line) for line in (self["played"], *self["verdict"]))

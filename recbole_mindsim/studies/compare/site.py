@@ -17,7 +17,6 @@ from recbole_mindsim.data.sources import Dataset
 from recbole_mindsim.model.evaluator.intervals import Estimate, from_jackknife
 from recbole_mindsim.rl.policy import Policy
 from recbole_mindsim.rl.recommender import logged_events
-from recbole_mindsim.rl.rollout import PlaySettings
 from recbole_mindsim.rl.site_play import play_site, seeded_globally
 from recbole_mindsim.rl.view import SiteView
 from recbole_mindsim.runs.folder import RunFolder
@@ -25,13 +24,13 @@ from recbole_mindsim.simulator.assumptions import assumptions, unfamiliar_share
 from recbole_mindsim.simulator.requests import kept_readers
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.site import Site, episode_options
-from recbole_mindsim.studies.compare.arms import Arm
+from recbole_mindsim.studies.compare.arms import Arm, CompareSettings
 from recbole_mindsim.studies.compare.live_test import live_tests
 from recbole_mindsim.studies.compare.outcomes import outcome_in_words
 from recbole_mindsim.studies.compare.site_tally import Figures, SiteOutcome, Tally
 
 
-class SiteSettings(PlaySettings):
+class SiteSettings(CompareSettings):
     env: EnvId = "MINDSimVisits-v0"
     days: Annotated[float, Field(gt=0, le=92)] = 7
     history_length: Annotated[int, Field(ge=0, le=100)] = 50
@@ -140,7 +139,11 @@ def play_arm(
 
 
 def check_arm(simulator: Simulator, settings: SiteSettings, arm: Arm) -> None:
-    Policy(arm.policy, SiteView(Site(simulator, settings, 1, 0)), arm.exploration)
+    """Set the arm up on a site of one reader, so that a mistake shows before anything is played."""
+    with seeded_globally(settings.seed):
+        policy = Policy(arm.policy, SiteView(Site(simulator, settings, 1, 0)), arm.exploration)
+        if "order" not in settings.skip_checks:
+            policy.chooser.require_scores_in_row_order()
 
 
 def _paired(ours: Figures, theirs: Figures, responses: np.ndarray, main: str) -> dict[str, Any]:

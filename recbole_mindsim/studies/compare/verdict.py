@@ -12,7 +12,12 @@ _WORDS = {"better": "earns more than", "worse": "earns less than", "cannot tell"
 
 
 def marked(summary: dict[str, Any], label: str) -> str:
-    return label + " (which sees what is hidden)" * (label in summary["see_what_is_hidden"])
+    """Return a policy's label, with a remark if it has an advantage that no live recommender has."""
+    if label in summary["see_what_is_hidden"]:
+        return f"{label} (which sees what is hidden)"
+    if label in summary["trained_on_these_days"]:
+        return f"{label} (which was trained on these days or later ones)"
+    return label
 
 
 def main_figure(summary: dict[str, Any]) -> str:

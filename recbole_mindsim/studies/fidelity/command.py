@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.outputs import require_free, staged
 from recbole_mindsim.core.resolve import checked
 from recbole_mindsim.core.settings import Folder, Listed, Settings
-from recbole_mindsim.core.storage import require_free, staged, write_json
+from recbole_mindsim.core.storage import write_json
 from recbole_mindsim.data.sources import Dataset
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.runs.folder import RunFolder, RunSource

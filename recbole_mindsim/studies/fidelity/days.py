@@ -16,6 +16,7 @@ from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.policy import Policy
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.fitting.reading import Clicks
+from recbole_mindsim.simulator.habits import Habits
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.users.realism import ENOUGH, classifier_auc
 from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, make_verdict, too_little_data, within
@@ -228,12 +229,9 @@ def _with_identical_habits(study: Study) -> Simulator:
     simulator = study.simulator
     period = study.period
     assert simulator.visits
-    identical_period = replace(
-        period,
-        habits=np.full_like(period.habits, _median_habit(simulator.visits, period)),
-        pace=np.zeros_like(period.pace),
-        spread=np.ones(len(period.habits)),
-    )
+    count = len(period.population)
+    habits = Habits(np.full(count, _median_habit(simulator.visits, period)), np.zeros(count), np.ones(count))
+    identical_period = replace(period, habits=habits)
     return replace(simulator, periods=simulator.periods | {study.part: identical_period})
 
 
@@ -242,8 +240,9 @@ def _median_habit(model: VisitModel, period: Period) -> int:
 
     A habit is a flat index into the model's grid [stay levels, return levels].
     """
+    assert period.habits
     grid_shape = model.shares.shape
-    levels = np.unravel_index(period.habits, grid_shape)  # [2, users]
+    levels = np.unravel_index(period.habits.levels, grid_shape)  # [2, users]
     median_levels = np.median(levels, axis=1).astype(int)
     return int(np.ravel_multi_index(median_levels, grid_shape))
 

@@ -68,7 +68,7 @@ def _history_lines(simulator: Simulator, history: np.ndarray) -> list[str]:
         lines = ["A new reader, with no history."]
 
     # The titles in a logged history, or in a copy of one, would reveal what a real person read.
-    is_synthetic = simulator.user_source == "generated" and not simulator.copies_users
+    is_synthetic = simulator.user_source == "generated" and not simulator.generated_are_private
     if is_synthetic:
         latest_articles = history[-_HISTORY_TITLES_LISTED:]
         lines += [_article_line(catalogue, "read", article) for article in latest_articles if article]

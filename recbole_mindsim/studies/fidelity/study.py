@@ -107,8 +107,7 @@ class Study:
         train_rows = self.data.split.rows("train")
         is_of_new_user = ~np.isin(log.user[self.rows], log.user[train_rows])
         new_readers = np.unique(log.reader[self.rows[is_of_new_user]])
-        generator_saw_all_users = self.simulator.failed_checks is None
-        if generator_saw_all_users:
+        if not self.simulator.has_held_out_users:
             held_out_readers = new_readers
             new_readers = new_readers[:0]
         else:

@@ -14,9 +14,10 @@ import pyarrow.parquet
 from pydantic import Field
 from tqdm import tqdm
 
+from recbole_mindsim.core.outputs import require_free, staged
 from recbole_mindsim.core.resolve import checked, defaults, resolve, user_values
 from recbole_mindsim.core.settings import EnvId, Folder, RayWorkers
-from recbole_mindsim.core.storage import require_free, staged, write_json
+from recbole_mindsim.core.storage import write_json
 from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.formats.locate import SYNTHETIC_MARK
 from recbole_mindsim.data.formats.mind_writer import write_mind
@@ -45,12 +46,15 @@ class SimulateSettings(PlaySettings):
     """These are the settings of ``simulate``: those of playing a policy, and what is written."""
 
     minari: bool = False  # whether the trajectories are also written as a Minari dataset
-    real_histories: bool = False  # whether logged users' histories are written
+    real_histories: bool = False  # whether histories are written that are, or may copy, those of real users
 
-    @property
-    def writes_real_data(self) -> bool:
-        """Return whether the output holds real users' histories, which needs the users to come from the log."""
-        return self.real_histories and self.user_source == "log"
+    def plays_real_users(self, simulator: Simulator) -> bool:
+        """Return whether the users come from the log, or are generated ones that may be copies of those."""
+        return self.user_source == "log" or simulator.generated_are_private
+
+    def writes_real_data(self, simulator: Simulator) -> bool:
+        """Return whether the output holds what real users have read."""
+        return self.real_histories and self.plays_real_users(simulator)
 
 
 @checked
@@ -100,12 +104,17 @@ def simulate(
             groups = _play_groups(simulator, opened_policy, users, resolved, workers)
             if resolved.minari:
                 groups = tee_to_minari(
-                    groups, draft, simulator, resolved, opened_policy.name, resolved.writes_real_data
+                    groups,
+                    draft,
+                    simulator,
+                    resolved,
+                    opened_policy.name,
+                    resolved.writes_real_data(simulator),
                 )
             _write_groups(groups, draft, record)
         origin = {
             "made_by": "simulate",
-            "holds_real_data": resolved.writes_real_data,
+            "holds_real_data": resolved.writes_real_data(simulator),
             "policy": opened_policy.name,
             "trained_on": simulator.dataset["name"],
             "clicks_only": simulator.dataset["clicks_only"],
@@ -177,9 +186,9 @@ def _play_group(
     env_seed, policy_seed = np.random.SeedSequence([settings.seed, first_user]).generate_state(2).tolist()
     env = settings.make_env(user_count, simulator)
     rollout = roll_out(env, Policy(policy, env, settings.exploration, policy_seed), env_seed)
-    if settings.user_source == "log" and not settings.real_histories:
+    if settings.plays_real_users(simulator) and not settings.real_histories:
         rollout = _without_histories(rollout, user_count)
-    trajectories = trajectory_table(rollout, first_user, settings.writes_real_data)
+    trajectories = trajectory_table(rollout, first_user, settings.writes_real_data(simulator))
     tally = tally_rollout(rollout, first_user, simulator.catalogue.news_vectors)
     return trajectories, tally
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from recbole_mindsim.core import migrations
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.outputs import require_free, staged
 from recbole_mindsim.core.resolve import checked, write_yaml
 from recbole_mindsim.core.settings import Folder, RayWorkers, Trials
-from recbole_mindsim.core.storage import require_free, staged, write_json
+from recbole_mindsim.core.storage import write_json
 from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.sources import Dataset, read_log, recorded
 from recbole_mindsim.data.splits import split_log

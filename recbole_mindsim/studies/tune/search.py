@@ -15,9 +15,10 @@ import numpy as np
 
 from recbole_mindsim.core import migrations
 from recbole_mindsim.core.errors import InputError, cause_of
+from recbole_mindsim.core.outputs import exclusive
 from recbole_mindsim.core.resolve import UnknownSetting
 from recbole_mindsim.core.settings import MACHINE_SETTINGS, Settings
-from recbole_mindsim.core.storage import digest, exclusive, read_versioned, replace_json
+from recbole_mindsim.core.storage import digest, read_versioned, replace_json
 from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.splits import PARTS, Split
 from recbole_mindsim.model.lookup import ModelKind
@@ -31,7 +32,7 @@ from recbole_mindsim.studies.tune.optuna_sampler import require_optuna, suggest
 from recbole_mindsim.studies.tune.space import SearchAlg, Space, draw, extremes, read_space
 
 STATE_FILE = "search.json"
-_STATE_FORMAT = 3
+_STATE_FORMAT = 4
 _LATER_STAGE_SETTINGS = {"learning_rate", "epochs", "user_weight", "decoding"}
 """These settings have no effect on the first stage of MINDSim's training, the history auto-encoder."""
 

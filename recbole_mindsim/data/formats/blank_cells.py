@@ -1,0 +1,86 @@
+"""Refuses a log in which a blank optional cell gives the click away.
+
+That happens when a column was filled from the records of clicks alone. A model would learn it, and so would predict
+the log almost perfectly and new slates badly.
+"""
+
+import numpy as np
+import pyarrow.compute as pc
+
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.data.formats.checks import ENOUGH
+from recbole_mindsim.data.log import UNLABELLED, Log
+from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.data.reading import Reading
+
+_MAX_CORRELATION = 0.05
+_MAX_STANDARD_ERRORS = 4
+
+
+def require_honest_positions(source: str, positions: Ragged, labels: np.ndarray) -> None:
+    """Refuse positions that are blank, or stand twice in a list, in a way that goes with the click.
+
+    ``labels`` has an entry for each of ``positions.values``. Unlabelled candidates do not count.
+    """
+    is_labelled = labels != UNLABELLED
+    is_click = labels[is_labelled] == 1
+    is_blank = np.isnan(positions.values)
+    for flaw, has_flaw in {
+        "have no position": is_blank,
+        "are in a list that lacks some positions": in_incomplete_list(positions),
+        "share their position with another of their list": _is_repeated(positions),
+    }.items():
+        has_flaw = has_flaw[is_labelled]
+        if _goes_with_click(has_flaw, is_click):
+            raise InputError(
+                f"{source}: {has_flaw[is_click].mean():.0%} of the clicked articles {flaw}, and "
+                f"{has_flaw[~is_click].mean():.0%} of the others, so the positions would give the clicks away. "
+                "Log the position of every article shown, or pass --columns=position:none."
+            )
+
+
+def in_incomplete_list(positions: Ragged) -> np.ndarray:
+    """Return for each candidate whether some candidate of its list has no position."""
+    blank_counts = positions.like(np.isnan(positions.values)).sums()
+    return np.repeat(blank_counts > 0, positions.lengths)
+
+
+def _is_repeated(positions: Ragged) -> np.ndarray:
+    """Return for each candidate whether another one of its list has the same position."""
+    order = positions.order(positions.values)
+    equals_next = (np.diff(positions.values[order]) == 0) & (np.diff(positions.owners()) == 0)
+    is_repeated = np.zeros(len(order), bool)
+    is_repeated[order[:-1][equals_next]] = True
+    is_repeated[order[1:][equals_next]] = True
+    return is_repeated
+
+
+def _goes_with_click(flags: np.ndarray, is_click: np.ndarray) -> bool:
+    """Return whether ``flags`` match the clicks exactly, or correlate with them more than slightly or by chance."""
+    if flags.all() or not flags.any() or is_click.all() or not is_click.any():
+        return False
+    covariance = np.mean(flags & is_click) - flags.mean() * is_click.mean()
+    correlation = abs(covariance) / np.sqrt(flags.var() * is_click.var())
+    is_exact = np.array_equal(flags, is_click) or np.array_equal(flags, ~is_click)
+    is_beyond_chance = correlation * np.sqrt(len(flags)) > _MAX_STANDARD_ERRORS
+    return is_exact or bool(correlation > _MAX_CORRELATION and is_beyond_chance)
+
+
+def require_honest_item_columns(log: Log, reading: Reading) -> None:
+    """Refuse a column of the items that only clicked articles have, while many others are shown."""
+    is_labelled = log.labels.values != UNLABELLED
+    articles = log.candidates.values[is_labelled]
+    is_click = log.labels.values[is_labelled] == 1
+    showings = np.bincount(articles, minlength=log.news_count)[1:]
+    clicks = np.bincount(articles[is_click], minlength=log.news_count)[1:]
+    click_rate = clicks.sum() / max(1, showings.sum())
+    for column in ("title", "category", "subcategory", "abstract"):
+        is_blank = np.asarray(pc.equal(log.news[column], ""))
+        expected_clicks = click_rate * showings[is_blank].sum()
+        if expected_clicks >= ENOUGH and not clicks[is_blank].any():
+            setting = f"--columns={column}:none" + (" --text_model=none" if column == "title" else "")
+            reading.refuse_unless_skipped(
+                "clicks",
+                f"{log.name}: articles without a {column} are shown {showings[is_blank].sum():,} times and never "
+                f"clicked, so a blank {column} would give the clicks away. Fill it in, or pass {setting}.",
+            )

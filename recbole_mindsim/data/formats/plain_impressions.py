@@ -1,0 +1,208 @@
+"""Groups the rows of a plain log into impressions, with one candidate for each article of a list."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from recbole_mindsim.core.errors import InputError, excerpt
+from recbole_mindsim.data.formats.blank_cells import in_incomplete_list, require_honest_positions
+from recbole_mindsim.data.formats.checks import ENOUGH, FEW, HOW_LISTS_FORM
+from recbole_mindsim.data.formats.ids import id_ranks
+from recbole_mindsim.data.formats.plain_clicks import (
+    stray_clicks_to_drop,
+    with_blank_ids_resolved,
+    with_late_clicks_moved,
+)
+from recbole_mindsim.data.formats.plain_rows import Rows
+from recbole_mindsim.data.log import DAY, HOUR
+from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.data.reading import Reading
+from recbole_mindsim.data.tables.table import first_true
+
+_MAX_IMPRESSION_HOURS = 6
+_MIN_SECONDS_BETWEEN_LISTS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Impressions:
+    """The impressions of a plain log.
+
+    Event logs write an article once when it is shown and again when it is clicked. Such rows are one candidate, for
+    which the first of them stands. ``labels``, ``seconds`` and ``positions`` hold the candidate's values in that row.
+    """
+
+    rows: Rows
+    candidate_rows: Ragged  # for each impression, the row that stands for each of its candidates
+    time: np.ndarray  # for each impression, the time of its earliest row
+    labels: np.ndarray
+    seconds: np.ndarray | None
+    positions: np.ndarray | None  # counted from 0
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @property
+    def first_rows(self) -> np.ndarray:
+        """One row of each impression, from which its user, its part and its id can be read."""
+        return self.candidate_rows.values[self.candidate_rows.offsets[:-1]]
+
+    @property
+    def users(self) -> np.ndarray:
+        """Each impression's index into the distinct users of ``rows``."""
+        return self.rows.codes("user")[self.first_rows]
+
+    @property
+    def parts(self) -> np.ndarray:
+        """Each impression's part of the log: 0 for train, 1 for validation and 2 for test."""
+        return np.asarray(self.rows.text["part"].take(self.first_rows).cast(pa.string()).cast(pa.int8()))
+
+
+def group_into_impressions(rows: Rows, reading: Reading) -> Impressions:
+    """Return the impressions of ``rows``. Under ``normalize_log``, they are the same for any order of the rows."""
+    normalizes = reading.settings.normalize_log
+    has_showings = bool((rows.labels != 1).any())
+    if "impression" in rows.text.columns:
+        rows = with_blank_ids_resolved(rows, reading)
+    else:
+        rows = _with_close_times_joined(rows, reading.use("list_gap"))
+        if has_showings:
+            rows = with_late_clicks_moved(rows, reading)
+    list_of_row = _number_lists(rows)
+    if has_showings and normalizes:
+        strays = stray_clicks_to_drop(rows, list_of_row, reading)
+        if len(strays):
+            rows = rows.where(~np.isin(np.arange(len(list_of_row)), strays))
+            list_of_row = _number_lists(rows)
+
+    impressions = _merge_rows_of_candidates(rows, list_of_row)
+    _require_short_lists(rows, impressions.time[list_of_row])
+    if impressions.positions is not None:
+        positions = impressions.candidate_rows.like(impressions.positions[impressions.candidate_rows.values])
+        require_honest_positions(
+            rows.text.file, positions, impressions.labels[impressions.candidate_rows.values]
+        )
+        if (
+            normalizes
+        ):  # a blank within a list could still set its click apart, so such a list has no positions
+            impressions.positions[impressions.candidate_rows.values[in_incomplete_list(positions)]] = np.nan
+    return _sorted(impressions) if normalizes else impressions
+
+
+def _with_close_times_joined(rows: Rows, gap: float) -> Rows:
+    """Give each row that follows its user's previous row within ``gap`` seconds the time of that row."""
+    if not gap:
+        return rows
+    users = rows.codes("user")
+    order = np.lexsort((rows.time, users))
+    sorted_times = rows.time[order]
+    starts_list = (np.diff(sorted_times, prepend=-np.inf) > gap) | (np.diff(users[order], prepend=-1) > 0)
+    time = np.empty_like(rows.time)
+    time[order] = sorted_times[starts_list][np.cumsum(starts_list) - 1]
+    return replace(rows, time=time)
+
+
+def _number_lists(rows: Rows) -> np.ndarray:
+    """Return the number of each row's list. Rows form a list if they share a user, a part, and an id or a time."""
+    id_or_time = rows.codes("impression") if "impression" in rows.text.columns else pd.factorize(rows.time)[0]
+    user_and_part = rows.codes("user").astype(np.int64) << 2 | rows.codes("part")
+    return np.asarray(pd.factorize(user_and_part << 32 | id_or_time)[0])
+
+
+def _merge_rows_of_candidates(rows: Rows, list_of_row: np.ndarray) -> Impressions:
+    """Make one candidate of the rows that name the same article in the same list. Both keep the file's order."""
+    # All missing articles have the number 0, so their ids tell them apart.
+    articles = np.where(rows.news > 0, rows.news, 2**31 + rows.codes("item").astype(np.int64))
+    candidate_of_row = pd.factorize(list_of_row << 32 | articles)[0]
+    # Candidates are numbered as they first appear, so the running maximum rises in each one's first row.
+    first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(candidate_of_row), prepend=-1))
+    standing_row = first_rows[candidate_of_row]
+
+    is_click = rows.labels == 1
+    labels = rows.labels.copy()
+    labels[standing_row[is_click]] = 1
+    seconds = None
+    if rows.seconds is not None:
+        seconds = np.full(len(labels), np.nan, np.float32)
+        np.fmax.at(seconds, standing_row[is_click], rows.seconds[is_click])
+    time = np.full(list_of_row.max() + 1, np.inf)
+    np.minimum.at(time, list_of_row, rows.time)
+    candidate_rows = Ragged.grouped(list_of_row[first_rows], first_rows)
+    return Impressions(rows, candidate_rows, time, labels, seconds, _merge_positions(rows, standing_row))
+
+
+def _merge_positions(rows: Rows, standing_row: np.ndarray) -> np.ndarray | None:
+    """Return each candidate's position from 0, in the row that stands for it.
+
+    The position is that of its showing, and the highest if it was shown twice. A click's row counts only where it
+    is the candidate's only row, so that nothing about a position depends on a separately logged click.
+    """
+    if rows.positions is None:
+        return None
+    is_showing = rows.labels != 1
+    if np.isnan(rows.positions[is_showing]).all():
+        raise InputError(
+            f"{rows.text.file}: only clicked rows have a position, so the positions would give the clicks away. "
+            "Log the position of every article shown, or pass --columns=position:none."
+        )
+    has_showing = np.bincount(standing_row, is_showing)[standing_row] > 0
+    counts = is_showing | ~has_showing
+    positions = np.full(len(standing_row), np.nan, np.float32)
+    np.fmin.at(positions, standing_row[counts], rows.positions[counts])
+    return np.asarray(positions - min(1.0, float(np.nanmin(positions))))  # the log may count from 1
+
+
+def _sorted(impressions: Impressions) -> Impressions:
+    """Sort the impressions by part, time, user and id, and their candidates by position and id."""
+    text = impressions.rows.text
+    first_rows = impressions.first_rows
+    keys = [id_ranks(text["user"])[first_rows], impressions.time, impressions.parts]
+    if "impression" in text.columns:
+        keys.insert(0, id_ranks(text["impression"])[first_rows])
+    order = np.lexsort(keys)  # the last key decides first
+
+    candidate_rows = impressions.candidate_rows.take(order)
+    candidate_keys = id_ranks(text["item"])[candidate_rows.values].astype(np.int64)
+    if impressions.positions is not None:
+        candidate_keys |= np.nan_to_num(impressions.positions[candidate_rows.values]).astype(np.int64) << 32
+    return replace(
+        impressions, candidate_rows=candidate_rows.sorted_by(candidate_keys), time=impressions.time[order]
+    )
+
+
+def _require_short_lists(rows: Rows, list_start: np.ndarray) -> None:
+    """Refuse an impression id that comes round again, such as a slot's. It would move later clicks into the past.
+
+    ``list_start`` has for each row the time at which its list began.
+    """
+    row = first_true(rows.time - list_start > _MAX_IMPRESSION_HOURS * HOUR)
+    if row is not None:
+        raise rows.text.error(
+            row,
+            f"impression {excerpt(rows.text['impression'][row].as_py())} began over {_MAX_IMPRESSION_HOURS} hours "
+            "before this row. If its ids are reused, pass --columns=impression:none to group rows by time.",
+        )
+
+
+def check_lists(impressions: Impressions, reading: Reading) -> None:
+    """Refuse a log whose lists seem to have merged or to have fallen apart."""
+    rows = impressions.rows
+    showings = np.count_nonzero(rows.labels != 1)
+    repeats = showings - len(impressions.candidate_rows.values)
+    has_ids = "impression" in rows.text.columns
+    order = np.lexsort((impressions.time, impressions.users))
+    is_same_user = np.diff(impressions.users[order]) == 0
+    sequels = np.count_nonzero(
+        is_same_user & (np.diff(impressions.time[order]) <= _MIN_SECONDS_BETWEEN_LISTS)
+    )
+
+    if not has_ids and not (rows.time % DAY).any():
+        problem = "the times have no clock, so all that a user saw on a day would be one impression"
+    elif not has_ids and showings and sequels > max(FEW, 0.1 * len(impressions)):
+        problem = f"{sequels:,} lists follow another within {_MIN_SECONDS_BETWEEN_LISTS} seconds, as parts of it would"
+    elif repeats > max(ENOUGH, 0.05 * showings):
+        problem = f"{repeats:,} rows show a news again within its list, so lists seem to have merged"
+    else:
+        return
+    reading.refuse_unless_skipped("lists", f"{rows.text.file}: {problem}. {HOW_LISTS_FORM}")
