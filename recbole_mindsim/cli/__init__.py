@@ -1,4 +1,4 @@
-"""Arguments in, one call, a table out."""
+"""The command line turns its arguments into one call, and prints the result."""
 
 from recbole_mindsim.cli.main import main
 

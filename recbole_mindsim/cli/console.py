@@ -1,4 +1,7 @@
-"""What each command prints."""
+"""Turns the result of a command into the text that it prints.
+
+``cli/main.py`` looks these functions up by the name of the command.
+"""
 
 from typing import Any
 
@@ -12,73 +15,86 @@ from recbole_mindsim.studies.report.tables import UNCALIBRATED, conditions
 
 
 def train(run: Any) -> str:
+    """Tabulate a run's validation and test metrics, and say how many impressions they cover."""
     result = run.result
+    heading = f"{result['model']} on {conditions(result)}"
+    if simulated_users := result["simulated_users"]:
+        heading += f", with {simulated_users:,} simulated users (synthetic) in training"
+
     rows = [[name, result["valid"].get(name), value] for name, value in result["test"].items()]
-    if reader := result.get("reader"):
-        rows.append(
-            ["auc of the simulated reader", *(reader.get(part, {}).get("auc") for part in ("valid", "test"))]
-        )
-    split = [result["split"][part] for part in ("valid", "test")]
-    left_out = sum(part["left_out"] for part in split)
-    lines = [
-        f"{result['model']} on {conditions(result)}"
-        + (
-            f", with {added:,} simulated users (synthetic) in training"
-            if (added := result["simulated_users"])
-            else ""
-        ),
-        tabulate(rows, ["metric", "valid", "test"], floatfmt=".4f"),
-        f"Means over {split[0]['impressions'] - split[0]['left_out']:,} validation and "
-        f"{split[1]['impressions'] - split[1]['left_out']:,} test impressions."
-        + (f" {left_out:,} without both a click and a non-click are left out." if left_out else ""),
-        f"Run folder: {run.path}",
-    ]
-    return "\n".join(lines)
+    if reader_metrics := result.get("reader"):
+        reader_aucs = [reader_metrics.get(part, {}).get("auc") for part in ("valid", "test")]
+        rows.append(["auc of the simulated reader", *reader_aucs])
+    table = tabulate(rows, ["metric", "valid", "test"], floatfmt=".4f")
+
+    valid = result["split"]["valid"]
+    test = result["split"]["test"]
+    coverage = (
+        f"Means over {valid['impressions'] - valid['left_out']:,} validation and "
+        f"{test['impressions'] - test['left_out']:,} test impressions."
+    )
+    if left_out := valid["left_out"] + test["left_out"]:
+        coverage += f" {left_out:,} without both a click and a non-click are left out."
+    return "\n".join([heading, table, coverage, f"Run folder: {run.path}"])
 
 
 def convert(statistics: dict[str, Any]) -> str:
+    """Tabulate the statistics of a converted log."""
     rows = [
         [name.replace("_", " "), f"{value:.2f}" if isinstance(value, float) else str(value)]
         for name, value in statistics.items()
     ]
-    note = f"\nThe unclicked news was drawn: this log is {UNCALIBRATED}." * statistics["clicks_only"]
-    return tabulate(rows, tablefmt="plain", disable_numparse=True) + note
+    text = tabulate(rows, tablefmt="plain", disable_numparse=True)
+    if statistics["clicks_only"]:
+        text += f"\nThe unclicked news was drawn: this log is {UNCALIBRATED}."
+    return text
 
 
 def simulate(summary: dict[str, Any]) -> str:
+    """Tabulate a policy's figures with their intervals, and list the assumptions that they rest on."""
+    heading = (
+        f"{summary['policy']} with {summary['users']:,} simulated users (synthetic data), "
+        f"in a simulator trained on {summary['trained_on']}"
+    )
+    if not summary["text"]:
+        heading += " without text"
+    if summary["clicks_only"]:
+        heading += f", {UNCALIBRATED}"
+
     figures = {key: value for key, value in summary.items() if isinstance(value, dict) and "low" in value}
     rows = [[key.replace("_", " "), *figure.values()] for key, figure in figures.items()]
-    return "\n".join(
-        [
-            f"{summary['policy']} with {summary['users']:,} simulated users (synthetic data), "
-            f"in a simulator trained on {summary['trained_on']}"
-            + " without text" * (not summary["text"])
-            + f", {UNCALIBRATED}" * summary["clicks_only"],
-            tabulate(rows, ["", "mean", "95% from", "to"], floatfmt=".3f"),
-            *in_words(summary["assumed"], summary["unfamiliar_slates"]),
-            f"Log and trajectories{', with real histories' * summary['holds_real_data']}: {summary['output']}",
-        ]
-    )
+    table = tabulate(rows, ["", "mean", "95% from", "to"], floatfmt=".3f")
+    assumptions = in_words(summary["assumed"], summary["unfamiliar_slates"])
+    real_data_note = ", with real histories" if summary["holds_real_data"] else ""
+    output_line = f"Log and trajectories{real_data_note}: {summary['output']}"
+    return "\n".join([heading, table, *assumptions, output_line])
 
 
 def benchmark(summary: dict[str, Any]) -> str:
-    tables = [benchmark_report.main_table(summary), benchmark_report.paired_table(summary)]
-    texts = [table.text() for table in tables + benchmark_report.failure_tables(summary)]
+    """Tabulate the models' metrics, their paired differences, and any runs that failed."""
+    tables = [
+        benchmark_report.main_table(summary),
+        benchmark_report.paired_table(summary),
+        *benchmark_report.failure_tables(summary),
+    ]
+    texts = [table.text() for table in tables]
     return "\n\n".join([*texts, f"Tables, runs and report.html: {summary['output']}"])
 
 
 def tune(summary: dict[str, Any]) -> str:
-    metric, trials = summary["metric"], summary["trials"]
+    """Tabulate the trials of a search by falling validation metric, and name the best one."""
+    metric = summary["metric"]
+    trials = summary["trials"]
     header = ["trial", "status", "epochs", f"valid {metric}", *trials[0]["settings"]]
     rows = [
         [
-            row["trial"],
-            row["status"],
-            row["epochs"],
-            row["valid"] and round(row["valid"], 4),
-            *row["settings"].values(),
+            trial["trial"],
+            trial["status"],
+            trial["epochs"],
+            None if trial["valid"] is None else round(trial["valid"], 4),
+            *trial["settings"].values(),
         ]
-        for row in sorted(trials, key=lambda row: -(row["valid"] or 0))
+        for trial in sorted(trials, key=lambda trial: -(trial["valid"] or 0))
     ]
     return "\n".join(
         [
@@ -92,6 +108,7 @@ def tune(summary: dict[str, Any]) -> str:
 
 
 def predict(result: dict[str, Any]) -> str:
+    """Say how many impressions were ranked and, if they have labels, tabulate the metrics."""
     lines = [f"{result['model']} ranked {result['impressions']:,} impressions of {conditions(result)}"]
     if "test" in result:
         lines.append(tabulate(result["test"].items(), ["metric", "value"], floatfmt=".4f"))
@@ -104,35 +121,43 @@ def predict(result: dict[str, Any]) -> str:
 
 
 def fidelity(summary: dict[str, Any]) -> str:
-    lines = [f"{name:14}{own['outcome']:17}{own['words']}" for name, own in summary["verdicts"].items()]
+    """Give the overall verdict on a simulator, followed by one line for every check."""
+    check_lines = [
+        f"{name:14}{verdict['outcome']:17}{verdict['words']}" for name, verdict in summary["verdicts"].items()
+    ]
     return "\n".join(
         [
             summary["verdict"],
             f"Held against {conditions(summary)}",
-            *lines,
+            *check_lines,
             f"fidelity.json and report.html: {summary['output']}",
         ]
     )
 
 
 def augment(summary: dict[str, Any]) -> str:
+    """Tabulate whether the simulated users helped, and any runs that failed."""
     tables = [augment_report.verdict_table(summary), *benchmark_report.failure_tables(summary)]
-    return "\n\n".join(
-        [*(table.text() for table in tables), f"Tables, files and report.html: {summary['output']}"]
-    )
+    texts = [table.text() for table in tables]
+    return "\n\n".join([*texts, f"Tables, files and report.html: {summary['output']}"])
 
 
 def agent(summary: dict[str, Any]) -> str:
+    """Say when a trained agent was at its best, and list the assumptions of its simulator."""
     best = summary["best"]
-    return (
-        f"{summary['agent']} in {env_in_words(summary['env'])}, in a simulator trained on {summary['trained_on']}\n"
+    lines = [
+        f"{summary['agent']} in {env_in_words(summary['env'])}, in a simulator trained on {summary['trained_on']}",
         f"It was best after {best['steps']:,} steps, with {best['valid_return']:.2f} an episode on the validation "
-        f"days (synthetic data). compare tries it on the test days.\n"
-        + "\n".join([*in_words(summary["assumed"]), f"Agent folder: {summary['output']}"])
-    )
+        "days (synthetic data). compare tries it on the test days.",
+        *in_words(summary["assumed"]),
+        f"Agent folder: {summary['output']}",
+    ]
+    return "\n".join(lines)
 
 
 def compare(summary: dict[str, Any]) -> str:
-    tables = [compare_tables.main_table(summary, own).text() for own in summary["simulators"]]
-    words = summary["played"], "\n".join(summary["verdict"])
-    return "\n\n".join([*words, *tables, f"report.html, tables and figures: {summary['output']}"])
+    """Say what was simulated, give the verdict, and tabulate the policies for every simulator."""
+    tables = [compare_tables.main_table(summary, simulator).text() for simulator in summary["simulators"]]
+    verdict = "\n".join(summary["verdict"])
+    output_line = f"report.html, tables and figures: {summary['output']}"
+    return "\n\n".join([summary["played"], verdict, *tables, output_line])

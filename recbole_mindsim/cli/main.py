@@ -1,4 +1,4 @@
-"""The command line."""
+"""Parses the command line, runs the command, and prints its result or a one-line error."""
 
 import inspect
 import logging
@@ -11,10 +11,12 @@ from recbole_mindsim.cli.usage import COMMANDS, help_text
 from recbole_mindsim.core.errors import InputError, excerpt, printable, suggestion
 from recbole_mindsim.core.resolve import UnknownSetting
 
-_NOTHING = ("~", "None", "null")
+_SPELLINGS_OF_NONE = ("~", "None", "null")
+_INTERRUPTED_STATUS = 130  # Shells report this exit status after Ctrl-C.
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command in ``arguments``, which by default are those of the process."""
     # Threads that spin while they wait make a command several times slower beside any other busy process.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:
@@ -25,11 +27,14 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit("error: there is not enough memory for these sizes.")
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
-        sys.exit(130)
+        sys.exit(_INTERRUPTED_STATUS)
 
 
 def parse(arguments: list[str]) -> tuple[str | None, dict[str, str | None]]:
-    """The command, and flags written as ``--key=value`` or ``--key value``. A bare ``--key`` is true."""
+    """Return the command, if one is named, and the flags.
+
+    A flag is written as ``--key=value`` or ``--key value``. A bare ``--key`` means true.
+    """
     words = ["--help" if word == "-h" else word for word in arguments]
     command = words.pop(0) if words and not words[0].startswith("-") else None
     if command is not None and command not in COMMANDS:
@@ -42,39 +47,50 @@ def parse(arguments: list[str]) -> tuple[str | None, dict[str, str | None]]:
             raise InputError(f"{excerpt(word)} is not of the form --key=value.")
         key, equals, value = word[2:].partition("=")
         if not equals:
-            value = words.pop(0) if words and not words[0].startswith("--") else "true"
+            value_follows = words and not words[0].startswith("--")
+            value = words.pop(0) if value_follows else "true"
         if not value:
             raise InputError(f"--{key} has no value.")
-        flags[key.replace("-", "_")] = None if value in _NOTHING else value
+        flags[key.replace("-", "_")] = None if value in _SPELLINGS_OF_NONE else value
     return command, flags
 
 
 def _for_terminal(text: str) -> str:
-    """Names and titles come from users' files, and may hold escape codes."""
+    """Blank out control characters, but keep line breaks. Names and titles in users' files may hold escape codes."""
     return "\n".join(map(printable, text.split("\n")))
 
 
 class _TerminalFormatter(logging.Formatter):
+    """Formats log records without control characters."""
+
     def format(self, record: logging.LogRecord) -> str:
         return _for_terminal(super().format(record))
 
 
+def _log_to_terminal() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_TerminalFormatter())
+    logger = logging.getLogger("recbole_mindsim")
+    logger.handlers = [handler]
+    logger.setLevel(logging.INFO)
+
+
 def _run(arguments: list[str]) -> None:
+    """Call the package's function that is named like the command, and print its result."""
     command, flags = parse(arguments)
     if "help" in flags:
         print(help_text(command, flags.get("model")))
         return
     command = command or "train"
-    logger = logging.getLogger("recbole_mindsim")
-    logger.handlers = [logging.StreamHandler()]
-    logger.handlers[0].setFormatter(_TerminalFormatter())
-    logger.setLevel(logging.INFO)
-    sys.path.append(str(Path.cwd()))  # for --model=module:Class
+    _log_to_terminal()
+    sys.path.append(str(Path.cwd()))  # This lets --model=module:Class name a file in the current directory.
     function = resolve_name(f"recbole_mindsim:{command}")
     try:
         result = function(**flags)
     except UnknownSetting as error:
+        # The user may have misspelt one of the command's arguments, and not a setting.
         raise UnknownSetting(error.key, [*error.known, *inspect.signature(function).parameters]) from None
-    print(_for_terminal(resolve_name(f"recbole_mindsim.cli.console:{command}")(result)))
+    format_result = resolve_name(f"recbole_mindsim.cli.console:{command}")
+    print(_for_terminal(format_result(result)))
     if isinstance(result, dict) and result.get("failures"):
         raise InputError(f"{len(result['failures'])} runs failed; the others are kept.")

@@ -1,4 +1,4 @@
-"""The commands and their help. Nothing here imports torch, so ``--help`` answers at once."""
+"""Lists the commands and builds their help. Nothing here imports torch, so ``--help`` answers at once."""
 
 import textwrap
 
@@ -53,8 +53,12 @@ COMMANDS = {
         "environment's arguments are flags too: --slate_size, --pool_size, --episode_length, --split and so on.",
     ),
 }
+"""For every command, this holds its main arguments and a summary."""
 
-_COMMON = """\
+_LINE_WIDTH = 100
+_SUMMARY_INDENT = 6
+
+_COMMON_HELP = """\
 Every command also takes:
   --output=DIR            where to write; by default a new folder in saved/
   --config_files=A,B      YAML files of settings, or presets: {presets}
@@ -73,19 +77,23 @@ MINDsmall or MINDlarge. Left out, it is the bundled synthetic sample.
 
 
 def help_text(command: str | None, model: str | None) -> str:
-    """All commands, or one of them with the settings and their defaults."""
+    """Return the help for ``command``, or for all commands if it is None.
+
+    The help for ``train`` or for a ``model`` also lists the settings with their defaults.
+    """
     lines = ["usage: recbole-mindsim [COMMAND] [--key=value ...]", ""]
     for name, (arguments, summary) in COMMANDS.items():
         if command in (None, name):
-            lines += [f"  {name} {arguments}", textwrap.indent(textwrap.fill(summary, 94), " " * 6)]
-    models = textwrap.fill(f"Models: {', '.join(names_in('model'))}, or your own as module:Class.", 100)
-    lines += ["", _COMMON.format(presets=", ".join(names_in("preset")), models=models)]
+            wrapped_summary = textwrap.fill(summary, _LINE_WIDTH - _SUMMARY_INDENT)
+            lines += [f"  {name} {arguments}", textwrap.indent(wrapped_summary, " " * _SUMMARY_INDENT)]
+    model_names = ", ".join(names_in("model"))
+    models = textwrap.fill(f"Models: {model_names}, or your own as module:Class.", _LINE_WIDTH)
+    lines += ["", _COMMON_HELP.format(presets=", ".join(names_in("preset")), models=models)]
     if command == "train" or model:
         lines += ["", (PROPERTIES / "overall.yaml").read_text(encoding="utf-8")]
-    if model and ":" not in model:
-        own = (PROPERTIES / "model" / f"{known_model(model)}.yaml").read_text(encoding="utf-8")
-        lines += [
-            f"# {known_model(model)}",
-            *(line for line in own.splitlines() if not line.startswith(PLUG_INS)),
-        ]
+    if model and ":" not in model:  # A model given as module:Class has no YAML file.
+        model_name = known_model(model)
+        model_yaml = (PROPERTIES / "model" / f"{model_name}.yaml").read_text(encoding="utf-8")
+        lines.append(f"# {model_name}")
+        lines += [line for line in model_yaml.splitlines() if not line.startswith(PLUG_INS)]
     return "\n".join(lines)

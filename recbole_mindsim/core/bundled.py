@@ -1,4 +1,4 @@
-"""The folders that ship with the package: ``properties/`` and ``dataset/``."""
+"""Locates the folders that ship with the package: ``properties/`` and ``dataset/``."""
 
 from pathlib import Path
 
@@ -11,5 +11,5 @@ SAMPLE = _ROOT / "dataset" / "synthetic-visits"
 
 
 def names_in(kind: str) -> list[str]:
-    """The names that ``properties/<kind>/`` has a file for."""
+    """Return the sorted names of the YAML files in ``properties/<kind>/``, such as the models or the presets."""
     return sorted((path.stem for path in (PROPERTIES / kind).glob("*.yaml")), key=str.lower)

@@ -1,7 +1,7 @@
-"""The one start of Ray.
+"""Starts or joins a Ray cluster. No other module may start Ray.
 
-Left to its defaults, a local Ray listens on the machine's outside address, and asks the clouds' metadata
-services where it is, even with usage statistics off. Here it stays on loopback.
+Left to its defaults, a local Ray listens on the machine's outside address, and asks the cloud providers' metadata
+services where it runs, even with usage statistics off. A cluster that is started here stays on loopback.
 """
 
 import logging
@@ -20,35 +20,46 @@ import psutil
 
 from recbole_mindsim.core.errors import InputError, excerpt
 
-_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
-_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # on Linux too
-_HOMES = ("HOME", "USERPROFILE")  # the second is where Windows looks
-_SCRATCH_BYTES = 103 - len("/ray/session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store")
-"""A socket's path holds 103 bytes on a Mac, and Ray puts its sockets this far below our scratch folder."""
+_QUIET_VARIABLES = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+_LOOPBACK_VARIABLES = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Despite its name, it works on Linux too.
+_HOME_VARIABLES = ("HOME", "USERPROFILE")  # Windows reads the second one.
+_MAX_SOCKET_PATH_BYTES = 103  # This is the limit on macOS.
+_LONGEST_SOCKET_NAME = "/ray/session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store"
+"""Ray appends at most this much to the path of the scratch folder when it makes a socket."""
+_MAX_SCRATCH_PATH_BYTES = _MAX_SOCKET_PATH_BYTES - len(_LONGEST_SOCKET_NAME)
+_MAX_PORT = 65_535
 
 
 def scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    """In the usual temporary folder, or in /tmp where that one's path is too long, as on every Mac."""
-    is_short = len(os.fsencode(tempfile.gettempdir())) + len("/ray12345678") <= _SCRATCH_BYTES
+    """Make a temporary folder whose path is short enough for Ray's sockets.
+
+    It lies in the usual temporary folder or, if that one's path is too long, as on every Mac, in /tmp.
+    """
+    path_bytes = len(os.fsencode(tempfile.gettempdir())) + len("/ray12345678")
+    is_short = path_bytes <= _MAX_SCRATCH_PATH_BYTES
     parent = None if is_short or os.name == "nt" else "/tmp"
     return tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True)
 
 
 def loopback_environment(home: Path) -> dict[str, str]:
-    """The variables that keep Ray's own processes on loopback. ``home`` is a scratch folder."""
+    """Return the environment variables that keep Ray's background processes on loopback.
+
+    ``home`` is a scratch folder, which becomes their home folder. A file written there tells Ray that it runs
+    locally, so that it asks no metadata service.
+    """
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    own = dict.fromkeys(_HOMES, str(home)) | {
-        "PYTHONUSERBASE": site.getuserbase(),
+    cluster_variables = dict.fromkeys(_HOME_VARIABLES, str(home)) | {
+        "PYTHONUSERBASE": site.getuserbase(),  # Python would look for the user's packages in the new home.
         "RAY_AUTH_TOKEN": secrets.token_hex(),
     }
-    return _QUIET | _LOOPBACK | own
+    return _QUIET_VARIABLES | _LOOPBACK_VARIABLES | cluster_variables
 
 
 @contextmanager
 def connected(address: str | None, workers: int) -> Iterator[None]:
-    """Ray at ``address``, or else one of our own with room for ``workers``.
+    """Join the cluster at ``address`` or, without an address, run a local one that can hold ``workers`` workers.
 
-    If the caller has started Ray already, that one is used and left running.
+    If the caller has started Ray already, that cluster is used and left running.
     """
     import ray
 
@@ -56,18 +67,17 @@ def connected(address: str | None, workers: int) -> Iterator[None]:
         yield
         return
     with ExitStack() as stack:
-        forget_token = (
-            ray._raylet.AuthenticationTokenLoader.instance().reset_cache
-        )  # each cluster has its own
+        # Ray caches the authentication token, but every cluster has a different one.
+        forget_token = ray._raylet.AuthenticationTokenLoader.instance().reset_cache
         forget_token()
         stack.callback(forget_token)
-        stack.enter_context(patch.dict(os.environ, _QUIET))
+        stack.enter_context(patch.dict(os.environ, _QUIET_VARIABLES))
         if address is None or _is_loopback(address):
-            stack.enter_context(patch.dict(os.environ, _LOOPBACK))
+            stack.enter_context(patch.dict(os.environ, _LOOPBACK_VARIABLES))
             # Ray reads that variable once, when it is imported.
             stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
         if address is None:
-            _start(stack, workers)
+            _start_local_cluster(stack, workers)
         else:
             stack.callback(ray.shutdown)
             try:
@@ -78,11 +88,14 @@ def connected(address: str | None, workers: int) -> Iterator[None]:
 
 
 def _is_loopback(address: str) -> bool:
-    """Also refuses an address where nothing listens, which Ray would keep trying for minutes."""
+    """Connect to ``address``, and return whether it is a loopback address.
+
+    An address where nothing listens is refused here, because Ray would keep trying it for minutes.
+    """
     if address == "auto":
         return False
     host, _, port = address.rpartition(":")
-    if "/" in host or not (host and port.isdigit() and int(port) < 2**16):
+    if "/" in host or not (host and port.isdigit() and int(port) <= _MAX_PORT):
         raise InputError(f"ray_address cannot be {excerpt(address)}: it should be auto, or HOST:PORT.")
     try:
         with socket.create_connection((host.strip("[]"), int(port)), timeout=10) as connection:
@@ -91,13 +104,15 @@ def _is_loopback(address: str) -> bool:
         raise InputError(f"No Ray cluster answers at {excerpt(address)}: {error}.") from error
 
 
-def _start(stack: ExitStack, workers: int) -> None:
+def _start_local_cluster(stack: ExitStack, workers: int) -> None:
+    """Start a cluster on loopback, which is stopped when ``stack`` closes."""
     import ray
 
     scratch = stack.enter_context(scratch_folder())
-    before, home = set(psutil.Process().children()), str(Path.home())
-    started: list[psutil.Process] = []
-    stack.callback(_stop, started)
+    earlier_children = set(psutil.Process().children())
+    user_home = str(Path.home())
+    ray_processes: list[psutil.Process] = []
+    stack.callback(_stop_local_cluster, ray_processes)
     with patch.dict(os.environ, loopback_environment(Path(scratch)) | {"RAY_TMPDIR": scratch}):
         ray.init(
             "local",
@@ -105,21 +120,25 @@ def _start(stack: ExitStack, workers: int) -> None:
             include_dashboard=False,
             log_to_driver=False,
             logging_level=logging.ERROR,
-            runtime_env={"env_vars": dict.fromkeys(_HOMES, home)},  # the workers need the user's caches
+            # The workers get the real home folder back, because they need the user's caches.
+            runtime_env={"env_vars": dict.fromkeys(_HOME_VARIABLES, user_home)},
         )
-    started += set(psutil.Process().children()) - before
+    ray_processes.extend(set(psutil.Process().children()) - earlier_children)
 
 
-def _stop(started: list[psutil.Process]) -> None:
-    """Ray's shutdown returns while its workers and agents are still on their way out."""
+def _stop_local_cluster(ray_processes: list[psutil.Process]) -> None:
+    """Shut Ray down, then kill what is left of ``ray_processes`` and their descendants.
+
+    ``ray.shutdown`` alone returns while its workers and agents are still exiting.
+    """
     import ray
 
-    family = list(started)
-    for process in started:
+    processes = list(ray_processes)
+    for process in ray_processes:
         with suppress(psutil.NoSuchProcess):
-            family += process.children(recursive=True)
+            processes += process.children(recursive=True)
     ray.shutdown()
-    for process in family:
+    for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    psutil.wait_procs(family, timeout=5)
+    psutil.wait_procs(processes, timeout=5)

@@ -1,4 +1,4 @@
-"""What connects us to RecBole's ``Config`` and ``Trainer``: our settings, the device, and the place of curves."""
+"""Connects our settings, device and TensorBoard writer to RecBole's ``Config`` and ``Trainer``."""
 
 from contextlib import AbstractContextManager
 from typing import Any
@@ -13,6 +13,7 @@ from recbole_mindsim.core.settings import Settings
 
 
 def device_of(settings: Settings) -> torch.device:
+    """Return the GPU that the settings name, or the CPU if they name none or CUDA is not available."""
     if not (settings.use_gpu and settings.gpu_id and torch.cuda.is_available()):
         return torch.device("cpu")
     if int(settings.gpu_id) >= torch.cuda.device_count():
@@ -21,10 +22,13 @@ def device_of(settings: Settings) -> torch.device:
 
 
 def settings_of(config: Config, schema: type[Schema]) -> Schema:
-    """The checked settings in our own ``Config`` or a stock one."""
-    own = vars(config).get("settings")
-    if isinstance(own, schema):
-        return own
+    """Return the settings in ``config`` as an instance of ``schema``.
+
+    This package's ``Config`` carries them already checked. Those of a stock RecBole ``Config`` are checked here.
+    """
+    settings = vars(config).get("settings")
+    if isinstance(settings, schema):
+        return settings
     # RecBole has hidden all devices but those of its gpu_id, and numbers the rest from 0.
     device = config["device"]
     gpu_id = str(device.index or 0) if device.type == "cuda" else ""
@@ -32,5 +36,8 @@ def settings_of(config: Config, schema: type[Schema]) -> Schema:
 
 
 def curves_to(writer: Any) -> AbstractContextManager[object]:
-    """A ``Trainer`` made in this block writes to ``writer``, and makes no folder in the current directory."""
+    """Return a context in which a new ``Trainer`` sends its TensorBoard curves to ``writer``.
+
+    Otherwise it would make a folder for them in the current directory.
+    """
     return patch("recbole.trainer.trainer.get_tensorboard", lambda logger: writer)

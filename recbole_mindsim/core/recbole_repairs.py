@@ -1,4 +1,4 @@
-"""What RecBole 1.2.0 needs to run its own models on today's NumPy, SciPy and torch."""
+"""Patches RecBole 1.2.0 so that its stock models run on current versions of NumPy, SciPy and torch."""
 
 import functools
 import hashlib
@@ -18,38 +18,54 @@ from recbole.trainer import Trainer
 
 from recbole_mindsim.core.errors import InputError
 
-_written: set[bytes] = set()
-"""Digests of the checkpoints that this process has saved."""
+_saved_checkpoint_digests: set[bytes] = set()
+"""The SHA-256 digests of the checkpoints that this process has saved."""
 
 
 def repair_recbole() -> None:
-    # RecBole's own version raises on NumPy 2, and np.float is the one alias that it goes on to use.
+    """Apply all the patches of this module."""
+    # RecBole's version of this method raises on NumPy 2. Of the aliases that it sets, only np.float is used.
     Config.compatibility_settings = lambda config: setattr(np, "float", float)
-    if not hasattr(scipy.sparse.dok_matrix, "_update"):  # which its graph models call
+    # RecBole's graph models call this private method, which SciPy has removed.
+    if not hasattr(scipy.sparse.dok_matrix, "_update"):
         scipy.sparse.dok_matrix._update = _set_cells
+    # RecBole's checkpoints hold a pickled Config, which torch.load refuses by default.
     wrap_in_place(Trainer._save_checkpoint, _save_and_remember)
     for function in (Trainer.evaluate.__wrapped__, Trainer.resume_checkpoint):
         wrap_in_place(function, functools.partial(loading_with, load_own_pickle))
 
 
 def wrap_in_place(function: Any, wrapper: Callable[..., Any]) -> None:
-    """Make ``function`` call ``wrapper(its old self, ...)``, also under names that were imported earlier."""
-    old = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
-    function.__code__ = (lambda *args, _call, **kwargs: _call(*args, **kwargs)).__code__
-    function.__defaults__, function.__kwdefaults__ = None, {"_call": functools.partial(wrapper, old)}
+    """Make ``function(...)`` call ``wrapper(original, ...)``, where ``original`` is a copy of the function.
+
+    The function object keeps its identity and gets new code, so modules that have already imported it see the
+    change too.
+    """
+
+    # New code cannot bring a closure along, so the wrapper reaches it as the default of a keyword argument.
+    def forward(*args: Any, _call: Callable[..., Any], **kwargs: Any) -> Any:
+        return _call(*args, **kwargs)
+
+    original = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
+    function.__code__ = forward.__code__
+    function.__defaults__ = None
+    function.__kwdefaults__ = {"_call": functools.partial(wrapper, original)}
 
 
 def loading_with(load: Callable[..., Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call ``function``, in which ``torch.load(...)`` is ``load(the usual one, ...)``."""
+    """Call ``function``. While it runs, ``torch.load(...)`` calls ``load(the original torch.load, ...)``."""
     with patch.object(torch, "load", functools.partial(load, torch.load)):
         return function(*args, **kwargs)
 
 
 def load_own_pickle(load: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) -> Any:
-    """``torch.load``, which also takes the very bytes that this process saved. Other files get no more trust."""
+    """Load ``file`` with ``load``, which is ``torch.load``, and allow any pickle that this process saved.
+
+    Such a checkpoint is recognised by its exact bytes. Other files are trusted no more than torch trusts them.
+    """
     if isinstance(file, str | Path) and Path(file).is_file():
         content = Path(file).read_bytes()
-        if hashlib.sha256(content).digest() in _written:
+        if hashlib.sha256(content).digest() in _saved_checkpoint_digests:
             kwargs["weights_only"] = False
             return load(io.BytesIO(content), *args, **kwargs)
     try:
@@ -62,14 +78,14 @@ def load_own_pickle(load: Callable[..., Any], file: Any, *args: Any, **kwargs: A
 
 
 def _save_and_remember(save: Callable[..., None], trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+    """Save a checkpoint with RecBole's ``save``, and record its digest for ``load_own_pickle``."""
     save(trainer, *args, **kwargs)
-    if trainer.config["local_rank"] == 0:
-        _written.add(
-            hashlib.sha256(
-                Path(kwargs.get("saved_model_file", trainer.saved_model_file)).read_bytes()
-            ).digest()
-        )
+    if trainer.config["local_rank"] == 0:  # The other processes of a distributed run write no file.
+        checkpoint = Path(kwargs.get("saved_model_file", trainer.saved_model_file))
+        _saved_checkpoint_digests.add(hashlib.sha256(checkpoint.read_bytes()).digest())
 
 
 def _set_cells(matrix: scipy.sparse.dok_matrix, cells: dict[tuple[int, int], float]) -> None:
-    matrix[tuple(np.array(list(cells)).T)] = list(cells.values())
+    """Write ``cells``, which maps (row, column) to a value, into ``matrix``."""
+    coordinates = tuple(np.array(list(cells)).T)
+    matrix[coordinates] = list(cells.values())

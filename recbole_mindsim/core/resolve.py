@@ -1,4 +1,4 @@
-"""Layers of defaults, files and flags, merged and checked once."""
+"""Merges the defaults, the config files and the flags into one set of settings, and checks it once."""
 
 import functools
 import inspect
@@ -14,9 +14,9 @@ from recbole_mindsim.core.bundled import PROPERTIES, names_in
 from recbole_mindsim.core.errors import InputError, excerpt, suggestion
 
 PLUG_INS = ("class", "user_model")
-"""The keys of a bundled model's file that name code, as ``module:Class``."""
+"""These keys of a bundled model's YAML file are not settings. They name code, as ``module:Class``."""
 PER_MODEL = "per_model"
-"""The key of a config file that holds settings for single models."""
+"""Under this key, a config file holds a section of settings for every model that needs different ones."""
 
 Schema = TypeVar("Schema", bound=BaseModel)
 Arguments = ParamSpec("Arguments")
@@ -24,8 +24,11 @@ Result = TypeVar("Result")
 
 
 class UnknownSetting(InputError):
+    """The user gave a setting that does not exist. The message suggests the nearest of the ``known`` ones."""
+
     def __init__(self, key: str, known: Iterable[str] = ()) -> None:
-        self.key, self.known = key, list(known)
+        self.key = key
+        self.known = list(known)
         super().__init__(key, self.known)
 
     def __str__(self) -> str:
@@ -33,15 +36,16 @@ class UnknownSetting(InputError):
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """Return the mapping in a YAML file. An empty file gives an empty mapping."""
     try:
         content = yaml.safe_load(path.read_bytes())
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
+        location = f"{path}, line {mark.line + 1}" if mark else path
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(f"{place}: this is not valid YAML: {cause}.") from error
+        raise InputError(f"{location}: this is not valid YAML: {cause}.") from error
     if not isinstance(content, dict | None):
         raise InputError(f'{path} should hold lines of the form "key: value".')
     return {str(key): value for key, value in (content or {}).items()}
@@ -52,7 +56,7 @@ def write_yaml(path: Path, values: dict[str, Any]) -> None:
 
 
 def known_model(name: str) -> str:
-    """The bundled model's name as we spell it."""
+    """Return the exact name of the bundled model that ``name`` spells in any letter case."""
     names = names_in("model")
     for known in names:
         if known.lower() == name.lower():
@@ -63,53 +67,61 @@ def known_model(name: str) -> str:
 
 @functools.cache
 def _bundled(path: Path) -> dict[str, Any]:
+    """Read a YAML file that ships with the package. All callers share the one result."""
     return read_yaml(path)
 
 
 def model_properties(name: str) -> dict[str, Any]:
-    """A bundled model's defaults, and under ``PLUG_INS`` where its code is."""
+    """Return a bundled model's YAML file: its default settings, and the ``PLUG_INS`` keys that name its code."""
     return _bundled(PROPERTIES / "model" / f"{known_model(name)}.yaml")
 
 
 def defaults(model: str | None = None) -> dict[str, Any]:
-    own = model_properties(model) if model else {}
-    return _bundled(PROPERTIES / "overall.yaml") | {key: own[key] for key in own if key not in PLUG_INS}
+    """Return the default settings, overridden by those of the bundled ``model`` if one is named."""
+    properties = model_properties(model) if model else {}
+    model_defaults = {key: value for key, value in properties.items() if key not in PLUG_INS}
+    return _bundled(PROPERTIES / "overall.yaml") | model_defaults
 
 
 def user_values(config_files: Iterable[Path], flags: Mapping[str, Any]) -> dict[str, Any]:
-    """What the user set: files in their order, then flags. A preset's name stands for its file."""
+    """Return the settings that the user gave. A later file overrides an earlier one, and flags override all.
+
+    The name of a preset stands for its file.
+    """
     values: dict[str, Any] = {}
     for file in config_files:
         is_preset = not file.is_file() and str(file) in names_in("preset")
-        values = _over(
-            values,
-            migrations.settings(read_yaml(PROPERTIES / "preset" / f"{file}.yaml" if is_preset else file)),
-        )
-    return _over(values, flags)
+        path = PROPERTIES / "preset" / f"{file}.yaml" if is_preset else file
+        values = _merge(values, migrations.settings(read_yaml(path)))
+    return _merge(values, flags)
 
 
-def _over(earlier: dict[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
-    """A later value also goes over the earlier ones of single models."""
+def _merge(earlier: dict[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """Return ``earlier`` overridden by ``later``. A later general value also overrides earlier per-model ones."""
     sections: dict[str, dict[str, Any]] = {
-        model: {key: value for key, value in own.items() if key not in later}
-        for model, own in earlier.get(PER_MODEL, {}).items()
+        model: {key: value for key, value in section.items() if key not in later}
+        for model, section in earlier.get(PER_MODEL, {}).items()
     }
     try:
-        for model, own in (
-            TypeAdapter(dict[str, dict[str, Any]]).validate_python(later.get(PER_MODEL, {})).items()
-        ):
-            sections[known_model(model)] = sections.get(known_model(model), {}) | own
+        later_sections = TypeAdapter(dict[str, dict[str, Any]]).validate_python(later.get(PER_MODEL, {}))
     except ValidationError as error:
         raise InputError(
             f"{PER_MODEL} should give settings by model, as in {{SASRec: {{dropout: 0.5}}}}."
         ) from error
-    return {key: value for key, value in (earlier | dict(later)).items() if key != PER_MODEL} | (
-        {PER_MODEL: sections} if sections else {}
-    )
+    for name, section in later_sections.items():
+        model = known_model(name)
+        sections[model] = sections.get(model, {}) | section
+    merged = {key: value for key, value in (earlier | dict(later)).items() if key != PER_MODEL}
+    if sections:
+        merged[PER_MODEL] = sections
+    return merged
 
 
 def resolve(schema: type[Schema], base: Mapping[str, Any], given: Mapping[str, Any]) -> Schema:
-    """``given`` over ``base``. Only ``base`` may have keys that ``schema`` lacks."""
+    """Override ``base`` with ``given``, and check the result against ``schema``.
+
+    A key that the schema lacks is ignored in ``base``, and is an error in ``given``.
+    """
     for key in given:
         if key not in schema.model_fields:
             raise UnknownSetting(key, schema.model_fields)
@@ -117,11 +129,11 @@ def resolve(schema: type[Schema], base: Mapping[str, Any], given: Mapping[str, A
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        raise _one_line(error) from error
+        raise _as_input_error(error) from error
 
 
 def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Convert and check a command's arguments by their annotations, so flags can pass as text."""
+    """Convert and check a command's arguments by their annotations, so that flags can be passed as text."""
     validated = validate_call(config=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False))(function)
 
     @functools.wraps(function)
@@ -129,20 +141,23 @@ def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
         try:
             return validated(*args, **kwargs)
         except ValidationError as error:
-            if error.title not in (function.__name__, function.__qualname__):
+            is_about_arguments = error.title in (function.__name__, function.__qualname__)
+            if not is_about_arguments:
                 raise
-            raise _one_line(error, list(inspect.signature(function).parameters)) from error
+            raise _as_input_error(error, list(inspect.signature(function).parameters)) from error
 
     return call
 
 
-def _one_line(error: ValidationError, positional: Sequence[str] = ()) -> InputError:
-    first = error.errors()[0]
-    cause = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    if not first["loc"]:
+def _as_input_error(error: ValidationError, parameter_names: Sequence[str] = ()) -> InputError:
+    """Word pydantic's first complaint as one line. ``parameter_names`` gives positional arguments their names."""
+    complaint = error.errors()[0]
+    cause = complaint["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if not complaint["loc"]:
         return InputError(f"{cause}.")
-    key = first["loc"][0]
-    key = positional[key] if isinstance(key, int) and key < len(positional) else key
-    if first["type"].startswith("missing"):
+    key = complaint["loc"][0]
+    if isinstance(key, int) and key < len(parameter_names):
+        key = parameter_names[key]
+    if complaint["type"].startswith("missing"):
         return InputError(f"{key} is needed: pass --{key}=...")
-    return InputError(f"{key} cannot be {excerpt(first['input'])}: {cause}.")
+    return InputError(f"{key} cannot be {excerpt(complaint['input'])}: {cause}.")

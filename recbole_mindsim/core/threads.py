@@ -1,4 +1,4 @@
-"""How many threads a piece of work gets. Small work is faster on one, and leaves the other cores to others."""
+"""Decides how many threads a job gets. A small job is faster on one thread, and leaves the other cores free."""
 
 import os
 import threading
@@ -9,21 +9,23 @@ import torch
 from threadpoolctl import threadpool_limits
 
 
-def threads_for(count: int, least: int) -> int:
-    """As many as torch has, provided that each gets at ``least`` so many of ``count``."""
-    return 1 if count < 2 * least else min(torch.get_num_threads(), count // least)
+def threads_for(count: int, min_per_thread: int) -> int:
+    """Return how many of torch's threads should share ``count`` items, with at least ``min_per_thread`` apiece."""
+    if count < 2 * min_per_thread:
+        return 1
+    return min(torch.get_num_threads(), count // min_per_thread)
 
 
 @contextmanager
 def limited_to(threads: int) -> Iterator[None]:
-    """For torch, NumPy and scikit-learn alike."""
-    before = torch.get_num_threads()
+    """Limit torch, NumPy and scikit-learn to this many threads inside the ``with`` block."""
+    previous_threads = torch.get_num_threads()
     try:
         with threadpool_limits(threads):
             torch.set_num_threads(threads)
             yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(previous_threads)
 
 
 if hasattr(os, "register_at_fork"):
@@ -32,7 +34,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class OneAtATime:
-    """A lock that a thread may take again. A copy of whatever holds it gets a new one."""
+    """A reentrant lock whose owner can still be copied or pickled. The copy gets a new lock."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
