@@ -1,4 +1,4 @@
-"""MIND by name, from Hugging Face."""
+"""Downloads the MIND data set from Hugging Face when the user asks for it by name."""
 
 import logging
 import zipfile
@@ -14,15 +14,23 @@ logger = logging.getLogger(__name__)
 
 
 def mind_size(dataset: Path) -> str | None:
-    """The size of MIND that ``dataset`` names. A folder of that name comes first."""
+    """Return the size of MIND that ``dataset`` names, such as "MINDsmall", or None if it names none.
+
+    An existing folder of that name takes precedence, and gives None too.
+    """
     return None if dataset.exists() else _SIZES.get(str(dataset).lower())
 
 
 def downloaded(size: str, settings: DataSettings, test_set: bool = False) -> Path:
-    """The folder that holds the train and dev zips of ``size`` or, with ``test_set``, MINDlarge's test zip."""
+    """Return the folder that holds the train and dev zips of ``size``, after downloading any that are missing.
+
+    With ``test_set``, the result for MINDlarge is its test zip. The other sizes have none.
+    """
     parts = ["test"] if test_set and size == "MINDlarge" else ["train", "dev"]
-    folder, names = settings.cache / "downloads" / size, [f"{size}_{part}.zip" for part in parts]
-    missing = [name for name in names if not zipfile.is_zipfile(folder / name)]  # absent, or cut short
+    folder = settings.cache / "downloads" / size
+    names = [f"{size}_{part}.zip" for part in parts]
+    # A zip that was cut short counts as missing.
+    missing = [name for name in names if not zipfile.is_zipfile(folder / name)]
     if missing and not settings.accept_mind_license:
         raise InputError(
             f"{size} is under the Microsoft Research License Terms, for non-commercial research. Read them at "
@@ -40,9 +48,8 @@ def downloaded(size: str, settings: DataSettings, test_set: bool = False) -> Pat
                 local_dir=folder,
                 force_download=(folder / name).exists(),
             )
-        except (
-            Exception
-        ) as error:  # those of the hub, of its HTTP client and of its storage share no base class
+        except Exception as error:
+            # The errors of the hub, of its HTTP client and of its storage share no base class.
             raise InputError(
                 f"{name} could not be downloaded ({type(error).__name__}). Get {' and '.join(names)} from the "
                 f"Hugging Face dataset {_REPOSITORY}, and put them in {folder}, "

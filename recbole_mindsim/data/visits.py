@@ -1,4 +1,4 @@
-"""A log as each user lived it: impressions in order, grouped into visits."""
+"""Puts every user's impressions in order of time, and groups them into visits."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,51 +11,60 @@ VISIT_GAP = 1800
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Some impressions by user and then by time, watched until ``end``."""
+    """Impressions sorted by user and then by time. Every array has one entry per impression."""
 
-    rows: np.ndarray  # where each stands among those that it was made from
+    rows: np.ndarray  # its index in the arrays that ``of`` was given
     user: np.ndarray  # numbered from 0
     time: np.ndarray
-    wait: np.ndarray  # seconds until the user's next impression or, without one, until the end
-    has_next: np.ndarray
+    wait: np.ndarray  # seconds until the user's next impression or, without one, until observation ends
+    has_next: np.ndarray  # whether the user has a later impression
     visit: np.ndarray  # numbered from 0, over all users
-    place: np.ndarray  # in the visit, from 1
+    place: np.ndarray  # its number within the visit, from 1
 
     @classmethod
     def of(cls, user: np.ndarray, time: np.ndarray, end: float) -> Self:
+        """Sort impressions by their ``user`` and ``time``. The users were observed until the time ``end``."""
         rows = np.lexsort((time, user))
-        user, time = np.unique(user[rows], return_inverse=True)[1], time[rows]
+        _, user = np.unique(user[rows], return_inverse=True)
+        time = time[rows]
         has_next = np.append(user[1:] == user[:-1], False)
         wait = np.where(has_next, np.roll(time, -1), end) - time
-        begins = np.roll(~has_next | (wait >= VISIT_GAP), 1)
-        visit = np.cumsum(begins) - 1
-        return cls(
-            rows, user, time, wait, has_next, visit, np.arange(len(rows)) - np.flatnonzero(begins)[visit] + 1
-        )
+        ends_visit = ~has_next | (wait >= VISIT_GAP)
+        begins_visit = np.roll(ends_visit, 1)
+        visit = np.cumsum(begins_visit) - 1
+        visit_starts = np.flatnonzero(begins_visit)
+        number_in_visit = np.arange(len(rows)) - visit_starts[visit] + 1
+        return cls(rows, user, time, wait, has_next, visit, number_in_visit)
 
     @property
     def stayed(self) -> np.ndarray:
+        """Whether the user had another impression in the same visit."""
         return self.has_next & (self.wait < VISIT_GAP)
 
     @property
     def returned(self) -> np.ndarray:
-        """Whether each is the last of a visit after which the user was seen again."""
+        """Whether the impression is the last of a visit after which the user was seen again."""
         return self.has_next & (self.wait >= VISIT_GAP)
 
     @property
     def is_decided(self) -> np.ndarray:
-        """Whether the log goes on for long enough to tell if the user stayed."""
+        """Whether the log continues long enough after the impression to tell if the user stayed."""
         return self.has_next | (self.wait >= VISIT_GAP)
 
 
 def earlier_sums(groups: np.ndarray, times: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each entry, the sum of the ``values`` [entries, ...] of its group at strictly earlier ``times``."""
-    starts = groups.astype(np.int64) * len(times)
-    keys = starts + np.unique(times, return_inverse=True)[1]
+    """Return, for every entry, the sum of the ``values`` in its group that have strictly earlier ``times``.
+
+    ``groups`` and ``times`` are [entries]. ``values`` and the result are [entries, ...].
+    """
+    # One integer key per entry sorts the entries by group and then by time.
+    group_start_keys = groups.astype(np.int64) * len(times)
+    _, time_ranks = np.unique(times, return_inverse=True)
+    keys = group_start_keys + time_ranks
     order = np.argsort(keys, kind="stable")
-    running = np.concatenate(
-        [np.zeros_like(values[:1], float), np.cumsum(values[order], axis=0, dtype=float)]
-    )
-    return np.asarray(
-        running[np.searchsorted(keys[order], keys)] - running[np.searchsorted(keys[order], starts)]
-    )
+    sorted_keys = keys[order]
+    leading_zero = np.zeros_like(values[:1], float)
+    running_sums = np.concatenate([leading_zero, np.cumsum(values[order], axis=0, dtype=float)])
+    sums_before_entry = running_sums[np.searchsorted(sorted_keys, keys)]
+    sums_before_group = running_sums[np.searchsorted(sorted_keys, group_start_keys)]
+    return np.asarray(sums_before_entry - sums_before_group)

@@ -1,4 +1,4 @@
-"""MIND's entities, ``entity_embedding.vec``, and triples of a knowledge graph."""
+"""Reads MIND's entities, their vectors in ``entity_embedding.vec``, and the triples of a knowledge graph."""
 
 import json
 import re
@@ -15,37 +15,44 @@ from recbole_mindsim.data.tables.files import TextFile
 
 
 def entity_ids(cell: str) -> list[str]:
-    """The Wikidata ids in a cell of MIND's entities."""
+    """Return the Wikidata ids in ``cell``, which holds MIND's JSON list of the entities in a title or abstract."""
     return [str(entity["WikidataId"]) for entity in json.loads(cell or "[]")]
 
 
 class Mention(NamedTuple):
-    """An entity in a title or an abstract."""
+    """An entity that is named in a title or an abstract."""
 
-    entity: str
+    entity: str  # its Wikidata id
     kind: str  # a letter, such as P for a person
-    spans: list[tuple[int, int]]  # of characters, for each time that it is named
+    spans: list[tuple[int, int]]  # the start and end, in characters, of every occurrence
 
 
 def mentions(cell: str) -> list[Mention]:
-    """Only the id is required of an entity. Details that are not in MIND's form are left out."""
-    found = []
+    """Parse ``cell``, which holds MIND's JSON list of the entities in a title or abstract.
+
+    Only the id is required of an entity. Details that are not in MIND's form are left out.
+    """
+    parsed = []
     for entity in json.loads(cell or "[]"):
         spans = []
         with suppress(KeyError, TypeError, ValueError, OverflowError):
-            places = zip(entity["OccurrenceOffsets"], entity["SurfaceForms"], strict=False)
-            spans = [(int(start), int(start) + len(words)) for start, words in places]
-        found.append(Mention(str(entity["WikidataId"]), str(entity.get("Type", "")), spans))
-    return found
+            occurrences = zip(entity["OccurrenceOffsets"], entity["SurfaceForms"], strict=False)
+            spans = [(int(start), int(start) + len(words)) for start, words in occurrences]
+        parsed.append(Mention(str(entity["WikidataId"]), str(entity.get("Type", "")), spans))
+    return parsed
 
 
 def read_triples(path: Path) -> Iterator[list[str]]:
-    """Head, relation and tail of each line. A heading, as in RecBole's ``.kg``, names no entity and does no harm."""
+    """Yield the head, the relation and the tail on every line of a file.
+
+    A header line, as in RecBole's ``.kg`` files, is yielded too. It names no entity, so it does no harm.
+    """
     if not path.is_file():
         raise InputError(f"triples is {path}, but there is no such file.")
     with TextFile(path, has_setting=False).open() as text:
         for number, line in enumerate(text, 1):
-            if len(cells := re.findall(r'[^\s,;"]+', line)) == 3:
+            cells = re.findall(r'[^\s,;"]+', line)
+            if len(cells) == 3:
                 yield cells
             elif cells:
                 raise InputError(
@@ -54,22 +61,30 @@ def read_triples(path: Path) -> Iterator[list[str]]:
 
 
 def read_entity_vectors(files: Iterable[Traversable], skip: int = 0) -> dict[str, np.ndarray]:
+    """Return the vectors in ``files`` by entity id. The first ``skip`` lines of a file are its header."""
     vectors: dict[str, np.ndarray] = {}
-    size = 0
+    expected_size = 0
     for file in files:
         with TextFile(file, has_setting=False).open() as text:
             for number, line in enumerate(text, 1):
-                if number <= skip or not (cells := line.split()):
+                cells = line.split()
+                if number <= skip or not cells:
                     continue
-                try:
-                    with np.errstate(over="ignore"):
-                        vector = np.array(cells[1:], np.float32)
-                except ValueError:
-                    vector = np.array([np.nan])
-                size = size or len(vector)
-                if not 0 < len(vector) == size or not np.isfinite(vector).all():
+                vector = _parse_vector(cells[1:])
+                if vector is None or (expected_size and len(vector) != expected_size):
                     raise InputError(
                         f"{file}, line {number}: expected an id and as many numbers as on other lines."
                     )
+                expected_size = len(vector)
                 vectors[cells[0]] = vector
     return vectors
+
+
+def _parse_vector(cells: list[str]) -> np.ndarray | None:
+    """Return the numbers in ``cells``, or None unless there is at least one and all are finite."""
+    try:
+        with np.errstate(over="ignore"):
+            vector = np.array(cells, np.float32)
+    except ValueError:
+        return None
+    return vector if len(vector) and np.isfinite(vector).all() else None

@@ -15,22 +15,38 @@ from recbole_mindsim.data.tables.times import mind_times
 
 
 def write_mind(log: Log, folder: Path, origin: dict[str, Any]) -> None:
-    """Write ``log``, marked as synthetic with ``origin`` as the record of how it was made."""
-    ids = news_vocabulary(log.news)
-    words = pa.concat_arrays([pc.binary_join_element_wise(ids, label, "") for label in ("", "-0", "-1")])
+    """Write ``log`` into ``folder``, marked as synthetic. ``origin`` is the record of how it was made."""
+    _write_behaviors(log, folder / "behaviors.tsv")
+    _write_articles(log, folder / "news.tsv")
+    write_json(folder / SYNTHETIC_MARK, {"format": 1, **origin})
+
+
+def _write_behaviors(log: Log, path: Path) -> None:
+    """Write a line for every impression: its id, the user, the time, the history and the candidates."""
+    article_ids = news_vocabulary(log.news)
+    # A candidate is written as "N1", "N1-0" or "N1-1" for the label -1 (unlabelled), 0 or 1. The vocabulary has a
+    # section with all articles for every label.
+    candidate_vocabulary = pa.concat_arrays(
+        [pc.binary_join_element_wise(article_ids, suffix, "") for suffix in ("", "-0", "-1")]
+    )
     times = pa.array(mind_times(log.time), pa.string())
-    with (folder / "behaviors.tsv").open("wb") as file:
+    with path.open("wb") as file:
         for rows in row_blocks(len(log)):
-            candidates, labels = log.candidates.take(rows), log.labels.take(rows).values.astype(np.int32)
+            candidates = log.candidates.take(rows)
+            labels = log.labels.take(rows).values.astype(np.int32)
+            section_starts = (labels + 1) * len(article_ids)
             columns = [
                 log.impression_ids.take(rows),
                 log.user_ids.take(log.user[rows]),
                 times.take(rows),
-                join_words(log.histories.take(log.reader[rows]), ids),
-                join_words(candidates.like(candidates.values + (labels + 1) * len(ids)), words),
+                join_words(log.histories.take(log.reader[rows]), article_ids),
+                join_words(candidates.like(candidates.values + section_starts), candidate_vocabulary),
             ]
             write_lines(file, columns)
-    with (folder / "news.tsv").open("wb") as file:
-        cells = [log.news[name].combine_chunks() for name in NEWS_COLUMNS]
-        write_lines(file, [pc.replace_substring_regex(column, r"\p{Cc}", " ") for column in cells])
-    write_json(folder / SYNTHETIC_MARK, {"format": 1, **origin})
+
+
+def _write_articles(log: Log, path: Path) -> None:
+    """Write a line for every article. MIND has no quoting, so control characters such as tabs become spaces."""
+    with path.open("wb") as file:
+        columns = [log.news[name].combine_chunks() for name in NEWS_COLUMNS]
+        write_lines(file, [pc.replace_substring_regex(column, r"\p{Cc}", " ") for column in columns])

@@ -1,4 +1,4 @@
-"""A log as the cache holds it: its arrays as they are, so that loading parses nothing."""
+"""Writes and reads the cached form of a log. It holds the arrays as they are, so that loading parses nothing."""
 
 import json
 from dataclasses import fields
@@ -15,7 +15,8 @@ from recbole_mindsim.data.ragged import Ragged
 
 
 def write_packed(log: Log, folder: Path) -> None:
-    facts = {}
+    """Write every array or table of ``log`` to a file named after its field, and the other fields as JSON."""
+    scalar_fields = {}
     for name in (field.name for field in fields(log)):
         value = getattr(log, name)
         if isinstance(value, Ragged):
@@ -28,23 +29,23 @@ def write_packed(log: Log, folder: Path) -> None:
             columns = value if isinstance(value, pa.Table) else pa.table({name: value})
             pyarrow.feather.write_feather(columns, folder / f"{name}.arrow")
         else:
-            facts[name] = value
-    write_json(folder / "facts.json", facts)
+            scalar_fields[name] = value
+    write_json(folder / "facts.json", scalar_fields)
 
 
 def read_packed(folder: Path, name: str) -> Log:
+    """Read the log that ``write_packed`` wrote into ``folder``, and give it this ``name``."""
     values: dict[str, Any] = json.loads((folder / "facts.json").read_bytes()) | {"name": name}
     for path in folder.glob("*.npy"):
         values[path.stem] = np.load(path)
     for path in folder.glob("*.npz"):
         with np.load(path) as arrays:
-            is_lists = "offsets" in arrays
-            values[path.stem] = (
-                Ragged(**arrays)
-                if is_lists
-                else dict(zip(arrays["ids"].tolist(), arrays["vectors"], strict=True))
-            )
+            if "offsets" in arrays:
+                values[path.stem] = Ragged(**arrays)
+            else:
+                values[path.stem] = dict(zip(arrays["ids"].tolist(), arrays["vectors"], strict=True))
     for path in folder.glob("*.arrow"):
         columns = pyarrow.feather.read_table(path).combine_chunks()
-        values[path.stem] = columns[0].combine_chunks() if columns.column_names == [path.stem] else columns
+        is_single_array = columns.column_names == [path.stem]
+        values[path.stem] = columns[0].combine_chunks() if is_single_array else columns
     return Log(**values)

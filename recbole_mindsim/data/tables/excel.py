@@ -1,4 +1,4 @@
-"""An Excel sheet as the text that it would be saved as, so that a line's number is its row's."""
+"""Reads an Excel sheet as the CSV text that it would be saved as, so that line numbers are its row numbers."""
 
 import csv
 import io
@@ -15,9 +15,14 @@ from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data import limits
 from recbole_mindsim.data.tables.files import TextFile
 
+_SMALLEST_INEXACT_NUMBER = 1e15
+"""Excel keeps 15 significant digits, so a number from this size up may have lost its last ones."""
+
 
 @dataclass(frozen=True)
 class Sheet(TextFile):
+    """One sheet of a workbook, which opens like a CSV file."""
+
     title: str = ""
     text: str = ""
 
@@ -30,46 +35,52 @@ class Sheet(TextFile):
 
 
 def sheets_of(file: Traversable) -> list[Sheet]:
-    """Those that hold anything. A formula counts as the value that was saved with it or, without one, as its text."""
+    """Return the sheets of a workbook that are not empty.
+
+    A formula counts as the value that was saved with it or, if none was saved, as its text.
+    """
     import openpyxl
 
     try:
         with file.open("rb") as stream, warnings.catch_warnings(action="ignore"):
-            limits.check_unpacked(
-                file, sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
-            )
-            typed, values = (
-                openpyxl.load_workbook(stream, read_only=True, data_only=only) for only in (False, True)
-            )
+            unpacked_bytes = sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
+            limits.check_unpacked(file, unpacked_bytes)
+            with_formulas = openpyxl.load_workbook(stream, read_only=True, data_only=False)
+            with_values = openpyxl.load_workbook(stream, read_only=True, data_only=True)
             sheets = [
-                Sheet(file, None, own.title, _as_csv(own, values[own.title])) for own in typed.worksheets
+                Sheet(file, title=worksheet.title, text=_as_csv(worksheet, with_values[worksheet.title]))
+                for worksheet in with_formulas.worksheets
             ]
     except InputError:
         raise
-    except Exception as error:  # those of the zip, of its XML and of openpyxl share no base class
+    except Exception as error:  # The errors of the zip, of its XML and of openpyxl share no base class.
         raise InputError(f"{file} cannot be read as an Excel workbook ({type(error).__name__}).") from error
     return [sheet for sheet in sheets if sheet.text.strip('",\n')]
 
 
-def _cells(sheet: Any) -> list[list[str]]:
-    sheet.reset_dimensions()  # some programs save wrong ones
-    return [[_as_text(cell) for cell in row] for row in sheet.iter_rows(values_only=True)]
+def _text_rows(worksheet: Any) -> list[list[str]]:
+    worksheet.reset_dimensions()  # Certain programs save wrong dimensions.
+    return [[_as_text(cell) for cell in row] for row in worksheet.iter_rows(values_only=True)]
 
 
-def _as_csv(typed: Any, values: Any) -> str:
-    rows = _cells(typed)
+def _as_csv(with_formulas: Any, with_values: Any) -> str:
+    """Return a worksheet as CSV text. It is given twice: with its formulas, and with their saved values."""
+    rows = _text_rows(with_formulas)
     if any(cell.startswith("=") for row in rows for cell in row):
         rows = [
-            [a or b for a, b in zip(*pair, strict=True)] for pair in zip(_cells(values), rows, strict=True)
+            [value or formula for value, formula in zip(value_row, formula_row, strict=True)]
+            for value_row, formula_row in zip(_text_rows(with_values), rows, strict=True)
         ]
-    width, text = max(map(len, rows), default=0), io.StringIO()
+    width = max(map(len, rows), default=0)
+    text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(row + [""] * (width - len(row)) for row in rows)
     return text.getvalue()
 
 
 def _as_text(cell: Any) -> str:
+    """Return a cell's value as text. A time at midnight becomes a date alone."""
     if isinstance(cell, datetime) and cell.time() == time():
         return cell.date().isoformat()
-    if isinstance(cell, int | float) and abs(cell) >= 1e15:  # Excel keeps 15 digits, and this form says so
-        return f"{cell:.14E}"
+    if isinstance(cell, int | float) and abs(cell) >= _SMALLEST_INEXACT_NUMBER:
+        return f"{cell:.14E}"  # Scientific notation shows that the number was rounded.
     return "" if cell is None else str(cell).replace("\r\n", "\n")
