@@ -1,1 +1,1 @@
-"""What a model is fed: text vectors, signals and batches."""
+"""This package makes a model's inputs: text vectors, signals and batches."""

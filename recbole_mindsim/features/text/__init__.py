@@ -1,1 +1,1 @@
-"""Titles to vectors, and their cache."""
+"""This package turns titles into vectors, and caches them."""
