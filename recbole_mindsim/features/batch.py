@@ -1,4 +1,4 @@
-"""The tensors that models are given."""
+"""Defines the batches of tensors that models are given."""
 
 from typing import Any, Self
 
@@ -9,13 +9,14 @@ from torch import Tensor
 
 
 class Tensors(Interaction):
-    """An ``Interaction`` made from arrays, which keeps its class on the way to a device."""
+    """A RecBole ``Interaction`` that is made from arrays, and keeps its class when it moves to a device."""
 
     @classmethod
     def of(cls, **arrays: np.ndarray) -> Self:
-        kinds = {"f": torch.float32, "b": torch.bool, "i": torch.int64}
+        """Turn the named ``arrays`` into tensors: floats become float32, and integers become int64."""
+        dtypes = {"f": torch.float32, "b": torch.bool, "i": torch.int64}
         return cls(
-            {name: torch.as_tensor(array, dtype=kinds[array.dtype.kind]) for name, array in arrays.items()}
+            {name: torch.as_tensor(array, dtype=dtypes[array.dtype.kind]) for name, array in arrays.items()}
         )
 
     def to(self, device: Any, selected_field: Any = None) -> Self:
@@ -23,11 +24,11 @@ class Tensors(Interaction):
 
 
 class Batch(Tensors):
-    """Impressions, a row each. News is given by number, and lists are padded on the right with 0.
+    """A batch has one row per impression. Articles are given by number, and lists are padded on the right with 0.
 
     Attributes:
         history: [batch, length], the user's latest clicks before the impression, oldest first.
-        candidates: [batch, candidates], the news that was shown.
+        candidates: [batch, candidates], the articles that were shown.
         labels: [batch, candidates], 1.0 for a click. Only training batches have them.
         user: [batch], the user's number, or 0 for a user with no training impression.
 
@@ -39,23 +40,28 @@ class Batch(Tensors):
     candidates: Tensor
     labels: Tensor
     user: Tensor
-    # MINDSim reads the history in its two parts: from before the log, and in it.
+    # MINDSim reads the history in two parts: the clicks from before the log, and those within it.
     prior_history: Tensor
     log_clicks: Tensor
-    # For a model that reads signals
-    signals: Tensor  # [batch, candidates, its ``signal_names``]
-    labels_hidden: Tensor  # [batch]
-    # For a model that reads the click graph, on a log: [batch, news, size + 1], from ``ClickGraph.readers_of``.
+    # Only a model that reads signals gets these two.
+    signals: Tensor  # [batch, candidates, the model's ``signal_names``]
+    labels_hidden: (
+        Tensor  # [batch], true if the signals leave out clicks, as they do with earlier_clicks=false
+    )
+    # Only a model that reads the click graph gets these two, and only for logged impressions.
+    # They are [batch, articles, size + 1], as ``ClickGraph.readers_of`` returns them.
     history_readers: Tensor
     candidates_readers: Tensor
 
 
 class ReaderBatch(Tensors):
-    """All training impressions of some readers, for MINDSim's one pass over each reader's clicks."""
+    """All training impressions of a group of readers, so that MINDSim needs only one pass over a reader's clicks."""
 
-    reader: Tensor  # [readers]
-    log_clicks: Tensor  # [readers, clicks]
-    owner: Tensor  # [impressions], the row of ``log_clicks``
-    seen: Tensor  # [impressions], how many of its clicks came before
+    reader: Tensor  # [readers], their numbers in the log
+    log_clicks: Tensor  # [readers, clicks], their clicks within the log, oldest first
+    owner: Tensor  # [impressions], the row of the impression's reader in ``log_clicks``
+    seen: Tensor  # [impressions], how many clicks in that row came before the impression
     candidates: Tensor  # [impressions, candidates]
-    click_order: Tensor  # [impressions, clicks], the clicks' columns in ``candidates`` plus one
+    click_order: (
+        Tensor  # [impressions, clicks], the clicked columns of ``candidates`` plus one, in a random order
+    )

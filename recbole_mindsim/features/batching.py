@@ -1,4 +1,4 @@
-"""Which impressions, histories or readers go into a batch together: those of like length."""
+"""Makes the training batches of an epoch. Lists of similar length share a batch, so that little is padding."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,12 +10,15 @@ from recbole_mindsim.data.splits import PARTS
 from recbole_mindsim.features.batch import Batch, ReaderBatch, Tensors
 from recbole_mindsim.features.dataset import NewsDataset
 
-_NEGATIVES = 256
+_SHARED_NEGATIVES = 256
+"""All histories in a batch are trained against the same sample of this many articles."""
+_LOG_LENGTH_JITTER = 0.7
+"""This is about log(2), so lists whose lengths are within a factor of 2 mix at random."""
 
 
 @dataclass(frozen=True)
 class Batches:
-    """Groups of rows, each made into tensors only when its turn comes."""
+    """The batches of an epoch. ``make`` turns a group of indices into tensors only when its turn comes."""
 
     groups: list[np.ndarray]
     make: Callable[[np.ndarray], Tensors]
@@ -27,80 +30,112 @@ class Batches:
         return map(self.make, self.groups)
 
 
-def like_length(
-    lengths: np.ndarray, size: int, rng: np.random.Generator, counts: np.ndarray | int = 1
+def _random_length_groups(
+    lengths: np.ndarray, batch_size: int, rng: np.random.Generator, counts: np.ndarray | int = 1
 ) -> list[np.ndarray]:
-    """Random groups of indices in random order. The ``counts`` of a group add up to about ``size``."""
-    order = np.argsort(np.log1p(lengths) + rng.uniform(0, 0.7, len(lengths)))  # alike within a factor of 2
-    ends = np.cumsum(np.broadcast_to(counts, lengths.shape)[order])
-    group = (ends - 1) * -(-ends[-1] // size) // ends[-1]  # equal shares, so no last group is tiny
-    groups = np.split(order, np.flatnonzero(np.diff(group)) + 1)
+    """Divide lists into random groups of similar ``lengths``, and return the groups' indices in random order.
+
+    ``counts`` says how many examples a list stands for. Those of a group add up to about ``batch_size``.
+    """
+    order = np.argsort(np.log1p(lengths) + rng.uniform(0, _LOG_LENGTH_JITTER, len(lengths)))
+    running_counts = np.cumsum(np.broadcast_to(counts, lengths.shape)[order])
+    total_count = running_counts[-1]
+    group_count = (total_count + batch_size - 1) // batch_size
+    # All groups get equal shares of the examples, so that the last one is not tiny.
+    group_numbers = (running_counts - 1) * group_count // total_count
+    groups = np.split(order, np.flatnonzero(np.diff(group_numbers)) + 1)
     return [groups[index] for index in rng.permutation(len(groups))]
 
 
 def impression_batches(data: NewsDataset, rng: np.random.Generator) -> Batches:
-    rows = data.rows[data.log.rankable[data.rows]]
-    groups = like_length(data.log.candidates.lengths[rows], data.settings.train_batch_size, rng)
-    return Batches(groups, lambda group: data.batch(rows[group], labels=data.log.labels.padded(rows[group])))
+    """Return batches with a row for every impression that has both a click and a non-click."""
+    log = data.log
+    rows = data.rows[log.rankable[data.rows]]
+
+    def make(group: np.ndarray) -> Batch:
+        return data.batch(rows[group], labels=log.labels.padded(rows[group]))
+
+    groups = _random_length_groups(log.candidates.lengths[rows], data.settings.train_batch_size, rng)
+    return Batches(groups, make)
 
 
 def sampled_batches(data: NewsDataset, negatives: int, rng: np.random.Generator) -> Batches:
-    """A row for each click, with up to ``negatives`` of its impression's non-clicks."""
+    """Return batches with a row for every click, grouped by the length of the history.
+
+    The first candidate is the click. It is followed by up to ``negatives`` random non-clicks of its impression.
+    """
     log = data.log
-    rows = data.rows[log.rankable[data.rows]]
-    clicks = log.clicks.take(rows)
-    rows = rows[clicks.owners()]
+    rankable_rows = data.rows[log.rankable[data.rows]]
+    clicks = log.clicks.take(rankable_rows)
+    row_of_click = rankable_rows[clicks.owners()]
 
     def make(group: np.ndarray) -> Batch:
-        ignored = log.candidates.take(rows[group]).where(log.labels.take(rows[group]).values == 0)
-        drawn = ignored.sorted_by(rng.random(len(ignored.values))).padded(np.arange(len(group)), negatives)
+        rows = row_of_click[group]
+        unclicked = log.candidates.take(rows).where(log.labels.take(rows).values == 0)
+        shuffled = unclicked.sorted_by(rng.random(len(unclicked.values)))
+        drawn = shuffled.padded(np.arange(len(group)), last=negatives)
         candidates = np.column_stack([clicks.values[group], drawn])
-        labels = np.tile(np.arange(candidates.shape[1]) == 0, (len(group), 1))
-        return data.batch(rows[group], candidates, labels)
+        is_first_column = np.arange(candidates.shape[1]) == 0
+        return data.batch(rows, candidates, labels=np.tile(is_first_column, (len(group), 1)))
 
-    lengths = np.minimum(
-        log.histories.lengths[log.reader[rows]] + data.past.seen[rows], data.settings.MAX_ITEM_LIST_LENGTH
-    )
-    return Batches(like_length(lengths, data.settings.train_batch_size, rng), make)
+    full_lengths = log.histories.lengths[log.reader[row_of_click]] + data.past.seen[row_of_click]
+    history_lengths = np.minimum(full_lengths, data.settings.MAX_ITEM_LIST_LENGTH)
+    return Batches(_random_length_groups(history_lengths, data.settings.train_batch_size, rng), make)
 
 
-def history_batches(histories: Ragged, size: int, rng: np.random.Generator) -> Batches:
-    """Each history, with negatives for the whole batch drawn from all of them."""
+def history_batches(histories: Ragged, batch_size: int, rng: np.random.Generator) -> Batches:
+    """Return batches with a row for every history. A batch's negatives are drawn from all ``histories``."""
 
     def make(group: np.ndarray) -> Tensors:
-        return Tensors.of(history=histories.padded(group), negatives=rng.choice(histories.values, _NEGATIVES))
+        negatives = rng.choice(histories.values, _SHARED_NEGATIVES)
+        return Tensors.of(history=histories.padded(group), negatives=negatives)
 
-    return Batches(like_length(histories.lengths, size, rng), make)
+    return Batches(_random_length_groups(histories.lengths, batch_size, rng), make)
 
 
 def reader_batches(data: NewsDataset, rng: np.random.Generator) -> Batches:
-    """Each reader's impressions together. Logs record no order of clicks, so each epoch draws one."""
-    log, past = data.log, data.past
+    """Return batches that keep a reader's impressions together. Impressions without a click are left out.
+
+    Logs record no order of the clicks within an impression, so every epoch draws one.
+    """
+    log = data.log
+    past = data.past
     rows = data.rows[log.clicks.lengths[data.rows] > 0]
     rows = rows[np.argsort(log.reader[rows], kind="stable")]
-    readers, counts = np.unique(log.reader[rows], return_counts=True)
-    rows_of = Ragged.from_lengths(rows, counts)
-    needed = np.maximum.reduceat(past.seen[rows], rows_of.offsets[:-1])
-    impression = np.cumsum(np.diff(past.impression_of_click, prepend=-1) != 0)
-    # The test days draw no random number, or their count of clicks would change what is trained.
-    shuffle = np.zeros(len(impression))
-    drawn = data.split.part[past.impression_of_click] != PARTS.index("test")
-    shuffle[drawn] = rng.random(drawn.sum())
-    clicks = past.clicks.values[np.argsort(impression + shuffle, kind="stable")]
+    readers, impression_counts = np.unique(log.reader[rows], return_counts=True)
+    rows_by_reader = Ragged.from_lengths(rows, impression_counts)
+    # A reader's row needs as many clicks as the impression that sees the most.
+    clicks_needed = np.maximum.reduceat(past.seen[rows], rows_by_reader.offsets[:-1])
+    shuffled_clicks = _shuffled_within_impressions(data, rng)
 
     def make(group: np.ndarray) -> ReaderBatch:
-        own = rows_of.take(group)
-        candidates, labels = log.candidates.padded(own.values), log.labels.take(own.values)
-        columns = labels.like(positions(labels.lengths) + 1).where(labels.values == 1)
-        columns = columns.sorted_by(rng.random(len(columns.values)))
+        impressions = rows_by_reader.take(group)
+        candidates = log.candidates.padded(impressions.values)
+        labels = log.labels.take(impressions.values)
+        columns_from_one = labels.like(positions(labels.lengths) + 1)
+        clicked_columns = columns_from_one.where(labels.values == 1)
+        click_order = clicked_columns.sorted_by(rng.random(len(clicked_columns.values)))
         return ReaderBatch.of(
             reader=readers[group],
-            log_clicks=windows(clicks, past.clicks.offsets[readers[group]], needed[group]),
-            owner=own.owners(),
-            seen=past.seen[own.values],
+            log_clicks=windows(shuffled_clicks, past.clicks.offsets[readers[group]], clicks_needed[group]),
+            owner=impressions.owners(),
+            seen=past.seen[impressions.values],
             candidates=candidates,
-            click_order=columns.padded(np.arange(len(columns))),
-            **data.signal_fields(own.values, candidates),
+            click_order=click_order.padded(np.arange(len(click_order))),
+            **data.signal_fields(impressions.values, candidates),
         )
 
-    return Batches(like_length(needed, data.settings.train_batch_size, rng, counts), make)
+    groups = _random_length_groups(clicks_needed, data.settings.train_batch_size, rng, impression_counts)
+    return Batches(groups, make)
+
+
+def _shuffled_within_impressions(data: NewsDataset, rng: np.random.Generator) -> np.ndarray:
+    """Return ``data.past.clicks.values`` with the clicks of every impression in random order."""
+    impression_of_click = data.past.impression_of_click
+    begins_impression = np.diff(impression_of_click, prepend=-1) != 0
+    impression_ranks = np.cumsum(begins_impression)
+    # The test days draw no random number, or their count of clicks would change what is trained.
+    is_shuffled = data.split.part[impression_of_click] != PARTS.index("test")
+    random_fractions = np.zeros(len(impression_ranks))
+    random_fractions[is_shuffled] = rng.random(is_shuffled.sum())
+    return data.past.clicks.values[np.argsort(impression_ranks + random_fractions, kind="stable")]

@@ -1,4 +1,4 @@
-"""A split log with its news vectors, as RecBole's loaders, trainers and models expect a dataset."""
+"""Presents a split log and its news vectors as the dataset that RecBole's loaders, trainers and models expect."""
 
 import copy
 from pathlib import Path
@@ -27,10 +27,11 @@ from recbole_mindsim.features.traffic import Traffic
 
 
 class NewsDataset(Tokens):
-    """Impressions as flat arrays, padded one batch at a time.
+    """A dataset of impressions, which are held as flat arrays and padded one batch at a time.
 
-    RecBole's own ``Dataset`` pads every list to the longest at load time, which takes many gigabytes
-    for MINDlarge. ``build`` gives the three parts, which share all arrays and differ in ``rows``.
+    RecBole's ``Dataset`` pads every list to the longest at load time, which takes many gigabytes for MINDlarge.
+    ``build`` gives the training, validation and test parts. They share all arrays, and differ only in ``rows``:
+    the indices of their impressions in the log.
     """
 
     def __init__(
@@ -40,24 +41,33 @@ class NewsDataset(Tokens):
         fitted: Fitted | None = None,
         news_vectors: np.ndarray | None = None,
     ) -> None:
-        """With a run's ``fitted`` parts and its ``news_vectors``, the text model loads only if a model asks."""
-        self.settings = settings = settings_of(config, Settings)
-        if split is None and settings.simulated_users:
-            raise InputError(
-                "Under run_recbole, train on the files that recbole_mindsim.add_users writes, without simulated_users."
-            )
-        self.split = split = split or split_log(read_log(Path(config["data_path"]), settings), settings)
+        """Without a ``split``, as when RecBole builds the dataset, this reads and splits the log in ``config``.
+
+        Given a saved run's ``fitted`` parts and ``news_vectors``, it loads the text model only if a model needs it.
+        """
+        settings = settings_of(config, Settings)
+        if split is None:
+            if settings.simulated_users:
+                raise InputError(
+                    "Under run_recbole, train on the files that recbole_mindsim.add_users writes, "
+                    "without simulated_users."
+                )
+            split = split_log(read_log(Path(config["data_path"]), settings), settings)
+        self.settings = settings
+        self.split = split
         self.log = split.log
-        self.uid_field, self.iid_field = config["USER_ID_FIELD"], config["ITEM_ID_FIELD"]
+        self.uid_field = config["USER_ID_FIELD"]
+        self.iid_field = config["ITEM_ID_FIELD"]
 
         self._source = NewsSource(split, settings, fitted)
-        self.fitted, self.is_restored = self._source.fitted, fitted is not None
+        self.fitted = self._source.fitted
+        self.is_restored = fitted is not None
         self.news_vectors = self._source.news_vectors if news_vectors is None else news_vectors
         self.user_numbers = self.numbers("user", self.log.user_ids)
 
         horizons = label_horizons(split, settings.earlier_clicks)
-        self.past = Past(self.log, horizons, split.part == PARTS.index("test"))
-        self.traffic = Traffic(self.log, not settings.earlier_clicks)
+        self.past = Past(self.log, horizons, is_test=split.part == PARTS.index("test"))
+        self.traffic = Traffic(self.log, labels_hidden=not settings.earlier_clicks)
         self.signals = Signals(
             self.log, horizons, self.traffic, self.news_vectors, settings.MAX_ITEM_LIST_LENGTH
         )
@@ -67,10 +77,11 @@ class NewsDataset(Tokens):
             )
         self._signal_names = config.model_class.signal_names(settings)
         self._graph = ClickGraph(self.log, self.news_vectors) if config.model_class.reads_graph else None
-        # Where the held-out days' labels are hidden, training too sees only the clicks of earlier days.
-        self._edges_until = (
-            horizons if settings.earlier_clicks else np.minimum(horizons, self.log.time // DAY * DAY)
-        )
+        self._graph_horizons = horizons
+        if not settings.earlier_clicks:
+            # The labels of the held-out days are hidden, so training too sees only the clicks of earlier days.
+            day_starts = self.log.time // DAY * DAY
+            self._graph_horizons = np.minimum(horizons, day_starts)
         self.rows = np.arange(len(self.log))
         self._epoch_size: int | None = None
 
@@ -82,47 +93,58 @@ class NewsDataset(Tokens):
         """The news vectors before the projection."""
         return self._source.raw_vectors
 
-    def description(self, scored: np.ndarray) -> dict[str, Any]:
-        """What a result says of its data, of which the impressions ``scored`` were scored."""
+    def description(self, scored_rows: np.ndarray) -> dict[str, Any]:
+        """Return the facts about the data that are stored with the result of scoring ``scored_rows``.
+
+        Without text, they include the share of those impressions' clicks that fell on articles with no vector.
+        """
         if self.settings.reads_text:
             return self.log.description | {"text": True}
-        clicks = self.log.clicks.take(scored).values
-        share = float(np.mean(~self.news_vectors[clicks].any(axis=1))) if len(clicks) else None
-        return self.log.description | {"text": False, "clicks_on_unseen_news": share}
+        clicks = self.log.clicks.take(scored_rows).values
+        has_vector = self.news_vectors[clicks].any(axis=1)
+        unseen_share = float(np.mean(~has_vector)) if len(clicks) else None
+        return self.log.description | {"text": False, "clicks_on_unseen_news": unseen_share}
 
     def numbers(self, kind: str, ids: pa.Array) -> np.ndarray:
-        known = pa.array(self.fitted.vocabularies[kind], pa.string())
-        return np.asarray(pc.index_in(ids, value_set=known).fill_null(-1)) + 1
+        """Return the numbers of ``ids`` in the training vocabulary of ``kind``, such as "user". Unknown ids get 0."""
+        vocabulary = pa.array(self.fitted.vocabularies[kind], pa.string())
+        return np.asarray(pc.index_in(ids, value_set=vocabulary).fill_null(-1)) + 1
 
     def num(self, field: str) -> int:
-        """The size of an embedding table for RecBole's item or user field."""
+        """Return the size of an embedding table for RecBole's item or user field."""
         return self.log.news_count if field == self.iid_field else len(self.fitted.vocabularies["user"]) + 1
 
     def part(self, name: str) -> Self:
+        """Return the dataset of the part "train", "valid" or "test"."""
         return self.only(self.split.rows(name))
 
     def only(self, rows: np.ndarray, epoch_size: int | None = None) -> Self:
-        """With these impressions, of which an epoch draws ``epoch_size``."""
+        """Return a dataset of the impressions ``rows``. With ``epoch_size``, an epoch draws only that many of them."""
         data = copy.copy(self)
-        data.rows, data._epoch_size = rows, epoch_size
+        data.rows = rows
+        data._epoch_size = epoch_size
         return data
 
     def of_epoch(self, rng: np.random.Generator) -> Self:
-        return (
-            self.only(np.sort(rng.permutation(self.rows)[: self._epoch_size])) if self._epoch_size else self
-        )
+        """Return the dataset for one epoch: a random subset if ``only`` set an epoch size, and else this one."""
+        if not self._epoch_size:
+            return self
+        drawn_rows = rng.permutation(self.rows)[: self._epoch_size]
+        return self.only(np.sort(drawn_rows))
 
     def with_reading(self, reading: np.ndarray) -> Self:
-        """Whose readers' traces hold the ``reading`` of each impression."""
+        """Return a copy whose signals also know the ``reading`` times of every impression. See ``Signals``."""
         data = copy.copy(self)
         data.signals = self.signals.with_reading(reading)
         return data
 
     def build(self) -> list[Self]:
+        """Return the training, validation and test parts, as RecBole's ``Dataset.build`` does."""
         return [self.part(name) for name in PARTS]
 
     @property
     def inter_num(self) -> int:
+        """The number of impressions, under RecBole's name for it."""
         return len(self)
 
     def __len__(self) -> int:
@@ -137,24 +159,33 @@ class NewsDataset(Tokens):
     def batch(
         self, rows: np.ndarray, candidates: np.ndarray | None = None, labels: np.ndarray | None = None
     ) -> Batch:
-        """The impressions ``rows`` of the log, with their logged candidates or with these."""
-        log, last = self.log, self.settings.MAX_ITEM_LIST_LENGTH
-        candidates = log.candidates.padded(rows) if candidates is None else candidates
-        lists = {"history": self.past.history(rows, last), "candidates": candidates}
+        """Make a batch of the log's impressions ``rows``.
+
+        ``candidates`` [rows, candidates] replaces the logged ones. The batch has ``labels`` only if they are given.
+        """
+        log = self.log
+        max_length = self.settings.MAX_ITEM_LIST_LENGTH
+        if candidates is None:
+            candidates = log.candidates.padded(rows)
+        history = self.past.history(rows, max_length)
+        fields = {
+            "user": self.user_numbers[log.user[rows]],
+            "prior_history": log.histories.padded(log.reader[rows], max_length),
+            "log_clicks": self.past.log_clicks(rows),
+            "history": history,
+            "candidates": candidates,
+        }
         if self._graph:
-            until = self._edges_until[rows]
-            lists |= {f"{name}_readers": self._graph.readers_of(news, until) for name, news in lists.items()}
-        return Batch.of(
-            user=self.user_numbers[log.user[rows]],
-            prior_history=log.histories.padded(log.reader[rows], last),
-            log_clicks=self.past.log_clicks(rows),
-            **lists,
-            **self.signal_fields(rows, candidates),
-            **({} if labels is None else {"labels": labels.astype(np.float32)}),
-        )
+            horizons = self._graph_horizons[rows]
+            fields["history_readers"] = self._graph.readers_of(history, horizons)
+            fields["candidates_readers"] = self._graph.readers_of(candidates, horizons)
+        fields |= self.signal_fields(rows, candidates)
+        if labels is not None:
+            fields["labels"] = labels.astype(np.float32)
+        return Batch.of(**fields)
 
     def signal_fields(self, rows: np.ndarray, candidates: np.ndarray) -> dict[str, np.ndarray]:
-        """Those of a batch, if the model reads signals."""
+        """Return a batch's fields ``signals`` and ``labels_hidden``, or no fields if the model reads no signals."""
         if not self._signal_names:
             return {}
         return {

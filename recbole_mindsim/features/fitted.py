@@ -1,4 +1,4 @@
-"""What is fitted on the training impressions before any model is, and kept with a run."""
+"""Defines what is fitted on the training impressions before any model is trained, and is stored with a run."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,28 +22,30 @@ from recbole_mindsim.features.text.projection import Projection
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
+    """All that a run needs in order to give a later log the same news vectors and the same numbers for its ids."""
+
     text_fingerprint: str
+    """This identifies the source of the vectors, as ``vectors_fingerprint`` describes."""
     projection: Projection
     vocabularies: dict[str, list[str]]
-    """The ids seen in training, by kind. An id's number is its place plus one, and 0 is any other id."""
+    """These are the ids seen in training, by kind. An id's number is its index plus one, and 0 is any other id."""
     pooling: Pooling | None = None
     tuned_encoder: Path | None = None
-    """The folder of the text model, if it was fine-tuned."""
+    """This is the folder of the text model, if it was fine-tuned."""
     item_vectors: ItemVectors | None = None
-    """Without text: all of them or, where they are in a file of the user's, a few to know that file by."""
+    """A run without text keeps its articles' vectors. Of a user's file it keeps only a few, to recognise the file."""
     titles: TitleMemory | None = None
-    """A loaded text model, which takes the place of the cache."""
+    """If this loaded text model is set, it encodes the titles, and the cache on disk is not used."""
 
 
 def text_model_of(settings: Settings) -> TextModel:
-    """The one that a new run starts from."""
-    return TextModel.find(
-        settings.text_model, Pooling(settings.text_pooling) if settings.text_pooling else None
-    )
+    """Return the text model that a new run starts from."""
+    pooling = Pooling(settings.text_pooling) if settings.text_pooling else None
+    return TextModel.find(settings.text_model, pooling)
 
 
 def trained_text_model(fitted: Fitted, settings: Settings) -> TextModel:
-    """The one that a run was trained with."""
+    """Return the text model that a run was trained with, after checking that its files are still the same."""
     model = TextModel.find(str(fitted.tuned_encoder or settings.text_model), fitted.pooling)
     if fitted.text_fingerprint != model.fingerprint:
         raise InputError(
@@ -54,60 +56,91 @@ def trained_text_model(fitted: Fitted, settings: Settings) -> TextModel:
 
 
 def vectors_fingerprint(settings: Settings) -> str:
-    """Of where a new run's news vectors come from."""
+    """Identify where a new run's news vectors come from.
+
+    The result is a digest of the user's file or of the text model, "dataset" for vectors that came with DataFrames,
+    or ``NO_TEXT`` for vectors that are made from clicks.
+    """
     if file := settings.vectors_file:
         if not file.is_file():
             raise InputError(f"news_vectors is {file}, but there is no such file.")
         return digest(files=[file])
-    return (
-        text_model_of(settings).fingerprint if settings.reads_text else str(settings.news_vectors or NO_TEXT)
-    )
+    if settings.reads_text:
+        return text_model_of(settings).fingerprint
+    return str(settings.news_vectors or NO_TEXT)
 
 
 def extended(fitted: Fitted, split: Split, settings: Settings) -> Fitted:
-    """For more training on ``split``, in the same space of news vectors. New ids are numbered after the known ones."""
-    new, vectors = training_vocabularies(split), fitted.item_vectors
-    if not fitted.vocabularies["entity"]:  # such a model has no layers for them
-        new["entity"] = []
+    """Extend what a run fitted, so that its training can continue on ``split`` in the same space of news vectors.
+
+    New ids are numbered after the known ones.
+    """
+    split_ids = training_vocabularies(split)
+    if not fitted.vocabularies["entity"]:  # A model that was trained without entities has no layers for them.
+        split_ids["entity"] = []
     vocabularies = {
-        kind: old + sorted(set(new[kind]) - set(old)) for kind, old in fitted.vocabularies.items()
+        kind: known_ids + sorted(set(split_ids[kind]) - set(known_ids))
+        for kind, known_ids in fitted.vocabularies.items()
     }
-    if vectors and not settings.vectors_file:
-        ids = split.log.news["item_id"].combine_chunks()
-        table = np.pad(vectors.of(ids), ((1, 0), (0, 0)))
-        if settings.news_vectors and split.log.vectors:
-            added = np.pad(split.log.vectors.of(ids), ((1, 0), (0, 0)))
-        else:
-            added = folded_in(training_clicks(split), table)
-        rows = np.flatnonzero(added.any(axis=1) & ~table.any(axis=1))
-        if added.shape == table.shape:  # if not, the news source says what is wrong
-            units = added[rows] / np.linalg.norm(added[rows], axis=1, keepdims=True)
-            vectors = ItemVectors(
-                pa.concat_arrays([vectors.ids, ids.take(rows - 1)]), np.vstack([vectors.matrix, units])
-            )
-    return replace(fitted, vocabularies=vocabularies, item_vectors=vectors)
+    item_vectors = fitted.item_vectors
+    if item_vectors and not settings.vectors_file:
+        item_vectors = _with_new_articles(item_vectors, split, settings)
+    return replace(fitted, vocabularies=vocabularies, item_vectors=item_vectors)
+
+
+def _with_new_articles(item_vectors: ItemVectors, split: Split, settings: Settings) -> ItemVectors:
+    """Add unit vectors for the articles that ``item_vectors`` lacks, from the log's vectors or from its clicks."""
+    ids = split.log.news["item_id"].combine_chunks()
+    known_vectors = by_article_number(item_vectors, ids)
+    if settings.news_vectors and split.log.vectors:
+        log_vectors = by_article_number(split.log.vectors, ids)
+    else:
+        log_vectors = folded_in(training_clicks(split), known_vectors)
+    if log_vectors.shape != known_vectors.shape:
+        return item_vectors  # NewsSource will tell the user what is wrong.
+    new_articles = np.flatnonzero(log_vectors.any(axis=1) & ~known_vectors.any(axis=1))
+    new_vectors = log_vectors[new_articles]
+    unit_vectors = new_vectors / np.linalg.norm(new_vectors, axis=1, keepdims=True)
+    new_ids = ids.take(new_articles - 1)
+    return ItemVectors(
+        pa.concat_arrays([item_vectors.ids, new_ids]), np.vstack([item_vectors.matrix, unit_vectors])
+    )
+
+
+def by_article_number(item_vectors: ItemVectors, ids: pa.Array) -> np.ndarray:
+    """Return [article number, size] for a log whose articles have these ``ids``. Padding and unknown ids get zeros."""
+    return np.pad(item_vectors.of(ids), ((1, 0), (0, 0)))
 
 
 def training_vocabularies(split: Split) -> dict[str, list[str]]:
-    log, rows = split.log, split.rows("train")
-    seen = np.zeros(log.news_count, bool)
-    seen[training_clicks(split).values] = seen[log.candidates.take(rows).values] = True
-    news = log.news.filter(seen[1:])
-    ids = {
+    """Return, by kind, the sorted ids of the users, categories, subcategories and entities that training sees."""
+    log = split.log
+    rows = split.rows("train")
+    is_seen = np.zeros(log.news_count, bool)
+    is_seen[training_clicks(split).values] = True
+    is_seen[log.candidates.take(rows).values] = True
+    articles = log.news.filter(is_seen[1:])
+    ids_by_kind = {
         "user": log.user_ids.take(np.unique(log.user[rows])).to_pylist(),
-        "category": news["category"].to_pylist(),
-        "subcategory": news["subcategory"].to_pylist(),
-        "entity": [entity for cell in news["title_entities"].to_pylist() for entity in entity_ids(cell)],
+        "category": articles["category"].to_pylist(),
+        "subcategory": articles["subcategory"].to_pylist(),
+        "entity": [entity for cell in articles["title_entities"].to_pylist() for entity in entity_ids(cell)],
     }
-    return {kind: sorted(set(own) - {""}) for kind, own in ids.items()}
+    return {kind: sorted(set(ids) - {""}) for kind, ids in ids_by_kind.items()}
 
 
 def training_clicks(split: Split, with_added: bool = False) -> Ragged:
-    """For each real training reader, or ``with_added`` for all: their history, then their training clicks."""
-    log, rows = split.log, split.rows("train")
-    rows = rows[log.real[rows] | with_added]
+    """Return a list for every training reader: their history, followed by their training clicks in order of time.
+
+    The simulated users that augmentation added are left out, unless ``with_added`` is true.
+    """
+    log = split.log
+    rows = split.rows("train")
+    if not with_added:
+        rows = rows[log.real[rows]]
     rows = rows[np.argsort(log.time[rows], kind="stable")]
     readers, reader_of_row = np.unique(log.reader[rows], return_inverse=True)
-    histories, clicks = log.histories.take(readers), log.clicks.take(rows)
+    histories = log.histories.take(readers)
+    clicks = log.clicks.take(rows)
     owners = np.concatenate([histories.owners(), reader_of_row[clicks.owners()]])
     return Ragged.grouped(owners, np.concatenate([histories.values, clicks.values]), len(readers))

@@ -1,9 +1,10 @@
-"""A log's entities and their neighbours in a knowledge graph, as tables for DKN and KRED."""
+"""Makes tables of a log's entities and of their neighbours in a knowledge graph, for DKN and KRED."""
 
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Container
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,81 +15,133 @@ from torch.nn.functional import normalize
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data.formats.entities import Mention, mentions, read_triples
 from recbole_mindsim.features.dataset import NewsDataset
-from recbole_mindsim.features.news_fields import ENTITY_SIZE, entity_vectors, table_of
+from recbole_mindsim.features.news_fields import ENTITY_SIZE, entity_vectors, padded_table
 
-MENTIONS, NEIGHBOURS, FREQUENCIES, KINDS = 20, 20, 20, 128
+MAX_ARTICLE_ENTITIES = 20
+NEIGHBOURS = 20
+"""An entity keeps at most this many neighbours."""
+FREQUENCIES = 20
+"""How often an article names an entity is capped at one less than this, so that it can index an embedding table."""
+KINDS = 128
+"""An entity's kind, such as P for a person, is hashed to one of this many numbers."""
+_IN_TITLE = 1
+_IN_ABSTRACT = 2
+
+
+class _MentionRow(NamedTuple):
+    """The four numbers that ``Knowledge.mentions`` holds for one entity of one article."""
+
+    entity: int
+    frequency: int
+    location: int  # _IN_TITLE if the title names it, and else _IN_ABSTRACT
+    kind: int
 
 
 class Knowledge:
-    """Entities are numbered within this log, from 1. Every table is padded with 0."""
+    """The tables of one log's entities. These are numbered within the log from 1, and 0 is padding everywhere.
+
+    Attributes:
+        mentions: [article number, entities, 4], with the columns of ``_MentionRow``.
+        neighbours: [entity number, neighbours], the entities that a triple joins to this one.
+        given: [entity number, size], MIND's vectors scaled to a mean square of 1, or zeros where it has none.
+        numbers: [entity number], the number in the training vocabulary, or 0.
+    """
 
     def __init__(self, data: NewsDataset, with_abstracts: bool, triples: Path | None) -> None:
-        news = data.log.news
-        self._number: dict[str, int] = defaultdict(lambda: len(self._number) + 1)
-        self._in_titles = [mentions(cell) for cell in news["title_entities"].to_pylist()]
-        abstracts = news["abstract_entities"].to_pylist()
-        facts = [
-            self._facts(title, mentions(abstract) if with_abstracts else [])
-            for title, abstract in zip(self._in_titles, abstracts, strict=True)
+        """``triples`` is the file of the knowledge graph. Without it, no entity has neighbours."""
+        articles = data.log.news
+        self._entity_numbers: dict[str, int] = {}
+        self._title_mentions = [mentions(cell) for cell in articles["title_entities"].to_pylist()]
+        self.mentions = self._mention_table(articles["abstract_entities"].to_pylist(), with_abstracts)
+        self.neighbours = self._neighbour_table(triples, data.log.entity_vectors)
+
+        entities = list(self._entity_numbers)
+        self.given = normalize(torch.from_numpy(entity_vectors(data.log, entities))) * ENTITY_SIZE**0.5
+        training_numbers = data.numbers("entity", pa.array(entities, pa.string()))
+        self.numbers = torch.from_numpy(np.pad(training_numbers, (1, 0))).long()
+
+    def _number_of(self, entity: str) -> int:
+        """Return the number of ``entity``. A new entity gets the next free one."""
+        return self._entity_numbers.setdefault(entity, len(self._entity_numbers) + 1)
+
+    def _mention_table(self, abstract_cells: list[str], with_abstracts: bool) -> Tensor:
+        """Number the entities that the articles name, and return the table ``mentions``."""
+        rows_by_article = [
+            self._mention_rows(in_title, mentions(abstract_cell) if with_abstracts else [])
+            for in_title, abstract_cell in zip(self._title_mentions, abstract_cells, strict=True)
         ]
-        columns = np.array([fact for own in facts for fact in own], np.int32).reshape(-1, 4).T
-        self.mentions = torch.stack([table_of(facts, column) for column in columns], dim=2)
-        """[news, mentions, 4]: the entity; how often it is named; 1 for the title, 2 for the abstract; its kind."""
+        all_rows = [row for rows in rows_by_article for row in rows]
+        columns = np.array(all_rows, np.int32).reshape(-1, len(_MentionRow._fields)).T
+        return torch.stack([padded_table(rows_by_article, column) for column in columns], dim=2)
 
-        around = (
-            _neighbours(triples, set(self._number), data.log.entity_vectors)
-            if triples and self._number
-            else {}
-        )
-        lists = [[self._number[other] for other in around.get(name, ())] for name in list(self._number)]
-        lists += [[]] * (len(self._number) - len(lists))
-        self.neighbours = table_of(lists, np.array([other for own in lists for other in own], np.int32))
-        """[entities, neighbours]"""
-
-        names = list(self._number)
-        self.given = normalize(torch.from_numpy(entity_vectors(data.log, names))) * ENTITY_SIZE**0.5
-        """[entities, size]: MIND's vectors at a mean square of 1, or zeros."""
-        trained = data.numbers("entity", pa.array(names, pa.string()))
-        self.numbers = torch.from_numpy(np.pad(trained, (1, 0))).long()
-        """[entities]: the number in the training vocabulary, or 0."""
-
-    def _facts(self, title: list[Mention], abstract: list[Mention]) -> list[tuple[int, ...]]:
-        """One news's rows of ``mentions``."""
-        counts, first = Counter[str](), dict[str, tuple[int, int]]()
-        for place, named in enumerate((title, abstract), 1):
-            for each in named:
-                counts[each.entity] += max(len(each.spans), 1)
-                first.setdefault(each.entity, (place, zlib.crc32(each.kind.encode()) % KINDS))
+    def _mention_rows(self, in_title: list[Mention], in_abstract: list[Mention]) -> list[_MentionRow]:
+        """Return a row for every distinct entity of one article, beginning with those in its title."""
+        frequencies = Counter[str]()
+        first_mentions: dict[str, tuple[int, Mention]] = {}
+        for location, text_mentions in ((_IN_TITLE, in_title), (_IN_ABSTRACT, in_abstract)):
+            for mention in text_mentions:
+                frequencies[mention.entity] += max(len(mention.spans), 1)
+                first_mentions.setdefault(mention.entity, (location, mention))
         return [
-            (self._number[name], min(counts[name], FREQUENCIES - 1), *first[name])
-            for name in list(first)[:MENTIONS]
+            _MentionRow(
+                entity=self._number_of(mention.entity),
+                frequency=min(frequencies[mention.entity], FREQUENCIES - 1),
+                location=location,
+                kind=zlib.crc32(mention.kind.encode()) % KINDS,
+            )
+            for location, mention in list(first_mentions.values())[:MAX_ARTICLE_ENTITIES]
         ]
+
+    def _neighbour_table(self, triples: Path | None, with_vectors: Container[str]) -> Tensor:
+        """Number the neighbours of the entities that articles name, and return the table ``neighbours``."""
+        mentioned = list(self._entity_numbers)
+        graph = _read_neighbours(triples, set(mentioned), with_vectors) if triples and mentioned else {}
+        lists = [[self._number_of(neighbour) for neighbour in graph.get(entity, ())] for entity in mentioned]
+        # The entities that occur only as neighbours get no neighbours themselves.
+        lists += [[]] * (len(self._entity_numbers) - len(mentioned))
+        all_neighbours = [neighbour for neighbours in lists for neighbour in neighbours]
+        return padded_table(lists, np.array(all_neighbours, np.int32))
 
     def by_token(self, spans: list[list[tuple[int, int]]]) -> Tensor:
-        """[news, tokens]: the entity that each token of a title is a part of, given the tokens' characters."""
+        """Return [article number, tokens]: the entity that a token of the title is part of, or 0.
 
-        def entity_at(start: int, named: list[Mention]) -> int:
-            hits = (each for each in named if any(low <= start < high for low, high in each.spans))
-            return next((self._number.get(each.entity, 0) for each in hits), 0)
+        ``spans`` gives, for every title, the start and end of its tokens in characters.
+        """
+        entities = [
+            self._entity_at(start, title_mentions)
+            for token_spans, title_mentions in zip(spans, self._title_mentions, strict=True)
+            for start, _ in token_spans
+        ]
+        return padded_table(spans, np.array(entities, np.int32))
 
-        pairs = zip(spans, self._in_titles, strict=True)
-        return table_of(
-            spans, np.array([entity_at(start, named) for own, named in pairs for start, _ in own], np.int32)
-        )
+    def _entity_at(self, character: int, title_mentions: list[Mention]) -> int:
+        """Return the number of the first entity whose name covers this ``character`` of a title, or 0."""
+        for mention in title_mentions:
+            if any(start <= character < end for start, end in mention.spans):
+                return self._entity_numbers.get(mention.entity, 0)
+        return 0
 
 
-def _neighbours(triples: Path, named: set[str], with_vectors: Container[str]) -> dict[str, dict[str, None]]:
-    """For each of ``named``, the first entities that a triple joins to it, in either direction."""
-    around, is_empty = defaultdict[str, dict[str, None]](dict), True
+def _read_neighbours(
+    triples: Path, mentioned: set[str], with_vectors: Container[str]
+) -> dict[str, list[str]]:
+    """Return, for the ``mentioned`` entities, the first ``NEIGHBOURS`` that a triple joins them to in either direction.
+
+    A neighbour counts only if it is mentioned too, or is among the entities ``with_vectors``.
+    """
+    graph = defaultdict[str, list[str]](list)
+    is_empty = True
     for head, _, tail in read_triples(triples):
         is_empty = False
-        for own, other in ((head, tail), (tail, head)):
-            if own in named and (other in with_vectors or other in named) and len(around[own]) < NEIGHBOURS:
-                around[own][other] = None
+        for entity, neighbour in ((head, tail), (tail, head)):
+            if entity in mentioned and (neighbour in with_vectors or neighbour in mentioned):
+                neighbours = graph[entity]
+                if len(neighbours) < NEIGHBOURS and neighbour not in neighbours:
+                    neighbours.append(neighbour)
     if is_empty:
         raise InputError(f"{triples} holds no triples.")
-    if not around:
+    if not graph:
         raise InputError(
             f"No triple of {triples} joins two of this log's entities. A line is a head, a relation and a tail."
         )
-    return around
+    return graph

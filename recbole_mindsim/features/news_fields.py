@@ -1,4 +1,4 @@
-"""Tokens, categories and entities by news number, for the models that train their own news encoder."""
+"""Makes tables of the articles' tokens, categories and entities, for the models that train a news encoder."""
 
 from functools import cached_property
 from typing import Any
@@ -14,16 +14,17 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.text.encoder import Encoder
 
-TOKENS = {"title": 30, "abstract": 50}
-ENTITIES = 5
-ENTITY_SIZE = 100
+MAX_TOKENS = {"title": 30, "abstract": 50}
+MAX_TITLE_ENTITIES = 5
+ENTITY_SIZE = 100  # This is the size of MIND's entity vectors.
 
 
 class NewsFields:
-    """Every table has a row for each news number, padded with 0."""
+    """Makes the tables of one dataset. A table of articles has a row for every article number, and 0 is padding."""
 
     def __init__(self, data: NewsDataset) -> None:
-        self._data, self._news = data, data.log.news
+        self._data = data
+        self._news = data.log.news
 
     @cached_property
     def _encoder(self) -> Encoder:
@@ -31,56 +32,66 @@ class NewsFields:
 
     @cached_property
     def word_vectors(self) -> Tensor:
+        """The text model's token embeddings [tokens + 1, size], standardised, after a row of zeros for padding."""
         words = self._encoder.network.get_input_embeddings().weight.detach().cpu()
         words = (words - words.mean(dim=0)) / words.std()
         return torch.cat([torch.zeros_like(words[:1]), words])
 
     def tokens(self, column: str) -> Tensor:
-        ids = self._tokenized(column)["input_ids"]
-        return table_of(ids, np.fromiter((token + 1 for text in ids for token in text), np.int32))
+        """Return [article number, tokens]: the rows of ``word_vectors`` that spell the "title" or "abstract"."""
+        token_lists = self._tokenized(column)["input_ids"]
+        word_rows = np.fromiter((token + 1 for tokens in token_lists for token in tokens), np.int32)
+        return padded_table(token_lists, word_rows)
 
     def token_spans(self, column: str) -> list[list[tuple[int, int]]]:
-        """The characters of each token."""
+        """Return, for every article, the start and end in characters of every token in ``column``."""
         return list(self._tokenized(column, return_offsets_mapping=True)["offset_mapping"])
 
     def _tokenized(self, column: str, **options: bool) -> Any:
-        texts, most = self._news[column].to_pylist(), TOKENS[column]
+        texts = self._news[column].to_pylist()
         return self._encoder.tokenizer(
-            texts, add_special_tokens=False, truncation=True, max_length=most, **options
+            texts, add_special_tokens=False, truncation=True, max_length=MAX_TOKENS[column], **options
         )
 
     def count(self, kind: str) -> int:
+        """Return the size of an embedding table for the training vocabulary of ``kind``, with a row for unknown ids."""
         return len(self._data.fitted.vocabularies[kind]) + 1
 
     def category(self, kind: str) -> Tensor:
-        return torch.from_numpy(
-            np.pad(self._data.numbers(kind, self._news[kind].combine_chunks()), (1, 0))
-        ).long()
+        """Return the number of every article's "category" or "subcategory", or 0 if training did not see it."""
+        numbers = self._data.numbers(kind, self._news[kind].combine_chunks())
+        return torch.from_numpy(np.pad(numbers, (1, 0))).long()
 
     def entities(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Each news's entities, numbered within this log; then, for each of those, its number in the
-        training vocabulary and MIND's own vector, or zeros where the log has none."""
-        lists = [entity_ids(cell)[:ENTITIES] for cell in self._news["title_entities"].to_pylist()]
-        encoded = pa.array([entity for each in lists for entity in each], pa.string()).dictionary_encode()
+        """Number the entities in the titles of this log from 1, and return three tables.
+
+        The first, [article number, entities], lists the entities of every title. The second, [entities + 1], has
+        their numbers in the training vocabulary. The third, [entities + 1, size], is from ``entity_vectors``.
+        """
+        cells = self._news["title_entities"].to_pylist()
+        title_entities = [entity_ids(cell)[:MAX_TITLE_ENTITIES] for cell in cells]
+        all_entities = [entity for entities in title_entities for entity in entities]
+        encoded = pa.array(all_entities, pa.string()).dictionary_encode()
         vectors = entity_vectors(self._data.log, encoded.dictionary.to_pylist())
-        numbers = np.pad(self._data.numbers("entity", encoded.dictionary), (1, 0))
+        training_numbers = np.pad(self._data.numbers("entity", encoded.dictionary), (1, 0))
         return (
-            table_of(lists, encoded.indices.to_numpy() + 1),
-            torch.from_numpy(numbers).long(),
+            padded_table(title_entities, encoded.indices.to_numpy() + 1),
+            torch.from_numpy(training_numbers).long(),
             torch.from_numpy(vectors),
         )
 
 
 def entity_vectors(log: Log, entities: list[str]) -> np.ndarray:
-    """[entities + 1, size]: MIND's own vectors after a row of padding, with zeros where the log has none."""
+    """Return MIND's vectors [entities + 1, size] after a row of padding. An entity that has none gets zeros."""
     vectors = np.zeros((len(entities) + 1, ENTITY_SIZE), np.float32)
     for row, entity in enumerate(entities, 1):
-        given = log.entity_vectors.get(entity, vectors[0])[:ENTITY_SIZE]
-        vectors[row, : len(given)] = given
+        if entity in log.entity_vectors:
+            vector = log.entity_vectors[entity][:ENTITY_SIZE]
+            vectors[row, : len(vector)] = vector
     return vectors
 
 
-def table_of(lists: list[Any], values: np.ndarray) -> Tensor:
-    """``values`` in rows as long as ``lists``, after a row of padding."""
+def padded_table(lists: list[Any], values: np.ndarray) -> Tensor:
+    """Cut the flat ``values`` into rows that are as long as ``lists``, and pad them with 0. Row 0 is all padding."""
     ragged = Ragged.from_lengths(values, np.array([0, *map(len, lists)]))
     return torch.from_numpy(ragged.padded(np.arange(len(ragged))))

@@ -1,6 +1,7 @@
-"""What is known of a logged candidate strictly before its impression, beside its text.
+"""Computes signals: what is known of a logged candidate strictly before its impression, apart from its text.
 
-A model names the signals that it reads: ``context=true`` ``CONTEXT`` and ``INPUTS``, and ``popularity=true`` two.
+A model names the signals that it reads. With ``context=true`` they come from ``CONTEXT`` and from ``INPUTS`` in
+``features/inputs.py``. With ``popularity=true`` they are the two in ``POPULARITY``.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from recbole_mindsim.data.log import Log
-from recbole_mindsim.data.ragged import length_groups
+from recbole_mindsim.data.ragged import Ragged, length_groups
 from recbole_mindsim.features.inputs import (
     APPEAL,
     HOUR_SINE,
@@ -24,35 +25,60 @@ from recbole_mindsim.features.inputs import (
 )
 from recbole_mindsim.features.memory import Memory, news_facts, own_copy
 from recbole_mindsim.features.traces import LoggedPast, NewsFacts, recall, recall_showings
-from recbole_mindsim.features.traffic import SHARED_SIGNALS, STORED_SIGNALS, Traffic, stacked
+from recbole_mindsim.features.traffic import SHARED_SIGNALS, STORED_SIGNALS, Traffic, stack_signals
 
-_SHOWN = {f"shown to this reader at least {count} times": count for count in range(1, 5)}
+_SHOWING_THRESHOLDS = {f"shown to this reader at least {count} times": count for count in range(1, 5)}
+"""These signals are 1 if the reader has ignored the article at least that often, and else 0."""
 CONTEXT = (
     *SHARED_SIGNALS,
-    *_SHOWN,
+    *_SHOWING_THRESHOLDS,
     "read by this reader",
     "likeness to its list",
     "clicks on its topic lately",
 )
 POPULARITY = ("clicks over expected clicks, last day", "showings, last day")
 
+_READING_COLUMNS = 3
+"""A ``reading`` array has a column for the last three of ``COUNTS`` in ``features/inputs.py``."""
+_SHOWING_SCRATCH_COLUMNS = 3
+"""``recall_showings`` notes for every article how often it was shown, when it last was, and whether it was read."""
+_GROUP_IMPRESSIONS = 2048
+"""Readers' traces are rebuilt for this many impressions at a time, which bounds the memory."""
+_ARTICLE_TRAFFIC = slice(APPEAL, SHOWINGS)
+"""These inputs of a candidate are its ``STORED_SIGNALS``."""
+_EARLIER_SHOWINGS = slice(SHOWINGS, READ)
+"""These inputs of a candidate say how often and when it was shown to the reader."""
+_MEAN_TRAFFIC = slice(ON_OFFER, HOUR_SINE)
+"""These inputs of a reader are the means of ``STORED_SIGNALS`` over the whole impression."""
+
 
 def signals_of(inputs: Inputs, names: Sequence[str]) -> np.ndarray:
-    """[lists, news, names]. A news that the reader has read was not ignored, so its showings are not in ``_SHOWN``."""
-    ignored = np.expm1(inputs.candidates[..., SHOWINGS]).round() * (1 - inputs.candidates[..., READ])
-    steps = np.stack([ignored >= count for count in _SHOWN.values()], axis=2)
-    readers = np.broadcast_to(inputs.reader[:, None], (*ignored.shape, len(OF_READER)))
-    columns = [(*INPUTS, *_SHOWN).index(name) for name in names]
-    return np.concatenate([inputs.candidates, readers, steps], axis=2).take(columns, axis=2)
+    """Return [lists, articles, names]: the named ``inputs``, and the thresholds that follow from them."""
+    showings = np.expm1(inputs.candidates[..., SHOWINGS]).round()
+    # An article that the reader has read does not count as ignored, however often it was shown.
+    times_ignored = showings * (1 - inputs.candidates[..., READ])
+    thresholds = np.stack([times_ignored >= count for count in _SHOWING_THRESHOLDS.values()], axis=2)
+    reader_inputs = np.broadcast_to(inputs.reader[:, None], (*showings.shape, len(OF_READER)))
+    all_names = (*INPUTS, *_SHOWING_THRESHOLDS)
+    all_signals = np.concatenate([inputs.candidates, reader_inputs, thresholds], axis=2)
+    return all_signals.take([all_names.index(name) for name in names], axis=2)
 
 
 def pair_likeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """[lists, first, second], of two lists of news vectors each: 1 for copies, and 0 up to a cosine of a half."""
+    """Return the similarities [lists, m, n] of the news vectors ``first`` [lists, m, size] and ``second``.
+
+    The similarity is 0 up to a cosine of one half, and rises linearly to 1 for equal vectors. News vectors have a
+    mean square of 1, so their dot product divided by their size is the cosine.
+    """
     return np.asarray(np.maximum(2 * (first @ second.mT) / first.shape[-1] - 1, 0))
 
 
 class Signals:
-    """``rows`` are impressions of the log, and ``news`` [rows, news] is among their candidates."""
+    """Computes the signals of a log's impressions, which are also the inputs of the simulator's response networks.
+
+    In all methods, ``rows`` are indices of impressions in the log, and ``articles`` [rows, articles] are among their
+    candidates, padded with 0. A reader's *traces* are decaying sums of what they did (``features/inputs.py``).
+    """
 
     def __init__(
         self,
@@ -63,101 +89,150 @@ class Signals:
         history_length: int,
         reading: np.ndarray | None = None,
     ) -> None:
-        """``reading`` [impressions, 3] is the last three of ``COUNTS``, which only a simulator knows."""
-        self._log, self._horizons, self.traffic, self._vectors = log, horizons, traffic, news_vectors
-        self._history_length, self._reading = history_length, reading
+        """An impression knows only the labels from before its time in ``horizons``.
+
+        Of a history from before the log, the last ``history_length`` clicks leave a trace. ``reading``
+        [impressions, 3] describes how long the clicked articles were read. Only a simulator knows it.
+        """
+        self._log = log
+        self._horizons = horizons
+        self.traffic = traffic
+        self._news_vectors = news_vectors
+        self._history_length = history_length
+        self._reading = reading
 
     def with_reading(self, reading: np.ndarray) -> "Signals":
-        return Signals(self._log, self._horizons, self.traffic, self._vectors, self._history_length, reading)
+        """Return the same signals, with ``reading`` in the readers' traces."""
+        return Signals(
+            self._log, self._horizons, self.traffic, self._news_vectors, self._history_length, reading
+        )
 
-    def of_lists(self, rows: np.ndarray, news: np.ndarray, names: Sequence[str] = CONTEXT) -> np.ndarray:
-        """[rows, news, names], for a ranker, which does not know the place."""
-        if set(names) <= set(STORED_SIGNALS):
-            found = stacked(self.traffic.signals(names, news, self._log.time[rows]), names)
+    def of_lists(self, rows: np.ndarray, articles: np.ndarray, names: Sequence[str] = CONTEXT) -> np.ndarray:
+        """Return a ranker's signals [rows, articles, names], with zeros for padding.
+
+        A ranker does not know where an article will be shown, so all positions are 0.
+        """
+        needs_only_traffic = set(names) <= set(STORED_SIGNALS)
+        if needs_only_traffic:
+            signals = stack_signals(self.traffic.signals(names, articles, self._log.time[rows]), names)
         else:
-            found = signals_of(self.inputs(rows, news, 0.0), names)
-        return found * (news > 0)[..., None]
+            signals = signals_of(self.inputs(rows, articles, positions=0.0), names)
+        is_article = articles > 0
+        return signals * is_article[..., None]
 
     def inputs(
         self,
         rows: np.ndarray,
-        news: np.ndarray,
-        places: np.ndarray | float = np.nan,
+        articles: np.ndarray,
+        positions: np.ndarray | float = np.nan,
         simulated: tuple[Memory, np.ndarray] | None = None,
     ) -> Inputs:
-        """All but the score. ``simulated`` is a memory and its rows, to stand for what the logged readers did."""
-        log, times = self._log, own_copy(self._log.time[rows], np.float64)
-        memory, own = simulated or (self.memory(rows), np.arange(len(rows)))
-        found = memory.inputs(own, times, news, listed := log.candidates.padded(rows))
-        candidates, is_read = found.candidates, found.candidates[..., READ].copy()
-        lists = own_copy(news, np.int32), np.empty((log.news_count, 3))
-        recall_showings(
-            self._past, own_copy(log.reader[rows], np.int64), self._bounds[rows], times, *lists, candidates
-        )
+        """Return all inputs of the response networks, except the user model's score, which stays 0.
+
+        ``positions`` [rows, articles] says where the articles are shown, or is NaN if that is unknown. ``simulated``
+        is a memory of simulated readers and its row for every impression. It then replaces the logged readers' traces.
+        """
+        log = self._log
+        times = own_copy(log.time[rows], np.float64)
+        memory, memory_rows = simulated or (self.memory(rows), np.arange(len(rows)))
+        logged_candidates = log.candidates.padded(rows)
+        inputs = memory.inputs(memory_rows, times, articles, logged_candidates)
+
+        read_in_memory = inputs.candidates[..., READ].copy()
+        self._fill_showings(rows, articles, times, inputs)
         if simulated:
-            candidates[..., READ] = is_read
-        if log.clicks_only:  # its unclicked news was never shown
-            candidates[..., SHOWINGS:READ] = 0
-        candidates[..., PLACE] = place_input(places)
-        appeal = self.traffic.appeal_signals(listed, times, STORED_SIGNALS)
-        found.reader[:, ON_OFFER:HOUR_SINE] = appeal.mean(axis=1, where=listed[..., None] > 0)
-        is_whole = np.array_equal(news, listed)
-        candidates[..., APPEAL:SHOWINGS] = (
-            appeal if is_whole else self.traffic.appeal_signals(news, times, STORED_SIGNALS)
+            inputs.candidates[..., READ] = read_in_memory
+        if log.clicks_only:  # Its unclicked candidates were never really shown.
+            inputs.candidates[..., _EARLIER_SHOWINGS] = 0
+        inputs.candidates[..., PLACE] = place_input(positions)
+
+        traffic = self.traffic.appeal_signals(logged_candidates, times, STORED_SIGNALS)
+        inputs.reader[:, _MEAN_TRAFFIC] = traffic.mean(axis=1, where=logged_candidates[..., None] > 0)
+        if not np.array_equal(articles, logged_candidates):
+            traffic = self.traffic.appeal_signals(articles, times, STORED_SIGNALS)
+        inputs.candidates[..., _ARTICLE_TRAFFIC] = traffic
+        return inputs
+
+    def _fill_showings(
+        self, rows: np.ndarray, articles: np.ndarray, times: np.ndarray, inputs: Inputs
+    ) -> None:
+        """Write into ``inputs`` how often and when the logged readers had seen ``articles``, and which they read."""
+        readers = own_copy(self._log.reader[rows], np.int64)
+        scratch = np.empty((self._log.news_count, _SHOWING_SCRATCH_COLUMNS))
+        slates = own_copy(articles, np.int32)
+        recall_showings(
+            self._logged_past, readers, self._bounds[rows], times, slates, scratch, inputs.candidates
         )
-        return found
 
     def after(self, rows: np.ndarray) -> np.ndarray:
-        """[rows, OF_READER]: once each reader has taken that impression in, and before they stay or leave."""
-        log, found = self._log, np.zeros((len(rows), len(OF_READER)), np.float32)
-        for group in length_groups(log.candidates.lengths[rows], 2048):
-            own, everyone = rows[group], np.arange(len(group))
-            memory, listed = self.memory(own), log.candidates.padded(own)
-            memory.take_in(
-                everyone,
-                log.time[own],
-                log.clicks.padded(own),
-                0 if self._reading is None else self._reading[own],
-            )
-            found[group] = memory.inputs(everyone, log.time[own], listed[:, :0], listed).reader
-        return found
+        """Return the readers' inputs [rows, OF_READER] just after the impressions ``rows`` and their clicks.
+
+        This is the moment at which a reader decides whether to stay or to leave.
+        """
+        log = self._log
+        reader_inputs = np.zeros((len(rows), len(OF_READER)), np.float32)
+        for group in length_groups(log.candidates.lengths[rows], _GROUP_IMPRESSIONS):
+            group_rows = rows[group]
+            times = log.time[group_rows]
+            memory = self.memory(group_rows)
+            memory_rows = np.arange(len(group))
+            reading = 0 if self._reading is None else self._reading[group_rows]
+            memory.take_in(memory_rows, times, log.clicks.padded(group_rows), reading)
+            logged_candidates = log.candidates.padded(group_rows)
+            no_articles = logged_candidates[:, :0]
+            reader_inputs[group] = memory.inputs(memory_rows, times, no_articles, logged_candidates).reader
+        return reader_inputs
 
     def memory(self, rows: np.ndarray) -> Memory:
-        """Of the reader of each of ``rows``, just before it."""
+        """Return a memory with a row for every impression, which holds its reader's traces just before it."""
         memory = Memory(self.news, len(rows))
-        recall(
-            self.news,
-            self._past,
-            own_copy(self._log.reader[rows], np.int64),
-            self._bounds[rows],
-            memory.traces,
-        )
+        readers = own_copy(self._log.reader[rows], np.int64)
+        recall(self.news, self._logged_past, readers, self._bounds[rows], memory.traces)
         return memory
 
     @cached_property
     def news(self) -> NewsFacts:
-        return news_facts(self._vectors, self._log.categories)
+        """The vectors, categories and traits of all articles, from which traces are made."""
+        return news_facts(self._news_vectors, self._log.categories)
 
     @cached_property
-    def _past(self) -> LoggedPast:
+    def _logged_past(self) -> LoggedPast:
+        """The log in the form that compiled code reads, with the impressions sorted by reader and then by time."""
         log = self._log
         order = np.lexsort((log.time, log.reader))
-        reading = (
-            np.zeros((len(log), 3)) if self._reading is None else own_copy(self._reading[order], np.float64)
-        )
-        shown, clicks, histories = (
-            (np.require(own.values, np.int32, ["C", "W"]), own_copy(own.offsets, np.int64))
-            for own in (log.candidates, log.clicks, log.histories)
-        )
-        times = own_copy(log.time[order], np.float64)
+        if self._reading is None:
+            reading = np.zeros((len(log), _READING_COLUMNS))
+        else:
+            reading = own_copy(self._reading[order], np.float64)
         return LoggedPast(
-            times, log.labelled[order], reading, order, *shown, *clicks, *histories, self._history_length
+            own_copy(log.time[order], np.float64),
+            log.labelled[order],
+            reading,
+            order,
+            *_values_and_offsets(log.candidates),
+            *_values_and_offsets(log.clicks),
+            *_values_and_offsets(log.histories),
+            self._history_length,
         )
 
     @cached_property
     def _bounds(self) -> np.ndarray:
-        """[impressions, 3], in ``_past``: where the reader's begin, where the known labels end, and where now is."""
-        log, times = self._log, np.unique(self._log.time)
-        readers = log.reader.astype(np.int64) * (len(times) + 1)
-        keys = [readers, *(readers + np.searchsorted(times, own) for own in (self._horizons, log.time))]
-        return np.searchsorted(np.sort(keys[2]), np.stack(keys, axis=1))
+        """For every impression, three indices into the sorted impressions of ``_logged_past``.
+
+        They are where its reader's impressions begin, where those before its horizon end, and where those before
+        its time end.
+        """
+        log = self._log
+        times = np.unique(log.time)
+        # A key is reader * stride + the rank of a time, so sorted keys run by reader and then by time.
+        stride = len(times) + 1
+        reader_keys = log.reader.astype(np.int64) * stride
+        horizon_keys = reader_keys + np.searchsorted(times, self._horizons)
+        impression_keys = reader_keys + np.searchsorted(times, log.time)
+        bound_keys = np.stack([reader_keys, horizon_keys, impression_keys], axis=1)
+        return np.searchsorted(np.sort(impression_keys), bound_keys)
+
+
+def _values_and_offsets(lists: Ragged) -> tuple[np.ndarray, np.ndarray]:
+    """Return the two arrays of ``lists`` as compiled code expects them: contiguous, writeable and of fixed types."""
+    return np.require(lists.values, np.int32, ["C", "W"]), own_copy(lists.offsets, np.int64)

@@ -1,4 +1,7 @@
-"""Random parts of logged impressions. MIND logs only lists with a click, but many of their parts have none."""
+"""Makes sub-slates, which are subsets of the candidates of logged impressions.
+
+MIND logs only impressions with a click, but many of their subsets have none.
+"""
 
 from dataclasses import dataclass
 
@@ -10,43 +13,62 @@ from recbole_mindsim.data.ragged import Ragged, positions
 
 @dataclass(frozen=True, eq=False)
 class SubSlates:
-    rows: np.ndarray  # the impression that each slate is part of
+    """A set of sub-slates. Every ``Ragged`` has one list per slate, with one entry per article."""
+
+    rows: np.ndarray  # the impression that a slate is part of
     news: Ragged
     labels: Ragged
-    repeats: Ragged  # how often the reader had ignored each news in earlier impressions
-    places: Ragged  # where each stood in its list, or NaN
+    repeats: Ragged  # how often the reader had ignored the article in earlier impressions
+    places: Ragged  # the article's position in the logged impression, or NaN if the log has none
 
 
 def draw_subslates(
     log: Log, rows: np.ndarray, sizes: np.ndarray | int, rng: np.random.Generator
 ) -> SubSlates:
-    """``sizes`` news at random, and in random order, from each of the impressions ``rows``, which may repeat."""
+    """Draw ``sizes`` candidates, in random order, from every impression in ``rows``. Rows may repeat."""
     return best_subslates(log, rows, sizes, rng.random(log.candidates.lengths[rows].sum()))
 
 
 def best_subslates(log: Log, rows: np.ndarray, sizes: np.ndarray | int, scores: np.ndarray) -> SubSlates:
-    """The ``sizes`` news with the highest ``scores``, which has an entry for each candidate of ``rows``."""
+    """Take the ``sizes`` candidates with the highest ``scores``, best first, from every impression in ``rows``.
+
+    ``scores`` is flat, with an entry for every candidate of those impressions.
+    """
     lengths = log.candidates.lengths[rows]
-    places = Ragged.from_lengths(log.candidates.places(rows), lengths).sorted_by(-scores)
-    places = places.where(positions(lengths) < np.repeat(np.broadcast_to(sizes, rows.shape), lengths))
-    news = places.like(log.candidates.values[places.values])
-    repeats = times_ignored(log, rows[places.owners()], news.values)
-    logged = np.full(len(repeats), np.nan) if log.positions is None else log.positions.values[places.values]
-    return SubSlates(rows, news, *map(places.like, (log.labels.values[places.values], repeats, logged)))
+    # These lists hold indices into the log's flat arrays of candidates, labels and positions.
+    ranked = Ragged.from_lengths(log.candidates.places(rows), lengths).sorted_by(-scores)
+    slate_sizes = np.broadcast_to(sizes, rows.shape)
+    chosen = ranked.where(positions(lengths) < np.repeat(slate_sizes, lengths))
+    articles = log.candidates.values[chosen.values]
+    logged_positions = np.full(len(articles), np.nan)
+    if log.positions is not None:
+        logged_positions = log.positions.values[chosen.values]
+    return SubSlates(
+        rows,
+        news=chosen.like(articles),
+        labels=chosen.like(log.labels.values[chosen.values]),
+        repeats=chosen.like(times_ignored(log, rows[chosen.owners()], articles)),
+        places=chosen.like(logged_positions),
+    )
 
 
-def times_ignored(log: Log, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
-    """How often the reader of each of the impressions ``rows`` had ignored that entry of ``news`` before it."""
-    if log.clicks_only:  # its unclicked news was never shown
+def times_ignored(log: Log, rows: np.ndarray, articles: np.ndarray) -> np.ndarray:
+    """Count how often the reader of impression ``rows[i]`` had seen ``articles[i]`` earlier without clicking it."""
+    if log.clicks_only:  # Its unclicked candidates were never really shown.
         return np.zeros(len(rows), np.int64)
-    own = np.flatnonzero(np.isin(log.reader, log.reader[rows]))
-    times = np.unique(log.time[own])
+    rows_of_readers = np.flatnonzero(np.isin(log.reader, log.reader[rows]))
+    times = np.unique(log.time[rows_of_readers])
 
-    def keys(rows: np.ndarray, news: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        first = (log.reader[rows].astype(np.int64) * log.news_count + news) * len(times)
-        return first, first + np.searchsorted(times, log.time[rows])
+    def pair_keys(rows: np.ndarray, articles: np.ndarray) -> np.ndarray:
+        """Return keys that sort by reader and then by article, with gaps into which ``time_ranks`` can be added."""
+        return (log.reader[rows].astype(np.int64) * log.news_count + articles) * len(times)
 
-    ignored = log.candidates.take(own).where(log.labels.take(own).values == 0)
-    known = np.sort(keys(own[ignored.owners()], ignored.values)[1])
-    first, now = keys(rows, news)
-    return np.searchsorted(known, now) - np.searchsorted(known, first)
+    def time_ranks(rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(times, log.time[rows])
+
+    ignored = log.candidates.take(rows_of_readers).where(log.labels.take(rows_of_readers).values == 0)
+    ignored_rows = rows_of_readers[ignored.owners()]
+    ignored_keys = np.sort(pair_keys(ignored_rows, ignored.values) + time_ranks(ignored_rows))
+    start_keys = pair_keys(rows, articles)
+    end_keys = start_keys + time_ranks(rows)
+    return np.searchsorted(ignored_keys, end_keys) - np.searchsorted(ignored_keys, start_keys)

@@ -1,4 +1,4 @@
-"""RecBole's maps between a log's ids, which it calls tokens, and numbers."""
+"""Gives a dataset RecBole's maps between a log's ids, which RecBole calls tokens, and their numbers."""
 
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,11 @@ from recbole_mindsim.features.fitted import Fitted
 
 
 class Tokens:
-    """Numbers are those of a ``Batch``. The users who have none there come after the training users."""
+    """The part of ``NewsDataset`` that numbers users and articles. Its methods are named as in RecBole's ``Dataset``.
+
+    The numbers are those that a ``Batch`` uses. Users without a training impression are 0 in a batch, but here they
+    are numbered after the training users.
+    """
 
     log: Log
     fitted: Fitted
@@ -20,12 +24,14 @@ class Tokens:
 
     @cached_property
     def field2id_token(self) -> dict[str, np.ndarray]:
+        """For the user field and the item field, the array of tokens by number. Number 0 is padding."""
         users = dict.fromkeys([*self.fitted.vocabularies["user"], *self.log.user_ids.to_pylist()])
-        tokens = {self.uid_field: users, self.iid_field: self.log.news["item_id"].to_pylist()}
-        return {field: np.array(["[PAD]", *own]) for field, own in tokens.items()}
+        tokens_by_field = {self.uid_field: users, self.iid_field: self.log.news["item_id"].to_pylist()}
+        return {field: np.array(["[PAD]", *tokens]) for field, tokens in tokens_by_field.items()}
 
     @cached_property
     def field2token_id(self) -> dict[str, dict[str, int]]:
+        """For the user field and the item field, the number of every token."""
         return {
             field: {token: number for number, token in enumerate(tokens.tolist())}
             for field, tokens in self.field2id_token.items()
@@ -40,22 +46,26 @@ class Tokens:
         return self.log.news_count
 
     def token2id(self, field: str, tokens: Any) -> Any:
+        """Return the number of one token of ``field``, or an array of numbers for a sequence of tokens."""
         if np.ndim(tokens):
             return np.array([self.token2id(field, token) for token in tokens])
-        if (number := self.field2token_id[self._known(field)].get(str(tokens))) is None:
+        self._check_field(field)
+        number = self.field2token_id[field].get(str(tokens))
+        if number is None:
             raise InputError(f"{self.log.name} has no {field} {excerpt(str(tokens))}.")
         return number
 
     def id2token(self, field: str, ids: Any) -> Any:
-        tokens = self.field2id_token[self._known(field)]
+        """Return the tokens of ``field`` for ``ids``, which is a number, or an array or tensor of numbers."""
+        self._check_field(field)
+        tokens = self.field2id_token[field]
         ids = np.asarray(ids.cpu() if hasattr(ids, "cpu") else ids)
         if ((ids < 0) | (ids >= len(tokens))).any():
             raise InputError(f"The numbers of {field} go from 0 to {len(tokens) - 1}.")
         return tokens[ids]
 
-    def _known(self, field: str) -> str:
+    def _check_field(self, field: str) -> None:
         if field not in self.field2id_token:
             raise InputError(
                 f"A news dataset numbers {self.uid_field} and {self.iid_field}, not {excerpt(field)}."
             )
-        return field
