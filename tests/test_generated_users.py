@@ -13,7 +13,7 @@ import recbole_mindsim as rm
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.trainer.gan import fit_generator
 from recbole_mindsim.simulator.fitting.generated_users import generate_users
-from recbole_mindsim.simulator.fitting.leanings import ReadNews, fit_leanings
+from recbole_mindsim.simulator.fitting.preferences import ReadNews, fit_leanings
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.simulator.users.generated import users_with_sampled_histories

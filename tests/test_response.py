@@ -93,7 +93,7 @@ def fitted(tmp_path, monkeypatch):
     def fit(log, outcome):
         """To save time, the networks of the other outcomes stay zero."""
         others = {
-            "clicks": "choice.trained",
+            "clicks": "choice.fit_with_early_stopping",
             "seconds": "reading.fit_within_readers",
             "staying": "visits._fit_staying",
             "returning": "visits._fit_returning",

@@ -1,7 +1,7 @@
-"""What a reader does around their clicks: how long they read, whether they stay, and when they come back.
+"""The models of what a reader does around their clicks: how long they read, whether they stay, and when they return.
 
-Each formula stands here once, for fitting, stepping and checking. A reader's *habits* are one point of a grid: a
-level of staying and a level of coming back. The share of readers at each point is learned.
+Fitting, stepping and checking share these definitions. A reader's *habits* are one point of a grid, which has a level
+of staying on one axis and a level of returning on the other. The share of readers at each point is learned.
 """
 
 from dataclasses import dataclass, fields
@@ -12,64 +12,91 @@ import numpy as np
 from recbole_mindsim.data.log import DAY, HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
 
-STAY_LEVELS = np.linspace(-2.4, 2.4, 9)  # log-odds
-RETURN_LEVELS = np.linspace(-3.6, 2.4, 13)  # logs of a factor on the hazard
+STAY_LEVELS = np.linspace(-2.4, 2.4, 9)
+"""What a reader's habit may add to the log-odds of staying for another slate."""
+RETURN_LEVELS = np.linspace(-3.6, 2.4, 13)
+"""What a reader's habit may add to the logarithm of the hazard of returning."""
 HOURS_AWAY = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 48, 72, 120])
-"""The hours since a visit ended at which the hazard of coming back takes a new value."""
+"""The hours since a visit ended at which the hazard of returning takes a new value."""
 
 
-class _Stored:
-    """A dataclass of arrays, as entries of the simulator's file."""
+class _StoredAsArrays:
+    """The base of a dataclass whose fields are stored as named arrays in the simulator's file."""
 
     def arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        """Return each field as a float64 array, under its name with ``prefix`` in front."""
         return {prefix + name: np.asarray(value, np.float64) for name, value in vars(self).items()}
 
     @classmethod
     def read(cls: Any, arrays: dict[str, np.ndarray], prefix: str) -> Any:
-        """None for a simulator that has no such part."""
+        """Build the dataclass from stored ``arrays``, or return None if the simulator has no such part."""
         names = [prefix + field.name for field in fields(cls)]
-        return cls(*(arrays[name] for name in names)) if names[0] in arrays else None
+        if names[0] not in arrays:
+            return None
+        return cls(*(arrays[name] for name in names))
 
 
 @dataclass(frozen=True, eq=False)
-class ReadingModel(_Stored):
-    """The log of one plus the seconds is a mean, the reader's pace, the news's *length* and noise.
+class ReadingModel(_StoredAsArrays):
+    """A random-effects model of the seconds for which a reader reads an article:
 
-    The length has two parts: what the news's vector says, and what other readers' times add to that.
+        log(1 + seconds) = mean + the reader's *pace* + the article's *length* + noise
+
+    The length has two parts. One is predicted from the article's vector, and the other is what the reading times of
+    other readers add to that. The pace and that second part have normal priors with a mean of zero.
     """
 
     mean: np.ndarray
-    by_text: np.ndarray  # [size]
-    noise: np.ndarray  # its quantiles
+    by_text: np.ndarray  # [vector size]: the weights that predict an article's length from its vector
+    noise: np.ndarray  # evenly spaced quantiles of the noise
     cap: np.ndarray  # the most seconds that the log records
-    pace_variance: np.ndarray
-    length_variance: np.ndarray
+    pace_variance: np.ndarray  # of the prior of a reader's pace
+    length_variance: np.ndarray  # of the prior of the second part of an article's length
 
-    def seconds(self, pace: np.ndarray, length: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        return np.asarray(np.clip(np.expm1(self.mean + pace + length + noise), 0, self.cap))
+    def posterior_mean(self, sums: np.ndarray, counts: np.ndarray, prior_variance: np.ndarray) -> np.ndarray:
+        """Estimate each pace or length from the sum of its ``counts`` residuals, by shrinking their mean to zero."""
+        return np.asarray(sums / (counts + self.noise.var() / prior_variance))
 
-    def shrunk(self, sums: np.ndarray, counts: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        """The likeliest pace or length, whose prior has ``variance``, from the sum of ``counts`` residuals."""
-        return np.asarray(sums / (counts + self.noise.var() / variance))
+    def posterior_variance(self, counts: np.ndarray, prior_variance: np.ndarray) -> np.ndarray:
+        """Return the variance that is left in each pace or length after ``counts`` residuals have been seen."""
+        noise_variance = self.noise.var()
+        return np.asarray(noise_variance / (counts + noise_variance / prior_variance))
 
 
 @dataclass(frozen=True, eq=False)
-class VisitModel(_Stored):
-    shares: np.ndarray  # [stay levels, return levels]
-    by_place: np.ndarray  # log-odds of staying, from place 1; the last holds for all later places
-    by_hours_away: np.ndarray  # returns an hour
-    by_hour_of_day: np.ndarray  # a factor on those
-    browsing: np.ndarray  # quantiles of the seconds between two slates of a visit, reading aside
+class VisitModel(_StoredAsArrays):
+    """A model of whether a reader stays for another slate and, if they leave, when they return.
 
-    def place_bins(self, place: np.ndarray) -> np.ndarray:
-        return np.minimum(place, len(self.by_place)) - 1
+    The log-odds of staying are ``by_place`` plus the reader's level of staying. The hazard of returning is the product
+    of ``by_hours_away``, ``by_hour_of_day`` and the exponential of the reader's level of returning. The response
+    networks add to both levels.
+    """
 
-    def hazards(self, last: np.ndarray, hours: np.ndarray) -> np.ndarray:
-        """Returns an hour at level 0, in the hour number ``hours`` after a visit whose last slate came at ``last``."""
-        away, of_day = hazard_bins(last, hours)
-        return np.asarray(self.by_hours_away[away] * self.by_hour_of_day[of_day])
+    shares: np.ndarray  # [stay levels, return levels]: the share of readers who have each pair of habits
+    by_place: np.ndarray  # the log-odds of staying after a visit's first slate, its second, and so on
+    by_hours_away: np.ndarray  # [HOURS_AWAY]: the hazard, in returns per hour
+    by_hour_of_day: np.ndarray  # [24]: a factor on the hazard
+    browsing: np.ndarray  # quantiles of the seconds between two slates of a visit, not counting reading
+
+    def place_bins(self, slate_number: np.ndarray) -> np.ndarray:
+        """Return the index into ``by_place`` for each slate, given its number in its visit, from 1.
+
+        The last entry of ``by_place`` also holds for all later slates.
+        """
+        return np.minimum(slate_number, len(self.by_place)) - 1
+
+    def hazards(self, last_slate_time: np.ndarray, hours_away: np.ndarray) -> np.ndarray:
+        """Return the returns per hour of a reader whose level is 0. The arguments are as in ``hazard_bins``."""
+        away_bin, hour_of_day = hazard_bins(last_slate_time, hours_away)
+        return np.asarray(self.by_hours_away[away_bin] * self.by_hour_of_day[hour_of_day])
 
 
-def hazard_bins(last: np.ndarray, hours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    middle = last + VISIT_GAP + (hours + 0.5) * HOUR
-    return np.searchsorted(HOURS_AWAY, hours, side="right") - 1, (middle % DAY // HOUR).astype(np.int64)
+def hazard_bins(last_slate_time: np.ndarray, hours_away: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices into ``by_hours_away`` and ``by_hour_of_day`` for one hour of a reader's absence.
+
+    A visit ends ``VISIT_GAP`` seconds after its last slate, and ``hours_away`` numbers the hours from then on, from 0.
+    """
+    away_bin = np.searchsorted(HOURS_AWAY, hours_away, side="right") - 1
+    middle_of_hour = last_slate_time + VISIT_GAP + (hours_away + 0.5) * HOUR
+    hour_of_day = (middle_of_hour % DAY // HOUR).astype(np.int64)
+    return away_bin, hour_of_day

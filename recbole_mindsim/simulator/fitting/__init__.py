@@ -1,1 +1,1 @@
-"""From a trained user model and its log to a simulator."""
+"""Fits a simulator, given a trained user model and its log."""

@@ -16,7 +16,7 @@ from sklearn.linear_model import Ridge
 
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.dataset import NewsDataset
-from recbole_mindsim.simulator.fitting.leanings import ReadNews, fit_leanings
+from recbole_mindsim.simulator.fitting.preferences import ReadNews, fit_leanings
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.history_features import distinct, history_features, reader_counts
 from recbole_mindsim.simulator.users.interface import UserModel
