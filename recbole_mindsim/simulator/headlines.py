@@ -1,4 +1,4 @@
-"""A simulator with the user's own headlines on offer, for an editor's "what if"."""
+"""Adds new headlines to a simulator's articles, so that an editor can see how readers would respond to them."""
 
 from dataclasses import replace
 
@@ -12,55 +12,101 @@ from recbole_mindsim.simulator.kernel.pools import MOMENT_NEWS
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 
+_HEADLINE_WEIGHT = 30
+"""A headline is this many times as likely to be drawn into a pool as all the logged articles together."""
+
 
 def with_headlines(simulator: Simulator, headlines: dict[str, str]) -> Simulator:
-    """``headlines`` maps titles to categories, where "" is that of the most alike news. They become the last news.
+    """Return a copy of ``simulator`` that also has ``headlines``, as the last articles of its catalogue.
 
-    Each is all but sure to be drawn first, and is as popular as the usual news of its moment, so only its words count.
+    ``headlines`` maps titles to categories. An empty category stands for that of the most similar logged article.
+    A headline is almost sure to be drawn into a pool before any logged article. It is given the average popularity of
+    the articles that are on offer with it, so only its words set it apart.
     """
-    old, titles, trained = simulator.catalogue, list(headlines), simulator.user_model.source.trained()
-    for category in set(headlines.values()) - set(old.categories):
-        known = sorted(set(old.categories) - {""})
-        raise InputError(f"This simulator has no category {excerpt(category)}.{suggestion(category, known)}")
+    catalogue = simulator.catalogue
+    trained = simulator.user_model.source.trained()
+    _check_categories(headlines, catalogue)
     if not trained.settings.reads_text:
         raise InputError(
             f"headlines need a simulator that reads titles, and {simulator.name} was trained without text."
         )
+
+    titles = list(headlines)
     ids = [f"headline:{number}" for number in range(len(titles))]
-    alone = Split.whole(Log.of_news(news_table(ids, title=titles)), "train")
-    vectors = trained.restore(alone, show_progress=False)[1].news_vectors[1:]
-    nearest = (vectors @ old.news_vectors[1:].T).argmax(axis=1) + 1
-    categories = [
-        headlines[title] or old.categories[like] for title, like in zip(titles, nearest, strict=True)
+    # Restoring the model on a log of nothing but the headlines encodes them as it encoded the logged titles.
+    headline_log = Log.of_news(news_table(ids, title=titles))
+    _, headline_data = trained.restore(Split.whole(headline_log, "train"), show_progress=False)
+    vectors = headline_data.news_vectors[1:]  # row 0 is padding
+
+    categories = _categories(headlines, vectors, catalogue)
+    extended = _extended_catalogue(catalogue, news_table(ids, title=titles, category=categories), vectors)
+    numbers = np.arange(len(catalogue), len(extended), dtype=np.int32)
+    length_by_text = vectors @ simulator.reading.by_text if simulator.reading else np.zeros(len(titles))
+    periods = {
+        split: _with_headlines_on_offer(period, numbers, length_by_text)
+        for split, period in simulator.periods.items()
+    }
+    return replace(simulator.among(extended), periods=periods)
+
+
+def _check_categories(headlines: dict[str, str], catalogue: Catalogue) -> None:
+    """Raise an ``InputError`` if a headline names a category that the catalogue does not have."""
+    for category in headlines.values():
+        if category not in catalogue.categories:
+            known = sorted(set(catalogue.categories) - {""})
+            raise InputError(
+                f"This simulator has no category {excerpt(category)}.{suggestion(category, known)}"
+            )
+
+
+def _categories(headlines: dict[str, str], vectors: np.ndarray, catalogue: Catalogue) -> list[str]:
+    """Return each headline's category. Where none is given, it is that of the most similar article."""
+    similarities = vectors @ catalogue.news_vectors[1:].T
+    nearest_articles = similarities.argmax(axis=1) + 1  # articles are numbered from 1
+    return [
+        category or catalogue.categories[nearest]
+        for category, nearest in zip(headlines.values(), nearest_articles, strict=True)
     ]
-    news = pa.concat_tables([old.news, news_table(ids, title=titles, category=categories)])
-    table = np.concatenate([old.news_vectors, vectors])
-    table.flags.writeable = False
-    counts = (
-        np.pad(each, (0, len(titles))) for each in (old.history_counts, old.shown_counts, old.click_counts)
+
+
+def _extended_catalogue(catalogue: Catalogue, articles: pa.Table, vectors: np.ndarray) -> Catalogue:
+    """Return ``catalogue`` with ``articles`` at its end, as articles that nobody has been shown or has read."""
+    news_vectors = np.concatenate([catalogue.news_vectors, vectors])
+    news_vectors.flags.writeable = False
+    padding = (0, len(vectors))
+    return replace(
+        catalogue,
+        news=pa.concat_tables([catalogue.news, articles]),
+        news_vectors=news_vectors,
+        history_counts=np.pad(catalogue.history_counts, padding),
+        shown_counts=np.pad(catalogue.shown_counts, padding),
+        click_counts=np.pad(catalogue.click_counts, padding),
     )
-    catalogue = Catalogue(news, old.entity_vectors, table, *counts, old.history_lengths)  # type: ignore[call-arg]
-    by_text = vectors @ simulator.reading.by_text if simulator.reading else np.zeros(len(titles))
-    numbers = np.arange(len(old), len(table), dtype=np.int32)
-    periods = {split: _offering(period, numbers, by_text) for split, period in simulator.periods.items()}
-    return replace(simulator.among(catalogue), periods=periods)
 
 
-def _offering(period: Period, numbers: np.ndarray, by_text: np.ndarray) -> Period:
-    """With the news ``numbers`` before all others at each moment. ``by_text`` is how long a read each promises."""
-    totals = period.weights.sum(axis=1, keepdims=True)
+def _with_headlines_on_offer(period: Period, numbers: np.ndarray, length_by_text: np.ndarray) -> Period:
+    """Return ``period`` with the articles ``numbers`` in front of all the others at every moment.
 
-    def after(first: np.ndarray | None, table: np.ndarray) -> np.ndarray:
-        """By default after the moment's mean."""
-        first = period.usual(table)[:, None] if first is None else first
-        first = np.broadcast_to(first, (len(table), len(numbers), *table.shape[2:])).astype(table.dtype)
-        return np.concatenate([first, table], axis=1)[:, :MOMENT_NEWS]
+    A moment is a point in time for which the period lists the articles on offer. ``length_by_text`` [headlines] is
+    what each headline's vector adds to the logarithm of its reading time, as in ``ReadingModel``.
+    """
 
+    def prepend(values: np.ndarray, table: np.ndarray) -> np.ndarray:
+        """Put the headlines' ``values`` in front of ``table`` [moments, articles, ...], and drop what does not fit."""
+        shape = (len(table), len(numbers), *table.shape[2:])
+        columns = np.broadcast_to(values, shape).astype(table.dtype)
+        return np.concatenate([columns, table], axis=1)[:, :MOMENT_NEWS]
+
+    total_weights = period.weights.sum(axis=1, keepdims=True)
+    mean_appeal = period.usual(period.appeal)[:, None]
+    mean_signals = period.usual(period.signals)[:, None]
+    length_by_readers = np.zeros_like(length_by_text)  # nobody has read the headlines yet
+    lengths = np.column_stack([length_by_text, length_by_readers])
     return replace(
         period,
-        news=after(numbers, period.news),
-        weights=after(30 * totals, period.weights),
-        appeal=after(None, period.appeal),
-        signals=after(None, period.signals),
-        lengths=np.concatenate([period.lengths, np.column_stack([by_text, 0 * by_text])]),
+        news=prepend(numbers, period.news),
+        weights=prepend(_HEADLINE_WEIGHT * total_weights, period.weights),
+        appeal=prepend(mean_appeal, period.appeal),
+        signals=prepend(mean_signals, period.signals),
+        lengths=np.concatenate([period.lengths, lengths]),
     )

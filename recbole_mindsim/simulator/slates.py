@@ -1,4 +1,8 @@
-"""From scores and actions to slates."""
+"""Array operations that turn scores and actions into slates, for many users at once.
+
+``news`` is always a matrix of article numbers, with a row for each user or slate, in which 0 is padding. ``table``
+[articles, size] has the vector of each article. The loops are compiled, in ``kernel.slates``.
+"""
 
 from typing import Any
 
@@ -15,68 +19,88 @@ from recbole_mindsim.simulator.kernel.slates import (
     fill_sums,
 )
 
+_FEWEST_ROWS_PER_THREAD = 256
+"""Less work than this is not worth handing to another thread."""
+
 
 def unit(vectors: np.ndarray) -> np.ndarray:
-    """``vectors`` scaled to length 1 along the last axis. Zeros stay zeros."""
-    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12))
+    """Return ``vectors`` scaled to length 1 along the last axis. A vector of zeros stays zero."""
+    norms = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return np.asarray(vectors / np.maximum(norms, 1e-12))
 
 
 def best_slates(scores: np.ndarray, size: int) -> np.ndarray:
-    """[users, size]: the columns of the highest ``scores``, best first. NaN counts as the lowest."""
-    best = np.empty((len(scores), min(size, scores.shape[1])), np.int64)
-    _by_rows(fill_best, (), np.fmax(scores, -np.inf, dtype=np.float64, order="C"), best)
-    return best
+    """Return the columns [users, size] of the highest ``scores`` [users, candidates], best first.
+
+    NaN counts as the lowest score. With fewer candidates than ``size``, all of them are returned.
+    """
+    scores_without_nan = np.fmax(scores, -np.inf, dtype=np.float64, order="C")
+    slates = np.empty((len(scores), min(size, scores.shape[1])), np.int64)
+    _fill_in_parallel(fill_best, (), scores_without_nan, slates)
+    return slates
 
 
 def dots(table: np.ndarray, news: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    """[users, news]: the product of each user's query with the vector, in ``table``, of each of their ``news``."""
-    result = np.empty(news.shape, np.float32)
-    _by_rows(
-        fill_dots, (table,), news_numbers(news, table), np.ascontiguousarray(queries, np.float32), result
-    )
-    return result
+    """Return the dot product [users, articles] of each user's query [users, size] with each of their articles."""
+    numbers = news_numbers(news, table)
+    queries = np.ascontiguousarray(queries, np.float32)
+    products = np.empty(news.shape, np.float32)
+    _fill_in_parallel(fill_dots, (table,), numbers, queries, products)
+    return products
 
 
 def vector_sums(table: np.ndarray, news: np.ndarray) -> np.ndarray:
-    """[users, size]: of the vectors, in ``table``, of each user's ``news``."""
+    """Return the sum [users, size] of the vectors of each user's articles."""
     sums = np.zeros((len(news), table.shape[1]), np.float32)
-    _by_rows(fill_sums, (table,), news_numbers(news, table), sums)
+    _fill_in_parallel(fill_sums, (table,), news_numbers(news, table), sums)
     return sums
 
 
 def latest_news(most: int, *parts: np.ndarray) -> np.ndarray:
-    """Each user's last news of ``parts`` side by side, without their zeros, and padded to the longest list."""
+    """Join each user's rows of ``parts`` without their padding, and return at most the last ``most`` articles.
+
+    The result is padded on the right, to the length of its longest row.
+    """
     news = np.ascontiguousarray(np.concatenate(parts, axis=1), np.int32)
-    latest = np.zeros((len(news), min(most, np.count_nonzero(news, axis=1).max(initial=1))), np.int32)
+    longest = np.count_nonzero(news, axis=1).max(initial=1)
+    latest = np.zeros((len(news), min(most, longest)), np.int32)
     fill_latest(news, latest)
     return latest
 
 
 def distinct_per_user(user: np.ndarray, news: np.ndarray) -> np.ndarray:
-    """How many different news each user has in their rows of ``news``. ``user`` is in rising order."""
+    """Count the different articles that each user has in their rows of ``news``.
+
+    ``user`` [rows] says whose each row is, and must be sorted in rising order.
+    """
     counts = np.zeros(user[-1] + 1, np.int64)
-    count_distinct(user, news, np.full(news.max() + 1, -1), counts)
+    last_user_of_article = np.full(news.max() + 1, -1)
+    count_distinct(user, news, last_user_of_article, counts)
     return counts
 
 
 def news_numbers(news: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """Compiled code checks no index, and these may come from the caller's own observation."""
+    """Return ``news`` as contiguous int32, after checking that every number is a row of ``table``.
+
+    Compiled code checks no index, and the numbers may come from an observation that the caller made.
+    """
     if news.size and not 0 <= news.min() <= news.max() < len(table):
         raise InputError(f"The observation holds a news number outside 0 to {len(table) - 1}.")
     return np.ascontiguousarray(news, np.int32)
 
 
-def _by_rows(fill: Any, shared: tuple[np.ndarray, ...], *arrays: np.ndarray) -> None:
-    count = len(arrays[0])
-    in_parallel(
-        lambda _, first, last: fill(*shared, *(own[first:last] for own in arrays)),
-        count,
-        threads_for(count, 256),
-    )
+def _fill_in_parallel(fill: Any, shared: tuple[np.ndarray, ...], *arrays: np.ndarray) -> None:
+    """Call ``fill(*shared, *arrays)`` on several threads, giving each a different range of rows of ``arrays``."""
+
+    def fill_rows(_thread: int, start: int, end: int) -> None:
+        fill(*shared, *(array[start:end] for array in arrays))
+
+    row_count = len(arrays[0])
+    in_parallel(fill_rows, row_count, threads_for(row_count, _FEWEST_ROWS_PER_THREAD))
 
 
 def checked_action(action: Any, shape: tuple[int, ...], pool_size: int) -> np.ndarray:
-    """``action`` as indices into the pool, or an error that says what is wrong with it."""
+    """Return ``action`` as int64 indices into the pool, or raise an ``InputError`` that says what is wrong with it."""
     try:
         indices = np.asarray(action)
     except ValueError:
@@ -88,10 +112,12 @@ def checked_action(action: Any, shape: tuple[int, ...], pool_size: int) -> np.nd
     if indices.dtype.kind not in "iu":
         raise InputError(f"The action holds {indices.dtype}; indices into the pool are integers.")
     checked = np.ascontiguousarray(indices, np.int64)
-    if checked.view(np.uint64).max() >= pool_size:  # as which a negative one is huge
+    # A negative index is huge when it is read as unsigned, so one pass checks both bounds.
+    if checked.view(np.uint64).max() >= pool_size:
         wrong = indices.min() if indices.min() < 0 else indices.max()
         raise InputError(
             f"The action holds {wrong}; it should hold indices into the pool, from 0 to {pool_size - 1}, "
             "not news numbers."
         )
-    return checked if checked.flags.writeable else checked.copy()  # or the step would be compiled again
+    # Numba would compile the step a second time for a read-only array.
+    return checked if checked.flags.writeable else checked.copy()

@@ -1,1 +1,1 @@
-"""User models: what a simulated user likes, and how their clicks change that."""
+"""A user model says what a simulated user likes, and how their clicks change that."""

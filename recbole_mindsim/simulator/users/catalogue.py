@@ -1,4 +1,4 @@
-"""The news that a simulator knows, and how often its training log showed and clicked each."""
+"""The articles that a simulator knows, and how often each was read, shown and clicked in its training log."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from recbole_mindsim.data.log import Log
+from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.features.memory import news_facts
 from recbole_mindsim.features.traces import NewsFacts
@@ -18,32 +19,35 @@ if TYPE_CHECKING:  # a simulator opens without RecBole
 
 @dataclass(frozen=True, eq=False)
 class Catalogue:
-    """Arrays are indexed by news number."""
+    """All the articles of a log. Arrays and tuples are indexed by article number, and number 0 is padding."""
 
-    news: pa.Table
+    news: pa.Table  # has no row for the padding, so article 1 is in row 0
     entity_vectors: dict[str, np.ndarray]
     news_vectors: np.ndarray
-    history_counts: np.ndarray
-    shown_counts: np.ndarray
-    click_counts: np.ndarray
-    history_lengths: np.ndarray  # how many training users had a history of each length
+    history_counts: np.ndarray  # how often each article is in the histories of the training users
+    shown_counts: np.ndarray  # how often it is a candidate in the training impressions
+    click_counts: np.ndarray  # how often it is clicked in them
+    history_lengths: np.ndarray  # indexed by length: how many training users had a history so long
 
     @classmethod
     def of(cls, data: "NewsDataset") -> Self:
-        log, train = data.log, data.split.rows("train")
-        histories = log.histories.take(np.unique(log.reader[train]), data.settings.MAX_ITEM_LIST_LENGTH)
-        lists = histories, log.candidates.take(train), log.clicks.take(train)
-        read, shown, clicked = (
-            np.bincount(each.values, minlength=log.news_count).astype(np.int32) for each in lists
-        )
+        """Build the catalogue of the log of ``data``, with counts from its training impressions alone."""
+        log = data.log
+        train_rows = data.split.rows("train")
+        train_readers = np.unique(log.reader[train_rows])
+        histories = log.histories.take(train_readers, data.settings.MAX_ITEM_LIST_LENGTH)
+
+        def count_by_article(lists: Ragged) -> np.ndarray:
+            return np.bincount(lists.values, minlength=log.news_count).astype(np.int32)
+
         return cls(
-            log.news,
-            log.entity_vectors,
-            data.news_vectors,
-            read,
-            shown,
-            clicked,
-            np.bincount(histories.lengths),
+            news=log.news,
+            entity_vectors=log.entity_vectors,
+            news_vectors=data.news_vectors,
+            history_counts=count_by_article(histories),
+            shown_counts=count_by_article(log.candidates.take(train_rows)),
+            click_counts=count_by_article(log.clicks.take(train_rows)),
+            history_lengths=np.bincount(histories.lengths),
         )
 
     def __len__(self) -> int:
@@ -51,23 +55,28 @@ class Catalogue:
 
     @cached_property
     def titles(self) -> tuple[str, ...]:
-        """In a log without text, the ids stand in."""
+        """The title of each article or, in a log without text, its id."""
         titles = self.news["title"].to_pylist()
-        return ("", *(titles if any(titles) else self.news["item_id"].to_pylist()))
+        if not any(titles):
+            titles = self.news["item_id"].to_pylist()
+        return ("", *titles)
 
     @cached_property
     def categories(self) -> tuple[str, ...]:
+        """The name of each article's category."""
         return ("", *self.news["category"].to_pylist())
 
     @cached_property
     def topics(self) -> np.ndarray:
-        """The number of each news's category."""
+        """The topic of each article, which is the number of its category in alphabetical order."""
         return np.unique(self.categories, return_inverse=True)[1]
 
     @cached_property
     def facts(self) -> NewsFacts:
+        """What the response networks' inputs need to know about each article, in the form that compiled code reads."""
         return news_facts(self.news_vectors, self.categories)
 
     def as_split(self) -> Split:
-        """A log with this news, on which a ranker can be built."""
-        return Split.whole(replace(Log.of_news(self.news), entity_vectors=self.entity_vectors), "train")
+        """Return a split of a log that has just these articles, on which a trained ranker can be restored."""
+        log = replace(Log.of_news(self.news), entity_vectors=self.entity_vectors)
+        return Split.whole(log, "train")

@@ -1,4 +1,8 @@
-"""What the simulator asks of a user model. Nothing above this package knows which kind it has."""
+"""The interface between the simulator and a user model. Nothing above this package knows which kind of model it has.
+
+A ``UserModel`` holds what was learned, and does not change. It makes ``Users``, which hold the changing state of a
+batch of simulated users.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -20,29 +24,38 @@ if TYPE_CHECKING:  # a simulator opens without RecBole
     from recbole_mindsim.model.mindsim.clicks import ClickModel
     from recbole_mindsim.runs.trained import TrainedModel
 
+_DEFAULT_USER_MODEL = "recbole_mindsim.simulator.users.ranker:RankerUserModel"
+
 
 @dataclass(frozen=True)
 class Source:
-    """What a user model is made from: a model that is fresh from training, or a run folder."""
+    """What a user model is made from. It comes from a model that is fresh from training, or from a run folder."""
 
-    bundled_name: str | None  # None for a class of the user's own
+    bundled_name: str | None  # the name of a model that comes with the package, or None for a custom class
     settings: dict[str, Any]
     weights: dict[str, Tensor]
-    trained: Callable[[], "TrainedModel"]  # this loads RecBole
+    trained: Callable[[], "TrainedModel"]  # returns the whole trained model, and has to load RecBole for that
     device: torch.device
 
     def user_model(self, catalogue: Catalogue) -> "UserModel":
-        """The one that the key ``user_model`` of a bundled model's file names, or else the one for any ranker."""
+        """Build the user model for the articles of ``catalogue``.
+
+        A bundled model may name its class under the key ``user_model`` of its YAML file. Every other model gets the
+        class that works with any ranker.
+        """
         properties = model_properties(self.bundled_name) if self.bundled_name else {}
-        kind = resolve_name(
-            properties.get("user_model", "recbole_mindsim.simulator.users.ranker:RankerUserModel")
-        )
-        with torch.random.fork_rng(devices=[]):  # initial weights must not disturb the agent's own seed
-            return cast(UserModel, kind(self, catalogue))
+        user_model_class = resolve_name(properties.get("user_model", _DEFAULT_USER_MODEL))
+        # Drawing the initial weights must not disturb the random numbers of the caller's agent.
+        with torch.random.fork_rng(devices=[]):
+            return cast(UserModel, user_model_class(self, catalogue))
 
 
 class Users(ABC):
-    """The changing state of a batch of users. ``rows`` picks some of them, and 0 pads a list of news."""
+    """The changing state of a batch of users.
+
+    In every method, ``rows`` holds the indices of the users concerned, and the other arrays have an entry for each of
+    them. Lists of articles are padded with 0.
+    """
 
     reacts_within_slate: ClassVar[bool] = False
     """Whether ``pick`` changes the scores of the rest of a slate."""
@@ -53,17 +66,23 @@ class Users(ABC):
 
     @abstractmethod
     def scores(self, rows: np.ndarray, news: np.ndarray) -> Tensor:
-        """[rows, news]: how much each user likes their list of ``news``. The choice model fits the scale."""
+        """Return how much each user likes each of their articles ``news`` [rows, articles], in the same shape.
+
+        The scores may have any scale, since the choice model fits a factor for them.
+        """
 
     @abstractmethod
     def read(self, rows: np.ndarray, clicks: np.ndarray) -> None:
-        """Take in ``clicks`` [rows, clicks], oldest first. This ends a slate."""
+        """Add ``clicks`` [rows, clicks], oldest first, to what the users have read. This ends their slate."""
 
     def pick(self, rows: np.ndarray, news: np.ndarray, turn: int) -> None:  # noqa: B027
-        """Each user has just clicked one ``news``, their click number ``turn`` on a slate that goes on."""
+        """Note that each user has just clicked the article ``news`` [rows], on a slate that has not ended yet.
+
+        ``turn`` is the number of this click on the slate, from 1. By default nothing happens.
+        """
 
     def states(self, rows: np.ndarray) -> Tensor:
-        """[rows, state size]: what the choice model may use to tell how readily each user stops."""
+        """Return the features [rows, state size] from which the choice model predicts how readily each user stops."""
         return torch.zeros(len(rows), 0)
 
 
@@ -71,59 +90,76 @@ class Generator(Protocol):
     """Makes up users who are in no log."""
 
     def vectors(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """[users, size], with zeros for a user without a history."""
+        """Draw ``count`` user vectors, as [users, size]. A user without a history has a vector of zeros."""
 
     def queries(self, vectors: np.ndarray) -> np.ndarray:
-        """[users, size]: its product with a news's vector says how likely that news is in the user's history."""
+        """Return a query [users, size] for each user vector.
+
+        The query's dot product with an article's vector says how likely that article is to be in the user's history.
+        """
 
 
 class UserModel(ABC):
     """What a run has learned about users' taste."""
 
     state_size = 0
+    """The number of features that ``Users.states`` returns for each user."""
+
     generator: Generator | None = None
-    """Without one, the simulator's users are the logged ones."""
+    """Makes up new users. Without a generator, the simulator's users are the logged ones."""
+
     may_overfit = True
-    """Whether its scores may be much higher and surer on the training days than later. If so, the level of clicks
-    and the weight of the scores are set on the validation days."""
+    """Whether the scores may be much higher and more confident on the training days than later. If so, the overall
+    click-through rate and the weight of the scores are calibrated on the validation days."""
 
     click_model: "ClickModel | None" = None
-    """Networks that the compiled step can run by itself, which is far faster than asking ``users``."""
+    """MINDSim's networks, if the compiled step can run them by itself. That is far faster than calling ``Users``."""
 
     def __init__(self, source: Source, catalogue: Catalogue) -> None:
-        self.source, self.catalogue, self.device = source, catalogue, source.device
+        self.source = source
+        self.catalogue = catalogue
+        self.device = source.device
 
     @abstractmethod
     def users(self, count: int) -> Users:
-        """Room for ``count`` users at a time."""
+        """Allocate the state of ``count`` users. Each has to be started before it is used."""
 
     def at_impressions(self, population: Population, past: Past, rows: np.ndarray) -> Users:
-        """For one slate each: the readers of a log's impressions ``rows``, who began as ``population``."""
-        users, everyone = self.users(len(rows)), np.arange(len(rows))
-        users.start(everyone, population)
-        users.read(everyone, past.log_clicks(rows))
+        """Return a user for each of a log's impressions ``rows``, in the state that its reader had just before it.
+
+        ``population`` has the reader of each impression as they were when the log began, and ``past`` has their clicks
+        since. The users that are returned serve for one slate only.
+        """
+        users = self.users(len(rows))
+        user_rows = np.arange(len(rows))
+        users.start(user_rows, population)
+        users.read(user_rows, past.log_clicks(rows))
         return users
 
     def plain_scores(
         self, user: Population, clicks: list[int], picked: list[int], news: list[int]
     ) -> tuple[Tensor, Tensor]:
-        """The plain form of ``Users``, which keeps no state: the scores of ``news``, and the state, of one ``user``.
+        """Return one user's scores for the articles ``news``, and their state, computed from scratch.
 
-        They made ``clicks`` on earlier slates, and have ``picked`` some of this one.
+        The user made ``clicks`` on earlier slates, and has so far clicked ``picked`` on this one. Tests compare the
+        incremental updates of ``Users`` with this method, which keeps nothing between calls.
         """
-        users, row = self.users(1), np.arange(1)
+        users = self.users(1)
+        row = np.arange(1)
         users.start(row, user)
-        users.read(row, np.array([[*clicks, 0]]))
-        for turn, each in enumerate(picked, 1):
-            users.pick(row, np.array([each]), turn)
-        return users.scores(row, np.array([news]))[0], users.states(row)[0]
+        users.read(row, np.array([[*clicks, 0]]))  # the padding keeps an empty list an array of integers
+        for turn, article in enumerate(picked, 1):
+            users.pick(row, np.array([article]), turn)
+        scores = users.scores(row, np.array([news]))
+        states = users.states(row)
+        return scores[0], states[0]
 
     def encode(self, histories: Ragged) -> np.ndarray:
-        """[users, size]: a vector for each history. By default it is the mean of its news."""
+        """Return a user vector [users, size] for each history. By default it is the mean of the articles' vectors."""
         return histories.means(self.catalogue.news_vectors)
 
 
 def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
-    """Float32 or int64, without a copy where the array is that already."""
-    kind = np.float32 if array.dtype.kind == "f" else np.int64
-    return torch.from_numpy(np.ascontiguousarray(array, kind)).to(device)
+    """Return ``array`` as a float32 or int64 tensor on ``device``, sharing its memory where that is possible."""
+    dtype = np.float32 if array.dtype.kind == "f" else np.int64
+    return torch.from_numpy(np.ascontiguousarray(array, dtype)).to(device)

@@ -1,4 +1,9 @@
-"""MINDSim as the user model: its second stage, run one click at a time for thousands of users."""
+"""MINDSim as the user model. Its second stage, the ``ClickModel``, runs one click at a time for thousands of users.
+
+The encoder reads the user vector and then every click of earlier slates, and a weighted mean of its outputs is the
+user's *interest*. The decoder reads the interest and then the clicks on the current slate, and its latest output is
+the *query*. An article's score is the dot product of its vector with the query. Either network may be absent.
+"""
 
 from typing import Any
 
@@ -18,9 +23,11 @@ from recbole_mindsim.simulator.users.interface import Source, UserModel, Users, 
 from recbole_mindsim.simulator.users.kv_cache import CachedTransformer
 from recbole_mindsim.simulator.users.population import Population
 
+_READERS_PER_BATCH = 256
+
 
 class MINDSimUserModel(UserModel):
-    """It loads the networks alone, without RecBole."""
+    """The user model of a trained MINDSim. It loads just the networks, so it does not need RecBole."""
 
     generator: GeneratedUsers
 
@@ -31,138 +38,172 @@ class MINDSimUserModel(UserModel):
         self.clicks = settings.click_model()
         gan = settings.generator()
         networks = nn.ModuleDict({"autoencoder": self.autoencoder, "clicks": self.clicks, "generator": gan})
-        load_weights(
-            networks, {key: value for key, value in source.weights.items() if key.split(".")[0] in networks}
-        )
+        weights = {name: weight for name, weight in source.weights.items() if name.split(".")[0] in networks}
+        load_weights(networks, weights)
         networks.to(self.device).eval().requires_grad_(False)
-        self.table = torch.tensor(catalogue.news_vectors, device=self.device)
-        self.generator, self.state_size = GeneratedUsers(gan, self.autoencoder), settings.embedding_size
+
+        self.table = torch.tensor(catalogue.news_vectors, device=self.device)  # [articles, size]
+        self.generator = GeneratedUsers(gan, self.autoencoder)
+        self.state_size = settings.embedding_size
         self.click_model = self.clicks if self.device.type == "cpu" else None
-        # Without text or vectors, the news vectors were fitted on the same clicks.
+        # Without text or given vectors, the article vectors were fitted on the same clicks as the networks.
         self.may_overfit = not (settings.reads_text or settings.news_vectors)
-        self._past: Past | None = None
-        self._interests: dict[int, Tensor] = {}  # by reader of that past: after each of their clicks
+
+        # This cache maps a reader of ``_cached_past`` to their interests [clicks + 1, size] after 0, 1, ... clicks.
+        self._cached_past: Past | None = None
+        self._cached_interests: dict[int, Tensor] = {}
 
     def users(self, count: int) -> Users:
         return MINDSimUsers(self.clicks, self.table, count)
 
     @torch.no_grad()
     def at_impressions(self, population: Population, past: Past, rows: np.ndarray) -> Users:
-        """One pass over a reader's clicks serves all of their impressions, and later calls too."""
-        if past is not self._past:
-            self._past, self._interests = past, {}
-        readers, known = past.log.reader[rows], self._interests
-        # The test days' clicks would change how the earlier ones are rounded, and through that what is fitted.
-        is_early = (past.seen[rows] <= past.seen_before_test[readers]).all()
-        lengths = past.seen_before_test if is_early else past.clicks.lengths
-        new = np.array(
-            [
-                row
-                for reader, row in zip(*np.unique(readers, return_index=True), strict=True)
-                if len(known.get(reader, ())) <= lengths[reader]
-            ],
-            int,
-        )
-        for group in (new[some] for some in length_groups(lengths[readers[new]], 256)):
-            starts = past.clicks.offsets[readers[group]]
-            clicks = as_tensor(windows(past.clicks.values, starts, lengths[readers[group]]), self.device)
-            interests = self.clicks.interests(
-                as_tensor(population.vectors[group], self.device), self.table[clicks], clicks > 0
-            )
-            for reader, values in zip(readers[group].tolist(), interests, strict=True):
-                known[reader] = values[: lengths[reader] + 1].clone()
-        cases, index = np.unique(rows, return_inverse=True)
-        pairs = zip(past.log.reader[cases].tolist(), past.seen[cases].tolist(), strict=True)
-        interests = torch.stack([known[reader][seen] for reader, seen in pairs])
-        return _OfOneSlate(self.clicks, self.table, interests[as_tensor(index, self.device)])
+        """Return the same users as the base class does, but faster.
+
+        The encoder is causal, so one pass over a reader's clicks serves all of their impressions. Its result is kept
+        for later calls too.
+        """
+        self._cache_interests(population, past, rows)
+        impressions, impression_of_row = np.unique(rows, return_inverse=True)
+        readers = past.log.reader[impressions].tolist()
+        click_counts = past.seen[impressions].tolist()
+        interests = [
+            self._cached_interests[reader][click_count]
+            for reader, click_count in zip(readers, click_counts, strict=True)
+        ]
+        row_interests = torch.stack(interests)[as_tensor(impression_of_row, self.device)]
+        return _SingleSlateUsers(self.clicks, self.table, row_interests)
+
+    def _cache_interests(self, population: Population, past: Past, rows: np.ndarray) -> None:
+        """Run the encoder for those readers of the impressions ``rows`` whose interests are not in the cache yet."""
+        if past is not self._cached_past:
+            self._cached_past = past
+            self._cached_interests = {}
+        readers = past.log.reader[rows]
+
+        # Clicks of the test days are left out unless they are needed. Encoding them too would change how the earlier
+        # interests are rounded, and through that the test days would change what is fitted.
+        is_before_test = (past.seen[rows] <= past.seen_before_test[readers]).all()
+        click_counts = past.seen_before_test if is_before_test else past.clicks.lengths
+
+        # ``missing`` indexes ``rows``, and has one entry for each reader who needs a pass.
+        distinct_readers, first_indices = np.unique(readers, return_index=True)
+        is_missing = [
+            len(self._cached_interests.get(reader, ())) <= click_counts[reader] for reader in distinct_readers
+        ]
+        missing = first_indices[np.array(is_missing, bool)]
+
+        for group in length_groups(click_counts[readers[missing]], _READERS_PER_BATCH):
+            batch = missing[group]
+            batch_readers = readers[batch]
+            starts = past.clicks.offsets[batch_readers]
+            clicks = as_tensor(windows(past.clicks.values, starts, click_counts[batch_readers]), self.device)
+            user_vectors = as_tensor(population.vectors[batch], self.device)
+            interests = self.clicks.interests(user_vectors, self.table[clicks], clicks > 0)
+            for reader, padded in zip(batch_readers.tolist(), interests, strict=True):
+                # A view would keep the whole padded batch in memory.
+                self._cached_interests[reader] = padded[: click_counts[reader] + 1].clone()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_past": None, "_interests": {}}
+        """Leave the cache out of copies, since it holds a whole log."""
+        return vars(self) | {"_cached_past": None, "_cached_interests": {}}
 
     def plain_scores(
         self, user: Population, clicks: list[int], picked: list[int], news: list[int]
     ) -> tuple[Tensor, Tensor]:
-        """Through the networks as they were trained, without a cache."""
+        """Return one user's scores and state by running the networks as they were trained, without a cache."""
+        user_vectors = as_tensor(user.vectors, self.device)
         present = torch.ones(1, len(clicks), dtype=torch.bool, device=self.device)
-        interest = self.clicks.interests(
-            as_tensor(user.vectors, self.device), self.table[clicks][None], present
-        )
-        query = self.clicks.next_query(interest[:, -1], self.table[picked][None])[0]
+        interests = self.clicks.interests(user_vectors, self.table[clicks][None], present)
+        query = self.clicks.next_query(interests[:, -1], self.table[picked][None])[0]
         return self.table[news] @ query, query
 
     def encode(self, histories: Ragged) -> np.ndarray:
+        """Return the user vector [users, size] that the autoencoder, MINDSim's first stage, gives each history."""
         vectors = np.zeros((len(histories), self.state_size), np.float32)
-        for group in length_groups(histories.lengths, 256):
+        for group in length_groups(histories.lengths, _READERS_PER_BATCH):
             history = as_tensor(histories.padded(group), self.device)
             vectors[group] = self.autoencoder.users(self.table[history], history > 0).cpu().numpy()
         return vectors
 
 
 class MINDSimUsers(Users):
-    """Keeps, for each user, the encoder's cache and running sum, and the decoder's current query.
+    """Keeps, for each user, the networks' key-value caches, the running sum of the encoder's outputs, and the query.
 
-    A slate without a click therefore costs one dot product for each news, and the networks run only for
-    the users who clicked.
+    A slate without a click therefore costs one dot product for each article, and the networks run only for the users
+    who clicked.
     """
 
     reacts_within_slate = True
 
     def __init__(self, model: ClickModel, table: Tensor, count: int) -> None:
-        self._table, self._user_weight, self._scale = table, model.user_weight, model.log_scale.exp()
+        self._table = table
+        self._user_weight = model.user_weight  # the user vector counts as this many clicks in the interest
+        self._query_scale = model.log_scale.exp()
         self._encoder = CachedTransformer(model.encoder, count) if model.encoder else None
         self._decoder = CachedTransformer(model.decoder, count) if model.decoder else None
-        self._clicks = np.zeros(count, np.int64)
-        self._totals, self._queries = table.new_zeros(2, count, table.size(1))
+        self._click_counts = np.zeros(count, np.int64)
+        self._encoder_sums = table.new_zeros(count, table.size(1))
+        self._queries = table.new_zeros(count, table.size(1))
 
     def start(self, rows: np.ndarray, population: Population) -> None:
-        self._clicks[rows] = 0
+        self._click_counts[rows] = 0
         states = self._tensor(population.vectors)
         if self._encoder:
-            states = self._encoder.feed(rows, states, self._clicks[rows])
-        self._totals.index_copy_(0, self._tensor(rows), states * self._user_weight)
-        self._first_queries(rows)
+            states = self._encoder.feed(rows, states, self._click_counts[rows])
+        self._encoder_sums.index_copy_(0, self._tensor(rows), states * self._user_weight)
+        self._begin_slate(rows)
 
     def scores(self, rows: np.ndarray, news: np.ndarray) -> Tensor:
-        return self._vectors(news).mul_(self.states(rows)[:, None]).sum(dim=2)
+        queries = self.states(rows)
+        return self._article_vectors(news).mul_(queries[:, None]).sum(dim=2)
 
     def states(self, rows: np.ndarray) -> Tensor:
+        """Return each user's current query [rows, size]."""
         return self._queries.index_select(0, self._tensor(rows))
 
     def pick(self, rows: np.ndarray, news: np.ndarray, turn: int) -> None:
         if self._decoder:
-            queries = self._decoder.feed(rows, self._vectors(news), np.full(len(rows), turn))
-            self._queries.index_copy_(0, self._tensor(rows), queries.mul_(self._scale))
+            queries = self._decoder.feed(rows, self._article_vectors(news), np.full(len(rows), turn))
+            self._queries.index_copy_(0, self._tensor(rows), queries.mul_(self._query_scale))
 
     def read(self, rows: np.ndarray, clicks: np.ndarray) -> None:
-        for news in clicks.T:
-            if self._encoder and len(own := rows[news > 0]):
-                self._clicks[own] += 1
-                states = self._encoder.feed(own, self._vectors(news[news > 0]), self._clicks[own])
-                self._totals.index_add_(0, self._tensor(own), states)
-        self._first_queries(rows)
+        if self._encoder:
+            for articles in clicks.T:
+                has_click = articles > 0
+                clickers = rows[has_click]
+                if not len(clickers):
+                    continue
+                self._click_counts[clickers] += 1
+                tokens = self._article_vectors(articles[has_click])
+                states = self._encoder.feed(clickers, tokens, self._click_counts[clickers])
+                self._encoder_sums.index_add_(0, self._tensor(clickers), states)
+        self._begin_slate(rows)
 
-    def _first_queries(self, rows: np.ndarray) -> None:
-        """The queries for a new slate. This also puts the decoder's first key and value in its cache."""
-        index, counts = self._tensor(rows), self._tensor(self._clicks[rows, None] + float(self._user_weight))
-        states = self._totals.index_select(0, index).div_(counts)
+    def _begin_slate(self, rows: np.ndarray) -> None:
+        """Compute the queries for a new slate. This also puts the decoder's first key and value in its cache."""
+        index = self._tensor(rows)
+        total_weights = self._tensor(self._click_counts[rows, None] + float(self._user_weight))
+        interests = self._encoder_sums.index_select(0, index).div_(total_weights)
+        queries = interests
         if self._decoder:
-            states = self._decoder.feed(rows, states, np.zeros(len(rows), np.int64))
-        self._queries.index_copy_(0, index, states.mul_(self._scale))
+            queries = self._decoder.feed(rows, interests, np.zeros(len(rows), np.int64))
+        self._queries.index_copy_(0, index, queries.mul_(self._query_scale))
 
-    def _vectors(self, news: np.ndarray) -> Tensor:
+    def _article_vectors(self, news: np.ndarray) -> Tensor:
         return torch.embedding(self._table, self._tensor(news))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return as_tensor(array, self._table.device)
 
 
-class _OfOneSlate(MINDSimUsers):
-    """Users who begin with the encoder's ``interests``, and take in nothing after their slate."""
+class _SingleSlateUsers(MINDSimUsers):
+    """Users who start from known ``interests`` [users, size], and who serve for one slate only."""
 
     def __init__(self, model: ClickModel, table: Tensor, interests: Tensor) -> None:
         super().__init__(model, table, len(interests))
-        self._totals = interests * self._user_weight
-        self._first_queries(np.arange(len(interests)))
+        self._encoder_sums = interests * self._user_weight  # ``_begin_slate`` divides by the weight again
+        self._begin_slate(np.arange(len(interests)))
 
     def read(self, rows: np.ndarray, clicks: np.ndarray) -> None:
-        pass
+        """Ignore the clicks. No slate follows, and the encoder's cache was never filled."""

@@ -1,7 +1,6 @@
 """Any trained ranker as the user model. A user is their list of clicks, and is scored afresh for each slate."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,73 +14,101 @@ from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.interface import Source, UserModel, Users, as_tensor
 from recbole_mindsim.simulator.users.population import Population
 
-_TYPICAL_NEWS = 32
+_TYPICAL_ARTICLE_COUNT = 32
+_INITIAL_CLICK_CAPACITY = 16  # the array of each user's clicks starts this wide, and grows when it is full
+_TYPICAL_LOG_HISTORY_LENGTH = 3  # subtracting this centres a user's state on a history of about 20 articles
+_CANDIDATES_PER_IMPRESSION = 32  # converts ``eval_batch_size``, which counts impressions, into candidates
 
 
 class RankerUserModel(UserModel):
-    state_size = 2
+    """The user model of any trained ranker. It has to load RecBole to restore the ranker."""
+
+    state_size = 2  # see ``RankerUsers.states``
 
     def __init__(self, source: Source, catalogue: Catalogue) -> None:
         super().__init__(source, catalogue)
-        machine: dict[str, Any] = {
-            "use_gpu": self.device.type == "cuda",
-            "gpu_id": str(self.device.index or 0),
-        }
-        self.ranker = source.trained().restore(
-            catalogue.as_split(), catalogue.news_vectors.copy(), **machine
-        )[0]
+        self.ranker, _ = source.trained().restore(
+            catalogue.as_split(),
+            catalogue.news_vectors.copy(),
+            use_gpu=self.device.type == "cuda",
+            gpu_id=str(self.device.index or 0),
+        )
         self.ranker.requires_grad_(False)
-        showings = self.catalogue.shown_counts.cumsum()
-        places = (np.arange(_TYPICAL_NEWS) + 0.5) / _TYPICAL_NEWS * showings[-1]
-        self.typical_news = np.searchsorted(showings, places)
-        """An even sample of what training showed."""
+        self.typical_news = _typical_articles(catalogue)
 
     def users(self, count: int) -> Users:
         return RankerUsers(self.ranker, self.typical_news, count)
 
 
-class RankerUsers(Users):
-    """A ranker orders one user's news, and the level of its scores may differ from user to user for no reason.
+def _typical_articles(catalogue: Catalogue) -> np.ndarray:
+    """Return a systematic sample of articles, in proportion to how often the training impressions showed them."""
+    cumulative_showings = catalogue.shown_counts.cumsum()
+    quantiles = (np.arange(_TYPICAL_ARTICLE_COUNT) + 0.5) / _TYPICAL_ARTICLE_COUNT
+    return np.searchsorted(cumulative_showings, quantiles * cumulative_showings[-1])
 
-    So a score is measured from the user's mean score for some typical news. The ranker's popularity and context
-    terms are left out, since the choice model has its own.
+
+class RankerUsers(Users):
+    """Keeps each user's history and clicks, and runs the ranker on them for every slate.
+
+    A ranker only orders one user's candidates, so the level of its scores may differ between users for no reason.
+    Scores are therefore measured from a baseline, the user's mean score for ``typical_news``. The ranker's popularity
+    and context terms are left out, since the choice model has such terms too.
     """
 
     def __init__(self, ranker: NewsRecommender, typical_news: np.ndarray, count: int) -> None:
-        self._ranker, self._typical_news = ranker, typical_news
+        self._ranker = ranker
+        self._typical_news = typical_news
         self._histories = np.zeros((count, ranker.settings.MAX_ITEM_LIST_LENGTH), np.int32)
-        self._clicks = np.zeros((count, 16), np.int32)
-        self._numbers = np.zeros(count, np.int64)
-        self._levels = np.full(count, np.nan, np.float32)  # NaN until it is needed
+        self._clicks = np.zeros((count, _INITIAL_CLICK_CAPACITY), np.int32)
+        self._user_numbers = np.zeros(count, np.int64)  # each user's row in the ranker's table of users
+        self._baselines = np.full(count, np.nan, np.float32)  # NaN means that it has to be computed again
 
     def start(self, rows: np.ndarray, population: Population) -> None:
         self._histories[rows] = population.histories.fixed_width(self._histories.shape[1])
-        self._clicks[rows], self._numbers[rows], self._levels[rows] = 0, population.numbers, np.nan
+        self._clicks[rows] = 0
+        self._user_numbers[rows] = population.numbers
+        self._baselines[rows] = np.nan
 
     def scores(self, rows: np.ndarray, news: np.ndarray) -> Tensor:
-        if len(changed := rows[np.isnan(self._levels[rows])]):
-            typical = np.tile(self._typical_news, (len(changed), 1))
-            self._levels[changed] = self._raw_scores(changed, typical).mean(axis=1)
-        return as_tensor(self._raw_scores(rows, news) - self._levels[rows, None], self._ranker.device)
+        stale_rows = rows[np.isnan(self._baselines[rows])]
+        if len(stale_rows):
+            typical_news = np.tile(self._typical_news, (len(stale_rows), 1))
+            self._baselines[stale_rows] = self._raw_scores(stale_rows, typical_news).mean(axis=1)
+        scores = self._raw_scores(rows, news) - self._baselines[rows, None]
+        return as_tensor(scores, self._ranker.device)
 
     def states(self, rows: np.ndarray) -> Tensor:
-        """How much the ranker knows of each user."""
-        known = np.count_nonzero(self._histories[rows], axis=1) + np.count_nonzero(self._clicks[rows], axis=1)
-        known = np.minimum(known, self._histories.shape[1])
-        return as_tensor(np.column_stack([np.log1p(known) - 3, known == 0]), self._ranker.device)
+        """Return how much the ranker knows about each user, as [rows, 2].
+
+        The first feature grows with the number of read articles that the ranker sees. The second marks having none.
+        """
+        history_lengths = np.count_nonzero(self._histories[rows], axis=1)
+        click_counts = np.count_nonzero(self._clicks[rows], axis=1)
+        read_counts = np.minimum(history_lengths + click_counts, self._histories.shape[1])
+        features = np.column_stack([np.log1p(read_counts) - _TYPICAL_LOG_HISTORY_LENGTH, read_counts == 0])
+        return as_tensor(features, self._ranker.device)
 
     def read(self, rows: np.ndarray, clicks: np.ndarray) -> None:
-        joined = Ragged.from_padded(np.concatenate([self._clicks[rows], clicks], axis=1))
-        if (longest := joined.lengths.max(initial=0)) > self._clicks.shape[1]:
-            self._clicks = np.pad(self._clicks, ((0, 0), (0, longest)))
-        self._clicks[rows], self._levels[rows] = joined.fixed_width(self._clicks.shape[1]), np.nan
+        all_clicks = Ragged.from_padded(np.concatenate([self._clicks[rows], clicks], axis=1))
+        longest = all_clicks.lengths.max(initial=0)
+        if longest > self._clicks.shape[1]:
+            self._clicks = np.pad(self._clicks, ((0, 0), (0, longest)))  # this at least doubles the width
+        self._clicks[rows] = all_clicks.fixed_width(self._clicks.shape[1])
+        self._baselines[rows] = np.nan
 
     def _raw_scores(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
-        past = self._histories[rows], self._clicks[rows], self._numbers[rows]
-        no_signals = np.zeros(
-            (*news.shape, len(self._ranker.signal_names(self._ranker.settings))), np.float32
+        """Return the ranker's scores [rows, articles], with the baseline still in them."""
+        signal_count = len(self._ranker.signal_names(self._ranker.settings))
+        return score_lists(
+            self._ranker,
+            self._ranker.score,
+            histories=self._histories[rows],
+            clicks=self._clicks[rows],
+            user_numbers=self._user_numbers[rows],
+            news=news,
+            signals=np.zeros((*news.shape, signal_count), np.float32),
+            labels_hidden=False,
         )
-        return score_lists(self._ranker, self._ranker.score, *past, news, no_signals, labels_hidden=False)
 
 
 @torch.no_grad()
@@ -90,22 +117,33 @@ def score_lists(
     score: Callable[[Batch], Tensor],
     histories: np.ndarray,
     clicks: np.ndarray,
-    numbers: np.ndarray,
+    user_numbers: np.ndarray,
     news: np.ndarray,
     signals: np.ndarray,
     labels_hidden: bool,
 ) -> np.ndarray:
-    """[users, news]: ``score``, a method of ``ranker``, for users with these histories and clicks since."""
-    settings, scores = ranker.settings, np.zeros(news.shape, np.float32)
-    before, since = Ragged.from_padded(histories), Ragged.from_padded(clicks)
-    both = Ragged.from_padded(np.concatenate([histories, clicks], axis=1))
-    order, size = np.argsort(both.lengths), max(1, 32 * settings.eval_batch_size // news.shape[1])
-    for group in (order[start : start + size] for start in range(0, len(order), size)):
+    """Score each user's candidates ``news`` [users, articles] with ``score``, which is a method of ``ranker``.
+
+    ``histories`` has what each user had read at the start, and ``clicks`` what they have clicked since. These two and
+    ``news`` are padded with 0, and padding gets a score of 0. ``user_numbers`` are rows of the ranker's table of users.
+    ``signals`` is [users, articles, signals], and ``labels_hidden`` says that they were counted without clicks.
+    """
+    settings = ranker.settings
+    prior_histories = Ragged.from_padded(histories)
+    later_clicks = Ragged.from_padded(clicks)
+    whole_histories = Ragged.from_padded(np.concatenate([histories, clicks], axis=1))
+
+    # Users whose histories are about equally long share a batch, so that it has little padding.
+    order = np.argsort(whole_histories.lengths)
+    users_per_batch = max(1, _CANDIDATES_PER_IMPRESSION * settings.eval_batch_size // news.shape[1])
+    scores = np.zeros(news.shape, np.float32)
+    for start in range(0, len(order), users_per_batch):
+        group = order[start : start + users_per_batch]
         batch = Batch.of(
-            user=numbers[group],
-            history=both.padded(group, settings.MAX_ITEM_LIST_LENGTH),
-            prior_history=before.padded(group, settings.MAX_ITEM_LIST_LENGTH),
-            log_clicks=since.padded(group),
+            user=user_numbers[group],
+            history=whole_histories.padded(group, settings.MAX_ITEM_LIST_LENGTH),
+            prior_history=prior_histories.padded(group, settings.MAX_ITEM_LIST_LENGTH),
+            log_clicks=later_clicks.padded(group),
             candidates=news[group],
             signals=signals[group],
             labels_hidden=np.full(len(group), labels_hidden),
