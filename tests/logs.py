@@ -50,6 +50,17 @@ def plain(log):
     ]
 
 
+def in_sorted_order(rows):
+    """Sort what ``plain`` gives as a plain log is sorted: by time, user and id, and its candidates by their ids."""
+
+    def by_id(text):
+        return len(text), text
+
+    lists = [sorted(zip(*row[4:], strict=True), key=lambda pair: by_id(pair[0])) for row in rows]
+    rows = [(*row[:4], *map(list, zip(*pairs, strict=True))) for row, pairs in zip(rows, lists, strict=True)]
+    return sorted(rows, key=lambda row: (row[2], by_id(row[1]), by_id(row[0])))
+
+
 NEWS_IDS = [f"N{n}" for n in range(1, 7)]
 titles = st.text(st.sampled_from("ab é中\",;'#=\\"), min_size=1, max_size=8).map(lambda text: f"T{text}.")
 

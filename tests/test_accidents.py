@@ -7,6 +7,8 @@ import re
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -27,7 +29,7 @@ from recbole_mindsim.studies.entries import entries_of
 from recbole_mindsim.studies.train import cached_run
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["recbole_mindsim.commands.train", "transformers.models.bert.modeling_bert"])
+PROCESSES.set_forkserver_preload(["recbole_mindsim.studies.train", "transformers.models.bert.modeling_bert"])
 pytestmark = pytest.mark.xdist_group("accidents")
 
 
@@ -258,3 +260,20 @@ def test_overwriting_the_folder_of_the_input_costs_no_input(world, quick, tmp_pa
         with pytest.raises(rm.InputError, match="would be replaced"):
             call()
     assert mine == {path: path.read_bytes() for path in mine}
+
+
+def test_a_change_to_any_file_of_the_package_changes_the_key_of_compiled_code(tmp_path):
+    package = shutil.copytree(
+        rm.__path__[0], tmp_path / "recbole_mindsim", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    program = (
+        "import runpy, sys, types; sys.modules['recbole_mindsim'] = package = types.ModuleType('package');"
+        "package.__path__ = ['recbole_mindsim']; from recbole_mindsim.core import jit;"
+        "function = jit.compiled(runpy.run_path); print(function._cache._index_key((), function.targetctx.codegen()))"
+    )
+    keys = set()
+    for name in ("features/traffic.py", "cli/usage.py"):
+        with (package / name).open("a") as file:
+            file.write("# changed\n")
+        keys.add(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path))
+    assert len(keys) == 2

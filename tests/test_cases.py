@@ -17,6 +17,7 @@ NO_TEXT = {"text_model": "none"}
 SNOWPLOW = NO_TEXT | {
     "columns": "time:collector_tstamp,item:page_urlpath,clicked:event",
     "click_values": "page_view",
+    "shown_values": "none",
 }
 KUAIRAND = NO_TEXT | {"columns": "item:video_id,time:time_ms,impression:date,seconds:play_time_ms"}
 
@@ -50,6 +51,7 @@ def assert_as_clean(log, cases):
         ("read-col", {"columns": "clicked:engagement", "click_values": "read"}),
         ("blank-is-unclicked", {"click_values": "1"}),
         ("row-times", {"list_gap": 2}),
+        ("published-date", {"columns": "time:served_at"}),
         ("ga4", {"columns": f"{GA4},clicked:event_name", "click_values": "select_item"}),
         ("ga4", {"click_values": "select_item"}),
     ],
@@ -85,11 +87,47 @@ def test_it_reads_as_the_clean_log(cases, case, given):
             "holds JSON.*Log.from_frames",
         ),
         ("one-at-a-time", KUAIRAND, "21,000 seconds.*--units=seconds:ms"),
+        ("position-on-clicks", {}, "only clicked rows have a position.*--columns=position:none"),
+        ("shown-list-as-id", {}, '"IMPRESSION" holds the articles of each list'),
+        ("relative-ms", {}, r"3\.\d days with --units=time:ms"),
+        ("relative-ms", {"bad_rows": "drop"}, "--units"),
+        ("other-event-as-showing", {"click_values": "select_item"}, "--shown_values"),
+        ("clicks-outside-lists", {}, "belongs to no list.*--bad_rows=drop"),
+        ("clicks-with-own-lists", {}, "impressions of their own.*--bad_rows=drop"),
+        *(
+            (
+                "ranking-events",
+                {"columns": "clicked:type", "click_values": "click", "missing_items": missing},
+                '"items" holds nested lists.*Log.from_frames',
+            )
+            for missing in ("refuse", "drop")
+        ),
+        ("published-date", {}, '"date" and "served_at" could each be the column time'),
     ],
 )
 def test_it_is_refused_with_the_way_out(cases, case, given, message):
     with pytest.raises(rm.InputError, match=message):
         read(cases / case, **given)
+
+
+@pytest.mark.parametrize(
+    ("case", "given"),
+    [
+        ("position-newest-first", {}),
+        ("position-on-clicks", {"columns": "position:none"}),
+        ("relative-ms", {"units": "time:ms", "history_until": "1969-12-31"}),
+        ("other-event-as-showing", {"click_values": "select_item", "shown_values": "view_item_list"}),
+        ("clicks-outside-lists", {"bad_rows": "drop"}),
+        ("clicks-with-own-lists", {"bad_rows": "drop"}),
+    ],
+)
+def test_it_reads_as_the_lists_of_four(cases, case, given):
+    def lists(log):
+        return [(row[1], dict(zip(row[4], row[5], strict=True))) for row in plain(log)]
+
+    log = read(cases / case, **{"history_until": "2024-03-01"} | given)
+    assert lists(log) == lists(read(cases / "lists-of-four", history_until="2024-03-01")) and len(log) == 32
+    assert log.positions is None or log.positions.values.tolist() == [0, 1, 2, 3] * 32
 
 
 def test_the_setting_that_a_refusal_names_reads_the_log_right(cases):
@@ -130,6 +168,7 @@ def test_logs_that_differ_on_the_test_day_have_the_same_training_rows(cases):
 def test_a_file_in_a_flag_is_found_from_the_working_folder(cases, monkeypatch):
     monkeypatch.chdir(cases)
     given = {"columns": "user:personId,item:contentId,clicked:eventType", "click_values": "VIEW"}
+    given["shown_values"] = "none"
     by_path, by_name = (
         read(
             Path("items-file-path/users_interactions.csv"), items_file=f"{folder}shared_articles.csv", **given
@@ -146,7 +185,12 @@ def test_nested_json_goes_in_through_dataframes(cases):
 
 
 def test_of_an_event_column_half_of_the_click_and_impression_rows_are_clicks(cases):
-    log = read(cases / "event-column-ignored", click_values="click", history_until="2024-01-01")
+    log = read(
+        cases / "event-column-ignored",
+        click_values="click",
+        shown_values="impression",
+        history_until="2024-01-01",
+    )
     assert log.labels.values.tolist() == [1, 0] * 4
 
 

@@ -306,3 +306,11 @@ def test_a_copied_run_needs_no_dataset_cache_text_model_or_recbole(make, mindsim
     (copy / "result.json").write_text(json.dumps(mindsim.result | {"format": FORMAT + 1}))
     with pytest.raises(InputError, match="Upgrade"):
         make(simulator=copy)
+
+
+def test_a_vector_environment_is_made_from_a_single_ones_spec_and_keeps_its_limit(mindsim):
+    assert gym.make_vec(gym.make("MINDSim-v0", simulator=mindsim).spec, 2).reset(seed=0)[0]["pool"].all()
+    env = gym.make_vec(gym.make("MINDSim-v0", simulator=mindsim, max_episode_steps=2).spec, 3)
+    env.reset(seed=0)
+    truncated = [env.step(np.tile(np.arange(10), (3, 1)))[3].all() for _ in range(5)]
+    assert truncated == [False, True, False, False, True]

@@ -181,9 +181,10 @@ def test_the_clean_log_gets_no_warning_and_an_account(tmp_path, caplog):
     ("values", "click_values"),
     [(["-1", "1"], "1"), (["", "Yes"], "yes"), (["served", "open item"], "open item,buy")],
 )
-def test_click_values_name_the_clicks_and_events_outside_lists_are_left_out(values, click_values, tmp_path):
+def test_click_values_name_the_clicks_and_shown_values_the_showings(values, click_values, tmp_path):
     log = with_column("event", values) + "bob,2024-03-13 09:00:05,,scroll\n"
-    assert plain(read(write(tmp_path, log), click_values=click_values)) == EXPECTED
+    shown_values = values[0] or "blank"
+    assert plain(read(write(tmp_path, log), click_values=click_values, shown_values=shown_values)) == EXPECTED
     with pytest.raises(rm.InputError, match='click_values has "tap", but "event"'):
         read(tmp_path, click_values="tap")
 
@@ -191,7 +192,7 @@ def test_click_values_name_the_clicks_and_events_outside_lists_are_left_out(valu
 def test_a_late_click_joins_the_latest_showing_within_half_an_hour(tmp_path):
     late = "ann,2024-03-17 08:29:00,a,1\nbob,2024-03-13 09:31:00,c,1\n"
     log = plain(read(write(tmp_path, LOG + late)))
-    assert log[2][4:] == (["c", "a"], [0, 1]) and log[1] == EXPECTED[1] and log[3][4:] == (["c"], [1])
+    assert log[3][4:] == (["a", "c"], [1, 0]) and log[1] == EXPECTED[1] and log[2][4:] == (["c"], [1])
 
 
 def test_hours_written_as_ten_digits_are_no_unix_time(tmp_path):
@@ -287,7 +288,7 @@ def test_a_late_click_in_the_second_of_the_next_list_joins_its_own(tmp_path):
     times = [f"u{n},2024-03-13 08:00:" for n in range(30)]
     rows = "".join(f"{own}00,a,0\n{own}00,b,0\n{own}09,a,1\n{own}09,c,0\n{own}09,b,0\n" for own in times)
     log = read(write(tmp_path, "user,time,item,clicked\n" + rows, ITEMS, "user,item\nu0,a"))
-    assert log.labels.values.tolist() == [1, 0, 0, 0] * 30
+    assert log.labels.values.tolist() == [1, 0] * 30 + [0, 0] * 30
 
 
 def test_a_history_in_another_format_than_its_log_is_read(tmp_path):

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
-from logs import NEWS_IDS, impressions, plain, read, tables_of, write_tables
+from logs import NEWS_IDS, impressions, in_sorted_order, plain, read, tables_of, write_tables
 from test_checks import events
 
 import recbole_mindsim as rm
@@ -125,7 +125,7 @@ def test_every_dataset_takes_them_and_a_run_never_mistakes_another_log_for_them(
 
 def test_the_sample_as_frames_is_the_bundled_log_and_stays_synthetic():
     log, bundled = rm.Log.from_frames(*rm.sample_frames()), read(None)
-    assert sorted(plain(log)) == sorted(plain(bundled)) and log.synthetic
+    assert plain(log) == in_sorted_order(plain(bundled)) and log.synthetic
     assert np.nansum(log.seconds.values) == np.nansum(bundled.seconds.values) > 0
 
 

@@ -1,7 +1,9 @@
 """Nothing later reaches training, no real user leaves in a shared folder, and nothing of the user's is replaced."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -22,6 +24,7 @@ from recbole_mindsim.data.splits import split_log
 ITEMS = pd.DataFrame(
     {"item": range(200), "title": [f"news {n}" for n in range(200)], "category": np.arange(200) % 5}
 )
+COMMANDS_PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
 KINDS = ["lists", "clicks", "frames", "mind", "atomic of lists", "atomic of clicks"]
 
 
@@ -119,8 +122,63 @@ def test_ids_and_own_weights_are_in_one_file_and_without_it_every_user_is_new(
     assert np.allclose(known, new, atol=1e-6) != needs_ids
 
 
-def test_a_simulator_without_its_file_of_users_plays_generated_ones_as_before(mindsim, tmp_path):
-    shared = shutil.copytree(mindsim.path, tmp_path / "shared", ignore=shutil.ignore_patterns("users.*"))
+def shared_as_documented(run, folder):
+    sentence = re.search(
+        r"\*\*To share a run, leave out (.*?)\*\*", COMMANDS_PAGE.read_text(encoding="utf-8")
+    )[1]
+    return shutil.copytree(run.path, folder, ignore=shutil.ignore_patterns(*re.findall("`(.+?)`", sentence)))
+
+
+@pytest.fixture(scope="module")
+def marked_run(quick_mindsim, tmp_path_factory):
+    """Return a simulator with visits and reading times, whose log has a marker in each user's and list's id."""
+    folder, rows = tmp_path_factory.mktemp("marked"), events(6000)
+    rng = np.random.default_rng(0)
+    rows["user"] = "MARKER-" + pd.Series(rng.integers(613, size=6000)[rows["list"]]).astype(str)
+    rows["impression"] = rows["user"] + "-" + rows["list"].astype(str)
+    rows["seconds"] = rng.exponential(60, len(rows))
+    history = pd.DataFrame({"user": rows["user"].unique().repeat(8)})
+    history["item"] = rng.integers(200, size=len(history))
+    log = write_tables(
+        folder / "log", {"log": rows.drop(columns="list"), "items": ITEMS, "history": history}, "csv"
+    )
+    return rm.train("MINDSim", log, folder / "run", **quick_mindsim | {"epochs": 1, "gan_steps": 60})
+
+
+@pytest.mark.xdist_group("marked")
+def test_a_run_that_is_shared_as_documented_holds_no_id_and_no_row_for_each_reader(marked_run, tmp_path):
+    shared = shared_as_documented(marked_run, tmp_path / "shared")
+    readers = {part["users"] for part in marked_run.result["split"].values()} | {613}
+    assert any(b"MARKER" in path.read_bytes() for path in marked_run.path.glob("*.*"))
+    names = []
+    for path in filter(Path.is_file, shared.rglob("*")):
+        content = pd.read_parquet(path).to_csv().encode() if path.suffix == ".parquet" else path.read_bytes()
+        assert b"MARKER" not in content, path
+        for name, array in safetensors.numpy.load_file(path).items() if path.suffix == ".safetensors" else ():
+            assert not set(array.shape) & (readers | {count + 1 for count in readers}), name
+            names.append(name)
+    assert {"visits.shares", "reading.noise", "generated.history_values"} <= set(names)
+    for source in ("generated", "log"):
+        env = gym.make_vec("MINDSimVisits-v0", 5, simulator=shared, user_source=source)
+        env.reset(seed=0)
+        assert env.step(np.tile(np.arange(10), (5, 1)))[4]["time"].all()
+
+
+def test_generated_users_who_were_not_checked_for_copying_are_not_shared(mindsim, tmp_path):
+    """The log has 400 users, so fewer than 100 of them can be held out."""
+    shared = shared_as_documented(mindsim, tmp_path / "shared")
+    stored = safetensors.numpy.load_file(shared / "simulator.safetensors")
+    assert not {"generated.users", "generated.history_values", "generated.failed"} & stored.keys()
+    assert gym.make("MINDSim-v0", simulator=mindsim, user_source="generated").reset(seed=0)[0]["pool"].all()
+    with pytest.raises(rm.InputError, match=r"kept in users\.safetensors"):
+        gym.make("MINDSim-v0", simulator=shared, user_source="generated")
+    rm.simulate(mindsim, 20, output=tmp_path / "simulated", episode_length=1)
+    assert not len(read(tmp_path / "simulated").histories.values)
+
+
+@pytest.mark.xdist_group("marked")
+def test_a_simulator_without_its_file_of_users_plays_generated_ones_as_before(marked_run, tmp_path):
+    shared = shared_as_documented(marked_run, tmp_path / "shared")
     stored = safetensors.numpy.load_file(shared / "simulator.safetensors")
     assert [key for key in stored if "history_values" in key] == ["generated.history_values"]
 
@@ -129,8 +187,8 @@ def test_a_simulator_without_its_file_of_users_plays_generated_ones_as_before(mi
         env.reset(seed=0)
         return env.step(np.tile(np.arange(10), (30, 1)))[0]
 
-    np.testing.assert_equal(first(shared, "generated"), first(mindsim, "generated"))
-    assert first(mindsim, "log")["history"].any() and not first(shared, "log")["history"].any()
+    np.testing.assert_equal(first(shared, "generated"), first(marked_run, "generated"))
+    assert first(marked_run, "log")["history"].any() and not first(shared, "log")["history"].any()
 
 
 @pytest.mark.parametrize("asked", [False, True])

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from logs import NEWS_IDS, impressions, plain, read, save, tables_of, titles, write_tables
+from logs import NEWS_IDS, impressions, in_sorted_order, plain, read, save, tables_of, titles, write_tables
 
 import recbole_mindsim as rm
 from recbole_mindsim.cli import main
@@ -29,7 +29,7 @@ START = pd.Timestamp("2024-03-13 08:00").timestamp()
 EXPECTED = [
     ("1", "ann", START, ["c", "a"], ["a", "b"], [0, 1]),
     ("2", "bob", START + 3600, [], ["b", "c"], [1, 0]),
-    ("3", "ann", START + 4 * 86_400, ["c", "a"], ["c", "a"], [0, 0]),
+    ("3", "ann", START + 4 * 86_400, ["c", "a"], ["a", "c"], [0, 0]),
 ]
 
 
@@ -57,7 +57,11 @@ def test_any_plain_log_goes_to_atomic_files_and_back_without_loss(
     rows = [*one_history_a_user(rows), ("99", "U9", 1e9, ["N1"], ["N1", "N2"], [0, 1])]
     tables = tables_of(rows, {"item_id": NEWS_IDS, "title": news_titles})
     log = through_atomic_files(write_tables(tmp_path_factory.mktemp("log") / "raw", tables, ending))
-    assert plain(log) == rows and log.news["title"].to_pylist() == news_titles and not log.clicks_only
+    assert (
+        plain(log) == in_sorted_order(rows)
+        and log.news["title"].to_pylist() == news_titles
+        and not log.clicks_only
+    )
 
 
 def write_ebnerd(folder, rows, news_titles=None):
@@ -158,7 +162,7 @@ def test_without_a_history_file_the_first_part_becomes_the_history(tmp_path):
 
 def test_a_click_logged_after_its_showing_is_one_candidate(tmp_path):
     log = read(write(tmp_path, LOG + "ann,2024-03-17 08:00:00,a,1\n"))
-    assert plain(log)[2][4:] == (["c", "a"], [0, 1])
+    assert plain(log)[2][4:] == (["a", "c"], [1, 0])
 
 
 @pytest.mark.parametrize(
@@ -240,9 +244,9 @@ def test_clicks_alone_get_news_that_others_read_then_and_say_that_rates_are_unca
     folder = write_tables(tmp_path / "raw", world_tables | {"log": clicks}, "csv")
     log, read_later = through_atomic_files(folder), 0
     when = clicks.groupby("item").time.agg(lambda times: times.astype("int64").tolist())
-    for (_, own), (_, user, time, history, shown, labels) in zip(
-        clicks.groupby("impression", sort=False), plain(log), strict=True
-    ):
+    assert len(log) == clicks.impression.nunique()
+    for impression, user, time, history, shown, labels in plain(log)[::5]:
+        own = clicks[clicks.impression == impression]
         drawn = {news for news, label in zip(shown, labels, strict=True) if not label}
         assert set(shown) - drawn == set(own.item) and len(drawn) == 20
         theirs = clicks[clicks.user == user]

@@ -5,6 +5,8 @@ length. ``model.behaviour.visits`` defines these. In every function here, ``is_k
 impressions that the estimate may use, and ``users`` are the users to estimate, who may repeat.
 """
 
+from typing import Any
+
 import numpy as np
 
 from recbole_mindsim.features.dataset import NewsDataset
@@ -12,6 +14,7 @@ from recbole_mindsim.model.behaviour.response import Response
 from recbole_mindsim.model.behaviour.visits import ReadingModel, VisitModel
 from recbole_mindsim.simulator.fitting.reading import Clicks
 from recbole_mindsim.simulator.fitting.visits import Behaviour, Gaps, habit_posteriors
+from recbole_mindsim.simulator.habits import Habits
 
 
 def habits_by_split(
@@ -20,7 +23,7 @@ def habits_by_split(
     models: tuple[VisitModel, ReadingModel | None, Response],
     readers: dict[str, np.ndarray],
     rng: np.random.Generator,
-) -> dict[str, dict[str, np.ndarray]]:
+) -> dict[str, dict[str, Any]]:
     """Return, for each split, those fields of its ``Period`` that a model of visits needs.
 
     ``readers`` has, for each split, the logged readers whom the simulator keeps.
@@ -37,9 +40,11 @@ def habits_by_split(
         is_known = log.real & (is_before_end if split == "train" else is_before_start)
         fields_by_split[split] = {
             "span": np.array([times.min(), times.max()]),
-            "habits": _draw_habits(visits, response, data, clicks, is_known, users, rng),
-            "pace": _draw_paces(reading, data, clicks, is_known, users, rng),
-            "spread": _noise_scales(data, clicks, is_known, users),
+            "habits": Habits(
+                levels=_draw_habits(visits, response, data, clicks, is_known, users, rng),
+                pace=_draw_paces(reading, data, clicks, is_known, users, rng),
+                spread=_noise_scales(data, clicks, is_known, users),
+            ),
             "lengths": _article_lengths(reading, data, clicks, is_before_end).astype(np.float32),
         }
     return fields_by_split

@@ -1,0 +1,103 @@
+"""Whenever the replacement of an output is stopped, the old one or the new one is whole."""
+
+import itertools
+import json
+import os
+import shutil
+import sys
+from functools import partial
+
+import pytest
+from conftest import in_a_fork
+from logs import BEHAVIORS, read, write
+
+import recbole_mindsim as rm
+
+FILE_OPERATIONS = {"open", "os.mkdir", "os.remove", "os.rename", "os.rmdir"}
+
+
+def stop_at(command, folder, number, is_kill):
+    """Run ``command``, and stop it before its file operation ``number`` that changes something in ``folder``.
+
+    They are counted from when the new output's last file is written. Python's audit hooks see every such operation,
+    and cannot be removed. So this runs in a process of its own.
+    """
+    operations = itertools.count()
+    last_files = []
+
+    def hook(event, arguments):
+        if event not in FILE_OPERATIONS or (event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+            return
+        is_inside = str(folder) in str(arguments[0]) or not os.path.isabs(str(arguments[0]))  # noqa: PTH117
+        if str(arguments[0]).endswith(("result.json", "dataset.json")):
+            last_files.append(arguments[0])
+        if is_inside and last_files and next(operations) == number:
+            if is_kill:
+                os._exit(0)
+            raise KeyboardInterrupt
+
+    sys.addaudithook(hook)
+    try:
+        command()
+    except KeyboardInterrupt:
+        os._exit(0)
+    if next(operations) <= number:
+        (folder.parent / "finished").touch()
+
+
+def outcomes_of_all_stops(command, old, folder, is_kill, opened):
+    """Return what ``opened`` finds after a stop at each operation, where ``folder`` began as a copy of ``old``."""
+    outcomes = []
+    while not (folder.parent / "finished").exists():
+        assert len(outcomes) < 100
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(old, folder)
+        (folder / "notes.txt").write_text("mine")
+        in_a_fork(stop_at, command, folder, len(outcomes), is_kill)
+        outcomes.append(opened())
+        assert (folder / "notes.txt").read_text() == "mine"
+    return outcomes
+
+
+@pytest.mark.parametrize("is_kill", [False, True], ids=["Ctrl-C", "kill"])
+def test_a_whole_run_opens_after_a_stop_at_any_file_operation(is_kill, quick, tmp_path):
+    log, folder = write(tmp_path / "log"), tmp_path / "run"
+    quick = quick | {"cache_dir": tmp_path / "cache", "text_model": "none"}
+    old = rm.train("LSTUR", log, tmp_path / "old", **quick | {"epochs": 1})
+    new = rm.train("Random", log, tmp_path / "new", **quick)
+
+    def opened():
+        run = rm.load(folder, cache_dir=quick["cache_dir"])
+        expected = old if run.result["model"] == "LSTUR" else new
+        assert (folder / "scores.tsv").read_bytes() == (expected.path / "scores.tsv").read_bytes()
+        assert (folder / "users.safetensors").exists() == (expected is old)
+        shutil.rmtree(tmp_path / "cache" / "progress", ignore_errors=True)  # or each try would add its curves
+        return run.result["model"]
+
+    command = partial(rm.train, "Random", log, folder, overwrite=True, **quick)
+    outcomes = outcomes_of_all_stops(command, old.path, folder, is_kill, opened)
+    assert [model for model, _ in itertools.groupby(outcomes)] == ["LSTUR", "Random"] and len(outcomes) > 20
+
+
+def test_converted_files_are_whole_after_a_kill_and_can_be_replaced_again(tmp_path):
+    folder, shorter = tmp_path / "news", write(tmp_path / "shorter", BEHAVIORS[:2])
+    rm.convert(write(tmp_path / "log"), tmp_path / "old" / "news")
+    command = partial(rm.convert, shorter, folder, overwrite=True)
+
+    def opened():
+        count = len(read(folder))
+        assert command()["impressions"] == 2 and not (folder / ".unfinished").exists()
+        return count
+
+    outcomes = outcomes_of_all_stops(command, tmp_path / "old" / "news", folder, True, opened)
+    assert [count for count, _ in itertools.groupby(outcomes)] == [3, 2]
+
+
+def test_a_journal_from_elsewhere_cannot_touch_a_file_outside_its_folder(tmp_path):
+    (tmp_path / "run" / ".unfinished").mkdir(parents=True)
+    (tmp_path / "mine.txt").write_text("mine")
+    journal = {"format": 1, "marker": "result.json", "old_files": {"../mine.txt": ""}}
+    (tmp_path / "run" / ".unfinished" / "swap.json").write_text(json.dumps(journal))
+    with pytest.raises(rm.InputError, match="outside its folder"):
+        rm.load(tmp_path / "run")
+    assert (tmp_path / "mine.txt").read_text() == "mine"
