@@ -18,6 +18,9 @@ from recbole_mindsim.features.signals import CONTEXT, POPULARITY
 from recbole_mindsim.model.layers.basic import NewsTable
 from recbole_mindsim.model.layers.signal_term import CONTEXT_TERM, POPULARITY_TERM, ContextNetwork, SignalTerm
 
+_FINGERPRINT_VALUES = 16
+"""How many values of each array of the projection go into its fingerprint."""
+
 
 class NewsRecommender(SequentialRecommender):
     """A model that scores the candidates of impressions. A subclass implements ``score``.
@@ -26,8 +29,8 @@ class NewsRecommender(SequentialRecommender):
     padding. To add settings, annotate ``settings`` with a subclass of ``Settings``.
 
     Args:
-        config: RecBole's, which the trainer passes.
-        dataset: The split log, which it passes too. ``dataset.num("user_id")`` sizes a table of users.
+        config: RecBole's configuration, which the trainer passes.
+        dataset: The split log, which the trainer passes too. ``dataset.num("user_id")`` sizes a table of users.
 
     Example:
         >>> class MeanOfClicks(NewsRecommender):
@@ -37,49 +40,48 @@ class NewsRecommender(SequentialRecommender):
 
     input_type = InputType.POINTWISE
     reads_graph = False
+    """Whether the model's batches should hold the recent readers of each article, from ``ClickGraph``."""
     settings: Settings
 
     def __init__(self, config: Config, dataset: NewsDataset) -> None:
         super().__init__(config, dataset)
         self.settings = settings_of(config, self.schema())
         self.news: nn.Module = NewsTable(torch.from_numpy(dataset.news_vectors))
-        self.news_space = [
-            float(own) for part in vars(dataset.fitted.projection).values() for own in part.ravel()[:16]
-        ]
-        """A few numbers of the projection, by which a checkpoint knows the news vectors that it was trained on."""
+        self.projection_fingerprint = _projection_fingerprint(dataset)
         names = self.signal_names(self.settings)
-        self.popularity = SignalTerm(names, *POPULARITY_TERM) if self.settings.popularity else None
-        self.context_term = SignalTerm(names, *CONTEXT_TERM) if self.settings.context else None
-        self.context_network = (
-            ContextNetwork(names, self.settings.context_width) if INPUTS[0] in names else None
-        )
+        self.popularity = SignalTerm(names, POPULARITY_TERM) if self.settings.popularity else None
+        self.context_term = SignalTerm(names, CONTEXT_TERM) if self.settings.context else None
+        has_inputs = INPUTS[0] in names
+        self.context_network = ContextNetwork(names, self.settings.context_width) if has_inputs else None
 
     @classmethod
     def schema(cls) -> type[Settings]:
-        owner = next(base for base in cls.__mro__ if "settings" in inspect.get_annotations(base))
-        schema: type[Settings] = inspect.get_annotations(owner, eval_str=True)["settings"]
+        """Return the model's class of settings, which is the annotation of ``settings`` in the nearest base class."""
+        annotated_base = next(base for base in cls.__mro__ if "settings" in inspect.get_annotations(base))
+        schema: type[Settings] = inspect.get_annotations(annotated_base, eval_str=True)["settings"]
         return schema
 
     @classmethod
     def signal_names(cls, settings: Settings) -> tuple[str, ...]:
-        """The columns of ``batch.signals``."""
+        """Return the names of the columns of ``batch.signals``, which the dataset then computes for this model."""
         if settings.context:
-            return CONTEXT + INPUTS * bool(settings.context_width)
+            return CONTEXT + INPUTS if settings.context_width else CONTEXT
         return POPULARITY if settings.popularity else ()
 
     def score(self, batch: Batch) -> Tensor:
-        """[batch, candidates], higher for a likelier click. The scores of padding are ignored."""
+        """Return scores [batch, candidates] that are higher for a likelier click. Those of padding are ignored."""
         raise NotImplementedError
 
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
-        """The mean over clicks of the cross-entropy of a softmax over the impression."""
-        log_chances = scores.masked_fill(batch.candidates == 0, -torch.inf).log_softmax(dim=1)
-        return -log_chances[batch.labels > 0].mean()
+        """Return the cross-entropy of a softmax over each impression's ``scores``, as a mean over the clicks."""
+        log_probabilities = scores.masked_fill(batch.candidates == 0, -torch.inf).log_softmax(dim=1)
+        return -log_probabilities[batch.labels > 0].mean()
 
     def calculate_loss(self, batch: Batch) -> Tensor:
         return self.loss(self.predict(batch), batch)
 
     def predict(self, batch: Batch) -> Tensor:
+        """Return the final scores [batch, candidates], which are ``score`` plus ``offsets``."""
         scores = self.score(batch)
         if scores.shape != batch.candidates.shape:
             raise InputError(
@@ -88,8 +90,11 @@ class NewsRecommender(SequentialRecommender):
             )
         return scores + self.offsets(batch)
 
-    def known_ahead(self, data: NewsDataset) -> dict[str, Tensor]:
-        """Further fields for the batches that score ``data``, by impression, where they come cheaper at once."""
+    def precomputed_fields(self, data: NewsDataset) -> dict[str, Tensor]:
+        """Return tensors with a row for each impression of ``data``, which scoring adds to its batches by name.
+
+        A model overrides this for what is cheaper to compute for all impressions at once than batch by batch.
+        """
         return {}
 
     def full_sort_predict(self, interaction: Batch) -> Tensor:
@@ -98,6 +103,18 @@ class NewsRecommender(SequentialRecommender):
         )
 
     def offsets(self, batch: Tensors) -> Tensor:
-        """[batch, candidates]: what popularity and the context add to the scores."""
-        terms = (term(batch) for term in (self.popularity, self.context_term, self.context_network) if term)
-        return sum(terms, torch.zeros_like(batch.candidates, dtype=torch.float32))
+        """Return what the settings ``popularity`` and ``context`` add to the scores, [batch, candidates]."""
+        total = torch.zeros_like(batch.candidates, dtype=torch.float32)
+        for term in (self.popularity, self.context_term, self.context_network):
+            if term is not None:
+                total = total + term(batch)
+        return total
+
+
+def _projection_fingerprint(dataset: NewsDataset) -> list[float]:
+    """Return a few values of the projection from text vectors to news vectors.
+
+    A saved model holds them, and so can tell whether it is being loaded onto the news vectors that it was trained on.
+    """
+    arrays = vars(dataset.fitted.projection).values()
+    return [float(value) for array in arrays for value in array.ravel()[:_FINGERPRINT_VALUES]]

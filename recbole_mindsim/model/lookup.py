@@ -1,4 +1,4 @@
-"""From what ``--model`` names to a class and its defaults."""
+"""Finds the class and the default settings of the model that ``--model`` names."""
 
 from dataclasses import dataclass
 from pkgutil import resolve_name
@@ -13,26 +13,32 @@ from recbole_mindsim.model.base import NewsRecommender
 
 @dataclass(frozen=True)
 class ModelKind:
+    """A model's class and name. A *bundled* model comes with this package, and has a YAML file of defaults."""
+
     name: str
     cls: type[NewsRecommender]
     is_bundled: bool
 
     def settings(self, given: dict[str, Any]) -> Settings:
+        """Return the model's checked settings, with the ``given`` values in place of the defaults."""
         return resolve(self.cls.schema(), defaults(self.nearest_bundled()), given)
 
     def nearest_bundled(self) -> str | None:
-        """A user's subclass of one of our models starts from that model's defaults."""
+        """Return the name of the bundled model whose defaults apply: this model, or its nearest bundled base class."""
         if self.is_bundled:
             return self.name
-        names = {model_properties(name)["class"]: name for name in names_in("model")}
-        places = (f"{base.__module__}:{base.__name__}" for base in self.cls.__mro__)
-        return next((names[place] for place in places if place in names), None)
+        names_by_class_path = {model_properties(name)["class"]: name for name in names_in("model")}
+        for base in self.cls.__mro__:
+            class_path = f"{base.__module__}:{base.__name__}"
+            if class_path in names_by_class_path:
+                return names_by_class_path[class_path]
+        return None
 
 
 def find_model(model: str | type) -> ModelKind:
-    """A bundled model by its name, or the user's own as a class or as ``module:Class``."""
+    """Find a bundled model by its name, or a user's model given as a class or as ``module:Class``."""
     if isinstance(model, str) and ":" not in model:
-        return ModelKind(known_model(model), resolve_name(model_properties(model)["class"]), True)
+        return ModelKind(known_model(model), resolve_name(model_properties(model)["class"]), is_bundled=True)
     try:
         cls = resolve_name(model) if isinstance(model, str) else model
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
@@ -41,4 +47,4 @@ def find_model(model: str | type) -> ModelKind:
         ) from error
     if not (isinstance(cls, type) and issubclass(cls, NewsRecommender)):
         raise InputError(f"The model {excerpt(model)} is not a subclass of recbole_mindsim.NewsRecommender.")
-    return ModelKind(cls.__name__, cls, False)
+    return ModelKind(cls.__name__, cls, is_bundled=False)

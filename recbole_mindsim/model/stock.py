@@ -1,8 +1,11 @@
-"""RecBole's own sequential models on news: their item tables are swapped for the news vectors.
+"""Runs RecBole's unchanged ("stock") sequential models on news, with news vectors in place of their item tables.
 
-Departures: a trained linear layer follows the vectors, which are scaled by the root of 3 / size; the loss is a
-softmax over the impression, with no regulariser of the model's own; an empty history is one blank click; and user
-ids are hidden at random in training, so that unseen users are served.
+Departures from RecBole's models:
+
+- A trained linear layer follows the news vectors, and its output is scaled by the square root of 3 / size.
+- The loss is a softmax over the impression, without any regulariser that the model has.
+- An empty history becomes one blank click, whose vector is zero.
+- User ids are hidden at random in training, so that the model can serve users whom it has not seen.
 """
 
 import functools
@@ -24,104 +27,143 @@ from recbole_mindsim.core.settings import Layers, Listed, Settings, Width
 from recbole_mindsim.features.batch import Batch
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
-from recbole_mindsim.model.layers.basic import UserIds, identity
+from recbole_mindsim.model.layers.basic import UserIds, identity_linear
+
+# The rows of a BatchTable are padding, the blank click, and then the articles of the batch.
+_BLANK_CLICK_ROW = 1
+_FIRST_ARTICLE_ROW = 2
+
+_PLACEHOLDER_ITEM_COUNT = 2
+"""The stock model builds its item tables with this many rows. They are replaced at once, so they may be tiny."""
 
 
 class BatchTable(nn.Module):
-    """Stands in for an item table, and holds the news of one batch."""
+    """Stands in for a stock model's table of all items, and holds only the articles of the current batch."""
 
     weight: Tensor
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.linear, self.scale = identity(size), (3 / size) ** 0.5
+        self.linear = identity_linear(size)
+        self.scale = (3 / size) ** 0.5  # so that the dot product of two rows starts as 3 times their cosine
 
     def fill(self, vectors: Tensor) -> None:
-        """Row 0 is padding, and row 1 the blank click."""
-        self.weight = pad(self.linear(vectors) * self.scale, (0, 0, 2, 0))
+        """Set ``weight`` from the batch's news ``vectors`` [articles, size], after the two rows of zeros."""
+        self.weight = pad(self.linear(vectors) * self.scale, (0, 0, _FIRST_ARTICLE_ROW, 0))
 
     def forward(self, items: Tensor) -> Tensor:
         return nn.functional.embedding(items, self.weight)
 
 
 class StockModel(NewsRecommender):
-    """A subclass is named ``News`` and RecBole's name. Its settings are the keys of its YAML file."""
+    """Wraps the RecBole model that a subclass is named after: ``NewsCaser`` wraps ``Caser``.
 
-    tables: ClassVar[tuple[str, ...]] = ("item_embedding",)
+    A subclass lists the attributes in which that model keeps its embeddings of items and of users.
+    """
+
+    item_tables: ClassVar[tuple[str, ...]] = ("item_embedding",)
     user_tables: ClassVar[tuple[str, ...]] = ()
     loss_type = "CE"  # unused, but the stock model wants one that it knows
 
     @classmethod
     @functools.cache
     def schema(cls) -> type[Settings]:
-        own = model_properties(cls._stock_name())
-        fields: dict[str, Any] = {
-            key: (_kind(key, own[key]), ...) for key in own.keys() - {*PLUG_INS, *Settings.model_fields}
-        }
+        """Build the model's class of settings, with a required field for each further key of its YAML file."""
+        properties = model_properties(cls._stock_name())
+        extra_keys = properties.keys() - {*PLUG_INS, *Settings.model_fields}
+        fields: dict[str, Any] = {key: (_setting_type(key, properties[key]), ...) for key in extra_keys}
         return create_model(f"{cls.__name__}Settings", __base__=Settings, __module__=__name__, **fields)
 
     @classmethod
     def _stock_name(cls) -> str:
-        return next(base for base in cls.__mro__ if StockModel in base.__bases__).__name__.removeprefix(
-            "News"
-        )
+        """Return RecBole's name for the model, also if ``cls`` is a user's subclass of one of the classes below."""
+        direct_subclass = next(base for base in cls.__mro__ if StockModel in base.__bases__)
+        return direct_subclass.__name__.removeprefix("News")
 
     def __init__(self, config: Config, dataset: NewsDataset) -> None:
         super().__init__(config, dataset)
-        name, size, users = self._stock_name(), self.settings.embedding_size, dataset.num(self.USER_ID)
-        fixed = {"hidden_size": size, "loss_type": self.loss_type, "reg_weight": 0.0, "reg_loss_ratio": 0.0}
-        fixed |= {"hidden_act": "gelu", "layer_norm_eps": 1e-12, "initializer_range": 0.02}
-        stock_config = defaultdict(type(None), fixed | config.final_config_dict)
-        counts = SimpleNamespace(
-            num=lambda field: users if field == self.USER_ID else 2, user_num=users, item_num=2
+        user_count = dataset.num(self.USER_ID)
+        self.stock = self._build_stock_model(config, user_count)
+        for name in self.item_tables:
+            setattr(self.stock, name, BatchTable(self.settings.embedding_size))
+        for name in self.user_tables:
+            setattr(self.stock, name, UserIds(user_count, getattr(self.stock, name).embedding_dim))
+
+    def _build_stock_model(self, config: Config, user_count: int) -> Any:
+        """Construct RecBole's model from stand-ins for its ``Config`` and its ``Dataset``."""
+        name = self._stock_name()
+        fallbacks = {
+            "hidden_size": self.settings.embedding_size,
+            "loss_type": self.loss_type,
+            "reg_weight": 0.0,
+            "reg_loss_ratio": 0.0,
+            "hidden_act": "gelu",
+            "layer_norm_eps": 1e-12,
+            "initializer_range": 0.02,
+        }
+        # Like RecBole's Config, this gives None for a key that it lacks.
+        stock_config = defaultdict(type(None), fallbacks | config.final_config_dict)
+        stock_dataset = SimpleNamespace(
+            num=lambda field: user_count if field == self.USER_ID else _PLACEHOLDER_ITEM_COUNT,
+            user_num=user_count,
+            item_num=_PLACEHOLDER_ITEM_COUNT,
+            field2seqlen={self.ITEM_SEQ: self.max_seq_length},
         )
-        counts.field2seqlen = {self.ITEM_SEQ: self.max_seq_length}
         # This import turns on torch's anomaly detection for the whole process, which halves its training speed.
+        # Leaving the block restores the earlier state.
         with torch.autograd.set_detect_anomaly(torch.is_anomaly_enabled()):
-            stock = resolve_name(f"recbole.model.sequential_recommender.{name.lower()}:{name}")
+            stock_class = resolve_name(f"recbole.model.sequential_recommender.{name.lower()}:{name}")
         try:
-            self.stock = stock(stock_config, counts)
+            return stock_class(stock_config, stock_dataset)
         except (ValueError, AssertionError, NotImplementedError, IndexError) as error:
             raise InputError(f"RecBole's {name} refuses these settings: {error}") from error
-        for table in self.tables:
-            setattr(self.stock, table, BatchTable(size))
-        for table in self.user_tables:
-            setattr(self.stock, table, UserIds(users, getattr(self.stock, table).embedding_dim))
 
     def score(self, batch: Batch) -> Tensor:
+        """Let the stock model score all articles of the batch for each user, and pick out the user's candidates."""
         history = pad(batch.history, (0, self.max_seq_length - batch.history.size(1)))
-        distinct, index = torch.cat([history, batch.candidates], dim=1).unique(return_inverse=True)
-        clicks, candidates = (index + 2).split([history.size(1), batch.candidates.size(1)], dim=1)
-        clicks = clicks * (history > 0)
-        clicks[:, 0].clamp_(min=1)
-        lengths = (clicks > 0).sum(dim=1)
-        # SHAN wants the padding on the left.
-        columns = (torch.arange(clicks.size(1), device=clicks.device) + lengths[:, None]) % clicks.size(1)
-        fields = {self.ITEM_SEQ: clicks, self.ITEM_SEQ_LEN: lengths, self.USER_ID: batch.user}
-        tables = [getattr(self.stock, table) for table in self.tables]
+        articles, inverse = torch.cat([history, batch.candidates], dim=1).unique(return_inverse=True)
+        table_rows = inverse + _FIRST_ARTICLE_ROW
+        click_rows, candidate_rows = table_rows.split([history.size(1), batch.candidates.size(1)], dim=1)
+        click_rows = click_rows.masked_fill(history == 0, 0)
+        click_rows[:, 0].clamp_(min=_BLANK_CLICK_ROW)  # this changes only the empty histories
+
+        tables = [getattr(self.stock, name) for name in self.item_tables]
         for table in tables:
-            table.fill(self.news(distinct))
-        scores = self.stock.full_sort_predict(
-            Interaction(fields | {"inverse_item_seq": clicks.gather(1, columns)})
-        )
+            table.fill(self.news(articles))
+        scores = self.stock.full_sort_predict(self._interaction(click_rows, batch.user))
         for table in tables:
             del table.weight
-        return scores.view(len(clicks), -1).gather(1, candidates)
+        return scores.view(len(click_rows), -1).gather(1, candidate_rows)
+
+    def _interaction(self, click_rows: Tensor, users: Tensor) -> Interaction:
+        """Return the fields that RecBole's sequential models read, for the histories ``click_rows`` [batch, length]."""
+        lengths = (click_rows > 0).sum(dim=1)
+        width = click_rows.size(1)
+        rotated_columns = (torch.arange(width, device=click_rows.device) + lengths[:, None]) % width
+        fields = {
+            self.ITEM_SEQ: click_rows,
+            self.ITEM_SEQ_LEN: lengths,
+            self.USER_ID: users,
+            "inverse_item_seq": click_rows.gather(1, rotated_columns),  # SHAN wants the padding on the left
+        }
+        return Interaction(fields)
 
 
 def __getattr__(name: str) -> type[Settings]:
-    """Lets pickle find a model's class of settings, which is made on first use."""
+    """Let pickle find a class of settings such as ``NewsCaserSettings``, which ``schema`` builds on first use."""
     model = globals().get(name.removesuffix("Settings"))
     if not (isinstance(model, type) and issubclass(model, StockModel)):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return model.schema()
 
 
-def _kind(key: str, default: Any) -> Any:
+def _setting_type(key: str, default: Any) -> Any:
+    """Return the type that pydantic checks a setting against, inferred from its name and its default value."""
     if isinstance(default, list):
-        return Annotated[list[_kind(key, default[0])], Listed]  # type: ignore[misc]
+        return Annotated[list[_setting_type(key, default[0])], Listed]  # type: ignore[misc]
     is_depth = key.endswith("layers") or key in ("block_num", "step")
-    return {int: Layers if is_depth else Width, float: NonNegativeFloat, str: str}[type(default)]
+    checked_types = {int: Layers if is_depth else Width, float: NonNegativeFloat, str: str}
+    return checked_types[type(default)]
 
 
 class NewsCaser(StockModel):
@@ -137,7 +179,7 @@ class NewsFOSSIL(StockModel):
 
 
 class NewsFPMC(StockModel):
-    tables = ("IU_emb", "LI_emb", "IL_emb")
+    item_tables = ("IU_emb", "LI_emb", "IL_emb")
     user_tables = ("UI_emb",)
     loss_type = "BPR"
 
@@ -151,7 +193,7 @@ class NewsGRU4Rec(StockModel):
 
 
 class NewsHGN(StockModel):
-    tables = ("item_embedding", "item_embedding_for_prediction")
+    item_tables = ("item_embedding", "item_embedding_for_prediction")
     user_tables = ("user_embedding",)
 
 
@@ -172,7 +214,7 @@ class NewsNextItNet(StockModel):
 
 
 class NewsNPE(StockModel):
-    tables = ("item_embedding", "embedding_seq_item")
+    item_tables = ("item_embedding", "embedding_seq_item")
     user_tables = ("user_embedding",)
 
 

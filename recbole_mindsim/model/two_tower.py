@@ -1,4 +1,4 @@
-"""A news model as three parts: a news encoder, a user encoder, and their dot product."""
+"""The base class of models that consist of a news encoder, a user encoder, and the dot product of their vectors."""
 
 from recbole.config import Config
 from torch import Tensor, nn
@@ -7,12 +7,21 @@ from recbole_mindsim.features.batch import Batch
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.news_fields import NewsFields
 from recbole_mindsim.model.base import NewsRecommender
-from recbole_mindsim.model.layers.basic import identity, match
-from recbole_mindsim.model.layers.news_encoders import Convolution, NewsEncoder, NewsModelSettings, Words
+from recbole_mindsim.model.layers.basic import identity_linear, match
+from recbole_mindsim.model.layers.news_encoders import (
+    ConvolutionView,
+    NewsEncoder,
+    NewsModelSettings,
+    WordVectors,
+)
 
 
 class TwoTower(NewsRecommender):
-    """The news encoder is the model's own, or the frozen table with a linear layer on top."""
+    """A subclass implements ``user_vector``, or ``score`` if its user vector depends on the candidate.
+
+    ``self.news`` is the news encoder. By default it is the frozen news vectors with a linear layer on top, and with
+    ``news_encoder=own`` it is what ``build_news_encoder`` returns.
+    """
 
     settings: NewsModelSettings
 
@@ -20,19 +29,21 @@ class TwoTower(NewsRecommender):
         super().__init__(config, dataset)
         self.size = self.settings.embedding_size
         if self.settings.news_encoder == "own":
-            self.news = self.own_encoder(NewsFields(dataset))
+            self.news = self.build_news_encoder(NewsFields(dataset))
         else:
-            self.news = nn.Sequential(self.news, nn.Dropout(self.settings.dropout), identity(self.size))
+            self.news = nn.Sequential(
+                self.news, nn.Dropout(self.settings.dropout), identity_linear(self.size)
+            )
 
-    def own_encoder(self, fields: NewsFields) -> nn.Module:
-        """A CNN over the title, unless the model's paper has another."""
-        return NewsEncoder([Convolution(Words(fields, self.settings.dropout), self.size)], self.size)
+    def build_news_encoder(self, fields: NewsFields) -> nn.Module:
+        """Return a CNN over the title. A model overrides this if its paper has another encoder."""
+        title = ConvolutionView(WordVectors(fields, self.settings.dropout), self.size)
+        return NewsEncoder([title], self.size)
 
     def user_vector(self, history: Tensor, present: Tensor, batch: Batch) -> Tensor:
-        """[batch, size] from ``history`` [batch, length, size]."""
+        """Encode ``history`` [batch, length, size] as [batch, size]. ``present`` is false for its padding."""
         raise NotImplementedError
 
     def score(self, batch: Batch) -> Tensor:
-        return match(
-            self.user_vector(self.news(batch.history), batch.history > 0, batch), self.news(batch.candidates)
-        )
+        user = self.user_vector(self.news(batch.history), batch.history > 0, batch)
+        return match(user, self.news(batch.candidates))

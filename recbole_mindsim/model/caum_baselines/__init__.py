@@ -1,1 +1,1 @@
-"""The baselines of CAUM's table."""
+"""The baselines that the CAUM paper compares itself with."""

@@ -1,15 +1,23 @@
 """GNewsRec (Hu et al., "Graph Neural News Recommendation with Long-term and Short-term Interest Modeling", Information
 Processing and Management, 2020).
 
-The graph joins users and news, and holds only clicks from before the impression: see ``ClickGraph``. Departures: each
-node takes one linear step from its neighbours, where the paper has two layers; no vector is scaled to length 1, as the
-authors' code (LeeChenChen/GNewsRec) does with words, topics, users, and news after each layer; topics are the log's
-categories, not LDA's, and are a learned vector without neighbours; a quarter of training has no edges; a news's
-neighbours are its latest readers and not a sample, and how many it has is a feature; a user has no vector of their
-own, so that new ones are served, and a neighbour is the mean of their history in the frozen table; the own encoder
-reads no entities; the LSTM's last state is added, where the paper has attention and a CNN over its states; the score
-is a ``PairNetwork``, with its dot product scaled by 8 / size; the loss is a softmax; and those that ``news_encoders``
-names.
+A graph joins users with the articles that they clicked. It holds only clicks from before the impression: see
+``features/click_graph.py``.
+
+Departures from the paper, besides those in ``layers/news_encoders.py``:
+
+- Each node takes one linear step from its neighbours, where the paper has two layers.
+- No vector is scaled to length 1. The authors' code (LeeChenChen/GNewsRec) does that with words, topics, users, and
+  articles after each layer.
+- Topics are the log's categories, not LDA's. A topic is a learned vector without neighbours.
+- A quarter of the training impressions have no edges.
+- An article's neighbours are its latest readers and not a sample, and their number is a feature.
+- There is no learned vector for each user, so that new users are served. As a neighbour, a user is the mean of the
+  frozen news vectors of their history.
+- The trained news encoder reads no entities.
+- The LSTM's last state is added to the short-term interest, where the paper has attention and a CNN over its states.
+- The score is a ``PairNetwork``, whose dot product is scaled by 8 / size.
+- The loss is a softmax.
 """
 
 import torch
@@ -22,53 +30,75 @@ from recbole_mindsim.features.news_fields import NewsFields
 from recbole_mindsim.model.layers.basic import (
     CandidateAttention,
     PairNetwork,
-    identity,
+    identity_linear,
     last_state,
     masked_mean,
 )
-from recbole_mindsim.model.layers.news_encoders import (
-    Category,
-)
+from recbole_mindsim.model.layers.news_encoders import CategoryView
 from recbole_mindsim.model.two_tower import TwoTower
 
-_RECENT = 10
-"""The clicks of the short-term interest."""
+_RECENT_CLICKS = 10
+"""The short-term interest reads this many of the latest clicks."""
+_EDGELESS_SHARE = 0.25
+"""This share of training impressions gets no edges, because there are none in ``predict`` or in a simulator."""
 
 
 class GNewsRec(TwoTower):
+    """Merges a long-term interest from the click graph with a short-term interest from the latest clicks."""
+
     reads_graph = True
 
     def __init__(self, config: Config, dataset: NewsDataset) -> None:
         super().__init__(config, dataset)
-        size, self.topics = self.size, Category(NewsFields(dataset), "category", self.size)
-        self.from_readers, self.from_news = nn.Linear(size + 1, size, bias=False), identity(size)
+        size = self.size
+        self.topics = CategoryView(NewsFields(dataset), "category", size)
+        # The step from an article's readers to the article reads their mean vector and their number.
+        self.from_readers = nn.Linear(size + 1, size, bias=False)
+        self.from_news = identity_linear(size)  # the step from the clicked articles to their user
         nn.init.zeros_(self.from_readers.weight)
-        self.attention, self.lstm = CandidateAttention(size), nn.LSTM(size, size, batch_first=True)
-        self.merge, self.predictor = nn.Linear(2 * size, size, bias=False), PairNetwork(size)
+        self.attention = CandidateAttention(size)
+        self.lstm = nn.LSTM(size, size, batch_first=True)
+        self.merge = nn.Linear(2 * size, size, bias=False)
+        self.predictor = PairNetwork(size)
+        # A user starts as 80% long-term interest and 20% short-term interest.
         self.merge.weight.data = torch.cat([0.8 * torch.eye(size), 0.2 * torch.eye(size)], dim=1)
 
     def score(self, batch: Batch) -> Tensor:
-        present, clicks = batch.history > 0, self.news(batch.history)
-        # A quarter of training has no edges, as in ``predict`` and in a simulator.
-        has_edges = torch.rand(len(present), 1, 1, device=present.device) >= 0.25 if self.training else 1
+        present = batch.history > 0
+        clicks = self.news(batch.history)
+        keeps_edges = None
+        if self.training:
+            keeps_edges = torch.rand(len(present), 1, 1, device=present.device) >= _EDGELESS_SHARE
 
-        def in_graph(name: str, vectors: Tensor) -> Tensor:
-            topics = self.topics(batch[name].flatten()).view_as(vectors)
-            readers = self.from_readers(batch[f"{name}_readers"]) if f"{name}_readers" in batch else 0
-            return vectors + topics + readers * has_edges
+        candidates = self._with_neighbours(batch, "candidates", self.news(batch.candidates), keeps_edges)
+        history = self._with_neighbours(batch, "history", clicks, keeps_edges)
+        long_term = self.from_news(masked_mean(history, present))
+        short_term = self._short_term_interest(clicks, present, candidates)
+        users = self.merge(torch.cat([long_term[:, None].expand_as(short_term), short_term], dim=2))
+        return self.predictor(users, candidates)
 
-        candidates = in_graph("candidates", self.news(batch.candidates))
-        long_term = self.from_news(masked_mean(in_graph("history", clicks), present))
+    def _with_neighbours(
+        self, batch: Batch, field: str, vectors: Tensor, keeps_edges: Tensor | None
+    ) -> Tensor:
+        """Add their topics and recent readers to the ``vectors`` [batch, articles, size] of ``batch[field]``.
 
+        ``keeps_edges`` [batch, 1, 1] is false for the training impressions that get no readers.
+        """
+        topics = self.topics(batch[field].flatten()).view_as(vectors)
+        if f"{field}_readers" not in batch:
+            return vectors + topics
+        readers = self.from_readers(batch[f"{field}_readers"])
+        if keeps_edges is not None:
+            readers = readers * keeps_edges
+        return vectors + topics + readers
+
+    def _short_term_interest(self, clicks: Tensor, present: Tensor, candidates: Tensor) -> Tensor:
+        """Summarise the latest of ``clicks`` [batch, length, size] for each candidate, as [batch, candidates, size]."""
         lengths = present.sum(dim=1, keepdim=True)
-        places = (lengths - _RECENT).clamp(min=0) + torch.arange(
-            min(_RECENT, clicks.size(1)), device=lengths.device
-        )
-        recent, is_recent = clicks.take_along_dim(places[..., None], dim=1), places < lengths
-        short_term = (
-            self.attention(recent, is_recent, candidates)
-            + last_state(self.lstm(recent)[0], is_recent)[:, None]
-        )
-        return self.predictor(
-            self.merge(torch.cat([long_term[:, None].expand_as(short_term), short_term], dim=2)), candidates
-        )
+        first_position = (lengths - _RECENT_CLICKS).clamp(min=0)
+        positions = first_position + torch.arange(min(_RECENT_CLICKS, clicks.size(1)), device=lengths.device)
+        recent = clicks.take_along_dim(positions[..., None], dim=1)
+        recent_present = positions < lengths
+        attended = self.attention(recent, recent_present, candidates)
+        lstm_states, _ = self.lstm(recent)
+        return attended + last_state(lstm_states, recent_present)[:, None]

@@ -1,12 +1,19 @@
 """KRED (Liu et al., "KRED: Knowledge-Aware Document Representation for News Recommendations", RecSys 2020).
 
-The document vector is the frozen table's, or a CNN's over the title. Departures: it is trained for clicks alone,
-without the four other tasks; clicks and candidates share one news encoder, where the authors' code (danyang-liu/KRED)
-has two; the user's attention is additive with a tanh, where theirs has two ReLU layers; the entities' summary is added
-to the document vector, where the paper puts a layer on both; entity vectors are rescaled and have a learned part;
-neighbours are the first 20 in either direction, not a sample; the abstract stands in for the body; a relation is its
-tail less its head, as in TransE, so its name is not read; the score is a ``PairNetwork``, with its dot product scaled
-by 8 / size; and those that ``news_encoders`` names.
+KRED enriches an article's *document vector* with its entities. Here the document vector is the frozen news vector, or
+the output of a CNN over the title.
+
+Departures from the paper, besides those in ``layers/news_encoders.py``:
+
+- It is trained for clicks alone, without the four other tasks.
+- Clicks and candidates share one news encoder, where the authors' code (danyang-liu/KRED) has two.
+- The user's attention is additive with a tanh, where that code has two ReLU layers.
+- The summary of the entities is added to the document vector, where the paper puts a layer on both.
+- Entity vectors are rescaled, and have a learned part.
+- An entity's neighbours are the first 20 in either direction, not a sample.
+- The abstract stands in for the body.
+- A relation's vector is its tail minus its head, as in TransE, so the relation's name is not read.
+- The score is a ``PairNetwork``, whose dot product is scaled by 8 / size.
 """
 
 import torch
@@ -17,65 +24,88 @@ from recbole_mindsim.features.batch import Batch
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.knowledge import FREQUENCIES, KINDS, Knowledge
 from recbole_mindsim.features.news_fields import ENTITY_SIZE
-from recbole_mindsim.model.layers.basic import (
-    AttentionPooling,
-    PairNetwork,
-    masked_softmax,
-)
-from recbole_mindsim.model.layers.knowledge import EntityVectors, KnowledgeSettings, knowledge_of
-from recbole_mindsim.model.layers.news_encoders import (
-    Distinct,
-)
+from recbole_mindsim.model.layers.basic import AttentionPooling, PairNetwork, masked_softmax
+from recbole_mindsim.model.layers.knowledge import EntityVectors, KnowledgeSettings, load_knowledge
+from recbole_mindsim.model.layers.news_encoders import OncePerArticle
 from recbole_mindsim.model.two_tower import TwoTower
+
+_LOCATIONS = 3
+"""The values of where an entity is named: 0 for padding, 1 for the title and 2 for the abstract."""
+_ATTENTION_HIDDEN_SIZE = 32
 
 
 class KRED(TwoTower):
+    """Encodes articles with their entities, and a user by attention pooling over their history."""
+
     settings: KnowledgeSettings
 
     def __init__(self, config: Config, dataset: NewsDataset) -> None:
         super().__init__(config, dataset)
-        self.pool, self.predictor = AttentionPooling(self.size), PairNetwork(self.size)
-        if knowledge := knowledge_of(dataset, self.settings, "KRED", with_abstracts=True):
-            self.news = Distinct(WithEntities(self.news, knowledge, dataset, self.size))
+        self.pool = AttentionPooling(self.size)
+        self.predictor = PairNetwork(self.size)
+        knowledge = load_knowledge(dataset, self.settings, "KRED", with_abstracts=True)
+        if knowledge:
+            self.news = OncePerArticle(KnowledgeAwareEncoder(self.news, knowledge, dataset, self.size))
 
     def score(self, batch: Batch) -> Tensor:
         user = self.pool(self.news(batch.history), batch.history > 0)
         return self.predictor(user[:, None], self.news(batch.candidates))
 
 
-class WithEntities(nn.Module):
-    """The paper's three layers: entities among their neighbours, their context in the news, and distillation."""
+class KnowledgeAwareEncoder(nn.Module):
+    """Adds a summary of an article's entities to its document vector, by the paper's three layers.
 
-    mentions: Tensor
+    The entity representation layer joins each entity with its neighbours in the knowledge graph. The context embedding
+    layer adds how often the article names the entity, where it does so, and the entity's type. The information
+    distillation layer pools the entities, with the document vector as the query.
+    """
+
+    mentions: Tensor  # [articles, mentions, 4]: the entity, its frequency, its location and its type
 
     def __init__(self, documents: nn.Module, knowledge: Knowledge, dataset: NewsDataset, size: int) -> None:
         super().__init__()
-        self.documents, self.vectors = documents, EntityVectors(knowledge, dataset)
+        self.documents = documents
+        self.vectors = EntityVectors(knowledge, dataset)
         self.register_buffer("mentions", knowledge.mentions.long(), persistent=False)
-        self.of_neighbour, self.of_entity = _attention(2 * ENTITY_SIZE), _attention(ENTITY_SIZE + size)
+        self.of_neighbour = _attention_network(2 * ENTITY_SIZE)  # weighs the neighbours of an entity
+        self.of_entity = _attention_network(ENTITY_SIZE + size)  # weighs the entities of an article
         self.merge = nn.Linear(2 * ENTITY_SIZE, ENTITY_SIZE)
         self.out = nn.Linear(ENTITY_SIZE, size, bias=False)
         nn.init.kaiming_normal_(self.merge.weight)
         self.contexts = nn.ModuleList(
             nn.Embedding.from_pretrained(torch.zeros(count, ENTITY_SIZE), freeze=False)
-            for count in (FREQUENCIES, 3, KINDS)
+            for count in (FREQUENCIES, _LOCATIONS, KINDS)
         )
 
-    def forward(self, news: Tensor) -> Tensor:
-        documents, (entities, *facts) = self.documents(news), self.mentions[news].unbind(dim=2)
-        distinct, index = entities.unique(return_inverse=True)
-        own = self.vectors(distinct)
-        around = _attended(self.of_neighbour, own, *self.vectors.around(distinct))
-        states = nn.functional.embedding(index, self.merge(torch.cat([own, around], dim=1)).relu())
-        states = states + sum(table(fact) for table, fact in zip(self.contexts, facts, strict=True))
-        return documents + self.out(_attended(self.of_entity, documents, states, entities > 0)).tanh()
+    def forward(self, articles: Tensor) -> Tensor:
+        """Return the vectors [articles, size] of a flat list of articles."""
+        documents = self.documents(articles)
+        entities, *context_features = self.mentions[articles].unbind(dim=2)
+        states = self._represent(entities)
+        states = states + sum(
+            table(feature) for table, feature in zip(self.contexts, context_features, strict=True)
+        )
+        summary = _attend(self.of_entity, documents, states, entities > 0)
+        return documents + self.out(summary).tanh()
+
+    def _represent(self, entities: Tensor) -> Tensor:
+        """Join each of ``entities`` with a weighted mean of its neighbours, into [..., ENTITY_SIZE]."""
+        distinct, inverse = entities.unique(return_inverse=True)
+        vectors = self.vectors(distinct)
+        neighbours, is_neighbour = self.vectors.neighbour_vectors(distinct)
+        neighbourhood = _attend(self.of_neighbour, vectors, neighbours, is_neighbour)
+        merged = self.merge(torch.cat([vectors, neighbourhood], dim=1)).relu()
+        return nn.functional.embedding(inverse, merged)
 
 
-def _attention(inputs: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(inputs, 32), nn.ReLU(), nn.Linear(32, 1))
+def _attention_network(input_size: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(input_size, _ATTENTION_HIDDEN_SIZE), nn.ReLU(), nn.Linear(_ATTENTION_HIDDEN_SIZE, 1)
+    )
 
 
-def _attended(network: nn.Module, query: Tensor, states: Tensor, present: Tensor) -> Tensor:
-    """[rows, size] from ``states`` [rows, length, size]."""
-    logits = network(torch.cat([query[:, None].expand(-1, states.size(1), -1), states], dim=2))[..., 0]
+def _attend(network: nn.Module, query: Tensor, states: Tensor, present: Tensor) -> Tensor:
+    """Pool ``states`` [rows, length, size] into [rows, size], with the logits that ``network`` gives [query; state]."""
+    queries = query[:, None].expand(-1, states.size(1), -1)
+    logits = network(torch.cat([queries, states], dim=2))[..., 0]
     return (masked_softmax(logits, present)[:, None] @ states)[:, 0]

@@ -1,1 +1,1 @@
-"""Metrics within an impression, and their intervals."""
+"""Scores impressions, computes metrics within each of them, and gives means their confidence intervals."""

@@ -1,20 +1,27 @@
-"""How widely, and how evenly, a ranker spreads its best places over the news."""
+"""Measures how widely, and how evenly, a ranker spreads its top positions over the articles."""
 
 import numpy as np
 
 from recbole_mindsim.data.ragged import Ragged, positions
 
 TOP = 5
+"""An article counts as exposed when it is ranked in one of this many first positions."""
 
 
 def exposure(candidates: Ragged, scores: Ragged) -> dict[str, float]:
-    """Over the news that some list offered. Of equal scores, the earlier candidate ranks first."""
-    on_top = candidates.sorted_by(-scores.values).values[positions(candidates.lengths) < TOP]
-    counts = np.bincount(on_top, minlength=candidates.values.max() + 1)[np.unique(candidates.values)]
+    """Return the share of articles that are ever exposed, and the Gini coefficient of how often they are.
+
+    Both are over the articles that are a candidate at least once. Of equal scores, the earlier candidate ranks first.
+    """
+    ranked = candidates.sorted_by(-scores.values)
+    exposed = ranked.values[positions(candidates.lengths) < TOP]
+    counts_by_number = np.bincount(exposed, minlength=candidates.values.max() + 1)
+    counts = counts_by_number[np.unique(candidates.values)]
     return {f"coverage@{TOP}": float(np.mean(counts > 0)), f"gini@{TOP}": float(gini(counts))}
 
 
 def gini(counts: np.ndarray) -> np.ndarray:
-    """Along the last axis: 0 when all are equal, and near 1 when one has everything."""
+    """Return the Gini coefficient along the last axis: 0 if all counts are equal, and near 1 if one has everything."""
     size = counts.shape[-1]
-    return np.asarray(np.sort(counts) @ (2.0 * np.arange(size) + 1 - size) / (size * counts.sum(axis=-1)))
+    rank_weights = 2.0 * np.arange(size) + 1 - size
+    return np.asarray(np.sort(counts) @ rank_weights / (size * counts.sum(axis=-1)))

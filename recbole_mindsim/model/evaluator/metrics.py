@@ -1,4 +1,7 @@
-"""The metrics as RecBole's ``Evaluator`` calls them. Results use the short names."""
+"""Wraps the metrics of ``ranking.py`` in the classes that RecBole's ``Evaluator`` calls.
+
+RecBole knows a metric by the name of its class. Results use the shorter ``key``, as in ``auc`` or ``ndcg@5``.
+"""
 
 from typing import ClassVar
 
@@ -12,9 +15,12 @@ from recbole_mindsim.core.recbole_config import settings_of
 from recbole_mindsim.core.settings import Settings
 
 RANKING = "impression.ranking"
+"""The key under which the trainer hands a ``Ranking`` to the metrics."""
 
 
 class ImpressionMetric(AbstractMetric):
+    """The mean over impressions of the metric that a subclass names as its ``key``, at each cutoff of the settings."""
+
     # RecBole's other type, RANKING, would make its loaders build rows as wide as the catalogue.
     metric_type = EvaluatorType.VALUE
     metric_need: ClassVar = [RANKING]
@@ -22,9 +28,8 @@ class ImpressionMetric(AbstractMetric):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self.names = [
-            name for name in settings_of(config, Settings).metric_names if name.split("@")[0] == self.key
-        ]
+        metric_names = settings_of(config, Settings).metric_names
+        self.names = [name for name in metric_names if name.split("@")[0] == self.key]
 
     def calculate_metric(self, dataobject: DataStruct) -> dict[str, float]:
         return {name: float(dataobject.get(RANKING).metric(name).mean()) for name in self.names}
@@ -54,6 +59,7 @@ METRICS = (ImpressionAUC, ImpressionMindMRR, ImpressionNDCG, ImpressionMRR, Impr
 
 
 def register_metrics() -> None:
+    """Add our metrics to RecBole's registry, so that a configuration can name them."""
     for metric in METRICS:
         name = metric.__name__.lower()
         registry.metrics_dict[name] = metric

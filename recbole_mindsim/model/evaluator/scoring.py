@@ -1,4 +1,4 @@
-"""A model's scores for a dataset's impressions."""
+"""Computes a model's scores for all impressions of a dataset."""
 
 import numpy as np
 import torch
@@ -12,15 +12,18 @@ from recbole_mindsim.model.base import NewsRecommender
 
 @torch.no_grad()
 def score_impressions(model: NewsRecommender, data: NewsDataset, show_progress: bool = False) -> Ragged:
-    """A list of scores for each impression of ``data``, in the logged order of both."""
+    """Return a list of scores for each impression of ``data``. Impressions and candidates keep their logged order."""
     model.eval()
     lengths = data.log.candidates.lengths[data.rows]
     scores = Ragged.from_lengths(np.empty(lengths.sum(), np.float32), lengths)
-    groups, known = length_groups(lengths, data.settings.eval_batch_size), model.known_ahead(data)
+    # Impressions of similar length share a batch, so that little of it is padding.
+    groups = length_groups(lengths, data.settings.eval_batch_size)
+    precomputed = model.precomputed_fields(data)
     for group in tqdm(groups, desc="Scoring", disable=not show_progress, leave=False, delay=1):
         batch = data[group].to(model.device)
-        batch.interaction.update({name: values[group] for name, values in known.items()})
-        scores.values[scores.places(group)] = model.predict(batch)[batch.candidates > 0].float().cpu().numpy()
+        batch.interaction.update({name: values[group] for name, values in precomputed.items()})
+        batch_scores = model.predict(batch)[batch.candidates > 0]
+        scores.values[scores.places(group)] = batch_scores.float().cpu().numpy()
     if not np.isfinite(scores.values).all():
         raise InputError(
             f"{type(model).__name__} gave scores that are not finite. Try a lower --learning_rate."

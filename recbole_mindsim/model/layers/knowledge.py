@@ -1,4 +1,4 @@
-"""What DKN and KRED share: their settings, and entities as vectors."""
+"""The settings and the entity vectors that the two knowledge-aware models, DKN and KRED, share."""
 
 import logging
 
@@ -20,13 +20,21 @@ class KnowledgeSettings(NewsModelSettings):
     triples: File | None
 
     def without_effect(self) -> dict[str, str]:
-        return super().without_effect() | ({} if self.entities else {"triples": "entities is false"})
+        """Return the settings that change nothing under the other settings, with the reason for each."""
+        reasons = super().without_effect()
+        if self.entities:
+            return reasons
+        return reasons | {"triples": "entities is false"}
 
 
-def knowledge_of(
-    data: NewsDataset, settings: KnowledgeSettings, name: str, with_abstracts: bool
+def load_knowledge(
+    data: NewsDataset, settings: KnowledgeSettings, model_name: str, with_abstracts: bool
 ) -> Knowledge | None:
-    """None for a model that runs on the text alone. Training decides that, so a run's weights fit any later log."""
+    """Return the log's entities and their neighbours, or None if the model is to run on the text alone.
+
+    That choice depends on the titles that the run was trained on and not on the present log, so that the run's
+    weights fit any later log.
+    """
     if not settings.entities:
         return None
     if not data.fitted.vocabularies["entity"]:
@@ -34,28 +42,30 @@ def knowledge_of(
             logger.info(
                 "The training titles of %s name no entities, so %s runs on the text alone.",
                 data.log.name,
-                name,
+                model_name,
             )
         return None
     if not (settings.triples or data.is_restored):
-        logger.info("Without --triples, %s's entities have no neighbours.", name)
+        logger.info("Without --triples, %s's entities have no neighbours.", model_name)
     return Knowledge(data, with_abstracts, settings.triples)
 
 
 class EntityVectors(nn.Module):
-    """MIND's vectors where the log has them, plus a learned vector for each entity of a training title."""
+    """Embeds an entity as MIND's vector, if the log has one, plus a learned vector, if a training title names it."""
 
     def __init__(self, knowledge: Knowledge, data: NewsDataset) -> None:
         super().__init__()
-        self.given, self.numbers = NewsTable(knowledge.given), NewsTable(knowledge.numbers[:, None])
+        self.pretrained = NewsTable(knowledge.given)
+        self.vocabulary_numbers = NewsTable(knowledge.numbers[:, None])
         self.neighbours = NewsTable(knowledge.neighbours)
-        trained = torch.zeros(len(data.fitted.vocabularies["entity"]) + 1, ENTITY_SIZE)
-        self.learned = nn.Embedding.from_pretrained(trained, freeze=False, padding_idx=0)
+        initial = torch.zeros(len(data.fitted.vocabularies["entity"]) + 1, ENTITY_SIZE)
+        self.learned = nn.Embedding.from_pretrained(initial, freeze=False, padding_idx=0)
 
     def forward(self, entities: Tensor) -> Tensor:
-        return self.given(entities) + self.learned(self.numbers(entities)[..., 0])
+        """Return the vectors [..., ENTITY_SIZE] of ``entities``, which are numbered within this log."""
+        return self.pretrained(entities) + self.learned(self.vocabulary_numbers(entities)[..., 0])
 
-    def around(self, entities: Tensor) -> tuple[Tensor, Tensor]:
-        """[..., neighbours, size], and where there is one."""
+    def neighbour_vectors(self, entities: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the neighbours' vectors [..., neighbours, ENTITY_SIZE], and a mask that is false for padding."""
         neighbours = self.neighbours(entities)
         return self(neighbours), neighbours > 0

@@ -1,8 +1,15 @@
-"""Trained news encoders, assembled from views of a news: its words, its category and its entities.
+"""Trained news encoders, which ``news_encoder=own`` selects.
 
-Departures of all that use them: by default the frozen table and a linear layer stand in for the encoder; word vectors
-start from the text model's token table, not GloVe; the result is layer normalised, to the frozen table's scale; layers
-start by passing their input on; and without ``negatives`` the loss is a softmax over the whole impression.
+A *view* turns one side of an article, such as its title, its category or its entities, into a vector. A
+``NewsEncoder`` joins several views. Articles are given by number, and 0 is padding.
+
+All models that use these encoders depart from their papers in these ways:
+
+- By default the frozen news vectors and a linear layer stand in for the encoder.
+- Word vectors start from the text model's token table, not from GloVe.
+- The result is layer normalised, which gives it the scale of the frozen vectors.
+- Layers start as the identity.
+- Without the setting ``negatives``, the loss is a softmax over the whole impression.
 """
 
 from typing import Literal, Self
@@ -15,6 +22,10 @@ from recbole_mindsim.core.settings import Count, Dropout, HeadSettings, Settings
 from recbole_mindsim.features.news_fields import ENTITY_SIZE, NewsFields
 from recbole_mindsim.model.layers.basic import AttentionPooling, NewsTable, SelfAttention, masked_mean
 
+_CATEGORY_SIZE = 100
+_ARTICLES_AT_ONCE = 2048
+"""Scoring encodes at most this many articles in one call, which bounds its memory."""
+
 
 class NewsModelSettings(Settings):
     news_encoder: Literal["frozen", "own"]
@@ -26,148 +37,182 @@ class AttentiveSettings(NewsModelSettings, HeadSettings):
     pass
 
 
-class Words(nn.Module):
-    """A text column as word vectors. Several columns may share one ``embedding``."""
+class WordVectors(nn.Module):
+    """Looks up the word vectors of one text column. Several columns may share one ``embedding``."""
 
     def __init__(
         self, fields: NewsFields, dropout: float, column: str = "title", embedding: nn.Embedding | None = None
     ) -> None:
         super().__init__()
-        self.tokens, self.dropout = NewsTable(fields.tokens(column)), nn.Dropout(dropout)
-        self.embedding = embedding or nn.Embedding.from_pretrained(
-            fields.word_vectors, freeze=False, padding_idx=0
-        )
-        self.size = self.embedding.embedding_dim
+        self.tokens = NewsTable(fields.tokens(column))
+        self.dropout = nn.Dropout(dropout)
+        if embedding is None:
+            embedding = nn.Embedding.from_pretrained(fields.word_vectors, freeze=False, padding_idx=0)
+        self.embedding = embedding
+        self.size = embedding.embedding_dim
 
-    def forward(self, news: Tensor) -> tuple[Tensor, Tensor]:
-        """[news, length, size], and where the words are."""
-        tokens = self.tokens(news)
-        tokens = tokens[:, : max(1, int((tokens > 0).sum(dim=1).max()))]
+    def forward(self, articles: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the word vectors [articles, words, size], and a mask that is false for padding."""
+        tokens = self.tokens(articles)
+        longest = int((tokens > 0).sum(dim=1).max())
+        tokens = tokens[:, : max(1, longest)]
         return self.dropout(self.embedding(tokens)), tokens > 0
 
 
-class Convolution(nn.Module):
-    """A CNN over windows of three words, then attention pooling: the text view of NAML, LSTUR and NPA."""
+class TitleEntityVectors(nn.Module):
+    """Looks up the vectors of a title's entities.
 
-    def __init__(self, words: Words, size: int) -> None:
-        super().__init__()
-        self.words, self.pool = words, AttentionPooling(size)
-        self.convolution = nn.Conv1d(words.size, size, 3, padding=1)
-
-    def contexts(self, news: Tensor) -> tuple[Tensor, Tensor]:
-        vectors, present = self.words(news)
-        return self.convolution(vectors.mT).relu().mT, present
-
-    def forward(self, news: Tensor) -> Tensor:
-        return self.pool(*self.contexts(news))
-
-
-class Attention(nn.Module):
-    """Self-attention, then attention pooling, over words or entities."""
-
-    def __init__(self, source: "Words | Entities", size: int, heads: int, dropout: float = 0) -> None:
-        super().__init__()
-        self.dropout = nn.Dropout(dropout)
-        self.source = source
-        self.attention = SelfAttention(source.size, size, heads)
-        self.pool = AttentionPooling(size)
-
-    def forward(self, news: Tensor) -> Tensor:
-        vectors, present = self.source(news)
-        return self.pool(self.dropout(self.attention(vectors, present)), present)
-
-
-class BagOfWords(nn.Module):
-    def __init__(self, words: Words, size: int) -> None:
-        super().__init__()
-        self.words, self.dense = words, nn.Linear(words.size, size)
-
-    def forward(self, news: Tensor) -> Tensor:
-        return self.dense(masked_mean(*self.words(news))).tanh()
-
-
-class Entities(nn.Module):
-    """MIND's entity vectors where the log has them, plus a learned vector for entities seen in training."""
+    An entity's vector is MIND's, if the log has one, plus a learned vector, if the entity was seen in training.
+    """
 
     size = ENTITY_SIZE
 
     def __init__(self, fields: NewsFields, dropout: float) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
-        lists, numbers, vectors = fields.entities()
-        self.lists = NewsTable(lists)
-        self.numbers = NewsTable(numbers[:, None])
-        self.given = NewsTable(vectors)
-        self.learned = nn.Embedding.from_pretrained(torch.zeros(fields.count("entity"), self.size), False, 0)
+        title_entities, vocabulary_numbers, pretrained = fields.entities()
+        self.title_entities = NewsTable(title_entities)
+        self.vocabulary_numbers = NewsTable(vocabulary_numbers[:, None])
+        self.pretrained = NewsTable(pretrained)
+        initial = torch.zeros(fields.count("entity"), self.size)
+        self.learned = nn.Embedding.from_pretrained(initial, freeze=False, padding_idx=0)
 
-    def forward(self, news: Tensor) -> tuple[Tensor, Tensor]:
-        entities = self.lists(news)
-        return self.dropout(self.given(entities) + self.learned(self.numbers(entities)[..., 0])), entities > 0
+    def forward(self, articles: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the entity vectors [articles, entities, size], and a mask that is false for padding."""
+        entities = self.title_entities(articles)
+        vectors = self.pretrained(entities) + self.learned(self.vocabulary_numbers(entities)[..., 0])
+        return self.dropout(vectors), entities > 0
 
 
-class Category(nn.Module):
-    def __init__(self, fields: NewsFields, kind: str, size: int, dropout: float = 0) -> None:
+class ConvolutionView(nn.Module):
+    """A CNN over windows of three words, then attention pooling. It is the text view of NAML, LSTUR and NPA."""
+
+    def __init__(self, words: WordVectors, size: int) -> None:
+        super().__init__()
+        self.words = words
+        self.pool = AttentionPooling(size)
+        self.convolution = nn.Conv1d(words.size, size, kernel_size=3, padding=1)
+
+    def word_contexts(self, articles: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the CNN's output [articles, words, size], and a mask that is false for padding."""
+        vectors, present = self.words(articles)
+        return self.convolution(vectors.mT).relu().mT, present
+
+    def forward(self, articles: Tensor) -> Tensor:
+        return self.pool(*self.word_contexts(articles))
+
+
+class SelfAttentionView(nn.Module):
+    """Self-attention over an article's words or entities, then attention pooling."""
+
+    def __init__(
+        self, source: WordVectors | TitleEntityVectors, size: int, heads: int, dropout: float = 0
+    ) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
-        self.numbers = NewsTable(fields.category(kind)[:, None])
-        self.embedding = nn.Embedding(fields.count(kind), 100, padding_idx=0)
-        self.dense = nn.Linear(100, size)
-        self.embedding.weight.data *= 0.3
+        self.source = source
+        self.attention = SelfAttention(source.size, size, heads)
+        self.pool = AttentionPooling(size)
 
-    def forward(self, news: Tensor) -> Tensor:
-        return self.dense(self.dropout(self.embedding(self.numbers(news)[:, 0])))
+    def forward(self, articles: Tensor) -> Tensor:
+        vectors, present = self.source(articles)
+        return self.pool(self.dropout(self.attention(vectors, present)), present)
 
 
-class Distinct(nn.Module):
-    """Calls ``encoder`` once for each distinct news among numbers of any shape. Padding gets zeros."""
+class BagOfWordsView(nn.Module):
+    """One dense layer on the mean of an article's word vectors."""
+
+    def __init__(self, words: WordVectors, size: int) -> None:
+        super().__init__()
+        self.words = words
+        self.dense = nn.Linear(words.size, size)
+
+    def forward(self, articles: Tensor) -> Tensor:
+        return self.dense(masked_mean(*self.words(articles))).tanh()
+
+
+class CategoryView(nn.Module):
+    """One dense layer on a learned embedding of an article's ``column``, which is its category or subcategory."""
+
+    def __init__(self, fields: NewsFields, column: str, size: int, dropout: float = 0) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(dropout)
+        self.categories = NewsTable(fields.category(column)[:, None])
+        self.embedding = nn.Embedding(fields.count(column), _CATEGORY_SIZE, padding_idx=0)
+        self.dense = nn.Linear(_CATEGORY_SIZE, size)
+        self.embedding.weight.data *= 0.3  # the initial standard deviation, in place of torch's 1
+
+    def forward(self, articles: Tensor) -> Tensor:
+        categories = self.categories(articles)[:, 0]
+        return self.dense(self.dropout(self.embedding(categories)))
+
+
+class OncePerArticle(nn.Module):
+    """Wraps an ``encoder`` so that it encodes each distinct article of a batch only once."""
 
     def __init__(self, encoder: nn.Module) -> None:
         super().__init__()
         self.encoder = encoder
 
-    def forward(self, news: Tensor) -> Tensor:
-        distinct, index = news.unique(return_inverse=True)
-        return nn.functional.embedding(index, self.encoder(distinct) * (distinct > 0)[:, None])
+    def forward(self, articles: Tensor) -> Tensor:
+        """Return the vectors [..., size] of article numbers of any shape, with zeros for padding."""
+        distinct, inverse = articles.unique(return_inverse=True)
+        vectors = self.encoder(distinct) * (distinct > 0)[:, None]
+        return nn.functional.embedding(inverse, vectors)
 
 
 class NewsEncoder(nn.Module):
-    """News numbers of any shape to vectors, with each distinct news encoded once.
+    """Joins several views of an article into one vector, and encodes each distinct article only once.
 
-    The views are joined by attention or, without ``attentive``, by a linear map of them side by side.
+    With ``attentive``, attention pools the views. Otherwise a linear layer maps their concatenation.
     """
 
     def __init__(self, views: list[nn.Module], size: int, attentive: bool = False) -> None:
         super().__init__()
-        self.size, self.views = size, nn.ModuleList(views)
+        self.size = size
+        self.views = nn.ModuleList(views)
         self.pool = AttentionPooling(size) if attentive else None
         self.dense = None if attentive or len(views) == 1 else nn.Linear(len(views) * size, size)
-        self._known: tuple[Tensor, Tensor] | None = None
+        self._cache: tuple[Tensor, Tensor] | None = None
 
     def train(self, mode: bool = True) -> Self:
-        self._known = None
+        """Switch the mode, and drop the cached vectors, because the weights may have changed. ``eval`` calls this."""
+        self._cache = None
         return super().train(mode)
 
-    def forward(self, news: Tensor) -> Tensor:
-        distinct, index = news.unique(return_inverse=True)
+    def forward(self, articles: Tensor) -> Tensor:
+        """Return the vectors [..., size] of article numbers of any shape, with zeros for padding."""
+        distinct, inverse = articles.unique(return_inverse=True)
         if self.training or torch.is_grad_enabled():
-            return nn.functional.embedding(index, self._encode(distinct))
-        # While scoring the weights stand still, so a news is encoded once for all batches.
-        if self._known is None:
-            count = len(next(table for table in self.modules() if isinstance(table, NewsTable)).vectors)
-            self._known = (
-                torch.zeros(count, self.size, device=news.device),
-                news.new_zeros(count, dtype=torch.bool),
-            )
-        vectors, done = self._known
-        for some in distinct[~done[distinct]].split(2048):
-            if len(some):
-                vectors[some], done[some] = self._encode(some), True
-        return vectors[news]
+            return nn.functional.embedding(inverse, self._encode(distinct))
+        # The weights do not change during scoring, so an article is encoded once for all batches.
+        if self._cache is None:
+            self._cache = self._empty_cache(articles.device)
+        vectors, is_cached = self._cache
+        missing = distinct[~is_cached[distinct]]
+        for chunk in missing.split(_ARTICLES_AT_ONCE):
+            if len(chunk):
+                vectors[chunk] = self._encode(chunk)
+                is_cached[chunk] = True
+        return vectors[articles]
 
-    def _encode(self, news: Tensor) -> Tensor:
-        views = torch.stack([view(news) for view in self.views], dim=1)
+    def _empty_cache(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Return a row of zeros for every article, and a mask that says which rows are filled in."""
+        # The first lookup table of any view has a row for every article.
+        first_table = next(module for module in self.modules() if isinstance(module, NewsTable))
+        article_count = len(first_table.vectors)
+        vectors = torch.zeros(article_count, self.size, device=device)
+        is_cached = torch.zeros(article_count, dtype=torch.bool, device=device)
+        return vectors, is_cached
+
+    def _encode(self, articles: Tensor) -> Tensor:
+        """Return the vectors [articles, size] of a flat list of articles."""
+        views = torch.stack([view(articles) for view in self.views], dim=1)
         if self.pool:
-            joined = self.pool(views, torch.ones_like(views[..., 0], dtype=torch.bool))
+            all_present = torch.ones_like(views[..., 0], dtype=torch.bool)
+            joined = self.pool(views, all_present)
+        elif self.dense:
+            joined = self.dense(views.flatten(1))
         else:
-            joined = self.dense(views.flatten(1)) if self.dense else views[:, 0]
-        return layer_norm(joined, joined.shape[1:]) * (news > 0)[:, None]
+            joined = views[:, 0]
+        return layer_norm(joined, joined.shape[1:]) * (articles > 0)[:, None]

@@ -1,4 +1,7 @@
-"""MINDSim and its networks. The class loads on first use, so that a simulator opens without RecBole."""
+"""MINDSim and its networks.
+
+The class ``MINDSim`` is imported on first use, so that a simulator can load the networks without importing RecBole.
+"""
 
 from typing import Any
 

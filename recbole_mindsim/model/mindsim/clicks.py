@@ -1,4 +1,9 @@
-"""MINDSim's second stage (section 3.3): a user vector and the clicks since, to the next clicks."""
+"""MINDSim's second stage, the click model (section 3.3 of the paper).
+
+The encoder summarises a user vector and the user's clicks since then as the user's current *interest*. From that
+interest, the decoder predicts the clicks of one impression, one *step* for each click. At each step it gives a *query*,
+whose dot product with a candidate's vector is the logit of that candidate being clicked next.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -7,9 +12,12 @@ from torch.nn.functional import pad
 from recbole_mindsim.model.layers.ragged_dots import ragged_dots
 from recbole_mindsim.model.layers.transformer import CausalTransformer, Packing
 
+_BEFORE_FIRST_STEP = -1
+"""Padding counts as clicked at this step, so that it is never among the candidates that are left."""
+
 
 class ClickModel(nn.Module):
-    """Without an encoder or a decoder it is the paper's NO Encoder or NO Decoder."""
+    """The encoder and the decoder. Leaving one out gives the paper's ablation "NO Encoder" or "NO Decoder"."""
 
     def __init__(
         self,
@@ -19,27 +27,33 @@ class ClickModel(nn.Module):
         user_weight: float,
     ) -> None:
         super().__init__()
-        self.encoder, self.decoder, self.user_weight = encoder, decoder, user_weight
-        # Equation 4's dot product starts as a small multiple of a cosine.
+        self.encoder = encoder
+        self.decoder = decoder
+        self.user_weight = user_weight
+        # The dot product of equation 4 starts as 3 times a cosine.
         self.log_scale = nn.Parameter(torch.tensor(3 / size).log())
 
     def interests(self, users: Tensor, clicks: Tensor, present: Tensor) -> Tensor:
-        """[batch, clicks + 1, size]: equation 3 after each prefix of ``clicks`` [batch, clicks, size].
+        """Return the interest before any click and after each click, [batch, clicks + 1, size].
 
-        The encoder is causal, so one pass over a user's clicks serves all of their impressions. The user
-        vector, which stands for a whole history, counts as ``user_weight`` clicks in the mean.
+        ``users`` is [batch, size], ``clicks`` is [batch, clicks, size], and ``present`` is false for their padding.
+        An interest is the mean of the encoder's states so far (equation 3). The user vector stands for a whole
+        history, so it counts as ``user_weight`` clicks in that mean. The encoder is causal, so one pass over a user's
+        clicks serves all of their impressions.
         """
         if self.encoder is None:
             return users[:, None].expand(-1, clicks.size(1) + 1, -1)
         packing = Packing(pad(present, (1, 0), value=True))
-        states = packing.pad(self.encoder(packing.pack(torch.cat([users[:, None], clicks], dim=1)), packing))
-        counts = torch.arange(states.size(1), device=states.device) + self.user_weight
-        return (states.cumsum(dim=1) + (self.user_weight - 1) * states[:, :1]) / counts[:, None]
+        tokens = packing.pack(torch.cat([users[:, None], clicks], dim=1))
+        states = packing.pad(self.encoder(tokens, packing))
+        total_weights = torch.arange(states.size(1), device=states.device) + self.user_weight
+        weighted_sums = states.cumsum(dim=1) + (self.user_weight - 1) * states[:, :1]
+        return weighted_sums / total_weights[:, None]
 
     def queries(self, interest: Tensor, clicked: Tensor, packing: Packing) -> Tensor:
-        """[tokens, size]: what the candidates are multiplied with at each step of each impression.
+        """Return the query of each step of each impression, [tokens, size], in the order of ``packing``.
 
-        Step 0 starts from ``interest`` [batch, size], and each later one is fed the click before it from
+        The input of step 0 is ``interest`` [batch, size]. The input of a later step is the click before it, from
         ``clicked`` [batch, steps - 1, size].
         """
         if self.decoder is None:
@@ -48,56 +62,90 @@ class ClickModel(nn.Module):
         return self.decoder(inputs, packing) * self.log_scale.exp()
 
     def next_query(self, interest: Tensor, clicked: Tensor) -> Tensor:
-        """[batch, size]: the query after all of ``clicked``, which has no padding."""
-        packing = Packing(clicked.new_ones(len(clicked), clicked.size(1) + 1, dtype=torch.bool))
+        """Return the query [batch, size] of the step after ``clicked`` [batch, clicks, size], which has no padding."""
+        all_present = clicked.new_ones(len(clicked), clicked.size(1) + 1, dtype=torch.bool)
+        packing = Packing(all_present)
         return packing.pad(self.queries(interest, clicked, packing))[:, -1]
 
     def loss(
-        self, news: nn.Module, interest: Tensor, candidates: Tensor, order: Tensor, offsets: Tensor
+        self, news: nn.Module, interest: Tensor, candidates: Tensor, click_order: Tensor, offsets: Tensor
     ) -> Tensor:
-        """Equation 5 with teacher forcing, as a mean over clicks.
+        """Return the cross-entropy of equation 5 with teacher forcing, as a mean over the clicks.
 
-        ``order`` [batch, clicks] holds each click's column in ``candidates`` plus one, and ``offsets`` are
-        added to the logits. The order is random, so any click still to come could be next: their mean is
-        the target, which has the same expectation and less noise.
+        Each step is a softmax over the candidates that no earlier step has clicked. The order of the clicks is random,
+        so any click that is still to come could be the next one. The target is therefore spread evenly over those
+        clicks, which has the same expectation as taking the next one, and less noise.
+
+        Args:
+            news: Maps article numbers to vectors.
+            interest: [batch, size], the user's interest at each impression.
+            candidates: [batch, candidates], article numbers that are padded with 0.
+            click_order: [batch, clicks], the clicks' columns in ``candidates`` plus one, padded with 0.
+            offsets: [batch, candidates], which are added to the logits.
         """
-        packing = Packing(order > 0)
-        clicked = pad(candidates, (1, 0)).gather(1, order)
-        queries = self.queries(interest, news(clicked[:, :-1]), packing)
-        never = order.size(1)
-        turns = torch.arange(never, device=order.device).expand_as(order)
-        turn = torch.where(pad(candidates, (1, 0)) > 0, never, -1).scatter_(1, order, turns)[:, 1:].int()
-        # Lists differ a hundredfold in length, so only the real pairs of step and candidate are worked on.
-        is_open = turn.index_select(0, packing.row) >= packing.position.int()[:, None]
-        step, column = is_open.nonzero().T.contiguous()
-        cell = packing.row.index_select(0, step) * candidates.size(1) + column
-        numbers, added, turn = (own.flatten().index_select(0, cell) for own in (candidates, offsets, turn))
-        logits = ragged_dots(queries, news, step, numbers) + added
-        top = torch.segment_reduce(logits.detach(), "max", lengths=is_open.sum(dim=1))
-        logits = logits - top.index_select(0, step)
-        totals = torch.zeros_like(top).index_add(0, step, logits.exp()).log()
-        to_come = (order > 0).sum(dim=1)[packing.row] - packing.position
-        return (totals.sum() - logits @ ((turn < never) / to_come.index_select(0, step))) / len(totals)
+        is_click = click_order > 0
+        steps = Packing(is_click)
+        clicked = pad(candidates, (1, 0)).gather(1, click_order)
+        queries = self.queries(interest, news(clicked[:, :-1]), steps)
+
+        # Lists differ a hundredfold in length, so we work on a flat list of the pairs of a step and a candidate.
+        click_steps = _click_steps(candidates, click_order)
+        is_left = click_steps.index_select(0, steps.row) >= steps.position.int()[:, None]
+        pair_steps, pair_columns = is_left.nonzero().T.contiguous()
+        pair_cells = steps.row.index_select(0, pair_steps) * candidates.size(1) + pair_columns
+
+        def for_pairs(values: Tensor) -> Tensor:
+            """Turn ``values`` [batch, candidates] into [pairs]."""
+            return values.flatten().index_select(0, pair_cells)
+
+        logits = ragged_dots(queries, news, pair_steps, for_pairs(candidates)) + for_pairs(offsets)
+        # Subtracting each step's largest logit keeps the exponentials from overflowing.
+        largest = torch.segment_reduce(logits.detach(), "max", lengths=is_left.sum(dim=1))
+        logits = logits - largest.index_select(0, pair_steps)
+        log_normalisers = torch.zeros_like(largest).index_add(0, pair_steps, logits.exp()).log()
+
+        clicks_to_come = is_click.sum(dim=1)[steps.row] - steps.position
+        is_clicked_later = for_pairs(click_steps) < click_order.size(1)
+        targets = is_clicked_later / clicks_to_come.index_select(0, pair_steps)
+        return (log_normalisers.sum() - logits @ targets) / len(log_normalisers)
 
     def greedy_ranks(
         self, interest: Tensor, vectors: Tensor, present: Tensor, offsets: Tensor, steps: int
     ) -> Tensor:
-        """[batch, candidates]: ranks from 1 by section 3.1.3, each step taking the best that is left.
+        """Rank the candidates by greedy decoding (section 3.1.3), and return their ranks from 1, [batch, candidates].
 
-        After ``steps`` steps the rest follow in the order of the last step's scores. Candidates with equal
-        scores share a rank, so the logged order decides nothing.
+        ``vectors`` is [batch, candidates, size]. ``present`` is false for their padding, and ``offsets`` are added to
+        their logits. Each step picks the best candidate that is left, and feeds it to the decoder as a click. After
+        ``steps`` picks, the rest follow in the order of the next step's logits. Candidates with equal logits share a
+        rank, so the logged order decides nothing.
         """
         ranks = torch.zeros_like(offsets)
-        left, clicked = present.clone(), vectors[:, :0]
+        is_left = present.clone()
+        clicked = vectors[:, :0]
         for step in range(steps + 1):
-            logits = (vectors * self.next_query(interest, clicked)[:, None]).sum(dim=2) + offsets
-            logits = logits.masked_fill(~left, -torch.inf)
-            taken = (present & ~left).sum(dim=1, keepdim=True)
-            if step == steps or not left.any():
+            query = self.next_query(interest, clicked)
+            logits = (vectors * query[:, None]).sum(dim=2) + offsets
+            logits = logits.masked_fill(~is_left, -torch.inf)
+            ranked_count = (present & ~is_left).sum(dim=1, keepdim=True)
+            if step == steps or not is_left.any():
                 break
-            best, column = logits.max(dim=1, keepdim=True)
-            chosen = left & (logits == best)
-            ranks, left = torch.where(chosen, taken + 1, ranks), left & ~chosen
-            clicked = torch.cat([clicked, vectors.take_along_dim(column[..., None], dim=1)], dim=1)
-        better = torch.searchsorted((-logits).sort(dim=1).values, -logits)
-        return torch.where(left, taken + better + 1, ranks)
+            best_logit, best_column = logits.max(dim=1, keepdim=True)
+            is_picked = is_left & (logits == best_logit)
+            ranks = torch.where(is_picked, ranked_count + 1, ranks)
+            is_left = is_left & ~is_picked
+            best_vector = vectors.take_along_dim(best_column[..., None], dim=1)
+            clicked = torch.cat([clicked, best_vector], dim=1)
+        higher_logit_count = torch.searchsorted((-logits).sort(dim=1).values, -logits)
+        return torch.where(is_left, ranked_count + higher_logit_count + 1, ranks)
+
+
+def _click_steps(candidates: Tensor, click_order: Tensor) -> Tensor:
+    """Return the step at which each candidate is clicked, [batch, candidates].
+
+    A candidate without a click gets the number of steps, which is later than every step.
+    """
+    step_count = click_order.size(1)
+    steps = torch.arange(step_count, device=click_order.device).expand_as(click_order)
+    # ``click_order`` counts from 1, so its padding lands in an extra first column, which is dropped.
+    click_steps = torch.where(pad(candidates, (1, 0)) > 0, step_count, _BEFORE_FIRST_STEP)
+    return click_steps.scatter_(1, click_order, steps)[:, 1:].int()

@@ -1,4 +1,7 @@
-"""MINDSim's own settings and networks, apart from RecBole so that the simulator loads without it."""
+"""MINDSim's settings, which also build its networks.
+
+This module does not import RecBole, so that a simulator can load without it.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +15,8 @@ from recbole_mindsim.model.mindsim.gan import UserGenerator
 
 
 class MINDSimSettings(HeadSettings):
+    """``properties/model/MINDSim.yaml`` has the defaults, and explains them."""
+
     n_layers: Layers
     dropout: Dropout
     encoder: bool
@@ -30,17 +35,23 @@ class MINDSimSettings(HeadSettings):
         return not self.ranking_only
 
     def for_ranking(self) -> Self:
+        """Return a copy that trains only what a ranking needs, without the GAN and the simulator."""
         return self.model_copy(update={"ranking_only": True, "build_simulator": False})
 
     def ablations(self) -> dict[str, dict[str, Any]]:
+        """Return the paper's ablations by name, each with the settings that it changes."""
         return {"NO Encoder": {"encoder": False}, "NO Decoder": {"decoder": False}}
 
     def without_effect(self) -> dict[str, str]:
-        gan = ["gan_components", "gan_steps", "gan_learning_rate"] if self.ranking_only else []
-        return super().without_effect() | dict.fromkeys(gan, "ranking_only is true")
+        """Return the settings that change nothing under the other settings, with the reason for each."""
+        reasons = super().without_effect()
+        if not self.ranking_only:
+            return reasons
+        gan_settings = ["gan_components", "gan_steps", "gan_learning_rate"]
+        return reasons | dict.fromkeys(gan_settings, "ranking_only is true")
 
     @model_validator(mode="after")
-    def _ranks_or_simulates(self) -> Self:
+    def _refuse_simulator_if_ranking_only(self) -> Self:
         if self.ranking_only and self.build_simulator:
             raise ValueError("build_simulator=true needs ranking_only=false")
         return self
@@ -52,10 +63,9 @@ class MINDSimSettings(HeadSettings):
         return UserGenerator(self.embedding_size, self.gan_components)
 
     def click_model(self) -> ClickModel:
-        encoder, decoder = (
-            CausalTransformer(self.embedding_size, self.n_layers, self.n_heads, self.dropout)
-            if wanted
-            else None
-            for wanted in (self.encoder, self.decoder)
-        )
+        encoder = self._transformer() if self.encoder else None
+        decoder = self._transformer() if self.decoder else None
         return ClickModel(self.embedding_size, encoder, decoder, self.user_weight)
+
+    def _transformer(self) -> CausalTransformer:
+        return CausalTransformer(self.embedding_size, self.n_layers, self.n_heads, self.dropout)

@@ -1,1 +1,1 @@
-"""The baselines of the MINDSim paper, in its text-based forms."""
+"""The baselines that the MINDSim paper compares itself with, in the text-based forms that it gives them."""

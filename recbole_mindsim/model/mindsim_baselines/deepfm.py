@@ -1,4 +1,4 @@
-"""DeepFM (Guo et al., IJCAI 2017), on text as ``pooled`` describes: FM, and an MLP on the same two fields."""
+"""DeepFM (Guo et al., IJCAI 2017), on text as ``pooled.py`` describes."""
 
 from recbole.config import Config
 from recbole.model.layers import MLPLayers
@@ -10,6 +10,8 @@ from recbole_mindsim.model.mindsim_baselines.pooled import DeepSettings
 
 
 class NewsDeepFM(NewsFM):
+    """Adds an MLP to the factorization machine, on the same two fields."""
+
     settings: DeepSettings
 
     def __init__(self, config: Config, dataset: NewsDataset) -> None:
@@ -17,5 +19,5 @@ class NewsDeepFM(NewsFM):
         sizes = [2 * self.size, *self.settings.mlp_hidden_size]
         self.deep = nn.Sequential(MLPLayers(sizes, self.settings.dropout), nn.Linear(sizes[-1], 1))
 
-    def of_fields(self, fields: Tensor) -> Tensor:
-        return super().of_fields(fields) + self.deep(fields.flatten(1))
+    def score_fields(self, fields: Tensor) -> Tensor:
+        return super().score_fields(fields) + self.deep(fields.flatten(1))

@@ -1,8 +1,13 @@
-"""What FM, DeepFM, BPR and NCF share in the MINDSim paper's section 4.2.1.
+"""The base of FM, DeepFM, BPR and NCF, which section 4.2.1 of the MINDSim paper adapts to text.
 
-A user is the mean of their clicked news, which moves with each impression, and two linear layers stand in
-for the user and item embedding tables. Departures of all four: those layers start as the identity; both embeddings are
-scaled by the root of 8 / size, so their product by 8 / size; and the pointwise loss adds ``BASE_LOG_ODDS``.
+A user is the mean vector of the articles that they clicked, which changes from one impression to the next. Two linear
+layers stand in for the embedding tables of users and items.
+
+All four models depart from the paper in these ways:
+
+- The two linear layers start as the identity.
+- Both embeddings are scaled by the square root of 8 / size, and so their product by 8 / size.
+- The pointwise loss adds ``BASE_LOG_ODDS`` to the scores.
 """
 
 from typing import Annotated
@@ -16,10 +21,10 @@ from recbole_mindsim.core.settings import Dropout, Listed, Settings, Width
 from recbole_mindsim.features.batch import Batch
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
-from recbole_mindsim.model.layers.basic import identity, masked_mean
+from recbole_mindsim.model.layers.basic import COSINE_SCALE, identity_linear, masked_mean
 
 BASE_LOG_ODDS = -3.2
-"""Of MIND's click rate of 4%. Pointwise models start from it."""
+"""The log-odds of MIND's click-through rate of 4%. Models with a pointwise loss start from it."""
 
 
 class DeepSettings(Settings):
@@ -28,24 +33,34 @@ class DeepSettings(Settings):
 
 
 class Embeddings(nn.Module):
-    """A user's and their candidates' embeddings, both [batch, candidates, size]."""
+    """The two linear layers that stand in for the embedding tables."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.user, self.item, self.scale = identity(size), identity(size), (8 / size) ** 0.5
+        self.user = identity_linear(size)
+        self.item = identity_linear(size)
+        self.scale = (COSINE_SCALE / size) ** 0.5
 
     def forward(self, news: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
-        user = self.user(masked_mean(news(batch.history), batch.history > 0)) * self.scale
+        """Return the user's and the candidates' embeddings, both [batch, candidates, size].
+
+        ``news`` maps article numbers to vectors.
+        """
+        mean_click = masked_mean(news(batch.history), batch.history > 0)
+        user = self.user(mean_click) * self.scale
         items = self.item(news(batch.candidates)) * self.scale
         return user[:, None].expand_as(items), items
 
 
-class Pooled(NewsRecommender):
+class MeanPooledRecommender(NewsRecommender):
+    """A model with ``Embeddings`` and a pointwise loss. A subclass implements ``score``."""
+
     def __init__(self, config: Config, dataset: NewsDataset) -> None:
         super().__init__(config, dataset)
         self.size = self.settings.embedding_size
         self.embeddings = Embeddings(self.size)
 
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
+        """Return the binary cross-entropy of the labels, as a mean over all candidates."""
         present = batch.candidates > 0
         return binary_cross_entropy_with_logits(scores[present] + BASE_LOG_ODDS, batch.labels[present])

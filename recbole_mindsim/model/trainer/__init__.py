@@ -1,1 +1,1 @@
-"""RecBole's Trainer, for impressions."""
+"""Adapts RecBole's ``Trainer`` to impressions, and to models that are trained in several stages."""

@@ -1,4 +1,9 @@
-"""What simulated users teach: the map to news vectors, and a copy of a model. Validation judges both."""
+"""Learns from simulated users who were added to a log, as far as the validation set shows that this helps.
+
+They can help in two ways. The projection from text vectors to news vectors can be fitted on their clicks too
+(``with_added_projection`` and ``has_better_vectors``). And a second copy of the model can be trained on them, and then
+averaged with the copy that knows only real users (``learn_from_added``).
+"""
 
 import copy
 import logging
@@ -10,58 +15,100 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.fitted import training_clicks
 from recbole_mindsim.features.text.projection import fit_projection
+from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.ranking import Ranking
 from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.model.trainer.config import NewsConfig
 from recbole_mindsim.model.trainer.impressions import NewsTrainer
 
+logger = logging.getLogger(__name__)
+
 WEIGHTS = (0.25, 0.5, 0.75, 1.0)
-_JUDGES, _JUDGED, _RIVALS = 3000, 20_000, 5
-_STEPS_A_ROUND = 25
-"""Between two validations, while a model learns from simulated users. A whole epoch of them could overtrain it."""
+"""The weights in the average that validation tries for the copy that learned from simulated users."""
+_STEPS_PER_VALIDATION = 25
+"""On simulated users, a model is validated after this many steps, because a whole epoch could overtrain it."""
+
+# Two sets of news vectors are compared on at most this many validation readers and impressions.
+_MAX_READERS = 3000
+_MAX_IMPRESSIONS = 20_000
+_NEGATIVES = 5
+"""Each article of a history is compared with this many random articles from all histories."""
+
+StateDict = dict[str, Tensor]
 
 
 def with_added_projection(config: NewsConfig, real: NewsDataset, larger: Split) -> NewsDataset:
-    """With news vectors that are fitted on what the added users of ``larger`` read too."""
-    settings, clicks = real.settings, training_clicks(larger, with_added=True)
+    """Return the dataset ``real`` with news vectors fitted on ``larger``, the split that has the added users too."""
+    settings = real.settings
+    clicks = training_clicks(larger, with_added=True)
     projection = fit_projection(real.text_vectors, clicks, settings.embedding_size, settings.projection)
     return NewsDataset(config, real.split, replace(real.fitted, projection=projection))
 
 
 def has_better_vectors(data: NewsDataset, other: NewsDataset) -> bool:
-    """Histories are long enough to settle a small gain, but a simulator may know them. Clicks have to agree."""
+    """Return whether the news vectors of ``data`` suit the validation readers better than those of ``other``.
+
+    Their histories are long enough to establish a small gain, but a simulator may have been trained on them. So the
+    validation clicks have to agree.
+    """
     return _suits_histories(data, other) and _click_auc(data) > _click_auc(other)
 
 
 def _click_auc(data: NewsDataset) -> float:
-    """On the validation days, of the likeness to the reader's history."""
-    log, rows = data.log, data.split.rows("valid")
-    rows = rows[:: len(rows) // _JUDGED + 1]
-    lists, tastes = log.candidates.take(rows), log.histories.take(log.reader[rows]).means(data.news_vectors)
-    scores = np.vecdot(tastes[lists.owners()], data.news_vectors[lists.values])
-    return float(Ranking(lists.like(scores), log.labels.take(rows).values).auc().mean())
+    """Return the validation AUC of scoring each candidate by its dot product with the mean of the reader's history."""
+    log = data.log
+    rows = data.split.rows("valid")
+    stride = len(rows) // _MAX_IMPRESSIONS + 1
+    rows = rows[::stride]
+    candidates = log.candidates.take(rows)
+    history_means = log.histories.take(log.reader[rows]).means(data.news_vectors)
+    scores = np.vecdot(history_means[candidates.owners()], data.news_vectors[candidates.values])
+    ranking = Ranking(candidates.like(scores), log.labels.take(rows).values)
+    return float(ranking.auc().mean())
 
 
 def _suits_histories(data: NewsDataset, other: NewsDataset) -> bool:
-    """Whether in ``data`` the rest of a validation reader's history picks out each of its news clearly better."""
-    rng, log = np.random.default_rng(0), data.log
-    readers = rng.permutation(np.unique(log.reader[data.split.rows("valid")]))[:_JUDGES]
-    read = log.histories.take(readers[log.histories.lengths[readers] > 1], data.settings.MAX_ITEM_LIST_LENGTH)
-    if len(read) < 2:
+    """Return whether the vectors of ``data`` predict validation readers' histories clearly better than ``other``'s."""
+    rng = np.random.default_rng(0)
+    log = data.log
+    readers = np.unique(log.reader[data.split.rows("valid")])
+    readers = rng.permutation(readers)[:_MAX_READERS]
+    readers = readers[log.histories.lengths[readers] > 1]
+    histories = log.histories.take(readers, data.settings.MAX_ITEM_LIST_LENGTH)
+    if len(histories) < 2:
         return False
-    rivals = [rng.permutation(read.values) for _ in range(_RIVALS)]
+    negatives = [rng.permutation(histories.values) for _ in range(_NEGATIVES)]
+    auc = _leave_one_out_auc(data.news_vectors, histories, negatives)
+    other_auc = _leave_one_out_auc(other.news_vectors, histories, negatives)
+    return is_clear(auc - other_auc, histories.owners(), histories.values)
 
-    def wins(vectors: np.ndarray) -> np.ndarray:
-        rest = (read.means(vectors) * read.lengths[:, None])[read.owners()] - vectors[read.values]
-        own, *others = (np.vecdot(rest, vectors[news]) for news in (read.values, *rivals))
-        return np.asarray(np.mean(own > np.array(others), axis=0))
 
-    return is_clear(wins(data.news_vectors) - wins(other.news_vectors), read.owners(), read.values)
+def _leave_one_out_auc(vectors: np.ndarray, histories: Ragged, negatives: list[np.ndarray]) -> np.ndarray:
+    """Return, for each article of ``histories``, the share of its negatives that it beats.
+
+    An article's score is its dot product with the sum of the rest of the history. Each array of ``negatives`` has one
+    article for each of ``histories.values``.
+    """
+    history_sums = histories.means(vectors) * histories.lengths[:, None]
+    rest_of_history = history_sums[histories.owners()] - vectors[histories.values]
+    scores = np.vecdot(rest_of_history, vectors[histories.values])
+    negative_scores = np.array([np.vecdot(rest_of_history, vectors[articles]) for articles in negatives])
+    return np.asarray(np.mean(scores > negative_scores, axis=0))
+
+
+def is_clear(gains: np.ndarray, users: np.ndarray, clicked: np.ndarray) -> bool:
+    """Return whether the mean gain has a 95% interval above zero, both over users and over clicked articles.
+
+    ``users`` and ``clicked`` give the user and the article of each gain. A day's clicks go to a few articles, so a
+    model that happens to favour those gains with all users on that day, but not in the next week.
+    """
+    return all(intervals.by_user(gains, groups).low > 0 for groups in (users, clicked))
 
 
 def learn_from_added(
@@ -70,69 +117,95 @@ def learn_from_added(
     real: NewsDataset,
     larger: NewsDataset,
 ) -> float:
-    """Move the model of ``trainer``, which knows only ``real``, towards a taught one. Returns the share of the way.
+    """Average the model of ``trainer`` in place with a copy that learns from the added users. Return the copy's weight.
 
-    Both began with the same weights, so those between them make a model too (Wortsman et al., "Model soups", 2022).
+    Both begin with the same parameters, so an average of their parameters is a working model too (Wortsman et al.,
+    "Model soups", 2022). The setting ``augmentation`` is the weight, or ``validated`` to let validation choose it.
+
+    Args:
+        trainer: It has trained its model on ``real``.
+        untrained: Returns a trainer with a new model, which has the initial parameters that the first one had.
+        real: The dataset of the real users.
+        larger: The dataset of the real and the added users.
     """
-    model, valid, choice = trainer.model, real.part("valid"), real.settings.augmentation
-    added = np.flatnonzero(~larger.log.real & larger.log.rankable)
-    if not (trainer.optimizer and len(added) and choice) or (choice == "validated" and not len(valid)):
+    model = trainer.model
+    valid = real.part("valid")
+    augmentation = real.settings.augmentation
+    added_rows = np.flatnonzero(~larger.log.real & larger.log.rankable)
+    if trainer.optimizer is None or not len(added_rows) or not augmentation:
         return 0.0
-    start = copy.deepcopy(model.state_dict())
-    size = max(_STEPS_A_ROUND * real.settings.train_batch_size, len(valid))
-    end = _taught(trainer, untrained, larger.only(added, size), real)
+    if augmentation == "validated" and not len(valid):
+        return 0.0
 
-    def move(weight: float) -> None:
-        model.load_state_dict({name: _between(value, end[name], weight) for name, value in start.items()})
-
-    def validate(weight: float) -> np.ndarray:
-        move(weight)
-        return Ranking(score_impressions(model, valid), valid.log.labels.take(valid.rows).values).metric(
-            valid.settings.valid_metric
-        )
-
-    if isinstance(choice, str):
-        without, rows = validate(0.0), valid.rows[valid.log.rankable[valid.rows]]
-        gains = {weight: validate(weight) - without for weight in WEIGHTS}
-        best = max(WEIGHTS, key=lambda weight: gains[weight].mean())
-        clicked = valid.log.clicks.padded(rows)[:, 0]
-        choice = best if is_clear(gains[best], valid.log.user[rows], clicked) else 0.0
-        logging.getLogger(__name__).info("Validation gives the simulated users a weight of %g", choice)
-    move(choice)
-    return choice
+    real_state = copy.deepcopy(model.state_dict())
+    # An epoch is never smaller than the validation set that follows it.
+    epoch_size = max(_STEPS_PER_VALIDATION * real.settings.train_batch_size, len(valid))
+    augmented_state = _train_augmented_copy(trainer, untrained, larger.only(added_rows, epoch_size), real)
+    if isinstance(augmentation, str):
+        weight = _validated_weight(model, real_state, augmented_state, valid)
+        logger.info("Validation gives the simulated users a weight of %g", weight)
+    else:
+        weight = augmentation
+    model.load_state_dict(_average(real_state, augmented_state, weight))
+    return weight
 
 
-def is_clear(gains: np.ndarray, users: np.ndarray, clicked: np.ndarray) -> bool:
-    """Whether the ``gains`` would hold for other users, and also for other news.
+def _train_augmented_copy(
+    real_trainer: NewsTrainer,
+    untrained: Callable[[NewsConfig], NewsTrainer],
+    added: NewsDataset,
+    real: NewsDataset,
+) -> StateDict:
+    """Train a new model on ``added`` and then on ``real``, and return its state after the stage that validates better.
 
-    A day's clicks go to a few articles. A model that happens to favour those gains with all users, but not next week.
+    The parts that clicks do not train, such as MINDSim's auto-encoder and its GAN, are copied from ``real_trainer``.
     """
-    return all(intervals.by_user(gains, groups).low > 0 for groups in (users, clicked))
-
-
-def _taught(
-    first: NewsTrainer, untrained: Callable[[NewsConfig], NewsTrainer], added: NewsDataset, real: NewsDataset
-) -> dict[str, Tensor]:
-    """The weights after ``added`` and then ``real``, or after ``added`` alone if validation prefers those.
-
-    What clicks do not train, such as MINDSim's first stage and its GAN, is that of ``first``.
-    """
+    real_model = real_trainer.model
     settings = real.settings.for_ranking()
-    settings = settings.model_copy(update=dict.fromkeys({"history_epochs"} & dict(settings).keys(), 0))
-    trained = {name for name, weight in first.model.named_parameters() if weight.requires_grad}
-    weights = {name: value for name, value in first.model.state_dict().items() if name not in trained}
-    stages = []
-    for name, data in (("simulated", added), ("then-real", real.part("train"))):
-        (folder := Path(first.checkpoint_dir) / name).mkdir(parents=True, exist_ok=True)
-        stages.append(
-            trainer := untrained(NewsConfig(type(first.model), settings, checkpoint_dir=str(folder)))
-        )
-        trainer.model.load_state_dict(weights, strict=False)
+    if "history_epochs" in dict(settings):
+        settings = settings.model_copy(update={"history_epochs": 0})
+    trainable = {name for name, parameter in real_model.named_parameters() if parameter.requires_grad}
+    state = {name: value for name, value in real_model.state_dict().items() if name not in trainable}
+    trainers = []
+    for stage, data in (("simulated", added), ("then-real", real.part("train"))):
+        folder = Path(real_trainer.checkpoint_dir) / stage
+        folder.mkdir(parents=True, exist_ok=True)
+        trainer = untrained(NewsConfig(type(real_model), settings, checkpoint_dir=str(folder)))
+        trainer.model.load_state_dict(state, strict=False)
         trainer.fit(data, real.part("valid"), show_progress=settings.show_progress)
-        weights = trainer.model.state_dict()
-    return dict(max(reversed(stages), key=lambda stage: stage.best_valid_score).model.state_dict())
+        state = trainer.model.state_dict()
+        trainers.append(trainer)
+    # The order is reversed so that the later stage wins a tie.
+    best_trainer = max(reversed(trainers), key=lambda trainer: trainer.best_valid_score)
+    return dict(best_trainer.model.state_dict())
 
 
-def _between(start: Tensor, end: Tensor, weight: float) -> Tensor:
-    """Bounds may be infinite, and counters are whole numbers."""
-    return torch.where(start == end, start, start.lerp(end, weight)) if start.is_floating_point() else start
+def _validated_weight(
+    model: NewsRecommender, real_state: StateDict, augmented_state: StateDict, valid: NewsDataset
+) -> float:
+    """Return the best of ``WEIGHTS`` on ``valid``, or 0 if its gain is not clear. This overwrites ``model``'s state."""
+    log = valid.log
+
+    def metric_by_impression(weight: float) -> np.ndarray:
+        model.load_state_dict(_average(real_state, augmented_state, weight))
+        ranking = Ranking(score_impressions(model, valid), log.labels.take(valid.rows).values)
+        return ranking.metric(valid.settings.valid_metric)
+
+    baseline = metric_by_impression(0.0)
+    gains = {weight: metric_by_impression(weight) - baseline for weight in WEIGHTS}
+    best_weight = max(WEIGHTS, key=lambda weight: gains[weight].mean())
+    rows = valid.rows[log.rankable[valid.rows]]  # the impressions that a Ranking keeps
+    first_clicks = log.clicks.padded(rows)[:, 0]
+    return best_weight if is_clear(gains[best_weight], log.user[rows], first_clicks) else 0.0
+
+
+def _average(start: StateDict, end: StateDict, weight: float) -> StateDict:
+    """Return the state that lies the share ``weight`` of the way from ``start`` to ``end``."""
+    return {name: _interpolate(value, end[name], weight) for name, value in start.items()}
+
+
+def _interpolate(start: Tensor, end: Tensor, weight: float) -> Tensor:
+    if not start.is_floating_point():  # such as a counter, which has to stay a whole number
+        return start
+    # Equal values are kept as they are, because interpolating between two infinite bounds would give NaN.
+    return torch.where(start == end, start, start.lerp(end, weight))

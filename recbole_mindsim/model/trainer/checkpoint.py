@@ -1,4 +1,4 @@
-"""The state of one stage of training, so that a killed run goes on where it was."""
+"""Saves and restores the state of one stage of training, so that an interrupted run continues where it stopped."""
 
 import json
 from dataclasses import dataclass
@@ -18,56 +18,66 @@ Part = nn.Module | Optimizer | dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """``parts`` are saved, and restored in place. Without a ``path`` nothing is kept."""
+    """A safetensors file that holds the tensors of several named ``parts``. Without a ``path``, nothing is kept.
+
+    A tensor's name in the file is its part's name, a slash, and its name within that part.
+    """
 
     path: Path | None
     parts: dict[str, Part]
 
-    def save(self, **facts: Any) -> None:
+    def save(self, **metadata: Any) -> None:
+        """Write the parts as they are now, together with ``metadata``, which must be values that JSON can hold."""
         if self.path is None:
             return
         tensors = {
-            f"{name}/{key}": value.detach().cpu().clone().contiguous()
-            for name, part in self.parts.items()
-            for key, value in _tensors(part).items()
+            f"{part_name}/{key}": value.detach().cpu().clone().contiguous()
+            for part_name, part in self.parts.items()
+            for key, value in _tensors_of(part).items()
         }
-        replace_file(self.path, safetensors.torch.save(tensors, {"facts": json.dumps(facts)}))
+        replace_file(self.path, safetensors.torch.save(tensors, {"facts": json.dumps(metadata)}))
 
     def restore(self) -> dict[str, Any] | None:
-        """The facts that were saved with the parts, or nothing if there is no whole checkpoint."""
+        """Load the parts in place, and return the saved metadata. Return None if there is no intact checkpoint."""
         if self.path is None or not self.path.is_file():
             return None
         try:
             tensors = safetensors.torch.load(self.path.read_bytes())
         except safetensors.SafetensorError:  # the stage then starts again
             return None
-        for name, part in self.parts.items():
-            own = {
-                key.partition("/")[2]: value for key, value in tensors.items() if key.startswith(f"{name}/")
+        for part_name, part in self.parts.items():
+            prefix = f"{part_name}/"
+            part_tensors = {
+                key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)
             }
-            if isinstance(part, Optimizer):
-                state: dict[int, dict[str, Tensor | int]] = {}
-                for key, value in own.items():
-                    weight, _, entry = key.partition("/")
-                    # SparseAdam counts its steps in a plain number.
-                    state.setdefault(int(weight), {})[entry] = (
-                        value if value.is_floating_point() else int(value)
-                    )
-                part.load_state_dict(part.state_dict() | {"state": state})
-            elif isinstance(part, nn.Module):
-                part.load_state_dict(own)
-            else:
-                part.update(own)
+            _load_into(part, part_tensors)
         with safetensors.safe_open(self.path, "pt") as file:
             return dict(json.loads(file.metadata()["facts"]))
 
 
-def _tensors(part: Part) -> dict[str, Tensor]:
+def _tensors_of(part: Part) -> dict[str, Tensor]:
+    """Return a part's tensors by name. An optimizer's are named by the weight's index and the entry: ``3/exp_avg``."""
     if isinstance(part, Optimizer):
         states = part.state_dict()["state"]
         return {
-            f"{weight}/{entry}": torch.as_tensor(value)
-            for weight, state in states.items()
+            f"{weight_index}/{entry}": torch.as_tensor(value)
+            for weight_index, state in states.items()
             for entry, value in state.items()
         }
     return part.state_dict() if isinstance(part, nn.Module) else part
+
+
+def _load_into(part: Part, tensors: dict[str, Tensor]) -> None:
+    """Put the ``tensors`` that ``_tensors_of`` gave back into ``part``."""
+    if isinstance(part, Optimizer):
+        states: dict[int, dict[str, Tensor | int]] = {}
+        for key, value in tensors.items():
+            weight_index, _, entry = key.partition("/")
+            state = states.setdefault(int(weight_index), {})
+            # SparseAdam counts its steps in a plain integer.
+            state[entry] = value if value.is_floating_point() else int(value)
+        part.load_state_dict(part.state_dict() | {"state": states})
+    elif isinstance(part, nn.Module):
+        part.load_state_dict(tensors)
+    else:
+        part.update(tensors)

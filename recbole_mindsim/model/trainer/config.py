@@ -1,4 +1,4 @@
-"""RecBole's ``Config`` from our settings."""
+"""Builds RecBole's ``Config`` from our settings."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from recbole_mindsim.model.evaluator.metrics import METRICS, register_metrics
 
 
 def impression_mode() -> dict[str, Any]:
-    """What makes RecBole rank logged candidates, with no sampling of its own."""
+    """Return the RecBole settings that make it rank the logged candidates, and sample no negatives itself."""
     return {
         "metrics": [metric.__name__ for metric in METRICS],
         "train_neg_sample_args": None,
@@ -20,7 +20,7 @@ def impression_mode() -> dict[str, Any]:
 
 
 class PlainConfig(Config):
-    """A ``Config`` that reads no ``sys.argv`` and passes nothing to ``eval``."""
+    """A ``Config`` that does not read ``sys.argv``, and does not pass its values to ``eval`` as RecBole's does."""
 
     def _load_cmd_line(self) -> dict[str, Any]:
         return {}
@@ -30,7 +30,7 @@ class PlainConfig(Config):
 
 
 class NewsConfig(PlainConfig):
-    """That of our own commands, which also sets no environment variable."""
+    """The ``Config`` of our commands. It holds their checked ``settings``, and sets no environment variable."""
 
     def __init__(self, model: type, settings: Settings, **extra: Any) -> None:
         register_metrics()
@@ -39,7 +39,8 @@ class NewsConfig(PlainConfig):
         super().__init__(model, "impressions", config_dict=values)
 
     def compatibility_settings(self) -> None:
-        """RecBole's version raises on NumPy 2, and only its own datasets need it."""
+        """Do nothing. RecBole's version raises on NumPy 2, and only RecBole's datasets need it."""
 
     def _init_device(self) -> None:
+        """Choose one device for one process. RecBole's version would set ``CUDA_VISIBLE_DEVICES``."""
         self.final_config_dict.update(device=device_of(self.settings), single_spec=True, local_rank=0)

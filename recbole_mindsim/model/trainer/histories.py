@@ -18,33 +18,42 @@ from recbole_mindsim.model.trainer.stage import StageTrainer
 
 
 def histories_of(data: NewsDataset) -> Ragged:
-    """The histories of the readers of ``data``, without the empty ones."""
+    """Return the non-empty histories of the readers of ``data``, cut to their latest ``MAX_ITEM_LIST_LENGTH``."""
     readers = np.unique(data.log.reader[data.rows])
     histories = data.log.histories
-    return histories.take(readers[histories.lengths[readers] > 0], data.settings.MAX_ITEM_LIST_LENGTH)
+    readers_with_history = readers[histories.lengths[readers] > 0]
+    return histories.take(readers_with_history, data.settings.MAX_ITEM_LIST_LENGTH)
 
 
 class HistoryTrainer(StageTrainer):
-    """Stops early on the loss of the validation readers' histories."""
+    """Trains the auto-encoder, with early stopping on its loss for the histories of the validation readers."""
 
     stage = "histories"
     epochs_setting = "history_epochs"
-    rate_setting = "history_learning_rate"
+    learning_rate_setting = "history_learning_rate"
 
     def __init__(self, config: Config, model: MINDSim) -> None:
         super().__init__(config, model.autoencoder.requires_grad_())
         self.news = model.news
+        # RecBole has set the following from the click model's settings.
         self.optimizer = self._build_optimizer(learning_rate=model.settings.history_learning_rate)
-        self.epochs, self.eval_step = model.settings.history_epochs, 1
-        self.valid_metric, self.valid_metric_bigger, self.best_valid_score = "loss", False, np.inf
+        self.epochs = model.settings.history_epochs
+        self.eval_step = 1
+        self.valid_metric = "loss"
+        self.valid_metric_bigger = False
+        self.best_valid_score = np.inf
 
     def fit(self, *args: Any, **kwargs: Any) -> tuple[float, dict[str, float]]:
-        """The trials of a search name one ``first_stage_dir``. The first trains, and the others resume at its end."""
-        if not (shared := self.config["first_stage_dir"]):
+        """Train the auto-encoder, only once for all trials of a search that name the same ``first_stage_dir``.
+
+        The first trial trains it while the others wait. They then resume from its last checkpoint, with nothing to do.
+        """
+        shared_folder = self.config["first_stage_dir"]
+        if not shared_folder:
             return super().fit(*args, **kwargs)
-        self.checkpoint_dir = shared
-        Path(shared).mkdir(parents=True, exist_ok=True)
-        with FileLock(Path(shared) / "lock"):
+        self.checkpoint_dir = shared_folder
+        Path(shared_folder).mkdir(parents=True, exist_ok=True)
+        with FileLock(Path(shared_folder) / "lock"):
             return super().fit(*args, **kwargs)
 
     def batches(self, data: NewsDataset, rng: np.random.Generator) -> Batches:
@@ -55,10 +64,9 @@ class HistoryTrainer(StageTrainer):
 
     @torch.no_grad()
     def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> tuple[float, dict[str, float]]:
+        """Return the mean validation loss, as RecBole's loop expects it: as the score, and among the metrics."""
         self.model.eval()
-        same_every_epoch = np.random.default_rng(0)
-        losses = [
-            self.batch_loss(batch.to(self.device)).item()
-            for batch in self.batches(valid_data, same_every_epoch)
-        ]
-        return float(np.mean(losses)), {"loss": float(np.mean(losses))}
+        rng = np.random.default_rng(0)  # so that all epochs are compared on the same batches and negatives
+        losses = [self.batch_loss(batch.to(self.device)).item() for batch in self.batches(valid_data, rng)]
+        mean_loss = float(np.mean(losses))
+        return mean_loss, {"loss": mean_loss}

@@ -21,14 +21,21 @@ from recbole_mindsim.model.trainer.stage import StageTrainer, dataset_of
 
 
 class NewsTrainer(StageTrainer):
+    """Trains a model to predict the clicks of impressions.
+
+    Under ``run_recbole`` it also writes RecBole's ``saved_model_file``, and the optimizers' state beside it. Our
+    commands write a run folder instead.
+    """
+
     stage = "clicks"
 
     def __init__(self, config: Config, model: NewsRecommender) -> None:
         super().__init__(config, model)
         self.saved_model_file: str = str(Path(self.saved_model_file).with_suffix(SUFFIX))
-        self._is_saved = False
+        self._writes_model_file = False
 
     def batches(self, data: NewsDataset, rng: np.random.Generator) -> Batches:
+        """Return whole impressions or, if the model's settings have ``negatives``, clicks with sampled non-clicks."""
         negatives = getattr(self.model.settings, "negatives", None)
         return sampled_batches(data, negatives, rng) if negatives else impression_batches(data, rng)
 
@@ -41,56 +48,90 @@ class NewsTrainer(StageTrainer):
         show_progress: bool = False,
         callback_fn: Any = None,
     ) -> tuple[float, dict[str, float]]:
-        self._is_saved = saved and self.is_stock_run
+        """Train all stages of the model, and return the best validation score and its metrics."""
+        self._writes_model_file = saved and self.is_recbole_run
         best: tuple[float, dict[str, float]]
-        if self.optimizer is None:  # a control
+        if self.optimizer is None:  # a model without weights, such as Random, is only validated
             self.tensorboard.close()
             best = self._valid_epoch(valid_data, show_progress) if valid_data else (np.nan, {})
         else:
             self.before_clicks(dataset_of(train_data), dataset_of(valid_data), show_progress)
             best = super().fit(train_data, valid_data, verbose, saved, show_progress, callback_fn)
             self.after_clicks(dataset_of(train_data), dataset_of(valid_data), show_progress)
-        if self._is_saved:
+        if self._writes_model_file:
             save_model_file(Path(self.saved_model_file), self.model, self.config)
         return best
 
-    def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
-        super()._save_checkpoint(epoch)
-        if self._is_saved:
-            save_model_file(Path(self.saved_model_file), self.model, self.config)
-            self._progress().save(
-                start_epoch=epoch + 1, best_valid_score=self.best_valid_score, learner=self.learner
-            )
+    def before_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
+        """Train the stages that the model needs before it is trained on clicks. Most models have none."""
+
+    def after_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
+        """Train the stages that no ranking uses. Most models have none."""
+
+    def evaluate(
+        self,
+        eval_data: Any,
+        load_best_model: bool = True,
+        model_file: str | None = None,
+        show_progress: bool = False,
+    ) -> dict[str, float]:
+        """Return the metrics of ``eval_data``.
+
+        After ``fit`` the model already has its best weights, so weights are loaded only from a given ``model_file``.
+        """
+        if load_best_model and model_file:
+            self._load_weights(model_file)
+        data = dataset_of(eval_data)
+        return self.metrics(score_impressions(self.model, data, show_progress), data)
+
+    def metrics(self, scores: Ragged, data: NewsDataset) -> dict[str, float]:
+        """Return the metrics of ``scores``, which has a list for each impression of ``data``."""
+        collected = DataStruct()
+        collected.set(RANKING, Ranking(scores, data.log.labels.take(data.rows).values))
+        return dict(self.evaluator.evaluate(collected))
 
     def resume_checkpoint(self, resume_file: str | Path) -> None:
-        """As RecBole's: ``fit`` then goes on after the best epoch of the run that saved ``resume_file``."""
-        self._load(resume_file)
+        """Make ``fit`` continue after the best epoch of the run that saved ``resume_file``, as RecBole's does."""
+        self._load_weights(resume_file)
         self.saved_model_file = str(resume_file)
         if self.optimizer is None:
             return
-        if not (facts := self._progress().restore()):
+        checkpoint = self._optimizer_checkpoint()
+        progress = checkpoint.restore()
+        if not progress:
             raise InputError(
-                f"{resume_file} cannot be resumed without the optimizer's state, {self._progress().path}. "
+                f"{resume_file} cannot be resumed without the optimizer's state, {checkpoint.path}. "
                 "trainer.evaluate(test_data, model_file=...) needs only the weights."
             )
-        if facts["learner"] != self.learner:
+        if progress["learner"] != self.learner:
             raise InputError(
-                f"{resume_file} was trained with learner={facts['learner']}. Resume it with the same."
+                f"{resume_file} was trained with learner={progress['learner']}. Resume it with the same."
             )
-        self.start_epoch, self.best_valid_score = facts["start_epoch"], facts["best_valid_score"]
+        self.start_epoch = progress["start_epoch"]
+        self.best_valid_score = progress["best_valid_score"]
+        # The loaded weights stay the best until a later epoch beats them.
         super()._save_checkpoint(self.start_epoch - 1)
 
-    def _progress(self) -> Checkpoint:
+    def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
+        """Keep the best weights so far and, under ``run_recbole``, write the files that ``resume_checkpoint`` reads."""
+        super()._save_checkpoint(epoch)
+        if self._writes_model_file:
+            save_model_file(Path(self.saved_model_file), self.model, self.config)
+            self._optimizer_checkpoint().save(
+                start_epoch=epoch + 1, best_valid_score=self.best_valid_score, learner=self.learner
+            )
+
+    def _optimizer_checkpoint(self) -> Checkpoint:
         return Checkpoint(Path(self.saved_model_file).with_suffix(".optimizer"), self.optimizers())
 
-    def _load(self, file: str | Path) -> None:
-        (weights, facts), ours = read_model_file(Path(file)), self.model.news_space
-        theirs = facts.get("news_space", ours)
-        if (
-            self.optimizer
-            and len(theirs) == len(ours)
-            and not np.allclose(theirs, ours, rtol=0.01, atol=1e-3)
-        ):
+    def _load_weights(self, file: str | Path) -> None:
+        """Load a saved model file, unless it was trained on other news vectors or does not fit the model."""
+        weights, metadata = read_model_file(Path(file))
+        current = self.model.projection_fingerprint
+        stored = metadata.get("news_space", current)
+        # A model without weights does not depend on the news vectors that it was saved with.
+        is_comparable = self.optimizer is not None and len(stored) == len(current)
+        if is_comparable and not np.allclose(stored, current, rtol=0.01, atol=1e-3):
             raise InputError(
                 f"{file} was trained on other news vectors: they are fitted to the training days, which have changed. "
                 "To go on with a newer log, train a run folder and pass it as --start_from."
@@ -101,27 +142,3 @@ class NewsTrainer(StageTrainer):
             raise InputError(
                 f"{file} does not fit this {type(self.model).__name__} and its settings."
             ) from error
-
-    def before_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
-        """Stages that a model needs before its clicks are trained."""
-
-    def after_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
-        """Stages that no ranking uses."""
-
-    def evaluate(
-        self,
-        eval_data: Any,
-        load_best_model: bool = True,
-        model_file: str | None = None,
-        show_progress: bool = False,
-    ) -> dict[str, float]:
-        """The metrics of ``eval_data``. After ``fit`` the model already has its best weights."""
-        if load_best_model and model_file:
-            self._load(model_file)
-        data = dataset_of(eval_data)
-        return self.metrics(score_impressions(self.model, data, show_progress), data)
-
-    def metrics(self, scores: Ragged, data: NewsDataset) -> dict[str, float]:
-        collected = DataStruct()
-        collected.set(RANKING, Ranking(scores, data.log.labels.take(data.rows).values))
-        return dict(self.evaluator.evaluate(collected))

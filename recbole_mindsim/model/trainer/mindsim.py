@@ -1,4 +1,4 @@
-"""Trains MINDSim's parts in turn (section 3.4): the auto-encoder, the click model, then the GAN."""
+"""Trains MINDSim's parts in turn (section 3.4 of the paper): the auto-encoder, the click model, and then the GAN."""
 
 import logging
 import time
@@ -17,56 +17,68 @@ from recbole_mindsim.model.mindsim.model import MINDSim
 from recbole_mindsim.model.trainer.gan import fit_generator
 from recbole_mindsim.model.trainer.histories import HistoryTrainer, histories_of
 from recbole_mindsim.model.trainer.impressions import NewsTrainer
-from recbole_mindsim.model.trainer.stage import diverged, seeded
+from recbole_mindsim.model.trainer.stage import divergence_error, seeded
 
 logger = logging.getLogger(__name__)
 
+_MIN_IMPRESSIONS_PER_THREAD = 256
+"""An impression is only about three tokens, so a further thread pays only if it gets many of them."""
+
 
 def user_vectors(model: MINDSim, data: NewsDataset) -> Tensor:
-    """[readers of the log, size]. Those of ``data`` are filled in; the rest are zeros."""
-    histories, last = data.log.histories, data.settings.MAX_ITEM_LIST_LENGTH
+    """Return a user vector for every reader of the log, [readers, size]. It is zero for those not in ``data``."""
+    histories = data.log.histories
+    max_length = data.settings.MAX_ITEM_LIST_LENGTH
     readers = np.unique(data.log.reader[data.rows])
+    lengths = np.minimum(histories.lengths[readers], max_length)
     users = torch.zeros(len(histories), data.settings.embedding_size, device=model.device)
-    for group in length_groups(np.minimum(histories.lengths[readers], last), data.settings.eval_batch_size):
-        history = torch.as_tensor(histories.padded(readers[group], last), device=model.device)
+    for group in length_groups(lengths, data.settings.eval_batch_size):
+        history = torch.as_tensor(histories.padded(readers[group], max_length), device=model.device)
         users[readers[group]] = model.users(history)
     return users
 
 
 class MINDSimTrainer(NewsTrainer):
+    """Trains the click model on batches of whole readers, with the auto-encoder before it and the GAN after it."""
+
     model: MINDSim
 
     def before_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
-        is_resumed = self.start_epoch > 0  # by resume_checkpoint, with the first stage done
+        """Train and freeze the auto-encoder, and compute the user vectors that both later stages read."""
+        is_resumed = self.start_epoch > 0  # by resume_checkpoint, whose file holds a trained auto-encoder
         if self.model.settings.history_epochs and len(histories_of(train)) and not is_resumed:
-            valid = valid if valid and len(histories_of(valid)) else None
+            can_validate = valid and len(histories_of(valid))
             trainer = HistoryTrainer(self.config, self.model)
-            trainer.fit(train, valid, show_progress=show_progress)
+            trainer.fit(train, valid if can_validate else None, show_progress=show_progress)
             self.best_epochs |= trainer.best_epochs
             self.model.autoencoder.requires_grad_(False)
         self.users = user_vectors(self.model, train)
         if not self.users.isfinite().all():
-            raise diverged(HistoryTrainer.stage, HistoryTrainer.rate_setting)
+            raise divergence_error(HistoryTrainer.stage, HistoryTrainer.learning_rate_setting)
 
     def batches(self, data: NewsDataset, rng: np.random.Generator) -> Batches:
         return reader_batches(data, rng)
 
     def threads(self) -> int:
-        """An impression is only about three tokens, so a thread needs many."""
-        return threads_for(self.settings.train_batch_size, 256)
+        return threads_for(self.settings.train_batch_size, _MIN_IMPRESSIONS_PER_THREAD)
 
     def batch_loss(self, batch: ReaderBatch) -> Tensor:
         return self.model.one_pass_loss(batch, self.users[batch.reader])
 
     def after_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
-        settings, started = self.model.settings, time.perf_counter()
-        if settings.ranking_only or type(self.model) is not MINDSim:  # a subclass simulates the logged users
+        """Train the GAN on the user vectors of the training readers, except those who are held out to evaluate it."""
+        settings = self.model.settings
+        # The simulator of a subclass plays the logged users, and so needs no GAN.
+        if settings.ranking_only or type(self.model) is not MINDSim:
             return
+        started = time.perf_counter()
         seeded(settings.seed, "gan")
+        held_out_readers = strangers(train.split)
+        readers = np.setdiff1d(train.log.reader[train.rows], held_out_readers)
         with self.tensorboard as curves, limited_to(1):
             fit_generator(
                 self.model.generator,
-                self.users[np.setdiff1d(train.log.reader[train.rows], strangers(train.split))],
+                self.users[readers],
                 settings.gan_steps,
                 settings.gan_learning_rate,
                 show_progress,

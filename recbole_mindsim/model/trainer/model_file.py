@@ -1,4 +1,7 @@
-"""The ``saved_model_file`` of a run inside RecBole: weights and settings, without pickle."""
+"""Writes and reads the ``saved_model_file`` of a model that is trained inside RecBole.
+
+Where RecBole would write a pickle, this is a safetensors file with the weights, and the settings as JSON metadata.
+"""
 
 import json
 from pathlib import Path
@@ -17,51 +20,62 @@ from recbole_mindsim.model.base import NewsRecommender
 from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.model.trainer.config import PlainConfig
 
-FORMAT, SUFFIX = 4, ".safetensors"
+FORMAT = 4
+SUFFIX = ".safetensors"
 _RECBOLE_KEYS = ("metrics", "metric_decimal_place", "USER_ID_FIELD", "ITEM_ID_FIELD")
+"""The settings of RecBole that are stored beside the model's."""
 
 
 def save_model_file(path: Path, model: NewsRecommender, config: Config) -> None:
-    facts = {
+    """Write the weights, and what is needed to rebuild the model and its dataset."""
+    metadata = {
         "format": FORMAT,
         "model": config["model"],
         "data": str(Path(config["data_path"]).resolve()),
-        "news_space": model.news_space,
+        "news_space": model.projection_fingerprint,
         "settings": model.settings.stored() | {key: config[key] for key in _RECBOLE_KEYS},
     }
-    replace_file(path, weights_as_bytes(model, {"facts": json.dumps(facts)}))
+    replace_file(path, weights_as_bytes(model, {"facts": json.dumps(metadata)}))
 
 
 def weights_as_bytes(model: NewsRecommender, metadata: dict[str, str] | None = None) -> bytes:
+    """Return the content of a safetensors file with the model's weights."""
     weights = {name: value.cpu().clone().contiguous() for name, value in model.state_dict().items()}
     return safetensors.torch.save(weights, metadata)
 
 
 def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The weights and the facts. A file of weights alone has no facts."""
+    """Return the weights and the metadata, which is empty for a file of weights alone."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Open a run folder with recbole_mindsim.load.")
     try:
         with safetensors.safe_open(path, "pt") as file:
-            facts = json.loads((file.metadata() or {}).get("facts", "{}"))
+            metadata = json.loads((file.metadata() or {}).get("facts", "{}"))
         weights = safetensors.torch.load_file(path)
     except (OSError, ValueError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} cannot be read as a news model's saved_model_file: {error}") from error
-    if facts.get("format", FORMAT) > FORMAT:
-        raise InputError(f"{path} is of format {facts['format']}. Upgrade recbole-mindsim to read it.")
-    return migrations.weights(weights), facts
+    if metadata.get("format", FORMAT) > FORMAT:
+        raise InputError(f"{path} is of format {metadata['format']}. Upgrade recbole-mindsim to read it.")
+    return migrations.weights(weights), metadata
 
 
-def as_stock_checkpoint(path: Path) -> dict[str, Any]:
-    """What ``load_data_and_model`` expects. The file can set only our settings, and none of it is evaluated."""
-    weights, facts = read_model_file(path)
-    if "settings" not in facts:
+def as_recbole_checkpoint(path: Path) -> dict[str, Any]:
+    """Read a model file into the dictionary that RecBole's ``load_data_and_model`` expects from ``torch.load``.
+
+    The file can name only a bundled model, and set only its known settings. Nothing in it is evaluated as code.
+    """
+    weights, metadata = read_model_file(path)
+    if "settings" not in metadata:
         raise InputError(
             f"{path} holds weights without their settings. Open a run folder with recbole_mindsim.load, "
             "or build the model and call trainer.evaluate(test_data, model_file=...)."
         )
-    model, data = find_model(known_model(facts["model"].removeprefix("News"))).cls, Path(facts["data"])
+    model_name = known_model(metadata["model"].removeprefix("News"))
+    model = find_model(model_name).cls
+    data_folder = Path(metadata["data"])
     allowed = {*model.schema().model_fields, *_RECBOLE_KEYS} - MACHINE_SETTINGS
-    values = {key: value for key, value in migrations.settings(facts["settings"]).items() if key in allowed}
-    config = PlainConfig(model.__name__, data.name, config_dict=values | {"data_path": str(data.parent)})
+    stored_settings = migrations.settings(metadata["settings"])
+    values = {key: value for key, value in stored_settings.items() if key in allowed}
+    values["data_path"] = str(data_folder.parent)
+    config = PlainConfig(model.__name__, data_folder.name, config_dict=values)
     return {"config": config, "state_dict": weights}

@@ -1,4 +1,7 @@
-"""Which trainer a model has, and the same told to RecBole's registries. No stock entry is replaced."""
+"""Chooses the trainer of a model, and registers our models, trainers and dataset with RecBole.
+
+None of RecBole's entries is replaced.
+"""
 
 import functools
 import sys
@@ -25,9 +28,9 @@ from recbole_mindsim.model.mindsim.model import MINDSim
 from recbole_mindsim.model.trainer.config import NewsConfig, impression_mode
 from recbole_mindsim.model.trainer.impressions import NewsTrainer
 from recbole_mindsim.model.trainer.mindsim import MINDSimTrainer
-from recbole_mindsim.model.trainer.model_file import SUFFIX, as_stock_checkpoint
+from recbole_mindsim.model.trainer.model_file import SUFFIX, as_recbole_checkpoint
 from recbole_mindsim.model.trainer.stage import dataset_of
-from recbole_mindsim.model.trainer.stock_settings import honoured
+from recbole_mindsim.model.trainer.stock_settings import adapt_recbole_settings
 
 
 def trainer_of(model: type[NewsRecommender]) -> type[NewsTrainer]:
@@ -47,40 +50,52 @@ def register() -> None:
     register_metrics()
     short_names = {find_model(name).cls: name for name in names_in("model")}
     for model in short_names:
-        name = model.__name__
-        sys.modules[f"recbole.model.sequential_recommender.{name.lower()}"] = sys.modules[model.__module__]
-        setattr(recbole.trainer, f"{name}Trainer", trainer_of(model))
-        setattr(recbole.data.dataset, f"{name}Dataset", NewsDataset)
+        _register_model(model)
 
-    def with_our_defaults(
-        stock: Callable[..., None], config: Config, name: str, model: type, dataset: str
+    # Each wrapper's first argument is the RecBole function that it wraps.
+    def load_defaults(
+        original: Callable[..., None], config: Config, name: str, model: type, dataset: str
     ) -> None:
-        stock(config, name, model, dataset)
+        original(config, name, model, dataset)
         if model in short_names:
             config.internal_config_dict.update(defaults(short_names[model]) | impression_mode())
 
-    def with_our_settings(stock: Callable[..., dict[str, Any]], config: Config) -> dict[str, Any]:
-        is_ours = config.model_class in short_names and not isinstance(config, NewsConfig)
-        return honoured(stock(config), config.external_config_dict) if is_ours else stock(config)
+    def final_settings(original: Callable[..., dict[str, Any]], config: Config) -> dict[str, Any]:
+        values = original(config)
+        if config.model_class in short_names and not isinstance(config, NewsConfig):
+            return adapt_recbole_settings(values, config.external_config_dict)
+        return values
 
     from recbole.quick_start import load_data_and_model  # it imports Ray, which takes seconds
 
     repair_recbole()
-    wrap_in_place(Config._load_internal_config_dict, with_our_defaults)
-    wrap_in_place(Config._get_final_config_dict, with_our_settings)
-    wrap_in_place(load_data_and_model, functools.partial(loading_with, _load))
+    wrap_in_place(Config._load_internal_config_dict, load_defaults)
+    wrap_in_place(Config._get_final_config_dict, final_settings)
+    wrap_in_place(load_data_and_model, functools.partial(loading_with, _load_checkpoint))
     wrap_in_place(case_study.full_sort_scores.__wrapped__, _full_sort_scores)
 
 
-def _load(load: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) -> Any:
+def _register_model(model: type[NewsRecommender]) -> None:
+    """Put the model's module, trainer and dataset where RecBole looks for them by the name of its class."""
+    name = model.__name__
+    sys.modules[f"recbole.model.sequential_recommender.{name.lower()}"] = sys.modules[model.__module__]
+    setattr(recbole.trainer, f"{name}Trainer", trainer_of(model))
+    setattr(recbole.data.dataset, f"{name}Dataset", NewsDataset)
+
+
+def _load_checkpoint(torch_load: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) -> Any:
+    """Stand in for ``torch.load`` in RecBole's ``load_data_and_model``, so that it also reads our model files."""
+    # A folder goes to our reader too, whose error says how to open a run folder.
     if isinstance(file, str | Path) and (Path(file).suffix == SUFFIX or Path(file).is_dir()):
-        return as_stock_checkpoint(Path(file))
-    return load_own_pickle(load, file, *args, **kwargs)
+        return as_recbole_checkpoint(Path(file))
+    return load_own_pickle(torch_load, file, *args, **kwargs)
 
 
 def _full_sort_scores(
-    stock: Callable[..., Tensor], uid_series: Any, model: Any, test_data: Any, device: Any = None
+    original: Callable[..., Tensor], uid_series: Any, model: Any, test_data: Any, device: Any = None
 ) -> Tensor:
+    """Extend RecBole's ``full_sort_scores``, which is ``original``, to our models."""
     if not isinstance(model, NewsRecommender):
-        return stock(uid_series, model, test_data, device)
-    return catalogue_scores(model, dataset_of(test_data), np.atleast_1d(uid_series)).to(device or "cpu")
+        return original(uid_series, model, test_data, device)
+    scores = catalogue_scores(model, dataset_of(test_data), np.atleast_1d(uid_series))
+    return scores.to(device or "cpu")
