@@ -1,4 +1,4 @@
-"""What the benchmarks share: timing, and the line that says what they ran on."""
+"""The benchmarks time their work, and describe the machine, with these functions."""
 
 import os
 import platform
@@ -10,18 +10,23 @@ import torch
 
 
 def median_seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    """The median time of ``work``, after one run that is not timed."""
+    """Return the median time of ``repeats`` calls of ``work``, after one call that is not timed."""
     work()
-    times = []
+    durations = []
     for _ in range(repeats):
         started = time.perf_counter()
         work()
-        times.append(time.perf_counter() - started)
-    return statistics.median(times)
+        durations.append(time.perf_counter() - started)
+    return statistics.median(durations)
 
 
-def machine() -> str:
+def describe_machine() -> str:
+    """Return one line with the architecture, any GPU, the usable cores, and torch's threads and version."""
+    parts = [platform.machine()]
+    if torch.cuda.is_available():
+        parts.append(torch.cuda.get_device_name())
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
-    threads = torch.get_num_threads()
-    return f"{platform.machine()}{gpu}, {cores} cores, {threads} torch threads, torch {torch.__version__}"
+    parts.append(f"{cores} cores")
+    parts.append(f"{torch.get_num_threads()} torch threads")
+    parts.append(f"torch {torch.__version__}")
+    return ", ".join(parts)

@@ -1,1 +1,1 @@
-"""The synthetic world, whose readers follow known rules."""
+"""Synthetic worlds, whose readers follow known rules, so that a simulator can be held against the truth."""

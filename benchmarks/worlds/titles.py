@@ -1,8 +1,8 @@
-"""Made-up titles for the synthetic world."""
+"""The synthetic worlds' titles are put together from these stock phrases."""
 
 import numpy as np
 
-# topic: (subjects, things)
+# Each topic has the subjects and the objects of its titles. A bar separates alternatives.
 TOPICS = {
     "football": (
         "Football club|Star striker|Soccer coach|Goalkeeper|League champions|Midfielder",
@@ -56,22 +56,28 @@ TOPICS = {
 _VERBS = (
     "talks about|looks ahead to|has news on|surprises with|takes stock of|faces questions on|weighs in on"
 )
-_PLACES = "Alderby|Brookmere|Carrow|Dunwick|Eastmoor|Farrow|Glenby|Harlow|Inglewick|Juniper|Kelby|Larkhill"
+_TOWNS = "Alderby|Brookmere|Carrow|Dunwick|Eastmoor|Farrow|Glenby|Harlow|Inglewick|Juniper|Kelby|Larkhill"
 _HOOKS = "Exclusive: |Shocking: |Breaking: "
 
 
-def make_titles(topics: np.ndarray, hooked: np.ndarray, rng: np.random.Generator) -> list[str]:
-    """A title for each news, from the words of its topic. ``hooked`` ones begin with a lure."""
-    words = [
-        [part.split("|") for part in (subjects, _VERBS, things, _PLACES, _HOOKS)]
-        for subjects, things in TOPICS.values()
-    ]
+def make_titles(topics: np.ndarray, has_hook: np.ndarray, rng: np.random.Generator) -> list[str]:
+    """Return a title for each article, made from the words of its topic.
+
+    ``topics`` [articles] has indices into ``TOPICS``. Where ``has_hook`` [articles] is true, the title begins with a
+    clickbait word, such as "Shocking: ".
+    """
+    phrases_by_topic = []
+    for subjects, objects in TOPICS.values():
+        title_parts = (subjects, _VERBS, objects, _TOWNS, _HOOKS)
+        phrases_by_topic.append([part.split("|") for part in title_parts])
+    part_count = len(phrases_by_topic[0])
+    draws_by_article = rng.integers(1 << 30, size=(len(topics), part_count)).tolist()
+
     titles = []
-    for topic, has_hook, draws in zip(
-        topics, hooked, rng.integers(1 << 30, size=(len(topics), 5)).tolist(), strict=True
-    ):
-        subject, verb, thing, place, hook = (
-            part[draw % len(part)] for part, draw in zip(words[topic], draws, strict=True)
-        )
-        titles.append(f"{hook if has_hook else ''}{subject} {verb} {thing} in {place}")
+    for topic, is_hooked, draws in zip(topics, has_hook, draws_by_article, strict=True):
+        phrases_and_draws = zip(phrases_by_topic[topic], draws, strict=True)
+        chosen_phrases = [phrases[draw % len(phrases)] for phrases, draw in phrases_and_draws]
+        subject, verb, title_object, town, hook = chosen_phrases
+        title = f"{subject} {verb} {title_object} in {town}"
+        titles.append(hook + title if is_hooked else title)
     return titles
