@@ -1,111 +1,200 @@
-"""This code's speed over that of another checkout, through public calls, in ``MINDSimVisits-v0``.
+"""Compare this code's speed with that of another checkout, through public calls, in ``MINDSimVisits-v0``.
 
     python benchmarks/against_checkout.py RUN OTHER_CHECKOUT OTHER_RUN [FIGURE ...]
 
-Each has a simulator of its own, but both train their agents in the other's. They take turns, a process for each figure.
+Each checkout plays the simulator that it trained, but both train their agents in OTHER_RUN. They take turns, with a
+new process for each measurement.
 """
 
+import argparse
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from command_line import make_parser
 
-ENV, ROUNDS, AGENT_STEPS = "MINDSimVisits-v0", 3, 150_000
+# recbole_mindsim is imported inside the measurements, whose processes find it in the checkout on their PYTHONPATH.
+
+THIS_CHECKOUT = Path(__file__).parents[1]
+ENV_ID = "MINDSimVisits-v0"
+SLATE_SIZE = 10
+WARM_UP_SHARE = 0.25  # of the timed seconds
+CHILD_FLAG = "--only"
 
 
-def slates_a_second(run: str, users: int, kind: str = "") -> float:
+@dataclass(frozen=True)
+class Job:
+    """One measurement, which a new process makes."""
+
+    figure: str
+    run: str
+    seed: int
+    seconds: float
+    agent_steps: int
+    test_users: int
+
+
+def count_slates(
+    env: gym.Env | gym.vector.VectorEnv, policy: Callable, observation: dict, seconds: float
+) -> tuple[int, dict]:
+    """Step ``env`` for ``seconds``. Return the number of slates that were shown, and the last observation."""
+    is_batch = isinstance(env, gym.vector.VectorEnv)
+    slates = 0
+    started = time.perf_counter()
+    while time.perf_counter() - started < seconds:
+        observation, _, _, truncated, _ = env.step(policy(observation))
+        if is_batch:
+            slates += np.count_nonzero(observation["slate"][:, 0])  # a step that resets a user shows none
+        else:
+            slates += 1
+            if truncated:
+                observation, _ = env.reset()
+    return slates, observation
+
+
+def slates_per_second(
+    job: Job, users: int, content_policy: bool = False, features: bool = False
+) -> list[float]:
+    """Measure the speed of ``step()``, optionally with the policy ``content`` or the wrapper for features."""
     import recbole_mindsim as rm
 
-    env = gym.make_vec(ENV, users, simulator=run) if users > 1 else gym.make(ENV, simulator=run)
-    env = rm.VectorCandidateFeatures(env) if kind == "features" else env
-    first_ten = np.broadcast_to(np.arange(10), env.action_space.shape).copy()  # pools are shuffled
-    policy, seen = (
-        rm.Policy("content", env) if kind == "content" else lambda _: first_ten,
-        env.reset(seed=0)[0],
-    )
-    for seconds in (0.5, 2):  # the first round is not timed
-        seen, started, slates = env.step(policy(seen))[0], time.perf_counter(), 0
-        while time.perf_counter() - started < seconds:
-            seen, _, _, is_over, _ = env.step(policy(seen))
-            slates += np.count_nonzero(seen["slate"][:, 0]) if users > 1 else 1
-            seen = env.reset()[0] if is_over is True else seen
-    return slates / (time.perf_counter() - started)
+    env = gym.make_vec(ENV_ID, users, simulator=job.run) if users > 1 else gym.make(ENV_ID, simulator=job.run)
+    if features:
+        env = rm.VectorCandidateFeatures(env)
+    # Pools are shuffled, so their first articles make a random slate.
+    first_articles = np.broadcast_to(np.arange(SLATE_SIZE), env.action_space.shape).copy()
+    policy = rm.Policy("content", env) if content_policy else lambda _: first_articles
+
+    observation, _ = env.reset(seed=0)
+    observation, *_ = env.step(policy(observation))  # this may compile
+    _, observation = count_slates(env, policy, observation, WARM_UP_SHARE * job.seconds)
+    started = time.perf_counter()
+    slates, _ = count_slates(env, policy, observation, job.seconds)
+    return [slates / (time.perf_counter() - started)]
 
 
-def ppo(run: str, seed: int) -> list[float]:
-    """Steps a second, and clicks an episode on the test days."""
+def ppo_speed_and_clicks(job: Job) -> list[float]:
+    """Measure PPO's training steps a second, and the clicks an episode that it then earns on the test days."""
     import recbole_mindsim as rm
 
-    with tempfile.TemporaryDirectory() as folder:
-        given = {"env": ENV, "cache_dir": folder, "show_progress": False}
-        rm.agent(run, "ppo", output=f"{folder}/first", steps=1, **given)  # compiles
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = {"env": ENV_ID, "cache_dir": scratch, "show_progress": False}
+        agent = f"{scratch}/agent"
+        rm.agent(job.run, "ppo", output=f"{scratch}/first", steps=1, **settings)  # this compiles
         started = time.perf_counter()
-        steps = rm.agent(run, "ppo", output=f"{folder}/agent", steps=AGENT_STEPS, seed=seed, **given)[
-            "curve"
-        ][-1]["steps"]
-        speed = steps / (time.perf_counter() - started)
-        found = rm.compare(run, ["random", f"{folder}/agent"], 4000, output=f"{folder}/test", **given)
-    return [speed, found["simulators"][0]["policies"][f"{folder}/agent"]["all"]["clicks"]["mean"]["value"]]
+        summary = rm.agent(job.run, "ppo", output=agent, steps=job.agent_steps, seed=job.seed, **settings)
+        speed = summary["curve"][-1]["steps"] / (time.perf_counter() - started)
+        comparison = rm.compare(
+            job.run, ["random", agent], job.test_users, output=f"{scratch}/test", **settings
+        )
+    agent_figures = comparison["simulators"][0]["policies"][agent]
+    return [speed, agent_figures["all"]["clicks"]["mean"]["value"]]
 
 
-def seconds_of_compiling(run: str) -> float:
-    with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
-        env, started = gym.make(f"recbole_mindsim:{ENV}", simulator=run), time.perf_counter()
-        env.reset(seed=0), env.step(np.arange(10))
-        return time.perf_counter() - started
+def compiling_seconds(job: Job) -> list[float]:
+    """Measure the first reset and step, with an empty cache of compiled code."""
+    with tempfile.TemporaryDirectory() as empty_cache:
+        os.environ["NUMBA_CACHE_DIR"] = empty_cache  # before the next line imports Numba
+        env = gym.make(f"recbole_mindsim:{ENV_ID}", simulator=job.run)
+        started = time.perf_counter()
+        env.reset(seed=0)
+        env.step(np.arange(SLATE_SIZE))
+        return [time.perf_counter() - started]
 
 
-def seconds_of_training(run: str) -> float:
-    """The command that made ``run``, again. Its text vectors are in the cache."""
+def training_seconds(job: Job) -> list[float]:
+    """Measure a repeat of the command that made the run. Its text vectors are in the cache by then."""
     script = Path(os.environ["PYTHONPATH"], "run_recbole_mindsim.py")
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, script, f"--config_files={run}/config.yaml", f"--output={folder}/run"]
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, script, f"--config_files={job.run}/config.yaml", f"--output={scratch}/run"]
         started = time.perf_counter()
         subprocess.run(command, capture_output=True, check=True)
-        return time.perf_counter() - started
+        return [time.perf_counter() - started]
 
 
-FIGURES = {
-    "one": lambda run, _: slates_a_second(run, 1),
-    "64": lambda run, _: slates_a_second(run, 64),
-    "1024": lambda run, _: slates_a_second(run, 1024),
-    "content": lambda run, _: slates_a_second(run, 1024, "content"),
-    "features": lambda run, _: slates_a_second(run, 1024, "features"),
-    "ppo": ppo,
-    "compiling": lambda run, _: seconds_of_compiling(run),
-    "training": lambda run, _: seconds_of_training(run),
+FIGURES: dict[str, Callable[[Job], list[float]]] = {
+    "one": partial(slates_per_second, users=1),
+    "64": partial(slates_per_second, users=64),
+    "1024": partial(slates_per_second, users=1024),
+    "content": partial(slates_per_second, users=1024, content_policy=True),
+    "features": partial(slates_per_second, users=1024, features=True),
+    "ppo": ppo_speed_and_clicks,
+    "compiling": compiling_seconds,
+    "training": training_seconds,
 }
+MEASURED_ONCE = ("compiling", "training")  # because they are slow
 
 
-def apart(checkout: Path, name: str, run: str, number: int) -> list[float]:
-    command = [sys.executable, __file__, "--only", name, run, str(number)]
+def measure_in_checkout(checkout: Path, job: Job) -> list[float]:
+    """Run this script on ``job`` in a new process, which imports the package from ``checkout``."""
+    command = [sys.executable, __file__, CHILD_FLAG, json.dumps(asdict(job))]
     printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(checkout)}, text=True)
-    return list(map(float, printed.splitlines()[-1].split()))
+    return [float(word) for word in printed.splitlines()[-1].split()]
 
 
-def main(run: str, other: str, other_run: str, *names: str) -> None:
-    print(
-        f"Medians of up to {ROUNDS} rounds: this code, the other, and the ratio with its range (synthetic data)"
-    )
-    for name in names or FIGURES:
-        sides = (Path(__file__).parents[1], other_run if name == "ppo" else run), (Path(other), other_run)
-        rounds = range(1 if name in ("compiling", "training") else ROUNDS)
-        found = np.array(
-            [[apart(checkout, name, own, number) for checkout, own in sides] for number in rounds]
+def print_row(label: str, these_values: np.ndarray, other_values: np.ndarray) -> None:
+    """Print both checkouts' medians over the rounds, and the median and the range of their ratio."""
+    ratios = these_values / other_values
+    medians = f"{np.median(these_values):12,.2f}{np.median(other_values):12,.2f}"
+    ratio = f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
+    print(f"  {label:12}{medians}  {ratio}", flush=True)
+
+
+def compare_figure(figure: str, arguments: argparse.Namespace) -> None:
+    """Measure ``figure`` in both checkouts in turn, and print a row for each number that it gives."""
+    this_run = arguments.other_run if figure == "ppo" else arguments.run
+    rounds = 1 if figure in MEASURED_ONCE else arguments.rounds
+    these_rounds = []
+    other_rounds = []
+    for seed in range(rounds):
+        job = Job(figure, this_run, seed, arguments.seconds, arguments.agent_steps, arguments.test_users)
+        these_rounds.append(measure_in_checkout(THIS_CHECKOUT, job))
+        other_rounds.append(
+            measure_in_checkout(arguments.other_checkout, replace(job, run=arguments.other_run))
         )
-        for label, (ours, theirs) in zip((name, "its clicks"), found.T, strict=False):
-            ratios = ours / theirs
-            ratio = f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
-            print(f"  {label:12}{np.median(ours):12,.2f}{np.median(theirs):12,.2f}  {ratio}", flush=True)
+
+    labels = [figure, "its clicks"] if figure == "ppo" else [figure]
+    for row in zip(labels, np.transpose(these_rounds), np.transpose(other_rounds), strict=True):
+        print_row(*row)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = make_parser(__doc__)
+    parser.add_argument("run")
+    parser.add_argument("other_checkout", type=Path)
+    parser.add_argument("other_run")
+    parser.add_argument("figures", nargs="*", default=list(FIGURES), help="what to measure")
+    parser.add_argument("--rounds", type=int, default=3, help="the measurements of a figure in each checkout")
+    parser.add_argument("--seconds", type=float, default=2, help="of each measurement of slates a second")
+    parser.add_argument("--agent_steps", type=int, default=150_000, help="of PPO's training")
+    parser.add_argument("--test_users", type=int, default=4000, help="the episodes that test PPO")
+    arguments = parser.parse_intermixed_args()
+    for figure in arguments.figures:
+        if figure not in FIGURES:
+            parser.error(f"{figure} is not among the figures: {', '.join(FIGURES)}")
+    return arguments
+
+
+def main() -> None:
+    if sys.argv[1:2] == [CHILD_FLAG]:
+        job = Job(**json.loads(sys.argv[2]))
+        print(*FIGURES[job.figure](job))
+        return
+    arguments = parse_arguments()
+    columns = "this code, the other, and the ratio with its range"
+    print(f"Medians of up to {arguments.rounds} rounds: {columns} (synthetic data)")
+    for figure in arguments.figures:
+        compare_figure(figure, arguments)
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--only":
-        print(*np.atleast_1d(FIGURES[sys.argv[2]](sys.argv[3], int(sys.argv[4]))))
-    else:
-        main(*sys.argv[1:])
+    main()

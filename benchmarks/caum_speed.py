@@ -1,4 +1,4 @@
-"""CAUM's factored scoring against its equations per candidate, and beside NRMS and NAML.
+"""Time CAUM's factored scoring against its equations for one candidate at a time, and beside NRMS and NAML.
 
     python benchmarks/caum_speed.py [PLOT.png]
 
@@ -6,63 +6,97 @@ The sizes are those of CAUM's authors, with 50 clicks and random news vectors. T
 candidates as one batch, so that it pays for no Python loop.
 """
 
-import sys
+import argparse
+from collections.abc import Callable
+from functools import partial
 
 import torch
-from measure import machine, median_seconds
+from command_line import make_parser
+from measure import describe_machine, median_seconds
 
 from recbole_mindsim.model.caum import CandidateAwareMatcher
 from recbole_mindsim.model.layers.basic import AttentionPooling, SelfAttention, match
 from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.studies.report.figures import panels
 
-SIZE, HEADS, CLICKS, IMPRESSIONS = 400, 20, 50, 2
-CANDIDATES = [1, 5, 10, 20, 40, 80, 160]
+VECTOR_SIZE = 400
+HEADS = 20
+POOLING_SIZES = [400, 256]
+HISTORY_LENGTH = 50
+IMPRESSIONS = 2
+PLAIN_CAUM = "CAUM per candidate"
+
+Scorer = Callable[[torch.Tensor], torch.Tensor]
+"""From candidates [impressions, candidates, size], it gives their scores [impressions, candidates]."""
+
+
+def make_scorers() -> dict[str, Scorer]:
+    """Return each model's untrained scoring function. All of them read the same random histories."""
+    settings = find_model("CAUM").settings(
+        {"embedding_size": VECTOR_SIZE, "n_heads": HEADS, "pooling_sizes": POOLING_SIZES}
+    )
+    caum = CandidateAwareMatcher(settings)
+    self_attention = SelfAttention(VECTOR_SIZE, VECTOR_SIZE, HEADS)
+    pooling = AttentionPooling(VECTOR_SIZE)
+    histories = torch.randn(IMPRESSIONS, HISTORY_LENGTH, VECTOR_SIZE)
+    mask = torch.ones(IMPRESSIONS, HISTORY_LENGTH, dtype=torch.bool)
+
+    def plain_caum(candidates: torch.Tensor) -> torch.Tensor:
+        """Treat each candidate as an impression by itself, with a copy of the history."""
+        repeated_histories = histories.repeat_interleave(candidates.size(1), dim=0)
+        repeated_mask = mask.repeat_interleave(candidates.size(1), dim=0)
+        scores = caum.per_candidate(repeated_histories, repeated_mask, candidates.view(-1, 1, VECTOR_SIZE))
+        return scores.view(IMPRESSIONS, -1)
+
+    return {
+        PLAIN_CAUM: plain_caum,
+        "CAUM": lambda candidates: caum(histories, mask, candidates),
+        "NRMS": lambda candidates: match(pooling(self_attention(histories, mask), mask), candidates),
+        "NAML": lambda candidates: match(pooling(histories, mask), candidates),
+    }
+
+
+def time_scorers(scorers: dict[str, Scorer], candidate_count: int, repeats: int) -> dict[str, float]:
+    """Return each scorer's milliseconds an impression. Print them, and how far CAUM's two forms differ."""
+    candidates = torch.randn(IMPRESSIONS, candidate_count, VECTOR_SIZE)
+    milliseconds = {}
+    for name, scorer in scorers.items():
+        milliseconds[name] = 1000 * median_seconds(partial(scorer, candidates), repeats) / IMPRESSIONS
+    times = ", ".join(f"{name} {value:.2f}" for name, value in milliseconds.items())
+    ratio = milliseconds[PLAIN_CAUM] / milliseconds["CAUM"]
+    difference = (scorers[PLAIN_CAUM](candidates) - scorers["CAUM"](candidates)).abs().max()
+    print(f"{candidate_count:4} candidates: {times}; ratio {ratio:.1f}, largest difference {difference:.0e}")
+    return milliseconds
+
+
+def save_plot(path: str, candidate_counts: list[int], timings: list[dict[str, float]]) -> None:
+    """Draw each scorer's time against the number of candidates. ``timings`` has an entry for each number."""
+    figure, (axes,) = panels(1, 6, 3.2)
+    for name in timings[0]:
+        axes.loglog(candidate_counts, [timing[name] for timing in timings], marker="o", label=name)
+    axes.set(xlabel="candidates", ylabel="milliseconds an impression")
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = make_parser(__doc__)
+    parser.add_argument("plot", nargs="?", help="an image file to write")
+    parser.add_argument(
+        "--candidates", type=int, nargs="+", default=[1, 5, 10, 20, 40, 80, 160], help="in an impression"
+    )
+    parser.add_argument("--repeats", type=int, default=7, help="the timed calls behind each median")
+    return parser.parse_args()
 
 
 @torch.no_grad()
 def main() -> None:
-    settings = find_model("CAUM").settings(
-        {"embedding_size": SIZE, "n_heads": HEADS, "pooling_sizes": [400, 256]}
-    )
-    caum, attention, pool = (
-        CandidateAwareMatcher(settings),
-        SelfAttention(SIZE, SIZE, HEADS),
-        AttentionPooling(SIZE),
-    )
-    clicks, present = (
-        torch.randn(IMPRESSIONS, CLICKS, SIZE),
-        torch.ones(IMPRESSIONS, CLICKS, dtype=torch.bool),
-    )
-
-    def per_candidate(news: torch.Tensor) -> torch.Tensor:
-        copies = (each.repeat_interleave(news.size(1), dim=0) for each in (clicks, present))
-        return caum.per_candidate(*copies, news.view(-1, 1, SIZE)).view(IMPRESSIONS, -1)
-
-    forms = {
-        "CAUM per candidate": per_candidate,
-        "CAUM": lambda news: caum(clicks, present, news),
-        "NRMS": lambda news: match(pool(attention(clicks, present), present), news),
-        "NAML": lambda news: match(pool(clicks, present), news),
-    }
-    times = {name: [] for name in forms}
-    print(f"Milliseconds an impression; {machine()}")
-    for count in CANDIDATES:
-        news = torch.randn(IMPRESSIONS, count, SIZE)
-        for name, form in forms.items():
-            times[name].append(1000 * median_seconds(lambda: form(news), 7) / IMPRESSIONS)  # noqa: B023
-        print(
-            f"{count:4} candidates: {', '.join(f'{name} {own[-1]:.2f}' for name, own in times.items())};",
-            f"ratio {times['CAUM per candidate'][-1] / times['CAUM'][-1]:.1f},",
-            f"largest difference {(per_candidate(news) - forms['CAUM'](news)).abs().max():.0e}",
-        )
-    if len(sys.argv) > 1:
-        figure, (axes,) = panels(1, 6, 3.2)
-        for name, own in times.items():
-            axes.loglog(CANDIDATES, own, marker="o", label=name)
-        axes.set(xlabel="candidates", ylabel="milliseconds an impression")
-        axes.legend(frameon=False)
-        figure.savefig(sys.argv[1], dpi=110)
+    arguments = parse_arguments()
+    scorers = make_scorers()
+    print(f"Milliseconds an impression; {describe_machine()}")
+    timings = [time_scorers(scorers, count, arguments.repeats) for count in arguments.candidates]
+    if arguments.plot:
+        save_plot(arguments.plot, arguments.candidates, timings)
 
 
 if __name__ == "__main__":

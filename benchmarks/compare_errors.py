@@ -3,9 +3,10 @@
 python benchmarks/compare_errors.py RUN
 """
 
-import sys
+import argparse
 
 import numpy as np
+from command_line import make_parser
 
 from recbole_mindsim import Policy
 from recbole_mindsim.rl.env import MINDSimVectorEnv
@@ -14,35 +15,71 @@ from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.studies.compare.outcomes import compared, outcome_of
 
+EQUAL_EXPLORATIONS = (0.1, 0.1)
+CLOSE_EXPLORATIONS = (0, 0.02)
 
-def second_against_first(env: MINDSimVectorEnv, explorations: tuple[float, float], seed: int) -> list[dict]:
-    """As ``compare`` does for ``content`` with these two explorations, without writing its page."""
-    rollouts = (
-        roll_out(env, Policy("content", env, own, [seed, n]), seed) for n, own in enumerate(explorations)
-    )
-    outcomes = {str(n): outcome_of(own, env.news_vectors) for n, own in enumerate(rollouts)}
+
+def compare_explorations(env: MINDSimVectorEnv, explorations: tuple[float, float], seed: int) -> list[dict]:
+    """Compare the policy ``content`` at two rates of exploration, as ``compare`` does, but write no report.
+
+    Return the figures of both policies. The first is the baseline.
+    """
+    outcomes = {}
+    for index, exploration in enumerate(explorations):
+        rollout = roll_out(env, Policy("content", env, exploration, [seed, index]), seed)
+        outcomes[str(index)] = outcome_of(rollout, env.news_vectors)
     return list(compared(outcomes, env.episodes.simulator)["policies"].values())
 
 
-def width(policy: dict, kind: str) -> float:
-    return policy["all"]["return"][kind]["high"] - policy["all"]["return"][kind]["low"]
+def interval_width(policy_figures: dict, statistic: str) -> float:
+    """Return the width of the interval around a policy's return. ``statistic`` is "mean" or "difference"."""
+    interval = policy_figures["all"]["return"][statistic]
+    return interval["high"] - interval["low"]
 
 
-def main(simulator: Simulator) -> None:
-    env = MINDSimVectorEnv(200, simulator, split="test", user_source="log")
-    found = sum(
-        second_against_first(env, (0.1, 0.1), seed)[1]["outcome"] != "cannot tell" for seed in range(100)
-    )
-    print(f"A policy against itself, under other exploration draws: a difference in {found} of 100 seeds")
-    env = MINDSimVectorEnv(2000, simulator, split="test", user_source="log")
-    first, second = second_against_first(env, (0, 0.02), 0)
-    share = width(second, "difference") / np.hypot(width(first, "mean"), width(second, "mean"))
+def print_false_positives(simulator: Simulator, users: int, seeds: int) -> None:
+    """Print how often a policy is found to differ from itself."""
+    env = MINDSimVectorEnv(users, simulator, split="test", user_source="log")
+    false_positives = 0
+    for seed in range(seeds):
+        _, challenger = compare_explorations(env, EQUAL_EXPLORATIONS, seed)
+        if challenger["outcome"] != "cannot tell":
+            false_positives += 1
     print(
-        f"content against content with 2% exploration: the paired interval is {share:.2f} of the unpaired one"
+        "A policy against itself, under other exploration draws: "
+        f"a difference in {false_positives} of {seeds} seeds"
     )
-    returns = [roll_out(env, Policy("content", env, own, 0), 0).returns for own in (0, 0.02)]
+
+
+def print_gain_from_pairing(simulator: Simulator, users: int) -> None:
+    """Print how much narrower an interval gets because two similar policies meet the same users and draws."""
+    env = MINDSimVectorEnv(users, simulator, split="test", user_source="log")
+    baseline, challenger = compare_explorations(env, CLOSE_EXPLORATIONS, 0)
+    paired_width = interval_width(challenger, "difference")
+    unpaired_width = np.hypot(interval_width(baseline, "mean"), interval_width(challenger, "mean"))
+    print(
+        "content against content with 2% exploration: "
+        f"the paired interval is {paired_width / unpaired_width:.2f} of the unpaired one"
+    )
+    returns = [roll_out(env, Policy("content", env, rate, 0), 0).returns for rate in CLOSE_EXPLORATIONS]
     print(f"Users' total clicks under the two correlate at {np.corrcoef(*returns)[0, 1]:.2f}")
 
 
+def parse_arguments() -> argparse.Namespace:
+    parser = make_parser(__doc__)
+    parser.add_argument("run")
+    parser.add_argument("--seeds", type=int, default=100, help="the comparisons of a policy with itself")
+    parser.add_argument("--users", type=int, default=200, help="in each of those comparisons")
+    parser.add_argument("--pairing_users", type=int, default=2000, help="for the gain from pairing")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    simulator = load_simulator(arguments.run)
+    print_false_positives(simulator, arguments.users, arguments.seeds)
+    print_gain_from_pairing(simulator, arguments.pairing_users)
+
+
 if __name__ == "__main__":
-    main(load_simulator(sys.argv[1]))
+    main()

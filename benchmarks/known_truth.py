@@ -2,19 +2,22 @@
 
     python benchmarks/known_truth.py FOLDER [PLOT.png]
 
-The world is played through the same environment: only the readers behind it are swapped for the true ones.
+The study is repeated for logs of several sizes. The world is played through the same environment as the simulator:
+only the readers behind it are swapped for the true ones. It needs the extra ``rl``.
 """
 
+import argparse
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import torch
-from scipy.stats import kendalltau
+from command_line import add_config_files_flag, make_parser
+from policy_order import kendall_tau
 from worlds.world import World, WorldSettings, write_world
 
-import recbole_mindsim
-from recbole_mindsim import Policy
+import recbole_mindsim as rm
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.rl.choosers import Chooser, ObservedClicks
@@ -25,116 +28,179 @@ from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.studies.report import figures
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
-from ppo import actor, for_agent, learn, make, returns
+from ppo import as_policy, first_episode_returns, make_env, train_ppo, wrap_for_agent
 
-LOG_USERS = [50, 150, 400, 1200, 4000]
-AGENT_AT = 1200
-EPISODES = 1000
+ENV_ID = "MINDSim-v0"
+OBSERVED_HISTORY_LENGTH = 5  # the environment's default
+RANKERS = ("FM", "BPR")
+HEURISTICS = ("category click rate", "category count", "nearest click", "last two clicks")
+REMEMBERED_CLICKS = 50
 
 
 class TrueReaders:
-    """Stands where the click engine does."""
+    """Takes the place of the simulator's ``Engine`` in ``episodes``, so that the world's readers do the clicking."""
 
     def __init__(self, world: World, episodes) -> None:
-        self.world, self.episodes, self.rng = world, episodes, np.random.default_rng(7)
+        self.world = world
+        self.episodes = episodes
+        self.rng = np.random.default_rng(7)
         self.readers, _ = world.new_readers(len(episodes.records), self.rng)
-        self.users = self
+        self.users = self  # the episodes call ``start`` and ``scores`` on an engine's ``users``
 
-    def start(self, rows, population) -> None:
-        new, histories = self.world.new_readers(len(rows), self.rng)
-        for name, value in vars(new).items():
-            getattr(self.readers, name)[rows] = value
-        self.episodes.state["history"][rows] = histories.fixed_width(5)
+    def start(self, rows: np.ndarray, _population: object) -> None:
+        """Draw new readers for the episodes ``rows``, and put their histories into the observation."""
+        new_readers, histories = self.world.new_readers(len(rows), self.rng)
+        for field, values in vars(new_readers).items():
+            getattr(self.readers, field)[rows] = values
+        self.episodes.state["history"][rows] = histories.fixed_width(OBSERVED_HISTORY_LENGTH)
 
-    def scores(self, rows, news):
-        return torch.zeros(news.shape)
+    def scores(self, _rows: np.ndarray, articles: np.ndarray) -> torch.Tensor:
+        """Return zeros in place of a user model's scores, which the true readers do not use."""
+        return torch.zeros(articles.shape)
 
-    def show(self, rows, news, popularity, repeats, list_lengths, luck, **_) -> Outcome:
-        shown = Ragged.from_lengths(news[news > 0], np.count_nonzero(news, axis=1))
+    def show(self, rows: np.ndarray, slates: np.ndarray, *_inputs: object, **_options: object) -> Outcome:
+        """Draw the clicks of the readers ``rows`` on ``slates`` [rows, slate], where 0 is an empty position."""
+        is_filled = slates > 0
+        shown = Ragged.from_lengths(slates[is_filled], np.count_nonzero(slates, axis=1))
         times = self.episodes.period.times[self.episodes.records["moment"][rows]]
-        clicked = np.zeros(news.shape, bool)
-        clicked[news > 0] = self.rng.random(len(shown.values)) < self.world.chances(
-            self.readers, rows, shown, times
-        )
-        self.world.react(self.readers, rows, shown, clicked[news > 0])
-        return Outcome(clicked.cumsum(axis=1) * clicked, np.zeros(news.shape), np.zeros(len(rows)))
+        probabilities = self.world.click_probabilities(self.readers, rows, shown, times)
+        clicked = np.zeros(slates.shape, bool)
+        clicked[is_filled] = self.rng.random(len(probabilities)) < probabilities
+        self.world.update_readers(self.readers, rows, shown, clicked[is_filled])
+
+        # An outcome numbers the clicks from 1. Its probabilities stay 0, because no policy here reads them.
+        click_order = np.where(clicked, clicked.cumsum(axis=1), 0)
+        return Outcome(click_order, np.zeros(slates.shape), np.zeros(len(rows)))
 
 
-class Rule(Chooser):
-    def __init__(self, view, kind: str) -> None:
+class Heuristic(Chooser):
+    """A policy that ranks the pool by one of the ``HEURISTICS``."""
+
+    def __init__(self, view: EnvView, heuristic: str) -> None:
         super().__init__(view)
-        self.kind, self.memory = kind, ObservedClicks(view.users, 2 if kind == "last two clicks" else 50)
+        self.heuristic = heuristic
+        remembered_clicks = 2 if heuristic == "last two clicks" else REMEMBERED_CLICKS
+        self.observed_clicks = ObservedClicks(view.users, remembered_clicks)
 
-    def slates(self, observation):
-        return self.best_unseen(self.interest(observation), observation)
+    def slates(self, observation: dict) -> np.ndarray:
+        return self.best_unseen(self.score_pools(observation), observation)
 
-    def interest(self, observation):
-        catalogue, pool, read = self.view.catalogue, observation["pool"], self.memory.update(observation)[2]
-        if self.kind == "category click rate":
-            counts = catalogue.shown_counts, catalogue.click_counts
-            shown, clicks = (np.bincount(catalogue.topics, each) for each in counts)
-            return (clicks / (shown + 1))[catalogue.topics[pool]]
-        if self.kind == "category count":
-            return (catalogue.topics[pool][..., None] == catalogue.topics[read][:, None]).sum(axis=2)
+    def score_pools(self, observation: dict) -> np.ndarray:
+        """Return a score for each candidate, as [users, pool]."""
+        catalogue = self.view.catalogue
+        pools = observation["pool"]
+        _, _, latest_clicks = self.observed_clicks.update(observation)  # with those of the history
+        pool_categories = catalogue.topics[pools]
+
+        if self.heuristic == "category click rate":
+            showings = np.bincount(catalogue.topics, catalogue.shown_counts)
+            clicks = np.bincount(catalogue.topics, catalogue.click_counts)
+            return (clicks / (showings + 1))[pool_categories]
+        if self.heuristic == "category count":
+            clicked_categories = catalogue.topics[latest_clicks]
+            return (pool_categories[..., None] == clicked_categories[:, None]).sum(axis=2)
         vectors = unit(catalogue.news_vectors)
-        cosines = vectors[pool] @ vectors[read].mT
-        return cosines.max(axis=2) if self.kind == "nearest click" else cosines.sum(axis=2)
+        cosines = vectors[pools] @ vectors[latest_clicks].mT  # [users, pool, clicks]
+        return cosines.max(axis=2) if self.heuristic == "nearest click" else cosines.sum(axis=2)
 
 
-def earnings(env, trained: dict) -> dict[str, np.ndarray]:
-    policies = {name: Policy(name, env, seed=0) for name in ("random", "popular", "content")}
-    policies["content, exploring"] = Policy("content", env, exploration=0.3, seed=0)
-    for kind in ("category click rate", "category count", "nearest click", "last two clicks"):
-        policies[kind] = Rule(EnvView(env), kind).slates
-    policies |= {name: Policy(run, env) for name, run in trained.items()}
-    return {name: returns(env, policy) for name, policy in policies.items()}
+def make_true_env(run: Path, settings: WorldSettings, users: int) -> gym.vector.VectorEnv:
+    """Return the test environment of the simulator ``run``, with the world's readers in place of its own."""
+    env = make_env(ENV_ID, run, "test", users)
+    env.episodes.minds = no_minds()  # this turns off the compiled user model
+    env.episodes.engine = TrueReaders(World(settings), env.episodes)
+    return env
 
 
-def tau(first: dict, second: dict) -> intervals.Estimate:
-    rng, a, b = np.random.default_rng(0), np.array(list(first.values())), np.array(list(second.values()))
-    draws = [
-        kendalltau(*(x[:, rng.integers(EPISODES, size=EPISODES)].mean(axis=1) for x in (a, b)))[0]
-        for _ in range(300)
-    ]
-    return intervals.from_draws(kendalltau(a.mean(axis=1), b.mean(axis=1))[0], draws)
+def play_policies(env: gym.vector.VectorEnv, rankers: dict) -> dict[str, np.ndarray]:
+    """Return each episode's clicks under the bundled policies, the heuristics and the trained ``rankers``."""
+    policies = {name: rm.Policy(name, env, seed=0) for name in ("random", "popular", "content")}
+    policies["content, exploring"] = rm.Policy("content", env, exploration=0.3, seed=0)
+    for heuristic in HEURISTICS:
+        policies[heuristic] = Heuristic(EnvView(env), heuristic).slates
+    for name, ranker in rankers.items():
+        policies[name] = rm.Policy(ranker, env)
+    return {name: first_episode_returns(env, policy) for name, policy in policies.items()}
 
 
-def main(folder: Path) -> None:
-    taus = []
-    for users in LOG_USERS:
-        settings, place = WorldSettings(users=users), folder / str(users)
-        write_world(place / "log", settings)
-        shared = {"dataset": place / "log", "overwrite": True, "show_progress": False}
-        run = recbole_mindsim.train("MINDSim", output=place / "simulator", gan_steps=300, **shared).path
-        trained = {name: recbole_mindsim.train(name, output=place / name, **shared) for name in ("FM", "BPR")}
-        simulator, world = (make("MINDSim-v0", run, "test", EPISODES) for _ in range(2))
-        world.episodes.minds, world.episodes.engine = no_minds(), TrueReaders(World(settings), world.episodes)
-        simulated, true = earnings(simulator, trained), earnings(world, trained)
-        taus.append(tau(simulated, true))
-        print(f"Synthetic log of {users} users: tau {taus[-1]:.2f}", flush=True)
-        if users == AGENT_AT:
-            agent, _ = learn("MINDSim-v0", run, 1_000_000, 0.0)
-            simulated["PPO"], true["PPO"] = (
-                returns(for_agent(env), actor(agent)) for env in (simulator, world)
-            )
-            for name in true:
-                cells = (
-                    f"{intervals.mean(own[name]):.2f} ({own[name].mean() / own['random'].mean() - 1:+.0%})"
-                    for own in (simulated, true)
-                )
-                print(f"  {name:22}simulator {next(cells)}, world {next(cells)}")
-    if len(sys.argv) > 2:
-        figure, (axes,) = figures.panels(1, 6, 3.2)
-        figures.curves(
-            axes,
-            LOG_USERS,
-            {"synthetic world": taus},
-            "users in the log, six impressions each",
-            "Kendall's tau",
-        )
-        axes.set(xscale="log", ylim=(0, 1.02))
-        figure.savefig(sys.argv[2], dpi=110)
+def describe_returns(returns: dict[str, np.ndarray], name: str) -> str:
+    """Return a policy's mean return with its interval, and its gain over ``random``."""
+    gain = returns[name].mean() / returns["random"].mean() - 1
+    return f"{intervals.mean(returns[name]):.2f} ({gain:+.0%})"
+
+
+def study_log(logged_users: int, arguments: argparse.Namespace) -> intervals.Estimate:
+    """Train a simulator on a log of ``logged_users``, and return Kendall's tau between it and the world.
+
+    For the size ``--ppo_at``, also train PPO in the simulator, and print what every policy earns in both.
+    """
+    settings = WorldSettings(users=logged_users)
+    folder = arguments.folder / str(logged_users)
+    write_world(folder / "log", settings)
+    training = {
+        "dataset": folder / "log",
+        "config_files": arguments.config_files,
+        "overwrite": True,
+        "show_progress": False,
+    }
+    run = rm.train("MINDSim", output=folder / "simulator", gan_steps=arguments.gan_steps, **training).path
+    rankers = {name: rm.train(name, output=folder / name, **training) for name in RANKERS}
+
+    simulated_env = make_env(ENV_ID, run, "test", arguments.episodes)
+    true_env = make_true_env(run, settings, arguments.episodes)
+    simulated_returns = play_policies(simulated_env, rankers)
+    true_returns = play_policies(true_env, rankers)
+    tau = kendall_tau(np.array(list(simulated_returns.values())), np.array(list(true_returns.values())))
+    print(f"Synthetic log of {logged_users} users: tau {tau:.2f}", flush=True)
+
+    if logged_users == arguments.ppo_at:
+        agent, _ = train_ppo(ENV_ID, run, arguments.ppo_steps, gamma=0.0, train_users=arguments.ppo_users)
+        simulated_returns["PPO"] = first_episode_returns(wrap_for_agent(simulated_env), as_policy(agent))
+        true_returns["PPO"] = first_episode_returns(wrap_for_agent(true_env), as_policy(agent))
+        for name in true_returns:
+            simulated_cell = describe_returns(simulated_returns, name)
+            true_cell = describe_returns(true_returns, name)
+            print(f"  {name:22}simulator {simulated_cell}, world {true_cell}")
+    return tau
+
+
+def save_plot(path: str, log_sizes: list[int], taus: list[intervals.Estimate]) -> None:
+    """Draw Kendall's tau against the number of users in the log."""
+    figure, (axes,) = figures.panels(1, 6, 3.2)
+    x_label = "users in the log, six impressions each"
+    figures.curves(axes, log_sizes, {"synthetic world": taus}, x_label, "Kendall's tau")
+    axes.set(xscale="log", ylim=(0, 1.02))
+    figure.savefig(path, dpi=110)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = make_parser(__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("plot", nargs="?", help="an image file to write")
+    parser.add_argument(
+        "--logged_users",
+        type=int,
+        nargs="+",
+        default=[50, 150, 400, 1200, 4000],
+        help="the sizes of the logs",
+    )
+    parser.add_argument("--episodes", type=int, default=1000, help="that each policy plays")
+    parser.add_argument("--gan_steps", type=int, default=300, help="of each simulator's generator of users")
+    parser.add_argument(
+        "--ppo_at", type=int, default=1200, help="the size of the log for which PPO plays too"
+    )
+    parser.add_argument("--ppo_steps", type=int, default=1_000_000, help="of PPO's training")
+    parser.add_argument("--ppo_users", type=int, default=1024, help="whom PPO serves at once in training")
+    add_config_files_flag(parser)
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    taus = [study_log(logged_users, arguments) for logged_users in arguments.logged_users]
+    if arguments.plot:
+        save_plot(arguments.plot, arguments.logged_users, taus)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

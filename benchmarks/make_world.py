@@ -27,7 +27,9 @@ def parse_arguments(
         if field.type is bool:
             parser.add_argument(f"--{field.name}", action="store_true", help=f"default {default}")
         else:
-            parser.add_argument(f"--{field.name}", type=field.type, default=default, help=f"default {default}")
+            parser.add_argument(
+                f"--{field.name}", type=field.type, default=default, help=f"default {default}"
+            )
     arguments = parser.parse_args()
     values = {field.name: getattr(arguments, field.name) for field in fields(defaults)}
     return arguments.folder, replace(defaults, **values)

@@ -2,85 +2,168 @@
 
     python benchmarks/sardine_truth.py FOLDER WORLD [SEED]
 
-It learns with default settings from 72,000 slates. Twelve policies then play 20 slates in it and in the world.
+It learns with default settings from 72,000 slates. Twelve policies then play 20 slates in it and in the world. The
+simulator and the true clicks are kept in FOLDER, and a later call uses them whatever its flags say.
 """
 
-import sys
+import argparse
 from pathlib import Path
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from command_line import add_config_files_flag, make_parser
+from policy_order import BOOTSTRAP_DRAWS, resampled_means
 from scipy.stats import kendalltau
-from worlds.sardine_world import RULES, SLATES, Rule, SardineReaders, Visit
+from worlds.sardine_world import RULES, SLATES_PER_VISIT, WORLDS, Rule, RulePolicy, SardineReaders
 
 import recbole_mindsim as rm
 from recbole_mindsim.model.evaluator import intervals
 
-LOGGED, FRESH, EPISODES = 1200, 2000, 5000
+LOGGED_USERS = 1200
+DEFAULT_SEED = 1
+FRESH_SEED_OFFSET = 10**6  # so that the readers who give the truth are not those of any log
+RESPONSE_MODELS = 5  # a simulator fits so many, and each episode has one of them
+RANDOM_RULE = 0  # its index in RULES
 
 
-def in_simulator(env, vectors: np.ndarray, rule: Rule) -> tuple[np.ndarray, dict]:
-    """Each episode's clicks, and who played it."""
-    seen, about = env.reset(seed=0)
-    who = {"users": about["user_number"], "responses": env.unwrapped.episodes.records["response"].copy()}
-    visit = Visit(rule, vectors, seen["history"], np.random.default_rng(0))
-    total, running = np.zeros(EPISODES), np.ones(EPISODES, bool)
-    for _ in range(SLATES):
-        seen, clicks, terminated, truncated, _ = env.step(visit.slates(seen["pool"]))
-        visit.saw(seen["slate"], seen["clicks"])
-        total, running = total + clicks * running, running & ~(terminated | truncated)
-    return total, who
+class SimulatedClicks(NamedTuple):
+    """What the rules earned in the simulator. Every rule plays the same episodes."""
+
+    clicks: np.ndarray  # [rules, episodes]
+    users: np.ndarray  # [episodes]: the logged user who played
+    responses: np.ndarray  # [episodes]: the response model that they had
 
 
-def agreement(true: np.ndarray, simulated: np.ndarray) -> list[float]:
-    """Kendall's tau, the gains' mean error over the best gain, what its choice loses, and the ratio on ``random``."""
-    gains, claimed = true / true[0] - 1, simulated / simulated[0] - 1
-    error, lost = np.abs(gains - claimed)[1:].mean() / gains.max(), 1 - true[simulated.argmax()] / true.max()
-    return [kendalltau(true, simulated)[0], error, lost, simulated[0] / true[0]]
+def play_rule(env: gym.vector.VectorEnv, vectors: np.ndarray, rule: Rule) -> np.ndarray:
+    """Return each episode's clicks on its first 20 slates. ``vectors`` has a row for each article number."""
+    observation, _ = env.reset(seed=0)
+    policy = RulePolicy(rule, vectors, observation["history"], np.random.default_rng(0))
+    total_clicks = np.zeros(env.num_envs)
+    running = np.ones(env.num_envs, bool)
+    for _ in range(SLATES_PER_VISIT):
+        observation, clicks, terminated, truncated, _ = env.step(policy.choose_slates(observation["pool"]))
+        policy.record_clicks(observation["slate"], observation["clicks"])
+        total_clicks[running] += clicks[running]
+        running &= ~(terminated | truncated)
+    return total_clicks
 
 
-def report(true: np.ndarray, run, vectors: np.ndarray) -> None:
-    """``true`` is [rules, fresh readers]."""
-    env = gym.make_vec("MINDSimVisits-v0", EPISODES, simulator=run, user_source="log", user_number=True)
-    by_number = np.vstack([0 * vectors[0], vectors[list(map(int, env.unwrapped.titles[1:]))]])
-    played = [in_simulator(env, by_number, rule) for rule in RULES.values()]
-    simulated, who, covered, widths = np.array([own for own, _ in played]), played[0][1], [], []
-    for name, ours, theirs in list(zip(RULES, simulated, true, strict=True))[1:]:
-        claimed = intervals.over_users_and_responses(ours - simulated[0], **who, counts=simulated[0])[0]
-        gain = intervals.ratio(theirs - true[0], true[0])
-        covered.append(claimed.low <= gain.value <= claimed.high)
-        widths.append((claimed.high - claimed.low) / 2)
-        print(f"  {name:22}gain {claimed:+.0%} simulated, {gain:+.0%} true")
-    rng, draws = np.random.default_rng(0), []
-    for _ in range(300):
-        responses = np.bincount(rng.choice(np.unique(who["responses"]), 5), minlength=5)[who["responses"]]
-        weights = rng.poisson(1, who["users"].max() + 1)[who["users"]] * responses
-        draws.append(
-            agreement(
-                true[:, rng.integers(FRESH, size=FRESH)].mean(axis=1), simulated @ weights / weights.sum()
-            )
+def play_in_simulator(run: Path, world_vectors: np.ndarray, episodes: int) -> SimulatedClicks:
+    """Play every rule in the simulator ``run``. ``world_vectors`` is indexed by SARDINE's article ids."""
+    env = gym.make_vec("MINDSimVisits-v0", episodes, simulator=run, user_source="log", user_number=True)
+    # In the log, an article's title is its id in SARDINE. The simulator's article 0 is padding.
+    world_ids = [int(title) for title in env.unwrapped.titles[1:]]
+    vectors = np.vstack([np.zeros_like(world_vectors[0]), world_vectors[world_ids]])
+
+    _, info = env.reset(seed=0)
+    responses = env.unwrapped.episodes.records["response"].copy()
+    clicks = np.array([play_rule(env, vectors, rule) for rule in RULES.values()])
+    return SimulatedClicks(clicks, info["user_number"], responses)
+
+
+def play_in_world(world: str, reader_count: int, seed: int) -> np.ndarray:
+    """Return [rules, readers]: the clicks of fresh readers in one visit under each rule."""
+    readers = SardineReaders(world, reader_count, FRESH_SEED_OFFSET + seed)
+    clicks_by_rule = []
+    for rule in RULES.values():
+        clicks_by_rule.append(sum(clicks.sum(axis=1) for _, clicks in readers.visit(rule)))
+    return np.array(clicks_by_rule)
+
+
+def agreement(true_means: np.ndarray, simulated_means: np.ndarray) -> dict[str, float]:
+    """Return four measures of how well the rules' simulated mean clicks agree with their true ones.
+
+    ``tau`` is Kendall's. ``error`` is the mean error of the gains over the random rule, as a share of the best true
+    gain. ``lost`` is the share of true clicks that is lost by picking the simulator's best rule. ``random`` is the
+    ratio of simulated to true clicks under the random rule.
+    """
+    true_gains = true_means / true_means[RANDOM_RULE] - 1
+    simulated_gains = simulated_means / simulated_means[RANDOM_RULE] - 1
+    errors = np.delete(np.abs(true_gains - simulated_gains), RANDOM_RULE)
+    return {
+        "tau": kendalltau(true_means, simulated_means).statistic,
+        "error": errors.mean() / true_gains.max(),
+        "lost": 1 - true_means[simulated_means.argmax()] / true_means.max(),
+        "random": simulated_means[RANDOM_RULE] / true_means[RANDOM_RULE],
+    }
+
+
+def agreement_with_intervals(
+    true_clicks: np.ndarray, simulated: SimulatedClicks
+) -> dict[str, intervals.Estimate]:
+    """Return ``agreement`` with intervals from resampling the response models, the logged users and the true readers.
+
+    ``true_clicks`` is [rules, readers].
+    """
+    rng = np.random.default_rng(0)
+    draws = []
+    for _ in range(BOOTSTRAP_DRAWS):
+        drawn_responses = rng.choice(np.unique(simulated.responses), RESPONSE_MODELS)
+        response_weights = np.bincount(drawn_responses, minlength=RESPONSE_MODELS)
+        user_weights = rng.poisson(1, simulated.users.max() + 1)
+        episode_weights = user_weights[simulated.users] * response_weights[simulated.responses]
+        simulated_means = simulated.clicks @ episode_weights / episode_weights.sum()
+        draws.append(agreement(resampled_means(true_clicks, rng), simulated_means))
+
+    values = agreement(true_clicks.mean(axis=1), simulated.clicks.mean(axis=1))
+    return {name: intervals.from_draws(values[name], [draw[name] for draw in draws]) for name in values}
+
+
+def print_report(true_clicks: np.ndarray, simulated: SimulatedClicks) -> None:
+    """Print each rule's simulated and true gain, and a summary. ``true_clicks`` is [rules, readers]."""
+    simulated_baseline = simulated.clicks[RANDOM_RULE]
+    true_baseline = true_clicks[RANDOM_RULE]
+    is_covered = []
+    half_widths = []
+    for index, name in enumerate(RULES):
+        if index == RANDOM_RULE:
+            continue
+        simulated_gain, _ = intervals.over_users_and_responses(
+            simulated.clicks[index] - simulated_baseline,
+            simulated.users,
+            simulated.responses,
+            simulated_baseline,
         )
-    found = agreement(true.mean(axis=1), simulated.mean(axis=1))
-    for name, value, own in zip(("tau", "error", "lost", "random"), found, np.transpose(draws), strict=True):
-        print(f"{name} {intervals.from_draws(value, own):.2f}", end="; ")
-    best = true.mean(axis=1).max() / true[0].mean() - 1
+        true_gain = intervals.ratio(true_clicks[index] - true_baseline, true_baseline)
+        is_covered.append(simulated_gain.low <= true_gain.value <= simulated_gain.high)
+        half_widths.append((simulated_gain.high - simulated_gain.low) / 2)
+        print(f"  {name:22}gain {simulated_gain:+.0%} simulated, {true_gain:+.0%} true")
+
+    for name, estimate in agreement_with_intervals(true_clicks, simulated).items():
+        print(f"{name} {estimate:.2f}", end="; ")
+    best_gain = true_clicks.mean(axis=1).max() / true_baseline.mean() - 1
     print(
-        f"{sum(covered)} of {len(covered)} covered; median half-width {np.median(widths) / best:.0%} of the best gain"
+        f"{sum(is_covered)} of {len(is_covered)} covered; "
+        f"median half-width {np.median(half_widths) / best_gain:.0%} of the best gain"
     )
 
 
-def main(folder: Path, world: str, seed: int) -> None:
-    readers, place = SardineReaders(world, LOGGED, seed), folder / f"{world}-{seed}"
-    if not (run := place / "simulator").exists():
-        rm.train("MINDSim", readers.log(), run, show_progress=False)
-    if not (truth := place / "truth.npy").exists():
-        fresh = SardineReaders(world, FRESH, 10**6 + seed)
-        np.save(
-            truth, [sum(clicks.sum(axis=1) for _, clicks in fresh.visit(rule)) for rule in RULES.values()]
-        )
-    print(f"{world}, seed {seed} (synthetic data)")
-    report(np.load(truth), run, readers.vectors)
+def parse_arguments() -> argparse.Namespace:
+    parser = make_parser(__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("world", choices=list(WORLDS))
+    parser.add_argument("seed", type=int, nargs="?", default=DEFAULT_SEED, help="of the readers")
+    parser.add_argument("--logged_users", type=int, default=LOGGED_USERS, help="with 60 slates each")
+    parser.add_argument("--fresh_users", type=int, default=2000, help="whom each policy serves in the world")
+    parser.add_argument("--episodes", type=int, default=5000, help="that each policy plays in the simulator")
+    add_config_files_flag(parser)
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    logged_readers = SardineReaders(arguments.world, arguments.logged_users, arguments.seed)
+    folder = arguments.folder / f"{arguments.world}-{arguments.seed}"
+    run = folder / "simulator"
+    if not run.exists():
+        rm.train("MINDSim", logged_readers.log(), run, arguments.config_files, show_progress=False)
+    truth_file = folder / "truth.npy"
+    if not truth_file.exists():
+        np.save(truth_file, play_in_world(arguments.world, arguments.fresh_users, arguments.seed))
+    print(f"{arguments.world}, seed {arguments.seed} (synthetic data)")
+    print_report(np.load(truth_file), play_in_simulator(run, logged_readers.vectors, arguments.episodes))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]) if len(sys.argv) > 3 else 1)
+    main()

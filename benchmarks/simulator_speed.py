@@ -1,14 +1,15 @@
-"""Slates a second through the public ``step()`` of ``MINDSimVisits-v0``, beside SARDINE and the plain reference.
+"""Measure slates a second through the public ``step()`` of ``MINDSimVisits-v0``, beside SARDINE and our reference.
 
     pip install sardine-rec
     python benchmarks/simulator_speed.py RUN_FOLDER
 
 Actions are drawn beforehand. Only steps that show a slate count, and resets are in the time. Each figure comes from a
-process of its own. They take turns for some rounds, so that a slow spell of the machine hits all alike.
+new process. The figures take turns for some rounds, so that a slow spell of the machine hits all alike.
 """
 
-import functools
+import argparse
 import itertools
+import json
 import multiprocessing
 import os
 import statistics
@@ -16,161 +17,242 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from command_line import make_parser
 
-SECONDS, ROUNDS = 2, 3
-BATCHES = (256, 1024, 4096)
+# Each measurement imports torch or our package itself, so that SARDINE's processes load neither.
+
+VISITS_ENV = "MINDSimVisits-v0"
+POOL_SIZE = 100
+SLATE_SIZE = 10
+EPISODE_SLATES = 20
+EPISODE_STEPS = EPISODE_SLATES + 1  # with the reset
+MATRIX_SIZE = 2048  # large enough for torch to reach the machine's full rate
+MEMORY_USERS = 1024
+CHILD_FLAG = "--only"
+
+Step = Callable[[], int]
+"""Advances an environment, and returns the number of slates that were shown."""
 
 
-def stepper(run: str, users: int, name: str = "MINDSimVisits-v0"):
-    """An environment, and a function that steps it and counts the slates."""
-    shape = (21, users, 100) if users > 1 else (21, 100)
-    actions = itertools.cycle(np.random.default_rng(0).random(shape, np.float32).argsort()[..., :10].copy())
-    make = functools.partial(gym.make_vec, num_envs=users) if users > 1 else gym.make
-    env = make(f"recbole_mindsim:{name}", simulator=run)
+def step_one_user(env: gym.Env, actions: itertools.cycle) -> int:
+    """Show one slate, and reset ``env`` if that ends its episode."""
+    _, _, terminated, truncated, _ = env.step(next(actions))
+    if terminated or truncated:
+        env.reset()
+    return 1
+
+
+def step_batch(env: gym.vector.VectorEnv, actions: itertools.cycle) -> int:
+    """Step all users, and count those who were shown a slate. The others were only reset."""
+    observation, *_ = env.step(next(actions))
+    return np.count_nonzero(observation["slate"][:, 0])
+
+
+def make_stepper(run: str, users: int, env_id: str = VISITS_ENV) -> tuple[Any, Step]:
+    """Return a freshly reset environment, and a function that steps it with random slates."""
+    shape = (EPISODE_STEPS, users, POOL_SIZE) if users > 1 else (EPISODE_STEPS, POOL_SIZE)
+    permutations = np.random.default_rng(0).random(shape, np.float32).argsort()
+    actions = itertools.cycle(permutations[..., :SLATE_SIZE].copy())
+    if users > 1:
+        env = gym.make_vec(f"recbole_mindsim:{env_id}", num_envs=users, simulator=run)
+        step = partial(step_batch, env, actions)
+    else:
+        env = gym.make(f"recbole_mindsim:{env_id}", simulator=run)
+        step = partial(step_one_user, env, actions)
     env.reset(seed=0)
-
-    def many() -> int:
-        return np.count_nonzero(env.step(next(actions))[0]["slate"][:, 0])
-
-    def one() -> int:
-        if any(env.step(next(actions))[2:4]):
-            env.reset()
-        return 1
-
-    return env, many if users > 1 else one
+    return env, step
 
 
-def rate_of(step) -> float:
-    """Over whole episodes of 20 slates and a reset, after one that is not timed."""
-    for _ in range(21):
+def slates_per_second(step: Step, seconds: float) -> float:
+    """Time ``step`` for at least ``seconds``, over whole episodes, after one episode that is not timed."""
+    for _ in range(EPISODE_STEPS):
         step()
-    started, slates = time.perf_counter(), 0
-    while time.perf_counter() - started < SECONDS:
-        slates += sum(step() for _ in range(21))
+    slates = 0
+    started = time.perf_counter()
+    while time.perf_counter() - started < seconds:
+        slates += sum(step() for _ in range(EPISODE_STEPS))
     return slates / (time.perf_counter() - started)
 
 
-def slates(run: str, users: str, name: str = "MINDSimVisits-v0") -> float:
-    return rate_of(stepper(run, int(users), name)[1])
+def env_speed(run: str, users: int, seconds: float, env_id: str = VISITS_ENV) -> float:
+    """Return the slates a second of one of our environments."""
+    _, step = make_stepper(run, users, env_id)
+    return slates_per_second(step, seconds)
 
 
-def reference(run: str) -> float:
+def reference_speed(run: str, seconds: float) -> float:
+    """Return the slates a second of the plain reference, which the tests hold the compiled step against."""
     from recbole_mindsim.simulator.reference import ReferenceUser
     from recbole_mindsim.simulator.stored import load_simulator
 
-    simulator, rng = load_simulator(run), np.random.default_rng(0)
-    period, length = simulator.period("train"), simulator.period("train").typical_list_length(10)
+    simulator = load_simulator(run)
+    rng = np.random.default_rng(0)
+    period = simulator.period("train")
+    list_length = period.typical_list_length(SLATE_SIZE)
 
-    def episode() -> int:
-        user = ReferenceUser(simulator, period.population.take(np.arange(1)), length)
-        for _ in range(20):
-            user.show(rng.choice(period.news[0, :100], 10, replace=False).tolist(), rng)
-        return 20
+    def play_episode() -> int:
+        user = ReferenceUser(simulator, period.population.take(np.arange(1)), list_length)
+        for _ in range(EPISODE_SLATES):
+            slate = rng.choice(period.news[0, :POOL_SIZE], SLATE_SIZE, replace=False)
+            user.show(slate.tolist(), rng)
+        return EPISODE_SLATES
 
-    return rate_of(episode)
+    return slates_per_second(play_episode, seconds)
 
 
-def one_sardine(barrier) -> float:
+def one_sardine_speed(seconds: float, barrier: Any) -> float:
+    """Return the slates a second of one SARDINE environment, timed once all processes have reached ``barrier``."""
     env = gym.make("sardine:sardine/SlateTopK-Bored-v0", disable_env_checker=True)
     env.reset(seed=0)
     actions = itertools.cycle([env.action_space.sample() for _ in range(100)])
-
-    def step() -> int:
-        if any(env.step(next(actions))[2:4]):
-            env.reset()
-        return 1
-
     barrier.wait()
-    return rate_of(step)
+    return slates_per_second(partial(step_one_user, env, actions), seconds)
 
 
-def sardine(processes: str) -> float:
-    count, context = int(processes), multiprocessing.get_context("spawn")
+def sardine_speed(processes: int, seconds: float) -> float:
+    """Return the total slates a second of SARDINE in so many processes at once."""
+    context = multiprocessing.get_context("spawn")
     os.environ["OMP_NUM_THREADS"] = "1"  # for the new processes, which would otherwise fight over the cores
-    with context.Manager() as manager, context.Pool(count) as pool:
-        return sum(pool.map(one_sardine, [manager.Barrier(count)] * count, chunksize=1))
+    with context.Manager() as manager, context.Pool(processes) as pool:
+        barriers = [manager.Barrier(processes)] * processes
+        return sum(pool.map(partial(one_sardine_speed, seconds), barriers, chunksize=1))
 
 
-def share_of_matmul(run: str, users: str) -> float:
-    """The multiplications that the networks' matrix products execute, over those of a large product in torch."""
+def share_of_matmul_rate(run: str, users: int, seconds: float) -> float:
+    """Return the multiplications a second in the networks' matrix products, over those of a large product in torch."""
     import torch
     from measure import median_seconds
 
-    (env, step), square = stepper(run, int(users)), torch.randn(2048, 2048)
-    count = sum(step() for _ in range(42))
-    per_slate = sum(work.products[0] for work in env.unwrapped.episodes.works) / count
-    return per_slate * rate_of(step) / (2048**3 / median_seconds(lambda: square @ square, 7))
+    env, step = make_stepper(run, users)
+    matrix = torch.randn(MATRIX_SIZE, MATRIX_SIZE)
+    slates = sum(step() for _ in range(2 * EPISODE_STEPS))
+    # Each thread counts its multiplications in its scratch buffers.
+    multiplications = sum(buffers.products[0] for buffers in env.unwrapped.episodes.works)
+    simulator_rate = multiplications / slates * slates_per_second(step, seconds)
+    torch_rate = MATRIX_SIZE**3 / median_seconds(lambda: matrix @ matrix, repeats=7)
+    return simulator_rate / torch_rate
 
 
-def memory_growth(run: str) -> float:
-    """MiB, from 0.2 to 3 million slates."""
+def memory_growth(run: str, first_slates: int, last_slates: int) -> float:
+    """Return the MiB by which the process grows between two counts of slates."""
     import psutil
 
-    step, count, sizes = stepper(run, 1024)[1], 0, []
-    for wanted in (200_000, 3_000_000):
-        while count < wanted:
-            count += step()
+    _, step = make_stepper(run, MEMORY_USERS)
+    slates = 0
+    sizes = []
+    for checkpoint in (first_slates, last_slates):
+        while slates < checkpoint:
+            slates += step()
         sizes.append(psutil.Process().memory_info().rss / 2**20)
-    return sizes[1] - sizes[0]
+    first_size, last_size = sizes
+    return last_size - first_size
 
 
-def first_step(run: str, launched: str) -> float:
-    stepper(run, 1)[1]()
-    return time.time() - float(launched)
+def seconds_to_first_step(run: str, launch_time: float) -> float:
+    """Return the seconds from the launch of this process to the end of its first step."""
+    _, step = make_stepper(run, 1)
+    step()
+    return time.time() - launch_time
 
 
-def simulated_users(run: str) -> float:
-    """A second, files included."""
+def simulate_speed(run: str, users: int) -> float:
+    """Return the users a second of the command ``simulate``, with the writing of its files."""
     from recbole_mindsim import simulate
 
     with tempfile.TemporaryDirectory() as scratch:
-        simulate(run, 10, "content", f"{scratch}/first", show_progress=False)
+        simulate(run, 10, "content", f"{scratch}/first", show_progress=False)  # a warm-up
         started = time.perf_counter()
-        simulate(run, 20_000, "content", f"{scratch}/timed", show_progress=False)
-        return 20_000 / (time.perf_counter() - started)
+        simulate(run, users, "content", f"{scratch}/timed", show_progress=False)
+        return users / (time.perf_counter() - started)
 
 
-def apart(function, *arguments: object) -> float:
-    launched = [time.time()] if function is first_step else []
-    command = [sys.executable, __file__, "--only", function.__name__, *map(str, [*arguments, *launched])]
+def measure(function: Callable[..., float], *arguments: object) -> float:
+    """Return ``function(*arguments)`` from a new process, which runs this script with ``CHILD_FLAG``."""
+    command = [sys.executable, __file__, CHILD_FLAG, function.__name__, json.dumps(arguments)]
     return float(subprocess.check_output(command).split()[-1])
 
 
-def main(run: str) -> None:
-    import torch
-    from measure import machine
-
-    print(machine())
-    apart(simulated_users, run)  # compiles
-    rates = {users: apart(slates, run, users) for users in BATCHES}
-    print(", ".join(f"{rate:,.0f} with {users} users" for users, rate in rates.items()))
-    best = max(rates, key=rates.get)
-    figures = {
-        "one user": (slates, run, 1),
-        "one SARDINE": (sardine, 1),
-        "64 users": (slates, run, 64),
-        "SARDINE on all cores": (sardine, torch.get_num_threads()),
-        "MINDSim-v0": (slates, run, best, "MINDSim-v0"),
-        "best batch": (slates, run, best),
+def find_best_batch(arguments: argparse.Namespace) -> int:
+    """Print the speed of each batch size, and return the fastest size."""
+    speeds = {
+        users: measure(env_speed, arguments.run, users, arguments.seconds) for users in arguments.batches
     }
-    ratios = [("one user", "one SARDINE"), ("64 users", "SARDINE on all cores")]
-    figures |= {"simulate": (simulated_users, run), "first step": (first_step, run)}
-    figures["share of matmul"] = (share_of_matmul, run, best)
-    rounds = [{name: apart(*call) for name, call in figures.items()} for _ in range(ROUNDS)]
-    print(f"Medians of {ROUNDS} rounds, and their range. The best batch is {best} users.")
-    found = {name: [own[name] for own in rounds] for name in figures}
-    found |= {f"{top} / {bottom}": np.divide(found[top], found[bottom]) for top, bottom in ratios}
-    for name, own in found.items():
-        print(f"  {name:38}{statistics.median(own):12,.2f} ({min(own):,.2f} to {max(own):,.2f})")
-    print(f"The plain reference: {apart(reference, run):,.0f} slates a second")
-    print(f"Memory grows by {apart(memory_growth, run):.0f} MiB from 0.2 to 3 million slates")
+    print(", ".join(f"{speed:,.0f} with {users} users" for users, speed in speeds.items()))
+    return max(speeds, key=speeds.get)
+
+
+def measure_round(arguments: argparse.Namespace, best_batch: int, cores: int) -> dict[str, float]:
+    """Measure each figure once, and add our two ratios to SARDINE."""
+    run = arguments.run
+    seconds = arguments.seconds
+    figures = {
+        "one user": measure(env_speed, run, 1, seconds),
+        "one SARDINE": measure(sardine_speed, 1, seconds),
+        "64 users": measure(env_speed, run, 64, seconds),
+        "SARDINE on all cores": measure(sardine_speed, cores, seconds),
+        "MINDSim-v0": measure(env_speed, run, best_batch, seconds, "MINDSim-v0"),
+        "best batch": measure(env_speed, run, best_batch, seconds),
+        "simulate": measure(simulate_speed, run, arguments.simulated_users),
+        "first step": measure(seconds_to_first_step, run, time.time()),
+        "share of matmul": measure(share_of_matmul_rate, run, best_batch, seconds),
+    }
+    for numerator, denominator in (("one user", "one SARDINE"), ("64 users", "SARDINE on all cores")):
+        figures[f"{numerator} / {denominator}"] = figures[numerator] / figures[denominator]
+    return figures
+
+
+def print_report(arguments: argparse.Namespace) -> None:
+    """Make all measurements, and print them."""
+    import torch
+    from measure import describe_machine
+
+    print(describe_machine())
+    measure(simulate_speed, arguments.run, arguments.simulated_users)  # this compiles the step
+    best_batch = find_best_batch(arguments)
+    rounds = [measure_round(arguments, best_batch, torch.get_num_threads()) for _ in range(arguments.rounds)]
+    print(f"Medians of {arguments.rounds} rounds, and their range. The best batch is {best_batch} users.")
+    for name in rounds[0]:
+        values = [figures[name] for figures in rounds]
+        print(f"  {name:38}{statistics.median(values):12,.2f} ({min(values):,.2f} to {max(values):,.2f})")
+
+    print(
+        f"The plain reference: {measure(reference_speed, arguments.run, arguments.seconds):,.0f} slates a second"
+    )
+    first_slates, last_slates = arguments.memory_slates
+    growth = measure(memory_growth, arguments.run, first_slates, last_slates)
+    print(
+        f"Memory grows by {growth:.0f} MiB from {first_slates / 1e6:g} to {last_slates / 1e6:g} million slates"
+    )
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = make_parser(__doc__)
+    parser.add_argument("run")
+    parser.add_argument("--seconds", type=float, default=2, help="of each measurement of slates a second")
+    parser.add_argument("--rounds", type=int, default=3, help="the measurements of each figure")
+    parser.add_argument(
+        "--batches", type=int, nargs="+", default=[256, 1024, 4096], help="numbers of users to try"
+    )
+    parser.add_argument("--simulated_users", type=int, default=20_000, help="for the command simulate")
+    parser.add_argument(
+        "--memory_slates", type=int, nargs=2, default=[200_000, 3_000_000], help="at which memory is read"
+    )
+    return parser.parse_args()
+
+
+def main() -> None:
+    if sys.argv[1:2] == [CHILD_FLAG]:
+        function_name, encoded_arguments = sys.argv[2:]
+        print(globals()[function_name](*json.loads(encoded_arguments)))
+    else:
+        print_report(parse_arguments())
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--only":
-        print(globals()[sys.argv[2]](*sys.argv[3:]))
-    else:
-        main(*sys.argv[1:])
+    main()

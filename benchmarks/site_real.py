@@ -2,76 +2,166 @@
 
     python benchmarks/site_real.py RUN
 
-The test days' lists are replayed, with appeal from earlier events alone. Then the same readers run free on the site.
+The test days' impressions are replayed for their simulated readers. An article's appeal, which is what its recent
+popularity adds to its logit, comes from earlier events alone. Then the same readers run free on the site.
 """
 
-import sys
+import argparse
 import tempfile
+from typing import Any
 
 import numpy as np
+from command_line import make_parser
+from policy_order import BOOTSTRAP_DRAWS
 from scipy.stats import variation
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.ragged import positions
+from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.simulator.logged import logged_users
 from recbole_mindsim.simulator.replay import Borrowed, popularity_logits, shuffled, simulated_labels
+from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.studies.compare.site_tally import gini
 
-run, rng = rm.load(sys.argv[1]), np.random.default_rng(0)
-simulator, data = load_simulator(run), run.restore(run.own_split())[1]
-log, rows = data.log, data.split.rows("test")
-rows = rows[np.lexsort((log.time[rows], log.reader[rows]))]
-(readers, user), lists = np.unique(log.reader[rows], return_inverse=True), log.candidates.take(rows)
-news, owner, real = lists.values, user[lists.owners()], log.labels.take(rows)
 
-appeal = popularity_logits(simulator, data, news[:, None], log.time[rows][lists.owners()])[:, 0]
-ranks = np.empty(len(news), int)
-ranks[lists.order(-appeal - rng.gumbel(size=len(news)))] = positions(lists.lengths)
-clicks = {
-    "simulated": simulated_labels(
-        simulator, data, logged_users(simulator.user_model, data, readers), Borrowed(user, rows), rng
-    ).values,
-    "by appeal alone": ranks < real.sums()[lists.owners()],
-    "at random": shuffled(real, rng).values,
-}
+class Replay:
+    """The test days' impressions, sorted by reader and time.
+
+    A *showing* is one candidate of one impression. Every array of clicks here has an entry for each showing.
+    """
+
+    def __init__(self, simulator: Simulator, dataset: NewsDataset) -> None:
+        self.simulator = simulator
+        self.dataset = dataset
+        log = dataset.log
+        test_rows = dataset.split.rows("test")
+        self.rows = test_rows[np.lexsort((log.time[test_rows], log.reader[test_rows]))]
+        self.readers, self.reader_of_impression = np.unique(log.reader[self.rows], return_inverse=True)
+        self.candidates = log.candidates.take(self.rows)
+        self.real_labels = log.labels.take(self.rows)
+        self.article_of_showing = self.candidates.values
+        self.impression_of_showing = self.candidates.owners()
+        self.reader_of_showing = self.reader_of_impression[self.impression_of_showing]
+
+    def clicks_by_appeal(self, rng: np.random.Generator) -> np.ndarray:
+        """Draw as many clicks on each impression as it really had, by the articles' appeal alone."""
+        articles = self.article_of_showing
+        times = self.dataset.log.time[self.rows][self.impression_of_showing]
+        appeal = popularity_logits(self.simulator, self.dataset, articles[:, None], times)[:, 0]
+        # The best few under Gumbel noise are a sample from the softmax, without replacement.
+        order = self.candidates.order(-appeal - rng.gumbel(size=len(articles)))
+        ranks = np.empty(len(articles), int)
+        ranks[order] = positions(self.candidates.lengths)
+        return ranks < self.real_labels.sums()[self.impression_of_showing]
+
+    def simulated_clicks(self, rng: np.random.Generator) -> np.ndarray:
+        """Draw the clicks of the simulated readers, who go through their real impressions in order."""
+        population = logged_users(self.simulator.user_model, self.dataset, self.readers)
+        impressions = Borrowed(self.reader_of_impression, self.rows)
+        return simulated_labels(self.simulator, self.dataset, population, impressions, rng).values
+
+    def section_mixes(self, clicks: np.ndarray) -> np.ndarray:
+        """Return [readers, sections]: each reader's clicks by section, scaled to unit length."""
+        section_of_article = self.dataset.log.topics
+        section_count = section_of_article.max() + 1
+        cells = self.reader_of_showing * section_count + section_of_article[self.article_of_showing]
+        counts = np.bincount(cells, clicks, len(self.readers) * section_count)
+        return unit(counts.reshape(len(self.readers), section_count))
+
+    def agreement(self, clicks: np.ndarray, reader_weights: np.ndarray, min_showings: int) -> np.ndarray:
+        """Return three measures of how ``clicks`` agree with the real ones, with each reader counted by their weight.
+
+        They are the correlation of articles' click-through rates, the mean cosine between a reader's two mixes of
+        sections, and the Gini coefficient of clicks over articles less the real one.
+        """
+        articles = self.article_of_showing
+        real_clicks = self.real_labels.values
+        showing_weights = reader_weights[self.reader_of_showing]
+        showings = np.bincount(articles, showing_weights)
+        click_counts = np.bincount(articles, showing_weights * clicks)
+        real_click_counts = np.bincount(articles, showing_weights * real_clicks)
+
+        is_often_shown = np.bincount(articles) >= min_showings
+        rates = click_counts[is_often_shown] / showings[is_often_shown]
+        real_rates = real_click_counts[is_often_shown] / showings[is_often_shown]
+        correlation = np.corrcoef(rates, real_rates)[0, 1]
+
+        cosines = (self.section_mixes(clicks) * self.section_mixes(real_clicks)).sum(axis=1)
+        mean_cosine = np.average(cosines, weights=reader_weights)
+        gini_difference = gini(click_counts[showings > 0]) - gini(real_click_counts[showings > 0])
+        return np.array([correlation, mean_cosine, gini_difference])
 
 
-def figures(clicked: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """``weights`` count each reader."""
-    shown = np.bincount(news, weights[owner])
-    ours, theirs = (np.bincount(news, weights[owner] * own) for own in (clicked, real.values))
-    often = np.bincount(news) >= 100
-    cells, shape = owner * (log.topics.max() + 1) + log.topics[news], (len(readers), log.topics.max() + 1)
-    mixes = [unit(np.bincount(cells, own, np.prod(shape)).reshape(shape)) for own in (clicked, real.values)]
-    rates = np.corrcoef(ours[often] / shown[often], theirs[often] / shown[often])[0, 1]
-    return np.array(
-        [
-            rates,
-            np.average((mixes[0] * mixes[1]).sum(axis=1), weights=weights),
-            gini(ours[shown > 0]) - gini(theirs[shown > 0]),
-        ]
+def print_replay(replay: Replay, resamples: int, min_showings: int, rng: np.random.Generator) -> None:
+    """Print how simulated clicks, and those of two controls, agree with the real ones."""
+    clicks_by_appeal = replay.clicks_by_appeal(rng)
+    clicks_by_source = {
+        "simulated": replay.simulated_clicks(rng),
+        "by appeal alone": clicks_by_appeal,
+        "at random": shuffled(replay.real_labels, rng).values,
+    }
+    # The first row counts each reader once. The other rows are a Poisson bootstrap over readers.
+    reader_count = len(replay.readers)
+    weight_rows = np.vstack([np.ones(reader_count), rng.poisson(1, (resamples, reader_count))])
+    measures = {}
+    for source, clicks in clicks_by_source.items():
+        measures[source] = np.array(
+            [replay.agreement(clicks, weights, min_showings) for weights in weight_rows]
+        )
+    measures["simulated, less by appeal"] = measures["simulated"] - measures["by appeal alone"]
+
+    print(
+        "The correlation of articles' click rates; the cosine of each reader's sections; the Gini less the real one"
     )
+    for source, table in measures.items():
+        estimates = [intervals.around(value, np.std(resampled), np.inf) for value, *resampled in table.T]
+        print(f"{source:26}", *(f"{estimate:.3f}" for estimate in estimates))
+    real_click_counts = np.bincount(replay.article_of_showing, replay.real_labels.values)
+    was_shown = np.bincount(replay.article_of_showing) > 0
+    print(f"The real Gini is {gini(real_click_counts[was_shown]):.3f}")
 
 
-weights = np.vstack([np.ones(len(readers)), rng.poisson(1, (100, len(readers)))])
-found = {name: np.array([figures(own, each) for each in weights]) for name, own in clicks.items()}
-found["simulated, less by appeal"] = found["simulated"] - found["by appeal alone"]
-print(
-    "The correlation of articles' click rates; the cosine of each reader's sections; the Gini less the real one"
-)
-for name, own in found.items():
-    print(f"{name:26}", *(f"{intervals.around(column[0], column[1:].std(), np.inf):.3f}" for column in own.T))
-print(f"The real Gini is {gini(np.bincount(news, real.values)[np.bincount(news) > 0]):.3f}")
+def print_free_run(run: Any, simulator: Simulator, rng: np.random.Generator) -> None:
+    """Print how unevenly clicks are spread over readers: in the log, and on the site under two policies."""
+    logged = simulator.period("test").requests
+    with tempfile.TemporaryDirectory() as scratch:
+        readers = rm.compare(
+            run, "random,popular", days=logged.days, output=scratch, show_progress=False
+        ).readers
+    clicks_by_source = {"real": logged.totals("clicks", logged.days)}
+    for policy, clicks in readers[readers.clicks > 0].groupby("policy").clicks:
+        clicks_by_source[policy] = clicks.to_numpy()
 
-logged = simulator.period("test").requests
-with tempfile.TemporaryDirectory() as folder:
-    free = rm.compare(run, "random,popular", days=logged.days, output=folder, show_progress=False).readers
-totals = {"real": logged.totals("clicks", logged.days)} | {
-    name: own.to_numpy() for name, own in free[free.clicks > 0].groupby("policy").clicks
-}
-for name, own in totals.items():
-    spread = intervals.from_draws(variation(own), variation(rng.choice(own, (300, len(own))), axis=1))
-    print(f"{name}: {own.mean():.1f} clicks a reader who clicks, with a deviation of {spread:.2f} of that")
+    for source, clicks in clicks_by_source.items():
+        resampled = rng.choice(clicks, (BOOTSTRAP_DRAWS, len(clicks)))
+        spread = intervals.from_draws(variation(clicks), variation(resampled, axis=1))
+        print(
+            f"{source}: {clicks.mean():.1f} clicks a reader who clicks, with a deviation of {spread:.2f} of that"
+        )
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = make_parser(__doc__)
+    parser.add_argument("run")
+    parser.add_argument(
+        "--resamples", type=int, default=100, help="of the readers, for the replay's intervals"
+    )
+    parser.add_argument("--min_showings", type=int, default=100, help="of an article whose click rate counts")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    run = rm.load(arguments.run)
+    simulator = load_simulator(run)
+    _, dataset = run.restore(run.own_split())
+    rng = np.random.default_rng(0)
+    print_replay(Replay(simulator, dataset), arguments.resamples, arguments.min_showings, rng)
+    print_free_run(run, simulator, rng)
+
+
+if __name__ == "__main__":
+    main()

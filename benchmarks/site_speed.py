@@ -1,44 +1,79 @@
-"""The site's speed and memory, against the bare step of ``MINDSimVisits-v0``.
+"""Measure the site's speed and memory under the policy ``popular``, against the bare step of ``MINDSimVisits-v0``.
 
 python benchmarks/site_speed.py RUN
 """
 
-import resource
-import sys
+import argparse
 import time
 
 import gymnasium as gym
 import numpy as np
+from command_line import make_parser
+from processes import peak_memory_gib
 
 from recbole_mindsim.core.resolve import defaults, resolve
 from recbole_mindsim.rl.policy import open_policy
+from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.studies.compare.arms import Arm
 from recbole_mindsim.studies.compare.site import RealLog, SiteSettings, play_arm
 
-simulator, seconds = load_simulator(sys.argv[1]), {}
-env = gym.make_vec("MINDSimVisits-v0", 1024, simulator=simulator, split="test", user_source="log")
-env.reset(seed=0)
-actions, started = np.tile(np.arange(10), (1024, 1)), time.perf_counter()
-bare = sum(env.step(actions)[4]["_time"].sum() for _ in range(200)) / (time.perf_counter() - started)
-print(f"MINDSimVisits-v0: {bare:,.0f} slates a second")
-settings = resolve(SiteSettings, defaults(), {"split": "test", "show_progress": False})
-for readers in (100, 10_000, 100_000):
+BARE_USERS = 1024
+SLATE_SIZE = 10
+FEWEST_READERS = 100
+
+
+def bare_slates_per_second(simulator: Simulator, steps: int) -> float:
+    """Return the speed of the environment alone, whose users all get the first articles of their pools."""
+    env = gym.make_vec("MINDSimVisits-v0", BARE_USERS, simulator=simulator, split="test", user_source="log")
+    env.reset(seed=0)
+    actions = np.tile(np.arange(SLATE_SIZE), (BARE_USERS, 1))
+    slates = 0
     started = time.perf_counter()
-    slates = (
-        play_arm(
-            simulator, RealLog(), settings, "popular", Arm(open_policy("popular"), 0, "popular"), readers
-        )
-        .readers["slates"]
-        .sum()
-    )
-    seconds[readers], peak = (
-        time.perf_counter() - started,
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
-    )
-    speed = slates / seconds[readers]
+    for _ in range(steps):
+        *_, info = env.step(actions)
+        slates += info[
+            "_time"
+        ].sum()  # Gymnasium's mask of the users who have a time, and so were shown a slate
+    return slates / (time.perf_counter() - started)
+
+
+def time_site(simulator: Simulator, readers: int, bare_speed: float) -> float:
+    """Play a week of the site for so many ``readers``. Print its figures, and return its seconds."""
+    settings = resolve(SiteSettings, defaults(), {"split": "test", "show_progress": False})
+    started = time.perf_counter()
+    arm = Arm(open_policy("popular"), 0, "popular")
+    outcome = play_arm(simulator, RealLog(), settings, "popular", arm, readers)
+    seconds = time.perf_counter() - started
+    speed = outcome.readers["slates"].sum() / seconds
     print(
-        f"{readers:,} readers for a week: {seconds[readers]:.1f} s, "
-        f"{speed:,.0f} slates a second ({speed / bare:.2f} of that), {peak:.1f} GiB"
+        f"{readers:,} readers for a week: {seconds:.1f} s, "
+        f"{speed:,.0f} slates a second ({speed / bare_speed:.2f} of that), {peak_memory_gib():.1f} GiB"
     )
-print(f"Ten times the readers take {seconds[100_000] / seconds[10_000]:.1f} times as long")
+    return seconds
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = make_parser(__doc__)
+    parser.add_argument("run")
+    parser.add_argument(
+        "--readers", type=int, default=100_000, help="of the largest site; another has a tenth"
+    )
+    parser.add_argument("--steps", type=int, default=200, help="of the bare environment")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    simulator = load_simulator(arguments.run)
+    bare_speed = bare_slates_per_second(simulator, arguments.steps)
+    print(f"MINDSimVisits-v0: {bare_speed:,.0f} slates a second")
+    # The smallest site goes first, so that it pays for any compiling, and because peak memory only rises.
+    time_site(simulator, FEWEST_READERS, bare_speed)
+    tenth_seconds = time_site(simulator, arguments.readers // 10, bare_speed)
+    whole_seconds = time_site(simulator, arguments.readers, bare_speed)
+    print(f"Ten times the readers take {whole_seconds / tenth_seconds:.1f} times as long")
+
+
+if __name__ == "__main__":
+    main()

@@ -2,148 +2,232 @@
 
     python benchmarks/visit_truth.py FOLDER [--twin]
 
-It learns from three weeks of the world's log. The same policies then play its last week in both.
+It learns from three weeks of the world's log. The same policies then play its last week in both. The log and the
+simulator are kept in FOLDER, and a later call uses them whatever its flags say.
 """
 
+import argparse
 import itertools
-import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from scipy.stats import kendalltau
-from worlds.visit_world import VisitWorld, VisitWorldSettings, write_visit_world
-from worlds.world import START
+from command_line import add_config_files_flag, make_parser
+from policy_order import kendall_tau
+from true_world import (
+    OBSERVED_HISTORY_LENGTH,
+    SLATE_SIZE,
+    SPLIT_SETTINGS,
+    TEST_DAYS,
+    TEST_END,
+    TEST_START,
+    add_world_flags,
+    world_settings,
+)
+from worlds.visit_world import ReaderStates, VisitWorld, write_visit_world
+from worlds.world import CLICKED
 
 import recbole_mindsim as rm
-from recbole_mindsim.data.log import DAY
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.slates import best_slates, unit
 from recbole_mindsim.simulator.stored import load_simulator
 
-WORLD = VisitWorldSettings(days=29, seed=2027, twin="--twin" in sys.argv)
-CUTS = {"valid_start": "2024-01-22", "test_start": "2024-01-23"}
-USERS = 1500
-WEIGHTS = list(itertools.product((0, 1, 3), (-1, 0, 1, 3)))
-"""Of likeness to what the user has read, and of how long a read the title promises. (0, 0) is random."""
+Weights = tuple[int, int]
+"""A policy's weights on an article's similarity to what the user has read, and on its expected reading time."""
+ALL_WEIGHTS: list[Weights] = list(itertools.product((0, 1, 3), (-1, 0, 1, 3)))
+RANDOM_WEIGHTS = (0, 0)
+SCORE_NOISE = 0.5
+BAIT_STUDY_USER_FACTOR = 4  # the effect of bait is small, so it is measured on more users
 
 
-class Rule:
-    """A policy that sees the same in the simulator and in the world."""
+class WeightedPolicy:
+    """Scores articles by a weighted sum of two signals. It sees the same in the simulator and in the world."""
 
-    def __init__(self, simulator: Simulator, weights: tuple[int, int], histories: np.ndarray) -> None:
-        vectors, self.weights = simulator.catalogue.news_vectors, weights
-        self.vectors, self.lengths = unit(vectors), vectors @ simulator.reading.by_text
-        self.tastes, self.rng = self.vectors[histories].sum(axis=1), np.random.default_rng(0)
+    def __init__(self, simulator: Simulator, weights: Weights, histories: np.ndarray) -> None:
+        """``histories`` [users, clicks] has article numbers, padded with 0."""
+        news_vectors = simulator.catalogue.news_vectors
+        self.similarity_weight, self.reading_weight = weights
+        self.unit_vectors = unit(news_vectors)
+        self.log_reading_lengths = news_vectors @ simulator.reading.by_text
+        self.profiles = self.unit_vectors[histories].sum(axis=1)
+        self.rng = np.random.default_rng(0)
 
-    def read(self, rows: np.ndarray, clicks: np.ndarray) -> None:
-        self.tastes[rows] += self.vectors[clicks].sum(axis=1)
+    def record_clicks(self, rows: np.ndarray, clicked_articles: np.ndarray) -> None:
+        """Add ``clicked_articles`` [rows, slate], with 0 where there was no click, to the users' profiles."""
+        self.profiles[rows] += self.unit_vectors[clicked_articles].sum(axis=1)
 
-    def scores(self, rows: np.ndarray, pools: np.ndarray, shown: np.ndarray) -> np.ndarray:
-        signals = np.einsum("uns,us->un", self.vectors[pools], self.tastes[rows]), self.lengths[pools]
-        scaled = (own / (own.std(axis=1, keepdims=True) + 1e-9) for own in signals)
-        luck = 0.5 * self.rng.standard_normal(pools.shape)
-        return sum(weight * own for weight, own in zip(self.weights, scaled, strict=True)) + luck - shown
-
-
-def in_simulator(simulator: Simulator, weights: tuple[int, int], split: str) -> tuple[np.ndarray, np.ndarray]:
-    """The clicks and the slates of each user's week."""
-    env = gym.make_vec("MINDSimVisits-v0", USERS, simulator=simulator, split=split, user_source="log", days=7)
-    rule, rows = Rule(simulator, weights, env.reset(seed=0)[0]["history"]), np.arange(USERS)
-
-    def act(seen: dict) -> np.ndarray:
-        rule.read(rows, seen["slate"] * seen["clicks"])
-        return best_slates(rule.scores(rows, seen["pool"], seen["shown"]), 10)
-
-    rollout = roll_out(env, rm.Policy(act, env), 0)
-    return rollout.returns, np.bincount(rollout.steps["user"])
+    def scores(self, rows: np.ndarray, pools: np.ndarray, times_shown: np.ndarray) -> np.ndarray:
+        """Score ``pools`` [rows, pool] for the users ``rows``. Each earlier showing of an article costs it 1."""
+        similarity = np.einsum("uns,us->un", self.unit_vectors[pools], self.profiles[rows])
+        similarity_term = self.similarity_weight * scale_rows(similarity)
+        reading_term = self.reading_weight * scale_rows(self.log_reading_lengths[pools])
+        noise = SCORE_NOISE * self.rng.standard_normal(pools.shape)
+        return similarity_term + reading_term + noise - times_shown
 
 
-def in_world(simulator: Simulator, weights: tuple[int, int]) -> np.ndarray:
-    """Of those who come at all."""
-    world, rng, start = VisitWorld(WORLD), np.random.default_rng(0), START + 22 * DAY
-    lives, histories = world.new_lives(USERS, start, rng)
-    rule, clicks = Rule(simulator, weights, histories.fixed_width(5)), np.zeros(USERS)
-    comes = lives.time < start + 7 * DAY
+def scale_rows(values: np.ndarray) -> np.ndarray:
+    """Divide each row of ``values`` by its standard deviation."""
+    return values / (values.std(axis=1, keepdims=True) + 1e-9)
 
-    def policy(lives, rows: np.ndarray, pools: np.ndarray) -> np.ndarray:
-        shown = lives.ignored[rows[:, None], pools]
-        return rule.scores(rows, pools, np.where(shown < 0, np.inf, shown))
 
-    for step in world.play(lives, policy, start + 7 * DAY, rng):
-        rule.read(step.rows, step.slates * step.clicked)
-        clicks[step.rows] += step.clicked.sum(axis=1)
+class SimulatedWeek(NamedTuple):
+    """The clicks and the slates of each simulated user in a week."""
+
+    clicks: np.ndarray
+    slates: np.ndarray
+
+
+def make_week_env(simulator: Simulator, users: int, split: str) -> gym.vector.VectorEnv:
+    """Return an environment in which logged users live through a week of the days ``split``."""
+    return gym.make_vec(
+        "MINDSimVisits-v0", users, simulator=simulator, split=split, user_source="log", days=TEST_DAYS
+    )
+
+
+def play_in_simulator(simulator: Simulator, weights: Weights, users: int, split: str) -> SimulatedWeek:
+    """Let the policy with ``weights`` serve a week in the simulator."""
+    env = make_week_env(simulator, users, split)
+    first_observation, _ = env.reset(seed=0)
+    policy = WeightedPolicy(simulator, weights, first_observation["history"])
+    rows = np.arange(users)
+
+    def choose_slates(observation: dict) -> np.ndarray:
+        policy.record_clicks(rows, observation["slate"] * observation["clicks"])
+        return best_slates(policy.scores(rows, observation["pool"], observation["shown"]), SLATE_SIZE)
+
+    rollout = roll_out(env, rm.Policy(choose_slates, env), 0)
+    return SimulatedWeek(rollout.returns, np.bincount(rollout.steps["user"]))
+
+
+def play_in_world(world: VisitWorld, simulator: Simulator, weights: Weights, users: int) -> np.ndarray:
+    """Let the policy with ``weights`` serve the world's test week. Return the clicks of each reader who comes.
+
+    The policy takes its news vectors and its expected reading times from ``simulator``.
+    """
+    rng = np.random.default_rng(0)
+    readers, histories = world.new_readers(users, TEST_START, rng)
+    policy = WeightedPolicy(simulator, weights, histories.fixed_width(OBSERVED_HISTORY_LENGTH))
+    comes = readers.time < TEST_END
+
+    def score_pools(readers: ReaderStates, rows: np.ndarray, pools: np.ndarray) -> np.ndarray:
+        times_ignored = readers.times_ignored[rows[:, None], pools]
+        return policy.scores(rows, pools, np.where(times_ignored == CLICKED, np.inf, times_ignored))
+
+    clicks = np.zeros(users)
+    for reaction in world.play(readers, score_pools, TEST_END, rng):
+        policy.record_clicks(reaction.rows, reaction.slates * reaction.clicked)
+        clicks[reaction.rows] += reaction.clicked.sum(axis=1)
     return clicks[comes]
 
 
-def print_effects(simulator: Simulator) -> None:
-    """Of showing no bait, against showing any news. The simulator is not told which is bait."""
-    bait, visits = VisitWorld(WORLD).bait, []
-    env = gym.make_vec(
-        "MINDSimVisits-v0", 4 * USERS, simulator=simulator, split="test", user_source="log", days=7
+def simulated_gain_without_bait(simulator: Simulator, is_bait: np.ndarray, users: int) -> intervals.Estimate:
+    """Return the relative gain in visits from showing no bait, against random slates, in the simulator.
+
+    ``is_bait`` is indexed by article number. Only the policy knows it, and the simulator is not told.
+    """
+    env = make_week_env(simulator, users, "test")
+
+    def any_articles(observation: dict) -> np.ndarray:
+        return np.tile(np.arange(SLATE_SIZE), (users, 1))  # pools are shuffled, so these are random
+
+    def no_bait(observation: dict) -> np.ndarray:
+        return np.argsort(is_bait[observation["pool"]], kind="stable")[:, :SLATE_SIZE]
+
+    baseline = roll_out(env, rm.Policy(any_articles, env), 0)
+    treated = roll_out(env, rm.Policy(no_bait, env), 0)
+    baseline_visits = np.bincount(baseline.steps["user"], baseline.steps["visit_ended"])
+    treated_visits = np.bincount(treated.steps["user"], treated.steps["visit_ended"])
+    gain, _ = intervals.over_users_and_responses(
+        treated_visits - baseline_visits, treated.user, treated.response, baseline_visits
     )
-    for weight in (0, 1):
-        rollout = roll_out(
-            env,
-            rm.Policy(
-                lambda seen, by=weight: np.argsort(by * bait[seen["pool"]], kind="stable")[:, :10], env
-            ),
-            0,
-        )
-        visits.append(np.bincount(rollout.steps["user"], rollout.steps["visit_ended"]))
-    gain = intervals.over_users_and_responses(
-        visits[1] - visits[0], rollout.user, rollout.response, visits[0]
-    )[0]
-    world, true = VisitWorld(WORLD), []
-    for weight in (0, 1):
-        rng = np.random.default_rng(0)
-        lives, count = world.new_lives(4 * USERS, START + 22 * DAY, rng)[0], np.zeros(4 * USERS)
-        for step in world.play(
-            lives,
-            lambda _, __, pools, by=weight, rng=rng: rng.random(pools.shape) - by * bait[pools],
-            START + 29 * DAY,
-            rng,
-        ):
-            count[step.rows] += step.visit_ended
-        true.append(count)
-    print(
-        f"Visits gained without bait: simulated {gain:+.1%}, world {intervals.ratio(true[1] - true[0], true[0]):+.1%}"
-    )
+    return gain
 
 
-def main(folder: Path) -> None:
-    if not (run := folder / "simulator").exists():
-        write_visit_world(folder / "log", WORLD)
-        rm.train("MINDSim", folder / "log", run, gan_steps=0, epochs=3, show_progress=False, **CUTS)
-    print_effects(simulator := load_simulator(run))
-    simulated, true = {}, {}
-    for weights in WEIGHTS:
-        simulated[weights], true[weights] = (
-            in_simulator(simulator, weights, "test")[0],
-            in_world(simulator, weights),
-        )
-    for weights in WEIGHTS:
-        cells = (
-            f"{intervals.mean(own[weights]):.1f} ({own[weights].mean() / own[0, 0].mean() - 1:+.0%})"
-            for own in (simulated, true)
-        )
-        print(f"  {weights!s:9}simulator {next(cells)}, world {next(cells)}", flush=True)
-
-    def tau(pick) -> float:
-        tables = (np.array(list(own.values())) for own in (simulated, true))
-        return kendalltau(*(own[:, pick(own.shape[1])].mean(axis=1) for own in tables))[0]
-
+def visits_in_world(world: VisitWorld, users: int, avoids_bait: bool) -> np.ndarray:
+    """Return each reader's number of visits in the world's test week, under random slates with or without bait."""
     rng = np.random.default_rng(0)
-    draws = [tau(lambda count: rng.integers(count, size=count)) for _ in range(300)]
-    print(f"tau {intervals.from_draws(tau(np.arange), draws):.2f}")
-    trials = {weights: in_simulator(simulator, weights, "train") for weights in WEIGHTS if weights[0]}
-    patient = max(trials, key=lambda weights: trials[weights][0].sum())
-    greedy = max(trials, key=lambda weights: trials[weights][0].sum() / trials[weights][1].sum())
+    readers, _ = world.new_readers(users, TEST_START, rng)
+
+    def score_pools(readers: ReaderStates, rows: np.ndarray, pools: np.ndarray) -> np.ndarray:
+        scores = rng.random(pools.shape)
+        return scores - world.bait[pools] if avoids_bait else scores
+
+    visits = np.zeros(users)
+    for reaction in world.play(readers, score_pools, TEST_END, rng):
+        visits[reaction.rows] += reaction.visit_ended
+    return visits
+
+
+def print_effect_of_bait(world: VisitWorld, simulator: Simulator, users: int) -> None:
+    """Print the visits that are gained by showing no bait, in the simulator and in the world."""
+    simulated_gain = simulated_gain_without_bait(simulator, world.bait, users)
+    baseline_visits = visits_in_world(world, users, avoids_bait=False)
+    treated_visits = visits_in_world(world, users, avoids_bait=True)
+    true_gain = intervals.ratio(treated_visits - baseline_visits, baseline_visits)
+    print(f"Visits gained without bait: simulated {simulated_gain:+.1%}, world {true_gain:+.1%}")
+
+
+def describe_clicks(clicks: dict[Weights, np.ndarray], weights: Weights) -> str:
+    """Return a policy's mean clicks with their interval, and its gain over the random policy."""
+    gain = clicks[weights].mean() / clicks[RANDOM_WEIGHTS].mean() - 1
+    return f"{intervals.mean(clicks[weights]):.1f} ({gain:+.0%})"
+
+
+def print_gain_from_patience(
+    simulator: Simulator, true_clicks: dict[Weights, np.ndarray], users: int
+) -> None:
+    """Print whether the policy that the simulator picks for the long term beats its greedy pick in the world."""
+    weeks = {}
+    for weights in ALL_WEIGHTS:
+        similarity_weight, _ = weights
+        if similarity_weight:
+            weeks[weights] = play_in_simulator(simulator, weights, users, "train")
+    patient = max(weeks, key=lambda weights: weeks[weights].clicks.sum())
+    greedy = max(weeks, key=lambda weights: weeks[weights].clicks.sum() / weeks[weights].slates.sum())
     print(f"Chosen on the training days for a week's clicks: {patient}; for clicks a slate: {greedy}")
-    print(f"In the world the first earns {intervals.ratio(true[patient], true[greedy]):.2f} of the second")
+    ratio = intervals.ratio(true_clicks[patient], true_clicks[greedy])
+    print(f"In the world the first earns {ratio:.2f} of the second")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = make_parser(__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--users", type=int, default=1500, help="the readers whom each policy serves")
+    parser.add_argument("--epochs", type=int, default=3, help="of the simulator's click model")
+    add_world_flags(parser)
+    add_config_files_flag(parser)
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    settings = world_settings(arguments)
+    log_folder = arguments.folder / "log"
+    run = arguments.folder / "simulator"
+    if not run.exists():
+        write_visit_world(log_folder, settings)
+        training = {"gan_steps": 0, "epochs": arguments.epochs, "show_progress": False, **SPLIT_SETTINGS}
+        rm.train("MINDSim", log_folder, run, arguments.config_files, **training)
+    simulator = load_simulator(run)
+    world = VisitWorld(settings)
+    print_effect_of_bait(world, simulator, BAIT_STUDY_USER_FACTOR * arguments.users)
+
+    simulated_clicks = {}
+    true_clicks = {}
+    for weights in ALL_WEIGHTS:
+        simulated_clicks[weights] = play_in_simulator(simulator, weights, arguments.users, "test").clicks
+        true_clicks[weights] = play_in_world(world, simulator, weights, arguments.users)
+    for weights in ALL_WEIGHTS:
+        simulated_cell = describe_clicks(simulated_clicks, weights)
+        true_cell = describe_clicks(true_clicks, weights)
+        print(f"  {weights!s:9}simulator {simulated_cell}, world {true_cell}", flush=True)
+    tau = kendall_tau(np.array(list(simulated_clicks.values())), np.array(list(true_clicks.values())))
+    print(f"tau {tau:.2f}")
+    print_gain_from_patience(simulator, true_clicks, arguments.users)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -1,4 +1,4 @@
-"""A model of your own. From the folder that holds this file:
+"""This is a complete model of your own. Run it from the folder that holds this file:
 
 recbole-mindsim benchmark --models=own_model:Recency,CAUM --half_life=10
 """
@@ -9,22 +9,27 @@ from recbole_mindsim import Batch, NewsRecommender, Settings
 
 
 class RecencySettings(Settings):
-    half_life: float = 20.0  # in clicks
+    """Each field here becomes a setting, and a flag of every command."""
+
+    half_life: float = 20.0  # a click's weight halves with so many later clicks
 
 
 class Recency(NewsRecommender):
-    """Scores a candidate by its likeness to the history, where later clicks count for more."""
+    """Scores a candidate by its similarity to the history, in which later clicks count for more."""
 
     settings: RecencySettings
 
     def __init__(self, config, dataset):
         super().__init__(config, dataset)
+        # This learns a weight for each dimension of the news vectors.
         self.importance = torch.nn.Parameter(torch.full([self.settings.embedding_size], 0.1))
 
     def score(self, batch: Batch) -> torch.Tensor:
-        present = batch.history > 0
-        age = present.sum(dim=1, keepdim=True) - present.cumsum(dim=1)
-        weights = present * 0.5 ** (age / self.settings.half_life)
-        user = (weights[..., None] * self.news(batch.history)).sum(dim=1)
-        user = user / weights.sum(dim=1, keepdim=True).clamp(min=1)
-        return (self.news(batch.candidates) * (user * self.importance)[:, None]).sum(dim=2)
+        """Return the scores [impressions, candidates]. ``batch.history`` is [impressions, clicks], padded with 0."""
+        is_click = batch.history > 0
+        later_clicks = is_click.sum(dim=1, keepdim=True) - is_click.cumsum(dim=1)
+        weights = is_click * 0.5 ** (later_clicks / self.settings.half_life)
+        weighted_sum = (weights[..., None] * self.news(batch.history)).sum(dim=1)
+        user_vectors = weighted_sum / weights.sum(dim=1, keepdim=True).clamp(min=1)
+        queries = user_vectors * self.importance
+        return (self.news(batch.candidates) * queries[:, None]).sum(dim=2)

@@ -3,7 +3,7 @@
 python examples/own_recommender.py saved/mindsim
 """
 
-import sys
+import argparse
 from collections import Counter
 
 import numpy as np
@@ -12,46 +12,70 @@ from sklearn.linear_model import SGDClassifier
 
 import recbole_mindsim as rm
 
+PRIOR_SHOWINGS = 15  # an article starts as if it had had one click in so many showings
+TYPICAL_LOG_AGE = 3  # about 20 hours
+SCORE_NOISE = 0.1  # so that new articles get shown
+
 
 class ClickModel:
-    """A logistic regression on a news's recent click rate and age, and on how much the reader likes its section."""
+    """Predicts clicks by logistic regression.
+
+    Its features are an article's recent click-through rate, its age, how often the reader has been shown it, and the
+    reader's earlier clicks in its section.
+    """
 
     def __init__(self) -> None:
         self.model = SGDClassifier(loss="log_loss", learning_rate="constant", eta0=0.002, random_state=0)
-        self.read: Counter[tuple[str, str]] = Counter()
+        self.clicks_by_user_and_section: Counter[tuple[str, str]] = Counter()
         self.rng = np.random.default_rng(0)
 
-    def features(self, rows: pd.DataFrame, read: np.ndarray) -> np.ndarray:
-        rate = (rows.clicks_24h + 1) / (rows.showings_24h + 15)
-        return np.column_stack(
-            [np.log(15 * rate), np.log1p(rows.age_hours) - 3, np.log1p(rows.times_shown), np.log1p(read)]
-        )
+    def features(self, rows: pd.DataFrame, section_clicks: np.ndarray) -> np.ndarray:
+        """Return [rows, 4]. Each feature is near 0 for a typical row, which helps gradient descent."""
+        click_rate = (rows.clicks_24h + 1) / (rows.showings_24h + PRIOR_SHOWINGS)
+        columns = [
+            np.log(PRIOR_SHOWINGS * click_rate),
+            np.log1p(rows.age_hours) - TYPICAL_LOG_AGE,
+            np.log1p(rows.times_shown),
+            np.log1p(section_clicks),
+        ]
+        return np.column_stack(columns)
 
-    def read_before(self, rows: pd.DataFrame) -> np.ndarray:
-        """How many news of each row's section its reader had clicked by the last retraining."""
-        return np.array([self.read[pair] for pair in zip(rows.user, rows.category, strict=True)])
+    def known_section_clicks(self, rows: pd.DataFrame) -> np.ndarray:
+        """Return how many articles of each row's section its reader had clicked by the last retraining."""
+        pairs = zip(rows.user, rows.category, strict=True)
+        return np.array([self.clicks_by_user_and_section[pair] for pair in pairs])
 
     def learn(self, events: pd.DataFrame) -> None:
-        """The real log's earlier days come first, and then each simulated day."""
-        earlier = events.groupby(["user", "category"]).clicked.cumsum() - events.clicked
-        self.model.partial_fit(
-            self.features(events, self.read_before(events) + earlier), events.clicked, classes=[0, 1]
-        )
+        """Train on ``events``. The site passes the real log's earlier days first, and then each simulated day."""
+        # A row's own click must stay out of its features.
+        earlier_in_events = events.groupby(["user", "category"]).clicked.cumsum() - events.clicked
+        section_clicks = self.known_section_clicks(events) + earlier_in_events
+        self.model.partial_fit(self.features(events, section_clicks), events.clicked, classes=[0, 1])
         clicks = events[events.clicked == 1]
-        self.read.update(zip(clicks.user, clicks.category, strict=True))
+        self.clicks_by_user_and_section.update(zip(clicks.user, clicks.category, strict=True))
 
     def score(self, candidates: pd.DataFrame, history: pd.DataFrame) -> np.ndarray:
-        noise = 0.1 * self.rng.standard_normal(len(candidates))  # so that new news gets a chance
-        if not hasattr(self.model, "coef_"):
+        """Return a noisy logit for each row of ``candidates``, or only the noise before the first training."""
+        noise = SCORE_NOISE * self.rng.standard_normal(len(candidates))
+        is_trained = hasattr(self.model, "coef_")
+        if not is_trained:
             return noise
-        return np.asarray(
-            self.model.decision_function(self.features(candidates, self.read_before(candidates))) + noise
-        )
+        features = self.features(candidates, self.known_section_clicks(candidates))
+        return np.asarray(self.model.decision_function(features) + noise)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("run", help="the run folder of a simulator")
+    parser.add_argument("--days", type=int, default=7, help="the length of the test")
+    arguments = parser.parse_args()
+
+    policies = {"popular": "popular", "mine": ClickModel}
+    result = rm.compare(arguments.run, policies, days=arguments.days, retrain_hours=24)
+    print(result)
+    daily_clicks = result.by_day.query("figure == 'clicks'")
+    print(daily_clicks.pivot(index="day", columns="policy", values="mean").round(2))
 
 
 if __name__ == "__main__":
-    result = rm.compare(sys.argv[1], {"popular": "popular", "mine": ClickModel}, days=7, retrain_hours=24)
-    print(result)
-    print(
-        result.by_day.query("figure == 'clicks'").pivot(index="day", columns="policy", values="mean").round(2)
-    )
+    main()

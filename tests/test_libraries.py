@@ -39,7 +39,7 @@ def test_it_answers_as_torchrl_expects(mindsim):
 
 
 def test_each_user_gets_their_own_row_of_a_wrappers_action_masks(mindsim):
-    env = EXAMPLES["masked"](mindsim.path)
+    env = EXAMPLES["make_masked_env"](mindsim.path)
     env.reset()
     clicked = env.step(50 + np.arange(8))[1] > 0
     masks = np.stack(env.env_method("action_masks"))
@@ -51,7 +51,7 @@ def test_each_user_gets_their_own_row_of_a_wrappers_action_masks(mindsim):
 
 def test_minari_recovers_an_environment_with_a_path_and_vectors(mindsim, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    dataset = minari.load_dataset(EXAMPLES["collected"](mindsim))
+    dataset = minari.load_dataset(EXAMPLES["collect_minari_dataset"](mindsim))
     env, episode = dataset.recover_environment(), dataset[3]
     seen = [env.reset(seed=3)[0], *(env.step(action)[0] for action in episode.actions)]
     assert np.array_equal(seen, episode.observations) and env.spec.max_episode_steps

@@ -31,7 +31,7 @@ def assert_effect(world, difference, at_least, noise):
 def one_slate(world, is_bait=False, clicks=1, topics=range(4), prepare=lambda lives: None):
     """The same readers get a slate whose first ``clicks`` news they are sure to click, or with None what they like."""
     rng = np.random.default_rng(0)
-    lives, _ = world.new_lives(COUNT, START, rng)
+    lives, _ = world.new_readers(COUNT, START, rng)
     lives.time[:] = START + DAY / 2
     prepare(lives)
     is_fresh = np.abs(world.news.published - START) < 3 * DAY
@@ -78,7 +78,7 @@ def test_the_break_after_much_bait_has_a_threshold(world):
 def test_over_a_week_shunning_bait_beats_the_click_greedy_policy_in_the_world_alone(world):
     def clicks(penalty):
         rng = np.random.default_rng(0)
-        lives, _ = world.new_lives(1500, START, rng)
+        lives, _ = world.new_readers(1500, START, rng)
 
         def policy(lives, rows, pools):
             return world.log_odds(lives, rows, pools) - penalty * world.bait[pools]
@@ -101,7 +101,7 @@ def test_the_twins_log_makes_bait_look_harmful_and_some_topics_look_gripping():
 
 def test_a_visit_ends_exactly_where_the_log_has_a_gap_of_half_an_hour(world):
     rng = np.random.default_rng(0)
-    lives, _ = world.new_lives(300, START, rng)
+    lives, _ = world.new_readers(300, START, rng)
     for step in world.play(lives, lambda lives, rows, pools: rng.random(pools.shape), START + 7 * DAY, rng):
         np.testing.assert_array_equal(lives.time[step.rows] - step.time >= VISIT_GAP, step.visit_ended)
         assert (world.news.published[step.slates] < step.time[:, None]).all()

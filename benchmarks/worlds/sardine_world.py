@@ -57,7 +57,9 @@ WORLDS: dict[str, dict[str, Any]] = {
 class Rule:
     """A policy that shows the articles most like the reader's history and clicks so far, with these variations."""
 
-    exploration: float | np.ndarray = 0  # the probability that a position is filled at random; may be one a reader
+    exploration: float | np.ndarray = (
+        0  # the probability that a position is filled at random; may be one a reader
+    )
     ranked_positions: int = SLATE_SIZE  # the positions after so many are filled at random
     upside_down: bool = False  # the slate is shown in reverse order
     most_of_a_topic: int = SLATE_SIZE  # in one slate

@@ -165,7 +165,7 @@ class VisitWorld:
         rng = np.random.default_rng([settings.seed, _READING_LENGTH_STREAM])
         self._log_reading_length = rng.normal(0, _ARTICLE_LENGTH_DEVIATION, len(self.topic))
 
-    def new_lives(self, count: int, start: float, rng: np.random.Generator) -> tuple[ReaderStates, Ragged]:
+    def new_readers(self, count: int, start: float, rng: np.random.Generator) -> tuple[ReaderStates, Ragged]:
         """Draw ``count`` readers who first come some time after ``start``, and their histories."""
         plain_readers, histories = self.news.new_readers(count, rng)
         activity = rng.standard_normal(count)
@@ -261,7 +261,7 @@ class VisitWorld:
         return pools.values.reshape(len(times), -1)
 
     def log_rng(self) -> np.random.Generator:
-        """Return the generator with which ``log`` starts. Given to ``new_lives``, it draws the logged readers again."""
+        """Return the generator that ``log`` uses. Given to ``new_readers``, it draws the logged readers again."""
         return np.random.default_rng([self.settings.seed, _LOG_STREAM])
 
     def log(self) -> Log:
@@ -271,7 +271,7 @@ class VisitWorld:
         """
         settings = self.settings
         rng = self.log_rng()
-        readers, histories = self.new_lives(settings.users, START, rng)
+        readers, histories = self.new_readers(settings.users, START, rng)
         test_start = START + (settings.days - settings.test_days) * DAY
         valid_start = test_start - settings.valid_days * DAY
         readers.time[: settings.newcomers] += valid_start - START
@@ -295,7 +295,9 @@ class VisitWorld:
 
         name = "synthetic-twin" if settings.twin else "synthetic-visits"
         log = Log.generated(name, self.news.news_table(), histories, rows, times, slates, clicked.ravel())
-        log = replace(log, seconds=slates.like(seconds.ravel().astype(np.float32)), in_dev=times >= test_start)
+        log = replace(
+            log, seconds=slates.like(seconds.ravel().astype(np.float32)), in_dev=times >= test_start
+        )
         if settings.valid_days:
             log = replace(log, in_valid=(times >= valid_start) & ~log.in_dev)
         return log.take(np.argsort(times, kind="stable"))

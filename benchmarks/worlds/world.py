@@ -39,7 +39,11 @@ _HOOK_APPEAL = 0.6
 _APPEAL_DEVIATION = 0.3
 
 # Readers and their histories
-_FAVOURITE_TOPIC_CONCENTRATIONS = [3, 1.5, 0.7]  # of the Dirichlet weights on a reader's three favourite topics
+_FAVOURITE_TOPIC_CONCENTRATIONS = [
+    3,
+    1.5,
+    0.7,
+]  # of the Dirichlet weights on a reader's three favourite topics
 _HISTORY_BY_INTEREST = 0.85  # the share of a history that follows the reader's interests
 _HISTORY_AT_RANDOM = 0.15
 _HISTORY_FROM_CLUSTER = 0.5  # the share that is about the entities that the reader follows
