@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= --model=MINDSim --output=saved/mindsim --overwrite=true
 
-.PHONY: run test lint compile
+.PHONY: run test lint compile benchmarks-tiny
 
 run: .venv/installed
 	$(BIN)/python run_recbole_mindsim.py $(ARGS)
@@ -20,6 +20,11 @@ lint: .venv/installed
 # Once, so that the tests' processes do not each compile the step.
 compile: .venv/installed
 	$(BIN)/python -c "import gymnasium as gym; gym.make('recbole_mindsim:MINDSim-v0', simulator='tests/release_2/stored/simulator', pool_size=10).reset()"
+
+# Runs each script of benchmarks/ and examples/ once at a tiny size, in a temporary folder.
+# For example, TINY_ARGS="--skip ray_speed" leaves one out, and TINY_ARGS=scale runs only that.
+benchmarks-tiny: .venv/installed
+	$(BIN)/python benchmarks/run_tiny.py $(TINY_ARGS)
 
 .venv/installed: setup.py constraints.txt
 	$(PYTHON) -m venv .venv
