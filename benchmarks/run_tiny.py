@@ -58,7 +58,8 @@ NEEDS_LOG = ("make_world",)
 NEEDS_SIMULATOR = ("visit_truth",)
 
 TRIALS = [
-    Trial("benchmarks/make_world.py", "log --users=150 --news=1500 --candidates=12 --history=8"),
+    # user_models needs 100 users with a list of ten on each held-out day.
+    Trial("benchmarks/make_world.py", "log --users=250 --days=4 --news=1000 --candidates=25 --history=8"),
     Trial("benchmarks/visit_truth.py", f"visits {WORLD} --users=20 --epochs=1 {CONFIG}"),
     Trial(
         "benchmarks/agent_truth.py", f"visits {WORLD} --steps=1 --seeds=1 --users=20", after=NEEDS_SIMULATOR
@@ -117,9 +118,10 @@ TRIALS = [
         f"--ppo_at=50 --ppo_steps=10 --ppo_users=8 {CONFIG}",
         packages=("stable_baselines3",),
     ),
+    # The log keeps its full size, because a simulator needs 1,500 returning visits to model them.
     Trial(
         "benchmarks/sardine_truth.py",
-        f"sardine bored --logged_users=40 --fresh_users=10 --episodes=50 {CONFIG}",
+        f"sardine-worlds bored --fresh_users=10 --episodes=50 {CONFIG}",
         packages=("sardine",),
     ),
     Trial(

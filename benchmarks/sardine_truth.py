@@ -144,7 +144,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("folder", type=Path)
     parser.add_argument("world", choices=list(WORLDS))
     parser.add_argument("seed", type=int, nargs="?", default=DEFAULT_SEED, help="of the readers")
-    parser.add_argument("--logged_users", type=int, default=LOGGED_USERS, help="with 60 slates each")
+    parser.add_argument(
+        "--logged_users",
+        type=int,
+        default=LOGGED_USERS,
+        help="with far fewer, too few come back to model visits",
+    )
     parser.add_argument("--fresh_users", type=int, default=2000, help="whom each policy serves in the world")
     parser.add_argument("--episodes", type=int, default=5000, help="that each policy plays in the simulator")
     add_config_files_flag(parser)
