@@ -20,9 +20,9 @@ TARGET_EXPLORATION = 0.1
 def simulate_log(run: str, users: int) -> dict[str, np.ndarray]:
     """Log one slate of the logging policy for each user. Return each column as an array with a row for each slate."""
     with tempfile.TemporaryDirectory() as folder:
-        simulate(
-            run, users, "content", folder, exploration=LOGGING_EXPLORATION, show_progress=False, **ENV_OPTIONS
-        )
+        # The target policy reads the users' histories, which a log of logged users leaves out by default.
+        settings = {"exploration": LOGGING_EXPLORATION, "real_histories": True, "show_progress": False}
+        simulate(run, users, "content", folder, **settings, **ENV_OPTIONS)
         trajectories = pd.read_parquet(f"{folder}/trajectories.parquet")
     return {name: np.stack(column) for name, column in trajectories.items()}
 
