@@ -30,8 +30,8 @@ class Entities:
 
         centres = rng.normal(size=(ENTITY_CLUSTERS, _VECTOR_SIZE))
         noise = _NOISE_DEVIATION * rng.normal(size=(entity_count, _VECTOR_SIZE))
-        vectors = centres[np.arange(entity_count) % ENTITY_CLUSTERS] + noise
-        vectors = (_VECTOR_SCALE * vectors).astype(np.float32).round(4)
+        noisy_centres = centres[np.arange(entity_count) % ENTITY_CLUSTERS] + noise
+        vectors = (_VECTOR_SCALE * noisy_centres).astype(np.float32).round(4)
         self.vectors = {f"Q{entity}": vector for entity, vector in enumerate(vectors)}
 
     def title_entities_column(self) -> list[str]:

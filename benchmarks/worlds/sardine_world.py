@@ -210,7 +210,7 @@ class SardineReaders:
         reader_count = len(self.envs)
         all_days = np.tile(np.arange(_LOG_DAYS), (reader_count, 1))
         visit_days = np.sort(self.rng.permuted(all_days, axis=1)[:, :_VISITS_PER_READER])
-        event_tables = []
+        event_tables: list[pd.DataFrame] = []
         for days in visit_days.T:
             event_tables.extend(self._log_one_visit(days))
         events = pd.concat(event_tables, ignore_index=True)
