@@ -145,7 +145,7 @@ def main() -> None:
     arguments = parse_arguments()
     run = arguments.folder / "simulator"
     env = gym.make_vec(ENV_ID, arguments.users, simulator=run, split="test", user_source="log")
-    traffic = Traffic(rm.load(run).own_split().log)
+    traffic = Traffic(rm.load(run).training_split().log)
     world = VisitWorld(world_settings(arguments))
     greedy_agents = train_missing_agents(run, GREEDY_DISCOUNT, arguments)
     patient_agents = train_missing_agents(run, arguments.discount, arguments)

@@ -55,7 +55,7 @@ Metrics = dict[str, dict[str, np.ndarray]]
 
 def read_test_metrics(folder: Path, labels: list[str], seeds: list[int]) -> tuple[Metrics, np.ndarray]:
     """Return the metrics of each test impression that can be ranked, and the user of each of those impressions."""
-    split = rm.load(run_folder(folder, "Random", seeds[0])).own_split()  # all runs have the same split
+    split = rm.load(run_folder(folder, "Random", seeds[0])).training_split()  # all runs have the same split
     test_rows = split.rows("test")
     users = split.log.user[test_rows[split.log.rankable[test_rows]]]
     metrics = {}

@@ -157,7 +157,7 @@ def main() -> None:
     arguments = parse_arguments()
     run = rm.load(arguments.run)
     simulator = load_simulator(run)
-    _, dataset = run.restore(run.own_split())
+    _, dataset = run.restore(run.training_split())
     rng = np.random.default_rng(0)
     print_replay(Replay(simulator, dataset), arguments.resamples, arguments.min_showings, rng)
     print_free_run(run, simulator, rng)

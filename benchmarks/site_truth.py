@@ -64,7 +64,7 @@ class SardineWorld:
 
 def play_in_world(world: OurWorld | SardineWorld, run: Path, hours: int, plays: int) -> dict[str, np.ndarray]:
     """Return, for each recommender, every reader's clicks from the start of the test days, summed over ``plays``."""
-    split = rm.load(run).own_split(world.dataset)
+    split = rm.load(run).training_split(world.dataset)
     log = split.log
     start = log.time[split.rows("test")].min()
     earlier_events = logged_events(log, start)

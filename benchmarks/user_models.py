@@ -105,7 +105,7 @@ def study_model(model: str, arguments: argparse.Namespace) -> None:
     check_env(gym.make(ENV_ID, simulator=run_folder).unwrapped)
     print(f"{model}: passes check_env; test AUC {run.result['test']['auc']:.3f}")
     for part in ("valid", "test"):
-        print(f"  clicks a slate, {part}: {describe_click_rates(Study.of(run, run.own_split(), part))}")
+        print(f"  clicks a slate, {part}: {describe_click_rates(Study.of(run, run.training_split(), part))}")
     speeds = []
     for users in (1, arguments.batch):
         speeds.append(f"{slates_per_second(run_folder, users, arguments.seconds):,.0f} with {users}")

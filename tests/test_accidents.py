@@ -143,7 +143,7 @@ def test_a_change_while_the_log_is_read_is_not_cached(tmp_path, monkeypatch):
     "change", [("code_digest", lambda: "other code"), ("versions", lambda: {"ours": "2"})]
 )
 def test_a_helper_run_is_trained_again_after_our_code_or_version_changes(change, mindsim, quick, monkeypatch):
-    (entry,), split = entries_of(["Random"], quick), mindsim.own_split()
+    (entry,), split = entries_of(["Random"], quick), mindsim.training_split()
     first, again = (cached_run(entry.kind, entry.settings, split).path for _ in range(2))
     monkeypatch.setattr(identity, *change)
     assert first == again != cached_run(entry.kind, entry.settings, split).path

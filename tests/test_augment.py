@@ -81,11 +81,11 @@ def test_nothing_outside_the_sampled_training_users_reaches_the_simulator_or_the
     log, kept = whole.log, sample(whole)
     inside = np.isin(log.user, kept.log.user[kept.rows("train")])
     hidden = (~inside | (whole.part > 0))[log.labels.owners()]
-    strangers = ~np.isin(np.arange(len(log.histories)), log.reader[inside])[log.histories.owners()]
+    of_others = ~np.isin(np.arange(len(log.histories)), log.reader[inside])[log.histories.owners()]
     changed = replace(
         log,
         labels=log.labels.like(np.where(hidden, 1 - log.labels.values, log.labels.values)),
-        histories=log.histories.like(np.where(strangers, 1, log.histories.values)),
+        histories=log.histories.like(np.where(of_others, 1, log.histories.values)),
     )
     others = sample(Split(changed, whole.part))
     first, second = (simulator_for(split, settings) for split in (kept, others))
@@ -211,7 +211,7 @@ def test_a_study_with_a_simulator_of_the_whole_log_also_trains_on_that(mindsim, 
 
 
 def test_clicks_by_taste_are_as_many_and_ignore_popularity(mindsim, settings, monkeypatch):
-    split = mindsim.own_split()
+    split = mindsim.training_split()
 
     def share_on_favourites(clicks):
         added = AddedUsers.simulated(

@@ -170,6 +170,6 @@ def test_the_caum_preset_trains_for_fixed_epochs_and_keeps_the_last(world, quick
     with patch.object(NewsTrainer, "_valid_epoch", lambda *_, **__: next(falling)):
         run = rm.train("CAUM", world, tmp_path, ["caum-paper"], **small)
     assert (run.result["best"], run.result["valid"]) == ({"epochs": 3}, {"auc": 0.7})
-    model = run.restore(run.own_split())[0]
+    model = run.restore(run.training_split())[0]
     assert model.news.views[1][0].attention.query.out_features == 160
     assert [own.p for own in model.modules() if isinstance(own, torch.nn.Dropout)] == [0.2] * 6

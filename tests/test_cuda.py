@@ -33,7 +33,7 @@ RANKERS |= {
 
 
 def scores_of(run):
-    model, data = run.restore(run.own_split())
+    model, data = run.restore(run.training_split())
     return score_impressions(model, data.part("test")).values
 
 
@@ -101,7 +101,7 @@ def test_simulated_users_join_a_training_on_cuda(run, quick, tmp_path):
 
 def test_a_loaded_run_answers_the_same_on_both(run):
     def answers(loaded):
-        users, titles = loaded.user_vectors(), loaded.own_split().log.news["title"].to_pylist()
+        users, titles = loaded.user_vectors(), loaded.training_split().log.news["title"].to_pylist()
         ranked = loaded.recommend(titles[:3], ["A new headline", *titles[3:9]])
         top = loaded.top_k(list(users.index[:5]))
         return np.r_[users.to_numpy().ravel(), top["score"], [score for _, score in ranked]]

@@ -58,7 +58,7 @@ def test_repeats_count_a_readers_earlier_showings_without_a_click(tmp_path_facto
 def test_a_replayed_user_does_not_click_what_they_ignored_if_repeats_cost_much(mindsim):
     simulator, data, rng = (
         load_simulator(mindsim.path),
-        mindsim.restore(mindsim.own_split())[1],
+        mindsim.restore(mindsim.training_split())[1],
         np.random.default_rng(0),
     )
     simulator.choice.log_repeat_penalty.fill_(4)

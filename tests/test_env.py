@@ -197,7 +197,7 @@ def test_users_leave_as_assumed_after_slates_without_a_click(make, mindsim):
 
 
 def test_a_moment_offers_what_was_being_shown_then_with_its_popularity(mindsim):
-    simulator, data = load_simulator(mindsim.path), mindsim.restore(mindsim.own_split())[1]
+    simulator, data = load_simulator(mindsim.path), mindsim.restore(mindsim.training_split())[1]
     period, log = simulator.period("train"), data.log
     for time, news in zip(period.times, period.news, strict=True):
         assert np.isin(
@@ -208,7 +208,7 @@ def test_a_moment_offers_what_was_being_shown_then_with_its_popularity(mindsim):
 
 
 def test_the_level_of_clicks_follows_the_lists_of_the_split(mindsim):
-    split, simulator = mindsim.own_split(), load_simulator(mindsim.path)
+    split, simulator = mindsim.training_split(), load_simulator(mindsim.path)
     lengths = split.log.candidates.lengths[split.rows("test")]
     env = gym.make_vec(NAMES[0], 1, simulator=mindsim.path, split="test")
     assert env.episodes.list_length == pytest.approx(hmean(lengths[lengths >= 10]))

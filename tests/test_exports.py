@@ -353,7 +353,7 @@ def test_a_run_keeps_its_cuts_when_the_rule_changes(world, quick, tmp_path, monk
     run = rm.train("Random", world, tmp_path, **quick)
     monkeypatch.setattr("recbole_mindsim.data.splits._DAY_STARTS", {"mind": 40_000})
     assert (
-        rm.load(tmp_path).own_split().counts()
+        rm.load(tmp_path).training_split().counts()
         == run.result["split"]
         != split_log(read(world), settings()).counts()
     )

@@ -62,7 +62,7 @@ def test_a_bad_generator_is_flagged_by_the_right_check(generator, flagged):
 
 @pytest.fixture(scope="module")
 def study(mindsim):
-    whole = Study.of(mindsim, mindsim.own_split(), "test")
+    whole = Study.of(mindsim, mindsim.training_split(), "test")
     return replace(whole, rows=np.flatnonzero(whole.data.split.part > 0))
 
 

@@ -13,7 +13,7 @@ import recbole_mindsim as rm
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.trainer.gan import fit_generator
 from recbole_mindsim.simulator.fitting.generated_users import generate_users
-from recbole_mindsim.simulator.fitting.preferences import ReadNews, fit_leanings
+from recbole_mindsim.simulator.fitting.preferences import HistoryArticles, fit_preferences
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.simulator.users.generated import users_with_sampled_histories
@@ -85,8 +85,10 @@ def test_sampled_histories_hold_distinct_news_and_a_new_user_has_none(mindsim):
 
 def test_the_check_tells_histories_that_belong_to_nobody(mindsim, monkeypatch):
     monkeypatch.setattr(histories, "_USERS", 1000)
-    study, rng = Study.of(mindsim, mindsim.own_split(), "test"), np.random.default_rng(0)
-    monkeypatch.setattr("recbole_mindsim.studies.fidelity.study.strangers", lambda split: np.arange(200))
+    study, rng = Study.of(mindsim, mindsim.training_split(), "test"), np.random.default_rng(0)
+    monkeypatch.setattr(
+        "recbole_mindsim.studies.fidelity.study.held_out_readers", lambda split: np.arange(200)
+    )
     study = replace(
         study, rows=np.arange(len(study.data.log)), simulator=replace(study.simulator, failed_checks=())
     )
@@ -104,20 +106,20 @@ def test_the_check_tells_histories_that_belong_to_nobody(mindsim, monkeypatch):
 
 def test_leanings_recover_who_reads_what_and_how_much_readers_differ():
     rng = np.random.default_rng(0)
-    news = ReadNews(
+    news = HistoryArticles(
         np.arange(1, 2001),
         np.full(2000, 1 / 2000),
         rng.normal(size=(2001, 3)).astype(np.float32),
         np.zeros(2001, int),
     )
     true = rng.normal(size=(800, 3)) * [0.6, 0.2, 0]
-    found = fit_leanings(news, Ragged.from_padded(news.numbers[news.draw(true, 1, 20, rng)]), rng)
+    found = fit_preferences(news, Ragged.from_padded(news.numbers[news.draw(true, 1, 20, rng)]), rng)
     np.testing.assert_allclose(found.std(axis=0), [0.6, 0.2, 0], atol=0.08)
     assert np.corrcoef(found[:, 0], true[:, 0])[0, 1] > 0.8
 
 
 def test_generated_readers_read_again_as_their_like_did(mindsim):
-    simulator, data = load_simulator(mindsim.path), mindsim.restore(mindsim.own_split())[1]
+    simulator, data = load_simulator(mindsim.path), mindsim.restore(mindsim.training_split())[1]
     real = simulator.period("train").population
     once = distinct(real.histories)
     twice = replace(real, histories=Ragged(once.values.repeat(2), 2 * once.offsets))
@@ -147,7 +149,7 @@ def well_read(simulator):
 
 
 @pytest.mark.parametrize("failed", ["realism", "copying"])
-def test_strangers_teach_no_generator_and_one_that_fails_them_gives_way_to_logged_users(
+def test_held_out_readers_teach_no_generator_and_one_that_fails_them_gives_way_to_logged_users(
     failed, planted, quick_mindsim, tmp_path, monkeypatch, caplog
 ):
     seen = {}
@@ -171,7 +173,7 @@ def test_strangers_teach_no_generator_and_one_that_fails_them_gives_way_to_logge
         )
 
     assert arrivals() == total < arrivals(user_source="generated") and "plays the logged ones" in caplog.text
-    study, rng = Study.of(run, run.own_split(), "test"), np.random.default_rng(0)
+    study, rng = Study.of(run, run.training_split(), "test"), np.random.default_rng(0)
     assert len(study.comparison_groups(rng)[0]) == seen["held_out"]
     lines = "\n".join(
         sample_episodes(replace(study, simulator=well_read(study.simulator)), rng).extras["samples"]

@@ -65,7 +65,7 @@ def test_a_simulator_keeps_the_entities_of_its_model(named, quick, tmp_path):
     )
     news = torch.arange(1, 50)
     torch.testing.assert_close(
-        load_simulator(run.path).user_model.ranker.news(news), run.restore(run.own_split())[0].news(news)
+        load_simulator(run.path).user_model.ranker.news(news), run.restore(run.training_split())[0].news(news)
     )
 
 
@@ -144,7 +144,7 @@ def test_the_graph_holds_the_latest_clicks_strictly_before_an_impression(row):
 
 def test_gnewsrec_uses_the_graph_and_no_hidden_label(world, quick, tmp_path):
     run = rm.train("GNewsRec", world, tmp_path, **quick)
-    split = run.own_split()
+    split = run.training_split()
     log = split.log
     flipped = np.where((split.part == 2)[log.labels.owners()], 1 - log.labels.values, log.labels.values)
     other = replace(split, log=replace(log, labels=log.labels.like(flipped)))

@@ -109,10 +109,10 @@ def test_ids_and_own_weights_are_in_one_file_and_without_it_every_user_is_new(
         41 not in own.shape for own in safetensors.numpy.load_file(run.path / "model.safetensors").values()
     )
     rows = pd.read_csv(named / "log.csv")
-    strangers = write_tables(
+    renamed = write_tables(
         tmp_path / "new", {"log": rows.assign(user="x" + rows.user), "items": ITEMS}, "csv"
     )
-    known, new = (np.concatenate(rm.load(run.path).score(log)) for log in (named, strangers))
+    known, new = (np.concatenate(rm.load(run.path).score(log)) for log in (named, renamed))
     stored = np.float32(
         " ".join(line.split("\t")[1] for line in (run.path / "scores.tsv").read_text().splitlines()).split()
     )

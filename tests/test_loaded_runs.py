@@ -44,7 +44,7 @@ def test_a_simulator_is_fitted_without_files_and_plays_as_its_saved_form(
         {key: quick_mindsim[key] for key in quick_mindsim.keys() & kind.cls.schema().model_fields}
     )
     saved = rm.train(model, world, "run", **dict(settings) | {"build_simulator": True})
-    fit = fit_model(kind, settings, saved.own_split(), tmp_path / "work")
+    fit = fit_model(kind, settings, saved.training_split(), tmp_path / "work")
     fitted = fit_simulator(fit, fit.data)
     steps = []
     for simulator in (fitted, saved):

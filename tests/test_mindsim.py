@@ -19,7 +19,7 @@ from recbole_mindsim.studies.train import train_run
 
 @pytest.fixture(scope="module")
 def trained(mindsim):
-    model, data = mindsim.restore(mindsim.own_split())
+    model, data = mindsim.restore(mindsim.training_split())
     return model, data.part("train")
 
 
@@ -145,7 +145,7 @@ def test_the_first_stage_learns_to_tell_a_users_history(trained):
 
 def test_a_run_keeps_the_weights_of_its_best_epoch_and_not_its_last(world, quick, tmp_path):
     run = recbole_mindsim.train("FM", world, tmp_path, **quick | {"epochs": 8, "learning_rate": 0.2})
-    model, data = run.restore(run.own_split())
+    model, data = run.restore(run.training_split())
     valid = data.part("valid")
     auc = Ranking(score_impressions(model, valid), data.log.labels.take(valid.rows).values).auc().mean()
     assert run.result["best"]["epochs"] < 8 and auc == pytest.approx(run.result["valid"]["auc"])
@@ -168,7 +168,7 @@ def test_the_gan_recovers_every_mode_of_a_mixture_and_the_share_of_empty_histori
 def test_nothing_that_is_trained_depends_on_the_test_days(model, mindsim, quick_mindsim, tmp_path):
     (row,), whole = (
         entries_of([model], quick_mindsim | {"epochs": 1}, also=[mindsim.kind]),
-        mindsim.own_split(),
+        mindsim.training_split(),
     )
     kept = np.flatnonzero(whole.part < 2)
     for name, split in {"whole": whole, "cut": Split(whole.log.take(kept), whole.part[kept])}.items():
@@ -191,7 +191,7 @@ def test_the_products_with_frozen_news_and_their_gradient_equal_the_plain_ones(t
 
 @pytest.mark.parametrize("changes", [{}, {"earlier_clicks": False}, {"eval_batch_size": 3}])
 def test_a_pass_for_each_reader_scores_as_one_for_each_impression(mindsim, changes):
-    model, data = mindsim.restore(mindsim.own_split(), **changes)
+    model, data = mindsim.restore(mindsim.training_split(), **changes)
     data = data.only(np.random.default_rng(0).permutation(len(data))[:300])
     batch = data[np.arange(300)]
     plain = torch.no_grad()(model.predict)(batch)[batch.candidates > 0]

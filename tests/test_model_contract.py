@@ -51,7 +51,7 @@ def run(request, planted, quick, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def split(run):
-    return run.own_split()
+    return run.training_split()
 
 
 @pytest.fixture(scope="module")

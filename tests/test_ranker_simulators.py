@@ -74,7 +74,7 @@ def test_an_own_class_has_to_be_named_and_then_serves_every_command(
 def test_its_users_are_the_logged_ones_of_the_split(own, world):
     env = gym.make_vec("MINDSim-v0", 50, simulator=own.path, model=Loud, split="test")
     log = read(world)
-    logged = {tuple(log.histories[reader][-5:]) for reader in log.reader[own.own_split().rows("test")]}
+    logged = {tuple(log.histories[reader][-5:]) for reader in log.reader[own.training_split().rows("test")]}
     assert {tuple(history[history > 0]) for history in env.reset(seed=0)[0]["history"]} <= logged
     with pytest.raises(rm.InputError, match="no generated users"):
         gym.make("MINDSim-v0", simulator=own.path, model=Loud, user_source="generated")
@@ -88,7 +88,7 @@ def test_a_comparison_builds_simulators_only_when_asked():
 
 
 def test_a_ranker_keeps_its_entity_vectors(mindsim, quick, tmp_path):
-    split = mindsim.own_split()
+    split = mindsim.training_split()
     log = replace(split.log, entity_vectors={"Q1": np.float32([1, 2]), "Q2": np.float32([3, 4])})
     (entry,) = entries_of(["Random"], quick | {"build_simulator": True})
     run = train_run(entry.kind, entry.settings, Split(log, split.part), None, tmp_path)

@@ -39,7 +39,7 @@ def test_on_real_validation_data_mindsim_beats_the_cosine_and_clicks_as_often_as
 
     run = rm.train("MINDSim", output=tmp_path / "run", gan_steps=0, **given)
     assert run.result["valid"]["auc"] > control["valid"]["auc"]
-    found = check_slates(Study.of(run, run.own_split(), "valid"), np.random.default_rng(0))
+    found = check_slates(Study.of(run, run.training_split(), "valid"), np.random.default_rng(0))
     assert found.verdicts["click_choice"].outcome == "pass" and found.verdicts["click_rate"].outcome != "fail"
     assert found.figures["clicks_per_slate"].value == pytest.approx(
         found.figures["clicks_per_slate_real"].value, rel=0.1
@@ -100,7 +100,7 @@ def test_mindsim_trains_and_simulates_on_ebnerd_without_text(shared, real, tmp_p
     assert run.result["cuts"] == {"valid": pd.Timestamp("2023-05-24 07:00").timestamp()}
     assert run.result["dataset"]["clicks_on_unseen_news"] == pytest.approx(0.98, abs=0.01)
     assert "without text (9" in conditions(run.result)
-    log = run.own_split().log
+    log = run.training_split().log
     raw = pd.concat(
         pd.read_parquet(shared / "ebnerd-demo" / part / "behaviors.parquet")
         for part in ("train", "validation")

@@ -79,7 +79,7 @@ def test_an_unreadable_title_among_known_ones_is_not_refused(mindsim):
 
 
 def test_top_k_is_the_best_of_the_vectors_products_without_what_was_read(mindsim):
-    log = mindsim.own_split().log
+    log = mindsim.training_split().log
     ids, users = np.array(["", *log.news["item_id"].to_pylist()]), log.user_ids.to_pylist()[:20]
     top, scores = mindsim.top_k(users, k=30), mindsim.user_vectors() @ mindsim.news_vectors().T
     would_have_come = 0

@@ -82,7 +82,7 @@ def test_a_run_of_clicks_alone_gives_the_same_impressions_the_scores_that_it_sto
 @pytest.mark.parametrize("folder", sorted({*RUNS, "simulator"} - {"ranker-of-plain"}))
 def test_a_run_gives_the_split_and_the_scores_that_it_stored(folder):
     run = rm.load(folder, Weighted if folder == "ranker-own" else None, **MACHINE)
-    assert run.own_split().counts() == run.result["split"]
+    assert run.training_split().counts() == run.result["split"]
     assert_same_scores(run.score(), scores_in(folder))
 
 

@@ -36,7 +36,7 @@ def test_a_program_with_the_newly_documented_names_and_flags_runs():
 @pytest.mark.parametrize("folder", RUNS)
 def test_a_run_gives_the_split_and_the_scores_that_it_stored(folder):
     run = rm.load(folder, **MACHINE)
-    assert run.own_split().counts() == run.result["split"]
+    assert run.training_split().counts() == run.result["split"]
     assert_same_scores(run.score(), scores_in(folder))
 
 

@@ -78,7 +78,10 @@ def test_an_interrupted_search_ends_the_same_and_trains_the_first_stage_once(
     mindsim, quick_mindsim, tmp_path, monkeypatch
 ):
     (row,) = entries_of(["MINDSim"], quick_mindsim | {"epochs": 3})
-    space, split = {"learning_rate": {"loguniform": (1e-5, 1e-2)}, "user_weight": [1, 5]}, mindsim.own_split()
+    space, split = (
+        {"learning_rate": {"loguniform": (1e-5, 1e-2)}, "user_weight": [1, 5]},
+        mindsim.training_split(),
+    )
 
     def search(name):
         own = Search(row, space, 4, split, tmp_path / name)
@@ -173,7 +176,7 @@ def test_a_search_with_optuna_is_extended_without_changing_its_trials(mindsim, q
     (row,) = entries_of(["FM"], quick | {"epochs": 1})
 
     def search(count, alg="optuna"):
-        own = Search(row, space_of(row, None), count, mindsim.own_split(), tmp_path, alg)
+        own = Search(row, space_of(row, None), count, mindsim.training_split(), tmp_path, alg)
         own.run(Workers(None, None, False))
         return own.table()
 
@@ -187,6 +190,6 @@ def test_a_search_with_optuna_is_extended_without_changing_its_trials(mindsim, q
 @pytest.mark.parametrize(("stopping_step", "valid"), [(2, 0.9), (None, 0.6)])
 def test_a_trial_is_judged_by_the_epoch_that_its_run_keeps(stopping_step, valid, mindsim, tmp_path):
     (row,) = entries_of(["FM"], {"stopping_step": stopping_step})
-    search = Search(row, space_of(row, None), 1, mindsim.own_split(), tmp_path)
+    search = Search(row, space_of(row, None), 1, mindsim.training_split(), tmp_path)
     search.trials[0].scores = [0.9, 0.6]
     assert search.table()[0]["valid"] == valid

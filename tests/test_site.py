@@ -199,7 +199,7 @@ def test_learn_begins_with_the_real_logs_earlier_days_and_their_ids(living, tmp_
     Spy.seen.clear()
     rm.compare(living, ["random", Spy], days=0.2, skip_checks="order", **QUIET)
     (kind, earlier, _), *calls = Spy.seen
-    split, asked = living.own_split(), pd.concat([table for _, table, _ in calls])
+    split, asked = living.training_split(), pd.concat([table for _, table, _ in calls])
     assert kind == "learn" and earlier.time.max() < asked.time.min()
     assert earlier.clicked.sum() == split.log.clicks.lengths[split.part < 2].sum()
     ids, histories = split.log.user_ids.to_pylist(), next(own for _, _, own in calls if len(own))
@@ -229,7 +229,7 @@ def test_without_a_model_of_visits_readers_come_as_they_did_in_the_log(mindsim):
     simulator = load_simulator(mindsim)
     logged = simulator.period("test").requests
     site, served = played(simulator, "content", len(logged.times), days=2)
-    real = mindsim.own_split()
+    real = mindsim.training_split()
     times = np.sort(real.log.time[real.rows("test")])
     assert logged.days == 1 and np.sort(served.time) == pytest.approx(np.r_[times, times + DAY], abs=1)
     assert np.bincount(served.reader).tolist() == (2 * logged.times.lengths[site.logged_reader]).tolist()

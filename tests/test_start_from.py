@@ -27,7 +27,7 @@ def logs(tmp_path_factory):
 
 
 def vectors_of(run):
-    data = run.restore(run.own_split())[1]
+    data = run.restore(run.training_split())[1]
     return dict(zip(data.log.news["item_id"].to_pylist(), data.news_vectors[1:], strict=True)), data
 
 

@@ -58,7 +58,7 @@ def run(request, world, quick, tmp_path_factory):
         yield rm.train(model, world, folder / "run", build_simulator=True, **quick | own)
 
 
-def own_class(run):
+def custom_class(run):
     return None if run.kind.is_bundled else run.kind.cls
 
 
@@ -68,7 +68,7 @@ def simulator(run):
 
 
 def make(run, users=None, name="MINDSim-v0", **options):
-    options = {"simulator": run.path, "model": own_class(run), "pool_size": 40} | options
+    options = {"simulator": run.path, "model": custom_class(run), "pool_size": 40} | options
     return gym.make(name, **options) if users is None else gym.make_vec(name, users, **options)
 
 
@@ -126,7 +126,7 @@ def test_clicks_are_drawn_with_the_stated_chances(simulator):
 
 
 def test_the_likelihood_that_is_fitted_is_the_references(run, simulator):
-    data = run.restore(run.own_split())[1]
+    data = run.restore(run.training_split())[1]
     rows = np.flatnonzero(data.log.clicks.lengths > 1)[-20:]
     slates = draw_subslates(data.log, rows, 8, np.random.default_rng(0))
     decisions = decisions_on(simulator.user_model, data, slates)
@@ -155,7 +155,7 @@ def test_the_likelihood_that_is_fitted_is_the_references(run, simulator):
 def test_a_logged_reader_likes_what_the_ranker_scores_highly_for_them(run, simulator):
     if run.kind.name == "MeanEmbedding":
         pytest.skip("the example of the docs has no ranker behind it")
-    model, data = run.restore(run.own_split())
+    model, data = run.restore(run.training_split())
     rows = np.flatnonzero((data.past.seen > 2) & (data.log.candidates.lengths == 8))[:30]
     users, everyone = simulator.user_model.users(len(rows)), np.arange(len(rows))
     users.start(everyone, logged_users(simulator.user_model, data, data.log.reader[rows]))
@@ -166,7 +166,7 @@ def test_a_logged_reader_likes_what_the_ranker_scores_highly_for_them(run, simul
 
 
 def test_readers_at_their_impressions_are_those_who_made_each_click_in_turn(run, simulator):
-    data, model = run.restore(run.own_split())[1], simulator.user_model
+    data, model = run.restore(run.training_split())[1], simulator.user_model
     for rows in np.random.default_rng(0).integers(len(data.log), size=(2, 300)):  # the second call knows some
         given = logged_users(model, data, data.log.reader[rows]), data.past, rows
         both, everyone, news = (
@@ -191,7 +191,7 @@ def test_a_rankers_level_of_scores_says_nothing_about_a_user(simulator):
 
 
 def test_it_clicks_as_often_as_readers_and_on_what_they_click(run):
-    found = check_slates(Study.of(run, run.own_split(), "train"), np.random.default_rng(0))
+    found = check_slates(Study.of(run, run.training_split(), "train"), np.random.default_rng(0))
     assert found.verdicts["click_choice"].outcome == "pass" and found.verdicts["click_rate"].outcome != "fail"
     assert found.figures["clicks_per_slate"].value == pytest.approx(
         found.figures["clicks_per_slate_real"].value, rel=0.1
@@ -226,7 +226,7 @@ def test_it_needs_no_dataset_and_no_text_model(run, tmp_path):
     config = shutil.copytree(run.path, tmp_path / "copy") / "config.yaml"
     config.write_text(re.sub("(dataset|text_model): ", r"\1: /gone", config.read_text()))
     first, second = (
-        rm.simulate(path, 20, output=tmp_path / name, model=own_class(run), episode_length=3)
+        rm.simulate(path, 20, output=tmp_path / name, model=custom_class(run), episode_length=3)
         for name, path in (("a", run.path), ("b", config.parent))
     )
     assert first["return_per_episode"] == second["return_per_episode"]

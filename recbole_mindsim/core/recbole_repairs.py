@@ -32,7 +32,7 @@ def repair_recbole() -> None:
     # RecBole's checkpoints hold a pickled Config, which torch.load refuses by default.
     wrap_in_place(Trainer._save_checkpoint, _save_and_remember)
     for function in (Trainer.evaluate.__wrapped__, Trainer.resume_checkpoint):
-        wrap_in_place(function, functools.partial(loading_with, load_own_pickle))
+        wrap_in_place(function, functools.partial(loading_with, load_trusted_pickle))
 
 
 def wrap_in_place(function: Any, wrapper: Callable[..., Any]) -> None:
@@ -58,7 +58,7 @@ def loading_with(load: Callable[..., Any], function: Callable[..., Any], /, *arg
         return function(*args, **kwargs)
 
 
-def load_own_pickle(load: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) -> Any:
+def load_trusted_pickle(load: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) -> Any:
     """Load ``file`` with ``load``, which is ``torch.load``, and allow any pickle that this process saved.
 
     Such a checkpoint is recognised by its exact bytes. Other files are trusted no more than torch trusts them.
@@ -78,7 +78,7 @@ def load_own_pickle(load: Callable[..., Any], file: Any, *args: Any, **kwargs: A
 
 
 def _save_and_remember(save: Callable[..., None], trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-    """Save a checkpoint with RecBole's ``save``, and record its digest for ``load_own_pickle``."""
+    """Save a checkpoint with RecBole's ``save``, and record its digest for ``load_trusted_pickle``."""
     save(trainer, *args, **kwargs)
     if trainer.config["local_rank"] == 0:  # The other processes of a distributed run write no file.
         checkpoint = Path(kwargs.get("saved_model_file", trainer.saved_model_file))

@@ -196,7 +196,7 @@ def within_training(split: Split, rng: np.random.Generator) -> Split:
     return Split(log, np.isin(log.user, validation_users).astype(np.int8))
 
 
-def strangers(split: Split) -> np.ndarray:
+def held_out_readers(split: Split) -> np.ndarray:
     """Return the readers of a quarter of the training users, whom no generator of users may learn from.
 
     Generated users are checked against them. Users who are new after training would not do for that, since they

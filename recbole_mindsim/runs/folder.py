@@ -102,7 +102,7 @@ class RunFolder:
 
     path: Path
     result: dict[str, Any]
-    own_class: str | type | None = None
+    custom_class: str | type | None = None
     overrides: dict[str, Any] = field(default_factory=dict)  # settings that go over the stored ones
     log: Log | None = None  # where it was trained on DataFrames just now
 

@@ -99,7 +99,7 @@ class Run(TrainedModel):
         Example:
             >>> best_of_first = run.score()[0].argmax()
         """
-        split = self._split_or_whole(self.read(dataset)) if dataset else self.own_split()
+        split = self._split_or_whole(self.read(dataset)) if dataset else self.training_split()
         blind = {} if split.log.labelled.all() else {"earlier_clicks": False}
         model, data = self.restore(split, None, None, **blind)
         scores = score_impressions(model, data.part("test"), self.settings.show_progress)
@@ -230,7 +230,7 @@ class Run(TrainedModel):
         )
         return read_log(dataset, settings, given=given, test_set=test_set)
 
-    def own_split(self, dataset: Dataset | None = None) -> Split:
+    def training_split(self, dataset: Dataset | None = None) -> Split:
         """The split that the run was trained on, or an error that says what has changed.
 
         ``dataset`` says where the log is now. Cuts that were passed to ``load`` move the held-out days.
@@ -306,11 +306,11 @@ def load(run: RunSource, model: str | type | None = None, **settings: Any) -> Ru
     """
     folder = RunFolder.open(run, model, **settings)
     name = folder.result["model"]
-    if folder.result["own_model"] and folder.own_class is None:
+    if folder.result["own_model"] and folder.custom_class is None:
         raise InputError(
             f"{folder.path} is a run of your own model {name}. Name its class again: --model=module:{name}."
         )
-    kind = find_model(model or folder.own_class or known_model(str(name)))
+    kind = find_model(model or folder.custom_class or known_model(str(name)))
     if kind.name != name:
         raise InputError(f"{folder.path} is a run of {name}, not of {kind.name}.")
     stored = folder.check().settings()

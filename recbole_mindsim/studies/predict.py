@@ -105,7 +105,7 @@ def _to_rank(log: Log) -> Split:
 
 
 def _refit(run: Run, output: Path) -> Run:
-    log = run.own_split().log
+    log = run.training_split().log
     settings = run.settings.for_ranking().model_copy(update=run.result["best"])
     if (weight := run.result.get("simulated_weight")) is not None:
         settings = settings.model_copy(update={"augmentation": weight})

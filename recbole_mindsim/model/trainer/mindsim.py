@@ -9,7 +9,7 @@ from torch import Tensor
 
 from recbole_mindsim.core.threads import limited_to, threads_for
 from recbole_mindsim.data.ragged import length_groups
-from recbole_mindsim.data.splits import strangers
+from recbole_mindsim.data.splits import held_out_readers
 from recbole_mindsim.features.batch import ReaderBatch
 from recbole_mindsim.features.batching import Batches, reader_batches
 from recbole_mindsim.features.dataset import NewsDataset
@@ -73,8 +73,8 @@ class MINDSimTrainer(NewsTrainer):
             return
         started = time.perf_counter()
         seeded(settings.seed, "gan")
-        held_out_readers = strangers(train.split)
-        readers = np.setdiff1d(train.log.reader[train.rows], held_out_readers)
+        held_out = held_out_readers(train.split)
+        readers = np.setdiff1d(train.log.reader[train.rows], held_out)
         with self.tensorboard as curves, limited_to(1):
             fit_generator(
                 self.model.generator,

@@ -17,7 +17,12 @@ from recbole.utils import case_study
 from torch import Tensor
 
 from recbole_mindsim.core.bundled import names_in
-from recbole_mindsim.core.recbole_repairs import load_own_pickle, loading_with, repair_recbole, wrap_in_place
+from recbole_mindsim.core.recbole_repairs import (
+    load_trusted_pickle,
+    loading_with,
+    repair_recbole,
+    wrap_in_place,
+)
 from recbole_mindsim.core.resolve import defaults
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.base import NewsRecommender
@@ -88,7 +93,7 @@ def _load_checkpoint(torch_load: Callable[..., Any], file: Any, *args: Any, **kw
     # A folder goes to our reader too, whose error says how to open a run folder.
     if isinstance(file, str | Path) and (Path(file).suffix == SUFFIX or Path(file).is_dir()):
         return as_recbole_checkpoint(Path(file))
-    return load_own_pickle(torch_load, file, *args, **kwargs)
+    return load_trusted_pickle(torch_load, file, *args, **kwargs)
 
 
 def _full_sort_scores(

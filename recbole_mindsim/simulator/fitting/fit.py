@@ -11,7 +11,7 @@ import torch
 
 from recbole_mindsim.core.recbole_config import device_of
 from recbole_mindsim.data.ragged import Ragged, length_groups
-from recbole_mindsim.data.splits import PARTS, strangers
+from recbole_mindsim.data.splits import PARTS, held_out_readers
 from recbole_mindsim.data.visits import Timeline
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.inputs import LIKENESS, SAME_TOPIC
@@ -109,7 +109,7 @@ def _with_generated_users(simulator: Simulator, data: NewsDataset, training_read
     """Add generated users, and the outcome of comparing them with real users whom the generator never saw."""
     logger.info("Generating users")
     period = simulator.period("train")
-    is_held_out = np.isin(training_readers, strangers(data.split))
+    is_held_out = np.isin(training_readers, held_out_readers(data.split))
     known = np.flatnonzero(~is_held_out)
     known_users = period.population.take(known)
     held_out_users = period.population.take(np.flatnonzero(is_held_out))

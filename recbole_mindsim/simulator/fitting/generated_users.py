@@ -16,7 +16,7 @@ from sklearn.linear_model import Ridge
 
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.dataset import NewsDataset
-from recbole_mindsim.simulator.fitting.preferences import ReadNews, fit_leanings
+from recbole_mindsim.simulator.fitting.preferences import HistoryArticles, fit_preferences
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.history_features import distinct, history_features, reader_counts
 from recbole_mindsim.simulator.users.interface import UserModel
@@ -52,9 +52,9 @@ def generate_users(
         shown = np.unique(
             np.concatenate([np.unique(data.log.candidates.take(rows).values) for rows in parts])
         )
-        news = ReadNews.of(user_model.catalogue, real.histories, shown, rng)
+        news = HistoryArticles.of(user_model.catalogue, real.histories, shown, rng)
         leanings = _carried_over(
-            fit_leanings(news, real.histories.take(some), rng), real.take(some), vectors, likes
+            fit_preferences(news, real.histories.take(some), rng), real.take(some), vectors, likes
         )
         drawer = _HistoryDrawer(user_model, news, leanings, patterns)
         histories = drawer.draw(count, drawer.calibrated(unit(data.text_vectors), real.histories, some), rng)
@@ -99,7 +99,9 @@ def _carried_over(
 class _HistoryDrawer:
     """``patterns`` are real histories. Only their lengths count, and the places at which a news comes again."""
 
-    def __init__(self, user_model: UserModel, news: ReadNews, leanings: np.ndarray, patterns: Ragged) -> None:
+    def __init__(
+        self, user_model: UserModel, news: HistoryArticles, leanings: np.ndarray, patterns: Ragged
+    ) -> None:
         self._topics, self._news, self._leanings = user_model.catalogue.topics, news, leanings
         first_readings = pd.factorize(patterns.owners().astype(np.int64) << 32 | patterns.values)[0]
         self._patterns = patterns.like(first_readings - first_readings[patterns.offsets[patterns.owners()]])

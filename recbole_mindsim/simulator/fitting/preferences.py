@@ -37,7 +37,7 @@ _DAMPING = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class ReadNews:
+class HistoryArticles:
     """The articles that a history may hold, with what the model needs to know about them."""
 
     numbers: np.ndarray  # [articles]: the number of each in the catalogue
@@ -102,7 +102,7 @@ class ReadNews:
         return drawn.numpy()
 
 
-def fit_leanings(articles: ReadNews, histories: Ragged, rng: np.random.Generator) -> np.ndarray:
+def fit_preferences(articles: HistoryArticles, histories: Ragged, rng: np.random.Generator) -> np.ndarray:
     """Return the preferences [histories, features] of the reader of each history.
 
     They are draws from each reader's posterior, not its means, so that together they vary as readers' preferences do.

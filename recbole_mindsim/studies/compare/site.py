@@ -50,7 +50,7 @@ class RealLog:
         from recbole_mindsim.runs.run import load  # which imports RecBole
 
         try:
-            whole = load(folder).own_split(dataset)
+            whole = load(folder).training_split(dataset)
         except InputError as error:
             if dataset:
                 raise

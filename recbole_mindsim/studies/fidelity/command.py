@@ -95,7 +95,7 @@ def fidelity(
         )
     policy_entries = entries_of(trained_policies, data_settings(run_settings)) if trained_policies else []
     require_free(output, run_settings.overwrite)
-    split_log = trained.own_split(dataset)
+    split_log = trained.training_split(dataset)
     study = Study.of(trained, split_log, split)
 
     policy_runs: dict[str, Run] = {}

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from recbole_mindsim.data.splits import Split, strangers
+from recbole_mindsim.data.splits import Split, held_out_readers
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.inputs import APPEAL, SHOWINGS
 from recbole_mindsim.runs.folder import SIMULATOR
@@ -108,13 +108,13 @@ class Study:
         is_of_new_user = ~np.isin(log.user[self.rows], log.user[train_rows])
         new_readers = np.unique(log.reader[self.rows[is_of_new_user]])
         if not self.simulator.has_held_out_users:
-            held_out_readers = new_readers
+            held_out = new_readers
             new_readers = new_readers[:0]
         else:
-            held_out_readers = strangers(self.data.split)
-        training_readers = np.setdiff1d(log.reader[train_rows], held_out_readers)
+            held_out = held_out_readers(self.data.split)
+        training_readers = np.setdiff1d(log.reader[train_rows], held_out)
         return (
-            self.readers.take(rng.permutation(held_out_readers)),
+            self.readers.take(rng.permutation(held_out)),
             self.readers.take(rng.permutation(training_readers)),
             self.readers.take(rng.permutation(new_readers)),
         )
