@@ -12,46 +12,63 @@ from recbole_mindsim.core import migrations
 from recbole_mindsim.core.errors import InputError as InputError
 from recbole_mindsim.core.settings import EnvId
 
-_NAMES = {
-    **{f"studies.{name}": name for name in ("convert", "train", "predict", "agent")},
-    **{
-        f"studies.{name}.command": name
-        for name in ("benchmark", "tune", "augment", "fidelity", "simulate", "compare")
-    },
-    "studies.augment.add_users": "add_users",
-    "studies.sample": "sample_frames",
-    "rl.policy": "Policy",
-    "rl.levers": "Edited",
-    "rl.wrappers": "QueryAction VectorQueryAction ClickSummary VectorClickSummary CustomReward VectorCustomReward",
-    "rl.candidate_wrappers": "ScoreAction VectorScoreAction CandidateFeatures VectorCandidateFeatures "
-    "DiscreteAction VectorDiscreteAction",
-    "rl.agent_recommender": "AgentRecommender",
-    "rl.sb3": "SB3VecEnv",
-    "runs.run": "load",
-    "model.base": "NewsRecommender",
-    "model.trainer.registry": "register",
-    "features.batch": "Batch",
-    "data.formats.frames": "Log",
-    "core.settings": "Settings",
+_MODULE_OF_NAME = {
+    "convert": "studies.convert",
+    "train": "studies.train",
+    "predict": "studies.predict",
+    "agent": "studies.agent",
+    "benchmark": "studies.benchmark.command",
+    "tune": "studies.tune.command",
+    "augment": "studies.augment.command",
+    "fidelity": "studies.fidelity.command",
+    "simulate": "studies.simulate.command",
+    "compare": "studies.compare.command",
+    "add_users": "studies.augment.add_users",
+    "sample_frames": "studies.sample",
+    "Policy": "rl.policy",
+    "Edited": "rl.levers",
+    "QueryAction": "rl.wrappers",
+    "VectorQueryAction": "rl.wrappers",
+    "ClickSummary": "rl.wrappers",
+    "VectorClickSummary": "rl.wrappers",
+    "CustomReward": "rl.wrappers",
+    "VectorCustomReward": "rl.wrappers",
+    "ScoreAction": "rl.candidate_wrappers",
+    "VectorScoreAction": "rl.candidate_wrappers",
+    "CandidateFeatures": "rl.candidate_wrappers",
+    "VectorCandidateFeatures": "rl.candidate_wrappers",
+    "DiscreteAction": "rl.candidate_wrappers",
+    "VectorDiscreteAction": "rl.candidate_wrappers",
+    "AgentRecommender": "rl.agent_recommender",
+    "SB3VecEnv": "rl.sb3",
+    "load": "runs.run",
+    "NewsRecommender": "model.base",
+    "register": "model.trainer.registry",
+    "Batch": "features.batch",
+    "Log": "data.formats.frames",
+    "Settings": "core.settings",
 }
-_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
-__all__ = ["InputError", *(name for name in _HOMES if name != "SB3VecEnv")]  # which needs an extra
+# SB3VecEnv needs an optional dependency, so ``import *`` leaves it out.
+__all__ = ["InputError", *(name for name in _MODULE_OF_NAME if name != "SB3VecEnv")]
 
-for _id in get_args(EnvId):
+for _env_id in get_args(EnvId):
     gymnasium.register(
-        _id,
+        _env_id,
         entry_point=f"{__name__}.rl.env:MINDSimEnv",
         vector_entry_point=f"{__name__}.rl.env:MINDSimVectorEnv",
-        kwargs={"env": _id},
+        kwargs={"env": _env_id},
     )
 migrations.add_stored_entry_point()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Import a public name from its module when it is asked for."""
+    if name not in _MODULE_OF_NAME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), "FramesLog" if name == "Log" else name)
+    module = import_module(f"{__name__}.{_MODULE_OF_NAME[name]}")
+    # The public Log is the subclass that can be built from DataFrames.
+    return getattr(module, "FramesLog" if name == "Log" else name)
 
 
 def __dir__() -> list[str]:
-    return ["InputError", *_HOMES]
+    return ["InputError", *_MODULE_OF_NAME]

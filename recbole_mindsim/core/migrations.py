@@ -1,4 +1,4 @@
-"""The one place that knows what earlier releases stored.
+"""Converts what earlier releases stored into today's form. No other module knows the older formats.
 
 Each function takes the plain dicts and arrays of a stored thing, of any format, and returns today's form. Its caller
 then checks that as it checks a new one. Format 1 is commit 8286bb8's, format 2 is b817573's,
@@ -22,8 +22,10 @@ from recbole_mindsim.core.storage import digest
 Arrays = dict[str, np.ndarray]
 
 _FIRST_SAMPLE = SAMPLE.with_name("synthetic-sample")
+"""This was the default log in format 1, whose runs recorded no path for it."""
 _FIRST_SAMPLE_FINGERPRINT = "c8d48fb0d0b5ba6972868016dc641c28"
 _IN_EVERY_CONFIG = {"reproducibility", "unclicked_news", "finetune_learning_rate", "simulated_clicks", "topk"}
+"""A file with all of these keys is taken to be a complete config, and not a few settings that a user wrote."""
 _AS_FORMAT_1 = {"text_pooling": "mean", "day_start": 0}
 """Format 1 pooled every text model by the mean, and cut every log at its last two midnights."""
 _AS_FORMAT_3 = {"normalize_log": False}
@@ -37,6 +39,7 @@ _ADDED_SINCE_FORMAT_2: dict[str, Any] = _AS_FORMAT_3 | {
     "context_width": 32,
     "augmentation": "validated",
 }
+"""These settings did not exist in format 2. A search of that format counts as having these values."""
 _ADDED_SINCE_FORMAT_1 = (
     _AS_FORMAT_1
     | _ADDED_SINCE_FORMAT_2
@@ -78,35 +81,47 @@ _CHOICE_OF_FORMAT_1 = {
 
 
 def settings(values: dict[str, Any]) -> dict[str, Any]:
-    """Of a config file, a search or a checkpoint. Format 2 added ``data_rules``, and format 3 has ``day_start``."""
+    """Convert the settings of a config file, a search or a checkpoint, so that they mean what they meant when stored.
+
+    Settings carry no format number, so their keys have to tell it. Format 2 added ``data_rules``, which is 1 if the
+    log was read as in format 1, and 2 otherwise. Format 3 dropped that key, and has ``day_start``.
+    """
     values = dict(values)
-    is_whole = values.keys() >= _IN_EVERY_CONFIG
-    is_whole_format_1 = is_whole and "day_start" not in values
-    if (is_whole and "cache_dir" not in values) or values.get("data_rules") == 1:  # no run stores cache_dir
+    is_complete = values.keys() >= _IN_EVERY_CONFIG
+    is_format_1 = is_complete and "day_start" not in values
+    has_data_rules = "data_rules" in values
+    is_stored_by_run = is_complete and "cache_dir" not in values  # no run stores cache_dir
+
+    if is_stored_by_run or values.get("data_rules") == 1:
         values = _AS_FORMAT_3 | values
-    if "data_rules" in values and values.get("context"):  # it was a weighted sum
-        values.setdefault("context_width", 0)
-    if "data_rules" in values or is_whole_format_1:
+    if has_data_rules and values.get("context"):
+        values.setdefault("context_width", 0)  # The context was a weighted sum then, and not a network.
+    if has_data_rules or is_format_1:
         if values.get("simulated_users"):
             values.setdefault("augmentation", "pooled")
-        elif values.get("simulated_clicks") == "sampled":  # the default then, which did nothing here
+        elif values.get("simulated_clicks") == "sampled":
+            # That was the default, and did nothing without simulated users.
             values["simulated_clicks"] = None
-    if values.pop("data_rules", 1 if is_whole_format_1 else 2) == 2:
+
+    data_rules = values.pop("data_rules", 1 if is_format_1 else 2)
+    if data_rules == 2:
         return values
-    if values.get("dataset", "") is None:
+    if "dataset" in values and values["dataset"] is None:
         values["dataset"] = str(_FIRST_SAMPLE)
     return _AS_FORMAT_1 | values
 
 
 def run_result(result: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """``result.json``. Format 1 kept no digests, so its files are listed with none."""
+    """Convert the ``result.json`` of the run in ``folder``. Format 1 kept no digests, so its files get None."""
     dataset = {"text": True} | result["dataset"]
     if not dataset["path"] and dataset["fingerprint"] == _FIRST_SAMPLE_FINGERPRINT:
         dataset["path"] = str(_FIRST_SAMPLE)
     if result["format"] > 1:
         return result | {"dataset": dataset}
     is_simulator = (folder / "simulator.safetensors").is_file() and not result["own_model"]
-    files = _FILES_OF_FORMAT_1 + ("simulator.safetensors", "news.parquet") * is_simulator
+    files = list(_FILES_OF_FORMAT_1)
+    if is_simulator:
+        files += ["simulator.safetensors", "news.parquet"]
     return result | {
         "dataset": dataset,
         "files": dict.fromkeys(files),
@@ -117,13 +132,19 @@ def run_result(result: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def history_cut(log: Any) -> float:
-    """Formats 1 and 2 did not store it. It came after a quarter of the time of the whole ``log``'s first part."""
-    times = log.time[~log.in_dev & (True if log.in_valid is None else ~log.in_valid)]
+    """Return the time at which histories ended in formats 1 and 2, which did not store it.
+
+    It came after a quarter of the time that the log's first part spans. ``log`` must have no histories cut from it.
+    """
+    is_in_first_part = ~log.in_dev
+    if log.in_valid is not None:
+        is_in_first_part = is_in_first_part & ~log.in_valid
+    times = log.time[is_in_first_part]
     return float(times.min() + np.ptp(times) / 4)
 
 
 def weights(stored: dict[str, Any]) -> dict[str, Any]:
-    """Of a run or a checkpoint. Format 1 kept MINDSim's choice model among them."""
+    """Convert the weights of a run or a checkpoint. Format 1 kept MINDSim's choice model there, which is dropped."""
     has_choice = "stop.by_buzz" in stored
     return {name: value for name, value in stored.items() if not (has_choice and name.startswith("stop."))}
 
@@ -213,53 +234,70 @@ def _first_choice(model_weights: Arrays) -> Arrays:
 
 
 def search(
-    state: dict[str, Any], facts: list[Any], values: dict[str, Any], versions: dict[str, str]
+    state: dict[str, Any], identity_parts: list[Any], values: dict[str, Any], versions: dict[str, str]
 ) -> dict[str, Any]:
-    """``search.json``. Format 1 holds one digest of everything, so it can only be held against the search at hand.
+    """Convert ``state``, which is the content of a ``search.json``.
 
-    That has the settings ``values``, and as ``facts`` its model's name, data, dependencies, space and sampler.
+    Format 1 holds only one digest of everything, so it cannot be converted alone. That digest is computed anew for the
+    current search. If the two agree, the state takes that search's identity, and otherwise its identity is None.
+
+    Args:
+        state: What was stored.
+        identity_parts: The current search's model name, data, dependencies, space and sampler.
+        values: Its settings.
+        versions: The versions of the installed packages.
     """
     if state["format"] > 1:
         return state | {"settings": _ADDED_SINCE_FORMAT_2 | settings(state["settings"])}
-    model, data, dependencies, space, sampler = facts
-    then = {key: value for key, value in values.items() if (key, value) not in _ADDED_SINCE_FORMAT_1.items()}
-    then["simulated_clicks"] = then["simulated_clicks"] or "sampled"
-    run = digest(model, then, data, dependencies, versions | {"recbole-mindsim": "0.1.0"})
-    is_same = sampler == "random" and state.get("identity") == digest(run, space)
-    return state | {"identity": digest(*facts) if is_same else None, "settings": values}
+    model, data, dependencies, space, sampler = identity_parts
+    # A newer setting is left out only if it has the value that behaves as format 1 did. Any other changes the digest.
+    old_values = {
+        key: value for key, value in values.items() if (key, value) not in _ADDED_SINCE_FORMAT_1.items()
+    }
+    old_values["simulated_clicks"] = old_values["simulated_clicks"] or "sampled"
+    run_digest = digest(model, old_values, data, dependencies, versions | {"recbole-mindsim": "0.1.0"})
+    is_same_search = sampler == "random" and state.get("identity") == digest(run_digest, space)
+    return state | {"identity": digest(*identity_parts) if is_same_search else None, "settings": values}
 
 
 def study(folder: Path | None) -> dict[str, Any]:
-    """The settings that an unfinished ``benchmark``, ``tune`` or ``augment`` began with, before they had names."""
+    """Return the settings that let an unfinished ``benchmark``, ``tune`` or ``augment`` continue as it began.
+
+    An earlier release may have begun the study in ``folder`` with behaviour that now takes a setting to get.
+    """
     if folder is None:
         return {}
     try:
-        searches = [json.loads(path.read_bytes()) for path in folder.glob("search*/**/search.json")]
-        began = [state.get("settings", {"data_rules": 1}) for state in searches]
-        began += [yaml.safe_load(path.read_bytes()) for path in folder.glob("runs/*-seed*/config.yaml")]
-        kept = (
-            _AS_FORMAT_3 if any(settings(values).items() >= _AS_FORMAT_3.items() for values in began) else {}
-        )
-        if any(settings(values).items() >= _AS_FORMAT_1.items() for values in began):
-            return kept | _AS_FORMAT_1
-        # A search is written again as it goes on. The runs of a table stay as they were stored.
-        older = [values for values in began if "data_rules" in values or (folder / "search").is_dir()]
-        return kept | (
-            {"context_width": 0}
-            if any(settings(values).get("context_width") == 0 for values in older)
-            else {}
-        )
-    except (
-        ValueError,
-        TypeError,
-        AttributeError,
-        yaml.YAMLError,
-    ):  # whoever opens that file says what is wrong
-        return {}
+        return _settings_of_earlier_study(folder)
+    except (ValueError, TypeError, AttributeError, yaml.YAMLError):
+        return {}  # A file is damaged. The code that later opens it says what is wrong.
+
+
+def _settings_of_earlier_study(folder: Path) -> dict[str, Any]:
+    """Return the older behaviours that any search or run in ``folder`` was stored with, as settings."""
+    searches = [json.loads(path.read_bytes()) for path in folder.glob("search*/**/search.json")]
+    configs = [state.get("settings", {"data_rules": 1}) for state in searches]  # format 1 stored no settings
+    configs += [yaml.safe_load(path.read_bytes()) for path in folder.glob("runs/*-seed*/config.yaml")]
+
+    old_settings: dict[str, Any] = {}
+    if any(settings(config).items() >= _AS_FORMAT_3.items() for config in configs):
+        old_settings |= _AS_FORMAT_3
+    if any(settings(config).items() >= _AS_FORMAT_1.items() for config in configs):
+        return old_settings | _AS_FORMAT_1
+    # A search is saved again as it continues, and so loses ``data_rules``. A benchmark's runs stay as they were stored.
+    possibly_format_2 = [
+        config for config in configs if "data_rules" in config or (folder / "search").is_dir()
+    ]
+    if any(settings(config).get("context_width") == 0 for config in possibly_format_2):
+        old_settings["context_width"] = 0
+    return old_settings
 
 
 def add_stored_entry_point() -> None:
-    """Minari datasets of format 2 name the class ``recbole_mindsim.envs.env:MINDSimEnv``, with ``long_term``."""
+    """Keep the entry point ``recbole_mindsim.envs.env:MINDSimEnv`` working, though its module is gone.
+
+    Minari datasets of format 2 name that class, and pass it the argument ``long_term``.
+    """
 
     def make(long_term: bool, **arguments: Any) -> gymnasium.Env:
         return gymnasium.make("MINDSimLongTerm-v0" if long_term else "MINDSim-v0", **arguments).unwrapped

@@ -1,4 +1,4 @@
-"""The settings that every model has. Their defaults and meanings are in ``properties/overall.yaml``."""
+"""Declares the settings that every model has. Their defaults and meanings are in ``properties/overall.yaml``."""
 
 import io
 import os
@@ -22,28 +22,31 @@ from pydantic import (
 )
 
 NO_TEXT = "none"
+"""This value of ``text_model`` makes news vectors from clicks, without reading any text."""
 LOG_COLUMNS = ["user", "time", "item", "clicked", "impression", "position", "seconds"]
 ITEM_COLUMNS = ["item", "title", "category", "subcategory", "abstract"]
 Check = Literal["users", "lists", "clicks", "history", "future", "order"]
+"""These are the checks of a log that ``skip_checks`` can turn off."""
 EnvId = Literal["MINDSim-v0", "MINDSimLongTerm-v0", "MINDSimVisits-v0"]
+_MIND_CUTOFFS = (5, 10)  # MIND's leaderboard reports nDCG@5 and nDCG@10
 
 
 def as_list(value: Any) -> Any:
+    """Split text at commas and spaces, with or without brackets around it. Any other single value is put in a list."""
     if isinstance(value, str):
         return value.strip("[]").replace(",", " ").split()
     return value if isinstance(value, list | tuple) else [value]
 
 
 def by_commas(value: Any) -> Any:
-    """As ``as_list``, for words that may hold a space."""
-    return (
-        [word.strip() for word in value.strip("[]").split(",")]
-        if isinstance(value, str)
-        else as_list(value or [])
-    )
+    """Do as ``as_list`` does, but split text only at commas, so that an item may hold a space."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.strip("[]").split(",")]
+    return as_list(value or [])
 
 
 def _known_encoding(name: str) -> str:
+    """Return ``name`` if Python can read text in that encoding."""
     try:
         io.TextIOWrapper(io.BytesIO(), name)
     except (LookupError, ValueError):
@@ -52,25 +55,30 @@ def _known_encoding(name: str) -> str:
 
 
 def _as_path(value: Any) -> Any:
-    """A loaded run stands for its folder."""
+    """Turn a path-like object into text, so that a loaded run can stand for its folder."""
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _none_in_any_form(value: Any) -> Any:
+def _normalize_no_text(value: Any) -> Any:
+    """Accept Python's None, and "none" in any case, as ``NO_TEXT``."""
     return NO_TEXT if str(value).lower() == NO_TEXT else value
 
 
-def _in_log_time(moment: datetime) -> datetime:
+def _utc_by_default(moment: datetime) -> datetime:
+    """Take a time without a zone as UTC, as the times of a log are."""
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _known_column(name: str) -> str:
+    """Return ``name`` if it is a column of the log or of the table of articles."""
     if name not in LOG_COLUMNS + ITEM_COLUMNS:
-        raise ValueError(f"its keys are {', '.join(LOG_COLUMNS + ITEM_COLUMNS[1:])}")
+        distinct_columns = dict.fromkeys(LOG_COLUMNS + ITEM_COLUMNS)
+        raise ValueError(f"its keys are {', '.join(distinct_columns)}")
     return name
 
 
 def _as_mapping(value: Any) -> Any:
+    """Turn text such as ``user:visitor,item=page`` into a dict, with or without braces around it."""
     if not isinstance(value, str):
         return value or {}
     pairs = [re.split("[:=]", pair, maxsplit=1) for pair in value.strip("{}").split(",")]
@@ -80,14 +88,14 @@ def _as_mapping(value: Any) -> Any:
 
 
 MACHINE_SETTINGS = {"cache_dir", "overwrite", "show_progress", "accept_mind_license", "use_gpu", "gpu_id"}
-"""Settings that say where a command runs and not what it computes, so a run does not store them."""
+"""These settings say where a command runs and not what it computes, so a run does not store them."""
 Listed = BeforeValidator(as_list)
-"""Lets a list be typed as ``a,b``, ``[a, b]`` or one bare value."""
+"""This lets a list be typed as ``a,b``, ``[a, b]`` or one bare value."""
 Folder = Annotated[Path, BeforeValidator(_as_path), AfterValidator(Path.expanduser)]
 File = Annotated[Folder, AfterValidator(Path.absolute)]
-Moment = Annotated[datetime, AfterValidator(_in_log_time)]
+Moment = Annotated[datetime, AfterValidator(_utc_by_default)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
-# Limits far above any real use, past which a command would only hang or run out of memory
+# These upper limits are far above any real use. Past them, a command would only hang or run out of memory.
 Layers = Annotated[int, Field(gt=0, le=64)]
 Width = Annotated[int, Field(gt=0, le=16_384)]
 Count = Annotated[int, Field(gt=0, le=10**9)]
@@ -99,7 +107,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class DataSettings(BaseModel):
-    """What reading a log depends on."""
+    """The settings on which reading a log depends."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -127,11 +135,12 @@ class DataSettings(BaseModel):
 
     @property
     def cache(self) -> Path:
+        """This is the folder ``cache_dir``, or by default one in the system's cache for this user."""
         return self.cache_dir or user_cache_path("recbole-mindsim")
 
 
 class Settings(DataSettings):
-    """What training and scoring depend on. ``properties/overall.yaml`` explains each field.
+    """The settings on which training and scoring depend. ``properties/overall.yaml`` explains each field.
 
     A model's own settings extend this class, and its fields become flags.
 
@@ -156,7 +165,7 @@ class Settings(DataSettings):
     context: bool
     context_width: Annotated[int, Field(ge=0, le=1024)]
 
-    text_model: Annotated[str, BeforeValidator(_none_in_any_form)]
+    text_model: Annotated[str, BeforeValidator(_normalize_no_text)]
     text_pooling: Literal["mean", "cls"] | None
     news_vectors: Annotated[Literal["dataset"] | File, Field(union_mode="left_to_right")] | None
     finetune_steps: NonNegativeInt
@@ -184,47 +193,52 @@ class Settings(DataSettings):
 
     @property
     def reads_text(self) -> bool:
+        """This is true if a text model makes the news vectors, which then come from neither the user nor clicks."""
         return not self.news_vectors and self.text_model != NO_TEXT
 
     @property
     def vectors_file(self) -> Path | None:
+        """This is the user's file of news vectors, if ``news_vectors`` names one."""
         return self.news_vectors if isinstance(self.news_vectors, Path) else None
 
     def for_ranking(self) -> Self:
-        """Without the stages of training that only a simulator needs."""
+        """Return these settings without the stages of training that only a simulator needs."""
         return self.model_copy(update={"build_simulator": False})
 
     def ablations(self) -> dict[str, dict[str, Any]]:
-        """By name, the changes of settings that take a part out of the model."""
+        """Return the model's ablations by name, each with the settings that take a part out of the model."""
         return {}
 
     def stored(self) -> dict[str, Any]:
-        """As a run's ``config.yaml`` holds them."""
+        """Return the settings as a run's ``config.yaml`` holds them."""
         return self.model_dump(mode="json", exclude=MACHINE_SETTINGS)
 
     def without_effect(self) -> dict[str, str]:
-        """The settings that the others leave with nothing to do, each with the reason."""
-        found = {}
+        """Return the settings that change nothing under the other settings, with the reason for each."""
+        reasons = {}
         if self.news_vectors and self.text_model != NO_TEXT:
-            found["text_model"] = "news_vectors takes its place"
+            reasons["text_model"] = "news_vectors takes its place"
         if not self.finetune_steps:
-            found["finetune_learning_rate"] = "finetune_steps is 0"
+            reasons["finetune_learning_rate"] = "finetune_steps is 0"
         if not self.simulated_users:
-            found["simulated_clicks"] = "simulated_users is 0"
-        return found
+            reasons["simulated_clicks"] = "simulated_users is 0"
+        return reasons
 
     @property
     def makes_simulator(self) -> bool:
+        """This is true if training also fits a simulator. A model's settings may decide that differently."""
         return self.build_simulator
 
     @property
     def metric_names(self) -> list[str]:
-        """The keys of a result. MIND's official four are always among them."""
-        cuts = sorted({*self.topk, 5, 10})
-        return ["auc", "mind_mrr", *(f"{name}@{k}" for name in ("ndcg", "mrr", "precision") for k in cuts)]
+        """These are the metrics that a result reports. MIND's official four are always among them."""
+        cutoffs = sorted({*self.topk, *_MIND_CUTOFFS})
+        top_k_metrics = [f"{name}@{k}" for name in ("ndcg", "mrr", "precision") for k in cutoffs]
+        return ["auc", "mind_mrr", *top_k_metrics]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        """Refuse settings that are valid one by one, but contradict one another."""
         if self.valid_metric not in self.metric_names:
             raise ValueError(f"valid_metric must be one of {', '.join(self.metric_names)}")
         if not self.reads_text and (self.finetune_steps or getattr(self, "news_encoder", None) == "own"):
@@ -235,7 +249,7 @@ class Settings(DataSettings):
 
 
 class HeadSettings(Settings):
-    """For a model with attention heads."""
+    """The settings of a model with attention heads."""
 
     n_heads: PositiveInt
 

@@ -1,1 +1,1 @@
-"""Training a model, its run folder, and scores and recommendations from it."""
+"""Trains a model, keeps it in a run folder, and gives scores and recommendations from it."""

@@ -1,4 +1,4 @@
-"""Trains a model on a split."""
+"""Trains a model on a split, and returns it in memory. ``runs/save.py`` writes it to a run folder."""
 
 import logging
 import time
@@ -35,14 +35,15 @@ class Fit(TrainedModel):
     kind: ModelKind
     trainer: NewsTrainer
     data: NewsDataset
-    valid: dict[str, float]
-    seconds: float
-    simulated_weight: float | None = None  # that validation chose, if there were simulated users
-    with_added: Split | None = None  # the split with those users
-    simulated_projection: bool = False  # whether the news vectors are fitted on them too
+    valid: dict[str, float]  # the validation metrics, by name
+    seconds: float  # how long training took
+    simulated_weight: float | None = None  # the weight of the model that learned from simulated users, if any
+    split_with_added: Split | None = None  # the split that also has the simulated users, which ``data`` lacks
+    simulated_projection: bool = False  # whether the news vectors are fitted on the simulated users too
 
     def __post_init__(self) -> None:
-        self.settings, self.fitted = self.data.settings, self.data.fitted
+        self.settings = self.data.settings
+        self.fitted = self.data.fitted
         self.weights = self.trainer.model.state_dict()
 
 
@@ -57,58 +58,87 @@ def fit_model(
     news_vectors: np.ndarray | None = None,
     projects_added: bool | None = None,
 ) -> Fit:
-    """Train from the checkpoints in ``work``, if any, or else from the model ``start``, or afresh.
+    """Train a model of the given ``kind`` on ``split``.
 
-    With simulated users, one model learns without them, and another from them first. Validation blends the two.
-    It also says whether they shape the news vectors, unless ``projects_added`` does.
-    The result's data holds only the real users.
+    The split may hold simulated users who were added to the real ones. One model then learns from the real users alone,
+    and a second from the simulated users first. The result is an average of the two, with a weight that validation
+    chooses. With ``augmentation: pooled``, a single model learns from all users at once. Either way, the result's
+    ``data`` holds only the real users.
+
+    Args:
+        kind: The model's class and name.
+        settings: The settings to train with.
+        split: The log and its parts.
+        work: The folder for checkpoints. If it holds any, training resumes from them.
+        on_epoch: It is called with each epoch's number and validation score.
+        first_stage: A folder in which the trials of a search share the first stage of training.
+        start: A trained model whose weights and space of news vectors are the starting point.
+        news_vectors: The vectors [articles, size], if they are known already.
+        projects_added: Whether the projection from text to news vectors is fitted on the added users too. By default
+            validation decides.
     """
     config = NewsConfig(kind.cls, settings, checkpoint_dir=str(work), first_stage_dir=first_stage)
-    is_real, is_pooled = split.log.real[split.rows("train")], settings.augmentation == "pooled"
-    has_added = is_real.any() and not is_real.all()
-    real = split.take(np.flatnonzero(split.log.real)) if has_added else split
-    data = NewsDataset(
-        config,
-        split if is_pooled else real,
-        extended(start.fitted, split, settings) if start else None,
-        news_vectors,
-    )
-    may_project = has_added and not (is_pooled or start) and news_vectors is None
-    if may_project and (settings.augmentation if projects_added is None else projects_added):
-        taught = with_added_projection(config, data, split)
-        if projects_added := projects_added or has_better_vectors(taught, data):
-            logging.getLogger(__name__).info("The news vectors are fitted on the simulated users too")
-            data = taught
-    started, valid = time.perf_counter(), data.part("valid")
+    is_real = split.log.real[split.rows("train")]
+    has_added_users = is_real.any() and not is_real.all()
+    is_pooled = settings.augmentation == "pooled"
+    real_split = split.take(np.flatnonzero(split.log.real)) if has_added_users else split
+    fitted = extended(start.fitted, split, settings) if start else None
+    data = NewsDataset(config, split if is_pooled else real_split, fitted, news_vectors)
 
-    def untrained(config: NewsConfig) -> NewsTrainer:
+    can_refit_projection = has_added_users and not is_pooled and not start and news_vectors is None
+    wants_refit = bool(settings.augmentation) if projects_added is None else projects_added
+    if can_refit_projection and wants_refit:
+        reprojected_data = with_added_projection(config, data, split)
+        projects_added = projects_added or has_better_vectors(reprojected_data, data)
+        if projects_added:
+            logging.getLogger(__name__).info("The news vectors are fitted on the simulated users too")
+            data = reprojected_data
+
+    def new_trainer(config: NewsConfig) -> NewsTrainer:
+        """Return a trainer with a new model, whose initial weights are the same at every call."""
         init_seed(settings.seed, settings.reproducibility)
         model = kind.cls(config, data)
         if start:
-            _take_over(model, start.weights)
+            _load_into_grown_tables(model, start.weights)
         return trainer_of(kind.cls)(config, model.to(config["device"]))
 
-    trainer, weight = untrained(config), None
-    metrics = trainer.fit(
-        data.part("train"), valid, show_progress=settings.show_progress, callback_fn=on_epoch
-    )[1]
-    if has_added and is_pooled:
-        data = NewsDataset(config, real, data.fitted, data.news_vectors)
-    elif has_added:
-        weight = learn_from_added(
-            trainer, untrained, data, NewsDataset(config, split, data.fitted, data.news_vectors)
-        )
-        metrics = trainer.evaluate(valid) if weight and len(valid) else metrics
+    started = time.perf_counter()
+    valid_data = data.part("valid")
+    trainer = new_trainer(config)
+    _, metrics = trainer.fit(
+        data.part("train"), valid_data, show_progress=settings.show_progress, callback_fn=on_epoch
+    )
+
+    simulated_weight = None
+    if has_added_users and is_pooled:
+        data = NewsDataset(config, real_split, data.fitted, data.news_vectors)
+    elif has_added_users:
+        data_with_added = NewsDataset(config, split, data.fitted, data.news_vectors)
+        simulated_weight = learn_from_added(trainer, new_trainer, data, data_with_added)
+        if simulated_weight and len(valid_data):
+            metrics = trainer.evaluate(valid_data)
     return Fit(
-        kind, trainer, data, metrics or {}, time.perf_counter() - started, weight, split, bool(projects_added)
+        kind,
+        trainer,
+        data,
+        valid=metrics or {},
+        seconds=time.perf_counter() - started,
+        simulated_weight=simulated_weight,
+        split_with_added=split,
+        simulated_projection=bool(projects_added),
     )
 
 
-def _take_over(model: nn.Module, weights: dict[str, Tensor]) -> None:
-    """A table that has grown gives each new user, category or entity the row of the unknown one that it was."""
-    grown = dict(weights)
-    for name, own in model.state_dict().items():
-        old = weights.get(name, own)
-        if own.dim() and own.shape[1:] == old.shape[1:] and len(own) > len(old):
-            grown[name] = torch.cat([old, old[:1].expand(len(own) - len(old), *old.shape[1:])])
-    load_weights(model, grown)
+def _load_into_grown_tables(model: nn.Module, weights: dict[str, Tensor]) -> None:
+    """Load the ``weights`` of an earlier model into ``model``, whose embedding tables may have more rows.
+
+    Each new user, category or entity starts with a copy of row 0, which stood for it while it was unknown.
+    """
+    grown_weights = dict(weights)
+    for name, new in model.state_dict().items():
+        old = weights.get(name, new)
+        has_grown = new.dim() > 0 and new.shape[1:] == old.shape[1:] and len(new) > len(old)
+        if has_grown:
+            added_rows = old[:1].expand(len(new) - len(old), *old.shape[1:])
+            grown_weights[name] = torch.cat([old, added_rows])
+    load_weights(model, grown_weights)

@@ -1,4 +1,8 @@
-"""The files of a run folder. Reading them needs no RecBole, and runs no code."""
+"""Names, checks and reads the files of a run folder. Reading them needs no RecBole, and runs no code.
+
+A finished folder is *sealed*: its ``result.json`` records a digest of each file that the model needs, and the settings
+that the weights depend on. A file that is later damaged, edited or taken from another run is therefore noticed.
+"""
 
 import os
 from collections.abc import Mapping
@@ -31,14 +35,15 @@ PROJECTION = "projection.safetensors"
 VOCABULARIES = "vocabularies.json"
 ITEM_VECTORS = "item_vectors.parquet"
 TUNED_ENCODER = "text_model"
-USERS = "users.safetensors"  # real users' ids, histories and own weights. It may be left out of a copy.
-# A simulator's files
+USERS = "users.safetensors"
+"""This holds the real users' ids, histories and embeddings. It may be left out of a copy of the folder."""
+# Only a simulator has the next four files.
 SIMULATOR = "simulator.safetensors"
 BEHAVIOUR = "behaviour.safetensors"
 NEWS = "news.parquet"
 ENTITIES = "entities.parquet"
 _SEALED = (WEIGHTS, PROJECTION, VOCABULARIES, ITEM_VECTORS, SIMULATOR, BEHAVIOUR, NEWS, ENTITIES, USERS)
-"""The files that belong together. ``result.json`` holds a digest of each."""
+"""These files belong together, so ``result.json`` holds a digest of each."""
 _TRAINING_ONLY = {
     "dropout",
     "inner_dropout",
@@ -50,67 +55,82 @@ _TRAINING_ONLY = {
     "gan_learning_rate",
     "triples",
 }
-"""A model's own settings that can change without making its weights mean something else."""
+"""These settings of particular models can change without making the weights mean something else."""
+_REQUIRED_RESULT_KEYS = {"model", "own_model", "text_fingerprint", "files", "trained_with"}
+"""Other commands write a ``result.json`` too. Only that of a training run has all of these keys."""
 
 
 def earlier_files(folder: Path, text_model: str) -> list[str]:
-    """Patterns for all that a run in ``folder`` may have written. A tuned encoder stays if it is ``text_model``."""
+    """Return glob patterns for all that an earlier run in ``folder`` may have written, so that it can be replaced.
+
+    A fine-tuned text model is left out if it is the ``text_model`` that the new run starts from.
+    """
     patterns = [WEIGHTS, PROJECTION, VOCABULARIES, RESULT, CONFIG, SCORES]
     patterns += [f"tensorboard/{stage}/**/events.out.tfevents.*" for stage in ("histories", "clicks")]
-    with suppress(InputError):
-        patterns += [name for name in _SEALED if name in RunFolder.open(folder).result["files"]]
-        is_in_use = Path(text_model).expanduser().resolve() == (folder / TUNED_ENCODER).resolve()
-        if read_yaml(folder / CONFIG).get("finetune_steps") and not is_in_use:
+    with suppress(InputError):  # the folder may hold no run
+        recorded_files = RunFolder.open(folder).result["files"]
+        patterns += [name for name in _SEALED if name in recorded_files]
+        is_encoder_in_use = Path(text_model).expanduser().resolve() == (folder / TUNED_ENCODER).resolve()
+        if read_yaml(folder / CONFIG).get("finetune_steps") and not is_encoder_in_use:
             patterns.append(f"{TUNED_ENCODER}/*")
     return patterns
 
 
-def later_files(settings: Settings) -> list[str]:
-    """Those files of a new run whose names a user's own tables could have."""
-    return [SCORES, *[NEWS, ENTITIES] * settings.makes_simulator, *[ITEM_VECTORS] * (not settings.reads_text)]
+def files_that_may_clash(settings: Settings) -> list[str]:
+    """Return those files of a run with ``settings`` whose names a table of the user's could have too."""
+    names = [SCORES]
+    if settings.makes_simulator:
+        names += [NEWS, ENTITIES]
+    if not settings.reads_text:
+        names.append(ITEM_VECTORS)
+    return names
 
 
-def _shaping(config: dict[str, Any]) -> dict[str, Any]:
-    """The settings without which the weights mean nothing."""
-    free = (Settings.model_fields.keys() - {"MAX_ITEM_LIST_LENGTH"}) | _TRAINING_ONLY | {"model", "dataset"}
-    return {key: value for key, value in config.items() if key not in free}
+def _settings_bound_to_weights(config: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings in ``config`` that cannot change without making the trained weights meaningless."""
+    common_settings = Settings.model_fields.keys() - {"MAX_ITEM_LIST_LENGTH"}
+    changeable = common_settings | _TRAINING_ONLY | {"model", "dataset"}
+    return {key: value for key, value in config.items() if key not in changeable}
 
 
-def _digest_of(path: Path) -> str:
-    """Of a JSON file's words, since version control may change its line ends."""
-    return digest(path.read_bytes().split()) if path.suffix == ".json" else digest(files=[path])
+def _file_digest(path: Path) -> str:
+    """Return a file's digest. White space in JSON is ignored, since version control may change its line ends."""
+    if path.suffix == ".json":
+        return digest(path.read_bytes().split())
+    return digest(files=[path])
 
 
 def add_to_users_file(folder: Path, arrays: dict[str, np.ndarray]) -> None:
-    earlier = safetensors.numpy.load((folder / USERS).read_bytes()) if (folder / USERS).exists() else {}
-    (folder / USERS).write_bytes(
-        safetensors.numpy.save(earlier | {name: np.ascontiguousarray(own) for name, own in arrays.items()})
-    )
+    """Add ``arrays`` to the file of data on real users in ``folder``, and create that file if there is none."""
+    path = folder / USERS
+    earlier_arrays = safetensors.numpy.load(path.read_bytes()) if path.exists() else {}
+    new_arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    path.write_bytes(safetensors.numpy.save(earlier_arrays | new_arrays))
 
 
 def seal(folder: Path, result: dict[str, Any]) -> None:
     """Write ``result.json``, with a record of what the finished folder holds, so that a later change is noticed."""
-    files = {name: _digest_of(folder / name) for name in _SEALED if (folder / name).is_file()}
-    write_json(
-        folder / RESULT, result | {"files": files, "trained_with": _shaping(read_yaml(folder / CONFIG))}
-    )
+    digests = {name: _file_digest(folder / name) for name in _SEALED if (folder / name).is_file()}
+    trained_with = _settings_bound_to_weights(read_yaml(folder / CONFIG))
+    write_json(folder / RESULT, result | {"files": digests, "trained_with": trained_with})
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    """A run folder, with what its user has said about it: none of that can be stored in it."""
+    """A run folder and its ``result.json``, together with what the caller has supplied that a folder cannot store."""
 
     path: Path
     result: dict[str, Any]
-    custom_class: str | type | None = None
-    overrides: dict[str, Any] = field(default_factory=dict)  # settings that go over the stored ones
-    log: Log | None = None  # where it was trained on DataFrames just now
+    custom_class: str | type | None = None  # the class or ``module:Class`` of a model that is not bundled
+    overrides: dict[str, Any] = field(default_factory=dict)  # settings that take the place of the stored ones
+    log: Log | None = None  # the training log, if the run was trained on DataFrames in this process
 
     @classmethod
     def open(cls, run: "RunSource", model: str | type | None = None, **overrides: Any) -> "RunFolder":
-        """``run`` is a path, or a loaded run. ``model`` counts only for a run of the user's own class."""
-        if isinstance(known := getattr(run, "folder", run), RunFolder):
-            return replace(known, overrides=known.overrides | overrides)
+        """Open ``run``, which is a path or a loaded run. ``model`` is ignored unless the run has a custom model."""
+        opened_folder = getattr(run, "folder", run)
+        if isinstance(opened_folder, RunFolder):
+            return replace(opened_folder, overrides=opened_folder.overrides | overrides)
         path = Path(run).expanduser()
         finish_interrupted_swap(path)
         if not (path / RESULT).is_file():
@@ -120,7 +140,7 @@ class RunFolder:
             result = migrations.run_result(read_versioned(path / RESULT, FORMAT), path)
         except (KeyError, TypeError):
             result = {}
-        if not {"model", "own_model", "text_fingerprint", "files", "trained_with"} <= result.keys():
+        if not result.keys() >= _REQUIRED_RESULT_KEYS:
             raise InputError(f"{path} is not a run folder: its {RESULT} is not that of a training run.")
         return cls(path, result, model if result["own_model"] else None, overrides)
 
@@ -128,64 +148,73 @@ class RunFolder:
         return str(self.path)
 
     def settings(self) -> dict[str, Any]:
-        """The stored ones."""
+        """Return the stored settings, without the overrides. An edit to one that the weights depend on is refused."""
         values = migrations.settings(read_yaml(self.file(CONFIG)))
-        for key, then in self.result["trained_with"].items():
-            if values.get(key) != then:
+        for key, trained_value in self.result["trained_with"].items():
+            if values.get(key) != trained_value:
                 raise InputError(
-                    f"{self.path / CONFIG} has been edited: the weights were trained with {key}: {then}."
+                    f"{self.path / CONFIG} has been edited: the weights were trained with {key}: {trained_value}."
                 )
         return {key: value for key, value in values.items() if key not in ("model", "dataset")}
 
     def holds(self, name: str) -> bool:
+        """Return whether the file ``name`` is part of this run. ``USERS`` counts only if it has not been removed."""
         return name in self.result["files"] and (name != USERS or (self.path / name).exists())
 
     def file(self, name: str) -> Path:
-        path, sealed = self.path / name, self.result["files"].get(name)
+        """Return the path of the file ``name``, after checking that it is there and matches any recorded digest."""
+        path = self.path / name
+        recorded_digest = self.result["files"].get(name)
         if not path.is_file():
             raise InputError(f"{path} is missing. Copy the whole run folder.")
-        if sealed and _digest_of(path) != sealed:
+        if recorded_digest and _file_digest(path) != recorded_digest:
             raise InputError(f"{path} is damaged, or is another run's. Copy the whole run folder again.")
         return path
 
     def fingerprint(self) -> str:
-        """It stays the same when the folder is moved."""
-        files = self.result["files"]
-        return digest(files if all(files.values()) else digest(files=[self.file(WEIGHTS)]))
+        """Return a digest that identifies the run, and stays the same when the folder is moved."""
+        digests = self.result["files"]
+        if all(digests.values()):
+            return digest(digests)
+        return digest(digest(files=[self.file(WEIGHTS)]))  # format 1 recorded no digests
 
     def check(self) -> Self:
+        """Check the settings and every file against the record in ``result.json``, and return this folder."""
         self.settings()
         for name in filter(self.holds, self.result["files"]):
             self.file(name)
         return self
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
+        """Read the safetensors file ``name``, and refuse it if it is damaged or holds NaN."""
         try:
             arrays = safetensors.numpy.load_file(self.file(name))
         except (SafetensorError, TypeError) as error:
             raise InputError(f"{self.path / name} is damaged ({error}). Copy it again.") from error
-        for key in (key for key, array in arrays.items() if np.isnan(array).any()):
-            raise InputError(f"{self.path / name} is damaged: {key} holds NaN. Copy it again.")
+        for key, array in arrays.items():
+            if np.isnan(array).any():
+                raise InputError(f"{self.path / name} is damaged: {key} holds NaN. Copy it again.")
         return arrays
 
     def users(self) -> dict[str, np.ndarray]:
+        """Return the arrays about real users, which are none if the folder has no such file."""
         return self.arrays(USERS) if self.holds(USERS) else {}
 
     def weights(self) -> dict[str, Tensor]:
+        """Return the model's state dict. Its tables of users are complete only if the folder has ``USERS``."""
         arrays = migrations.weights(self.arrays(WEIGHTS))
-        arrays |= {
-            name.removeprefix("weights."): own
-            for name, own in self.users().items()
-            if name.startswith("weights.")
-        }
+        for name, array in self.users().items():
+            if name.startswith("weights."):
+                arrays[name.removeprefix("weights.")] = array
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
 RunSource = str | InstanceOf[os.PathLike]
-"""A run folder's path, or a loaded run."""
+"""A run is named by the path of its folder, or is passed already loaded."""
 
 
 def load_weights(network: nn.Module, weights: Mapping[str, Any]) -> None:
+    """Load a run's ``weights`` into ``network``, and report a mismatch as an ``InputError``."""
     try:
         network.load_state_dict({name: torch.as_tensor(value) for name, value in weights.items()})
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""What a run's result depends on, so that finished work is used again only where it would come out the same."""
+"""Identifies what a run's result depends on, so that finished work is reused only where it would come out the same."""
 
 import inspect
 import platform
@@ -20,50 +20,63 @@ from recbole_mindsim.runs.folder import WEIGHTS, RunFolder
 
 
 def cache_key(kind: ModelKind, settings: Settings, split: Split) -> str:
-    """Equal for two runs that would give the same result, with the same code of ours."""
-    facts = kind.name, settings.stored(), split_identity(split), dependencies(kind, settings)
-    return digest(facts, versions(), code_digest())
+    """Return a digest that is equal for two runs with the same model, settings, data, libraries and package code."""
+    inputs = (kind.name, settings.stored(), split_identity(split), dependencies(kind, settings))
+    return digest(inputs, versions(), code_digest())
 
 
 def split_identity(split: Split) -> list[str | int]:
+    """Return checksums of the log's content, and of which impression is in which part."""
     return [fingerprint(split.log), zlib.crc32(split.part.data)]
 
 
 def dependencies(kind: ModelKind, settings: Settings) -> dict[str, str]:
-    """Digests of the user's things that can change while a run's settings stay the same."""
-    found = {"text model": vectors_fingerprint(settings)}
-    if settings.reads_text and (pooling := text_model_of(settings).pooling) != Pooling():
-        found["pooling"] = digest(astuple(pooling))
+    """Return, by name, digests of the user's files and code that can change while a run's settings stay the same."""
+    digests = {"text model": vectors_fingerprint(settings)}
+    if settings.reads_text:
+        pooling = text_model_of(settings).pooling
+        if pooling != Pooling():
+            digests["pooling"] = digest(astuple(pooling))
     if not kind.is_bundled:
         try:
-            found["model source"] = digest(files=[Path(inspect.getfile(kind.cls))])
-        except (OSError, TypeError):  # defined in a notebook, so it may have changed at any time
-            found["model source"] = digest(time.time_ns())
-    if (triples := getattr(settings, "triples", None)) and isinstance(triples, Path) and triples.is_file():
-        found["triples"] = digest(files=[triples])
+            digests["model source"] = digest(files=[Path(inspect.getfile(kind.cls))])
+        except (OSError, TypeError):
+            # The class is defined in a notebook, so it may have changed at any time.
+            digests["model source"] = digest(time.time_ns())
+    triples = getattr(settings, "triples", None)  # only models with a knowledge graph have this setting
+    if isinstance(triples, Path) and triples.is_file():
+        digests["triples"] = digest(files=[triples])
     if settings.simulated_users and settings.simulator:
-        found["simulator"] = digest(files=[RunFolder.open(settings.simulator).file(WEIGHTS)])
-    return found
+        digests["simulator"] = digest(files=[RunFolder.open(settings.simulator).file(WEIGHTS)])
+    return digests
 
 
 def versions() -> dict[str, str]:
+    """Return the versions of Python and of the packages that can change a result."""
     packages = ("recbole-mindsim", "recbole", "torch", "numpy", "transformers")
     return {"python": platform.python_version()} | {name: version(name) for name in packages}
 
 
 def change_of_log(result: dict[str, Any], split: Split) -> str | None:
-    """In words, how ``split`` differs from the one that the run of ``result`` was trained on, if it does."""
-    then, now = result["split"], split.counts()
-    for part in PARTS[
-        int(result["simulated_users"] > split.log.simulated.sum()) :
-    ]:  # training may have added users
-        if then[part] != now[part]:
-            sizes = (
-                "{impressions:,} impressions of {users:,} users".format(**each[part]) for each in (then, now)
-            )
-            return "its {} part had {}, and now has {}".format(part, *sizes)
-    # Places and reading times change no impression, and the run may have done without them.
-    logs = split.log, replace(split.log, positions=None), replace(split.log, positions=None, seconds=None)
-    if all(fingerprint(log) != result["dataset"]["fingerprint"] for log in logs):
+    """Say in words how ``split`` differs from the one that the run of ``result`` was trained on, or return None."""
+    recorded_counts = result["split"]
+    counts = split.counts()
+    # If training added simulated users, the recorded size of the training part includes them and cannot be compared.
+    has_added_users = result["simulated_users"] > split.log.simulated.sum()
+    compared_parts = ("valid", "test") if has_added_users else PARTS
+    for part in compared_parts:
+        if recorded_counts[part] != counts[part]:
+            recorded_size = _describe_size(recorded_counts[part])
+            return f"its {part} part had {recorded_size}, and now has {_describe_size(counts[part])}"
+
+    # Positions and reading times change no impression, and the run may have been trained without them.
+    without_positions = replace(split.log, positions=None)
+    without_measures = replace(split.log, positions=None, seconds=None)
+    variants = (split.log, without_positions, without_measures)
+    if all(fingerprint(log) != result["dataset"]["fingerprint"] for log in variants):
         return "it has as many impressions as before, but other candidates, clicks, histories or news"
     return None
+
+
+def _describe_size(counts: dict[str, int]) -> str:
+    return f"{counts['impressions']:,} impressions of {counts['users']:,} users"

@@ -1,4 +1,4 @@
-"""A trained model, loaded from its run folder."""
+"""Loads a trained model from its run folder, as a ``Run`` that scores logs and recommends articles."""
 
 import json
 import logging
@@ -40,22 +40,30 @@ from recbole_mindsim.runs.folder import (
     RunSource,
 )
 from recbole_mindsim.runs.identity import change_of_log
-from recbole_mindsim.runs.logged_users import after_the_log, places_of, top_news, user_table
+from recbole_mindsim.runs.logged_users import (
+    indices_of,
+    top_articles,
+    user_vector_table,
+    with_final_impressions,
+)
 from recbole_mindsim.runs.score_files import in_input_order
 from recbole_mindsim.runs.trained import TrainedModel
 
-Title = Annotated[str, Field(max_length=limits.LINE_CHARACTERS)]
 
-Ids = Annotated[
-    list[str],
-    BeforeValidator(lambda ids: [str(each) for each in (ids if pd.api.types.is_list_like(ids) else [ids])]),
-    Field(min_length=1),
-]
+def _as_id_list(ids: Any) -> list[str]:
+    """Turn one id, or any collection of ids, into a list of strings."""
+    if not pd.api.types.is_list_like(ids):
+        return [str(ids)]
+    return [str(single_id) for single_id in ids]
+
+
+Title = Annotated[str, Field(max_length=limits.LINE_CHARACTERS)]
+Ids = Annotated[list[str], BeforeValidator(_as_id_list), Field(min_length=1)]
 
 
 @dataclass
 class Run(TrainedModel):
-    """What ``train`` and ``load`` return. It can stand wherever its folder's path can.
+    """A trained model, as ``train`` and ``load`` return it. It can be passed wherever its folder's path can.
 
     Attributes:
         path: The run folder.
@@ -100,10 +108,12 @@ class Run(TrainedModel):
             >>> best_of_first = run.score()[0].argmax()
         """
         split = self._split_or_whole(self.read(dataset)) if dataset else self.training_split()
-        blind = {} if split.log.labelled.all() else {"earlier_clicks": False}
-        model, data = self.restore(split, None, None, **blind)
-        scores = score_impressions(model, data.part("test"), self.settings.show_progress)
-        scores = in_input_order(data.log, data.part("test").rows, scores)[1]
+        # Without labels, the clicks on a user's earlier impressions are not known.
+        changes: dict[str, Any] = {} if split.log.labelled.all() else {"earlier_clicks": False}
+        model, data = self.restore(split, **changes)
+        test_data = data.part("test")
+        scores = score_impressions(model, test_data, self.settings.show_progress)
+        _, scores = in_input_order(data.log, test_data.rows, scores)
         return np.split(scores.values, scores.offsets[1:-1])
 
     @checked
@@ -130,134 +140,166 @@ class Run(TrainedModel):
             raise InputError(
                 f"{self.path} was trained without a text model, so it cannot read titles. Use predict."
             )
-        if not (candidates := list(dict.fromkeys(candidates))):
+        candidates = list(dict.fromkeys(candidates))  # without repeats
+        if not candidates:
             return []
-        number = {title: place for place, title in enumerate(dict.fromkeys(history + candidates), 1)}
-        read, shown = ([number[title] for title in titles] for titles in (history, candidates))
-        log = Log.of_news(news_table(list(number), title=list(number)), read, shown)
+        titles = list(dict.fromkeys(history + candidates))
+        article_numbers = {title: number for number, title in enumerate(titles, start=1)}
+        log = Log.of_news(
+            news_table(titles, title=titles),  # each title also serves as its article's id
+            history=[article_numbers[title] for title in history],
+            shown=[article_numbers[title] for title in candidates],
+        )
         model, data = self.restore(
             Split.whole(log, "test"), fitted=self.with_text_model, earlier_clicks=False
         )
         scores = score_impressions(model, data).values
-        return [(candidates[best], float(scores[best])) for best in np.argsort(-scores, kind="stable")[:k]]
+        best_indices = np.argsort(-scores, kind="stable")[:k]
+        return [(candidates[index], float(scores[index])) for index in best_indices]
 
     @checked
     def top_k(
         self, users: Ids, k: PositiveInt = 10, among: Ids | None = None, dataset: Dataset | None = None
     ) -> pd.DataFrame:
-        """The best news for users of a log, at its end, without what they have read.
+        """Recommend articles to users of a log, as they are at its end. What a user has read is left out.
 
         Args:
             users: An id, or several.
-            k: How many for each.
-            among: The ids of the news to choose from; by default all of the log's, however old.
+            k: How many articles each user gets.
+            among: The ids of the articles to choose from; by default all of the log's, however old.
             dataset: A path or a ``Log``; by default the run's own.
 
         Returns:
-            A row for each pick: ``user``, ``rank`` from 1, ``item``, ``title`` and ``score``.
+            A row for each recommendation: ``user``, ``rank`` from 1, ``item``, ``title`` and ``score``.
 
         Example:
             >>> run.top_k(["U1", "U2"], k=3)
         """
-        model, data = self.restore(after_the_log(log := self._log(dataset), users))
-        news = (
-            np.arange(len(log.news))
-            if among is None
-            else places_of(among, log.news["item_id"], "news", log.name)
-        )
-        return top_news(model, data.part("test"), k, np.unique(news) + 1)
+        log = self._whole_log(dataset)
+        model, data = self.restore(with_final_impressions(log, users))
+        if among is None:
+            article_rows = np.arange(len(log.news))
+        else:
+            article_rows = indices_of(among, log.news["item_id"], "news", log.name)
+        article_numbers = np.unique(article_rows) + 1  # number 0 is padding
+        return top_articles(model, data.part("test"), k, article_numbers)
 
     @checked
     def news_vectors(self, dataset: Dataset | None = None) -> pd.DataFrame:
-        """The run's vector of each news.
+        """Return the vector that the run gives to each article of a log.
 
         Args:
             dataset: A path or a ``Log``; by default the run's own.
 
         Returns:
-            A row for each, indexed by its id.
+            A row for each article, indexed by its id.
 
         Example:
             >>> run.news_vectors().loc["N1"]
         """
-        data = self.restore(Split.whole(self._log(dataset), "test"))[1]
-        return pd.DataFrame(
-            data.news_vectors[1:], pd.Index(data.log.news["item_id"].to_pylist(), name="item"), copy=True
-        )
+        _, data = self.restore(Split.whole(self._whole_log(dataset), "test"))
+        article_ids = pd.Index(data.log.news["item_id"].to_pylist(), name="item")
+        return pd.DataFrame(data.news_vectors[1:], article_ids, copy=True)  # row 0 is padding
 
     @checked
     def user_vectors(self, dataset: Dataset | None = None) -> pd.DataFrame:
-        """A vector of each user at the end of a log, in the space of ``news_vectors``.
+        """Return a vector for each user at the end of a log, in the space of ``news_vectors``.
 
-        For MINDSim the product of the two is the score, before popularity and context. For any other model it is the
-        mean of the user's latest clicks.
+        For MINDSim, the dot product of a user's and an article's vector is the score, before popularity and context.
+        For any other model, a user's vector is the mean of the vectors of their latest clicks.
 
         Args:
             dataset: A path or a ``Log``; by default the run's own.
 
         Returns:
-            A row for each, indexed by their id.
+            A row for each user, indexed by their id.
 
         Example:
             >>> scores = run.user_vectors() @ run.news_vectors().T
         """
-        model, data = self.restore(after_the_log(self._log(dataset)))
-        return user_table(model, data.part("test"))
+        model, data = self.restore(with_final_impressions(self._whole_log(dataset)))
+        return user_vector_table(model, data.part("test"))
 
-    def _log(self, dataset: Dataset | None) -> Log:
-        return self.read(dataset) if dataset else self._own(None)[0]
+    def _whole_log(self, dataset: Dataset | None) -> Log:
+        """Return the log at ``dataset``, or by default the whole log that the run was trained on."""
+        if dataset:
+            return self.read(dataset)
+        log, _ = self._training_log_and_split(None)
+        return log
 
     @cached_property
     def with_text_model(self) -> Fitted:
-        """``fitted``, with the text model loaded."""
-        model = trained_text_model(self.fitted, self.settings)
-        return replace(self.fitted, titles=TitleMemory(model, device_of(self.settings)))
+        """This is ``fitted`` with the text model loaded, so that new titles are encoded in memory."""
+        text_model = trained_text_model(self.fitted, self.settings)
+        return replace(self.fitted, titles=TitleMemory(text_model, device_of(self.settings)))
 
     @property
     def dataset(self) -> Dataset | None:
-        """The run's log or where it was, or None for the bundled sample."""
-        recorded = self.result["dataset"]["path"]
-        return self.folder.log or (Path(recorded) if recorded else None)
+        """This is the run's log if it is in memory, or else the path that it had, or None for the bundled sample."""
+        recorded_path = self.result["dataset"]["path"]
+        return self.folder.log or (Path(recorded_path) if recorded_path else None)
 
     def read(self, dataset: Dataset | None, test_set: bool = False, **changes: Any) -> Log:
-        """A stored setting that does not apply to ``dataset`` was meant for the run's own log, and is no error."""
+        """Read ``dataset`` with the run's settings and ``changes`` to them. ``test_set`` is as in ``read_log``.
+
+        A stored setting was meant for the run's training log, so it is no error if it does not apply to ``dataset``.
+        """
         settings = self.settings.model_copy(update=changes)
-        is_own_frames = isinstance(dataset, Log) and dataset is self.folder.log
-        given = (
-            None
-            if is_own_frames
-            else {*self.folder.overrides, *(changes if isinstance(dataset, Log) else ())}
-        )
+        # ``given`` names the settings that are meant for this very log, and None stands for all.
+        if not isinstance(dataset, Log):
+            given = set(self.folder.overrides)
+        elif dataset is self.folder.log:
+            given = None
+        else:
+            given = {*self.folder.overrides, *changes}
         return read_log(dataset, settings, given=given, test_set=test_set)
 
     def training_split(self, dataset: Dataset | None = None) -> Split:
-        """The split that the run was trained on, or an error that says what has changed.
+        """Return the split that the run was trained on, with all three parts, or raise an error that says what changed.
 
-        ``dataset`` says where the log is now. Cuts that were passed to ``load`` move the held-out days.
+        ``dataset`` says where the log is now. Settings such as ``test_start`` that were passed to ``load`` move the
+        held-out days.
         """
-        return self._own(dataset)[1]
+        _, split = self._training_log_and_split(dataset)
+        return split
 
-    def _own(self, dataset: Dataset | None) -> tuple[Log, Split]:
-        """The whole log too, of which the paper's protocol leaves some out."""
-        dataset, cuts = dataset or self.dataset, dict(self.result["cuts"])
-
-        def read_until(cut: float) -> Log:
-            return self.read(dataset, history_until=datetime.fromtimestamp(cut, UTC))
-
-        if "history" in cuts:
-            log = read_until(cuts.pop("history"))
-        elif (log := self.read(dataset)).history_until is not None and not self.settings.history_until:
-            log = read_until(migrations.history_cut(read_until(0)))
-        split = split_log(log, self.kind.settings(self.folder.settings()), cuts)
+    def _training_log_and_split(self, dataset: Dataset | None) -> tuple[Log, Split]:
+        """Return the whole log as well as ``training_split``, since the paper's protocol leaves part of a log out."""
+        cuts = dict(self.result["cuts"])
+        history_cut = cuts.pop("history", None)
+        log = self._read_as_in_training(dataset or self.dataset, history_cut)
+        stored_settings = self.kind.settings(self.folder.settings())
+        split = split_log(log, stored_settings, cuts)
         if change := change_of_log(self.result, split):
             raise InputError(
                 f"{log.name} is not the log that {self.path} was trained on ({self.result['dataset']['name']}): "
                 f"{change}. Either its files have changed, or CHANGELOG.md says why they read differently now. "
                 "To score it as another log, pass it to score or predict."
             )
-        return log, split_log(log, self.settings, cuts) if self.folder.overrides.keys() & SPLITTING else split
+        if self.folder.overrides.keys() & SPLITTING:
+            split = split_log(log, self.settings, cuts)
+        return log, split
+
+    def _read_as_in_training(self, dataset: Dataset | None, history_cut: float | None) -> Log:
+        """Read the run's log. If its histories are cut from its earliest clicks, they end where they did in training.
+
+        ``history_cut`` is that time in seconds since 1970, if the run recorded it.
+        """
+
+        def read_with_histories_until(cut: float) -> Log:
+            return self.read(dataset, history_until=datetime.fromtimestamp(cut, UTC))
+
+        if history_cut is not None:
+            return read_with_histories_until(history_cut)
+        log = self.read(dataset)
+        if log.history_until is None or self.settings.history_until:
+            return log
+        # An older format did not record the cut, so it is worked out from the log with nothing cut off.
+        uncut_log = read_with_histories_until(0)
+        return read_with_histories_until(migrations.history_cut(uncut_log))
 
     def _split_or_whole(self, log: Log) -> Split:
+        """Split ``log``. If that fails, and the user asked for no particular split, all of it is the test part."""
         try:
             return split_log(log, self.settings)
         except InputError as error:
@@ -270,22 +312,26 @@ class Run(TrainedModel):
 
     @cached_property
     def weights(self) -> dict[str, Tensor]:  # type: ignore[override]
+        """This is the model's state dict, which is read on first use."""
         return self.folder.weights()
 
     @cached_property
     def fitted(self) -> Fitted:  # type: ignore[override]
+        """This is what training fitted besides the weights, which is read on first use."""
         folder = self.folder
         vocabularies = read_versioned(folder.file(VOCABULARIES), FORMAT)
         del vocabularies["format"]
-        if "ids" in (users := folder.users()):
-            vocabularies["user"] = json.loads(users["ids"].tobytes())
+        user_arrays = folder.users()
+        if "ids" in user_arrays:
+            vocabularies["user"] = json.loads(user_arrays["ids"].tobytes())
+        projection = Projection(**folder.arrays(PROJECTION))
+        pooling = Pooling(**(self.result["pooling"] or {}))
+        tuned_encoder = None
+        if self.settings.finetune_steps:
+            tuned_encoder = folder.file(f"{TUNED_ENCODER}/config.json").parent
+        item_vectors = read_vectors(folder.file(ITEM_VECTORS)) if folder.holds(ITEM_VECTORS) else None
         return Fitted(
-            self.result["text_fingerprint"],
-            Projection(**folder.arrays(PROJECTION)),
-            vocabularies,
-            Pooling(**self.result["pooling"] or {}),
-            folder.file(f"{TUNED_ENCODER}/config.json").parent if self.settings.finetune_steps else None,
-            read_vectors(folder.file(ITEM_VECTORS)) if folder.holds(ITEM_VECTORS) else None,
+            self.result["text_fingerprint"], projection, vocabularies, pooling, tuned_encoder, item_vectors
         )
 
 
@@ -296,7 +342,7 @@ def load(run: RunSource, model: str | type | None = None, **settings: Any) -> Ru
     Args:
         run: Its path.
         model: For a run of your own model, its class again: a run folder never makes us import anything.
-        **settings: These go over the stored ones, such as ``decoding="greedy"``.
+        **settings: These take the place of the stored ones, such as ``decoding="greedy"``.
 
     Returns:
         The run.

@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from recbole_mindsim.core.resolve import write_yaml
 from recbole_mindsim.core.storage import write_json
+from recbole_mindsim.features.fitted import Fitted
 from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.runs.fit import Fit
 from recbole_mindsim.runs.folder import (
@@ -29,44 +30,68 @@ from recbole_mindsim.runs.users_file import write_weights_and_users
 def save_run(
     folder: Path, fit: Fit, source: str | None, fingerprint: str, start: Path | None = None
 ) -> dict[str, Any]:
-    """Score the test days and write the run. Its log lies at ``source``. Returns the result, for ``seal``."""
-    kind, trainer, data, settings, fitted = fit.kind, fit.trainer, fit.data, fit.settings, fit.fitted
-    log, test, started = data.log, data.part("test"), time.perf_counter()
-    scores = score_impressions(trainer.model, test, settings.show_progress)
+    """Score the test days, write all of the run's files but ``result.json``, and return that file's content.
+
+    The caller may add a simulator to the folder, and then passes the result to ``seal``.
+
+    Args:
+        folder: An empty draft folder.
+        fit: The trained model.
+        source: Where the log is, or None for the bundled sample.
+        fingerprint: The log's fingerprint, from before any simulated users were added.
+        start: The folder of the run from which training continued, if any.
+    """
+    kind = fit.kind
+    trainer = fit.trainer
+    data = fit.data
+    settings = fit.settings
+    log = data.log
+    test_data = data.part("test")
+    started = time.perf_counter()
+    scores = score_impressions(trainer.model, test_data, settings.show_progress)
     seconds = {"training": fit.seconds, "scoring": time.perf_counter() - started}
 
     shutil.copytree(Path(trainer.checkpoint_dir) / "tensorboard", folder / "tensorboard")
     write_weights_and_users(folder, fit)
-    (folder / PROJECTION).write_bytes(safetensors.numpy.save(vars(fitted.projection)))
-    write_json(folder / VOCABULARIES, {"format": FORMAT, **fitted.vocabularies, "user": []})
-    if fitted.item_vectors:
-        fitted.item_vectors.write(folder / ITEM_VECTORS)
-    if fitted.tuned_encoder:
-        shutil.copytree(fitted.tuned_encoder, folder / TUNED_ENCODER)
-    write_scores(folder / SCORES, *in_input_order(log, test.rows, scores))
+    _write_fitted(folder, fit.fitted)
+    write_scores(folder / SCORES, *in_input_order(log, test_data.rows, scores))
     write_yaml(folder / CONFIG, {"model": kind.name, "dataset": source} | settings.stored())
-    return ({"started_from": str(start)} if start else {}) | {
+
+    origin = {"started_from": str(start)} if start else {}
+    history_cut = {} if log.history_until is None else {"history": log.history_until}
+    return origin | {
         "format": FORMAT,
         "model": kind.name,
         "own_model": not kind.is_bundled,
-        "dataset": {**data.description(test.rows), "path": source, "fingerprint": fingerprint},
-        "scores_order": input_order_checksum(log, test.rows),
+        "dataset": {**data.description(test_data.rows), "path": source, "fingerprint": fingerprint},
+        "scores_order": input_order_checksum(log, test_data.rows),
         "protocol": settings.protocol,
         "earlier_clicks": settings.earlier_clicks,
         "simulated_users": int(log.simulated.sum()),
         "simulated_weight": fit.simulated_weight,
         "simulated_projection": fit.simulated_projection,
         "seed": settings.seed,
-        "split": (fit.with_added or data.split).counts(),
-        "cuts": data.split.cuts | ({} if log.history_until is None else {"history": log.history_until}),
+        "split": (fit.split_with_added or data.split).counts(),
+        "cuts": data.split.cuts | history_cut,
         "valid": fit.valid,
-        "test": trainer.metrics(scores, test) if len(test) else {},
+        "test": trainer.metrics(scores, test_data) if len(test_data) else {},
         "best": trainer.best_epochs,
         "training_until": float(log.time[data.split.rows("train")].max()),
         "seconds": seconds,
         "device": trainer.device.type,
-        "text_fingerprint": fitted.text_fingerprint,
-        "pooling": fitted.pooling and asdict(fitted.pooling),
+        "text_fingerprint": fit.fitted.text_fingerprint,
+        "pooling": asdict(fit.fitted.pooling) if fit.fitted.pooling else None,
         "depends_on": dependencies(kind, settings),
         "versions": versions(),
     }
+
+
+def _write_fitted(folder: Path, fitted: Fitted) -> None:
+    """Write what is needed to give a later log the same news vectors and the same numbers for its ids."""
+    (folder / PROJECTION).write_bytes(safetensors.numpy.save(vars(fitted.projection)))
+    # The users' ids are private, so they go into the users' file instead.
+    write_json(folder / VOCABULARIES, {"format": FORMAT, **fitted.vocabularies, "user": []})
+    if fitted.item_vectors:
+        fitted.item_vectors.write(folder / ITEM_VECTORS)
+    if fitted.tuned_encoder:
+        shutil.copytree(fitted.tuned_encoder, folder / TUNED_ENCODER)

@@ -1,4 +1,4 @@
-"""A trained model, whether it is fresh from training or was loaded."""
+"""Defines what a model that is fresh from training has in common with one that was loaded from a run folder."""
 
 from typing import Any
 
@@ -17,6 +17,8 @@ from recbole_mindsim.runs.folder import load_weights
 
 
 class TrainedModel:
+    """The parts from which a trained network can be rebuilt for any log. ``Fit`` and ``Run`` supply them."""
+
     kind: ModelKind
     settings: Settings
     weights: dict[str, Tensor]
@@ -29,9 +31,13 @@ class TrainedModel:
         fitted: Fitted | None = None,
         **changes: Any,
     ) -> tuple[NewsRecommender, NewsDataset]:
-        """The model with the news and users of ``split``, and ``changes`` to its settings.
+        """Rebuild the network for the articles and users of ``split``. Return it in evaluation mode, with its dataset.
 
-        Known ``news_vectors`` spare the text model.
+        Args:
+            split: The log to score. It need not be the one that the model was trained on.
+            news_vectors: The vectors [articles, size], if they are known already. The text model is then not run.
+            fitted: This takes the place of ``self.fitted``.
+            **changes: These take the place of the model's settings.
         """
         config = NewsConfig(self.kind.cls, self.settings.model_copy(update=changes))
         data = NewsDataset(config, split, fitted or self.fitted, news_vectors)

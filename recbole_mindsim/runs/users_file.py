@@ -1,4 +1,7 @@
-"""The one file of a run that says anything about a real user. Without it every user is new."""
+"""Keeps what a model has learned about real users in one file, apart from the weights that can be shared.
+
+No other file of a run says anything about a real user. Without that file, the model treats every user as new.
+"""
 
 import copy
 import json
@@ -15,25 +18,33 @@ from recbole_mindsim.runs.folder import WEIGHTS, add_to_users_file
 
 
 def write_weights_and_users(folder: Path, fit: Fit) -> None:
-    """A table with a row for each user keeps only a stranger's row among the shared weights."""
+    """Write the model's weights, with any table that has a row for each user going into the users' file.
+
+    Of such a table, the shared weights keep only row 0, which stands for any unknown user.
+    """
     weights = safetensors.numpy.load(weights_as_bytes(fit.trainer.model))
-    ids, private = fit.fitted.vocabularies["user"], {}
-    if any(len(ids) + 1 in array.shape for array in weights.values()):
+    user_ids = fit.fitted.vocabularies["user"]
+    private_arrays = {}
+    # A size can match by coincidence. The tables of users are those that shrink in a model without users.
+    user_table_rows = len(user_ids) + 1
+    if any(user_table_rows in array.shape for array in weights.values()):
         for name, shape in _shapes_without_users(fit).items():
             if weights[name].shape != shape:
-                private[f"weights.{name}"] = weights[name]
-                weights[name] = np.ascontiguousarray(weights[name][tuple(map(slice, shape))])
-    if private or not fit.kind.is_bundled:  # what a class of the user's own does with its users is not known
-        add_to_users_file(folder, private | {"ids": np.frombuffer(json.dumps(ids).encode(), np.uint8)})
+                private_arrays[f"weights.{name}"] = weights[name]
+                shared_part = tuple(slice(size) for size in shape)
+                weights[name] = np.ascontiguousarray(weights[name][shared_part])
+    # A custom model may use the users' ids in ways that its weights do not show, so they are always stored for it.
+    if private_arrays or not fit.kind.is_bundled:
+        encoded_ids = np.frombuffer(json.dumps(user_ids).encode(), np.uint8)
+        add_to_users_file(folder, private_arrays | {"ids": encoded_ids})
     (folder / WEIGHTS).write_bytes(safetensors.numpy.save(weights))
 
 
 def _shapes_without_users(fit: Fit) -> dict[str, tuple[int, ...]]:
+    """Return the shape that each weight has when the same model is built with no known user."""
     data = copy.copy(fit.data)
     data.fitted = replace(fit.fitted, vocabularies=fit.fitted.vocabularies | {"user": []})
-    data.is_restored = True
-    with torch.random.fork_rng(devices=[]):
-        return {
-            name: tuple(own.shape)
-            for name, own in fit.kind.cls(fit.trainer.config, data).state_dict().items()
-        }
+    data.is_restored = True  # The model is built as for loading, and so fits nothing to the data.
+    with torch.random.fork_rng(devices=[]):  # initial weights must not disturb the caller's random numbers
+        model = fit.kind.cls(fit.trainer.config, data)
+        return {name: tuple(weight.shape) for name, weight in model.state_dict().items()}

@@ -1,4 +1,4 @@
-"""The command ``agent``."""
+"""Defines the command ``agent``, which trains a reinforcement-learning agent in a simulator."""
 
 import time
 from typing import Any
@@ -47,16 +47,9 @@ def agent(
     Example:
         >>> recbole_mindsim.agent("saved/mindsim", "slateq", steps=200_000, output="saved/slateq")
     """
-    given, started = user_values(config_files, settings) | {"env": env}, time.perf_counter()
-    if "split" in given:
-        raise InputError(
-            "split cannot be set: an agent learns on the training days, and is chosen on validation."
-        )
-    resolved = resolve(AgentSettings, defaults() | ({"discount": 0} if agent == "linucb" else {}), given)
-    if agent == "linucb" and resolved.discount:
-        raise InputError(
-            "discount cannot be set for linucb: as a bandit it learns only what a slate earns now."
-        )
+    given = user_values(config_files, settings) | {"env": env}
+    started = time.perf_counter()
+    resolved = _agent_settings(agent, given)
     output = output_folder(output, agent)
     if (output / RESULT).is_file():
         raise InputError(f"{output} is a run folder. Name another --output.")
@@ -74,16 +67,37 @@ def agent(
         "settings": resolved.recorded("env", "split"),
     }
     cache = resolved.cache_dir or user_cache_path("recbole-mindsim")
+    checkpoint_folder = cache / "agents" / digest(summary, code_digest())
+    stale_files = ["tensorboard/agent/events.out.tfevents.*"]
     with (
-        resumable(cache / "agents" / digest(summary, code_digest())) as work,
-        staged(output, SUMMARY, resolved.overwrite, ["tensorboard/agent/events.out.tfevents.*"]) as draft,
+        resumable(checkpoint_folder) as work,
+        staged(output, SUMMARY, resolved.overwrite, stale_files) as draft,
     ):
-        curves = SummaryWriter(str(draft / "tensorboard" / "agent"))
-        with torch.random.fork_rng(devices=[]), curves:
-            trained, curve = train_agent(
-                agent, simulator, resolved, work / "checkpoint.safetensors", curves.add_scalar
+        tensorboard = SummaryWriter(str(draft / "tensorboard" / "agent"))
+        with torch.random.fork_rng(devices=[]), tensorboard:
+            trained_agent, learning_curve = train_agent(
+                agent, simulator, resolved, work / "checkpoint.safetensors", tensorboard.add_scalar
             )
-        best = max(curve, key=lambda point: point["valid_return"])
-        summary |= {"curve": curve, "best": best, "seconds": round(time.perf_counter() - started, 1)}
-        trained.save(draft, summary)
+        summary |= {
+            "curve": learning_curve,
+            "best": max(learning_curve, key=lambda point: point["valid_return"]),
+            "seconds": round(time.perf_counter() - started, 1),
+        }
+        trained_agent.save(draft, summary)
     return summary | {"output": str(output)}
+
+
+def _agent_settings(agent: AgentName, given: dict[str, Any]) -> AgentSettings:
+    """Return the ``given`` settings over the defaults, and refuse those that this learner cannot take."""
+    if "split" in given:
+        raise InputError(
+            "split cannot be set: an agent learns on the training days, and is chosen on validation."
+        )
+    is_bandit = agent == "linucb"
+    bandit_defaults = {"discount": 0} if is_bandit else {}
+    settings = resolve(AgentSettings, defaults() | bandit_defaults, given)
+    if is_bandit and settings.discount:
+        raise InputError(
+            "discount cannot be set for linucb: as a bandit it learns only what a slate earns now."
+        )
+    return settings

@@ -1,6 +1,5 @@
-"""The arguments that all commands share."""
+"""Handles the arguments that all commands share: config files, settings, the dataset and the output folder."""
 
-import itertools
 import logging
 import os
 from collections.abc import Iterable, Mapping
@@ -18,46 +17,69 @@ from recbole_mindsim.data.formats.frames import FramesLog
 from recbole_mindsim.data.sources import Dataset
 
 
-def _paths(value: Any) -> Any:
-    """Paths between commas. Spaces part them too, as in RecBole, but only where every piece then names a file."""
+def _is_config_file(text: str) -> bool:
+    """Return whether ``text`` names a file or a preset."""
+    # Unlike pathlib, os.path raises no error for text that cannot be a path.
+    return os.path.isfile(os.path.expanduser(text)) or text in names_in("preset")  # noqa: PTH111, PTH113
 
-    def exists(text: str) -> bool:
-        return os.path.isfile(os.path.expanduser(text)) or text in names_in("preset")  # noqa: PTH111, PTH113
 
-    if not isinstance(value, str) or exists(value):
-        return [value] if isinstance(value, str) else as_list(value)
+def _split_paths(value: Any) -> Any:
+    """Turn the argument ``config_files`` into a list of paths.
+
+    Commas separate paths. Spaces do too, as in RecBole, but only where every word then names a file or a preset.
+    """
+    if not isinstance(value, str):
+        return as_list(value)
+    if _is_config_file(value):
+        return [value]
     paths = []
-    for piece in (piece.strip() for piece in value.strip("[]").split(",")):
-        paths += piece.split() if not exists(piece) and all(map(exists, piece.split())) else [piece]
+    for piece in value.strip("[]").split(","):
+        path = piece.strip()
+        words = path.split()
+        if not _is_config_file(path) and all(_is_config_file(word) for word in words):
+            paths += words
+        else:
+            paths.append(path)
     return paths
 
 
-ConfigFiles = Annotated[tuple[Folder, ...], BeforeValidator(_paths)]
+ConfigFiles = Annotated[tuple[Folder, ...], BeforeValidator(_split_paths)]
 
 
 def gather(
     config_files: ConfigFiles, settings: dict[str, Any], dataset: Dataset | None, for_training: bool = True
 ) -> tuple[dict[str, Any], Dataset | None]:
-    """The user's settings, and the dataset, which a config file may name too.
+    """Return the settings that the user gave in files and arguments, and the dataset, which a file may name too.
 
     Training on DataFrames starts from the settings that they were read with, and from their vectors.
     """
     given = user_values(config_files, settings)
-    named = given.pop("dataset", None)
+    configured_dataset = given.pop("dataset", None)
     if for_training and isinstance(dataset, FramesLog):
-        uses_vectors = dataset.vectors and "text_model" not in given
-        given = dataset.frames.settings | ({"news_vectors": "dataset"} if uses_vectors else {}) | given
-    return given, dataset or (Path(str(named)).expanduser() if named else None)
+        frame_settings = dict(dataset.frames.settings)
+        if dataset.vectors and "text_model" not in given:
+            frame_settings["news_vectors"] = "dataset"
+        given = frame_settings | given
+    if dataset:
+        return given, dataset
+    return given, Path(str(configured_dataset)).expanduser() if configured_dataset else None
 
 
 def output_folder(output: Path | None, name: str) -> Path:
-    """``output``, or a new folder in ``saved``, where RecBole's users look."""
+    """Return ``output``, or by default an unused path in ``saved``, where RecBole's users look for results."""
+    if output:
+        return output
     stem = f"{name}-{datetime.now():%Y-%m-%d_%H-%M-%S}"
-    folders = (Path("saved", stem + f"-{number}" * (number > 1)) for number in itertools.count(1))
-    return output or next(folder for folder in folders if not folder.exists())
+    folder = Path("saved", stem)
+    number = 1
+    while folder.exists():
+        number += 1
+        folder = Path("saved", f"{stem}-{number}")
+    return folder
 
 
 def require_users_for_simulator(settings: Settings) -> None:
+    """Refuse settings that name a simulator but ask for no simulated users, since it would go unused."""
     if settings.simulator and not settings.simulated_users:
         raise InputError(
             "simulator is set, but simulated_users is 0. Say how many users to add, or pass --simulator=~."

@@ -1,4 +1,4 @@
-"""Models by seeds: the runs behind a comparison."""
+"""Trains the runs behind a comparison, one for each model and seed, and reuses those that are finished."""
 
 import logging
 import re
@@ -24,28 +24,37 @@ from recbole_mindsim.studies.train import train_run
 
 RUNS = "runs"
 SEARCHES = "searches"
+_MAX_NAME_LENGTH = 100  # well within what file systems allow
 
 logger = logging.getLogger(__name__)
 
 
 def require_resumable(output: Path, overwrite: bool) -> None:
-    """``output`` is free, or holds what a comparison began. Many other folders have a ``runs`` too."""
-    ours = (f"{RUNS}/*-seed*/{WEIGHTS}", f"{RUNS}/*-seed*/*{UNFINISHED}*", f"{SEARCHES}/*/search.json")
-    if not any(any(output.glob(pattern)) for pattern in ours):
+    """Refuse ``output`` unless it is free or holds a comparison that was begun earlier.
+
+    Many other folders have a subfolder ``runs`` too, so this looks for the files that a comparison writes there.
+    """
+    patterns = (f"{RUNS}/*-seed*/{WEIGHTS}", f"{RUNS}/*-seed*/*{UNFINISHED}*", f"{SEARCHES}/*/search.json")
+    holds_comparison = any(any(output.glob(pattern)) for pattern in patterns)
+    if not holds_comparison:
         require_free(output, overwrite)
 
 
 def file_name(label: str) -> str:
-    name = re.sub(r"[^\w.+=-]", "_", label)[:100]
+    """Turn ``label`` into a safe file name. A label that has to change gets a digest, so that names stay distinct."""
+    name = re.sub(r"[^\w.+=-]", "_", label)[:_MAX_NAME_LENGTH]
     return name if name == label else f"{name}-{digest(label)[:8]}"
 
 
 def run_folder(output: Path, label: str, seed: int) -> Path:
+    """Return the folder, within a comparison's ``output``, of the run of the model ``label`` with ``seed``."""
     return output / RUNS / f"{file_name(label)}-seed{seed}"
 
 
 @dataclass(frozen=True)
 class Job:
+    """One run to train: a model with its settings, a seed, the data, and the folder to write."""
+
     entry: Entry
     seed: int
     split: Split
@@ -60,21 +69,26 @@ class Grid:
     """Trains the runs that are not finished yet. A failure is kept in ``failures``, and stops no other run."""
 
     def __init__(self, dataset: Dataset | None, workers: Workers) -> None:
-        self._dataset, self._workers = dataset, workers
-        self.failures: dict[str, str] = {}
+        self._dataset = dataset
+        self._workers = workers
+        self.failures: dict[str, str] = {}  # the cause of each failure, by the name of the run's folder
 
     def run(self, jobs: list[Job]) -> list[RunFolder | None]:
+        """Train the ``jobs`` that are not finished, and return the folder of every job, or None where it failed."""
+        workers = self._workers
         runs = {job.path: finished_run(job.path, job.entry.kind, job.settings, job.split) for job in jobs}
-        todo, workers = [job for job in jobs if runs[job.path] is None], self._workers
-        splits = {split: workers.put(split) for split in {job.split for job in todo}}
+        pending = [job for job in jobs if runs[job.path] is None]
+        # A split is large and serves many jobs, so it is sent to the workers only once.
+        sent_splits = {split: workers.put(split) for split in {job.split for job in pending}}
         calls = (
-            (job.entry.kind, workers.settings(job.settings), splits[job.split], self._dataset, job.path)
-            for job in todo
+            (job.entry.kind, workers.settings(job.settings), sent_splits[job.split], self._dataset, job.path)
+            for job in pending
         )
-        for done, (job, result) in enumerate(zip(todo, workers.map(train_run, calls), strict=True), 1):
+        outcomes = workers.map(train_run, calls)
+        for number, (job, get_run) in enumerate(zip(pending, outcomes, strict=True), start=1):
             try:
-                runs[job.path] = result().folder
-                logger.info("%s is finished (%d of %d)", job.path.name, done, len(todo))
+                runs[job.path] = get_run().folder
+                logger.info("%s is finished (%d of %d)", job.path.name, number, len(pending))
             except Exception as error:
                 self.failures[job.path.name] = cause_of(error)
                 logger.error("%s failed: %s", job.path.name, cause_of(error))
@@ -82,7 +96,7 @@ class Grid:
 
 
 def per_impression(runs: list[RunFolder], split: Split, names: list[str]) -> dict[str, np.ndarray]:
-    """Each metric as [seeds, the test impressions that can be ranked]."""
+    """Return each metric in ``names`` from the stored scores, as [runs, test impressions that can be ranked]."""
     rows = split.rows("test")
     labels = split.log.labels.take(rows).values
     rankings = [Ranking(read_scores(run.file(SCORES), split.log, rows), labels) for run in runs]
@@ -90,23 +104,31 @@ def per_impression(runs: list[RunFolder], split: Split, names: list[str]) -> dic
 
 
 def finished_run(path: Path, kind: ModelKind, settings: Settings, split: Split) -> RunFolder | None:
-    """The run at ``path``, if it is the one that these settings and data would give."""
+    """Return the run at ``path`` if these settings and data would give the same one, or None if it must be trained.
+
+    A run with other settings or data is an error, unless ``overwrite`` is set.
+    """
     finish_interrupted_swap(path)
     if not (path / RESULT).is_file():
         return None
     folder = RunFolder.open(path)
-    old, new = kind.settings(folder.settings()).stored(), settings.stored()
-    changed = [key for key in new if old[key] != new[key]]
-    changed += [f"dataset: {change}"] if (change := change_of_log(folder.result, split)) else []
-    changed += [
-        name
-        for name, now in dependencies(kind, settings).items()
-        if folder.result["depends_on"].get(name) != now
-    ]
-    if changed and not settings.overwrite:
+    changes = _changes_since(folder, kind, settings, split)
+    if changes and not settings.overwrite:
         raise InputError(
-            f"{path} is a run with another {changed[0]}. Name another --output, or pass --overwrite=true."
+            f"{path} is a run with another {changes[0]}. Name another --output, or pass --overwrite=true."
         )
     # If the same log has come in another order of rows, the stored scores cannot be matched with it.
     has_same_order = folder.result.get("scores_order") == input_order_checksum(split.log, split.rows("test"))
-    return folder if has_same_order and not changed else None
+    return folder if has_same_order and not changes else None
+
+
+def _changes_since(run: RunFolder, kind: ModelKind, settings: Settings, split: Split) -> list[str]:
+    """Name the settings, the data and the user's files that differ from those that ``run`` was trained with."""
+    old_settings = kind.settings(run.settings()).stored()
+    changes = [key for key, value in settings.stored().items() if old_settings[key] != value]
+    if log_change := change_of_log(run.result, split):
+        changes.append(f"dataset: {log_change}")
+    for name, current_digest in dependencies(kind, settings).items():
+        if run.result["depends_on"].get(name) != current_digest:
+            changes.append(name)
+    return changes

@@ -1,4 +1,4 @@
-"""The command ``predict``."""
+"""Defines the command ``predict``, which ranks a log's candidates with a trained run and writes a submission."""
 
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ from recbole_mindsim.core.resolve import PER_MODEL, checked
 from recbole_mindsim.core.settings import Folder
 from recbole_mindsim.core.storage import write_json
 from recbole_mindsim.data.log import Log
+from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.sources import Dataset
-from recbole_mindsim.data.splits import Split
+from recbole_mindsim.data.splits import PARTS, Split
 from recbole_mindsim.model.evaluator.ranking import Ranking
 from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.runs.folder import RESULT, SCORES, WEIGHTS, RunSource, earlier_files
@@ -41,7 +42,7 @@ def predict(
         model: The class of a run folder's model, if it is your own.
         output: The folder to write; by default a new one in ``saved``.
         config_files: YAML files of settings, or the names of presets.
-        **settings: These go over the run's own.
+        **settings: These take the place of the run's stored settings.
 
     Returns:
         The counts and, if the log has labels, the metrics under ``test``.
@@ -51,7 +52,8 @@ def predict(
     """
     given, dataset = gather(config_files, settings, dataset, for_training=False)
     given = {key: value for key, value in given.items() if key not in ("model", PER_MODEL)}
-    trained, output = load(run, model, **given), output_folder(output, "prediction")
+    trained = load(run, model, **given)
+    output = output_folder(output, "prediction")
     require_free(output, trained.settings.overwrite)
     if (output / WEIGHTS).exists():
         raise InputError(f"{output} is a run folder, whose {RESULT} would be lost. Name another --output.")
@@ -61,21 +63,14 @@ def predict(
             f"{log.name} holds clicks alone, so there are no lists to rank. "
             "For lists without labels, give the log an empty clicked column."
         )
-    stale = [
-        RESULT,
-        *(f"refit/{pattern}" for pattern in earlier_files(output / "refit", trained.settings.text_model)),
-    ]
-    with staged(
-        output,
-        PREDICTION,
-        trained.settings.overwrite,
-        [] if trained.path.resolve() == (output / "refit").resolve() else stale,
-    ) as draft:
+    stale_files = _stale_files(output, trained)
+    with staged(output, PREDICTION, trained.settings.overwrite, stale_files) as draft:
         if refit:
             trained = _refit(trained, draft / "refit")
-        ranker, whole = trained.restore(_to_rank(log), earlier_clicks=False)
-        data = whole.part("test")
-        scores, ranked = score_impressions(ranker, data, trained.settings.show_progress), log.take(data.rows)
+        ranker, all_data = trained.restore(_split_for_ranking(log), earlier_clicks=False)
+        data = all_data.part("test")
+        scores = score_impressions(ranker, data, trained.settings.show_progress)
+        ranked = log.take(data.rows)
         ids_and_scores = in_input_order(log, data.rows, scores)
         write_prediction(draft, log.origin, *ids_and_scores)
         write_scores(draft / SCORES, *ids_and_scores)
@@ -89,25 +84,53 @@ def predict(
             "impressions_within_training_days": int((ranked.time <= trained.result["training_until"]).sum()),
         }
         if ranked.rankable.any():
-            ranking = Ranking(scores, ranked.labels.values == 1)
-            result["test"] = {
-                name: float(ranking.metric(name).mean()) for name in trained.settings.metric_names
-            }
+            result["test"] = _mean_metrics(scores, ranked, trained.settings.metric_names)
             result["left_out"] = int((~ranked.rankable).sum())
             write_json(draft / RESULT, result)
     return result | {"output": str(output)}
 
 
-def _to_rank(log: Log) -> Split:
-    """A plain log's test part takes its users' past from the parts before it, so those are read with it."""
+def _stale_files(output: Path, run: Run) -> list[str]:
+    """Return glob patterns for what an earlier prediction left in ``output``, to be deleted.
+
+    Nothing is deleted if ``run`` is itself the run that the earlier prediction refitted.
+    """
+    refit_folder = output / "refit"
+    refit_patterns = earlier_files(refit_folder, run.settings.text_model)
+    if run.path.resolve() == refit_folder.resolve():
+        return []
+    return [RESULT, *(f"refit/{pattern}" for pattern in refit_patterns)]
+
+
+def _split_for_ranking(log: Log) -> Split:
+    """Return a split whose test part is what has to be ranked: the log's test part if it has one, or else all of it.
+
+    A plain log's test part takes its users' past from the parts before it, so those are kept as the training part.
+    """
     has_test_part = log.in_valid is not None or (log.origin == "plain" and log.in_dev.any())
-    return Split(log, (2 * log.in_dev).astype(np.int8)) if has_test_part else Split.whole(log, "test")
+    if not has_test_part:
+        return Split.whole(log, "test")
+    parts = np.where(log.in_dev, PARTS.index("test"), PARTS.index("train"))
+    return Split(log, parts.astype(np.int8))
+
+
+def _mean_metrics(scores: Ragged, log: Log, names: list[str]) -> dict[str, float]:
+    """Return the mean of each metric over the impressions of ``log`` that can be ranked."""
+    ranking = Ranking(scores, log.labels.values == 1)
+    return {name: float(ranking.metric(name).mean()) for name in names}
 
 
 def _refit(run: Run, output: Path) -> Run:
+    """Train the run's model again on all days of its log, into the folder ``output``.
+
+    No days are left to validate on, so it keeps what validation chose for ``run``: the numbers of epochs, the weight
+    of any simulated users, and whether those shape the news vectors.
+    """
     log = run.training_split().log
     settings = run.settings.for_ranking().model_copy(update=run.result["best"])
-    if (weight := run.result.get("simulated_weight")) is not None:
-        settings = settings.model_copy(update={"augmentation": weight})
-    whole, projects_added = Split.whole(log, "train"), run.result.get("simulated_projection", False)
-    return train_run(run.kind, settings, whole, run.dataset, output, projects_added=projects_added)
+    simulated_weight = run.result.get("simulated_weight")
+    if simulated_weight is not None:
+        settings = settings.model_copy(update={"augmentation": simulated_weight})
+    split = Split.whole(log, "train")
+    projects_added = run.result.get("simulated_projection", False)
+    return train_run(run.kind, settings, split, run.dataset, output, projects_added=projects_added)

@@ -1,4 +1,4 @@
-"""The command ``train``, and the way of any run from its split to its folder."""
+"""Defines the command ``train``, and the steps that take any command's run from its split to its folder."""
 
 import logging
 import shutil
@@ -20,7 +20,14 @@ from recbole_mindsim.data.sources import Dataset, fingerprint, read_log, recorde
 from recbole_mindsim.data.splits import Split, split_log, within_training
 from recbole_mindsim.model.lookup import ModelKind, find_model
 from recbole_mindsim.runs.fit import fit_model
-from recbole_mindsim.runs.folder import RESULT, RunFolder, RunSource, earlier_files, later_files, seal
+from recbole_mindsim.runs.folder import (
+    RESULT,
+    RunFolder,
+    RunSource,
+    earlier_files,
+    files_that_may_clash,
+    seal,
+)
 from recbole_mindsim.runs.identity import cache_key
 from recbole_mindsim.runs.run import Run, load
 from recbole_mindsim.runs.save import save_run
@@ -38,7 +45,7 @@ from recbole_mindsim.studies.arguments import (
 from recbole_mindsim.studies.augment.added_users import AddedUsers
 from recbole_mindsim.studies.entries import one_model
 
-_TRAINING = {
+_TRAINING_SETTINGS = {
     "epochs",
     "stopping_step",
     "train_batch_size",
@@ -51,6 +58,9 @@ _TRAINING = {
     "context_width",
     "build_simulator",
 }
+"""These say how one model is trained. A second model that a command trains on the same data does not inherit them."""
+_RECENT_IMPRESSIONS = 5000
+"""Only this many training impressions are searched for distinct articles, which keeps that check quick."""
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +81,7 @@ def train(
         dataset: A path, a name such as ``MINDsmall``, or a ``Log``; by default the bundled synthetic log.
         output: The folder to write; by default a new one in ``saved``.
         config_files: YAML files of settings, or the names of presets.
-        start_from: A run to go on training, with its model, its settings and its space of news vectors.
+        start_from: A run whose training is continued, with its model, its settings and its space of news vectors.
         **settings: Any of ``properties/overall.yaml`` and of the model's own file, such as ``epochs=5``.
 
     Returns:
@@ -82,15 +92,22 @@ def train(
         >>> run.result["test"]["auc"]
     """
     given, dataset = gather(config_files, settings, dataset)
-    machine = {key: given[key] for key in MACHINE_SETTINGS & given.keys()}
-    start = load(start_from, model or given.pop("model", None), **machine) if start_from else None
-    kind = start.kind if start else one_model(model, given, settings)
-    resolved = inherited_settings(start, given) if start else kind.settings(given)
+    if start_from:
+        machine_settings = {key: given[key] for key in MACHINE_SETTINGS & given.keys()}
+        start = load(start_from, model or given.pop("model", None), **machine_settings)
+        kind = start.kind
+        resolved = inherited_settings(start, given)
+    else:
+        start = None
+        kind = one_model(model, given, settings)
+        resolved = kind.settings(given)
     require_users_for_simulator(resolved)
     tell_of_unused(settings, resolved.without_effect())
     output = output_folder(output, kind.name)
     require_free(output, resolved.overwrite)
-    split = split_log(read_log(dataset, resolved, given=given if start else None), resolved)
+    # An inherited setting was meant for the earlier log, so it is no error if it does not apply to this one.
+    log = read_log(dataset, resolved, given=given if start else None)
+    split = split_log(log, resolved)
     if start:
         require_newer(split, start)
     return train_run(kind, resolved, split, dataset, output, resolved.overwrite, start)
@@ -106,78 +123,99 @@ def train_run(
     start: Run | None = None,
     projects_added: bool | None = None,
 ) -> Run:
-    original, split = split.log, with_simulated_users(split, settings)
+    """Train a model on ``split``, fit its simulator if the settings ask for one, and write the run folder ``output``.
+
+    Checkpoints are kept in the cache, so the same call resumes after an interruption. ``dataset`` is recorded as the
+    source of the split's log. ``start`` and ``projects_added`` are as in ``fit_model``.
+    """
+    original_log = split.log
+    split = with_simulated_users(split, settings)
     counts = split.counts()
     sizes = ", ".join(f"{counts[part]['impressions']:,} {part}" for part in counts)
     logger.info("%s on %s: %s impressions", kind.name, split.log.title, sizes)
-    progress = (
-        settings.cache
-        / "progress"
-        / (cache_key(kind, settings, split) + (start.folder.fingerprint() if start else ""))
-    )
+    checkpoint_key = cache_key(kind, settings, split)
+    if start:
+        checkpoint_key += start.folder.fingerprint()
+    checkpoint_folder = settings.cache / "progress" / checkpoint_key
     if settings.makes_simulator:
         _tell_of_small_pools(split)
-    stale = earlier_files(output, settings.text_model)
-    new = [name for name in later_files(settings) if name not in stale]
-    with staged(output, RESULT, overwrite, stale, new) as draft, resumable(progress) as work:
+
+    stale_files = earlier_files(output, settings.text_model)
+    new_files = [name for name in files_that_may_clash(settings) if name not in stale_files]
+    with (
+        staged(output, RESULT, overwrite, stale_files, new_files) as draft,
+        resumable(checkpoint_folder) as work,
+    ):
         with writing_to(work):
             fit = fit_model(kind, settings, split, work, start=start, projects_added=projects_added)
-        result = save_run(draft, fit, recorded(dataset), fingerprint(original), start.path if start else None)
+        start_path = start.path if start else None
+        result = save_run(draft, fit, recorded(dataset), fingerprint(original_log), start_path)
         if settings.makes_simulator:
-            save_simulator(simulator := fit_simulator(fit, fit.data), draft)
+            simulator = fit_simulator(fit, fit.data)
+            save_simulator(simulator, draft)
             result["reader"] = reader_accuracy(simulator, fit.data)
         seal(draft, result)
-    return _loaded(output, kind, settings, dataset)
+    return _open_run(output, kind, settings, dataset)
 
 
-def _loaded(path: Path, kind: ModelKind, settings: Settings, dataset: Dataset | None = None) -> Run:
+def _open_run(path: Path, kind: ModelKind, settings: Settings, dataset: Dataset | None = None) -> Run:
+    """Open a run whose model and settings are known. It keeps a log that is in memory, which has no path to read."""
     folder = RunFolder.open(path, kind.cls, **settings.model_dump(include=MACHINE_SETTINGS))
-    return Run(replace(folder, log=dataset if isinstance(dataset, Log) else None), kind, settings)
+    log_in_memory = dataset if isinstance(dataset, Log) else None
+    return Run(replace(folder, log=log_in_memory), kind, settings)
 
 
 def _tell_of_small_pools(split: Split) -> None:
-    rows, usual = split.rows("train"), EnvOptions().pool_size
-    if (shown := np.count_nonzero(np.bincount(split.log.candidates.take(rows[-5000:]).values))) <= usual:
+    """Tell the user if the training days show too few articles to fill the simulator's default pool of candidates."""
+    recent_rows = split.rows("train")[-_RECENT_IMPRESSIONS:]
+    default_pool_size = EnvOptions().pool_size
+    shown_articles = split.log.candidates.take(recent_rows).values
+    article_count = np.count_nonzero(np.bincount(shown_articles))
+    if article_count <= default_pool_size:
         logger.info(
             "The training days show only %d news, too few for the simulator's default pool of %d. "
             "Its environments will need a smaller pool_size.",
-            *(shown, usual),
+            article_count,
+            default_pool_size,
         )
 
 
 def cached_run(kind: ModelKind, settings: Settings, split: Split) -> Run:
-    """A run that a command needs along the way, trained once and kept in the cache."""
+    """Return a run that a command needs along the way. It is trained once, and then kept in the cache."""
     path = settings.cache / "runs" / cache_key(kind, settings, split)
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
-        with suppress(InputError):  # it is not there yet, or is damaged
+        with suppress(InputError):  # the run is not there yet, or is damaged
             RunFolder.open(path).check()
-            return _loaded(path, kind, settings)
+            return _open_run(path, kind, settings)
         shutil.rmtree(path, ignore_errors=True)
         return train_run(kind, settings, split, None, path)
 
 
 def data_settings(settings: Settings) -> dict[str, Any]:
-    """What another model shares with a run so as to see the same data, and none of how it is trained."""
-    return {key: getattr(settings, key) for key in Settings.model_fields.keys() - _TRAINING}
+    """Return the settings that another model needs in order to see the same data, and none on how to train it."""
+    return {key: getattr(settings, key) for key in Settings.model_fields.keys() - _TRAINING_SETTINGS}
 
 
 def simulator_for(split: Split, settings: Settings) -> Run:
-    """The simulator that ``settings`` names, or one that has seen nothing but the training users of ``split``."""
+    """Return the simulator that ``settings`` names, or else a MINDSim that saw only the training part of ``split``."""
     if settings.simulator:
-        return load(settings.simulator, **{key: getattr(settings, key) for key in MACHINE_SETTINGS})
+        machine_settings = {key: getattr(settings, key) for key in MACHINE_SETTINGS}
+        return load(settings.simulator, **machine_settings)
     kind = find_model("MINDSim")
+    # If the model being trained is MINDSim too, the simulator also takes over the settings of its networks.
     given = dict(settings) if isinstance(settings, kind.cls.schema()) else data_settings(settings)
-    given = {key: value for key, value in given.items() if key not in _TRAINING}
+    given = {key: value for key, value in given.items() if key not in _TRAINING_SETTINGS}
     given |= {"ranking_only": False, "simulated_users": 0, "simulated_clicks": None}
-    return cached_run(
-        kind, kind.settings(given), within_training(split, np.random.default_rng(settings.seed))
-    )
+    simulator_settings = kind.settings(given)
+    training_part = within_training(split, np.random.default_rng(settings.seed))
+    return cached_run(kind, simulator_settings, training_part)
 
 
 def with_simulated_users(split: Split, settings: Settings) -> Split:
+    """Return ``split`` with as many simulated users added to its training part as ``settings`` ask for."""
     if not settings.simulated_users:
         return split
-    return AddedUsers.simulated(
-        split, simulator_for(split, settings), settings.simulated_users, settings
-    ).added_to(split)
+    simulator_run = simulator_for(split, settings)
+    added_users = AddedUsers.simulated(split, simulator_run, settings.simulated_users, settings)
+    return added_users.added_to(split)
