@@ -1,8 +1,9 @@
-"""Generated users who hold together: the GAN's vector gives a history, and that history gives their taste.
+"""Generates users whose history and vector agree: the GAN's vector gives a history, which the user model then encodes.
 
-A history is drawn from the whole catalogue by a reader's *leanings*, which ``leanings`` estimates for real readers. A
-regression carries them over to the GAN's vectors. Now and then a reader follows a story, and reads a neighbour of an
-earlier news. They read as much as a like real reader did, and read again as often.
+A history is drawn from the whole catalogue by the user's *preferences*, which ``preferences.py`` estimates for real
+readers. A regression carries them over from real readers' vectors to the GAN's. Now and then a user follows a story,
+which means that they read a near neighbour of an article that they read earlier. Each generated user is also matched
+with a similar real reader, and reads as many articles as that *match* did, with repeats at the same positions.
 """
 
 from dataclasses import replace
@@ -22,140 +23,245 @@ from recbole_mindsim.simulator.users.history_features import distinct, history_f
 from recbole_mindsim.simulator.users.interface import UserModel
 from recbole_mindsim.simulator.users.population import Population
 
-_MOST_READERS, _TRIAL_USERS = 3000, 1000
+_MAX_REAL_READERS = 3000
+"""Preferences are fitted for a sample of at most this many real readers, and matches are chosen among them."""
+_IMPRESSION_BATCHES = 20
+"""The training impressions are searched in this many batches, because all at once would copy most of the log."""
+
+# A match is the best of this many real readers, whose rank by vector length is within this share of the user's rank.
+_MATCH_CANDIDATES = 8
+_MATCH_RANK_WINDOW = 0.02
+
+_RIDGE_PENALTY = 0.01
+_HALF_WEIGHT_LENGTH = 8
+"""The vector of a short history says less about its reader. At this length, it is given half of the full weight."""
+
 _NEIGHBOURS = 32
-_NEXT_IN_STORY = 0.3
-"""The share of followed stories that go on from the very last click."""
+"""A story continues with one of this many nearest articles."""
+_ARTICLES_PER_BATCH = 1024
+_FOLLOWS_LAST_CLICK = 0.3
+"""This share of followed stories continue from the very last click, and the others from any earlier one."""
+
+_CALIBRATION_USERS = 1000
+_MIN_CALIBRATION_HISTORIES = 30
+_CALIBRATION_ROUNDS = 3
+_CALIBRATION_DAMPING = 0.002
+_MAX_STEPS_PER_ROUND = 3
 
 
-class _Knobs(NamedTuple):
-    spread: float = 1.0  # a factor on how far leanings lie from their mean
-    following: float = 0.03  # the chance of following a story
-    power: float = 1.0  # of how much a news is read, which in a small log is partly chance
+class _DrawParameters(NamedTuple):
+    """The numbers that are calibrated so that drawn histories look like real ones."""
+
+    spread: float = 1.0  # a factor on how far preferences lie from their mean
+    follow_probability: float = 0.03  # the probability that a click follows a story
+    popularity_power: float = 1.0  # a power of each article's share of reading, which is noisy in a small log
     focus: float = 1.0  # a power of a reader's liking for each topic
 
 
-_STEPS = np.array([0.15, 0.06, 0.15, 0.2])
-"""The size of a change to each knob that shows clearly."""
+_STEP_SIZES = np.array(
+    _DrawParameters(spread=0.15, follow_probability=0.06, popularity_power=0.15, focus=0.2)
+)
+"""A change of this size to a parameter shows clearly in the histories. Calibration works in units of these steps."""
 
 
 def generate_users(
     user_model: UserModel, data: NewsDataset, real: Population, count: int, rng: np.random.Generator
 ) -> tuple[Population, np.ndarray]:
-    """``count`` users, and for each a like one among the ``real`` training users."""
+    """Generate ``count`` users. Return them, and the index [count] of each one's match among the ``real`` users."""
     assert user_model.generator
-    vectors, some = user_model.generator.vectors(count, rng), rng.permutation(len(real))[:_MOST_READERS]
-    likes = _like_users(vectors, real.vectors[some], rng)
-    histories = patterns = real.histories.take(some[likes])
-    if len(patterns.values):
-        parts = np.array_split(data.split.rows("train"), 20)  # all at once would copy most of the log
-        shown = np.unique(
-            np.concatenate([np.unique(data.log.candidates.take(rows).values) for rows in parts])
-        )
-        news = HistoryArticles.of(user_model.catalogue, real.histories, shown, rng)
-        leanings = _carried_over(
-            fit_preferences(news, real.histories.take(some), rng), real.take(some), vectors, likes
-        )
-        drawer = _HistoryDrawer(user_model, news, leanings, patterns)
-        histories = drawer.draw(count, drawer.calibrated(unit(data.text_vectors), real.histories, some), rng)
-    return Population(histories, user_model.encode(histories), np.zeros(count, np.int64)), some[likes]
+    vectors = user_model.generator.vectors(count, rng)
+    sample_rows = rng.permutation(len(real))[:_MAX_REAL_READERS]
+    sample = real.take(sample_rows)
+    matches = _match_real_users(vectors, sample.vectors, rng)
+    templates = real.histories.take(sample_rows[matches])
+    if len(templates.values):
+        articles = HistoryArticles.of(user_model.catalogue, real.histories, _shown_in_training(data), rng)
+        real_preferences = fit_preferences(articles, sample.histories, rng)
+        preferences = _transfer_preferences(real_preferences, sample, vectors, matches)
+        sampler = _HistorySampler(user_model, articles, preferences, templates)
+        parameters = sampler.calibrate(unit(data.text_vectors), real.histories, sample_rows)
+        histories = sampler.draw(count, parameters, rng)
+    else:
+        histories = templates  # No match has read anything, so every history is empty.
+    users = Population(histories, user_model.encode(histories), np.zeros(count, np.int64))
+    return users, sample_rows[matches]
 
 
-def _like_users(vectors: np.ndarray, real: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The most alike of a few real users whose vectors are as long. A short history has a long vector.
+def _shown_in_training(data: NewsDataset) -> np.ndarray:
+    """Return the numbers of the articles that are candidates in any training impression."""
+    batches = np.array_split(data.split.rows("train"), _IMPRESSION_BATCHES)
+    shown_by_batch = [np.unique(data.log.candidates.take(rows).values) for rows in batches]
+    return np.unique(np.concatenate(shown_by_batch))
 
-    The nearest of all would favour users with long histories, who lie in the middle.
+
+def _match_real_users(vectors: np.ndarray, real_vectors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return, for each of ``vectors`` [users, size], the index of a similar one of ``real_vectors`` [readers, size].
+
+    The match is the most similar of a few real readers whose vectors are about as long, since a short history has a
+    long vector. The nearest of all readers would too often be one with a long history, because those lie in the middle.
+    Users without a history, who have the zero vector, are matched with readers without one if there are any.
     """
-    likes, has_history = np.zeros(len(vectors), np.int64), real.any(axis=1)
-    for kind in (False, True):
-        own, among = np.flatnonzero(vectors.any(axis=1) == kind), np.flatnonzero(has_history == kind)
-        among = among if len(among) else np.arange(len(real))
-        among = among[np.argsort(np.linalg.norm(real[among], axis=1), kind="stable")]
-        ranks = (rankdata(np.linalg.norm(vectors[own], axis=1), "ordinal") - 0.5) / max(1, len(own))
-        near = np.abs(ranks + rng.uniform(-0.02, 0.02, (8, len(own))))
-        choices = among[(np.minimum(near, 2 - near) * (len(among) - 1)).round().astype(int)]
-        best = np.argmax([(unit(real[each]) * vectors[own]).sum(axis=1) for each in choices], axis=0)
-        likes[own] = choices[best, np.arange(len(own))]
-    return likes
+    matches = np.zeros(len(vectors), np.int64)
+    for has_history in (False, True):
+        users = np.flatnonzero(vectors.any(axis=1) == has_history)
+        readers = np.flatnonzero(real_vectors.any(axis=1) == has_history)
+        if not len(readers):
+            readers = np.arange(len(real_vectors))
+        readers_by_norm = readers[np.argsort(np.linalg.norm(real_vectors[readers], axis=1), kind="stable")]
+
+        user_ranks = rankdata(np.linalg.norm(vectors[users], axis=1), "ordinal")
+        user_quantiles = (user_ranks - 0.5) / max(1, len(users))
+        jitter = rng.uniform(-_MATCH_RANK_WINDOW, _MATCH_RANK_WINDOW, (_MATCH_CANDIDATES, len(users)))
+        # A quantile that falls below 0 or above 1 is reflected back.
+        quantiles = np.abs(user_quantiles + jitter)
+        quantiles = np.minimum(quantiles, 2 - quantiles)
+        reader_ranks = (quantiles * (len(readers) - 1)).round().astype(int)
+        candidates = readers_by_norm[reader_ranks]  # [candidates, users]
+
+        similarities = [(unit(real_vectors[row]) * vectors[users]).sum(axis=1) for row in candidates]
+        best = np.argmax(similarities, axis=0)
+        matches[users] = candidates[best, np.arange(len(users))]
+    return matches
 
 
-def _carried_over(
-    leanings: np.ndarray, real: Population, vectors: np.ndarray, likes: np.ndarray
+def _transfer_preferences(
+    real_preferences: np.ndarray, real: Population, vectors: np.ndarray, matches: np.ndarray
 ) -> np.ndarray:
-    """What real readers' vectors say of their ``leanings``, for other ``vectors``; the rest is the like reader's."""
+    """Return preferences [users, features] for generated users with ``vectors`` [users, size].
 
-    def terms(vectors: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """The vector of a short history says less."""
-        return np.column_stack([vectors, vectors * (lengths / (lengths + 8))[:, None], np.log1p(lengths)])
-
+    A ridge regression predicts ``real_preferences`` [readers, features] from the ``real`` readers' vectors. Each
+    generated user gets its prediction, plus the residual of their match, whose index is in ``matches`` [users].
+    """
     lengths = real.histories.lengths
-    regression = Ridge(0.01).fit(terms(real.vectors, lengths), leanings)
-    unexplained = leanings - regression.predict(terms(real.vectors, lengths)).reshape(leanings.shape)
-    return np.asarray(
-        regression.predict(terms(vectors, lengths[likes])).reshape(len(likes), -1) + unexplained[likes]
-    )
+    real_inputs = _regression_inputs(real.vectors, lengths)
+    regression = Ridge(_RIDGE_PENALTY).fit(real_inputs, real_preferences)
+    # Ridge drops the last axis if there is only one feature, so it is put back.
+    residuals = real_preferences - regression.predict(real_inputs).reshape(real_preferences.shape)
+    predictions = regression.predict(_regression_inputs(vectors, lengths[matches])).reshape(len(matches), -1)
+    return np.asarray(predictions + residuals[matches])
 
 
-class _HistoryDrawer:
-    """``patterns`` are real histories. Only their lengths count, and the places at which a news comes again."""
+def _regression_inputs(vectors: np.ndarray, history_lengths: np.ndarray) -> np.ndarray:
+    """Return for each user their vector, that vector weighted by their history's length, and the log of the length."""
+    weights = history_lengths / (history_lengths + _HALF_WEIGHT_LENGTH)
+    return np.column_stack([vectors, vectors * weights[:, None], np.log1p(history_lengths)])
+
+
+def _repeat_patterns(histories: Ragged) -> Ragged:
+    """Number each history's articles from 0 in the order of their first reading, so that 7, 4, 7, 9 is 0, 1, 0, 2."""
+    owners = histories.owners()
+    # Each key has the history's number in its upper 32 bits, and the article's in its lower ones.
+    codes, _ = pd.factorize(owners.astype(np.int64) << 32 | histories.values)
+    first_codes = codes[histories.offsets[owners]]
+    return histories.like(codes - first_codes)
+
+
+def _story_neighbours(articles: HistoryArticles, news_vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each article's nearest neighbours, and the running sum of their weights as the next in its story.
+
+    Both are [articles, neighbours], and neighbours are indices into ``articles``. A neighbour's weight grows with its
+    similarity and with its share of all reading. ``news_vectors`` [catalogue, size] is indexed by article number.
+    """
+    vectors = torch.tensor(news_vectors[articles.numbers])
+    neighbour_count = min(_NEIGHBOURS + 1, len(vectors))  # one more, for the article itself
+    nearest = [(batch @ vectors.T).topk(neighbour_count) for batch in vectors.split(_ARTICLES_PER_BATCH)]
+    neighbours = torch.cat([batch.indices for batch in nearest]).numpy()
+    dot_products = torch.cat([batch.values for batch in nearest])
+    temperature = vectors.size(1) / 5  # dot products grow with the size of the vectors
+    closeness = dot_products.div(temperature).exp().numpy()
+    closeness[:, 0] = 1e-9  # The nearest is the article itself, which should not follow itself.
+    cumulative_weights = (closeness * articles.shares[neighbours]).cumsum(axis=1)
+    return neighbours, cumulative_weights
+
+
+class _HistorySampler:
+    """Draws a history for each generated user, from their ``preferences`` [users, features].
+
+    ``templates`` has the history of each user's match. Only its length is used, and the positions at which an article
+    is read again.
+    """
 
     def __init__(
-        self, user_model: UserModel, news: HistoryArticles, leanings: np.ndarray, patterns: Ragged
+        self, user_model: UserModel, articles: HistoryArticles, preferences: np.ndarray, templates: Ragged
     ) -> None:
-        self._topics, self._news, self._leanings = user_model.catalogue.topics, news, leanings
-        first_readings = pd.factorize(patterns.owners().astype(np.int64) << 32 | patterns.values)[0]
-        self._patterns = patterns.like(first_readings - first_readings[patterns.offsets[patterns.owners()]])
-        table = torch.tensor(user_model.catalogue.news_vectors[news.numbers])
-        nearest = [(some @ table.T).topk(min(_NEIGHBOURS + 1, len(table))) for some in table.split(1024)]
-        self._neighbours = torch.cat([found.indices for found in nearest]).numpy()
-        closeness = torch.cat([found.values for found in nearest]).div(table.size(1) / 5).exp().numpy()
-        closeness[:, 0] = 1e-9  # the news itself
-        self._stories = (closeness * news.shares[self._neighbours]).cumsum(axis=1)
+        self._topics = user_model.catalogue.topics
+        self._articles = articles
+        self._preferences = preferences
+        self._patterns = _repeat_patterns(templates)
+        self._neighbours, self._cumulative_weights = _story_neighbours(
+            articles, user_model.catalogue.news_vectors
+        )
 
-    def draw(self, count: int, knobs: _Knobs, rng: np.random.Generator) -> Ragged:
-        """For the first ``count`` readers."""
-        rows, mean = np.arange(count), self._leanings.mean(axis=0)
-        patterns = self._patterns.take(rows)
-        width = int(1.5 * patterns.lengths.max()) + 4
-        news = replace(self._news, shares=self._news.shares**knobs.power)
-        drawn = news.draw(mean + knobs.spread * (self._leanings[rows] - mean), knobs.focus, width, rng)
-        for place in range(1, width):
-            is_next, follows, pick = rng.random((3, count))
-            earlier = drawn[
-                rows, np.where(is_next < _NEXT_IN_STORY, place - 1, rng.integers(place, size=count))
-            ]
-            followers = np.flatnonzero(follows < knobs.following)
-            stories = self._stories[earlier[followers]]
-            columns = (stories < pick[followers, None] * stories[:, -1:]).sum(axis=1)
-            drawn[followers, place] = self._neighbours[earlier[followers], columns]
-        read = distinct(Ragged.from_padded(self._news.numbers[drawn]))
-        patterns = patterns.where(patterns.values < read.lengths[patterns.owners()])
-        return patterns.like(read.values[read.offsets[patterns.owners()] + patterns.values])
+    def draw(self, count: int, parameters: _DrawParameters, rng: np.random.Generator) -> Ragged:
+        """Return histories of article numbers for the first ``count`` users."""
+        users = np.arange(count)
+        patterns = self._patterns.take(users)
+        mean_preferences = self._preferences.mean(axis=0)
+        preferences = mean_preferences + parameters.spread * (self._preferences[users] - mean_preferences)
+        articles = replace(self._articles, shares=self._articles.shares**parameters.popularity_power)
+        draw_count = int(1.5 * patterns.lengths.max()) + 4  # with spares, since repeated draws are dropped
+        drawn = articles.draw(preferences, parameters.focus, draw_count, rng)
+        self._follow_stories(drawn, parameters.follow_probability, rng)
 
-    def calibrated(self, text: np.ndarray, real: Ragged, some: np.ndarray) -> _Knobs:
-        """Damped Newton steps, with the first slopes kept, towards the mean features of ``some`` real histories.
+        # Number n of a pattern stands for the user's n-th distinct article, and is dropped if they drew too few.
+        distinct_articles = distinct(Ragged.from_padded(self._articles.numbers[drawn]))
+        patterns = patterns.where(patterns.values < distinct_articles.lengths[patterns.owners()])
+        indices = distinct_articles.offsets[patterns.owners()] + patterns.values
+        return patterns.like(distinct_articles.values[indices])
 
-        Cosines are the ``text``'s, since the projection was fitted on those histories.
-        """
-        counts = reader_counts(real, len(text))
-        count = min(_TRIAL_USERS, len(self._leanings))
-        target = history_features(real.take(some), text, self._topics, np.maximum(counts - 1, 0))
-        if min(len(target), (self._patterns.lengths[:count] > 1).sum()) < 30:
-            return _Knobs()
-
-        def misses(knobs: np.ndarray) -> np.ndarray:
-            found = history_features(
-                self.draw(count, _Knobs(*knobs), np.random.default_rng(0)), text, self._topics, counts
+    def _follow_stories(self, drawn: np.ndarray, probability: float, rng: np.random.Generator) -> None:
+        """Replace each of ``drawn`` [users, draws] in place, with ``probability``, by an earlier draw's neighbour."""
+        user_count, draw_count = drawn.shape
+        users = np.arange(user_count)
+        for position in range(1, draw_count):
+            source_draws, follow_draws, neighbour_draws = rng.random((3, user_count))
+            any_earlier_position = rng.integers(position, size=user_count)
+            source_positions = np.where(
+                source_draws < _FOLLOWS_LAST_CLICK, position - 1, any_earlier_position
             )
-            return np.nan_to_num(((found.mean() - target.mean()) / (target.std() + 1e-3)).drop("length"))
+            followers = np.flatnonzero(follow_draws < probability)
+            source_articles = drawn[users, source_positions][followers]
 
-        knobs = np.array(_Knobs())
-        miss = misses(knobs)
-        slopes = np.column_stack([misses(knobs + step) - miss for step in np.diag(_STEPS)])
-        for _ in range(3):
-            step = np.linalg.solve(slopes.T @ slopes + 0.002 * np.eye(len(knobs)), slopes.T @ miss)
-            trial = np.maximum(knobs - _STEPS * np.clip(step, -3, 3), 0)
-            if np.square(trial_miss := misses(trial)).sum() > np.square(miss).sum():
+            cumulative_weights = self._cumulative_weights[source_articles]
+            thresholds = neighbour_draws[followers, None] * cumulative_weights[:, -1:]
+            chosen_neighbours = (cumulative_weights < thresholds).sum(axis=1)
+            drawn[followers, position] = self._neighbours[source_articles, chosen_neighbours]
+
+    def calibrate(self, text_vectors: np.ndarray, real: Ragged, sample_rows: np.ndarray) -> _DrawParameters:
+        """Return parameters with which drawn histories have about the mean features of the ``real`` ``sample_rows``.
+
+        It takes damped Gauss-Newton steps with the Jacobian of the starting point, and stops at a step that does harm.
+        With too few histories it returns the defaults. Cosines are those of ``text_vectors`` [catalogue, size], and not
+        of the news vectors, whose projection was fitted on these very histories.
+        """
+        counts = reader_counts(real, len(text_vectors))
+        user_count = min(_CALIBRATION_USERS, len(self._preferences))
+        # A real history does not count towards the popularity of its articles.
+        other_reader_counts = np.maximum(counts - 1, 0)
+        target = history_features(real.take(sample_rows), text_vectors, self._topics, other_reader_counts)
+        usable_count = (self._patterns.lengths[:user_count] > 1).sum()
+        if min(len(target), usable_count) < _MIN_CALIBRATION_HISTORIES:
+            return _DrawParameters()
+
+        def errors_at(values: np.ndarray) -> np.ndarray:
+            """Return how far each mean feature is from its target, in standard deviations of the real histories."""
+            # The seed is fixed, so that a difference between two calls comes from the parameters alone.
+            histories = self.draw(user_count, _DrawParameters(*values), np.random.default_rng(0))
+            features = history_features(histories, text_vectors, self._topics, counts)
+            errors = (features.mean() - target.mean()) / (target.std() + 1e-3)
+            return np.nan_to_num(errors.drop("length"))  # lengths come from the templates
+
+        values = np.array(_DrawParameters())
+        errors = errors_at(values)
+        jacobian = np.column_stack([errors_at(values + step) - errors for step in np.diag(_STEP_SIZES)])
+        curvature = jacobian.T @ jacobian + _CALIBRATION_DAMPING * np.eye(len(values))
+        for _ in range(_CALIBRATION_ROUNDS):
+            steps = np.linalg.solve(curvature, jacobian.T @ errors)
+            steps = np.clip(steps, -_MAX_STEPS_PER_ROUND, _MAX_STEPS_PER_ROUND)
+            new_values = np.maximum(values - _STEP_SIZES * steps, 0)
+            new_errors = errors_at(new_values)
+            if np.square(new_errors).sum() > np.square(errors).sum():
                 break
-            knobs, miss = trial, trial_miss
-        return _Knobs(*knobs.tolist())
+            values = new_values
+            errors = new_errors
+        return _DrawParameters(*values.tolist())

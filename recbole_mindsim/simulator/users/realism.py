@@ -1,4 +1,4 @@
-"""Whether generated users can be told from real ones, or copy them. Training and ``fidelity`` both ask."""
+"""Checks whether generated users can be told from real ones, or copy them. Training and ``fidelity`` both use it."""
 
 import numpy as np
 from scipy.stats import rankdata
@@ -14,7 +14,14 @@ from recbole_mindsim.simulator.users.population import Population
 ENOUGH = 100
 """With fewer held-out users than this, a check gives no verdict."""
 MOST_USERS = 2000
-AUC_LIMIT, COPIES_LIMIT = 0.65, 0.1
+"""A check compares at most this many users from each group."""
+AUC_LIMIT = 0.65
+"""Generated users fail if a classifier tells them from real users at a higher AUC than this."""
+COPIES_LIMIT = 0.1
+"""Generated users fail if a larger share of them than this are near copies of training users."""
+_NEAR_COPY_QUANTILE = 0.05
+"""A near copy is as close to a training user as only this share of held-out real users are."""
+_FOLDS = 5
 
 
 def clear_failures(
@@ -22,41 +29,65 @@ def clear_failures(
 ) -> tuple[str, ...] | None:
     """Return the names of the checks whose whole interval lies past the limit, or None if there are too few users.
 
-    The generator learned from ``training``.
+    The generator learned from the users ``training``, and never saw the users ``held_out``. ``text`` [articles, size]
+    has each article's text vector with a length of 1, and ``topics`` [articles] has its topic.
     """
-    some = np.arange(min(len(generated), len(held_out), MOST_USERS))
-    generated, held_out = generated.take(some), held_out.take(some)
+    rows = np.arange(min(len(generated), len(held_out), MOST_USERS))
+    generated = generated.take(rows)
+    held_out = held_out.take(rows)
+    # The features of a history need at least two articles.
     if min((users.histories.lengths > 1).sum() for users in (generated, held_out)) < ENOUGH:
         return None
-    distances = [nearest_distances(users.vectors, training.vectors) for users in (generated, held_out)]
-    excess = {
-        "realism": classifier_auc(generated.vectors, held_out.vectors).low - AUC_LIMIT,
-        "copying": near_copies(*distances).low - COPIES_LIMIT,
-        "histories": history_classifier_auc(
-            generated.histories, held_out.histories, training.histories, text, topics
-        ).low
-        - AUC_LIMIT,
+
+    generated_distances = nearest_distances(generated.vectors, training.vectors)
+    held_out_distances = nearest_distances(held_out.vectors, training.vectors)
+    vector_auc = classifier_auc(generated.vectors, held_out.vectors)
+    copy_share = near_copies(generated_distances, held_out_distances)
+    history_auc = history_classifier_auc(
+        generated.histories, held_out.histories, training.histories, text, topics
+    )
+    has_failed = {
+        "realism": vector_auc.low > AUC_LIMIT,
+        "copying": copy_share.low > COPIES_LIMIT,
+        "histories": history_auc.low > AUC_LIMIT,
     }
-    return tuple(name for name, value in excess.items() if value > 0)
+    return tuple(name for name, failed in has_failed.items() if failed)
 
 
 def classifier_auc(
     users: np.ndarray, real: np.ndarray, copies_of: np.ndarray | None = None
 ) -> intervals.Estimate:
-    """The cross-validated AUC of gradient-boosted trees, with DeLong's interval.
+    """Return the cross-validated AUC of gradient-boosted trees at telling ``users`` from ``real`` users.
 
-    Where several of ``users`` are ``copies_of`` one person, they stay in one fold.
+    Both are [users, features], and an AUC of 0.5 means that they look alike. ``copies_of`` [users] may say which
+    person each of ``users`` is a copy of. The copies of one person then stay in one fold.
     """
     is_real = np.arange(len(users) + len(real)) >= len(users)
-    people = np.r_[np.arange(len(users)) if copies_of is None else copies_of, -1 - np.arange(len(real))]
-    people = np.unique(people, return_inverse=True)[1]
-    folds = PredefinedSplit(np.random.default_rng(0).permutation(people.max() + 1)[people] % 5)
-    trees, both = HistGradientBoostingClassifier(random_state=0), np.concatenate([users, real])
-    scores = cross_val_predict(trees, both, is_real, cv=folds, method="predict_proba")[:, 1]
+    user_persons = np.arange(len(users)) if copies_of is None else copies_of
+    real_persons = -1 - np.arange(len(real))  # negative, so that they differ from all of the above
+    _, persons = np.unique(np.r_[user_persons, real_persons], return_inverse=True)
+    fold_of_person = np.random.default_rng(0).permutation(persons.max() + 1) % _FOLDS
+    folds = PredefinedSplit(fold_of_person[persons])
+
+    trees = HistGradientBoostingClassifier(random_state=0)
+    features = np.concatenate([users, real])
+    _, real_probabilities = cross_val_predict(trees, features, is_real, cv=folds, method="predict_proba").T
+    return _auc_with_interval(real_probabilities, is_real)
+
+
+def _auc_with_interval(scores: np.ndarray, is_positive: np.ndarray) -> intervals.Estimate:
+    """Return the AUC of ``scores`` [examples], with DeLong's interval."""
     ranks = rankdata(scores)
-    above, below = ((ranks[side] - rankdata(scores[side])) / (~side).sum() for side in (is_real, ~is_real))
-    error = (above.var(ddof=1) / len(above) + below.var(ddof=1) / len(below)) ** 0.5
-    return intervals.around(above.mean(), error, len(scores) - 2).as_share()
+
+    def placements(is_in_class: np.ndarray) -> np.ndarray:
+        """Return, for each example of one class, the share of the other class that has a lower score."""
+        return (ranks[is_in_class] - rankdata(scores[is_in_class])) / (~is_in_class).sum()
+
+    positives = placements(is_positive)
+    negatives = placements(~is_positive)
+    variance = positives.var(ddof=1) / len(positives) + negatives.var(ddof=1) / len(negatives)
+    degrees_of_freedom = len(scores) - 2
+    return intervals.around(positives.mean(), variance**0.5, degrees_of_freedom).as_share()
 
 
 def history_classifier_auc(
@@ -65,21 +96,34 @@ def history_classifier_auc(
     training: Ragged,
     text: np.ndarray,
     topics: np.ndarray,
-    own_count: int = 0,
+    self_count: int = 0,
 ) -> intervals.Estimate:
-    """``classifier_auc`` on features of histories. ``own_count`` is 1 where ``histories`` are among ``training``."""
+    """Return the ``classifier_auc`` at telling ``histories`` from ``real`` ones, by their ``history_features``.
+
+    An article's popularity is the number of ``training`` histories that hold it. Pass a ``self_count`` of 1 if
+    ``histories`` are among those, so that a history does not count towards the popularity of its articles.
+    """
     counts = reader_counts(training, len(text))
-    ours = history_features(histories, text, topics, np.maximum(counts - own_count, 0)).to_numpy(float)
-    theirs = history_features(real, text, topics, counts).to_numpy(float)
-    return classifier_auc(ours[: len(theirs)], theirs)
+    other_reader_counts = np.maximum(counts - self_count, 0)
+    features = history_features(histories, text, topics, other_reader_counts).to_numpy(float)
+    real_features = history_features(real, text, topics, counts).to_numpy(float)
+    return classifier_auc(features[: len(real_features)], real_features)
 
 
 def nearest_distances(vectors: np.ndarray, training: np.ndarray) -> np.ndarray:
-    """To a training user. Users without a history all have one vector, which is nobody's own, and are left out."""
-    distances = NearestNeighbors(n_neighbors=1).fit(training).kneighbors(vectors)[0][:, 0]
-    return np.asarray(distances[vectors.any(axis=1)])
+    """Return the distance from each of ``vectors`` [users, size] to the nearest of the ``training`` users' vectors.
+
+    Users without a history are left out. They all have the zero vector, which gives nobody away.
+    """
+    distances, _ = NearestNeighbors(n_neighbors=1).fit(training).kneighbors(vectors)
+    has_history = vectors.any(axis=1)
+    return np.asarray(distances.ravel()[has_history])
 
 
-def near_copies(distances: np.ndarray, of_strangers: np.ndarray) -> intervals.Estimate:
-    """The share that is nearer to a training user than 95% of real strangers are."""
-    return intervals.mean(distances <= np.quantile(of_strangers, 0.05)).as_share()
+def near_copies(distances: np.ndarray, held_out_distances: np.ndarray) -> intervals.Estimate:
+    """Return the share of users who are nearer to a training user than 95% of held-out real users are.
+
+    Both arguments are results of ``nearest_distances``.
+    """
+    threshold = np.quantile(held_out_distances, _NEAR_COPY_QUANTILE)
+    return intervals.mean(distances <= threshold).as_share()
