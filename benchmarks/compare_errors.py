@@ -13,7 +13,6 @@ from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.stored import load_simulator
-from recbole_mindsim.studies.compare.outcomes import compared, outcome_of
 
 EQUAL_EXPLORATIONS = (0.1, 0.1)
 CLOSE_EXPLORATIONS = (0, 0.02)

@@ -22,9 +22,8 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.rl.choosers import Chooser, ObservedClicks
 from recbole_mindsim.rl.view import EnvView
-from recbole_mindsim.simulator.engine import Outcome
-from recbole_mindsim.simulator.minds import no_minds
 from recbole_mindsim.simulator.slates import unit
+from recbole_mindsim.studies.compare.outcomes import Outcome
 from recbole_mindsim.studies.report import figures
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))

@@ -117,7 +117,7 @@ def prepare_simulator(case: Case) -> Work:
     from recbole_mindsim.model.lookup import find_model
     from recbole_mindsim.model.trainer.mindsim import user_vectors
     from recbole_mindsim.runs.fit import Fit
-    from recbole_mindsim.simulator.fitting.fit import fit_simulator
+    from recbole_mindsim.simulator.fit import fit_simulator
     from recbole_mindsim.simulator.stored import save_simulator
 
     trainer, dataset = make_trainer(case)

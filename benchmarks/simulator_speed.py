@@ -88,7 +88,8 @@ def env_speed(run: str, users: int, seconds: float, env_id: str = VISITS_ENV) ->
 
 def reference_speed(run: str, seconds: float) -> float:
     """Return the slates a second of the plain reference, which the tests hold the compiled step against."""
-    from recbole_mindsim.simulator.reference import ReferenceUser
+    from reference import ReferenceUser
+
     from recbole_mindsim.simulator.stored import load_simulator
 
     simulator = load_simulator(run)

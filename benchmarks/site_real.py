@@ -19,12 +19,12 @@ import recbole_mindsim as rm
 from recbole_mindsim.data.ragged import positions
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.evaluator import intervals
-from recbole_mindsim.simulator.logged import logged_users
-from recbole_mindsim.simulator.replay import Borrowed, popularity_logits, shuffled, simulated_labels
+from recbole_mindsim.model.evaluator.exposure import gini
+from recbole_mindsim.simulator.borrowed_lists import BorrowedLists, shuffled, simulated_labels
+from recbole_mindsim.simulator.replay import logged_users
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.stored import load_simulator
-from recbole_mindsim.studies.compare.site_tally import gini
 
 
 class Replay:
@@ -60,7 +60,7 @@ class Replay:
     def simulated_clicks(self, rng: np.random.Generator) -> np.ndarray:
         """Draw the clicks of the simulated readers, who go through their real impressions in order."""
         population = logged_users(self.simulator.user_model, self.dataset, self.readers)
-        impressions = Borrowed(self.reader_of_impression, self.rows)
+        impressions = BorrowedLists(self.reader_of_impression, self.rows)
         return simulated_labels(self.simulator, self.dataset, population, impressions, rng).values
 
     def section_mixes(self, clicks: np.ndarray) -> np.ndarray:

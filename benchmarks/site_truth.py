@@ -25,7 +25,7 @@ from worlds.visit_world import VisitWorld
 import recbole_mindsim as rm
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.model.evaluator import intervals
-from recbole_mindsim.rl.recommender import logged_events
+from recbole_mindsim.site.frames import logged_events
 
 BASELINE = "AtRandom"
 

@@ -8,9 +8,9 @@ from worlds.sardine_world import SECONDS_PER_SLATE, SLATES_PER_VISIT, SardineRea
 from worlds.visit_world import VisitWorld
 from worlds.world import START
 
+from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.log import DAY, HOUR, Log
-from recbole_mindsim.rl.recommender import Items, request_table
-from recbole_mindsim.simulator.site_traffic import TICK, SiteTraffic
+from recbole_mindsim.site.traffic import TICK, SiteTraffic
 
 POOL_SIZE = 100
 SLATE_SIZE = 10

@@ -17,7 +17,7 @@ from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.formats.mind_writer import write_mind
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged, positions
-from recbole_mindsim.simulator.fitting import choice, network
+from recbole_mindsim.simulator.reader import fit_choice, fit_response
 
 # One thread here and in every process that a test starts. Last digits depend on the number of threads, and
 # with more threads than cores a test of seconds takes minutes.
@@ -35,8 +35,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # A simulator's choice model is fitted on fewer slates, and its networks stop sooner. ``all_slates`` undoes that.
-WHOLE_PATIENCE, network._PATIENCE = network._PATIENCE, 1
-ALL_SLATES, choice._SLATES = choice._SLATES, 4000
+WHOLE_PATIENCE, fit_response._PATIENCE = fit_response._PATIENCE, 1
+ALL_SLATES, fit_choice._SLATES = fit_choice._SLATES, 4000
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 SMALL_WORLD = WorldSettings(
@@ -179,5 +179,5 @@ def without_ray(monkeypatch):
 @pytest.fixture
 def all_slates(monkeypatch):
     """For a test of real data, or one that holds this process against another."""
-    monkeypatch.setattr(choice, "_SLATES", ALL_SLATES)
-    monkeypatch.setattr(network, "_PATIENCE", WHOLE_PATIENCE)
+    monkeypatch.setattr(fit_choice, "_SLATES", ALL_SLATES)
+    monkeypatch.setattr(fit_response, "_PATIENCE", WHOLE_PATIENCE)

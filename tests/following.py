@@ -6,24 +6,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from reference import ReferenceUser
 
 from recbole_mindsim.core.jit import compiled
-from recbole_mindsim.features.inputs import (
-    APPEAL,
-    COUNTS,
-    HOUR_SINE,
-    LAST,
-    LIKENESS,
-    ON_OFFER,
-    PLACE,
-    SAME_TOPIC,
-    SHOWINGS,
-    place_input,
-)
+from recbole_mindsim.features.inputs import SHOWINGS, TRACE_COUNTS, position_input
 from recbole_mindsim.rl.view import EnvView
-from recbole_mindsim.simulator.kernel.clicks import goes_on, winner
 from recbole_mindsim.simulator.kernel.layout import CLICKED
-from recbole_mindsim.simulator.reference import ReferenceUser
 
 
 @compiled
@@ -80,8 +68,8 @@ def follow_the_reference(simulator, name, steps, users=3, **options):
             inputs.reader[0, ON_OFFER:HOUR_SINE] = episodes.period.usual(episodes.period.signals)[
                 moments[row]
             ]
-            learns = simulator.knows_places and "position_bias" not in options
-            candidates[:, PLACE] = place_input(places) if learns else np.nan
+            learns = simulator.knows_position_bias and "position_bias" not in options
+            candidates[:, PLACE] = position_input(places) if learns else np.nan
             alone = copy.deepcopy(inputs)
             alone.candidates[0][:, [PLACE, LIKENESS, SAME_TOPIC]] = alone.reader[0, :ON_OFFER] = np.nan
             odds = np.exp(logits[row, action[row, places]].astype(float))
@@ -107,7 +95,7 @@ def follow_the_reference(simulator, name, steps, users=3, **options):
                 clicked.append(slate[place])
             assert set(clicked) == set(seen["slate"][row][seen["clicks"][row] > 0])
             assert reward[row] == pytest.approx(len(clicked))
-            surplus = episodes.arrays.traces.sums[row, LAST, len(COUNTS) - 1]  # which is drawn
+            surplus = episodes.arrays.traces.sums[row, LAST, len(TRACE_COUNTS) - 1]  # which is drawn
             user.remember(slate, clicked, time, [*episodes.task.lengths[clicked].sum(axis=0), surplus])
             total += len(clicked)
             if "LongTerm" in name:

@@ -226,7 +226,7 @@ def test_clicks_by_taste_are_as_many_and_ignore_popularity(mindsim, settings, mo
         lambda _, names, news, times: dict.fromkeys(names, np.float32(news % 2 - 1)),
     )
     monkeypatch.setattr(
-        "recbole_mindsim.model.behaviour.choice.ChoiceModel.popularity_logits",
+        "recbole_mindsim.simulator.reader.choice.ChoiceModel.popularity_logits",
         lambda _, signals: torch.as_tensor(9 * signals[..., 0]),
     )
     greedy, taste = map(share_on_favourites, ("greedy", "taste"))

@@ -11,7 +11,6 @@ from recbole_mindsim.cli import main
 from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.slates import unit
-from recbole_mindsim.studies.compare.outcomes import compared, joined, outcome_of
 from recbole_mindsim.studies.compare.verdict import verdict
 
 

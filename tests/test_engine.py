@@ -7,9 +7,9 @@ from logs import impressions, read, write_plain
 
 import recbole_mindsim
 from recbole_mindsim.features.subslates import times_ignored
-from recbole_mindsim.model.behaviour.choice import ChoiceModel, Decisions
 from recbole_mindsim.rl.exploration import explore
-from recbole_mindsim.simulator.replay import Borrowed, simulated_labels
+from recbole_mindsim.simulator.borrowed_lists import BorrowedLists, simulated_labels
+from recbole_mindsim.simulator.reader.choice import ChoiceModel, Decisions
 from recbole_mindsim.simulator.stored import load_simulator
 
 
@@ -62,7 +62,7 @@ def test_a_replayed_user_does_not_click_what_they_ignored_if_repeats_cost_much(m
         np.random.default_rng(0),
     )
     simulator.choice.log_repeat_penalty.fill_(4)
-    twice = Borrowed(np.repeat(np.arange(200), 2), np.repeat(np.arange(200), 2))
+    twice = BorrowedLists(np.repeat(np.arange(200), 2), np.repeat(np.arange(200), 2))
     labels = simulated_labels(simulator, data, simulator.new_users(200, rng), twice, rng)
     first, second = (labels.take(np.arange(turn, 400, 2)).values for turn in (0, 1))
     assert second.any() and not second[first == 0].any()

@@ -16,7 +16,6 @@ from recbole_mindsim.rl.choosers import optimistic_rates
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.runs.folder import FORMAT
-from recbole_mindsim.simulator.replay import popularity_logits
 from recbole_mindsim.simulator.stored import load_simulator
 
 NAMES = ["recbole_mindsim:MINDSim-v0", "recbole_mindsim:MINDSimLongTerm-v0"]

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 import recbole_mindsim as rm
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.trainer.gan import fit_generator
-from recbole_mindsim.simulator.fitting.generated_users import generate_users
-from recbole_mindsim.simulator.fitting.preferences import HistoryArticles, fit_preferences
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.simulator.users.generated import users_with_sampled_histories
+from recbole_mindsim.simulator.users.generation import generate_users
 from recbole_mindsim.simulator.users.history_features import distinct, history_features
+from recbole_mindsim.simulator.users.preferences import HistoryArticles, fit_preferences
 from recbole_mindsim.simulator.users.realism import clear_failures
 from recbole_mindsim.studies.fidelity import histories
 from recbole_mindsim.studies.fidelity.samples import sample_episodes

@@ -18,7 +18,7 @@ from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.model.trainer.config import NewsConfig
-from recbole_mindsim.simulator.kernel import step
+from recbole_mindsim.simulator.kernel.episodes import step
 from recbole_mindsim.studies.report.page import Verbatim, write_page
 from recbole_mindsim.studies.report.tables import Table, write_csv
 

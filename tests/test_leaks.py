@@ -71,9 +71,9 @@ def test_no_row_before_the_test_part_depends_on_a_later_one(tmp_path_factory, ki
     ],
 )
 def test_no_stage_of_training_depends_on_the_test_day(kind, model, own, quick, tmp_path, monkeypatch):
-    monkeypatch.setattr("recbole_mindsim.simulator.fitting.visits.FEWEST_RETURNS", 100)
-    monkeypatch.setattr("recbole_mindsim.simulator.fitting.reading._FEWEST_CLICKS", 100)
-    monkeypatch.setattr("recbole_mindsim.simulator.fitting.choice._SLATES", 1000)
+    monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_visits.FEWEST_RETURNS", 100)
+    monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_reading._FEWEST_CLICKS", 100)
+    monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._SLATES", 1000)
     rows, found = events(800).assign(seconds=lambda rows: rows.index % 50), []
     own = own | ({"history_epochs": 1, "gan_steps": 2} if model == "MINDSim" else {})
     for name, table in {"a": rows, "b": with_another_end(rows, START + 7 * 86_400, 0)}.items():

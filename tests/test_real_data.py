@@ -30,8 +30,8 @@ def real():
 def test_on_real_validation_data_mindsim_beats_the_cosine_and_clicks_as_often_as_readers(
     shared, real, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("recbole_mindsim.simulator.fitting.choice._SLATES", 12_000)
-    monkeypatch.setattr("recbole_mindsim.simulator.fitting.fit._GENERATED_USERS", 1000)
+    monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._SLATES", 12_000)
+    monkeypatch.setattr("recbole_mindsim.simulator.fit._GENERATED_USERS", 1000)
     given = real | {"dataset": shared / "mind-sample"}
     control = rm.train("MeanEmbedding", output=tmp_path / "control", **given).result
     assert [part["impressions"] for part in control["split"].values()] == [3058, 682, 667]
@@ -93,8 +93,8 @@ def test_the_ebnerd_rows_convert_and_train(shared, quick_mindsim, tmp_path):
 
 
 def test_mindsim_trains_and_simulates_on_ebnerd_without_text(shared, real, tmp_path, monkeypatch):
-    monkeypatch.setattr("recbole_mindsim.simulator.fitting.network._ROUNDS", 1)
-    monkeypatch.setattr("recbole_mindsim.simulator.fitting.fit._SCORED", 1000)
+    monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_response._ROUNDS", 1)
+    monkeypatch.setattr("recbole_mindsim.simulator.fit._SCORED", 1000)
     short = {"text_model": "none", "epochs": 1, "history_epochs": 0, "gan_steps": 0, "embedding_size": 16}
     run = rm.train("MINDSim", shared / "ebnerd-demo", tmp_path, **real | short)
     assert run.result["cuts"] == {"valid": pd.Timestamp("2023-05-24 07:00").timestamp()}

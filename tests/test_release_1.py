@@ -15,6 +15,7 @@ import pytest
 import safetensors.numpy
 import torch
 from logs import plain, read
+from reference import ReferenceUser
 from release_1.stored_settings import BENCHMARK, RUNS, SMALL, TUNE, Weighted
 
 import recbole_mindsim as rm
@@ -23,7 +24,6 @@ from recbole_mindsim.data.sources import fingerprint
 from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.rl.rollout import roll_out
-from recbole_mindsim.simulator.reference import ReferenceUser
 from recbole_mindsim.simulator.stored import load_simulator
 
 RELEASE = Path(__file__).with_name("release_1")

@@ -10,25 +10,26 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from logs import impressions, read, write_plain
+from reference import ReferenceUser
 from scipy.special import expit
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.splits import split_log
-from recbole_mindsim.features.inputs import APPEAL, HOUR_SINE, INPUTS, OF_READER, ON_OFFER, SHOWINGS, TRACES
+from recbole_mindsim.features.inputs import INPUTS, READER_INPUTS, SHOWINGS
 from recbole_mindsim.features.signals import Signals
 from recbole_mindsim.features.traffic import Traffic
-from recbole_mindsim.model.behaviour.response import RESPONSES, ResponseNetwork, responses
 from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.model.layers.response_network import ResponseNetwork, network_outputs
 from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.runs.fit import fit_model
 from recbole_mindsim.simulator.assumptions import assumptions
-from recbole_mindsim.simulator.fitting.fit import fit_simulator
-from recbole_mindsim.simulator.fitting.reading import as_read
-from recbole_mindsim.simulator.fitting.within_readers import Occasions, fit_within_readers
-from recbole_mindsim.simulator.logged import logged_users
-from recbole_mindsim.simulator.reference import ReferenceUser
+from recbole_mindsim.simulator.fit import fit_simulator
+from recbole_mindsim.simulator.reader.fit_reading import as_read
+from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE
+from recbole_mindsim.simulator.reader.within_readers import Occasions, fit_within_readers
+from recbole_mindsim.simulator.replay import logged_users
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.simulator.users.population import Population
 from recbole_mindsim.studies.arguments import gather
@@ -102,7 +103,7 @@ def fitted(tmp_path, monkeypatch):
             skipped = (
                 (lambda model, *_: model)
                 if name == "clicks"
-                else (lambda *_: ResponseNetwork(RESPONSES).requires_grad_(False))
+                else (lambda *_: ResponseNetwork(ENSEMBLE_SIZE).requires_grad_(False))
             )
             monkeypatch.setattr(f"recbole_mindsim.simulator.fitting.{others[name]}", skipped)
         kind = find_model("MeanEmbedding")
@@ -215,8 +216,10 @@ def test_a_logs_inputs_are_those_of_the_plain_reference(tmp_path_factory, mindsi
 
 
 def test_a_lists_length_takes_part_in_the_fit_of_a_habit_and_then_does_nothing():
-    rng, reader = np.random.default_rng(0), np.zeros((3000, len(OF_READER)), np.float32)
-    length, group = (OF_READER.index(name) for name in ("length of the list", "largest group in the list"))
+    rng, reader = np.random.default_rng(0), np.zeros((3000, len(READER_INPUTS)), np.float32)
+    length, group = (
+        READER_INPUTS.index(name) for name in ("length of the list", "largest group in the list")
+    )
     reader[:, length] = rng.normal(size=3000)
     reader[:, group] = reader[:, length] + rng.normal(size=3000)
     target = torch.tensor(2 * reader[:, length] + reader[:, group] + rng.normal(size=3000))
@@ -224,7 +227,11 @@ def test_a_lists_length_takes_part_in_the_fit_of_a_habit_and_then_does_nothing()
     network = fit_within_readers(
         occasions, lambda added, rows, summed: summed(-((added - target[rows]) ** 2) / 2), rng
     )
-    slopes = LinearRegression().fit(reader[:, [length, group]], responses(network, reader).mean(axis=0)).coef_
+    slopes = (
+        LinearRegression()
+        .fit(reader[:, [length, group]], network_outputs(network, reader).mean(axis=0))
+        .coef_
+    )
     assert slopes == pytest.approx([0, 1], abs=0.2)
 
 

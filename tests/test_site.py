@@ -23,16 +23,15 @@ from recbole_mindsim.data.log import DAY, HOUR, Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.traffic import STORED_SIGNALS, Traffic
 from recbole_mindsim.model.evaluator.exposure import gini
-from recbole_mindsim.model.evaluator.intervals import from_jackknife
 from recbole_mindsim.rl.policy import open_policy
-from recbole_mindsim.rl.site_play import play_site
-from recbole_mindsim.rl.view import SiteView
+from recbole_mindsim.rl.served import Served
 from recbole_mindsim.simulator.requests import LoggedRequests
-from recbole_mindsim.simulator.site import Served, Site
 from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.site.play import play_site
+from recbole_mindsim.site.site import Site
+from recbole_mindsim.site.view import SiteView
 from recbole_mindsim.studies.compare.live_test import live_tests, readers_needed
 from recbole_mindsim.studies.compare.site import SiteSettings
-from recbole_mindsim.studies.compare.site_tally import Tally
 
 pytestmark = pytest.mark.xdist_group("site")
 QUIET = {"show_progress": False}

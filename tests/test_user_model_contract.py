@@ -12,14 +12,14 @@ import torch
 from following import follow_the_reference, with_random_responses
 from gymnasium.utils.env_checker import check_env
 from own_models import Loud, Reversed
+from reference import ReferenceUser
 
 import recbole_mindsim as rm
 from recbole_mindsim.features.subslates import draw_subslates
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.rl.rollout import roll_out
-from recbole_mindsim.simulator.logged import decisions_on, logged_users
-from recbole_mindsim.simulator.reference import ReferenceUser
-from recbole_mindsim.simulator.replay import popularity_logits
+from recbole_mindsim.simulator.reader.decisions import decisions_on
+from recbole_mindsim.simulator.replay import logged_users
 from recbole_mindsim.simulator.slates import best_slates
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.simulator.users.interface import UserModel
@@ -49,7 +49,7 @@ def run(request, world, quick, tmp_path_factory):
     model, own = KINDS[request.param]
     folder = tmp_path_factory.mktemp("simulator")
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr("recbole_mindsim.simulator.fitting.choice._SLATES", 4000)
+        patched.setattr("recbole_mindsim.simulator.reader.fit_choice._SLATES", 4000)
         if request.param == "mean-of-clicks":
             patched.setattr(
                 "recbole_mindsim.simulator.users.interface.model_properties",

@@ -22,14 +22,15 @@ import recbole_mindsim.studies.fidelity.command
 from recbole_mindsim import InputError, Policy, VectorClickSummary, VectorQueryAction
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.visits import VISIT_GAP, Timeline, earlier_sums
-from recbole_mindsim.features.inputs import HOUR_SINE, Inputs
+from recbole_mindsim.features.inputs import Inputs
 from recbole_mindsim.features.memory import Memory
 from recbole_mindsim.features.signals import Signals
 from recbole_mindsim.features.traffic import Traffic
-from recbole_mindsim.model.behaviour.response import Response, responses
+from recbole_mindsim.model.layers.response_network import network_outputs
 from recbole_mindsim.rl.rollout import roll_out
-from recbole_mindsim.simulator.fitting.reading import Clicks, fit_reading
-from recbole_mindsim.simulator.fitting.visits import fit_visits
+from recbole_mindsim.simulator.reader.fit_reading import Clicks, fit_reading
+from recbole_mindsim.simulator.reader.fit_visits import fit_visits
+from recbole_mindsim.simulator.reader.response import Response
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.studies.fidelity.findings import Findings
 
@@ -81,11 +82,15 @@ def fitted(twin=False, change=lambda log: log, users=1200):
                 np.zeros(len(rows), int) if kind is None else np.resize(np.flatnonzero(kind)[1:], len(rows))
             )
             memory, lengths = data.signals.memory(rows), vectors[news] @ reading.by_text * (news > 0)
-            memory.take_in(np.arange(len(rows)), log.time[rows], news[:, None], lengths[:, None] * [1, 0, 0])
+            memory.add_slates(
+                np.arange(len(rows)), log.time[rows], news[:, None], lengths[:, None] * [1, 0, 0]
+            )
             after = memory.inputs(
                 np.arange(len(rows)), log.time[rows], news[:, None], log.candidates.padded(rows)
             ).reader
-            outputs.append([responses(own, after).mean() for own in (response.staying, response.returning)])
+            outputs.append(
+                [network_outputs(own, after).mean() for own in (response.staying, response.returning)]
+            )
         return np.diff(outputs, axis=0)[0]
 
     return reading, visits, effects, world.bait
@@ -218,7 +223,7 @@ def test_the_compiled_clock_follows_the_fitted_formulas(run):
         before = memory.inputs(rows, episodes.records["now"], seen["slate"], seen["slate"]).reader
         seen, clicks, _, truncated, info = env.step(np.tile(np.arange(10), (3000, 1)))
         before[:, :HOUR_SINE], ended, place = state.reader[:, :HOUR_SINE], info["visit_ended"], place + 1
-        added = responses(response.seconds, Inputs(state.inputs, before))[own, rows]
+        added = network_outputs(response.seconds, Inputs(state.inputs, before))[own, rows]
         expected = (
             reading.mean
             + pace
@@ -226,7 +231,7 @@ def test_the_compiled_clock_follows_the_fitted_formulas(run):
         )
         noises.append(((np.log1p(info["seconds"]) - expected) / spread)[running & (clicks == 1)])
         stay, back = (
-            responses(each, state.reader)[own, rows] for each in (response.staying, response.returning)
+            network_outputs(each, state.reader)[own, rows] for each in (response.staying, response.returning)
         )
         chances = expit(stay_level + model.by_place[model.place_bins(place)] + stay)
         staying.append(

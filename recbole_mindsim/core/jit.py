@@ -34,7 +34,10 @@ class _Cache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Without first importing all that a compilation needs, which takes half a second."""
         with self._guard_against_spurious_io_errors():
-            if (found := self._load_overload(signature, context)) or self._py_func.__name__ != "step":
+            if (found := self._load_overload(signature, context)) or self._py_func.__name__ not in (
+                "step",
+                "respond",
+            ):
                 return found
         print("Compiling the simulator's step, which takes about 20 seconds the first time.", file=sys.stderr)
         return None
@@ -108,13 +111,13 @@ def _internal(function: Callable[..., Any], **options: bool) -> Any:
     return dispatcher
 
 
-def helper(function: Callable[..., Any]) -> Any:
+def inlined(function: Callable[..., Any]) -> Any:
     """For compiled code to call. It is inlined."""
     return _internal(function, forceinline=True)
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
-    """As ``helper``, for work that is long enough to be worth a call."""
+    """As ``inlined``, for work that is long enough to be worth a call."""
     return _internal(function)
 
 

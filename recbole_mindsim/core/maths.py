@@ -1,4 +1,4 @@
-"""Random draws that are functions of what they are for, and functions that the compiler can vectorise."""
+"""Functions for compiled code, written so that the compiler can vectorise loops over them."""
 
 from typing import Any
 
@@ -8,40 +8,10 @@ from numba import float32, int32, intp, types, uint32, uint64, void
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from recbole_mindsim.core.jit import helper
-
-# What a draw is for
-USER, LENGTH, MOMENT, POOL, ORDER, SHUFFLE, STOP, CLICK, LEAVE = range(9)
-BEGIN, ARRIVE, NOISE, STAY, BROWSE, RETURN, RESPONSE = range(9, 16)
-_GOLDEN = 0x9E3779B97F4A7C15
+from recbole_mindsim.core.jit import inlined
 
 
-@helper
-def derive(key: int, number: int) -> int:
-    """Another key, by SplitMix64 (Steele et al., 2014). Keys form a tree: seed, user, episode, step, purpose."""
-    bits = uint64(key) + (uint64(number) + uint64(1)) * uint64(_GOLDEN)
-    bits = (bits ^ (bits >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> uint64(27))) * uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> uint64(31))
-
-
-@helper
-def uniform(key: int, number: int) -> float:
-    """Strictly between 0 and 1."""
-    return (np.int64(derive(key, number) >> uint64(12)) + 0.5) * 2.0**-52
-
-
-@helper
-def exponential(key: int, number: int) -> float:
-    """With a mean of 1. It has only 23 bits, but many can be drawn at once."""
-    bits = uint32(uint32(key) + uint32(uint32(number) * uint32(_GOLDEN >> 32)))
-    bits = uint32(uint32(bits ^ (bits >> uint32(16))) * uint32(0x21F0AAAD))
-    bits = uint32(uint32(bits ^ (bits >> uint32(15)) ^ uint32(key >> uint64(32))) * uint32(0x735A2D97))
-    bits = uint32(bits ^ (bits >> uint32(15)))
-    return -log((float32(int32(bits >> uint32(9))) + float32(0.5)) * float32(2.0**-23))
-
-
-@helper
+@inlined
 def log(value: float) -> float:
     """Of a positive float32, to its precision."""
     bits = int32(np.float32(value).view(np.int32))
@@ -53,7 +23,7 @@ def log(value: float) -> float:
     return float32(power) * float32(0.6931471805599453) + ratio * series
 
 
-@helper
+@inlined
 def exp(value: float) -> float:
     """Of a float32 that is at most 0, to its precision. It is 0 below -80."""
     inside = max(float32(value), float32(-80))
@@ -67,7 +37,7 @@ def exp(value: float) -> float:
     return result if value > float32(-80) else float32(0)
 
 
-@helper
+@inlined
 def gelu(value: float) -> float:
     """With the error function of Abramowitz and Stegun's 7.1.28."""
     x = min(abs(value) * float32(0.7071067811865476), float32(6))
@@ -105,7 +75,7 @@ def _dot_of_blocks(_: Any, first: Any, second: Any, blocks: Any) -> Any:
     return float32(first, second, intp), generate
 
 
-@helper
+@inlined
 def dot(first: np.ndarray, second: np.ndarray) -> float:
     """Of two contiguous float32 arrays, over the length of ``first``."""
     total, index = _dot_of_blocks(first, second, len(first) >> 4), len(first) & -16
@@ -114,7 +84,7 @@ def dot(first: np.ndarray, second: np.ndarray) -> float:
     return total
 
 
-@helper
+@inlined
 def copy(source: np.ndarray, target: np.ndarray, count: int) -> None:
     for index in range(count):
         target[index] = source[index]
@@ -160,7 +130,7 @@ def _four_dots_of_blocks(_: Any, vector: Any, table: Any, rows: Any, blocks: Any
     return types.UniTuple(float32, 4)(vector, table, types.UniTuple(intp, 4), intp), generate
 
 
-@helper
+@inlined
 def dots(vector: np.ndarray, table: np.ndarray, rows: np.ndarray, results: np.ndarray) -> None:
     """``dot`` of ``vector`` with each of the ``rows`` of ``table``."""
     size, last = table.shape[1], uint64(max(len(rows) - 1, 0))

@@ -70,6 +70,30 @@ _EFFECTS: dict[str, dict[str, tuple[int, ...]]] = {
     },
 }
 """The input that each effect of format 2 was of, with its bounds and its zero."""
+_INPUT_GROUPS_OF_FORMAT_3 = (
+    "score",
+    "position",
+    "traffic",
+    "showings",
+    "already read",
+    "similarity to list",
+    "topic fatigue",
+    "topic clicks",
+    "similarity to reading",
+    "similarity to latest clicks",
+    "recent topic clicks",
+    "article traits",
+    "list shape",
+    "mean traffic",
+    "time of day",
+    "absence",
+    "lifetime counts",
+    "span counts",
+    "topic concentration",
+    "sameness of reading",
+    "traits of reading",
+    "recent clicks",
+)
 _FILES_OF_FORMAT_1 = ("model.safetensors", "projection.safetensors", "vocabularies.json")
 _CHOICE_OF_FORMAT_1 = {
     "stop.by_user.weight": "stop_by_state",
@@ -146,7 +170,15 @@ def history_cut(log: Any) -> float:
 def weights(stored: dict[str, Any]) -> dict[str, Any]:
     """Convert the weights of a run or a checkpoint. Format 1 kept MINDSim's choice model there, which is dropped."""
     has_choice = "stop.by_buzz" in stored
-    return {name: value for name, value in stored.items() if not (has_choice and name.startswith("stop."))}
+    kept = {name: value for name, value in stored.items() if not (has_choice and name.startswith("stop."))}
+    return _with_input_groups(kept)
+
+
+def _with_input_groups(weights: dict[str, Any]) -> dict[str, Any]:
+    """Give each response network in ``weights`` that lists no groups of inputs those that format 3 had."""
+    names = np.frombuffer(bytearray("\n".join(_INPUT_GROUPS_OF_FORMAT_3), "ascii"), np.uint8)
+    prefixes = [name.removesuffix("gain") for name in weights if name.endswith(".gain")]
+    return {f"{prefix}input_groups": names for prefix in prefixes if f"{prefix}centre" in weights} | weights
 
 
 def simulator(
@@ -192,7 +224,7 @@ def simulator(
             arrays |= {
                 f"generated.{name}": arrays[f"train.{name}"][likes] for name in ("habits", "pace", "spread")
             }
-    return arrays, choice
+    return arrays, _with_input_groups(choice)
 
 
 def _effects_as_response(arrays: Arrays, choice: Arrays, blank: Arrays, inputs: Sequence[str]) -> Arrays:

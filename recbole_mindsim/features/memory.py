@@ -1,129 +1,194 @@
 """The traces of a batch of readers, for callers outside the compiled step."""
 
 import hashlib
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from recbole_mindsim.core.arrays import aligned, kernel_array
+from recbole_mindsim.core.jit import compiled, inlined
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.inputs import (
-    DIRECTIONS,
-    OF_CANDIDATE,
-    OF_READER,
-    REMEMBERED,
+    ALL_GROUPS,
+    CANDIDATE_INPUTS,
+    DIRECTION_COUNT,
+    READER_INPUTS,
+    REMEMBERED_CLICKS,
     SPANS,
     TRAITS,
     Inputs,
 )
+from recbole_mindsim.features.trace_inputs import (
+    ListScratch,
+    RestOfList,
+    candidate_inputs,
+    list_inputs,
+    reader_inputs,
+)
 from recbole_mindsim.features.traces import (
-    FIRST_DIRECTION,
-    MOST_TOPICS,
-    NewsFacts,
+    FIRST_VECTOR_ENTRY,
+    MAX_TOPICS,
+    ArticleFacts,
     Traces,
-    begin_all,
-    fill_inputs,
-    take_all_in,
+    add_slate,
+    start_traces,
 )
 
+_FLOATS_PER_CACHE_LINE = 16
+_NO_REST = RestOfList(0.0, 0.0, 0.0)
 
-def news_facts(vectors: np.ndarray, categories: Sequence[str]) -> NewsFacts:
-    """A category's code comes from its name alone, so it is the same in every log."""
+
+def article_facts(vectors: np.ndarray, categories: Sequence[str]) -> ArticleFacts:
+    """Return the facts about articles with these ``vectors`` and ``categories``.
+
+    A category's code is the first eight bits of a hash of its name, so it is the same in every log.
+    """
     names, topics = np.unique(categories, return_inverse=True)
-    bits = np.unpackbits(
-        np.array([[hashlib.sha256(name.encode()).digest()[0]] for name in names], np.uint8), axis=1
-    )
+    hash_bytes = np.array([[hashlib.sha256(name.encode()).digest()[0]] for name in names], np.uint8)
+    codes = 2.0 * np.unpackbits(hash_bytes, axis=1) - 1
     traits = np.zeros((len(vectors), len(TRAITS)), np.float32)
-    traits[:, : min(DIRECTIONS, vectors.shape[1])], traits[:, DIRECTIONS:] = (
-        vectors[:, :DIRECTIONS],
-        (2.0 * bits - 1)[topics],
-    )
-    return NewsFacts(own_copy(vectors, np.float32), topics.astype(np.int32), traits)
+    traits[:, : min(DIRECTION_COUNT, vectors.shape[1])] = vectors[:, :DIRECTION_COUNT]
+    traits[:, DIRECTION_COUNT:] = codes[topics]
+    return ArticleFacts(kernel_array(vectors, np.float32), topics.astype(np.int32), traits)
 
 
-def blank_traces(news: NewsFacts, count: int) -> Traces:
-    width = FIRST_DIRECTION + news.vectors.shape[1] + min(news.topics.max() + 1, MOST_TOPICS)
+def blank_traces(articles: ArticleFacts, reader_count: int) -> Traces:
+    """Allocate the traces of ``reader_count`` readers. Each has to be started before it is used."""
+    width = FIRST_VECTOR_ENTRY + articles.vectors.shape[1] + min(articles.topics.max() + 1, MAX_TOPICS)
     return Traces(
-        sums=aligned((count, len(SPANS), width + -width % 16)),
-        times=np.zeros(count),
-        reads=np.zeros(count, np.int64),
-        read=np.zeros((count, REMEMBERED), np.int32),
-        read_times=np.zeros((count, REMEMBERED)),
-        read_slates=np.zeros((count, REMEMBERED), np.int32),
+        sums=aligned((reader_count, len(SPANS), width + -width % _FLOATS_PER_CACHE_LINE)),
+        last_slate_times=np.zeros(reader_count),
+        click_counts=np.zeros(reader_count, np.int64),
+        clicked_articles=np.zeros((reader_count, REMEMBERED_CLICKS), np.int32),
+        click_times=np.zeros((reader_count, REMEMBERED_CLICKS)),
+        click_slates=np.zeros((reader_count, REMEMBERED_CLICKS), np.int32),
     )
 
 
-def aligned(shape: tuple[int, ...], kind: type = np.float32) -> np.ndarray:
-    """Zeros that begin on a line of the processor's cache, so that no vector load takes two."""
-    size = math.prod(shape) * np.dtype(kind).itemsize
-    room = np.zeros(size + 64, np.uint8)
-    return room[-room.ctypes.data % 64 :][:size].view(kind).reshape(shape)
-
-
-def list_room(longest: int) -> np.ndarray:
-    """In which the inputs of a list are worked out."""
-    return aligned((4, longest + -longest % 16))
-
-
-def own_copy(values: Any, kind: type) -> np.ndarray:
-    """Code is compiled once for each kind of array, so each is made contiguous and writeable."""
-    copy = aligned(np.shape(values), kind)
-    copy[...] = values
-    return copy
+def list_scratch(max_length: int) -> ListScratch:
+    """Allocate the buffers in which the inputs of a list of up to ``max_length`` articles are worked out."""
+    return ListScratch(*(aligned((max_length,)) for _ in ListScratch._fields))
 
 
 class Memory:
-    """``rows`` picks some of the readers, ``times`` has an entry for each, and 0 pads a list of news."""
+    """Keeps the traces of a batch of readers.
 
-    def __init__(self, news: NewsFacts, count: int) -> None:
-        self.news, self.traces = news, blank_traces(news, count)
+    In every method, ``rows`` picks some of the readers, the other arrays have an entry for each of those, and lists
+    of articles are padded with 0.
+    """
+
+    def __init__(self, articles: ArticleFacts, reader_count: int) -> None:
+        self.articles = articles
+        self.traces = blank_traces(articles, reader_count)
 
     def start(self, rows: np.ndarray, histories: Ragged) -> None:
-        lists = own_copy(histories.values, np.int32), own_copy(histories.offsets, np.int64)
-        begin_all(self.news, self.traces, own_copy(rows, np.int64), *lists)
+        """Reset the readers to ones who have read ``histories``, and have not been shown any slate."""
+        values = kernel_array(histories.values, np.int32)
+        offsets = kernel_array(histories.offsets, np.int64)
+        _start_all(self.articles, self.traces, kernel_array(rows, np.int64), values, offsets)
 
-    def take_in(
+    def add_slates(
         self,
         rows: np.ndarray,
         times: np.ndarray,
         clicks: np.ndarray,
         reading: np.ndarray | float = 0.0,
-        counts: ArrayLike = True,
+        is_counted: ArrayLike = True,
     ) -> None:
-        """``reading`` [rows, 3] is the last three of ``COUNTS``. A slate that does not count only lets time pass."""
-        slates = own_copy(rows, np.int64), own_copy(times, np.float64), own_copy(clicks, np.int32)
-        take_all_in(
-            self.news,
+        """Add a slate with these ``clicks`` to each reader's traces, as ``traces.add_slate`` does.
+
+        ``reading`` [rows, 3] holds the last three of ``TRACE_COUNTS``.
+        """
+        _add_all_slates(
+            self.articles,
             self.traces,
-            *slates,
+            kernel_array(rows, np.int64),
+            kernel_array(times, np.float64),
+            kernel_array(clicks, np.int32),
             np.full((len(rows), 3), reading, float),
-            np.full(len(rows), counts),
+            np.full(len(rows), is_counted),
         )
 
     def inputs(
         self,
         rows: np.ndarray,
         times: np.ndarray,
-        news: np.ndarray,
+        articles: np.ndarray,
         listed: np.ndarray,
-        rest: tuple[float, float, float] = (0.0, 0.0, 0.0),
+        rest: RestOfList = _NO_REST,
     ) -> Inputs:
-        """For ``news`` among the lists ``listed``. All before ``READ`` stays 0. See ``list_inputs`` for ``rest``."""
-        found = Inputs(
-            np.zeros((*news.shape, len(OF_CANDIDATE)), np.float32),
-            np.zeros((len(rows), len(OF_READER)), np.float32),
+        """Return the inputs for ``articles``, which are shown at ``times`` as parts of the lists ``listed``.
+
+        The groups that no trace holds stay 0: the score, the position, the traffic and the earlier showings.
+        """
+        inputs = Inputs(
+            np.zeros((*articles.shape, len(CANDIDATE_INPUTS)), np.float32),
+            np.zeros((len(rows), len(READER_INPUTS)), np.float32),
         )
-        lists = own_copy(times, np.float64), own_copy(news, np.int32), own_copy(listed, np.int32)
-        fill_inputs(
-            self.news,
+        _fill_all_inputs(
+            self.articles,
             self.traces,
-            own_copy(rows, np.int64),
-            *lists,
+            kernel_array(rows, np.int64),
+            kernel_array(times, np.float64),
+            kernel_array(articles, np.int32),
+            kernel_array(listed, np.int32),
             rest,
-            found.candidates,
-            found.reader,
-            list_room(max(news.shape[1], listed.shape[1])),
+            inputs.candidates,
+            inputs.reader,
+            list_scratch(max(articles.shape[1], listed.shape[1])),
         )
-        return found
+        return inputs
+
+
+@compiled
+def _start_all(
+    articles: ArticleFacts, traces: Traces, rows: np.ndarray, histories: np.ndarray, offsets: np.ndarray
+) -> None:
+    for index, row in enumerate(rows):
+        start_traces(articles, traces, row, histories[offsets[index] : offsets[index + 1]])
+
+
+@compiled
+def _add_all_slates(
+    articles: ArticleFacts,
+    traces: Traces,
+    rows: np.ndarray,
+    times: np.ndarray,
+    clicks: np.ndarray,
+    reading: np.ndarray,
+    is_counted: np.ndarray,
+) -> None:
+    for index, row in enumerate(rows):
+        parts = (reading[index, 0], reading[index, 1], reading[index, 2])
+        add_slate(articles, traces, row, times[index], clicks[index], parts, is_counted[index])
+
+
+@compiled
+def _fill_all_inputs(
+    articles: ArticleFacts,
+    traces: Traces,
+    rows: np.ndarray,
+    times: np.ndarray,
+    slates: np.ndarray,
+    listed: np.ndarray,
+    rest: RestOfList,
+    inputs: np.ndarray,
+    reader: np.ndarray,
+    scratch: ListScratch,
+) -> None:
+    for index, row in enumerate(rows):
+        slate = slates[index, : _unpadded_length(slates[index])]
+        whole_list = listed[index, : _unpadded_length(listed[index])]
+        reader_inputs(articles, traces, row, times[index], ALL_GROUPS, reader[index])
+        candidate_inputs(articles, traces, row, times[index], slate, ALL_GROUPS, inputs[index], scratch)
+        list_inputs(articles, slate, whole_list, rest, ALL_GROUPS, inputs[index], reader[index], scratch)
+
+
+@inlined
+def _unpadded_length(articles: np.ndarray) -> int:
+    """Return the length of ``articles`` without the zeros at its end."""
+    length = len(articles)
+    while length and not articles[length - 1]:
+        length -= 1
+    return length

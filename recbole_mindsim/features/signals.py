@@ -9,22 +9,23 @@ from functools import cached_property
 
 import numpy as np
 
+from recbole_mindsim.core.arrays import kernel_array
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged, length_groups
 from recbole_mindsim.features.inputs import (
-    APPEAL,
-    HOUR_SINE,
+    ALREADY_READ,
     INPUTS,
-    OF_READER,
-    ON_OFFER,
-    PLACE,
-    READ,
+    MEAN_TRAFFIC,
+    POSITION,
+    READER_INPUTS,
     SHOWINGS,
+    TRAFFIC,
     Inputs,
-    place_input,
+    position_input,
 )
-from recbole_mindsim.features.memory import Memory, news_facts, own_copy
-from recbole_mindsim.features.traces import LoggedPast, NewsFacts, recall, recall_showings
+from recbole_mindsim.features.logged_past import ARTICLE_NOTES, LoggedPast, recall, recall_showings
+from recbole_mindsim.features.memory import Memory, article_facts
+from recbole_mindsim.features.traces import ArticleFacts
 from recbole_mindsim.features.traffic import SHARED_SIGNALS, STORED_SIGNALS, Traffic, stack_signals
 
 _SHOWING_THRESHOLDS = {f"shown to this reader at least {count} times": count for count in range(1, 5)}
@@ -40,25 +41,17 @@ POPULARITY = ("clicks over expected clicks, last day", "showings, last day")
 
 _READING_COLUMNS = 3
 """A ``reading`` array has a column for the last three of ``COUNTS`` in ``features/inputs.py``."""
-_SHOWING_SCRATCH_COLUMNS = 3
-"""``recall_showings`` notes for every article how often it was shown, when it last was, and whether it was read."""
 _GROUP_IMPRESSIONS = 2048
 """Readers' traces are rebuilt for this many impressions at a time, which bounds the memory."""
-_ARTICLE_TRAFFIC = slice(APPEAL, SHOWINGS)
-"""These inputs of a candidate are its ``STORED_SIGNALS``."""
-_EARLIER_SHOWINGS = slice(SHOWINGS, READ)
-"""These inputs of a candidate say how often and when it was shown to the reader."""
-_MEAN_TRAFFIC = slice(ON_OFFER, HOUR_SINE)
-"""These inputs of a reader are the means of ``STORED_SIGNALS`` over the whole impression."""
 
 
 def signals_of(inputs: Inputs, names: Sequence[str]) -> np.ndarray:
     """Return [lists, articles, names]: the named ``inputs``, and the thresholds that follow from them."""
-    showings = np.expm1(inputs.candidates[..., SHOWINGS]).round()
+    showings = np.expm1(inputs.candidates[..., SHOWINGS.start]).round()
     # An article that the reader has read does not count as ignored, however often it was shown.
-    times_ignored = showings * (1 - inputs.candidates[..., READ])
+    times_ignored = showings * (1 - inputs.candidates[..., ALREADY_READ.start])
     thresholds = np.stack([times_ignored >= count for count in _SHOWING_THRESHOLDS.values()], axis=2)
-    reader_inputs = np.broadcast_to(inputs.reader[:, None], (*showings.shape, len(OF_READER)))
+    reader_inputs = np.broadcast_to(inputs.reader[:, None], (*showings.shape, len(READER_INPUTS)))
     all_names = (*INPUTS, *_SHOWING_THRESHOLDS)
     all_signals = np.concatenate([inputs.candidates, reader_inputs, thresholds], axis=2)
     return all_signals.take([all_names.index(name) for name in names], axis=2)
@@ -133,51 +126,51 @@ class Signals:
         is a memory of simulated readers and its row for every impression. It then replaces the logged readers' traces.
         """
         log = self._log
-        times = own_copy(log.time[rows], np.float64)
+        times = kernel_array(log.time[rows], np.float64)
         memory, memory_rows = simulated or (self.memory(rows), np.arange(len(rows)))
         logged_candidates = log.candidates.padded(rows)
         inputs = memory.inputs(memory_rows, times, articles, logged_candidates)
 
-        read_in_memory = inputs.candidates[..., READ].copy()
+        read_in_memory = inputs.candidates[..., ALREADY_READ.start].copy()
         self._fill_showings(rows, articles, times, inputs)
         if simulated:
-            inputs.candidates[..., READ] = read_in_memory
+            inputs.candidates[..., ALREADY_READ.start] = read_in_memory
         if log.clicks_only:  # Its unclicked candidates were never really shown.
-            inputs.candidates[..., _EARLIER_SHOWINGS] = 0
-        inputs.candidates[..., PLACE] = place_input(positions)
+            inputs.candidates[..., SHOWINGS.columns] = 0
+        inputs.candidates[..., POSITION.start] = position_input(positions)
 
         traffic = self.traffic.appeal_signals(logged_candidates, times, STORED_SIGNALS)
-        inputs.reader[:, _MEAN_TRAFFIC] = traffic.mean(axis=1, where=logged_candidates[..., None] > 0)
+        inputs.reader[:, MEAN_TRAFFIC.columns] = traffic.mean(axis=1, where=logged_candidates[..., None] > 0)
         if not np.array_equal(articles, logged_candidates):
             traffic = self.traffic.appeal_signals(articles, times, STORED_SIGNALS)
-        inputs.candidates[..., _ARTICLE_TRAFFIC] = traffic
+        inputs.candidates[..., TRAFFIC.columns] = traffic
         return inputs
 
     def _fill_showings(
         self, rows: np.ndarray, articles: np.ndarray, times: np.ndarray, inputs: Inputs
     ) -> None:
         """Write into ``inputs`` how often and when the logged readers had seen ``articles``, and which they read."""
-        readers = own_copy(self._log.reader[rows], np.int64)
-        scratch = np.empty((self._log.news_count, _SHOWING_SCRATCH_COLUMNS))
-        slates = own_copy(articles, np.int32)
+        readers = kernel_array(self._log.reader[rows], np.int64)
+        scratch = np.zeros(self._log.news_count, ARTICLE_NOTES)
+        slates = kernel_array(articles, np.int32)
         recall_showings(
             self._logged_past, readers, self._bounds[rows], times, slates, scratch, inputs.candidates
         )
 
     def after(self, rows: np.ndarray) -> np.ndarray:
-        """Return the readers' inputs [rows, OF_READER] just after the impressions ``rows`` and their clicks.
+        """Return the readers' inputs [rows, READER_INPUTS] just after the impressions ``rows`` and their clicks.
 
         This is the moment at which a reader decides whether to stay or to leave.
         """
         log = self._log
-        reader_inputs = np.zeros((len(rows), len(OF_READER)), np.float32)
+        reader_inputs = np.zeros((len(rows), len(READER_INPUTS)), np.float32)
         for group in length_groups(log.candidates.lengths[rows], _GROUP_IMPRESSIONS):
             group_rows = rows[group]
             times = log.time[group_rows]
             memory = self.memory(group_rows)
             memory_rows = np.arange(len(group))
             reading = 0 if self._reading is None else self._reading[group_rows]
-            memory.take_in(memory_rows, times, log.clicks.padded(group_rows), reading)
+            memory.add_slates(memory_rows, times, log.clicks.padded(group_rows), reading)
             logged_candidates = log.candidates.padded(group_rows)
             no_articles = logged_candidates[:, :0]
             reader_inputs[group] = memory.inputs(memory_rows, times, no_articles, logged_candidates).reader
@@ -186,14 +179,14 @@ class Signals:
     def memory(self, rows: np.ndarray) -> Memory:
         """Return a memory with a row for every impression, which holds its reader's traces just before it."""
         memory = Memory(self.news, len(rows))
-        readers = own_copy(self._log.reader[rows], np.int64)
+        readers = kernel_array(self._log.reader[rows], np.int64)
         recall(self.news, self._logged_past, readers, self._bounds[rows], memory.traces)
         return memory
 
     @cached_property
-    def news(self) -> NewsFacts:
+    def news(self) -> ArticleFacts:
         """The vectors, categories and traits of all articles, from which traces are made."""
-        return news_facts(self._news_vectors, self._log.categories)
+        return article_facts(self._news_vectors, self._log.categories)
 
     @cached_property
     def _logged_past(self) -> LoggedPast:
@@ -203,9 +196,9 @@ class Signals:
         if self._reading is None:
             reading = np.zeros((len(log), _READING_COLUMNS))
         else:
-            reading = own_copy(self._reading[order], np.float64)
+            reading = kernel_array(self._reading[order], np.float64)
         return LoggedPast(
-            own_copy(log.time[order], np.float64),
+            kernel_array(log.time[order], np.float64),
             log.labelled[order],
             reading,
             order,
@@ -235,4 +228,4 @@ class Signals:
 
 def _values_and_offsets(lists: Ragged) -> tuple[np.ndarray, np.ndarray]:
     """Return the two arrays of ``lists`` as compiled code expects them: contiguous, writeable and of fixed types."""
-    return np.require(lists.values, np.int32, ["C", "W"]), own_copy(lists.offsets, np.int64)
+    return np.require(lists.values, np.int32, ["C", "W"]), kernel_array(lists.offsets, np.int64)

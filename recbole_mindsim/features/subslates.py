@@ -22,6 +22,12 @@ class SubSlates:
     places: Ragged  # the article's position in the logged impression, or NaN if the log has none
 
 
+def whole_impressions(log: Log, rows: np.ndarray) -> SubSlates:
+    """Return the impressions ``rows`` as slates that have all of their candidates, in the logged order."""
+    lengths = log.candidates.lengths[rows]
+    return best_subslates(log, rows, lengths, np.zeros(lengths.sum()))
+
+
 def draw_subslates(
     log: Log, rows: np.ndarray, sizes: np.ndarray | int, rng: np.random.Generator
 ) -> SubSlates:

@@ -148,7 +148,7 @@ class AgentChooser(Chooser):
         self._features = Features(view)
         self._history_length = None  # None leaves the histories as they are.
         self._agent = Agent.load(agent, view.options.slate_size) if isinstance(agent, Path) else agent
-        if view.site and isinstance(agent, Path):
+        if view.is_site and isinstance(agent, Path):
             self._history_length = read_versioned(agent / SUMMARY, FORMAT)["settings"]["history_length"]
 
     def slates(self, observation: Observation) -> np.ndarray:
@@ -158,4 +158,4 @@ class AgentChooser(Chooser):
             recent_history = Ragged.from_padded(observation["history"]).fixed_width(self._history_length)
             observation = observation | {"history": recent_history}
         features = self._features(observation)
-        return self._agent.ranking(features, self.view.options.slate_size, self.view.places)
+        return self._agent.ranking(features, self.view.options.slate_size, self.view.ranking_length)

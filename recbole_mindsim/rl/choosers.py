@@ -11,9 +11,9 @@ import numpy as np
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.features.traffic import STORED_SIGNALS, WINDOWS
+from recbole_mindsim.rl.served import Served
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
-from recbole_mindsim.simulator.site import Served
 from recbole_mindsim.simulator.slates import best_slates, dots, latest_news, unit, vector_sums
 
 if TYPE_CHECKING:
@@ -44,9 +44,9 @@ class Chooser(ABC):
 
     @abstractmethod
     def slates(self, observation: Observation) -> np.ndarray:
-        """Return each user's ranking [users, view.places], as indices into the pool.
+        """Return each user's ranking [users, view.ranking_length], as indices into the pool.
 
-        ``view.places`` is the slate size, unless an editor's rules need a longer ranking. The method gets every
+        ``view.ranking_length`` is the slate size, unless an editor's rules need a longer ranking. The method gets every
         observation of each user exactly once and in order, so it may remember them.
         """
 
@@ -64,7 +64,7 @@ class Chooser(ABC):
 
         A site always gives the current ones, so nothing is checked there.
         """
-        if self.view.site:
+        if self.view.is_site:
             return
         if not np.array_equal(observation["pool"], self.view.observed("pool")):
             raise InputError(
@@ -73,8 +73,8 @@ class Chooser(ABC):
             )
 
     def best(self, scores: np.ndarray) -> np.ndarray:
-        """Return the indices of each user's ``view.places`` highest ``scores`` [users, pool], best first."""
-        return best_slates(scores, self.view.places)
+        """Return the indices of each user's ``view.ranking_length`` highest ``scores`` [users, pool], best first."""
+        return best_slates(scores, self.view.ranking_length)
 
     def best_unseen(self, interest: np.ndarray, observation: Observation) -> np.ndarray:
         """Rank the candidates by ``interest`` [users, pool], less a penalty for each earlier showing to the user.
@@ -94,7 +94,7 @@ class AtRandom(Chooser):
 
     def slates(self, observation: Observation) -> np.ndarray:
         """Return the first candidates of each pool as placeholders, which ``Policy`` replaces with random ones."""
-        return np.tile(np.arange(self.view.places), (len(observation["pool"]), 1))
+        return np.tile(np.arange(self.view.ranking_length), (len(observation["pool"]), 1))
 
 
 class ObservedClicks:
@@ -154,7 +154,7 @@ class Popular(Chooser):
         equivalent_showings = clicks / clicks.sum() * showings.sum()
         relative_rates = (equivalent_showings + _PRIOR_SHOWINGS) / (showings + _PRIOR_SHOWINGS)
         self._tie_breakers = np.log(relative_rates, dtype=np.float32) / _TIE_BREAKER_DIVISOR
-        if view.site:  # There, only the site's own traffic counts.
+        if view.is_site:  # There, only the site's own traffic counts.
             self._tie_breakers *= 0
 
     def slates(self, observation: Observation) -> np.ndarray:

@@ -27,24 +27,28 @@ from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.slates import checked_action
 from recbole_mindsim.simulator.stored import load_simulator
 
-_MOST_USERS = 1_000_000
+_MAX_USERS = 1_000_000
 _RENDERERS: dict[str, Callable[..., Any]] = {"ansi": as_text, "rgb_array": as_picture}
 _METADATA = {"render_modes": list(_RENDERERS), "render_fps": 1}
+_UNREACHABLE_STEP_LIMIT = 100 * LONGEST_EPISODE
 
 
 def _one_at_a_time(method: Callable[..., Any]) -> Any:
-    """The compiled step releases Python's lock, and two calls at once would write into each other's room."""
+    """Make a method hold its environment's lock.
+
+    The compiled step releases Python's own lock, so two calls at once would write into the same scratch buffers.
+    """
 
     @functools.wraps(method)
-    def locked(self: "_Shared", *arguments: Any, **keywords: Any) -> Any:
-        with self._turns.lock:
+    def locked(self: "_EnvBase", *arguments: Any, **keywords: Any) -> Any:
+        with self._guard.lock:
             return method(self, *arguments, **keywords)
 
     return locked
 
 
-class _Shared:
-    """What the two forms share."""
+class _EnvBase:
+    """What the single and the vector environment share."""
 
     episodes: Episodes
     render_mode: str | None
@@ -54,36 +58,36 @@ class _Shared:
 
     @property
     def spec(self) -> EnvSpec | None:
-        """Its arguments are made plain, so that it converts to JSON. d3rlpy needs it to have a limit of steps."""
+        """Gymnasium's record of how the environment was made."""
         return self._spec
 
     @spec.setter
     def spec(self, spec: EnvSpec | None) -> None:
+        """Store ``spec`` with arguments that convert to JSON, and with the limit of steps that d3rlpy insists on."""
         if spec:
-            arguments = {key: _plain(value) for key, value in spec.kwargs.items()}
-            limit = 100 * LONGEST_EPISODE if isinstance(self, gym.Env) else None  # which no episode reaches
-            spec = replace(spec, kwargs=arguments, max_episode_steps=spec.max_episode_steps or limit)
+            arguments = {key: _as_json_value(value) for key, value in spec.kwargs.items()}
+            default_limit = _UNREACHABLE_STEP_LIMIT if isinstance(self, gym.Env) else None
+            spec = replace(spec, kwargs=arguments, max_episode_steps=spec.max_episode_steps or default_limit)
         self._spec = spec
 
     def _open(
         self,
         simulator: RunSource | Simulator | None,
         model: str | type | None,
-        users: int,
-        given: dict[str, Any],
+        user_count: int,
+        arguments: dict[str, Any],
     ) -> tuple[Dict, MultiDiscrete]:
+        """Check the arguments and set up ``episodes``. Return the spaces of one user's observation and action."""
         if not isinstance(simulator, str | os.PathLike | Simulator):
             raise InputError("Name the run folder of a trained simulator: simulator=DIR.")
-        for key in given.keys() & {
-            "frameskip",
-            "from_pixels",
-        }:  # TorchRL offers them, and then expects these words
+        # TorchRL tries these arguments, and leaves them out if it gets exactly this error.
+        for key in arguments.keys() & {"frameskip", "from_pixels"}:
             raise TypeError(f"The environment got an unexpected keyword argument '{key}'.")
-        if "autoreset_mode" in given:
+        if "autoreset_mode" in arguments:
             raise InputError(
                 'With vectorization_mode, Gymnasium takes vector_kwargs={"autoreset_mode": ...}.'
             )
-        self._options = options = resolve(GymOptions, {}, given)
+        options = resolve(GymOptions, {}, arguments)
         if not isinstance(simulator, Simulator):
             simulator = load_simulator(simulator, options.device, model)
         if model and simulator.user_model.source.bundled_name:
@@ -92,73 +96,91 @@ class _Shared:
             )
         if options.headlines:
             simulator = with_headlines(simulator, options.headlines)
-        self.render_mode, self._turns = options.render_mode, OneAtATime()
-        self.episodes = Episodes(simulator, options, users, share_of_empty_slates(simulator, options))
-        highest = {"shown": 10_000, "clicks": 1}
-        spaces = {
-            key: Box(0, highest.get(key, len(simulator.catalogue) - 1), value.shape[1:], np.int32)
-            for key, value in self.episodes.state.items()
+        self._options = options
+        self._guard = OneAtATime()
+        self.render_mode = options.render_mode
+        self.episodes = Episodes(simulator, options, user_count, share_of_empty_slates(simulator, options))
+
+        last_article = len(simulator.catalogue) - 1
+        highest_values = {"shown": LONGEST_EPISODE, "clicks": 1}
+        spaces: dict[str, gym.Space] = {
+            key: Box(0, highest_values.get(key, last_article), array.shape[1:], np.int32)
+            for key, array in self.episodes.state.items()
         }
-        return Dict(dict(spaces)), MultiDiscrete([options.pool_size] * options.slate_size)
+        return Dict(spaces), MultiDiscrete([options.pool_size] * options.slate_size)
 
     @property
     def news_vectors(self) -> np.ndarray:
-        """[news number, size], read-only. Row 0 is zeros, for an empty place."""
+        """The articles' vectors [article number, size], read-only. Row 0 is zeros, for an empty position."""
         return self.episodes.simulator.catalogue.news_vectors
 
     @property
     def titles(self) -> tuple[str, ...]:
+        """The articles' titles, by their numbers."""
         return self.episodes.simulator.catalogue.titles
 
     @property
     def categories(self) -> tuple[str, ...]:
+        """The articles' categories, by their numbers."""
         return self.episodes.simulator.catalogue.categories
 
     @_one_at_a_time
     def answer(self, name: str) -> Any:
-        """For ``EnvView`` alone."""
+        """Return the attribute of ``episodes`` with this dotted name. Only ``EnvView`` calls this."""
         return operator.attrgetter(name)(self.episodes)
 
     def _start(self, rows: np.ndarray, seeds: Sequence[int | None] = ()) -> None:
-        """A new ``np_random``, as a seed gives, is drawn from once. After that the users' draws are their own."""
+        """Start new episodes for the users ``rows``. ``seeds`` is empty, or has a seed or None for every user.
+
+        Gymnasium makes a new ``np_random`` for each seed. It is drawn from once, and all later draws follow from that.
+        """
+        readers = self.episodes.readers
         if self._seeded_by is not self.np_random:
             self._seeded_by = self.np_random
-            self.episodes.seed(rows, self.np_random)
-        for row in rows if len(seeds) else ():
-            if (seed := seeds[row]) is not None:  # as a single environment with that seed
-                self.episodes.seed(
-                    np.array([row]), gym.utils.seeding.np_random(int(seed))[0], as_rows=np.zeros(1, int)
-                )
+            readers.seed(rows, self.np_random)
+        if len(seeds):
+            for row in rows:
+                seed = seeds[row]
+                if seed is not None:  # the user then behaves as that of a single environment with this seed
+                    rng, _ = gym.utils.seeding.np_random(int(seed))
+                    readers.seed(np.array([row]), rng, as_rows=np.zeros(1, int))
         self.episodes.start(rows)
 
-    def _about_users(self) -> dict[str, np.ndarray]:
-        """What was asked for in ``info``, of the users whose observation comes with it."""
-        about = {"user_number": self.episodes.records["user"].copy()} if self._options.user_number else {}
-        return about | self.episodes.hidden_state() if self._options.hidden_state else about
+    def _optional_info(self) -> dict[str, np.ndarray]:
+        """Return what ``user_number`` and ``hidden_state`` add to ``info``, for the users as they are now."""
+        info = {}
+        if self._options.user_number:
+            info["user_number"] = self.episodes.readers.records["user"].copy()
+        if self._options.hidden_state:
+            info |= self.episodes.hidden_state()
+        return info
 
     def _frame(self, row: int) -> Any:
-        observation = {key: value[row] for key, value in self.episodes.state.items()}
+        """Render one user's observation."""
+        observation = {key: array[row] for key, array in self.episodes.state.items()}
         return _RENDERERS[str(self.render_mode)](observation, self.episodes.simulator.catalogue)
 
-    def _checked(self, action: Any, *users: int) -> np.ndarray:
+    def _checked(self, action: Any, *batch_shape: int) -> np.ndarray:
+        """Return ``action`` as integers [*batch_shape, slate] that index the pool, or raise an ``InputError``."""
         options = self.episodes.options
-        return checked_action(action, (*users, options.slate_size), options.pool_size)
+        return checked_action(action, (*batch_shape, options.slate_size), options.pool_size)
 
 
-def _plain(argument: Any) -> Any:
+def _as_json_value(argument: Any) -> Any:
+    """Turn a path into absolute text and a NumPy scalar into Python's. Anything else is returned as it is."""
     if isinstance(argument, os.PathLike):
         return str(Path(argument).expanduser().resolve())
     return argument.item() if isinstance(argument, np.generic) else argument
 
 
-def _refuse_unknown(options: dict[str, Any] | None, known: set[str]) -> None:
+def _require_known_reset_options(options: dict[str, Any] | None, known: set[str]) -> None:
     if not isinstance(options, dict | None):
         raise InputError(f"The options of reset cannot be {excerpt(options)}: they should be a dict.")
     for key in (options or {}).keys() - known:
         raise InputError(f"reset has no option {excerpt(key)}. The environment's arguments go to gym.make.")
 
 
-class MINDSimEnv(_Shared, gym.Env):
+class MINDSimEnv(_EnvBase, gym.Env):
     """A news reader, learned from a click log. An agent shows them slates, and earns their clicks.
 
     `MINDSim-v0`, `MINDSimLongTerm-v0` and `MINDSimVisits-v0` are presets of this class.
@@ -166,33 +188,33 @@ class MINDSimEnv(_Shared, gym.Env):
     ## Action
 
     `MultiDiscrete([pool_size] * slate_size)`: the slate, as indices into the pool. A repeated index counts
-    once, and leaves its later places empty.
+    once, and leaves its later positions empty.
 
     ## Observation
 
-    A `Dict` of fresh `int32` arrays. News is given by number, an index into `news_vectors`, `titles` and
-    `categories` of `env.unwrapped`; 0 is an empty place. The user's vector is never shown.
+    A `Dict` of fresh `int32` arrays. An article is given by its number, an index into `news_vectors`, `titles` and
+    `categories` of `env.unwrapped`; 0 is an empty position. The user's vector is never shown.
 
     | Key | Shape | Meaning |
     | --- | --- | --- |
-    | `pool` | `pool_size` | The news on offer. One that is clicked or expires is replaced. |
-    | `shown` | `pool_size` | How often each has been shown. Each showing lowers its chance of a click. |
+    | `pool` | `pool_size` | The articles on offer. One that is clicked or expires is replaced. |
+    | `shown` | `pool_size` | How often each has been shown. Each showing lowers its probability of a click. |
     | `slate` | `slate_size` | The last slate; zeros at the start of an episode. |
     | `clicks` | `slate_size` | 1 where it was clicked. |
-    | `history` | `history_length` | News that the user read before. Left out when the length is 0. |
+    | `history` | `history_length` | Articles that the user read before. Left out when the length is 0. |
 
     ## Reward
 
-    The number of clicks on the slate. The user picks one news after another until they pick *stop*.
+    The number of clicks on the slate. The user picks one article after another until they pick *stop*.
 
     ## Start
 
-    A user, a moment of the days of `split`, and a pool drawn from the news being shown at that moment.
+    A user, a moment of the days of `split`, and a pool drawn from the articles being shown at that moment.
 
     ## End
 
     `truncated` after `episode_length` slates. With `clock`, past
-    the end of `split` its days of news come round again.
+    the end of `split` its days come round again.
     `MINDSim-v0` never terminates. In `MINDSimLongTerm-v0` a topic that fills more than
     30% of a slate bores the user, and after three slates in a row without a click they may leave
     (`terminated`).
@@ -218,13 +240,13 @@ class MINDSimEnv(_Shared, gym.Env):
     | `clock` | False | In place of `turnover`, time passes and the pool follows it, as in `MINDSimVisits-v0`. |
     | `days` | the split's whole days, up to 7 | Of an episode of `MINDSimVisits-v0`. |
     | `reward` | `"clicks"` | There it can be `"seconds"` of reading. |
-    | `no_click_leaving` | learned, or else 0.25 | There, the chance of leaving after a slate without a click. |
+    | `no_click_leaving` | learned, or else 0.25 | There, the probability of leaving after a slate without a click. |
     | `history_length` | 5 | 0 is the paper's cold start. |
     | `split` | `"train"` | Whose days, and whose logged users: `"train"`, `"valid"` or `"test"`. |
     | `user_source` | | `"generated"`, MINDSim's default unless they failed their checks, or from the `"log"`. |
     | `position_bias` | learned, or 0 | The odds of a click at rank r are multiplied by r to the power of minus this. |
     | `single_click` | False | At most one click a slate. |
-    | `click_probabilities` | False | `info["click_probabilities"]` holds each place's chance of the first click. |
+    | `click_probabilities` | False | `info["click_probabilities"]` holds each position's probability of the first click. |
     | `user_number` | False | `info["user_number"]` says which of the users who can arrive this is. |
     | `hidden_state` | False | For analysis only: `info` has the pool's true `logits`, `boredom` and `habits`. |
     | `headlines` | None | Titles of your own, or a dict from title to category, which start in every pool. |
@@ -252,35 +274,40 @@ class MINDSimEnv(_Shared, gym.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        _refuse_unknown(options, set())
+        """Start an episode with a new user, and return the first observation."""
+        _require_known_reset_options(options, set())
         super().reset(seed=seed)
         self._start(np.arange(1))
         self._running = True
-        return self._observe(), {key: own[0] for key, own in self._about_users().items()}
+        return self._observe(), {key: values[0] for key, values in self._optional_info().items()}
 
     @_one_at_a_time
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        """Show the user a slate, and return what Gymnasium's ``step`` does."""
         if not self._running:
             raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
         episodes = self.episodes
         episodes.step(self._checked(action)[None])
-        own = episodes.records[0]
-        terminated, truncated = bool(own["terminated"]), bool(own["truncated"])
+        record = episodes.records[0]
+        terminated = bool(record["terminated"])
+        truncated = bool(record["truncated"])
         self._running = not (terminated or truncated)
-        info = {key: own[key].item() for key in episodes.info_keys}
-        info |= {key: value[0] for key, value in self._about_users().items()}
+        reader = episodes.readers.records[0]
+        info = {key: reader[key].item() for key in episodes.info_keys}
+        info |= {key: values[0] for key, values in self._optional_info().items()}
         if episodes.options.click_probabilities:
-            info["click_probabilities"] = episodes.chances[0].copy()
-        return self._observe(), float(own["reward"]), terminated, truncated, info
+            info["click_probabilities"] = episodes.readers.state.first_click_probabilities[0].copy()
+        return self._observe(), float(record["reward"]), terminated, truncated, info
 
     def render(self) -> Any:
+        """Return the user's history and last slate in the form that ``render_mode`` names."""
         return self._frame(0) if self.render_mode else None
 
     def _observe(self) -> Observation:
-        return {key: value[0].copy() for key, value in self.episodes.state.items()}
+        return {key: array[0].copy() for key, array in self.episodes.state.items()}
 
 
-class MINDSimVectorEnv(_Shared, VectorEnv):
+class MINDSimVectorEnv(_EnvBase, VectorEnv):
     """``num_envs`` users of ``MINDSimEnv``, stepped together as arrays.
 
     ``autoreset_mode`` is Gymnasium's ``"NextStep"`` (the default) or ``"SameStep"``. With one seed, the user of
@@ -307,80 +334,93 @@ class MINDSimVectorEnv(_Shared, VectorEnv):
         mode = getattr(autoreset_mode, "value", autoreset_mode)
         if mode not in ("NextStep", "SameStep"):
             raise InputError(f'autoreset_mode cannot be {excerpt(mode)}: it is "NextStep" or "SameStep".')
-        if not isinstance(num_envs, int | np.integer) or not 0 < num_envs <= _MOST_USERS:
+        if not isinstance(num_envs, int | np.integer) or not 0 < num_envs <= _MAX_USERS:
             raise InputError(
-                f"num_envs cannot be {excerpt(num_envs)}: it should be a whole number from 1 to {_MOST_USERS:,}."
+                f"num_envs cannot be {excerpt(num_envs)}: it should be a whole number from 1 to {_MAX_USERS:,}."
             )
-        self.num_envs, self.metadata = num_envs, _METADATA | {"autoreset_mode": AutoresetMode(mode)}
+        self.num_envs = num_envs
         self.autoreset_mode = AutoresetMode(mode)
-        spaces = self._open(simulator, model, num_envs, options)
-        self.single_observation_space, self.single_action_space = spaces
-        self.observation_space, self.action_space = (batch_space(space, num_envs) for space in spaces)
-        self._running, self._resets_at_once = False, mode == "SameStep"
+        self.metadata = _METADATA | {"autoreset_mode": self.autoreset_mode}
+        self.single_observation_space, self.single_action_space = self._open(
+            simulator, model, num_envs, options
+        )
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self._running = False
 
     @_one_at_a_time
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        chosen = self._chosen(options)
-        seeds = seed if np.ndim(seed) else ()
-        if np.ndim(seed) and np.shape(seed) != (self.num_envs,):
+        """Start new episodes for all users, or for those of the option ``reset_mask``.
+
+        ``seed`` is one number for the whole batch, or a list with one for each user.
+        """
+        rows = self._rows_to_reset(options)
+        if not np.ndim(seed):
+            super().reset(seed=None if seed is None else int(seed))
+            self._start(rows)
+        elif np.shape(seed) == (self.num_envs,):
+            self._start(rows, seed)
+        else:
             raise InputError(
                 f"seed should be a number, or a list with one for each of the {self.num_envs} users."
             )
-        super().reset(seed=None if seed is None or len(seeds) else int(seed))
-        self._start(np.flatnonzero(chosen), seeds)
         self._running = True
-        return self.episodes.observe(), self._about_everyone()
+        return self.episodes.observe(), self._masked_optional_info()
 
     @_one_at_a_time
     def step(self, actions: Any) -> tuple[Observation, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        """Show each user a slate, and return what Gymnasium's vector ``step`` does."""
         if not self._running:
             raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
-        episodes, records, info = self.episodes, self.episodes.records, {}
+        episodes = self.episodes
         episodes.step(self._checked(actions, self.num_envs))
         if self._max_episode_steps:
             episodes.truncate_after(self._max_episode_steps)
-        rewards, terminated, truncated = (
-            records[key].copy() for key in ("reward", "terminated", "truncated")
-        )
+        rewards = episodes.records["reward"].copy()
+        terminated = episodes.records["terminated"].copy()
+        truncated = episodes.records["truncated"].copy()
+
+        # Beside each key, Gymnasium wants one with an underscore that masks the users for whom it holds.
+        info = {key: episodes.readers.records[key].copy() for key in episodes.info_keys}
         if episodes.options.click_probabilities:
-            info = {
-                "click_probabilities": episodes.chances.copy(),
-                "_click_probabilities": records["stepped"].copy(),
-            }
-        for key in episodes.info_keys:
-            info |= {key: records[key].copy(), f"_{key}": records["stepped"].copy()}
-        if self._resets_at_once and (ended := terminated | truncated).any():
-            info = self._with_final(info | self._about_everyone(), ended)
-            episodes.start(np.flatnonzero(ended))
-        return episodes.observe(), rewards, terminated, truncated, info | self._about_everyone()
+            info["click_probabilities"] = episodes.readers.state.first_click_probabilities.copy()
+        info |= {f"_{key}": episodes.records["stepped"].copy() for key in info}
+        if self.autoreset_mode is AutoresetMode.SAME_STEP and (has_ended := terminated | truncated).any():
+            info = self._with_final_observations(info | self._masked_optional_info(), has_ended)
+            episodes.start(np.flatnonzero(has_ended))
+        return episodes.observe(), rewards, terminated, truncated, info | self._masked_optional_info()
 
     def render(self) -> Any:
+        """Return each user's history and last slate in the form that ``render_mode`` names."""
         return tuple(map(self._frame, range(self.num_envs))) if self.render_mode else None
 
-    def _about_everyone(self) -> dict[str, np.ndarray]:
-        about = self._about_users()
-        return about | {f"_{key}": np.ones(self.num_envs, bool) for key in about}
+    def _masked_optional_info(self) -> dict[str, np.ndarray]:
+        """Return ``_optional_info`` with Gymnasium's masks, which say that it holds for every user."""
+        info = self._optional_info()
+        return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
 
-    def _chosen(self, options: dict[str, Any] | None) -> np.ndarray:
-        """The users to reset: those of the option ``reset_mask``, or all. The first reset is of all."""
-        _refuse_unknown(options, {"reset_mask"})
+    def _rows_to_reset(self, options: dict[str, Any] | None) -> np.ndarray:
+        """Return the users of the option ``reset_mask``, or all of them. The first reset is always of all."""
+        _require_known_reset_options(options, {"reset_mask"})
         everyone = np.ones(self.num_envs, bool)
         mask = np.asarray((options or {}).get("reset_mask", everyone), object)
         if mask.shape != everyone.shape or not np.isin(mask, (0, 1)).all():
             raise InputError(f"reset_mask should hold True or False for each of the {self.num_envs} users.")
-        return mask.astype(bool) if self._running else everyone
+        return np.flatnonzero(mask.astype(bool) if self._running else everyone)
 
-    def _with_final(self, info: dict[str, Any], ended: np.ndarray) -> dict[str, Any]:
-        """Gymnasium's form for same-step resets: an object array with a ``Dict`` for each user who ended."""
-        last = {key: value[ended] for key, value in self.episodes.state.items()}
-        final = np.full(self.num_envs, None, object)
-        final[ended] = [dict(zip(last, values, strict=True)) for values in zip(*last.values(), strict=True)]
-        final_info = {key: value & ended if key.startswith("_") else value for key, value in info.items()}
+    def _with_final_observations(self, info: dict[str, Any], has_ended: np.ndarray) -> dict[str, Any]:
+        """Add the last observation and ``info`` of each user who has ended, as Gymnasium's same-step resets do."""
+        ended_state = {key: array[has_ended] for key, array in self.episodes.state.items()}
+        final_observations = np.full(self.num_envs, None, object)
+        final_observations[has_ended] = [
+            dict(zip(ended_state, arrays, strict=True)) for arrays in zip(*ended_state.values(), strict=True)
+        ]
+        final_info = {key: value & has_ended if key.startswith("_") else value for key, value in info.items()}
         return info | {
-            "final_obs": final,
-            "_final_obs": ended,
+            "final_obs": final_observations,
+            "_final_obs": has_ended,
             "final_info": final_info,
-            "_final_info": ended,
+            "_final_info": has_ended,
         }

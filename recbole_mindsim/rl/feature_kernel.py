@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import float32, uint32
 
-from recbole_mindsim.core.jit import compiled, helper
+from recbole_mindsim.core.jit import compiled, inlined
 from recbole_mindsim.core.maths import copy, dot, dots, exp, log
 from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
@@ -158,7 +158,7 @@ def fill_features(
                 copy(articles.vectors[article], vectors[row, candidate], vectors.shape[2])
 
 
-@helper
+@inlined
 def _fill_category_features(category_counts: np.ndarray, scratch: np.ndarray) -> tuple[float, float]:
     """Turn one user's ``category_counts`` [counters, categories] into features, in the same rows of ``scratch``.
 
@@ -177,7 +177,7 @@ def _fill_category_features(category_counts: np.ndarray, scratch: np.ndarray) ->
     return read_count, crowding
 
 
-@helper
+@inlined
 def _fill_candidate_features(
     articles: ArticleTables,
     requests: Requests,
@@ -217,7 +217,7 @@ def _fill_candidate_features(
         copy(signals, features[_FIRST_SIGNAL:], len(features) - _FIRST_SIGNAL)
 
 
-@helper
+@inlined
 def _fill_better_matches(pool_categories: np.ndarray, scratch: np.ndarray, pool_features: np.ndarray) -> None:
     """Write the feature that says, for each candidate, how many others of its category match the user better.
 
@@ -246,7 +246,7 @@ def _fill_better_matches(pool_categories: np.ndarray, scratch: np.ndarray, pool_
         pool_features[candidate, _LOG_BETTER_MATCHES] = log(1 + better_counts[candidate])
 
 
-@helper
+@inlined
 def _fill_user_features(
     requests: Requests,
     row: int,
@@ -271,7 +271,7 @@ def _fill_user_features(
     features[_CROWDING_OF_READ_CATEGORIES] = crowding
 
 
-@helper
+@inlined
 def _start_episode(
     articles: ArticleTables,
     requests: Requests,
@@ -290,7 +290,7 @@ def _start_episode(
         _add_read(articles, article, _HISTORY_WEIGHT, profiles, category_counts)
 
 
-@helper
+@inlined
 def _remember_slate(
     articles: ArticleTables,
     requests: Requests,
@@ -321,7 +321,7 @@ def _remember_slate(
     _advance_counters(counters, click_count, now)
 
 
-@helper
+@inlined
 def _decay_and_count_showings(
     articles: ArticleTables,
     slate: np.ndarray,
@@ -348,7 +348,7 @@ def _decay_and_count_showings(
         category_counts[_RECENT_CROWDING, category] = earlier_crowding + share_of_pairs
 
 
-@helper
+@inlined
 def _advance_counters(counters: np.ndarray, click_count: int, now: float) -> None:
     """Add a slate with ``click_count`` clicks to one user's ``counters``. ``now`` is the time of their new request."""
     counters[_SLATES] += 1
@@ -364,7 +364,7 @@ def _advance_counters(counters: np.ndarray, click_count: int, now: float) -> Non
     counters[_LAST_REQUEST_TIME] = now
 
 
-@helper
+@inlined
 def _add_read(
     articles: ArticleTables,
     article: int,

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recbole_mindsim.core.arrays import aligned, kernel_array
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.threads import threads_for
-from recbole_mindsim.features.memory import aligned, own_copy
 from recbole_mindsim.features.traffic import SHARED_SIGNALS
 from recbole_mindsim.rl.feature_kernel import (
     CATEGORY_COUNTER_COUNT,
@@ -121,10 +121,10 @@ def build_article_tables(
 ) -> ArticleTables:
     """Copy arrays with a row for each article into the types and the memory layout that the compiled code takes."""
     return ArticleTables(
-        vectors=own_copy(vectors, np.float32),
-        directions=own_copy(unit(vectors), np.float32),
-        categories=own_copy(categories, np.int32),
-        log_reading_times=own_copy(log_reading_times, np.float32),
+        vectors=kernel_array(vectors, np.float32),
+        directions=kernel_array(unit(vectors), np.float32),
+        categories=kernel_array(categories, np.int32),
+        log_reading_times=kernel_array(log_reading_times, np.float32),
     )
 
 

@@ -1,9 +1,11 @@
 """Policies: what turns an observation into a slate."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -18,15 +20,11 @@ from recbole_mindsim.core.storage import read_versioned
 from recbole_mindsim.rl.agent import FORMAT, SUMMARY, AgentChooser
 from recbole_mindsim.rl.choosers import BUILT_IN, Chooser
 from recbole_mindsim.rl.exploration import chances_of, explore
-from recbole_mindsim.rl.levers import FRESH, Edited, EditedChooser
 from recbole_mindsim.rl.signatures import as_recommender, makes_instances
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.simulator.slates import checked_action
-
-PolicySource = str | os.PathLike[str] | Edited | Callable[[Observation], Any]
-"""What users may give as a policy. ``Policy`` lists the kinds."""
 
 
 @dataclass(frozen=True)
@@ -34,14 +32,28 @@ class OpenedPolicy:
     """A policy that has been found and loaded, and can play in any number of environments."""
 
     name: str
-    chooser: Callable[[Any], Chooser]  # from an ``EnvView``
+    chooser: Callable[[EnvView], Chooser]  # makes the chooser for one environment or site
     needs_site: bool = False
     needs_episodes: bool = False
-    sees_hidden: bool = False
-    fingerprint: str | None = None  # of a run
+    sees_hidden: bool = False  # whether it reads the simulator's hidden state
+    fingerprint: str | None = None  # of its run folder, if it has one
     uses_log: bool = False  # whether on a site it has a use for the real log's user ids or earlier days
-    exploration: float | None = None  # as an editor's lever, which goes over a command's setting
+    exploration: float | None = None  # as an editor's lever, which overrides a command's setting
     training_until: float | None = None  # the time of the last impression that a run or an agent learned from
+
+
+class PolicyWrapper(ABC):
+    """Changes another policy, as an editor's levers do."""
+
+    policy: Any
+
+    @abstractmethod
+    def wrap(self, inner: OpenedPolicy) -> OpenedPolicy:
+        """Return the changed policy, given ``self.policy`` in its opened form."""
+
+
+PolicySource = str | os.PathLike[str] | PolicyWrapper | Callable[[Observation], Any]
+"""These are what users may give as a policy. ``Policy`` lists the kinds."""
 
 
 class Policy:
@@ -54,12 +66,12 @@ class Policy:
             loaded run or an agent's folder; or a function from an observation to an action, itself or as
             ``"module:function"``.
         env: One of our environments, with or without wrappers.
-        exploration: The chance that each place of a slate goes to a random news of the pool.
+        exploration: The probability that each position of a slate goes to a random article of the pool.
         seed: For those draws.
         model: The class of the run folder's model, if it is your own.
 
     Attributes:
-        propensities: For the last action, each place's chance given the places before it.
+        propensities: For the last action, each position's probability given the positions before it.
 
     Example:
         >>> policy = Policy("content", env, exploration=0.1)
@@ -76,125 +88,129 @@ class Policy:
     ) -> None:
         if not (np.asarray(exploration).dtype.kind in "biuf" and 0 <= exploration <= 1):
             raise InputError(f"exploration cannot be {excerpt(exploration)}: it is a chance, from 0 to 1.")
-        opened, view = open_policy(policy, model), env if isinstance(env, EnvView) else EnvView(env)
-        if opened.needs_site and not view.site:
+        opened = open_policy(policy, model)
+        view = env if isinstance(env, EnvView) else EnvView(env)
+        if opened.needs_site and not view.is_site:
             raise InputError(f"{opened.name} plays only on the site: pass it to compare, without env.")
         self.chooser = opened.chooser(view)
         if opened.exploration is not None:
             exploration = opened.exploration
         self._exploration = 1 if self.chooser.is_random else exploration
-        self._pool_size, self._rng = view.options.pool_size, np.random.default_rng(seed)
+        self._pool_size = view.options.pool_size
+        self._rng = np.random.default_rng(seed)
         self.propensities = np.empty(0)
-        self._wanted: np.ndarray | None = None
+        self._greedy_slates: np.ndarray | None = None  # the chooser's last slates, before exploration
 
     def __call__(self, observation: Observation) -> np.ndarray:
-        shape = (*observation["pool"].shape[:-1], -1)
-        if len(shape) == 1:
-            observation = _OfOneUser({key: np.asarray(value)[None] for key, value in observation.items()})
-        self._wanted = self.chooser.slates(observation)
-        slates, propensities = explore(self._wanted.copy(), self._pool_size, self._exploration, self._rng)
-        self.propensities = propensities.reshape(shape)
-        return slates.reshape(shape)
+        """Return the action for an observation of one user or of many."""
+        action_shape = (*observation["pool"].shape[:-1], -1)
+        if observation["pool"].ndim == 1:
+            observation = _BatchOfOne({key: np.asarray(value)[None] for key, value in observation.items()})
+        self._greedy_slates = self.chooser.slates(observation)
+        slates, propensities = explore(
+            self._greedy_slates.copy(), self._pool_size, self._exploration, self._rng
+        )
+        self.propensities = propensities.reshape(action_shape)
+        return slates.reshape(action_shape)
 
     def chances(self, action: Any) -> np.ndarray:
-        """How likely this policy was to take another action, on the observation of the last call.
+        """Return how likely this policy was to take another action, on the observation of the last call.
 
         Args:
             action: Indices into the pool.
 
         Returns:
-            The chance of each of its places, given the places before it.
+            The probability of each of its positions, given the positions before it.
 
         Example:
             >>> weight = np.prod(policy.chances(logged_action) / logged_propensities)
         """
-        if self._wanted is None:
+        if self._greedy_slates is None:
             raise InputError("Call the policy with an observation first: chances are for the last one.")
         shape = self.propensities.shape
         slates = np.atleast_2d(checked_action(action, shape, self._pool_size))
-        return chances_of(slates, self._wanted, self._pool_size, self._exploration).reshape(shape)
+        return chances_of(slates, self._greedy_slates, self._pool_size, self._exploration).reshape(shape)
 
 
-class _OfOneUser(Observation):
-    """A single environment's observation, as a batch."""
+class _BatchOfOne(Observation):
+    """A single environment's observation, whose arrays have been given an axis of users."""
 
 
-class _UsersFunction(Chooser):
-    """It gets the observation as the environment gave it, batched or not."""
+class _FunctionChooser(Chooser):
+    """Calls a user's function with the observation as the environment gave it, batched or not."""
 
     def __init__(self, function: Callable[[Observation], Any], view: EnvView) -> None:
         super().__init__(view)
         self._function = function
 
     def slates(self, observation: Observation) -> np.ndarray:
-        if isinstance(observation, _OfOneUser):
+        """Return the function's action, checked, as [users, slate]."""
+        if isinstance(observation, _BatchOfOne):
             observation = {key: value[0] for key, value in observation.items()}
-        shape = (*observation["pool"].shape[:-1], self.view.options.slate_size)
-        return np.array(
-            checked_action(self._function(observation), shape, self.view.options.pool_size), ndmin=2
-        )
+        options = self.view.options
+        shape = (*observation["pool"].shape[:-1], options.slate_size)
+        return np.array(checked_action(self._function(observation), shape, options.pool_size), ndmin=2)
 
 
 def open_policy(policy: Any, model: str | type | None = None, **overrides: Any) -> OpenedPolicy:
-    """``model`` and the settings ``overrides`` are for a run folder."""
+    """Find and load a policy of any kind. ``model`` and the settings in ``overrides`` are for a run folder."""
     if isinstance(policy, OpenedPolicy):
         return policy
-    if isinstance(policy, Edited):
-        inner = open_policy(policy.policy, model, **overrides)
-        return replace(
-            inner,
-            name=inner.name + policy.suffix,
-            chooser=partial(EditedChooser, policy, inner.chooser)
-            if policy.pin or policy.cap
-            else inner.chooser,
-            exploration=inner.exploration if policy.exploration is None else policy.exploration,
-            needs_site=inner.needs_site or bool(set(policy.pin.values()) - {FRESH}),
-        )
+    if isinstance(policy, PolicyWrapper):
+        return policy.wrap(open_policy(policy.policy, model, **overrides))
     if not isinstance(policy, str | os.PathLike):
         named = policy.func if isinstance(policy, partial) else policy
-        return _users_own(policy, getattr(named, "__name__", type(named).__name__))
+        return _open_user_code(policy, getattr(named, "__name__", type(named).__name__))
     name = os.fspath(policy)
     if isinstance(policy, str) and name in BUILT_IN:
         return OpenedPolicy(name, BUILT_IN[name], sees_hidden=name in ("oracle", "lookahead"))
-    if (folder := Path(name).expanduser()).is_dir():
-        finish_interrupted_swap(folder)
-        if (folder / SUMMARY).is_file():
-            training_until = read_versioned(folder / SUMMARY, FORMAT).get("training_until")
-            return OpenedPolicy(name, partial(AgentChooser, folder), training_until=training_until)
-        # The other policies need no RecBole.
-        from recbole_mindsim.rl.ranker_policy import RankerChooser
-        from recbole_mindsim.runs.run import load
-
-        run = load(RunFolder.open(policy, model, **overrides))
-        return OpenedPolicy(
-            name,
-            partial(RankerChooser, run),
-            fingerprint=run.folder.fingerprint(),
-            uses_log="ids" in run.folder.users(),
-            training_until=run.result["training_until"],
-        )
+    if Path(name).expanduser().is_dir():
+        return _open_folder(policy, model, overrides)
     if ":" not in name:
         raise InputError(
             f"Unknown policy {excerpt(name)}.{suggestion(name, BUILT_IN)} A policy is one of {', '.join(BUILT_IN)}, "
             "the folder of a run or an agent, module:Class or module:function."
         )
     try:
-        found = resolve_name(name)
+        imported = resolve_name(name)
     except Exception as error:
         raise InputError(
             f"The policy {excerpt(name)} cannot be imported{place_of(error)}: {error}."
         ) from error
-    return _users_own(found, name)
+    return _open_user_code(imported, name)
 
 
-def _users_own(policy: Any, name: str) -> OpenedPolicy:
+def _open_folder(
+    source: str | os.PathLike[str], model: str | type | None, overrides: dict[str, Any]
+) -> OpenedPolicy:
+    """Open the folder of an agent or of a run. ``source`` may also be a loaded run."""
+    name = os.fspath(source)
+    folder = Path(name).expanduser()
+    finish_interrupted_swap(folder)
+    if (folder / SUMMARY).is_file():
+        training_until = read_versioned(folder / SUMMARY, FORMAT).get("training_until")
+        return OpenedPolicy(name, partial(AgentChooser, folder), training_until=training_until)
+    # These import RecBole, which is slow, and no other policy needs it.
+    from recbole_mindsim.rl.ranker_policy import RankerChooser
+    from recbole_mindsim.runs.run import load
+
+    run = load(RunFolder.open(source, model, **overrides))
+    return OpenedPolicy(
+        name,
+        partial(RankerChooser, run),
+        fingerprint=run.folder.fingerprint(),
+        uses_log="ids" in run.folder.users(),
+        training_until=run.result["training_until"],
+    )
+
+
+def _open_user_code(policy: Any, name: str) -> OpenedPolicy:
+    """Open a user's recommender, which scores DataFrames, or their function from an observation to an action."""
     recommender = as_recommender(policy)
     if recommender is not None:
-        from recbole_mindsim.rl.recommender import RecommenderChooser  # which imports pandas
-
         return OpenedPolicy(
             name,
-            partial(RecommenderChooser, recommender, name),
+            methodcaller("recommender_chooser", recommender, name),  # which is a method of the view
             needs_site=True,
             uses_log=True,
             training_until=getattr(recommender, "training_until", None),
@@ -203,4 +219,4 @@ def _users_own(policy: Any, name: str) -> OpenedPolicy:
         raise InputError(
             f"The policy {excerpt(name)} is no function, and has no method score(candidates, history)."
         )
-    return OpenedPolicy(name, partial(_UsersFunction, policy), needs_episodes=True)
+    return OpenedPolicy(name, partial(_FunctionChooser, policy), needs_episodes=True)

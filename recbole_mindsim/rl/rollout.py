@@ -14,7 +14,6 @@ from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.policy import Policy
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Episodes, Observation
-from recbole_mindsim.simulator.kernel.step import OFFER
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.slates import unit, vector_sums
@@ -26,8 +25,6 @@ _TYPICAL_SLATES_IN_DAYS = 40
 """The number of slates that is assumed for an episode whose length is set in days."""
 _TYPICAL_LOGGED_SLATES = 20
 """The number of slates that is assumed for an episode whose length is drawn from the log."""
-_VISIT_RATE_COLUMN = 4
-"""The column of a user's visits per hour in ``episodes.clock.traits``."""
 
 
 class CommandSettings(EnvOptions):
@@ -112,18 +109,18 @@ def roll_out(env: VectorEnv, policy: Policy, seed: int) -> Rollout:
     episodes: Episodes = env.unwrapped.episodes  # type: ignore[attr-defined]
 
     # These are read before playing, because the environment gives a row to a new user when its episode ends.
-    users = episodes.records["user"].copy()
-    start_time = episodes.period.times[episodes.records["moment"]]
-    population = episodes.population.take(users)
-    habits = episodes.clock.traits  # This is empty without a learned model of visits.
-    activity = habits[users, _VISIT_RATE_COLUMN] if len(habits) else population.histories.lengths
+    readers = episodes.readers
+    users = readers.records["user"].copy()
+    start_time = episodes.period.times[episodes.pools.state.records["moment"]]
+    population = readers.population.take(users)
+    activity = readers.user_activity[users]
+    responses = readers.responses
     no_history = observation["pool"][:, :0]
     history = observation.get("history", no_history)
-    response_model = episodes.records["response"] % episodes.simulator.response.count
 
     step_records, unfamiliar_counts = _record_steps(env, episodes, policy, observation)
     steps = _join_by_user(step_records)
-    return Rollout(steps, population, users, history, start_time, activity, response_model, unfamiliar_counts)
+    return Rollout(steps, population, users, history, start_time, activity, responses, unfamiliar_counts)
 
 
 def _record_steps(
@@ -157,7 +154,7 @@ def _record_steps(
         }
         # The keys with an underscore are Gymnasium's masks, and hold no data.
         record |= {key: column for key, column in info.items() if not key.startswith("_")}
-        unfamiliar_counts += running & episodes.records["is_unfamiliar"]
+        unfamiliar_counts += running & episodes.readers.records["is_unfamiliar"]
         rows = slice(None) if running.all() else running  # A slice saves a copy.
         step_records.append({key: column[rows] for key, column in record.items()})
         running &= ~(terminated | truncated)
@@ -209,7 +206,7 @@ def first_episodes(
         view.rows = running_rows
         observation = {key: batch[running_rows] for key, batch in episodes.state.items()}
         actions = chooser.slates(observation)
-        episodes.show(running_rows, actions, OFFER)  # OFFER also draws the next pools.
+        episodes.step(actions, running_rows)
         yield running_rows, observation, actions
         running_rows = running_rows[~episodes.records["is_over"][running_rows]]
 

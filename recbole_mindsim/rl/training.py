@@ -27,7 +27,7 @@ from recbole_mindsim.rl.learners.base import Situation, Steps
 from recbole_mindsim.rl.policy import Policy
 from recbole_mindsim.rl.rollout import CommandSettings, first_episodes
 from recbole_mindsim.rl.view import EnvView
-from recbole_mindsim.simulator.clock import episode_seconds
+from recbole_mindsim.simulator.episodes import episode_seconds
 from recbole_mindsim.simulator.simulator import Simulator
 
 _TRAIN_USERS = 256

@@ -1,23 +1,31 @@
 """What policies and wrappers may ask of an environment, in any of its forms."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.simulator.options import EnvOptions
-from recbole_mindsim.simulator.site import Site
 from recbole_mindsim.simulator.users.catalogue import Catalogue
+
+if TYPE_CHECKING:
+    from recbole_mindsim.rl.choosers import Chooser
+
+SignalFunction = Callable[[np.ndarray], np.ndarray]
+"""Such a function maps signals [articles, STORED_SIGNALS] to one number for each article."""
 
 
 class EnvView:
-    """Every array has a row for each of the users ``rows``, a single environment's too."""
+    """Answers questions about an environment's ``Episodes``, through any wrappers and across processes.
 
-    site: Site | None = None
+    Every array has a row for each of the users ``rows``, even that of a single environment. A site has a subclass, so
+    that the same policies play there.
+    """
+
+    is_site = False
     rows: np.ndarray | slice = slice(None)
     """The users whom the next slates are for."""
 
@@ -25,45 +33,61 @@ class EnvView:
         self._env = getattr(env, "unwrapped", env)
         if not (hasattr(self._env, "answer") or hasattr(self._env, "call")):
             raise InputError(f"{type(self._env).__name__} is not an environment of recbole_mindsim.")
-        self._describe(getattr(self._env, "num_envs", 1))
+        self._read_constants(getattr(self._env, "num_envs", 1))
 
-    def _describe(self, users: int) -> None:
-        self.users, self._derived = users, dict[Callable[..., Any], tuple[np.ndarray, np.ndarray]]()
+    def _read_constants(self, user_count: int) -> None:
+        """Set the attributes that never change."""
+        self.users = user_count
         self.options: EnvOptions = self._first("options")
-        self.places = self.options.slate_size
-        """How many news a chooser ranks. An editor's levers need more than a slate."""
+        self.ranking_length = self.options.slate_size
+        """How many articles a chooser ranks. An editor's levers need more than a slate."""
         self.catalogue: Catalogue = self._first("simulator.catalogue")
         self.hides_labels: bool = self._first("simulator.hides_labels")
-        self.longest_history: int = self._first("simulator.user_model.source.settings")[
-            "MAX_ITEM_LIST_LENGTH"
-        ]
-        self.topic_limit: int = self._first("task.tolerated")
-        """How many news of one topic a slate can hold without boring the user, or 0 for any number."""
+        user_model_settings = self._first("simulator.user_model.source.settings")
+        self.longest_history: int = user_model_settings["MAX_ITEM_LIST_LENGTH"]
+        self.topic_limit: int = self._first("readers.tables.topic_limit")
+        """How many articles of one topic a slate can hold without boring the user, or 0 for any number."""
+        # For each function, this holds the table of signals that it was last applied to, and its result.
+        self._signal_results: dict[SignalFunction, tuple[np.ndarray, np.ndarray]] = {}
+
+    @property
+    def user_ids(self) -> np.ndarray | None:
+        """The id of every user as text. Only the readers of a site have ids."""
+        return None
+
+    def recommender_chooser(self, recommender: Any, name: str) -> "Chooser":
+        """Return a chooser that asks a user's ``recommender`` for scores. Only a site can do that."""
+        raise InputError(f"{name} plays only on the site: pass it to compare, without env.")
+
+    def first_histories(self) -> np.ndarray:
+        """Return the history [users, history_length] with which every user began, whatever ``rows`` is."""
+        return np.concatenate(self._answers("readers.state.history"))
 
     def reading_lengths(self) -> np.ndarray:
-        """[news]: what each title adds to the log of the seconds, as the training days say."""
-        reading, vectors = self._first("simulator.reading"), self.catalogue.news_vectors
+        """Return what each article's title adds to the log of its reading time, as the training days say."""
+        reading = self._first("simulator.reading")
+        vectors = self.catalogue.news_vectors
         return np.asarray(vectors @ reading.by_text if reading else np.zeros(len(vectors)), np.float32)
 
     def observed(self, key: str) -> np.ndarray:
-        """That part of the observation, whatever a wrapper has made of it."""
+        """Return that part of the observation as it was before any wrapper changed it."""
         return np.concatenate([state[key] for state in self._answers("state")])[self.rows]
 
     def last_slates(self) -> tuple[np.ndarray, np.ndarray]:
-        """The slates and clicks of the last step. They are zeros where that step only reset the user."""
+        """Return the slates and the clicks of the last step. They are zeros where that step only reset the user."""
         if self._env.metadata.get("autoreset_mode") != AutoresetMode.SAME_STEP:
             return self.observed("slate"), self.observed("clicks")
         slates, clicks = np.concatenate(self._answers("last_slates"), axis=1)
         return slates, clicks
 
     def true_logits(self) -> np.ndarray:
-        """[users, pool]: the simulator's own scores, which no real recommender has."""
+        """Return the simulator's click logits [users, pool], which no real recommender has."""
         if isinstance(self.rows, np.ndarray):
             return np.asarray(self._first("logits_of")(self.rows))
         return np.concatenate(self._answers("pool_logits"))
 
     def signal_table(self) -> tuple[np.ndarray, np.ndarray]:
-        """[any, STORED_SIGNALS], and the row of each news of each pool."""
+        """Return a table of signals [any, STORED_SIGNALS], and the row in it of each candidate, as [users, pool]."""
         return self._logged_signals, np.concatenate(self._answers("signal_rows"))[self.rows]
 
     @cached_property
@@ -71,84 +95,43 @@ class EnvView:
         return np.asarray(self._first("signal_table"))
 
     def signals(self) -> np.ndarray:
-        """[users, pool, STORED_SIGNALS]."""
-        table, rows = self.signal_table()
-        return table.take(rows, axis=0)
+        """Return the signals of age and recent traffic for each candidate, as [users, pool, STORED_SIGNALS]."""
+        table, table_rows = self.signal_table()
+        return table.take(table_rows, axis=0)
 
-    def from_signals(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """[users, pool]: a ``function`` of each news's own signals."""
-        table, rows = self.signal_table()
-        if self._derived.get(function, [None])[0] is not table:
-            self._derived[function] = table, function(table)
-        return self._derived[function][1].take(rows)
+    def from_signals(self, function: SignalFunction) -> np.ndarray:
+        """Return ``function`` of each candidate's signals, as [users, pool]. It is called once for each table."""
+        table, table_rows = self.signal_table()
+        last_table, result = self._signal_results.get(function, (None, table))
+        if last_table is not table:
+            result = function(table)
+            self._signal_results[function] = table, result
+        return result.take(table_rows)
 
     def clocks(self) -> tuple[np.ndarray, np.ndarray]:
-        """The time of the next slate, or 0, and the share of the episode that is left, or 1 if that is drawn."""
-        records, length = self._answers("records"), self.options.episode_length
-        now, end, slates = (
-            np.concatenate([part[key] for part in records])[self.rows] for key in ("now", "end", "slates")
-        )
-        if seconds := self._first("clock.seconds"):
-            return now, np.maximum(end - now, 0) / seconds
-        return now * self._first("task.has_clock"), np.ones(
-            len(now)
-        ) if length == "log" else 1 - slates / length
+        """Return the time of each user's next slate, and the share of their episode that is left.
+
+        The time is 0 without a clock. The share is 1 where the episode's length is drawn, and so is hidden.
+        """
+        now = self._reader_field("now")
+        if self.options.lives_days:
+            return now, np.maximum(self._reader_field("end") - now, 0) / self._first("rules.seconds")
+        if not self.options.follows_clock:
+            now = np.zeros(len(now))
+        if self.options.episode_length == "log":
+            return now, np.ones(len(now))
+        return now, 1 - self._reader_field("slates") / self.options.episode_length
+
+    def _reader_field(self, name: str) -> np.ndarray:
+        """Return that field of the users' ``READER_RECORD``."""
+        return np.concatenate([records[name] for records in self._answers("readers.records")])[self.rows]
 
     def _answers(self, name: str) -> tuple[Any, ...]:
-        """That attribute of ``Episodes``. Gymnasium's sync and async forms have one for each user."""
-        return (
-            (self._env.answer(name),)
-            if hasattr(self._env, "answer")
-            else tuple(self._env.call("answer", name))
-        )
+        """Return the attribute ``name`` of each ``Episodes``. Gymnasium's sync and async forms have one per user."""
+        if hasattr(self._env, "answer"):
+            return (self._env.answer(name),)
+        return tuple(self._env.call("answer", name))
 
     def _first(self, name: str) -> Any:
+        """Return an attribute that all ``Episodes`` of the environment have alike."""
         return self._answers(name)[0]
-
-
-class SiteView(EnvView):
-    """Of the requests that a site is waiting to serve. Its signals are those of the site's own traffic."""
-
-    site: Site
-
-    def __init__(self, site: Site, logged_ids: Sequence[str] | None = None) -> None:
-        """``logged_ids`` are those of the split's logged readers, where the log is at hand."""
-        self.site, self._logged_ids = site, logged_ids
-        self._signals_at, self._signals = np.nan, np.zeros(0)
-        self._describe(len(site.group))
-
-    @property
-    def rows(self) -> np.ndarray:  # type: ignore[override]
-        return self.site.rows
-
-    @cached_property
-    def user_ids(self) -> np.ndarray:
-        """A copy of a logged reader is another user, with a number after the id."""
-        ids, readers = self._logged_ids, zip(self.site.logged_reader, self.site.copy, strict=True)
-        return np.array(
-            [numbered(ids[row] if ids else f"reader-{row}", copy) for row, copy in readers], object
-        )
-
-    def observed(self, key: str) -> np.ndarray:
-        return np.asarray(self.site.episodes.state[key][self.rows])
-
-    def signal_table(self) -> tuple[np.ndarray, np.ndarray]:
-        site = self.site
-        if self._signals_at != site.now:
-            self._signals_at, self._signals = (
-                site.now,
-                site.traffic.signals(site.hours_out(site.news, site.now)),
-            )
-        return self._signals, site.slots[self.observed("pool")]
-
-    def clocks(self) -> tuple[np.ndarray, np.ndarray]:
-        now = self.site.episodes.records["now"][self.rows]
-        return now, (self.site.end - now) / (self.site.end - self.site.begin)
-
-    def _answers(self, name: str) -> tuple[Any, ...]:
-        return (operator.attrgetter(name)(self.site.episodes),)
-
-
-def numbered(original: str, copy: int) -> str:
-    """The id of a reader's copy, or of a news that has come round again."""
-    return f"{original}~{copy + 1}" if copy else original

@@ -25,6 +25,7 @@ from recbole_mindsim.core.resolve import read_yaml
 from recbole_mindsim.core.settings import Settings
 from recbole_mindsim.core.storage import digest, read_versioned, write_json
 from recbole_mindsim.data.log import Log
+from recbole_mindsim.model.layers.response_network import with_current_inputs
 
 FORMAT = 4
 RESULT = "result.json"
@@ -206,7 +207,7 @@ class RunFolder:
         for name, array in self.users().items():
             if name.startswith("weights."):
                 arrays[name.removeprefix("weights.")] = array
-        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return with_current_inputs(arrays)
 
 
 RunSource = str | InstanceOf[os.PathLike]

@@ -1,39 +1,49 @@
-"""What every result of a simulator says of its own limits."""
+"""What every result of a simulator says about its limits."""
 
 import numpy as np
 
-from recbole_mindsim.simulator.clock import NO_CLICK_LEAVING
 from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.reader_tables import NO_CLICK_LEAVING
 from recbole_mindsim.simulator.simulator import Simulator
 
 
 def assumptions(simulator: Simulator, options: EnvOptions) -> list[str]:
-    """In words: what a result rests on that the simulator's log could not show."""
-    found = []
-    if options.position_bias is not None or not simulator.knows_places:
-        bias = options.position_bias
-        found.append(
-            f"position_bias is {bias:g}" if bias else "the place on a slate does nothing (position_bias is 0)"
-        )
-    leaving = options.no_click_leaving or NO_CLICK_LEAVING * (not simulator.response.has_empty_slates)
-    if leaving and simulator.visits and (options.clock or options.lives_days):
-        found.append(f"no_click_leaving is {leaving:g}")
-    return found + ["in this hand-made task, readers get bored and leave by fixed rules"] * (
-        options.env == "MINDSimLongTerm-v0"
-    )
+    """Return, in words, what a result with these ``options`` rests on that the simulator's log could not show."""
+    assumed = []
+    if options.position_bias:
+        assumed.append(f"position_bias is {options.position_bias:g}")
+    elif options.position_bias is not None or not simulator.knows_position_bias:
+        assumed.append("the place on a slate does nothing (position_bias is 0)")
+    no_click_leaving = options.no_click_leaving
+    if not no_click_leaving and not simulator.response.has_empty_slates:
+        no_click_leaving = NO_CLICK_LEAVING
+    if no_click_leaving and simulator.visits and options.follows_clock:
+        assumed.append(f"no_click_leaving is {no_click_leaving:g}")
+    if options.env == "MINDSimLongTerm-v0":
+        assumed.append("in this hand-made task, readers get bored and leave by fixed rules")
+    return assumed
 
 
 def unfamiliar_share(simulator: Simulator, unfamiliar: np.ndarray, slates: np.ndarray) -> float | None:
-    """Of the slates, by episode. None for a simulator that does not know what its log's were like."""
-    return float(unfamiliar.sum() / slates.sum()) if simulator.response.clicks.low.isfinite().any() else None
+    """Return the share of slates that were unlike any in the log, from counts of ``unfamiliar`` and of all ``slates``.
+
+    The result is None for a simulator that has not stored the ranges of its log's inputs.
+    """
+    if not simulator.response.clicks.low.isfinite().any():
+        return None
+    return float(unfamiliar.sum() / slates.sum())
 
 
 def in_words(assumed: list[str], unfamiliar: float | None = None) -> list[str]:
-    lines = [f"Assumed, and not learned: {'; '.join(assumed)}."] if assumed else []
-    return lines + (
-        [] if unfamiliar is None else [f"{unfamiliar:.0%} of the slates were unlike any in the log."]
-    )
+    """Return the sentences that report the results of ``assumptions`` and ``unfamiliar_share``."""
+    sentences = []
+    if assumed:
+        sentences.append(f"Assumed, and not learned: {'; '.join(assumed)}.")
+    if unfamiliar is not None:
+        sentences.append(f"{unfamiliar:.0%} of the slates were unlike any in the log.")
+    return sentences
 
 
 def env_in_words(env: str) -> str:
-    return env + " (a hand-made task)" * (env == "MINDSimLongTerm-v0")
+    """Return an environment's id, with a remark if its rules are assumed."""
+    return f"{env} (a hand-made task)" if env == "MINDSimLongTerm-v0" else env

@@ -1,275 +1,283 @@
 """The episodes of many users at once. Both forms of every environment run on this."""
 
-import operator
-
 import numpy as np
 import psutil
 
+from recbole_mindsim.core.arrays import kernel_array
 from recbole_mindsim.core.by_reference import Reference
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.threads import threads_for
-from recbole_mindsim.features.inputs import OF_CANDIDATE, OF_READER
-from recbole_mindsim.features.memory import blank_traces, own_copy
-from recbole_mindsim.simulator.clock import episode_seconds, even_clock, learned_clock
-from recbole_mindsim.simulator.kernel import step as kernel
-from recbole_mindsim.simulator.kernel.layout import USER_RECORD, State, Task, Work
-from recbole_mindsim.simulator.minds import make_minds, make_work, no_minds, with_room
+from recbole_mindsim.data.log import DAY, HOUR
+from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, READER_INPUTS
+from recbole_mindsim.features.memory import blank_traces
+from recbole_mindsim.simulator.kernel import episodes as kernel
+from recbole_mindsim.simulator.kernel.layout import EPISODE_RECORD, EpisodeBatch, EpisodeRules, PoolTables
+from recbole_mindsim.simulator.kernel.readers import AFTER_CLICKS, BEFORE_CLICKS
 from recbole_mindsim.simulator.options import EnvOptions
-from recbole_mindsim.simulator.simulator import Simulator
-from recbole_mindsim.simulator.slates import dots
-from recbole_mindsim.simulator.task import make_task
+from recbole_mindsim.simulator.pools import (
+    Pools,
+    blank_pool_state,
+    clock_pool_tables,
+    observation_arrays,
+    pool_scratch,
+    queue_pool_tables,
+)
+from recbole_mindsim.simulator.reader.habits import Habits
+from recbole_mindsim.simulator.readers import Readers
+from recbole_mindsim.simulator.simulator import Period, Simulator
+from recbole_mindsim.simulator.users.population import Population
+from recbole_mindsim.simulator.users.transformer_state import MIN_USERS_PER_THREAD
 
 Observation = dict[str, np.ndarray]
-_USERS_A_THREAD = 64
-"""With fewer, waking the thread takes longer than its work."""
+
 _NO_ACTIONS = np.zeros((0, 0), np.int64)
+_DEFAULT_MAX_DAYS = 7
+_PILOT_USERS = 200
+_PILOT_SLATES = 15
 
 
 class Episodes:
-    """The compiled step keeps the books. Where it cannot run the user model, the engine makes the clicks."""
+    """Joins ``user_count`` readers and their pools, and starts a new episode in each row when its last one ends.
+
+    ``empty_share`` comes from ``share_of_empty_slates``. In every method, ``rows`` picks some of the users.
+    """
 
     def __init__(
-        self, simulator: Simulator, options: EnvOptions, users: int, empty_share: float = 0.0
+        self, simulator: Simulator, options: EnvOptions, user_count: int, empty_share: float = 0.0
     ) -> None:
-        """``empty_share`` is from ``share_of_empty_slates``."""
-        self.simulator, self.options, self.period = simulator, options, simulator.period(options.split)
-        if options.user_source == "generated" and not simulator.generated:
-            raise InputError(
-                f"{simulator.name} has no generated users. Only MINDSim makes them, and any that may copy real ones "
-                'are kept in users.safetensors. Leave user_source out, or pass "log".'
-            )
-        if options.lives_days:
-            episode_seconds(simulator, options)  # says what it cannot do
-        generated = (
-            simulator.generated if (options.user_source or simulator.user_source) == "generated" else None
-        )
-        self.population = generated or self.period.population
-        """All who can arrive."""
-        self.task = make_task(simulator, self.population, options)
-        self.clock = even_clock(self.period.times[0], self.period.times[-1])
-        if self.task.has_clock and simulator.visits:
-            self.clock = learned_clock(simulator, options, bool(generated), empty_share)
-
-        self.list_length = self.period.typical_list_length(options.slate_size)
-        self._most_clicks = 1 if options.single_click else options.slate_size
-        _require_memory(simulator, self.task, options, users)
-        self.minds, self.engine = no_minds(), None
-        if networks := simulator.user_model.click_model:
-            sizes = users, options.slate_size, self._most_clicks, self.list_length
-            self.minds = make_minds(networks, simulator.choice, self.population.vectors, *sizes)
-        else:
-            self.engine = simulator.engine(users)
-
-        self.arrays = state = _blank_state(self.task, options, users)
-        self.records, self.chances = state.records, state.chances
-        names = ["pool", "shown", "slate", "clicks"] + ["history"] * bool(options.history_length)
-        self.state: Observation = {name: getattr(state, name) for name in names}
-        self.info_keys = ("seconds", "visit_ended", "time") if self.task.has_clock else ()
-        """The fields of ``records`` that go into Gymnasium's ``info``."""
-        self.works: list[Work] = []
-        self._references: list[Reference] = []
-        self._everyone = np.arange(users)
-        self._kept_slates: tuple[np.ndarray, np.ndarray] | None = None
+        self.simulator = simulator
+        self.options = options
+        self.period = simulator.period(options.split)
+        population, habits = _arriving_users(simulator, options)
+        self.rules = _episode_rules(simulator, options)
+        pool_tables = _pool_tables(self.period, options, self.rules)
+        require_memory(simulator, options, pool_tables, user_count)
+        self.readers = Readers(simulator, options, user_count, population, habits, empty_share)
+        self.pools = Pools(pool_tables, options.pool_size, user_count)
+        self.records = np.zeros(user_count, EPISODE_RECORD)
+        self.state = observation_arrays(self.readers.state, self.pools.state)
+        """The arrays of the observation. They change with every step, so users get copies."""
+        self.info_keys = ("seconds", "visit_ended", "time") if options.follows_clock else ()
+        """These fields of the readers' records go into Gymnasium's ``info``."""
+        self._all_rows = np.arange(user_count)
+        self._batches: list[Reference] = []  # an ``EpisodeBatch`` for each thread
+        self._slates_before_start: tuple[np.ndarray, np.ndarray] | None = None
 
     def observe(self) -> Observation:
-        return {key: value.copy() for key, value in self.state.items()}
-
-    def seed(self, rows: np.ndarray, rng: np.random.Generator, as_rows: np.ndarray | None = None) -> None:
-        """What these users meet and do now depends only on one draw of ``rng``, their row and the actions."""
-        as_rows = rows if as_rows is None else as_rows
-        keys = np.empty(as_rows.max(initial=0) + 1, np.uint64)
-        kernel.user_keys(int(rng.integers(2**63)), keys)
-        self.records["key"][rows], self.records["episodes"][rows] = keys[as_rows], 0
+        """Return a copy of every user's observation."""
+        return {key: array.copy() for key, array in self.state.items()}
 
     def start(self, rows: np.ndarray) -> None:
-        """The next episode of these users. Others whose episode is over go on waiting for the next step."""
-        self._kept_slates = self._kept_slates or (self.arrays.slate.copy(), self.arrays.clicks.copy())
+        """Start the next episode of these users. Any others whose episode is over wait for the next step."""
+        if self._slates_before_start is None:
+            self._slates_before_start = self.state["slate"].copy(), self.state["clicks"].copy()
         self.records["is_over"][rows] = True
-        self._run(rows, _NO_ACTIONS, kernel.START | kernel.OFFER * (not self.task.is_site))
-        self._start_engine(rows)
+        self._run_kernel(rows, _NO_ACTIONS, kernel.RESTART)
+        if not len(self.readers.transformer.queries):
+            self.readers.start_user_model(rows)
 
-    def step(self, actions: np.ndarray) -> None:
-        """Show each user their slate or, if their episode is over, start the next. ``records`` says what happened."""
-        self.show(self._everyone, actions, kernel.START | kernel.OFFER)
-        if self.engine:
-            self._start_engine(np.flatnonzero(~self.records["stepped"]))
+    def step(self, actions: np.ndarray, rows: np.ndarray | None = None) -> None:
+        """Show each user their slate or, if their episode is over, start the next. The records say what happened.
+
+        ``actions`` [users, slate] are checked indices into the pools, for all users or for those in ``rows``.
+        """
+        rows = self._all_rows if rows is None else rows
+        self._slates_before_start = None
+        if len(self.readers.transformer.queries):
+            self._run_kernel(rows, actions, BEFORE_CLICKS | AFTER_CLICKS | kernel.RESTART)
+            return
+        is_running = ~self.records["is_over"][rows]
+        running_rows = rows[is_running]
+        articles = self.state["pool"][running_rows[:, None], actions[is_running]]
+        self.readers.click_in_python(
+            running_rows, articles, lambda: self._run_kernel(rows, actions, BEFORE_CLICKS)
+        )
+        self._run_kernel(rows, actions, AFTER_CLICKS | kernel.RESTART)
+        self.readers.start_user_model(rows[~is_running])
 
     def truncate_after(self, slates: int) -> None:
         """End the episodes of the users who have just been shown their slate number ``slates``."""
-        is_at_limit = self.records["slates"] >= slates
+        is_at_limit = self.readers.records["slates"] >= slates
         self.records["truncated"] |= is_at_limit
         self.records["is_over"] |= is_at_limit
 
-    def offer(self, rows: np.ndarray) -> None:
-        """On a site: draw these users' pools, for the times that their records have now."""
-        self._run(rows, _NO_ACTIONS, kernel.OFFER)
-
-    def show(self, users: np.ndarray, actions: np.ndarray, then: int = 0) -> None:
-        """Show the rows ``users`` their slates. ``then`` are the kernel's phases that follow."""
-        self._kept_slates = None
-        if not self.engine:
-            return self._run(users, actions, kernel.SHOW | kernel.MOVE_ON | then)
-        state, is_live = self.arrays, ~self.records["is_over"][users]
-        if len(rows := users[is_live]):
-            scores = self.engine.users.scores(
-                rows, np.take_along_axis(state.pool[rows], actions[is_live], axis=1)
-            )
-            state.scores[rows] = scores.cpu().numpy()
-        self._run(users, actions, kernel.SHOW)
-        if len(rows):
-            slates, lengths = state.slate[rows], np.full(len(rows), self.list_length)
-            luck = self.records["step_key"][rows]
-            outcome = self.engine.show(
-                rows,
-                slates,
-                state.offsets[rows],
-                0 * slates,
-                lengths,
-                luck,
-                most=self._most_clicks,
-                scores=scores,
-            )
-            state.turns[rows], state.chances[rows] = outcome.turns, outcome.first_chances
-        return self._run(users, actions, kernel.MOVE_ON | then)
-
     @property
     def last_slates(self) -> tuple[np.ndarray, np.ndarray]:
-        """The slates and clicks of the last step, which a reset in the same step does not clear."""
-        return self._kept_slates or (self.arrays.slate, self.arrays.clicks)
-
-    @property
-    def signal_rows(self) -> np.ndarray:
-        """[users, pool]: where each news stands in ``signal_table``."""
-        return np.asarray(self.records["moment"][:, None] * self.task.signals.shape[1] + self.arrays.columns)
+        """The slates and the clicks of the last step, even for users who have been started again since."""
+        return self._slates_before_start or (self.state["slate"], self.state["clicks"])
 
     @property
     def signal_table(self) -> np.ndarray:
-        """[moments and news, STORED_SIGNALS], as the log had them."""
-        return self.task.signals.reshape(-1, self.task.signals.shape[2])
+        """The log's traffic signals [moments * columns, STORED_SIGNALS] of every article at every moment."""
+        traffic = self.readers.tables.traffic
+        return traffic.reshape(-1, traffic.shape[2])
 
-    def tastes(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
-        """[rows, news]: the part of each logit that is the user's taste."""
-        return np.float32(self.simulator.choice.sharpness.item()) * self._scores(rows, news)
-
-    def _scores(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
-        if self.engine:
-            return own_copy(self.engine.users.scores(rows, news).cpu().numpy(), np.float32)
-        return dots(self.task.facts.vectors, news, self.minds.queries[rows])
+    @property
+    def signal_rows(self) -> np.ndarray:
+        """The row of ``signal_table`` for each article of each pool, as [users, pool]."""
+        pools = self.pools.state
+        return np.asarray(pools.records["moment"][:, None] * self.period.news.shape[1] + pools.columns)
 
     @property
     def pool_logits(self) -> np.ndarray:
-        return self.logits_of(self._everyone)
+        """The result of ``logits_of`` for all users."""
+        return self.logits_of(self._all_rows)
 
     def logits_of(self, rows: np.ndarray) -> np.ndarray:
-        """[rows, pool]: the simulator's own scores, for each news on its own."""
-        if not self.works:
+        """Return the simulator's true click logits [rows, pool], for each article on its own."""
+        if not self.state["pool"][0, 0]:
             raise InputError("No episode is running, so there is no pool to score. Call reset() first.")
-        pool = self.arrays.pool[rows]
-        offsets, scores = np.empty(pool.shape, np.float32), self._scores(rows, pool)
-        task, _, state, _, work, *_ = self._by_reference()
-        kernel.pool_offsets(task, state, work, rows, np.arange(pool.shape[1]), scores, offsets)
-        return offsets + np.float32(self.simulator.choice.sharpness.item()) * scores
+        times = self.readers.records["now"][rows]
+        return self.readers.logits(rows, times, self.pools.describe(rows, times))
 
     def hidden_state(self) -> dict[str, np.ndarray]:
-        """What no recommender sees. Only what this environment has is there."""
+        """Return what no recommender sees, as far as this environment has it."""
+        readers = self.readers
         hidden = {"logits": self.pool_logits}
-        if self.task.tolerated:
-            hidden["boredom"] = self.arrays.boredom.copy()
-        if self.simulator.response.count > 1:
-            hidden["response"] = self.records["response"].copy()
-        if len(self.clock.traits):
-            hidden["habits"] = self.clock.traits[self.records["user"]]
+        if readers.tables.topic_limit:
+            hidden["boredom"] = readers.state.boredom.copy()
+        if self.simulator.response.distinct_members > 1:
+            hidden["response"] = readers.responses
+        if readers.has_habits:
+            hidden["habits"] = np.column_stack(
+                [habit[readers.records["user"]] for habit in readers.tables.visits.habits]
+            )
         return hidden
 
-    def _run(self, rows: np.ndarray, actions: np.ndarray, phases: int) -> None:
-        users, threads, works = len(self.records), threads_for(len(rows), _USERS_A_THREAD), self.works
-        while len(works) < threads:
-            works.append(make_work(self.minds, users, self.options.pool_size))
-        task, clock, state, minds, *rooms = self._by_reference()
-        tokens = in_parallel(
-            lambda thread, *share: kernel.step(
-                task, clock, state, minds, rooms[thread], rows, actions, phases, *share
-            ),
-            len(rows),
-            threads,
+    def _run_kernel(self, rows: np.ndarray, actions: np.ndarray, phases: int) -> None:
+        """Run these ``phases`` of the compiled step on as many threads as the rows are worth."""
+        thread_count = threads_for(len(rows), MIN_USERS_PER_THREAD)
+        if self._batches and self._batches[0].fields.transformer is not self.readers.transformer:
+            self._batches = []  # a cache has grown, so its arrays lie elsewhere
+        while len(self._batches) < thread_count:
+            self._batches.append(Reference(self._new_batch(len(self._batches))))
+
+        def run_share(thread: int, first: int, last: int) -> int:
+            return int(kernel.step(self._batches[thread], rows, actions, phases, first, last))
+
+        self.readers.make_room(max(in_parallel(run_share, len(rows), thread_count)))
+
+    def _new_batch(self, thread: int) -> EpisodeBatch:
+        return EpisodeBatch(
+            rules=self.rules,
+            records=self.records,
+            reader_tables=self.readers.tables,
+            readers=self.readers.state,
+            transformer=self.readers.transformer,
+            reader_scratch=self.readers.scratch(thread).fields,
+            pool_tables=self.pools.tables,
+            pools=self.pools.state,
+            pool_scratch=pool_scratch(),
         )
-        if 0 < len(self.minds.encoder.cache) < max(tokens) + self._most_clicks:
-            self.minds = with_room(self.minds, max(tokens) + self._most_clicks, self.records["tokens"])
-            self.works = [
-                make_work(self.minds, users, self.options.pool_size)._replace(products=own.products)
-                for own in works
-            ]
-
-    def _by_reference(self) -> list[Reference]:
-        """The task, clock, state, minds and each thread's room. They are packed again if one was replaced."""
-        parts = (self.task, self.clock, self.arrays, self.minds, *self.works)
-        packed = [own.fields for own in self._references]
-        if len(parts) != len(packed) or not all(map(operator.is_, parts, packed)):
-            self._references = [Reference(part) for part in parts]
-        return self._references
-
-    def _start_engine(self, rows: np.ndarray) -> None:
-        if self.engine and len(rows):
-            self.engine.users.start(rows, self.population.take(self.records["user"][rows]))
 
 
-def _require_memory(simulator: Simulator, task: Task, options: EnvOptions, users: int) -> None:
-    """Memory is taken as it is first written, so too many users would get the process killed, and no error."""
-    one = _blank_state(task, options, 1)
-    observed = (
-        5 * 4 * 2 * (options.pool_size + options.slate_size)
-    )  # with its copies, and the bounds of its space
-    state = sum(getattr(array, "nbytes", 0) for array in (*one, *one.traces)) + observed
-    tokens = 16 + 2 * options.slate_size
-    needed = users * (state + 4 * tokens * 2 * simulator.catalogue.news_vectors.shape[1])
-    if needed > (free := psutil.virtual_memory().available):
+def _arriving_users(simulator: Simulator, options: EnvOptions) -> tuple[Population, Habits | None]:
+    """Return the users whom episodes draw from, and their habits if the environment has a clock to use them."""
+    period = simulator.period(options.split)
+    if (options.user_source or simulator.user_source) == "log":
+        return period.population, period.habits if options.follows_clock else None
+    if not simulator.generated:
         raise InputError(
-            f"{users:,} users need about {needed / 2**30:.0f} GiB, and {free / 2**30:.0f} are free. Lower num_envs."
+            f"{simulator.name} has no generated users. Only MINDSim makes them, and any that may copy real ones "
+            'are kept in users.safetensors. Leave user_source out, or pass "log".'
         )
+    return simulator.generated, simulator.generated_habits if options.follows_clock else None
 
 
-def _blank_state(task: Task, options: EnvOptions, users: int) -> State:
-    def table(width: int, kind: type = np.int32) -> np.ndarray:
-        return np.zeros((users, width), kind)
-
-    pool, slate = options.pool_size, options.slate_size
-    slots = task.slots.max() + 1 if task.has_clock else task.waits.shape[1]
-    return State(
-        records=np.zeros(users, USER_RECORD),
-        pool=table(pool),
-        shown=table(pool),
-        slate=table(slate),
-        clicks=table(slate),
-        history=table(options.history_length),
-        columns=table(pool, np.uint16),
-        queue=table(task.supply.max(), np.uint16),
-        showings=table(slots, np.uint8),
-        shown_at=table(slots, np.float32),
-        traces=blank_traces(task.facts, users),
-        boredom=table(task.facts.topics.max() + 1 if task.tolerated else 0, np.float32),
-        scores=table(slate, np.float32),
-        inputs=np.zeros((users, slate, len(OF_CANDIDATE)), np.float32),
-        reader=table(len(OF_READER), np.float32),
-        offsets=table(slate, np.float32),
-        turns=table(slate),
-        chances=table(slate, np.float32),
-        seconds=table(slate, np.float32),
+def _episode_rules(simulator: Simulator, options: EnvOptions) -> EpisodeRules:
+    period = simulator.period(options.split)
+    if options.lives_days:
+        length_counts = np.ones(1)
+    elif options.episode_length == "log":
+        length_counts = simulator.impressions_per_user
+    else:
+        length_counts = np.arange(options.episode_length + 1) == options.episode_length
+    first_time, last_time = period.span if simulator.visits else period.times[[0, -1]]
+    return EpisodeRules(
+        cumulative_length_shares=length_counts.cumsum() / length_counts.sum(),
+        moment_times=kernel_array(period.times, np.float64),
+        first_time=float(first_time),
+        last_time=float(last_time),
+        seconds=episode_seconds(simulator, options) if options.lives_days else 0.0,
+        slate_seconds=float(simulator.response.slate_seconds),
+        rewards_seconds=options.reward == "seconds",
     )
 
 
+def episode_seconds(simulator: Simulator, options: EnvOptions) -> float:
+    """Return how long an episode of ``MINDSimVisits-v0`` lasts, or refuse what the simulator cannot play."""
+    if simulator.visits is None:
+        raise InputError(
+            f"{simulator.name} has no model of visits: too few users of its training days come back. "
+            "Use MINDSim-v0, or train again on a log with more repeat visits."
+        )
+    require_reward(simulator, options)
+    # A split's first and last impression lie a little within its days, so up to an hour more is allowed.
+    logged_days = (np.ptp(simulator.period(options.split).span) + HOUR) / DAY
+    days = options.days or min(_DEFAULT_MAX_DAYS, np.floor(logged_days) or logged_days)
+    if days > logged_days:
+        raise InputError(
+            f"days is {days:g}, but the {options.split} days of this log last only "
+            f"{np.floor(logged_days * 100) / 100:g}. "
+            "Ask for fewer, or hold more days out with --valid_start and --test_start."
+        )
+    return float(days * DAY)
+
+
+def require_reward(simulator: Simulator, options: EnvOptions) -> None:
+    """Refuse to reward seconds of reading if the simulator has no model of them."""
+    if options.reward == "seconds" and not simulator.reading:
+        raise InputError(f'reward cannot be "seconds": the log of {simulator.name} has no reading times.')
+
+
+def _pool_tables(period: Period, options: EnvOptions, rules: EpisodeRules) -> PoolTables:
+    if not options.follows_clock:
+        longest_episode = (
+            len(rules.cumulative_length_shares) if options.episode_length == "log" else options.episode_length
+        )
+        return queue_pool_tables(period, options, longest_episode)
+    # An episode of some days ends within the period. One of so many slates may run past its end.
+    lap_seconds = np.inf if options.lives_days else (np.ptp(period.times) // DAY + 1) * DAY
+    return clock_pool_tables(period, options, period.times[0], lap_seconds)
+
+
+def require_memory(
+    simulator: Simulator, options: EnvOptions, pool_tables: PoolTables, user_count: int
+) -> None:
+    """Refuse more users than fit. Memory is taken as it is first written, so they would get the process killed."""
+    articles = simulator.catalogue.facts
+    state_of_one = (*blank_pool_state(pool_tables, options.pool_size, 1), *blank_traces(articles, 1))
+    # The rest is counted in numbers of four bytes.
+    inputs = options.slate_size * (len(CANDIDATE_INPUTS) + 16) + len(READER_INPUTS)
+    observations = (
+        5 * 2 * (options.pool_size + options.slate_size)
+    )  # with its copies, and the bounds of its space
+    keys_and_values = (16 + 2 * options.slate_size) * 2 * articles.vectors.shape[1]
+    needed = user_count * (
+        sum(array.nbytes for array in state_of_one) + 4 * (inputs + observations + keys_and_values)
+    )
+    free = psutil.virtual_memory().available
+    if needed > free:
+        raise InputError(
+            f"{user_count:,} users need about {needed / 2**30:.0f} GiB, and {free / 2**30:.0f} are free. Lower num_envs."
+        )
+
+
 def share_of_empty_slates(simulator: Simulator, options: EnvOptions) -> float:
-    """Under random slates, from a short pilot run. Only a clock that was learned without empty slates needs it."""
-    if (
-        not (simulator.visits and (options.clock or options.lives_days))
-        or simulator.response.has_empty_slates
-    ):
+    """Return the share of random slates that get no click, from a short pilot run.
+
+    Only a model of visits that was learned without such slates needs it. For any other, the result is 0.
+    """
+    if not (simulator.visits and options.follows_clock) or simulator.response.has_empty_slates:
         return 0.0
-    rows, empty = np.arange(200), []
-    pilot = Episodes(simulator, options, len(rows))
-    pilot.seed(rows, np.random.default_rng(0))
+    rows = np.arange(_PILOT_USERS)
+    pilot = Episodes(simulator, options, _PILOT_USERS)
+    pilot.readers.seed(rows, np.random.default_rng(0))
     pilot.start(rows)
-    for _ in range(15):  # pools are shuffled, so their first places are a random slate
-        pilot.step(np.tile(np.arange(options.slate_size), (len(rows), 1)))
-        empty.append(pilot.state["clicks"][pilot.records["stepped"]].sum(axis=1) == 0)
-    return float(np.concatenate(empty).mean())
+    random_slates = np.tile(np.arange(options.slate_size), (_PILOT_USERS, 1))  # since pools are shuffled
+    is_empty = []
+    for _ in range(_PILOT_SLATES):
+        pilot.step(random_slates)
+        is_empty.append(pilot.readers.records["click_count"][pilot.records["stepped"]] == 0)
+    return float(np.concatenate(is_empty).mean())

@@ -8,7 +8,7 @@ import pyarrow as pa
 from recbole_mindsim.core.errors import InputError, excerpt, suggestion
 from recbole_mindsim.data.log import Log, news_table
 from recbole_mindsim.data.splits import Split
-from recbole_mindsim.simulator.kernel.pools import MOMENT_NEWS
+from recbole_mindsim.simulator.kernel.pools import MAX_MOMENT_ARTICLES
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 
@@ -95,7 +95,7 @@ def _with_headlines_on_offer(period: Period, numbers: np.ndarray, length_by_text
         """Put the headlines' ``values`` in front of ``table`` [moments, articles, ...], and drop what does not fit."""
         shape = (len(table), len(numbers), *table.shape[2:])
         columns = np.broadcast_to(values, shape).astype(table.dtype)
-        return np.concatenate([columns, table], axis=1)[:, :MOMENT_NEWS]
+        return np.concatenate([columns, table], axis=1)[:, :MAX_MOMENT_ARTICLES]
 
     total_weights = period.weights.sum(axis=1, keepdims=True)
     mean_appeal = period.usual(period.appeal)[:, None]

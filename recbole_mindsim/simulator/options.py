@@ -17,11 +17,11 @@ from recbole_mindsim.core.errors import excerpt
 from recbole_mindsim.core.settings import EnvId
 
 LONGEST_EPISODE = 10_000
-MOST_HEADLINES = 100
+_MAX_HEADLINES = 100
 
 
-_OF_VISITS = dict.fromkeys(("days", "reward", "no_click_leaving"), "MINDSimVisits-v0 takes it")
-_OF_SLATES = {
+_ONLY_FOR_VISITS = dict.fromkeys(("days", "reward", "no_click_leaving"), "MINDSimVisits-v0 takes it")
+_NOT_FOR_VISITS = {
     "episode_length": 'its episodes last some "days"',
     "clock": "it always has one",
     "turnover": "its pool follows the clock",
@@ -29,7 +29,7 @@ _OF_SLATES = {
 
 
 class EnvOptions(BaseModel):
-    """``env`` is the preset. It decides which long-term effects there are, and which other arguments apply."""
+    """The arguments of an environment. The preset ``env`` decides which of the others apply."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -53,15 +53,22 @@ class EnvOptions(BaseModel):
     no_click_leaving: Annotated[float, Field(ge=0.01, le=1)] | None = None
 
     @property
+    def follows_clock(self) -> bool:
+        """Whether time passes between slates, and the pool is drawn from what the log was showing then."""
+        return self.clock or self.lives_days
+
+    @property
     def lives_days(self) -> bool:
+        """Whether an episode lasts for some days, and not for a number of slates."""
         return self.env == "MINDSimVisits-v0"
 
     @property
     def _misplaced(self) -> dict[str, str]:
-        return _OF_SLATES if self.lives_days else _OF_VISITS
+        """The arguments that this preset does not take, each with the reason."""
+        return _NOT_FOR_VISITS if self.lives_days else _ONLY_FOR_VISITS
 
     def arguments(self, **changes: Any) -> dict[str, Any]:
-        """Those that apply, as the environment takes them."""
+        """Return the arguments that apply to this preset, with ``changes``, as the environment takes them."""
         return self.model_dump(include=EnvOptions.model_fields.keys() - self._misplaced.keys()) | changes
 
     @model_validator(mode="after")
@@ -78,6 +85,7 @@ class EnvOptions(BaseModel):
 
 
 def _with_categories(headlines: Any) -> Any:
+    """Turn one title, or a list of them, into a dict from each title to an empty category."""
     titles = [headlines] if isinstance(headlines, str) else headlines
     is_list = isinstance(titles, list | tuple) and all(isinstance(title, str) for title in titles)
     return dict.fromkeys(titles, "") if is_list else titles or {}
@@ -87,13 +95,13 @@ Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, ma
 
 
 class GymOptions(EnvOptions):
-    """With those that only ``gym.make`` takes, and no command."""
+    """These are all arguments of ``gym.make``, some of which no command takes."""
 
     render_mode: Literal["ansi", "rgb_array"] | None = None
     user_number: bool = False
     hidden_state: bool = False
     headlines: Annotated[
-        dict[Title, str], Field(max_length=MOST_HEADLINES), BeforeValidator(_with_categories)
+        dict[Title, str], Field(max_length=_MAX_HEADLINES), BeforeValidator(_with_categories)
     ] = {}
 
     @model_validator(mode="after")

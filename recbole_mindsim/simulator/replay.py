@@ -1,77 +1,210 @@
-"""Simulated clicks on logged lists, for the log's own readers or for generated users."""
+"""Shows logged lists to readers again. Fitting, ``fidelity`` and augmentation all go through ``replay``."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
 
 import numpy as np
-from sklearn.metrics import pairwise_distances_argmin
-from torch import Tensor
 
 from recbole_mindsim.data.ragged import Ragged, length_groups, positions
 from recbole_mindsim.features.dataset import NewsDataset
-from recbole_mindsim.features.inputs import APPEAL, SCORE, SHOWINGS, Inputs
+from recbole_mindsim.features.inputs import SCORE, Inputs
 from recbole_mindsim.features.memory import Memory
-from recbole_mindsim.features.subslates import SubSlates, times_ignored
-from recbole_mindsim.features.traffic import SHARED_SIGNALS
-from recbole_mindsim.model.behaviour.response import RESPONSES, responses
-from recbole_mindsim.simulator.engine import Engine
-from recbole_mindsim.simulator.logged import logged_users
+from recbole_mindsim.features.subslates import SubSlates, whole_impressions
+from recbole_mindsim.model.layers.response_network import network_outputs
+from recbole_mindsim.simulator.reader.choice import POPULARITY_COLUMNS
+from recbole_mindsim.simulator.sampling import sample_clicks
 from recbole_mindsim.simulator.simulator import Simulator
+from recbole_mindsim.simulator.users.interface import UserModel, Users, as_tensor
 from recbole_mindsim.simulator.users.population import Population
+
+_BATCH_SLATES = 2048
+
+
+def logged_users(user_model: UserModel, data: NewsDataset, readers: np.ndarray) -> Population:
+    """Return the log's ``readers``, who may repeat, as they were when the log began."""
+    distinct, index = np.unique(readers, return_inverse=True)
+    histories = data.log.histories.take(distinct, data.settings.MAX_ITEM_LIST_LENGTH)
+    numbers = data.user_numbers[data.log.reader_user[distinct]].astype(np.int64)
+    return Population(histories, user_model.encode(histories), numbers).take(index)
 
 
 def fewest_clicks(data: NewsDataset) -> int:
-    """1 for a log that, like MIND, holds only impressions with a click. A replay is conditioned likewise."""
+    """Return 1 for a log that, like MIND, holds only impressions with a click, and else 0.
+
+    Simulated clicks that are compared with such a log have to be conditioned in the same way.
+    """
     return int(data.log.clicks.lengths[data.split.rows("train")].min() > 0)
 
 
-def popularity_logits(
-    simulator: Simulator, data: NewsDataset, news: np.ndarray, times: np.ndarray
-) -> np.ndarray:
-    """[lists, news]: what the log's other readers add to the logits of ``news`` at ``times``."""
-    return simulator.choice.popularity_logits(data.traffic.appeal_signals(news, times)).cpu().numpy()
+@dataclass(frozen=True, eq=False)
+class FreeReaders:
+    """Simulated readers who go through several slates, and remember their simulated clicks and not the logged ones."""
+
+    users: Users
+    memory: Memory  # their traces
+    members: np.ndarray  # for each reader, the member of the response's ensemble that they respond by
+    reader_of_slate: np.ndarray  # in ascending order; each reader's slates are in the order of time
 
 
-def offsets_of(
-    simulator: Simulator, inputs: Inputs, scores: Tensor, numbers: np.ndarray | None = None
+@dataclass(frozen=True, eq=False)
+class ReplayBatch:
+    """Some of the slates of a replay, with their readers in the state just before them."""
+
+    data: NewsDataset
+    slates: SubSlates  # all slates of the replay
+    indices: np.ndarray  # which of them are in this batch
+    users: Users
+    user_rows: np.ndarray  # [batch, copies]: the rows in ``users`` of each slate's reader and their copies
+    free_readers: FreeReaders | None
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The logged impression that each slate is a part of."""
+        return self.slates.rows[self.indices]
+
+    @cached_property
+    def articles(self) -> np.ndarray:
+        """The slates [batch, positions], padded with 0."""
+        return self.slates.news.padded(self.indices)
+
+    @cached_property
+    def value_indices(self) -> np.ndarray:
+        """Where the batch's articles lie in ``slates.news.values``, in the order of ``articles[articles > 0]``."""
+        return self.slates.news.places(self.indices)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """The user model's scores [batch, positions] before any click."""
+        return self.users.scores(self.user_rows[:, 0], self.articles).cpu().numpy()
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        """The inputs of the response networks."""
+        memory = (self.free_readers.memory, self.user_rows[:, 0]) if self.free_readers else None
+        inputs = self.data.signals.inputs(
+            self.rows, self.articles, self.slates.places.padded(self.indices), memory
+        )
+        inputs.candidates[..., SCORE.start] = self.scores
+        return inputs
+
+    def sample_clicks(
+        self,
+        simulator: Simulator,
+        rng: np.random.Generator,
+        min_clicks: int = 0,
+        list_length: float | None = None,
+        times_ignored: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Draw whether each copy of each reader clicks each article, as [batch, copies, positions].
+
+        Free readers remember the result. Each slate stands for a list of ``list_length`` articles, by default the
+        logged one. ``times_ignored`` [batch, positions] replaces the log's counts of earlier showings.
+        """
+        batch_size, copies = self.user_rows.shape
+        log = self.data.log
+        if times_ignored is None:
+            times_ignored = self.slates.repeats.padded(self.indices)
+        members = self.free_readers.members[self.user_rows[:, 0]] if self.free_readers else None
+        offsets = logit_offsets(simulator, self.inputs, times_ignored, members)
+        list_lengths = np.full(batch_size, list_length or log.candidates.lengths[self.rows], np.float32)
+        order = sample_clicks(
+            simulator.choice,
+            self.users,
+            self.user_rows.ravel(),
+            self.articles.repeat(copies, axis=0),
+            self.scores.repeat(copies, axis=0),
+            offsets.repeat(copies, axis=0),
+            list_lengths.repeat(copies),
+            step_keys=rng.integers(2**63, size=batch_size * copies, dtype=np.uint64),
+            min_clicks=min_clicks,
+        ).order
+        if self.free_readers:
+            clicks = np.where(order > 0, self.articles, 0)
+            _remember_clicks(
+                simulator, self.free_readers.memory, self.user_rows[:, 0], log.time[self.rows], clicks
+            )
+        return order.reshape(batch_size, copies, -1) > 0
+
+
+def replay(
+    user_model: UserModel,
+    data: NewsDataset,
+    slates: SubSlates,
+    readers: Population | FreeReaders | None = None,
+    copies: int = 1,
+) -> Iterator[ReplayBatch]:
+    """Yield ``slates``, which are parts of the log's impressions, in batches of about equal lengths.
+
+    By default each slate meets its logged reader, who has made their real clicks until then, in so many ``copies``.
+    ``readers`` may be the ``logged_users`` of all the log's readers, which spares encoding them again. If they are
+    ``FreeReaders``, all first slates come first, then all second ones, and the caller samples each batch's clicks.
+    """
+    if isinstance(readers, FreeReaders):
+        turns = positions(np.bincount(readers.reader_of_slate))
+        for turn in range(turns.max() + 1):
+            in_turn = np.flatnonzero(turns == turn)
+            for group in length_groups(slates.news.lengths[in_turn], _BATCH_SLATES):
+                user_rows = readers.reader_of_slate[in_turn[group], None]
+                yield ReplayBatch(data, slates, in_turn[group], readers.users, user_rows, readers)
+        return
+
+    logged_readers = data.log.reader[slates.rows]
+    population = (
+        logged_users(user_model, data, logged_readers) if readers is None else readers.take(logged_readers)
+    )
+    work = slates.news.lengths + data.past.seen[slates.rows]
+    for indices in length_groups(work, max(1, _BATCH_SLATES // copies)):
+        copied = indices.repeat(copies)
+        users = user_model.at_impressions(population.take(copied), data.past, slates.rows[copied])
+        yield ReplayBatch(data, slates, indices, users, np.arange(len(copied)).reshape(-1, copies), None)
+
+
+def logit_offsets(
+    simulator: Simulator, inputs: Inputs, times_ignored: np.ndarray, members: np.ndarray | None = None
 ) -> np.ndarray:
-    """[lists, news]: appeal, and the response that ``numbers`` names for each list or else the mean one."""
-    inputs.candidates[..., SCORE] = scores.cpu().numpy()
-    appeal = simulator.choice.popularity_logits(inputs.candidates[..., APPEAL : APPEAL + len(SHARED_SIGNALS)])
-    added = responses(simulator.response.clicks, inputs)
+    """Return all of the click logits [lists, articles] but the part from the user model's scores.
+
+    That is the appeal plus the response network's output, less the penalty for having been ignored before.
+    ``members`` names each list's member of the ensemble. Without it, the members' mean is taken.
+    """
+    choice = simulator.choice
+    device = choice.sharpness.device
+    outputs = network_outputs(simulator.response.clicks, inputs)
+    response = outputs.mean(axis=0) if members is None else outputs[members, np.arange(len(members))]
+    logits = choice.popularity_logits(inputs.candidates[..., POPULARITY_COLUMNS]) + as_tensor(
+        response, device
+    )
+    return np.asarray(choice.offsets(logits, as_tensor(times_ignored, device)).cpu().numpy())
+
+
+def first_click_logits(simulator: Simulator, inputs: Inputs, times_ignored: np.ndarray) -> np.ndarray:
+    """Return each article's logit [lists, articles] of being the first click, with the mean response."""
+    scores = inputs.candidates[..., SCORE.start]
     return np.asarray(
-        appeal.cpu().numpy()
-        + (added.mean(axis=0) if numbers is None else added[numbers, np.arange(len(numbers))])
+        simulator.choice.sharpness.item() * scores + logit_offsets(simulator, inputs, times_ignored)
     )
 
 
-def remember(
+def _remember_clicks(
     simulator: Simulator, memory: Memory, rows: np.ndarray, times: np.ndarray, clicks: np.ndarray
 ) -> None:
-    """Simulated ``clicks``, each read for as long as its text promises."""
+    """Add simulated ``clicks`` to the readers' traces, each as read for as long as its text predicts."""
     reading = np.zeros((len(rows), 3))
     if simulator.reading:
         reading[:, 0] = simulator.catalogue.news_vectors[clicks].sum(axis=1) @ simulator.reading.by_text
-    memory.take_in(
-        rows, times, clicks, reading, clicks.any(axis=1) | bool(simulator.response.has_empty_slates)
-    )
+    would_be_logged = clicks.any(axis=1) | bool(simulator.response.has_empty_slates)
+    memory.add_slates(rows, times, clicks, reading, would_be_logged)
 
 
 def logged_logits(simulator: Simulator, data: NewsDataset, rows: np.ndarray) -> Ragged:
-    """For each candidate of the impressions ``rows``: the logit of being the first click, from earlier events alone."""
-    log, lists = data.log, data.log.candidates.take(rows)
-    population, logits = (
-        logged_users(simulator.user_model, data, log.reader[rows]),
-        np.zeros(len(lists.values)),
-    )
-    repeats = lists.like(times_ignored(log, rows[lists.owners()], lists.values))
-    for group in length_groups(lists.lengths + data.past.seen[rows], 1024):
-        users = simulator.user_model.at_impressions(population.take(group), data.past, rows[group])
-        engine, everyone, news = Engine(users, simulator.choice), np.arange(len(group)), lists.padded(group)
-        inputs = data.signals.inputs(rows[group], news, log.places(rows[group]))
-        offsets = offsets_of(simulator, inputs, engine.users.scores(everyone, news))
-        logits[lists.places(group)] = engine.logits(everyone, news, offsets, repeats.padded(group))[news > 0]
-    return lists.like(logits)
+    """Return each candidate's logit of being the first click in the impressions ``rows``, from earlier events alone."""
+    slates = whole_impressions(data.log, rows)
+    logits = np.zeros(len(slates.news.values))
+    for batch in replay(simulator.user_model, data, slates):
+        batch_logits = first_click_logits(simulator, batch.inputs, slates.repeats.padded(batch.indices))
+        logits[batch.value_indices] = batch_logits[batch.articles > 0]
+    return slates.news.like(logits)
 
 
 def click_shares(
@@ -82,111 +215,14 @@ def click_shares(
     draws: int,
     rng: np.random.Generator,
     list_length: float | None = None,
-    fewest: int = 0,
+    min_clicks: int = 0,
 ) -> Ragged:
-    """For each news of ``slates``, the share of ``draws`` in which the simulated reader clicks it.
+    """Return for each article of ``slates`` the share of ``draws`` in which its logged reader is simulated to click it.
 
-    The reader starts as their row of ``readers``, and has made their real clicks until then. Stop
-    is told ``list_length``, or else each logged list's own.
+    ``readers`` is as for ``replay``, and the last two arguments are as for ``ReplayBatch.sample_clicks``.
     """
-    log, shares = data.log, slates.news.like(np.zeros(len(slates.news.values)))
-    lengths = np.full(len(slates.rows), list_length or log.candidates.lengths[slates.rows], np.float32)
-    for group in length_groups(slates.news.lengths + data.past.seen[slates.rows], max(1, 4096 // draws)):
-        rows, news = slates.rows[group], slates.news.padded(group)
-        copies, everyone = np.repeat(np.arange(len(group)), draws), np.arange(len(group) * draws)
-        users = simulator.user_model.at_impressions(
-            readers.take(log.reader[rows][copies]), data.past, rows[copies]
-        )
-        engine = Engine(users, simulator.choice)
-        inputs = data.signals.inputs(rows, news, slates.places.padded(group))
-        offsets = offsets_of(simulator, inputs, engine.users.scores(everyone[::draws], news))
-        shown = news[copies], offsets[copies], slates.repeats.padded(group)[copies], lengths[group][copies]
-        turns = engine.show(everyone, *shown, rng, fewest=fewest).turns
-        shares.values[shares.places(group)] = (
-            (turns > 0).reshape(len(group), draws, -1).mean(axis=1)[news > 0]
-        )
-    return shares
-
-
-@dataclass(frozen=True, eq=False)
-class Borrowed:
-    """Logged lists as they are shown to other users."""
-
-    user: np.ndarray  # for each list, ascending
-    rows: np.ndarray  # its impression; a user's are in order of time
-
-
-def borrow_lists(
-    users: np.ndarray, real: np.ndarray, data: NewsDataset, rows: np.ndarray, rng: np.random.Generator
-) -> Borrowed:
-    """Section 4.3 of the paper: each of ``users`` gets the lists, among ``rows``, of the nearest real reader.
-
-    ``real`` [readers, size] holds the log's user vectors.
-    """
-    log = data.log
-    rows = rows[np.lexsort((log.time[rows], log.reader[rows]))]
-    readers, counts = np.unique(log.reader[rows], return_counts=True)
-    nearest = pairwise_distances_argmin(users, real[readers])
-    empty, blank = np.flatnonzero(~real[readers].any(axis=1)), ~users.any(axis=1)
-    if len(empty):  # all readers without a history are equally near
-        nearest[blank] = rng.choice(empty, blank.sum())
-    lists = Ragged.from_lengths(rows, counts).take(nearest)
-    return Borrowed(lists.owners(), lists.values)
-
-
-def simulated_labels(
-    simulator: Simulator,
-    data: NewsDataset,
-    users: Population,
-    lists: Borrowed,
-    rng: np.random.Generator,
-    clicks: Literal["sampled", "greedy", "taste"] = "sampled",
-) -> Ragged:
-    """The clicks of ``users`` as each goes through their borrowed lists.
-
-    Unless they are ``sampled``, their number is still drawn, but they fall on the news with the highest logits; for
-    ``taste``, as if every news had the usual appeal. The user's interests go on following the drawn clicks.
-    """
-    log, engine = data.log, simulator.engine_with(users)
-    memory, numbers = Memory(data.signals.news, len(users)), rng.integers(RESPONSES, size=len(users))
-    memory.start(np.arange(len(users)), users.histories)
-    shown = log.candidates.take(lists.rows)
-    keys = shown.like(lists.user[shown.owners()].astype(np.int64) * log.news_count + shown.values)
-    labels, turn = shown.like(np.zeros(len(shown.values), np.int8)), positions(np.bincount(lists.user))
-    fewest, turns = fewest_clicks(data), np.bincount(lists.user)[lists.user]
-    for each in range(turn.max() + 1):
-        now, earlier = np.flatnonzero(turn == each), np.flatnonzero((turn < each) & (turns > each))
-        ignored = np.sort(keys.take(earlier).values[labels.take(earlier).values == 0])
-        for group in (now[some] for some in length_groups(shown.lengths[now], 2048)):
-            news, own = shown.padded(group), keys.padded(group)
-            repeats = np.searchsorted(ignored, own, side="right") - np.searchsorted(ignored, own)
-            who, times = lists.user[group], log.time[lists.rows[group]]
-            inputs = data.signals.inputs(
-                lists.rows[group], news, log.places(lists.rows[group]), (memory, who)
-            )
-            scores = engine.users.scores(who, news)
-            offsets = offsets_of(simulator, inputs, scores, numbers[who])
-            logits = None
-            if clicks != "sampled":
-                if clicks == "taste":
-                    inputs.candidates[..., APPEAL:SHOWINGS] = simulator.response.clicks.centre[
-                        APPEAL:SHOWINGS
-                    ].cpu()
-                logits = engine.logits(who, news, offsets_of(simulator, inputs, scores), repeats)
-            clicked = (
-                engine.show(
-                    who, news, offsets, repeats, shown.lengths[group], rng, fewest, scores=scores
-                ).turns
-                > 0
-            )
-            remember(simulator, memory, who, times, news * clicked)
-            if logits is not None:
-                ranks = np.where(news > 0, -logits, np.inf).argsort(axis=1).argsort(axis=1)
-                clicked = ranks < clicked.sum(axis=1, keepdims=True)
-            labels.values[labels.places(group)] = clicked[news > 0]
-    return labels
-
-
-def shuffled(labels: Ragged, rng: np.random.Generator) -> Ragged:
-    """As many clicks on each list, at random."""
-    return labels.sorted_by(rng.random(len(labels.values)))
+    shares = np.zeros(len(slates.news.values))
+    for batch in replay(simulator.user_model, data, slates, readers, copies=draws):
+        is_clicked = batch.sample_clicks(simulator, rng, min_clicks, list_length)
+        shares[batch.value_indices] = is_clicked.mean(axis=1)[batch.articles > 0]
+    return slates.news.like(shares)

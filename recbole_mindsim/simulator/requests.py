@@ -8,7 +8,8 @@ import numpy as np
 from recbole_mindsim.data.log import DAY, HOUR, Log
 from recbole_mindsim.data.ragged import Ragged
 
-_STORED = (
+_MAX_KEPT_READERS = 20_000
+_STORED_NAMES = (
     "request_times",
     "request_offsets",
     "request_clicks",
@@ -20,39 +21,46 @@ _STORED = (
 
 @dataclass(frozen=True, eq=False)
 class LoggedRequests:
-    times: Ragged  # for each reader, rising
-    clicks: np.ndarray  # like ``times.values``
-    seconds: np.ndarray
+    """A *request* is a logged impression without its articles. This is personal data."""
+
+    times: Ragged  # for each reader, the times of their requests in rising order
+    clicks: np.ndarray  # the clicks on each of ``times.values``
+    seconds: np.ndarray  # the reading time of those clicks
     earlier: Ragged  # for each reader, their latest clicks in the log before the split
 
     @classmethod
-    def of(cls, log: Log, rows: np.ndarray, readers: np.ndarray, most_earlier: int) -> Self:
-        """Of the impressions ``rows``, those of ``readers``."""
-        before = np.flatnonzero(log.time < log.time[rows].min())
-        before = before[np.argsort(log.time[before], kind="stable")]
-        clicks = log.clicks.take(before)
-        earlier = Ragged.grouped(log.reader[before][clicks.owners()], clicks.values, len(log.histories))
+    def of(cls, log: Log, rows: np.ndarray, readers: np.ndarray, max_earlier_clicks: int) -> Self:
+        """Return the requests that ``readers`` made among the impressions ``rows``."""
+        earlier_rows = np.flatnonzero(log.time < log.time[rows].min())
+        earlier_rows = earlier_rows[np.argsort(log.time[earlier_rows], kind="stable")]
+        clicks = log.clicks.take(earlier_rows)
+        earlier_clicks = Ragged.grouped(
+            log.reader[earlier_rows][clicks.owners()], clicks.values, len(log.histories)
+        )
+
         rows = rows[np.argsort(log.time[rows], kind="stable")]
-        own = Ragged.grouped(log.reader[rows], rows).take(readers)
-        seconds = np.zeros(len(own.values))
+        rows_by_reader = Ragged.grouped(log.reader[rows], rows).take(readers)
+        seconds = np.zeros(len(rows_by_reader.values))
         if log.seconds is not None:
-            logged = log.seconds.take(own.values)
-            seconds = logged.like(np.nan_to_num(logged.values)).sums()
+            by_candidate = log.seconds.take(rows_by_reader.values)
+            seconds = by_candidate.like(np.nan_to_num(by_candidate.values)).sums()
         return cls(
-            own.like(log.time[own.values]),
-            log.clicks.lengths[own.values].astype(np.int32),
-            seconds.astype(np.float32),
-            earlier.take(readers, most_earlier),
+            times=rows_by_reader.like(log.time[rows_by_reader.values]),
+            clicks=log.clicks.lengths[rows_by_reader.values].astype(np.int32),
+            seconds=seconds.astype(np.float32),
+            earlier=earlier_clicks.take(readers, max_earlier_clicks),
         )
 
     @classmethod
     def read(cls, arrays: dict[str, np.ndarray], prefix: str) -> Self | None:
-        if prefix + _STORED[0] not in arrays:
+        """Return the requests that ``arrays`` hold under ``prefix``, or None if there are none."""
+        if f"{prefix}request_times" not in arrays:
             return None
-        times, offsets, clicks, seconds, *earlier = (arrays[prefix + name] for name in _STORED)
+        times, offsets, clicks, seconds, *earlier = (arrays[prefix + name] for name in _STORED_NAMES)
         return cls(Ragged(times, offsets), clicks, seconds, Ragged(*earlier))
 
     def arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        """Return the arrays to store, by their names after ``prefix``."""
         values = (
             self.times.values,
             self.times.offsets,
@@ -61,10 +69,11 @@ class LoggedRequests:
             self.earlier.values,
             self.earlier.offsets,
         )
-        return {prefix + name: value for name, value in zip(_STORED, values, strict=True)}
+        return {prefix + name: array for name, array in zip(_STORED_NAMES, values, strict=True)}
 
     @property
     def begin(self) -> float:
+        """The time of the first request."""
         return float(self.times.values.min())
 
     @property
@@ -78,11 +87,13 @@ class LoggedRequests:
         return int((np.ptp(self.times.values) + HOUR) // DAY)
 
     def totals(self, figure: str, days: float) -> np.ndarray:
-        """The ``"clicks"`` or ``"seconds"`` of each reader who came in the first ``days``."""
-        early, reader = self.times.values < self.begin + days * DAY, self.times.owners()
-        return np.bincount(reader, getattr(self, figure) * early)[np.bincount(reader, early) > 0]
+        """Return the total "clicks" or "seconds" in the first ``days``, for each reader who came in them."""
+        is_in_days = self.times.values < self.begin + days * DAY
+        readers = self.times.owners()
+        has_come = np.bincount(readers, is_in_days) > 0
+        return np.bincount(readers, np.where(is_in_days, getattr(self, figure), 0))[has_come]
 
 
 def kept_readers(log: Log, rows: np.ndarray) -> np.ndarray:
-    """Those readers of the impressions ``rows`` whom a simulator keeps, in its order."""
-    return np.random.default_rng(0).permutation(np.unique(log.reader[rows]))[:20_000]
+    """Return those readers of the impressions ``rows`` whom a simulator keeps, in the order in which it does."""
+    return np.random.default_rng(0).permutation(np.unique(log.reader[rows]))[:_MAX_KEPT_READERS]

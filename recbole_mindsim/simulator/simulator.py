@@ -1,4 +1,4 @@
-"""A simulator: a user model, the behaviour model above it, and the days of its log."""
+"""A simulator: a user model, the models of a reader above it, and the days of its log."""
 
 import logging
 from dataclasses import dataclass, field, replace
@@ -8,37 +8,43 @@ from typing import Any
 import numpy as np
 
 from recbole_mindsim.core.errors import InputError
-from recbole_mindsim.model.behaviour.choice import ChoiceModel
-from recbole_mindsim.model.behaviour.response import Response
-from recbole_mindsim.model.behaviour.visits import ReadingModel, VisitModel
-from recbole_mindsim.simulator.engine import Engine
-from recbole_mindsim.simulator.habits import Habits
+from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, POSITION
+from recbole_mindsim.simulator.reader.choice import ChoiceModel
+from recbole_mindsim.simulator.reader.habits import Habits
+from recbole_mindsim.simulator.reader.response import Response
+from recbole_mindsim.simulator.reader.visits import ReadingModel, VisitModel
 from recbole_mindsim.simulator.requests import LoggedRequests
 from recbole_mindsim.simulator.users.catalogue import Catalogue
-from recbole_mindsim.simulator.users.interface import UserModel
+from recbole_mindsim.simulator.users.interface import UserModel, Users
 from recbole_mindsim.simulator.users.population import Population
 
 USER_CHECKS = ("realism", "copying", "histories")
+"""These are the checks of generated users, in the order in which their outcomes are stored."""
 
 
 @dataclass(frozen=True, eq=False)
 class Period:
-    """The moments and the logged users of one split."""
+    """The days of one split: its logged users, and the articles that were being shown at each of its *moments*.
+
+    Arrays of the shape [moments, columns] have the most shown article of each moment first, and are padded with 0.
+    """
 
     population: Population
     times: np.ndarray  # [moments]
-    news: np.ndarray  # [moments, news], padded with 0
-    weights: np.ndarray  # [moments, news], how much it was being shown
-    appeal: np.ndarray  # [moments, news], the logit of what other readers had just done with it
-    signals: np.ndarray  # [moments, news, STORED_SIGNALS]
-    list_lengths: np.ndarray  # how many logged lists had each length
-    # For the site
+    news: np.ndarray  # [moments, columns]: the articles
+    weights: np.ndarray  # [moments, columns]: how much each was being shown
+    appeal: np.ndarray  # [moments, columns]: what other readers' recent clicks add to its logit
+    signals: np.ndarray  # [moments, columns, STORED_SIGNALS]
+    list_lengths: np.ndarray  # indexed by length: how many logged lists were so long
+    # The site needs these.
     requests: LoggedRequests | None = None
-    published: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [news]: when the log first showed it
-    # With a model of visits
+    published: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    """For each article, this is the time at which the log first showed it."""
+    # These come with a model of visits.
     span: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the first and the last time
-    habits: Habits | None = None
-    lengths: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))  # [news, 2], of reading
+    habits: Habits | None = None  # of the population
+    lengths: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))
+    """These are the two parts [articles, 2] of each article's length, as in ``ReadingModel``."""
 
     @property
     def start(self) -> float:
@@ -47,20 +53,19 @@ class Period:
 
     @property
     def largest_pool(self) -> int:
-        """That every moment has news for, with the default turnover."""
-        on_offer = np.count_nonzero(self.news, axis=1)
-        return int(min(on_offer.min() - 1, np.median(on_offer) // 1.2))
+        """The largest pool that every moment has articles for, with the default turnover of a fifth."""
+        article_counts = np.count_nonzero(self.news, axis=1)
+        return int(min(article_counts.min() - 1, np.median(article_counts) // 1.2))
 
     def usual(self, table: np.ndarray) -> np.ndarray:
-        """[moments, ...]: the mean of ``table`` [moments, news, ...] over what was being shown."""
-        return np.asarray(
-            np.einsum("mn,mn...->m...", self.weights / self.weights.sum(axis=1, keepdims=True), table)
-        )
+        """Return each moment's mean of ``table`` [moments, columns, ...], weighted by how much each was shown."""
+        shares = self.weights / self.weights.sum(axis=1, keepdims=True)
+        return np.asarray(np.einsum("mn,mn...->m...", shares, table))
 
     def typical_list_length(self, slate_size: int) -> float:
-        """The length of list at which a slate holds the share of clicks that it does on average.
+        """Return the length of list of whose clicks a slate holds the share that it does on average.
 
-        That is the harmonic mean of the lists that are long enough to hold the slate.
+        That is the harmonic mean of the lengths of the logged lists that are long enough to hold the slate.
         """
         counts = self.list_lengths[slate_size:]
         lengths = np.arange(len(counts)) + slate_size
@@ -69,16 +74,18 @@ class Period:
 
 @dataclass(frozen=True, eq=False)
 class Simulator:
+    """All that was learned from a log. It never changes; ``Readers`` holds the state of simulated readers."""
+
     name: str  # for messages: its folder, or else its log's name
     dataset: dict[str, Any]  # what results say of its log
-    hides_labels: bool  # whether its signals were counted without clicks
+    hides_labels: bool  # whether its traffic signals were counted without clicks
     user_model: UserModel
     choice: ChoiceModel
     response: Response
     visits: VisitModel | None
     reading: ReadingModel | None
-    periods: dict[str, Period]
-    impressions_per_user: np.ndarray  # how many training users had each number
+    periods: dict[str, Period]  # by split
+    impressions_per_user: np.ndarray  # indexed by count: how many training users had so many impressions
     generated: Population | None
     generated_habits: Habits | None = None
     failed_checks: tuple[str, ...] | None = None
@@ -90,11 +97,15 @@ class Simulator:
 
     @property
     def catalogue(self) -> Catalogue:
+        """The articles that the simulator knows."""
         return self.user_model.catalogue
 
     @cached_property
     def user_source(self) -> str:
-        """Unless another is asked for. Without its file of users, a simulator has no logged ones to turn to."""
+        """The users that are played by default: generated ones, unless they failed a check and there are logged ones.
+
+        Without its file of users, a simulator's logged users have no histories, so they are no better.
+        """
         if self.generated and self.failed_checks and self.period("train").population.histories.lengths.any():
             logging.getLogger(__name__).warning(
                 "The generated users of %s can be told from real ones, so it plays the logged ones. "
@@ -105,29 +116,26 @@ class Simulator:
         return "generated" if self.generated else "log"
 
     @property
-    def knows_places(self) -> bool:
-        """Whether its log showed what the place in a list does."""
-        return self.response.clicks.uses("place")
+    def knows_position_bias(self) -> bool:
+        """Whether the simulator has learned from its log what an article's position does."""
+        return self.response.clicks.uses(CANDIDATE_INPUTS[POSITION.start])
 
     def among(self, catalogue: Catalogue) -> "Simulator":
-        """The same readers and the same choices, among other news."""
+        """Return a simulator of the same readers among the articles of another ``catalogue``."""
         return replace(self, user_model=self.user_model.source.user_model(catalogue))
 
-    def engine(self, count: int) -> Engine:
-        """Room for ``count`` users."""
-        return Engine(self.user_model.users(count), self.choice)
-
-    def engine_with(self, population: Population) -> Engine:
-        """With these users in rows 0, 1 and so on."""
-        engine = self.engine(len(population))
-        engine.users.start(np.arange(len(population)), population)
-        return engine
+    def started_users(self, population: Population) -> Users:
+        """Return the user model's state for the users of ``population``, in rows 0, 1 and so on."""
+        users = self.user_model.users(len(population))
+        users.start(np.arange(len(population)), population)
+        return users
 
     def period(self, split: str) -> Period:
+        """Return the days of ``split``, or raise an ``InputError`` if the log had none."""
         if split not in self.periods:
             raise InputError(f"{self.name} has no {split} days.")
         return self.periods[split]
 
     def new_users(self, count: int, rng: np.random.Generator) -> Population:
-        """Generated users or, where there are none, logged training users."""
+        """Draw ``count`` generated users or, where there are none, logged training users."""
         return (self.generated or self.period("train").population).drawn(count, rng)

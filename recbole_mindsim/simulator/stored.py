@@ -1,4 +1,4 @@
-"""A simulator as files of its run folder."""
+"""Writes a simulator as files of its run folder, and loads it again."""
 
 import functools
 from dataclasses import fields
@@ -19,9 +19,7 @@ from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import PARTS
 from recbole_mindsim.features.inputs import INPUTS
-from recbole_mindsim.model.behaviour.choice import ChoiceModel
-from recbole_mindsim.model.behaviour.response import Response
-from recbole_mindsim.model.behaviour.visits import ReadingModel, VisitModel
+from recbole_mindsim.model.layers.response_network import with_current_inputs
 from recbole_mindsim.runs.folder import (
     BEHAVIOUR,
     ENTITIES,
@@ -32,7 +30,10 @@ from recbole_mindsim.runs.folder import (
     add_to_users_file,
     load_weights,
 )
-from recbole_mindsim.simulator.habits import Habits
+from recbole_mindsim.simulator.reader.choice import ChoiceModel
+from recbole_mindsim.simulator.reader.habits import Habits
+from recbole_mindsim.simulator.reader.response import Response
+from recbole_mindsim.simulator.reader.visits import ReadingModel, VisitModel
 from recbole_mindsim.simulator.requests import LoggedRequests
 from recbole_mindsim.simulator.simulator import USER_CHECKS, Period, Simulator
 from recbole_mindsim.simulator.soundness import check_arrays
@@ -41,17 +42,22 @@ from recbole_mindsim.simulator.users.generated import users_with_sampled_histori
 from recbole_mindsim.simulator.users.interface import Source, UserModel
 from recbole_mindsim.simulator.users.population import Population
 
-_OF_CATALOGUE = [field.name for field in fields(Catalogue)][2:]
-_RESPONSE = "response."
-_OF_PERIOD = [
+_CATALOGUE_ARRAYS = [
+    field.name for field in fields(Catalogue) if field.name not in ("news", "entity_vectors")
+]
+_PERIOD_ARRAYS = [
     field.name for field in fields(Period) if field.name not in ("population", "requests", "habits")
 ]
+"""These fields of a ``Period`` say nothing about any one reader. The other three go into the file of users."""
+_RESPONSE_PREFIX = "response."
 _UNKNOWN_READERS = 1000
+"""Without the file of users, each split has this many users without a history."""
 
 
 def save_simulator(simulator: Simulator, folder: Path) -> None:
+    """Write the simulator's files into ``folder``. Whatever is about one real reader goes into the file of users."""
     catalogue = simulator.catalogue
-    arrays = {name: getattr(catalogue, name) for name in _OF_CATALOGUE}
+    arrays = {name: getattr(catalogue, name) for name in _CATALOGUE_ARRAYS}
     arrays["impressions_per_user"] = simulator.impressions_per_user
     arrays["generated.has_held_out_users"] = np.array([simulator.has_held_out_users])
     if simulator.failed_checks is not None:
@@ -61,13 +67,14 @@ def save_simulator(simulator: Simulator, folder: Path) -> None:
     generated = _arrays_of("generated.", simulator.generated, simulator.generated_habits)
     (private_arrays if simulator.generated_are_private else arrays).update(generated)
     for split, period in simulator.periods.items():
-        arrays |= {f"{split}.{name}": getattr(period, name) for name in _OF_PERIOD}
+        arrays |= {f"{split}.{name}": getattr(period, name) for name in _PERIOD_ARRAYS}
         private_arrays |= _arrays_of(f"{split}.", period.population, period.requests, period.habits)
     add_to_users_file(folder, private_arrays)
     (folder / SIMULATOR).write_bytes(
         safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
     )
-    weights = simulator.choice.state_dict() | simulator.response.state_dict(prefix=_RESPONSE)
+
+    weights = simulator.choice.state_dict() | simulator.response.state_dict(prefix=_RESPONSE_PREFIX)
     (folder / BEHAVIOUR).write_bytes(
         safetensors.torch.save({name: value.cpu().contiguous() for name, value in weights.items()})
     )
@@ -86,11 +93,14 @@ def _arrays_of(prefix: str, *parts: Any) -> dict[str, np.ndarray]:
 def load_simulator(
     run: RunSource, device: str = "cpu", model: str | type | None = None, **overrides: Any
 ) -> Simulator:
-    """Compiled code checks no index, so every array is checked here, whatever its format was."""
+    """Load the simulator of ``run``. ``model`` and ``overrides`` are as for ``RunFolder.open``.
+
+    Compiled code checks no index, so every array is checked here, whatever format it was stored in.
+    """
     folder = RunFolder.open(run, model, **overrides)
     require_simulator(folder)
     try:
-        simulator = _assembled(folder, _usable(device))
+        simulator = _read_simulator(folder, _usable_device(device))
         check_arrays(simulator)
     except InputError:
         raise
@@ -102,6 +112,7 @@ def load_simulator(
 
 
 def require_simulator(folder: RunFolder) -> None:
+    """Refuse a run that has no simulator."""
     if not folder.holds(SIMULATOR):
         raise InputError(
             f"{folder.path} is a run of {folder.result['model']}, and no simulator. "
@@ -109,37 +120,37 @@ def require_simulator(folder: RunFolder) -> None:
         )
 
 
-def _assembled(folder: RunFolder, device: torch.device) -> Simulator:
-    result, read = folder.result, functools.cache(folder.arrays)
-    entities = _table(folder, ENTITIES).to_pydict() if folder.holds(ENTITIES) else {"id": [], "vector": []}
-    entity_vectors = dict(zip(entities["id"], np.array(entities["vector"], np.float32), strict=True))
-    catalogue = Catalogue(
-        _table(folder, NEWS), entity_vectors, *(read(SIMULATOR)[name] for name in _OF_CATALOGUE)
-    )
-    if len(catalogue.news) + 1 != len(catalogue):
-        raise InputError(f"{folder.path / NEWS} is another run's. Copy the whole run folder again.")
-    name = None if result["own_model"] else str(result["model"])
-    user_model = Source(name, folder.settings(), folder.weights(), partial(_load, folder), device).user_model(
-        catalogue
-    )
+def _read_simulator(folder: RunFolder, device: torch.device) -> Simulator:
+    """Assemble the simulator from the files of ``folder``, migrating them if they are of an earlier format."""
+    result = folder.result
+    read_arrays = functools.cache(folder.arrays)
+    bundled_name = None if result["own_model"] else str(result["model"])
+    source = Source(bundled_name, folder.settings(), folder.weights(), partial(_load_run, folder), device)
+    user_model = source.user_model(_read_catalogue(folder, read_arrays(SIMULATOR)))
 
     def sample_users(count: int) -> dict[str, np.ndarray]:
         return users_with_sampled_histories(user_model, count, np.random.default_rng(0)).arrays("generated.")
 
-    with torch.random.fork_rng(devices=[]):
-        choice, response = ChoiceModel(user_model.state_size), Response()
-    blank = {name: value.numpy() for name, value in response.state_dict(prefix=_RESPONSE).items()}
-    arrays, weights = migrations.simulator(result, read, sample_users, blank, INPUTS)
+    with torch.random.fork_rng(devices=[]):  # initial weights must not disturb the caller's random numbers
+        choice = ChoiceModel(user_model.state_size)
+        response = Response()
+    blank_response = {
+        name: value.numpy() for name, value in response.state_dict(prefix=_RESPONSE_PREFIX).items()
+    }
+    arrays, stored_weights = migrations.simulator(result, read_arrays, sample_users, blank_response, INPUTS)
+    weights = with_current_inputs(stored_weights)
+    load_weights(choice, {name: weight for name, weight in weights.items() if name not in blank_response})
+    load_weights(response, {name.removeprefix(_RESPONSE_PREFIX): weights[name] for name in blank_response})
+
     private_arrays = folder.users()
     arrays |= private_arrays
     for array in arrays.values():
         array.flags.writeable = False
-    load_weights(choice, {name: own for name, own in weights.items() if name not in blank})
-    load_weights(response, {name.removeprefix(_RESPONSE): weights[name] for name in blank})
-    failed = tuple(compress(USER_CHECKS, arrays.get("generated.failed", ())))
-    has_generated = user_model.generator and "generated.users" in arrays
     visits = VisitModel.read(arrays, "visits.")
     reading = ReadingModel.read(arrays, "reading.")
+    splits = [split for split in PARTS if f"{split}.times" in arrays]
+    has_generated = user_model.generator and "generated.users" in arrays
+    was_checked = "generated.failed" in arrays
     return Simulator(
         name=str(folder.path),
         dataset=result["dataset"],
@@ -149,21 +160,30 @@ def _assembled(folder: RunFolder, device: torch.device) -> Simulator:
         response=response.to(device).requires_grad_(False),
         visits=visits,
         reading=reading,
-        periods={
-            split: _period(arrays, f"{split}.", user_model, visits, reading)
-            for split in PARTS
-            if f"{split}.times" in arrays
-        },
+        periods={split: _read_period(arrays, f"{split}.", user_model, visits, reading) for split in splits},
         impressions_per_user=arrays["impressions_per_user"],
         generated=Population.read(arrays, "generated.") if has_generated else None,
         generated_habits=Habits.read(arrays, "generated."),
+        failed_checks=tuple(compress(USER_CHECKS, arrays["generated.failed"])) if was_checked else None,
         has_held_out_users=bool(arrays["generated.has_held_out_users"].item()),
         generated_are_private="generated.users" in private_arrays,
-        failed_checks=failed if "generated.failed" in arrays else None,
     )
 
 
-def _period(
+def _read_catalogue(folder: RunFolder, arrays: dict[str, np.ndarray]) -> Catalogue:
+    entity_vectors = {}
+    if folder.holds(ENTITIES):
+        entities = _read_table(folder, ENTITIES).to_pydict()
+        entity_vectors = dict(zip(entities["id"], np.array(entities["vector"], np.float32), strict=True))
+    catalogue = Catalogue(
+        _read_table(folder, NEWS), entity_vectors, *(arrays[name] for name in _CATALOGUE_ARRAYS)
+    )
+    if len(catalogue.news) + 1 != len(catalogue):
+        raise InputError(f"{folder.path / NEWS} is another run's. Copy the whole run folder again.")
+    return catalogue
+
+
+def _read_period(
     arrays: dict[str, np.ndarray],
     prefix: str,
     user_model: UserModel,
@@ -171,7 +191,9 @@ def _period(
     reading: ReadingModel | None,
 ) -> Period:
     """Return the period that ``arrays`` hold under ``prefix``. Without the file of users, all who come are new."""
-    stored: dict[str, Any] = {name: arrays[prefix + name] for name in _OF_PERIOD if prefix + name in arrays}
+    stored: dict[str, Any] = {
+        name: arrays[prefix + name] for name in _PERIOD_ARRAYS if prefix + name in arrays
+    }
     habits = Habits.read(arrays, prefix)
     if f"{prefix}users" in arrays:
         requests = LoggedRequests.read(arrays, prefix)
@@ -183,21 +205,22 @@ def _period(
     return Period(Population(histories, user_model.encode(histories), zeros), habits=habits, **stored)
 
 
-def _load(folder: RunFolder) -> Any:
-    from recbole_mindsim.runs.run import load  # MINDSim's own user model needs no RecBole
+def _load_run(folder: RunFolder) -> Any:
+    """Load the whole run. That imports RecBole, which MINDSim's user model otherwise does without."""
+    from recbole_mindsim.runs.run import load
 
     return load(folder)
 
 
-def _table(folder: RunFolder, name: str) -> pa.Table:
+def _read_table(folder: RunFolder, name: str) -> pa.Table:
     try:
-        return pyarrow.parquet.ParquetFile(folder.file(name)).read()  # read_table would import pandas
+        return pyarrow.parquet.ParquetFile(folder.file(name)).read()  # ``read_table`` would import pandas
     except pa.ArrowInvalid as error:
         raise InputError(f"{folder.path / name} is damaged. Copy it again.") from error
 
 
-def _usable(device: str) -> torch.device:
+def _usable_device(name: str) -> torch.device:
     try:
-        return torch.zeros(0, device=device).device
+        return torch.zeros(0, device=name).device
     except (RuntimeError, AssertionError) as error:
-        raise InputError(f'device "{device}" cannot be used: {str(error).splitlines()[0]}') from error
+        raise InputError(f'device "{name}" cannot be used: {str(error).splitlines()[0]}') from error

@@ -32,7 +32,7 @@ from recbole_mindsim.runs.identity import cache_key
 from recbole_mindsim.runs.run import Run, load
 from recbole_mindsim.runs.save import save_run
 from recbole_mindsim.runs.start import inherited_settings, require_newer
-from recbole_mindsim.simulator.fitting.fit import fit_simulator, reader_accuracy
+from recbole_mindsim.simulator.fit import fit_simulator, reader_accuracy
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.stored import save_simulator
 from recbole_mindsim.studies.arguments import (

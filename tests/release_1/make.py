@@ -23,11 +23,11 @@ import transformers
 from recbole_mindsim.data.world import World, WorldSettings, write_world
 from recbole_mindsim.experiments import search, training, tune
 from recbole_mindsim.integration.workers import Workers
+from recbole_mindsim.simulator.reference import ReferenceUser
 from recbole_mindsim.simulator.rollout import roll_out
 from stored_settings import BENCHMARK, MINDSIM, RUNS, SMALL, TUNE
 
 import recbole_mindsim as rm
-from recbole_mindsim.simulator.reference import ReferenceUser
 from recbole_mindsim.simulator.stored import Simulator
 
 WORLD = WorldSettings(users=70, impressions_per_user=4, news=240, candidates=9, history=6, days=4)

@@ -84,7 +84,7 @@ def main(cache):
     for folder, (model, dataset, settings) in RUNS.items():
         rm.train(model, dataset, folder, **small | settings)
     simulator = load_simulator("simulator")
-    assert simulator.knows_places and simulator.visits and simulator.reading
+    assert simulator.knows_position_bias and simulator.visits and simulator.reading
     sizes = {"pool_size": 12, "slate_size": 3, "cache_dir": cache, "show_progress": False}
     rm.agent("simulator", "ppo", "MINDSimVisits-v0", output="agent", steps=1, **sizes)
     expected = {"fingerprint": rm.load("simulator").folder.fingerprint()}

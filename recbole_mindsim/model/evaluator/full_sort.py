@@ -6,7 +6,7 @@ from torch import Tensor
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.features.dataset import NewsDataset
-from recbole_mindsim.features.inputs import OF_LIST
+from recbole_mindsim.features.inputs import LIST_INPUTS
 from recbole_mindsim.model.base import NewsRecommender
 
 # The catalogue is scored in blocks of this shape, which bounds the memory.
@@ -48,7 +48,7 @@ def _block_scores(
     batch = data.batch(rows, np.tile(articles, (len(rows), 1))).to(model.device)
     if model.settings.context:
         # These articles are not shown together, so the signals that describe a candidate's list do not apply.
-        describes_list = [name in OF_LIST for name in model.signal_names(model.settings)]
+        describes_list = [name in LIST_INPUTS for name in model.signal_names(model.settings)]
         batch.signals[..., describes_list] = 0
     return (model.score(batch) + model.offsets(batch)).cpu()
 

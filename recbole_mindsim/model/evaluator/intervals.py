@@ -11,12 +11,10 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 _UPPER_QUANTILE = 0.975
 """The quantile at which a two-sided 95% interval ends."""
-_TINY = 1e-300
-"""Keeps a ratio of variances defined when all of them are zero."""
 
 
 @dataclass(frozen=True)
@@ -38,15 +36,15 @@ class Estimate:
         return f"{self.value:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
 
     def over(self, other: "Estimate") -> "Estimate":
-        """Divide by an independent estimate. The relative margins of error of the two add in quadrature."""
-        relative_margin = math.hypot(self._relative_margin(), other._relative_margin())
-        value = self.value / (other.value or np.nan)
-        if value == 0:
-            return Estimate(0, 0, 0)
-        return Estimate(value, value * (1 - relative_margin), value * (1 + relative_margin))
+        """Divide by an independent estimate, with an interval by the delta method."""
+        denominator = other.value or np.nan
+        value = self.value / denominator
+        margin = math.hypot(self._margin, value * other._margin) / abs(denominator)
+        return Estimate(value, value - margin, value + margin)
 
-    def _relative_margin(self) -> float:
-        return (self.high - self.low) / 2 / (self.value or np.nan)
+    @property
+    def _margin(self) -> float:
+        return (self.high - self.low) / 2
 
     def as_share(self) -> "Estimate":
         """Return the estimate with its interval clipped to the range from 0 to 1."""
@@ -66,7 +64,7 @@ class _Variance(NamedTuple):
 
 def around(value: float, error: float, freedom: float) -> Estimate:
     """Give ``value`` Student's t interval for the standard ``error`` and the degrees of ``freedom``."""
-    margin = stats.t.ppf(_UPPER_QUANTILE, freedom) * error if freedom > 0 else np.nan
+    margin = special.stdtrit(freedom, _UPPER_QUANTILE) * error if freedom > 0 else np.nan
     return Estimate(float(value), float(value - margin), float(value + margin))
 
 
@@ -132,34 +130,68 @@ def over_users_and_responses(
     if not counts.sum():
         return Estimate(np.nan), 1.0
     value = totals.sum() / counts.sum()
-    residuals = totals - value * counts
-    user_index = _dense_index(users)
-    user_count = user_index.max() + 1
+    influences = (totals - value * counts) / counts.sum()
+    return _from_influences(value, influences, Cells(counts, users, responses))
+
+
+class Cells(NamedTuple):
+    """The parts into which simulated readers are divided for an interval. Each array has an entry for each part."""
+
+    sizes: np.ndarray
+    users: np.ndarray  # the user or the group of users; parts that share one count as one draw
+    responses: np.ndarray  # the response model that the part's readers had
+
+
+def by_jackknife(values: np.ndarray, cells: Cells) -> Estimate:
+    """Return the interval of ``over_users_and_responses`` for any figure, even one that is no ratio of sums.
+
+    ``values`` [1 + cells] holds the figure for all readers, and then the same figure with each cell left out in turn.
+    """
+    is_used = cells.sizes > 0
+    cells = Cells(*(column[is_used] for column in cells))
+    left_out = values[1:][is_used]
+    shares = cells.sizes / cells.sizes.sum()
+    influences = (values[0] - left_out) * (1 - shares)  # for a mean, this is exactly the cell's influence
+    influences -= (
+        shares * influences.sum()
+    )  # a figure such as the Gini also changes with the number of readers
+    if not np.ptp(left_out):  # what is left would be rounding errors
+        influences[:] = 0
+    estimate, _ = _from_influences(values[0], influences, cells)
+    return estimate
+
+
+def _from_influences(value: float, influences: np.ndarray, cells: Cells) -> tuple[Estimate, float]:
+    """Return the interval and the p-value of a figure, given how much each cell moves it. Those sum to zero."""
+    user_influences = np.bincount(_dense_index(cells.users), influences)
+    user_count = len(user_influences)
     variances = []
     if user_count > 1:
-        user_residuals = np.bincount(user_index, residuals)
-        user_variance = (user_residuals**2).sum() / counts.sum() ** 2 * user_count / (user_count - 1)
+        user_variance = (user_influences**2).sum() * user_count / (user_count - 1)
         variances.append(_Variance(user_variance, user_count - 1))
-        response_variance = _response_variance(residuals, counts, responses)
+        response_variance = _response_variance(influences, cells)
         if response_variance is not None:
             variances.append(response_variance)
     return _t_test(value, variances, user_count)
 
 
-def _response_variance(residuals: np.ndarray, counts: np.ndarray, responses: np.ndarray) -> _Variance | None:
-    """Return the variance that the fit of the response models adds to a ratio, or None if it cannot be estimated.
+def _response_variance(influences: np.ndarray, cells: Cells) -> _Variance | None:
+    """Return the variance that the fit of the response models adds to a figure, or None if it cannot be estimated.
 
-    The means of the response models also differ because each has only a sample of episodes, so that part is subtracted.
+    The response models' figures also differ because each has only a sample of readers, so that part is subtracted.
     """
-    response_index = _dense_index(responses)
-    response_count = response_index.max() + 1
-    response_sizes = np.bincount(response_index, counts)
-    if response_count < 2 or not response_sizes.all():
+    response_index = _dense_index(cells.responses)
+    shares = cells.sizes / cells.sizes.sum()
+    response_shares = np.bincount(response_index, shares)
+    response_count = len(response_shares)
+    cell_count = len(shares)
+    if not (1 < response_count < cell_count and response_shares.all()):
         return None
-    means = np.bincount(response_index, residuals) / response_sizes
-    residuals_within = residuals - means[response_index] * counts
-    sampling_variances = np.bincount(response_index, residuals_within**2) / response_sizes**2
-    variance_between = max(0, means.var(ddof=1) - sampling_variances.mean())
+    deviations = np.bincount(response_index, influences) / response_shares  # of each response model's figure
+    residuals = influences - deviations[response_index] * shares
+    sampling_variances = np.bincount(response_index, residuals**2) / response_shares**2
+    sampling_variance = sampling_variances.mean() * cell_count / (cell_count - response_count)
+    variance_between = max(0, deviations.var(ddof=1) - sampling_variance)
     # The second term is the error from averaging over only a few response models.
     return _Variance(variance_between * (1 + 1 / response_count), response_count - 1)
 
@@ -176,7 +208,7 @@ def _t_test(value: float, variances: list[_Variance], user_count: int) -> tuple[
         return around(value, 0, user_count - 1), p_value
     degrees_of_freedom = variance**2 / sum(part.value**2 / part.degrees_of_freedom for part in variances)
     standard_error = variance**0.5
-    p_value = float(2 * stats.t.sf(abs(value) / standard_error, degrees_of_freedom))
+    p_value = float(2 * special.stdtr(degrees_of_freedom, -abs(value) / standard_error))
     return around(value, standard_error, degrees_of_freedom), p_value
 
 
@@ -213,50 +245,3 @@ def resamples(users: np.ndarray, rng: np.random.Generator, count: int = 100) -> 
     all_entries = np.arange(len(users))
     draws = rng.multinomial(user_count, np.full(user_count, 1 / user_count), count)
     return [all_entries, *(np.repeat(all_entries, times_drawn[user_index]) for times_drawn in draws)]
-
-
-def from_jackknife(values: np.ndarray, responses: np.ndarray) -> np.ndarray:
-    """Return figures with their intervals by a grouped jackknife, as [..., 3]: the value, the low end and the high end.
-
-    This does the job of ``over_users_and_responses`` for figures that are not ratios of sums. The readers are divided
-    into groups, and ``responses`` [groups] gives the response model of each. ``values`` [..., 1 + groups] holds a
-    figure for all readers, and then the same figure with each group left out in turn.
-    """
-    value = values[..., 0]
-    leave_one_out = values[..., 1:]
-    group_count = len(responses)
-    # These are the jackknife's pseudo-values minus their mean. The mask removes rounding errors from constant figures.
-    residuals = (group_count - 1) * (leave_one_out.mean(axis=-1, keepdims=True) - leave_one_out)
-    varies = np.ptp(leave_one_out, axis=-1, keepdims=True) != 0
-    residuals = residuals * varies
-
-    reader_degrees = max(group_count - 1, 1)
-    reader_variance = np.square(residuals).sum(axis=-1) / group_count / reader_degrees
-    response_count = len(np.unique(responses))
-    response_degrees = max(response_count - 1, 1)
-    if 1 < response_count < group_count:
-        response_variance = _jackknife_response_variance(residuals, responses)
-    else:
-        response_variance = 0 * value
-
-    # The degrees of freedom are Welch and Satterthwaite's.
-    variance = reader_variance + response_variance
-    denominator = reader_variance**2 / reader_degrees + response_variance**2 / response_degrees
-    degrees_of_freedom = (variance**2 + _TINY) / (denominator + _TINY)
-    standard_error = np.sqrt(variance)
-    margin = stats.t.ppf(_UPPER_QUANTILE, degrees_of_freedom) * standard_error if group_count > 1 else np.nan
-    return np.stack([value, value - margin, value + margin], axis=-1)
-
-
-def _jackknife_response_variance(residuals: np.ndarray, responses: np.ndarray) -> np.ndarray:
-    """Return what ``_response_variance`` does, by a one-way analysis of variance of ``residuals`` [..., groups]."""
-    membership = np.equal.outer(responses, np.unique(responses)).astype(float)
-    group_count, response_count = membership.shape
-    groups_per_response = membership.sum(axis=0)
-    means = residuals @ membership / groups_per_response
-    variance_within = np.square(residuals - means @ membership.T).sum(axis=-1) / (
-        group_count - response_count
-    )
-    sampling_variance = variance_within * np.mean(1 / groups_per_response)
-    variance_between = np.maximum(0, means.var(axis=-1, ddof=1) - sampling_variance)
-    return variance_between * (1 + 1 / response_count)

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from recbole_mindsim.features.batch import Tensors
-from recbole_mindsim.features.inputs import INPUTS, OF_CANDIDATE
+from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, INPUTS
 from recbole_mindsim.features.signals import CONTEXT, POPULARITY
-from recbole_mindsim.model.behaviour.response import ResponseNetwork
+from recbole_mindsim.model.layers.response_network import ResponseNetwork
 
 _WEIGHT_SCALE = 10
 """The weights are stored divided by this, so that Adam's small steps move these few numbers far enough."""
@@ -102,8 +102,8 @@ class ContextNetwork(nn.Module):
         inputs = batch.signals[..., self._columns]
         batch_size, candidate_count, _ = inputs.shape
         # The reader's inputs are the same for all candidates of an impression, so the first candidate's serve.
-        reader_inputs = inputs[:, 0, len(OF_CANDIDATE) :].asinh()
-        candidate_inputs = inputs[..., : len(OF_CANDIDATE)].asinh().flatten(0, 1)
+        reader_inputs = inputs[:, 0, len(CANDIDATE_INPUTS) :].asinh()
+        candidate_inputs = inputs[..., : len(CANDIDATE_INPUTS)].asinh().flatten(0, 1)
         candidate_rows = torch.arange(batch_size, device=inputs.device).repeat_interleave(candidate_count)
         logits = self.network(reader_inputs, candidate_inputs, candidate_rows)
         return logits.view(batch_size, candidate_count) * ~batch.labels_hidden[:, None]

@@ -17,6 +17,7 @@ from recbole_mindsim.core.resolve import known_model
 from recbole_mindsim.core.settings import MACHINE_SETTINGS
 from recbole_mindsim.core.storage import replace_file
 from recbole_mindsim.model.base import NewsRecommender
+from recbole_mindsim.model.layers.response_network import with_current_inputs
 from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.model.trainer.config import PlainConfig
 
@@ -56,7 +57,7 @@ def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         raise InputError(f"{path} cannot be read as a news model's saved_model_file: {error}") from error
     if metadata.get("format", FORMAT) > FORMAT:
         raise InputError(f"{path} is of format {metadata['format']}. Upgrade recbole-mindsim to read it.")
-    return migrations.weights(weights), metadata
+    return with_current_inputs(migrations.weights(weights)), metadata
 
 
 def as_recbole_checkpoint(path: Path) -> dict[str, Any]:

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from recbole_mindsim.core.arrays import aligned
 from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.threads import threads_for
-from recbole_mindsim.features.memory import aligned
 from recbole_mindsim.rl.feature_kernel import fill_scores
 from recbole_mindsim.rl.features import CANDIDATE_FEATURES, USER_FEATURES
 from recbole_mindsim.simulator.kernel.matmul import NARROW_PANEL, packed

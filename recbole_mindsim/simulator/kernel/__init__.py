@@ -1,4 +1,7 @@
-"""The compiled step. ``layout`` says what it works on, and ``step`` holds what Python calls.
+"""The compiled code that samples readers' responses. ``layout`` describes the arrays that it works on.
 
-Nothing here allocates: each function fills arrays that it is given. ``simulator.reference`` is the plain form.
+Nothing here allocates memory or checks an index: each function fills arrays that it is given, and trusts its caller.
+A function that takes ``row`` works on that one reader. One that takes ``first`` and ``last`` is called by Python,
+and works on that share of ``rows``, so that several threads can divide a batch. ``tests/reference.py`` does the same
+in plain Python.
 """

@@ -1,232 +1,202 @@
-"""One user's episode, whatever their user model: its start, the slate that an action shows, and what follows."""
+"""One step of an environment. It joins the readers' responses and their pools in one call, which saves time."""
 
 import numpy as np
-from numba import float32, int64
 
-from recbole_mindsim.core.jit import helper, subroutine
-from recbole_mindsim.core.maths import LENGTH, MOMENT, RESPONSE, USER, copy, derive, prefetch, uniform
-from recbole_mindsim.features.inputs import (
-    APPEAL,
-    HOUR_SINE,
-    LATEST_CLICKS,
-    LIKENESS,
-    ON_OFFER,
-    PLACE,
-    READ,
-    REMEMBERED,
-    SAME_TOPIC,
-    SCORE,
+from recbole_mindsim.core.jit import compiled, inlined, subroutine
+from recbole_mindsim.core.maths import copy, prefetch
+from recbole_mindsim.data.log import HOUR
+from recbole_mindsim.data.visits import VISIT_GAP
+from recbole_mindsim.features.inputs import LATEST_CLICKS
+from recbole_mindsim.features.traces import click_slot
+from recbole_mindsim.simulator.kernel import draws
+from recbole_mindsim.simulator.kernel.draws import uniform
+from recbole_mindsim.simulator.kernel.layout import TILE, EpisodeBatch
+from recbole_mindsim.simulator.kernel.mindsim import start_users
+from recbole_mindsim.simulator.kernel.pools import (
+    describe_candidates,
+    draw_pool,
+    draw_queue,
+    record_showings,
+    replace_article,
 )
-from recbole_mindsim.features.traces import (
-    begin,
-    candidate_inputs,
-    list_inputs,
-    reader_inputs,
-    showing_inputs,
-    take_in,
+from recbole_mindsim.simulator.kernel.readers import (
+    AFTER_CLICKS,
+    BEFORE_CLICKS,
+    after_clicks,
+    before_clicks,
+    click_with_transformer,
+    next_episode_key,
+    start_reader,
 )
-from recbole_mindsim.simulator.kernel.clock import move_clock, read_clicks, start_clock
-from recbole_mindsim.simulator.kernel.layout import CLICKED, Clock, State, Task, Work
-from recbole_mindsim.simulator.kernel.long_term import BOREDOM_WEIGHT, leaves
-from recbole_mindsim.simulator.kernel.pools import draw_queue, replace
-from recbole_mindsim.simulator.kernel.response import CLICKS, respond
+from recbole_mindsim.simulator.kernel.visits import draw_first_visit
 
-_STEPS = 100
-"""The keys of an episode's steps are numbered from here, past those of its own draws."""
+RESTART = 4
+"""This flag for ``step`` starts a new episode for each user whose episode is over."""
 
 
-@subroutine
-def start(task: Task, clock: Clock, state: State, work: Work, row: int) -> None:
-    own = state.records[row]
-    own.episode_key = key = derive(own.key, own.episodes)
-    own.episodes, own.step_key = own.episodes + 1, derive(key, _STEPS)
-    if not task.is_site:
-        own.user = int(uniform(key, USER) * (len(task.history_offsets) - 1))
-        own.response = int(uniform(key, RESPONSE) * task.responses.last.shape[1])
-    own.length = np.searchsorted(task.length_shares, uniform(key, LENGTH))
-    own.slates, own.without_click, own.is_over = 0, 0, False
-    history = task.history_values[task.history_offsets[own.user] : task.history_offsets[own.user + 1]]
-    _latest(history, state.history[row])
-    begin(task.facts, state.traces, row, history)
-    state.slate[row, :], state.clicks[row, :], state.boredom[row, :], state.showings[row, :] = 0, 0, 0, 0
-    if task.has_clock:
-        own.moment = 0
-        start_clock(clock, own)
-    else:
-        own.moment = int(uniform(key, MOMENT) * len(task.news))
-        own.now = task.times[own.moment]
-        draw_queue(task, state, work, row)
+@compiled
+def step(
+    batch: EpisodeBatch, rows: np.ndarray, actions: np.ndarray, phases: int, first: int, last: int
+) -> int:
+    """Show the users ``rows[first:last]`` the slates of ``actions`` [rows, slate], which are indices into their pools.
+
+    ``phases`` holds the flags ``BEFORE_CLICKS`` and ``AFTER_CLICKS`` for those whose episode is running, and
+    ``RESTART`` for the others. Return the most tokens that MINDSim's encoder now holds for one of these users.
+    """
+    transformer = batch.transformer
+    scratch = batch.reader_scratch
+    has_transformer = len(transformer.queries) > 0
+    most_tokens = 0
+    for tile_start in range(first, last, TILE):
+        tile = range(tile_start, min(tile_start + TILE, last))
+        if phases & BEFORE_CLICKS:
+            running_count = 0
+            for index in tile:
+                row = rows[index]
+                if index + 1 < last:
+                    _prefetch_slate(batch, rows[index + 1], actions[index + 1])
+                batch.records[row].stepped = not batch.records[row].is_over
+                if batch.records[row].stepped:
+                    _offer_slate(batch, row, actions[index])
+                    before_clicks(batch.reader_tables, batch.readers, transformer, scratch, row)
+                    scratch.rows[running_count] = row
+                    running_count += 1
+            if has_transformer:
+                click_with_transformer(
+                    batch.reader_tables, batch.readers, transformer, scratch, running_count
+                )
+
+        started_count = 0
+        for index in tile:
+            row = rows[index]
+            reader = batch.readers.records[row]
+            if phases & AFTER_CLICKS and batch.records[row].stepped:
+                _finish_step(batch, row, actions[index])
+            elif phases & RESTART and batch.records[row].is_over:
+                _start_episode(batch, row)
+                if has_transformer:
+                    vector = batch.reader_tables.user_vectors[reader.user]
+                    copy(vector, scratch.transformer.tokens[started_count], len(vector))
+                    scratch.rows[started_count] = row
+                    started_count += 1
+            else:
+                continue
+            if batch.pool_tables.follows_clock:
+                draw_pool(
+                    batch.pool_tables, batch.pools, batch.pool_scratch, row, reader.now, reader.step_key
+                )
+            if has_transformer:
+                most_tokens = max(most_tokens, transformer.token_counts[row])
+        if has_transformer:
+            start_users(transformer, scratch.transformer, scratch.rows, started_count)
+    return most_tokens
 
 
-@helper
-def _latest(history: np.ndarray, target: np.ndarray) -> None:
-    count = min(len(history), len(target))
-    for index in range(len(target)):
-        target[index] = history[len(history) - count + index] if index < count else 0
+@inlined
+def _prefetch_slate(batch: EpisodeBatch, row: int, action: np.ndarray) -> None:
+    """Ask early for the memory that a user's slate will need, since a step spends much of its time waiting for it."""
+    tables = batch.reader_tables
+    traces = batch.readers.traces
+    moment = batch.pools.records[row].moment
+    for index in action:
+        article = batch.pools.articles[row, index]
+        prefetch(tables.articles.vectors[article])
+        prefetch(tables.articles.traits[article])
+        prefetch(tables.traffic[moment, batch.pools.columns[row, index]])
+    for clicks_back in range(min(traces.click_counts[row], LATEST_CLICKS)):
+        prefetch(tables.articles.vectors[traces.clicked_articles[row, click_slot(traces, row, clicks_back)]])
+    prefetch(traces.sums[row])
 
 
-@helper
-def fetch_ahead(task: Task, state: State, row: int, action: np.ndarray) -> None:
-    """A step would spend much of its time waiting for memory, so the next user's is asked for early."""
-    moment, reads = state.records[row].moment, state.traces.reads[row]
-    for place in action:
-        news = state.pool[row, place]
-        prefetch(task.facts.vectors[news])
-        prefetch(task.facts.traits[news])
-        prefetch(task.signals[moment, state.columns[row, place]])
-    for back in range(min(reads, LATEST_CLICKS)):
-        prefetch(task.facts.vectors[state.traces.read[row, (reads - 1 - back) % REMEMBERED]])
-    prefetch(state.traces.sums[row])
-
-
-@helper
-def fill_slate(state: State, row: int, action: np.ndarray) -> None:
-    """A repeated index leaves its later places empty."""
-    slate, pool = state.slate[row], state.pool[row]
-    for place in range(len(slate)):
-        is_first = True
-        for earlier in range(place):
-            is_first &= action[earlier] != action[place]
-        slate[place] = pool[action[place]] * is_first
-        state.turns[row, place] = 0
-        state.chances[row, place] = 0
-
-
-@subroutine
-def show(task: Task, state: State, work: Work, row: int, action: np.ndarray) -> None:
-    """From the user's slate and its scores, its inputs and offsets."""
-    own, slate, inputs, reader = state.records[row], state.slate[row], state.inputs[row], state.reader[row]
-    _own_inputs(task, state, work, row, action, slate, state.scores[row], inputs, reader)
-    (missing, likeness, same_topic), real = task.whole_list, 0
-    for place in range(len(slate)):
-        inputs[place, PLACE] = task.places[place]
-        missing, real = missing - (slate[place] > 0), place if slate[place] else real
-    list_inputs(
-        task.facts, slate, slate, (max(missing, 0.0), likeness, same_topic), inputs, reader, work.floats
+@inlined
+def _offer_slate(batch: EpisodeBatch, row: int, action: np.ndarray) -> None:
+    """Make the pool's articles at ``action`` the reader's candidates. A repeated index leaves its position empty."""
+    candidates = batch.readers.candidates[row]
+    describe_candidates(
+        batch.pool_tables, batch.pools, row, batch.readers.records[row].now, action, candidates
     )
-    for place in range(len(slate)):
-        if not slate[place]:  # so that an empty place is not unfamiliar
-            copy(inputs[real], inputs[place], inputs.shape[1])
-    own.is_unfamiliar = respond(task.responses, work, CLICKS, own.response, reader, inputs)
-    _offsets(task, state, work, row, action, state.offsets[row])
-    for place in range(len(slate)):
-        state.offsets[row, place] += task.position_bias[place]
+    for position in range(len(action)):
+        is_repeat = False
+        for earlier in range(position):
+            is_repeat |= action[earlier] == action[position]
+        if is_repeat:
+            candidates[position].article = 0
 
 
-@helper
-def offsets_alone(
-    task: Task,
-    state: State,
-    work: Work,
-    row: int,
-    places: np.ndarray,
-    scores: np.ndarray,
-    offsets: np.ndarray,
-) -> None:
-    """For each news of the user's pool, as if it stood at the usual place of a usual slate."""
-    inputs, reader, usual = work.inputs[0], work.reader[0, 0], task.responses.usual
-    _own_inputs(task, state, work, row, places, state.pool[row], scores, inputs, reader)
-    for column in (PLACE, LIKENESS, SAME_TOPIC):
-        inputs[:, column] = usual[column]
-    copy(usual[inputs.shape[1] :], reader, ON_OFFER)
-    respond(task.responses, work, CLICKS, state.records[row].response, reader, inputs)
-    _offsets(task, state, work, row, places, offsets)
+@inlined
+def _finish_step(batch: EpisodeBatch, row: int, action: np.ndarray) -> None:
+    """Go on from the user's clicks: their reading, their pool, the time, the reward, and the end of the episode."""
+    rules = batch.rules
+    record = batch.records[row]
+    readers = batch.readers
+    reader = readers.records[row]
+    pool_tables = batch.pool_tables
+    after_clicks(batch.reader_tables, readers, batch.reader_scratch, row)
+    record_showings(
+        pool_tables, batch.pools, row, reader.time, action, readers.slate[row], readers.clicks[row]
+    )
+    if not pool_tables.follows_clock:
+        reader.now += rules.slate_seconds
+        pool_size = batch.pools.articles.shape[1]
+        # The indices of the pool expire in turn.
+        for number in range((reader.slates - 1) * pool_tables.expiring, reader.slates * pool_tables.expiring):
+            replace_article(pool_tables, batch.pools, row, number % pool_size, False)
+    elif not len(batch.reader_tables.visits.habits.visit_rate):
+        # Without habits, the slates are spread evenly over the period.
+        reader.now += (rules.last_time - rules.first_time) / record.length
+        reader.visit_ended = reader.now - reader.time >= VISIT_GAP
+
+    is_at_end = reader.now >= reader.end if rules.seconds else reader.slates >= record.length
+    record.reward = reader.seconds if rules.rewards_seconds else reader.click_count
+    record.terminated = reader.has_left
+    record.truncated = is_at_end and not reader.has_left
+    record.is_over = is_at_end or reader.has_left
 
 
-@helper
-def _own_inputs(
-    task: Task,
-    state: State,
-    work: Work,
-    row: int,
-    places: np.ndarray,
-    news: np.ndarray,
-    scores: np.ndarray,
-    inputs: np.ndarray,
-    reader: np.ndarray,
-) -> None:
-    """For the ``news`` at ``places`` of the user's pool: all inputs but the place and the list's."""
-    own = state.records[row]
-    for index in range(len(places)):
-        place, signals = places[index], task.signals[own.moment, state.columns[row, places[index]]]
-        inputs[index, SCORE] = scores[index]
-        copy(signals, inputs[index, APPEAL:], len(signals))
-        ago = own.now - task.first_time - state.shown_at[row, _slot(task, state, row, place)]
-        showing_inputs(state.shown[row, place], ago, inputs[index])
-    candidate_inputs(task.facts, state.traces, row, own.now, news, inputs, work.floats)
-    if task.is_site and own.now >= task.first_time + task.lap:  # the news has come round as new items
-        for index in range(len(places)):
-            inputs[index, READ] = state.shown[row, places[index]] == CLICKED
-    reader_inputs(task.facts, state.traces, row, own.now, reader)
-    copy(task.on_offer[own.moment], reader[ON_OFFER:], HOUR_SINE - ON_OFFER)
+@subroutine
+def _start_episode(batch: EpisodeBatch, row: int) -> None:
+    """Draw a user, a replication, a length and a starting time for ``row``. The step that does so earns nothing."""
+    tables = batch.reader_tables
+    record = batch.records[row]
+    reader = batch.readers.records[row]
+    key = next_episode_key(batch.readers, row)
+    reader.user = int(uniform(key, draws.USER) * (len(tables.history_offsets) - 1))
+    reader.replication = int(uniform(key, draws.REPLICATION) * len(tables.replications.response))
+    start_reader(tables, batch.readers, row)
+    record.length = np.searchsorted(batch.rules.cumulative_length_shares, uniform(key, draws.EPISODE_LENGTH))
+    record.is_over = False
+    record.stepped = False
+    record.terminated = False
+    record.truncated = False
+    record.reward = 0
 
-
-@helper
-def _slot(task: Task, state: State, row: int, place: int) -> int:
-    column = state.columns[row, place]
-    return int64(task.slots[state.records[row].moment, column] if task.has_clock else column)
-
-
-@helper
-def _offsets(task: Task, state: State, work: Work, row: int, places: np.ndarray, offsets: np.ndarray) -> None:
-    """All of each news's logit but the user's taste, once they have responded."""
-    popularity = task.popularity[state.records[row].moment]
-    for index in range(len(places)):
-        place = places[index]
-        offsets[index] = (
-            popularity[state.columns[row, place]] - task.repeat_penalties[state.shown[row, place]]
-        )
-        offsets[index] += work.added[index]
-        if task.tolerated:
-            offsets[index] -= (
-                float32(BOREDOM_WEIGHT) * state.boredom[row, task.facts.topics[state.pool[row, place]]]
-            )
-
-
-@helper
-def move_on(task: Task, clock: Clock, state: State, work: Work, row: int, action: np.ndarray) -> None:
-    """After the clicks ``state.turns``: the reward, the turnover or the clock, and whether the episode is over."""
-    own, slate, turns, clicks = state.records[row], state.slate[row], state.turns[row], 0
-    read = work.keys[1, : len(slate)]
-    for place in range(len(slate)):
-        state.clicks[row, place] = turns[place] > 0
-        read[place], clicks = slate[place] * (turns[place] > 0), clicks + (turns[place] > 0)
-        slot = _slot(task, state, row, action[place])
-        if slate[place]:
-            state.shown_at[row, slot] = own.now - task.first_time
-        if slate[place] and task.has_clock:
-            before = state.showings[row, slot]
-            state.showings[row, slot] = (
-                CLICKED if turns[place] or before == CLICKED else min(before + 1, CLICKED - 1)
-            )
-        elif slate[place]:
-            state.shown[row, action[place]] += 1
-            if turns[place]:
-                replace(task, state, row, action[place], True)
-    own.terminated = task.tolerated > 0 and leaves(task, state, work, row, clicks)
-    reading = read_clicks(task, clock, state, work, row, read, clicks)
-    take_in(task.facts, state.traces, row, own.now, read, reading, clicks > 0 or task.has_empty_slates)
-    own.time = own.now
-    if task.has_clock:
-        move_clock(task, clock, state, work, row, clicks)
+    pool = batch.pools.records[row]
+    batch.pools.showings[row, :] = 0
+    reader.end = np.inf
+    if batch.pool_tables.follows_clock:
+        pool.moment = 0
+        _start_clock(batch, row)
     else:
-        own.now += task.slate_seconds
-        for number in range(own.slates * task.expiring, (own.slates + 1) * task.expiring):
-            replace(task, state, row, number % state.pool.shape[1], False)
-    own.slates += 1
-    own.step_key = derive(own.episode_key, _STEPS + own.slates)
-    if task.has_clock:
-        is_over = own.now >= own.end or (not clock.seconds and own.slates >= own.length)
-    else:
-        is_over = own.slates >= own.length
-    own.reward = own.seconds if task.rewards_seconds else clicks
-    own.truncated, own.is_over, own.stepped = is_over and not own.terminated, is_over or own.terminated, True
+        pool.moment = int(uniform(key, draws.MOMENT) * len(batch.rules.moment_times))
+        reader.now = batch.rules.moment_times[pool.moment]
+        draw_queue(batch.pool_tables, batch.pools, batch.pool_scratch, row, key)
 
 
-@helper
-def rest(state: State, row: int) -> None:
-    """A step that only starts the user again earns nothing."""
-    own = state.records[row]
-    own.stepped = own.terminated = own.truncated = own.visit_ended = own.is_unfamiliar = False
-    own.reward = own.seconds = own.time = 0
-    state.chances[row, :] = 0
+@inlined
+def _start_clock(batch: EpisodeBatch, row: int) -> None:
+    """Draw the time of the user's first slate and, for an episode that lasts some days, set its end."""
+    rules = batch.rules
+    visits = batch.reader_tables.visits
+    reader = batch.readers.records[row]
+    length = batch.records[row].length
+    period_seconds = rules.last_time - rules.first_time
+    draw = uniform(reader.episode_key, draws.EPISODE_START)
+    if not len(visits.habits.visit_rate):
+        reader.now = rules.first_time + draw * period_seconds / length
+        return
+    # An episode of so many slates begins early enough to have a visit for each, if the period allows it.
+    needed_seconds = rules.seconds or HOUR * length / visits.habits.visit_rate[reader.user]
+    start = rules.first_time + draw * max(0, period_seconds - needed_seconds)
+    if rules.seconds:
+        reader.end = start + rules.seconds
+    reader.now = draw_first_visit(visits, reader, start, reader.end if rules.seconds else rules.last_time)

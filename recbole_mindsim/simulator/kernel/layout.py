@@ -1,188 +1,311 @@
-"""What the compiled step works on. Floats are float32 unless they are times, and news is int32."""
+"""The arrays that the compiled code works on.
+
+*Tables* are the same for all readers and never change. *State* has a row for each reader. *Scratch* buffers belong to
+one thread. Floats are float32 unless they are times, and articles are int32 numbers, where 0 is an empty position.
+
+A *moment* is one of the times for which a simulator stores the articles that its log was showing, with their traffic.
+An article's *column* is its index among those of a moment.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from recbole_mindsim.features.traces import NewsFacts, Traces
+from recbole_mindsim.features.trace_inputs import ListScratch, RestOfList
+from recbole_mindsim.features.traces import ArticleFacts, Traces
+from recbole_mindsim.simulator.reader.replications import Replications
 
-CLICKED = 255
-"""In place of a news's number of showings."""
 TILE = 192
-"""Users go through the networks this many at a time, so that their tokens stay in the processor's cache."""
+"""Readers go through the networks this many at a time, so that their tokens stay in the processor's cache."""
+CLICKED = 255
+"""This stands in place of an article's number of showings once the reader has clicked it."""
+BY_MEMORY = -1
+"""As ``CANDIDATE["is_read"]``, this leaves it to the reader's traces whether they have read the article."""
 
-USER_RECORD = np.dtype(
+CANDIDATE = np.dtype(
     [
-        ("key", np.uint64),  # of their draws: from the seed and their row
-        ("episode_key", np.uint64),
-        ("step_key", np.uint64),
-        *((name, np.int64) for name in ("episodes", "user", "length", "moment", "slates")),
-        ("drawn", np.int64),  # how many news have left their queue, which is a ring
-        ("queued", np.int64),  # and how many have joined it
-        ("response", np.int64),  # which of the fitted ones is theirs
-        ("tokens", np.int64),  # in the encoder's cache
-        ("without_click", np.int64),  # slates in a row
-        ("place", np.int64),  # in the visit
-        ("now", np.float64),  # the time of their next slate
-        ("end", np.float64),
-        ("is_over", np.bool_),  # so that the next step starts them again
-        # What the last step did
-        ("stepped", np.bool_),
-        *((name, np.bool_) for name in ("terminated", "truncated", "visit_ended", "is_unfamiliar")),
-        *((name, np.float64) for name in ("reward", "seconds", "time")),
+        ("article", np.int32),
+        ("moment", np.int32),
+        ("column", np.int32),
+        ("times_shown", np.int32),  # to this reader
+        ("seconds_since_shown", np.float64),
+        ("is_read", np.int8),  # 1, 0 or BY_MEMORY
     ],
     align=True,
 )
-
-
-class State(NamedTuple):
-    """Every array has a row for each user."""
-
-    records: np.ndarray
-    # The observation
-    pool: np.ndarray
-    shown: np.ndarray
-    slate: np.ndarray
-    clicks: np.ndarray
-    history: np.ndarray
-    columns: np.ndarray  # [pool]: where each news stands among its moment's
-    queue: np.ndarray  # without a clock: the columns of the pool, then of its replacements
-    showings: (
-        np.ndarray
-    )  # of each news of the period, or CLICKED; without a clock, of the columns that expired
-    shown_at: np.ndarray  # like ``showings``: the latest, from ``Task.first_time`` on
-    traces: Traces
-    boredom: np.ndarray  # [topics]
-    # The slate of this step
-    scores: np.ndarray  # from the user model
-    inputs: np.ndarray  # [slate, OF_CANDIDATE]
-    reader: np.ndarray  # [OF_READER]
-    offsets: np.ndarray  # all of a news's logit but the user's taste
-    turns: np.ndarray  # 1 for the first click, 2 for the second, and 0 for no click
-    chances: np.ndarray  # of being the first click
-    seconds: np.ndarray  # of reading, where it was clicked
-
-
-class Responses(NamedTuple):
-    """A ``Response``. The layers are [outcomes, responses, packed], and take inputs that are not scaled."""
-
-    is_zero: np.ndarray  # [outcomes]
-    bounds: np.ndarray  # [outcomes, 2, INPUTS]
-    usual: np.ndarray  # [INPUTS]
-    is_watched: np.ndarray  # [INPUTS]: whether a slate is unfamiliar once that leaves its bounds
-    of_reader: np.ndarray
-    of_candidate: np.ndarray
-    second: np.ndarray
-    last: np.ndarray
-    levels: np.ndarray
-
-
-class Task(NamedTuple):
-    """What is the same for all users of an environment."""
-
-    # Who comes, and for how many slates
-    is_site: bool  # then the records say who each user is, and which response they have
-    history_values: np.ndarray
-    history_offsets: np.ndarray
-    length_shares: np.ndarray  # cumulative, by number of slates
-    # The news
-    facts: NewsFacts
-    lengths: np.ndarray  # [news, 2], of reading
-    times: np.ndarray  # [moments]
-    news: np.ndarray  # [moments, news]
-    popularity: np.ndarray  # [moments, news]
-    signals: np.ndarray  # [moments, news, STORED_SIGNALS]
-    on_offer: np.ndarray  # [moments, STORED_SIGNALS]: their mean over what was being shown
-    waits: np.ndarray  # [moments, some of the news]: one over its weight in the draw of a pool
-    # Pools without a clock
-    supply: np.ndarray  # [moments]: how many news an episode can draw
-    expiring: int
-    slate_seconds: float
-    # Pools with one
-    has_clock: bool
-    slots: np.ndarray  # [moments, news]: the column of ``State.showings``
-    moment_ends: np.ndarray
-    published: np.ndarray  # [news]: on a site, no news is offered before this time
-    first_time: float
-    lap: float  # the seconds after which the days of news come round again
-    shares: np.ndarray  # like ``waits``: the cumulative weights, out of 2 to the power of 32
-    guide: np.ndarray  # [moments, steps]: the first column that each equal step of those reaches into
-    # Logits
-    position_bias: np.ndarray
-    repeat_penalties: np.ndarray  # by number of showings
-    responses: Responses
-    places: np.ndarray  # the input for each place of a slate
-    whole_list: tuple[float, float, float]  # ``Response.rest_of_list`` for an empty slate
-    has_empty_slates: bool
-    tolerated: int  # how many news of a topic do not bore, or 0 without the assumed long-term effects
-    rewards_seconds: bool
-
-
-class Clock(NamedTuple):
-    """``VisitModel`` and ``ReadingModel`` as tables. Without ``traits``, slates are spread evenly over the span."""
-
-    first: float
-    last: float
-    seconds: float  # of an episode, or 0 if its length is in slates
-    traits: (
-        np.ndarray
-    )  # [users who can arrive, 5]: levels of staying and returning, pace, spread, visits an hour
-    noise: np.ndarray  # quantiles, or none in a log without seconds
-    mean: float
-    cap: float
-    browsing: np.ndarray  # quantiles
-    by_place: np.ndarray  # from place 1
-    by_hours_away: np.ndarray  # from hour 0
-    by_hour_of_day: np.ndarray
-    no_click_leaving: float  # or 0 where it is learned
-    reaches_click: float
+"""Whoever offers an article to a reader describes it with such a record."""
 
 
 class Network(NamedTuple):
-    """A ``CausalTransformer``. Each array but the first has an entry for each layer, and an absent one has none."""
+    """A ``CausalTransformer``. Each of its weights has an entry for each layer, and an absent network has no layers.
 
-    positions: np.ndarray
+    The linear layers are in the form that ``matmul.packed`` gives.
+    """
+
+    positions: np.ndarray  # [positions, size]
     query: np.ndarray
     key_value: np.ndarray
     merge: np.ndarray
     widen: np.ndarray
     narrow: np.ndarray
-    norms: np.ndarray  # [layers, 4, size]: the weight and the bias of each of two
+    attention_norm: np.ndarray  # [layers, 2, size]: the weight and the bias
+    output_norm: np.ndarray
     heads: int
-    cache: (
-        np.ndarray
-    )  # [position, user, layer, keys then values]: a position that nobody reaches takes no memory
+    cache: np.ndarray
+    """The keys and values [positions, users, layers, 2 * size]. A position that nobody reaches takes no memory."""
 
 
-class Minds(NamedTuple):
-    """MINDSim's second stage under the choice model, and its state for each user."""
+class TransformerState(NamedTuple):
+    """MINDSim's two networks, and their state for each user. For any other user model it has no users."""
 
     encoder: Network
     decoder: Network
-    user_vectors: np.ndarray  # of all who can arrive
-    user_weight: float
-    scale: float  # of the queries
+    user_weight: float  # the user vector counts as this many clicks in the user's interest
+    query_scale: float
+    token_counts: np.ndarray  # [users]: the user vector and the clicks that the encoder has read
+    encoder_sums: np.ndarray  # [users, size]: the weighted sum of the encoder's outputs
+    queries: np.ndarray  # [users, size]: an article's score is its vector's dot product with this
+
+
+class TransformerScratch(NamedTuple):
+    """Scratch buffers for one thread's tile of users. The outputs of products are padded to whole panels."""
+
+    tokens: np.ndarray  # [TILE, size]: a network's inputs, and afterwards its outputs
+    positions: np.ndarray  # [TILE]: where each token stands in its user's sequence
+    attended: np.ndarray  # [TILE, size]
+    narrow: np.ndarray  # [TILE, size]
+    wide: np.ndarray  # [TILE, 4 * size]
+    attention_weights: np.ndarray  # [positions]
+
+
+class ResponseTables(NamedTuple):
+    """A ``Response``. The layers are [outcomes, members, packed], and take inputs that are not standardised."""
+
+    groups: int  # the flags of the groups of inputs that some network uses
+    is_zero: np.ndarray  # [outcomes]
+    low: np.ndarray  # [outcomes, INPUTS]: the range of each input in the log
+    high: np.ndarray
+    means: np.ndarray  # [INPUTS]: the inputs' means in the log's clicks
+    is_policy_input: np.ndarray  # [INPUTS]: whether a policy can change it, and so make a slate unfamiliar
+    reader_layer: np.ndarray  # the first layer's part for the reader's inputs, with its bias
+    candidate_layer: np.ndarray
+    second_layer: np.ndarray
+    output_weights: np.ndarray
+    output_levels: np.ndarray
+
+
+class ChoiceTables(NamedTuple):
+    """A ``ChoiceModel`` for slates of one size."""
+
     sharpness: float
     elasticity: float
-    stop_by_state: np.ndarray
-    stop_by_progress: np.ndarray  # [the slate's size, clicks so far]
-    most_clicks: int
-    totals: np.ndarray  # [users, size]: of the encoder's outputs
-    queries: np.ndarray  # [users, size]
+    stop_by_state: np.ndarray  # [state size]
+    stop_by_progress: np.ndarray  # [articles on the slate, clicks so far]
+    repeat_penalties: np.ndarray  # by the number of earlier showings
+    position_bias: np.ndarray  # [slate]: what the option of that name adds to each logit
+    position_inputs: np.ndarray  # [slate]: each position's input of the response networks
+    max_clicks: int
 
 
-class Work(NamedTuple):
-    """One thread's room."""
+class HabitTables(NamedTuple):
+    """Each array has an entry for each user who can arrive. All are empty where readers do not live through visits."""
 
-    floats: np.ndarray  # [4, as many as the longest list that is worked on]
-    keys: np.ndarray  # [3, news of a moment]
-    rows: np.ndarray  # [3, TILE]
-    tokens: np.ndarray  # [TILE, size]
-    first: np.ndarray  # three results of products, [TILE, padded outputs]
-    second: np.ndarray
-    wide: np.ndarray
-    inputs: np.ndarray  # [2, pool, OF_CANDIDATE]: of a whole pool, and within their bounds
-    reader: np.ndarray  # [2, 1, OF_READER], likewise
-    hidden: np.ndarray  # [3, pool, units]
-    added: np.ndarray  # [pool]: a response network's outputs
-    products: np.ndarray  # its first entry counts the multiplications of all products so far
+    stay_level: np.ndarray  # added to the log-odds of staying
+    return_level: np.ndarray  # added to the log of the hazard of returning
+    pace: np.ndarray  # added to the log of each reading time
+    spread: np.ndarray  # a factor on the noise of reading times
+    visit_rate: np.ndarray  # visits an hour in the long run
+
+
+class VisitTables(NamedTuple):
+    """A ``VisitModel`` and a ``ReadingModel``."""
+
+    habits: HabitTables
+    reading_lengths: np.ndarray  # [articles, 2]: each one's length by its text, and by other readers' times
+    reading_noise: np.ndarray  # its quantiles, or none where reading is not timed
+    reading_mean: float
+    max_reading_seconds: float
+    browsing_seconds: np.ndarray  # quantiles
+    stay_logits: np.ndarray  # after a visit's first slate, its second, and so on
+    hazard_by_hours_away: np.ndarray  # from hour 0; the last entry holds for all later hours
+    hazard_by_hour_of_day: np.ndarray  # a factor with a mean of 1
+    no_click_leaving: float  # the probability of leaving after a slate without a click; 0 if it is learned
+    logged_share: float
+    """The probability that a reader who wants a slate goes on to one that the log would record. It is 1 if the log
+    has slates without a click. Otherwise the log's rates of staying and returning are divided by it."""
+
+
+class ReaderTables(NamedTuple):
+    """All that decides how readers respond."""
+
+    articles: ArticleFacts
+    history_values: np.ndarray  # the histories of all users who can arrive, as in ``Ragged``
+    history_offsets: np.ndarray
+    user_vectors: np.ndarray  # of those users
+    appeal: np.ndarray  # [moments, columns]: what the log's traffic adds to an article's logit
+    traffic: np.ndarray  # [moments, columns, STORED_SIGNALS]
+    mean_traffic: np.ndarray  # [moments, STORED_SIGNALS]: the mean over what was being shown
+    logged_list: RestOfList  # the typical logged list, for a part of which each slate stands
+    has_empty_slates: bool  # whether the log has slates without a click
+    topic_limit: int  # how many articles of one topic do not bore, or 0 without the assumed long-term effects
+    replications: Replications
+    choice: ChoiceTables
+    responses: ResponseTables
+    visits: VisitTables
+
+
+READER_RECORD = np.dtype(
+    [
+        ("key", np.uint64),  # the root of the reader's random draws, from the seed and their row
+        ("episode_key", np.uint64),
+        ("step_key", np.uint64),
+        ("episodes", np.int64),  # how often this row has been started
+        ("user", np.int64),  # which of the users who can arrive this is
+        ("replication", np.int64),  # their row in ``ReaderTables.replications``
+        ("slates", np.int64),
+        ("slates_in_visit", np.int64),
+        ("slates_without_click", np.int64),  # in a row
+        ("now", np.float64),  # the time of their next slate
+        ("end", np.float64),  # no visit is looked for after this time, which may be infinite
+        # The rest describe the response to the last slate.
+        ("time", np.float64),
+        ("seconds", np.float64),
+        ("click_count", np.int64),
+        ("visit_ended", np.bool_),
+        ("has_left", np.bool_),  # for good, which is one of the assumed long-term effects
+        ("is_unfamiliar", np.bool_),  # whether some input lay outside the log's range
+    ],
+    align=True,
+)
+
+
+class ReaderState(NamedTuple):
+    """The state of a batch of readers."""
+
+    records: np.ndarray  # of READER_RECORD
+    history: np.ndarray  # [readers, history_length]: the latest articles of each history, for observations
+    traces: Traces
+    boredom: np.ndarray  # [readers, topics]
+    # The rest are [readers, slate] unless noted, and concern the present slate or else the last one.
+    candidates: np.ndarray  # of CANDIDATE
+    slate: np.ndarray  # the articles alone
+    scores: np.ndarray  # from the user model
+    inputs: np.ndarray  # [readers, slate, CANDIDATE_INPUTS]
+    reader_inputs: np.ndarray  # [readers, READER_INPUTS]
+    offsets: np.ndarray  # all of each logit but the part from the score
+    click_order: np.ndarray  # 1 for the first click, 2 for the second, and 0 for no click
+    clicks: np.ndarray  # 1 or 0
+    first_click_probabilities: np.ndarray
+    seconds: np.ndarray  # of reading; it is meaningful only where there was a click
+
+
+class ReaderScratch(NamedTuple):
+    """Scratch buffers for one thread. Those by candidate have room for a whole pool."""
+
+    rows: np.ndarray  # [TILE]: the readers of the tile that is being worked on
+    choosing_rows: np.ndarray  # [TILE]: those of them who have not stopped clicking yet
+    articles: np.ndarray  # [candidates]
+    logits: np.ndarray  # [candidates]
+    lists: ListScratch
+    inputs: np.ndarray  # [candidates, CANDIDATE_INPUTS]
+    reader_inputs: np.ndarray  # [READER_INPUTS]
+    clipped_inputs: np.ndarray  # [candidates, CANDIDATE_INPUTS]
+    clipped_reader_inputs: np.ndarray  # [1, READER_INPUTS]
+    reader_hidden: np.ndarray  # [1, units]
+    first_hidden: np.ndarray  # [candidates, units]
+    second_hidden: np.ndarray
+    outputs: np.ndarray  # [candidates]: of a response network
+    transformer: TransformerScratch
+
+
+class PoolTables(NamedTuple):
+    """What pools are drawn from. A pool either follows the clock, or is renewed from a queue that is drawn once."""
+
+    articles: np.ndarray  # [moments, columns], the most shown first
+    mean_waits: np.ndarray  # [moments, the first columns]: one over each article's weight in a draw
+    start: float  # the time from which ``PoolState.shown_at`` counts
+    follows_clock: bool
+    # These are for pools with a queue.
+    queue_lengths: np.ndarray  # [moments]
+    expiring: int  # how many articles are replaced after each slate
+    # These are for pools that follow the clock.
+    slots: np.ndarray  # [moments, columns]: each article's index among all of the period
+    moment_ends: np.ndarray  # the times at which the next moment becomes the nearest
+    lap_seconds: float  # after this long the period's articles come round again
+    published: np.ndarray  # [articles]: none is offered earlier; it is empty where that is not enforced
+    cumulative_weights: np.ndarray  # like ``mean_waits``, out of 2 to the power of 32
+    guide: np.ndarray  # [moments, steps]: the first column that each equal step of those weights reaches
+
+
+POOL_RECORD = np.dtype(
+    [
+        ("moment", np.int64),
+        ("taken", np.int64),  # how many articles have left the queue, which is a ring
+        ("queued", np.int64),  # how many have joined it
+    ],
+    align=True,
+)
+
+
+class PoolState(NamedTuple):
+    """The pool of each reader, and what they have been shown."""
+
+    records: np.ndarray  # of POOL_RECORD
+    articles: np.ndarray  # [readers, pool]
+    times_shown: np.ndarray  # [readers, pool]
+    columns: np.ndarray  # [readers, pool]
+    queue: np.ndarray  # the columns of the first pool, and then of its replacements
+    showings: np.ndarray
+    """By slot, how often each article was shown, or CLICKED. With a queue it is by column, for those that expired."""
+    shown_at: np.ndarray  # like ``showings``: the seconds from ``PoolTables.start`` to the latest showing
+
+
+class PoolScratch(NamedTuple):
+    """Scratch buffers for one thread. Each has room for all columns of a moment."""
+
+    waits: np.ndarray  # waiting times as integers, with the column in the lowest bits
+    half_sorted: np.ndarray
+    digit_starts: np.ndarray
+    draws: np.ndarray
+    chosen: np.ndarray  # the columns that are in the new pool so far
+    is_chosen: np.ndarray  # by column
+
+
+EPISODE_RECORD = np.dtype(
+    [
+        ("length", np.int64),  # in slates, unless the episode lasts for some days
+        ("is_over", np.bool_),  # so that the next step starts another
+        # The rest describe the last step.
+        ("stepped", np.bool_),  # whether it showed a slate, and did not just start an episode
+        ("terminated", np.bool_),
+        ("truncated", np.bool_),
+        ("reward", np.float64),
+    ],
+    align=True,
+)
+
+
+class EpisodeRules(NamedTuple):
+    """When episodes begin and end, and what they reward."""
+
+    cumulative_length_shares: np.ndarray  # by the number of slates
+    moment_times: np.ndarray
+    first_time: float  # of the period in which episodes with a clock begin
+    last_time: float
+    seconds: float  # how long an episode lasts, or 0 if its length is in slates
+    slate_seconds: float  # the time between two slates without a clock
+    rewards_seconds: bool
+
+
+class EpisodeBatch(NamedTuple):
+    """All that one thread needs for a step of an environment."""
+
+    rules: EpisodeRules
+    records: np.ndarray  # of EPISODE_RECORD
+    reader_tables: ReaderTables
+    readers: ReaderState
+    transformer: TransformerState
+    reader_scratch: ReaderScratch
+    pool_tables: PoolTables
+    pools: PoolState
+    pool_scratch: PoolScratch

@@ -1,33 +1,44 @@
-"""The two effects that ``MINDSimLongTerm-v0`` assumes. Their constants are fixed, and none is learned."""
+"""The two effects that ``MINDSimLongTerm-v0`` assumes: boredom and leaving. Their constants are fixed, not learned."""
 
 from numba import float32
 
-from recbole_mindsim.core.jit import helper
-from recbole_mindsim.core.maths import LEAVE, uniform
-from recbole_mindsim.simulator.kernel.layout import State, Task, Work
+from recbole_mindsim.core.jit import inlined
+from recbole_mindsim.simulator.kernel import draws
+from recbole_mindsim.simulator.kernel.draws import uniform
+from recbole_mindsim.simulator.kernel.layout import ReaderState, ReaderTables
 
 TOLERATED_SHARE = 0.3
-"""The share of a slate that one topic can fill without boring the user."""
+"""One topic can fill this share of a slate without boring the reader."""
 BOREDOM_WEIGHT = 4.0
-"""What a unit of boredom takes from the logit of a topic's news."""
-BOREDOM_KEPT = 0.95
-PATIENCE = 2
-"""How many slates in a row without a click a user always sits through."""
-LEAVING = 0.05
-"""What each further one adds to the chance of leaving."""
+"""A unit of boredom with a topic takes this much from the logits of its articles."""
+_BOREDOM_DECAY = 0.95
+_PATIENCE = 2
+"""A reader always sits through this many slates in a row without a click."""
+_LEAVING_PER_SLATE = 0.05
+"""Each further slate without a click adds this much to the probability of leaving."""
 
 
-@helper
-def leaves(task: Task, state: State, work: Work, row: int, clicks: int) -> bool:
-    """Take in the user's slate and its number of ``clicks``, and draw whether they leave."""
-    own, slate, boredom, topics = state.records[row], state.slate[row], state.boredom[row], work.keys[0]
+@inlined
+def update_boredom(tables: ReaderTables, state: ReaderState, row: int) -> None:
+    """Decay the reader's boredom, and add to it for each article of their slate beyond its topic's limit."""
+    slate = state.slate[row]
+    boredom = state.boredom[row]
+    topics = tables.articles.topics
     for topic in range(len(boredom)):
-        boredom[topic] *= float32(BOREDOM_KEPT)
-    for place in range(len(slate)):
-        topics[place], earlier = task.facts.topics[slate[place]] if slate[place] else -1, 0
-        for other in range(place):
-            earlier += topics[other] == topics[place]
-        if slate[place] and earlier >= task.tolerated:
-            boredom[topics[place]] += 1 / len(slate)
-    own.without_click = 0 if clicks else own.without_click + 1
-    return bool(uniform(own.step_key, LEAVE) < LEAVING * (own.without_click - PATIENCE))
+        boredom[topic] *= float32(_BOREDOM_DECAY)
+    for position in range(len(slate)):
+        topic = topics[slate[position]]
+        earlier_of_topic = 0
+        for article in slate[:position]:
+            earlier_of_topic += article > 0 and topics[article] == topic
+        if slate[position] and earlier_of_topic >= tables.topic_limit:
+            boredom[topic] += 1 / len(slate)
+
+
+@inlined
+def draw_leaving(state: ReaderState, row: int) -> None:
+    """Count the reader's slates in a row without a click, and draw whether they leave for good."""
+    record = state.records[row]
+    record.slates_without_click = 0 if record.click_count else record.slates_without_click + 1
+    probability = _LEAVING_PER_SLATE * (record.slates_without_click - _PATIENCE)
+    record.has_left = uniform(record.step_key, draws.LEAVING) < probability

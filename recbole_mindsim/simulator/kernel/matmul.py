@@ -1,7 +1,8 @@
-"""Products of a few tokens with a small matrix, for which a BLAS spends most of its time on getting ready.
+"""Multiplies a few tokens with a small matrix, where a BLAS would spend most of its time on getting ready.
 
 A block of the result stays in vector registers while the inputs stream past. Numba cannot be told to do that, so the
-block is written in LLVM's own terms. Each sum is taken in one order, so a token's result does not depend on its batch.
+block is written in LLVM's terms, through Numba's public ``intrinsic``. Each sum is taken in one order, so a token's
+result does not depend on its batch.
 """
 
 from typing import Any
@@ -16,86 +17,102 @@ from torch import Tensor
 
 from recbole_mindsim.core.jit import HAS_WIDE_VECTORS, subroutine
 
-_LANES, _VECTORS = (16, 4) if HAS_WIDE_VECTORS else (8, 2)
-PANEL = _LANES * _VECTORS
-"""Outputs are computed this many at a time, so an array that takes them is padded to a multiple."""
+_LANES = 16 if HAS_WIDE_VECTORS else 8
+"""A vector register holds this many floats."""
+PANEL = (4 if HAS_WIDE_VECTORS else 2) * _LANES
+"""Outputs are computed this many at a time, so an array that takes them is padded to a multiple of it."""
 NARROW_PANEL = 2 * _LANES
-"""For the response networks, whose layers would fill only half of a wide panel."""
+"""This is for the response networks, whose layers would fill only half of a wide panel."""
+_REGISTER = ir.VectorType(ir.FloatType(), _LANES)
 
 
 def packed(weight: Tensor, bias: Tensor, panel: int = PANEL) -> Tensor:
-    """[panels, inputs + 1, panel], from a linear layer's ``weight`` [outputs, inputs]. The bias comes last."""
+    """Return a linear layer's ``weight`` [outputs, inputs] as [panels, inputs + 1, panel], with the bias last."""
     matrix = torch.nn.functional.pad(torch.cat([weight.T, bias[None]]), (0, -len(bias) % panel))
     return matrix.unflatten(1, (-1, panel)).transpose(0, 1).contiguous()
 
 
-def _block(rows: int, panel_width: int) -> Any:
-    """A function that multiplies so many ``rows`` of the inputs, from ``row`` on, with one panel."""
+def _block_product(row_count: int, panel_width: int) -> Any:
+    """Return a compiled function that multiplies ``row_count`` rows of the inputs with one panel of the weights.
+
+    That function takes the inputs, the packed weights, the outputs, the first row, and the number of the panel.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        """Emit the function's LLVM instructions. Every call of ``builder`` adds one."""
         inputs, weights, outputs = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args[:3], arguments[:3], strict=True)
+            context.make_array(array_type)(context, builder, value)
+            for array_type, value in zip(signature.args[:3], arguments[:3], strict=True)
         )
-        (row, panel), number = arguments[3:], context.get_value_type(types.intp)
-        vector = ir.VectorType(ir.FloatType(), _LANES)
+        first_row, panel = arguments[3:]
+        integer = context.get_value_type(types.intp)
         multiply_add = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{_LANES}f32"
+            builder.module, ir.FunctionType(_REGISTER, [_REGISTER] * 3), f"llvm.fmuladd.v{_LANES}f32"
         )
 
-        def at(array: Any, line: Any, column: Any) -> Any:
+        def address(array: Any, row: Any, column: Any) -> Any:
+            """Return a pointer to an entry of ``array``. The rows of all the weights' panels are counted through."""
             width = (
-                cgutils.unpack_tuple(builder, array.shape)[-1]
-                if array is not weights
-                else number(panel_width)
+                integer(panel_width) if array is weights else cgutils.unpack_tuple(builder, array.shape)[-1]
             )
-            return builder.gep(array.data, [builder.add(builder.mul(line, width), column)])
+            return builder.gep(array.data, [builder.add(builder.mul(row, width), column)])
 
-        def vectors(array: Any, line: Any, first: Any) -> list[Any]:
-            columns = (builder.add(first, number(part * _LANES)) for part in range(panel_width // _LANES))
-            return [builder.bitcast(at(array, line, column), vector.as_pointer()) for column in columns]
-
-        depth = cgutils.unpack_tuple(builder, weights.shape)[1]
-        top, size = builder.mul(panel, depth), builder.sub(depth, number(1))
-        bias = [builder.load(own, align=4) for own in vectors(weights, builder.add(top, size), number(0))]
-        sums = {
-            builder.add(row, number(each)): [cgutils.alloca_once_value(builder, own) for own in bias]
-            for each in range(rows)
-        }
-        with cgutils.for_range(builder, size) as loop:
-            factors = [
-                builder.load(own, align=4)
-                for own in vectors(weights, builder.add(top, loop.index), number(0))
+        def register_addresses(array: Any, row: Any, first_column: Any) -> list[Any]:
+            """Return a pointer for each register's worth of one panel's width of a row."""
+            columns = [builder.add(first_column, integer(start)) for start in range(0, panel_width, _LANES)]
+            return [
+                builder.bitcast(address(array, row, column), _REGISTER.as_pointer()) for column in columns
             ]
-            for line, totals in sums.items():
-                one = builder.insert_element(
-                    vector(ir.Undefined), builder.load(at(inputs, line, loop.index)), ir.IntType(32)(0)
-                )
-                everywhere = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), _LANES)(None))
-                for total, factor in zip(totals, factors, strict=True):
-                    builder.store(
-                        builder.call(multiply_add, [everywhere, factor, builder.load(total)]), total
-                    )
-        for line, totals in sums.items():
-            for total, place in zip(
-                totals, vectors(outputs, line, builder.mul(panel, number(panel_width))), strict=True
-            ):
-                builder.store(builder.load(total), place, align=4)
+
+        def load_weights(row: Any) -> list[Any]:
+            return [
+                builder.load(pointer, align=4) for pointer in register_addresses(weights, row, integer(0))
+            ]
+
+        def broadcast(value: Any) -> Any:
+            """Return a register with ``value`` in every lane."""
+            in_first_lane = builder.insert_element(_REGISTER(ir.Undefined), value, ir.IntType(32)(0))
+            all_from_first = ir.VectorType(ir.IntType(32), _LANES)(None)
+            return builder.shuffle_vector(in_first_lane, in_first_lane, all_from_first)
+
+        rows_per_panel = cgutils.unpack_tuple(builder, weights.shape)[1]
+        panel_start = builder.mul(panel, rows_per_panel)
+        input_size = builder.sub(rows_per_panel, integer(1))
+        bias = load_weights(builder.add(panel_start, input_size))
+        sums_by_row = {
+            builder.add(first_row, integer(offset)): [
+                cgutils.alloca_once_value(builder, part) for part in bias
+            ]
+            for offset in range(row_count)
+        }
+        with cgutils.for_range(builder, input_size) as loop:
+            weight_parts = load_weights(builder.add(panel_start, loop.index))
+            for row, sums in sums_by_row.items():
+                factor = broadcast(builder.load(address(inputs, row, loop.index)))
+                for total, part in zip(sums, weight_parts, strict=True):
+                    builder.store(builder.call(multiply_add, [factor, part, builder.load(total)]), total)
+        first_output = builder.mul(panel, integer(panel_width))
+        for row, sums in sums_by_row.items():
+            for total, pointer in zip(sums, register_addresses(outputs, row, first_output), strict=True):
+                builder.store(builder.load(total), pointer, align=4)
 
     @intrinsic
-    def block(_: Any, inputs: Any, weights: Any, outputs: Any, row: Any, panel: Any) -> Any:
+    def block_product(_: Any, inputs: Any, weights: Any, outputs: Any, first_row: Any, panel: Any) -> Any:
         return types.void(inputs, weights, outputs, types.intp, types.intp), generate
 
-    return block
+    return block_product
 
 
-_six_rows, _two_rows, _one_row = _block(6, PANEL), _block(2, PANEL), _block(1, PANEL)
-_five_narrow_rows, _one_narrow_row = _block(5, NARROW_PANEL), _block(1, NARROW_PANEL)
+_six_rows = _block_product(6, PANEL)
+_two_rows = _block_product(2, PANEL)
+_one_row = _block_product(1, PANEL)
+_five_narrow_rows = _block_product(5, NARROW_PANEL)
+_one_narrow_row = _block_product(1, NARROW_PANEL)
 
 
 @subroutine
 def multiply(inputs: np.ndarray, weights: np.ndarray, outputs: np.ndarray, count: int) -> None:
-    """The first ``count`` rows of ``inputs`` through a ``packed`` layer. All arrays are contiguous float32."""
+    """Pass the first ``count`` rows of ``inputs`` through a ``packed`` layer. All arrays are contiguous float32."""
     for panel in range(len(weights)):
         for row in range(0, count - 5, 6):
             _six_rows(inputs, weights, outputs, row, panel)
@@ -107,7 +124,7 @@ def multiply(inputs: np.ndarray, weights: np.ndarray, outputs: np.ndarray, count
 
 @subroutine
 def multiply_narrow(inputs: np.ndarray, weights: np.ndarray, outputs: np.ndarray, count: int) -> None:
-    """As ``multiply``, for a layer that is packed in narrow panels."""
+    """Do what ``multiply`` does, for a layer that is packed in panels of ``NARROW_PANEL``."""
     for panel in range(len(weights)):
         for row in range(0, count - 4, 5):
             _five_narrow_rows(inputs, weights, outputs, row, panel)

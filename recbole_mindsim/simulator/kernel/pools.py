@@ -1,171 +1,338 @@
-"""Pools. To draw without replacement, each news waits an exponential time, and the soonest come first."""
+"""Draws each reader's pool of candidates, and keeps track of what they have been shown.
+
+To draw without replacement, each article waits an exponential time whose mean is one over its weight, and those with
+the shortest waits come first. A ``key`` is that of the reader's episode or step, as in ``draws.py``.
+"""
 
 import numpy as np
-from numba import float32, int32, uint16, uint64
+from numba import float32, int32, int64, uint16, uint64
 
-from recbole_mindsim.core.jit import helper
-from recbole_mindsim.core.maths import ORDER, POOL, SHUFFLE, derive, exponential
-from recbole_mindsim.simulator.kernel.layout import CLICKED, State, Task, Work
+from recbole_mindsim.core.jit import compiled, inlined
+from recbole_mindsim.simulator.kernel import draws
+from recbole_mindsim.simulator.kernel.draws import child_key, exponential
+from recbole_mindsim.simulator.kernel.layout import BY_MEMORY, CLICKED, PoolScratch, PoolState, PoolTables
 
-MOMENT_NEWS = 2048
-"""The most news that is kept for one moment. A power of two."""
-_LATEST = int(np.float32(1e30).view(np.int32)) & -MOMENT_NEWS
-_DIGITS = 1024
-
-
-@helper
-def _draw_times(key: int, news: np.ndarray, waits: np.ndarray, times: np.ndarray) -> None:
-    """Positive floats sort as their bits do, so each time is kept as an integer, with its column in the lowest bits."""
-    key = derive(key, ORDER)
-    for column in range(len(waits)):
-        bits = np.float32(float32(exponential(key, news[column])) * waits[column]).view(np.int32)
-        times[column] = int32(bits & int32(-MOMENT_NEWS)) | int32(column)
+_COLUMN_BITS = 11
+MAX_MOMENT_ARTICLES = 1 << _COLUMN_BITS
+"""A moment has at most this many articles."""
+_VERY_LONG_WAIT = int(np.float32(1e30).view(np.int32)) & -MAX_MOMENT_ARTICLES
+"""This is longer than any real wait, and shorter than the infinite one of padding."""
+_MAX_INT32 = 2**31 - 1
+_DIGIT_BITS = 10
+_DIGIT_COUNT = 1 << _DIGIT_BITS
 
 
-@helper
+@inlined
+def _draw_waits(tables: PoolTables, scratch: PoolScratch, moment: int, key: int) -> None:
+    """Fill ``scratch.waits`` with each column's waiting time.
+
+    Positive floats sort as their bits do. So each time is kept as an integer, with its column in the lowest bits.
+    """
+    key = child_key(key, draws.WAITING_TIMES)
+    articles = tables.articles[moment]
+    mean_waits = tables.mean_waits[moment]
+    waits = scratch.waits
+    for column in range(len(mean_waits)):
+        bits = np.float32(float32(exponential(key, articles[column])) * mean_waits[column]).view(np.int32)
+        waits[column] = int32(bits & int32(-MAX_MOMENT_ARTICLES)) | int32(column)
+
+
+@inlined
 def _shuffle(key: int, values: np.ndarray, count: int) -> None:
-    """So that an index into the pool says nothing about its news."""
-    key, bits = derive(key, SHUFFLE), uint64(0)
+    """Shuffle the first ``count`` of ``values``, so that an index into the pool says nothing about its article."""
+    key = child_key(key, draws.SHUFFLE)
+    bits = uint64(0)
     for index in range(count):
-        bits = derive(key, index) if index % 2 == 0 else bits << uint64(32)
+        bits = child_key(key, index) if index % 2 == 0 else bits << uint64(32)  # one key gives two draws
         other = ((bits >> uint64(32)) * uint64(index + 1)) >> uint64(32)
         values[index], values[other] = values[other], values[index]
 
 
-@helper
+@inlined
 def _sort_by_digit(
     source: np.ndarray, target: np.ndarray, count: int, shift: int, starts: np.ndarray
 ) -> None:
-    for digit in range(_DIGITS):
+    """Do one pass of a radix sort of ``count`` values, by their digit at the bit ``shift``. ``starts`` is scratch."""
+    for digit in range(_DIGIT_COUNT):
         starts[digit] = 0
     for index in range(count):
-        starts[(source[index] >> shift) & (_DIGITS - 1)] += 1
+        starts[(source[index] >> shift) & (_DIGIT_COUNT - 1)] += 1
     total = 0
-    for digit in range(_DIGITS):
-        starts[digit], total = total, total + starts[digit]
+    for digit in range(_DIGIT_COUNT):
+        digit_count = starts[digit]
+        starts[digit] = total
+        total += digit_count
     for index in range(count):
-        digit = (source[index] >> shift) & (_DIGITS - 1)
+        digit = (source[index] >> shift) & (_DIGIT_COUNT - 1)
         target[np.uint32(starts[digit])] = source[index]
         starts[digit] += 1
 
 
-@helper
-def draw_queue(task: Task, state: State, work: Work, row: int) -> None:
-    """Without a clock: the pool, and all that will replace its news in this episode."""
-    own, queue, times, size = state.records[row], state.queue[row], work.keys[0], state.pool.shape[1]
-    _draw_times(own.episode_key, task.news[own.moment], task.waits[own.moment], times)
-    _sort_by_digit(times, work.keys[1], task.waits.shape[1], 11, work.keys[2])
-    _sort_by_digit(work.keys[1], times, task.waits.shape[1], 21, work.keys[2])
-    for index in range(len(queue)):
-        queue[index] = times[index] & (MOMENT_NEWS - 1)
-    _shuffle(own.episode_key, queue, size)
-    own.drawn, own.queued = 0, task.supply[own.moment]
-    for place in range(size):
-        _draw_next(task, state, row, place)
-
-
-@helper
-def replace(task: Task, state: State, row: int, place: int, is_clicked: bool) -> None:
-    """Put the next news of the queue at ``place``. The old one joins its end or, if clicked, only an empty queue."""
-    own, queue, column = state.records[row], state.queue[row], state.columns[row, place]
-    if not is_clicked or own.drawn == own.queued:
-        queue[own.queued % len(queue)], state.showings[row, column] = (
-            column,
-            min(state.shown[row, place], CLICKED - 1),
-        )
-        own.queued += 1
-    _draw_next(task, state, row, place)
-
-
-@helper
-def _draw_next(task: Task, state: State, row: int, place: int) -> None:
-    own, queue = state.records[row], state.queue[row]
-    state.columns[row, place] = column = queue[own.drawn % len(queue)]
-    state.pool[row, place], state.shown[row, place] = (
-        task.news[own.moment, column],
-        state.showings[row, column],
+@inlined
+def draw_queue(tables: PoolTables, state: PoolState, scratch: PoolScratch, row: int, key: int) -> None:
+    """Draw a pool at the reader's moment, and the queue of all that will replace its articles in this episode."""
+    record = state.records[row]
+    queue = state.queue[row]
+    pool_size = state.articles.shape[1]
+    column_count = tables.mean_waits.shape[1]
+    _draw_waits(tables, scratch, record.moment, key)
+    _sort_by_digit(scratch.waits, scratch.half_sorted, column_count, _COLUMN_BITS, scratch.digit_starts)
+    _sort_by_digit(
+        scratch.half_sorted, scratch.waits, column_count, _COLUMN_BITS + _DIGIT_BITS, scratch.digit_starts
     )
-    own.drawn += 1
+    for index in range(len(queue)):
+        queue[index] = scratch.waits[index] & (MAX_MOMENT_ARTICLES - 1)
+    _shuffle(key, queue, pool_size)
+    record.taken = 0
+    record.queued = tables.queue_lengths[record.moment]
+    for index in range(pool_size):
+        _take_from_queue(tables, state, row, index)
 
 
-@helper
-def draw_pool(task: Task, state: State, work: Work, row: int) -> None:
-    """With a clock: from the nearest moment, without what the user has clicked.
+@inlined
+def replace_article(tables: PoolTables, state: PoolState, row: int, index: int, is_clicked: bool) -> None:
+    """Put the queue's next article at ``index`` of the pool.
 
-    Drawing with replacement and skipping repeats gives the same chances. It is faster, until repeats take over.
+    The old one joins the end of the queue, to come round again. A clicked one does so only if the queue is empty.
     """
-    own, showings, chosen, is_taken = state.records[row], state.showings[row], work.keys[1], work.keys[2]
-    now = own.now
-    if now >= task.first_time + task.lap:
-        now, own.moment = task.first_time + (now - task.first_time) % task.lap, 0
-    while own.moment < len(task.moment_ends) and task.moment_ends[own.moment] < now:
-        own.moment += 1
-    news = task.news[own.moment]
-    slots = task.slots[own.moment]
-    shares = task.shares[own.moment]
-    guide = task.guide[own.moment]
-    for column in range(len(shares)):
-        is_taken[column] = 0
-    key, size, count = derive(own.step_key, POOL), state.pool.shape[1], 0
-    drawn, draws = 0, work.keys[0].view(np.uint32)
-    while count < size and drawn < 2 * size:
-        batch = min(2 * size - drawn, size - count + 15 & -16, MOMENT_NEWS)
-        for index in range(batch):  # in three loops, so that no load waits for the one before it
-            draws[index] = derive(key, drawn + index) >> uint64(32)
-        for index in range(batch):
-            draw = uint64(draws[index])
-            column = uint64(guide[(draw * uint64(len(guide))) >> uint64(32)])
-            column += uint64(shares[column] <= draw)
-            while shares[column] <= draw:
-                column += uint64(1)
-            draws[index] = column
-        for column in draws[:batch]:
-            chosen[uint64(count)] = column
-            is_new = (is_taken[column] == 0) & (showings[slots[column]] != CLICKED) & (count < size)
-            if task.is_site:
-                is_new &= task.published[news[column]] <= now
-            is_taken[column] |= is_new
-            count += is_new
-        drawn += batch
-    if count < size:
-        _draw_the_rest(task, state, work, row, count, now)
-    _shuffle(own.step_key, chosen, size)
-    pool, shown, columns = state.pool[row], state.shown[row], state.columns[row]
-    for place in range(size):
-        column = uint16(chosen[place])
-        columns[place], pool[place], shown[place] = column, news[column], showings[slots[column]]
+    record = state.records[row]
+    queue = state.queue[row]
+    if not is_clicked or record.taken == record.queued:
+        column = state.columns[row, index]
+        queue[record.queued % len(queue)] = column
+        state.showings[row, column] = min(state.times_shown[row, index], CLICKED - 1)
+        record.queued += 1
+    _take_from_queue(tables, state, row, index)
 
 
-@helper
-def _draw_the_rest(task: Task, state: State, work: Work, row: int, count: int, now: float) -> None:
-    """By waiting times, after the first ``count``. What is clicked or not out yet comes last, to fill the pool."""
-    own = state.records[row]
+@inlined
+def _take_from_queue(tables: PoolTables, state: PoolState, row: int, index: int) -> None:
+    record = state.records[row]
+    column = state.queue[row, record.taken % state.queue.shape[1]]
+    state.columns[row, index] = column
+    state.articles[row, index] = tables.articles[record.moment, column]
+    state.times_shown[row, index] = state.showings[row, column]
+    record.taken += 1
+
+
+@inlined
+def draw_pool(
+    tables: PoolTables, state: PoolState, scratch: PoolScratch, row: int, now: float, key: int
+) -> None:
+    """Draw a pool that follows the clock: from the moment nearest to ``now``, without what the reader has clicked."""
+    record = state.records[row]
+    if now >= tables.start + tables.lap_seconds:
+        now = tables.start + (now - tables.start) % tables.lap_seconds
+        record.moment = 0
+    while record.moment < len(tables.moment_ends) and tables.moment_ends[record.moment] < now:
+        record.moment += 1
+    pool_size = state.articles.shape[1]
+    count = _draw_with_rejection(tables, state, scratch, row, now, key)
+    if count < pool_size:
+        _draw_the_rest(tables, state, scratch, row, now, key, count)
+    _shuffle(key, scratch.chosen, pool_size)
+
+    moment_articles = tables.articles[record.moment]
+    slots = tables.slots[record.moment]
     showings = state.showings[row]
-    times = work.keys[0]
-    chosen = work.keys[1]
-    is_taken = work.keys[2]
-    slots, waits, wanted = task.slots[own.moment], task.waits[own.moment], state.pool.shape[1] - count
-    _draw_times(own.step_key, task.news[own.moment], waits, times)
-    for column in range(len(waits)):
-        if showings[slots[column]] == CLICKED or (
-            task.is_site and task.published[task.news[own.moment, column]] > now
-        ):
-            times[column] = max(times[column], _LATEST | column)  # so that padding stays behind it
-    for column in range(len(waits)):
-        times[column] = 2**31 - 1 if is_taken[column] else times[column]
-    # No two times are equal, so bisection finds a limit with just so many below it.
-    low, high, limit, below = 0, 2**31 - 1, 0, -1
-    while below != wanted:
-        limit, below = (low + high) // 2, _count_below(times, len(waits), (low + high) // 2)
-        low, high = (limit + 1, high) if below < wanted else (low, limit)
-    for column in range(len(waits)):
-        chosen[uint64(count)] = column
-        count += times[column] < limit
+    columns = state.columns[row]
+    articles = state.articles[row]
+    times_shown = state.times_shown[row]
+    for index in range(pool_size):
+        column = uint16(scratch.chosen[index])
+        columns[index] = column
+        articles[index] = moment_articles[column]
+        times_shown[index] = showings[slots[column]]
 
 
-@helper
-def _count_below(times: np.ndarray, length: int, limit: int) -> int:
-    count, limit = int32(0), int32(limit)
-    for column in range(length):
-        count = int32(count + int32(times[column] < limit))
+@inlined
+def _draw_with_rejection(
+    tables: PoolTables, state: PoolState, scratch: PoolScratch, row: int, now: float, key: int
+) -> int:
+    """Begin ``scratch.chosen`` by drawing with replacement and skipping repeats, and return how many it holds.
+
+    That gives the same distribution as waiting times do, and is faster until repeats take over. So it stops after
+    twice as many draws as the pool has articles.
+    """
+    moment = state.records[row].moment
+    articles = tables.articles[moment]
+    slots = tables.slots[moment]
+    cumulative_weights = tables.cumulative_weights[moment]
+    guide = tables.guide[moment]
+    showings = state.showings[row]
+    batch = scratch.draws
+    chosen = scratch.chosen
+    is_chosen = scratch.is_chosen
+    for column in range(len(cumulative_weights)):
+        is_chosen[column] = 0
+    key = child_key(key, draws.POOL)
+    pool_size = state.articles.shape[1]
+    count = 0
+    draw_count = 0
+    while count < pool_size and draw_count < 2 * pool_size:
+        missing_rounded_up = (pool_size - count + 15) & -16  # to whole vector registers
+        batch_size = min(2 * pool_size - draw_count, missing_rounded_up, MAX_MOMENT_ARTICLES)
+        # These are three loops, so that no load from memory has to wait for the one before it.
+        for index in range(batch_size):
+            batch[index] = child_key(key, draw_count + index) >> uint64(32)
+        for index in range(batch_size):
+            draw = uint64(batch[index])
+            column = uint64(guide[(draw * uint64(len(guide))) >> uint64(32)])
+            column += uint64(cumulative_weights[column] <= draw)  # the first step needs no branch
+            while cumulative_weights[column] <= draw:
+                column += uint64(1)
+            batch[index] = column
+        for column in batch[:batch_size]:
+            # The column is always written and only counted if it is accepted, since a branch would be mispredicted.
+            chosen[uint64(count)] = column
+            is_accepted = (
+                (is_chosen[column] == 0) & (showings[slots[column]] != CLICKED) & (count < pool_size)
+            )
+            if len(tables.published):
+                is_accepted &= tables.published[articles[column]] <= now
+            is_chosen[column] |= is_accepted
+            count += is_accepted
+        draw_count += batch_size
     return count
+
+
+@inlined
+def _draw_the_rest(
+    tables: PoolTables, state: PoolState, scratch: PoolScratch, row: int, now: float, key: int, count: int
+) -> None:
+    """Fill ``scratch.chosen`` after its first ``count`` by waiting times. What is clicked or unpublished comes last."""
+    moment = state.records[row].moment
+    column_count = tables.mean_waits.shape[1]
+    showings = state.showings[row]
+    slots = tables.slots[moment]
+    waits = scratch.waits
+    _draw_waits(tables, scratch, moment, key)
+    for column in range(column_count):
+        is_unpublished = len(tables.published) > 0 and tables.published[tables.articles[moment, column]] > now
+        if showings[slots[column]] == CLICKED or is_unpublished:
+            waits[column] = max(waits[column], _VERY_LONG_WAIT | column)
+    for column in range(column_count):
+        waits[column] = _MAX_INT32 if scratch.is_chosen[column] else waits[column]
+
+    # No two waits are equal, so bisection finds a limit with exactly the missing number below it.
+    missing = state.articles.shape[1] - count
+    low = 0
+    high = _MAX_INT32
+    limit = 0
+    below = -1
+    while below != missing:
+        limit = (low + high) // 2
+        below = _count_below(waits, column_count, limit)
+        if below < missing:
+            low = limit + 1
+        else:
+            high = limit
+    for column in range(column_count):
+        scratch.chosen[uint64(count)] = column
+        count += waits[column] < limit
+
+
+@inlined
+def _count_below(values: np.ndarray, length: int, limit: int) -> int:
+    """Count the first ``length`` of ``values`` that are below ``limit``, in 32 bits so that the loop vectorises."""
+    count = int32(0)
+    narrow_limit = int32(limit)
+    for index in range(length):
+        count = int32(count + int32(values[index] < narrow_limit))
+    return count
+
+
+@inlined
+def _showing_index(tables: PoolTables, state: PoolState, row: int, index: int) -> int:
+    """Return where ``showings`` and ``shown_at`` keep the article at ``index`` of the reader's pool."""
+    column = state.columns[row, index]
+    return int64(tables.slots[state.records[row].moment, column] if tables.follows_clock else column)
+
+
+@inlined
+def describe_candidates(
+    tables: PoolTables, state: PoolState, row: int, now: float, indices: np.ndarray, candidates: np.ndarray
+) -> None:
+    """Fill ``candidates`` with the ``CANDIDATE`` records of the articles at these ``indices`` of the reader's pool."""
+    for position in range(len(indices)):
+        index = indices[position]
+        candidate = candidates[position]
+        candidate.article = state.articles[row, index]
+        candidate.moment = state.records[row].moment
+        candidate.column = state.columns[row, index]
+        candidate.times_shown = state.times_shown[row, index]
+        shown_at = state.shown_at[row, _showing_index(tables, state, row, index)]
+        candidate.seconds_since_shown = now - tables.start - shown_at
+        candidate.is_read = BY_MEMORY
+
+
+@inlined
+def record_showings(
+    tables: PoolTables,
+    state: PoolState,
+    row: int,
+    now: float,
+    indices: np.ndarray,
+    slate: np.ndarray,
+    clicks: np.ndarray,
+) -> None:
+    """Note that the pool's ``indices`` were shown as ``slate``. With a queue, clicked articles are replaced."""
+    for position in range(len(slate)):
+        if not slate[position]:
+            continue
+        index = indices[position]
+        showing_index = _showing_index(tables, state, row, index)
+        state.shown_at[row, showing_index] = now - tables.start
+        if tables.follows_clock:
+            earlier = state.showings[row, showing_index]
+            is_clicked = clicks[position] > 0 or earlier == CLICKED
+            state.showings[row, showing_index] = CLICKED if is_clicked else min(earlier + 1, CLICKED - 1)
+        else:
+            state.times_shown[row, index] += 1
+            if clicks[position]:
+                replace_article(tables, state, row, index, True)
+
+
+@compiled
+def draw_pools(
+    tables: PoolTables,
+    state: PoolState,
+    scratch: PoolScratch,
+    rows: np.ndarray,
+    times: np.ndarray,
+    keys: np.ndarray,
+    first: int,
+    last: int,
+) -> None:
+    """Call ``draw_pool`` for ``rows[first:last]``."""
+    for index in range(first, last):
+        draw_pool(tables, state, scratch, rows[index], times[index], keys[index])
+
+
+@compiled
+def describe_all_candidates(
+    tables: PoolTables,
+    state: PoolState,
+    rows: np.ndarray,
+    times: np.ndarray,
+    indices: np.ndarray,
+    candidates: np.ndarray,
+) -> None:
+    """Call ``describe_candidates`` for each of ``rows``."""
+    for index, row in enumerate(rows):
+        describe_candidates(tables, state, row, times[index], indices[index], candidates[index])
+
+
+@compiled
+def record_all_showings(
+    tables: PoolTables,
+    state: PoolState,
+    rows: np.ndarray,
+    times: np.ndarray,
+    indices: np.ndarray,
+    slates: np.ndarray,
+    clicks: np.ndarray,
+) -> None:
+    """Call ``record_showings`` for each of ``rows``."""
+    for index, row in enumerate(rows):
+        record_showings(tables, state, row, times[index], indices[index], slates[index], clicks[index])

@@ -1,63 +1,89 @@
-"""The response networks, for one user at a time. ``model.behaviour.response`` is their form for torch."""
+"""Runs the response networks for one reader at a time. ``ResponseNetwork`` is their form for fitting."""
 
 import numpy as np
-from numba import float32
+from numba import float32, int32
 
-from recbole_mindsim.core.jit import helper, subroutine
+from recbole_mindsim.core.jit import inlined, subroutine
 from recbole_mindsim.core.maths import dot
-from recbole_mindsim.simulator.kernel.layout import Responses, Work
+from recbole_mindsim.model.layers.response_network import SKIP_UNIT
+from recbole_mindsim.simulator.kernel.layout import ReaderScratch, ReaderTables
 from recbole_mindsim.simulator.kernel.matmul import multiply_narrow
 
-CLICKS, SECONDS, STAYING, RETURNING = range(4)
+# These index the networks, in the order of ``OUTCOMES``.
+CLICKS_NETWORK = 0
+SECONDS_NETWORK = 1
+STAYING_NETWORK = 2
+RETURNING_NETWORK = 3
+_RANGE_TOLERANCE = 1e-3
+"""An input counts as outside the log's range only if it is further out than rounding could put it."""
 
 
 @subroutine
-def respond(
-    responses: Responses, work: Work, outcome: int, number: int, reader: np.ndarray, candidates: np.ndarray
+def run_response(
+    tables: ReaderTables,
+    scratch: ReaderScratch,
+    outcome: int,
+    replication: int,
+    reader: np.ndarray,
+    candidates: np.ndarray,
 ) -> bool:
-    """Fill ``work.added`` for the ``candidates`` or, with none, its first entry. Says if they are unfamiliar."""
-    bounds, watched, count, first = (
-        responses.bounds[outcome],
-        responses.is_watched,
-        len(candidates),
-        candidates.shape[1],
+    """Write the network's output for each of ``candidates`` [candidates, CANDIDATE_INPUTS] to ``scratch.outputs``.
+
+    Without candidates there is one output, from ``reader`` [READER_INPUTS] alone. Return whether an input that a
+    policy can change lay outside the log's range.
+    """
+    networks = tables.responses
+    member = tables.replications.response[replication]
+    count = len(candidates)
+    low = networks.low[outcome]
+    high = networks.high[outcome]
+    is_policy_input = networks.is_policy_input
+    reader_start = candidates.shape[1]  # the reader's inputs follow those of a candidate
+    outside_count = _clip(
+        reader,
+        low[reader_start:],
+        high[reader_start:],
+        is_policy_input[reader_start:],
+        scratch.clipped_reader_inputs[0],
     )
-    shared, hidden, deeper, last = (
-        work.hidden[0],
-        work.hidden[1],
-        work.hidden[2],
-        responses.last[outcome, number],
-    )
-    outside = _clip(reader, bounds[0, first:], bounds[1, first:], watched[first:], work.reader[1, 0])
     for index in range(count):
-        outside += _clip(candidates[index], bounds[0], bounds[1], watched, work.inputs[1, index])
-    if responses.is_zero[outcome]:
-        work.added[: max(count, 1)] = 0
-        return outside > 0
-    multiply_narrow(work.reader[1], responses.of_reader[outcome, number], shared, 1)
-    multiply_narrow(work.inputs[1], responses.of_candidate[outcome, number], hidden, count)
+        outside_count += _clip(candidates[index], low, high, is_policy_input, scratch.clipped_inputs[index])
+    if networks.is_zero[outcome]:
+        scratch.outputs[: max(count, 1)] = 0
+        return outside_count > 0
+
+    reader_hidden = scratch.reader_hidden
+    first_hidden = scratch.first_hidden
+    second_hidden = scratch.second_hidden
+    output_weights = networks.output_weights[outcome, member]
+    multiply_narrow(scratch.clipped_reader_inputs, networks.reader_layer[outcome, member], reader_hidden, 1)
+    multiply_narrow(scratch.clipped_inputs, networks.candidate_layer[outcome, member], first_hidden, count)
     if not count:
-        hidden[0, :], count = 0, 1
+        first_hidden[0, :] = 0
+        count = 1
     for index in range(count):
-        work.added[index] = hidden[index, 0] + shared[0, 0]
-        for unit in range(len(last)):
-            hidden[index, unit] = max(hidden[index, unit] + shared[0, unit], float32(0))
-    multiply_narrow(hidden, responses.second[outcome, number], deeper, count)
+        scratch.outputs[index] = first_hidden[index, SKIP_UNIT] + reader_hidden[0, SKIP_UNIT]
+        for unit in range(len(output_weights)):
+            first_hidden[index, unit] = max(first_hidden[index, unit] + reader_hidden[0, unit], float32(0))
+    multiply_narrow(first_hidden, networks.second_layer[outcome, member], second_hidden, count)
     for index in range(count):
-        for unit in range(len(last)):
-            deeper[index, unit] = max(deeper[index, unit], float32(0))
-        work.added[index] += dot(last, deeper[index]) + responses.levels[outcome, number]
-    return outside > 0
-
-
-@helper
-def _clip(
-    inputs: np.ndarray, low: np.ndarray, high: np.ndarray, watched: np.ndarray, inside: np.ndarray
-) -> int:
-    outside = np.int32(0)
-    for column in range(len(inputs)):
-        inside[column] = value = min(max(inputs[column], low[column]), high[column])
-        outside = np.int32(
-            outside + np.int32(watched[column] & (abs(value - inputs[column]) > float32(1e-3)))
+        for unit in range(len(output_weights)):
+            second_hidden[index, unit] = max(second_hidden[index, unit], float32(0))
+        scratch.outputs[index] += (
+            dot(output_weights, second_hidden[index]) + networks.output_levels[outcome, member]
         )
-    return int(outside)
+    return outside_count > 0
+
+
+@inlined
+def _clip(
+    inputs: np.ndarray, low: np.ndarray, high: np.ndarray, is_counted: np.ndarray, clipped: np.ndarray
+) -> int:
+    """Write ``inputs`` within their ranges to ``clipped``. Return how many of those that are counted lay outside."""
+    outside_count = int32(0)
+    for column in range(len(inputs)):
+        value = min(max(inputs[column], low[column]), high[column])
+        clipped[column] = value
+        is_outside = abs(value - inputs[column]) > float32(_RANGE_TOLERANCE)
+        outside_count = int32(outside_count + int32(is_counted[column] & is_outside))
+    return int(outside_count)

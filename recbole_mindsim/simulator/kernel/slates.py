@@ -1,4 +1,4 @@
-"""What policies and wrappers do for every user at every step."""
+"""The compiled loops behind ``simulator/slates.py``, which documents them. Each fills its last argument."""
 
 import numpy as np
 
@@ -7,55 +7,60 @@ from recbole_mindsim.core.maths import dots
 
 
 @compiled
-def fill_dots(table: np.ndarray, news: np.ndarray, queries: np.ndarray, products: np.ndarray) -> None:
-    for row in range(len(news)):
-        dots(queries[row], table, news[row], products[row])
+def fill_dots(table: np.ndarray, articles: np.ndarray, queries: np.ndarray, products: np.ndarray) -> None:
+    """Write the dot product of each row's query with the rows ``articles`` [rows, articles] of ``table``."""
+    for row in range(len(articles)):
+        dots(queries[row], table, articles[row], products[row])
 
 
 @compiled
-def fill_sums(table: np.ndarray, news: np.ndarray, sums: np.ndarray) -> None:
-    for row in range(len(news)):
+def fill_sums(table: np.ndarray, articles: np.ndarray, sums: np.ndarray) -> None:
+    """Add to each row of ``sums`` the rows ``articles`` [rows, articles] of ``table``, where 0 is padding."""
+    for row in range(len(articles)):
         total = sums[row]
-        for number in news[row]:
-            vector = table[number]
-            for column in range(len(total) if number else 0):
-                total[column] += vector[column]
+        for article in articles[row]:
+            if article:
+                vector = table[article]
+                for column in range(len(total)):
+                    total[column] += vector[column]
 
 
 @compiled
 def fill_best(scores: np.ndarray, best: np.ndarray) -> None:
-    """By insertion. Of equal scores the earlier column comes first."""
+    """Write the columns of each row's highest ``scores``, best first, by insertion. A tie goes to the earlier one."""
     size = best.shape[1]
     for row in range(len(scores)):
-        own, order = scores[row], best[row]
-        for column in range(len(own)):
-            place = min(column, size)
-            while place and own[column] > own[order[place - 1]]:
-                if place < size:
-                    order[place] = order[place - 1]
-                place -= 1
-            if place < size:
-                order[place] = column
+        row_scores = scores[row]
+        ranking = best[row]
+        for column in range(len(row_scores)):
+            rank = min(column, size)
+            while rank and row_scores[column] > row_scores[ranking[rank - 1]]:
+                if rank < size:
+                    ranking[rank] = ranking[rank - 1]
+                rank -= 1
+            if rank < size:
+                ranking[rank] = column
 
 
 @compiled
-def fill_latest(news: np.ndarray, latest: np.ndarray) -> None:
-    for row in range(len(news)):
-        place = latest.shape[1]
-        for number in news[row]:
-            place -= number != 0
-        place = min(place, 0)
-        for number in news[row]:
-            if number:
-                if place >= 0:
-                    latest[row, place] = number
-                place += 1
+def fill_latest(articles: np.ndarray, latest: np.ndarray) -> None:
+    """Copy as many of each row's last ``articles`` as fit to the start of ``latest``, without the zeros among them."""
+    for row in range(len(articles)):
+        count = 0
+        for article in articles[row]:
+            count += article != 0
+        target = min(latest.shape[1] - count, 0)  # it is negative while articles are being skipped
+        for article in articles[row]:
+            if article:
+                if target >= 0:
+                    latest[row, target] = article
+                target += 1
 
 
 @compiled
-def count_distinct(user: np.ndarray, news: np.ndarray, last_user: np.ndarray, counts: np.ndarray) -> None:
-    """Each user's rows of ``news`` lie together. ``last_user`` is room for a number for each news."""
-    for row in range(len(news)):
-        for number in news[row]:
-            counts[user[row]] += number > 0 and last_user[number] != user[row]
-            last_user[number] = user[row]
+def count_distinct(user: np.ndarray, articles: np.ndarray, last_user: np.ndarray, counts: np.ndarray) -> None:
+    """Count each user's distinct ``articles``. A user's rows lie together, and ``last_user`` is scratch by article."""
+    for row in range(len(articles)):
+        for article in articles[row]:
+            counts[user[row]] += article > 0 and last_user[article] != user[row]
+            last_user[article] = user[row]

@@ -10,8 +10,8 @@ import pyarrow as pa
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import Split
-from recbole_mindsim.features.memory import news_facts
-from recbole_mindsim.features.traces import NewsFacts
+from recbole_mindsim.features.memory import article_facts
+from recbole_mindsim.features.traces import ArticleFacts
 
 if TYPE_CHECKING:  # a simulator opens without RecBole
     from recbole_mindsim.features.dataset import NewsDataset
@@ -72,9 +72,9 @@ class Catalogue:
         return np.unique(self.categories, return_inverse=True)[1]
 
     @cached_property
-    def facts(self) -> NewsFacts:
+    def facts(self) -> ArticleFacts:
         """What the response networks' inputs need to know about each article, in the form that compiled code reads."""
-        return news_facts(self.news_vectors, self.categories)
+        return article_facts(self.news_vectors, self.categories)
 
     def as_split(self) -> Split:
         """Return a split of a log that has just these articles, on which a trained ranker can be restored."""

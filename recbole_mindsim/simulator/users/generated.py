@@ -1,7 +1,7 @@
 """Draws user vectors from MINDSim's GAN, and simple histories from what its auto-encoder says that they would read.
 
 These histories serve as a control in ``fidelity``, and for simulators of format 1. A new simulator's users get theirs
-from ``simulator/fitting/generated_users.py``.
+from ``generation.py``.
 """
 
 import math
@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.model.layers.transformer import Packing
 from recbole_mindsim.model.mindsim.autoencoder import HistoryAutoEncoder
 from recbole_mindsim.model.mindsim.gan import UserGenerator
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.interface import UserModel, as_tensor
-from recbole_mindsim.simulator.users.kv_cache import CachedTransformer
 from recbole_mindsim.simulator.users.population import Population
 
 _USERS_PER_BATCH = 16_384
@@ -51,10 +51,8 @@ class GeneratedUsers:
         """
         batches = []
         for user_vectors in torch.tensor(vectors, device=self.gan.mean.device).split(_USERS_PER_BATCH):
-            rows = np.arange(len(user_vectors))
-            decoder = CachedTransformer(self._autoencoder.decoder, len(rows))
-            first_positions = np.zeros_like(rows)
-            batches.append(decoder.feed(rows, user_vectors, first_positions).cpu())
+            one_token_each = Packing(user_vectors.new_ones((len(user_vectors), 1), dtype=torch.bool))
+            batches.append(self._autoencoder.decoder(user_vectors, one_token_each).cpu())
         return np.asarray(torch.cat(batches) * self._autoencoder.scale)
 
 

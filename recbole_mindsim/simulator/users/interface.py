@@ -21,7 +21,6 @@ from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.population import Population
 
 if TYPE_CHECKING:  # a simulator opens without RecBole
-    from recbole_mindsim.model.mindsim.clicks import ClickModel
     from recbole_mindsim.runs.trained import TrainedModel
 
 _DEFAULT_USER_MODEL = "recbole_mindsim.simulator.users.ranker:RankerUserModel"
@@ -112,9 +111,6 @@ class UserModel(ABC):
     """Whether the scores may be much higher and more confident on the training days than later. If so, the overall
     click-through rate and the weight of the scores are calibrated on the validation days."""
 
-    click_model: "ClickModel | None" = None
-    """MINDSim's networks, if the compiled step can run them by itself. That is far faster than calling ``Users``."""
-
     def __init__(self, source: Source, catalogue: Catalogue) -> None:
         self.source = source
         self.catalogue = catalogue
@@ -135,24 +131,6 @@ class UserModel(ABC):
         users.start(user_rows, population)
         users.read(user_rows, past.log_clicks(rows))
         return users
-
-    def plain_scores(
-        self, user: Population, clicks: list[int], picked: list[int], news: list[int]
-    ) -> tuple[Tensor, Tensor]:
-        """Return one user's scores for the articles ``news``, and their state, computed from scratch.
-
-        The user made ``clicks`` on earlier slates, and has so far clicked ``picked`` on this one. Tests compare the
-        incremental updates of ``Users`` with this method, which keeps nothing between calls.
-        """
-        users = self.users(1)
-        row = np.arange(1)
-        users.start(row, user)
-        users.read(row, np.array([[*clicks, 0]]))  # the padding keeps an empty list an array of integers
-        for turn, article in enumerate(picked, 1):
-            users.pick(row, np.array([article]), turn)
-        scores = users.scores(row, np.array([news]))
-        states = users.states(row)
-        return scores[0], states[0]
 
     def encode(self, histories: Ragged) -> np.ndarray:
         """Return a user vector [users, size] for each history. By default it is the mean of the articles' vectors."""

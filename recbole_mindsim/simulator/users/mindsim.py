@@ -14,14 +14,13 @@ from torch import Tensor, nn
 from recbole_mindsim.core.resolve import defaults, resolve
 from recbole_mindsim.data.ragged import Ragged, length_groups, windows
 from recbole_mindsim.features.past import Past
-from recbole_mindsim.model.mindsim.clicks import ClickModel
 from recbole_mindsim.model.mindsim.settings import MINDSimSettings
 from recbole_mindsim.runs.folder import load_weights
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.generated import GeneratedUsers
 from recbole_mindsim.simulator.users.interface import Source, UserModel, Users, as_tensor
-from recbole_mindsim.simulator.users.kv_cache import CachedTransformer
 from recbole_mindsim.simulator.users.population import Population
+from recbole_mindsim.simulator.users.transformer_state import MINDSimUsers, SingleSlateUsers
 
 _READERS_PER_BATCH = 256
 
@@ -45,7 +44,6 @@ class MINDSimUserModel(UserModel):
         self.table = torch.tensor(catalogue.news_vectors, device=self.device)  # [articles, size]
         self.generator = GeneratedUsers(gan, self.autoencoder)
         self.state_size = settings.embedding_size
-        self.click_model = self.clicks if self.device.type == "cpu" else None
         # Without text or given vectors, the article vectors were fitted on the same clicks as the networks.
         self.may_overfit = not (settings.reads_text or settings.news_vectors)
 
@@ -54,7 +52,7 @@ class MINDSimUserModel(UserModel):
         self._cached_interests: dict[int, Tensor] = {}
 
     def users(self, count: int) -> Users:
-        return MINDSimUsers(self.clicks, self.table, count)
+        return MINDSimUsers(self.clicks, self.catalogue.facts.vectors, count)
 
     @torch.no_grad()
     def at_impressions(self, population: Population, past: Past, rows: np.ndarray) -> Users:
@@ -72,7 +70,7 @@ class MINDSimUserModel(UserModel):
             for reader, click_count in zip(readers, click_counts, strict=True)
         ]
         row_interests = torch.stack(interests)[as_tensor(impression_of_row, self.device)]
-        return _SingleSlateUsers(self.clicks, self.table, row_interests)
+        return SingleSlateUsers(self.clicks, self.catalogue.facts.vectors, row_interests.cpu().numpy())
 
     def _cache_interests(self, population: Population, past: Past, rows: np.ndarray) -> None:
         """Run the encoder for those readers of the impressions ``rows`` whose interests are not in the cache yet."""
@@ -108,16 +106,6 @@ class MINDSimUserModel(UserModel):
         """Leave the cache out of copies, since it holds a whole log."""
         return vars(self) | {"_cached_past": None, "_cached_interests": {}}
 
-    def plain_scores(
-        self, user: Population, clicks: list[int], picked: list[int], news: list[int]
-    ) -> tuple[Tensor, Tensor]:
-        """Return one user's scores and state by running the networks as they were trained, without a cache."""
-        user_vectors = as_tensor(user.vectors, self.device)
-        present = torch.ones(1, len(clicks), dtype=torch.bool, device=self.device)
-        interests = self.clicks.interests(user_vectors, self.table[clicks][None], present)
-        query = self.clicks.next_query(interests[:, -1], self.table[picked][None])[0]
-        return self.table[news] @ query, query
-
     def encode(self, histories: Ragged) -> np.ndarray:
         """Return the user vector [users, size] that the autoencoder, MINDSim's first stage, gives each history."""
         vectors = np.zeros((len(histories), self.state_size), np.float32)
@@ -125,85 +113,3 @@ class MINDSimUserModel(UserModel):
             history = as_tensor(histories.padded(group), self.device)
             vectors[group] = self.autoencoder.users(self.table[history], history > 0).cpu().numpy()
         return vectors
-
-
-class MINDSimUsers(Users):
-    """Keeps, for each user, the networks' key-value caches, the running sum of the encoder's outputs, and the query.
-
-    A slate without a click therefore costs one dot product for each article, and the networks run only for the users
-    who clicked.
-    """
-
-    reacts_within_slate = True
-
-    def __init__(self, model: ClickModel, table: Tensor, count: int) -> None:
-        self._table = table
-        self._user_weight = model.user_weight  # the user vector counts as this many clicks in the interest
-        self._query_scale = model.log_scale.exp()
-        self._encoder = CachedTransformer(model.encoder, count) if model.encoder else None
-        self._decoder = CachedTransformer(model.decoder, count) if model.decoder else None
-        self._click_counts = np.zeros(count, np.int64)
-        self._encoder_sums = table.new_zeros(count, table.size(1))
-        self._queries = table.new_zeros(count, table.size(1))
-
-    def start(self, rows: np.ndarray, population: Population) -> None:
-        self._click_counts[rows] = 0
-        states = self._tensor(population.vectors)
-        if self._encoder:
-            states = self._encoder.feed(rows, states, self._click_counts[rows])
-        self._encoder_sums.index_copy_(0, self._tensor(rows), states * self._user_weight)
-        self._begin_slate(rows)
-
-    def scores(self, rows: np.ndarray, news: np.ndarray) -> Tensor:
-        queries = self.states(rows)
-        return self._article_vectors(news).mul_(queries[:, None]).sum(dim=2)
-
-    def states(self, rows: np.ndarray) -> Tensor:
-        """Return each user's current query [rows, size]."""
-        return self._queries.index_select(0, self._tensor(rows))
-
-    def pick(self, rows: np.ndarray, news: np.ndarray, turn: int) -> None:
-        if self._decoder:
-            queries = self._decoder.feed(rows, self._article_vectors(news), np.full(len(rows), turn))
-            self._queries.index_copy_(0, self._tensor(rows), queries.mul_(self._query_scale))
-
-    def read(self, rows: np.ndarray, clicks: np.ndarray) -> None:
-        if self._encoder:
-            for articles in clicks.T:
-                has_click = articles > 0
-                clickers = rows[has_click]
-                if not len(clickers):
-                    continue
-                self._click_counts[clickers] += 1
-                tokens = self._article_vectors(articles[has_click])
-                states = self._encoder.feed(clickers, tokens, self._click_counts[clickers])
-                self._encoder_sums.index_add_(0, self._tensor(clickers), states)
-        self._begin_slate(rows)
-
-    def _begin_slate(self, rows: np.ndarray) -> None:
-        """Compute the queries for a new slate. This also puts the decoder's first key and value in its cache."""
-        index = self._tensor(rows)
-        total_weights = self._tensor(self._click_counts[rows, None] + float(self._user_weight))
-        interests = self._encoder_sums.index_select(0, index).div_(total_weights)
-        queries = interests
-        if self._decoder:
-            queries = self._decoder.feed(rows, interests, np.zeros(len(rows), np.int64))
-        self._queries.index_copy_(0, index, queries.mul_(self._query_scale))
-
-    def _article_vectors(self, news: np.ndarray) -> Tensor:
-        return torch.embedding(self._table, self._tensor(news))
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return as_tensor(array, self._table.device)
-
-
-class _SingleSlateUsers(MINDSimUsers):
-    """Users who start from known ``interests`` [users, size], and who serve for one slate only."""
-
-    def __init__(self, model: ClickModel, table: Tensor, interests: Tensor) -> None:
-        super().__init__(model, table, len(interests))
-        self._encoder_sums = interests * self._user_weight  # ``_begin_slate`` divides by the weight again
-        self._begin_slate(np.arange(len(interests)))
-
-    def read(self, rows: np.ndarray, clicks: np.ndarray) -> None:
-        """Ignore the clicks. No slate follows, and the encoder's cache was never filled."""

@@ -14,12 +14,12 @@ from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.splits import PARTS, Split
 from recbole_mindsim.features.fitted import vectors_fingerprint
 from recbole_mindsim.runs.run import Run
-from recbole_mindsim.simulator.fitting.generated_users import generate_users
-from recbole_mindsim.simulator.logged import logged_users
-from recbole_mindsim.simulator.replay import borrow_lists, shuffled, simulated_labels
+from recbole_mindsim.simulator.borrowed_lists import borrow_lists, shuffled, simulated_labels
+from recbole_mindsim.simulator.replay import logged_users
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.simulator.users.catalogue import Catalogue
+from recbole_mindsim.simulator.users.generation import generate_users
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ from pydantic import BeforeValidator
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.resolve import defaults, resolve
 from recbole_mindsim.core.settings import Check, by_commas
-from recbole_mindsim.rl.levers import Edited
 from recbole_mindsim.rl.policy import OpenedPolicy, open_policy
 from recbole_mindsim.rl.rollout import PlaySettings
 from recbole_mindsim.simulator.simulator import Simulator
+from recbole_mindsim.site.levers import Edited
 
 _OPTIONS = (
     "after a + a policy takes only exploration=CHANCE, pin=ITEM@PLACE, pin=fresh@PLACE or cap=CATEGORY:MOST"

@@ -6,68 +6,44 @@ import numpy as np
 from tqdm import tqdm
 
 from recbole_mindsim.core.workers import Workers
-from recbole_mindsim.rl.policy import OpenedPolicy, Policy
+from recbole_mindsim.rl.policy import Policy
 from recbole_mindsim.rl.rollout import PlaySettings, group_size, roll_out
 from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.studies.compare.arms import Arm
-from recbole_mindsim.studies.compare.outcomes import (
-    TOTALS,
-    Outcome,
-    compared,
-    joined,
-    outcome_of,
-    segments_of,
-)
+from recbole_mindsim.studies.compare.figures import ReaderColumns
+from recbole_mindsim.studies.compare.outcomes import Outcome, compare_outcomes
 
 
 def in_episodes(
-    simulator: Simulator, arms: dict[str, Arm], users: int, settings: PlaySettings, workers: Workers
-) -> tuple[dict[str, Any], dict[str, dict[str, np.ndarray]]]:
-    """The simulator's part of the summary, and by policy the episodes' own totals."""
-    outcomes, readers = _outcomes(simulator, arms, users, settings, workers), {}
-    for label, own in outcomes.items():
-        segments = dict(list(segments_of(own).items())[1:])
-        readers[label] = {"segment": np.array(list(segments))[np.argmax(list(segments.values()), axis=0)]}
-        readers[label] |= {name: own[name] for name in ("user", *TOTALS[1:]) if name in own}
-    return {"assumed": assumptions(simulator, settings)} | compared(outcomes, simulator), readers
+    simulator: Simulator, arms: dict[str, Arm], episode_count: int, settings: PlaySettings, workers: Workers
+) -> tuple[dict[str, Any], ReaderColumns]:
+    """Play each arm's episodes in batches. Return the simulator's part of the summary, and the episodes' totals."""
+    batch_size = group_size(settings)
+    shared_simulator = workers.put(simulator)
+    labels = []
+    calls = []
+    for arm_number, (label, arm) in enumerate(arms.items()):
+        for first_episode in range(0, episode_count, batch_size):
+            episodes = range(first_episode, min(first_episode + batch_size, episode_count))
+            labels.append(label)
+            calls.append((shared_simulator, settings, arm, arm_number, episodes))
 
-
-def _outcomes(
-    simulator: Simulator, arms: dict[str, Arm], users: int, settings: PlaySettings, workers: Workers
-) -> dict[str, Outcome]:
-    """A group's seed is the same for all policies. Their exploration draws differ."""
-    size, shared = group_size(settings), workers.put(simulator)
-    tasks = [(label, number, first) for number, label in enumerate(arms) for first in range(0, users, size)]
-    calls = (
-        (
-            shared,
-            settings,
-            arms[label].policy,
-            arms[label].exploration,
-            min(size, users - first),
-            first,
-            number,
-        )
-        for label, number, first in tasks
-    )
     outcomes: dict[str, Outcome] = {}
-    bar = tqdm(tasks, "Comparing", disable=not settings.show_progress, leave=False)
-    for (label, _, _), result in zip(bar, workers.map(_group, calls), strict=True):
-        outcomes[label] = joined(outcomes[label], result()) if label in outcomes else result()
-    return outcomes
+    progress = tqdm(labels, "Comparing", disable=not settings.show_progress, leave=False)
+    for label, get_result in zip(progress, workers.map(_play_batch, calls), strict=True):
+        outcome = get_result()
+        outcomes[label] = outcomes[label].joined(outcome) if label in outcomes else outcome
+    summary, totals = compare_outcomes(outcomes, simulator, settings.reward)
+    return {"assumed": assumptions(simulator, settings)} | summary, totals
 
 
-def _group(
-    simulator: Simulator,
-    settings: PlaySettings,
-    policy: OpenedPolicy,
-    chance: float,
-    count: int,
-    first: int,
-    arm: int,
+def _play_batch(
+    simulator: Simulator, settings: PlaySettings, arm: Arm, arm_number: int, episodes: range
 ) -> Outcome:
-    env, seeds = settings.make_env(count, simulator), [settings.seed, first]
-    seed = int(np.random.SeedSequence(seeds).generate_state(1)[0])
-    rollout = roll_out(env, Policy(policy, env, chance, [*seeds, 1 + arm]), seed)
-    return outcome_of(rollout, simulator.catalogue.news_vectors)
+    """Play some of an arm's episodes. All arms meet the same users and draws, but each explores by other draws."""
+    env = settings.make_env(len(episodes), simulator)
+    batch_seeds = [settings.seed, episodes.start]
+    env_seed = int(np.random.SeedSequence(batch_seeds).generate_state(1)[0])
+    policy = Policy(arm.policy, env, arm.exploration, [*batch_seeds, 1 + arm_number])
+    return Outcome.of(roll_out(env, policy, env_seed), simulator.catalogue.news_vectors)

@@ -1,139 +1,159 @@
-"""The figures of an A/B test, from rollouts of several policies with the same users and luck."""
+"""What an A/B test keeps of a policy's episodes, and the figures that it makes of them."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from recbole_mindsim.data.ragged import positions
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.rl.rollout import Rollout, pair_cosines
-from recbole_mindsim.simulator.assumptions import unfamiliar_share
 from recbole_mindsim.simulator.simulator import Simulator
+from recbole_mindsim.site.audience import GROUP_COUNT, Audience, Tally, segment_indices
+from recbole_mindsim.studies.compare.figures import ReaderColumns, compare_tallies, reader_columns
 
-STEPS = 40
-"""Curves end here."""
-Outcome = dict[str, np.ndarray]
-"""Arrays with a row for each episode, and two with a row for each step."""
-TOTALS = ("return", "clicks", "seconds", "slates")
+CURVE_STEPS = 40
+"""The curves by step cover this many of an episode's first slates."""
 
 
-def outcome_of(rollout: Rollout, news_vectors: np.ndarray) -> Outcome:
-    steps, users = rollout.steps, len(rollout.user)
-    user, slate = steps["user"], steps["slate"]
-    step, sizes = positions(np.bincount(user)), np.count_nonzero(slate, axis=1)
-    early, pairs = step < STEPS, sizes * (sizes - 1)
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What is kept of a rollout. It is much smaller, so that many can be joined."""
 
-    def by_step(values: np.ndarray) -> np.ndarray:
-        table = np.full((users, STEPS), np.nan, np.float32)
-        table[user[early], step[early]] = values[early]
+    facts: dict[
+        str, np.ndarray
+    ]  # each episode's user, response, activity, history length and unfamiliar slates
+    totals: dict[str, np.ndarray]  # each episode's clicks, slates and maybe seconds
+    curves: dict[str, np.ndarray]  # [episodes, CURVE_STEPS], with NaN after an episode's end
+    showings: np.ndarray  # [CURVE_STEPS, articles]: on how many slates each article was
+    offers: np.ndarray  # the same for pools
+
+    @classmethod
+    def of(cls, rollout: Rollout, news_vectors: np.ndarray) -> Self:
+        """Summarise ``rollout``. The ``news_vectors`` [articles, size] say how similar a slate's articles are."""
+        steps = rollout.steps
+        slates = steps["slate"]
+        first_steps = _FirstSteps(rollout, len(news_vectors))
+        by_slate = {"clicks": steps["clicks"].sum(axis=1)}
+        if "seconds" in steps:
+            by_slate["seconds"] = steps["seconds"]
+        curves = {name: first_steps.table(values) for name, values in by_slate.items()}
+        by_slate["slates"] = np.ones(len(slates))
+
+        slate_sizes = np.count_nonzero(slates, axis=1)
+        pair_counts = slate_sizes * (slate_sizes - 1)
+        mean_cosines = pair_cosines(news_vectors, slates) / np.where(pair_counts, pair_counts, np.nan)
+        curves["diversity"] = first_steps.table(1 - mean_cosines)
+        coverage = first_steps.distinct_so_far(slates) / np.maximum(
+            first_steps.distinct_so_far(steps["pool"]), 1
+        )
+        curves["coverage"] = np.where(np.isnan(curves["clicks"]), np.nan, coverage)
+        return cls(
+            facts={
+                "user": rollout.user,
+                "response": rollout.response,
+                "activity": rollout.activity,
+                "history_length": rollout.population.histories.lengths,
+                "unfamiliar_slates": rollout.unfamiliar,
+            },
+            totals={name: np.bincount(steps["user"], values) for name, values in by_slate.items()},
+            curves=curves,
+            showings=first_steps.article_counts(slates),
+            offers=first_steps.article_counts(steps["pool"]),
+        )
+
+    def joined(self, other: "Outcome") -> "Outcome":
+        """Return the outcome of these episodes and then those of ``other``, which had the same policy."""
+
+        def concatenated(
+            first: dict[str, np.ndarray], second: dict[str, np.ndarray]
+        ) -> dict[str, np.ndarray]:
+            return {name: np.concatenate([first[name], second[name]]) for name in first}
+
+        return Outcome(
+            concatenated(self.facts, other.facts),
+            concatenated(self.totals, other.totals),
+            concatenated(self.curves, other.curves),
+            self.showings + other.showings,
+            self.offers + other.offers,
+        )
+
+    def tally(self, simulator: Simulator) -> Tally:
+        """Return the episodes' figures. Users are drawn again and again, so all episodes of one share a group."""
+        facts = self.facts
+        _, user_indices = np.unique(facts["user"], return_inverse=True)
+        segments = segment_indices(facts["history_length"], facts["activity"])
+        audience = Audience(facts["user"], user_indices % GROUP_COUNT, facts["response"], segments)
+        reported = {
+            name: values for name, values in self.totals.items() if name != "seconds" or simulator.reading
+        }
+        by_segment = {segment: audience.means(reported, segment) for segment in audience.segments}
+        return Tally(audience, self.totals, by_segment, [], int(facts["unfamiliar_slates"].sum()))
+
+    def curves_by_step(self, simulator: Simulator) -> dict[str, list[dict[str, float | None]]]:
+        """Return each curve's mean at each step, over the episodes that get that far.
+
+        Concentration is the share of a step's showings that go to the top 1% of the articles on offer.
+        """
+        reached_steps = np.flatnonzero(self.offers.any(axis=1))
+        estimates: dict[str, list[Estimate]] = {}
+        for name, table in self.curves.items():
+            if name == "seconds" and not simulator.reading:
+                continue
+            estimates[name] = []
+            for values in table.T[reached_steps]:
+                has_value = np.isfinite(values)
+                estimates[name].append(intervals.by_user(values[has_value], self.facts["user"][has_value]))
+        estimates["concentration"] = []
+        for step in reached_steps:
+            top_count = max(1, int(np.count_nonzero(self.offers[step])) // 100)
+            showings = np.sort(self.showings[step])
+            estimates["concentration"].append(Estimate(showings[-top_count:].sum() / showings.sum()))
+        return {name: [estimate.json() for estimate in curve] for name, curve in estimates.items()}
+
+
+class _FirstSteps:
+    """Arranges the first ``CURVE_STEPS`` slates of each episode by step. Arguments have a row for every slate."""
+
+    def __init__(self, rollout: Rollout, article_count: int) -> None:
+        self._is_early = rollout.steps["step"] < CURVE_STEPS
+        self._episodes = rollout.steps["user"][self._is_early]
+        self._steps = rollout.steps["step"][self._is_early]
+        self._shape = (len(rollout.user), CURVE_STEPS)
+        self._article_count = article_count
+
+    def table(self, values: np.ndarray) -> np.ndarray:
+        """Return ``values`` as [episodes, steps], with NaN after an episode's end."""
+        table = np.full(self._shape, np.nan, np.float32)
+        table[self._episodes, self._steps] = values[self._is_early]
         return table
 
-    def distinct_so_far(news: np.ndarray) -> np.ndarray:
-        cells = np.broadcast_to((user * STEPS + step)[early, None], news[early].shape)[news[early] > 0]
-        first = np.unique(
-            cells // STEPS * len(news_vectors) + news[early][news[early] > 0], return_index=True
-        )[1]
-        return np.bincount(cells[first], minlength=users * STEPS).reshape(users, STEPS).cumsum(axis=1)
-
-    def counts(news: np.ndarray) -> np.ndarray:
-        cells = (step[early, None] * len(news_vectors) + news[early])[news[early] > 0]
-        return np.bincount(cells, minlength=STEPS * len(news_vectors)).reshape(STEPS, -1).astype(np.int32)
-
-    values = {"return": steps["reward"], "clicks": steps["clicks"].sum(axis=1), "slates": np.ones(len(user))}
-    values |= {"seconds": steps["seconds"]} if "seconds" in steps else {}
-    coverage = distinct_so_far(slate) / np.maximum(distinct_so_far(steps["pool"]), 1)
-    curves = {name: by_step(values[name]) for name in ("clicks", "seconds") if name in values} | {
-        "diversity": by_step(1 - pair_cosines(news_vectors, slate) / np.where(pairs, pairs, np.nan)),
-        "coverage": coverage * by_step(values["slates"]),
-    }
-    return (
-        {name: np.bincount(user, own) for name, own in values.items()}
-        | {f"{name} by step": own for name, own in curves.items()}
-        | {
-            "user": rollout.user,
-            "response": rollout.response,
-            "unfamiliar": rollout.unfamiliar,
-            "activity": rollout.activity,
-            "history": rollout.population.histories.lengths,
-        }
-        | {"showings": counts(slate), "offers": counts(steps["pool"])}
-    )
-
-
-def joined(first: Outcome, second: Outcome) -> Outcome:
-    """Of two groups of users under one policy."""
-    summed = ("showings", "offers")
-    return {
-        key: own + second[key] if key in summed else np.concatenate([own, second[key]])
-        for key, own in first.items()
-    }
-
-
-def segments_of(outcome: Outcome) -> dict[str, np.ndarray]:
-    """By what is settled before any policy acts. Empty ones are left out."""
-    known = outcome["history"] > 0
-    heavy = known & (outcome["activity"] > (np.median(outcome["activity"][known]) if known.any() else 0))
-    everyone = {"all": np.ones(len(known), bool), "new": ~known, "light": known & ~heavy, "heavy": heavy}
-    return {name: own for name, own in everyone.items() if own.any()}
-
-
-def compared(outcomes: dict[str, Outcome], simulator: Simulator) -> dict[str, Any]:
-    """Each policy against the first. All episodes of one user count as one draw, since users are drawn again."""
-    baseline = next(iter(outcomes.values()))
-    user, segments = baseline["user"], segments_of(baseline)
-    names = [name for name in TOTALS if name in baseline and (name != "seconds" or baseline[name].any())]
-
-    def figures(own: Outcome, name: str, among: np.ndarray) -> dict[str, Any]:
-        ours, theirs, who = (
-            own[name][among],
-            baseline[name][among],
-            (user[among], baseline["response"][among]),
+    def distinct_so_far(self, lists: np.ndarray) -> np.ndarray:
+        """Count the distinct articles in each episode's ``lists`` up to each step, as [episodes, steps]."""
+        lists = lists[self._is_early]
+        rows, positions = lists.nonzero()
+        episode_and_article = self._episodes[rows] * self._article_count + lists[rows, positions]
+        _, first_occurrences = np.unique(episode_and_article, return_index=True)
+        rows = rows[first_occurrences]
+        new_articles = np.bincount(
+            self._episodes[rows] * CURVE_STEPS + self._steps[rows], minlength=np.prod(self._shape)
         )
-        found = {
-            "mean": intervals.over_users_and_responses(ours, *who),
-            "difference": intervals.over_users_and_responses(ours - theirs, *who),
-            "gain": intervals.over_users_and_responses(ours - theirs, *who, theirs),
-        }
-        return {key: estimate.json() for key, (estimate, _) in found.items()}
+        return new_articles.reshape(self._shape).cumsum(axis=1)
 
-    policies = {
-        label: {
-            "outcome": "baseline"
-            if own is baseline
-            else outcome_in_words(figures(own, "return", segments["all"])),
-            "unfamiliar_slates": unfamiliar_share(simulator, own["unfamiliar"], own["slates"]),
-            **{part: {name: figures(own, name, among) for name in names} for part, among in segments.items()},
-            "by_step": _curves(own, "seconds" in names),
-        }
-        for label, own in outcomes.items()
-    }
-    sizes = {
-        name: {"episodes": int(own.sum()), "users": len(np.unique(user[own]))}
-        for name, own in segments.items()
-    }
-    return {"segments": sizes, "policies": policies}
+    def article_counts(self, lists: np.ndarray) -> np.ndarray:
+        """Count in how many of ``lists`` each article is at each step, as [steps, articles]."""
+        lists = lists[self._is_early]
+        step_and_article = (self._steps[:, None] * self._article_count + lists)[lists > 0]
+        counts = np.bincount(step_and_article, minlength=CURVE_STEPS * self._article_count)
+        return counts.reshape(CURVE_STEPS, -1).astype(np.int32)
 
 
-def outcome_in_words(figure: dict[str, Any]) -> str:
-    """By the very interval that is shown with it."""
-    shown = headline(figure)
-    return "better" if shown.low > 0 else "worse" if shown.high < 0 else "cannot tell"
-
-
-def headline(figure: dict[str, Any]) -> Estimate:
-    """The relative gain, or the difference where the baseline has nothing."""
-    return Estimate.read(figure["difference" if figure["gain"]["low"] is None else "gain"])
-
-
-def _curves(outcome: Outcome, has_seconds: bool) -> dict[str, list[dict[str, float | None]]]:
-    """Among the users who reach each step. Concentration is the share of showings of the top 1% of the news offered."""
-    reached, curves = np.flatnonzero(outcome["offers"].any(axis=1)), {}
-    for name in ("clicks", *["seconds"] * has_seconds, "diversity", "coverage"):
-        columns = ((own, np.isfinite(own)) for own in outcome[f"{name} by step"].T[reached])
-        curves[name] = [intervals.by_user(own[kept], outcome["user"][kept]) for own, kept in columns]
-    curves["concentration"] = [
-        Estimate(np.sort(shown)[-max(1, int(np.count_nonzero(offers)) // 100) :].sum() / shown.sum())
-        for shown, offers in zip(outcome["showings"][reached], outcome["offers"][reached], strict=True)
-    ]
-    return {name: [estimate.json() for estimate in own] for name, own in curves.items()}
+def compare_outcomes(
+    outcomes: dict[str, Outcome], simulator: Simulator, main_figure: str = "clicks"
+) -> tuple[dict[str, Any], ReaderColumns]:
+    """Return the result of ``compare_tallies`` with each policy's curves by step, and each episode's totals."""
+    tallies = {label: outcome.tally(simulator) for label, outcome in outcomes.items()}
+    summary = compare_tallies(tallies, simulator, main_figure)
+    for label, outcome in outcomes.items():
+        summary["policies"][label]["by_step"] = outcome.curves_by_step(simulator)
+    return summary, reader_columns(tallies)

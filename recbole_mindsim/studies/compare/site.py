@@ -1,4 +1,4 @@
-"""An A/B test on the site: each policy serves its own, with the same readers, news and luck."""
+"""An A/B test on the site: each policy serves a separate one, with the same readers, articles and random draws."""
 
 import logging
 from dataclasses import dataclass
@@ -12,25 +12,27 @@ from tqdm import tqdm
 from recbole_mindsim.core.errors import InputError, count_of, printable
 from recbole_mindsim.core.settings import EnvId
 from recbole_mindsim.core.workers import Workers
-from recbole_mindsim.data.log import DAY
+from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.data.sources import Dataset
-from recbole_mindsim.model.evaluator.intervals import Estimate, from_jackknife
 from recbole_mindsim.rl.policy import Policy
-from recbole_mindsim.rl.recommender import logged_events
-from recbole_mindsim.rl.site_play import play_site, seeded_globally
-from recbole_mindsim.rl.view import SiteView
 from recbole_mindsim.runs.folder import RunFolder
-from recbole_mindsim.simulator.assumptions import assumptions, unfamiliar_share
+from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.requests import kept_readers
 from recbole_mindsim.simulator.simulator import Simulator
-from recbole_mindsim.simulator.site import Site, episode_options
+from recbole_mindsim.site.audience import Tally
+from recbole_mindsim.site.figures import SiteCounter
+from recbole_mindsim.site.frames import logged_events
+from recbole_mindsim.site.play import play_site, seeded_globally
+from recbole_mindsim.site.site import Site, reader_options
+from recbole_mindsim.site.view import SiteView
 from recbole_mindsim.studies.compare.arms import Arm, CompareSettings
+from recbole_mindsim.studies.compare.figures import ReaderColumns, compare_tallies, reader_columns
 from recbole_mindsim.studies.compare.live_test import live_tests
-from recbole_mindsim.studies.compare.outcomes import outcome_in_words
-from recbole_mindsim.studies.compare.site_tally import Figures, SiteOutcome, Tally
 
 
 class SiteSettings(CompareSettings):
+    """The settings of ``compare`` on the site."""
+
     env: EnvId = "MINDSimVisits-v0"
     days: Annotated[float, Field(gt=0, le=92)] = 7
     history_length: Annotated[int, Field(ge=0, le=100)] = 50
@@ -39,18 +41,18 @@ class SiteSettings(CompareSettings):
 
 @dataclass(frozen=True, eq=False)
 class RealLog:
-    """What a recommender may know of a simulator's log."""
+    """What a recommender may know of a simulator's log. Both fields are None if the log is not at hand."""
 
     user_ids: list[str] | None = None  # of the split's logged readers
-    earlier: pd.DataFrame | None = None
+    earlier_events: pd.DataFrame | None = None  # from before the split's days
 
     @classmethod
     def of(cls, folder: RunFolder, dataset: Dataset | None, split: str) -> Self:
-        """Empty where the run's log is not at hand."""
+        """Read the log of the run in ``folder`` from ``dataset``, or else from where it was at training."""
         from recbole_mindsim.runs.run import load  # which imports RecBole
 
         try:
-            whole = load(folder).training_split(dataset)
+            training_split = load(folder).training_split(dataset)
         except InputError as error:
             if dataset:
                 raise
@@ -58,118 +60,95 @@ class RealLog:
                 "Recommenders start without the real log; --dataset says where it is. %s", error
             )
             return cls()
-        log, rows = whole.log, whole.rows(split)
-        ids = log.user_ids.take(log.reader_user[kept_readers(log, rows)]).to_pylist()
-        return cls(ids, logged_events(log, log.time[rows].min()))
+        log = training_split.log
+        rows = training_split.rows(split)
+        user_ids = log.user_ids.take(log.reader_user[kept_readers(log, rows)]).to_pylist()
+        return cls(user_ids, logged_events(log, log.time[rows].min()))
 
 
 def on_site(
     simulator: Simulator,
     arms: dict[str, Arm],
-    users: int | None,
+    reader_count: int | None,
     settings: SiteSettings,
-    real: RealLog,
+    real_log: RealLog,
     workers: Workers,
-) -> tuple[dict[str, Any], dict[str, dict[str, np.ndarray]]]:
-    """The simulator's part of the summary, and by policy the readers' own totals."""
+) -> tuple[dict[str, Any], ReaderColumns]:
+    """Play each arm's site. Return the simulator's part of the summary, and the readers' totals.
+
+    Without a ``reader_count``, the audience is the logged readers.
+    """
     logged = simulator.period(settings.split).requests
     assert logged
-    users, shared = users or len(logged.times), (workers.put(simulator), workers.put(real))
-    calls = ((*shared, settings, label, arm, users) for label, arm in arms.items())
-    outcomes = {label: result() for label, result in zip(arms, workers.map(play_arm, calls), strict=True)}
-    baseline, main = next(iter(outcomes.values())), settings.reward
-    policies = {}
-    for label, own in outcomes.items():
-        segments = {
-            name: _paired(figures, baseline.by_segment[name], own.responses, main)
-            for name, figures in own.by_segment.items()
-        }
-        policies[label] = segments | {
-            "outcome": "baseline" if own is baseline else outcome_in_words(segments["all"]["return"]),
-            "unfamiliar_slates": unfamiliar_share(simulator, np.array(own.unfamiliar), own.readers["slates"]),
-            "by_day": [
-                _paired(*pair, own.responses, main) for pair in zip(own.by_day, baseline.by_day, strict=True)
-            ],
-        }
-    readers, daily = (
-        baseline.readers,
-        {label: [day[main][0] for day in own.by_day] for label, own in outcomes.items()},
+    reader_count = reader_count or len(logged.times)
+    shared_simulator = workers.put(simulator)
+    shared_log = workers.put(real_log)
+    calls = (
+        (shared_simulator, shared_log, settings, label, arm, reader_count) for label, arm in arms.items()
     )
-    members = {name: (readers["segment"] == name) | (name == "all") for name in baseline.by_segment}
-    return {
-        "assumed": _assumed(
-            simulator,
-            settings,
-            users,
-            real.earlier is None and any(arm.policy.uses_log for arm in arms.values()),
-        ),
-        "segments": {
-            name: {"episodes": int(own.sum()), "users": len(np.unique(readers["user"][own]))}
-            for name, own in members.items()
-        },
-        "policies": policies,
-        "live_test": live_tests(logged, main, daily, settings.days),
-    }, {label: own.readers for label, own in outcomes.items()}
+    tallies = {
+        label: get_result() for label, get_result in zip(arms, workers.map(play_arm, calls), strict=True)
+    }
+
+    daily_means = {
+        label: [day[settings.reward][0] for day in tally.by_day] for label, tally in tallies.items()
+    }
+    lacks_log = real_log.earlier_events is None and any(arm.policy.uses_log for arm in arms.values())
+    summary = {
+        "assumed": _assumptions(simulator, settings, reader_count, lacks_log),
+        **compare_tallies(tallies, simulator, settings.reward),
+        "live_test": live_tests(logged, settings.reward, daily_means, settings.days),
+    }
+    return summary, reader_columns(tallies)
 
 
 def play_arm(
-    simulator: Simulator, real: RealLog, settings: SiteSettings, label: str, arm: Arm, users: int
-) -> SiteOutcome:
-    site = Site(simulator, settings, users, settings.seed)
-    bar = tqdm(
+    simulator: Simulator, real_log: RealLog, settings: SiteSettings, label: str, arm: Arm, reader_count: int
+) -> Tally:
+    """Let one arm serve a new site to its end, and return what the readers did. ``label`` names the progress bar."""
+    site = Site(simulator, settings, reader_count, settings.seed)
+    counter = SiteCounter(site)
+    progress = tqdm(
         desc=printable(label),
         total=int(np.ceil(settings.days * 24)),
         unit=" hours",
         disable=not settings.show_progress,
         leave=False,
     )
-    with seeded_globally(settings.seed), bar:
-        policy, tally = (
-            Policy(arm.policy, SiteView(site, real.user_ids), arm.exploration, settings.seed),
-            Tally(site),
-        )
-        for tick in play_site(site, policy, settings.retrain_hours, real.earlier):
-            tally.add(*tick)
-            bar.update(int((site.now - site.begin) * 24 / DAY) - bar.n)
-    if not site.served:
+    with seeded_globally(settings.seed), progress:
+        policy = Policy(arm.policy, SiteView(site, real_log.user_ids), arm.exploration, settings.seed)
+        for served, pools in play_site(site, policy, settings.retrain_hours, real_log.earlier_events):
+            counter.add(served, pools)
+            progress.update(int((site.now - site.begin) / HOUR) - progress.n)
+    if not site.slates_served:
         raise InputError(
-            f"None of the {users} readers comes in {count_of(settings.days, 'day')}. Raise days or users."
+            f"None of the {reader_count} readers comes in {count_of(settings.days, 'day')}. Raise days or users."
         )
-    return tally.outcome()
+    return counter.tally()
 
 
 def check_arm(simulator: Simulator, settings: SiteSettings, arm: Arm) -> None:
     """Set the arm up on a site of one reader, so that a mistake shows before anything is played."""
     with seeded_globally(settings.seed):
-        policy = Policy(arm.policy, SiteView(Site(simulator, settings, 1, 0)), arm.exploration)
+        site = Site(simulator, settings, reader_count=1, seed=0)
+        policy = Policy(arm.policy, SiteView(site), arm.exploration)
         if "order" not in settings.skip_checks:
             policy.chooser.require_scores_in_row_order()
 
 
-def _paired(ours: Figures, theirs: Figures, responses: np.ndarray, main: str) -> dict[str, Any]:
-    first, second = (np.array(list(own.values())) for own in (ours, theirs))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        found = from_jackknife(np.stack([first, first - second, first / second - 1], axis=1), responses)
-    figures = {
-        name: {
-            kind: Estimate(*ends).json()
-            for kind, ends in zip(("mean", "difference", "gain"), own, strict=True)
-        }
-        for name, own in zip(ours, found.tolist(), strict=True)
-    }
-    return {"return": figures[main]} | figures
-
-
-def _assumed(simulator: Simulator, settings: SiteSettings, users: int, lacks_log: bool) -> list[str]:
+def _assumptions(
+    simulator: Simulator, settings: SiteSettings, reader_count: int, lacks_log: bool
+) -> list[str]:
+    """Return, in words, what this forecast rests on that the simulator's log could not show."""
     logged = simulator.period(settings.split).requests
     assert logged
-    cases = {
-        "readers come when they came in the log, whatever they are shown": not simulator.visits,
-        f"every {count_of(logged.days, 'day')} the same news comes round as new items": settings.days
-        > logged.days,
-        f"the audience is made of copies of {len(logged.times):,} logged readers": users > len(logged.times),
-        "recommenders start without the real log, which was not found": lacks_log,
-    }
-    return assumptions(simulator, episode_options(simulator, settings)) + [
-        words for words, holds in cases.items() if holds
-    ]
+    assumed = assumptions(simulator, reader_options(simulator, settings))
+    if not simulator.visits:
+        assumed.append("readers come when they came in the log, whatever they are shown")
+    if settings.days > logged.days:
+        assumed.append(f"every {count_of(logged.days, 'day')} the same news comes round as new items")
+    if reader_count > len(logged.times):
+        assumed.append(f"the audience is made of copies of {len(logged.times):,} logged readers")
+    if lacks_log:
+        assumed.append("recommenders start without the real log, which was not found")
+    return assumed

@@ -6,7 +6,7 @@ from typing import Any
 
 from recbole_mindsim.core.errors import count_of
 from recbole_mindsim.simulator.assumptions import env_in_words, in_words
-from recbole_mindsim.studies.compare.outcomes import headline
+from recbole_mindsim.studies.compare.figures import headline
 
 _WORDS = {"better": "earns more than", "worse": "earns less than", "cannot tell": "cannot be told from"}
 

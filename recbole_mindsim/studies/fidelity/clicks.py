@@ -12,7 +12,7 @@ from recbole_mindsim.features.subslates import SubSlates, draw_subslates
 from recbole_mindsim.features.traffic import SHARED_SIGNALS
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
-from recbole_mindsim.simulator.logged import decisions_on
+from recbole_mindsim.simulator.reader.decisions import decisions_on
 from recbole_mindsim.simulator.replay import click_shares, fewest_clicks
 from recbole_mindsim.simulator.users.realism import ENOUGH
 from recbole_mindsim.studies.fidelity.findings import Findings, make_verdict, too_little_data, within
@@ -190,7 +190,13 @@ def check_lists(study: Study, rng: np.random.Generator) -> Findings:
     def simulate(replications: int) -> Ragged:
         """Return the share of the replications in which each candidate is clicked."""
         return click_shares(
-            study.simulator, data, study.readers, impressions, replications, rng, fewest=fewest_clicks(data)
+            study.simulator,
+            data,
+            study.readers,
+            impressions,
+            replications,
+            rng,
+            min_clicks=fewest_clicks(data),
         )
 
     click_probabilities = simulate(_REPLICATIONS)

@@ -9,14 +9,14 @@ import pandas as pd
 from recbole_mindsim.data.log import DAY, HOUR
 from recbole_mindsim.data.ragged import positions
 from recbole_mindsim.data.visits import Timeline
-from recbole_mindsim.model.behaviour.visits import VisitModel
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.policy import Policy
 from recbole_mindsim.rl.rollout import roll_out
-from recbole_mindsim.simulator.fitting.reading import Clicks
-from recbole_mindsim.simulator.habits import Habits
+from recbole_mindsim.simulator.reader.fit_reading import Clicks
+from recbole_mindsim.simulator.reader.habits import Habits
+from recbole_mindsim.simulator.reader.visits import VisitModel
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.users.realism import ENOUGH, classifier_auc
 from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, make_verdict, too_little_data, within

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from recbole_mindsim.data.ragged import Ragged, length_groups, positions
+from recbole_mindsim.data.ragged import Ragged, positions
 from recbole_mindsim.data.visits import Timeline
-from recbole_mindsim.features.subslates import times_ignored
-from recbole_mindsim.model.behaviour.response import RESPONSES
+from recbole_mindsim.features.subslates import whole_impressions
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
-from recbole_mindsim.simulator.replay import fewest_clicks, offsets_of, remember
+from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE
+from recbole_mindsim.simulator.replay import FreeReaders, fewest_clicks, replay
 from recbole_mindsim.simulator.users.realism import ENOUGH
 from recbole_mindsim.studies.fidelity.findings import Findings, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import Study
@@ -17,7 +17,6 @@ MAX_VISIT_LENGTH = 60
 """Only this many slates of a visit are played."""
 _MAX_SLATES = 10_000  # over all sampled visits
 _REPLICATIONS = 3
-_BATCH_SIZE = 2048  # slates
 
 _CLICK_RATIO_LIMITS = (0.85, 1.15)  # for simulated clicks over real clicks
 _CORRELATION_TOLERANCE = 0.1
@@ -111,38 +110,13 @@ def _simulate_visits(study: Study, visits: Ragged, rng: np.random.Generator) -> 
     data = study.data
     log = data.log
     first_rows = visits.values[visits.offsets[:-1]]
-    engine = simulator.engine_with(study.readers.take(log.reader[first_rows]))
-    memory = data.signals.memory(first_rows)
-    engine.users.read(np.arange(len(first_rows)), data.past.log_clicks(first_rows))
+    users = simulator.started_users(study.readers.take(log.reader[first_rows]))
+    users.read(np.arange(len(first_rows)), data.past.log_clicks(first_rows))
     # The response model is an ensemble, and each visit is played by one of its members.
-    ensemble_members = rng.integers(RESPONSES, size=len(first_rows))
+    ensemble_members = rng.integers(ENSEMBLE_SIZE, size=len(first_rows))
+    readers = FreeReaders(users, data.signals.memory(first_rows), ensemble_members, visits.owners())
     min_clicks = fewest_clicks(data)
-    slates = log.candidates.take(visits.values)
-    ignored_counts = slates.like(times_ignored(log, visits.values[slates.owners()], slates.values))
-
     click_counts = np.zeros(len(visits.values))
-    for step in range(visits.lengths.max()):
-        ongoing_visits = np.flatnonzero(visits.lengths > step)
-        ongoing_slates = visits.offsets[ongoing_visits] + step
-        for batch in length_groups(slates.lengths[ongoing_slates], _BATCH_SIZE):
-            batch_visits = ongoing_visits[batch]
-            batch_slates = ongoing_slates[batch]
-            rows = visits.values[batch_slates]
-            articles = slates.padded(batch_slates)
-            inputs = data.signals.inputs(rows, articles, log.places(rows), (memory, batch_visits))
-            scores = engine.users.scores(batch_visits, articles)
-            logit_offsets = offsets_of(simulator, inputs, scores, ensemble_members[batch_visits])
-            outcome = engine.show(
-                batch_visits,
-                articles,
-                logit_offsets,
-                ignored_counts.padded(batch_slates),
-                slates.lengths[batch_slates],
-                rng,
-                min_clicks,
-                scores=scores,
-            )
-            is_clicked = outcome.turns > 0  # turns holds the order of the clicks, or 0 for no click
-            remember(simulator, memory, batch_visits, log.time[rows], articles * is_clicked)
-            click_counts[batch_slates] = is_clicked.sum(axis=1)
+    for batch in replay(simulator.user_model, data, whole_impressions(log, visits.values), readers):
+        click_counts[batch.indices] = batch.sample_clicks(simulator, rng, min_clicks).sum(axis=(1, 2))
     return click_counts

@@ -5,7 +5,7 @@ import numpy as np
 from recbole_mindsim.data.ragged import Ragged, length_groups
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
-from recbole_mindsim.simulator.replay import borrow_lists, simulated_labels
+from recbole_mindsim.simulator.borrowed_lists import borrow_lists, simulated_labels
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.generated import users_with_sampled_histories
 from recbole_mindsim.simulator.users.history_features import distinct

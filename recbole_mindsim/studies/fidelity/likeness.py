@@ -15,7 +15,7 @@ from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.traffic import Traffic
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
-from recbole_mindsim.simulator.replay import borrow_lists, shuffled, simulated_labels
+from recbole_mindsim.simulator.borrowed_lists import borrow_lists, shuffled, simulated_labels
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.realism import ENOUGH
 from recbole_mindsim.studies.fidelity.findings import Findings

@@ -30,7 +30,7 @@ _MIN_PAIR_ADVANTAGE = 1.15
 
 
 def _position_from_input(value: float) -> float:
-    """Return the position in the list, counted from 1, by inverting ``features.inputs.place_input``."""
+    """Return the position in the list, counted from 1, by inverting ``features.inputs.position_input``."""
     return 3 * np.expm1(value) + 1
 
 
@@ -85,7 +85,7 @@ def check_slices(study: Study, rng: np.random.Generator) -> Findings:
 
     # These arrays have one entry for each candidate.
     simulated_clicks = click_shares(
-        study.simulator, data, study.readers, impressions, _REPLICATIONS, rng, fewest=fewest_clicks(data)
+        study.simulator, data, study.readers, impressions, _REPLICATIONS, rng, min_clicks=fewest_clicks(data)
     ).values
     real_clicks = impressions.labels.values.astype(float)
     is_searched = study.random_half(rows, rng)[impression_of_candidate]

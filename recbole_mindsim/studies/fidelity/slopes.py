@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_mindsim.features.inputs import INPUTS, OF_CANDIDATE, OF_READER, SCORE
+from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, INPUTS, READER_INPUTS, SCORE
 from recbole_mindsim.features.subslates import draw_subslates
-from recbole_mindsim.model.behaviour.response import OUTCOMES, RESPONSES, ResponseNetwork
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
+from recbole_mindsim.model.layers.response_network import ResponseNetwork
+from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE, OUTCOMES
 from recbole_mindsim.studies.fidelity.findings import Findings
 from recbole_mindsim.studies.fidelity.study import Study
 
@@ -32,7 +33,9 @@ def response_slopes(study: Study, rng: np.random.Generator) -> Findings:
     signals = study.data.signals
     sampled = draw_subslates(study.data.log, rows, 1, rng)
     inputs_before_slate = signals.inputs(rows, sampled.news.values[:, None], sampled.places.values[:, None])
-    inputs_before_slate.candidates[..., SCORE] = np.nan  # the user model is not run, so its score is missing
+    inputs_before_slate.candidates[..., SCORE.start] = (
+        np.nan
+    )  # the user model is not run, so its score is missing
     candidate_inputs = inputs_before_slate.candidates[:, 0]
 
     slopes_by_outcome = {}
@@ -68,7 +71,7 @@ def _input_slopes(network: ResponseNetwork, inputs: Tensor, is_per_article: bool
         raised_outputs = _mean_outputs(network, inputs + half_step, is_per_article)
         lowered_outputs = _mean_outputs(network, inputs - half_step, is_per_article)
         changes = raised_outputs - lowered_outputs
-        slopes[INPUTS[column]] = intervals.around(changes.mean(), changes.std(ddof=1), RESPONSES - 1)
+        slopes[INPUTS[column]] = intervals.around(changes.mean(), changes.std(ddof=1), ENSEMBLE_SIZE - 1)
     return slopes
 
 
@@ -85,7 +88,7 @@ def _mean_outputs(network: ResponseNetwork, inputs: Tensor, is_per_article: bool
     A row of ``inputs`` holds a candidate's inputs and then its reader's. The candidate's are used only for an outcome
     that concerns an article.
     """
-    candidate_inputs, reader_inputs = inputs.split([len(OF_CANDIDATE), len(OF_READER)], dim=1)
+    candidate_inputs, reader_inputs = inputs.split([len(CANDIDATE_INPUTS), len(READER_INPUTS)], dim=1)
     reader_of_candidate = torch.arange(len(inputs), device=inputs.device)
     outputs = network.forward(
         reader_inputs, candidate_inputs if is_per_article else None, reader_of_candidate

@@ -8,12 +8,12 @@ import numpy as np
 
 from recbole_mindsim.data.splits import Split, held_out_readers
 from recbole_mindsim.features.dataset import NewsDataset
-from recbole_mindsim.features.inputs import APPEAL, SHOWINGS
+from recbole_mindsim.features.inputs import TRAFFIC
 from recbole_mindsim.runs.folder import SIMULATOR
 from recbole_mindsim.runs.run import Run
-from recbole_mindsim.simulator.fitting.fit import fit_simulator
-from recbole_mindsim.simulator.fitting.reading import as_read
-from recbole_mindsim.simulator.logged import logged_users
+from recbole_mindsim.simulator.fit import fit_simulator
+from recbole_mindsim.simulator.reader.fit_reading import as_read
+from recbole_mindsim.simulator.replay import logged_users
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.simulator.users.population import Population
@@ -83,7 +83,7 @@ class Study:
         choice, response = copy.deepcopy((self.simulator.choice, self.simulator.response))
         choice.popularity_weights.zero_()
         # These inputs of the click network are the popularity signals, and a gain of zero switches an input off.
-        response.clicks.gain[APPEAL:SHOWINGS] = 0
+        response.clicks.gain[TRAFFIC.columns] = 0
         return replace(self, simulator=replace(self.simulator, choice=choice, response=response))
 
     @property

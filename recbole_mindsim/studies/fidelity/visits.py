@@ -5,10 +5,10 @@ from scipy.special import softmax
 from scipy.stats import rankdata
 
 from recbole_mindsim.data.visits import earlier_sums
-from recbole_mindsim.model.behaviour.visits import VisitModel
 from recbole_mindsim.model.evaluator import intervals
-from recbole_mindsim.simulator.fitting.reading import Clicks, as_read
-from recbole_mindsim.simulator.fitting.visits import Behaviour
+from recbole_mindsim.simulator.reader.fit_reading import Clicks, as_read
+from recbole_mindsim.simulator.reader.fit_visits import Behaviour
+from recbole_mindsim.simulator.reader.visits import VisitModel
 from recbole_mindsim.simulator.users.realism import ENOUGH
 from recbole_mindsim.studies.fidelity.days import check_days
 from recbole_mindsim.studies.fidelity.findings import Findings, make_verdict, too_little_data, within

@@ -1,0 +1,456 @@
+"""Computes the groups of inputs that ``inputs.py`` declares, from a reader's traces and their slate.
+
+Each group has a function here, apart from those that the caller knows: the score, the position and the traffic. In
+every function, ``row`` picks one reader of ``traces``, and ``now`` is the time of the slate. ``groups`` is the set of
+flags of the groups to compute, and the columns of the others are left alone. Article vectors have a mean square of 1,
+so a dot product divided by their size is a cosine.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import float32, int32, uint32
+
+from recbole_mindsim.core.jit import inlined, subroutine
+from recbole_mindsim.core.maths import dot, dots, exp, log
+from recbole_mindsim.data.log import DAY, HOUR
+from recbole_mindsim.features.inputs import (
+    ABSENCE,
+    ALREADY_READ,
+    ARTICLE_TRAITS,
+    EVER,
+    FATIGUE_SECONDS,
+    FEW_SLATES,
+    LAST_DAYS,
+    LAST_SLATE,
+    LATEST_CLICKS,
+    LIFETIME_COUNTS,
+    LIST_SHAPE,
+    READ_TRAITS,
+    RECENT_CLICKS,
+    RECENT_TOPIC_CLICKS,
+    RECENT_WINDOWS,
+    REMEMBERED_CLICKS,
+    SAMENESS,
+    SEVERAL_SLATES,
+    SHOWINGS,
+    SIMILARITY_TO_CLICKS,
+    SIMILARITY_TO_LIST,
+    SIMILARITY_TO_READING,
+    SPAN_COUNTS,
+    THIS_VISIT,
+    TIME_OF_DAY,
+    TOPIC_CLICKS,
+    TOPIC_CONCENTRATION,
+    TOPIC_FATIGUE,
+    TRACE_COUNTS,
+)
+from recbole_mindsim.features.traces import (
+    CLICKS,
+    FIRST_TRAIT,
+    FIRST_VECTOR_ENTRY,
+    MAX_TOPICS,
+    SLATES,
+    TRAIT_COUNT,
+    ArticleFacts,
+    Traces,
+    click_slot,
+    time_decay,
+)
+
+_COUNTS_PER_SPAN = len(TRACE_COUNTS)
+_WINDOW_COUNT = len(RECENT_WINDOWS)
+_MAX_HOURS_AWAY = 500
+"""A reader who has had no slate yet counts as having been away for this long."""
+_PRIOR_SLATES = 3
+"""A reader's clicks per slate are smoothed with this many slates of one click each."""
+_PRIOR_CLICKS = 4
+_PRIOR_TOPIC_CLICKS = 0.2
+"""A topic's share of a reader's clicks is smoothed with this many clicks on it, out of ``_PRIOR_CLICKS``."""
+
+
+class ListScratch(NamedTuple):
+    """Scratch buffers, each with room for a number for every article of a list."""
+
+    products: np.ndarray
+    totals: np.ndarray
+    topics: np.ndarray  # as floats, so that comparing them vectorises together with the sums
+
+
+class RestOfList(NamedTuple):
+    """The articles by which a slate is shorter than the logged list that it stands for."""
+
+    length: float
+    similarity: float  # the mean similarity of one of them to an article of the slate
+    same_topic_share: float  # the share of them that have the topic of an article of the slate
+
+
+@subroutine
+def reader_inputs(
+    articles: ArticleFacts, traces: Traces, row: int, now: float, groups: int, inputs: np.ndarray
+) -> None:
+    """Write the groups that describe the reader into ``inputs`` [READER_INPUTS]."""
+    if groups & TIME_OF_DAY.bit:
+        angle = float32(now % DAY * (2 * np.pi / DAY))
+        inputs[TIME_OF_DAY.start] = np.sin(angle)
+        inputs[TIME_OF_DAY.start + 1] = np.cos(angle)
+    if groups & ABSENCE.bit:
+        hours_away = max(now - traces.last_slate_times[row], 0) / HOUR
+        inputs[ABSENCE.start] = log(1 + min(hours_away, _MAX_HOURS_AWAY))
+    if groups & LIFETIME_COUNTS.bit:
+        _lifetime_counts(traces, row, inputs[LIFETIME_COUNTS.start :])
+    if groups & SPAN_COUNTS.bit:
+        _span_counts(traces, row, now, inputs[SPAN_COUNTS.start :])
+    if groups & TOPIC_CONCENTRATION.bit:
+        _topic_concentration(articles, traces, row, now, inputs[TOPIC_CONCENTRATION.start :])
+    if groups & SAMENESS.bit:
+        _sameness(articles, traces, row, now, inputs[SAMENESS.start :])
+    if groups & READ_TRAITS.bit:
+        _read_traits(traces, row, now, inputs[READ_TRAITS.start :])
+    if groups & RECENT_CLICKS.bit:
+        _recent_clicks(articles, traces, row, now, inputs[RECENT_CLICKS.start :])
+
+
+@inlined
+def _lifetime_counts(traces: Traces, row: int, outputs: np.ndarray) -> None:
+    """Write the logs of the articles read, of the slates seen, and of the clicks per slate."""
+    slates = traces.sums[row, EVER, SLATES]
+    clicks = traces.sums[row, EVER, CLICKS]
+    outputs[0] = log(1 + traces.click_counts[row])
+    outputs[1] = log(1 + slates)
+    outputs[2] = log((clicks + _PRIOR_SLATES) / (slates + _PRIOR_SLATES))
+
+
+@inlined
+def _span_counts(traces: Traces, row: int, now: float, outputs: np.ndarray) -> None:
+    """Write the ``TRACE_COUNTS`` of each span but the last."""
+    for span in range(EVER):
+        decay = time_decay(traces, row, now, span)
+        for column in range(_COUNTS_PER_SPAN):
+            outputs[span * _COUNTS_PER_SPAN + column] = decay * traces.sums[row, span, column]
+
+
+@inlined
+def _topic_concentration(
+    articles: ArticleFacts, traces: Traces, row: int, now: float, outputs: np.ndarray
+) -> None:
+    """Write for each of four spans the clicks on the topic that has most."""
+    first_topic = FIRST_VECTOR_ENTRY + articles.vectors.shape[1]
+    for span in range(FEW_SLATES, EVER):
+        most_clicks = float32(0)
+        for clicks in traces.sums[row, span, first_topic:]:
+            most_clicks = max(most_clicks, clicks)
+        outputs[span - FEW_SLATES] = time_decay(traces, row, now, span) * most_clicks
+
+
+@inlined
+def _sameness(articles: ArticleFacts, traces: Traces, row: int, now: float, outputs: np.ndarray) -> None:
+    """Write for each of three spans the length of the sum of the clicked vectors, which is large if they are alike."""
+    size = articles.vectors.shape[1]
+    for column, span in enumerate((FEW_SLATES, SEVERAL_SLATES, EVER)):
+        vector = traces.sums[row, span, FIRST_VECTOR_ENTRY : FIRST_VECTOR_ENTRY + size]
+        outputs[column] = time_decay(traces, row, now, span) * np.sqrt(dot(vector, vector) / size)
+        if span == EVER:  # this sum never decays, so its mean is taken
+            outputs[column] /= traces.click_counts[row] + 1
+
+
+@inlined
+def _read_traits(traces: Traces, row: int, now: float, outputs: np.ndarray) -> None:
+    """Write for each of four spans the sum of the clicked articles' traits."""
+    for index, span in enumerate((LAST_SLATE, FEW_SLATES, THIS_VISIT, LAST_DAYS)):
+        decay = time_decay(traces, row, now, span)
+        sums = traces.sums[row, span, FIRST_TRAIT:]
+        span_outputs = outputs[index * TRAIT_COUNT :]
+        for column in range(TRAIT_COUNT):
+            span_outputs[column] = decay * sums[column]
+
+
+@inlined
+def _recent_clicks(articles: ArticleFacts, traces: Traces, row: int, now: float, outputs: np.ndarray) -> None:
+    """Write the clicks in each of ``RECENT_WINDOWS``, and then the most clicks on one topic in each."""
+    for column in range(2 * _WINDOW_COUNT):
+        outputs[column] = 0
+    for clicks_back in range(_count_recent_clicks(traces, row, now)):
+        topic = _topic_of_click(articles, traces, row, clicks_back)
+        topic_clicks = 0
+        for later_click in range(clicks_back + 1):
+            topic_clicks += _topic_of_click(articles, traces, row, later_click) == topic
+        for window in range(_slates_since_click(traces, row, clicks_back), _WINDOW_COUNT):
+            outputs[window] = clicks_back + 1
+            outputs[_WINDOW_COUNT + window] = max(outputs[_WINDOW_COUNT + window], topic_clicks)
+
+
+@inlined
+def _count_recent_clicks(traces: Traces, row: int, now: float) -> int:
+    """Return how many of the remembered clicks fall within the longest of ``RECENT_WINDOWS``."""
+    visit_slates = time_decay(traces, row, now, THIS_VISIT) * traces.sums[row, THIS_VISIT, SLATES]
+    last_slate_before = traces.sums[row, EVER, SLATES] - min(visit_slates, _WINDOW_COUNT)
+    remembered = min(traces.click_counts[row], REMEMBERED_CLICKS)
+    count = 0
+    while count < remembered and traces.click_slates[row, click_slot(traces, row, count)] > last_slate_before:
+        count += 1
+    return count
+
+
+@inlined
+def _topic_of_click(articles: ArticleFacts, traces: Traces, row: int, clicks_back: int) -> int:
+    return articles.topics[traces.clicked_articles[row, click_slot(traces, row, clicks_back)]]
+
+
+@inlined
+def _slates_since_click(traces: Traces, row: int, clicks_back: int) -> int:
+    return (
+        int(traces.sums[row, EVER, SLATES]) - traces.click_slates[row, click_slot(traces, row, clicks_back)]
+    )
+
+
+@subroutine
+def candidate_inputs(
+    articles: ArticleFacts,
+    traces: Traces,
+    row: int,
+    now: float,
+    slate: np.ndarray,
+    groups: int,
+    inputs: np.ndarray,
+    scratch: ListScratch,
+) -> None:
+    """Write the groups that relate each article of ``slate`` to the reader into ``inputs`` [slate, CANDIDATE_INPUTS]."""
+    for position in range(len(slate)):
+        scratch.topics[position] = articles.topics[uint32(slate[position])]
+    if groups & ALREADY_READ.bit:
+        _already_read(traces, row, slate, inputs)
+    if groups & TOPIC_FATIGUE.bit:
+        _topic_fatigue(articles, traces, row, now, slate, inputs, scratch)
+    if groups & TOPIC_CLICKS.bit:
+        _topic_clicks(articles, traces, row, now, slate, inputs)
+    if groups & SIMILARITY_TO_READING.bit:
+        _similarity_to_reading(articles, traces, row, now, slate, inputs, scratch)
+    if groups & SIMILARITY_TO_CLICKS.bit:
+        _similarity_to_clicks(articles, traces, row, slate, inputs, scratch)
+    if groups & RECENT_TOPIC_CLICKS.bit:
+        _recent_topic_clicks(articles, traces, row, now, slate, inputs, scratch)
+    if groups & ARTICLE_TRAITS.bit:
+        for position in range(len(slate)):
+            for column in range(TRAIT_COUNT):
+                inputs[position, ARTICLE_TRAITS.start + column] = articles.traits[
+                    uint32(slate[position]), column
+                ]
+
+
+@inlined
+def _already_read(traces: Traces, row: int, slate: np.ndarray, inputs: np.ndarray) -> None:
+    """Write whether each article is among the remembered clicks."""
+    clicked = traces.clicked_articles[row]
+    for position in range(len(slate)):
+        matches = int32(0)  # counting in 32 bits, with no early exit, lets the loop vectorise
+        for slot in range(REMEMBERED_CLICKS):
+            matches = int32(matches + int32(clicked[slot] == slate[position]))
+        inputs[position, ALREADY_READ.start] = matches > 0
+
+
+@inlined
+def _topic_fatigue(
+    articles: ArticleFacts,
+    traces: Traces,
+    row: int,
+    now: float,
+    slate: np.ndarray,
+    inputs: np.ndarray,
+    scratch: ListScratch,
+) -> None:
+    """Write the log of one plus the latest clicks on each article's topic, where older clicks count for less."""
+    fatigue = scratch.totals
+    for position in range(len(slate)):
+        fatigue[position] = 1
+    for clicks_back in range(min(traces.click_counts[row], LATEST_CLICKS)):
+        click_time = traces.click_times[row, click_slot(traces, row, clicks_back)]
+        weight = exp(min(click_time - now, 0) / FATIGUE_SECONDS)
+        topic = float32(_topic_of_click(articles, traces, row, clicks_back))
+        for position in range(len(slate)):
+            fatigue[position] += weight * float32(scratch.topics[position] == topic)
+    for position in range(len(slate)):
+        inputs[position, TOPIC_FATIGUE.start] = log(fatigue[position])
+
+
+@inlined
+def _topic_clicks(
+    articles: ArticleFacts, traces: Traces, row: int, now: float, slate: np.ndarray, inputs: np.ndarray
+) -> None:
+    """Write the clicks on each article's topic in four spans, and the log of that topic's share of all clicks."""
+    sums = traces.sums[row]
+    first_topic = FIRST_VECTOR_ENTRY + articles.vectors.shape[1]
+    visit_decay = time_decay(traces, row, now, THIS_VISIT)
+    days_decay = time_decay(traces, row, now, LAST_DAYS)
+    all_clicks = float32(traces.click_counts[row] + _PRIOR_CLICKS)
+    for position in range(len(slate)):
+        column = uint32(first_topic + uint32(articles.topics[uint32(slate[position])]) % MAX_TOPICS)
+        for span in range(FEW_SLATES, EVER):
+            decay = days_decay if span == LAST_DAYS else visit_decay
+            inputs[position, TOPIC_CLICKS.start + span - FEW_SLATES] = decay * sums[span, column]
+        inputs[position, TOPIC_CLICKS.stop - 1] = log(
+            (sums[EVER, column] + float32(_PRIOR_TOPIC_CLICKS)) / all_clicks
+        )
+
+
+@inlined
+def _similarity_to_reading(
+    articles: ArticleFacts,
+    traces: Traces,
+    row: int,
+    now: float,
+    slate: np.ndarray,
+    inputs: np.ndarray,
+    scratch: ListScratch,
+) -> None:
+    """Write three similarities of each article to the reader's clicks.
+
+    They are the sum of its cosines with those of the last few slates, its mean cosine with those of the last days,
+    and its cosine with the sum of all.
+    """
+    sums = traces.sums[row]
+    size = articles.vectors.shape[1]
+    to_cosine = float32(1 / size)
+    days_decay = time_decay(traces, row, now, LAST_DAYS)
+    lifetime_sum = sums[EVER, FIRST_VECTOR_ENTRY : FIRST_VECTOR_ENTRY + size]
+    scales = (
+        float32(time_decay(traces, row, now, FEW_SLATES) * to_cosine),
+        float32(days_decay * to_cosine / (1 + days_decay * sums[LAST_DAYS, CLICKS])),
+        float32(float32(1) / (np.sqrt(dot(lifetime_sum, lifetime_sum) * float32(size)) + float32(1e-6))),
+    )
+    for column, span in enumerate((FEW_SLATES, LAST_DAYS, EVER)):
+        dots(sums[span, FIRST_VECTOR_ENTRY:], articles.vectors, slate, scratch.products)
+        for position in range(len(slate)):
+            inputs[position, SIMILARITY_TO_READING.start + column] = (
+                scales[column] * scratch.products[position]
+            )
+
+
+@inlined
+def _similarity_to_clicks(
+    articles: ArticleFacts,
+    traces: Traces,
+    row: int,
+    slate: np.ndarray,
+    inputs: np.ndarray,
+    scratch: ListScratch,
+) -> None:
+    """Write each article's cosine with the last click, and its highest positive cosine with one of the latest."""
+    to_cosine = float32(1 / articles.vectors.shape[1])
+    highest = scratch.totals
+    for position in range(len(slate)):
+        highest[position] = 0
+        inputs[position, SIMILARITY_TO_CLICKS.start] = 0
+    for clicks_back in range(min(traces.click_counts[row], LATEST_CLICKS)):
+        clicked = traces.clicked_articles[row, click_slot(traces, row, clicks_back)]
+        dots(articles.vectors[clicked], articles.vectors, slate, scratch.products)
+        for position in range(len(slate)):
+            highest[position] = max(highest[position], scratch.products[position])
+        if clicks_back == 0:
+            for position in range(len(slate)):
+                inputs[position, SIMILARITY_TO_CLICKS.start] = to_cosine * scratch.products[position]
+    for position in range(len(slate)):
+        inputs[position, SIMILARITY_TO_CLICKS.start + 1] = to_cosine * highest[position]
+
+
+@inlined
+def _recent_topic_clicks(
+    articles: ArticleFacts,
+    traces: Traces,
+    row: int,
+    now: float,
+    slate: np.ndarray,
+    inputs: np.ndarray,
+    scratch: ListScratch,
+) -> None:
+    """Write the clicks on each article's topic in each of ``RECENT_WINDOWS``."""
+    for position in range(len(slate)):
+        for window in range(_WINDOW_COUNT):
+            inputs[position, RECENT_TOPIC_CLICKS.start + window] = 0
+    for clicks_back in range(_count_recent_clicks(traces, row, now)):
+        topic = _topic_of_click(articles, traces, row, clicks_back)
+        shortest_window = _slates_since_click(traces, row, clicks_back)
+        for position in range(len(slate)):
+            if scratch.topics[position] == topic:
+                for window in range(shortest_window, _WINDOW_COUNT):
+                    inputs[position, RECENT_TOPIC_CLICKS.start + window] += 1
+
+
+@subroutine
+def list_inputs(
+    articles: ArticleFacts,
+    slate: np.ndarray,
+    listed: np.ndarray,
+    rest: RestOfList,
+    groups: int,
+    inputs: np.ndarray,
+    reader: np.ndarray,
+    scratch: ListScratch,
+) -> None:
+    """Write the groups that describe the list ``listed``, of which ``slate`` is a part. In both, 0 is an empty position.
+
+    They go into ``inputs`` [slate, CANDIDATE_INPUTS] and ``reader`` [READER_INPUTS].
+    """
+    for index in range(len(listed)):
+        scratch.topics[index] = articles.topics[listed[index]] if listed[index] else -1
+    if groups & SIMILARITY_TO_LIST.bit:
+        _similarity_to_list(articles, slate, listed, rest, inputs, scratch)
+    if groups & LIST_SHAPE.bit:
+        _list_shape(scratch.topics[: len(listed)], rest, reader)
+
+
+@inlined
+def _similarity_to_list(
+    articles: ArticleFacts,
+    slate: np.ndarray,
+    listed: np.ndarray,
+    rest: RestOfList,
+    inputs: np.ndarray,
+    scratch: ListScratch,
+) -> None:
+    """Write the logs of one plus each article's total similarity to the others listed, and of those of its topic.
+
+    Two articles have a similarity of 0 up to a cosine of one half, and it rises to 1 for equal vectors.
+    """
+    to_double_cosine = float32(2 / articles.vectors.shape[1])
+    products = scratch.products
+    topics = scratch.topics
+    for position in range(len(slate)):
+        article = slate[position]
+        topic = float32(articles.topics[article])
+        dots(articles.vectors[article], articles.vectors, listed, products)
+        similarity = float32(0)
+        same_topic = float32(0)
+        for index in range(len(listed)):
+            is_other = float32(
+                listed[index] != article
+            )  # a factor in place of a branch lets the loop vectorise
+            similarity += is_other * max(to_double_cosine * products[index] - float32(1), float32(0))
+            same_topic += is_other * float32(topics[index] == topic)
+        inputs[position, SIMILARITY_TO_LIST.start] = log(1 + similarity + rest.length * rest.similarity)
+        inputs[position, SIMILARITY_TO_LIST.start + 1] = log(
+            1 + same_topic + rest.length * rest.same_topic_share
+        )
+
+
+@inlined
+def _list_shape(topics: np.ndarray, rest: RestOfList, reader: np.ndarray) -> None:
+    """Write the logs of the list's length and of its most articles on one topic. An empty position has topic -1."""
+    length = rest.length
+    largest_group = float32(0)
+    for topic in topics:
+        if topic >= 0:
+            group_size = float32(0)
+            for index in range(len(topics)):
+                group_size += float32(topics[index] == topic)
+            length += 1
+            largest_group = max(largest_group, group_size)
+    reader[LIST_SHAPE.start] = log(max(length, 1))
+    reader[LIST_SHAPE.start + 1] = log(max(largest_group, 1) + rest.length * rest.same_topic_share)
+
+
+@inlined
+def showing_inputs(times_shown: int, seconds_since_shown: float, inputs: np.ndarray) -> None:
+    """Write how often and how long ago the reader was shown an article into its ``inputs`` [CANDIDATE_INPUTS]."""
+    inputs[SHOWINGS.start] = log(1 + times_shown)
+    inputs[SHOWINGS.start + 1] = log(1 + max(seconds_since_shown, 0) / 60) if times_shown else 0

@@ -1,1 +1,0 @@
-"""The behaviour model, which turns a user model's scores into what people do."""

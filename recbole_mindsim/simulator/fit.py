@@ -1,0 +1,180 @@
+"""Makes a simulator from a trained model: fits the models of a reader above it, and keeps what is needed of the log."""
+
+import logging
+import time
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from recbole_mindsim.core.recbole_config import device_of
+from recbole_mindsim.data.ragged import length_groups
+from recbole_mindsim.data.splits import PARTS, held_out_readers
+from recbole_mindsim.data.visits import Timeline
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.inputs import SIMILARITY_TO_LIST
+from recbole_mindsim.model.evaluator.ranking import Ranking
+from recbole_mindsim.model.trainer.stage import seeded
+from recbole_mindsim.runs.trained import TrainedModel
+from recbole_mindsim.simulator.moments import moment_fields
+from recbole_mindsim.simulator.reader.fit_choice import fit_clicks
+from recbole_mindsim.simulator.reader.fit_habits import habits_by_split
+from recbole_mindsim.simulator.reader.fit_reading import as_read, fit_reading, fit_seconds
+from recbole_mindsim.simulator.reader.fit_visits import fit_visits, has_visits
+from recbole_mindsim.simulator.reader.response import Response
+from recbole_mindsim.simulator.replay import logged_logits, logged_users
+from recbole_mindsim.simulator.requests import LoggedRequests, kept_readers
+from recbole_mindsim.simulator.simulator import Period, Simulator
+from recbole_mindsim.simulator.slates import unit
+from recbole_mindsim.simulator.users.catalogue import Catalogue
+from recbole_mindsim.simulator.users.generation import generate_users
+from recbole_mindsim.simulator.users.interface import Source
+from recbole_mindsim.simulator.users.realism import clear_failures
+
+_MAX_GENERATED_USERS = 10_000
+_GENERATED_PER_REAL_USER = 8
+_SCORED_IMPRESSIONS = 30_000
+_SAMPLED_LISTS = 2000
+
+logger = logging.getLogger(__name__)
+
+
+def fit_simulator(
+    fit: TrainedModel, data: NewsDataset, unused: Collection[str] = (), clicks_alone: bool = False
+) -> Simulator:
+    """Fit a simulator to the training days of ``data``, with the model ``fit`` as its user model.
+
+    The response networks do without the inputs that ``unused`` names. With ``clicks_alone``, the simulator gets no
+    model of visits and no generated users.
+    """
+    started = time.perf_counter()
+    settings = fit.settings
+    bundled_name = fit.kind.name if fit.kind.is_bundled else None
+    source = Source(bundled_name, settings.stored(), fit.weights, lambda: fit, device_of(settings))
+    user_model = source.user_model(Catalogue.of(data))
+    rows_by_split = {split: data.split.rows(split) for split in PARTS if len(data.split.rows(split))}
+    readers_by_split = {split: kept_readers(data.log, rows) for split, rows in rows_by_split.items()}
+    response = _untrained_response(data.part("train"))
+
+    rng = seeded(settings.seed, "visits")
+    shows_visits = has_visits(data.part("train"))
+    reading = fit_reading(data.part("train")) if shows_visits else None
+    data, clicks = as_read(data, reading)
+    if reading and not clicks_alone:
+        logger.info("Fitting the seconds of reading")
+        reading, response.seconds = fit_seconds(data.part("train"), reading, clicks, rng, unused)
+        _, clicks = as_read(data, reading, response.seconds)
+    visits = None
+    visit_fields: dict[str, dict[str, Any]] = {}
+    if shows_visits and not clicks_alone:
+        logger.info("Fitting staying and coming back")
+        visits = fit_visits(data.part("train"), clicks, response, rng, unused)
+        visit_fields = habits_by_split(data, clicks, (visits, reading, response), readers_by_split, rng)
+    logger.info("Fitting the choice of news")
+    choice, response.clicks = fit_clicks(user_model, data, seeded(settings.seed, "stop"), unused)
+    response.to(user_model.device).requires_grad_(False)
+
+    periods = {
+        split: Period(
+            logged_users(user_model, data, readers),
+            requests=LoggedRequests.of(
+                data.log, rows_by_split[split], readers, settings.MAX_ITEM_LIST_LENGTH
+            ),
+            **moment_fields(choice, data.part(split)),
+            **visit_fields.get(split, {}),
+        )
+        for split, readers in readers_by_split.items()
+    }
+    _, impression_counts = np.unique(data.log.user[rows_by_split["train"]], return_counts=True)
+    simulator = Simulator(
+        name=data.log.name,
+        dataset=data.description(data.split.rows("test")),
+        hides_labels=not settings.earlier_clicks,
+        user_model=user_model,
+        choice=choice,
+        response=response,
+        visits=visits,
+        reading=reading,
+        periods=periods,
+        impressions_per_user=np.bincount(impression_counts),
+        generated=None,
+    )
+    if user_model.generator and not clicks_alone:
+        simulator = _with_generated_users(simulator, data, readers_by_split["train"])
+    logger.info("the simulator's behaviour model and days (%.1f s)", time.perf_counter() - started)
+    return simulator
+
+
+def _with_generated_users(simulator: Simulator, data: NewsDataset, training_readers: np.ndarray) -> Simulator:
+    """Add generated users, and the outcome of comparing them with real users whom the generator never saw."""
+    logger.info("Generating users")
+    period = simulator.period("train")
+    is_held_out = np.isin(training_readers, held_out_readers(data.split))
+    known = np.flatnonzero(~is_held_out)
+    known_users = period.population.take(known)
+    held_out_users = period.population.take(np.flatnonzero(is_held_out))
+    count = min(_MAX_GENERATED_USERS, _GENERATED_PER_REAL_USER * len(period.population))
+    rng = seeded(data.settings.seed, "users")
+    users, similar_users = generate_users(simulator.user_model, data, known_users, count, rng)
+    failures = clear_failures(
+        users, held_out_users, known_users, unit(data.text_vectors), simulator.catalogue.topics
+    )
+    if failures is None:
+        logger.info(
+            "There are too few real users to check that none is copied, so they are kept in users.safetensors."
+        )
+    elif failures:
+        logger.info(
+            "They fail on %s, so its environments will play the logged users.", " and ".join(failures)
+        )
+    return replace(
+        simulator,
+        generated=users,
+        generated_habits=period.habits
+        and period.habits.imitated(known[similar_users], simulator.reading, rng),
+        failed_checks=failures,
+        has_held_out_users=bool(is_held_out.any()),
+        generated_are_private=failures is None or "copying" in failures,
+    )
+
+
+def _untrained_response(data: NewsDataset) -> Response:
+    """Return a response model whose networks add nothing yet, with the facts about the lists of ``data`` filled in."""
+    log = data.log
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        response = Response()
+    rows = data.rows[:: max(1, len(data) // _SAMPLED_LISTS)]
+    lengths = log.candidates.lengths[rows]
+    pair_totals = np.zeros(
+        2
+    )  # over all ordered pairs within a list: their similarity, and their sharing a topic
+    for group in length_groups(lengths, 256):
+        articles = log.candidates.padded(rows[group])
+        inputs = data.signals.inputs(rows[group], articles).candidates[articles > 0]
+        pair_totals += np.expm1(inputs[:, SIMILARITY_TO_LIST.columns]).sum(axis=0)
+    similarity, same_topic_share = pair_totals / max(1, lengths @ (lengths - 1))
+    timeline = Timeline.of(log.user[data.rows], log.time[data.rows], 0)
+    waits = np.append(
+        timeline.wait[timeline.has_next], 60
+    )  # a minute stands in where no visit has two slates
+    response.usual_likeness.fill_(similarity)
+    response.usual_same_topic.fill_(same_topic_share)
+    response.slate_seconds.fill_(max(1, np.median(waits)))
+    response.has_empty_slates.fill_(not log.clicks.lengths[data.rows].all())
+    return response
+
+
+def reader_accuracy(simulator: Simulator, data: NewsDataset) -> dict[str, dict[str, float]]:
+    """Return for each held-out part the AUC with which the simulated reader predicts real clicks."""
+    data, _ = as_read(data, simulator.reading)
+    accuracy = {}
+    for part in ("valid", "test"):
+        rows = data.split.rows(part)
+        rows = np.random.default_rng(0).permutation(rows[data.log.rankable[rows]])[:_SCORED_IMPRESSIONS]
+        if len(rows):
+            ranking = Ranking(logged_logits(simulator, data, rows), data.log.labels.take(rows).values)
+            accuracy[part] = {"auc": float(ranking.auc().mean())}
+    return accuracy

@@ -1,1 +1,0 @@
-"""Fits a simulator, given a trained user model and its log."""

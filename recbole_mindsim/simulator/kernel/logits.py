@@ -1,0 +1,149 @@
+"""Computes the *offsets* of candidates, which are all of their click logits but the part from the user model's score."""
+
+import numpy as np
+from numba import float32
+
+from recbole_mindsim.core.jit import compiled, inlined, subroutine
+from recbole_mindsim.core.maths import copy
+from recbole_mindsim.features.inputs import (
+    ALREADY_READ,
+    LIST_SHAPE,
+    MEAN_TRAFFIC,
+    POSITION,
+    SCORE,
+    SIMILARITY_TO_LIST,
+    TRAFFIC,
+)
+from recbole_mindsim.features.trace_inputs import (
+    RestOfList,
+    candidate_inputs,
+    list_inputs,
+    reader_inputs,
+    showing_inputs,
+)
+from recbole_mindsim.simulator.kernel.layout import BY_MEMORY, ReaderScratch, ReaderState, ReaderTables
+from recbole_mindsim.simulator.kernel.long_term import BOREDOM_WEIGHT
+from recbole_mindsim.simulator.kernel.response import CLICKS_NETWORK, run_response
+
+
+@subroutine
+def compute_offsets(tables: ReaderTables, state: ReaderState, scratch: ReaderScratch, row: int) -> None:
+    """Fill the reader's ``inputs`` and ``offsets`` for their slate, from its ``candidates`` and ``scores``."""
+    record = state.records[row]
+    slate = state.slate[row]
+    inputs = state.inputs[row]
+    reader = state.reader_inputs[row]
+    candidates = state.candidates[row]
+    _inputs_apart_from_list(
+        tables, state, scratch, row, record.now, candidates, slate, state.scores[row], inputs, reader
+    )
+    article_count = 0
+    filled_position = 0
+    for position in range(len(slate)):
+        inputs[position, POSITION.start] = tables.choice.position_inputs[position]
+        if slate[position]:
+            article_count += 1
+            filled_position = position
+    logged = tables.logged_list
+    rest = RestOfList(max(logged.length - article_count, 0.0), logged.similarity, logged.same_topic_share)
+    list_inputs(tables.articles, slate, slate, rest, tables.responses.groups, inputs, reader, scratch.lists)
+    for position in range(len(slate)):
+        if not slate[position]:
+            # An empty position borrows real inputs, or it would make the slate unfamiliar.
+            copy(inputs[filled_position], inputs[position], inputs.shape[1])
+
+    record.is_unfamiliar = run_response(tables, scratch, CLICKS_NETWORK, record.replication, reader, inputs)
+    _add_up_offsets(tables, state, scratch, row, candidates, state.offsets[row])
+    for position in range(len(slate)):
+        state.offsets[row, position] += tables.choice.position_bias[position]
+
+
+@compiled
+def offsets_outside_slate(
+    tables: ReaderTables,
+    state: ReaderState,
+    scratch: ReaderScratch,
+    rows: np.ndarray,
+    times: np.ndarray,
+    candidates: np.ndarray,
+    scores: np.ndarray,
+    offsets: np.ndarray,
+) -> None:
+    """Fill ``offsets`` [rows, candidates], as if each candidate stood at the usual position of a usual slate."""
+    count = candidates.shape[1]
+    articles = scratch.articles[:count]
+    inputs = scratch.inputs[:count]
+    reader = scratch.reader_inputs
+    means = tables.responses.means
+    reader_means = means[inputs.shape[1] :]
+    for index, row in enumerate(rows):
+        for position in range(count):
+            articles[position] = candidates[index, position].article
+        _inputs_apart_from_list(
+            tables,
+            state,
+            scratch,
+            row,
+            times[index],
+            candidates[index],
+            articles,
+            scores[index],
+            inputs,
+            reader,
+        )
+        inputs[:, POSITION.start] = means[POSITION.start]
+        for column in range(SIMILARITY_TO_LIST.start, SIMILARITY_TO_LIST.stop):
+            inputs[:, column] = means[column]
+        for column in range(LIST_SHAPE.start, LIST_SHAPE.stop):
+            reader[column] = reader_means[column]
+        run_response(tables, scratch, CLICKS_NETWORK, state.records[row].replication, reader, inputs)
+        _add_up_offsets(tables, state, scratch, row, candidates[index], offsets[index])
+
+
+@inlined
+def _inputs_apart_from_list(
+    tables: ReaderTables,
+    state: ReaderState,
+    scratch: ReaderScratch,
+    row: int,
+    now: float,
+    candidates: np.ndarray,
+    articles: np.ndarray,
+    scores: np.ndarray,
+    inputs: np.ndarray,
+    reader: np.ndarray,
+) -> None:
+    """Write all inputs but those that depend on a candidate's position or on the other articles of its list."""
+    groups = tables.responses.groups
+    candidate_inputs(tables.articles, state.traces, row, now, articles, groups, inputs, scratch.lists)
+    for position in range(len(candidates)):
+        candidate = candidates[position]
+        traffic = tables.traffic[candidate.moment, candidate.column]
+        inputs[position, SCORE.start] = scores[position]
+        copy(traffic, inputs[position, TRAFFIC.start :], len(traffic))
+        showing_inputs(candidate.times_shown, candidate.seconds_since_shown, inputs[position])
+        if candidate.is_read != BY_MEMORY:
+            inputs[position, ALREADY_READ.start] = candidate.is_read
+    reader_inputs(tables.articles, state.traces, row, now, groups, reader)
+    mean_traffic = tables.mean_traffic[candidates[0].moment]
+    copy(mean_traffic, reader[MEAN_TRAFFIC.start :], len(mean_traffic))
+
+
+@inlined
+def _add_up_offsets(
+    tables: ReaderTables,
+    state: ReaderState,
+    scratch: ReaderScratch,
+    row: int,
+    candidates: np.ndarray,
+    offsets: np.ndarray,
+) -> None:
+    """Write each candidate's appeal plus the network's ``scratch.outputs``, less the costs of repeats and boredom."""
+    for position in range(len(candidates)):
+        candidate = candidates[position]
+        appeal = tables.appeal[candidate.moment, candidate.column]
+        offsets[position] = appeal - tables.choice.repeat_penalties[candidate.times_shown]
+        offsets[position] += scratch.outputs[position]
+        if tables.topic_limit:
+            topic = tables.articles.topics[candidate.article]
+            offsets[position] -= float32(BOREDOM_WEIGHT) * state.boredom[row, topic]

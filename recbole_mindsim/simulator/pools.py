@@ -1,0 +1,195 @@
+"""Each reader's pool of candidates, drawn from the articles that the log was showing at a moment."""
+
+import numpy as np
+
+from recbole_mindsim.core.arrays import aligned, kernel_array
+from recbole_mindsim.core.by_reference import Reference
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.jit import in_parallel
+from recbole_mindsim.core.threads import threads_for
+from recbole_mindsim.simulator.kernel import pools as kernel
+from recbole_mindsim.simulator.kernel.layout import (
+    CANDIDATE,
+    POOL_RECORD,
+    PoolScratch,
+    PoolState,
+    PoolTables,
+    ReaderState,
+)
+from recbole_mindsim.simulator.kernel.pools import MAX_MOMENT_ARTICLES
+from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.simulator import Period
+from recbole_mindsim.simulator.users.transformer_state import MIN_USERS_PER_THREAD
+
+_MIN_DRAWN_COLUMNS = 512
+"""A pool is drawn from a moment's most shown articles: this many, or more where it needs them."""
+_GUIDE_STEPS = 2048
+_USUAL_MOST_CLICKS = 5
+"""A queue has replacements for this many clicks on every slate of an episode."""
+
+
+class Pools:
+    """Holds the pools of ``count`` readers, and what each has been shown. ``rows`` picks some of the readers.
+
+    The environments' compiled step works on ``tables`` and ``state`` directly. The methods are for other callers.
+    """
+
+    def __init__(self, tables: PoolTables, pool_size: int, count: int) -> None:
+        self.tables = tables
+        self.state = blank_pool_state(tables, pool_size, count)
+        self._tables_reference = Reference(self.tables)
+        self._state_reference = Reference(self.state)
+        self._scratch: list[Reference] = []
+
+    def draw(self, rows: np.ndarray, times: np.ndarray, keys: np.ndarray) -> None:
+        """Draw new pools that follow the clock. ``keys`` are those of the readers' next steps."""
+        thread_count = threads_for(len(rows), MIN_USERS_PER_THREAD)
+        while len(self._scratch) < thread_count:
+            self._scratch.append(Reference(pool_scratch()))
+
+        def draw_share(thread: int, first: int, last: int) -> None:
+            scratch = self._scratch[thread]
+            kernel.draw_pools(
+                self._tables_reference, self._state_reference, scratch, rows, times, keys, first, last
+            )
+
+        in_parallel(draw_share, len(rows), thread_count)
+
+    def describe(self, rows: np.ndarray, times: np.ndarray, indices: np.ndarray | None = None) -> np.ndarray:
+        """Return the ``CANDIDATE`` records of the pools' ``indices`` [rows, any], or of the whole pools."""
+        if indices is None:
+            indices = np.tile(np.arange(self.state.articles.shape[1]), (len(rows), 1))
+        candidates = np.empty(indices.shape, CANDIDATE)
+        kernel.describe_all_candidates(
+            self._tables_reference, self._state_reference, rows, times, indices, candidates
+        )
+        return candidates
+
+    def record(self, rows: np.ndarray, times: np.ndarray, indices: np.ndarray, clicks: np.ndarray) -> None:
+        """Note that the pools' ``indices`` [rows, slate] were shown at ``times``, and got these ``clicks``."""
+        slates = self.state.articles[rows[:, None], indices]
+        kernel.record_all_showings(
+            self._tables_reference, self._state_reference, rows, times, indices, slates, clicks
+        )
+
+
+def clock_pool_tables(
+    period: Period, options: EnvOptions, start: float, lap_seconds: float, only_published: bool = False
+) -> PoolTables:
+    """Return the tables for pools that follow the clock.
+
+    The period's articles come round again every ``lap_seconds`` from ``start``. With ``only_published``, none is
+    offered before the log first showed it.
+    """
+    tables = _common_tables(period, options, 2 * options.pool_size)
+    slots = np.unique(period.news, return_inverse=True)[1].reshape(period.news.shape)
+    weights = period.weights[:, : tables.mean_waits.shape[1]].cumsum(axis=1, dtype=float)
+    cumulative_weights = np.ceil(weights / weights[:, -1:] * 2**32)
+    step_starts = np.arange(_GUIDE_STEPS) * 2**32 // _GUIDE_STEPS
+    guide = [
+        np.searchsorted(moment_weights, step_starts, side="right") for moment_weights in cumulative_weights
+    ]
+    return tables._replace(
+        start=float(start),
+        follows_clock=True,
+        slots=kernel_array(slots, np.uint32),
+        moment_ends=kernel_array((period.times[1:] + period.times[:-1]) / 2, np.float64),
+        lap_seconds=float(lap_seconds),
+        published=kernel_array(period.published if only_published else [], np.float64),
+        cumulative_weights=kernel_array(cumulative_weights, np.uint64),
+        guide=kernel_array(guide, np.uint16),
+    )
+
+
+def queue_pool_tables(period: Period, options: EnvOptions, longest_episode: int) -> PoolTables:
+    """Return the tables for pools of which the share ``turnover`` expires after each of up to so many slates."""
+    _require_enough_articles(period, options)
+    article_counts = np.count_nonzero(period.news, axis=1)
+    expiring = round(options.turnover * options.pool_size)
+    spare = int(np.median(article_counts)) - options.pool_size
+    if expiring > spare:
+        raise InputError(
+            f"A turnover of {options.turnover:g} needs {expiring} news beside the pool, and the {options.split} days "
+            f"have {spare}. Pass a turnover of at most {np.floor(1000 * spare / options.pool_size) / 1000:g}, "
+            "a smaller pool_size, or clock=True to follow the time."
+        )
+    # The queue has a replacement for each article that expires, and for the clicks of an unusually keen reader.
+    reserve = max(min(2 * longest_episode, options.pool_size), 2 * options.slate_size)
+    for_clicks = max(
+        longest_episode * min(options.slate_size, _USUAL_MOST_CLICKS), reserve + 2 * longest_episode
+    )
+    queue_length = options.pool_size + longest_episode * expiring + for_clicks
+    tables = _common_tables(period, options, queue_length)
+    return tables._replace(
+        queue_lengths=np.minimum(article_counts, queue_length, dtype=np.int64), expiring=expiring
+    )
+
+
+def _common_tables(period: Period, options: EnvOptions, needed_columns: int) -> PoolTables:
+    """Return the tables that both kinds of pool have, with the others empty."""
+    _require_enough_articles(period, options)
+    with np.errstate(divide="ignore"):  # padding has no weight, and waits for ever
+        mean_waits = 1 / period.weights[:, : max(_MIN_DRAWN_COLUMNS, needed_columns)]
+    return PoolTables(
+        articles=kernel_array(period.news, np.int32),
+        mean_waits=kernel_array(mean_waits, np.float32),
+        start=float(period.times[0]),
+        follows_clock=False,
+        queue_lengths=np.zeros(0, np.int64),
+        expiring=0,
+        slots=np.zeros((0, 0), np.uint32),
+        moment_ends=np.zeros(0),
+        lap_seconds=np.inf,
+        published=np.zeros(0),
+        cumulative_weights=np.zeros((0, 0), np.uint64),
+        guide=np.zeros((0, 0), np.uint16),
+    )
+
+
+def _require_enough_articles(period: Period, options: EnvOptions) -> None:
+    fewest = np.count_nonzero(period.news, axis=1).min()
+    if fewest <= options.pool_size:
+        raise InputError(
+            f"pool_size is {options.pool_size}, but at some moments of the {options.split} days only "
+            f"{fewest} news were being shown. Choose a pool_size of at most {period.largest_pool}."
+        )
+
+
+def blank_pool_state(tables: PoolTables, pool_size: int, count: int) -> PoolState:
+    """Allocate the pools of ``count`` readers."""
+    tracked_articles = tables.slots.max() + 1 if tables.follows_clock else tables.mean_waits.shape[1]
+    return PoolState(
+        records=np.zeros(count, POOL_RECORD),
+        articles=np.zeros((count, pool_size), np.int32),
+        times_shown=np.zeros((count, pool_size), np.int32),
+        columns=np.zeros((count, pool_size), np.uint16),
+        queue=np.zeros((count, tables.queue_lengths.max(initial=0)), np.uint16),
+        showings=np.zeros((count, tracked_articles), np.uint8),
+        shown_at=np.zeros((count, tracked_articles), np.float32),
+    )
+
+
+def pool_scratch() -> PoolScratch:
+    """Allocate one thread's scratch buffers."""
+    shape = (MAX_MOMENT_ARTICLES + 1,)  # the loops write one entry past the last that they keep
+    return PoolScratch(
+        waits=aligned(shape, np.int32),
+        half_sorted=aligned(shape, np.int32),
+        digit_starts=aligned(shape, np.int32),
+        draws=aligned(shape, np.uint32),
+        chosen=aligned(shape, np.int32),
+        is_chosen=aligned(shape, np.int32),
+    )
+
+
+def observation_arrays(readers: ReaderState, pools: PoolState) -> dict[str, np.ndarray]:
+    """Return the arrays that make up an observation, by its keys. They are the live state, and not copies."""
+    arrays = {
+        "pool": pools.articles,
+        "shown": pools.times_shown,
+        "slate": readers.slate,
+        "clicks": readers.clicks,
+    }
+    if readers.history.shape[1]:
+        arrays["history"] = readers.history
+    return arrays

@@ -1,0 +1,203 @@
+"""Fits the response network of an outcome in which readers have habits: seconds, staying or coming back.
+
+Logs are observational: who reads much differs from who reads little before any policy acts. So each reader has a
+personal level, which is integrated out, and which may go with what they usually read (Mundlak, 1978). The network can
+then gain only by telling a reader's occasions apart. An *occasion* is one observation of the outcome: a click, a choice
+to stay or leave, or the gap after a visit. Each ensemble member is validated on the readers whom its resample left out.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from sklearn.preprocessing import scale
+from torch import Tensor, nn
+
+from recbole_mindsim.features.inputs import INPUTS, MEAN_TRAFFIC, READER_INPUTS
+from recbole_mindsim.model.layers.response_network import ResponseNetwork
+from recbole_mindsim.simulator.reader.fit_response import (
+    Penalties,
+    bootstrap_weights,
+    fit_with_early_stopping,
+    untrained_network,
+)
+from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE
+
+MOST_OCCASIONS = 150_000
+"""In a log with more occasions than this, a sample of the users is fitted."""
+
+_OCCASIONS_PER_BATCH = 1000
+_NETWORK_PENALTIES = Penalties(inputs=1.0, later_layers=0.5)
+_TASTE_PRIOR_WEIGHT = 5  # on the squares of the weights of a reader's taste
+
+# These networks ignore the inputs that cover a reader's whole past, the time away, and the popularity on offer.
+_ALWAYS_UNUSED = {
+    *(name for name in INPUTS if name.endswith(", ever")),
+    "hours away",
+    *READER_INPUTS[MEAN_TRAFFIC.columns],
+}
+
+SumByReader = Callable[[Tensor], Tensor]
+"""Sums values [members, occasions, ...] over each reader's occasions, which gives [members, readers, ...]."""
+
+Likelihood = Callable[[Tensor, Tensor, SumByReader], Tensor]
+"""Returns the log-likelihood [members, readers] of a batch, with each reader's level integrated out.
+
+Its arguments are the outputs [members, occasions] that are added to the outcome's base model, the rows of those
+occasions in ``Occasions``, and the function that sums them by reader.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Occasions:
+    """The training data of one outcome, with a row for each occasion. The ``Likelihood`` holds the outcome itself."""
+
+    user: np.ndarray
+    read: np.ndarray  # [occasions, features]: what was read; a user's mean of it is their *taste*
+    reader: np.ndarray  # [occasions, READER_INPUTS]: the network's inputs about the reader
+    candidates: np.ndarray | None = (
+        None  # [occasions, CANDIDATE_INPUTS]: its inputs about the article, if any
+    )
+
+
+class _NetworkWithTaste(nn.Module):
+    """The response network, and each member's linear weights on the reader's taste, which serve during the fit only."""
+
+    def __init__(self, network: ResponseNetwork, taste_size: int) -> None:
+        super().__init__()
+        self.network = network
+        self.taste_weights = nn.Parameter(torch.zeros(ENSEMBLE_SIZE, taste_size))
+
+
+@dataclass(frozen=True, eq=False)
+class _Objective:
+    """Computes the training loss and the validation likelihood on batches of occasions.
+
+    A batch is a tensor of rows of ``Occasions``, and holds all the occasions of its users.
+    """
+
+    likelihood: Likelihood
+    batches: list[Tensor]
+    user: np.ndarray  # [occasions], numbered from 0
+    user_weights: Tensor  # [members, users]: how often each user is in each member's resample
+    taste: Tensor  # [occasions, taste size]
+    reader_inputs: Tensor
+    candidate_inputs: Tensor | None
+
+    def outputs(self, network: ResponseNetwork, batch: Tensor) -> Tensor:
+        """Return the outputs [members, occasions] of ``network`` for a batch."""
+        candidate_inputs = None if self.candidate_inputs is None else self.candidate_inputs[batch]
+        owners = torch.arange(len(batch))  # an occasion has at most one candidate
+        return network.forward(self.reader_inputs[batch], candidate_inputs, owners)
+
+    def loss(self, model: _NetworkWithTaste, batch: Tensor, with_network: bool = True) -> Tensor:
+        """Return the batch's negative log-likelihood under the bootstrap weights, plus its share of the prior."""
+        outputs = self.outputs(model.network, batch) if with_network else 0.0
+        log_likelihoods, weights = self._log_likelihoods(model, batch, outputs)
+        prior_penalty = _TASTE_PRIOR_WEIGHT * model.taste_weights.square().sum()
+        return prior_penalty * len(batch) / len(self.user) - (log_likelihoods * weights).sum()
+
+    @torch.no_grad()
+    def out_of_bag_log_likelihoods(self, model: _NetworkWithTaste) -> np.ndarray:
+        """Return each user's log-likelihood, summed over the members whose resample left that user out."""
+        sums = []
+        for batch in self.batches:
+            log_likelihoods, weights = self._log_likelihoods(model, batch, self.outputs(model.network, batch))
+            is_left_out = weights == 0
+            sums.append((log_likelihoods * is_left_out).sum(dim=0))
+        return torch.cat(sums).numpy()
+
+    def _log_likelihoods(
+        self, model: _NetworkWithTaste, batch: Tensor, outputs: Tensor | float
+    ) -> tuple[Tensor, Tensor]:
+        """Return the log-likelihood and the bootstrap weight of each user of a batch, both as [members, users]."""
+        batch_users, user_of_occasion = torch.tensor(self.user[batch.numpy()]).unique(return_inverse=True)
+
+        def sum_by_reader(values: Tensor) -> Tensor:
+            sums = values.new_zeros(len(values), len(batch_users), *values.shape[2:])
+            return sums.index_add(1, user_of_occasion, values)
+
+        taste_effects = model.taste_weights @ self.taste[batch].T
+        log_likelihoods = self.likelihood(outputs + taste_effects, batch, sum_by_reader)
+        return log_likelihoods, self.user_weights[:, batch_users]
+
+
+def fit_within_readers(
+    occasions: Occasions, likelihood: Likelihood, rng: np.random.Generator, unused: Collection[str] = ()
+) -> ResponseNetwork:
+    """Fit a response network to ``occasions``, and return it frozen, with a mean output of zero over them.
+
+    The network ignores the inputs that ``unused`` names.
+    """
+    # Users are renumbered at random, because a batch holds users with consecutive numbers.
+    distinct_users, user = np.unique(occasions.user, return_inverse=True)
+    user = rng.permutation(len(distinct_users))[user]
+    reader_inputs = torch.tensor(occasions.reader)
+    candidate_inputs = None if occasions.candidates is None else torch.tensor(occasions.candidates)
+    network = untrained_network(reader_inputs, candidate_inputs, {*unused, *_ALWAYS_UNUSED}, rng)
+    objective = _Objective(
+        likelihood=likelihood,
+        batches=_batches_of_whole_users(user),
+        user=user,
+        user_weights=bootstrap_weights(len(distinct_users), rng),
+        taste=_taste(occasions.read, user),
+        reader_inputs=reader_inputs,
+        candidate_inputs=candidate_inputs,
+    )
+
+    model = _NetworkWithTaste(network, objective.taste.size(1))
+    _fit_taste_weights(model, objective)
+    best = fit_with_early_stopping(
+        model,
+        model.network,
+        objective.batches,
+        case_count=len(user),
+        loss=partial(objective.loss, model),
+        validation_log_likelihood=objective.out_of_bag_log_likelihoods,
+        penalties=_NETWORK_PENALTIES,
+        rng=rng,
+    )
+    network = best.network.requires_grad_(False)
+
+    # A list's length tells one kind of page from another, so it takes part in the fit. But no slate can stand for it,
+    # so from here on that input is clamped to its mean.
+    list_length = INPUTS.index("length of the list")
+    network.low[list_length] = network.centre[list_length]
+    network.high[list_length] = network.centre[list_length]
+
+    outputs = torch.cat([objective.outputs(network, batch) for batch in objective.batches], dim=1)
+    network.level -= outputs.mean(dim=1, keepdim=True)
+    return network
+
+
+def _taste(read: np.ndarray, user: np.ndarray) -> Tensor:
+    """Return, for each occasion, the standardised mean of ``read`` over its user's occasions, and then a constant 1."""
+    occasion_counts = np.bincount(user)
+    user_means = np.column_stack([np.bincount(user, feature) / occasion_counts for feature in read.T])
+    taste = np.column_stack([scale(user_means[user]), np.ones(len(user))])
+    return torch.tensor(taste, dtype=torch.float32)
+
+
+def _batches_of_whole_users(user: np.ndarray) -> list[Tensor]:
+    """Split the occasions into batches of about ``_OCCASIONS_PER_BATCH``, keeping each user's occasions together."""
+    batch_of_user = np.cumsum(np.bincount(user)) // _OCCASIONS_PER_BATCH
+    batch_of_occasion = batch_of_user[user]
+    return [
+        torch.tensor(np.flatnonzero(batch_of_occasion == batch)) for batch in np.unique(batch_of_occasion)
+    ]
+
+
+def _fit_taste_weights(model: _NetworkWithTaste, objective: _Objective) -> None:
+    """Fit the weights on taste alone, so that the network gets no credit for what taste explains."""
+    all_occasions = torch.arange(len(objective.user))
+    optimizer = torch.optim.LBFGS([model.taste_weights], max_iter=20, line_search_fn="strong_wolfe")
+
+    def loss_with_gradients() -> Tensor:
+        optimizer.zero_grad()
+        loss = objective.loss(model, all_occasions, with_network=False) / len(all_occasions)
+        loss.backward()
+        return loss
+
+    optimizer.step(loss_with_gradients)

@@ -1,0 +1,219 @@
+"""Lays a simulator's models of a reader out as the tables that compiled code reads."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recbole_mindsim.core.arrays import kernel_array
+from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.data.log import HOUR
+from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, INPUTS, MOMENT_INPUTS, POSITION, position_input
+from recbole_mindsim.model.layers.response_network import ResponseNetwork
+from recbole_mindsim.simulator.kernel.layout import (
+    ChoiceTables,
+    HabitTables,
+    ReaderTables,
+    ResponseTables,
+    VisitTables,
+)
+from recbole_mindsim.simulator.kernel.long_term import TOLERATED_SHARE
+from recbole_mindsim.simulator.kernel.matmul import NARROW_PANEL, packed
+from recbole_mindsim.simulator.options import LONGEST_EPISODE, EnvOptions
+from recbole_mindsim.simulator.reader.choice import stop_inputs
+from recbole_mindsim.simulator.reader.habits import Habits
+from recbole_mindsim.simulator.reader.replications import Replications
+from recbole_mindsim.simulator.reader.response import OUTCOMES, Response
+from recbole_mindsim.simulator.reader.visits import (
+    HOURS_AWAY,
+    RETURN_LEVELS,
+    STAY_LEVELS,
+    VisitModel,
+    hazard_bins,
+)
+from recbole_mindsim.simulator.simulator import Simulator
+from recbole_mindsim.simulator.users.population import Population
+
+NO_CLICK_LEAVING = 0.25
+"""Where a log has no slates without a click, this probability of leaving after one is assumed."""
+_MIN_LOGGED_SHARE = 0.05
+_LONG_RUN_HOURS = 14 * 24
+"""A reader's mean time between visits is worked out over this long."""
+
+
+def reader_tables(
+    simulator: Simulator,
+    options: EnvOptions,
+    population: Population,
+    habits: Habits | None,
+    empty_share: float,
+) -> ReaderTables:
+    """Return the tables for readers who are drawn from ``population``, on the days of ``options.split``.
+
+    With ``habits``, which has an entry for each of the population, the readers live through visits. ``empty_share``
+    is then the share of random slates that get no click.
+    """
+    period = simulator.period(options.split)
+    response = simulator.response
+    topic_limit = 0
+    if options.env == "MINDSimLongTerm-v0":
+        topic_limit = max(1, round(TOLERATED_SHARE * options.slate_size))
+        if len(np.unique(simulator.catalogue.topics[1:])) < 2:
+            raise InputError(
+                "Boredom is with a category, and this simulator's news has fewer than two. Use MINDSim-v0."
+            )
+    list_length = period.typical_list_length(options.slate_size)
+    return ReaderTables(
+        articles=simulator.catalogue.facts,
+        history_values=kernel_array(population.histories.values, np.int32),
+        history_offsets=kernel_array(population.histories.offsets, np.int64),
+        user_vectors=kernel_array(population.vectors, np.float32),
+        appeal=kernel_array(period.appeal, np.float32),
+        traffic=kernel_array(period.signals, np.float32),
+        mean_traffic=kernel_array(period.usual(period.signals), np.float32),
+        logged_list=response.rest_of_list(list_length),
+        has_empty_slates=bool(response.has_empty_slates),
+        topic_limit=topic_limit,
+        replications=Replications.of_ensemble(),
+        choice=_choice_tables(simulator, options, list_length),
+        responses=_response_tables(response),
+        visits=_visit_tables(simulator, options, habits, empty_share),
+    )
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    return kernel_array(tensor.detach().cpu().numpy(), np.float32)
+
+
+def _choice_tables(simulator: Simulator, options: EnvOptions, list_length: float) -> ChoiceTables:
+    """Tabulate the choice model for slates that stand for a part of a logged list of ``list_length`` articles."""
+    choice = copy.deepcopy(simulator.choice).cpu()
+    max_clicks = 1 if options.single_click else options.slate_size
+    slate_sizes, clicks_so_far = torch.cartesian_prod(
+        torch.arange(options.slate_size + 1.0), torch.arange(float(max_clicks))
+    ).T
+    inputs = stop_inputs(torch.full_like(slate_sizes, list_length), slate_sizes.clamp(min=1), clicks_so_far)
+    stop_by_progress = choice.stop_logits(torch.zeros_like(choice.stop_by_state), inputs)
+    showing_counts = torch.arange(LONGEST_EPISODE + 1.0)
+
+    positions = np.arange(options.slate_size)
+    if options.position_bias is None and simulator.knows_position_bias:
+        position_inputs = position_input(positions)
+    else:  # the network sees every position as the usual one
+        position_inputs = np.full(options.slate_size, simulator.response.clicks.centre[POSITION.start].item())
+    return ChoiceTables(
+        sharpness=choice.sharpness.item(),
+        elasticity=choice.elasticity.item(),
+        stop_by_state=_as_array(choice.stop_by_state[0]),
+        stop_by_progress=_as_array(stop_by_progress.view(options.slate_size + 1, max_clicks)),
+        repeat_penalties=_as_array(-choice.offsets(torch.zeros_like(showing_counts), showing_counts)),
+        position_bias=kernel_array(-(options.position_bias or 0) * np.log(positions + 1), np.float32),
+        position_inputs=kernel_array(position_inputs, np.float32),
+        max_clicks=max_clicks,
+    )
+
+
+def _response_tables(response: Response) -> ResponseTables:
+    """Pack the response networks. Standardising the inputs is folded into the first layer."""
+    networks: list[ResponseNetwork] = [
+        copy.deepcopy(getattr(response, outcome)).cpu() for outcome in OUTCOMES
+    ]
+    reader_start = len(CANDIDATE_INPUTS)
+    reader_layers = []
+    candidate_layers = []
+    second_layers = []
+    groups = 0
+    for network in networks:
+        first_weights = network.first * network.gain[:, None]  # [members, INPUTS, width]
+        first_bias = network.first_bias - network.centre[None] @ first_weights
+        reader_layers.append(_pack_members(first_weights[:, reader_start:], first_bias))
+        candidate_layers.append(_pack_members(first_weights[:, :reader_start], torch.zeros_like(first_bias)))
+        second_layers.append(_pack_members(network.second, network.second_bias))
+        groups |= network.needed_groups
+    return ResponseTables(
+        groups=groups,
+        is_zero=np.array([network.is_zero for network in networks]),
+        low=_as_array(torch.stack([network.low for network in networks])),
+        high=_as_array(torch.stack([network.high for network in networks])),
+        means=_as_array(response.clicks.centre),
+        is_policy_input=np.array([name not in MOMENT_INPUTS for name in INPUTS]),
+        reader_layer=_as_array(torch.stack(reader_layers)),
+        candidate_layer=_as_array(torch.stack(candidate_layers)),
+        second_layer=_as_array(torch.stack(second_layers)),
+        output_weights=_as_array(torch.stack([network.last[:, 0] for network in networks])),
+        output_levels=_as_array(torch.stack([network.level[:, 0] for network in networks])),
+    )
+
+
+def _pack_members(weights: Tensor, biases: Tensor) -> Tensor:
+    """Pack one layer of each ensemble member, from ``weights`` [members, inputs, outputs] and ``biases``."""
+    layers = zip(weights, biases, strict=True)
+    return torch.stack([packed(weight.T, bias[0], NARROW_PANEL) for weight, bias in layers])
+
+
+def _visit_tables(
+    simulator: Simulator, options: EnvOptions, habits: Habits | None, empty_share: float
+) -> VisitTables:
+    """Tabulate the models of reading and of visits. Without ``habits``, only the articles' lengths are filled in."""
+    lengths = simulator.period(options.split).lengths
+    empty = np.zeros(0)
+    tables = VisitTables(
+        habits=HabitTables(empty, empty, empty, empty, empty),
+        reading_lengths=kernel_array(
+            lengths if len(lengths) else np.zeros((len(simulator.catalogue), 2)), np.float64
+        ),
+        reading_noise=empty,
+        reading_mean=0.0,
+        max_reading_seconds=0.0,
+        browsing_seconds=empty,
+        stay_logits=empty,
+        hazard_by_hours_away=empty,
+        hazard_by_hour_of_day=empty,
+        no_click_leaving=0.0,
+        logged_share=1.0,
+    )
+    model = simulator.visits
+    if not (habits and model):
+        return tables
+    if reading := simulator.reading:
+        tables = tables._replace(
+            reading_noise=kernel_array(reading.noise, np.float64),
+            reading_mean=reading.mean.item(),
+            max_reading_seconds=reading.cap.item(),
+        )
+
+    # A log without empty slates shows only the readers who clicked before they left. Its rates of staying and of
+    # returning are divided by the probability of that, so that random slates give about the log's visits.
+    no_click_leaving = options.no_click_leaving or 0.0
+    logged_share = 1.0
+    if not simulator.response.has_empty_slates:
+        no_click_leaving = no_click_leaving or NO_CLICK_LEAVING
+        logged_share = max(_MIN_LOGGED_SHARE, (1 - empty_share) / (1 - empty_share * (1 - no_click_leaving)))
+    mean_by_hour_of_day = model.by_hour_of_day.mean()
+    bin_of_hour, _ = hazard_bins(np.zeros(1), np.arange(HOURS_AWAY[-1] + 1))
+    return tables._replace(
+        habits=_habit_tables(model, habits, logged_share),
+        browsing_seconds=kernel_array(model.browsing, np.float64),
+        stay_logits=kernel_array(model.by_place, np.float64),
+        hazard_by_hours_away=mean_by_hour_of_day * model.by_hours_away[bin_of_hour],
+        hazard_by_hour_of_day=model.by_hour_of_day / mean_by_hour_of_day,
+        no_click_leaving=float(no_click_leaving),
+        logged_share=float(logged_share),
+    )
+
+
+def _habit_tables(model: VisitModel, habits: Habits, logged_share: float) -> HabitTables:
+    """Look up each user's two levels on the grid of habits, and work out their long-run rate of visits."""
+    stay_indices, return_indices = np.divmod(habits.levels, len(RETURN_LEVELS))
+    # The hazard is averaged over the hour of the day at which the last visit ended.
+    hazards = model.hazards(np.arange(24)[:, None] * HOUR, np.arange(_LONG_RUN_HOURS)).mean(axis=0)
+    still_away = np.exp(-np.exp(RETURN_LEVELS)[:, None] * np.cumsum(hazards))  # [return levels, hours]
+    mean_hours_between_visits = still_away.sum(axis=1) + 1
+    return HabitTables(
+        stay_level=STAY_LEVELS[stay_indices],
+        return_level=RETURN_LEVELS[return_indices],
+        pace=kernel_array(habits.pace, np.float64),
+        spread=kernel_array(habits.spread, np.float64),
+        visit_rate=1 / logged_share / mean_hours_between_visits[return_indices],
+    )

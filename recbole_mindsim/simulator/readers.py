@@ -1,0 +1,268 @@
+"""A batch of simulated readers, who respond to whatever slates they are shown. Episodes and the site both use it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from recbole_mindsim.core.arrays import aligned
+from recbole_mindsim.core.by_reference import Reference
+from recbole_mindsim.core.jit import in_parallel
+from recbole_mindsim.core.threads import threads_for
+from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, READER_INPUTS
+from recbole_mindsim.features.memory import blank_traces, list_scratch
+from recbole_mindsim.model.layers.response_network import WIDTH
+from recbole_mindsim.simulator.kernel import readers as kernel
+from recbole_mindsim.simulator.kernel.draws import fill_reader_keys
+from recbole_mindsim.simulator.kernel.layout import (
+    CANDIDATE,
+    READER_RECORD,
+    TILE,
+    ReaderScratch,
+    ReaderState,
+    ReaderTables,
+    TransformerState,
+)
+from recbole_mindsim.simulator.kernel.logits import offsets_outside_slate
+from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.reader.habits import Habits
+from recbole_mindsim.simulator.reader_tables import reader_tables
+from recbole_mindsim.simulator.sampling import sample_clicks
+from recbole_mindsim.simulator.simulator import Simulator
+from recbole_mindsim.simulator.users.population import Population
+from recbole_mindsim.simulator.users.transformer_state import (
+    MIN_USERS_PER_THREAD,
+    MINDSimUsers,
+    no_transformer_state,
+    transformer_scratch,
+)
+
+
+class Responses(NamedTuple):
+    """What some readers did with their slates. Each array has a row for each of them."""
+
+    clicks: np.ndarray  # [readers, slate]: 1 or 0
+    seconds: np.ndarray  # [readers, slate]: of reading, or 0 without a click
+    visit_ended: np.ndarray
+    next_times: np.ndarray  # when each wants their next slate; only readers with habits decide that
+    is_unfamiliar: np.ndarray  # whether the slate was unlike any in the log
+
+
+class Readers:
+    """Holds the state of ``count`` readers. In every method, ``rows`` picks some of them.
+
+    ``population`` is all the users who can arrive. With ``habits``, which has an entry for each of those, readers take
+    time to read and decide when they come back. ``empty_share`` is then the share of random slates without a click.
+    """
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        options: EnvOptions,
+        count: int,
+        population: Population,
+        habits: Habits | None,
+        empty_share: float,
+    ) -> None:
+        self.simulator = simulator
+        self.population = population
+        self.tables = reader_tables(simulator, options, population, habits, empty_share)
+        self.state = blank_reader_state(self.tables, options, count)
+        self.records = self.state.records
+        self.users = simulator.user_model.users(count)
+        self._pool_size = options.pool_size
+        self._no_transformer = no_transformer_state()
+        self._scratch_transformer = self._no_transformer  # the state for which ``_scratch`` was allocated
+        self._scratch: list[Reference] = []
+        self._tables_reference = Reference(self.tables)
+        self._state_reference = Reference(self.state)
+        self.make_room(0)
+
+    @property
+    def transformer(self) -> TransformerState:
+        """MINDSim's state. For any other user model it has no users, and Python runs that model."""
+        return self.users.state if isinstance(self.users, MINDSimUsers) else self._no_transformer
+
+    @property
+    def has_habits(self) -> bool:
+        """Whether the readers live through visits."""
+        return len(self.tables.visits.habits.visit_rate) > 0
+
+    @property
+    def responses(self) -> np.ndarray:
+        """Which member of the ensembles each reader responds by. Where the members are all alike, it is 0."""
+        members = self.tables.replications.response[self.records["replication"]]
+        return np.asarray(members % self.simulator.response.distinct_members)
+
+    @property
+    def user_activity(self) -> np.ndarray:
+        """For each user who can arrive, their visits an hour or, without habits, the length of their history."""
+        return self.tables.visits.habits.visit_rate if self.has_habits else self.population.histories.lengths
+
+    def seed(self, rows: np.ndarray, rng: np.random.Generator, as_rows: np.ndarray | None = None) -> None:
+        """Make all that these readers do from now on depend on one draw of ``rng``, their row and their slates.
+
+        With ``as_rows``, they get the draws that the readers in those rows would.
+        """
+        as_rows = rows if as_rows is None else as_rows
+        keys = np.empty(as_rows.max(initial=0) + 1, np.uint64)
+        fill_reader_keys(int(rng.integers(2**63)), keys)
+        self.records["key"][rows] = keys[as_rows]
+        self.records["episodes"][rows] = 0
+
+    def start(self, rows: np.ndarray, users: np.ndarray, replications: np.ndarray, end: float) -> None:
+        """Start the readers as these ``users`` of the population, in these ``replications``, until the time ``end``."""
+        self.records["user"][rows] = users
+        self.records["replication"][rows] = replications
+        self.records["end"][rows] = end
+        kernel.start_readers(self._tables_reference, self._state_reference, rows)
+        self.start_user_model(rows)
+
+    def start_user_model(self, rows: np.ndarray) -> None:
+        """Reset the user model's state of these readers to that of the users whom their records name."""
+        if len(rows):
+            self.users.start(rows, self.population.take(self.records["user"][rows]))
+
+    def respond(self, rows: np.ndarray, times: np.ndarray, candidates: np.ndarray) -> Responses:
+        """Show each reader a slate at their time, and return what they do. ``candidates`` [rows, slate] describes it."""
+        self.records["now"][rows] = times
+        self.state.candidates[rows] = candidates
+        transformer = Reference(self.transformer)
+        thread_count = threads_for(len(rows), MIN_USERS_PER_THREAD)
+        scratch = [self.scratch(thread) for thread in range(thread_count)]
+
+        def run(phases: int) -> None:
+            def run_share(thread: int, first: int, last: int) -> None:
+                kernel.respond(
+                    self._tables_reference,
+                    self._state_reference,
+                    transformer,
+                    scratch[thread],
+                    rows,
+                    phases,
+                    first,
+                    last,
+                )
+
+            in_parallel(run_share, len(rows), thread_count)
+
+        if len(self.transformer.queries):
+            run(kernel.BEFORE_CLICKS | kernel.AFTER_CLICKS)
+            self.make_room(self.transformer.token_counts[rows].max(initial=0))
+        else:
+            self.click_in_python(rows, candidates["article"], lambda: run(kernel.BEFORE_CLICKS))
+            run(kernel.AFTER_CLICKS)
+        clicks = self.state.clicks[rows]
+        return Responses(
+            clicks=clicks,
+            seconds=np.where(clicks, self.state.seconds[rows], np.float32(0)),
+            visit_ended=self.records["visit_ended"][rows],
+            next_times=self.records["now"][rows],
+            is_unfamiliar=self.records["is_unfamiliar"][rows],
+        )
+
+    def click_in_python(
+        self, rows: np.ndarray, articles: np.ndarray, run_before_clicks: Callable[[], object]
+    ) -> None:
+        """Draw the clicks on ``articles`` [rows, slate] for a user model that compiled code cannot run.
+
+        ``run_before_clicks`` runs the compiled phase that takes the scores and computes the offsets.
+        """
+        state = self.state
+        if len(rows):
+            state.scores[rows] = self.scores(rows, articles)
+        run_before_clicks()
+        if len(rows):
+            clicks = sample_clicks(
+                self.simulator.choice,
+                self.users,
+                rows,
+                state.slate[rows],
+                state.scores[rows],
+                state.offsets[rows],
+                list_lengths=np.full(len(rows), self.tables.logged_list.length),
+                step_keys=self.records["step_key"][rows],
+                max_clicks=self.tables.choice.max_clicks,
+            )
+            state.click_order[rows] = clicks.order
+            state.first_click_probabilities[rows] = clicks.first_click_probabilities
+
+    def scores(self, rows: np.ndarray, articles: np.ndarray) -> np.ndarray:
+        """Return the user model's scores for ``articles`` [rows, articles]."""
+        return np.ascontiguousarray(self.users.scores(rows, articles).cpu().numpy(), np.float32)
+
+    def logits(self, rows: np.ndarray, times: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """Return the click logits of ``candidates`` [rows, pool], as if each stood on a usual slate of its own."""
+        scores = self.scores(rows, candidates["article"])
+        offsets = np.empty(scores.shape, np.float32)
+        offsets_outside_slate(
+            self._tables_reference,
+            self._state_reference,
+            self.scratch(0),
+            rows,
+            times,
+            candidates,
+            scores,
+            offsets,
+        )
+        return offsets + np.float32(self.tables.choice.sharpness) * scores
+
+    def make_room(self, most_tokens: int) -> None:
+        """Grow MINDSim's caches for another slate, where no reader has more than ``most_tokens`` in the encoder."""
+        if isinstance(self.users, MINDSimUsers):
+            max_clicks = self.tables.choice.max_clicks
+            self.users.reserve(max(most_tokens, 1) + max_clicks, max_clicks)
+
+    def scratch(self, thread: int) -> Reference:
+        """Return the ``ReaderScratch`` of a thread, which is allocated on first use and after a cache has grown."""
+        if self._scratch_transformer is not self.transformer:
+            self._scratch_transformer = self.transformer
+            self._scratch = []
+        while len(self._scratch) <= thread:
+            self._scratch.append(
+                Reference(_reader_scratch(self.transformer, len(self.records), self._pool_size))
+            )
+        return self._scratch[thread]
+
+
+def blank_reader_state(tables: ReaderTables, options: EnvOptions, count: int) -> ReaderState:
+    """Allocate the state of ``count`` readers."""
+    by_position = (count, options.slate_size)
+    topic_count = tables.articles.topics.max() + 1
+    return ReaderState(
+        records=np.zeros(count, READER_RECORD),
+        history=np.zeros((count, options.history_length), np.int32),
+        traces=blank_traces(tables.articles, count),
+        boredom=np.zeros((count, topic_count if tables.topic_limit else 0), np.float32),
+        candidates=np.zeros(by_position, CANDIDATE),
+        slate=np.zeros(by_position, np.int32),
+        scores=np.zeros(by_position, np.float32),
+        inputs=np.zeros((*by_position, len(CANDIDATE_INPUTS)), np.float32),
+        reader_inputs=np.zeros((count, len(READER_INPUTS)), np.float32),
+        offsets=np.zeros(by_position, np.float32),
+        click_order=np.zeros(by_position, np.int32),
+        clicks=np.zeros(by_position, np.int32),
+        first_click_probabilities=np.zeros(by_position, np.float32),
+        seconds=np.zeros(by_position, np.float32),
+    )
+
+
+def _reader_scratch(transformer: TransformerState, reader_count: int, pool_size: int) -> ReaderScratch:
+    """Allocate one thread's scratch buffers."""
+    tile = min(reader_count, TILE)
+    return ReaderScratch(
+        rows=aligned((tile,), np.int64),
+        choosing_rows=aligned((tile,), np.int64),
+        articles=aligned((pool_size,), np.int32),
+        logits=aligned((pool_size,)),
+        lists=list_scratch(pool_size),
+        inputs=aligned((pool_size, len(CANDIDATE_INPUTS))),
+        reader_inputs=aligned((len(READER_INPUTS),)),
+        clipped_inputs=aligned((pool_size, len(CANDIDATE_INPUTS))),
+        clipped_reader_inputs=aligned((1, len(READER_INPUTS))),
+        reader_hidden=aligned((1, WIDTH)),
+        first_hidden=aligned((pool_size, WIDTH)),
+        second_hidden=aligned((pool_size, WIDTH)),
+        outputs=aligned((pool_size,)),
+        transformer=transformer_scratch(transformer),
+    )

@@ -1,0 +1,189 @@
+"""The changing state of MINDSim's users, which lives in the arrays that the compiled code works on."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from recbole_mindsim.core.arrays import aligned, kernel_array
+from recbole_mindsim.core.by_reference import Reference
+from recbole_mindsim.core.jit import in_parallel
+from recbole_mindsim.core.threads import threads_for
+from recbole_mindsim.model.layers.transformer import CausalTransformer
+from recbole_mindsim.model.mindsim.clicks import ClickModel
+from recbole_mindsim.simulator.kernel import mindsim as kernel
+from recbole_mindsim.simulator.kernel.layout import TILE, Network, TransformerScratch, TransformerState
+from recbole_mindsim.simulator.kernel.matmul import PANEL, packed
+from recbole_mindsim.simulator.slates import dots
+from recbole_mindsim.simulator.users.interface import Users
+from recbole_mindsim.simulator.users.population import Population
+
+MIN_USERS_PER_THREAD = 64
+"""With fewer users, waking a thread takes longer than its work."""
+_FIRST_ENCODER_POSITIONS = 16
+
+
+class MINDSimUsers(Users):
+    """Keeps, for each user, the networks' key-value caches, the running sum of the encoder's outputs, and the query.
+
+    A slate without a click therefore costs one dot product for each article, and the networks run only for the users
+    who clicked. They always run on the CPU. The compiled step updates ``state`` directly, without these methods.
+    """
+
+    reacts_within_slate = True
+
+    def __init__(self, model: ClickModel, article_vectors: np.ndarray, count: int) -> None:
+        size = article_vectors.shape[1]
+        self._article_vectors = article_vectors
+        self.state = TransformerState(
+            encoder=_pack_network(model.encoder, size, count, _FIRST_ENCODER_POSITIONS),
+            decoder=_pack_network(model.decoder, size, count, 1),
+            user_weight=float(model.user_weight),
+            query_scale=model.log_scale.exp().item(),
+            token_counts=np.zeros(count, np.int64),
+            encoder_sums=aligned((count, size)),
+            queries=aligned((count, size)),
+        )
+
+    def start(self, rows: np.ndarray, population: Population) -> None:
+        self._update(kernel.START_USERS, rows, population.vectors)
+
+    def scores(self, rows: np.ndarray, news: np.ndarray) -> Tensor:
+        return torch.from_numpy(dots(self._article_vectors, news, self.state.queries[rows]))
+
+    def states(self, rows: np.ndarray) -> Tensor:
+        """Return each user's current query [rows, size]."""
+        return torch.from_numpy(self.state.queries[rows])
+
+    def pick(self, rows: np.ndarray, news: np.ndarray, turn: int) -> None:
+        self.reserve(decoder_positions=turn + 1)
+        self._update(kernel.ADD_PICKS, rows, self._article_vectors[news], turn)
+
+    def read(self, rows: np.ndarray, clicks: np.ndarray) -> None:
+        self.reserve(encoder_positions=self.state.token_counts[rows].max(initial=0) + clicks.shape[1])
+        for articles in clicks.T:
+            has_click = articles > 0
+            self._update(kernel.READ_CLICKS, rows[has_click], self._article_vectors[articles[has_click]])
+        self._update(kernel.BEGIN_SLATES, rows, self._article_vectors[:0])
+
+    def reserve(self, encoder_positions: int = 0, decoder_positions: int = 0) -> None:
+        """Grow the caches until they hold so many tokens of each user. If one grows, ``state`` is a new object."""
+        state = self.state
+        if 0 < len(state.encoder.cache) < encoder_positions:
+            state = state._replace(
+                encoder=_with_larger_cache(state.encoder, encoder_positions, state.token_counts)
+            )
+        if 0 < len(state.decoder.cache) < decoder_positions:
+            all_used = np.full(len(state.queries), len(state.decoder.cache))
+            state = state._replace(decoder=_with_larger_cache(state.decoder, decoder_positions, all_used))
+        self.state = state
+
+    def _update(self, operation: int, rows: np.ndarray, tokens: np.ndarray, clicks_so_far: int = 0) -> None:
+        """Run an ``operation`` of ``kernel.update_users`` for the users ``rows``, on several threads."""
+        state = Reference(self.state)
+        checked_rows = np.arange(len(self.state.queries))[rows]  # compiled code checks no index
+        tokens = kernel_array(tokens, np.float32)
+
+        def update_share(_thread: int, first: int, last: int) -> None:
+            scratch = Reference(transformer_scratch(self.state))
+            kernel.update_users(state, scratch, operation, checked_rows, tokens, clicks_so_far, first, last)
+
+        if len(rows):
+            in_parallel(update_share, len(rows), threads_for(len(rows), MIN_USERS_PER_THREAD))
+
+
+class SingleSlateUsers(MINDSimUsers):
+    """Users who start from known ``interests`` [users, size], and who serve for one slate only."""
+
+    def __init__(self, model: ClickModel, article_vectors: np.ndarray, interests: np.ndarray) -> None:
+        super().__init__(model, article_vectors, len(interests))
+        # These are the sums of users whose user vector gave this interest, and who have made no click.
+        self.state.token_counts[:] = 1
+        self.state.encoder_sums[:] = interests * self.state.user_weight
+        self._update(kernel.BEGIN_SLATES, np.arange(len(interests)), article_vectors[:0])
+
+    def read(self, rows: np.ndarray, clicks: np.ndarray) -> None:
+        """Ignore the clicks. No slate follows, and the encoder's cache was never filled."""
+
+
+def no_transformer_state() -> TransformerState:
+    """Return the state without users, which tells compiled code that another user model is in use."""
+    network = _pack_network(None, 1, 0, 0)
+    return TransformerState(
+        network, network, 0.0, 0.0, np.zeros(0, np.int64), aligned((0, 1)), aligned((0, 1))
+    )
+
+
+def transformer_scratch(state: TransformerState) -> TransformerScratch:
+    """Allocate one thread's scratch buffers. They have to be made again when a cache of ``state`` has grown."""
+    user_count, size = state.queries.shape
+    tile = min(user_count, TILE)
+    padded_size = size + -size % PANEL
+    padded_wide_size = 4 * size + -(4 * size) % PANEL
+    return TransformerScratch(
+        tokens=aligned((tile, size)),
+        positions=np.zeros(tile, np.int64),
+        attended=aligned((tile, padded_size)),
+        narrow=aligned((tile, padded_size)),
+        wide=aligned((tile, padded_wide_size)),
+        attention_weights=aligned((max(len(state.encoder.cache), len(state.decoder.cache)),)),
+    )
+
+
+def _with_larger_cache(network: Network, positions: int, used_positions: np.ndarray) -> Network:
+    """Return ``network`` with a cache of half as many ``positions`` again.
+
+    Only each user's ``used_positions`` are copied, so that the rest of the new cache takes no memory yet.
+    """
+    cache = aligned((positions + positions // 2, *network.cache.shape[1:]))
+    for position in range(len(network.cache)):
+        users = np.flatnonzero(used_positions > position)
+        cache[position, users] = network.cache[position, users]
+    return network._replace(cache=cache)
+
+
+def _pack_network(
+    transformer: CausalTransformer | None, size: int, user_count: int, positions: int
+) -> Network:
+    """Return the weights of ``transformer`` as compiled code reads them, with an empty cache of so many ``positions``."""
+    if transformer is None:
+        no_layers = aligned((0, 0, 0, 0))
+        no_norms = aligned((0, 2, size))
+        return Network(
+            aligned((0, size)),
+            no_layers,
+            no_layers,
+            no_layers,
+            no_layers,
+            no_layers,
+            no_norms,
+            no_norms,
+            1,
+            no_layers,
+        )
+    layers: list = list(transformer.layers)
+
+    def as_array(tensor: Tensor) -> np.ndarray:
+        return kernel_array(tensor.detach().cpu().numpy(), np.float32)
+
+    def linear(name: str, outputs: slice = slice(None)) -> np.ndarray:
+        modules: list[nn.Linear] = [getattr(layer, name) for layer in layers]
+        return as_array(
+            torch.stack([packed(module.weight[outputs], module.bias[outputs]) for module in modules])
+        )
+
+    def norm(name: str) -> np.ndarray:
+        modules: list[nn.LayerNorm] = [getattr(layer, name) for layer in layers]
+        return as_array(torch.stack([torch.stack([module.weight, module.bias]) for module in modules]))
+
+    return Network(
+        positions=as_array(transformer.positions.weight),
+        query=linear("query_key_value", slice(size)),
+        key_value=linear("query_key_value", slice(size, None)),
+        merge=linear("merge"),
+        widen=linear("widen"),
+        narrow=linear("narrow"),
+        attention_norm=norm("attention_norm"),
+        output_norm=norm("output_norm"),
+        heads=layers[0].heads,
+        cache=aligned((positions, user_count, len(layers), 2 * size)),
+    )

@@ -1,0 +1,119 @@
+"""Builds the DataFrames that a user's recommender gets. ``docs/forecast.md`` lists their columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from recbole_mindsim.data.log import DAY, HOUR, Log
+from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.features.traffic import Traffic
+
+COUNT_COLUMNS = ("showings_1h", "clicks_1h", "showings_24h", "clicks_24h")
+_MAX_EARLIER_ROWS = 2_000_000
+
+
+def id_of_copy(original_id: str, copy_number: int) -> str:
+    """Return the id of a reader's copy, or of an article in a later lap. Number 0 is the original."""
+    return f"{original_id}~{copy_number + 1}" if copy_number else original_id
+
+
+class ItemColumns:
+    """Looks up the columns ``item``, ``title`` and ``category`` of the articles in ``news``, a log's table of them.
+
+    A site replays its log's days in *laps*, and in each lap an article is a new item. So an *item number* is the
+    article's number, plus ``items_per_lap`` for each lap that is over.
+    """
+
+    def __init__(self, news: pa.Table) -> None:
+        # Articles are numbered from 1.
+        self._ids = np.array(["", *news["item_id"].to_pylist()], object)
+        self._titles = np.array(["", *news["title"].to_pylist()], object)
+        self._categories = np.array(["", *news["category"].to_pylist()], object)
+        self.items_per_lap = len(self._ids)
+
+    def __call__(self, item_numbers: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the three columns for a flat array of item numbers."""
+        while item_numbers.max(initial=0) >= len(self._ids):
+            lap = len(self._ids) // self.items_per_lap
+            lap_ids = [id_of_copy(item_id, lap) for item_id in self._ids[: self.items_per_lap]]
+            self._ids = np.append(self._ids, np.array(lap_ids, object))
+        articles = item_numbers % self.items_per_lap
+        return {
+            "item": self._ids[item_numbers],
+            "title": self._titles[articles],
+            "category": self._categories[articles],
+        }
+
+
+class Lists(NamedTuple):
+    """Requests or impressions. Each array has an entry for each of them."""
+
+    key: str  # the name of the column that holds their numbers
+    numbers: np.ndarray
+    users: np.ndarray  # ids
+    times: np.ndarray  # seconds since 1970
+    lengths: np.ndarray | int
+
+
+def candidate_frame(
+    lists: Lists,
+    items: dict[str, np.ndarray],
+    age_hours: np.ndarray,
+    counts: np.ndarray,
+    times_shown: np.ndarray,
+    **outcomes: np.ndarray,
+) -> pd.DataFrame:
+    """Return a DataFrame with a row for each article of ``lists``.
+
+    ``items`` comes from ``ItemColumns``. The other arrays may have any shape that flattens to an entry for each row,
+    but ``counts`` has a last axis for ``COUNT_COLUMNS``. ``outcomes`` are further columns.
+    """
+    times = (lists.times * 1000).astype("datetime64[ms]").astype("datetime64[ns]")
+    columns = {
+        lists.key: lists.numbers.repeat(lists.lengths),
+        "user": lists.users.repeat(lists.lengths),
+        "time": times.repeat(lists.lengths),
+        **items,
+        "age_hours": age_hours.ravel().astype(float),
+        **dict(zip(COUNT_COLUMNS, counts.reshape(-1, len(COUNT_COLUMNS)).T.astype(np.int64), strict=True)),
+        "times_shown": times_shown.ravel().astype(np.int64),
+        **{name: values.ravel() for name, values in outcomes.items()},
+    }
+    return pd.DataFrame(columns, copy=False)
+
+
+def logged_events(log: Log, before: float) -> pd.DataFrame:
+    """Return the latest impressions of a real log before that time, with the columns of a site's events.
+
+    They are numbered up to -1, so that the site's own can go on from 0.
+    """
+    rows = np.flatnonzero(log.real & (log.time < before))
+    rows = rows[np.argsort(log.time[rows], kind="stable")]
+    candidates_from_here_on = np.cumsum(log.candidates.lengths[rows][::-1])[::-1]
+    rows = rows[candidates_from_here_on <= _MAX_EARLIER_ROWS]
+    candidates = log.candidates.take(rows)
+
+    # Each candidate is looked up as a list of one.
+    articles = candidates.values[:, None]
+    times = log.time[rows][candidates.owners()]
+    traffic = Traffic(log, counted=log.time < before)
+    counts = np.concatenate([traffic.of_lists(articles, times, seconds)[:2, :, 0] for seconds in (HOUR, DAY)])
+    users = log.user[rows][candidates.owners()].astype(np.int64)
+    user_and_article = pd.Series(users * log.news_count + candidates.values)
+
+    def optional_column(values: Ragged | None) -> np.ndarray:
+        return np.full(len(articles), np.nan) if values is None else values.take(rows).values.astype(float)
+
+    user_ids = np.array(log.user_ids.to_pylist(), object)[log.user[rows]]
+    return candidate_frame(
+        Lists("impression", np.arange(-len(rows), 0), user_ids, log.time[rows], candidates.lengths),
+        ItemColumns(log.news)(candidates.values),
+        traffic.hours_out(articles, times),
+        counts.T,
+        times_shown=user_and_article.groupby(user_and_article).cumcount().to_numpy(),
+        position=optional_column(log.positions),
+        clicked=log.labels.take(rows).values.astype(np.int64),
+        seconds=optional_column(log.seconds),
+    )

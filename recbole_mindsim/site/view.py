@@ -1,0 +1,69 @@
+"""Shows a site to a policy as if it were an environment."""
+
+import operator
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from recbole_mindsim.rl.choosers import Chooser
+from recbole_mindsim.rl.view import EnvView
+from recbole_mindsim.site.frames import id_of_copy
+from recbole_mindsim.site.recommender import RecommenderChooser
+from recbole_mindsim.site.site import Site
+
+
+class SiteView(EnvView):
+    """A view of the requests that a site is waiting to serve. Its signals are those of the site's traffic.
+
+    ``logged_ids`` are the ids of the split's logged readers, if the log is at hand.
+    """
+
+    is_site = True
+
+    def __init__(self, site: Site, logged_ids: Sequence[str] | None = None) -> None:
+        self.site = site
+        self._logged_ids = logged_ids
+        self._signals = np.zeros(0)
+        self._signals_time = np.nan
+        self._read_constants(len(site.audience))
+
+    @property
+    def rows(self) -> np.ndarray:  # type: ignore[override]
+        """The readers whose requests are waiting."""
+        return self.site.rows
+
+    @cached_property
+    def user_ids(self) -> np.ndarray:
+        """The id of every reader. A copy of a logged reader is another user, with a number after the id."""
+        ids = []
+        for user, copy in zip(self.site.audience.user, self.site.copy_numbers, strict=True):
+            logged_id = self._logged_ids[user] if self._logged_ids else f"reader-{user}"
+            ids.append(id_of_copy(logged_id, copy))
+        return np.array(ids, object)
+
+    def recommender_chooser(self, recommender: Any, name: str) -> Chooser:
+        """Return a chooser that asks a user's ``recommender`` for scores."""
+        return RecommenderChooser(recommender, name, self, self.site, self.user_ids)
+
+    def observed(self, key: str) -> np.ndarray:
+        """Return that part of the waiting readers' observation."""
+        return np.asarray(self.site.state[key][self.rows])
+
+    def signal_table(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the signals of the site's articles at the start of this tick, and the row of each candidate."""
+        site = self.site
+        if self._signals_time != site.now:
+            self._signals = site.traffic.signals(site.age_hours(site.articles, site.now))
+            self._signals_time = site.now
+        return self._signals, site.slots[self.observed("pool")]
+
+    def clocks(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the time of each waiting request, and the share of the site's days that is then left."""
+        site = self.site
+        times = site.request_times
+        return times, (site.end - times) / (site.end - site.begin)
+
+    def _answers(self, name: str) -> tuple[Any, ...]:
+        return (operator.attrgetter(name)(self.site),)
