@@ -45,10 +45,10 @@ def recall(
 ) -> None:
     """Fill each row of ``traces`` with those of one of ``readers``, after the impressions whose clicks are known."""
     for row, reader in enumerate(readers):
-        history = _list_at(past.histories, past.history_offsets, reader)
+        history = past.histories[_span(past.history_offsets, reader)]
         start_traces(articles, traces, row, history[-past.history_length :])
         for impression in range(bounds[row, _FIRST_IMPRESSION], bounds[row, _LABELS_END]):
-            clicks = _list_at(past.clicks, past.click_offsets, past.rows[impression])
+            clicks = past.clicks[_span(past.click_offsets, past.rows[impression])]
             parts = past.reading[impression]
             reading = (parts[0], parts[1], parts[2])
             add_slate(
@@ -74,14 +74,14 @@ def recall_showings(
         for article in slates[row]:  # only these notes are read below, so only they need clearing
             notes[article].times_shown = 0
             notes[article].is_read = False
-        for article in _list_at(past.histories, past.history_offsets, reader):
+        for article in past.histories[_span(past.history_offsets, reader)]:
             notes[article].is_read = True
         for impression in range(bounds[row, _FIRST_IMPRESSION], bounds[row, _SHOWINGS_END]):
-            for article in _list_at(past.shown, past.shown_offsets, past.rows[impression]):
+            for article in past.shown[_span(past.shown_offsets, past.rows[impression])]:
                 notes[article].times_shown += 1
                 notes[article].last_shown = past.times[impression]
             if impression < bounds[row, _LABELS_END]:
-                for article in _list_at(past.clicks, past.click_offsets, past.rows[impression]):
+                for article in past.clicks[_span(past.click_offsets, past.rows[impression])]:
                     notes[article].is_read = True
         for position, article in enumerate(slates[row]):
             note = notes[article]
@@ -90,5 +90,6 @@ def recall_showings(
 
 
 @inlined
-def _list_at(values: np.ndarray, offsets: np.ndarray, index: int) -> np.ndarray:
-    return values[offsets[index] : offsets[index + 1]]
+def _span(offsets: np.ndarray, index: int) -> slice:
+    """Return where the list ``index`` lies among the values of a ragged array."""
+    return slice(offsets[index], offsets[index + 1])
