@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,9 +9,12 @@ import pytest
 import recbole_mindsim as rm
 from recbole_mindsim import InputError
 from recbole_mindsim.cli import main
+from recbole_mindsim.model.evaluator.intervals import Estimate, by_jackknife, over_users_and_responses
 from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.slates import unit
+from recbole_mindsim.site.audience import Audience
+from recbole_mindsim.studies.compare.outcomes import Outcome, compare_outcomes
 from recbole_mindsim.studies.compare.verdict import verdict
 
 
@@ -18,7 +22,7 @@ def width(estimate):
     return estimate["high"] - estimate["low"]
 
 
-def test_it_finds_the_better_policy_pairs_the_luck_and_writes_its_files(
+def test_it_finds_the_better_policy_pairs_the_draws_and_writes_its_files(
     mindsim, tmp_path, capsys, monkeypatch
 ):
     monkeypatch.setattr("recbole_mindsim.rl.rollout._CELLS", 400_000)
@@ -37,15 +41,17 @@ def test_it_finds_the_better_policy_pairs_the_luck_and_writes_its_files(
         ]
     )
     summary = json.loads((tmp_path / "out" / "compare.json").read_text())
-    found, segments = (summary["simulators"][0][key] for key in ("policies", "segments"))
-    assert [found[name]["outcome"] for name in ("content (2)", "random")] == ["cannot tell", "worse"]
-    assert found["content (2)"]["all"]["return"]["difference"] == {"value": 0, "low": 0, "high": 0}
-    near = found["content+exploration=0.02"]["all"]["return"]
+    results, segments = (summary["simulators"][0][key] for key in ("policies", "segments"))
+    assert [results[name]["outcome"] for name in ("content (2)", "random")] == ["cannot tell", "worse"]
+    assert results["content (2)"]["all"]["return"]["difference"] == {"value": 0, "low": 0, "high": 0}
+    near = results["content+exploration=0.02"]["all"]["return"]
     assert 0 < width(near["difference"]) < 0.5 * 2**0.5 * width(near["mean"])
-    assert sum(own["episodes"] for own in segments.values()) == 2 * 500 and {"light", "heavy"} < set(segments)
-    curves = found["oracle"]["by_step"]
+    assert sum(segment["episodes"] for segment in segments.values()) == 2 * 500 and {"light", "heavy"} < set(
+        segments
+    )
+    curves = results["oracle"]["by_step"]
     assert sum(point["value"] for point in curves["clicks"]) == pytest.approx(
-        found["oracle"]["all"]["clicks"]["mean"]["value"]
+        results["oracle"]["all"]["clicks"]["mean"]["value"]
     )
     printed = capsys.readouterr()
     assert "random earns less than content" in printed.out
@@ -55,16 +61,14 @@ def test_it_finds_the_better_policy_pairs_the_luck_and_writes_its_files(
         rows = {(row["policy"], row["segment"], row["figure"]): row for row in csv.DictReader(file)}
     assert (
         float(rows["random", "heavy", "return"]["gain_low"])
-        == found["random"]["heavy"]["return"]["gain"]["low"]
+        == results["random"]["heavy"]["return"]["gain"]["low"]
     )
 
 
 def test_the_curves_are_what_a_plain_loop_finds(mindsim):
     env = MINDSimVectorEnv(6, mindsim.path, episode_length=4)
     rollout, vectors = roll_out(env, rm.Policy("popular", env), 0), unit(env.news_vectors)
-    curves = compared({"one": outcome_of(rollout, env.news_vectors)}, env.episodes.simulator)["policies"][
-        "one"
-    ]["by_step"]
+    curves = Outcome.of(rollout, env.news_vectors).curves_by_step(env.episodes.simulator)
     slates, pools = (rollout.steps[key].reshape(6, 4, -1) for key in ("slate", "pool"))
     for step in range(4):
         cosines = vectors[slates[:, step]] @ vectors[slates[:, step]].mT
@@ -84,17 +88,33 @@ def test_the_curves_are_what_a_plain_loop_finds(mindsim):
 
 def test_episodes_of_one_user_count_as_one_draw(mindsim):
     env = MINDSimVectorEnv(300, mindsim.path, episode_length=3)
-    once = {
-        name: outcome_of(roll_out(env, rm.Policy(name, env, seed=0), 0), env.news_vectors)
-        | {"response": np.zeros(300, int)}
-        for name in ("random", "oracle")
-    }
-    twice = {name: joined(own, own) for name, own in once.items()}
-    widths = [
-        width(compared(own, env.episodes.simulator)["policies"]["oracle"]["all"]["return"]["difference"])
-        for own in (once, twice)
-    ]
-    assert widths[0] == pytest.approx(widths[1])
+    once = {}
+    for name in ("random", "oracle"):
+        rollout = roll_out(env, rm.Policy(name, env, seed=0), 0)
+        once[name] = Outcome.of(replace(rollout, response=np.zeros(300, int)), env.news_vectors)
+    twice = {name: outcome.joined(outcome) for name, outcome in once.items()}
+    summaries = [compare_outcomes(outcomes, env.episodes.simulator)[0] for outcomes in (once, twice)]
+    widths = [width(summary["policies"]["oracle"]["all"]["return"]["difference"]) for summary in summaries]
+    assert widths[0] > 0 and widths[0] == pytest.approx(widths[1])
+
+
+def test_the_jackknife_of_a_mean_gives_the_interval_of_its_formula():
+    rng = np.random.default_rng(0)
+    groups, responses = np.divmod(rng.integers(200, size=900), 5)
+    audience = Audience(groups, groups, responses, np.zeros(900, int))
+    values = rng.normal(size=900) + rng.normal(size=40)[groups] + responses
+    cell_sums = np.bincount(audience.cell, values)
+    cells = audience.cells("all")
+    expected, _ = over_users_and_responses(cell_sums, cells.users, cells.responses, cells.sizes)
+    jackknife = by_jackknife(audience.means({"value": values}, "all")["value"], cells)
+    assert jackknife.json() == pytest.approx(expected.json())
+
+
+@pytest.mark.parametrize("numerator", [-2, 0, 2])
+def test_a_ratio_of_any_sign_has_an_interval_around_it(numerator):
+    ratio = Estimate(numerator, numerator - 3, numerator + 3).over(Estimate(1, -1, 3))
+    margin = 5 if numerator else 3
+    assert ratio == Estimate(numerator, numerator - margin, numerator + margin)
 
 
 def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(mindsim, tmp_path, monkeypatch):
@@ -112,9 +132,9 @@ def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(mindsim, 
     assert summary["verdict"][0].startswith(
         f"oracle (which sees what is hidden) {words} random: {gain['value']:+.1%}"
     )
-    for own, ends in zip(summary["simulators"], [(0.28, 0.27, 0.3), (0.16, 0.15, 0.18)], strict=True):
-        own["policies"]["oracle"]["outcome"] = "better"
-        own["policies"]["oracle"]["all"]["return"]["gain"] = dict(
+    for simulator, ends in zip(summary["simulators"], [(0.28, 0.27, 0.3), (0.16, 0.15, 0.18)], strict=True):
+        simulator["policies"]["oracle"]["outcome"] = "better"
+        simulator["policies"]["oracle"]["all"]["return"]["gain"] = dict(
             zip(("value", "low", "high"), ends, strict=True)
         )
     assert verdict(summary)[1] == "The simulators differ on the size of the gain of oracle."

@@ -23,10 +23,12 @@ from recbole_mindsim.data.log import DAY, HOUR, Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.traffic import STORED_SIGNALS, Traffic
 from recbole_mindsim.model.evaluator.exposure import gini
+from recbole_mindsim.model.evaluator.intervals import Cells, by_jackknife
 from recbole_mindsim.rl.policy import open_policy
 from recbole_mindsim.rl.served import Served
 from recbole_mindsim.simulator.requests import LoggedRequests
 from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.site.figures import SiteCounter
 from recbole_mindsim.site.play import play_site
 from recbole_mindsim.site.site import Site
 from recbole_mindsim.site.view import SiteView
@@ -102,7 +104,7 @@ def test_a_recommender_sees_its_own_sites_earlier_traffic_and_nothing_else(simul
     ids = np.array(["", *simulator.catalogue.news["item_id"].to_pylist()], object)
     again = np.where(served.time >= site.begin + 2 * DAY, "~2", "").astype(object)
     log = pd.DataFrame(
-        {"item": (ids[served.news] + again[:, None]).ravel(), "clicked": served.clicks.ravel()}
+        {"item": (ids[served.articles] + again[:, None]).ravel(), "clicked": served.clicks.ravel()}
     )
     log["user"], log["time"] = SiteView(site).user_ids[served.reader].repeat(10), served.time.repeat(10)
     log["request"], learned = served.request.repeat(10), []
@@ -123,12 +125,12 @@ def test_a_recommender_sees_its_own_sites_earlier_traffic_and_nothing_else(simul
             before = log[log.request < table.request.min()]
             showings, read = Counter(zip(before.user, before.item, strict=True)), before[before.clicked == 1]
             assert table.times_shown.tolist() == [
-                showings[own] for own in zip(table.user, table.item, strict=True)
+                showings[pair] for pair in zip(table.user, table.item, strict=True)
             ]
             for user in set(table.user) & set(read.user):
-                own = read.item[read.user == user].tolist()[-50:]
-                assert history.item[history.user == user].tolist()[-len(own) :] == own
-                assert not set(own) & set(table.item[table.user == user])
+                clicked = read.item[read.user == user].tolist()[-50:]
+                assert history.item[history.user == user].tolist()[-len(clicked) :] == clicked
+                assert not set(clicked) & set(table.item[table.user == user])
     events = pd.concat(learned)
     assert (
         np.mean(np.concatenate([table.age_hours for _, table, _ in calls]) == 0) < 0.001
@@ -156,8 +158,8 @@ def test_only_the_oracle_can_tell_when_appeal_changes(simulator, kind):
         kind, kind
     )
     slates = []
-    for own in (simulator, replace(simulator, periods={"test": other})):
-        site, chooser = opened(own, policy, 3000)
+    for variant in (simulator, replace(simulator, periods={"test": other})):
+        site, chooser = opened(variant, policy, 3000)
         next(site.ticks())
         slates.append(chooser(site.requests()))
     assert len(slates[0]) > 3 and np.array_equal(*slates) == (kind != "oracle")
@@ -165,21 +167,21 @@ def test_only_the_oracle_can_tell_when_appeal_changes(simulator, kind):
 
 def test_the_sites_signals_are_those_that_its_own_log_would_give(simulator):
     site, policy = opened(simulator, "popular", 200, days=1.5)
-    served = Served.joined([own for own, _ in play_site(site, policy, 0)])
-    slates, nobody = Ragged.from_padded(served.news), Ragged.from_padded(np.zeros((200, 1), int))
+    served = Served.joined([served for served, _ in play_site(site, policy, 0)])
+    slates, nobody = Ragged.from_padded(served.articles), Ragged.from_padded(np.zeros((200, 1), int))
     log = Log.generated(
         "site", simulator.catalogue.news, nobody, served.reader, served.time, slates, served.clicks.ravel()
     )
-    plain = Traffic(log).appeal_signals(site.news[None, 1:], np.array([site.end]), STORED_SIGNALS)[0]
-    fast, counted = site.traffic.signals(0 * site.news)[1:], [name != "age" for name in STORED_SIGNALS]
+    plain = Traffic(log).appeal_signals(site.articles[None, 1:], np.array([site.end]), STORED_SIGNALS)[0]
+    fast, counted = site.traffic.signals(0 * site.articles)[1:], [name != "age" for name in STORED_SIGNALS]
     np.testing.assert_allclose(fast[:, counted], plain[:, counted], atol=1e-4)
 
 
 def test_a_policy_against_itself_differs_by_nothing_whoever_else_plays(living):
-    own = Restless()
+    restless = Restless()
     result = rm.compare(
         living,
-        {"a": own, "popular": "popular", "b": own},
+        {"a": restless, "popular": "popular", "b": restless},
         80,
         days=1,
         retrain_hours=6,
@@ -191,7 +193,7 @@ def test_a_policy_against_itself_differs_by_nothing_whoever_else_plays(living):
             axis=None
         )
         assert table.query("policy == 'popular'").difference.any()
-    assert not own.clicks and "b cannot be told from a: +0.0% [+0.0%, +0.0%]." in result["verdict"]
+    assert not restless.clicks and "b cannot be told from a: +0.0% [+0.0%, +0.0%]." in result["verdict"]
 
 
 def test_learn_begins_with_the_real_logs_earlier_days_and_their_ids(living, tmp_path):
@@ -201,7 +203,7 @@ def test_learn_begins_with_the_real_logs_earlier_days_and_their_ids(living, tmp_
     split, asked = living.training_split(), pd.concat([table for _, table, _ in calls])
     assert kind == "learn" and earlier.time.max() < asked.time.min()
     assert earlier.clicked.sum() == split.log.clicks.lengths[split.part < 2].sum()
-    ids, histories = split.log.user_ids.to_pylist(), next(own for _, _, own in calls if len(own))
+    ids, histories = split.log.user_ids.to_pylist(), next(history for _, _, history in calls if len(history))
     user = ids.index(histories.user[0])
     read = np.r_[
         split.log.histories[user],
@@ -231,27 +233,31 @@ def test_without_a_model_of_visits_readers_come_as_they_did_in_the_log(mindsim):
     real = mindsim.training_split()
     times = np.sort(real.log.time[real.rows("test")])
     assert logged.days == 1 and np.sort(served.time) == pytest.approx(np.r_[times, times + DAY], abs=1)
-    assert np.bincount(served.reader).tolist() == (2 * logged.times.lengths[site.logged_reader]).tolist()
+    assert np.bincount(served.reader).tolist() == (2 * logged.times.lengths[site.audience.user]).tolist()
 
 
 def test_the_figures_are_what_a_plain_loop_finds(simulator):
     site, policy = opened(simulator, "content", 90, days=2)
-    tally, ticks = Tally(site), list(play_site(site, policy, 0))
-    for tick in ticks:
-        tally.add(*tick)
-    outcome, served = tally.outcome(), Served.joined([own for own, _ in ticks])
+    counter = SiteCounter(site)
+    ticks = []
+    for tick in play_site(site, policy, 0):
+        counter.add(*tick)
+        ticks.append(tick)
+    outcome, served = counter.tally(), Served.joined([served for served, _ in ticks])
     offered, topics = np.unique(np.concatenate([pools for _, pools in ticks])), simulator.catalogue.topics
 
     def plain(readers):
-        own = np.isin(served.reader, readers)
-        read = [served.news[served.reader == row][served.clicks[served.reader == row] > 0] for row in readers]
+        is_counted = np.isin(served.reader, readers)
+        read = [
+            served.articles[served.reader == row][served.clicks[served.reader == row] > 0] for row in readers
+        ]
         mixes = [np.bincount(topics[news], minlength=99) for news in read if len(news)]
         counts = np.array([np.count_nonzero(np.concatenate(read) == news) for news in offered])
         visits = [1 + np.count_nonzero(np.diff(served.time[served.reader == row]) >= 1800) for row in readers]
-        section = simulator.catalogue.categories[served.news[0, 0]]
+        section = simulator.catalogue.categories[served.articles[0, 0]]
         return {
-            "clicks": served.clicks[own].sum() / len(readers),
-            "seconds": served.seconds[own].sum() / len(readers),
+            "clicks": served.clicks[is_counted].sum() / len(readers),
+            "seconds": served.seconds[is_counted].sum() / len(readers),
             "visits": np.mean(visits),
             "came_back": np.mean(np.array(visits) > 1),
             "breadth": np.mean(
@@ -263,12 +269,17 @@ def test_the_figures_are_what_a_plain_loop_finds(simulator):
             ),
             "likeness": np.mean([a @ b / np.sqrt((a @ a) * (b @ b)) for a, b in combinations(mixes, 2)]),
             "gini": np.abs(counts[:, None] - counts).mean() / 2 / counts.mean(),
-            "age_hours": served.hours_out[own].mean(),
-            f"share of showings: {section}": np.mean(topics[served.news[own]] == topics[served.news[0, 0]]),
+            "age_hours": served.age_hours[is_counted].mean(),
+            f"share of showings: {section}": np.mean(
+                topics[served.articles[is_counted]] == topics[served.articles[0, 0]]
+            ),
         }
 
-    heavy = outcome.readers["segment"] == "heavy"
-    for segment, column, among in (("all", 0, site.group >= 0), ("heavy", 4, heavy & (site.group != 3))):
+    heavy = site.audience.segments["heavy"]
+    for segment, column, among in (
+        ("all", 0, site.audience.group >= 0),
+        ("heavy", 4, heavy & (site.audience.group != 3)),
+    ):
         expected = plain(np.flatnonzero(among))
         assert {name: outcome.by_segment[segment][name][column] for name in expected} == pytest.approx(
             expected, rel=1e-4
@@ -276,16 +287,18 @@ def test_the_figures_are_what_a_plain_loop_finds(simulator):
     assert sum(day["clicks"] for day in outcome.by_day) == pytest.approx(outcome.by_segment["all"]["clicks"])
 
 
-@pytest.mark.parametrize("doubt", [0, 0.5])
-def test_the_jackknifes_interval_covers_the_truth(doubt):
+@pytest.mark.parametrize("fit_error", [0, 0.5])
+def test_the_jackknifes_interval_covers_the_truth(fit_error):
     """The responses' mean is as far from the truth as they are from each other."""
     rng, responses = np.random.default_rng(0), np.arange(40) % 5
-    groups = rng.normal(size=(2000, 40)) + doubt * (
+    groups = rng.normal(size=(2000, 40)) + fit_error * (
         rng.normal(size=(2000, 5))[:, responses] + rng.normal(size=(2000, 1))
     )
     total = groups.sum(axis=1, keepdims=True)
-    _, low, high = from_jackknife(np.hstack([total / 40, (total - groups) / 39]), responses).T
-    assert (0.94 - 0.2 * doubt) < np.mean((low < 0) & (high > 0)) < 0.985
+    cells = Cells(np.ones(40), np.arange(40), responses)
+    estimates = [by_jackknife(values, cells) for values in np.hstack([total / 40, (total - groups) / 39])]
+    coverage = np.mean([estimate.low < 0 < estimate.high for estimate in estimates])
+    assert (0.94 - 0.2 * fit_error) < coverage < 0.985
 
 
 @given(st.lists(st.integers(0, 50), min_size=1, max_size=30).filter(any))
@@ -318,27 +331,30 @@ def test_an_editor_pins_news_and_caps_a_section(simulator, policy):
     _, served = played(simulator, rm.Edited(policy, {3: item, 1: "fresh"}, {section: 0}), 200, days=0.1)
     first, counts = (
         served.begins_visit,
-        [(np.array(catalogue.categories)[own.news[:, 3:]] == section).sum(axis=1) for own in (plain, served)],
+        [
+            (np.array(catalogue.categories)[slates.articles[:, 3:]] == section).sum(axis=1)
+            for slates in (plain, served)
+        ],
     )
-    assert np.mean(served.news[first, 2] == chosen) > 0.9 and counts[0].max() > 0 == counts[1].max()
-    assert (served.hours_out[first, 0] <= served.hours_out[first].min(axis=1) + 0.17).mean() > 0.9
-    assert all(len(set(slate)) == 10 for slate in served.news)
+    assert np.mean(served.articles[first, 2] == chosen) > 0.9 and counts[0].max() > 0 == counts[1].max()
+    assert (served.age_hours[first, 0] <= served.age_hours[first].min(axis=1) + 0.17).mean() > 0.9
+    assert all(len(set(slate)) == 10 for slate in served.articles)
 
 
 def test_a_cap_keeps_a_sections_best_and_one_that_is_never_reached_changes_nothing(simulator):
     topics = simulator.catalogue.topics
-    plain = played(simulator, "content", days=0.3)[1].news
+    plain = played(simulator, "content", days=0.3)[1].articles
     news = plain[0, 0]
     capped = played(simulator, rm.Edited("content", cap={simulator.catalogue.categories[news]: 2}), days=0.3)[
         1
-    ].news
-    first, second = (own[0][topics[own[0]] == topics[news]].tolist() for own in (plain, capped))
+    ].articles
+    first, second = (slates[0][topics[slates[0]] == topics[news]].tolist() for slates in (plain, capped))
     assert len(first) > 2 and second == first[:2] and (topics[capped] == topics[news]).sum(axis=1).max() == 2
     section = simulator.catalogue.categories[1]
     assert np.array_equal(
         *(
-            played(simulator, own, days=0.3)[1].news
-            for own in ("content", rm.Edited("content", cap={section: 10}))
+            played(simulator, policy, days=0.3)[1].articles
+            for policy in ("content", rm.Edited("content", cap={section: 10}))
         )
     )
 
@@ -348,8 +364,8 @@ def test_a_run_folder_plays_the_site_and_is_retrained_on_its_traffic(living, sim
     policy = open_policy(run.path, **QUIET, cache_dir=quick["cache_dir"])
     (site, fixed), (_, retrained) = (played(simulator, policy, 400, hours, days=0.75) for hours in (0, 12))
     early = np.count_nonzero(fixed.time < site.begin + 12 * HOUR)
-    assert np.array_equal(fixed.news[:early], retrained.news[:early])
-    assert not np.array_equal(fixed.news[early : early + 5], retrained.news[early : early + 5])
+    assert np.array_equal(fixed.articles[:early], retrained.articles[:early])
+    assert not np.array_equal(fixed.articles[early : early + 5], retrained.articles[early : early + 5])
 
 
 def test_a_ranker_as_the_reader_plays_the_site(world, quick):
@@ -382,7 +398,7 @@ def test_the_command_writes_a_page_tables_and_figures(living, tmp_path, capsys):
     )
     assert all((tmp_path / "out" / name).stat().st_size for name in names.split())
     tests = summary["simulators"][0]["live_test"]
-    assert [own["days"] for own in tests] == [1, 2] and tests[0]["gains"]["0.01"] > 20 * tests[0]["gains"][
+    assert [test["days"] for test in tests] == [1, 2] and tests[0]["gains"]["0.01"] > 20 * tests[0]["gains"][
         "0.05"
     ]
     assert set(pd.read_csv("out/by_day.csv").day) == {1, 2}
@@ -435,8 +451,8 @@ def test_scores_follow_their_rows_however_the_recommender_sorts_them(simulator):
         lambda rows: rows.age_hours[::-1],
         in_place,
     )
-    first, *others = (played(simulator, scoring(way), days=0.1)[1].news for way in ways)
-    assert all(np.array_equal(first, own) for own in others)
+    first, *others = (played(simulator, scoring(way), days=0.1)[1].articles for way in ways)
+    assert all(np.array_equal(first, other) for other in others)
 
 
 @pytest.mark.parametrize(
@@ -461,9 +477,9 @@ def test_scores_follow_their_rows_however_the_recommender_sorts_them(simulator):
         ("content", {"days": 1000}, "days"),
         ("content", {"days": 1e-6}, "None of the 20 readers comes"),
         ("content+pin=nothing@1", {}, "cannot be pinned"),
-        ("content+pin=fresh@11", {}, "place 11"),
+        ("content+pin=fresh@11", {}, "position 11"),
         ("content+pin=fresh@0", {}, "greater than 0"),
-        ("content+cap=nothing:1", {}, "No news has the category"),
+        ("content+cap=nothing:1", {}, "No article has the category"),
         ("content+cap=3", {}, "cap=CATEGORY:MOST"),
     ],
 )

@@ -1,4 +1,9 @@
-"""Compiling with Numba, and running what is compiled on several cores."""
+"""Compiles functions with Numba, and runs what is compiled on several cores.
+
+The classes here override private parts of Numba, which is why ``setup.py`` pins its version. They replace its
+optimisation passes by fewer, and skip those for functions that are inlined anyway. Measured on a Zen 2, the simulator's
+step then compiles in 13 seconds instead of 46. In large batches it runs about a tenth slower for that.
+"""
 
 import gc
 import os
@@ -18,10 +23,10 @@ from numba.core.compiler import Compiler
 from recbole_mindsim.core.storage import code_digest
 
 HAS_WIDE_VECTORS = bool(binding.get_host_cpu_features().get("avx512f"))
-"""Compiled code depends on this, whichever CPU Numba is told to compile for."""
+"""Whether the processor has AVX-512. Compiled code depends on this, whichever CPU Numba is told to compile for."""
 
 
-class _Cache(FunctionCache):
+class _PackageCache(FunctionCache):
     """Numba's cache, keyed on the whole package.
 
     Numba notices a change only to the file of the function itself. But the functions that it calls and the constants
@@ -32,69 +37,78 @@ class _Cache(FunctionCache):
         return super()._index_key(*arguments), code_digest(), HAS_WIDE_VECTORS
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Without first importing all that a compilation needs, which takes half a second."""
+        """Return the cached code, or None. Numba's method first imports its compiler, which takes half a second."""
+        cached = None
         with self._guard_against_spurious_io_errors():
-            if (found := self._load_overload(signature, context)) or self._py_func.__name__ not in (
-                "step",
-                "respond",
-            ):
-                return found
-        print("Compiling the simulator's step, which takes about 20 seconds the first time.", file=sys.stderr)
-        return None
+            cached = self._load_overload(signature, context)
+        if cached is None and self._py_func.__name__ in ("step", "respond"):
+            print(
+                "Compiling the simulator's step, which takes about 20 seconds the first time.",
+                file=sys.stderr,
+            )
+        return cached
 
 
-class _Library(JITCodeLibrary):
-    """Optimises less than Numba's own. Our loops are short, so unrolling them would only add code and waiting."""
+class _LightlyOptimisedLibrary(JITCodeLibrary):
+    """Optimises less than Numba does. Our loops are short, so unrolling them gains little, and takes long."""
 
-    def _passes(self) -> Any:
+    def _pass_builder(self) -> Any:
         options = binding.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization, options.loop_interleaving, options.loop_unrolling = True, False, False
+        options.loop_vectorization = True
+        options.loop_interleaving = False
+        options.loop_unrolling = False
         return binding.create_pass_builder(self._codegen._tm, options)
 
     def _optimize_functions(self, module: Any) -> None:
-        """Without these passes no loop is vectorised later."""
+        """Simplify each function on its own. Without that, no loop is vectorised later."""
         module.data_layout = self._codegen._data_layout
         for function in module.functions:
             if not function.is_declaration:
-                (passes := self._passes()).getFunctionPassManager().run(function, passes)
+                builder = self._pass_builder()
+                builder.getFunctionPassManager().run(function, builder)
 
     def _optimize_final_module(self) -> None:
-        (passes := self._passes()).getModulePassManager().run(self._final_module, passes)
+        builder = self._pass_builder()
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
-class _LinkedOnly(_Library):
-    """Code that only compiled code calls. Its caller optimises the whole."""
+class _LinkedOnlyLibrary(_LightlyOptimisedLibrary):
+    """Holds a function that only compiled code calls. It gets no machine code, since its caller optimises the whole."""
 
     def _optimize_final_module(self) -> None:
         pass
 
     def _finalize_final_module(self) -> None:
-        """Numba writes to the function's environment, so that variable alone gets an address."""
+        """Finalise a module that holds only the variable for the function's environment, which Numba writes to."""
         self._finalized = True
         variables = self._get_module_for_linking().global_variables
-        self._final_module = binding.parse_assembly(
-            "\n".join(str(each) for each in variables if "NumbaEnv" in each.name)
-        )
+        environments = [str(variable) for variable in variables if "NumbaEnv" in variable.name]
+        self._final_module = binding.parse_assembly("\n".join(environments))
         super()._finalize_final_module()
 
 
-class _Compiler(Compiler):
+class _QuickCompiler(Compiler):
+    """Numba's compiler with the libraries above."""
+
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        library = _LinkedOnly if self.state.flags.no_cpython_wrapper else _Library
-        self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
+        """Compile ``function`` without garbage collection, since each collection would walk through all of torch."""
+        library_class = (
+            _LinkedOnlyLibrary if self.state.flags.no_cpython_wrapper else _LightlyOptimisedLibrary
+        )
+        self.state.library = library_class(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
-        collects = gc.isenabled()
-        gc.disable()  # each collection would walk through all of torch
+        was_collecting = gc.isenabled()
+        gc.disable()
         try:
             return super().compile_extra(function)
         finally:
-            if collects:
+            if was_collecting:
                 gc.enable()
 
 
 _njit = partial(
     numba.njit,
-    pipeline_class=_Compiler,
+    pipeline_class=_QuickCompiler,
     nogil=True,
     no_cfunc_wrapper=True,
     error_model="numpy",
@@ -103,50 +117,56 @@ _njit = partial(
 )
 
 
-def _internal(function: Callable[..., Any], **options: bool) -> Any:
-    """Numba would compile it again for each constant that it is called with."""
+def _for_compiled_callers(function: Callable[..., Any], **options: bool) -> Any:
+    """Compile ``function`` once for each set of types. Numba would do so for each constant that it is called with."""
     dispatcher = _njit(no_cpython_wrapper=True, **options)(function)
-    typed = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda kinds, named: typed(tuple(map(numba.types.unliteral, kinds)), named)
+    get_call_template = dispatcher.get_call_template
+
+    def without_literals(argument_types: tuple, keyword_types: dict) -> Any:
+        return get_call_template(tuple(map(numba.types.unliteral, argument_types)), keyword_types)
+
+    dispatcher.get_call_template = without_literals
     return dispatcher
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """For compiled code to call. It is inlined."""
-    return _internal(function, forceinline=True)
+    """Decorate a function that only compiled code calls, and that is inlined there."""
+    return _for_compiled_callers(function, forceinline=True)
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
-    """As ``inlined``, for work that is long enough to be worth a call."""
-    return _internal(function)
+    """Decorate a function that only compiled code calls, and whose work is long enough to be worth a call."""
+    return _for_compiled_callers(function)
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """For Python to call. It compiles on first use, into Numba's cache."""
+    """Decorate a function that Python calls. It is compiled on first use, and then kept in Numba's cache."""
     dispatcher: Any = _njit(function)
     with suppress(RuntimeError):  # where no folder is writable, each process compiles anew
-        dispatcher._cache = _Cache(function)
+        dispatcher._cache = _PackageCache(function)
     return dispatcher
 
 
-def in_parallel(work: Callable[[int, int, int], Any], count: int, threads: int) -> list[Any]:
-    """``work(thread, first, last)`` for equal shares of ``count``.
+def in_parallel(work: Callable[[int, int, int], Any], count: int, thread_count: int) -> list[Any]:
+    """Call ``work(thread, first, last)`` on each thread for an equal share of ``range(count)``, and return the results.
 
     These are Python's threads. Numba's own either cannot be called from two threads or cannot survive a fork.
     """
-    if threads == 1:
+    if thread_count == 1:
         return [work(0, 0, count)]
-    shares = [
-        (thread, count * thread // threads, count * (thread + 1) // threads) for thread in range(threads)
+    bounds = [count * thread // thread_count for thread in range(thread_count + 1)]
+    pool = _thread_pool(os.getpid())
+    futures = [
+        pool.submit(work, thread, bounds[thread], bounds[thread + 1]) for thread in range(1, thread_count)
     ]
-    others = [_pool(os.getpid()).submit(work, *share) for share in shares[1:]]
     try:
-        return [work(*shares[0]), *(other.result() for other in others)]
+        return [work(0, 0, bounds[1]), *(future.result() for future in futures)]
     finally:
-        for other in others:  # also after an interrupt, nothing may go on writing
-            other.exception()
+        for future in futures:  # this waits for them, so that nothing goes on writing after an interrupt
+            future.exception()
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _thread_pool(process_id: int) -> ThreadPoolExecutor:
+    """Return this process's pool. A forked child has another id and so gets a new one, since threads are not copied."""
     return ThreadPoolExecutor(os.cpu_count())

@@ -3,11 +3,9 @@
 import numpy as np
 
 from recbole_mindsim.core.jit import compiled, inlined, subroutine
-from recbole_mindsim.core.maths import copy, prefetch
+from recbole_mindsim.core.maths import copy
 from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
-from recbole_mindsim.features.inputs import LATEST_CLICKS
-from recbole_mindsim.features.traces import click_slot
 from recbole_mindsim.simulator.kernel import draws
 from recbole_mindsim.simulator.kernel.draws import uniform
 from recbole_mindsim.simulator.kernel.layout import TILE, EpisodeBatch
@@ -53,8 +51,6 @@ def step(
             running_count = 0
             for index in tile:
                 row = rows[index]
-                if index + 1 < last:
-                    _prefetch_slate(batch, rows[index + 1], actions[index + 1])
                 batch.records[row].stepped = not batch.records[row].is_over
                 if batch.records[row].stepped:
                     _offer_slate(batch, row, actions[index])
@@ -90,22 +86,6 @@ def step(
         if has_transformer:
             start_users(transformer, scratch.transformer, scratch.rows, started_count)
     return most_tokens
-
-
-@inlined
-def _prefetch_slate(batch: EpisodeBatch, row: int, action: np.ndarray) -> None:
-    """Ask early for the memory that a user's slate will need, since a step spends much of its time waiting for it."""
-    tables = batch.reader_tables
-    traces = batch.readers.traces
-    moment = batch.pools.records[row].moment
-    for index in action:
-        article = batch.pools.articles[row, index]
-        prefetch(tables.articles.vectors[article])
-        prefetch(tables.articles.traits[article])
-        prefetch(tables.traffic[moment, batch.pools.columns[row, index]])
-    for clicks_back in range(min(traces.click_counts[row], LATEST_CLICKS)):
-        prefetch(tables.articles.vectors[traces.clicked_articles[row, click_slot(traces, row, clicks_back)]])
-    prefetch(traces.sums[row])
 
 
 @inlined
