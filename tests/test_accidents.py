@@ -267,13 +267,19 @@ def test_a_change_to_any_file_of_the_package_changes_the_key_of_compiled_code(tm
         rm.__path__[0], tmp_path / "recbole_mindsim", ignore=shutil.ignore_patterns("__pycache__")
     )
     program = (
-        "import runpy, sys, types; sys.modules['recbole_mindsim'] = package = types.ModuleType('package');"
+        "import sys, types; sys.modules['recbole_mindsim'] = package = types.ModuleType('package');"
         "package.__path__ = ['recbole_mindsim']; from recbole_mindsim.core import jit;"
-        "function = jit.compiled(runpy.run_path); print(function._cache._index_key((), function.targetctx.codegen()))"
+        "function = jit.compiled(jit.in_parallel);"
+        "print(function._cache._index_key((), function.targetctx.codegen()))"
     )
-    keys = set()
+
+    def key():
+        return subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
+
+    keys = {key(), key()}
+    assert len(keys) == 1
     for name in ("features/traffic.py", "cli/usage.py"):
         with (package / name).open("a") as file:
             file.write("# changed\n")
-        keys.add(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path))
-    assert len(keys) == 2
+        keys.add(key())
+    assert len(keys) == 3

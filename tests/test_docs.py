@@ -121,7 +121,8 @@ def public_objects():
 def test_a_public_docstring_has_the_arguments_the_result_and_an_example(public):
     text = inspect.getdoc(public)
     assert re.search(r"Example:\n +>>> ", text)
-    if public.__name__ not in ("InputError", "Batch", "Settings", "Log", "Run"):  # which users do not call
+    # Users do not call these. FramesLog is exported as Log.
+    if public.__name__ not in ("InputError", "Batch", "Settings", "FramesLog", "Run"):
         signature = inspect.signature(public)
         assert all(re.search(rf"\n +\**{name}: ", text) for name in signature.parameters.keys() - {"self"})
         assert "Returns:" in text or inspect.isclass(public) or signature.return_annotation is None

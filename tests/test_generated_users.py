@@ -58,8 +58,9 @@ def test_their_histories_are_as_long_and_as_coherent_as_real_ones_and_give_their
     np.testing.assert_allclose(users.vectors, model.encode(users.histories), atol=1e-4)
     quantiles = [np.quantile(own.histories.lengths, [0.03, 0.25, 0.5, 0.9]) for own in (users, real)]
     np.testing.assert_allclose(*quantiles, atol=1)
-    likes = simulator.likes
-    assert np.corrcoef(users.histories.lengths, real.histories.lengths[likes])[0, 1] > 0.9
+    data = mindsim.restore(mindsim.training_split())[1]
+    more_users, matches = generate_users(model, data, real, 500, rng)
+    assert np.corrcoef(more_users.histories.lengths, real.histories.lengths[matches])[0, 1] > 0.9
 
     sampled = users_with_sampled_histories(model, 1000, rng).histories
     ours, theirs, trivial = (
@@ -89,9 +90,8 @@ def test_the_check_tells_histories_that_belong_to_nobody(mindsim, monkeypatch):
     monkeypatch.setattr(
         "recbole_mindsim.studies.fidelity.study.held_out_readers", lambda split: np.arange(200)
     )
-    study = replace(
-        study, rows=np.arange(len(study.data.log)), simulator=replace(study.simulator, failed_checks=())
-    )
+    simulator = replace(study.simulator, failed_checks=(), has_held_out_users=True)
+    study = replace(study, rows=np.arange(len(study.data.log)), simulator=simulator)
     good = histories.check_histories(study, rng)
     generated = study.simulator.generated
     mixed = replace(
@@ -137,7 +137,7 @@ def test_copies_and_nobodys_histories_clearly_fail_and_other_real_users_do_not(m
     nobodys = replace(others, histories=mixed, vectors=model.encode(mixed))
     text, topics = unit(model.catalogue.news_vectors), model.catalogue.topics
     fails = [clear_failures(each, held_out, training, text, topics) for each in (others, training, nobodys)]
-    assert fails[0] == [] and "copying" in fails[1] and fails[2] == ["realism", "histories"]
+    assert fails[0] == () and "copying" in fails[1] and fails[2] == ("realism", "histories")
 
 
 def well_read(simulator):

@@ -142,7 +142,9 @@ def marked_run(quick_mindsim, tmp_path_factory):
     log = write_tables(
         folder / "log", {"log": rows.drop(columns="list"), "items": ITEMS, "history": history}, "csv"
     )
-    return rm.train("MINDSim", log, folder / "run", **quick_mindsim | {"epochs": 1, "gan_steps": 60})
+    # The tests' text model gives all these titles one vector, which would make every user a copy of every other.
+    given = {"epochs": 1, "gan_steps": 60, "text_model": "none"}
+    return rm.train("MINDSim", log, folder / "run", **quick_mindsim | given)
 
 
 @pytest.mark.xdist_group("marked")

@@ -15,8 +15,15 @@ from recbole_mindsim.rl.exploration import chances_of, explore
 )
 def test_minari_loads_the_episodes_and_recovers_their_environment(mindsim, tmp_path, monkeypatch, options):
     given = options | {"episode_length": 5, "show_progress": False, "overwrite": True}
-    rm.simulate(mindsim.path, 7, "content", tmp_path, exploration=0.2, minari=True, **given)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    # So small a log cannot show that its generated users copy nobody, so their histories have to be asked for.
+    rm.simulate(mindsim.path, 7, "content", tmp_path, minari=True, **given)
+    assert not any(
+        np.any(episode.observations.get("history")) for episode in minari.load_dataset("mindsim-v0")
+    )
+    rm.simulate(
+        mindsim.path, 7, "content", tmp_path, exploration=0.2, minari=True, real_histories=True, **given
+    )
     dataset, table = minari.load_dataset("mindsim-v0"), pd.read_parquet(tmp_path / "trajectories.parquet")
     assert (dataset.total_episodes, dataset.total_steps) == (7, len(table))
 

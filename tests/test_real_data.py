@@ -56,7 +56,24 @@ def test_the_real_sample_as_a_plain_log_gives_the_same_split_and_scores(shared, 
     sources = [shared / "mind-sample", write_tables(tmp_path / "plain", plain_sample, "csv")]
     runs = [rm.train("FM", source, tmp_path / f"run-{source.name}", **real) for source in sources]
     assert runs[0].result["split"] == runs[1].result["split"]
-    assert (runs[0].path / "scores.tsv").read_bytes() == (runs[1].path / "scores.tsv").read_bytes()
+
+    # Both files of scores follow the order of their input's rows, though the plain log is sorted when it is read.
+    candidates = plain_sample["log"].groupby("impression")["item"].agg(list)
+
+    def by_impression_and_article(folder):
+        lines = [line.split("\t") for line in (folder / "scores.tsv").read_text().splitlines()]
+        scores = {
+            (impression, article): float(score)
+            for impression, line in lines
+            for article, score in zip(candidates[impression], line.split(), strict=True)
+        }
+        return pd.Series(scores).sort_index()
+
+    # Training on sorted rows differs as another seed would. Without the sorting, nothing differs.
+    from_mind, from_plain = (by_impression_and_article(run.path) for run in runs)
+    assert from_mind.index.equals(from_plain.index) and from_mind.corr(from_plain) > 0.9
+    unsorted = rm.train("FM", sources[1], tmp_path / "unsorted", normalize_log=False, **real)
+    assert (unsorted.path / "scores.tsv").read_bytes() == (runs[0].path / "scores.tsv").read_bytes()
 
 
 def test_its_clicks_alone_train_a_model_that_beats_chance_on_the_real_test_lists(

@@ -264,13 +264,16 @@ def test_places_from_0_or_1_reach_atomic_files_and_come_back(tmp_path_factory, f
         {"user": ["a", "b"] * 3, "time": pd.date_range("2024-03-01 08:00", periods=6, freq="12h")}
     )
     shown = pd.DataFrame(
-        {"item": list("xyz"), "clicked": [1, 0, 0], "position": [str(2 + first), str(first), blank]}
+        {"item": list("xyz"), "clicked": [1, 0, 0], "position": [str(2 + first), str(first), str(1 + first)]}
     )
     events, folder = visits.merge(shown, how="cross"), tmp_path_factory.mktemp("places")
+    events.loc[events.index[-1], "position"] = blank  # the last list then has no positions at all
     items = pd.DataFrame({"item": list("xyz"), "title": ["One", "Two", "Three"]})
     rm.convert(rm.Log.from_frames(events, items, history_until="2024-03-01"), folder)
     inter = next(folder.glob("*.inter"))
     inter.write_text(inter.read_text().replace("\n", " \n" if first else "\n"))  # as an editor may leave it
-    np.testing.assert_array_equal(read(folder).positions.padded(np.arange(6)), [[2, 0, np.nan]] * 6)
+    log = read(folder)
+    np.testing.assert_array_equal(log.positions.padded(np.arange(6)), [[0, 1, 2]] * 5 + [[np.nan] * 3])
+    assert log.news["item_id"].take(log.candidates[0] - 1).to_pylist() == ["y", "z", "x"]
     with pytest.raises(rm.InputError, match="position:none"):
         rm.Log.from_frames(events.assign(position="top"), items)
