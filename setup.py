@@ -23,12 +23,12 @@ setup(
     },
     install_requires=[
         "recbole==1.2.0",  # 1.2.1 has the same trainer, but pins ray<=2.6.3
-        "kmeans-pytorch",  # RecBole imports these two without declaring them
-        "psutil",
+        "kmeans-pytorch>=0.3",  # RecBole imports these two without declaring them
+        "psutil>=5.9.4",
         "ray[tune]>=2.61,<2.62",  # a local start was traced to stay on loopback here, and needs two private names
-        "threadpoolctl",
-        "joblib",
-        "pandas>=2.2,<3",  # pandas 3 breaks RecBole's Dataset
+        "threadpoolctl>=3.1",
+        "joblib>=1.2",
+        "pandas>=2.2.2,<3",  # pandas 3 breaks RecBole's Dataset
         "numpy>=2",
         "numba>=0.68,<0.69",  # the step extends its cache and leaves out its reference counts, which is not public
         "scipy>=1.13",
@@ -37,11 +37,11 @@ setup(
         "gymnasium>=1.1",
         "torch>=2.6",
         "transformers>=5",
-        "huggingface-hub>=1",
+        "huggingface-hub>=1.3",
         "safetensors>=0.5",
-        "pyarrow>=18",
+        "pyarrow>=23",
         "openpyxl>=3.1",
-        "defusedxml",  # which openpyxl then parses with
+        "defusedxml>=0.7.1",  # which openpyxl then parses with
         "pydantic>=2.13",
         "pyyaml>=6",
         "platformdirs>=4",
@@ -58,17 +58,17 @@ setup(
         "optuna": ["optuna>=5.1,<6"],
         "sardine": ["sardine-rec>=1.0.8"],  # for benchmarks/sardine_truth.py alone
         "test": [
-            "optuna",
-            "minari",
-            "h5py",
-            "pytest",
-            "pytest-xdist",
-            "hypothesis",
-            "ruff",
-            "mypy",
-            "import-linter",
-            "stable-baselines3",
-            "types-PyYAML",
+            "optuna>=5.1,<6",
+            "minari>=0.5.3,<0.6",
+            "h5py>=3.16",  # the tools' bounds are the versions of constraints.txt
+            "pytest>=9.2",
+            "pytest-xdist>=3.9",
+            "hypothesis>=6.177",
+            "ruff>=0.17",
+            "mypy>=2.5",
+            "import-linter>=2.18",
+            "stable-baselines3>=2.6",
+            "types-PyYAML>=6",
         ],
     },
     entry_points={"console_scripts": ["recbole-mindsim = recbole_mindsim.cli:main"]},
