@@ -7,7 +7,7 @@ show_progress: true
 date_order: ~           # month_first or day_first, for dates such as 01/02/2024 that could be either.
 encoding: ~             # Of a log's text files, such as windows-1252 or utf-16. ~ is UTF-8.
 missing_items: refuse   # drop leaves out news that the log names and the table of items lacks.
-bad_rows: refuse        # drop leaves out rows without a user or a possible time.
+bad_rows: refuse        # drop leaves out rows without a user or a possible time, and clicks from outside the lists.
 units: {}               # s, ms, us or ns, for times from some start and for reading times, such as {seconds: ms}.
 skip_checks: []         # Of users, lists, clicks, history, future and order: those that unusual but sound input fails.
 normalize_log: true     # Sort a plain log, and unify ids and categories. Runs of format 3 and before have false.

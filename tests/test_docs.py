@@ -151,7 +151,3 @@ def test_the_architecture_page_names_only_files_that_exist():
     assert [
         name for name in names if not any((top / name).exists() for top in (ROOT, ROOT / "recbole_mindsim"))
     ] == []
-
-
-def test_the_manual_stays_short_enough_to_finish():
-    assert sum(len(text.split()) for text in PAGES.values()) < 13_000

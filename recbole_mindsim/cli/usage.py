@@ -12,7 +12,11 @@ COMMANDS = {
         "--build_simulator=true, the folder of any model is a simulator. With --start_from, a run goes on "
         "training on a newer log.",
     ),
-    "convert": ("--dataset=D", "Write a log as RecBole atomic files, and print its statistics."),
+    "convert": (
+        "--dataset=D [--columns=user:HEADING] [--click_values=A,B] [--shown_values=A,B] [--units=time:ms]",
+        "Write a log as RecBole atomic files, and print how it was read. Every command that reads your own log "
+        "takes these flags, and a refusal names the one that you need.",
+    ),
     "benchmark": (
         "--models=A,B [--num_seeds=3] [--dataset=D] [--trials=N] [--search_space=FILE]",
         "Compare models and the three controls on one split. A+key=value sets a key for one row, and "
@@ -42,15 +46,18 @@ COMMANDS = {
     ),
     "compare": (
         "--run=DIR[,DIR] --policies=A,B [--days=7] [--users=N] [--retrain_hours=24] [--env=ID]",
-        "Forecast an A/B test: each policy serves a simulated site, with the same readers and luck. The first is the "
-        "baseline. A policy is as for simulate, or your recommender as module:Class. After it may stand "
-        "+exploration=0.1, +pin=fresh@1, +pin=ITEM@2 or +cap=CATEGORY:3. With --env it plays separate episodes.",
+        "Forecast an A/B test: each policy serves a simulated site, with the same readers and random draws. The first "
+        "is the baseline. A policy is as for simulate, or your recommender as module:Class. After it may stand "
+        "+exploration=0.1, +pin=fresh@1, +pin=ITEM@2 or +cap=CATEGORY:3. With --env it plays separate episodes. "
+        "It refuses a recommender whose scores do not follow their rows, and a policy that was trained on the days "
+        "that are played, unless you pass --skip_checks=order or --skip_checks=future.",
     ),
     "simulate": (
         "--run=DIR [--users=1000] [--policy=random] [--exploration=0] [--env=MINDSim-v0] [--minari=false]",
         "Run a policy in a trained simulator, and write the log and the trajectories. The policy is random, "
         "popular, content, oracle, lookahead, the folder of a run or an agent, or module:function. The "
-        "environment's arguments are flags too: --slate_size, --pool_size, --episode_length, --split and so on.",
+        "environment's arguments are flags too: --slate_size, --pool_size, --episode_length, --split and so on. "
+        "Histories that are real, or may copy real ones, are written only with --real_histories=true.",
     ),
 }
 """For every command, this holds its main arguments and a summary."""

@@ -15,7 +15,7 @@ _USER_ROWS = {
     "classifier_auc": "AUC of trees at telling them from held-out users (0.5 is best)",
     "coverage": "Share of held-out users with one of them nearby",
     "nearest_distance": "Distance to the nearest training user",
-    "near_copies": "Share nearer to a training user than 95% of strangers are",
+    "near_copies": "Share nearer to a training user than 95% of held-out users are",
 }
 _HISTORY_ROWS = {
     "history_classifier_auc": "AUC of trees at telling their histories from held-out users' (0.5 is best)",

@@ -117,7 +117,7 @@ def _verdicts(figures: dict[str, Estimate]) -> dict[str, Verdict]:
             [within(copy_share, high=COPIES_LIMIT)],
             "They are no copies",
             "They copy people",
-            f"{copy_share:.0%} lie very near a training user, as 5% of real strangers do. "
+            f"{copy_share:.0%} lie very near a training user, as 5% of held-out users do. "
             f"The limit is {COPIES_LIMIT:.0%}.",
         ),
     }
