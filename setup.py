@@ -30,10 +30,9 @@ setup(
         "joblib>=1.2",
         "pandas>=2.2.2,<3",  # pandas 3 breaks RecBole's Dataset
         "numpy>=2",
-        "numba>=0.68,<0.69",  # the step extends its cache and leaves out its reference counts, which is not public
+        "numba>=0.68,<0.69",  # core/jit.py overrides private parts of it
         "scipy>=1.13",
         "scikit-learn>=1.5",
-        "geomloss==0.3.1",  # we call its solver with our own kernel, which is not a public interface
         "gymnasium>=1.1",
         "torch>=2.6",
         "transformers>=5",
@@ -60,6 +59,7 @@ setup(
         "test": [
             "optuna>=5.1,<6",
             "minari>=0.5.3,<0.6",
+            "geomloss>=0.3.1",  # the reference for our Sinkhorn divergence
             "h5py>=3.16",  # the tools' bounds are the versions of constraints.txt
             "pytest>=9.2",
             "pytest-xdist>=3.9",
