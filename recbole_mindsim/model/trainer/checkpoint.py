@@ -11,7 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from recbole_mindsim.core import migrations
 from recbole_mindsim.core.storage import replace_file
+from recbole_mindsim.model.layers.response_network import with_current_inputs
 
 Part = nn.Module | Optimizer | dict[str, Tensor]
 
@@ -76,8 +78,19 @@ def _load_into(part: Part, tensors: dict[str, Tensor]) -> None:
             state = states.setdefault(int(weight_index), {})
             # SparseAdam counts its steps in a plain integer.
             state[entry] = value if value.is_floating_point() else int(value)
+        # A weight has another shape if a group of inputs was added since. Its moments then start afresh, since fused
+        # Adam would read past their end.
+        weights = [weight for group in part.param_groups for weight in group["params"]]
+        states = {index: state for index, state in states.items() if _fits(state, weights[index])}
         part.load_state_dict(part.state_dict() | {"state": states})
-    elif isinstance(part, nn.Module):
+        return
+    tensors = with_current_inputs(migrations.weights(tensors))
+    if isinstance(part, nn.Module):
         part.load_state_dict(tensors)
     else:
         part.update(tensors)
+
+
+def _fits(state: dict[str, Tensor | int], weight: Tensor) -> bool:
+    """Return whether each entry of an optimizer's ``state`` is a single number or has the shape of ``weight``."""
+    return all(torch.as_tensor(entry).shape in ((), weight.shape) for entry in state.values())
