@@ -35,8 +35,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # A simulator's choice model is fitted on fewer slates, and its networks stop sooner. ``all_slates`` undoes that.
-WHOLE_PATIENCE, fit_response._PATIENCE = fit_response._PATIENCE, 1
-ALL_SLATES, fit_choice._SLATES = fit_choice._SLATES, 4000
+WHOLE_PATIENCE = fit_response._PATIENCE
+fit_response._PATIENCE = 1
+ALL_SLATES = fit_choice._SLATES
+fit_choice._SLATES = 4000
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 SMALL_WORLD = WorldSettings(
@@ -91,12 +93,12 @@ def text_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("text-model")
     network = transformers.BertModel(config)
     for topic in TOPICS.values():  # the words of a topic lie near each other
-        own = [
+        topic_tokens = [
             vocabulary[word]
             for word in set(re.findall(r"\w+", " ".join(topic).lower()))
             if word in vocabulary
         ]
-        network.embeddings.word_embeddings.weight.data[own] += 0.03 * torch.randn(96)
+        network.embeddings.word_embeddings.weight.data[topic_tokens] += 0.03 * torch.randn(96)
     network.save_pretrained(folder)
     transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
     return folder
@@ -134,15 +136,19 @@ def planted(tmp_path_factory):
     Four topics form two pairs. A reader of one is shown the other three, and clicks its partner. News that is
     shown more is clicked more.
     """
-    rng, users, world = np.random.default_rng(0), 1100, World(SMALL_WORLD)
+    rng = np.random.default_rng(0)
+    users = 1100
+    world = World(SMALL_WORLD)
     by_topic = np.stack([np.flatnonzero(world.topic[1:] == topic)[:40] + 1 for topic in range(4)])
-    liked, lengths = rng.integers(4, size=users), rng.integers(0, 12, users)
+    liked = rng.integers(4, size=users)
+    lengths = rng.integers(0, 12, users)
     histories = Ragged.from_lengths(
         by_topic[np.repeat(liked, lengths), rng.integers(40, size=lengths.sum())], lengths
     )
-    reader, exposure = np.r_[np.arange(users), rng.integers(users, size=150)], rng.normal(size=160)
-    is_own = np.arange(160) // 40 == liked[reader, None]
-    shown = np.argsort(100 * is_own - exposure - rng.gumbel(size=is_own.shape))[:, :10]
+    reader = np.r_[np.arange(users), rng.integers(users, size=150)]
+    exposure = rng.normal(size=160)
+    is_liked_topic = np.arange(160) // 40 == liked[reader, None]
+    shown = np.argsort(100 * is_liked_topic - exposure - rng.gumbel(size=is_liked_topic.shape))[:, :10]
     logits = 4 * (shown // 40 == liked[reader, None] ^ 1) + exposure[shown] + rng.gumbel(size=shown.shape)
     candidates = Ragged.from_padded(by_topic.ravel()[shown])
     candidates = candidates.where(

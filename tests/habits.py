@@ -35,7 +35,7 @@ def given(world, quick_mindsim, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def in_own_folder(tmp_path, monkeypatch):
+def in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(sys, "argv", ["habits"])
@@ -93,14 +93,15 @@ def test_a_file_of_weights_alone_still_evaluates_and_says_what_it_lacks(given):
 
 def test_top_k_ranks_the_catalogue_for_each_user_through_the_id_maps(given):
     trainer, _, _, test = prepared("LSTUR", given | {"popularity": True})
-    data, model = test.dataset, trainer.model.eval()
+    data = test.dataset
+    model = trainer.model.eval()
     log = data.log
     tokens = log.user_ids.take(log.user[data.rows[[5, 0, 9]]]).to_pylist()
     users = data.token2id(data.uid_field, tokens)
     assert data.id2token(data.uid_field, users).tolist() == tokens
     assert (data.user_num, data.item_num) == (len(log.user_ids) + 1, len(log.news) + 1)
     scores = full_sort_scores(users, model, test)
-    for user, token, own in zip(users, tokens, scores, strict=True):
+    for user, token, user_scores in zip(users, tokens, scores, strict=True):
         rows = np.flatnonzero(np.array(log.user_ids.take(log.user)) == token)
         batch = data.batch(rows[[log.time[rows].argmax()]])
         assert batch.user.item() in (0, user)
@@ -108,8 +109,8 @@ def test_top_k_ranks_the_catalogue_for_each_user_through_the_id_maps(given):
         expected = (
             model.predict(batch)[0].detach().masked_fill(torch.isin(batch.candidates[0], read), -torch.inf)
         )
-        torch.testing.assert_close(own[batch.candidates[0]], expected)
-        assert own[read].isneginf().all()
+        torch.testing.assert_close(user_scores[batch.candidates[0]], expected)
+        assert user_scores[read].isneginf().all()
     best, news = full_sort_topk(users, model, test, k=4)
     assert torch.equal(best[:, 0], scores.amax(dim=1)) and news.min() > 0
     assert data.token2id(data.iid_field, data.id2token(data.iid_field, news)).tolist() == news.tolist()
@@ -129,15 +130,22 @@ def test_saving_datasets_and_loaders_breaks_no_later_run_and_unpickles_nothing(g
 
 
 def test_stock_metric_names_and_harmless_settings_are_taken(given):
-    own = {"metrics": ["NDCG", "GAUC"], "valid_metric": "MRR@10", "topk": 10, "eval_args": {"order": "TO"}}
-    result = run_recbole("NewsFM", "news", config_dict=given | own | {"user_inter_num_interval": "[0,inf)"})
+    recbole_settings = {
+        "metrics": ["NDCG", "GAUC"],
+        "valid_metric": "MRR@10",
+        "topk": 10,
+        "eval_args": {"order": "TO"},
+    }
+    result = run_recbole(
+        "NewsFM", "news", config_dict=given | recbole_settings | {"user_inter_num_interval": "[0,inf)"}
+    )
     assert result["test_result"].keys() == {"ndcg@5", "ndcg@10", "auc", "mrr@5", "mrr@10"}
     assert result["best_valid_score"] == result["best_valid_result"]["mrr@10"]
     assert Config("NewsFM", "news", config_dict=given | {"valid_metric": "GAUC"})["valid_metric"] == "auc"
 
 
 @pytest.mark.parametrize(
-    ("own", "message"),
+    ("recbole_settings", "message"),
     [
         ({"metrics": ["Recall", "NDCG"]}, "no metric Recall. metrics and valid_metric take AUC"),
         ({"valid_metric": "Hit@10"}, "no metric Hit"),
@@ -148,9 +156,9 @@ def test_stock_metric_names_and_harmless_settings_are_taken(given):
         ({"train_neg_sample_args": {"distribution": "uniform"}}, "negatives=N"),
     ],
 )
-def test_what_we_cannot_honour_is_refused_with_our_equivalent(own, message, given):
+def test_what_we_cannot_honour_is_refused_with_our_equivalent(recbole_settings, message, given):
     with pytest.raises(rm.InputError, match=message):
-        Config("NewsFM", "news", config_dict=given | own)
+        Config("NewsFM", "news", config_dict=given | recbole_settings)
 
 
 @pytest.mark.parametrize("gpu_id", [1, (1, 2)])

@@ -14,7 +14,8 @@ class MeanOfClicks(UserModel):
 class RunningMeans(Users):
     def __init__(self, news_vectors, count):
         self.table = news_vectors
-        self.sums, self.counts = np.zeros((count, news_vectors.shape[1])), np.zeros((count, 1))
+        self.sums = np.zeros((count, news_vectors.shape[1]))
+        self.counts = np.zeros((count, 1))
 
     def start(self, rows, population):
         self.sums[rows] = self.counts[rows] = 0

@@ -41,7 +41,8 @@ def test_each_learner_learns_and_reads_no_hidden_state(mindsim, train, monkeypat
     assert episode_returns(env, policy, 0).mean() > 1.2 * random
 
     seen = env.reset(seed=0)[0]
-    action, episodes = policy(seen), env.unwrapped.episodes
+    action = policy(seen)
+    episodes = env.unwrapped.episodes
     episodes.minds = episodes.population = episodes.arrays = episodes.arrays._replace(
         traces=None, boredom=None
     )
@@ -55,14 +56,16 @@ def test_with_a_discount_a_learner_gives_up_a_click_now_for_more_later(name):
 
     def bait_shown(discount):
         torch.manual_seed(0)
-        learner, users = LEARNERS[name](1, discount), 512
+        learner = LEARNERS[name](1, discount)
+        users = 512
         optimizer = torch.optim.Adam(learner.parameters(), 0.02)
         states = Situation(
             torch.zeros(3, users, 4, CANDIDATE),
             torch.zeros(3, users, USER),
             torch.arange(4).expand(3, users, 4),
         )
-        states.candidates[0, :, :2, 0], states.user[1, :, 1] = 1, 1
+        states.candidates[0, :, :2, 0] = 1
+        states.user[1, :, 1] = 1
         for _ in range(60):
             with torch.no_grad():
                 slates = torch.stack([learner.act(states.at(step), True) for step in range(2)])
@@ -70,7 +73,8 @@ def test_with_a_discount_a_learner_gives_up_a_click_now_for_more_later(name):
             is_bait = slates[0, :, 0] < 2
             clicks = torch.stack([torch.rand(users) < 0.3 + 0.4 * is_bait, torch.ones(users, dtype=bool)])
             ended = torch.stack([clicks[0] & is_bait, torch.ones(users, dtype=bool)])
-            rewards, is_real = clicks * torch.tensor([[1.0], [2.0]]), torch.stack([ended[1], ~ended[0]])
+            rewards = clicks * torch.tensor([[1.0], [2.0]])
+            is_real = torch.stack([ended[1], ~ended[0]])
             learner.learn(
                 Steps(states, slates, clicks[..., None], rewards[..., None], ended, is_real), optimizer
             )
@@ -95,7 +99,9 @@ def test_ppos_chances_are_those_of_its_draws():
 def test_an_interrupted_agent_resumes_to_the_same_weights_and_keeps_its_best(
     mindsim, train, monkeypatch, tmp_path
 ):
-    whole, returns, calls = train("ppo", "whole"), training._mean_return, []
+    whole = train("ppo", "whole")
+    returns = training._mean_return
+    calls = []
 
     def interrupted(*arguments):
         calls.append(1)
@@ -131,20 +137,16 @@ def test_episodes_that_outlast_a_tenth_of_the_training_get_a_warning(train, capl
 
 def test_a_trained_reinforce_draws_anew_for_each_slate():
     user = torch.arange(5.0)[:, None].expand(5, USER).log1p()
-    state, learner = (
-        Situation(torch.zeros(5, 20, CANDIDATE), user, torch.zeros(5, 20)),
-        LEARNERS["reinforce"](3, 0),
-    )
+    state = Situation(torch.zeros(5, 20, CANDIDATE), user, torch.zeros(5, 20))
+    learner = LEARNERS["reinforce"](3, 0)
     assert len(learner.act(state, False).unique(dim=0)) == 5
     assert torch.equal(learner.act(state, False), learner.act(state, False))
 
 
 def test_an_agents_folder_plays_in_every_form_and_is_refused_when_damaged(mindsim, train, tmp_path):
     folder = train("linucb", steps=1)["output"]
-    one, many = (
-        gym.make("MINDSim-v0", simulator=mindsim.path),
-        gym.make_vec("MINDSim-v0", 3, simulator=mindsim.path),
-    )
+    one = gym.make("MINDSim-v0", simulator=mindsim.path)
+    many = gym.make_vec("MINDSim-v0", 3, simulator=mindsim.path)
     first = Policy(folder, one)(one.reset(seed=0)[0])
     np.testing.assert_array_equal(first, roll_out(many, Policy(folder, many), 0).steps["action"][0])
     assert rm.simulate(mindsim.path, 5, folder, tmp_path / "log", show_progress=False)["policy"] == folder

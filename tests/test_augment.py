@@ -78,7 +78,8 @@ def test_the_four_kinds_differ_in_added_training_users_alone(whole, kinds):
 def test_nothing_outside_the_sampled_training_users_reaches_the_simulator_or_the_projection(
     whole, kinds, settings, quick, tmp_path
 ):
-    log, kept = whole.log, sample(whole)
+    log = whole.log
+    kept = sample(whole)
     inside = np.isin(log.user, kept.log.user[kept.rows("train")])
     hidden = (~inside | (whole.part > 0))[log.labels.owners()]
     of_others = ~np.isin(np.arange(len(log.histories)), log.reader[inside])[log.histories.owners()]
@@ -143,7 +144,8 @@ def test_the_setting_and_the_files_give_the_same_run_and_greedy_clicks_follow_th
     assert direct.result["simulated_users"] == 300
 
     def likeness(log):
-        topics, rows = np.array(["", *log.news["category"].to_pylist()]), np.flatnonzero(~log.real)
+        topics = np.array(["", *log.news["category"].to_pylist()])
+        rows = np.flatnonzero(~log.real)
         return np.mean(
             [(topics[log.histories[log.reader[r]]] == topics[log.clicks[r][0]]).sum() for r in rows]
         )
@@ -181,17 +183,20 @@ def write_other(folder):
     return folder
 
 
-def share_on_own_topics(log):
-    topics, rows = np.array(["", *log.news["category"].to_pylist()]), np.flatnonzero(~log.real)
+def share_on_history_topics(log):
+    topics = np.array(["", *log.news["category"].to_pylist()])
+    rows = np.flatnonzero(~log.real)
     histories = ((log.histories[log.reader[row]], log.clicks[row][0]) for row in rows)
-    return np.mean([np.mean(topics[own] == topics[click]) for own, click in histories if len(own)])
+    return np.mean(
+        [np.mean(topics[history] == topics[click]) for history, click in histories if len(history)]
+    )
 
 
 def test_a_simulator_of_one_log_adds_users_to_a_log_with_other_news(mindsim, quick, tmp_path):
     other = write_other(tmp_path / "other")
     log = read(rm.add_users(other, mindsim.path, 300, tmp_path / "out", simulated_clicks="greedy", **quick))
     assert log.simulated.sum() == 300 and log.news == read(other).news
-    assert share_on_own_topics(log) > 0.16  # twice that of chance
+    assert share_on_history_topics(log) > 0.16  # twice that of chance
 
 
 def test_a_simulator_without_text_is_refused_for_other_news(world, quick, tmp_path):
@@ -261,7 +266,8 @@ def test_users_who_click_wrongly_get_no_weight_and_ones_who_teach_get_some(plant
     kind = find_model("BPR")
     settings = kind.settings(quick | {"learning_rate": 0.01, "epochs": 8, "projection": "pca"})
     whole = split_log(read(planted), settings)
-    log, train = whole.log, whole.rows("train")
+    log = whole.log
+    train = whole.rows("train")
     few = whole.take(np.setdiff1d(np.arange(len(log)), train[20:]))
     lists = log.labels.take(train)
     alone = fit_model(kind, settings, few, tmp_path)
@@ -277,19 +283,21 @@ def test_users_who_click_wrongly_get_no_weight_and_ones_who_teach_get_some(plant
             kind, settings.model_copy(update=changes), split, tmp_path / name, projects_added=False
         )
 
-    taught, misled = fit("taught", lists), fit("misled", wrong := lists.like(1 - lists.values))
+    taught = fit("taught", lists)
+    misled = fit("misled", wrong := lists.like(1 - lists.values))
     assert taught.simulated_weight > 0 and taught.valid["auc"] > alone.valid["auc"] + 0.02
     assert misled.simulated_weight == 0 and misled.valid == alone.valid
     pooled = fit("pooled", wrong, augmentation="pooled")
     assert pooled.simulated_weight is None and pooled.valid["auc"] < alone.valid["auc"]
 
 
-@pytest.mark.parametrize(("model", "own"), [("NPA", {}), ("FM", {"context": True})])
+@pytest.mark.parametrize(("model", "model_settings"), [("NPA", {}), ("FM", {"context": True})])
 def test_a_weight_of_zero_is_the_model_without_added_users_and_a_refit_keeps_it(
-    model, own, mindsim, world, quick, tmp_path, monkeypatch
+    model, model_settings, mindsim, world, quick, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("recbole_mindsim.model.trainer.added_users.WEIGHTS", (0.0,))
-    added, given = {"simulator": mindsim.path, "simulated_users": 30}, quick | own | {"epochs": 1}
+    added = {"simulator": mindsim.path, "simulated_users": 30}
+    given = quick | model_settings | {"epochs": 1}
     runs = (
         rm.train(model, world, tmp_path / "alone", **given),
         rm.train(model, world, tmp_path / "more", **given, **added),
@@ -311,7 +319,8 @@ def test_a_simulator_and_its_generator_learn_from_the_real_users_alone(
     added = {"simulator": mindsim.path, "simulated_users": 100, "augmentation": 0.5, "epochs": 1}
     with patch("recbole_mindsim.model.trainer.mindsim.fit_generator", wraps=fit_generator) as gan:
         run = rm.train("MINDSim", world, tmp_path, **quick_mindsim | added)
-    simulator, real = load_simulator(run), mindsim.result["split"]["train"]["users"]
+    simulator = load_simulator(run)
+    real = mindsim.result["split"]["train"]["users"]
     assert run.result["simulated_weight"] == 0.5 and len(simulator.period("train").population) == real
     assert gan.call_count == 1 and len(gan.call_args.args[1]) == real
     torch.testing.assert_close(
@@ -324,10 +333,12 @@ def test_a_simulator_and_its_generator_learn_from_the_real_users_alone(
 def test_a_gain_that_comes_from_a_few_articles_or_users_is_not_clear(by_news, by_user, expected):
     rng = np.random.default_rng(0)
     users, clicked = rng.integers(20, size=(2, 4000))
-    luck = np.tile([-0.3, 0.3], 10)
-    gains = 0.03 + rng.normal(0, 0.1, 4000) + by_news * luck[clicked] + by_user * luck[users]
+    group_effects = np.tile([-0.3, 0.3], 10)
+    gains = (
+        0.03 + rng.normal(0, 0.1, 4000) + by_news * group_effects[clicked] + by_user * group_effects[users]
+    )
     users, clicked = (
-        own if is_few else np.arange(4000) for own, is_few in ((users, by_user), (clicked, by_news))
+        groups if is_few else np.arange(4000) for groups, is_few in ((users, by_user), (clicked, by_news))
     )
     assert is_clear(gains, users, clicked) == expected
 
@@ -336,7 +347,9 @@ def test_added_users_shape_the_news_vectors_only_if_that_suits_validation_reader
     kind = find_model("BPR")
     settings = kind.settings(quick | {"epochs": 1})
     whole = split_log(read(world), settings)
-    log, train, rng = whole.log, whole.rows("train"), np.random.default_rng(0)
+    log = whole.log
+    train = whole.rows("train")
+    rng = np.random.default_rng(0)
     users = AddedUsers(
         log.histories.take(log.reader[train]), np.arange(len(train)), train, log.labels.take(train)
     )
@@ -344,12 +357,13 @@ def test_added_users_shape_the_news_vectors_only_if_that_suits_validation_reader
     def fit(added, projects_added=None, real=4, **changes):
         split = added.added_to(whole)
         split = split.take(np.setdiff1d(np.arange(len(split.log)), train[real:]))
-        own = settings.model_copy(update=changes)
+        changed_settings = settings.model_copy(update=changes)
         return fit_model(
-            kind, own, split, Path(tempfile.mkdtemp(dir=tmp_path)), projects_added=projects_added
+            kind, changed_settings, split, Path(tempfile.mkdtemp(dir=tmp_path)), projects_added=projects_added
         )
 
-    taught, without = fit(users), fit(users, augmentation=0.0)
+    taught = fit(users)
+    without = fit(users, augmentation=0.0)
     assert taught.simulated_projection and not np.allclose(
         taught.data.news_vectors, without.data.news_vectors
     )
@@ -363,7 +377,8 @@ def test_vectors_that_only_know_the_validation_readers_histories_by_heart_are_re
     kind = find_model("BPR")
     config = NewsConfig(kind.cls, settings := kind.settings(quick))
     split = split_log(read(world), settings)
-    sound, histories = NewsDataset(config, split), split.log.histories
+    sound = NewsDataset(config, split)
+    histories = split.log.histories
     by_heart = np.zeros((split.log.news_count, len(histories)), np.float32)
     by_heart[histories.values, histories.owners()] = 1
     by_heart += np.random.default_rng(0).normal(0, 0.01, by_heart.shape).astype(np.float32)

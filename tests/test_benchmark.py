@@ -128,7 +128,8 @@ def test_with_one_seed_the_interval_is_a_t_tests():
 
 
 def test_the_interval_covers_the_truth_when_seeds_and_users_both_vary():
-    rng, users = np.random.default_rng(0), np.repeat(np.arange(40), 5)
+    rng = np.random.default_rng(0)
+    users = np.repeat(np.arange(40), 5)
     draws = (
         rng.normal(size=(4, 1)) * 0.25 + rng.normal(size=40)[users] + rng.normal(size=(4, 200))
         for _ in range(600)
@@ -154,7 +155,9 @@ def test_the_mindsim_preset_gives_its_dropout_to_two_models_and_a_flag_goes_over
     def dropouts(**flags):
         given = user_values([Path("mindsim-paper")], flags)
         entries = entries_of(listed_models(given, []), given)
-        return {own.label: own.settings.dropout for own in entries if hasattr(own.settings, "dropout")}
+        return {
+            entry.label: entry.settings.dropout for entry in entries if hasattr(entry.settings, "dropout")
+        }
 
     assert dropouts() == {"DeepFM": 0.2, "NCF": 0.2, "SASRec": 0.5, "MINDSim": 0.5}
     assert set(dropouts(dropout=0.1).values()) == {0.1}
@@ -172,4 +175,4 @@ def test_the_caum_preset_trains_for_fixed_epochs_and_keeps_the_last(world, quick
     assert (run.result["best"], run.result["valid"]) == ({"epochs": 3}, {"auc": 0.7})
     model = run.restore(run.training_split())[0]
     assert model.news.views[1][0].attention.query.out_features == 160
-    assert [own.p for own in model.modules() if isinstance(own, torch.nn.Dropout)] == [0.2] * 6
+    assert [module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)] == [0.2] * 6

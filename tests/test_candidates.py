@@ -20,17 +20,24 @@ def make(mindsim, users=None, name="MINDSim-v0", **options):
 
 def test_the_features_are_what_a_plain_loop_finds_across_resets(mindsim):
     env = rm.CandidateFeatures(make(mindsim, episode_length=6))
-    vectors, categories = unit(env.unwrapped.news_vectors), np.array(env.unwrapped.categories)
+    vectors = unit(env.unwrapped.news_vectors)
+    categories = np.array(env.unwrapped.categories)
     for seed in range(3):
-        seen, slates, clicks, by_slate = env.reset(seed=seed)[0], [], [], []
+        seen = env.reset(seed=seed)[0]
+        slates = []
+        clicks = []
+        by_slate = []
         latest = 0.1 * vectors[seen["history"]].sum(axis=0)
         for step in range(6):
-            read, pool = [news for news in seen["history"] if news] + clicks, seen["pool"]
-            found = dict(zip(env.names["features"], seen["features"].T, strict=True))
+            read = [news for news in seen["history"] if news] + clicks
+            pool = seen["pool"]
+            features = dict(zip(env.names["features"], seen["features"].T, strict=True))
             likeness = vectors[pool] @ unit(vectors[read].sum(axis=0))
             same = categories[pool][:, None] == categories
-            shown = sum(0.9**age * same[:, own].mean(axis=1) for age, own in enumerate(slates[::-1]))
-            dry = next((age for age, own in enumerate(by_slate[::-1]) if len(own)), step)
+            shown = sum(
+                0.9**age * same[:, articles].mean(axis=1) for age, articles in enumerate(slates[::-1])
+            )
+            dry = next((age for age, articles in enumerate(by_slate[::-1]) if len(articles)), step)
             match = likeness - 0.3 * np.log1p(seen["shown"])
             expected = {
                 "likeness to the history and the clicks": likeness,
@@ -40,22 +47,27 @@ def test_the_features_are_what_a_plain_loop_finds_across_resets(mindsim):
                 "recent showings of its category": np.log1p(shown),
                 "likeness to the latest clicks": vectors[pool] @ unit(latest),
                 "recent clicks on its category": np.log1p(
-                    sum(0.9**age * same[:, own].sum(axis=1) for age, own in enumerate(by_slate[::-1]))
+                    sum(
+                        0.9**age * same[:, articles].sum(axis=1)
+                        for age, articles in enumerate(by_slate[::-1])
+                    )
                 ),
                 "recent slates crowded with its category": np.log1p(
                     sum(
                         0.9**age * count * (count - 1) / 100
-                        for age, count in enumerate(same[:, own].sum(axis=1) for own in slates[::-1])
+                        for age, count in enumerate(
+                            same[:, articles].sum(axis=1) for articles in slates[::-1]
+                        )
                     )
                 ),
             }
             for name, values in expected.items():
-                np.testing.assert_allclose(found[name], values, atol=1e-5, err_msg=name)
-            better = np.expm1(found["better matches of its category in the pool"]).round()
+                np.testing.assert_allclose(features[name], values, atol=1e-5, err_msg=name)
+            better = np.expm1(features["better matches of its category in the pool"]).round()
             above, level = (
                 (same[:, pool] & (match > match[:, None] + slack)).sum(axis=1) for slack in (1e-5, -1e-5)
             )
-            assert ((above <= better) & (better < level)).all() and found["age"].any()
+            assert ((above <= better) & (better < level)).all() and features["age"].any()
             np.testing.assert_allclose(
                 seen["user_features"][:7],
                 [
@@ -70,7 +82,8 @@ def test_the_features_are_what_a_plain_loop_finds_across_resets(mindsim):
             seen = env.step(np.argsort(-likeness)[:10])[0]
             by_slate.append(seen["slate"][seen["clicks"] > 0])
             latest = 0.7 ** len(by_slate[-1]) * latest + vectors[by_slate[-1]].sum(axis=0)
-            slates, clicks = [*slates, seen["slate"]], clicks + seen["slate"][seen["clicks"] > 0].tolist()
+            slates = [*slates, seen["slate"]]
+            clicks = clicks + seen["slate"][seen["clicks"] > 0].tolist()
 
 
 @pytest.mark.parametrize("mode", ["vector_entry_point", "sync"])
@@ -78,13 +91,15 @@ def test_the_vector_forms_equal_the_single_ones(mindsim, mode):
     one = rm.ScoreAction(rm.CandidateFeatures(make(mindsim, episode_length=3, clock=True)))
     many = make(mindsim, 2, episode_length=3, clock=True, vectorization_mode=mode)
     many = rm.VectorCandidateFeatures(rm.VectorScoreAction(many))
-    seen, all_seen = one.reset(seed=4)[0], many.reset(seed=4)[0]
+    seen = one.reset(seed=4)[0]
+    all_seen = many.reset(seed=4)[0]
     for step, scores in enumerate(np.random.default_rng(0).uniform(-1, 1, (6, 2, 100))):
         assert seen in one.observation_space and all_seen in many.observation_space
-        for key, own in seen.items():
-            np.testing.assert_allclose(all_seen[key][0], own, atol=1e-5, err_msg=key)
+        for key, single_values in seen.items():
+            np.testing.assert_allclose(all_seen[key][0], single_values, atol=1e-5, err_msg=key)
         best = seen["pool"][np.argsort(-scores[0])[:10]]
-        seen, all_seen = one.reset()[0] if step == 3 else one.step(scores[0])[0], many.step(scores)[0]
+        seen = one.reset()[0] if step == 3 else one.step(scores[0])[0]
+        all_seen = many.step(scores)[0]
         assert step == 3 or (seen["slate"] == best).all()
         if step == 1:
             all_seen = many.reset(options={"reset_mask": np.array([False, True])})[0]
@@ -107,9 +122,10 @@ def test_info_says_who_the_user_is_and_on_request_what_is_hidden(mindsim):
     assert make(mindsim, 2).reset(seed=0)[1] == {}
     options = {"user_source": "log", "split": "test", "episode_length": 2, "autoreset_mode": "SameStep"}
     env = make(mindsim, 600, "MINDSimLongTerm-v0", user_number=True, hidden_state=True, **options)
-    (seen, first), oracle = env.reset(seed=0), Policy("oracle", env)
+    seen, first = env.reset(seed=0)
+    oracle = Policy("oracle", env)
     histories = {
-        number: tuple(own) for number, own in zip(first["user_number"], seen["history"], strict=True)
+        number: tuple(history) for number, history in zip(first["user_number"], seen["history"], strict=True)
     }
     assert 20 < len(histories) < 600 and list(map(histories.get, first["user_number"])) == list(
         map(tuple, seen["history"])
@@ -124,18 +140,24 @@ def test_info_says_who_the_user_is_and_on_request_what_is_hidden(mindsim):
 @pytest.mark.parametrize("clock", [False, True])
 def test_a_headline_is_in_every_pool_and_is_liked_as_its_words_are(mindsim, clock):
     plain = make(mindsim).unwrapped
-    twin, other = (
-        5,
-        next(number for number, own in enumerate(plain.categories) if own not in ("", plain.categories[5])),
+    twin = 5
+    other = next(
+        number
+        for number, category in enumerate(plain.categories)
+        if category not in ("", plain.categories[5])
     )
     headlines = {plain.titles[twin]: "", plain.titles[other]: plain.categories[twin]}
     env = make(mindsim, 300, headlines=headlines, hidden_state=True, clock=clock)
-    (seen, info), own, count = env.reset(seed=0), env.unwrapped, len(plain.titles)
-    assert own.titles[count:] == tuple(headlines) and own.categories[count:] == 2 * (plain.categories[twin],)
-    np.testing.assert_allclose(own.news_vectors[count:], plain.news_vectors[[twin, other]], atol=0.02)
+    seen, info = env.reset(seed=0)
+    unwrapped = env.unwrapped
+    count = len(plain.titles)
+    assert unwrapped.titles[count:] == tuple(headlines) and unwrapped.categories[count:] == 2 * (
+        plain.categories[twin],
+    )
+    np.testing.assert_allclose(unwrapped.news_vectors[count:], plain.news_vectors[[twin, other]], atol=0.02)
     places = np.column_stack([np.nonzero(seen["pool"] == number)[1] for number in (count, count + 1)])
     assert places.shape == (300, 2)
-    tastes = own.episodes.tastes(np.arange(300), np.tile([twin, other], (300, 1)))
+    tastes = unwrapped.episodes.tastes(np.arange(300), np.tile([twin, other], (300, 1)))
     logits = np.take_along_axis(info["logits"], places, axis=1)
     assert np.corrcoef(np.diff(logits)[:, 0], np.diff(tastes)[:, 0])[0, 1] > 0.95
     assert env.step(np.tile(places, 5))[0]["clicks"][:, :2].any(axis=0).all()

@@ -199,10 +199,8 @@ def test_an_updated_headline_and_missing_news_are_counted(cases, caplog):
     assert read(cases / "duplicate-item").news["title"][0].as_py() == "Updated headline"
     assert "1 rows of" in caplog.text
     rows, items = (pd.read_csv(cases / "missing-item" / f"{name}.csv") for name in ("log", "items"))
-    log, missing = (
-        read(cases / "missing-item", missing_items="drop", history_until="2024-01-01"),
-        ~rows.item.isin(items.item),
-    )
+    log = read(cases / "missing-item", missing_items="drop", history_until="2024-01-01")
+    missing = ~rows.item.isin(items.item)
     assert (
         len(log.candidates.values) == (~missing).sum()
         and f"left out: {missing.sum()} candidates" in caplog.text
@@ -239,7 +237,8 @@ def test_train_valid_and_test_folders_are_the_three_parts_also_as_atomic_files(c
 
 
 def test_translated_news_and_recboles_own_files(cases):
-    news, shop = read(cases / "translated-news"), read(cases / "shop")
+    news = read(cases / "translated-news")
+    shop = read(cases / "shop")
     assert (len(news), len(news.news), news.news["title"][0].as_py()) == (80, 80, "Keksitty otsikko 0")
     assert (shop.clicks_only, len(shop.user_ids), len(shop.news)) == (True, 20, 80)
 

@@ -21,7 +21,8 @@ def matcher_and_inputs(**given):
 @pytest.mark.parametrize("switches", list(itertools.product([True, False], repeat=3)))
 def test_the_factored_form_equals_the_equations_per_candidate(switches):
     matcher, inputs = matcher_and_inputs(**dict(zip(SWITCHES, switches, strict=True)))
-    fast, plain = matcher(*inputs), matcher.per_candidate(*inputs)
+    fast = matcher(*inputs)
+    plain = matcher.per_candidate(*inputs)
     torch.testing.assert_close(fast, plain, atol=1e-5, rtol=0)
     gradients = [
         torch.autograd.grad(scores.square().sum(), list(matcher.parameters())) for scores in (fast, plain)
@@ -32,7 +33,8 @@ def test_the_factored_form_equals_the_equations_per_candidate(switches):
 @pytest.mark.parametrize("kept", [None, *SWITCHES])
 def test_scores_are_linear_in_the_candidate_only_when_no_module_sees_it(kept):
     matcher, (clicks, present, news) = matcher_and_inputs(**{name: name == kept for name in SWITCHES})
-    doubled, scores = matcher(clicks, present, 2 * news), matcher(clicks, present, news)
+    doubled = matcher(clicks, present, 2 * news)
+    scores = matcher(clicks, present, news)
     assert torch.allclose(doubled, 2 * scores, atol=1e-5) == (kept is None)
 
 

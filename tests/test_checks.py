@@ -44,7 +44,7 @@ FAULTS = {
     "an id for each row": (lambda rows: rows.assign(impression=rows.index), "lists", "a single news"),
     "sessions as lists": (
         lambda rows: pd.concat([rows, rows.assign(time=rows.time + 60)]).assign(
-            impression=lambda own: own["list"]
+            impression=lambda frame: frame["list"]
         ),
         "lists",
         "have merged",
@@ -97,7 +97,9 @@ def test_times_from_some_start_need_their_unit():
 def test_late_rows_move_neither_the_histories_cut_nor_the_days():
     rows = events(2000).drop(columns="list")
     late = rows[:12].assign(time=rows.time[:12] + 86_400 * np.repeat([8, 30, 200], 4))
-    clean, stray = (split_log(rm.Log.from_frames(own), settings()) for own in (rows, pd.concat([rows, late])))
+    clean, stray = (
+        split_log(rm.Log.from_frames(frame), settings()) for frame in (rows, pd.concat([rows, late]))
+    )
     assert (stray.cuts, stray.log.history_until) == (clean.cuts, clean.log.history_until)
 
 

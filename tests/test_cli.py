@@ -23,7 +23,8 @@ def test_train_prints_a_table_and_writes_only_its_run_folder(
 ):
     monkeypatch.chdir(tmp_path)
     main(["--model=mindsim", f"--dataset={world}", "--output", "run", *flags(quick_mindsim)])
-    result, printed = json.loads((tmp_path / "run" / "result.json").read_text()), capsys.readouterr().out
+    result = json.loads((tmp_path / "run" / "result.json").read_text())
+    printed = capsys.readouterr().out
     assert f"{result['test']['auc']:.4f}" in printed and "synthetic" in printed
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
     assert {path.name for path in (tmp_path / "run" / "tensorboard").iterdir()} == {"histories", "clicks"}

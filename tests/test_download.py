@@ -23,10 +23,8 @@ def zipped(behaviors):
 @pytest.fixture
 def requests(monkeypatch):
     """The paths that the server was asked for."""
-    files, asked = (
-        {"MINDdemo_train.zip": zipped(BEHAVIORS[:2]), "MINDdemo_dev.zip": zipped(BEHAVIORS[2:])},
-        [],
-    )
+    files = {"MINDdemo_train.zip": zipped(BEHAVIORS[:2]), "MINDdemo_dev.zip": zipped(BEHAVIORS[2:])}
+    asked = []
 
     class Hub(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -66,8 +66,10 @@ def test_each_new_format_reads_like_the_clean_log_with_any_dates_and_letter_case
     for name in ("log", "items"):
         table = pd.read_csv(write(tmp_path) / f"{name}.csv")
         table = table.assign(time=DATES[dates](table.time)) if name == "log" else table
-        own = f"Shop.{'inter' if name == 'log' else 'item'}" if form == "inter" else f"{name.title()}.{form}"
-        FORMS[form](table.rename(columns=str.upper), tmp_path / own)
+        file_name = (
+            f"Shop.{'inter' if name == 'log' else 'item'}" if form == "inter" else f"{name.title()}.{form}"
+        )
+        FORMS[form](table.rename(columns=str.upper), tmp_path / file_name)
     for name in ("log", "items"):
         (tmp_path / f"{name}.csv").unlink()
     log = read(tmp_path)
@@ -286,7 +288,10 @@ def test_a_user_with_and_without_a_decimal_point_is_one(tmp_path):
 
 def test_a_late_click_in_the_second_of_the_next_list_joins_its_own(tmp_path):
     times = [f"u{n},2024-03-13 08:00:" for n in range(30)]
-    rows = "".join(f"{own}00,a,0\n{own}00,b,0\n{own}09,a,1\n{own}09,c,0\n{own}09,b,0\n" for own in times)
+    rows = "".join(
+        f"{minute}00,a,0\n{minute}00,b,0\n{minute}09,a,1\n{minute}09,c,0\n{minute}09,b,0\n"
+        for minute in times
+    )
     log = read(write(tmp_path, "user,time,item,clicked\n" + rows, ITEMS, "user,item\nu0,a"))
     assert log.labels.values.tolist() == [1, 0] * 30 + [0, 0] * 30
 

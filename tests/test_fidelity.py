@@ -36,8 +36,8 @@ def people(count, rng):
     return (rng.normal(size=(count, 8)) * 0.3 + np.eye(8)[rng.integers(4, size=count)]).astype(np.float32)
 
 
-def failed(found):
-    return {name for name, verdict in found.verdicts.items() if verdict.outcome == "fail"}
+def failed(findings):
+    return {name for name, verdict in findings.verdicts.items() if verdict.outcome == "fail"}
 
 
 @pytest.mark.parametrize(
@@ -55,9 +55,13 @@ def failed(found):
 def test_a_bad_generator_is_flagged_by_the_right_check(generator, flagged):
     rng = np.random.default_rng(0)
     training = people(1000, rng)
-    found = check_users(generator(training, rng), people(400, rng), people(400, rng), training, rng)
-    assert failed(found) == flagged
-    assert all(0 <= own.low <= own.high <= 1 for name, own in found.figures.items() if "distance" not in name)
+    findings = check_users(generator(training, rng), people(400, rng), people(400, rng), training, rng)
+    assert failed(findings) == flagged
+    assert all(
+        0 <= figure.low <= figure.high <= 1
+        for name, figure in findings.figures.items()
+        if "distance" not in name
+    )
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +78,9 @@ def with_choice(study, change=lambda choice: None, slopes=()):
         weights.zero_()
     for name, slope in dict(slopes).items():
         at = INPUTS.index(name)
-        network.first[:, at, 0], network.gain[at], network.high[at] = slope, 1, np.inf
+        network.first[:, at, 0] = slope
+        network.gain[at] = 1
+        network.high[at] = np.inf
     change(study.simulator.choice)
     return study
 
@@ -85,11 +91,12 @@ def test_a_random_clicker_and_an_eager_one_are_flagged_by_the_right_checks(study
             weight.zero_()
         choice.log_repeat_penalty.fill_(-30)
 
-    rng, blind = np.random.default_rng(0), with_choice(study, at_random)
+    rng = np.random.default_rng(0)
+    blind = with_choice(study, at_random)
     assert not failed(check_slates(study, rng) | check_decisions(study, {}, rng))
-    found = check_slates(blind, rng) | check_decisions(blind, {}, rng)
-    assert failed(found) >= {"click_choice", "decisions"}
-    assert "cannot tell 8 policies apart" in found.verdicts["decisions"].words
+    findings = check_slates(blind, rng) | check_decisions(blind, {}, rng)
+    assert failed(findings) >= {"click_choice", "decisions"}
+    assert "cannot tell 8 policies apart" in findings.verdicts["decisions"].words
     assert failed(check_slates(with_choice(study, lambda choice: choice.stop_line.bias.sub_(1)), rng)) == {
         "click_rate"
     }
@@ -100,21 +107,23 @@ def test_a_timid_simulator_has_a_steep_slope(study):
         for weight in (choice.sharpness, choice.popularity_weights):
             weight.mul_(0.3)
 
-    found = check_decisions(with_choice(study, timid), {}, np.random.default_rng(0))
-    assert found.figures["policy_slope"].low > 1.5 and 0.6 < found.figures["policy_slope_real"].value < 1.2
+    findings = check_decisions(with_choice(study, timid), {}, np.random.default_rng(0))
+    assert (
+        findings.figures["policy_slope"].low > 1.5 and 0.6 < findings.figures["policy_slope_real"].value < 1.2
+    )
 
 
 def test_a_high_tau_fails_when_plain_cosine_reaches_it_too(study, monkeypatch):
     monkeypatch.setattr("recbole_mindsim.studies.fidelity.decisions._tau", lambda first, second: 0.9)
-    found = check_decisions(study, {}, np.random.default_rng(0))
-    assert failed(found) == {"decisions"} and "does not rank" in found.verdicts["decisions"].words
+    findings = check_decisions(study, {}, np.random.default_rng(0))
+    assert failed(findings) == {"decisions"} and "does not rank" in findings.verdicts["decisions"].words
 
 
 def test_paying_near_duplicates_and_a_gain_that_another_seed_lacks_are_flagged(study):
     paying = with_choice(study, slopes={"likeness to its list": 3})
     blind = with_choice(study, lambda choice: (choice.sharpness.zero_(), choice.popularity_weights.zero_()))
-    found = exploits.check_exploits(paying, blind, np.random.default_rng(0))
-    assert failed(found) == {"exploits", "second_seed"}, found.verdicts
+    findings = exploits.check_exploits(paying, blind, np.random.default_rng(0))
+    assert failed(findings) == {"exploits", "second_seed"}, findings.verdicts
     sharp = with_choice(study, lambda choice: choice.sharpness.mul_(2))
     assert "exploits" not in failed(exploits.check_exploits(sharp, None, np.random.default_rng(0)))
 
@@ -155,7 +164,8 @@ def test_the_command_writes_every_figure_with_its_references(mindsim, quick, tmp
 
 def test_sinkhorn_in_blocks_equals_geomlosss_own():
     rng = np.random.default_rng(0)
-    first, second = unit(people(80, rng))[rng.integers(80, size=200)], unit(people(150, rng) + 0.2)
+    first = unit(people(80, rng))[rng.integers(80, size=200)]
+    second = unit(people(150, rng) + 0.2)
     expected = SamplesLoss(blur=BLUR, diameter=DIAMETER, backend="tensorized")(
         torch.tensor(first), torch.tensor(second)
     )

@@ -109,7 +109,8 @@ def test_a_commands_settings_of_reading_apply_to_them(tables, tmp_path):
 def test_every_dataset_takes_them_and_a_run_never_mistakes_another_log_for_them(
     tables, quick, tmp_path, without_ray
 ):
-    log, given = log_of(tables), quick | {"epochs": 1}
+    log = log_of(tables)
+    given = quick | {"epochs": 1}
     run = rm.train("FM", log, tmp_path / "run", **given)
     assert rm.predict(run, log, tmp_path / "ranks", refit=True)["impressions"] == len(log)
     assert (
@@ -124,7 +125,8 @@ def test_every_dataset_takes_them_and_a_run_never_mistakes_another_log_for_them(
 
 
 def test_the_sample_as_frames_is_the_bundled_log_and_stays_synthetic():
-    log, bundled = rm.Log.from_frames(*rm.sample_frames()), read(None)
+    log = rm.Log.from_frames(*rm.sample_frames())
+    bundled = read(None)
     assert plain(log) == in_sorted_order(plain(bundled)) and log.synthetic
     assert np.nansum(log.seconds.values) == np.nansum(bundled.seconds.values) > 0
 

@@ -114,7 +114,8 @@ def write_samples(top):
 def damaged(data, rng):
     for _ in range(rng.choice([1, 1, 2, 5])):
         pieces = re.split(rng.choice([rb"([\t,;\n])", rb"(\n)", rb"(\W)"]), data)
-        place, other = rng.randrange(len(pieces)), rng.randrange(len(pieces))
+        place = rng.randrange(len(pieces))
+        other = rng.randrange(len(pieces))
         match rng.randrange(6):
             case 0 | 1:
                 pieces[place] = rng.choice(PIECES)
@@ -136,9 +137,11 @@ def damage(path, rng):
     if path.suffix == ".gz" and rng.random() < 0.7:
         return path.write_bytes(gzip.compress(damaged(gzip.decompress(data), rng)))
     if path.suffix.lower() in (".parquet", ".xlsx") and rng.random() < 0.7:
-        is_excel, file = path.suffix != ".parquet", io.BytesIO()
+        is_excel = path.suffix != ".parquet"
+        file = io.BytesIO()
         table = pd.read_excel(path, "Data", header=None) if is_excel else pd.read_parquet(path)
-        name, cell = rng.choice(list(table)), rng.choice(CELLS)
+        name = rng.choice(list(table))
+        cell = rng.choice(CELLS)
         table[name] = [cell if rng.random() < 0.7 else old for old in table[name]]
         with suppress(Exception):  # a table that cannot be saved is no input
             table.to_excel(file, engine="openpyxl") if is_excel else table.to_parquet(file)
@@ -167,7 +170,8 @@ def try_case(samples, seed, scratch):
 
 
 def test_damaged_files_give_a_log_or_an_input_error(tmp_path_factory):
-    samples, scratch = write_samples(tmp_path_factory.mktemp("samples")), tmp_path_factory.mktemp("atomic")
+    samples = write_samples(tmp_path_factory.mktemp("samples"))
+    scratch = tmp_path_factory.mktemp("atomic")
     for folder in samples:
         assert len(read(folder, news_vectors=next(folder.glob("vectors.*"), None))) > 1
     assert 0.05 < sum(try_case(samples, seed, scratch) for seed in range(300)) / 300 < 0.9
@@ -176,19 +180,24 @@ def test_damaged_files_give_a_log_or_an_input_error(tmp_path_factory):
 if __name__ == "__main__":
     logging.disable()
     with tempfile.TemporaryDirectory() as top, tempfile.TemporaryDirectory() as work:
-        logs, end, faults, results = write_samples(Path(top)), time.monotonic() + float(sys.argv[1]), {}, 0
+        logs = write_samples(Path(top))
+        end = time.monotonic() + float(sys.argv[1])
+        faults = {}
+        results = 0
         for count in itertools.count(int(sys.argv[2]) if sys.argv[2:] else 0):
             if time.monotonic() > end:
                 break
             try:
                 results += try_case(logs, count, Path(work))
             except Exception as error:
-                ours = [
+                package_frames = [
                     frame
                     for frame in traceback.extract_tb(error.__traceback__)
                     if "mindsim" in frame.filename
                 ]
-                faults.setdefault(f"{ours[-1:]} {type(error).__name__}", f"seed {count}: {error!s:.150}")
+                faults.setdefault(
+                    f"{package_frames[-1:]} {type(error).__name__}", f"seed {count}: {error!s:.150}"
+                )
     print(
         f"Up to seed {count:,}: {results:,} were read, and {len(faults)} kinds of fault",
         *faults.items(),

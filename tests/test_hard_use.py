@@ -65,7 +65,9 @@ def test_two_threads_that_step_one_environment_take_turns():
         env = gym.make_vec("MINDSim-v0", 300, simulator=STORED / "simulator", **SMALL)
         env.reset(seed=0)
         with ThreadPoolExecutor(threads) as pool:
-            return sorted(own[1].tolist() for own in pool.map(env.step, [np.tile([0, 1, 2], (300, 1))] * 200))
+            return sorted(
+                result[1].tolist() for result in pool.map(env.step, [np.tile([0, 1, 2], (300, 1))] * 200)
+            )
 
     assert rewards(4) == rewards(1)
 
@@ -82,8 +84,8 @@ def test_a_clock_plays_all_the_slates_that_were_asked_for():
     )
     env.reset(seed=0)
     steps = [env.step(np.tile([0, 1, 2], (50, 1))) for _ in range(100)]
-    assert [own[3].sum() for own in steps] == [0] * 99 + [50]
-    assert (np.diff([own[4]["time"] for own in steps], axis=0) > 0).all()
+    assert [result[3].sum() for result in steps] == [0] * 99 + [50]
+    assert (np.diff([result[4]["time"] for result in steps], axis=0) > 0).all()
 
 
 def test_a_turnover_that_the_news_cannot_keep_up_is_refused_and_the_named_one_lasts():
@@ -99,7 +101,8 @@ def test_a_turnover_that_the_news_cannot_keep_up_is_refused_and_the_named_one_la
 
 def test_a_list_of_seeds_is_by_row():
     options = {"simulator": STORED / "simulator", **SMALL}
-    single, env = gym.make("MINDSim-v0", **options), gym.make_vec("MINDSim-v0", 3, **options)
+    single = gym.make("MINDSim-v0", **options)
+    env = gym.make_vec("MINDSim-v0", 3, **options)
     np.testing.assert_array_equal(
         env.reset(seed=[7, 5, 7])[0]["pool"], [single.reset(seed=n)[0]["pool"] for n in (7, 5, 7)]
     )

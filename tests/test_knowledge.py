@@ -130,15 +130,21 @@ VECTORS = np.random.default_rng(0).normal(size=(LOG.news_count, 3)).astype(np.fl
 @given(st.integers(0, len(LOG) - 1))
 def test_the_graph_holds_the_latest_clicks_strictly_before_an_impression(row):
     news = LOG.candidates.padded(np.array([row]))
-    found = ClickGraph(LOG, VECTORS).readers_of(news, LOG.time[[row]])[0]
-    earlier = [each for each in np.argsort(LOG.time, kind="stable") if LOG.time[each] < LOG.time[row]]
-    for own, number in zip(found, news[0], strict=True):
-        histories = [LOG.histories[LOG.reader[each]] for each in earlier if number in LOG.clicks[each]][
-            -NEIGHBOURS:
-        ]
-        tastes = sum((VECTORS[each].mean(axis=0) for each in histories if len(each)), np.zeros(3))
+    summaries = ClickGraph(LOG, VECTORS).readers_of(news, LOG.time[[row]])[0]
+    earlier = [
+        impression
+        for impression in np.argsort(LOG.time, kind="stable")
+        if LOG.time[impression] < LOG.time[row]
+    ]
+    for summary, number in zip(summaries, news[0], strict=True):
+        histories = [
+            LOG.histories[LOG.reader[impression]]
+            for impression in earlier
+            if number in LOG.clicks[impression]
+        ][-NEIGHBOURS:]
+        tastes = sum((VECTORS[history].mean(axis=0) for history in histories if len(history)), np.zeros(3))
         np.testing.assert_allclose(
-            own, [*tastes / max(len(histories), 1), len(histories) / NEIGHBOURS], atol=1e-5
+            summary, [*tastes / max(len(histories), 1), len(histories) / NEIGHBOURS], atol=1e-5
         )
 
 
@@ -154,7 +160,7 @@ def test_gnewsrec_uses_the_graph_and_no_hidden_label(world, quick, tmp_path):
         batch = data.batch(split.rows("test"))
         return model.predict(batch), batch
 
-    assert torch.equal(*(scores(each, earlier_clicks=False)[0] for each in (split, other)))
+    assert torch.equal(*(scores(variant, earlier_clicks=False)[0] for variant in (split, other)))
     seen, batch = scores(split)
     del batch.interaction["candidates_readers"]
     assert not torch.allclose(run.restore(split)[0].predict(batch), seen, atol=1e-3)

@@ -52,7 +52,8 @@ def test_each_user_gets_their_own_row_of_a_wrappers_action_masks(mindsim):
 def test_minari_recovers_an_environment_with_a_path_and_vectors(mindsim, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     dataset = minari.load_dataset(EXAMPLES["collect_minari_dataset"](mindsim))
-    env, episode = dataset.recover_environment(), dataset[3]
+    env = dataset.recover_environment()
+    episode = dataset[3]
     seen = [env.reset(seed=3)[0], *(env.step(action)[0] for action in episode.actions)]
     assert np.array_equal(seen, episode.observations) and env.spec.max_episode_steps
 
@@ -61,7 +62,8 @@ def test_an_agent_ranks_dataframes_as_it_does_its_first_observation(mindsim, qui
     """Without counts, since the site's columns do not hold all of the simulator's."""
     env = gym.make_vec("MINDSim-v0", 20, simulator=mindsim.path, slate_size=3, user_source="log")
     env.episodes.task.signals[:] = 0
-    seen, news = env.reset(seed=0)[0], env.episodes.simulator.catalogue.news.to_pandas()
+    seen = env.reset(seed=0)[0]
+    news = env.episodes.simulator.catalogue.news.to_pandas()
 
     def table(numbers):
         rows = news.iloc[numbers[numbers > 0] - 1][["title", "category"]].assign(item=numbers[numbers > 0])
@@ -71,7 +73,8 @@ def test_an_agent_ranks_dataframes_as_it_does_its_first_observation(mindsim, qui
         ["age_hours", "showings_1h", "clicks_1h", "showings_24h", "clicks_24h", "times_shown"], 0
     )
     agent = rm.AgentRecommender(AGENT, mindsim, cache_dir=quick["cache_dir"])
-    candidates, history = table(seen["pool"]).assign(**zeros), table(seen["history"])
+    candidates = table(seen["pool"]).assign(**zeros)
+    history = table(seen["history"])
     slates = np.argsort(-agent.score(candidates, history).reshape(20, -1), axis=1)[:, :3]
     assert np.mean(slates == rm.Policy(AGENT, env)(seen)) > 0.9
     ragged = pd.concat(

@@ -15,7 +15,7 @@ QUIET = {"show_progress": False, "episode_length": 3}
 
 
 @pytest.fixture(autouse=True)
-def in_own_folder(tmp_path, monkeypatch):
+def in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._SLATES", 2000)
 

@@ -25,19 +25,23 @@ def trained(mindsim):
 
 def test_the_packed_transformer_equals_torchs_own_layer():
     torch.manual_seed(0)
-    ours = CausalTransformer(8, 1, 2, 0.0)
-    layer = ours.layers[0]
+    transformer = CausalTransformer(8, 1, 2, 0.0)
+    layer = transformer.layers[0]
     for weight in layer.parameters():
         weight.data.normal_(std=0.5)
     stock = torch.nn.TransformerEncoderLayer(8, 2, 32, 0.0, "gelu", batch_first=True)
     stock.self_attn.in_proj_weight, stock.self_attn.in_proj_bias = layer.query_key_value.parameters()
-    stock.self_attn.out_proj, stock.linear1, stock.linear2 = layer.merge, layer.widen, layer.narrow
-    stock.norm1, stock.norm2 = layer.attention_norm, layer.output_norm
-    tokens, packing = torch.randn(3, 5, 8), Packing(torch.arange(5) < torch.tensor([[5], [0], [2]]))
+    stock.self_attn.out_proj = layer.merge
+    stock.linear1 = layer.widen
+    stock.linear2 = layer.narrow
+    stock.norm1 = layer.attention_norm
+    stock.norm2 = layer.output_norm
+    tokens = torch.randn(3, 5, 8)
+    packing = Packing(torch.arange(5) < torch.tensor([[5], [0], [2]]))
     expected = stock(
-        tokens + ours.positions.weight[:5], torch.nn.Transformer.generate_square_subsequent_mask(5)
+        tokens + transformer.positions.weight[:5], torch.nn.Transformer.generate_square_subsequent_mask(5)
     )
-    torch.testing.assert_close(ours(packing.pack(tokens), packing), packing.pack(expected))
+    torch.testing.assert_close(transformer(packing.pack(tokens), packing), packing.pack(expected))
 
 
 def plain_loss(model, user, log_clicks, candidates, order):
@@ -45,7 +49,8 @@ def plain_loss(model, user, log_clicks, candidates, order):
     tokens = torch.cat([user[None], model.news(log_clicks)])
     states = model.clicks.encoder(tokens, Packing(torch.ones(1, len(tokens), dtype=torch.bool)))
     weights = torch.tensor([model.settings.user_weight] + [1.0] * len(log_clicks))
-    interest, total = weights @ states / weights.sum(), 0
+    interest = weights @ states / weights.sum()
+    total = 0
     for step in range(len(order)):
         query = model.clicks.next_query(interest[None], model.news(candidates[order[:step]])[None])[0]
         logits = (model.news(candidates) @ query).index_fill(0, order[:step], -torch.inf)
@@ -80,7 +85,7 @@ def test_the_one_pass_loss_and_its_gradient_equal_those_of_a_pass_per_impression
 
 def test_an_epoch_shows_each_impression_once_with_the_clicks_before_it(trained):
     _, data = trained
-    found = [
+    batched = [
         (
             int(readers.reader[row]),
             sorted(readers.log_clicks[row, :seen].tolist()),
@@ -95,7 +100,7 @@ def test_an_epoch_shows_each_impression_once_with_the_clicks_before_it(trained):
         (data.log.reader[row], sorted(log_clicks[log_clicks > 0].tolist()), data.log.clicks[row].tolist())
         for row, log_clicks in zip(data.rows, data.past.log_clicks(data.rows), strict=True)
     ]
-    assert sorted(found) == sorted(expected)
+    assert sorted(batched) == sorted(expected)
 
 
 def test_recboles_calculate_loss_is_the_same_loss(trained):
@@ -113,11 +118,13 @@ def test_recboles_calculate_loss_is_the_same_loss(trained):
 def test_greedy_decoding_takes_the_best_that_is_left_at_each_step(trained):
     clicks = trained[0].clicks
     torch.manual_seed(0)
-    interest, vectors = torch.randn(4, 16), torch.randn(4, 7, 16)
+    interest = torch.randn(4, 16)
+    vectors = torch.randn(4, 7, 16)
     present = torch.arange(7) < torch.tensor([[7], [2], [5], [7]])
     ranks = clicks.greedy_ranks(interest, vectors, present, torch.zeros(4, 7), steps=10)
     for row in range(4):
-        order, left = [], list(range(present[row].sum()))
+        order = []
+        left = list(range(present[row].sum()))
         while left:
             query = clicks.next_query(interest[row, None], vectors[row, order][None])[0]
             order.append(left.pop((vectors[row, left] @ query).argmax()))
@@ -138,7 +145,8 @@ def test_the_first_stage_learns_to_tell_a_users_history(trained):
     torch.manual_seed(0)
     initial = model.settings.autoencoder().eval()
     losses = [
-        own.loss(model.news, batch.history, batch.negatives).item() for own in (initial, model.autoencoder)
+        autoencoder.loss(model.news, batch.history, batch.negatives).item()
+        for autoencoder in (initial, model.autoencoder)
     ]
     assert losses[1] < losses[0] - 0.05
 
@@ -166,10 +174,8 @@ def test_the_gan_recovers_every_mode_of_a_mixture_and_the_share_of_empty_histori
 
 @pytest.mark.parametrize("model", ["MINDSim+popularity=true", "CAUM+context=true", "LSTUR"])
 def test_nothing_that_is_trained_depends_on_the_test_days(model, mindsim, quick_mindsim, tmp_path):
-    (row,), whole = (
-        entries_of([model], quick_mindsim | {"epochs": 1}, also=[mindsim.kind]),
-        mindsim.training_split(),
-    )
+    (row,) = entries_of([model], quick_mindsim | {"epochs": 1}, also=[mindsim.kind])
+    whole = mindsim.training_split()
     kept = np.flatnonzero(whole.part < 2)
     for name, split in {"whole": whole, "cut": Split(whole.log.take(kept), whole.part[kept])}.items():
         train_run(row.kind, row.settings, split, None, tmp_path / name)
@@ -180,13 +186,15 @@ def test_the_products_with_frozen_news_and_their_gradient_equal_the_plain_ones(t
     torch.manual_seed(0)
     table = trained[0].news
     owner = torch.tensor([0, 0, 0, 2, 2, 4])  # two queries have no news, and one has the same news twice
-    news, weights, found = torch.tensor([5, 1, 5, 9, 2, 1]), torch.randn(6), []
+    news = torch.tensor([5, 1, 5, 9, 2, 1])
+    weights = torch.randn(6)
+    results = []
     queries = torch.randn(6, table.vectors.size(1), requires_grad=True)
     for vectors in (table, torch.nn.Sequential(table)):
         dots = ragged_dots(queries, vectors, owner, news)
-        found.append((dots, *torch.autograd.grad(dots @ weights, queries)))
-    torch.testing.assert_close(*found)
-    assert found[0][0].grad_fn.name() != found[1][0].grad_fn.name()
+        results.append((dots, *torch.autograd.grad(dots @ weights, queries)))
+    torch.testing.assert_close(*results)
+    assert results[0][0].grad_fn.name() != results[1][0].grad_fn.name()
 
 
 @pytest.mark.parametrize("changes", [{}, {"earlier_clicks": False}, {"eval_batch_size": 3}])

@@ -155,7 +155,8 @@ NAMES = [str(uuid.UUID(int=2**127 + user)) for user in ROWS.user]
     ids=["uuid", "raw bytes", "encoded text", "a categorical of polars", "Python's UUID"],
 )
 def test_ids_of_other_types_read_as_their_text(column):
-    rows, users = ROWS.drop(columns=["list", "user"]), column()
+    rows = ROWS.drop(columns=["list", "user"])
+    users = column()
     table = (
         rows.assign(user=users) if isinstance(users, list) else pa.table(rows).append_column("user", users)
     )

@@ -43,9 +43,9 @@ CASES |= {
     scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in CASES]
 )
 def run(request, planted, quick, tmp_path_factory):
-    name, own = CASES[request.param]
+    name, case_settings = CASES[request.param]
     return recbole_mindsim.train(
-        name, planted, tmp_path_factory.mktemp("run"), **quick | LONGER | SHORT.get(name, {}) | own
+        name, planted, tmp_path_factory.mktemp("run"), **quick | LONGER | SHORT.get(name, {}) | case_settings
     )
 
 
@@ -72,13 +72,14 @@ def assert_same(run, actual, expected):
 
 
 def test_it_gains_over_its_initial_weights_on_a_signal_that_a_cosine_cannot_find(run, split, scores):
-    def auc(own):
-        return Ranking(own, split.log.labels.take(split.rows("test")).values).auc().mean()
+    def auc(test_scores):
+        return Ranking(test_scores, split.log.labels.take(split.rows("test")).values).auc().mean()
 
     config = NewsConfig(run.kind.cls, run.settings)
     data = NewsDataset(config, split)
     init_seed(run.settings.seed, True)
-    initial, trained = auc(score_impressions(run.kind.cls(config, data), data.part("test"))), auc(scores)
+    initial = auc(score_impressions(run.kind.cls(config, data), data.part("test")))
+    trained = auc(scores)
     assert not torch.is_anomaly_enabled()  # importing RecBole's own models turns it on
     if run.kind.name == "MeanEmbedding" and run.settings.popularity:  # which learns that term alone
         assert trained > initial + 0.03
@@ -115,7 +116,8 @@ def test_the_order_of_candidates_changes_no_score(run, split, scores):
 
 
 def test_its_own_and_later_labels_change_no_score(run, split, scores):
-    log, rows = split.log, split.rows("test")
+    log = split.log
+    rows = split.rows("test")
     cut = np.sort(log.time[rows])[len(rows) // 2]
     flipped = np.where((log.time >= cut)[log.labels.owners()], 1 - log.labels.values, log.labels.values)
     changed = scores_on(run, Split(replace(log, labels=log.labels.like(flipped)), split.part))

@@ -66,16 +66,16 @@ def test_any_plain_log_goes_to_atomic_files_and_back_without_loss(
 
 def write_ebnerd(folder, rows, news_titles=None):
     def numbers(ids):
-        return [int(each[1:]) for each in ids]
+        return [int(article_id[1:]) for article_id in ids]
 
     ids, users, times, histories, shown, labels = zip(*rows, strict=True)
     behaviors = {
-        "impression_id": [int(each) for each in ids],
+        "impression_id": [int(impression_id) for impression_id in ids],
         "user_id": numbers(users),
         "impression_time": pd.to_datetime(times, unit="s"),
-        "article_ids_inview": [numbers(own) for own in shown],
+        "article_ids_inview": [numbers(articles) for articles in shown],
         "article_ids_clicked": [
-            numbers(np.compress(flags, own)) for own, flags in zip(shown, labels, strict=True)
+            numbers(np.compress(flags, articles)) for articles, flags in zip(shown, labels, strict=True)
         ],
     }
     history = pd.DataFrame({"user_id": numbers(users), "article_id_fixed": map(numbers, histories)})
@@ -242,16 +242,17 @@ def test_clicks_alone_get_news_that_others_read_then_and_say_that_rates_are_unca
 ):
     clicks = world_tables["log"].query("clicked == 1").drop(columns="clicked")
     folder = write_tables(tmp_path / "raw", world_tables | {"log": clicks}, "csv")
-    log, read_later = through_atomic_files(folder), 0
+    log = through_atomic_files(folder)
+    read_later = 0
     when = clicks.groupby("item").time.agg(lambda times: times.astype("int64").tolist())
     assert len(log) == clicks.impression.nunique()
     for impression, user, time, history, shown, labels in plain(log)[::5]:
-        own = clicks[clicks.impression == impression]
+        impression_clicks = clicks[clicks.impression == impression]
         drawn = {news for news, label in zip(shown, labels, strict=True) if not label}
-        assert set(shown) - drawn == set(own.item) and len(drawn) == 20
-        theirs = clicks[clicks.user == user]
-        assert not drawn & {*history, *theirs.item[theirs.time <= own.time.iloc[0]]}
-        read_later += len(drawn & set(theirs.item))
+        assert set(shown) - drawn == set(impression_clicks.item) and len(drawn) == 20
+        user_clicks = clicks[clicks.user == user]
+        assert not drawn & {*history, *user_clicks.item[user_clicks.time <= impression_clicks.time.iloc[0]]}
+        read_later += len(drawn & set(user_clicks.item))
         assert all(np.abs(np.array(when[news]) / 1e9 - time).min() < 86_400 for news in drawn)
     assert read_later  # the draw does not know what a user will read
 

@@ -47,22 +47,22 @@ def test_the_context_equals_a_plain_loop_over_the_past(tmp_path_factory, rows):
     log = replace(log, news=log.news.set_column(1, "category", [list("aabbcc")]))
     vectors = np.float32([[0, 0], *([2**0.5 * np.cos(n / 2), 2**0.5 * np.sin(n / 2)] for n in range(6))])
     everything = np.arange(len(log))
-    found = Signals(log, log.time, Traffic(log), vectors, 50).of_lists(
+    signals = Signals(log, log.time, Traffic(log), vectors, 50).of_lists(
         everything, log.candidates.padded(everything)
     )
     for row, now in enumerate(log.time):
         earlier = [r for r in np.argsort(log.time, kind="stable") if log.time[r] < now]
-        own = [r for r in earlier if log.reader[r] == log.reader[row]]
-        clicks = [(news, log.time[r]) for r in own for news in log.clicks[r]]
+        reader_rows = [r for r in earlier if log.reader[r] == log.reader[row]]
+        clicks = [(news, log.time[r]) for r in reader_rows for news in log.clicks[r]]
         for place, news in enumerate(log.candidates[row]):
             shown = [r for r in earlier if news in log.candidates[r]]
             spans = [[r for r in shown if log.time[r] >= now - window] for window in WINDOWS.values()]
-            is_read = news in [*log.histories[log.reader[row]], *(each for each, _ in clicks)]
+            is_read = news in [*log.histories[log.reader[row]], *(clicked for clicked, _ in clicks)]
             cosines = [vectors[news] @ vectors[other] / 2 for other in log.candidates[row] if other != news]
             fading = [
                 np.exp((then - now) / 21_600)
-                for each, then in clicks[-10:]
-                if (each + 1) // 2 == (news + 1) // 2
+                for clicked, then in clicks[-10:]
+                if (clicked + 1) // 2 == (news + 1) // 2
             ]
             expected = [
                 *(
@@ -72,12 +72,12 @@ def test_the_context_equals_a_plain_loop_over_the_past(tmp_path_factory, rows):
                 ),
                 *(np.log1p(len(span)) for span in spans),
                 np.log1p((now - log.time[shown[0]]) / 3600) if shown else 0,
-                *(not is_read and len(set(shown) & set(own)) >= count for count in range(1, 5)),
+                *(not is_read and len(set(shown) & set(reader_rows)) >= count for count in range(1, 5)),
                 is_read,
                 np.log1p(sum(max(2 * cosine - 1, 0) for cosine in cosines)),
                 np.log1p(sum(fading)),
             ]
-            assert len(expected) == len(CONTEXT) and found[row, place] == pytest.approx(
+            assert len(expected) == len(CONTEXT) and signals[row, place] == pytest.approx(
                 np.float32(expected), abs=1e-4
             )
 
@@ -106,7 +106,8 @@ def test_the_papers_protocol_is_disjoint_in_user_and_time(world):
 
 def test_without_earlier_clicks_no_label_of_the_scored_day_is_seen(world):
     split = split_log(read(world), settings())
-    log, seen = split.log, Past(split.log, label_horizons(split, earlier_clicks=False)).seen
+    log = split.log
+    seen = Past(split.log, label_horizons(split, earlier_clicks=False)).seen
     for row in split.rows("test"):
         assert seen[row] == log.clicks.lengths[(log.reader == log.reader[row]) & (split.part < 2)].sum()
 
@@ -118,12 +119,12 @@ def test_a_log_of_one_day_names_the_cut_offs(tmp_path):
 
 def test_with_labels_hidden_no_click_makes_news_popular(world):
     log = read(world)
-    news, flipped = (
-        log.candidates.padded(np.arange(len(log))),
-        replace(log, labels=log.labels.like(1 - log.labels.values)),
-    )
+    news = log.candidates.padded(np.arange(len(log)))
+    flipped = replace(log, labels=log.labels.like(1 - log.labels.values))
     for hidden in (True, False):
         assert (
-            np.array_equal(*(Traffic(each, hidden).appeal_signals(news, log.time) for each in (log, flipped)))
+            np.array_equal(
+                *(Traffic(variant, hidden).appeal_signals(news, log.time) for variant in (log, flipped))
+            )
             == hidden
         )

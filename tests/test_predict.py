@@ -52,8 +52,8 @@ def test_minds_metrics_from_the_file_equal_ours(run, world, quick, tmp_path):
         [roc_auc_score(y, 1 / rank), (y / rank).sum() / y.sum(), ndcg(y, rank, 5), ndcg(y, rank, 10)]
         for y, rank in ((log.labels[row], ranks[row]) for row in np.flatnonzero(log.rankable))
     ]
-    ours = [result["test"][key] for key in ("auc", "mind_mrr", "ndcg@5", "ndcg@10")]
-    assert np.mean(values, axis=0) == pytest.approx(ours, abs=1e-3)  # two news may share a title, and tie
+    reported = [result["test"][key] for key in ("auc", "mind_mrr", "ndcg@5", "ndcg@10")]
+    assert np.mean(values, axis=0) == pytest.approx(reported, abs=1e-3)  # two news may share a title, and tie
 
 
 def test_labels_are_never_seen_and_need_not_be_there(run, world, quick, tmp_path):
@@ -99,7 +99,7 @@ def test_of_a_dataset_with_an_unlabelled_test_set_that_set_is_ranked_and_never_t
     parts = {
         "train": behaviors[:20],
         "dev": behaviors[20:30],
-        "test": [re.sub(r"-[01]\b", "", each) for each in behaviors[30:37]],
+        "test": [re.sub(r"-[01]\b", "", line) for line in behaviors[30:37]],
     }
     folder = tmp_path / "cache" / "downloads" / "MINDlarge"
     for name, lines in parts.items():
@@ -111,7 +111,7 @@ def test_of_a_dataset_with_an_unlabelled_test_set_that_set_is_ranked_and_never_t
     scores = [
         np.float32(line.split()[1:]) for line in (tmp_path / output / "scores.tsv").read_text().splitlines()
     ]
-    assert [rankdata(-own, "ordinal").tolist() for own in scores] == [own.tolist() for own in ranks]
+    assert [rankdata(-row, "ordinal").tolist() for row in scores] == [row.tolist() for row in ranks]
     with pytest.raises(rm.InputError, match="test split has no impression"):
         rm.load(run.path, test_start="2030-01-01").score(world)
     assert read(folder).in_dev.tolist() == [False] * 20 + [True] * 10

@@ -15,7 +15,7 @@ def test_lists_sorted_in_blocks_equal_lists_sorted_one_by_one(count, seed):
     lists = Ragged.from_lengths(rng.permutation(lengths.sum()), lengths)
     keys = rng.integers(0, 3, lengths.sum())
     key_of = dict(zip(lists.values, keys, strict=True))
-    found = lists.sorted_by(keys)
-    assert [found[row].tolist() for row in range(count)] == [
+    sorted_lists = lists.sorted_by(keys)
+    assert [sorted_lists[row].tolist() for row in range(count)] == [
         sorted(lists[row].tolist(), key=key_of.get) for row in range(count)
     ]

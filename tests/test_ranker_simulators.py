@@ -22,22 +22,22 @@ pytestmark = pytest.mark.xdist_group("ranker-simulators")
 
 
 @pytest.fixture(scope="module")
-def own(world, quick, tmp_path_factory):
+def custom_run(world, quick, tmp_path_factory):
     return rm.train(Loud, world, tmp_path_factory.mktemp("run"), build_simulator=True, **quick)
 
 
 def test_an_own_class_has_to_be_named_and_then_serves_every_command(
-    own, mindsim, quick, tmp_path, capsys, monkeypatch
+    custom_run, mindsim, quick, tmp_path, capsys, monkeypatch
 ):
     monkeypatch.setattr("recbole_mindsim.studies.fidelity.decisions._DRAWS", 8000)
     monkeypatch.setattr("recbole_mindsim.studies.fidelity.likeness._DRAWN", 100)
     monkeypatch.setattr("recbole_mindsim.studies.fidelity.exploits._USERS", 500)
     monkeypatch.setattr("recbole_mindsim.studies.fidelity.optimiser._USERS", 48)
     for call in (
-        lambda: gym.make("MINDSim-v0", simulator=own.path),
-        lambda: rm.simulate(own.path, output=tmp_path / "none"),
-        lambda: rm.fidelity(own.path, output=tmp_path / "none"),
-        lambda: rm.Policy(own.path, gym.make("MINDSim-v0", simulator=mindsim.path)),
+        lambda: gym.make("MINDSim-v0", simulator=custom_run.path),
+        lambda: rm.simulate(custom_run.path, output=tmp_path / "none"),
+        lambda: rm.fidelity(custom_run.path, output=tmp_path / "none"),
+        lambda: rm.Policy(custom_run.path, gym.make("MINDSim-v0", simulator=mindsim.path)),
     ):
         with pytest.raises(rm.InputError, match="Name its class again"):
             call()
@@ -45,7 +45,7 @@ def test_an_own_class_has_to_be_named_and_then_serves_every_command(
     main(
         [
             "simulate",
-            f"--run={own.path}",
+            f"--run={custom_run.path}",
             f"--policy={mindsim.path}",
             "--users=9",
             f"--output={tmp_path}/a",
@@ -56,28 +56,30 @@ def test_an_own_class_has_to_be_named_and_then_serves_every_command(
         [
             "simulate",
             f"--run={mindsim.path}",
-            f"--policy={own.path}",
+            f"--policy={custom_run.path}",
             "--users=9",
             f"--output={tmp_path}/b",
             *flags,
         ]
     )
-    main(["fidelity", f"--run={own.path}", "--trained_policies=~", f"--output={tmp_path}/c", *flags])
+    main(["fidelity", f"--run={custom_run.path}", "--trained_policies=~", f"--output={tmp_path}/c", *flags])
     printed = capsys.readouterr().out
     assert (
         "\ndecisions     pass" in printed and "\nsecond_seed   pass" in printed and "realism" not in printed
     )
     with pytest.raises(rm.InputError, match="ablations are MINDSim's"):
-        rm.fidelity(own.path, model=Loud, ablations=True, output=tmp_path / "none")
+        rm.fidelity(custom_run.path, model=Loud, ablations=True, output=tmp_path / "none")
 
 
-def test_its_users_are_the_logged_ones_of_the_split(own, world):
-    env = gym.make_vec("MINDSim-v0", 50, simulator=own.path, model=Loud, split="test")
+def test_its_users_are_the_logged_ones_of_the_split(custom_run, world):
+    env = gym.make_vec("MINDSim-v0", 50, simulator=custom_run.path, model=Loud, split="test")
     log = read(world)
-    logged = {tuple(log.histories[reader][-5:]) for reader in log.reader[own.training_split().rows("test")]}
+    logged = {
+        tuple(log.histories[reader][-5:]) for reader in log.reader[custom_run.training_split().rows("test")]
+    }
     assert {tuple(history[history > 0]) for history in env.reset(seed=0)[0]["history"]} <= logged
     with pytest.raises(rm.InputError, match="no generated users"):
-        gym.make("MINDSim-v0", simulator=own.path, model=Loud, user_source="generated")
+        gym.make("MINDSim-v0", simulator=custom_run.path, model=Loud, user_source="generated")
 
 
 def test_a_comparison_builds_simulators_only_when_asked():
@@ -102,7 +104,9 @@ def moments_of(env):
 
 
 def test_a_ranker_as_a_policy_gets_the_counts_of_the_last_24_hours(mindsim, quick, tmp_path):
-    simulator, dataset, given = mindsim.path, mindsim.dataset, quick
+    simulator = mindsim.path
+    dataset = mindsim.dataset
+    given = quick
     env = gym.make_vec("MINDSim-v0", 30, simulator=simulator, split="test", pool_size=20)
     pool = (observation := env.reset(seed=0)[0])["pool"]
     action = rm.Policy(rm.train("Popularity", dataset, tmp_path / "run", **given), env)(observation)
@@ -119,7 +123,8 @@ def test_a_ranker_with_context_gets_as_a_policy_the_signals_of_the_log_and_of_th
     run = rm.train("MeanEmbedding", mindsim.dataset, tmp_path, context=True, **quick | {"epochs": 1})
     env = gym.make_vec("MINDSim-v0", 30, simulator=mindsim.path, split="test", turnover=0)
     env.reset(seed=0)
-    observation, view = env.step(np.tile(np.arange(10), (30, 1)))[0], EnvView(env)
+    observation = env.step(np.tile(np.arange(10), (30, 1)))[0]
+    view = EnvView(env)
     clicks = observation["slate"] * observation["clicks"]
     context = RankerChooser(run, view)._signals(observation, observation["history"])
     expected = Traffic(read(mindsim.dataset)).appeal_signals(observation["pool"], moments_of(env))

@@ -28,12 +28,12 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(TESTS)}
 @pytest.fixture(scope="module")
 def cluster():
     with scratch_folder() as scratch:
-        own = loopback_environment(Path(scratch))
+        variables = loopback_environment(Path(scratch))
         with (
-            patch.dict(os.environ, RAY_AUTH_TOKEN=own["RAY_AUTH_TOKEN"]),
+            patch.dict(os.environ, RAY_AUTH_TOKEN=variables["RAY_AUTH_TOKEN"]),
             subprocess.Popen(
                 [sys.executable, TESTS / "two_nodes.py"],
-                env=ENVIRONMENT | own | {"RAY_TMPDIR": scratch},
+                env=ENVIRONMENT | variables | {"RAY_TMPDIR": scratch},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
@@ -148,7 +148,11 @@ def tune_locally(world, quick, folder, *wrapper):
     assert done.returncode == 0, done.stderr
     assert len(json.loads((folder / "out" / "tune.json").read_text())["trials"]) == 2
     processes = psutil.process_iter(["environ", "name"])
-    return [each for each in processes if (each.info["environ"] or {}).get("STARTED_BY_TEST") == str(folder)]
+    return [
+        process
+        for process in processes
+        if (process.info["environ"] or {}).get("STARTED_BY_TEST") == str(folder)
+    ]
 
 
 @pytest.mark.skipif(can_trace(), reason="the traced run below shows this too")

@@ -7,7 +7,8 @@ import recbole_mindsim as rm
 from recbole_mindsim.features.text.encoder import Encoder
 
 TITLES = sorted(set(World(WorldSettings(news=100, seed=9)).titles))[::3]
-HISTORY, CANDIDATES = TITLES[:8], TITLES[6:]
+HISTORY = TITLES[:8]
+CANDIDATES = TITLES[6:]
 
 
 @pytest.mark.parametrize(
@@ -23,8 +24,8 @@ def test_it_agrees_with_predict(model, settings, world, quick, tmp_path):
     run = rm.train(model, world, tmp_path / "run", **quick | settings | {"epochs": 1})
     ids = {title: f"X{number}" for number, title in enumerate(TITLES)}
     lines = [
-        f"1\tnew\t1/1/2030 1:00:00 AM\t{' '.join(map(ids.get, own))}\t{' '.join(map(ids.get, CANDIDATES))}"
-        for own in (HISTORY, [])
+        f"1\tnew\t1/1/2030 1:00:00 AM\t{' '.join(map(ids.get, history))}\t{' '.join(map(ids.get, CANDIDATES))}"
+        for history in (HISTORY, [])
     ]
     for number, history in enumerate([HISTORY, []]):
         log = write(
@@ -34,15 +35,17 @@ def test_it_agrees_with_predict(model, settings, world, quick, tmp_path):
         )
         out = rm.predict(run.path, log, tmp_path / f"out{number}", cache_dir=quick["cache_dir"])["output"]
         expected = np.float32((tmp_path / out / "scores.tsv").read_text().split()[1:])
-        found = run.recommend(history, CANDIDATES, k=1000)
-        np.testing.assert_allclose([dict(found)[title] for title in CANDIDATES], expected, atol=1e-4)
-        assert [score for _, score in found] == sorted(dict(found).values(), reverse=True)
-        assert run.recommend(history, CANDIDATES) == found[:10]
+        recommended = run.recommend(history, CANDIDATES, k=1000)
+        np.testing.assert_allclose([dict(recommended)[title] for title in CANDIDATES], expected, atol=1e-4)
+        assert [score for _, score in recommended] == sorted(dict(recommended).values(), reverse=True)
+        assert run.recommend(history, CANDIDATES) == recommended[:10]
         assert np.ptp(expected) > 0.01 or not history
 
 
 def test_it_encodes_no_title_twice_and_offers_none_twice(mindsim, monkeypatch):
-    encoded, encode, run = [], Encoder.encode, rm.load(mindsim.path)
+    encoded = []
+    encode = Encoder.encode
+    run = rm.load(mindsim.path)
     monkeypatch.setattr(
         Encoder, "encode", lambda self, titles, device: encoded.extend(titles) or encode(self, titles, device)
     )
@@ -80,19 +83,23 @@ def test_an_unreadable_title_among_known_ones_is_not_refused(mindsim):
 
 def test_top_k_is_the_best_of_the_vectors_products_without_what_was_read(mindsim):
     log = mindsim.training_split().log
-    ids, users = np.array(["", *log.news["item_id"].to_pylist()]), log.user_ids.to_pylist()[:20]
-    top, scores = mindsim.top_k(users, k=30), mindsim.user_vectors() @ mindsim.news_vectors().T
+    ids = np.array(["", *log.news["item_id"].to_pylist()])
+    users = log.user_ids.to_pylist()[:20]
+    top = mindsim.top_k(users, k=30)
+    scores = mindsim.user_vectors() @ mindsim.news_vectors().T
     would_have_come = 0
     for number, user in enumerate(users):
         rows = np.flatnonzero(log.user == number)
         read = ids[np.r_[log.histories[log.reader[rows[0]]], log.clicks.take(rows).values]]
-        found = top[top.user == user]
-        np.testing.assert_allclose(found.score, scores.loc[user].drop(read).nlargest(30), atol=1e-4)
-        np.testing.assert_allclose(found.score, scores.loc[user, found.item], atol=1e-4)
-        assert found["rank"].tolist() == list(range(1, 31)) and not found.item.isin(read).any()
+        user_top = top[top.user == user]
+        np.testing.assert_allclose(user_top.score, scores.loc[user].drop(read).nlargest(30), atol=1e-4)
+        np.testing.assert_allclose(user_top.score, scores.loc[user, user_top.item], atol=1e-4)
+        assert user_top["rank"].tolist() == list(range(1, 31)) and not user_top.item.isin(read).any()
         would_have_come += scores.loc[user].nlargest(30).index.isin(read).sum()
     assert would_have_come
-    assert mindsim.top_k(user, among=[read[-1], found.item.iloc[3]]).item.tolist() == [found.item.iloc[3]]
+    assert mindsim.top_k(user, among=[read[-1], user_top.item.iloc[3]]).item.tolist() == [
+        user_top.item.iloc[3]
+    ]
     for arguments, message in {("nobody",): 'no user "nobody"', (user, 1, 7): 'no news "7"'}.items():
         with pytest.raises(rm.InputError, match=message):
             mindsim.top_k(*arguments)
@@ -109,5 +116,5 @@ def test_another_models_user_is_the_mean_of_their_clicks_to_the_logs_last(world,
         log.histories[log.reader[last]], log.clicks.take(np.flatnonzero(log.user == log.user[last])).values
     ]
     assert len(read) <= 50
-    found = run.user_vectors().loc[log.user_ids[log.user[last]].as_py()]
-    np.testing.assert_allclose(found, run.news_vectors().iloc[read - 1].mean(), atol=1e-5)
+    user_vector = run.user_vectors().loc[log.user_ids[log.user[last]].as_py()]
+    np.testing.assert_allclose(user_vector, run.news_vectors().iloc[read - 1].mean(), atol=1e-5)

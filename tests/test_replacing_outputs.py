@@ -61,7 +61,8 @@ def outcomes_of_all_stops(command, old, folder, is_kill, opened):
 
 @pytest.mark.parametrize("is_kill", [False, True], ids=["Ctrl-C", "kill"])
 def test_a_whole_run_opens_after_a_stop_at_any_file_operation(is_kill, quick, tmp_path):
-    log, folder = write(tmp_path / "log"), tmp_path / "run"
+    log = write(tmp_path / "log")
+    folder = tmp_path / "run"
     quick = quick | {"cache_dir": tmp_path / "cache", "text_model": "none"}
     old = rm.train("LSTUR", log, tmp_path / "old", **quick | {"epochs": 1})
     new = rm.train("Random", log, tmp_path / "new", **quick)
@@ -80,7 +81,8 @@ def test_a_whole_run_opens_after_a_stop_at_any_file_operation(is_kill, quick, tm
 
 
 def test_converted_files_are_whole_after_a_kill_and_can_be_replaced_again(tmp_path):
-    folder, shorter = tmp_path / "news", write(tmp_path / "shorter", BEHAVIORS[:2])
+    folder = tmp_path / "news"
+    shorter = write(tmp_path / "shorter", BEHAVIORS[:2])
     rm.convert(write(tmp_path / "log"), tmp_path / "old" / "news")
     command = partial(rm.convert, shorter, folder, overwrite=True)
 

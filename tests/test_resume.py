@@ -18,7 +18,9 @@ def unbroken(world, settings, tmp_path_factory):
 def test_a_run_that_is_interrupted_after_every_checkpoint_ends_the_same(
     world, settings, unbroken, tmp_path, monkeypatch
 ):
-    save, saved, folders = Checkpoint.save, [], set()
+    save = Checkpoint.save
+    saved = []
+    folders = set()
 
     def save_and_die(checkpoint, **facts):
         save(checkpoint, **facts)

@@ -24,20 +24,22 @@ def rays_stops(all_scores):
     """What Ray's own ASHA decides when the trials run one after another."""
     from ray.tune.schedulers import ASHAScheduler
 
-    asha, found = ASHAScheduler("epoch", "score", "max", 1000, grace_period=2, reduction_factor=2), {}
+    asha = ASHAScheduler("epoch", "score", "max", 1000, grace_period=2, reduction_factor=2)
+    last_epochs = {}
     for number, scores in enumerate(all_scores):
         trial = SimpleNamespace(trial_id=number)
         asha.on_trial_add(None, trial)
         for epoch, best in enumerate(np.maximum.accumulate(scores), 1):
             if asha.on_trial_result(None, trial, {"epoch": epoch, "score": best}) == asha.STOP:
-                found[number] = epoch
+                last_epochs[number] = epoch
                 break
-    return found
+    return last_epochs
 
 
 @given(curves, st.randoms(use_true_random=False))
 def test_trials_in_any_order_stop_as_under_rays_asha_with_one_worker(all_scores, random):
-    trials, expected = [Trial({}) for _ in all_scores], rays_stops(all_scores)
+    trials = [Trial({}) for _ in all_scores]
+    expected = rays_stops(all_scores)
     while running := [n for n, trial in enumerate(trials) if not (trial.ended or n in stops(trials))]:
         number = random.choice(running)
         trials[number].scores = all_scores[number][: len(trials[number].scores) + 1]
@@ -78,17 +80,16 @@ def test_an_interrupted_search_ends_the_same_and_trains_the_first_stage_once(
     mindsim, quick_mindsim, tmp_path, monkeypatch
 ):
     (row,) = entries_of(["MINDSim"], quick_mindsim | {"epochs": 3})
-    space, split = (
-        {"learning_rate": {"loguniform": (1e-5, 1e-2)}, "user_weight": [1, 5]},
-        mindsim.training_split(),
-    )
+    space = {"learning_rate": {"loguniform": (1e-5, 1e-2)}, "user_weight": [1, 5]}
+    split = mindsim.training_split()
 
     def search(name):
-        own = Search(row, space, 4, split, tmp_path / name)
-        own.run(Workers(None, None, False))
-        return own
+        trial_search = Search(row, space, 4, split, tmp_path / name)
+        trial_search.run(Workers(None, None, False))
+        return trial_search
 
-    epochs, train_epoch = [], HistoryTrainer._train_epoch
+    epochs = []
+    train_epoch = HistoryTrainer._train_epoch
     monkeypatch.setattr(
         HistoryTrainer, "_train_epoch", lambda *args, **kw: epochs.append(1) or train_epoch(*args, **kw)
     )
@@ -103,7 +104,8 @@ def test_an_interrupted_search_ends_the_same_and_trains_the_first_stage_once(
     )
     assert alone.result["valid"]["auc"] == last["valid"]
 
-    report, reports = Search.report, []
+    report = Search.report
+    reports = []
 
     def report_and_die(self, *args):
         report(self, *args)
@@ -124,14 +126,16 @@ def test_a_benchmark_gives_each_model_the_same_trials_and_starts_no_ray(world, q
     monkeypatch.delattr("recbole_mindsim.core.workers.connected")
     nothing_open = "FM+weight_decay=0+learning_rate=0.01"
     summary = rm.benchmark(f"FM,BPR+weight_decay=0.1,{nothing_open}", 2, world, tmp_path, trials=3, **quick)
-    assert {name: set(own) for name, own in summary["tuned"].items()} == {
+    assert {name: set(tuned) for name, tuned in summary["tuned"].items()} == {
         "FM": {"learning_rate", "weight_decay"},
         "BPR+weight_decay=0.1": {"learning_rate"},
     }
     assert nothing_open in summary["models"]
-    for name, own in summary["tuned"].items():
+    for name, tuned in summary["tuned"].items():
         assert len((tmp_path / "searches" / name / "trials.csv").read_text().splitlines()) == 4
-        assert rm.load(tmp_path / "runs" / f"{name}-seed2021").settings.learning_rate == own["learning_rate"]
+        assert (
+            rm.load(tmp_path / "runs" / f"{name}-seed2021").settings.learning_rate == tuned["learning_rate"]
+        )
 
 
 @pytest.mark.parametrize(
@@ -157,15 +161,15 @@ def test_optuna_learns_from_the_earlier_trials():
         "same": {"uniform": (2, 2)},
     }
 
-    def score(own):
-        return -abs(np.log10(own["rate"]) + 2) + (own["sizes"] == [3, 4])
+    def score(trial_settings):
+        return -abs(np.log10(trial_settings["rate"]) + 2) + (trial_settings["sizes"] == [3, 4])
 
     results = [({"rate": 5.0, "sizes": [9], "same": 2}, 0.0)]  # the untuned settings may lie outside
     for trial in range(1, 40):
-        own = suggest(space, 0, trial, results)
-        results.append((own, score(own)))
+        trial_settings = suggest(space, 0, trial, results)
+        results.append((trial_settings, score(trial_settings)))
     blind = [score(suggest(space, 0, trial, [])) for trial in range(20, 40)]
-    assert np.mean([own for _, own in results[20:]]) > np.mean(blind) + 0.5
+    assert np.mean([trial_score for _, trial_score in results[20:]]) > np.mean(blind) + 0.5
 
 
 def test_a_search_with_optuna_is_extended_without_changing_its_trials(mindsim, quick, tmp_path, monkeypatch):
@@ -176,11 +180,12 @@ def test_a_search_with_optuna_is_extended_without_changing_its_trials(mindsim, q
     (row,) = entries_of(["FM"], quick | {"epochs": 1})
 
     def search(count, alg="optuna"):
-        own = Search(row, space_of(row, None), count, mindsim.training_split(), tmp_path, alg)
-        own.run(Workers(None, None, False))
-        return own.table()
+        trial_search = Search(row, space_of(row, None), count, mindsim.training_split(), tmp_path, alg)
+        trial_search.run(Workers(None, None, False))
+        return trial_search.table()
 
-    first, longer = search(3), search(4)
+    first = search(3)
+    longer = search(4)
     assert longer[:3] == first and len({trial["settings"]["learning_rate"] for trial in longer}) == 4
     assert len(told) == 3 and told[-1] == [(trial["settings"], trial["valid"]) for trial in first]
     with pytest.raises(rm.InputError, match="other settings"):

@@ -15,7 +15,8 @@ def test_the_log_the_trajectories_and_the_figures_agree(mindsim, quick, tmp_path
     summary = rm.simulate(
         mindsim.path, 120, "content", tmp_path / "sim", exploration=0.2, env="MINDSimLongTerm-v0"
     )
-    log, steps = read(tmp_path / "sim"), pd.read_parquet(tmp_path / "sim" / "trajectories.parquet")
+    log = read(tmp_path / "sim")
+    steps = pd.read_parquet(tmp_path / "sim" / "trajectories.parquet")
     assert log.synthetic and len(log.user_ids) == steps.user.nunique() == 120
     np.testing.assert_array_equal(log.candidates.values, np.concatenate(steps.slate))
     np.testing.assert_array_equal(log.labels.values, np.concatenate(steps.clicks))
@@ -71,7 +72,8 @@ def test_a_policy_serves_the_single_environment_too(mindsim):
         "oracle",
         lambda observation: observation["shown"].argsort()[:10],
     ):
-        policy, (observation, _) = rm.Policy(name, env, exploration=0.1), env.reset(seed=0)
+        policy = rm.Policy(name, env, exploration=0.1)
+        observation, _ = env.reset(seed=0)
         assert len(set(policy(observation))) == 10 == len(policy.propensities)
 
 

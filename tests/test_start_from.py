@@ -17,7 +17,8 @@ from recbole_mindsim.data.log import DAY
 @pytest.fixture(scope="module")
 def logs(tmp_path_factory):
     """The first four days of half the users, and the last three of all."""
-    log, folder = World(SMALL_WORLD).log(), tmp_path_factory.mktemp("days")
+    log = World(SMALL_WORLD).log()
+    folder = tmp_path_factory.mktemp("days")
     log = replace(log, in_dev=np.zeros(len(log), bool))
     is_early = log.time < log.time.min() // DAY * DAY + 4 * DAY
     for name, rows in (("old", is_early & (log.user % 2 == 0)), ("new", ~is_early)):
@@ -47,25 +48,26 @@ def test_it_keeps_the_news_space_and_the_weights_and_gains_users_and_news(
     assert new.result["model"] == model and new.result["started_from"] == str(old.path)
     for name, weights in old.weights.items():
         torch.testing.assert_close(new.weights[name][tuple(map(slice, weights.shape))], weights)
-    (before, then), (after, now) = vectors_of(old), vectors_of(new)
-    known = [item for item, own in before.items() if own.any()]
+    before, then = vectors_of(old)
+    after, now = vectors_of(new)
+    known = [item for item, row in before.items() if row.any()]
     np.testing.assert_allclose([after[item] for item in known], [before[item] for item in known], atol=1e-5)
     if given.get("text_model"):
-        assert sum(own.any() for own in after.values()) > len(known)
+        assert sum(row.any() for row in after.values()) > len(known)
     elif model != "MINDSim":
         ids = pa.array(old.fitted.vocabularies["user"])
         assert np.array_equal(now.numbers("user", ids), then.numbers("user", ids)) and now.num(
             "user_id"
         ) > then.num("user_id")
-        for ours, theirs in zip(new.score(), old.score(logs[1]), strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=1e-4)
+        for new_scores, old_scores in zip(new.score(), old.score(logs[1]), strict=True):
+            np.testing.assert_allclose(new_scores, old_scores, atol=1e-4)
 
 
 def test_it_learns_and_refuses_what_would_mislead(logs, quick, tmp_path):
     old = rm.train("FM", logs[0], tmp_path / "old", **quick)
     machine = {key: quick[key] for key in ("cache_dir", "show_progress")}
     new = rm.train("FM", logs[1], tmp_path / "new", start_from=old, **machine)
-    assert any(not torch.equal(new.weights[name], own) for name, own in old.weights.items())
+    assert any(not torch.equal(new.weights[name], old_weights) for name, old_weights in old.weights.items())
     for arguments, words in (
         ({"start_from": new, "dataset": logs[0]}, "may have seen them"),
         ({"start_from": old, "dataset": logs[1], "embedding_size": 8}, "embedding_size cannot change"),

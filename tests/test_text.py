@@ -59,7 +59,8 @@ def test_batches_equal_one_title_at_a_time_with_the_models_pooling_and_prompt(
     files, pool, text_model, tmp_path
 ):
     model = TextModel.find(str(with_files(text_model, tmp_path, files)))
-    encoder, prompt = model.load(), "film role " * (PROMPT.keys() <= files.keys())
+    encoder = model.load()
+    prompt = "film role " * (PROMPT.keys() <= files.keys())
     for title, vector in zip(TITLES, encoded(model), strict=True):
         states = encoder.network(**encoder.tokenizer(prompt + title, return_tensors="pt")).last_hidden_state[
             0
@@ -80,16 +81,21 @@ def test_a_run_keeps_its_pooling_when_the_models_files_change(text_model, world,
 def test_only_new_titles_are_encoded_and_an_interrupted_encoding_resumes(
     text_model, world, tmp_path, monkeypatch
 ):
-    log, model, given = read(world), TextModel.find(str(text_model)), settings(cache_dir=tmp_path)
-    asked, encode, write_shard = [], Encoder.encode, cache._write_shard
+    log = read(world)
+    model = TextModel.find(str(text_model))
+    given = settings(cache_dir=tmp_path)
+    asked = []
+    encode = Encoder.encode
+    write_shard = cache._write_shard
     monkeypatch.setattr(
-        Encoder, "encode", lambda own, titles, *rest: asked.append(titles) or encode(own, titles, *rest)
+        Encoder, "encode", lambda self, titles, *rest: asked.append(titles) or encode(self, titles, *rest)
     )
     monkeypatch.setattr(cache, "_SHARD_TITLES", 300)
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
         patched.setattr(cache, "_write_shard", lambda *args: write_shard(*args) or 1 / 0)
         text_vectors(log, model, given)
-    first, titles = text_vectors(log, model, given), log.news["title"].to_pylist()
+    first = text_vectors(log, model, given)
+    titles = log.news["title"].to_pylist()
     changed = replace(log, news=log.news.set_column(3, "title", pa.array(["chef", *titles[1:]])))
     second = text_vectors(changed, model, given)
     assert len(asked[1]) <= len(asked[0]) - 300 and asked[2] == ["chef"]
@@ -101,9 +107,9 @@ def test_only_new_titles_are_encoded_and_an_interrupted_encoding_resumes(
 
 def test_a_model_whose_weights_or_tokenizer_did_not_load_is_refused(text_model, tmp_path):
     weights, tokenizer = (shutil.copytree(text_model, tmp_path / name) for name in ("weights", "tokenizer"))
-    own = load_file(weights / "model.safetensors")
+    tensors = load_file(weights / "model.safetensors")
     save_file(
-        {key.replace("encoder.", "other."): value for key, value in own.items()},
+        {key.replace("encoder.", "other."): value for key, value in tensors.items()},
         weights / "model.safetensors",
     )
     (tokenizer / "tokenizer.json").unlink()
@@ -117,19 +123,20 @@ def test_no_kernel_is_fetched_from_the_hub(text_model, monkeypatch):
 
     asked = []
     monkeypatch.setattr(
-        transformers.PreTrainedModel, "set_use_kernels", lambda own, use, *rest: asked.append(use)
+        transformers.PreTrainedModel, "set_use_kernels", lambda self, use, *rest: asked.append(use)
     )
     TextModel.find(str(text_model)).load()
     assert asked == [False]
 
 
 def test_fine_tuning_brings_the_clicks_of_one_reader_together(text_model, world, tmp_path):
-    log, model = read(world), TextModel.find(str(text_model))
+    log = read(world)
+    model = TextModel.find(str(text_model))
     readers = Ragged.from_lengths(np.arange(1, 49), np.full(8, 6))  # whose titles have nothing in common
     given = settings(cache_dir=tmp_path, finetune_steps=30, finetune_learning_rate=0.005, show_progress=False)
 
-    def agreement(own):
-        vectors = encoded(own, log.news["title"].to_pylist()[:48]).reshape(8, 6, -1)
+    def agreement(encoder_model):
+        vectors = encoded(encoder_model, log.news["title"].to_pylist()[:48]).reshape(8, 6, -1)
         return vectors.mean(axis=1).var(axis=0).sum() / vectors.var(axis=(0, 1)).sum()
 
     assert agreement(finetuned(model, log, readers, given)) > agreement(model) + 0.2
@@ -142,7 +149,8 @@ def test_co_click_vectors_join_what_the_same_readers_click_and_are_zeros_for_the
     )
     clicks[::50] = rng.integers(1, 31, len(clicks[::50]))
     vectors = co_click_vectors(Ragged.from_lengths(clicks, np.full(300, 4)), 35, 2)
-    likeness, same = vectors[1:31] @ vectors[1:31].T, np.arange(30)[:, None] // 10 == np.arange(30) // 10
+    likeness = vectors[1:31] @ vectors[1:31].T
+    same = np.arange(30)[:, None] // 10 == np.arange(30) // 10
     assert likeness[same].min() > likeness[~same].max() and not vectors[[0, 31, 34]].any()
 
 

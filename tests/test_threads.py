@@ -13,6 +13,8 @@ def test_small_work_gets_one_thread_and_none_gets_more_than_torch_has():
 def test_a_limit_holds_for_every_library_and_ends_even_after_an_error():
     with limited_to(2):
         with pytest.raises(KeyError), limited_to(1):
-            assert {torch.get_num_threads(), *(own["num_threads"] for own in threadpool_info())} == {1}
+            assert {torch.get_num_threads(), *(library["num_threads"] for library in threadpool_info())} == {
+                1
+            }
             raise KeyError
         assert torch.get_num_threads() == 2

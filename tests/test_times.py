@@ -49,7 +49,7 @@ def parsed(texts):
 @given(st.lists(st.integers(0, 10**8), min_size=1, max_size=4), st.integers(1_000_000_000, 1_875_000_000))
 def test_a_time_reads_back_as_it_was_written(form, offsets, start):
     seconds = [start + offset for offset in offsets]
-    texts = [WRITERS[form](datetime.fromtimestamp(each, UTC)) for each in seconds]
+    texts = [WRITERS[form](datetime.fromtimestamp(second, UTC)) for second in seconds]
     assert parsed(texts).tolist() == pytest.approx(seconds, rel=0, abs=1e-6)
 
 

@@ -47,7 +47,8 @@ def one_slate(world, is_bait=False, clicks=1, topics=range(4), prepare=lambda li
 
 
 def test_bait_is_barely_read_in_both_and_drives_readers_away_in_the_world_alone(world):
-    (bait, bait_gaps), (other, other_gaps) = one_slate(world, True), one_slate(world, False)
+    bait, bait_gaps = one_slate(world, True)
+    other, other_gaps = one_slate(world, False)
     assert np.nanmedian(bait.seconds) < np.nanmedian(other.seconds) / 2
     assert_effect(world, bait.visit_ended.mean() - other.visit_ended.mean(), 0.15, 0.01)
     assert_effect(world, bait_gaps.mean() - other_gaps.mean(), 0.35, 0.02)
@@ -92,7 +93,8 @@ def test_over_a_week_shunning_bait_beats_the_click_greedy_policy_in_the_world_al
 def test_the_twins_log_makes_bait_look_harmful_and_some_topics_look_gripping():
     world = VisitWorld(replace(SMALL, twin=True))
     log = world.log()
-    slates, readers = np.bincount(log.reader), log.reader[log.clicks.owners()]
+    slates = np.bincount(log.reader)
+    readers = log.reader[log.clicks.owners()]
     active = np.unique(readers)
     for trait, sign in ((world.bait, -1), (world.topic < 4, 1)):
         shares = np.bincount(readers, trait[log.clicks.values])[active] / np.bincount(readers)[active]
@@ -109,7 +111,8 @@ def test_a_visit_ends_exactly_where_the_log_has_a_gap_of_half_an_hour(world):
 
 def test_its_log_is_written_with_its_seconds_and_its_slates_without_a_click(tmp_path):
     write_visit_world(tmp_path, SMALL)
-    log, made = read(tmp_path), VisitWorld(SMALL).log()
+    log = read(tmp_path)
+    made = VisitWorld(SMALL).log()
     assert log.synthetic and plain(log) == plain(made) and 0.2 < np.mean(log.clicks.lengths == 0) < 0.8
     np.testing.assert_array_equal(log.seconds.values, made.seconds.values)
     np.testing.assert_array_equal(np.isnan(log.seconds.values), log.labels.values == 0)

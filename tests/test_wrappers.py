@@ -18,7 +18,8 @@ NAME = "recbole_mindsim:MINDSim-v0"
 def test_a_query_shows_the_nearest_news_and_then_moves_on(mindsim):
     env = rm.QueryAction(gym.make(NAME, simulator=mindsim.path), repeat_penalty=3)
     observation, _ = env.reset(seed=0)
-    vectors, pool = env.unwrapped.news_vectors, observation["pool"]
+    vectors = env.unwrapped.news_vectors
+    pool = observation["pool"]
     first, second = (env.step(vectors[pool[50]] / 4)[0]["slate"] for _ in range(2))
     cosines = vectors[pool] @ vectors[pool[50]] / 16
     np.testing.assert_allclose(vectors[first] @ vectors[pool[50]] / 16, np.sort(cosines)[:-11:-1], atol=1e-5)
@@ -56,8 +57,8 @@ def test_wrapped_environments_can_be_pickled_copied_and_made_from_their_spec(min
     env = rm.CustomReward(rm.ClickSummary(rm.QueryAction(env, repeat_penalty=1)), twice_the_clicks)
     twins = [pickle.loads(pickle.dumps(env)), copy.deepcopy(env), gym.make(env.spec)]
 
-    def played(own):
-        return [own.reset(seed=0), *(own.step(query) for query in np.eye(16)[:5])]
+    def played(playing_env):
+        return [playing_env.reset(seed=0), *(playing_env.step(query) for query in np.eye(16)[:5])]
 
     expected = played(env)
     for twin in twins:
@@ -117,7 +118,7 @@ def test_ppo_logs_the_rewards_of_episodes(mindsim, wrap):
     env = gym.make_vec(NAME, 2, simulator=mindsim.path, autoreset_mode="SameStep", episode_length=3)
     env = rm.SB3VecEnv(wrap(rm.VectorCustomReward(env, lambda slate, clicks: np.array([1, 2]))))
     agent = PPO("MultiInputPolicy", env, n_steps=6, batch_size=12, n_epochs=1).learn(12)
-    assert [(own["r"], own["l"]) for own in agent.ep_info_buffer] == [(3, 3), (6, 3)] * 2
+    assert [(episode["r"], episode["l"]) for episode in agent.ep_info_buffer] == [(3, 3), (6, 3)] * 2
 
 
 def test_the_summary_is_the_direction_of_the_history_and_the_clicks(mindsim):
@@ -128,7 +129,8 @@ def test_the_summary_is_the_direction_of_the_history_and_the_clicks(mindsim):
     for step in range(10):
         summary, *_ = env.step(np.arange(10) + 10 * step)
         read += state["slate"][state["clicks"] > 0].tolist()
-    total, clicks = env.unwrapped.news_vectors[read].sum(axis=0), len(read) - 5
+    total = env.unwrapped.news_vectors[read].sum(axis=0)
+    clicks = len(read) - 5
     assert clicks
     np.testing.assert_allclose(
         summary, [*total / np.linalg.norm(total), clicks / (clicks + 10), 0.5], atol=1e-5
