@@ -16,6 +16,7 @@ from recbole_mindsim.rl.agent import LEARNERS
 from recbole_mindsim.rl.learners.base import CANDIDATE, USER, Scores, Situation, Steps
 from recbole_mindsim.rl.rollout import episode_returns, roll_out
 from recbole_mindsim.simulator.episodes import Episodes
+from recbole_mindsim.simulator.readers import Readers
 
 SMALL = {"pool_size": 20, "slate_size": 3, "episode_length": 6}
 
@@ -35,18 +36,20 @@ def train(mindsim, quick, tmp_path, monkeypatch):
 def test_each_learner_learns_and_reads_no_hidden_state(mindsim, train, monkeypatch, name):
     env = gym.make_vec("MINDSim-v0", 1500, simulator=mindsim.path, split="test", **SMALL)
     random = episode_returns(env, Policy("random", env, seed=0), 0).mean()
-    for hidden in ("pool_logits", "logits_of", "tastes", "hidden_state"):
+    for hidden in ("pool_logits", "logits_of", "hidden_state"):
         monkeypatch.delattr(Episodes, hidden)
+    monkeypatch.delattr(Readers, "logits")
+    monkeypatch.delattr(Readers, "scores")
     policy = Policy(train(name, steps=40_000, discount=0)["output"], env)
     assert episode_returns(env, policy, 0).mean() > 1.2 * random
 
     seen = env.reset(seed=0)[0]
     action = policy(seen)
-    episodes = env.unwrapped.episodes
-    episodes.minds = episodes.population = episodes.arrays = episodes.arrays._replace(
-        traces=None, boredom=None
-    )
-    episodes.records["user"] = 0
+    readers = env.unwrapped.episodes.readers
+    readers.users = None
+    readers.population = None
+    readers.state = readers.state._replace(traces=None, boredom=None)
+    readers.records["user"] = 0
     np.testing.assert_array_equal(policy(seen), action)
 
 

@@ -157,9 +157,9 @@ def test_a_headline_is_in_every_pool_and_is_liked_as_its_words_are(mindsim, cloc
     np.testing.assert_allclose(unwrapped.news_vectors[count:], plain.news_vectors[[twin, other]], atol=0.02)
     places = np.column_stack([np.nonzero(seen["pool"] == number)[1] for number in (count, count + 1)])
     assert places.shape == (300, 2)
-    tastes = unwrapped.episodes.tastes(np.arange(300), np.tile([twin, other], (300, 1)))
+    scores = unwrapped.episodes.readers.scores(np.arange(300), np.tile([twin, other], (300, 1)))
     logits = np.take_along_axis(info["logits"], places, axis=1)
-    assert np.corrcoef(np.diff(logits)[:, 0], np.diff(tastes)[:, 0])[0, 1] > 0.95
+    assert np.corrcoef(np.diff(logits)[:, 0], np.diff(scores)[:, 0])[0, 1] > 0.95
     assert env.step(np.tile(places, 5))[0]["clicks"][:, :2].any(axis=0).all()
 
 

@@ -18,7 +18,7 @@ from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.lookup import find_model
 from recbole_mindsim.model.trainer.config import NewsConfig
-from recbole_mindsim.simulator.kernel.episodes import step
+from recbole_mindsim.simulator.kernel.draws import fill_reader_keys
 from recbole_mindsim.studies.report.page import Verbatim, write_page
 from recbole_mindsim.studies.report.tables import Table, write_csv
 
@@ -133,7 +133,7 @@ def test_without_a_writable_cache_the_kernel_compiles_all_the_same(monkeypatch):
 
 def test_code_that_was_compiled_for_other_vectors_is_not_taken_from_the_cache(monkeypatch):
     def key():
-        return step.user_keys._cache._index_key((), step.user_keys.targetctx.codegen())
+        return fill_reader_keys._cache._index_key((), fill_reader_keys.targetctx.codegen())
 
     before = key()
     monkeypatch.setattr(jit, "HAS_WIDE_VECTORS", not jit.HAS_WIDE_VECTORS)

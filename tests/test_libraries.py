@@ -61,7 +61,7 @@ def test_minari_recovers_an_environment_with_a_path_and_vectors(mindsim, tmp_pat
 def test_an_agent_ranks_dataframes_as_it_does_its_first_observation(mindsim, quick):
     """Without counts, since the site's columns do not hold all of the simulator's."""
     env = gym.make_vec("MINDSim-v0", 20, simulator=mindsim.path, slate_size=3, user_source="log")
-    env.episodes.task.signals[:] = 0
+    env.episodes.readers.tables.traffic[:] = 0
     seen = env.reset(seed=0)[0]
     news = env.episodes.simulator.catalogue.news.to_pandas()
 

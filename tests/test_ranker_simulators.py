@@ -100,7 +100,7 @@ def test_a_ranker_keeps_its_entity_vectors(mindsim, quick, tmp_path):
 
 
 def moments_of(env):
-    return env.episodes.period.times[env.episodes.records["moment"]]
+    return env.episodes.period.times[env.episodes.pools.state.records["moment"]]
 
 
 def test_a_ranker_as_a_policy_gets_the_counts_of_the_last_24_hours(mindsim, quick, tmp_path):
