@@ -2,11 +2,13 @@ import logging
 import multiprocessing
 import os
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 from worlds.titles import TOPICS
@@ -76,8 +78,35 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def text_model(tmp_path_factory):
+def build_once(tmp_path_factory, worker_id):
+    """Return a function that has ``write(folder)`` called once for all xdist workers, and returns the folder.
+
+    Tests must not change such a folder.
+    """
+    base = tmp_path_factory.getbasetemp()
+    root = (base if worker_id == "master" else base.parent) / "built-once"
+    root.mkdir(exist_ok=True)
+
+    def build(name, write):
+        folder = root / name
+        finished_marker = root / f"{name}.finished"
+        with FileLock(root / f"{name}.lock"):
+            if not finished_marker.exists():
+                shutil.rmtree(folder, ignore_errors=True)  # another worker may have failed halfway
+                write(folder)
+                finished_marker.touch()
+        return folder
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def text_model(build_once):
     """A tiny untrained BERT that knows the synthetic world's words, so that tests need no download."""
+    return build_once("text-model", write_text_model)
+
+
+def write_text_model(folder):
     import transformers
 
     words = sorted(set(re.findall(r"\w+", " ".join(World(SMALL_WORLD).titles).lower())))
@@ -90,7 +119,6 @@ def text_model(tmp_path_factory):
         num_attention_heads=2,
         intermediate_size=32,
     )
-    folder = tmp_path_factory.mktemp("text-model")
     network = transformers.BertModel(config)
     for topic in TOPICS.values():  # the words of a topic lie near each other
         topic_tokens = [
@@ -101,7 +129,6 @@ def text_model(tmp_path_factory):
         network.embeddings.word_embeddings.weight.data[topic_tokens] += 0.03 * torch.randn(96)
     network.save_pretrained(folder)
     transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
-    return folder
 
 
 @pytest.fixture(scope="session")
@@ -122,11 +149,9 @@ def quick_mindsim(quick):
 
 
 @pytest.fixture(scope="session")
-def world(tmp_path_factory):
+def world(build_once):
     """A small synthetic log in MIND's raw format."""
-    folder = tmp_path_factory.mktemp("world") / "small-world"
-    write_world(folder, SMALL_WORLD)
-    return folder
+    return build_once("small-world", lambda folder: write_world(folder, SMALL_WORLD))
 
 
 @pytest.fixture(scope="session")
@@ -165,7 +190,8 @@ def planted(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def mindsim(world, quick_mindsim, tmp_path_factory):
+def mindsim(world, quick_mindsim, build_once):
+    """A small MINDSim run with its simulator. Each worker opens it with a cache of its own."""
     settings = quick_mindsim | {
         "epochs": 4,
         "gan_steps": 60,
@@ -173,7 +199,8 @@ def mindsim(world, quick_mindsim, tmp_path_factory):
         "history_epochs": 3,
         "history_learning_rate": 0.005,
     }
-    return recbole_mindsim.train("MINDSim", world, tmp_path_factory.mktemp("run"), **settings)
+    path = build_once("run", lambda folder: recbole_mindsim.train("MINDSim", world, folder, **settings))
+    return recbole_mindsim.load(path, cache_dir=settings["cache_dir"], show_progress=False)
 
 
 @pytest.fixture
