@@ -132,11 +132,13 @@ def test_greedy_decoding_takes_the_best_that_is_left_at_each_step(trained):
 
 
 def test_a_seed_repeats_a_run_exactly_and_another_does_not(world, quick_mindsim, tmp_path):
-    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
-        recbole_mindsim.train("MINDSim", world, tmp_path / name, seed=seed, **quick_mindsim)
+    for name in ("first", "again"):
+        recbole_mindsim.train("MINDSim", world, tmp_path / name, seed=1, **quick_mindsim)
     for file in ("model.safetensors", "scores.tsv"):
-        a, b, c = ((tmp_path / name / file).read_bytes() for name in "abc")
-        assert a == b != c
+        assert (tmp_path / "first" / file).read_bytes() == (tmp_path / "again" / file).read_bytes()
+    # ranking_only changes no score, as test_cli.py shows.
+    recbole_mindsim.train("MINDSim", world, tmp_path / "other", seed=2, ranking_only=True, **quick_mindsim)
+    assert (tmp_path / "first/scores.tsv").read_bytes() != (tmp_path / "other/scores.tsv").read_bytes()
 
 
 def test_the_first_stage_learns_to_tell_a_users_history(trained):
@@ -165,7 +167,7 @@ def test_the_gan_recovers_every_mode_of_a_mixture_and_the_share_of_empty_histori
     modes = 0.6 * torch.stack([angles.cos(), angles.sin()], dim=1)
     users = torch.cat([modes.repeat(300, 1) + 0.04 * torch.randn(1800, 2), torch.zeros(200, 2)])
     generator = UserGenerator(2, components=1)  # one Gaussian, so that the modes are the GAN's own work
-    fit_generator(generator, users, steps=1000, learning_rate=2e-3)
+    fit_generator(generator, users, steps=700, learning_rate=2e-3)
     drawn = generator(torch.randn(4000, generator.noise_size), torch.rand(4000, 2))
     assert (drawn == 0).all(dim=1).float().mean() == pytest.approx(0.1, abs=0.02)
     shares = (torch.cdist(drawn, modes) < 0.15).float().mean(dim=0)

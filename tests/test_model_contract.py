@@ -37,6 +37,8 @@ CASES |= {
     for name in names_in("model")
     if "news_encoder" in model_properties(name)
 }
+# FIM convolves every pair of words for every click of the history. Four clicks still fill two of its windows.
+CASES["FIM-own"] = ("FIM", {"news_encoder": "own", "MAX_ITEM_LIST_LENGTH": 4, "epochs": 2})
 
 
 @pytest.fixture(

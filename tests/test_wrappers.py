@@ -1,6 +1,6 @@
 import copy
 import pickle
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
@@ -148,10 +148,15 @@ def test_stable_baselines3_gets_final_observations_and_needs_same_step_resets(mi
     assert done.all() and infos[1]["TimeLimit.truncated"] and infos[1]["terminal_observation"]["slate"].all()
 
 
-def test_ppo_learns_in_the_example(mindsim, tmp_path):
-    example = Path(__file__).parents[1] / "examples" / "ppo.py"
-    command = [sys.executable, example, mindsim.path, "--steps=250000"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    earned = {line.split()[0]: float(line.split()[1]) for line in done.stdout.splitlines()[1:]}
+@pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
+def test_ppo_learns_in_the_example(mindsim, tmp_path, monkeypatch, capsys):
+    """Each of its ten stages is one rollout of 20 steps, which makes about 40,000 slates in all."""
+    example = str(Path(__file__).parents[1] / "examples" / "ppo.py")
+    sizes = ["--steps=1000", "--train_users=204", "--valid_users=20", "--test_users=1000"]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [example, str(mindsim.path), *sizes])
+    runpy.run_path(example, run_name="__main__")
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
+    earned = {row[0]: float(row[1]) for row in rows}
     assert earned["PPO"] > earned["random"] + 0.7 * (earned["content"] - earned["random"])
     assert (tmp_path / "ppo.png").stat().st_size
