@@ -52,6 +52,13 @@ def test_blank_and_zero_can_both_be_named_as_showings():
     assert lists(from_frames(rows, click_values="1", shown_values="0,blank")) == CLEAN
 
 
+def test_a_last_click_that_lost_its_label_does_not_become_a_list_to_be_ranked():
+    rows = with_click_rows(ROWS.drop(columns="impression"))
+    assert "clicked is empty here" in refusal(
+        rows.assign(clicked=rows.clicked.mask(rows.time == rows.time.max()))
+    )
+
+
 @pytest.mark.parametrize("impression", [lambda rows: "", lambda rows: "x" + rows.impression, None])
 def test_clicks_from_outside_the_lists_are_refused_or_left_out(impression):
     rows = pd.concat([ROWS, outside_clicks(30, impression or (lambda rows: ""))])
@@ -100,6 +107,11 @@ def test_times_from_some_start_are_not_taken_for_unix_times(unit, scale, start, 
     with pytest.raises(rm.InputError, match=rf"7\.\d days with --units=time:{unit}"):
         rm.Log.from_frames(rows, bad_rows=bad_rows)
     assert lists(rm.Log.from_frames(rows, units={"time": unit}, history_until="1969-01-01")) == CLEAN
+
+
+def test_a_day_of_milliseconds_is_not_taken_for_years_of_the_1970s():
+    rows = ROWS.assign(time=(ROWS.time - START) // 8 * 1000 + 200_000_000)
+    assert "1.0 days with --units=time:ms" in refusal(rows)
 
 
 def test_dropping_is_advised_for_placeholders_and_not_for_times_in_a_second_form():

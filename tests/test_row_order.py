@@ -76,6 +76,10 @@ LEAKY_POSITIONS = {
         position=rows.position.where((rows.clicked == 0) | (rows["list"] % 3 > 0))
     ),
     "a default on clicks": lambda rows: rows.assign(position=rows.position.where(rows.clicked == 0, 1)),
+    "0 on clicks": lambda rows: rows.assign(position=rows.position.where(rows.clicked == 0, 0)),
+    "99 on some clicks": lambda rows: rows.assign(
+        position=rows.position.where((rows.clicked == 0) | (rows["list"] % 3 > 0), 99)
+    ),
     "only in lists with a click": lambda rows: rows.assign(
         clicked=rows.clicked * (rows["list"] % 2), position=rows.position.where(rows["list"] % 2 == 1)
     ),
@@ -88,6 +92,11 @@ def test_positions_that_give_the_click_away_are_refused_with_the_way_out(leak):
     with pytest.raises(rm.InputError, match=r"give the clicks away.*--columns=position:none"):
         from_frames(rows)
     assert from_frames(rows, columns={"position": "none"}).positions is None
+
+
+def test_a_first_position_that_is_always_clicked_is_no_placeholder():
+    rows = with_positions(events())
+    assert from_frames(rows.assign(clicked=rows.position == 1)).positions[0].tolist() == [0, 1, 2, 3]
 
 
 def test_a_list_with_a_blank_position_has_none_and_the_others_keep_theirs():

@@ -18,7 +18,7 @@ _MAX_STANDARD_ERRORS = 4
 
 
 def require_honest_positions(source: str, positions: Ragged, labels: np.ndarray) -> None:
-    """Refuse positions that are blank, or stand twice in a list, in a way that goes with the click.
+    """Refuse positions that are blank, stand twice in a list or are a placeholder, in a way that goes with the click.
 
     ``labels`` has an entry for each of ``positions.values``. Unlabelled candidates do not count.
     """
@@ -29,6 +29,7 @@ def require_honest_positions(source: str, positions: Ragged, labels: np.ndarray)
         "have no position": is_blank,
         "are in a list that lacks some positions": in_incomplete_list(positions),
         "share their position with another of their list": _is_repeated(positions),
+        "have a position that only clicks have": _is_placeholder_for_clicks(positions, labels),
     }.items():
         has_flaw = has_flaw[is_labelled]
         if _goes_with_click(has_flaw, is_click):
@@ -53,6 +54,26 @@ def _is_repeated(positions: Ragged) -> np.ndarray:
     is_repeated[order[:-1][equals_next]] = True
     is_repeated[order[1:][equals_next]] = True
     return is_repeated
+
+
+def _is_placeholder_for_clicks(positions: Ragged, labels: np.ndarray) -> np.ndarray:
+    """Return for each candidate whether its position is a default, such as 0 or 99, that the records of clicks carry.
+
+    Such a position is always clicked. Unlike a real one, it leaves a gap in its list where the true position was.
+    """
+    is_known = ~np.isnan(positions.values) & (labels != UNLABELLED)
+    _, position_of_known = np.unique(positions.values[is_known], return_inverse=True)
+    counts = np.bincount(position_of_known)
+    is_always_clicked = (counts >= ENOUGH) & (np.bincount(position_of_known, labels[is_known]) == counts)
+    is_placeholder = np.zeros(len(labels), bool)
+    if is_always_clicked.any():
+        lists = positions.owners()
+        steps = np.diff(positions.values[positions.order(positions.values)])
+        is_before_gap = (steps > 1) & (np.diff(lists) == 0)
+        is_in_list_with_gap = np.isin(lists, lists[:-1][is_before_gap])
+        often_leaves_gap = np.bincount(position_of_known, is_in_list_with_gap[is_known]) > counts / 4
+        is_placeholder[is_known] = (is_always_clicked & often_leaves_gap)[position_of_known]
+    return is_placeholder
 
 
 def _goes_with_click(flags: np.ndarray, is_click: np.ndarray) -> bool:

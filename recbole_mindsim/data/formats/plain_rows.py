@@ -238,7 +238,8 @@ def _require_blank_labels_last(text: Block, labels: np.ndarray, time: np.ndarray
     row = first_true(is_blank)
     if row is None or is_blank.all() or np.array_equal(is_blank, is_in_test_part(text)):
         return
-    if time[is_blank].min() <= time[~is_blank].max():
+    # A single row is no list to be ranked, so its label has been lost.
+    if is_blank.sum() == 1 or time[is_blank].min() <= time[~is_blank].max():
         raise text.error(row, f"clicked is empty here, and not in other rows. {NAME_THE_CLICKS}")
 
 

@@ -31,6 +31,8 @@ _CLOCK_FORMATS = (" %I:%M:%S %p", " %H:%M:%S", " %H:%M", " %I:%M %p", " %H:%M:%S
 _EARLIEST_TIME = 1e8
 """This is in 1973. An earlier time is a placeholder for an unknown one, or counts from some start."""
 _LATEST_TIME = 9e9
+_EARLIEST_UNIX_LOG = 20 * YEAR
+"""No log of clicks begins before 1990. Numbers that say so are more likely milliseconds from some start."""
 _MAX_UNIX_SPAN = 5 * YEAR
 """Two days in milliseconds look like five years in seconds, so a longer log has to name its unit."""
 _STRAY_SHARE = 0.02
@@ -90,7 +92,7 @@ def require_plausible_unix_times(block: Block) -> None:
         return
     # The units of a log's files may differ, so the times are sorted after they are converted.
     seconds = _without_strays(np.nan_to_num(_unix_seconds(numbers), nan=0))
-    if seconds[0] > _EARLIEST_TIME and seconds[-1] - seconds[0] <= _MAX_UNIX_SPAN:
+    if seconds[0] > _EARLIEST_UNIX_LOG and seconds[-1] - seconds[0] <= _MAX_UNIX_SPAN:
         return
     span = np.ptp(_without_strays(numbers))
     choices = ", ".join(
