@@ -148,15 +148,20 @@ def marked_run(quick_mindsim, tmp_path_factory):
 
 
 @pytest.mark.xdist_group("marked")
-def test_a_run_that_is_shared_as_documented_holds_no_id_and_no_row_for_each_reader(marked_run, tmp_path):
+def test_a_run_that_is_shared_as_documented_holds_no_id(marked_run, tmp_path):
+    assert any(b"MARKER" in path.read_bytes() for path in marked_run.path.glob("*.*"))
+    for path in filter(Path.is_file, shared_as_documented(marked_run, tmp_path / "shared").rglob("*")):
+        content = pd.read_parquet(path).to_csv().encode() if path.suffix == ".parquet" else path.read_bytes()
+        assert b"MARKER" not in content, path.name
+
+
+@pytest.mark.xdist_group("marked")
+def test_a_run_that_is_shared_as_documented_holds_no_row_for_each_reader(marked_run, tmp_path):
     shared = shared_as_documented(marked_run, tmp_path / "shared")
     readers = {part["users"] for part in marked_run.result["split"].values()} | {613}
-    assert any(b"MARKER" in path.read_bytes() for path in marked_run.path.glob("*.*"))
     names = []
-    for path in filter(Path.is_file, shared.rglob("*")):
-        content = pd.read_parquet(path).to_csv().encode() if path.suffix == ".parquet" else path.read_bytes()
-        assert b"MARKER" not in content, path
-        for name, array in safetensors.numpy.load_file(path).items() if path.suffix == ".safetensors" else ():
+    for path in shared.rglob("*.safetensors"):
+        for name, array in safetensors.numpy.load_file(path).items():
             assert not set(array.shape) & (readers | {count + 1 for count in readers}), name
             names.append(name)
     assert {"visits.shares", "reading.noise", "generated.history_values"} <= set(names)

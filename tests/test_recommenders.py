@@ -80,8 +80,12 @@ def test_an_object_whose_functions_refer_to_it_learns_as_its_class_does():
         Learner(lambda self: functools.partial(lambda key, item: key(item), lambda item: self.count(item))),
         Learner(lambda self: self.clicks.get),
     ]
-    assert_judged_alike(Learner, *objects, CallableLearner(), functools.partial(Learner))
+    assert_judged_alike(Learner, *objects)
     assert not any(learner.clicks for learner in objects)
+
+
+def test_a_callable_object_and_a_partial_of_a_class_learn_too():
+    assert_judged_alike(Learner, CallableLearner(), functools.partial(Learner))
 
 
 def test_an_object_that_cannot_be_copied_apart_is_refused():
@@ -105,6 +109,13 @@ def test_any_callable_of_two_arguments_is_a_recommender_and_may_return_a_tensor(
         lambda candidates, history=None: newest(candidates, history),
         Network(1, 1),
     )
+
+
+def test_a_function_may_return_a_tensor_with_gradients():
+    def with_gradients(candidates, history):
+        return -torch.tensor(candidates.age_hours.to_numpy(), requires_grad=True)
+
+    assert_judged_alike(newest, with_gradients)
 
 
 def test_exploration_is_a_lever_of_edited_too():
@@ -161,7 +172,6 @@ def test_a_policy_that_was_trained_on_the_played_days_is_refused_or_marked():
     shutil.copytree(STORED.parents[1] / "release_1" / "stored" / "text-model", "text-model")
     small = {"text_model": "text-model", "embedding_size": 8, "cache_dir": "cache", "show_progress": False}
     run = rm.train("MeanEmbedding", STORED / "lists", "ranker", **small)
-    assert not compare("random", run, cache_dir="cache")["trained_on_these_days"]
     rm.predict(run, STORED / "lists", "all-days", refit=True)
     with pytest.raises(
         rm.InputError, match=r"all-days/refit was trained on days until .*--skip_checks=future"
@@ -169,6 +179,7 @@ def test_a_policy_that_was_trained_on_the_played_days_is_refused_or_marked():
         compare("random", "all-days/refit", cache_dir="cache")
     result = compare("random", "all-days/refit", cache_dir="cache", skip_checks="future")
     assert "all-days/refit (which was trained on these days or later ones)" in result["verdict"][0]
+    assert not compare("random", run, cache_dir="cache")["trained_on_these_days"]
 
 
 def test_an_agent_remembers_until_when_its_simulator_was_trained():
