@@ -188,49 +188,66 @@ def simulator(
     blank_response: Arrays,
     inputs: Sequence[str],
 ) -> tuple[Arrays, Arrays]:
-    """Its arrays, and the weights of its choice and response models.
+    """Convert a stored simulator. Return its arrays, and the weights of its choice and response models.
 
-    ``read`` gives the arrays in a file of the run, and ``sample_users`` those of so many users of its GAN.
-    ``blank_response`` holds the weights of an untrained response model, which has those ``inputs``.
+    Args:
+        result: The run's ``result.json``.
+        read: Returns the arrays in a file of the run.
+        sample_users: Returns the arrays of so many new users from the run's GAN.
+        blank_response: The weights of an untrained response model.
+        inputs: The names of that model's inputs.
     """
-    arrays, version = read("simulator.safetensors"), result["format"]
-    choice = read("behaviour.safetensors") if version > 1 else _first_choice(read("model.safetensors"))
-    for split in [name.removesuffix(".times") for name in arrays if name.endswith(".times")]:
-        if (
-            version == 1
-        ):  # It kept no popularity beside the appeal, and the lengths of the training lists alone.
-            arrays[f"{split}.signals"] = np.zeros((*arrays[f"{split}.news"].shape, 12), np.float16)
-            arrays[f"{split}.list_lengths"] = arrays["list_lengths"]
-            arrays[f"{split}.user_numbers"] = np.zeros(len(arrays[f"{split}.users"]), np.int64)
+    version = result["format"]
+    arrays = read("simulator.safetensors")
+    choice = read("behaviour.safetensors") if version > 1 else _choice_of_format_1(read("model.safetensors"))
+    splits = [name.removesuffix(".times") for name in arrays if name.endswith(".times")]
+    for split in splits:
+        if version == 1:
+            _convert_period_of_format_1(arrays, split)
         elif version == 2:
-            clicks = np.log1p(arrays.pop(f"{split}.recent_counts")[1]).astype(np.float16)
-            shared = arrays.pop(f"{split}.shared_signals")
-            # The last hour stands in for the last ten minutes and for the site's traffic.
-            added = (
-                shared[..., 0],
-                np.log1p(np.expm1(shared[..., 3]) / 6),
-                shared[..., 3],
-                np.full_like(clicks, -3),
-            )
-            arrays[f"{split}.signals"] = np.dstack([shared, clicks, *added])
+            _convert_period_of_format_2(arrays, split)
     if version == 1:  # It generated its users anew for each environment.
         arrays |= sample_users(10_000)
     if version < 3:
         choice |= _effects_as_response(arrays, choice, blank_response, inputs)
     if version < 4:
         arrays["generated.has_held_out_users"] = np.array(["generated.failed" in arrays])
-        likes = arrays.pop("generated.likes", ())  # Each generated user had the habits of one training user.
-        if len(likes) and "train.habits" in arrays:
-            arrays |= {
-                f"generated.{name}": arrays[f"train.{name}"][likes] for name in ("habits", "pace", "spread")
-            }
+        # Each generated user had the habits of one training user.
+        training_users = arrays.pop("generated.likes", ())
+        if len(training_users) and "train.habits" in arrays:
+            for name in ("habits", "pace", "spread"):
+                arrays[f"generated.{name}"] = arrays[f"train.{name}"][training_users]
     return arrays, _with_input_groups(choice)
 
 
+def _convert_period_of_format_1(arrays: Arrays, split: str) -> None:
+    """Add what a split lacks. Format 1 kept no signals besides the appeal, and only the training lists' lengths."""
+    arrays[f"{split}.signals"] = np.zeros((*arrays[f"{split}.news"].shape, 12), np.float16)
+    arrays[f"{split}.list_lengths"] = arrays["list_lengths"]
+    arrays[f"{split}.user_numbers"] = np.zeros(len(arrays[f"{split}.users"]), np.int64)
+
+
+def _convert_period_of_format_2(arrays: Arrays, split: str) -> None:
+    """Replace a split's recent counts and shared signals by today's table of signals."""
+    clicks = np.log1p(arrays.pop(f"{split}.recent_counts")[1]).astype(np.float16)
+    shared = arrays.pop(f"{split}.shared_signals")
+    # The last hour stands in for the last ten minutes and for the site's traffic.
+    added = (
+        shared[..., 0],
+        np.log1p(np.expm1(shared[..., 3]) / 6),
+        shared[..., 3],
+        np.full_like(clicks, -3),
+    )
+    arrays[f"{split}.signals"] = np.dstack([shared, clicks, *added])
+
+
 def _effects_as_response(arrays: Arrays, choice: Arrays, blank: Arrays, inputs: Sequence[str]) -> Arrays:
-    """Formats 1 and 2 had single effects, which are taken out here. They become slopes, beside layers of zeros."""
-    response = {name: own.copy() for name, own in blank.items()}
-    slopes = {"clicks": choice.pop("effect_weights", np.zeros(3))}
+    """Remove the single effects of formats 1 and 2 from ``arrays`` and ``choice``, and return a response model.
+
+    Each effect becomes the slope of one input in that model, whose other weights stay as in ``blank``.
+    """
+    response = {name: array.copy() for name, array in blank.items()}
+    slopes_by_outcome = {"clicks": choice.pop("effect_weights", np.zeros(3))}
     choice.pop("effect_estimates", None)
     response["response.usual_likeness"] = choice.pop("usual_likeness", np.zeros(()))
     response["response.slate_seconds"] = np.array(1e9)  # without a clock nobody tired of a topic
@@ -238,19 +255,23 @@ def _effects_as_response(arrays: Arrays, choice: Arrays, blank: Arrays, inputs: 
         response["response.has_empty_slates"] = arrays.pop("visits.has_empty_slates").reshape(())
         arrays["visits.by_place"] = np.repeat(arrays["visits.by_place"], [1, 1, 1, 2, 4, 1])
         for outcome, name in (("staying", "stay"), ("returning", "return")):
-            value, error = arrays.pop(f"visits.{name}_estimates")
-            slopes[outcome] = value * (np.abs(value) > 2.75 * error)
-    for outcome, own in slopes.items():
-        for (name, bounds), slope in zip(_EFFECTS[outcome].items(), own, strict=True):
-            at = inputs.index(name)
-            response[f"response.{outcome}.first"][:, at, 0] = slope
+            estimates, standard_errors = arrays.pop(f"visits.{name}_estimates")
+            is_significant = np.abs(estimates) > 2.75 * standard_errors
+            slopes_by_outcome[outcome] = estimates * is_significant
+    for outcome, slopes in slopes_by_outcome.items():
+        for (name, bounds), slope in zip(_EFFECTS[outcome].items(), slopes, strict=True):
+            column = inputs.index(name)
+            response[f"response.{outcome}.first"][:, column, 0] = slope
             for key, number in zip(("low", "high", "centre"), bounds, strict=False):
-                response[f"response.{outcome}.{key}"][at] = number
+                response[f"response.{outcome}.{key}"][column] = number
     return response
 
 
-def _first_choice(model_weights: Arrays) -> Arrays:
-    """It had no effects, a penalty that adds up with each showing, and of the signals only the last day's."""
+def _choice_of_format_1(model_weights: Arrays) -> Arrays:
+    """Return the choice model that format 1 kept among MINDSim's weights.
+
+    It had no effects, its penalty added up with each showing, and it used only the last day's signals.
+    """
     choice = {
         new + name.removeprefix(old): value
         for old, new in _CHOICE_OF_FORMAT_1.items()

@@ -1,4 +1,4 @@
-"""The arms of an A/B test, from the policies as users give them."""
+"""Makes the arms of an A/B test from the policies as users give them."""
 
 import math
 import re
@@ -16,7 +16,7 @@ from recbole_mindsim.rl.rollout import PlaySettings
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.site.levers import Edited
 
-_OPTIONS = (
+_LEVERS_HELP = (
     "after a + a policy takes only exploration=CHANCE, pin=ITEM@PLACE, pin=fresh@PLACE or cap=CATEGORY:MOST"
 )
 
@@ -83,14 +83,16 @@ def arms_that_saw_the_days(
 def _with_levers(text: str) -> str | Edited:
     """Parse a policy's name with the levers after it, such as ``popular+pin=fresh@1``."""
     policy, *options = re.split(r"\+(?=\w+=)", text)
-    exploration, pin, cap = None, {}, {}
+    exploration = None
+    item_by_position: dict[int, str] = {}
+    limit_by_category: dict[str, int] = {}
     for option in options:
         if match := re.fullmatch(r"exploration=(.*)", option):
             exploration = resolve(PlaySettings, defaults(), {"exploration": match[1]}).exploration
-        elif (match := re.fullmatch(r"pin=(.+)@(\d+)", option)) and int(match[2]) not in pin:
-            pin[int(match[2])] = match[1]
+        elif (match := re.fullmatch(r"pin=(.+)@(\d+)", option)) and int(match[2]) not in item_by_position:
+            item_by_position[int(match[2])] = match[1]
         elif match := re.fullmatch(r"cap=(.+):(\d+)", option):
-            cap[match[1]] = int(match[2])
+            limit_by_category[match[1]] = int(match[2])
         else:
-            raise InputError(f"{text}: {_OPTIONS}, with one pin for a place.")
-    return Edited(policy, pin, cap, exploration) if options else policy
+            raise InputError(f"{text}: {_LEVERS_HELP}, with one pin for a place.")
+    return Edited(policy, item_by_position, limit_by_category, exploration) if options else policy

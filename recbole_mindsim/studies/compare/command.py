@@ -22,22 +22,25 @@ from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.studies.arguments import ConfigFiles, output_folder
 from recbole_mindsim.studies.compare.arms import Arm, CompareSettings, arms_that_saw_the_days, open_arms
 from recbole_mindsim.studies.compare.episodes import in_episodes
+from recbole_mindsim.studies.compare.figures import ReaderColumns
 from recbole_mindsim.studies.compare.report import write_report
 from recbole_mindsim.studies.compare.result import Comparison
 from recbole_mindsim.studies.compare.site import RealLog, SiteSettings, check_arm, on_site
 from recbole_mindsim.studies.compare.verdict import verdict, what_was_played
 
-SUMMARY, _REPORT = "compare.json", "fidelity.json"
-_OF_EPISODES, _OF_SITE = (
-    {"turnover", "episode_length", "clock"},
-    {"days", "retrain_hours", "reward", "no_click_leaving"},
-)
+SUMMARY = "compare.json"
+_FIDELITY_REPORT = "fidelity.json"
+_EPISODE_SETTINGS = {"turnover", "episode_length", "clock"}
+"""The site has none of these settings, so any of them asks for episodes."""
+_SITE_SETTINGS = {"days", "retrain_hours", "reward", "no_click_leaving"}
+"""Any of these asks for the site, unless ``env`` is given."""
+_DEFAULT_EPISODES = 2000
 
 
-def _policies(given: Any) -> list[Any] | dict[str, Any]:
-    policies = (
-        {str(name): own for name, own in given.items()} if isinstance(given, Mapping) else by_commas(given)
-    )
+def _parse_policies(given: Any) -> list[Any] | dict[str, Any]:
+    """Return the argument ``policies`` as a dict by name if it is a mapping, and otherwise as a list."""
+    is_named = isinstance(given, Mapping)
+    policies = {str(name): policy for name, policy in given.items()} if is_named else by_commas(given)
     if not 2 <= len(policies) <= 20:
         raise ValueError("should hold at least 2 policies, and at most 20")
     return policies
@@ -46,7 +49,7 @@ def _policies(given: Any) -> list[Any] | dict[str, Any]:
 @checked
 def compare(
     run: Annotated[list[RunSource], BeforeValidator(by_commas), Field(min_length=1, max_length=10)],
-    policies: Annotated[Any, AfterValidator(_policies)],
+    policies: Annotated[Any, AfterValidator(_parse_policies)],
     users: Annotated[int, Field(gt=1, le=100_000)] | None = None,
     env: EnvId | None = None,
     reports: Annotated[list[Folder], BeforeValidator(by_commas)] | None = None,
@@ -81,69 +84,55 @@ def compare(
     Example:
         >>> recbole_mindsim.compare("saved/mindsim", {"today": "popular", "mine": MyRecommender}).table
     """
-    given = {"split": "test"} | user_values(config_files, settings) | ({"env": env} if env else {})
-    general = resolve(
-        CompareSettings,
-        defaults(),
-        {key: given[key] for key in given.keys() - _OF_SITE - _OF_EPISODES - {"env"}},
-    )
+    given = {"split": "test"} | user_values(config_files, settings)
+    if env:
+        given["env"] = env
+    # Only the opened policies and simulators tell whether the site is played, and so which settings are valid.
+    common_keys = given.keys() - _SITE_SETTINGS - _EPISODE_SETTINGS - {"env"}
+    common_settings = resolve(CompareSettings, defaults(), {key: given[key] for key in common_keys})
     output = output_folder(output, "compare")
-    require_free(output, general.overwrite)
-    folders = [RunFolder.open(source, model, **general.machine) for source in run]
-    simulators = [load_simulator(folder, general.device) for folder in folders]
-    found, arms = _fidelity_verdicts(folders, reports or []), open_arms(policies, general, model)
-    no_site = _why_not_the_site(given, arms, simulators)
-    resolved = resolve(CompareSettings if no_site else SiteSettings, defaults(), given)
-    saw_the_days = arms_that_saw_the_days(arms, simulators, resolved)
-    for simulator, arm in itertools.product(
-        simulators, arms.values()
-    ):  # so that a mistake shows before any play
-        if isinstance(resolved, SiteSettings):
-            check_arm(simulator, resolved, arm)
-        else:
-            Policy(arm.policy, resolved.make_env(1, simulator), arm.exploration)
+    require_free(output, common_settings.overwrite)
+    folders = [RunFolder.open(source, model, **common_settings.machine) for source in run]
+    simulators = [load_simulator(folder, common_settings.device) for folder in folders]
+    fidelity_verdicts = _fidelity_verdicts(folders, reports or [])
+    arms = open_arms(policies, common_settings, model)
+    reason_for_episodes = _why_not_the_site(given, arms, simulators)
+    resolved = resolve(CompareSettings if reason_for_episodes else SiteSettings, defaults(), given)
+    trained_on_these_days = arms_that_saw_the_days(arms, simulators, resolved)
+    _check_arms(arms, simulators, resolved)
 
-    results: list[dict[str, Any]] = []
+    simulator_summaries: list[dict[str, Any]] = []
     readers = []
     with (
         staged(output, SUMMARY, resolved.overwrite) as draft,
         Workers(ray_workers, ray_address, resolved.device != "cpu") as workers,
     ):
         for folder, simulator in zip(folders, simulators, strict=True):
-            if isinstance(resolved, SiteSettings):
-                uses_log = any(arm.policy.uses_log for arm in arms.values())
-                real = RealLog.of(folder, dataset, resolved.split) if uses_log else RealLog()
-                played, own = on_site(simulator, arms, users, resolved, real, workers)
-            else:
-                played, own = in_episodes(simulator, arms, users or 2000, resolved, workers)
-            about = {
+            figures, reader_columns = _play_arms(folder, simulator, arms, users, resolved, dataset, workers)
+            description = {
                 "run": simulator.name,
                 "trained_on": simulator.dataset["name"],
                 "clicks_only": simulator.dataset["clicks_only"],
+                "fidelity": fidelity_verdicts.get(folder.fingerprint()),
             }
-            results.append(about | {"fidelity": found.get(folder.fingerprint())} | played)
-            readers.append(own)
-        summary = {
+            simulator_summaries.append(description | figures)
+            readers.append(reader_columns)
+        summary: dict[str, Any] = {
             "format": 1,
             "synthetic": True,
-            "env": resolved.env if no_site else None,
-            "why_not_the_site": None if "env" in given else no_site,
-            "users": results[0]["segments"]["all"]["episodes"],
+            "env": resolved.env if reason_for_episodes else None,
+            "why_not_the_site": None if "env" in given else reason_for_episodes,
+            "users": simulator_summaries[0]["segments"]["all"]["episodes"],
             "settings": resolved.recorded("env", "exploration", "skip_checks"),
             "policies": list(arms),
             "spelled_out": {label: arm.spelled_out for label, arm in arms.items()},
-            "see_what_is_hidden": [  # a simulator's own run knows its readers' taste exactly
-                label
-                for label, arm in arms.items()
-                if arm.policy.sees_hidden
-                or arm.policy.fingerprint in [folder.fingerprint() for folder in folders]
-            ],
-            "trained_on_these_days": saw_the_days,
-            "simulators": results,
+            "see_what_is_hidden": _arms_that_see_what_is_hidden(arms, folders),
+            "trained_on_these_days": trained_on_these_days,
+            "simulators": simulator_summaries,
         }
-        comparison = Comparison(
-            summary | {"played": what_was_played(summary), "verdict": verdict(summary)}, readers
-        )
+        summary["played"] = what_was_played(summary)
+        summary["verdict"] = verdict(summary)
+        comparison = Comparison(summary, readers)
         write_report(draft, comparison)
         write_json(draft / SUMMARY, comparison)
     comparison["output"] = str(output)
@@ -151,36 +140,112 @@ def compare(
 
 
 def _why_not_the_site(given: dict[str, Any], arms: dict[str, Arm], simulators: list[Simulator]) -> str | None:
-    """What asks for episodes, if anything does. It is an error if something else needs the site."""
-    reasons = [f"env is {given['env']}"] if "env" in given else []
-    reasons += [f"{key} is an argument of the environments" for key in sorted(_OF_EPISODES & given.keys())]
-    reasons += ["its readers cannot be generated ones"] * (given.get("user_source") == "generated")
-    reasons += [
-        f"{label} is a function of observations" for label, arm in arms.items() if arm.policy.needs_episodes
-    ]
-    reasons += [
-        f"{own.name} does not hold when its readers came (train it again, and keep {USERS} in it)"
-        for own in simulators
-        if not own.period(given["split"]).requests
-    ]
-    needs = [label for label, arm in arms.items() if arm.policy.needs_site]
-    needs += sorted(given.keys() & ({"retrain_hours"} if "env" in given else _OF_SITE))
-    if reasons and needs:
-        raise InputError(f"{needs[0]} needs the site, which cannot be played: {reasons[0]}.")
-    return reasons[0] if reasons else None
+    """Return why episodes have to be played, or None if the site can be. ``given`` has the user's settings.
+
+    If there is such a reason, and a policy or a setting needs the site all the same, raise an ``InputError``.
+    """
+    reasons = _reasons_for_episodes(given, arms, simulators)
+    if not reasons:
+        return None
+    # The other settings of the site are also arguments of an environment that the user may have named.
+    site_only_settings = {"retrain_hours"} if "env" in given else _SITE_SETTINGS
+    needing_site = [label for label, arm in arms.items() if arm.policy.needs_site]
+    needing_site += sorted(given.keys() & site_only_settings)
+    if needing_site:
+        raise InputError(f"{needing_site[0]} needs the site, which cannot be played: {reasons[0]}.")
+    return reasons[0]
 
 
-def _fidelity_verdicts(folders: list[RunFolder], named: list[Path]) -> dict[str, str]:
-    """By the simulator's fingerprint. Of several reports a named one counts, or else the newest."""
-    near = {Path("saved"), *(path for folder in folders for path in (folder.path, folder.path.parent))}
-    found, verdicts = [path for folder in near for path in folder.glob(f"*/{_REPORT}")], {}
-    for path in sorted(found, key=lambda path: path.stat().st_mtime):
+def _reasons_for_episodes(
+    given: dict[str, Any], arms: dict[str, Arm], simulators: list[Simulator]
+) -> list[str]:
+    """Return, in words, each setting, policy and simulator that rules the site out."""
+    reasons = []
+    if "env" in given:
+        reasons.append(f"env is {given['env']}")
+    for key in sorted(_EPISODE_SETTINGS & given.keys()):
+        reasons.append(f"{key} is an argument of the environments")
+    if given.get("user_source") == "generated":
+        reasons.append("its readers cannot be generated ones")
+    for label, arm in arms.items():
+        if arm.policy.needs_episodes:
+            reasons.append(f"{label} is a function of observations")
+    for simulator in simulators:
+        if not simulator.period(given["split"]).requests:
+            reasons.append(
+                f"{simulator.name} does not hold when its readers came (train it again, and keep {USERS} in it)"
+            )
+    return reasons
+
+
+def _check_arms(arms: dict[str, Arm], simulators: list[Simulator], settings: CompareSettings) -> None:
+    """Set each arm up in each simulator, so that a mistake shows before anything is played."""
+    for simulator, arm in itertools.product(simulators, arms.values()):
+        if isinstance(settings, SiteSettings):
+            check_arm(simulator, settings, arm)
+        else:
+            Policy(arm.policy, settings.make_env(1, simulator), arm.exploration)
+
+
+def _play_arms(
+    folder: RunFolder,
+    simulator: Simulator,
+    arms: dict[str, Arm],
+    users: int | None,
+    settings: CompareSettings,
+    dataset: Dataset | None,
+    workers: Workers,
+) -> tuple[dict[str, Any], ReaderColumns]:
+    """Play all arms in one simulator, on its site or in episodes. Return their figures, and each reader's totals."""
+    if not isinstance(settings, SiteSettings):
+        return in_episodes(simulator, arms, users or _DEFAULT_EPISODES, settings, workers)
+    uses_log = any(arm.policy.uses_log for arm in arms.values())
+    real_log = RealLog.of(folder, dataset, settings.split) if uses_log else RealLog()
+    return on_site(simulator, arms, users, settings, real_log, workers)
+
+
+def _arms_that_see_what_is_hidden(arms: dict[str, Arm], folders: list[RunFolder]) -> list[str]:
+    """Return the labels of the policies that know more about the simulated readers than a live one could.
+
+    The model of a simulator's run is among them, because its scores are those readers' exact preferences.
+    """
+    fingerprints = [folder.fingerprint() for folder in folders]
+    return [
+        label
+        for label, arm in arms.items()
+        if arm.policy.sees_hidden or arm.policy.fingerprint in fingerprints
+    ]
+
+
+def _fidelity_verdicts(folders: list[RunFolder], named_reports: list[Path]) -> dict[str, str]:
+    """Return the verdicts of ``fidelity``, by the simulator's fingerprint.
+
+    Where a simulator has several reports, one that the user named counts, or else the newest.
+    """
+    return _nearby_verdicts(folders) | _named_verdicts(folders, named_reports)
+
+
+def _nearby_verdicts(folders: list[RunFolder]) -> dict[str, str]:
+    """Read the reports that lie in ``saved``, or in or beside a simulator. A damaged one is passed over."""
+    directories = {Path("saved")}
+    for folder in folders:
+        directories.update((folder.path, folder.path.parent))
+    paths = [path for directory in directories for path in directory.glob(f"*/{_FIDELITY_REPORT}")]
+    verdicts = {}
+    for path in sorted(paths, key=lambda path: path.stat().st_mtime):
         with suppress(InputError, OSError, KeyError, TypeError):
             report = read_versioned(path, 1)
             verdicts[report["simulator"]] = str(report["verdict"])
-    for folder in named:
-        finish_interrupted_swap(folder)
-    for path in (own if own.is_file() else own / _REPORT for own in named):
+    return verdicts
+
+
+def _named_verdicts(folders: list[RunFolder], named_reports: list[Path]) -> dict[str, str]:
+    """Read the reports that the user named by their file or their folder. Each must be of one of the simulators."""
+    for named_path in named_reports:
+        finish_interrupted_swap(named_path)
+    verdicts = {}
+    for named_path in named_reports:
+        path = named_path if named_path.is_file() else named_path / _FIDELITY_REPORT
         report = read_versioned(path, 1) if path.is_file() else {}
         if report.get("simulator") not in [folder.fingerprint() for folder in folders]:
             raise InputError(

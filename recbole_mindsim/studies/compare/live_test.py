@@ -1,4 +1,4 @@
-"""How large a test on live readers would have to be."""
+"""Works out how many readers an A/B test on a live site would need."""
 
 import math
 from typing import Any
@@ -9,29 +9,42 @@ from scipy import stats
 from recbole_mindsim.simulator.requests import LoggedRequests
 
 STATED_GAINS = (0.01, 0.02, 0.05, 0.1, 0.2)
+"""A test is sized for each of these relative gains, besides those that were forecast."""
+_USUAL_DAYS = (1, 3, 7, 14, 28)
+_POWER = 0.8
+_SIGNIFICANCE_LEVEL = 0.05
 
 
 def readers_needed(totals: np.ndarray, gain: float) -> int | None:
-    """In each arm, for a power of 80% in a two-sided test at 5%. ``totals`` are real readers' own.
+    """Return the readers that each arm needs to detect a relative ``gain``, or None if no number is enough.
 
-    The spread between readers is taken to grow with their mean.
+    That is for a power of 80% in a two-sided test at 5%. ``totals`` has each real reader's clicks or seconds. The
+    standard deviation between readers is taken to grow in proportion to their mean.
     """
     if not (gain and np.isfinite(gain) and len(totals) > 1 and totals.std()):
         return None
-    spread = totals.var(ddof=1) / totals.mean() ** 2 * (1 + (1 + gain) ** 2)
-    return max(2, math.ceil(stats.norm.ppf([0.975, 0.8]).sum() ** 2 * spread / gain**2))
+    # Both variances are relative to the square of the baseline's mean.
+    baseline_variance = totals.var(ddof=1) / totals.mean() ** 2
+    difference_variance = baseline_variance * (1 + (1 + gain) ** 2)
+    standard_errors = stats.norm.ppf([1 - _SIGNIFICANCE_LEVEL / 2, _POWER]).sum()  # that the gain must span
+    return max(2, math.ceil(standard_errors**2 * difference_variance / gain**2))
 
 
 def live_tests(
-    logged: LoggedRequests, figure: str, by_day: dict[str, list[float]], played: float
+    logged: LoggedRequests, figure: str, daily_means: dict[str, list[float]], days_played: float
 ) -> list[dict[str, Any]]:
-    """For whole days that were ``played`` and logged. ``by_day`` has each policy's means, the baseline's first."""
-    (_, baseline), *others = by_day.items()
-    longest = min(int(played), logged.whole_days)
+    """Return the sizes of live tests of several lengths, up to the whole days that were both played and logged.
+
+    ``daily_means`` has each policy's mean of ``figure`` on each day, with the baseline first.
+    """
+    (_, baseline_means), *challengers = daily_means.items()
+    max_days = min(int(days_played), logged.whole_days)
+    lengths = sorted(days for days in {*_USUAL_DAYS, max_days} if 1 <= days <= max_days)
     tests = []
-    for days in sorted({1, 3, 7, 14, 28, longest} & set(range(1, longest + 1))):
+    for days in lengths:
         totals = logged.totals(figure, days)
-        gains = {label: sum(own[:days]) / (sum(baseline[:days]) or math.nan) - 1 for label, own in others}
+        baseline_total = sum(baseline_means[:days]) or math.nan  # a gain over 0 has no value
+        gains = {label: sum(means[:days]) / baseline_total - 1 for label, means in challengers}
         tests.append(
             {
                 "days": days,

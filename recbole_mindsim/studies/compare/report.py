@@ -1,99 +1,127 @@
-"""An A/B test's page and files."""
+"""Writes the page, the plots and the tables of an A/B test.
+
+``summary`` is the content of ``compare.json``, and a ``simulator`` is one entry of its list "simulators".
+"""
 
 import math
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.assumptions import env_in_words
 from recbole_mindsim.studies.compare.result import Comparison
-from recbole_mindsim.studies.compare.tables import FIGURES, MEANINGS, main_table, site_tables
-from recbole_mindsim.studies.compare.verdict import main_figure, marked
+from recbole_mindsim.studies.compare.tables import SITE_FIGURES, SITE_FIGURES_NOTE, main_table, site_tables
+from recbole_mindsim.studies.compare.verdict import label_with_remark, main_figure
 from recbole_mindsim.studies.report import figures
 from recbole_mindsim.studies.report.page import Heading, Part, Plot, write_page
 from recbole_mindsim.studies.report.tables import Table, write_csv, write_tables
 
+Curve = list[dict[str, float | None]]
+"""A curve has an estimate for each day or each step, in the form that ``Estimate.json`` gives."""
+
+_MAX_PANELS_IN_ROW = 5
+_MAX_MARKED_POINTS = 7  # a longer curve is clear enough as a plain line
+
 
 def write_report(folder: Path, comparison: Comparison) -> None:
+    """Write ``report.html`` to ``folder``, and each of its plots and tables as files too."""
+    is_site = not comparison["env"]
     parts: list[Part] = [comparison["played"], *comparison["verdict"]]
-    for number, own in enumerate(comparison["simulators"], 1):
-        on_site = not comparison["env"]
+    for number, simulator in enumerate(comparison["simulators"], 1):
         plots = {
-            "gains": gains(comparison, own),
-            "curves": curves_by_day(own) if on_site else curves_by_step(own["policies"]),
+            "gains": _plot_gains(comparison, simulator),
+            "curves": _plot_by_day(simulator) if is_site else _plot_by_step(simulator),
         }
-        parts += [Heading(own["run"]), main_table(comparison, own), *plots.values()]
-        parts += site_tables(comparison, own) if on_site else []
+        parts += [Heading(simulator["run"]), main_table(comparison, simulator), *plots.values()]
+        if is_site:
+            parts += site_tables(comparison, simulator)
+        title = figures.label(env_in_words(comparison["env"] or "Simulated site")) + ", synthetic data"
+        suffix = f"-{number}" if number > 1 else ""
         for name, plot in plots.items():
-            plot.figure.suptitle(
-                figures.label(env_in_words(comparison["env"] or "Simulated site")) + ", synthetic data",
-                fontsize="small",
-            )
-            for kind in ("png", "pdf"):
-                plot.figure.savefig(folder / f"{name}{f'-{number}' * (number > 1)}.{kind}", dpi=150)
-    for name, frame in (("compare", comparison.table), ("by_day", comparison.by_day)):
-        if len(frame):
-            write_csv(
-                folder / f"{name}.csv",
-                list(frame),
-                frame.astype(object).where(frame.notna(), None).to_numpy(),
-            )
+            plot.figure.suptitle(title, fontsize="small")
+            for extension in ("png", "pdf"):
+                plot.figure.savefig(folder / f"{name}{suffix}.{extension}", dpi=150)
+    _write_frame(folder / "compare.csv", comparison.table)
+    _write_frame(folder / "by_day.csv", comparison.by_day)
     write_tables(folder, "compare", [part for part in parts if isinstance(part, Table)])
     write_page(folder / "report.html", "Which policy is better, in simulation?", parts)
 
 
-def gains(summary: dict[str, Any], simulator: dict[str, Any]) -> Plot:
-    baseline, *others = summary["policies"]
-    figure, (axes,) = figures.panels(1, 7, 1.2 + 0.3 * len(others))
-    found = {
-        marked(summary, label): Estimate.read(simulator["policies"][label]["all"]["return"]["gain"])
-        for label in others
-    }
-    figures.dots(axes, found, figures.label(f"Gain in {main_figure(summary)} over {baseline}"), 0)
+def _write_frame(path: Path, frame: pd.DataFrame) -> None:
+    """Write ``frame`` as CSV, with None in place of NaN. A frame without rows gets no file."""
+    if len(frame):
+        cells = frame.astype(object).where(frame.notna(), None)
+        write_csv(path, list(frame), cells.to_numpy())
+
+
+def _plot_gains(summary: dict[str, Any], simulator: dict[str, Any]) -> Plot:
+    """Plot each policy's gain over the baseline as a dot with its interval."""
+    baseline, *challengers = summary["policies"]
+    gains = {}
+    for label in challengers:
+        gain = simulator["policies"][label]["all"]["return"]["gain"]
+        gains[label_with_remark(summary, label)] = Estimate.read(gain)
+    height = 1.2 + 0.3 * len(challengers)  # in inches
+    figure, (axes,) = figures.panels(1, 7, height)
+    figures.dots(axes, gains, figures.label(f"Gain in {main_figure(summary)} over {baseline}"), 0)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     return Plot(figure, "A bar that crosses zero means that the simulator cannot tell the two apart.")
 
 
-def curves_by_day(simulator: dict[str, Any]) -> Plot:
-    series = {
-        label: {
-            words: [day[name]["mean"] for day in own["by_day"]]
-            for name, (words, _) in FIGURES.items()
-            if name in own["all"] and name != "slates"
+def _plot_by_day(simulator: dict[str, Any]) -> Plot:
+    """Plot the site's figures on each day."""
+    curves = {}
+    for label, policy in simulator["policies"].items():
+        curves[label] = {
+            style.title: [day[name]["mean"] for day in policy["by_day"]]
+            for name, style in SITE_FIGURES.items()
+            if name in policy["all"] and name != "slates"
         }
-        for label, own in simulator["policies"].items()
-    }
     return Plot(
-        _curves(series, "day"),
-        f"Each day on its own, over the whole audience. The last may be part of one. {MEANINGS}",
+        _draw_panels(curves, "day"),
+        f"Each day on its own, over the whole audience. The last may be part of one. {SITE_FIGURES_NOTE}",
     )
 
 
-def curves_by_step(policies: dict[str, Any]) -> Plot:
+def _plot_by_step(simulator: dict[str, Any]) -> Plot:
+    """Plot the episodes' figures at each of their first slates."""
+    curves = {label: policy["by_step"] for label, policy in simulator["policies"].items()}
     return Plot(
-        _curves({label: own["by_step"] for label, own in policies.items()}, "slate"),
+        _draw_panels(curves, "slate"),
         "Among the users who get that far. Diversity is one minus the mean cosine within a slate. Coverage is the "
         "share of the news offered so far that a user was shown. Concentration is the share of all showings that go "
         "to the top 1% of the news.",
     )
 
 
-def _curves(series: dict[str, dict[str, list[Any]]], unit: str) -> Figure:
-    """``series`` is by policy, and then by panel."""
-    names = list(next(iter(series.values())))
-    rows = math.ceil(len(names) / 5)
-    figure, panels = figures.panels(len(names), 2.8 * math.ceil(len(names) / rows), 0.8 + 2.3 * rows, rows)
-    for axes, name in zip(panels, names, strict=True):
-        for own in series.values():
-            points = [Estimate.read(point) for point in own[name]]
-            steps = range(1, len(points) + 1)
-            axes.plot(steps, [each.value for each in points], marker="." if len(points) < 8 else None)
-            axes.fill_between(steps, [each.low for each in points], [each.high for each in points], alpha=0.2)
-        axes.set_xlabel(unit), axes.set_title(name, fontsize="medium")
+def _draw_panels(curves: dict[str, dict[str, Curve]], x_label: str) -> Figure:
+    """Draw panels with a line for each policy. ``curves`` is keyed by the policy, and then by the panel's title."""
+    titles = list(next(iter(curves.values())))
+    row_count = math.ceil(len(titles) / _MAX_PANELS_IN_ROW)
+    column_count = math.ceil(len(titles) / row_count)
+    width = 2.8 * column_count  # in inches
+    height = 0.8 + 2.3 * row_count
+    figure, panels = figures.panels(len(titles), width, height, row_count)
+    for axes, title in zip(panels, titles, strict=True):
+        for policy_curves in curves.values():
+            _draw_curve(axes, policy_curves[title])
+        axes.set_xlabel(x_label)
+        axes.set_title(title, fontsize="medium")
         axes.locator_params("x", integer=True)
-    labels = [figures.label(own) for own in series]
-    figure.legend(panels[0].get_lines(), labels, loc="outside lower center", ncols=4, frameon=False)
+    legend_labels = [figures.label(label) for label in curves]
+    figure.legend(panels[0].get_lines(), legend_labels, loc="outside lower center", ncols=4, frameon=False)
     return figure
+
+
+def _draw_curve(axes: Axes, curve: Curve) -> None:
+    """Draw a line through the curve's values, within a band for their intervals."""
+    points = [Estimate.read(point) for point in curve]
+    x_values = range(1, len(points) + 1)
+    marker = "." if len(points) <= _MAX_MARKED_POINTS else None
+    axes.plot(x_values, [point.value for point in points], marker=marker)
+    axes.fill_between(x_values, [point.low for point in points], [point.high for point in points], alpha=0.2)

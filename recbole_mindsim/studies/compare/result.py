@@ -1,4 +1,4 @@
-"""What ``compare`` returns."""
+"""The object that ``compare`` returns."""
 
 import html
 from collections.abc import Iterator
@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from recbole_mindsim.core.errors import printable
+from recbole_mindsim.studies.compare.figures import ReaderColumns
 from recbole_mindsim.studies.compare.tables import main_table
 
-_KINDS, _ENDS = ("mean", "difference", "gain"), {"value": "", "low": "_low", "high": "_high"}
-_NUMBERS = [kind + suffix for kind in _KINDS for suffix in _ENDS.values()]
+_STATISTICS = ("mean", "difference", "gain")
+_COLUMN_SUFFIXES = {"value": "", "low": "_low", "high": "_high"}  # for each field of an estimate
+_NUMBER_COLUMNS = [statistic + suffix for statistic in _STATISTICS for suffix in _COLUMN_SUFFIXES.values()]
 
 
 class Comparison(dict[str, Any]):
@@ -22,61 +24,64 @@ class Comparison(dict[str, Any]):
         >>> result.table.query("figure == 'clicks' and segment == 'all'")[["policy", "gain", "gain_low", "gain_high"]]
     """
 
-    def __init__(self, summary: dict[str, Any], readers: list[dict[str, dict[str, np.ndarray]]]) -> None:
+    def __init__(self, summary: dict[str, Any], readers: list[ReaderColumns]) -> None:
         super().__init__(summary)
-        self._readers = readers
+        self._readers = readers  # with an entry for each simulator
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each simulator, policy, segment and figure."""
-        return self._frame(
-            "segment",
-            (
-                (own, {name: found[name] for name in own["segments"]}, label)
-                for own, label, found in self._policies()
-            ),
-        )
+        rows = []
+        for simulator, label, policy in self._policies():
+            for segment in simulator["segments"]:
+                rows += _figure_rows(simulator["run"], label, segment, policy[segment])
+        return _figure_frame(rows, "segment")
 
     @cached_property
     def by_day(self) -> pd.DataFrame:
         """A row for each simulator, policy, day and figure. Episodes have none."""
-        return self._frame(
-            "day",
-            (
-                (own, dict(enumerate(found.get("by_day", []), 1)), label)
-                for own, label, found in self._policies()
-            ),
-        )
+        rows = []
+        for simulator, label, policy in self._policies():
+            for day, figures in enumerate(policy.get("by_day", []), 1):
+                rows += _figure_rows(simulator["run"], label, day, figures)
+        return _figure_frame(rows, "day")
 
     @cached_property
     def readers(self) -> pd.DataFrame:
         """A row for each simulator, policy and reader. ``reader`` pairs them, and ``user`` is the same for copies."""
-        parts = (
-            pd.DataFrame(
-                {"simulator": simulator["run"], "policy": label, "reader": np.arange(len(own["user"]))} | own
-            )
-            for simulator, by_policy in zip(self["simulators"], self._readers, strict=True)
-            for label, own in by_policy.items()
-        )
-        return pd.concat(parts, ignore_index=True)
+        frames = []
+        for simulator, columns_by_policy in zip(self["simulators"], self._readers, strict=True):
+            for label, columns in columns_by_policy.items():
+                reader_numbers = np.arange(len(columns["user"]))
+                keys = {"simulator": simulator["run"], "policy": label, "reader": reader_numbers}
+                frames.append(pd.DataFrame(keys | columns))
+        return pd.concat(frames, ignore_index=True)
 
     def _policies(self) -> Iterator[tuple[dict[str, Any], str, dict[str, Any]]]:
-        return ((own, label, found) for own in self["simulators"] for label, found in own["policies"].items())
-
-    def _frame(self, key: str, parts: Iterator[tuple[dict[str, Any], dict[Any, Any], str]]) -> pd.DataFrame:
-        rows = [
-            [simulator["run"], label, part, name, *(found[kind][end] for kind in _KINDS for end in _ENDS)]
-            for simulator, by_part, label in parts
-            for part, figures in by_part.items()
-            for name, found in figures.items()
-        ]
-        return pd.DataFrame(rows, columns=["simulator", "policy", key, "figure", *_NUMBERS]).astype(
-            dict.fromkeys(_NUMBERS, float)
-        )
+        """Yield the simulator's summary, the policy's label and the policy's figures, for every pair of the two."""
+        for simulator in self["simulators"]:
+            for label, policy in simulator["policies"].items():
+                yield simulator, label, policy
 
     def _repr_html_(self) -> str:
-        words = "".join(f"<p>{html.escape(line)}</p>" for line in (self["played"], *self["verdict"]))
-        return words + "".join(main_table(self, own).html() for own in self["simulators"])
+        paragraphs = [f"<p>{html.escape(line)}</p>" for line in (self["played"], *self["verdict"])]
+        tables = [main_table(self, simulator).html() for simulator in self["simulators"]]
+        return "".join(paragraphs + tables)
 
     def __repr__(self) -> str:
         return "\n".join(printable(line) for line in (self["played"], *self["verdict"]))
+
+
+def _figure_rows(run: str, label: str, segment_or_day: str | int, figures: dict[str, Any]) -> list[list[Any]]:
+    """Return a row of ``_figure_frame`` for each of a policy's ``figures`` in one segment or on one day."""
+    rows = []
+    for name, figure in figures.items():
+        numbers = [figure[statistic][field] for statistic in _STATISTICS for field in _COLUMN_SUFFIXES]
+        rows.append([run, label, segment_or_day, name, *numbers])
+    return rows
+
+
+def _figure_frame(rows: list[list[Any]], grouping: str) -> pd.DataFrame:
+    """Return ``rows`` as a DataFrame, in which a missing number is NaN. ``grouping`` is "segment" or "day"."""
+    frame = pd.DataFrame(rows, columns=["simulator", "policy", grouping, "figure", *_NUMBER_COLUMNS])
+    return frame.astype(dict.fromkeys(_NUMBER_COLUMNS, float))

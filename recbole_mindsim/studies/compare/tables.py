@@ -1,111 +1,148 @@
-"""An A/B test's tables, from its summary."""
+"""Builds the tables of an A/B test.
+
+``summary`` is the content of ``compare.json``, and a ``simulator`` is one entry of its list "simulators".
+"""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from recbole_mindsim.core.errors import count_of
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.assumptions import env_in_words
-from recbole_mindsim.studies.compare.verdict import main_figure, marked
+from recbole_mindsim.studies.compare.verdict import label_with_remark, main_figure
 from recbole_mindsim.studies.report.tables import UNCALIBRATED, Table
 
-FIGURES = {
-    "clicks": ("Clicks a reader", ".2f"),
-    "seconds": ("Seconds of reading a reader", ".0f"),
-    "visits": ("Visits a reader", ".2f"),
-    "slates": ("Slates a reader", ".2f"),
-    "came_back": ("Share who came back", ".1%"),
-    "breadth": ("Breadth of reading", ".3f"),
-    "likeness": ("Likeness of readers", ".3f"),
-    "gini": ("Gini of clicks", ".3f"),
-    "age_hours": ("Age of what is shown, in hours", ".1f"),
+
+class FigureStyle(NamedTuple):
+    """How a figure is shown in a report."""
+
+    title: str
+    number_format: str
+
+
+SITE_FIGURES = {
+    "clicks": FigureStyle("Clicks a reader", ".2f"),
+    "seconds": FigureStyle("Seconds of reading a reader", ".0f"),
+    "visits": FigureStyle("Visits a reader", ".2f"),
+    "slates": FigureStyle("Slates a reader", ".2f"),
+    "came_back": FigureStyle("Share who came back", ".1%"),
+    "breadth": FigureStyle("Breadth of reading", ".3f"),
+    "likeness": FigureStyle("Likeness of readers", ".3f"),
+    "gini": FigureStyle("Gini of clicks", ".3f"),
+    "age_hours": FigureStyle("Age of what is shown, in hours", ".1f"),
 }
-"""Of the site: each one's words, and its format."""
-MEANINGS = (
+SITE_FIGURES_NOTE = (
     "Breadth is the chance that two of one reader's clicks are in different sections. Likeness is the mean cosine "
     "between two readers' mixes of sections. The Gini is 0 when all news on offer is clicked alike, and near 1 when "
     "one takes every click; it is higher in a small audience."
 )
 
 
-def _shown(estimate: Estimate, spec: str) -> str:
-    return "too few" if math.isnan(estimate.value) else format(estimate, spec)
-
-
 def main_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:
-    def row(label: str, own: dict[str, Any]) -> list[str]:
-        gains = (Estimate.read(own[name]["return"]["gain"]) for name in simulator["segments"])
-        cells = [_shown(each, "+.1%") * (own["outcome"] != "baseline") for each in gains]
-        return [marked(summary, label), f"{Estimate.read(own['all']['return']['mean']):.2f}", *cells]
-
-    origin = simulator["trained_on"] + f", {UNCALIBRATED}" * simulator["clicks_only"]
-    place = (
-        env_in_words(summary["env"])
-        if summary["env"]
-        else f"{count_of(summary['settings']['days'], 'day')} of the site"
-    )
-    return Table(
-        f"{simulator['run']}, a simulator of {origin}: {place}, {summary['settings']['split']} days (synthetic data)",
-        ["Policy", main_figure(summary).capitalize()]
-        + [f"Gain, {name} ({own['users']:,} users)" for name, own in simulator["segments"].items()],
-        [row(label, own) for label, own in simulator["policies"].items()],
+    """Return a table with a row for each policy, which has its main figure and its gain in each segment."""
+    segments = simulator["segments"]
+    header = ["Policy", main_figure(summary).capitalize()]
+    header += [f"Gain, {segment} ({size['users']:,} users)" for segment, size in segments.items()]
+    rows = []
+    for label, policy in simulator["policies"].items():
+        mean = Estimate.read(policy["all"]["return"]["mean"])
+        gain_cells = [_gain_cell(policy, segment) for segment in segments]
+        rows.append([label_with_remark(summary, label), f"{mean:.2f}", *gain_cells])
+    note = (
         f"Gains are over {summary['policies'][0]}, and paired. New users have no history; the others are split at the "
         "median of their activity. Each 95% interval covers the luck of the readers and of the fitted responses, and "
-        "stands alone: of twenty equal policies, one will seem to differ.",
+        "stands alone: of twenty equal policies, one will seem to differ."
     )
+    return Table(_main_title(summary, simulator), header, rows, note)
+
+
+def _main_title(summary: dict[str, Any], simulator: dict[str, Any]) -> str:
+    settings = summary["settings"]
+    log_name = simulator["trained_on"]
+    if simulator["clicks_only"]:
+        log_name += f", {UNCALIBRATED}"
+    played = (
+        env_in_words(summary["env"]) if summary["env"] else f"{count_of(settings['days'], 'day')} of the site"
+    )
+    return (
+        f"{simulator['run']}, a simulator of {log_name}: {played}, {settings['split']} days (synthetic data)"
+    )
+
+
+def _gain_cell(policy: dict[str, Any], segment: str) -> str:
+    if policy["outcome"] == "baseline":
+        return ""
+    return _format_estimate(Estimate.read(policy[segment]["return"]["gain"]), "+.1%")
 
 
 def site_tables(summary: dict[str, Any], simulator: dict[str, Any]) -> list[Table]:
-    """Those beside the main one."""
+    """Return the tables that a test on the site has besides the main one."""
+    baseline = next(iter(simulator["policies"].values()))
+    figure_names = baseline["all"].keys()
+    styles = {name: style for name, style in SITE_FIGURES.items() if name in figure_names}
+    tables = [_figures_table(summary, simulator, "Beyond the verdict", styles, SITE_FIGURES_NOTE)]
+
+    section_styles = {
+        name: FigureStyle(name[0].upper() + name[1:], ".1%")  # ``capitalize`` would lower the section's name
+        for name in figure_names
+        if name.startswith("share of")
+    }
+    if section_styles:
+        note = "These are the sections that the log showed most."
+        tables.append(_figures_table(summary, simulator, "Sections", section_styles, note))
+    if simulator["live_test"]:
+        tables.append(_live_test_table(summary, simulator))
+    return tables
+
+
+def _figures_table(
+    summary: dict[str, Any], simulator: dict[str, Any], title: str, styles: dict[str, FigureStyle], note: str
+) -> Table:
+    """Return a table with a column for each policy, and a row for each figure that ``styles`` names."""
     policies = simulator["policies"]
-
-    def table(title: str, figures: dict[str, tuple[str, str]], note: str) -> Table:
-        def cell(own: dict[str, Any], name: str, spec: str) -> str:
-            mean, difference = (Estimate.read(own["all"][name][kind]) for kind in ("mean", "difference"))
-            return (
-                _shown(mean, spec)
-                if own["outcome"] == "baseline"
-                else f"{_shown(Estimate(mean.value), spec)}: {_shown(difference, '+' + spec)}"
-            )
-
-        rows = [
-            [words, *(cell(own, name, spec) for own in policies.values())]
-            for name, (words, spec) in figures.items()
-        ]
-        note = f"After each colon stands the difference from {summary['policies'][0]}. {note}"
-        return Table(
-            f"{title} (synthetic data)", ["", *(marked(summary, label) for label in policies)], rows, note
-        )
-
-    names = next(iter(policies.values()))["all"]
-    tables = [
-        table("Beyond the verdict", {name: own for name, own in FIGURES.items() if name in names}, MEANINGS)
-    ]
-    if shares := {name: (name[0].upper() + name[1:], ".1%") for name in names if name.startswith("share of")}:
-        tables.append(table("Sections", shares, "These are the sections that the log showed most."))
-    return [*tables, live_test_table(summary, simulator)] if simulator["live_test"] else tables
+    header = ["", *(label_with_remark(summary, label) for label in policies)]
+    rows = []
+    for name, style in styles.items():
+        cells = [_figure_cell(policy, name, style.number_format) for policy in policies.values()]
+        rows.append([style.title, *cells])
+    note = f"After each colon stands the difference from {summary['policies'][0]}. {note}"
+    return Table(f"{title} (synthetic data)", header, rows, note)
 
 
-def live_test_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:
+def _figure_cell(policy: dict[str, Any], name: str, number_format: str) -> str:
+    """Format the baseline's mean with its interval, or another policy's bare mean and its difference."""
+    figure = policy["all"][name]
+    mean = Estimate.read(figure["mean"])
+    if policy["outcome"] == "baseline":
+        return _format_estimate(mean, number_format)
+    bare_mean = _format_estimate(Estimate(mean.value), number_format)
+    difference = _format_estimate(Estimate.read(figure["difference"]), "+" + number_format)
+    return f"{bare_mean}: {difference}"
+
+
+def _format_estimate(estimate: Estimate, number_format: str) -> str:
+    return "too few" if math.isnan(estimate.value) else format(estimate, number_format)
+
+
+def _live_test_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:
+    """Return the readers that a live test needs, with a row for each gain and a column for each length of test."""
     tests = simulator["live_test"]
-
-    def row(words: str, kind: str, key: str) -> list[str]:
-        return [words, *(f"{own[kind][key]:,}" if own[kind][key] else "no number is enough" for own in tests)]
-
-    return Table(
-        "Readers that a live test would need in each arm",
-        [
-            "To detect",
-            *(
-                f"In {count_of(own['days'], 'day')} (the log had {own['logged_readers']:,} readers)"
-                for own in tests
-            ),
-        ],
-        [
-            row(f"The forecast for {marked(summary, label)}", "policies", label)
-            for label in tests[0]["policies"]
-        ]
-        + [row(f"A gain of {float(gain):.0%}", "gains", gain) for gain in tests[0]["gains"]],
+    header = ["To detect"]
+    for test in tests:
+        header.append(f"In {count_of(test['days'], 'day')} (the log had {test['logged_readers']:,} readers)")
+    rows = []
+    for label in tests[0]["policies"]:
+        cells = [_reader_count_cell(test["policies"][label]) for test in tests]
+        rows.append([f"The forecast for {label_with_remark(summary, label)}", *cells])
+    for gain in tests[0]["gains"]:
+        cells = [_reader_count_cell(test["gains"][gain]) for test in tests]
+        rows.append([f"A gain of {float(gain):.0%}", *cells])
+    note = (
         f"For a power of 80% in a two-sided test at 5% on {main_figure(summary)}, from the spread between the log's "
-        "real readers. It counts the readers who come in those days.",
+        "real readers. It counts the readers who come in those days."
     )
+    return Table("Readers that a live test would need in each arm", header, rows, note)
+
+
+def _reader_count_cell(reader_count: int | None) -> str:
+    return f"{reader_count:,}" if reader_count else "no number is enough"

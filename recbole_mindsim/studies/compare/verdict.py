@@ -1,4 +1,7 @@
-"""An A/B test in words, from its summary."""
+"""Puts an A/B test into words.
+
+``summary`` is the content of ``compare.json``, and a ``simulator`` is one entry of its list "simulators".
+"""
 
 import itertools
 import math
@@ -8,10 +11,14 @@ from recbole_mindsim.core.errors import count_of
 from recbole_mindsim.simulator.assumptions import env_in_words, in_words
 from recbole_mindsim.studies.compare.figures import headline
 
-_WORDS = {"better": "earns more than", "worse": "earns less than", "cannot tell": "cannot be told from"}
+_OUTCOME_WORDS = {
+    "better": "earns more than",
+    "worse": "earns less than",
+    "cannot tell": "cannot be told from",
+}
 
 
-def marked(summary: dict[str, Any], label: str) -> str:
+def label_with_remark(summary: dict[str, Any], label: str) -> str:
     """Return a policy's label, with a remark if it has an advantage that no live recommender has."""
     if label in summary["see_what_is_hidden"]:
         return f"{label} (which sees what is hidden)"
@@ -21,101 +28,149 @@ def marked(summary: dict[str, Any], label: str) -> str:
 
 
 def main_figure(summary: dict[str, Any]) -> str:
-    return f"{summary['settings'].get('reward', 'clicks')} {'an episode' if summary['env'] else 'a reader'}"
+    """Return the name of the figure that the verdict is on, such as "clicks a reader"."""
+    reward = summary["settings"].get("reward", "clicks")
+    unit = "an episode" if summary["env"] else "a reader"
+    return f"{reward} {unit}"
 
 
 def what_was_played(summary: dict[str, Any]) -> str:
-    settings, env = summary["settings"], summary["env"]
-    slates = f"with slates of {settings['slate_size']} from pools of {settings['pool_size']}"
-    if not env:
-        sizes = " or ".join(
-            dict.fromkeys(f"{own['segments']['all']['episodes']:,}" for own in summary["simulators"])
-        )
-        hours = settings["retrain_hours"]
-        played = (
-            f"Each policy served its own simulated site for {count_of(settings['days'], 'day')}: "
-            f"the same {sizes} readers and the news of the log's {settings['split']} days, {slates}. "
-            "Recommenders that learn were "
-            + (f"retrained every {count_of(hours, 'hour')}." if hours else "not retrained.")
-        )
-    else:
-        if "episode_length" not in settings:
-            length = (
-                count_of(settings["days"], "day") if settings["days"] else "the split's whole days, up to 7"
-            )
-        else:
-            count = settings["episode_length"]
-            length = "as many slates as a logged user had" if count == "log" else count_of(count, "slate")
-        played = (
-            f"Each policy played {summary['users']:,} separate episodes of {env_in_words(env)}, on the log's "
-            f"{settings['split']} days, {slates}. An episode lasts {length}."
-        )
-        played += f" It is not the site, since {summary['why_not_the_site']}." * bool(
-            summary["why_not_the_site"]
-        )
-    for label, policy in summary["spelled_out"].items():
-        played += f" The name {label} stands for {policy}." * (not label.startswith(policy))
-    return (
-        f"{played} The verdict is on {main_figure(summary)}, with 95% intervals. All figures are synthetic."
+    """Return a paragraph that describes how the test was set up."""
+    sentences = [_describe_episodes(summary) if summary["env"] else _describe_site(summary)]
+    for label, policy_name in summary["spelled_out"].items():
+        if not label.startswith(policy_name):
+            sentences.append(f"The name {label} stands for {policy_name}.")
+    sentences.append(
+        f"The verdict is on {main_figure(summary)}, with 95% intervals. All figures are synthetic."
     )
+    return " ".join(sentences)
+
+
+def _describe_site(summary: dict[str, Any]) -> str:
+    settings = summary["settings"]
+    reader_counts = [f"{simulator['segments']['all']['episodes']:,}" for simulator in summary["simulators"]]
+    distinct_counts = " or ".join(dict.fromkeys(reader_counts))
+    retrain_hours = settings["retrain_hours"]
+    retraining = f"retrained every {count_of(retrain_hours, 'hour')}" if retrain_hours else "not retrained"
+    return (
+        f"Each policy served its own simulated site for {count_of(settings['days'], 'day')}: "
+        f"the same {distinct_counts} readers and the news of the log's {settings['split']} days, "
+        f"{_describe_slates(settings)}. Recommenders that learn were {retraining}."
+    )
+
+
+def _describe_episodes(summary: dict[str, Any]) -> str:
+    settings = summary["settings"]
+    description = (
+        f"Each policy played {summary['users']:,} separate episodes of {env_in_words(summary['env'])}, "
+        f"on the log's {settings['split']} days, {_describe_slates(settings)}. "
+        f"An episode lasts {_describe_episode_length(settings)}."
+    )
+    if summary["why_not_the_site"]:
+        description += f" It is not the site, since {summary['why_not_the_site']}."
+    return description
+
+
+def _describe_slates(settings: dict[str, Any]) -> str:
+    return f"with slates of {settings['slate_size']} from pools of {settings['pool_size']}"
+
+
+def _describe_episode_length(settings: dict[str, Any]) -> str:
+    if "episode_length" not in settings:
+        return count_of(settings["days"], "day") if settings["days"] else "the split's whole days, up to 7"
+    if settings["episode_length"] == "log":
+        return "as many slates as a logged user had"
+    return count_of(settings["episode_length"], "slate")
 
 
 def verdict(summary: dict[str, Any]) -> list[str]:
-    """A sentence for each policy, one on agreement, and each simulator's limits."""
-    simulators, (first, *others) = summary["simulators"], summary["policies"]
-    lines, disputed, unlike = [], [], []
-    for label in others:
-        found = [own["policies"][label] for own in simulators]
-        figures, places = (
-            [own["all"]["return"] for own in found],
-            [f" in {own['run']}" * (len(found) > 1) for own in simulators],
-        )
-        gains = "; ".join(
-            (
-                f"{headline(own):+.3f} {main_figure(summary)}"
-                if own["gain"]["low"] is None
-                else f"{headline(own):+.1%}"
-            )
-            + place
-            for own, place in zip(figures, places, strict=True)
-        )
-        name, baseline, clear = (
-            marked(summary, label),
-            marked(summary, first),
-            {own["outcome"] for own in found} - {"cannot tell"},
-        )
-        if len(clear) > 1:
-            disputed.append(label)
-            lines.append(f"Whether {name} beats {baseline} depends on the simulator: {gains}.")
+    """Return a sentence for each policy but the baseline, one on the simulators' agreement, and their limits."""
+    _, *challengers = summary["policies"]
+    sentences = [_policy_sentence(summary, label) for label in challengers]
+    sentences.append(_agreement_sentence(summary["simulators"], challengers))
+    for simulator in summary["simulators"]:
+        sentences += _limits(simulator)
+    return sentences
+
+
+def _policy_sentence(summary: dict[str, Any], label: str) -> str:
+    """Say how the policy ``label`` compares with the baseline, and what it gains in each simulator."""
+    name = label_with_remark(summary, label)
+    baseline = label_with_remark(summary, summary["policies"][0])
+    gains = _describe_gains(summary, label)
+    outcomes = _outcomes(summary["simulators"], label)
+    if _are_opposed(outcomes):
+        return f"Whether {name} beats {baseline} depends on the simulator: {gains}."
+    if len(outcomes) == 1:
+        (outcome,) = outcomes
+        return f"{name} {_OUTCOME_WORDS[outcome]} {baseline}: {gains}."
+    (outcome,) = outcomes - {"cannot tell"}
+    return f"{name} {_OUTCOME_WORDS[outcome]} {baseline} where a simulator can tell: {gains}."
+
+
+def _describe_gains(summary: dict[str, Any], label: str) -> str:
+    """List the policy's relative gain in each simulator, or its difference where the gain has no interval."""
+    simulators = summary["simulators"]
+    descriptions = []
+    for simulator in simulators:
+        figure = _verdict_figure(simulator, label)
+        if figure["gain"]["low"] is None:
+            description = f"{headline(figure):+.3f} {main_figure(summary)}"
         else:
-            where = " where a simulator can tell" * any(
-                clear and own["outcome"] not in clear for own in found
-            )
-            lines.append(f"{name} {_WORDS[min(clear, default='cannot tell')]} {baseline}{where}: {gains}.")
-        for one, other in itertools.combinations(map(headline, figures), 2):
-            if abs(one.value - other.value) > math.hypot(one.high - one.value, other.high - other.value):
-                unlike.append(label)
+            description = f"{headline(figure):+.1%}"
+        if len(simulators) > 1:
+            description += f" in {simulator['run']}"
+        descriptions.append(description)
+    return "; ".join(descriptions)
+
+
+def _agreement_sentence(simulators: list[dict[str, Any]], challengers: list[str]) -> str:
+    """Say whether the simulators agree on the direction and on the size of the ``challengers``' gains."""
     if len(simulators) == 1:
-        lines.append(
+        return (
             "This is one simulator's answer. Pass a second run, of another model, to see whether they agree."
         )
-    elif disputed:
-        lines.append(f"The simulators disagree on {', '.join(disputed)}.")
-    elif unlike:
-        lines.append(f"The simulators differ on the size of the gain of {', '.join(dict.fromkeys(unlike))}.")
-    else:
-        lines.append("The simulators agree: their gains differ by no more than the intervals allow.")
-    return lines + [line for own in simulators for line in _limits(own)]
+    if disputed := [label for label in challengers if _are_opposed(_outcomes(simulators, label))]:
+        return f"The simulators disagree on {', '.join(disputed)}."
+    if unequal := [label for label in challengers if _gains_differ(simulators, label)]:
+        return f"The simulators differ on the size of the gain of {', '.join(unequal)}."
+    return "The simulators agree: their gains differ by no more than the intervals allow."
+
+
+def _outcomes(simulators: list[dict[str, Any]], label: str) -> set[str]:
+    return {simulator["policies"][label]["outcome"] for simulator in simulators}
+
+
+def _are_opposed(outcomes: set[str]) -> bool:
+    return outcomes >= {"better", "worse"}
+
+
+def _gains_differ(simulators: list[dict[str, Any]], label: str) -> bool:
+    """Return whether the policy's gains in any two simulators are further apart than their intervals allow."""
+    gains = [headline(_verdict_figure(simulator, label)) for simulator in simulators]
+    for first, second in itertools.combinations(gains, 2):
+        # The margins of independent estimates add up in squares.
+        margin = math.hypot(first.high - first.value, second.high - second.value)
+        if abs(first.value - second.value) > margin:
+            return True
+    return False
+
+
+def _verdict_figure(simulator: dict[str, Any], label: str) -> dict[str, Any]:
+    """Return the mean, the difference and the gain of the policy's main figure, over the whole audience."""
+    return simulator["policies"][label]["all"]["return"]
 
 
 def _limits(simulator: dict[str, Any]) -> list[str]:
-    run, shares = (
-        simulator["run"],
-        {label: own["unfamiliar_slates"] for label, own in simulator["policies"].items()},
-    )
-    lines = [f"{run}: {line}" for line in in_words(simulator["assumed"])]
-    if None not in shares.values():
-        listed = ", ".join(f"{share:.0%} for {label}" for label, share in shares.items())
-        lines.append(f"{run}: Slates unlike any in the log were {listed}.")
-    missing = f"no fidelity report was found. recbole-mindsim fidelity --run={run} makes one."
-    return [*lines, f"Fidelity of {run}: {simulator['fidelity'] or missing}"]
+    """Return sentences on what the simulator assumed, on slates unlike those of its log, and on its fidelity."""
+    run = simulator["run"]
+    sentences = [f"{run}: {assumption}" for assumption in in_words(simulator["assumed"])]
+    unfamiliar_shares = {
+        label: policy["unfamiliar_slates"] for label, policy in simulator["policies"].items()
+    }
+    if None not in unfamiliar_shares.values():
+        listed = ", ".join(f"{share:.0%} for {label}" for label, share in unfamiliar_shares.items())
+        sentences.append(f"{run}: Slates unlike any in the log were {listed}.")
+    no_report = f"no fidelity report was found. recbole-mindsim fidelity --run={run} makes one."
+    sentences.append(f"Fidelity of {run}: {simulator['fidelity'] or no_report}")
+    return sentences
