@@ -68,7 +68,7 @@ def play_policies(
     users_by_seed = []
     for seed in range(arguments.seeds):
         env.reset(seed=seed)
-        users_by_seed.append(env.episodes.records["user"].copy())
+        users_by_seed.append(env.episodes.readers.records["user"].copy())
 
     returns = {}
     for label, policy_by_seed in policies.items():

@@ -13,6 +13,7 @@ from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.studies.compare.outcomes import Outcome, compare_outcomes
 
 EQUAL_EXPLORATIONS = (0.1, 0.1)
 CLOSE_EXPLORATIONS = (0, 0.02)
@@ -26,8 +27,9 @@ def compare_explorations(env: MINDSimVectorEnv, explorations: tuple[float, float
     outcomes = {}
     for index, exploration in enumerate(explorations):
         rollout = roll_out(env, Policy("content", env, exploration, [seed, index]), seed)
-        outcomes[str(index)] = outcome_of(rollout, env.news_vectors)
-    return list(compared(outcomes, env.episodes.simulator)["policies"].values())
+        outcomes[str(index)] = Outcome.of(rollout, env.news_vectors)
+    summary, _ = compare_outcomes(outcomes, env.episodes.simulator)
+    return list(summary["policies"].values())
 
 
 def interval_width(policy_figures: dict, statistic: str) -> float:

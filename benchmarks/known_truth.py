@@ -8,11 +8,11 @@ only the readers behind it are swapped for the true ones. It needs the extra ``r
 
 import argparse
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-import torch
 from command_line import add_config_files_flag, make_parser
 from policy_order import kendall_tau
 from worlds.world import World, WorldSettings, write_world
@@ -22,54 +22,60 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.rl.choosers import Chooser, ObservedClicks
 from recbole_mindsim.rl.view import EnvView
+from recbole_mindsim.simulator.episodes import Episodes
+from recbole_mindsim.simulator.pools import observation_arrays
+from recbole_mindsim.simulator.readers import Readers
 from recbole_mindsim.simulator.slates import unit
-from recbole_mindsim.studies.compare.outcomes import Outcome
 from recbole_mindsim.studies.report import figures
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from ppo import as_policy, first_episode_returns, make_env, train_ppo, wrap_for_agent
 
 ENV_ID = "MINDSim-v0"
-OBSERVED_HISTORY_LENGTH = 5  # the environment's default
 RANKERS = ("FM", "BPR")
 HEURISTICS = ("category click rate", "category count", "nearest click", "last two clicks")
 REMEMBERED_CLICKS = 50
 
 
-class TrueReaders:
-    """Takes the place of the simulator's ``Engine`` in ``episodes``, so that the world's readers do the clicking."""
+class TrueReaders(Readers):
+    """Takes the place of the readers of ``episodes``, so that the world's readers do the clicking."""
 
-    def __init__(self, world: World, episodes) -> None:
+    def __init__(self, world: World, episodes: Episodes) -> None:
+        count = len(episodes.records)
+        population = episodes.readers.population
+        super().__init__(episodes.simulator, episodes.options, count, population, habits=None, empty_share=0)
+        self.users = None  # without MINDSim's users, the episodes leave the clicks to ``click_in_python``
         self.world = world
         self.episodes = episodes
         self.rng = np.random.default_rng(7)
-        self.readers, _ = world.new_readers(len(episodes.records), self.rng)
-        self.users = self  # the episodes call ``start`` and ``scores`` on an engine's ``users``
+        self.world_readers, _ = world.new_readers(count, self.rng)
 
-    def start(self, rows: np.ndarray, _population: object) -> None:
+    def start_user_model(self, rows: np.ndarray) -> None:
         """Draw new readers for the episodes ``rows``, and put their histories into the observation."""
+        if not len(rows):
+            return
         new_readers, histories = self.world.new_readers(len(rows), self.rng)
         for field, values in vars(new_readers).items():
-            getattr(self.readers, field)[rows] = values
-        self.episodes.state["history"][rows] = histories.fixed_width(OBSERVED_HISTORY_LENGTH)
+            getattr(self.world_readers, field)[rows] = values
+        self.state.history[rows] = histories.fixed_width(self.episodes.options.history_length)
 
-    def scores(self, _rows: np.ndarray, articles: np.ndarray) -> torch.Tensor:
-        """Return zeros in place of a user model's scores, which the true readers do not use."""
-        return torch.zeros(articles.shape)
-
-    def show(self, rows: np.ndarray, slates: np.ndarray, *_inputs: object, **_options: object) -> Outcome:
-        """Draw the clicks of the readers ``rows`` on ``slates`` [rows, slate], where 0 is an empty position."""
+    def click_in_python(
+        self, rows: np.ndarray, articles: np.ndarray, run_before_clicks: Callable[[], object]
+    ) -> None:
+        """Draw the clicks of the world's readers ``rows`` on their slates."""
+        run_before_clicks()
+        if not len(rows):
+            return
+        slates = self.state.slate[rows]  # unlike ``articles``, it has 0 in place of a repeated article
         is_filled = slates > 0
         shown = Ragged.from_lengths(slates[is_filled], np.count_nonzero(slates, axis=1))
-        times = self.episodes.period.times[self.episodes.records["moment"][rows]]
-        probabilities = self.world.click_probabilities(self.readers, rows, shown, times)
+        times = self.episodes.period.times[self.episodes.pools.state.records["moment"][rows]]
+        probabilities = self.world.click_probabilities(self.world_readers, rows, shown, times)
         clicked = np.zeros(slates.shape, bool)
         clicked[is_filled] = self.rng.random(len(probabilities)) < probabilities
-        self.world.update_readers(self.readers, rows, shown, clicked[is_filled])
-
-        # An outcome numbers the clicks from 1. Its probabilities stay 0, because no policy here reads them.
-        click_order = np.where(clicked, clicked.cumsum(axis=1), 0)
-        return Outcome(click_order, np.zeros(slates.shape), np.zeros(len(rows)))
+        self.world.update_readers(self.world_readers, rows, shown, clicked[is_filled])
+        # Clicks are numbered from 1. The probabilities of the first click stay 0, because no policy here reads them.
+        self.state.click_order[rows] = np.where(clicked, clicked.cumsum(axis=1), 0)
 
 
 class Heuristic(Chooser):
@@ -106,8 +112,9 @@ class Heuristic(Chooser):
 def make_true_env(run: Path, settings: WorldSettings, users: int) -> gym.vector.VectorEnv:
     """Return the test environment of the simulator ``run``, with the world's readers in place of its own."""
     env = make_env(ENV_ID, run, "test", users)
-    env.episodes.minds = no_minds()  # this turns off the compiled user model
-    env.episodes.engine = TrueReaders(World(settings), env.episodes)
+    episodes = env.unwrapped.episodes
+    episodes.readers = TrueReaders(World(settings), episodes)
+    episodes.state = observation_arrays(episodes.readers.state, episodes.pools.state)
     return env
 
 

@@ -57,7 +57,8 @@ def play_in_simulator(run: Path, world_vectors: np.ndarray, episodes: int) -> Si
     vectors = np.vstack([np.zeros_like(world_vectors[0]), world_vectors[world_ids]])
 
     _, info = env.reset(seed=0)
-    responses = env.unwrapped.episodes.records["response"].copy()
+    readers = env.unwrapped.episodes.readers
+    responses = readers.tables.replications.response[readers.records["replication"]]
     clicks = np.array([play_rule(env, vectors, rule) for rule in RULES.values()])
     return SimulatedClicks(clicks, info["user_number"], responses)
 

@@ -1,4 +1,4 @@
-"""Measure slates a second through the public ``step()`` of ``MINDSimVisits-v0``, beside SARDINE and our reference.
+"""Measure slates a second through the public ``step()`` of ``MINDSimVisits-v0``, beside those of SARDINE.
 
     pip install sardine-rec
     python benchmarks/simulator_speed.py RUN_FOLDER
@@ -33,6 +33,10 @@ SLATE_SIZE = 10
 EPISODE_SLATES = 20
 EPISODE_STEPS = EPISODE_SLATES + 1  # with the reset
 MATRIX_SIZE = 2048  # large enough for torch to reach the machine's full rate
+# A token's multiplications in one layer of a transformer, in units of the squared width. Its key and value take 2,
+# the merging of the heads 1, and the feed-forward part 8. Only a token that has earlier ones needs a query too.
+FIRST_TOKEN_COST = 11
+LATER_TOKEN_COST = 12
 MEMORY_USERS = 1024
 CHILD_FLAG = "--only"
 
@@ -86,27 +90,6 @@ def env_speed(run: str, users: int, seconds: float, env_id: str = VISITS_ENV) ->
     return slates_per_second(step, seconds)
 
 
-def reference_speed(run: str, seconds: float) -> float:
-    """Return the slates a second of the plain reference, which the tests hold the compiled step against."""
-    from reference import ReferenceUser
-
-    from recbole_mindsim.simulator.stored import load_simulator
-
-    simulator = load_simulator(run)
-    rng = np.random.default_rng(0)
-    period = simulator.period("train")
-    list_length = period.typical_list_length(SLATE_SIZE)
-
-    def play_episode() -> int:
-        user = ReferenceUser(simulator, period.population.take(np.arange(1)), list_length)
-        for _ in range(EPISODE_SLATES):
-            slate = rng.choice(period.news[0, :POOL_SIZE], SLATE_SIZE, replace=False)
-            user.show(slate.tolist(), rng)
-        return EPISODE_SLATES
-
-    return slates_per_second(play_episode, seconds)
-
-
 def one_sardine_speed(seconds: float, barrier: Any) -> float:
     """Return the slates a second of one SARDINE environment, timed once all processes have reached ``barrier``."""
     env = gym.make("sardine:sardine/SlateTopK-Bored-v0", disable_env_checker=True)
@@ -125,16 +108,39 @@ def sardine_speed(processes: int, seconds: float) -> float:
         return sum(pool.map(partial(one_sardine_speed, seconds), barriers, chunksize=1))
 
 
+def multiplications_in_last_step(episodes: Any) -> int:
+    """Work out the multiplications in the matrix products of MINDSim's two transformers, from the step's clicks."""
+    readers = episodes.readers
+    has_stepped = episodes.records["stepped"]
+    click_counts = readers.records["click_count"][has_stepped]
+    new_users = np.count_nonzero(~has_stepped)
+
+    # The encoder reads the vector of each new user, and every click.
+    encoder_cost = FIRST_TOKEN_COST * new_users + LATER_TOKEN_COST * click_counts.sum()
+    # The decoder starts again for new users and for those who clicked, and reads each click that another may follow.
+    restarts = new_users + np.count_nonzero(click_counts)
+    picks = np.minimum(click_counts, readers.tables.choice.max_clicks - 1).sum()
+    decoder_cost = FIRST_TOKEN_COST * restarts + LATER_TOKEN_COST * picks
+
+    transformer = readers.transformer
+    encoder_layers = len(transformer.encoder.attention_norm)
+    decoder_layers = len(transformer.decoder.attention_norm)
+    width = transformer.queries.shape[1]
+    return int(encoder_layers * encoder_cost + decoder_layers * decoder_cost) * width**2
+
+
 def share_of_matmul_rate(run: str, users: int, seconds: float) -> float:
-    """Return the multiplications a second in the networks' matrix products, over those of a large product in torch."""
+    """Return the multiplications a second in MINDSim's matrix products, over those of a large product in torch."""
     import torch
     from measure import median_seconds
 
     env, step = make_stepper(run, users)
     matrix = torch.randn(MATRIX_SIZE, MATRIX_SIZE)
-    slates = sum(step() for _ in range(2 * EPISODE_STEPS))
-    # Each thread counts its multiplications in its scratch buffers.
-    multiplications = sum(buffers.products[0] for buffers in env.unwrapped.episodes.works)
+    slates = 0
+    multiplications = 0
+    for _ in range(2 * EPISODE_STEPS):
+        slates += step()
+        multiplications += multiplications_in_last_step(env.unwrapped.episodes)
     simulator_rate = multiplications / slates * slates_per_second(step, seconds)
     torch_rate = MATRIX_SIZE**3 / median_seconds(lambda: matrix @ matrix, repeats=7)
     return simulator_rate / torch_rate
@@ -222,9 +228,6 @@ def print_report(arguments: argparse.Namespace) -> None:
         values = [figures[name] for figures in rounds]
         print(f"  {name:38}{statistics.median(values):12,.2f} ({min(values):,.2f} to {max(values):,.2f})")
 
-    print(
-        f"The plain reference: {measure(reference_speed, arguments.run, arguments.seconds):,.0f} slates a second"
-    )
     first_slates, last_slates = arguments.memory_slates
     growth = measure(memory_growth, arguments.run, first_slates, last_slates)
     print(

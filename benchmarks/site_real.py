@@ -50,7 +50,8 @@ class Replay:
         """Draw as many clicks on each impression as it really had, by the articles' appeal alone."""
         articles = self.article_of_showing
         times = self.dataset.log.time[self.rows][self.impression_of_showing]
-        appeal = popularity_logits(self.simulator, self.dataset, articles[:, None], times)[:, 0]
+        signals = self.dataset.traffic.appeal_signals(articles[:, None], times)
+        appeal = self.simulator.choice.popularity_logits(signals).cpu().numpy()[:, 0]
         # The best few under Gumbel noise are a sample from the softmax, without replacement.
         order = self.candidates.order(-appeal - rng.gumbel(size=len(articles)))
         ranks = np.empty(len(articles), int)

@@ -32,9 +32,8 @@ def bare_slates_per_second(simulator: Simulator, steps: int) -> float:
     started = time.perf_counter()
     for _ in range(steps):
         *_, info = env.step(actions)
-        slates += info[
-            "_time"
-        ].sum()  # Gymnasium's mask of the users who have a time, and so were shown a slate
+        # This is Gymnasium's mask of the users who have a time, and so were shown a slate.
+        slates += info["_time"].sum()
     return slates / (time.perf_counter() - started)
 
 
@@ -43,9 +42,9 @@ def time_site(simulator: Simulator, readers: int, bare_speed: float) -> float:
     settings = resolve(SiteSettings, defaults(), {"split": "test", "show_progress": False})
     started = time.perf_counter()
     arm = Arm(open_policy("popular"), 0, "popular")
-    outcome = play_arm(simulator, RealLog(), settings, "popular", arm, readers)
+    tally = play_arm(simulator, RealLog(), settings, "popular", arm, readers)
     seconds = time.perf_counter() - started
-    speed = outcome.readers["slates"].sum() / seconds
+    speed = tally.reader_totals["slates"].sum() / seconds
     print(
         f"{readers:,} readers for a week: {seconds:.1f} s, "
         f"{speed:,.0f} slates a second ({speed / bare_speed:.2f} of that), {peak_memory_gib():.1f} GiB"

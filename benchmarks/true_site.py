@@ -8,8 +8,8 @@ from worlds.sardine_world import SECONDS_PER_SLATE, SLATES_PER_VISIT, SardineRea
 from worlds.visit_world import VisitWorld
 from worlds.world import START
 
-from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.log import DAY, HOUR, Log
+from recbole_mindsim.site.frames import ItemColumns, Lists, candidate_frame
 from recbole_mindsim.site.traffic import TICK, SiteTraffic
 
 POOL_SIZE = 100
@@ -99,7 +99,7 @@ class TrueSite:
         self.audience = audience
         self.start = start
         self.learns = hasattr(recommender, "learn")
-        self.items = Items(log.news)
+        self.item_columns = ItemColumns(log.news)
         self.traffic = SiteTraffic(log.topics)
         self._add_logged_clicks_to_histories(log)
 
@@ -174,12 +174,10 @@ class TrueSite:
         """Return a recommender's ``candidates``, with a row for each article of ``pools`` [rows, pool]."""
         times = self.audience.next_request[rows]
         age_hours = np.maximum(times[:, None] - self.published[pools], 0) / HOUR
-        return request_table(
-            {"request": self.request_count + np.arange(len(rows))},
-            self.audience.user_ids[rows],
-            times,
-            POOL_SIZE,
-            self.items.columns(pools.ravel()),
+        request_numbers = self.request_count + np.arange(len(rows))
+        return candidate_frame(
+            Lists("request", request_numbers, self.audience.user_ids[rows], times, POOL_SIZE),
+            self.item_columns(pools.ravel()),
             age_hours,
             counts[pools],
             self.times_shown[rows[:, None], pools],
@@ -190,4 +188,4 @@ class TrueSite:
         histories = [self.audience.histories[row][-HISTORY_LENGTH:] for row in rows]
         users = self.audience.user_ids[rows].repeat([len(history) for history in histories])
         articles = np.concatenate(histories).astype(int)
-        return pd.DataFrame({"user": users} | self.items.columns(articles))
+        return pd.DataFrame({"user": users} | self.item_columns(articles))

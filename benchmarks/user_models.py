@@ -38,10 +38,15 @@ def another_users_oracle(env: gym.vector.VectorEnv) -> Callable[[dict], np.ndarr
     episodes = env.unwrapped.episodes
     users = np.arange(env.num_envs)
     neighbours = np.roll(users, 1)
+    sharpness = np.float32(episodes.simulator.choice.sharpness.item())
+
+    def tastes(rows: np.ndarray, pools: np.ndarray) -> np.ndarray:
+        """Return the part of the logits [rows, pool] that comes from the user model's scores."""
+        return sharpness * episodes.readers.scores(rows, pools)
 
     def choose_slates(observation: dict) -> np.ndarray:
         pools = observation["pool"]
-        change_of_taste = episodes.tastes(neighbours, pools) - episodes.tastes(users, pools)
+        change_of_taste = tastes(neighbours, pools) - tastes(users, pools)
         return best_slates(episodes.pool_logits + change_of_taste, SLATE_SIZE)
 
     return choose_slates
