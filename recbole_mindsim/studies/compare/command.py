@@ -33,7 +33,7 @@ _FIDELITY_REPORT = "fidelity.json"
 _EPISODE_SETTINGS = {"turnover", "episode_length", "clock"}
 """The site has none of these settings, so any of them asks for episodes."""
 _SITE_SETTINGS = {"days", "retrain_hours", "reward", "no_click_leaving"}
-"""Any of these asks for the site, unless ``env`` is given."""
+"""These are settings of the site. Episodes take one of them only if ``env`` names an environment that has it."""
 _DEFAULT_EPISODES = 2000
 
 
