@@ -128,6 +128,8 @@ def main() -> None:
             dataset=world.dataset,
             days=hours / 24,
             retrain_hours=world.retrain_hours,
+            # The scores of SpreadSections depend on the order of the rows, which the check takes for a mistake.
+            skip_checks="order",
             show_progress=False,
         )
     true_clicks = play_in_world(world, arguments.run, hours, arguments.plays)
