@@ -158,7 +158,7 @@ def test_held_out_readers_teach_no_generator_and_one_that_fails_them_gives_way_t
         seen.update(held_out=len(held_out), training=len(training))
         return [failed]
 
-    monkeypatch.setattr("recbole_mindsim.simulator.fitting.fit.clear_failures", failures)
+    monkeypatch.setattr("recbole_mindsim.simulator.fit.clear_failures", failures)
     with patch("recbole_mindsim.model.trainer.mindsim.fit_generator", wraps=fit_generator) as gan:
         run = rm.train("MINDSim", planted, tmp_path / "run", **quick_mindsim | {"epochs": 1})
     total = run.result["split"]["train"]["users"]

@@ -31,7 +31,7 @@ def test_on_real_validation_data_mindsim_beats_the_cosine_and_clicks_as_often_as
     shared, real, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._SLATES", 12_000)
-    monkeypatch.setattr("recbole_mindsim.simulator.fit._GENERATED_USERS", 1000)
+    monkeypatch.setattr("recbole_mindsim.simulator.fit._MAX_GENERATED_USERS", 1000)
     given = real | {"dataset": shared / "mind-sample"}
     control = rm.train("MeanEmbedding", output=tmp_path / "control", **given).result
     assert [part["impressions"] for part in control["split"].values()] == [3058, 682, 667]

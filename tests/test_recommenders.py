@@ -88,6 +88,36 @@ def test_a_callable_object_and_a_partial_of_a_class_learn_too():
     assert_judged_alike(Learner, CallableLearner(), functools.partial(Learner))
 
 
+def learner_in_a_closure():
+    clicks = Counter()
+
+    def learn(events):
+        nonlocal clicks
+        clicks = clicks + Counter(events.item[events.clicked == 1])
+
+    def score(candidates, history):
+        return [clicks[item] for item in candidates.item]
+
+    score.learn = learn
+    return score
+
+
+def test_a_closure_and_a_partial_of_a_method_learn_apart_on_each_site():
+    closure = learner_in_a_closure()
+    assert_judged_alike(Learner, closure, closure, functools.partial(Learner().score))
+
+
+def test_the_order_is_checked_with_the_real_logs_ids(mindsim):
+    known_users = set(mindsim.training_split().log.user_ids.to_pylist())
+
+    def needs_known_users(rows, history):
+        assert set(rows.user) <= known_users
+        return rows.sort_values("item").age_hours.to_numpy()
+
+    with pytest.raises(rm.InputError, match="another order"):
+        rm.compare(mindsim, ["random", needs_known_users], 20, days=0.5, show_progress=False)
+
+
 def test_an_object_that_cannot_be_copied_apart_is_refused():
     with pytest.raises(rm.InputError, match=r"pass its class.*reading the original"):
         compare("random", Learner(lambda self: functools.lru_cache(0)(self.count)))
@@ -142,6 +172,9 @@ MISORDERED = {
         rows.sort_values("item").age_hours.to_numpy() + RNG.random(len(rows))
     ),
     "indices for scores": lambda rows, history: np.argsort(rows.age_hours.to_numpy()),
+    "a sort by the score": lambda rows, history: (
+        -rows.sort_values(["request", "age_hours"]).age_hours.to_numpy()
+    ),
     "only after learning": SortsOnceTrained,
     "under a lever": rm.Edited(SortsOnceTrained, pin={1: "fresh"}),
 }

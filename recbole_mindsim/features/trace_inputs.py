@@ -215,7 +215,7 @@ def candidate_inputs(
     inputs: np.ndarray,
     scratch: ListScratch,
 ) -> None:
-    """Write the groups that relate each article of ``slate`` to the reader into ``inputs`` [slate, CANDIDATE_INPUTS]."""
+    """Write the groups that relate the articles of ``slate`` to the reader to ``inputs`` [slate, CANDIDATE_INPUTS]."""
     for position in range(len(slate)):
         scratch.topics[position] = articles.topics[uint32(slate[position])]
     if groups & ALREADY_READ.bit:
@@ -387,7 +387,7 @@ def list_inputs(
     reader: np.ndarray,
     scratch: ListScratch,
 ) -> None:
-    """Write the groups that describe the list ``listed``, of which ``slate`` is a part. In both, 0 is an empty position.
+    """Write the groups that describe the list ``listed``, of which ``slate`` is a part. Both have 0 for a gap.
 
     They go into ``inputs`` [slate, CANDIDATE_INPUTS] and ``reader`` [READER_INPUTS].
     """

@@ -56,7 +56,7 @@ class Chooser(ABC):
     def learn_earlier(self, events: "pd.DataFrame") -> None:  # noqa: B027
         """Learn from the real log's events before the site's first day. By default, do nothing."""
 
-    def require_scores_in_row_order(self) -> None:  # noqa: B027
+    def require_scores_in_row_order(self, earlier_events: "pd.DataFrame | None") -> None:  # noqa: B027
         """Refuse a user's recommender whose scores do not follow their rows. By default, do nothing."""
 
     def require_latest(self, observation: Observation, name: str) -> None:

@@ -246,7 +246,7 @@ class MINDSimEnv(_EnvBase, gym.Env):
     | `user_source` | | `"generated"`, MINDSim's default unless they failed their checks, or from the `"log"`. |
     | `position_bias` | learned, or 0 | The odds of a click at rank r are multiplied by r to the power of minus this. |
     | `single_click` | False | At most one click a slate. |
-    | `click_probabilities` | False | `info["click_probabilities"]` holds each position's probability of the first click. |
+    | `click_probabilities` | False | `info["click_probabilities"]` has each position's probability of a first click. |
     | `user_number` | False | `info["user_number"]` says which of the users who can arrive this is. |
     | `hidden_state` | False | For analysis only: `info` has the pool's true `logits`, `boredom` and `habits`. |
     | `headlines` | None | Titles of your own, or a dict from title to category, which start in every pool. |

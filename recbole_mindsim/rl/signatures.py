@@ -23,7 +23,8 @@ def as_recommender(policy: Any) -> Any | None:
         return None
     # One namespace holds both methods, so that in a copy they still belong to one object.
     recommender = SimpleNamespace(score=policy)
-    if learn := getattr(getattr(policy, "__self__", policy), "learn", None):
+    function = policy.func if isinstance(policy, partial) and not hasattr(policy, "learn") else policy
+    if learn := getattr(getattr(function, "__self__", function), "learn", None):
         recommender.learn = learn
     return recommender
 

@@ -260,7 +260,8 @@ def require_memory(
     free = psutil.virtual_memory().available
     if needed > free:
         raise InputError(
-            f"{user_count:,} users need about {needed / 2**30:.0f} GiB, and {free / 2**30:.0f} are free. Lower num_envs."
+            f"{user_count:,} users need about {needed / 2**30:.0f} GiB, and {free / 2**30:.0f} are free. "
+            "Lower num_envs or users."
         )
 
 

@@ -124,7 +124,7 @@ class Readers:
             self.users.start(rows, self.population.take(self.records["user"][rows]))
 
     def respond(self, rows: np.ndarray, times: np.ndarray, candidates: np.ndarray) -> Responses:
-        """Show each reader a slate at their time, and return what they do. ``candidates`` [rows, slate] describes it."""
+        """Show each reader the slate of their ``candidates`` [rows, slate] at their time, and return what they do."""
         self.records["now"][rows] = times
         self.state.candidates[rows] = candidates
         transformer = Reference(self.transformer)

@@ -56,7 +56,7 @@ class Audience:
         is_counted = self.segments[segment].astype(float)
         membership = scipy.sparse.csr_array((is_counted, (self.cell, np.arange(len(self)))))
         by_cell = membership @ values
-        return with_each_left_out(by_cell.toarray() if scipy.sparse.issparse(by_cell) else by_cell)
+        return leave_one_out_totals(by_cell.toarray() if scipy.sparse.issparse(by_cell) else by_cell)
 
     def means(self, values: dict[str, np.ndarray], segment: str) -> Figures:
         """Return the mean over a segment of each of ``values``, which have an entry for each reader."""
@@ -73,7 +73,7 @@ def segment_indices(history_lengths: np.ndarray, activity: np.ndarray) -> np.nda
     return np.where(has_history, light_or_heavy, SEGMENTS.index("new"))
 
 
-def with_each_left_out(by_cell: np.ndarray) -> np.ndarray:
+def leave_one_out_totals(by_cell: np.ndarray) -> np.ndarray:
     """Return the total of ``by_cell`` [cells, ...], and then the total without each cell, as [1 + cells, ...]."""
     total = by_cell.sum(axis=0, keepdims=True)
     return np.concatenate([total, total - by_cell])

@@ -19,6 +19,11 @@ def independent_copy(original: Any) -> Any:
     """Return a deep copy of ``original`` in which no function reads the original's state, or raise ``TypeError``."""
     first_memo: dict[int, Any] = {}
     duplicate = copy.deepcopy(original, first_memo)
+    learn = getattr(original, "learn", None)
+    if isinstance(learn, FunctionType):  # it is not a method, so what it learns lies in its closure
+        for cell in learn.__closure__ or ():
+            if not isinstance(cell.cell_contents, ModuleType):
+                first_memo[id(cell)] = copy.deepcopy(cell.cell_contents, first_memo)
 
     def reads_original(value: Any) -> bool:
         return any(id(part) in first_memo for part in _reachable(value))
@@ -33,7 +38,11 @@ def independent_copy(original: Any) -> Any:
     memo: dict[int, Any] = {}
     functions = [function for function in stale if isinstance(function, FunctionType)]
     for function in functions:
-        cells = tuple(CellType() if reads_original(cell) else cell for cell in function.__closure__ or ())
+        # Functions that share a variable share its cell, and so must their copies.
+        cells = tuple(
+            memo.setdefault(id(cell), CellType()) if reads_original(cell) else cell
+            for cell in function.__closure__ or ()
+        )
         memo[id(function)] = FunctionType(
             function.__code__, function.__globals__, function.__name__, None, cells
         )

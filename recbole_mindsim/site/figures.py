@@ -6,7 +6,7 @@ import scipy.sparse
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.model.evaluator.exposure import gini
 from recbole_mindsim.rl.served import Served
-from recbole_mindsim.site.audience import SEGMENTS, Figures, Tally, with_each_left_out
+from recbole_mindsim.site.audience import SEGMENTS, Figures, Tally, leave_one_out_totals
 from recbole_mindsim.site.site import Site
 
 _MAX_SECTIONS = 12
@@ -142,7 +142,7 @@ class SiteCounter:
     def _showings_by_topic(self, days: range, segment: str) -> np.ndarray:
         """Return the showings to a segment over ``days``, as [1 + cells, topics]."""
         by_segment = self._topic_showings[days].sum(axis=0)
-        return with_each_left_out(
+        return leave_one_out_totals(
             by_segment.sum(axis=0) if segment == "all" else by_segment[SEGMENTS.index(segment)]
         )
 

@@ -121,9 +121,9 @@ class EditedChooser(Chooser):
         """Pass the real log's events on to the edited policy."""
         self._chooser.learn_earlier(events)
 
-    def require_scores_in_row_order(self) -> None:
+    def require_scores_in_row_order(self, earlier_events: pd.DataFrame | None) -> None:
         """Run that check on the edited policy."""
-        self._chooser.require_scores_in_row_order()
+        self._chooser.require_scores_in_row_order(earlier_events)
 
     def slates(self, observation: Observation) -> np.ndarray:
         """Place the pins, and fill the other positions in the policy's order as far as the caps allow."""

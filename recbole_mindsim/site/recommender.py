@@ -1,8 +1,8 @@
 """Plays a user's recommender, which has ``score`` and maybe ``learn``. It gets DataFrames, and nothing hidden."""
 
+import logging
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,6 @@ from recbole_mindsim.site.frames import ItemColumns, Lists, candidate_frame
 from recbole_mindsim.site.row_order import scores_ignore_their_rows
 from recbole_mindsim.site.site import Site
 
-_PROBE_REQUESTS = 32
 _PROBE_HISTORY_LENGTH = 10
 
 
@@ -89,13 +88,14 @@ class RecommenderChooser(Chooser):
         """Pass a copy of the real log's events to the recommender."""
         self._call("failed in learn, on the real log's earlier days", self._recommender.learn, events.copy())
 
-    def require_scores_in_row_order(self) -> None:
+    def require_scores_in_row_order(self, earlier_events: pd.DataFrame | None) -> None:
         """Refuse a recommender whose scores do not follow their rows. This instance is of no use afterwards.
 
-        It is tried on made-up requests. If it fails on those, it may yet work on the site, which reports any error.
+        It learns the real log's ``earlier_events`` as on a site, and then gets a made-up request for each reader. If it
+        fails on those, it may yet work on a site, so that is only a warning.
         """
         rng = np.random.default_rng(0)
-        users = np.array([f"reader-{number}" for number in rng.permutation(_PROBE_REQUESTS)], object)
+        users = rng.permutation(self._user_ids)
         site_articles = self._site.articles[self._site.articles > 0]
         read_articles = rng.choice(site_articles, len(users) * _PROBE_HISTORY_LENGTH)
         history = pd.DataFrame(
@@ -107,17 +107,19 @@ class RecommenderChooser(Chooser):
             result = self._call("failed", self._recommender.score, table, history.copy())
             return self._as_scores(result, table, len(table))
 
-        is_misordered = False
-        with suppress(InputError), warnings.catch_warnings(action="ignore"):
-            if self.learns:
-                events = candidates.rename(columns={"request": "impression"})
-                events["position"] = events.groupby("impression").cumcount()
-                events["clicked"] = (rng.random(len(events)) < 0.2).astype(np.int64)
-                events["seconds"] = np.where(events["clicked"], rng.exponential(60, len(events)), np.nan)
-                self.learn_earlier(events)
-            is_misordered = scores_ignore_their_rows(
-                score, candidates, self._made_up_candidates(users, rng), rng
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                if self.learns and earlier_events is not None and len(earlier_events):
+                    self.learn_earlier(earlier_events)
+                if self.learns:
+                    self.learn_earlier(_with_made_up_clicks(candidates, rng))
+                other_candidates = self._made_up_candidates(users, rng)
+                is_misordered = scores_ignore_their_rows(score, candidates, other_candidates, rng)
+        except InputError as error:
+            logging.getLogger(__name__).warning(
+                "The order of its scores could not be checked, since %s", error
             )
+            return
         if is_misordered:
             raise InputError(
                 f"{self._name}.score returns its scores in another order than the rows of candidates, as happens "
@@ -200,3 +202,12 @@ class RecommenderChooser(Chooser):
             raise InputError(
                 f"{self._name} {failure}{place_of(error)}, on day {day}: {type(error).__name__}: {error}"
             ) from error
+
+
+def _with_made_up_clicks(candidates: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    """Turn a table of candidates into one of events, in which all were shown and a random fifth was clicked."""
+    events = candidates.rename(columns={"request": "impression"})
+    events["position"] = events.groupby("impression").cumcount()
+    events["clicked"] = (rng.random(len(events)) < 0.2).astype(np.int64)
+    events["seconds"] = np.where(events["clicked"], rng.exponential(60, len(events)), np.nan)
+    return events

@@ -13,6 +13,7 @@ _REPEATS = 3
 _SHUFFLED_DISAGREEMENT = 0.8
 """Scores that are matched with the wrong rows disagree by about 1. Ties that are broken by order give less."""
 _NOISE_MARGIN = 0.15
+_CONTENT_FACTOR = 1.25
 
 
 def scores_ignore_their_rows(
@@ -46,7 +47,8 @@ def scores_ignore_their_rows(
     if min(shuffled) < max(_SHUFFLED_DISAGREEMENT, beyond_noise):
         return False
     # Scores that ignore the content, such as ``arange``, are as right for one row as for another.
-    return disagreement(other_candidates, rows.ravel()) > beyond_noise
+    # The margin is relative, because sorted scores change only a little with the content.
+    return disagreement(other_candidates, rows.ravel()) > _CONTENT_FACTOR * max(repeated)
 
 
 def _finite(scores: np.ndarray) -> np.ndarray:

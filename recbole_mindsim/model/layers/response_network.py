@@ -71,8 +71,8 @@ class ResponseNetwork(nn.Module):
     ) -> Tensor:
         """Return each member's output, as [members, candidates] or, without candidates, as [members, readers].
 
-        ``reader`` is [readers, READER_INPUTS] and ``candidates`` is [candidates, CANDIDATE_INPUTS]. ``owners`` [candidates]
-        gives the row of ``reader`` that each candidate belongs to.
+        ``reader`` is [readers, READER_INPUTS] and ``candidates`` is [candidates, CANDIDATE_INPUTS]. ``owners``
+        [candidates] gives the row of ``reader`` that each candidate belongs to.
         """
         # The reader's part of the first layer is computed once, and shared by all of their candidates.
         reader_hidden = self._first_layer(reader, _READER_COLUMNS) + self.first_bias

@@ -1,4 +1,4 @@
-"""Computes the *offsets* of candidates, which are all of their click logits but the part from the user model's score."""
+"""Computes the *offsets* of candidates: all of their click logits but the part from the user model's score."""
 
 import numpy as np
 from numba import float32

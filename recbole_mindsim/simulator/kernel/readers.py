@@ -133,7 +133,7 @@ def click_with_transformer(
 def _choose_by_query(
     tables: ReaderTables, state: ReaderState, query: np.ndarray, logits: np.ndarray, row: int, turn: int
 ) -> int:
-    """Return the position of the next click of a MINDSim user with this ``query``, or ``STOP``. ``logits`` is scratch."""
+    """Return the position that a MINDSim user with this ``query`` clicks next, or ``STOP``. ``logits`` is scratch."""
     choice = tables.choice
     slate = state.slate[row]
     article_count = 0
@@ -158,7 +158,7 @@ def _read_all_clicks(
     scratch: ReaderScratch,
     count: int,
 ) -> None:
-    """Pass the first clicks of the first ``count`` of ``scratch.rows`` through the encoder, then the second, and so on."""
+    """Let the encoder read the clicks of the first ``count`` of ``scratch.rows``, one click of each at a time."""
     vectors = tables.articles.vectors
     reading_rows = scratch.choosing_rows
     copy(scratch.rows, reading_rows, count)

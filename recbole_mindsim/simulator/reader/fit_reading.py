@@ -115,7 +115,7 @@ class Clicks:
     def by_impression(self, impression_count: int) -> np.ndarray:
         """Return what the reading of each impression adds to its reader's traces, as [impressions, 3].
 
-        The columns are the last three of ``features.inputs.TRACE_COUNTS``. The first two sum the parts of the length over the
+        The columns are the last three of ``TRACE_COUNTS``. The first two sum the parts of the length over the
         impression's clicks. The third is the mean of how much longer they were read than pace and length predict.
         """
         length_by_text = np.bincount(self.impression, self.length_by_text, impression_count)

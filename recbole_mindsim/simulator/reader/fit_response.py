@@ -59,8 +59,8 @@ def untrained_network(
 ) -> ResponseNetwork:
     """Return a network whose output is zero, with its input ranges and scales taken from these training inputs.
 
-    ``reader_inputs`` is [readers, READER_INPUTS] and ``candidate_inputs`` is [candidates, CANDIDATE_INPUTS]. The network
-    ignores the inputs that ``unused`` names, and those that are constant or missing.
+    ``reader_inputs`` is [readers, READER_INPUTS] and ``candidate_inputs`` is [candidates, CANDIDATE_INPUTS]. The
+    network ignores the inputs that ``unused`` names, and those that are constant or missing.
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(rng.integers(2**31)))

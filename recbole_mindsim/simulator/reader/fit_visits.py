@@ -123,7 +123,7 @@ class Behaviour:
 class Gaps:
     """The time for which readers are away after each visit, cut into hours for a piecewise constant hazard.
 
-    A gap is censored by the end of the log or after ``LONGEST_WAIT_HOURS`` hours. It counts for as long as it was observed.
+    A gap is censored by the end of the log or after ``LONGEST_WAIT_HOURS``. It counts for as long as it was observed.
     """
 
     def __init__(self, behaviour: Behaviour) -> None:

@@ -51,8 +51,8 @@ class GeneratedUsers:
         """
         batches = []
         for user_vectors in torch.tensor(vectors, device=self.gan.mean.device).split(_USERS_PER_BATCH):
-            one_token_each = Packing(user_vectors.new_ones((len(user_vectors), 1), dtype=torch.bool))
-            batches.append(self._autoencoder.decoder(user_vectors, one_token_each).cpu())
+            single_tokens = Packing(user_vectors.new_ones((len(user_vectors), 1), dtype=torch.bool))
+            batches.append(self._autoencoder.decoder(user_vectors, single_tokens).cpu())
         return np.asarray(torch.cat(batches) * self._autoencoder.scale)
 
 

@@ -144,7 +144,7 @@ def _with_larger_cache(network: Network, positions: int, used_positions: np.ndar
 def _pack_network(
     transformer: CausalTransformer | None, size: int, user_count: int, positions: int
 ) -> Network:
-    """Return the weights of ``transformer`` as compiled code reads them, with an empty cache of so many ``positions``."""
+    """Return the weights of ``transformer`` as compiled code reads them, with an empty cache for ``positions``."""
     if transformer is None:
         no_layers = aligned((0, 0, 0, 0))
         no_norms = aligned((0, 2, size))

@@ -1,6 +1,5 @@
 """The command ``compare``."""
 
-import itertools
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -99,7 +98,10 @@ def compare(
     reason_for_episodes = _why_not_the_site(given, arms, simulators)
     resolved = resolve(CompareSettings if reason_for_episodes else SiteSettings, defaults(), given)
     trained_on_these_days = arms_that_saw_the_days(arms, simulators, resolved)
-    _check_arms(arms, simulators, resolved)
+    uses_log = isinstance(resolved, SiteSettings) and any(arm.policy.uses_log for arm in arms.values())
+    real_logs = [RealLog.of(folder, dataset, resolved.split) if uses_log else RealLog() for folder in folders]
+    for simulator, real_log in zip(simulators, real_logs, strict=True):
+        _check_arms(arms, simulator, resolved, real_log)
 
     simulator_summaries: list[dict[str, Any]] = []
     readers = []
@@ -107,8 +109,13 @@ def compare(
         staged(output, SUMMARY, resolved.overwrite) as draft,
         Workers(ray_workers, ray_address, resolved.device != "cpu") as workers,
     ):
-        for folder, simulator in zip(folders, simulators, strict=True):
-            figures, reader_columns = _play_arms(folder, simulator, arms, users, resolved, dataset, workers)
+        for folder, simulator, real_log in zip(folders, simulators, real_logs, strict=True):
+            if isinstance(resolved, SiteSettings):
+                figures, reader_columns = on_site(simulator, arms, users, resolved, real_log, workers)
+            else:
+                figures, reader_columns = in_episodes(
+                    simulator, arms, users or _DEFAULT_EPISODES, resolved, workers
+                )
             description = {
                 "run": simulator.name,
                 "trained_on": simulator.dataset["name"],
@@ -178,30 +185,15 @@ def _reasons_for_episodes(
     return reasons
 
 
-def _check_arms(arms: dict[str, Arm], simulators: list[Simulator], settings: CompareSettings) -> None:
-    """Set each arm up in each simulator, so that a mistake shows before anything is played."""
-    for simulator, arm in itertools.product(simulators, arms.values()):
+def _check_arms(
+    arms: dict[str, Arm], simulator: Simulator, settings: CompareSettings, real_log: RealLog
+) -> None:
+    """Set each arm up in the simulator, so that a mistake shows before anything is played."""
+    for arm in arms.values():
         if isinstance(settings, SiteSettings):
-            check_arm(simulator, settings, arm)
+            check_arm(simulator, settings, arm, real_log)
         else:
             Policy(arm.policy, settings.make_env(1, simulator), arm.exploration)
-
-
-def _play_arms(
-    folder: RunFolder,
-    simulator: Simulator,
-    arms: dict[str, Arm],
-    users: int | None,
-    settings: CompareSettings,
-    dataset: Dataset | None,
-    workers: Workers,
-) -> tuple[dict[str, Any], ReaderColumns]:
-    """Play all arms in one simulator, on its site or in episodes. Return their figures, and each reader's totals."""
-    if not isinstance(settings, SiteSettings):
-        return in_episodes(simulator, arms, users or _DEFAULT_EPISODES, settings, workers)
-    uses_log = any(arm.policy.uses_log for arm in arms.values())
-    real_log = RealLog.of(folder, dataset, settings.split) if uses_log else RealLog()
-    return on_site(simulator, arms, users, settings, real_log, workers)
 
 
 def _arms_that_see_what_is_hidden(arms: dict[str, Arm], folders: list[RunFolder]) -> list[str]:

@@ -29,6 +29,9 @@ from recbole_mindsim.studies.compare.arms import Arm, CompareSettings
 from recbole_mindsim.studies.compare.figures import ReaderColumns, compare_tallies, reader_columns
 from recbole_mindsim.studies.compare.live_test import live_tests
 
+_CHECKED_READERS = 32
+"""The check of a recommender's order of rows makes a request for each of this many readers."""
+
 
 class SiteSettings(CompareSettings):
     """The settings of ``compare`` on the site."""
@@ -127,13 +130,13 @@ def play_arm(
     return counter.tally()
 
 
-def check_arm(simulator: Simulator, settings: SiteSettings, arm: Arm) -> None:
-    """Set the arm up on a site of one reader, so that a mistake shows before anything is played."""
+def check_arm(simulator: Simulator, settings: SiteSettings, arm: Arm, real_log: RealLog) -> None:
+    """Set the arm up on a small site, so that a mistake shows before anything is played."""
     with seeded_globally(settings.seed):
-        site = Site(simulator, settings, reader_count=1, seed=0)
-        policy = Policy(arm.policy, SiteView(site), arm.exploration)
+        site = Site(simulator, settings, _CHECKED_READERS, seed=0)
+        policy = Policy(arm.policy, SiteView(site, real_log.user_ids), arm.exploration)
         if "order" not in settings.skip_checks:
-            policy.chooser.require_scores_in_row_order()
+            policy.chooser.require_scores_in_row_order(real_log.earlier_events)
 
 
 def _assumptions(
