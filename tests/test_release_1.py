@@ -13,9 +13,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import safetensors.numpy
-import torch
+from forced_plays import PROBABILITY_TOLERANCE, force_clicks
 from logs import plain, read
-from reference import ReferenceUser
 from release_1.stored_settings import BENCHMARK, RUNS, SMALL, TUNE, Weighted
 
 import recbole_mindsim as rm
@@ -24,6 +23,9 @@ from recbole_mindsim.data.sources import fingerprint
 from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.rl.rollout import roll_out
+from recbole_mindsim.simulator.kernel.layout import BY_MEMORY, CANDIDATE
+from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.readers import Readers
 from recbole_mindsim.simulator.stored import load_simulator
 
 RELEASE = Path(__file__).with_name("release_1")
@@ -93,23 +95,29 @@ def test_a_runs_config_file_still_repeats_it(folder):
     assert_same_scores(scores_in("again"), scores_in(folder))
 
 
-def test_a_simulator_gives_the_same_click_chances():
+def test_a_simulator_gives_the_same_probabilities_for_the_same_slates_and_clicks():
+    """In the record, logged user number n is shown articles of moment n, and clicks the first few of each slate."""
     simulator = load_simulator("simulator")
     period = simulator.period("test")
-    for row, slates in enumerate(EXPECTED["click_chances"]):
-        user = ReferenceUser(
-            simulator,
-            period.population.take(np.array([row])),
-            simulator.period("train").typical_list_length(4),
-        )
-        for case in slates:
-            slate = period.news[row, case["columns"]].tolist()
-            popularity = torch.tensor(period.appeal[row, case["columns"]])
-            for clicks, expected in enumerate(case["chances"]):
-                np.testing.assert_allclose(
-                    user.chances(slate, slate[:clicks], popularity), expected, atol=1e-5
-                )
-            user.remember(slate, slate[: case["clicks"]])
+    options = EnvOptions(split="test", slate_size=4)
+    for user, cases in enumerate(EXPECTED["click_chances"]):
+        readers = Readers(simulator, options, 1, period.population, None, 0.0)
+        readers.start(np.array([0]), np.array([user]), np.array([0]), np.inf)
+        times_ignored = np.zeros(period.news.shape[1], int)
+        for case in cases:
+            columns = np.array(case["columns"])
+            candidates = np.zeros((1, 4), CANDIDATE)
+            candidates["article"] = period.news[user, columns]
+            candidates["moment"] = user
+            candidates["column"] = columns
+            candidates["times_shown"] = times_ignored[columns]
+            candidates["is_read"] = BY_MEMORY
+            click_order = np.arange(1, 5) * (np.arange(4) < case["clicks"])
+            probabilities = force_clicks(readers, period.times[[user]], candidates, click_order[None])
+            of_clicks = probabilities[0, : case["clicks"] + 1]
+            with_stopping = np.column_stack([of_clicks, 1 - of_clicks.sum(axis=1)])
+            np.testing.assert_allclose(with_stopping, case["chances"], atol=PROBABILITY_TOLERANCE)
+            times_ignored[columns[case["clicks"] :]] += 1
 
 
 @pytest.mark.parametrize("case", EXPECTED["mean_returns"])
@@ -121,7 +129,7 @@ def test_policies_earn_what_they_did_in_it(case):
     assert returns.mean() == pytest.approx(EXPECTED["mean_returns"][case], abs=4 * error)
 
 
-def test_a_half_finished_benchmark_goes_on_and_ends_the_same(same_packages):
+def test_a_half_finished_benchmark_resumes_and_ends_the_same(same_packages):
     finished = {path: path.stat().st_mtime_ns for path in Path("half-benchmark/runs").glob("*/scores.tsv")}
     summary = rm.benchmark(output="half-benchmark", **SMALL | MACHINE | BENCHMARK)
     assert len(finished) == 4 and finished == {path: path.stat().st_mtime_ns for path in finished}
@@ -130,8 +138,9 @@ def test_a_half_finished_benchmark_goes_on_and_ends_the_same(same_packages):
         assert summary["models"][name]["test"]["auc"] == pytest.approx(row["test"]["auc"], abs=1e-3)
 
 
-def test_a_half_finished_search_goes_on_and_ends_the_same(same_packages, without_ray):
-    summary, expected = rm.tune(output="half-tune", **SMALL | MACHINE | TUNE), EXPECTED["tune"]
+def test_a_half_finished_search_resumes_and_ends_the_same(same_packages, without_ray):
+    summary = rm.tune(output="half-tune", **SMALL | MACHINE | TUNE)
+    expected = EXPECTED["tune"]
     for trial, then in zip(summary["trials"], expected["trials"], strict=True):
         assert trial == then | {"valid": pytest.approx(then["valid"], abs=1e-3)}
     assert summary["test"] == pytest.approx(expected["test"], abs=1e-3)
@@ -167,7 +176,8 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_array_is_refused_though_it_has_no_digest(damage):
-    (name, change), arrays = DAMAGE[damage], safetensors.numpy.load_file("simulator/simulator.safetensors")
+    name, change = DAMAGE[damage]
+    arrays = safetensors.numpy.load_file("simulator/simulator.safetensors")
     arrays[name] = np.ascontiguousarray(change(arrays[name]))
     safetensors.numpy.save_file(arrays, "simulator/simulator.safetensors")
     with pytest.raises(rm.InputError, match=r"simulator\.safetensors is damaged"):
@@ -194,7 +204,8 @@ def test_a_run_whose_log_reads_differently_still_works_and_scores_no_other_impre
 
 
 def test_a_study_whose_log_reads_differently_says_so_and_keeps_its_runs(same_packages):
-    file, finished = Path("log/behaviors.tsv"), list(Path("half-benchmark/runs").glob("*/scores.tsv"))
+    file = Path("log/behaviors.tsv")
+    finished = list(Path("half-benchmark/runs").glob("*/scores.tsv"))
     file.write_text("".join(file.read_text().splitlines(keepends=True)[:-1]))
     with pytest.raises(rm.InputError, match="another dataset: its test part had 67"):
         rm.benchmark("FM", 1, "log", "half-benchmark", **SMALL | MACHINE)

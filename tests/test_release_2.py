@@ -12,8 +12,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from forced_plays import assert_gives_the_recorded_values
 from logs import plain, read
-from release_2.stored_settings import BENCHMARK, INPUTS, PLAYS, RECBOLE, RUNS, SMALL, TUNE, played
+from release_2.plays import PLAYS_OF_RELEASE_2
+from release_2.stored_settings import BENCHMARK, INPUTS, RECBOLE, RUNS, SMALL, TUNE
 from test_release_1 import MACHINE, assert_scores_the_impressions_of_then, scores_in
 
 import recbole_mindsim as rm
@@ -94,11 +96,9 @@ def ties_as_then(monkeypatch):
 
 
 @pytest.mark.usefixtures("ties_as_then")
-@pytest.mark.parametrize("number", range(len(PLAYS)), ids=[" ".join(play) for play in PLAYS])
-def test_a_simulator_gives_the_same_slates_chances_clicks_and_times(number):
-    for key, values in played(*PLAYS[number]).items():
-        tolerance = 1e-3 if key in ("time", "seconds") else 1e-5
-        np.testing.assert_allclose(values, EXPECTED["plays"][number][key], rtol=0, atol=tolerance)
+@pytest.mark.parametrize("play", PLAYS_OF_RELEASE_2, ids=lambda play: play.name)
+def test_the_same_slates_and_clicks_give_the_same_probabilities_reading_times_and_hazards(play):
+    assert_gives_the_recorded_values(play)
 
 
 def test_a_fidelity_report_is_still_known_by_its_simulators_fingerprint():
@@ -139,7 +139,7 @@ print(json.dumps([result, list(trainer.train_loss_dict)]))
     assert epochs[0] > 0 and epochs[-1] == RECBOLE["epochs"]
 
 
-def test_a_half_finished_benchmark_goes_on_and_ends_the_same():
+def test_a_half_finished_benchmark_resumes_and_ends_the_same():
     finished = {path: path.stat().st_mtime_ns for path in Path("half-benchmark/runs").glob("*/scores.tsv")}
     summary = rm.benchmark(output="half-benchmark", **SMALL | MACHINE | BENCHMARK)
     assert len(finished) == 4 and finished == {path: path.stat().st_mtime_ns for path in finished}
@@ -148,8 +148,9 @@ def test_a_half_finished_benchmark_goes_on_and_ends_the_same():
         assert summary["models"][name]["test"]["auc"] == pytest.approx(row["test"]["auc"], abs=1e-3)
 
 
-def test_a_half_finished_search_goes_on_and_ends_the_same(without_ray):
-    summary, expected = rm.tune(output="half-tune", **SMALL | MACHINE | TUNE), EXPECTED["tune"]
+def test_a_half_finished_search_resumes_and_ends_the_same(without_ray):
+    summary = rm.tune(output="half-tune", **SMALL | MACHINE | TUNE)
+    expected = EXPECTED["tune"]
     for trial, then in zip(summary["trials"], expected["trials"], strict=True):
         assert trial == then | {"valid": pytest.approx(then["valid"], abs=1e-3)}
     assert summary["test"] == pytest.approx(expected["test"], abs=1e-3)

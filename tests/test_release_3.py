@@ -11,6 +11,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import safetensors.numpy
+from forced_plays import assert_gives_the_recorded_values
+from release_2.plays import PLAYS_OF_RELEASE_3
 from release_3.stored_settings import BENCHMARK, INPUTS, RECBOLE, RUNS, SMALL, TUNE
 from test_release_1 import MACHINE, scores_in
 from test_release_2 import assert_same_scores, python
@@ -46,6 +48,11 @@ def test_a_runs_config_file_still_repeats_it(folder):
     assert_same_scores(scores_in("again"), scores_in(folder))
 
 
+@pytest.mark.parametrize("play", PLAYS_OF_RELEASE_3, ids=lambda play: play.name)
+def test_the_same_slates_and_clicks_give_the_same_probabilities_reading_times_and_hazards(play):
+    assert_gives_the_recorded_values(play)
+
+
 def test_generated_users_keep_the_habits_of_the_readers_whom_they_resembled():
     stored = safetensors.numpy.load_file("simulator/simulator.safetensors")
     about = {"user_source": "generated", "hidden_state": True, "user_number": True}
@@ -74,7 +81,7 @@ print(json.dumps([result, list(trainer.train_loss_dict)]))
     assert epochs[0] > 0 and epochs[-1] == RECBOLE["epochs"]
 
 
-def test_a_half_finished_benchmark_goes_on_and_ends_the_same():
+def test_a_half_finished_benchmark_resumes_and_ends_the_same():
     finished = {path: path.stat().st_mtime_ns for path in Path("half-benchmark/runs").glob("*/scores.tsv")}
     summary = rm.benchmark(output="half-benchmark", **SMALL | MACHINE | BENCHMARK)
     assert len(finished) == 3 and finished == {path: path.stat().st_mtime_ns for path in finished}
@@ -83,8 +90,9 @@ def test_a_half_finished_benchmark_goes_on_and_ends_the_same():
         assert summary["models"][name]["test"]["auc"] == pytest.approx(row["test"]["auc"], abs=5e-3)
 
 
-def test_a_half_finished_search_goes_on_and_ends_the_same(without_ray):
-    summary, expected = rm.tune(output="half-tune", **SMALL | MACHINE | TUNE), EXPECTED["tune"]
+def test_a_half_finished_search_resumes_and_ends_the_same(without_ray):
+    summary = rm.tune(output="half-tune", **SMALL | MACHINE | TUNE)
+    expected = EXPECTED["tune"]
     for trial, then in zip(summary["trials"], expected["trials"], strict=True):
         assert trial == then | {"valid": pytest.approx(then["valid"], abs=5e-3)}
     assert summary["test"] == pytest.approx(expected["test"], abs=5e-3)

@@ -49,7 +49,8 @@ def write_inputs():
     Path("text-model/1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}\n')
 
     # Clicks alone, stretched over months, with few on the last days.
-    log, news = World(WORLD).log(), pd.read_csv("log/news.tsv", sep="\t", header=None)
+    log = World(WORLD).log()
+    news = pd.read_csv("log/news.tsv", sep="\t", header=None)
     rows = log.clicks.owners()
     days = (log.time[rows] - log.time.min()) * 25 + log.time.min()
     clicks = {
@@ -64,14 +65,18 @@ def write_inputs():
 
 
 def click_chances():
-    """For some logged users, three slates each: the chance of every next click, and of stopping."""
-    simulator, rng, cases = Simulator(Path("simulator")), np.random.default_rng(0), []
+    """Return the probability of every next click, and of stopping, on three slates of six logged users."""
+    simulator = Simulator(Path("simulator"))
+    rng = np.random.default_rng(0)
+    cases = []
     period = simulator.period("test")
     for row in range(6):
-        user, slates = ReferenceUser(simulator, period.users[row], simulator.typical_list_length(4)), []
+        user = ReferenceUser(simulator, period.users[row], simulator.typical_list_length(4))
+        slates = []
         for _ in range(3):
             columns = rng.choice(8, 4, replace=False)
-            slate, appeal = period.news[row, columns].tolist(), torch.tensor(period.appeal[row, columns])
+            slate = period.news[row, columns].tolist()
+            appeal = torch.tensor(period.appeal[row, columns])
             clicked = slate[: rng.integers(3)]
             chances = [user.chances(slate, clicked[:n], appeal).tolist() for n in range(len(clicked) + 1)]
             slates.append({"columns": columns.tolist(), "clicks": len(clicked), "chances": chances})
@@ -81,17 +86,18 @@ def click_chances():
 
 
 def mean_returns():
-    found = {}
+    means = {}
     for name in ("MINDSim-v0", "MINDSimLongTerm-v0"):
         env = gym.make_vec(name, 20_000, simulator="simulator", pool_size=20, slate_size=4, episode_length=2)
         for policy in ("random", "content", "oracle"):
-            found[f"{name} {policy}"] = roll_out(env, rm.Policy(policy, env, seed=0), 0).returns.mean()
-    return found
+            means[f"{name} {policy}"] = roll_out(env, rm.Policy(policy, env, seed=0), 0).returns.mean()
+    return means
 
 
 def interrupted(owner, name, after):
-    """Makes ``owner.name`` raise KeyboardInterrupt at the end of its call number ``after``."""
-    function, calls = getattr(owner, name), []
+    """Make ``owner.name`` raise KeyboardInterrupt at the end of its call number ``after``."""
+    function = getattr(owner, name)
+    calls = []
 
     def call(*args):
         result = function(*args)

@@ -23,7 +23,7 @@ from recbole_mindsim.data.synthetic.visit_world import VisitWorld, VisitWorldSet
 from recbole_mindsim.integration.workers import Workers
 from recbole_mindsim.jobs import pipeline
 from recbole_mindsim.search import search
-from stored_settings import BENCHMARK, INPUTS, PLAYS, RECBOLE, RUNS, SMALL, TUNE, played
+from stored_settings import BENCHMARK, INPUTS, RECBOLE, RUNS, SMALL, TUNE
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.formats.atomic import write_atomic
@@ -36,9 +36,10 @@ def write_inputs():
     for name in INPUTS:
         shutil.copytree(Path("../../release_1/stored", name), name)
     log = VisitWorld(WORLD).log()
-    for name, own in {"visits": log, "visits-clicked": log.take(np.flatnonzero(log.clicks.lengths))}.items():
+    logs = {"visits": log, "visits-clicked": log.take(np.flatnonzero(log.clicks.lengths))}
+    for name, written_log in logs.items():
         Path(name).mkdir()
-        write_atomic(own, Path(name), name)
+        write_atomic(written_log, Path(name), name)
     impression = log.candidates.owners()
     rows = {
         "user": log.user[impression],
@@ -53,8 +54,9 @@ def write_inputs():
 
 
 def interrupted(owner, name, after):
-    """Makes ``owner.name`` raise KeyboardInterrupt at the end of its call number ``after``."""
-    function, calls = getattr(owner, name), []
+    """Make ``owner.name`` raise KeyboardInterrupt at the end of its call number ``after``."""
+    function = getattr(owner, name)
+    calls = []
 
     def call(*args):
         result = function(*args)
@@ -78,10 +80,7 @@ def main(cache):
     rm.simulate("simulator", 2, output=Path("simulation").resolve(), long_term=True, minari=True, **sizes)
     for path in Path("simulation").rglob("metadata.json"):
         path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))
-    expected = {
-        "plays": [played(*play) for play in PLAYS],
-        "fingerprint": rm.load("simulator").folder.fingerprint(),
-    }
+    expected = {"fingerprint": rm.load("simulator").folder.fingerprint()}
 
     rm.register()
     with patch.object(Path, "resolve", lambda path: path):

@@ -140,9 +140,9 @@ def converting():
     pd.read_csv("plain/log.csv").rename(columns={"user": "who"}).to_csv("mine/rows.csv", index=False)
     pd.read_csv("plain/items.csv").to_parquet("mine/titles.parquet")
     Path("mine/before.csv").write_text("who,item\n1,N1\n")
-    own = {"columns": "user:who,clicked:none", "items_file": "titles.parquet", "unclicked_news": 3}
-    command("convert", dataset="mine/rows.csv", output="c", history_file="before.csv", **own | MACHINE)
-    command("convert", dataset="mine/rows.csv", output="d", history_until="2024-02-01", **own | MACHINE)
+    reading = {"columns": "user:who,clicked:none", "items_file": "titles.parquet", "unclicked_news": 3}
+    command("convert", dataset="mine/rows.csv", output="c", history_file="before.csv", **reading | MACHINE)
+    command("convert", dataset="mine/rows.csv", output="d", history_until="2024-02-01", **reading | MACHINE)
     assert json.loads(Path("d/dataset.json").read_text())["clicks_only"]
     events = pd.read_parquet("lists/log.parquet").replace({"clicked": {0: "shown", 1: "opened"}})
     Path("parts").mkdir()
@@ -201,12 +201,14 @@ def simulating():
         env = gym.make(name, render_mode="ansi", **ENV | every)
         ranker = rm.load("ranker", **MACHINE)
         for choice in ("random", "popular", "content", "oracle", "lookahead", "ranker", ranker, first_four):
-            policy, (observation, _) = rm.Policy(choice, env, exploration=0.1, seed=0), env.reset(seed=0)
+            policy = rm.Policy(choice, env, exploration=0.1, seed=0)
+            observation, _ = env.reset(seed=0)
             observation, clicks, terminated, truncated, info = env.step(policy(observation))
             assert observation.keys() == {"pool", "shown", "slate", "clicks", "history"}
             assert clicks == observation["clicks"].sum() and not (terminated or truncated)
             assert policy.propensities.shape == info["click_probabilities"].shape == (4,)
-        news, inner = observation["slate"][0], env.unwrapped
+        news = observation["slate"][0]
+        inner = env.unwrapped
         assert (
             inner.titles[news] in env.render() and inner.categories[news] and inner.news_vectors[news].any()
         )
@@ -248,7 +250,8 @@ def days_and_agents():
     assert env.step(np.arange(12))[4].keys() >= {"seconds", "visit_ended", "time"}
     given = {"clock": True, "headlines": ["Striker wins"], "user_number": True, "render_mode": "rgb_array"}
     many = gym.make_vec("MINDSim-v0", 2, **ENV | given)
-    policy, wrapped = rm.Policy("agent", many, exploration=0.2), rm.VectorCandidateFeatures(many)
+    policy = rm.Policy("agent", many, exploration=0.2)
+    wrapped = rm.VectorCandidateFeatures(many)
     observation, info = wrapped.reset(seed=0, options={"reset_mask": np.ones(2, bool)})
     assert (
         np.allclose(policy.chances(policy(observation)), policy.propensities)

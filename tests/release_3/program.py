@@ -50,7 +50,8 @@ def frames():
     events, items, history = rm.sample_frames()
     assert len(rm.Log.from_frames(events[:5000], items, history, skip_checks=["users"]))
 
-    events, items = pd.read_parquet("lists/log.parquet"), pd.read_parquet("lists/items.parquet")
+    events = pd.read_parquet("lists/log.parquet")
+    items = pd.read_parquet("lists/items.parquet")
     events = events.rename(columns={"user": "visitor"}).assign(seconds=events.seconds * 1000)
     reading = {"units": {"seconds": "ms"}, "bad_rows": "drop", "list_gap": 1, "skip_checks": "lists,history"}
     log = rm.Log.from_frames(events, items, columns={"user": "visitor"}, **reading)
