@@ -7,6 +7,8 @@ that the release computed in that situation. No random draw has to be repeated t
 Every array of a record is [steps, readers, ...]. This module imports only names that all releases have.
 """
 
+import hashlib
+import json
 import os
 import shutil
 import tempfile
@@ -15,6 +17,7 @@ from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import safetensors.numpy
 import torch
 
 import recbole_mindsim as rm
@@ -28,6 +31,7 @@ HOURS_AWAY = np.array([0, 1, 2, 5, 11, 23, 47, 200])
 EMPTY_SHARE = 0.4
 """This takes the place of the share of slates without a click that an environment estimates in a random pilot run."""
 _PLAYED_READERS = 200
+_CANDIDATE_INPUTS_OF_RELEASE_3 = 60
 
 
 class Play(NamedTuple):
@@ -37,17 +41,19 @@ class Play(NamedTuple):
     env_id: str
     policy: str  # "first" always shows the first articles of the pool, so that readers see some again
     user_source: str
+    has_added_effects: bool = False  # see ``_copy_with_effects``
 
     @property
     def name(self):
-        return " ".join(self)
+        name = f"{self.simulator} {self.env_id} {self.policy} {self.user_source}"
+        return f"{name} with effects" if self.has_added_effects else name
 
     def make(self, reader_count):
         """Return the environment and the policy."""
         env = gym.make_vec(
             self.env_id,
             reader_count,
-            simulator=self.simulator,
+            simulator=_copy_with_effects(self.simulator) if self.has_added_effects else self.simulator,
             user_source=self.user_source,
             pool_size=12,
             slate_size=SLATE_SIZE,
@@ -63,6 +69,7 @@ PLAYS_OF_RELEASE_2 = [
     Play("simulator-visits", "MINDSimVisits-v0", "agent", "log"),
     Play("simulator-visits", "MINDSimLongTerm-v0", "first", "log"),
     Play("simulator-ranker", "MINDSimVisits-v0", "first", "log"),
+    Play("simulator-visits", "MINDSimVisits-v0", "first", "log", has_added_effects=True),
 ]
 PLAYS_OF_RELEASE_3 = [
     Play("simulator", "MINDSim-v0", "ranker", "log"),
@@ -70,7 +77,39 @@ PLAYS_OF_RELEASE_3 = [
     Play("simulator", "MINDSimVisits-v0", "agent", "generated"),
     Play("simulator", "MINDSimVisits-v0", "first", "log"),
     Play("simulator-ranker", "MINDSimVisits-v0", "popular", "log"),
+    Play("simulator", "MINDSimVisits-v0", "first", "log", has_added_effects=True),
 ]
+
+
+def _copy_with_effects(folder):
+    """Return a copy of a simulator, in its own format, in which a slate affects staying, returning and reading.
+
+    The stored simulators learned no such effects, because their logs are tiny. Those of real logs have them.
+    """
+    copy = Path(shutil.copytree(folder, f"{folder}-with-effects"))
+    files = {name: copy / f"{name}.safetensors" for name in ("simulator", "behaviour")}
+    arrays = safetensors.numpy.load_file(files["simulator"])
+    weights = safetensors.numpy.load_file(files["behaviour"])
+    if "effect_weights" in weights:  # release 2 has single effects, each an estimate with its standard error
+        weights["effect_weights"] = np.float32([-0.9, -0.3, -0.5])
+        arrays["visits.stay_estimates"] = np.array([[-0.4, 0.3, 0.5, -0.6, 0.2], [0.01] * 5])
+        arrays["visits.return_estimates"] = np.array([[0.2, -0.4, 0.3], [0.01] * 3])
+    else:  # release 3 has networks, and each gets the members of the network of clicks in another order
+        for shift, outcome in enumerate(("seconds", "staying", "returning"), 1):
+            for part in ("centre", "gain", "low", "high"):
+                weights[f"response.{outcome}.{part}"] = weights[f"response.clicks.{part}"].copy()
+            for part in ("first", "first_bias", "second", "second_bias", "last", "level"):
+                weights[f"response.{outcome}.{part}"] = np.roll(weights[f"response.clicks.{part}"], shift, 0)
+        for outcome in ("staying", "returning"):  # these see the reader's inputs alone
+            weights[f"response.{outcome}.gain"][:_CANDIDATE_INPUTS_OF_RELEASE_3] = 0
+    safetensors.numpy.save_file(arrays, files["simulator"])
+    safetensors.numpy.save_file(weights, files["behaviour"])
+    result = json.loads((copy / "result.json").read_text())
+    for file in files.values():  # this is how both releases make a file's digest
+        content_digest = hashlib.sha256(file.read_bytes()).digest()
+        result["files"][file.name] = hashlib.sha256(b"[]" + content_digest).hexdigest()[:32]
+    (copy / "result.json").write_text(json.dumps(result))
+    return copy
 
 
 def _first_articles(observation):
