@@ -48,7 +48,7 @@ def python(*arguments, **environment):
 
 
 def test_a_program_with_every_documented_name_and_flag_runs():
-    assert python(RELEASE / "program.py") == "inside_recbole"
+    assert python(RELEASE.with_name("run_program.py"), RELEASE / "program.py") == "inside_recbole"
 
 
 def test_atomic_files_keep_their_parts_and_reading_times():

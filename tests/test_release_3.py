@@ -32,7 +32,7 @@ def stored(tmp_path, monkeypatch):
 
 
 def test_a_program_with_the_newly_documented_names_and_flags_runs():
-    assert python(RELEASE / "program.py") == "environments"
+    assert python(RELEASE.with_name("run_program.py"), RELEASE / "program.py") == "environments"
 
 
 @pytest.mark.parametrize("folder", RUNS)
