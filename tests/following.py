@@ -1,6 +1,7 @@
 """Plays an environment beside the plain reference of each of its users."""
 
 import copy
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -9,97 +10,177 @@ import torch
 from reference import ReferenceUser
 
 from recbole_mindsim.core.jit import compiled
-from recbole_mindsim.features.inputs import SHOWINGS, TRACE_COUNTS, position_input
+from recbole_mindsim.features.inputs import (
+    LAST_SLATE,
+    LIST_SHAPE,
+    MEAN_TRAFFIC,
+    POSITION,
+    SHOWINGS,
+    SIMILARITY_TO_LIST,
+    TRACE_COUNTS,
+    TRAFFIC,
+    position_input,
+)
 from recbole_mindsim.rl.view import EnvView
+from recbole_mindsim.simulator.kernel.choice import STOP, clicks_again, draw_position
 from recbole_mindsim.simulator.kernel.layout import CLICKED
 
 
 @compiled
-def next_click(key, turn, slate, chances):
-    return winner(key, turn, slate, chances) if goes_on(key, turn, 1 - chances[-1]) else -1
+def next_click(step_key, turn, slate, probabilities):
+    """Return the position that the kernel's draws give with the reference's ``probabilities``, or ``STOP``."""
+    if clicks_again(step_key, turn, 1 - probabilities[-1]):
+        return draw_position(step_key, turn, slate, probabilities)
+    return STOP
 
 
-def with_random_responses(simulator, size=0.3):
-    """Every input of every network counts, and the responses differ."""
-    draws = torch.Generator().manual_seed(0)
+def with_random_responses(simulator, scale=0.3):
+    """Give the response networks random weights, so that every input counts and the ensembles' members differ."""
+    generator = torch.Generator().manual_seed(0)
     for network in simulator.response.children():
         for weights in (*network.parameters(), network.level):
-            weights.copy_(size * torch.randn(weights.shape, generator=draws) / weights.size(-1) ** 0.5)
-        network.gain.fill_(0.5), network.low.fill_(-3), network.high.fill_(5)
+            weights.copy_(scale * torch.randn(weights.shape, generator=generator) / weights.size(-1) ** 0.5)
+        network.gain.fill_(0.5)
+        network.low.fill_(-3)
+        network.high.fill_(5)
     return simulator
 
 
+class _Offer(NamedTuple):
+    """One user's pool and random key just before a step."""
+
+    time: float
+    step_key: np.uint64
+    mean_traffic: np.ndarray
+    # The rest have an entry for each article of the pool.
+    articles: np.ndarray
+    times_shown: np.ndarray
+    appeal: np.ndarray
+    traffic: np.ndarray
+    true_logits: np.ndarray
+
+
+class _Follower:
+    """Follows the user in one ``row`` of an environment through one episode."""
+
+    def __init__(self, episodes, row, options):
+        simulator = episodes.simulator
+        readers = episodes.readers
+        user = readers.population.take(readers.records["user"][[row]])
+        self.episodes = episodes
+        self.row = row
+        self.options = options
+        self.user = ReferenceUser(simulator, user, readers.tables.logged_list.length)
+        self.member = readers.responses[row]
+        self.boredom = np.zeros(simulator.catalogue.topics.max() + 1)
+
+    def offer(self, observation, true_logits, mean_traffic):
+        """Note what the next step starts from. ``mean_traffic`` has a row for each moment."""
+        episodes = self.episodes
+        row = self.row
+        moment = episodes.pools.state.records["moment"][row]
+        return _Offer(
+            time=episodes.readers.records["now"][row],
+            step_key=episodes.readers.records["step_key"][row],
+            mean_traffic=mean_traffic[moment],
+            articles=observation["pool"][row],
+            times_shown=observation["shown"][row],
+            appeal=episodes.period.appeal[moment, episodes.pools.state.columns[row]],
+            traffic=episodes.signal_table[episodes.signal_rows[row]],
+            true_logits=true_logits[row],
+        )
+
+    def check_step(self, offer, action, padded_slate, first_click_probabilities):
+        """Compare the step that followed ``offer`` with the reference, and return the reference's clicks."""
+        readers = self.episodes.readers
+        positions = np.flatnonzero(padded_slate)
+        slate = padded_slate[positions].tolist()
+        assert slate == list(dict.fromkeys(offer.articles[action]))
+        indices = action[positions]
+        topics = self.episodes.simulator.catalogue.topics[slate]
+        offsets = torch.tensor(offer.appeal[indices] - 4 * self.boredom[topics]).float()
+
+        inputs = self._inputs(offer, slate, indices, positions)
+        self._check_true_logits(offer.true_logits[indices], slate, inputs, offsets)
+        np.testing.assert_allclose(
+            readers.state.inputs[self.row, positions, TRAFFIC.start :],
+            inputs.candidates[0, :, TRAFFIC.start :],
+            atol=2e-3,
+        )
+        offsets -= torch.tensor(self.options.get("position_bias", 0) * np.log1p(positions)).float()
+        offsets += self.user.response(inputs, slate, self.member)
+        clicked = self._draw_clicks(offer.step_key, slate, offsets, first_click_probabilities[positions])
+
+        lengths = readers.tables.visits.reading_lengths[clicked].sum(axis=0)
+        drawn_reading = readers.state.traces.sums[self.row, LAST_SLATE, TRACE_COUNTS.index("own seconds")]
+        self.user.remember(slate, clicked, offer.time, [*lengths, drawn_reading])
+        if self.episodes.options.env == "MINDSimLongTerm-v0":
+            excess = np.bincount(topics, minlength=len(self.boredom)) - max(1, round(0.3 * len(action)))
+            self.boredom = 0.95 * self.boredom + np.maximum(excess, 0) / len(action)
+        return clicked
+
+    def _inputs(self, offer, slate, indices, positions):
+        """Return the reference's inputs, completed with those that come from the pool."""
+        inputs = self.user.inputs(slate, offer.time)
+        inputs.reader[0, MEAN_TRAFFIC.columns] = offer.mean_traffic
+        candidates = inputs.candidates[0]
+        candidates[:, TRAFFIC.columns] = offer.traffic[indices]
+        candidates[offer.times_shown[indices] == CLICKED, SHOWINGS.start] = np.log1p(CLICKED)
+        sees_positions = self.episodes.simulator.knows_position_bias and "position_bias" not in self.options
+        candidates[:, POSITION.start] = position_input(positions) if sees_positions else np.nan
+        return inputs
+
+    def _check_true_logits(self, true_logits, slate, inputs, offsets):
+        """Check the logits that the oracle sees, in which no article has a position or a list."""
+        alone = copy.deepcopy(inputs)
+        alone.candidates[..., POSITION.columns] = np.nan
+        alone.candidates[..., SIMILARITY_TO_LIST.columns] = np.nan
+        alone.reader[:, LIST_SHAPE.columns] = np.nan
+        expected = self.user.chances(slate, [], offsets + self.user.response(alone, slate, self.member))[:-1]
+        odds = np.exp(true_logits.astype(float))
+        np.testing.assert_allclose(odds / odds.sum(), expected / expected.sum(), atol=1e-4)
+
+    def _draw_clicks(self, step_key, slate, offsets, first_click_probabilities):
+        clicked = []
+        for turn in range(1 if self.options.get("single_click") else len(slate)):
+            probabilities = self.user.chances(slate, clicked, offsets)
+            if turn == 0:
+                np.testing.assert_allclose(first_click_probabilities, probabilities[:-1], atol=1e-4)
+            position = next_click(step_key, turn, np.int32(slate), probabilities)
+            if position == STOP:
+                break
+            clicked.append(slate[position])
+        return clicked
+
+
 def follow_the_reference(simulator, name, steps, users=3, **options):
-    """The first click's chances agree, and with the same luck so do all the clicks. Returns their number."""
-    with_random_responses(simulator).response.slate_seconds.fill_(100)
+    """Check that the first click's probabilities are the reference's, and with the same draws all the clicks too.
+
+    Return the number of clicks. This changes ``simulator``.
+    """
+    with_random_responses(simulator)
+    simulator.response.slate_seconds.fill_(100)
     simulator.choice.stop_line.bias.sub_(1.5)
     env = gym.make_vec(name, users, simulator=simulator, click_probabilities=True, **options)
-    episodes, view, (seen, _) = env.episodes, EnvView(env), env.reset(seed=0)
+    view = EnvView(env)
+    period = env.episodes.period
+    mean_traffic = period.usual(period.signals)
+    observation, _ = env.reset(seed=0)
     env.action_space.seed(0)
-    plain, boredom, total = {}, {}, 0
+    followers = [None] * users
+    click_count = 0
     for _ in range(steps):
-        for row in np.flatnonzero(seen["slate"][:, 0] == 0):
-            plain[row] = ReferenceUser(
-                simulator, episodes.population.take(episodes.records["user"][[row]]), episodes.list_length
-            )
-            boredom[row] = np.zeros(simulator.catalogue.topics.max() + 1)
-        action, popularity = (
-            env.action_space.sample(),
-            episodes.period.appeal[episodes.records["moment"][:, None], episodes.arrays.columns],
-        )
-        keys, pool, logits = episodes.records["step_key"].copy(), seen["pool"], view.true_logits()
-        moments = episodes.records["moment"].copy()
-        times, signals, shown = (
-            episodes.records["now"].copy(),
-            episodes.signal_table[episodes.signal_rows],
-            seen["shown"],
-        )
-        seen, reward, _, _, info = env.step(action)
+        for row in np.flatnonzero(observation["slate"][:, 0] == 0):
+            followers[row] = _Follower(env.episodes, row, options)
+        true_logits = view.true_logits()
+        offers = [follower.offer(observation, true_logits, mean_traffic) for follower in followers]
+        actions = env.action_space.sample()
+        observation, rewards, _, _, info = env.step(actions)
         for row in np.flatnonzero(info["_click_probabilities"]):
-            user, places = plain[row], np.flatnonzero(seen["slate"][row])
-            slate, time = seen["slate"][row, places].tolist(), times[row]
-            assert slate == list(dict.fromkeys(pool[row, action[row]]))
-            topics = simulator.catalogue.topics[slate]
-            own = popularity[row, action[row, places]] - 4 * boredom[row][topics]
-            inputs, number = user.inputs(slate, time), episodes.records["response"][row]
-            candidates = inputs.candidates[0]
-            candidates[:, APPEAL:SHOWINGS] = signals[row, action[row, places]]
-            candidates[shown[row, action[row, places]] == CLICKED, SHOWINGS] = np.log1p(CLICKED)
-            inputs.reader[0, ON_OFFER:HOUR_SINE] = episodes.period.usual(episodes.period.signals)[
-                moments[row]
-            ]
-            learns = simulator.knows_position_bias and "position_bias" not in options
-            candidates[:, PLACE] = position_input(places) if learns else np.nan
-            alone = copy.deepcopy(inputs)
-            alone.candidates[0][:, [PLACE, LIKENESS, SAME_TOPIC]] = alone.reader[0, :ON_OFFER] = np.nan
-            odds = np.exp(logits[row, action[row, places]].astype(float))
-            first = user.chances(slate, [], torch.tensor(own).float() + user.response(alone, slate, number))[
-                :-1
-            ]
-            np.testing.assert_allclose(odds / odds.sum(), first / first.sum(), atol=1e-4)
-            own = torch.tensor(own - options.get("position_bias", 0) * np.log1p(places)) + user.response(
-                inputs, slate, number
-            )
-            np.testing.assert_allclose(
-                episodes.arrays.inputs[row, places, APPEAL:], candidates[:, APPEAL:], atol=2e-3
-            )
-            clicked = []
-            while len(clicked) < (1 if options.get("single_click") else len(slate)):
-                chances = user.chances(slate, clicked, own.float())
-                if not clicked:
-                    np.testing.assert_allclose(
-                        info["click_probabilities"][row, places], chances[:-1], atol=1e-4
-                    )
-                if (place := next_click(keys[row], len(clicked), np.int32(slate), chances)) < 0:
-                    break
-                clicked.append(slate[place])
-            assert set(clicked) == set(seen["slate"][row][seen["clicks"][row] > 0])
-            assert reward[row] == pytest.approx(len(clicked))
-            surplus = episodes.arrays.traces.sums[row, LAST, len(TRACE_COUNTS) - 1]  # which is drawn
-            user.remember(slate, clicked, time, [*episodes.task.lengths[clicked].sum(axis=0), surplus])
-            total += len(clicked)
-            if "LongTerm" in name:
-                size = action.shape[1]
-                excess = np.bincount(topics, minlength=len(boredom[row])) - max(1, round(0.3 * size))
-                boredom[row] = 0.95 * boredom[row] + np.maximum(excess, 0) / size
-    return total
+            slate = observation["slate"][row]
+            probabilities = info["click_probabilities"][row]
+            clicked = followers[row].check_step(offers[row], actions[row], slate, probabilities)
+            assert set(clicked) == set(slate[observation["clicks"][row] > 0])
+            assert rewards[row] == pytest.approx(len(clicked))
+            click_count += len(clicked)
+    return click_count

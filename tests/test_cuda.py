@@ -39,8 +39,8 @@ def scores_of(run):
 
 @pytest.mark.parametrize("case", RANKERS)
 def test_a_ranker_trains_on_cuda_and_scores_the_same_on_a_cpu(case, world, quick, tmp_path):
-    name, own = RANKERS[case]
-    run = rm.train(name, world, tmp_path / "run", **quick | own | {"epochs": 1})
+    name, settings = RANKERS[case]
+    run = rm.train(name, world, tmp_path / "run", **quick | settings | {"epochs": 1})
     assert run.result["device"] == DEVICE
     np.testing.assert_allclose(scores_of(run), scores_of(rm.load(run.path, use_gpu=False)), 2e-3, 2e-3)
 
@@ -48,29 +48,34 @@ def test_a_ranker_trains_on_cuda_and_scores_the_same_on_a_cpu(case, world, quick
 @pytest.fixture(scope="module", params=["MINDSim", "FM"])
 def run(request, quick, tmp_path_factory):
     """A simulator of the bundled synthetic log, which has visits, trained on CUDA."""
-    own = MINDSIM if request.param == "MINDSim" else {"build_simulator": True, "popularity": True}
-    return rm.train(request.param, output=tmp_path_factory.mktemp("run"), **quick | own | {"epochs": 1})
+    settings = MINDSIM if request.param == "MINDSim" else {"build_simulator": True, "popularity": True}
+    return rm.train(request.param, output=tmp_path_factory.mktemp("run"), **quick | settings | {"epochs": 1})
 
 
 @pytest.mark.parametrize("name", ["MINDSim-v0", "MINDSimLongTerm-v0", "MINDSimVisits-v0"])
 def test_an_environment_on_cuda_plays_as_on_a_cpu(run, name):
     def play(device):
         env = gym.make_vec(name, 200, simulator=run.path, device=device, click_probabilities=True, **SMALL)
-        policy, seen, clicks = rm.Policy("oracle", env), env.reset(seed=0)[0], []
+        policy = rm.Policy("oracle", env)
+        observation, _ = env.reset(seed=0)
+        clicks = []
         for _ in range(10):
-            seen = env.step(policy(seen))[0]
-            clicks.append(seen["clicks"].copy())
+            observation, *_ = env.step(policy(observation))
+            clicks.append(observation["clicks"])
         return np.stack(clicks)
 
-    here, there = play("cpu"), play(DEVICE)
-    assert here.any() and np.mean((here == there).all(axis=(0, 2))) > 0.95  # rounding may turn a draw
+    cpu_clicks = play("cpu")
+    assert cpu_clicks.any()
+    assert np.mean((play(DEVICE) == cpu_clicks).all(axis=(0, 2))) > 0.95  # rounding may turn a draw
 
 
 def test_the_commands_that_play_give_a_cpus_figures_on_cuda(run, tmp_path):
     def clicks(device):
-        given = SMALL | {"device": device, "show_progress": False}
-        site = rm.compare(run, ["popular", run.path], 300, days=1, output=tmp_path / device / "site", **given)
-        log = rm.simulate(run, 300, policy="content", output=tmp_path / device / "log", **given)
+        options = SMALL | {"device": device, "show_progress": False}
+        site = rm.compare(
+            run, ["popular", run.path], 300, days=1, output=tmp_path / device / "site", **options
+        )
+        log = rm.simulate(run, 300, policy="content", output=tmp_path / device / "log", **options)
         return [
             *site.table.query("figure == 'clicks' and segment == 'all'")["mean"],
             log["clicks_per_slate"]["value"],
@@ -81,8 +86,8 @@ def test_the_commands_that_play_give_a_cpus_figures_on_cuda(run, tmp_path):
 
 def test_an_agent_trains_in_a_simulator_on_cuda(run, tmp_path, monkeypatch):
     monkeypatch.setattr(training, "_VALID_USERS", 100)
-    found = rm.agent(run, "ppo", output=tmp_path, steps=1, device=DEVICE, show_progress=False, **SMALL)
-    assert found["curve"][-1]["steps"] > 0
+    result = rm.agent(run, "ppo", output=tmp_path, steps=1, device=DEVICE, show_progress=False, **SMALL)
+    assert result["curve"][-1]["steps"] > 0
 
 
 def test_fidelity_checks_a_simulator_on_cuda(run, tmp_path, monkeypatch):
@@ -93,15 +98,16 @@ def test_fidelity_checks_a_simulator_on_cuda(run, tmp_path, monkeypatch):
 
 
 def test_simulated_users_join_a_training_on_cuda(run, quick, tmp_path):
-    found = rm.train(
-        "SASRec", output=tmp_path, simulator=run.path, simulated_users=50, **quick | {"epochs": 1}
-    )
-    assert found.result["device"] == DEVICE and 0 <= found.result["simulated_weight"] <= 1
+    settings = quick | {"epochs": 1}
+    augmented = rm.train("SASRec", output=tmp_path, simulator=run.path, simulated_users=50, **settings)
+    assert augmented.result["device"] == DEVICE
+    assert 0 <= augmented.result["simulated_weight"] <= 1
 
 
 def test_a_loaded_run_answers_the_same_on_both(run):
     def answers(loaded):
-        users, titles = loaded.user_vectors(), loaded.training_split().log.news["title"].to_pylist()
+        users = loaded.user_vectors()
+        titles = loaded.training_split().log.news["title"].to_pylist()
         ranked = loaded.recommend(titles[:3], ["A new headline", *titles[3:9]])
         top = loaded.top_k(list(users.index[:5]))
         return np.r_[users.to_numpy().ravel(), top["score"], [score for _, score in ranked]]
@@ -111,14 +117,13 @@ def test_a_loaded_run_answers_the_same_on_both(run):
 
 def test_recboles_own_entry_trains_in_float16(world, quick, tmp_path):
     rm.convert(world, tmp_path / "news")
-    given = (
-        quick | MINDSIM | {"data_path": ".", "ranking_only": True, "enable_amp": True, "enable_scaler": True}
-    )
+    float16 = {"enable_amp": True, "enable_scaler": True}
+    options = quick | MINDSIM | float16 | {"data_path": ".", "ranking_only": True}
     code = f"""
 import recbole_mindsim; recbole_mindsim.register()
 from recbole.quick_start import run_recbole
 for name in ("MINDSim", "CAUM", "NRMS", "NewsSASRec"):
-    print(run_recbole(name, "news", config_dict={given!r})["test_result"]["auc"])
+    print(run_recbole(name, "news", config_dict={options!r})["test_result"]["auc"])
 """
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert [float(auc) > 0.55 for auc in printed.split()] == [True] * 4
@@ -126,6 +131,5 @@ for name in ("MINDSim", "CAUM", "NRMS", "NewsSASRec"):
 
 def test_two_ray_workers_share_the_gpu(world, quick, tmp_path):
     rm.benchmark(["FM", "BPR"], 1, world, tmp_path, ray_workers=2, **quick)
-    assert {json.loads(path.read_text())["device"] for path in tmp_path.glob("runs/**/result.json")} == {
-        DEVICE
-    }
+    devices = {json.loads(path.read_text())["device"] for path in tmp_path.glob("runs/**/result.json")}
+    assert devices == {DEVICE}

@@ -1,3 +1,5 @@
+"""The environments keep Gymnasium's contract and their own rules, and name what they refuse."""
+
 import json
 import shutil
 import subprocess
@@ -18,12 +20,12 @@ from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.runs.folder import FORMAT
 from recbole_mindsim.simulator.stored import load_simulator
 
-NAMES = ["recbole_mindsim:MINDSim-v0", "recbole_mindsim:MINDSimLongTerm-v0"]
+ENV_IDS = ["recbole_mindsim:MINDSim-v0", "recbole_mindsim:MINDSimLongTerm-v0"]
 
 
 @pytest.fixture
 def make(mindsim):
-    def make(users=None, name=NAMES[0], **options):
+    def make(users=None, name=ENV_IDS[0], **options):
         options = {"simulator": mindsim.path, "pool_size": 40} | options
         return gym.make(name, **options) if users is None else gym.make_vec(name, users, **options)
 
@@ -35,7 +37,7 @@ def rollout(env, policy="random", seed=0):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ENV_IDS)
 @pytest.mark.parametrize(
     "options", [{}, {"history_length": 0, "user_source": "log", "click_probabilities": True}]
 )
@@ -43,13 +45,13 @@ def test_gymnasiums_checker_passes(make, name, options):
     check_env(make(name=name, **options).unwrapped)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ENV_IDS)
 def test_a_seed_repeats_a_rollout_and_another_does_not(make, name):
     env = make(8, name)
-    a, other, b, fresh = rollout(env), rollout(env, seed=1), rollout(env), rollout(make(8, name))
-    np.testing.assert_equal(a.steps, b.steps)
-    np.testing.assert_equal(a.steps, fresh.steps)
-    assert not np.array_equal(a.steps["pool"], other.steps["pool"])
+    first = rollout(env).steps
+    assert not np.array_equal(rollout(env, seed=1).steps["pool"], first["pool"])
+    np.testing.assert_equal(rollout(env).steps, first)
+    np.testing.assert_equal(rollout(make(8, name)).steps, first)
 
 
 def test_next_step_reset_ignores_the_action_and_earns_nothing(make):
@@ -57,7 +59,9 @@ def test_next_step_reset_ignores_the_action_and_earns_nothing(make):
     env.reset(seed=0)
     steps = [env.step(env.action_space.sample()) for _ in range(5)]
     assert [step[3].all() for step in steps] == [False, True, False, False, True]
-    assert not any(np.any(part) for part in (steps[2][0]["slate"], steps[2][0]["shown"], *steps[2][1:4]))
+    observation, rewards, terminated, truncated, _ = steps[2]
+    for array in (observation["slate"], observation["shown"], rewards, terminated, truncated):
+        assert not array.any()
     assert all(step[0] in env.observation_space for step in steps)
 
 
@@ -71,44 +75,45 @@ def test_same_step_reset_hands_over_the_final_observation(make):
 
 
 @pytest.mark.parametrize("turnover", [0, 0.2])
-def test_pools_hold_distinct_news_and_what_leaves_never_returns(make, turnover):
+def test_pools_hold_distinct_articles_and_what_leaves_never_returns(make, turnover):
     steps = rollout(make(30, turnover=turnover)).steps
     for user in range(30):
-        gone, counts, own = set(), {}, steps["user"] == user
-        for pool, shown, slate, clicks, after in zip(
-            *(steps[key][own] for key in ("pool", "shown", "slate", "clicks", "next_pool")), strict=True
-        ):
+        gone = set()
+        showings = Counter()
+        for step in np.flatnonzero(steps["user"] == user):
+            pool = steps["pool"][step]
+            slate = steps["slate"][step]
             assert len(set(pool) - gone - {0}) == 40
-            assert shown.tolist() == [counts.get(news, 0) for news in pool]
-            counts |= {news: counts.get(news, 0) + 1 for news in slate}
-            left, clicked = set(pool) - set(after), set(slate[clicks > 0])
-            assert left >= clicked if turnover else left == clicked
-            gone |= left
+            assert steps["shown"][step].tolist() == [showings[article] for article in pool]
+            showings.update(slate.tolist())
+            removed = set(pool) - set(steps["next_pool"][step])
+            clicked = set(slate[steps["clicks"][step] > 0])
+            assert removed >= clicked if turnover else removed == clicked
+            gone |= removed
         assert not turnover or len(gone) > 100
 
 
 def test_a_pool_stays_full_for_readers_who_click_everything(make, mindsim):
     simulator = load_simulator(mindsim.path)
     simulator.choice.stop_line.bias.sub_(10)
-    steps = rollout(
-        make(20, simulator=simulator, episode_length=400, split="test", pool_size=10, turnover=0)
-    ).steps
+    env = make(20, simulator=simulator, episode_length=400, split="test", pool_size=10, turnover=0)
+    steps = rollout(env).steps
     assert (np.bincount(steps["user"]) == 400).all() and steps["shown"].max() > 0
     assert steps["pool"].min() > 0 and np.diff(np.sort(steps["pool"])).all()
 
 
-def test_turnover_lasts_and_news_that_comes_round_again_keeps_its_showings(make):
+def test_turnover_lasts_and_an_article_that_comes_round_again_keeps_its_showings(make):
     steps = rollout(make(5, episode_length=150, pool_size=30, slate_size=2, turnover=0.5)).steps
     assert ((steps["pool"] != steps["next_pool"]).sum(axis=1) >= 15).all() and len(steps["pool"]) == 750
     for user in range(5):
         showings = Counter()
         for step in np.flatnonzero(steps["user"] == user):
-            assert list(steps["shown"][step]) == [showings[news] for news in steps["pool"][step]]
+            assert list(steps["shown"][step]) == [showings[article] for article in steps["pool"][step]]
             showings.update(steps["slate"][step].tolist())
         assert max(showings.values()) > 2
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ENV_IDS)
 def test_with_the_clock_a_long_episode_goes_through_the_days(make, name):
     steps = rollout(make(60, name, episode_length=100, pool_size=100, clock=True), "lookahead").steps
     assert np.ptp(steps["time"][steps["user"] == 0]) > 86_400
@@ -116,9 +121,8 @@ def test_with_the_clock_a_long_episode_goes_through_the_days(make, name):
 
 
 def test_a_large_slate_in_a_short_episode_stops_no_turnover(make):
-    steps = rollout(
-        make(30, episode_length=3, pool_size=40, slate_size=40, turnover=0.25, single_click=True)
-    ).steps
+    env = make(30, episode_length=3, pool_size=40, slate_size=40, turnover=0.25, single_click=True)
+    steps = rollout(env).steps
     assert (steps["pool"] != steps["next_pool"]).sum(axis=1).min() >= 10
 
 
@@ -148,17 +152,22 @@ def test_a_reset_mask_starts_only_its_users_again(make):
 
 
 def test_rendering_obeys_no_escape_code_and_pictures_have_one_size(make):
-    text, picture = make(render_mode="ansi", history_length=1), make(render_mode="rgb_array")
-    catalogue = text.unwrapped.episodes.simulator.catalogue
+    text_env = make(render_mode="ansi", history_length=1)
+    catalogue = text_env.unwrapped.episodes.simulator.catalogue
     vars(catalogue)["titles"] = ("a\x1b[2J\x9b\r\nb",) * len(catalogue)
-    text.reset(seed=0), picture.reset(seed=0)
-    lines = np.count_nonzero(text.step(np.arange(10))[0]["history"]) + 10
-    assert (
-        all(line.isprintable() for line in text.render().split("\n"))
-        and text.render().count("\n") == lines - 1
-    )
-    first, _, second = picture.render(), picture.step(np.arange(10)), picture.render()
-    assert first.shape == second.shape and second.sum() < first.sum()
+    text_env.reset(seed=0)
+    observation, *_ = text_env.step(np.arange(10))
+    lines = text_env.render().split("\n")
+    assert all(line.isprintable() for line in lines)
+    assert len(lines) == np.count_nonzero(observation["history"]) + 10
+
+    picture_env = make(render_mode="rgb_array")
+    picture_env.reset(seed=0)
+    before = picture_env.render()
+    picture_env.step(np.arange(10))
+    after = picture_env.render()
+    assert after.shape == before.shape
+    assert after.sum() < before.sum()
 
 
 def test_a_repeated_index_counts_once_and_observations_are_fresh(make):
@@ -176,42 +185,50 @@ def test_a_repeated_index_counts_once_and_observations_are_fresh(make):
 
 def test_policies_earn_in_the_order_of_what_they_know(make):
     env = make(1000)
-    same = lambda observation: np.tile(np.arange(10), (1000, 1))  # noqa: E731
-    earned = [rollout(env, policy).returns.mean() for policy in (same, "random", "content", "oracle")]
+
+    def first_ten(observation):
+        return np.tile(np.arange(10), (1000, 1))
+
+    earned = [rollout(env, policy).returns.mean() for policy in (first_ten, "random", "content", "oracle")]
     assert earned == sorted(earned)
 
 
 def test_looking_ahead_beats_the_oracle_only_in_the_long_term(make):
-    short, long = (make(1000, name, pool_size=100) for name in NAMES)
-    assert rollout(long, "lookahead").returns.mean() > 1.05 * rollout(long, "oracle").returns.mean()
-    assert rollout(long).steps["terminated"].any() and not rollout(short).steps["terminated"].any()
+    short_term = make(1000, ENV_IDS[0], pool_size=100)
+    long_term = make(1000, ENV_IDS[1], pool_size=100)
+    assert rollout(long_term, "lookahead").returns.mean() > 1.05 * rollout(long_term, "oracle").returns.mean()
+    assert rollout(long_term).steps["terminated"].any()
+    assert not rollout(short_term).steps["terminated"].any()
 
 
 def test_users_leave_as_assumed_after_slates_without_a_click(make, mindsim):
     simulator = load_simulator(mindsim.path)
     simulator.choice.stop_line.bias.add_(30)
-    steps = rollout(make(5000, NAMES[1], simulator=simulator, episode_length=6)).steps
+    steps = rollout(make(5000, ENV_IDS[1], simulator=simulator, episode_length=6)).steps
     leaving = np.bincount(steps["step"], steps["terminated"]) / np.bincount(steps["step"])
     assert leaving == pytest.approx([0, 0, 0.05, 0.1, 0.15, 0.2], abs=0.02) and not leaving[:2].any()
 
 
 def test_a_moment_offers_what_was_being_shown_then_with_its_popularity(mindsim):
-    simulator, data = load_simulator(mindsim.path), mindsim.restore(mindsim.training_split())[1]
-    period, log = simulator.period("train"), data.log
-    for time, news in zip(period.times, period.news, strict=True):
-        assert np.isin(
-            news[:10], log.candidates.take(np.flatnonzero(np.abs(log.time - time) < 7200)).values
-        ).all()
-    expected = popularity_logits(simulator, data, period.news, period.times)
-    assert expected.std() > 0.01 and np.allclose(period.appeal, expected)
+    simulator = load_simulator(mindsim.path)
+    period = simulator.period("train")
+    _, data = mindsim.restore(mindsim.training_split())
+    for time, articles in zip(period.times, period.news, strict=True):
+        nearby_rows = np.flatnonzero(np.abs(data.log.time - time) < 7200)
+        assert np.isin(articles[:10], data.log.candidates.take(nearby_rows).values).all()
+    traffic = data.traffic.appeal_signals(period.news, period.times)
+    expected = simulator.choice.popularity_logits(traffic).numpy()
+    assert expected.std() > 0.01
+    assert np.allclose(period.appeal, expected)
 
 
 def test_the_level_of_clicks_follows_the_lists_of_the_split(mindsim):
-    split, simulator = mindsim.training_split(), load_simulator(mindsim.path)
+    split = mindsim.training_split()
     lengths = split.log.candidates.lengths[split.rows("test")]
-    env = gym.make_vec(NAMES[0], 1, simulator=mindsim.path, split="test")
-    assert env.episodes.list_length == pytest.approx(hmean(lengths[lengths >= 10]))
-    assert env.episodes.list_length != simulator.period("train").typical_list_length(10)
+    episodes = gym.make_vec(ENV_IDS[0], 1, simulator=mindsim.path, split="test").episodes
+    list_length = episodes.readers.tables.logged_list.length
+    assert list_length == pytest.approx(hmean(lengths[lengths >= 10]))
+    assert list_length != episodes.simulator.period("train").typical_list_length(10)
 
 
 def test_content_forgets_the_last_user(make):
@@ -223,20 +240,23 @@ def test_content_forgets_the_last_user(make):
     assert not np.array_equal(content(clicked), before) and np.array_equal(content(first), before)
 
 
-def test_popular_follows_recent_click_rates_gives_untried_news_a_chance_and_refuses_a_logged_observation(
-    make,
-):
-    def signals(clicks, expected):
-        counts = np.array([15 * expected, clicks, expected])
-        found = {name: own for window in WINDOWS for name, own in window_signals(window, counts).items()}
-        return np.array([found.get(name, 0) for name in STORED_SIGNALS])
+def test_popular_follows_recent_click_rates_and_gives_untried_articles_a_chance():
+    def signals(clicks, expected_clicks):
+        counts = np.array([15 * expected_clicks, clicks, expected_clicks])
+        by_name = {}
+        for window in WINDOWS:
+            by_name |= window_signals(window, counts)
+        return [by_name.get(name, 0) for name in STORED_SIGNALS]
 
-    good, untried, usual, bad = optimistic_rates(
-        np.array([signals(*own) for own in ((60, 20), (0, 0), (20, 20), (5, 20))])
-    )
+    articles = np.array([signals(60, 20), signals(0, 0), signals(20, 20), signals(5, 20)])
+    good, untried, usual, bad = optimistic_rates(articles)
     assert good > untried > usual > bad
+
+
+def test_popular_shows_the_highest_rates_and_refuses_a_logged_observation(make):
     env = make(3)
-    first, popular = env.reset(seed=0)[0], Policy("popular", env)
+    first, _ = env.reset(seed=0)
+    popular = Policy("popular", env)
     rates = optimistic_rates(EnvView(env).signals())
     np.testing.assert_allclose(
         np.take_along_axis(rates, popular(first), 1), -np.sort(-rates)[:, :10], atol=0.01

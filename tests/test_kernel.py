@@ -19,91 +19,107 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.layers.transformer import CausalTransformer
 from recbole_mindsim.model.mindsim.clicks import ClickModel
 from recbole_mindsim.rl.rollout import roll_out
+from recbole_mindsim.simulator.kernel.draws import child_key, exponential, uniform
+from recbole_mindsim.simulator.kernel.layout import TILE
 from recbole_mindsim.simulator.kernel.matmul import PANEL, multiply, packed
 from recbole_mindsim.simulator.slates import best_slates, distinct_per_user, dots, latest_news, vector_sums
 from recbole_mindsim.simulator.stored import load_simulator
 
-NAMES = ["MINDSim-v0", "MINDSimLongTerm-v0"]
+ENV_IDS = ["MINDSim-v0", "MINDSimLongTerm-v0"]
+DRAWS_PER_KEY = 50
 
 
 @compiled
-def through_maths(values, results):
+def apply_fast_functions(values, results):
     for index, value in enumerate(values):
-        results[0, index], results[1, index] = maths.log(abs(value)), maths.exp(-abs(value))
-        results[2, index], results[3, index] = (
-            maths.gelu(value),
-            maths.exponential(maths.derive(1, index // 50), index % 50),
-        )
-        results[4, index] = maths.uniform(maths.derive(1, index // 50), index % 50)
+        results[0, index] = maths.log(abs(value))
+        results[1, index] = maths.exp(-abs(value))
+        results[2, index] = maths.gelu(value)
 
 
 @compiled
-def product(inputs, weights, outputs, count):
+def fill_draws(exponentials, uniforms):
+    for index in range(len(uniforms)):
+        key = child_key(1, index // DRAWS_PER_KEY)
+        exponentials[index] = exponential(key, index % DRAWS_PER_KEY)
+        uniforms[index] = uniform(key, index % DRAWS_PER_KEY)
+
+
+@compiled
+def compiled_multiply(inputs, weights, outputs, count):
     multiply(inputs, weights, outputs, count)
 
 
-def test_the_fast_functions_are_exact_to_float32_and_the_draws_are_independent():
+def test_the_fast_functions_are_exact_to_float32():
     values = torch.cat([torch.linspace(-12, 12, 40_000), torch.logspace(-20, 20, 10_000)])
-    results = np.empty((5, len(values)), np.float32)
-    through_maths(values.numpy(), results)
-    exact = (
-        values.double().abs().log(),
-        (-values.double().abs()).exp(),
-        torch.nn.functional.gelu(values.double()),
-    )
-    np.testing.assert_allclose(results[:3], torch.stack(exact), rtol=2e-6, atol=3e-6)
-    assert kstest(results[3], "expon").pvalue > 0.001 and kstest(results[4], "uniform").pvalue > 0.001
-    for draws in results[3:]:  # of neighbouring news, and of neighbouring keys
-        assert max(abs(np.corrcoef(draws[lag:], draws[:-lag])[0, 1]) for lag in (1, 2, 50)) < 0.02
+    results = np.empty((3, len(values)), np.float32)
+    apply_fast_functions(values.numpy(), results)
+    doubles = values.double()
+    exact = [doubles.abs().log(), (-doubles.abs()).exp(), torch.nn.functional.gelu(doubles)]
+    np.testing.assert_allclose(results, torch.stack(exact), rtol=2e-6, atol=3e-6)
+
+
+def test_the_draws_have_their_distributions_and_are_independent():
+    exponentials, uniforms = np.empty((2, 50_000), np.float32)
+    fill_draws(exponentials, uniforms)
+    assert kstest(exponentials, "expon").pvalue > 0.001
+    assert kstest(uniforms, "uniform").pvalue > 0.001
+    for draws in (exponentials, uniforms):
+        for lag in (1, 2, DRAWS_PER_KEY):  # neighbouring articles, and neighbouring keys
+            assert abs(np.corrcoef(draws[lag:], draws[:-lag])[0, 1]) < 0.02
 
 
 @given(st.integers(0, 20), st.integers(1, 70), st.integers(1, 150))
 def test_the_product_is_torchs_and_writes_only_its_rows(rows, inputs, outputs):
     torch.manual_seed(0)
-    weight, bias, tokens = torch.randn(outputs, inputs), torch.randn(outputs), torch.randn(21, inputs + 3)
+    weight = torch.randn(outputs, inputs)
+    bias = torch.randn(outputs)
+    tokens = torch.randn(21, inputs + 3)
     results = np.zeros((21, outputs + -outputs % PANEL), np.float32)
-    product(tokens.numpy(), packed(weight, bias).numpy(), results, rows)
+    compiled_multiply(tokens.numpy(), packed(weight, bias).numpy(), results, rows)
     np.testing.assert_allclose(results[:rows, :outputs], tokens[:rows, :inputs] @ weight.T + bias, atol=1e-4)
     assert not results[rows:].any()
 
 
 @given(st.integers(1, 300), st.integers(1, 12), st.integers(1, 12))
-def test_the_policies_helpers_are_numpys(users, pool, size):
+def test_the_compiled_functions_of_slates_agree_with_numpy(users, pool_size, slate_size):
     rng = np.random.default_rng(users)
-    scores, table = (
-        rng.integers(4, size=(2 * users, pool)).astype(float),
-        rng.normal(size=(9, 5)).astype(np.float32),
-    )
-    scores[scores == 0], table[0] = np.nan, 0
-    np.testing.assert_array_equal(
-        best_slates(scores, size), np.argsort(-scores, axis=1, kind="stable")[:, :size]
-    )
-    news, queries = rng.integers(9, size=scores.shape), rng.normal(size=(2 * users, 5))
-    np.testing.assert_allclose(
-        dots(table, news, queries), np.einsum("uns,us->un", table[news], queries), atol=1e-5
-    )
-    np.testing.assert_allclose(vector_sums(table, news), table[news].sum(axis=1), atol=1e-5)
-    joined = Ragged.from_padded(np.hstack([news, news % 2])).padded(np.arange(len(news)), size)
-    np.testing.assert_array_equal(latest_news(size, news, news % 2), joined)
-    plain = [len(set(two.ravel()) - {0}) for two in news.reshape(users, -1)]
-    assert distinct_per_user(np.arange(2 * users) // 2, news).tolist() == plain
+    scores = rng.integers(4, size=(2 * users, pool_size)).astype(float)
+    scores[scores == 0] = np.nan
+    expected_slates = np.argsort(-scores, axis=1, kind="stable")[:, :slate_size]
+    np.testing.assert_array_equal(best_slates(scores, slate_size), expected_slates)
+
+    table = rng.normal(size=(9, 5)).astype(np.float32)
+    table[0] = 0
+    articles = rng.integers(9, size=scores.shape)
+    queries = rng.normal(size=(2 * users, 5))
+    expected_dots = np.einsum("uns,us->un", table[articles], queries)
+    np.testing.assert_allclose(dots(table, articles, queries), expected_dots, atol=1e-5)
+    np.testing.assert_allclose(vector_sums(table, articles), table[articles].sum(axis=1), atol=1e-5)
     with pytest.raises(InputError, match="outside 0 to 8"):
-        dots(table, news + 9, queries)
+        dots(table, articles + 9, queries)
+
+    joined = Ragged.from_padded(np.hstack([articles, articles % 2]))
+    expected_latest = joined.padded(np.arange(len(articles)), slate_size)
+    np.testing.assert_array_equal(latest_news(slate_size, articles, articles % 2), expected_latest)
+    expected_counts = [len(set(two_slates) - {0}) for two_slates in articles.reshape(users, -1)]
+    assert distinct_per_user(np.arange(2 * users) // 2, articles).tolist() == expected_counts
 
 
-def resized(simulator, size, layers, heads, encoder, decoder):
-    """With random networks that are far from the identity, so that a slip in attention or a position would show."""
+def with_random_transformers(simulator, size, layers, heads, has_encoder, has_decoder):
+    """Give MINDSim networks that are far from the identity, so that a slip in attention or a position would show."""
     torch.manual_seed(0)
-    model, widen = simulator.user_model, torch.randn(16, size).numpy() / 4
-    parts = (CausalTransformer(size, layers, heads, 0) if wanted else None for wanted in (encoder, decoder))
-    model.clicks = ClickModel(size, *parts, 3.0).eval().requires_grad_(False)
+    projection = torch.randn(16, size).numpy() / 4
+    encoder = CausalTransformer(size, layers, heads, 0) if has_encoder else None
+    decoder = CausalTransformer(size, layers, heads, 0) if has_decoder else None
+    model = simulator.user_model
+    model.clicks = ClickModel(size, encoder, decoder, 3.0).eval().requires_grad_(False)
     for weight in model.clicks.parameters():
         weight.add_(0.8 * size**-0.5 * torch.randn_like(weight))
-    vars(simulator.catalogue)["news_vectors"] = simulator.catalogue.news_vectors @ widen
+    vars(simulator.catalogue)["news_vectors"] = simulator.catalogue.news_vectors @ projection
     model.table = torch.tensor(simulator.catalogue.news_vectors)
-    model.click_model = model.clicks
     for users in (simulator.generated, *(period.population for period in simulator.periods.values())):
-        vars(users)["vectors"] = users.vectors @ widen
+        vars(users)["vectors"] = users.vectors @ projection
     simulator.choice.stop_by_state.data = torch.randn(1, size)
     return simulator
 
@@ -111,10 +127,8 @@ def resized(simulator, size, layers, heads, encoder, decoder):
 @pytest.mark.parametrize(
     ("network", "options"),
     [
-        (
-            (64, 1, 2, True, True),
-            {"episode_length": 60, "pool_size": 20, "turnover": 0.05},
-        ),  # past the last position
+        # The first of these goes past the encoder's last position.
+        ((64, 1, 2, True, True), {"episode_length": 60, "pool_size": 20, "turnover": 0.05}),
         ((70, 3, 5, True, True), {"position_bias": 0.7, "history_length": 0}),
         ((6, 2, 1, False, True), {"clock": True, "split": "test", "user_source": "log"}),
         ((16, 1, 4, True, False), {"clock": True, "episode_length": 50, "slate_size": 3}),
@@ -122,73 +136,91 @@ def resized(simulator, size, layers, heads, encoder, decoder):
         ((32, 1, 2, True, True), {"single_click": True, "slate_size": 25, "pool_size": 25}),
     ],
 )
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ENV_IDS)
 def test_it_equals_the_reference_over_whole_episodes(mindsim, name, network, options):
-    simulator = resized(load_simulator(mindsim.path), *network)
+    simulator = with_random_transformers(load_simulator(mindsim.path), *network)
     assert follow_the_reference(simulator, name, 65, users=2, **{"pool_size": 40} | options) > 10
 
 
-def played(mindsim, users, name="MINDSim-v0", **options):
-    """Thirty steps, across resets."""
-    env = gym.make_vec(name, users, **{"simulator": mindsim.path, "episode_length": 9} | options)
-    policy, (seen, _), steps = Policy("oracle", env), env.reset(seed=3), []
+def play_oracle(simulator, users, name="MINDSim-v0", **options):
+    """Return all that thirty steps give, across resets, as [users, steps, values]."""
+    env = gym.make_vec(name, users, simulator=simulator, episode_length=9, **options)
+    policy = Policy("oracle", env)
+    observation, _ = env.reset(seed=3)
+    steps = []
     for _ in range(30):
-        seen, *rest, _ = env.step(policy(seen))
-        steps.append(np.column_stack([*seen.values(), *rest]))
+        observation, rewards, terminated, truncated, _ = env.step(policy(observation))
+        steps.append(np.column_stack([*observation.values(), rewards, terminated, truncated]))
     return np.stack(steps, axis=1)
 
 
-@pytest.mark.parametrize("options", [{}, {"name": NAMES[1], "clock": True, "autoreset_mode": "SameStep"}])
+@pytest.mark.parametrize("options", [{}, {"name": ENV_IDS[1], "clock": True, "autoreset_mode": "SameStep"}])
 def test_a_users_episodes_depend_on_neither_the_other_users_nor_the_threads(mindsim, monkeypatch, options):
-    few, many = played(mindsim, 8, **options), played(mindsim, 4096, **options)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    user_count = 5 * TILE + 64  # each of two threads gets whole tiles and a part of one
+    few = play_oracle(mindsim.path, 8, **options)
+    many = play_oracle(mindsim.path, user_count, **options)
     np.testing.assert_array_equal(many[:8], few)
-    np.testing.assert_array_equal(played(mindsim, 4096, **options), many)
     assert not np.array_equal(few[7], few[6])
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    np.testing.assert_array_equal(play_oracle(mindsim.path, user_count, **options), many)
 
 
-def test_the_torch_engine_plays_the_same_episodes(mindsim):
+class Disguised:
+    """Passes everything on to ``users``. The simulator cannot tell their class, so it runs them from Python."""
+
+    def __init__(self, users):
+        self._users = users
+
+    def __getattr__(self, name):
+        return getattr(self._users, name)
+
+
+def test_the_sampler_for_any_user_model_plays_the_same_episodes(mindsim):
     simulator = with_random_responses(load_simulator(mindsim.path))
-    other = replace(simulator, user_model=copy.copy(simulator.user_model))
-    other.user_model.click_model = None
-    same = (played(mindsim, 100, simulator=simulator) == played(mindsim, 100, simulator=other)).all(
-        axis=(1, 2)
-    )
-    assert same.mean() > 0.95  # a last digit can decide a draw
+    user_model = copy.copy(simulator.user_model)
+    user_model.users = lambda count: Disguised(simulator.user_model.users(count))
+    in_python = replace(simulator, user_model=user_model)
+    assert not len(gym.make_vec(ENV_IDS[0], 1, simulator=in_python).episodes.readers.transformer.queries)
+    is_same = (play_oracle(simulator, 100) == play_oracle(in_python, 100)).all(axis=(1, 2))
+    assert is_same.mean() > 0.95  # a last digit can decide a draw
 
 
 def test_one_environment_is_the_first_user_of_many(mindsim):
-    one, many = gym.make(NAMES[0], simulator=mindsim.path), gym.make_vec(NAMES[0], 3, simulator=mindsim.path)
-    one.reset(seed=5), many.reset(seed=5)
+    single = gym.make(ENV_IDS[0], simulator=mindsim.path)
+    vector = gym.make_vec(ENV_IDS[0], 3, simulator=mindsim.path)
+    single.reset(seed=5)
+    vector.reset(seed=5)
     for action in np.arange(100).reshape(10, 10):
+        observations, *_ = vector.step(np.tile(action, (3, 1)))
         np.testing.assert_equal(
-            one.step(action)[0], {key: own[0] for key, own in many.step(np.tile(action, (3, 1)))[0].items()}
+            single.step(action)[0], {key: array[0] for key, array in observations.items()}
         )
 
 
-def test_two_policies_meet_the_same_luck(mindsim):
-    env = gym.make_vec(NAMES[0], 1000, simulator=mindsim.path)
-    plain, exploring, other = (
-        roll_out(env, Policy("content", env, chance, seed=0), seed).returns
-        for chance, seed in ((0, 0), (0.02, 0), (0, 1))
-    )
-    assert np.corrcoef(plain, exploring)[0, 1] > 0.6 and abs(np.corrcoef(plain, other)[0, 1]) < 0.15
+def test_two_policies_meet_the_same_random_draws(mindsim):
+    env = gym.make_vec(ENV_IDS[0], 1000, simulator=mindsim.path)
+
+    def returns(exploration, seed):
+        return roll_out(env, Policy("content", env, exploration, seed=0), seed).returns
+
+    greedy = returns(0, seed=0)
+    assert np.corrcoef(greedy, returns(0.02, seed=0))[0, 1] > 0.6
+    assert abs(np.corrcoef(greedy, returns(0, seed=1))[0, 1]) < 0.15
 
 
 @pytest.mark.parametrize(("clock", "size"), [(False, 2), (True, 2), (True, 4)])
 def test_pools_are_drawn_as_numpy_draws_without_replacement_and_shuffled(mindsim, clock, size):
-    simulator, weights, rng = (
-        load_simulator(mindsim.path),
-        np.float32([5, 1, 0.2, 3, 0.6, 0]),
-        np.random.default_rng(0),
-    )
-    for key, row in (("news", [11, 12, 13, 14, 15, 0]), ("weights", weights), ("appeal", 0 * weights)):
-        vars(simulator.period("train"))[key] = np.tile(row, (96, 1))
-    vars(simulator.period("train"))["signals"] = simulator.period("train").signals[:, :6]
-    env = gym.make_vec(NAMES[0], 8000, simulator=simulator, pool_size=size, slate_size=1, clock=clock)
+    simulator = load_simulator(mindsim.path)
+    period = simulator.period("train")
+    weights = np.float32([5, 1, 0.2, 3, 0.6, 0])
+    for field, row in {"news": [11, 12, 13, 14, 15, 0], "weights": weights, "appeal": 0 * weights}.items():
+        vars(period)[field] = np.tile(row, (len(period.times), 1))
+    vars(period)["signals"] = period.signals[:, :6]
+    env = gym.make_vec(ENV_IDS[0], 8000, simulator=simulator, pool_size=size, slate_size=1, clock=clock)
     pools = env.reset(seed=0)[0]["pool"] - 11
-    plain = np.array([rng.choice(6, size, replace=False, p=weights / weights.sum()) for _ in range(8000)])
-    for place in range(size):
-        np.testing.assert_allclose(
-            np.bincount(pools[:, place]) / 8000, np.bincount(plain.ravel()) / plain.size, atol=0.02
-        )
+
+    rng = np.random.default_rng(0)
+    numpy_pools = np.array([rng.choice(6, size, replace=False, p=weights / weights.sum()) for _ in pools])
+    expected_shares = np.bincount(numpy_pools.ravel()) / numpy_pools.size
+    for articles in pools.T:
+        np.testing.assert_allclose(np.bincount(articles) / len(pools), expected_shares, atol=0.02)

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from following import follow_the_reference, with_random_responses
+from following import follow_the_reference, next_click, with_random_responses
 from gymnasium.utils.env_checker import check_env
 from own_models import Loud, Reversed
 from reference import ReferenceUser
@@ -18,14 +18,17 @@ import recbole_mindsim as rm
 from recbole_mindsim.features.subslates import draw_subslates
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.rl.rollout import roll_out
+from recbole_mindsim.simulator.kernel.choice import STOP, choose_for_all
 from recbole_mindsim.simulator.reader.decisions import decisions_on
 from recbole_mindsim.simulator.replay import logged_users
+from recbole_mindsim.simulator.sampling import sample_clicks
 from recbole_mindsim.simulator.slates import best_slates
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.simulator.users.interface import UserModel
 from recbole_mindsim.studies.fidelity.clicks import check_slates
 from recbole_mindsim.studies.fidelity.study import Study
 
+LIST_LENGTH = 12.0
 TINY_GAN = {"history_epochs": 1, "gan_steps": 5}
 KINDS = {
     "MINDSim": ("MINDSim", TINY_GAN | {"n_layers": 2}),
@@ -35,7 +38,7 @@ KINDS = {
     "FM-popularity": ("FM", {"popularity": True}),
     "LSTUR": ("LSTUR", {"MAX_ITEM_LIST_LENGTH": 10, "learning_rate": 0.01}),  # has a table of users
     "stock": ("FOSSIL", {"MAX_ITEM_LIST_LENGTH": 10}),
-    "own": (Loud, {}),
+    "custom": (Loud, {}),
     "subclass": (Reversed, TINY_GAN),
     "mean-of-clicks": ("MeanEmbedding", {}),
 }
@@ -46,16 +49,21 @@ KINDS = {
     params=[pytest.param(name, marks=pytest.mark.xdist_group(f"users-{name}")) for name in KINDS],
 )
 def run(request, world, quick, tmp_path_factory):
-    model, own = KINDS[request.param]
+    model, settings = KINDS[request.param]
     folder = tmp_path_factory.mktemp("simulator")
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr("recbole_mindsim.simulator.reader.fit_choice._SLATES", 4000)
         if request.param == "mean-of-clicks":
             patched.setattr(
                 "recbole_mindsim.simulator.users.interface.model_properties",
                 lambda name: {"user_model": "mean_of_clicks:MeanOfClicks"},
             )
-        yield rm.train(model, world, folder / "run", build_simulator=True, **quick | own)
+        yield rm.train(model, world, folder / "run", build_simulator=True, **quick | settings)
+
+
+@pytest.fixture(scope="module")
+def restored(run):
+    """The run's model and its dataset, which no test changes."""
+    return run.restore(run.training_split())
 
 
 def custom_class(run):
@@ -77,138 +85,185 @@ def test_gymnasiums_checker_passes(run):
     check_env(make(run, name="MINDSimLongTerm-v0").unwrapped)
 
 
-def test_the_engine_equals_the_reference_over_long_episodes_and_resets(simulator):
-    torch.manual_seed(
-        0
-    )  # weights far from the identity, so that a slip in attention or a position would show
+@pytest.fixture
+def sampler_probabilities(monkeypatch):
+    """Collect, by step key and turn, the probability of each position under what the compiled sampler is given."""
+    collected = {}
+
+    def collect_and_choose(step_keys, turn, slates, logits, stop_logits, elasticity, *results):
+        probabilities = np.zeros(slates.shape, np.float32)  # the sampler writes them only at turn 0
+        positions = np.empty(len(slates), np.int64)
+        choose_for_all(step_keys, 0, slates, logits.copy(), stop_logits, elasticity, probabilities, positions)
+        collected.update({(key, turn): row for key, row in zip(step_keys, probabilities, strict=True)})
+        choose_for_all(step_keys, turn, slates, logits, stop_logits, elasticity, *results)
+
+    monkeypatch.setattr("recbole_mindsim.simulator.sampling.choose_for_all", collect_and_choose)
+    return collected
+
+
+def show_slates(simulator, users, rows, slates, offsets, step_keys):
+    scores = users.scores(rows, slates).numpy()
+    list_lengths = np.full(len(rows), LIST_LENGTH)
+    return sample_clicks(simulator.choice, users, rows, slates, scores, offsets, list_lengths, step_keys)
+
+
+def test_the_sampler_equals_the_reference_over_long_episodes_and_resets(simulator, sampler_probabilities):
+    # The weights are moved far from the identity, so that a slip in attention or a position would show.
+    torch.manual_seed(0)
     for weight in getattr(simulator.user_model, "clicks", torch.nn.Module()).parameters():
         weight.add_(0.2 * torch.randn_like(weight))
     simulator.choice.stop_line.bias.sub_(1.5)
-    rng, rows = np.random.default_rng(0), np.arange(3)
-    engine, users, longest = simulator.engine(3), [None] * 3, 0
+    rng = np.random.default_rng(0)
+    all_rows = np.arange(3)
+    users = simulator.user_model.users(3)
+    references = [None] * 3
+    most_clicks = 0
     for step in range(70):
-        if len(fresh := rows[(step == 0) | (step % 25 == 20) & (rows == 1)]):
-            engine.users.start(fresh, population := simulator.new_users(len(fresh), rng))
-            for place, row in enumerate(fresh):
-                users[row] = ReferenceUser(simulator, population.take(np.array([place])), 12.0)
-        active = rows[(rng.random(3) < 0.6) | (rows == 0)]
-        news = np.stack([rng.choice(1000, 6, replace=False) + 1 for _ in active])
-        news[-1, 4:] = 0
-        repeats = np.array(
-            [[users[row].ignored.get(n, 0) for n in own] for row, own in zip(active, news, strict=True)]
-        )
-        popularity = rng.normal(size=news.shape).astype(np.float32)
-        outcome = engine.show(active, news, popularity, repeats, np.full(len(active), 12.0), rng)
-        for place, row in enumerate(active):
-            slate, turns = news[place][news[place] > 0].tolist(), outcome.turns[place]
-            order = sorted(np.flatnonzero(turns), key=turns.__getitem__)
-            clicked, own = [slate[column] for column in order], torch.tensor(popularity[place, : len(slate)])
-            chances = [users[row].chances(slate, clicked[:turn], own) for turn in range(len(order) + 1)]
-            np.testing.assert_allclose(outcome.first_chances[place, : len(slate)], chances[0][:-1], atol=2e-5)
-            expected = sum(np.log(each[choice]) for each, choice in zip(chances, [*order, -1], strict=True))
-            assert outcome.log_chance[place] == pytest.approx(expected, abs=1e-3)
-            users[row].remember(slate, clicked)
-            longest = max(longest, len(users[row].clicks))
-    assert longest > 64  # past MINDSim's last position, and past every ranker's longest history
+        new_rows = all_rows[(step == 0) | (step % 25 == 20) & (all_rows == 1)]
+        if len(new_rows):
+            population = simulator.new_users(len(new_rows), rng)
+            users.start(new_rows, population)
+            for index, row in enumerate(new_rows):
+                references[row] = ReferenceUser(simulator, population.take(np.array([index])), LIST_LENGTH)
+
+        rows = all_rows[(rng.random(3) < 0.6) | (all_rows == 0)]
+        slates = np.stack([rng.choice(1000, 6, replace=False) + 1 for _ in rows])
+        slates[-1, 4:] = 0
+        times_ignored = [
+            [references[row].ignored.get(article, 0) for article in slate]
+            for row, slate in zip(rows, slates, strict=True)
+        ]
+        appeal = torch.tensor(rng.normal(size=slates.shape), dtype=torch.float32)
+        offsets = simulator.choice.offsets(appeal, torch.tensor(times_ignored)).numpy()
+        step_keys = rng.integers(2**63, size=len(rows), dtype=np.uint64)
+        sampled = show_slates(simulator, users, rows, slates, offsets, step_keys)
+
+        for index, row in enumerate(rows):
+            reference = references[row]
+            slate = slates[index][slates[index] > 0].tolist()
+            order = sampled.order[index]
+            positions = sorted(np.flatnonzero(order), key=order.__getitem__)
+            clicked = [slate[position] for position in positions]
+            for turn, position in enumerate([*positions, STOP][: len(slate)]):
+                expected = reference.chances(slate, clicked[:turn], appeal[index, : len(slate)])
+                probabilities = sampler_probabilities[step_keys[index], turn][: len(slate)]
+                np.testing.assert_allclose(probabilities, expected[:-1], atol=2e-5)
+                assert position == next_click(step_keys[index], turn, np.int32(slate), expected)
+            first_probabilities = sampler_probabilities[step_keys[index], 0]
+            np.testing.assert_array_equal(sampled.first_click_probabilities[index], first_probabilities)
+            reference.remember(slate, clicked)
+            most_clicks = max(most_clicks, len(reference.clicks))
+    assert most_clicks > 64  # past MINDSim's last position, and past every ranker's longest history
 
 
 @pytest.mark.parametrize("name", ["MINDSim-v0", "MINDSimLongTerm-v0"])
-def test_an_environment_gives_the_references_chances_and_clicks(simulator, name):
+def test_an_environment_gives_the_references_probabilities_and_clicks(simulator, name):
     assert follow_the_reference(simulator, name, 40, episode_length=12, slate_size=5, pool_size=20) > 30
 
 
-def test_clicks_are_drawn_with_the_stated_chances(simulator):
-    count, rng = 5000, np.random.default_rng(0)
-    engine = simulator.engine_with(simulator.new_users(1, rng).take(np.zeros(count, int)))
-    news = np.tile(np.arange(1, 6), (count, 1))
-    outcome = engine.show(np.arange(count), news, 0.0 * news, 0 * news, np.full(count, 12.0), rng)
-    np.testing.assert_allclose((outcome.turns == 1).mean(axis=0), outcome.first_chances[0], atol=0.02)
+def test_clicks_are_drawn_with_the_stated_probabilities(simulator):
+    count = 5000
+    rng = np.random.default_rng(0)
+    copies = simulator.started_users(simulator.new_users(1, rng).take(np.zeros(count, int)))
+    slates = np.tile(np.arange(1, 6), (count, 1))
+    step_keys = rng.integers(2**63, size=count, dtype=np.uint64)
+    sampled = show_slates(simulator, copies, np.arange(count), slates, np.zeros(slates.shape), step_keys)
+    first_click_shares = (sampled.order == 1).mean(axis=0)
+    np.testing.assert_allclose(first_click_shares, sampled.first_click_probabilities[0], atol=0.02)
 
 
-def test_the_likelihood_that_is_fitted_is_the_references(run, simulator):
-    data = run.restore(run.training_split())[1]
-    rows = np.flatnonzero(data.log.clicks.lengths > 1)[-20:]
-    slates = draw_subslates(data.log, rows, 8, np.random.default_rng(0))
+def test_the_likelihood_that_is_fitted_is_the_references(restored, simulator):
+    _, data = restored
+    log = data.log
+    member = 1
+    rows = np.flatnonzero(log.clicks.lengths > 1)[-20:]
+    slates = draw_subslates(log, rows, 8, np.random.default_rng(0))
     decisions = decisions_on(simulator.user_model, data, slates)
     network = with_random_responses(simulator).response.clicks
-    added = network(decisions.reader, decisions.inputs, decisions.owner)
-    fitted = torch.zeros(20).index_add(0, decisions.slate, simulator.choice.log_chances(decisions, added)[1])
-    for place, row in enumerate(rows):
-        reader, slate = (
-            logged_users(simulator.user_model, data, data.log.reader[[row]]),
-            slates.news[place].tolist(),
-        )
-        user = ReferenceUser(simulator, reader, data.log.candidates.lengths[row])
-        user.clicks = [news for news in data.past.log_clicks(rows[[place]])[0].tolist() if news]
-        user.ignored = dict(zip(slate, slates.repeats[place], strict=True))
-        order = np.flatnonzero(slates.labels[place])
-        popularity = popularity_logits(simulator, data, np.array([slate]), data.log.time[[row]])[0]
-        popularity += user.response(data.signals.inputs(rows[[place]], np.array([slate])), slate, 1).numpy()
-        steps = [
-            user.chances(slate, [slate[c] for c in order[:turn]], popularity)[c]
-            for turn, c in enumerate([*order, -1])
+    response = network(decisions.reader, decisions.inputs, decisions.owner)
+    by_step = simulator.choice.log_chances(decisions, response)[member]
+    log_likelihoods = torch.zeros(len(rows)).index_add(0, decisions.slate, by_step)
+    for index, row in enumerate(rows):
+        slate = slates.news[index].tolist()
+        reader = logged_users(simulator.user_model, data, log.reader[[row]])
+        reference = ReferenceUser(simulator, reader, log.candidates.lengths[row])
+        reference.clicks = [article for article in data.past.log_clicks(rows[[index]])[0].tolist() if article]
+        reference.ignored = dict(zip(slate, slates.repeats[index], strict=True))
+        traffic = data.traffic.appeal_signals(np.array([slate]), log.time[[row]])[0]
+        inputs = data.signals.inputs(rows[[index]], np.array([slate]))
+        offsets = simulator.choice.popularity_logits(traffic) + reference.response(inputs, slate, member)
+        positions = np.flatnonzero(slates.labels[index])
+        clicked = [slate[position] for position in positions]
+        probabilities = [
+            reference.chances(slate, clicked[:turn], offsets)[position]
+            for turn, position in enumerate([*positions, STOP])
         ]
-        assert fitted[place].item() == pytest.approx(np.log(steps).sum(), abs=1e-3)
+        assert log_likelihoods[index].item() == pytest.approx(np.log(probabilities).sum(), abs=1e-3)
 
 
 @torch.no_grad()
-def test_a_logged_reader_likes_what_the_ranker_scores_highly_for_them(run, simulator):
+def test_a_logged_reader_likes_what_the_ranker_scores_highly_for_them(run, restored, simulator):
     if run.kind.name == "MeanEmbedding":
         pytest.skip("the example of the docs has no ranker behind it")
-    model, data = run.restore(run.training_split())
+    ranker, data = restored
     rows = np.flatnonzero((data.past.seen > 2) & (data.log.candidates.lengths == 8))[:30]
-    users, everyone = simulator.user_model.users(len(rows)), np.arange(len(rows))
-    users.start(everyone, logged_users(simulator.user_model, data, data.log.reader[rows]))
-    users.read(everyone, data.past.log_clicks(rows))
-    scores = users.scores(everyone, data.log.candidates.padded(rows)), model.score(data.batch(rows))
-    centred = [own - own.mean(dim=1, keepdim=True) for own in scores]
-    torch.testing.assert_close(*centred, atol=1e-4 * float(scores[1].abs().max()), rtol=0)
+    user_rows = np.arange(len(rows))
+    users = simulator.started_users(logged_users(simulator.user_model, data, data.log.reader[rows]))
+    users.read(user_rows, data.past.log_clicks(rows))
+    user_scores = users.scores(user_rows, data.log.candidates.padded(rows))
+    ranker_scores = ranker.score(data.batch(rows))
+    centred = [scores - scores.mean(dim=1, keepdim=True) for scores in (user_scores, ranker_scores)]
+    torch.testing.assert_close(*centred, atol=1e-4 * float(ranker_scores.abs().max()), rtol=0)
 
 
-def test_readers_at_their_impressions_are_those_who_made_each_click_in_turn(run, simulator):
-    data, model = run.restore(run.training_split())[1], simulator.user_model
-    for rows in np.random.default_rng(0).integers(len(data.log), size=(2, 300)):  # the second call knows some
-        given = logged_users(model, data, data.log.reader[rows]), data.past, rows
-        both, everyone, news = (
-            (model.at_impressions(*given), UserModel.at_impressions(model, *given)),
-            np.arange(300),
-            data.log.candidates.padded(rows),
-        )
+def test_readers_at_their_impressions_are_those_who_made_each_click_in_turn(restored, simulator):
+    _, data = restored
+    model = simulator.user_model
+    user_rows = np.arange(300)
+    # The second round finds a part of its readers in the model's cache.
+    for rows in np.random.default_rng(0).integers(len(data.log), size=(2, 300)):
+        population = logged_users(model, data, data.log.reader[rows])
+        users = model.at_impressions(population, data.past, rows)
+        plain_users = UserModel.at_impressions(model, population, data.past, rows)
+        articles = data.log.candidates.padded(rows)
         for turn in (1, 2):
-            torch.testing.assert_close(
-                *(users.scores(everyone, news) for users in both), atol=1e-3, rtol=1e-3
-            )
-            for users in both:
-                users.pick(everyone, news[:, turn], turn)
+            expected = plain_users.scores(user_rows, articles)
+            torch.testing.assert_close(users.scores(user_rows, articles), expected, atol=1e-3, rtol=1e-3)
+            users.pick(user_rows, articles[:, turn], turn)
+            plain_users.pick(user_rows, articles[:, turn], turn)
 
 
 def test_a_rankers_level_of_scores_says_nothing_about_a_user(simulator):
     if not hasattr(simulator.user_model, "typical_news"):
         pytest.skip("for rankers alone")
-    users = simulator.engine_with(simulator.new_users(50, np.random.default_rng(0))).users
+    users = simulator.started_users(simulator.new_users(50, np.random.default_rng(0)))
     scores = users.scores(np.arange(50), np.tile(simulator.user_model.typical_news, (50, 1)))
     assert scores.mean(dim=1).abs().max() < 1e-3 * scores.std()
 
 
 def test_it_clicks_as_often_as_readers_and_on_what_they_click(run):
-    found = check_slates(Study.of(run, run.training_split(), "train"), np.random.default_rng(0))
-    assert found.verdicts["click_choice"].outcome == "pass" and found.verdicts["click_rate"].outcome != "fail"
-    assert found.figures["clicks_per_slate"].value == pytest.approx(
-        found.figures["clicks_per_slate_real"].value, rel=0.1
-    )
+    findings = check_slates(Study.of(run, run.training_split(), "train"), np.random.default_rng(0))
+    assert findings.verdicts["click_choice"].outcome == "pass"
+    assert findings.verdicts["click_rate"].outcome != "fail"
+    real_clicks = findings.figures["clicks_per_slate_real"].value
+    assert findings.figures["clicks_per_slate"].value == pytest.approx(real_clicks, rel=0.1)
 
 
 def test_the_oracle_beats_one_that_has_another_users_taste(run):
-    users = 8000 if run.kind.name == "MINDSim" else 1000  # barely trained, its tastes differ little
-    env = make(run, users, episode_length=3)
-    episodes, rows = env.unwrapped.episodes, np.arange(users)
+    user_count = 8000 if run.kind.name == "MINDSim" else 1000  # barely trained, its tastes differ little
+    env = make(run, user_count, episode_length=3)
+    episodes = env.unwrapped.episodes
+    rows = np.arange(user_count)
 
-    def mistaken(seen):
-        swapped = episodes.tastes(np.roll(rows, 1), seen["pool"]) - episodes.tastes(rows, seen["pool"])
-        return best_slates(episodes.pool_logits + swapped, 10)
+    def mistaken_oracle(observation):
+        pools = observation["pool"]
+        score_errors = episodes.readers.scores(np.roll(rows, 1), pools) - episodes.readers.scores(rows, pools)
+        sharpness = episodes.simulator.choice.sharpness.item()
+        return best_slates(episodes.pool_logits + sharpness * score_errors, 10)
 
-    oracle, other = (roll_out(env, rm.Policy(policy, env), 0).returns for policy in ("oracle", mistaken))
-    assert intervals.mean(oracle - other).low > 0
+    oracle_returns = roll_out(env, rm.Policy("oracle", env), 0).returns
+    mistaken_returns = roll_out(env, rm.Policy(mistaken_oracle, env), 0).returns
+    assert intervals.mean(oracle_returns - mistaken_returns).low > 0
 
 
 def test_a_pickled_and_a_copied_environment_go_on_as_the_first_does(run):
@@ -225,8 +280,7 @@ def test_a_pickled_and_a_copied_environment_go_on_as_the_first_does(run):
 def test_it_needs_no_dataset_and_no_text_model(run, tmp_path):
     config = shutil.copytree(run.path, tmp_path / "copy") / "config.yaml"
     config.write_text(re.sub("(dataset|text_model): ", r"\1: /gone", config.read_text()))
-    first, second = (
-        rm.simulate(path, 20, output=tmp_path / name, model=custom_class(run), episode_length=3)
-        for name, path in (("a", run.path), ("b", config.parent))
-    )
-    assert first["return_per_episode"] == second["return_per_episode"]
+    options = {"model": custom_class(run), "episode_length": 3}
+    original = rm.simulate(run.path, 20, output=tmp_path / "from-original", **options)
+    copied = rm.simulate(config.parent, 20, output=tmp_path / "from-copy", **options)
+    assert copied["return_per_episode"] == original["return_per_episode"]

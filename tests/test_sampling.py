@@ -1,3 +1,5 @@
+"""The choice model gives the probabilities of clicks, and logged lists are replayed with them."""
+
 import numpy as np
 import pytest
 import torch
@@ -13,7 +15,7 @@ from recbole_mindsim.simulator.reader.choice import ChoiceModel, Decisions
 from recbole_mindsim.simulator.stored import load_simulator
 
 
-def test_the_choice_is_a_softmax_over_the_open_news_against_stop():
+def test_the_choice_is_a_softmax_over_the_open_articles_against_stop():
     choice = ChoiceModel(1).requires_grad_(False)
     for weight in choice.parameters():
         weight.zero_()
@@ -39,50 +41,47 @@ def test_the_choice_is_a_softmax_over_the_open_news_against_stop():
     )
     first, second, stop = np.exp([2 + 0.5 - 1.5, -3, 1.5])
     odds = (first + second) ** 1.5 / stop
-    assert choice.log_chances(decisions, torch.tensor([0.0, -1])).exp().item() == pytest.approx(
-        odds / (1 + odds) * first / (first + second)
-    )
+    probability = choice.log_chances(decisions, torch.tensor([0.0, -1])).exp().item()
+    assert probability == pytest.approx(odds / (1 + odds) * first / (first + second))
 
 
 @given(rows=impressions())
 def test_repeats_count_a_readers_earlier_showings_without_a_click(tmp_path_factory, rows):
     log = read(write_plain(tmp_path_factory.mktemp("log"), rows))
-    owners, news = log.candidates.owners(), log.candidates.values
-    earlier = (log.reader[owners][:, None] == log.reader[owners]) & (
-        log.time[owners][:, None] > log.time[owners]
-    )
-    expected = (earlier & (news[:, None] == news) & (log.labels.values == 0)).sum(axis=1)
-    np.testing.assert_array_equal(times_ignored(log, owners, news), expected)
+    impression_of_candidate = log.candidates.owners()
+    articles = log.candidates.values
+    readers = log.reader[impression_of_candidate]
+    times = log.time[impression_of_candidate]
+    is_earlier = (readers[:, None] == readers) & (times[:, None] > times)
+    expected = (is_earlier & (articles[:, None] == articles) & (log.labels.values == 0)).sum(axis=1)
+    np.testing.assert_array_equal(times_ignored(log, impression_of_candidate, articles), expected)
 
 
 def test_a_replayed_user_does_not_click_what_they_ignored_if_repeats_cost_much(mindsim):
-    simulator, data, rng = (
-        load_simulator(mindsim.path),
-        mindsim.restore(mindsim.training_split())[1],
-        np.random.default_rng(0),
-    )
+    simulator = load_simulator(mindsim.path)
     simulator.choice.log_repeat_penalty.fill_(4)
-    twice = BorrowedLists(np.repeat(np.arange(200), 2), np.repeat(np.arange(200), 2))
-    labels = simulated_labels(simulator, data, simulator.new_users(200, rng), twice, rng)
-    first, second = (labels.take(np.arange(turn, 400, 2)).values for turn in (0, 1))
-    assert second.any() and not second[first == 0].any()
+    _, data = mindsim.restore(mindsim.training_split())
+    rng = np.random.default_rng(0)
+    shown_twice = BorrowedLists(np.repeat(np.arange(200), 2), np.repeat(np.arange(200), 2))
+    labels = simulated_labels(simulator, data, simulator.new_users(200, rng), shown_twice, rng)
+    first_labels = labels.take(np.arange(0, 400, 2)).values
+    second_labels = labels.take(np.arange(1, 400, 2)).values
+    assert second_labels.any()
+    assert not second_labels[first_labels == 0].any()
 
 
 @given(st.lists(st.integers(0, 3), min_size=2, max_size=2), st.sampled_from([0.3, 1.0]))
-def test_a_propensity_is_how_often_that_slate_is_shown(slate, chance):
-    slates, propensities = explore(np.tile(slate, (8000, 1)), 4, chance, np.random.default_rng(0))
-    _, first, counts = np.unique(slates, axis=0, return_index=True, return_counts=True)
+def test_a_propensity_is_how_often_that_slate_is_shown(slate, exploration):
+    slates, propensities = explore(np.tile(slate, (8000, 1)), 4, exploration, np.random.default_rng(0))
+    _, first_rows, counts = np.unique(slates, axis=0, return_index=True, return_counts=True)
     assert len(counts) == 12
-    np.testing.assert_allclose(propensities[first].prod(axis=1), counts / 8000, atol=0.02)
+    np.testing.assert_allclose(propensities[first_rows].prod(axis=1), counts / 8000, atol=0.02)
 
 
 def test_a_ranking_only_run_and_other_folders_are_no_simulators(world, quick, quick_mindsim, tmp_path):
     recbole_mindsim.train("Random", world, tmp_path / "random", **quick)
     recbole_mindsim.train("MINDSim", world, tmp_path / "ranks", ranking_only=True, **quick_mindsim)
-    for name, message in {
-        "random": "--build_simulator=true",
-        "ranks": "without ranking_only",
-        ".": "not a run folder",
-    }.items():
+    messages = {"random": "--build_simulator=true", "ranks": "without ranking_only", ".": "not a run folder"}
+    for name, message in messages.items():
         with pytest.raises(recbole_mindsim.InputError, match=message):
             load_simulator(tmp_path / name)
