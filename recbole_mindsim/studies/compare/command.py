@@ -21,7 +21,6 @@ from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.studies.arguments import ConfigFiles, output_folder
 from recbole_mindsim.studies.compare.arms import Arm, CompareSettings, arms_that_saw_the_days, open_arms
 from recbole_mindsim.studies.compare.episodes import in_episodes
-from recbole_mindsim.studies.compare.figures import ReaderColumns
 from recbole_mindsim.studies.compare.report import write_report
 from recbole_mindsim.studies.compare.result import Comparison
 from recbole_mindsim.studies.compare.site import RealLog, SiteSettings, check_arm, on_site
