@@ -6,6 +6,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -227,3 +228,13 @@ def test_an_agent_remembers_until_when_its_simulator_was_trained():
 def test_a_printed_result_holds_no_escape_code():
     result = rm.compare("simulator", {"\x1b[2Ja": "random", "b": "content"}, 20, days=0.5, pool_size=12)
     assert "\x1b" not in str(result) + repr(result) and "[2Ja" in str(result)
+
+
+def test_a_ranker_with_context_refuses_an_observation_of_unknown_articles():
+    shutil.copytree(STORED.parents[1] / "release_1" / "stored" / "text-model", "text-model")
+    env = gym.make("MINDSim-v0", simulator="simulator", pool_size=12, slate_size=3)
+    policy = rm.Policy(shutil.copytree(STORED / "ranker", "ranker"), env)
+    observation, _ = env.reset(seed=0)
+    observation["pool"][0] = 10**8
+    with pytest.raises(rm.InputError, match="number outside"):
+        policy(observation)

@@ -178,7 +178,14 @@ def _with_input_groups(weights: dict[str, Any]) -> dict[str, Any]:
     """Give each response network in ``weights`` that lists no groups of inputs those that format 3 had."""
     names = np.frombuffer(bytearray("\n".join(_INPUT_GROUPS_OF_FORMAT_3), "ascii"), np.uint8)
     prefixes = [name.removesuffix("gain") for name in weights if name.endswith(".gain")]
-    return {f"{prefix}input_groups": names for prefix in prefixes if f"{prefix}centre" in weights} | weights
+    other_tensors = (
+        "centre",
+        "low",
+        "high",
+        "first",
+    )  # so that no module of a user's model is mistaken for one
+    networks = [prefix for prefix in prefixes if all(prefix + name in weights for name in other_tensors)]
+    return {f"{prefix}input_groups": names for prefix in networks} | weights
 
 
 def simulator(

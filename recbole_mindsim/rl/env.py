@@ -250,7 +250,7 @@ class MINDSimEnv(_EnvBase, gym.Env):
     | `user_number` | False | `info["user_number"]` says which of the users who can arrive this is. |
     | `hidden_state` | False | For analysis only: `info` has the pool's true `logits`, `boredom` and `habits`. |
     | `headlines` | None | Titles of your own, or a dict from title to category, which start in every pool. |
-    | `device` | `"cpu"` | Where the networks run. |
+    | `device` | `"cpu"` | Where a ranker's networks run. MINDSim's users always run on the CPU. |
     | `render_mode` | None | `render()` gives the history and the last slate as `"ansi"` text or an `"rgb_array"`. |
 
     Example:

@@ -21,7 +21,7 @@ from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.runs.fit import fit_model
 from recbole_mindsim.runs.trained import TrainedModel
 from recbole_mindsim.simulator.episodes import Observation
-from recbole_mindsim.simulator.slates import latest_news
+from recbole_mindsim.simulator.slates import latest_news, news_numbers
 from recbole_mindsim.simulator.users.ranker import score_lists
 
 # These bound the number of slates to retrain on. Only slates with both a click and an unclicked article count.
@@ -140,13 +140,16 @@ class RankerChooser(Chooser):
         traffic = self.view.signals()
         if set(self._signal_names) <= set(STORED_SIGNALS):
             return traffic[..., [STORED_SIGNALS.index(name) for name in self._signal_names]]
-        pools = observation["pool"]
+        # Compiled code checks no index, and the observation may be one that the user made.
+        vectors = self.view.catalogue.facts.vectors
+        pools = news_numbers(observation["pool"], vectors)
+        history = news_numbers(history, vectors)
         rows = np.arange(self.view.users)[self.view.rows]
         times = self.view.clocks()[0] if self.view.is_site else np.zeros(len(rows))
         has_last_slate = observation["slate"].any(axis=1)
         self._memory.start(rows[~has_last_slate], Ragged.from_padded(history[~has_last_slate]))
         continuing_rows = rows[has_last_slate]
-        clicks = (observation["slate"] * observation["clicks"])[has_last_slate]
+        clicks = news_numbers(observation["slate"] * observation["clicks"], vectors)[has_last_slate]
         self._memory.add_slates(
             continuing_rows, self._last_slate_times[continuing_rows], clicks, is_counted=clicks.any(axis=1)
         )

@@ -48,12 +48,12 @@ class Site:
         self.now = self.begin
         """The time at which the present tick began."""
 
-        rng = np.random.default_rng(seed)
-        self._start_readers(reader_count, rng)
         pool_tables = clock_pool_tables(
             self.period, self.options, self.begin, self.lap_seconds, only_published=True
         )
         require_memory(self.simulator, self.options, pool_tables, reader_count)
+        rng = np.random.default_rng(seed)
+        self._start_readers(reader_count, rng)
         self.pools = Pools(pool_tables, options.pool_size, reader_count)
         self.state = observation_arrays(self.readers.state, self.pools.state)
 

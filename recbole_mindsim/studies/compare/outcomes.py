@@ -81,9 +81,10 @@ class Outcome:
     def tally(self, simulator: Simulator) -> Tally:
         """Return the episodes' figures. Users are drawn again and again, so all episodes of one share a group."""
         facts = self.facts
-        _, user_indices = np.unique(facts["user"], return_inverse=True)
         segments = segment_indices(facts["history_length"], facts["activity"])
-        audience = Audience(facts["user"], user_indices % GROUP_COUNT, facts["response"], segments)
+        # Users are numbered segment by segment, so that the few of a small segment get different groups.
+        _, user_indices = np.unique(np.column_stack([segments, facts["user"]]), axis=0, return_inverse=True)
+        audience = Audience(facts["user"], user_indices.ravel() % GROUP_COUNT, facts["response"], segments)
         reported = {
             name: values for name, values in self.totals.items() if name != "seconds" or simulator.reading
         }
