@@ -330,16 +330,33 @@ def test_what_it_cannot_do_is_refused_with_the_cause(run, mindsim):
             gym.make(ID, simulator=simulator, **options)
 
 
+def timeline_of_clicked_slates(simulator, no_click_leaving):
+    """Show random slates for three days, and return the timeline that a log without empty slates would hold.
+
+    Only the users who are still in their episode are stepped, since a few need many times more slates than the rest.
+    """
+    options = {"days": 3, "slate_size": 30, "no_click_leaving": no_click_leaving, "user_source": "log"}
+    env = gym.make_vec(ID, 9000, simulator=simulator, **options)
+    env.reset(seed=0)
+    episodes = env.episodes
+    rows = np.arange(env.num_envs)
+    users = []
+    times = []
+    while len(rows):
+        episodes.step(np.tile(np.arange(30), (len(rows), 1)), rows)  # pools are shuffled
+        clickers = rows[episodes.records["reward"][rows] > 0]
+        users.append(clickers)
+        times.append(episodes.readers.records["time"][clickers])
+        rows = rows[~episodes.records["is_over"][rows]]
+    return Timeline.of(np.concatenate(users), np.concatenate(times), np.inf)
+
+
 def test_without_empty_slates_in_the_log_random_slates_still_give_its_visits(run):
     """The assumed leaving must not count twice: such a log's own rates hold it already."""
     simulator = load_simulator(run)
     simulator.response.has_empty_slates.zero_()
-    timelines = []
-    for leaving in (0.05, 0.4):
-        steps = play(simulator, users=3000, slate_size=30, no_click_leaving=leaving, user_source="log")
-        is_logged = steps["reward"] > 0
-        timelines.append(Timeline.of(steps["user"][is_logged], steps["time"][is_logged], np.inf))
-    patient, impatient = timelines
+    patient = timeline_of_clicked_slates(simulator, no_click_leaving=0.05)
+    impatient = timeline_of_clicked_slates(simulator, no_click_leaving=0.4)
     assert len(impatient.rows) == pytest.approx(len(patient.rows), rel=0.16)  # uncorrected, 26% are lost
     assert np.mean(impatient.place == 1) == pytest.approx(np.mean(patient.place == 1), rel=0.12)
 
