@@ -358,7 +358,8 @@ def test_without_empty_slates_in_the_log_random_slates_still_give_its_visits(run
     patient = timeline_of_clicked_slates(simulator, no_click_leaving=0.05)
     impatient = timeline_of_clicked_slates(simulator, no_click_leaving=0.4)
     assert len(impatient.rows) == pytest.approx(len(patient.rows), rel=0.16)  # uncorrected, 26% are lost
-    assert np.mean(impatient.place == 1) == pytest.approx(np.mean(patient.place == 1), rel=0.12)
+    # This ratio is about 1.11 with the correction, and 1.26 without it.
+    assert np.mean(impatient.place == 1) == pytest.approx(np.mean(patient.place == 1), rel=0.19)
 
 
 def test_the_report_plays_whole_episodes(run, tmp_path, monkeypatch):
