@@ -22,6 +22,7 @@ def train(run: Any) -> str:
         heading += f", with {simulated_users:,} simulated users (synthetic) in training"
 
     rows = [[name, result["valid"].get(name), value] for name, value in result["test"].items()]
+    # Only a run that built a simulator has these metrics, which say how well it predicts the logged clicks.
     if reader_metrics := result.get("reader"):
         reader_aucs = [reader_metrics.get(part, {}).get("auc") for part in ("valid", "test")]
         rows.append(["auc of the simulated reader", *reader_aucs])
@@ -61,6 +62,7 @@ def simulate(summary: dict[str, Any]) -> str:
     if summary["clicks_only"]:
         heading += f", {UNCALIBRATED}"
 
+    # A figure is any entry that holds a mean and the two ends of its interval.
     figures = {key: value for key, value in summary.items() if isinstance(value, dict) and "low" in value}
     rows = [[key.replace("_", " "), *figure.values()] for key, figure in figures.items()]
     table = tabulate(rows, ["", "mean", "95% from", "to"], floatfmt=".3f")
@@ -122,8 +124,9 @@ def predict(result: dict[str, Any]) -> str:
 
 def fidelity(summary: dict[str, Any]) -> str:
     """Give the overall verdict on a simulator, followed by one line for every check."""
+    # "verdict" is the overall one. "verdicts" has each check's outcome, and under "words" its explanation.
     check_lines = [
-        f"{name:14}{verdict['outcome']:17}{verdict['words']}" for name, verdict in summary["verdicts"].items()
+        f"{name:14}{check['outcome']:17}{check['words']}" for name, check in summary["verdicts"].items()
     ]
     return "\n".join(
         [
@@ -160,4 +163,5 @@ def compare(summary: dict[str, Any]) -> str:
     tables = [compare_tables.main_table(summary, simulator).text() for simulator in summary["simulators"]]
     verdict = "\n".join(summary["verdict"])
     output_line = f"report.html, tables and figures: {summary['output']}"
+    # "played" is the text that says what was simulated.
     return "\n\n".join([summary["played"], verdict, *tables, output_line])

@@ -31,9 +31,10 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def parse(arguments: list[str]) -> tuple[str | None, dict[str, str | None]]:
-    """Return the command, if one is named, and the flags.
+    """Return the command, or None if none is named, and the flags.
 
-    A flag is written as ``--key=value`` or ``--key value``. A bare ``--key`` means true.
+    A flag is written as ``--key=value`` or ``--key value``. A bare ``--key`` means true. Values stay text, except
+    that ``~``, ``None`` and ``null`` become None.
     """
     words = ["--help" if word == "-h" else word for word in arguments]
     command = words.pop(0) if words and not words[0].startswith("-") else None
@@ -68,6 +69,7 @@ class _TerminalFormatter(logging.Formatter):
 
 
 def _log_to_terminal() -> None:
+    """Send the package's log messages, from the level INFO up, to standard error."""
     handler = logging.StreamHandler()
     handler.setFormatter(_TerminalFormatter())
     logger = logging.getLogger("recbole_mindsim")

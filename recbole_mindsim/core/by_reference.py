@@ -29,6 +29,7 @@ class Reference:
     """
 
     def __init__(self, fields: Any) -> None:
+        """Flatten ``fields`` into words. Numba reads an argument's type from its attribute ``_numba_type_``."""
         self.fields = fields
         self._words = np.array(list(_words(fields)), np.int64)
         self.address = self._words.ctypes.data
@@ -123,7 +124,7 @@ def _load(context: Any, builder: Any, numba_type: Any, pointer: Any) -> Any:
         return value
 
     if isinstance(numba_type, types.BaseNamedTuple):
-        return pointer
+        return pointer  # A nested tuple is a reference again, to the first of its words.
     if not isinstance(numba_type, types.Array):
         stored_type = types.float64 if isinstance(numba_type, types.Float) else types.int64
         return context.cast(

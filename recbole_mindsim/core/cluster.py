@@ -35,9 +35,10 @@ def scratch_folder() -> tempfile.TemporaryDirectory[str]:
 
     It lies in the usual temporary folder or, if that one's path is too long, as on every Mac, in /tmp.
     """
+    # The new folder's name is "ray" followed by eight random characters.
     path_bytes = len(os.fsencode(tempfile.gettempdir())) + len("/ray12345678")
-    is_short = path_bytes <= _MAX_SCRATCH_PATH_BYTES
-    parent = None if is_short or os.name == "nt" else "/tmp"
+    is_short_enough = path_bytes <= _MAX_SCRATCH_PATH_BYTES
+    parent = None if is_short_enough or os.name == "nt" else "/tmp"
     return tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True)
 
 

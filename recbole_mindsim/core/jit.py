@@ -34,13 +34,18 @@ class _PackageCache(FunctionCache):
     """
 
     def _index_key(self, *arguments: Any) -> Any:
+        """Return Numba's cache key, extended by a digest of the package's source and by whether there is AVX-512."""
         return super()._index_key(*arguments), code_digest(), HAS_WIDE_VECTORS
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Return the cached code, or None. Numba's method first imports its compiler, which takes half a second."""
+        """Return the cached machine code for ``signature``, or None if it has yet to be compiled.
+
+        This replaces Numba's method, which first imports the compiler and so takes half a second longer.
+        """
         cached = None
         with self._guard_against_spurious_io_errors():
             cached = self._load_overload(signature, context)
+        # These two entry points of the simulator are slow enough to compile that the user is told about the wait.
         if cached is None and self._py_func.__name__ in ("step", "respond"):
             print(
                 "Compiling the simulator's step, which takes about 20 seconds the first time.",
@@ -53,6 +58,7 @@ class _LightlyOptimisedLibrary(JITCodeLibrary):
     """Optimises less than Numba does. Our loops are short, so unrolling them gains little, and takes long."""
 
     def _pass_builder(self) -> Any:
+        """Return LLVM's builder of optimisation passes, set to vectorise loops but not to unroll or interleave them."""
         options = binding.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = True
         options.loop_interleaving = False
@@ -68,6 +74,7 @@ class _LightlyOptimisedLibrary(JITCodeLibrary):
                 builder.getFunctionPassManager().run(function, builder)
 
     def _optimize_final_module(self) -> None:
+        """Optimise the linked module as a whole, in one run of the lighter passes."""
         builder = self._pass_builder()
         builder.getModulePassManager().run(self._final_module, builder)
 
@@ -76,7 +83,7 @@ class _LinkedOnlyLibrary(_LightlyOptimisedLibrary):
     """Holds a function that only compiled code calls. It gets no machine code, since its caller optimises the whole."""
 
     def _optimize_final_module(self) -> None:
-        pass
+        """Skip the optimisation, which happens once this function is linked into its caller."""
 
     def _finalize_final_module(self) -> None:
         """Finalise a module that holds only the variable for the function's environment, which Numba writes to."""
@@ -118,7 +125,11 @@ _njit = partial(
 
 
 def _for_compiled_callers(function: Callable[..., Any], **options: bool) -> Any:
-    """Compile ``function`` once for each set of types. Numba would do so for each constant that it is called with."""
+    """Return ``function`` as a Numba function that only compiled code can call. ``options`` go to ``numba.njit``.
+
+    It is compiled once for each set of argument types. By default, Numba would compile it again for each constant
+    that it is called with.
+    """
     dispatcher = _njit(no_cpython_wrapper=True, **options)(function)
     get_call_template = dispatcher.get_call_template
 
@@ -148,8 +159,9 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 
 def in_parallel(work: Callable[[int, int, int], Any], count: int, thread_count: int) -> list[Any]:
-    """Call ``work(thread, first, last)`` on each thread for an equal share of ``range(count)``, and return the results.
+    """Split ``range(count)`` into equal ranges, one for each thread, and return the result of ``work`` for each.
 
+    The call is ``work(thread, first, last)``, where ``last`` is excluded. The calling thread takes the first range.
     These are Python's threads. Numba's own either cannot be called from two threads or cannot survive a fork.
     """
     if thread_count == 1:

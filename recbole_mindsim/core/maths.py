@@ -71,9 +71,8 @@ def dot(first: np.ndarray, second: np.ndarray) -> float:
 def dots(vector: np.ndarray, table: np.ndarray, rows: np.ndarray, results: np.ndarray) -> None:
     """Write the dot product of ``vector`` with each of the ``rows`` of ``table`` to ``results``."""
     for index in range(len(rows)):
-        results[index] = dot(
-            table[uint32(rows[index])], vector
-        )  # an unsigned index needs no test of its sign
+        # Numba tests a signed index for being negative, and an unsigned one saves that test.
+        results[index] = dot(table[uint32(rows[index])], vector)
 
 
 @inlined

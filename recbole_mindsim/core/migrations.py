@@ -69,7 +69,10 @@ _EFFECTS: dict[str, dict[str, tuple[int, ...]]] = {
         f"{name}, this visit": (-6, 6) for name in ("clicks", "length by text", "length by readers")
     },
 }
-"""The input that each effect of format 2 was of, with its bounds and its zero."""
+"""For each outcome, this lists the effects of format 2 in their stored order, by the name of the effect's input.
+
+A tuple holds the input's lower bound, upper bound and centre. Those that it leaves out keep their defaults.
+"""
 _INPUT_GROUPS_OF_FORMAT_3 = (
     "score",
     "position",
@@ -169,13 +172,17 @@ def history_cut(log: Any) -> float:
 
 def weights(stored: dict[str, Any]) -> dict[str, Any]:
     """Convert the weights of a run or a checkpoint. Format 1 kept MINDSim's choice model there, which is dropped."""
+    # The weights of that choice model are the ones whose names begin with "stop.".
     has_choice = "stop.by_buzz" in stored
     kept = {name: value for name, value in stored.items() if not (has_choice and name.startswith("stop."))}
     return _with_input_groups(kept)
 
 
 def _with_input_groups(weights: dict[str, Any]) -> dict[str, Any]:
-    """Give each response network in ``weights`` that lists no groups of inputs those that format 3 had."""
+    """Return ``weights``, in which each response network that lists no groups of inputs gets the list of format 3.
+
+    A response network is recognised by having both a ``gain`` and a ``centre``. The list is stored as ASCII bytes.
+    """
     names = np.frombuffer(bytearray("\n".join(_INPUT_GROUPS_OF_FORMAT_3), "ascii"), np.uint8)
     prefixes = [name.removesuffix("gain") for name in weights if name.endswith(".gain")]
     other_tensors = (
@@ -200,7 +207,7 @@ def simulator(
     Args:
         result: The run's ``result.json``.
         read: Returns the arrays in a file of the run.
-        sample_users: Returns the arrays of so many new users from the run's GAN.
+        sample_users: Returns the arrays of a given number of new users from the run's GAN.
         blank_response: The weights of an untrained response model.
         inputs: The names of that model's inputs.
     """
@@ -218,8 +225,9 @@ def simulator(
     if version < 3:
         choice |= _effects_as_response(arrays, choice, blank_response, inputs)
     if version < 4:
+        # "generated.failed" says which checks of the generated users failed. Its presence stands for held-out users.
         arrays["generated.has_held_out_users"] = np.array(["generated.failed" in arrays])
-        # Each generated user had the habits of one training user.
+        # Each generated user had the habits of one training user, whose index is in "generated.likes".
         training_users = arrays.pop("generated.likes", ())
         if len(training_users) and "train.habits" in arrays:
             for name in ("habits", "pace", "spread"):
@@ -229,6 +237,7 @@ def simulator(
 
 def _convert_period_of_format_1(arrays: Arrays, split: str) -> None:
     """Add what a split lacks. Format 1 kept no signals besides the appeal, and only the training lists' lengths."""
+    # Each article gets a zero for each of the 12 stored signals, at every moment.
     arrays[f"{split}.signals"] = np.zeros((*arrays[f"{split}.news"].shape, 12), np.float16)
     arrays[f"{split}.list_lengths"] = arrays["list_lengths"]
     arrays[f"{split}.user_numbers"] = np.zeros(len(arrays[f"{split}.users"]), np.int64)
@@ -236,9 +245,11 @@ def _convert_period_of_format_1(arrays: Arrays, split: str) -> None:
 
 def _convert_period_of_format_2(arrays: Arrays, split: str) -> None:
     """Replace a split's recent counts and shared signals by today's table of signals."""
+    # Entry 1 of the recent counts becomes the signal "clicks, last day".
     clicks = np.log1p(arrays.pop(f"{split}.recent_counts")[1]).astype(np.float16)
     shared = arrays.pop(f"{split}.shared_signals")
-    # The last hour stands in for the last ten minutes and for the site's traffic.
+    # The last hour stands in for the last ten minutes and for the site's traffic. Shared signal 0 is the hour's clicks
+    # over expected clicks, and 3 is its showings. The category's share of clicks is unknown, and gets a constant.
     added = (
         shared[..., 0],
         np.log1p(np.expm1(shared[..., 3]) / 6),
@@ -257,9 +268,11 @@ def _effects_as_response(arrays: Arrays, choice: Arrays, blank: Arrays, inputs: 
     slopes_by_outcome = {"clicks": choice.pop("effect_weights", np.zeros(3))}
     choice.pop("effect_estimates", None)
     response["response.usual_likeness"] = choice.pop("usual_likeness", np.zeros(()))
-    response["response.slate_seconds"] = np.array(1e9)  # without a clock nobody tired of a topic
+    # Without a model of visits there was no topic fatigue. So long a time between slates lets all of it decay.
+    response["response.slate_seconds"] = np.array(1e9)
     if "visits.by_place" in arrays:
         response["response.has_empty_slates"] = arrays.pop("visits.has_empty_slates").reshape(())
+        # The log-odds of staying were stored for a visit's slates 1, 2, 3, 4-5, 6-9 and 10 on. Now each has its own.
         arrays["visits.by_place"] = np.repeat(arrays["visits.by_place"], [1, 1, 1, 2, 4, 1])
         for outcome, name in (("staying", "stay"), ("returning", "return")):
             estimates, standard_errors = arrays.pop(f"visits.{name}_estimates")
@@ -268,6 +281,7 @@ def _effects_as_response(arrays: Arrays, choice: Arrays, blank: Arrays, inputs: 
     for outcome, slopes in slopes_by_outcome.items():
         for (name, bounds), slope in zip(_EFFECTS[outcome].items(), slopes, strict=True):
             column = inputs.index(name)
+            # The first layer is [members, inputs, units]. Unit 0 is also added straight to the output.
             response[f"response.{outcome}.first"][:, column, 0] = slope
             for key, number in zip(("low", "high", "centre"), bounds, strict=False):
                 response[f"response.{outcome}.{key}"][column] = number
@@ -286,6 +300,7 @@ def _choice_of_format_1(model_weights: Arrays) -> Arrays:
         if name.startswith(old)
     }
     choice["popularity_weights"] = np.zeros(7)
+    # Signals 2 and 5 are the last day's clicks over expected clicks, and its showings.
     choice["popularity_weights"][[2, 5]] = model_weights["stop.by_buzz"]
     return choice | {
         "log_repeat_power": np.zeros(()),
@@ -323,7 +338,8 @@ def search(
 def study(folder: Path | None) -> dict[str, Any]:
     """Return the settings that let an unfinished ``benchmark``, ``tune`` or ``augment`` continue as it began.
 
-    An earlier release may have begun the study in ``folder`` with behaviour that now takes a setting to get.
+    An earlier release may have begun the study in ``folder`` with defaults that have since changed. The result holds
+    those old values. It is empty if there are none, or if ``folder`` is None.
     """
     if folder is None:
         return {}

@@ -44,7 +44,10 @@ def require_free(output: Path, overwrite: bool) -> None:
 
 
 def exclusive(folder: Path) -> AbstractContextManager[object]:
-    """Take the lock of ``folder``, a subfolder of a command's output. Leaving the context gives it back."""
+    """Lock ``folder``, a subfolder of a command's output, and return the context whose end releases the lock.
+
+    If another command holds the lock, this raises at once and does not wait.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     try:
         return FileLock(folder / "lock").acquire(timeout=0)
@@ -73,6 +76,7 @@ def staged(
         with exclusive(output / UNFINISHED), writing_to(output):
             try:
                 require_free(output, overwrite)
+                # These two calls only check. They raise before the work begins if a user's file would be replaced.
                 _replaceable_files(output, marker, stale)
                 _replaceable_files(output, marker, map(glob.escape, new), needs_record=True)
                 shutil.rmtree(draft, ignore_errors=True)
@@ -103,7 +107,10 @@ def finish_interrupted_swap(folder: Path) -> None:
 
 
 def _write_journal(output: Path, marker: str, stale: list[str]) -> None:
-    """Check what the finished draft will replace, and commit to the swap by writing its journal."""
+    """Check what the finished draft will replace, and commit to the swap by writing its journal.
+
+    ``marker`` and ``stale`` are as in ``staged``. The draft also gets the record of digests for the new output.
+    """
     draft = output / _DRAFT
     new_files = _digests(filter(Path.is_file, draft.rglob("*")), draft)
     old_paths = _replaceable_files(output, marker, [*stale, *map(glob.escape, new_files)])
@@ -120,7 +127,7 @@ def _write_journal(output: Path, marker: str, stale: list[str]) -> None:
 
 def _swap(output: Path) -> None:
     """Delete the old files that the journal lists, and move the draft in. It is safe to repeat after any step."""
-    journal = read_versioned(output / _JOURNAL, 1)
+    journal = read_versioned(output / _JOURNAL, newest=1)
     marker = journal["marker"]
     old_files = journal["old_files"]
     draft = output / _DRAFT
@@ -150,21 +157,22 @@ def _digests(paths: Iterable[Path], top: Path) -> dict[str, str]:
 def _recorded_digests(output: Path, marker: str) -> dict[str, str]:
     """Return the digest that each file of the present output had when we wrote it."""
     path = output / _RECORD.format(marker=marker)
-    return dict(read_versioned(path, 1).get("files", {})) if path.is_file() else {}
+    return dict(read_versioned(path, newest=1).get("files", {})) if path.is_file() else {}
 
 
 def _replaceable_files(
     output: Path, marker: str, patterns: Iterable[str], needs_record: bool = False
 ) -> list[Path]:
-    """Return the files of ``output`` that match ``patterns``. Refuse if one of them is not as we wrote it.
+    """Return the files of ``output`` that match the glob ``patterns``. Refuse if one of them is not as we wrote it.
 
-    An output that was copied without its record is recognised by its marker, unless ``needs_record`` is set.
+    The record of digests (``_RECORD``) shows what we wrote. If an output was copied without that record but has a valid
+    ``marker`` file, all matches are taken to be ours, unless ``needs_record`` is set.
     """
     matches = list(dict.fromkeys(path for pattern in patterns for path in output.glob(pattern)))
     recorded = _recorded_digests(output, marker)
     if not (recorded or needs_record) and (output / marker).is_file():
         with suppress(InputError):
-            read_versioned(output / marker, sys.maxsize)
+            read_versioned(output / marker, newest=sys.maxsize)  # It raises unless the marker has our form.
             return list(filter(Path.is_file, matches))
     for path in matches:
         if not path.is_file() or recorded.get(path.relative_to(output).as_posix()) != digest(files=[path]):

@@ -72,7 +72,7 @@ def _bundled(path: Path) -> dict[str, Any]:
 
 
 def model_properties(name: str) -> dict[str, Any]:
-    """Return a bundled model's YAML file: its default settings, and the ``PLUG_INS`` keys that name its code."""
+    """Return the content of a bundled model's YAML file: its default settings, and the keys in ``PLUG_INS``."""
     return _bundled(PROPERTIES / "model" / f"{known_model(name)}.yaml")
 
 
@@ -133,7 +133,10 @@ def resolve(schema: type[Schema], base: Mapping[str, Any], given: Mapping[str, A
 
 
 def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Convert and check a command's arguments by their annotations, so that flags can be passed as text."""
+    """Decorate a command so that its arguments are converted and checked by their annotations.
+
+    Flags can then be passed as text, and a bad value raises an ``InputError``.
+    """
     validated = validate_call(config=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False))(function)
 
     @functools.wraps(function)
@@ -153,6 +156,7 @@ def _as_input_error(error: ValidationError, parameter_names: Sequence[str] = ())
     """Word pydantic's first complaint as one line. ``parameter_names`` gives positional arguments their names."""
     complaint = error.errors()[0]
     cause = complaint["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    # "loc" is the path to the bad value. It is empty if the complaint is about several settings together.
     if not complaint["loc"]:
         return InputError(f"{cause}.")
     key = complaint["loc"][0]

@@ -39,7 +39,7 @@ def as_list(value: Any) -> Any:
 
 
 def by_commas(value: Any) -> Any:
-    """Do as ``as_list`` does, but split text only at commas, so that an item may hold a space."""
+    """Return ``value`` as a list. Text is split only at commas, so that an item may hold a space. None gives []."""
     if isinstance(value, str):
         return [item.strip() for item in value.strip("[]").split(",")]
     return as_list(value or [])
@@ -206,7 +206,10 @@ class Settings(DataSettings):
         return self.model_copy(update={"build_simulator": False})
 
     def ablations(self) -> dict[str, dict[str, Any]]:
-        """Return the model's ablations by name, each with the settings that take a part out of the model."""
+        """Return the model's ablations by name, each with the settings that take a part out of the model.
+
+        There are none by default. A model's own settings class overrides this.
+        """
         return {}
 
     def stored(self) -> dict[str, Any]:
@@ -255,6 +258,7 @@ class HeadSettings(Settings):
 
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:
+        """Refuse an embedding size that cannot be divided equally among the heads."""
         if self.embedding_size % self.n_heads:
             raise ValueError(f"n_heads ({self.n_heads}) must divide embedding_size ({self.embedding_size})")
         return self

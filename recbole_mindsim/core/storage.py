@@ -83,7 +83,7 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 def cached(entry: Path, fill: Callable[[Path], None]) -> Path:
-    """Return the cache folder ``entry``. If it is missing or damaged, ``fill`` writes its files first.
+    """Return the cache folder ``entry``. If it is missing or damaged, ``fill(folder)`` writes its files first.
 
     The files are written into a draft folder, which becomes ``entry`` by one rename. A record of their sizes shows
     later whether one of them was cut short.

@@ -36,7 +36,7 @@ class Share:
     def of(cls, nodes: list[dict[str, float]], workers: int | None, use_gpu: bool) -> Self:
         """Divide a cluster among ``workers``. ``nodes`` holds every node's resources, such as ``{"CPU": 8}``.
 
-        By default there is one worker per GPU or, without GPUs, one per CPU.
+        If ``workers`` is None, there is one worker per GPU or, without GPUs, one per CPU.
         """
         cpu_nodes = [node for node in nodes if node.get("CPU")] or [{"CPU": 1}]
         gpu_nodes = [node for node in cpu_nodes if use_gpu and node.get("GPU")]
@@ -105,7 +105,10 @@ class Workers:
         return Share.of(nodes, self._count, self._use_gpu)
 
     def settings(self, settings: Settings) -> Settings:
-        """Return ``settings`` as a worker needs them."""
+        """Return ``settings`` as a Ray worker needs them: with this process's cache folder, and no progress bars.
+
+        Without Ray they are returned unchanged.
+        """
         overrides = {
             "cache_dir": settings.cache,
             "show_progress": False,
@@ -137,6 +140,7 @@ class Workers:
         running: list[Any] = []
         for arguments in calls:
             share = self.share
+            # When all workers are busy, wait for one task to end before the next is submitted.
             if len(running) == share.workers:
                 _, running = ray.wait(running, fetch_local=False)
             as_remote = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, max_retries=RETRIES)
@@ -150,6 +154,7 @@ class Workers:
 
 
 def _run_in_worker(share: Share, task: Callable[..., Result], *arguments: Any) -> Result:
+    """Apply the worker's number of threads and working directory from ``share``, and return the task's result."""
     share.enter()
     return task(*arguments)
 

@@ -88,7 +88,11 @@ class Log:
         labels: np.ndarray,
         user_prefix: str = "U",
     ) -> Self:
-        """Return a synthetic log with a user for each history. Users and impressions are numbered from 1."""
+        """Return a synthetic log with a user for each history. The ids of users and impressions count from 1.
+
+        ``reader`` and ``time`` have an entry for each impression, and ``reader`` indexes ``histories``. ``labels`` has
+        an entry for each of ``candidates.values``.
+        """
         return cls(
             name=name,
             synthetic=True,
@@ -108,7 +112,10 @@ class Log:
 
     @classmethod
     def of_news(cls, news: pa.Table, history: Sequence[int] = (), shown: Sequence[int] = (1,)) -> Self:
-        """Return a log with one unlabelled impression of an unknown user, so that a model can be built on ``news``."""
+        """Return a log with one unlabelled impression of an unknown user, so that a model can be built on ``news``.
+
+        ``history`` and ``shown`` hold the article numbers of that user's history and of the impression's candidates.
+        """
         log = cls.generated(
             name="news",
             news=news,
@@ -121,6 +128,7 @@ class Log:
         return replace(log, user_ids=pa.array([""]))  # no training user has this id
 
     def __len__(self) -> int:
+        """Return the number of impressions."""
         return len(self.time)
 
     def __repr__(self) -> str:
@@ -195,7 +203,10 @@ class Log:
         return self.measures | {"input_rows": self.input_rows}
 
     def places(self, rows: np.ndarray) -> np.ndarray | float:
-        """Return the positions [rows, candidates] of these impressions, or NaN for a log without positions."""
+        """Return where in their lists the candidates of the impressions ``rows`` were shown, counted from 0.
+
+        The result is [rows, candidates], padded with zeros. A log without positions gives a single NaN.
+        """
         return np.nan if self.positions is None else self.positions.padded(rows)
 
     def take(self, rows: np.ndarray) -> Self:

@@ -83,6 +83,7 @@ class Ragged:
 
     @cached_property
     def lengths(self) -> np.ndarray:
+        """The number of values in every list."""
         return np.diff(self.offsets)
 
     def owners(self) -> np.ndarray:
@@ -121,6 +122,7 @@ class Ragged:
         return windows(self.values, self.offsets[rows + 1] - lengths, lengths)
 
     def _capped_lengths(self, rows: np.ndarray, cap: int | None) -> np.ndarray:
+        """Return the lengths of the lists ``rows``, limited to ``cap`` unless that is None."""
         return self.lengths[rows] if cap is None else np.minimum(self.lengths[rows], cap)
 
     def fixed_width(self, width: int) -> np.ndarray:

@@ -22,7 +22,7 @@ _APPLIES_TO = {
     "list_gap": "a plain log without impression ids",
 }
 _REFUSED_IF_UNUSED = {"encoding", "click_values", "shown_values", "list_gap"}
-"""A user who gives one of these settings in vain expects another reading than they would get."""
+"""If one of these settings is given and has no effect, the log is not read as the user expects, so it is refused."""
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,8 @@ class Account:
     def report(self, settings: Settings, given: Collection[str] | None, is_first_read: bool) -> None:
         """Log the notes of a first read, and report each setting that was given but had nothing to act on.
 
-        ``given`` names the settings that the user meant for this log. None stands for all of them.
+        ``given`` names the settings that the user meant for this log. None stands for all of them. ``is_first_read`` is
+        false if the log came from the cache. An unused setting of ``_REFUSED_IF_UNUSED`` raises an error.
         """
         default_values = defaults()
         for key, scope in _APPLIES_TO.items():
@@ -61,7 +62,7 @@ class Reading:
         self.vectors = vectors
         """The ``ItemVectors`` that were passed together with DataFrames, if any."""
         self.is_generated = False
-        """A generated log is as its writer meant it, however odd, so it skips the checks of the result."""
+        """Whether the log is marked as synthetic. Such a log skips every check that ``skip_checks`` can name."""
 
     def use(self, key: str) -> Any:
         """Return the value of the setting ``key``, and record that it applies to this log."""
@@ -79,6 +80,9 @@ class Reading:
         return not self.is_generated and check not in self.settings.skip_checks
 
     def refuse_unless_skipped(self, check: Check, problem: object) -> None:
-        """Refuse a reading that is far likelier to be wrong than right, unless the user vouches for it."""
+        """Raise an ``InputError`` that states ``problem``, unless ``check`` is turned off for this log.
+
+        Callers use this where the log has probably been misread, but could be right.
+        """
         if self.is_checked(check):
             raise InputError(f"{problem} If the log is right as it is, pass --skip_checks={check}.")

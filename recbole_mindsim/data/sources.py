@@ -75,9 +75,8 @@ def read_log(
             account = reading.account
             is_first_read = True
     except (zipfile.BadZipFile, zlib.error, NotImplementedError, EOFError, OSError) as error:
-        if (
-            isinstance(error, OSError) and error.errno != errno.EINVAL
-        ):  # a zip with wrong offsets gives EINVAL
+        # A zip with wrong offsets gives EINVAL. Any other OSError is not about a damaged zip.
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:
             raise
         raise InputError(
             f"{path}: a zip file cannot be read ({error}). Download or unpack it again."
@@ -88,7 +87,11 @@ def read_log(
 
 
 def _reread_if_needed(log: FramesLog, settings: Settings, given: Collection[str] | None) -> Log:
-    """Read the DataFrames of ``log`` again, if a command's ``settings`` would read them differently."""
+    """Return ``log``, read again from its DataFrames if a command's ``settings`` would read them differently.
+
+    ``given`` is as in ``read_log``. The second read also checks the articles against a file of vectors, or raises the
+    error about titles that the text model needs and the log lacks.
+    """
     values = dict(settings)
     first_settings = resolve(Settings, defaults(), log.frames.settings)
     changed = {
@@ -121,6 +124,7 @@ def _path_of(dataset: Path, settings: Settings, test_set: bool) -> Path:
 
 
 def _is_recboles_example(dataset: Path) -> bool:
+    """Return whether ``dataset`` names the MovieLens sample that ships with RecBole, and no local folder."""
     return str(dataset) == "ml-100k" and not dataset.exists()
 
 
@@ -132,9 +136,13 @@ def _name_of(path: Path) -> str:
 
 
 def _find_source(path: Path, name: str, reading: Reading, test_set: bool) -> _Source:
-    """Find the files of the log at ``path``, and the reader for their format."""
+    """Find the files of the log at ``path``, and the function that parses them. ``test_set`` is as in ``read_log``."""
     if (path / atomic.MANIFEST).is_file():
-        return _Source(list(atomic.files_of(path)), "atomic", lambda: atomic.read_atomic(path, name, reading))
+        return _Source(
+            list(atomic.files_of(path)),
+            arrangement="atomic",
+            read=lambda: atomic.read_atomic(path, name, reading),
+        )
     settings = reading.settings
     parts = _parts_to_read(find_logs(path, reading), reading, test_set)
     log_format = next(iter(parts.values())).format
@@ -155,7 +163,11 @@ def _find_source(path: Path, name: str, reading: Reading, test_set: bool) -> _So
 
 
 def _parts_to_read(parts: dict[str, LogFiles], reading: Reading, test_set: bool) -> dict[int, LogFiles]:
-    """Return the ``parts`` that are wanted, by their numbers. The last of several is the one that is tested on."""
+    """Return the ``parts`` that are to be read, by their numbers: 0 for train, 1 for validation and 2 for test.
+
+    Of two parts, the second is the test part, whatever its name. In MIND's and EB-NeRD's formats, a test part without
+    labels is left out. With ``test_set``, their test part is returned alone, as number 0.
+    """
     test = parts.get("test")
     if test and test.format in _HAS_LABELS:
         if test_set:  # in these formats the test part holds its users' whole histories
@@ -209,7 +221,10 @@ def _read_through_cache(source: _Source, name: str, reading: Reading) -> tuple[L
 
 
 def recorded(dataset: Dataset | None) -> str | None:
-    """Return how our files name ``dataset``, so that it is found again from any working folder."""
+    """Return how our files name ``dataset``, so that it is found again from any working folder.
+
+    None stands for the bundled sample, and is returned as it is.
+    """
     if dataset is None:
         return None
     if isinstance(dataset, Log):

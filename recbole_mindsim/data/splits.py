@@ -32,9 +32,8 @@ class Split:
 
     log: Log
     part: np.ndarray
-    cuts: dict[str, float] = field(
-        default_factory=dict
-    )  # when each part starts, unless it is a file of its own
+    cuts: dict[str, float] = field(default_factory=dict)
+    """When "valid" and "test" start, in seconds since 1970. A part that is a file of its own has no entry."""
 
     @classmethod
     def whole(cls, log: Log, part: str) -> "Split":
@@ -63,7 +62,11 @@ class Split:
 
 
 def split_log(log: Log, settings: Settings, cuts: dict[str, float] | None = None) -> Split:
-    """Split ``log`` as ``settings`` say. ``cuts`` are those that a run stored, and count where settings name none."""
+    """Split ``log`` into training, validation and test impressions, as ``settings`` say.
+
+    ``cuts`` holds the start times of "valid" and "test" that an earlier run stored. The settings ``valid_start`` and
+    ``test_start`` override them.
+    """
     if not log.labelled.all():
         first = log.impression_ids[int(np.argmin(log.labelled))]
         raise InputError(
@@ -92,7 +95,11 @@ def split_log(log: Log, settings: Settings, cuts: dict[str, float] | None = None
 
 
 def _split_by_time(log: Log, settings: Settings, stored_cuts: dict[str, float]) -> Split:
-    """Hold out the last two days or, where they hold next to nothing, the last two tenths of the impressions."""
+    """Split ``log`` by time. By default, its last day is the test part and the day before is the validation part.
+
+    If one of those days has very few impressions, each part gets a tenth of the impressions instead. Neither rule
+    applies to a part that is a file of its own, or whose start is in ``settings`` or ``stored_cuts``.
+    """
     named_cuts = {"valid": settings.valid_start, "test": settings.test_start}
     cuts = stored_cuts | {part: moment.timestamp() for part, moment in named_cuts.items() if moment}
     has_default_days = settings.day_start is None
@@ -105,8 +112,15 @@ def _split_by_time(log: Log, settings: Settings, stored_cuts: dict[str, float]) 
         return float(np.floor(np.quantile(times if len(times) else 0, 1 - _SPARSE_LOG_SHARES[part])))
 
     split = _cut(log, cuts, start_of_last_day)
-    fewest = min((len(split.rows(part)) for part in split.cuts.keys() - cuts.keys()), default=np.inf)
-    if has_default_days and fewest < min(1000, 0.02 * log.real.sum()) and np.ptp(log.time) > 2 * DAY:
+    # Only the parts that were cut by default count here, and not those whose start was given.
+    smallest_part_size = min(
+        (len(split.rows(part)) for part in split.cuts.keys() - cuts.keys()), default=np.inf
+    )
+    if (
+        has_default_days
+        and smallest_part_size < min(1000, 0.02 * log.real.sum())
+        and np.ptp(log.time) > 2 * DAY
+    ):
         split = _cut(log, cuts, start_of_last_tenth)
         starts = [
             f"{part} from {np.datetime64(int(cut), 's')}"
@@ -116,7 +130,7 @@ def _split_by_time(log: Log, settings: Settings, stored_cuts: dict[str, float]) 
             "%s: one of the last days has only %d impressions, so a tenth of the log is held out for each part: %s. "
             "--valid_start and --test_start move the cuts.",
             log.name,
-            fewest,
+            smallest_part_size,
             ", ".join(starts),
         )
     for part in ("test", "valid"):
@@ -130,15 +144,16 @@ def _split_by_time(log: Log, settings: Settings, stored_cuts: dict[str, float]) 
 
 
 def last_busy_day(times: np.ndarray, skips_strays: bool = True) -> float:
-    """Return the midnight at which the last day of ``times`` begins, passing over days of stray rows.
+    """Return the midnight at which the last day of ``times`` begins, in seconds since 1970.
 
-    A day counts if it has over a quarter of a usual day's rows, or over a twentieth and follows such a day.
+    With ``skips_strays``, days with very few rows are passed over. A day then counts if it has over a quarter of a
+    usual day's rows, or if it has over a twentieth and directly follows such a day.
     """
     days, counts = np.unique(times // DAY if len(times) else 0, return_counts=True)
     usual_count = np.quantile(counts, 0.5, weights=counts, method="inverted_cdf") if skips_strays else 0
     is_busy = counts > usual_count / 4
-    is_begun = (counts > usual_count / 20) & np.isin(days - 1, days[is_busy])
-    return float(days[is_busy | is_begun][-1] * DAY)
+    is_partial_day = (counts > usual_count / 20) & np.isin(days - 1, days[is_busy])
+    return float(days[is_busy | is_partial_day][-1] * DAY)
 
 
 def _cut(log: Log, cuts: dict[str, float], default_cut: Callable[[str, np.ndarray], float]) -> Split:
@@ -151,12 +166,12 @@ def _cut(log: Log, cuts: dict[str, float], default_cut: Callable[[str, np.ndarra
     cuts = dict(cuts)
     part = np.zeros(len(log), np.int8)
     for name in ("test", "valid"):
-        is_left = part == 0
-        is_inside = in_file.get(name)
-        if name in cuts or is_inside is None or not is_inside.any():
-            cuts.setdefault(name, float(default_cut(name, log.time[is_left & log.real])))
-            is_inside = log.time >= cuts[name]
-        part[is_inside & is_left] = PARTS.index(name)
+        is_unassigned = part == 0
+        is_in_part = in_file.get(name)
+        if name in cuts or is_in_part is None or not is_in_part.any():
+            cuts.setdefault(name, float(default_cut(name, log.time[is_unassigned & log.real])))
+            is_in_part = log.time >= cuts[name]
+        part[is_in_part & is_unassigned] = PARTS.index(name)
     return Split(log, part, cuts)
 
 
@@ -174,7 +189,10 @@ def _with_disjoint_users(split: Split) -> Split:
 
 
 def sample_training_users(split: Split, count: int | None, rng: np.random.Generator) -> Split:
-    """Return the split with the training impressions of only ``count`` random users. The other parts stay whole."""
+    """Return the split with the training impressions of only ``count`` random users, or of all if it is None.
+
+    The validation and test parts stay whole.
+    """
     users = np.unique(split.log.user[split.rows("train")])
     if count and count > len(users):
         raise InputError(
@@ -197,10 +215,11 @@ def within_training(split: Split, rng: np.random.Generator) -> Split:
 
 
 def held_out_readers(split: Split) -> np.ndarray:
-    """Return the readers of a quarter of the training users, whom no generator of users may learn from.
+    """Return the reader numbers of a quarter of the training users, whom no generator of users may learn from.
 
-    Generated users are checked against them. Users who are new after training would not do for that, since they
-    read less than the others. A small log cannot spare any.
+    Generated users are checked against them. Users who first appear after the training period cannot serve for that,
+    since they read less than the others. The choice goes by a hash of the user's id, so it does not depend on a seed.
+    For a small log the result is empty.
     """
     log = split.log
     readers = np.unique(log.reader[(split.part == 0) & log.real])

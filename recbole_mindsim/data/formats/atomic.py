@@ -98,7 +98,11 @@ def write_atomic(log: Log, folder: Path, stem: str) -> None:
 def _impression_columns(
     log: Log, rows: np.ndarray, item_ids: pa.Array, is_first_reader: np.ndarray
 ) -> list[pa.Array]:
-    """Return the columns of ``.inter`` for the impressions ``rows``."""
+    """Return the columns of ``.inter`` for the impressions ``rows``, in the order of its header.
+
+    ``item_ids`` has each article's id by its number. ``is_first_reader`` says for each reader whether it is its user's
+    first, whose history is in ``.user``.
+    """
     labels = log.labels.take(rows)
     carries_history = ~is_first_reader[log.reader[rows]]
     histories = log.histories.take(log.reader[rows])
@@ -107,6 +111,7 @@ def _impression_columns(
         log.user_ids.take(log.user[rows]),
         pa.array([repr(seconds).removesuffix(".0") for seconds in log.time[rows].tolist()]),
         pa.array(log.in_dev[rows].astype(np.int8)),
+        # RecBole expects one item_id a row. It gets one of the clicks, or an empty id if there is none.
         item_ids.take(log.clicks.padded(rows, last=1)[:, 0]),
         join_words(log.candidates.take(rows), item_ids),
         join_words(labels.where(labels.values != UNLABELLED), pa.array(["0", "1"])),
@@ -141,7 +146,7 @@ def _quoted(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(cells, r'["\t\r\n]'), quoted, cells)
 
 
-def _open(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
+def _manifest_and_paths(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
     """Return the manifest of ``folder``, and the path of each atomic file by its suffix."""
     manifest = read_versioned(folder / MANIFEST, FORMAT)
     stem = Path(str(manifest.get("stem"))).name
@@ -151,14 +156,17 @@ def _open(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
 def earlier_files(folder: Path) -> list[str]:
     """Return glob patterns for the atomic files that ``folder`` holds now, whatever their stem."""
     try:
-        _, paths = _open(folder)
+        _, paths = _manifest_and_paths(folder)
     except (InputError, OSError):
         return []
     return [glob.escape(path.name) for path in paths.values()]
 
 
 def foreign_files(folder: Path) -> list[str]:
-    """Return the names that writing into ``folder`` would take, unless it holds our atomic files already."""
+    """Return the names of the atomic files that writing into ``folder`` would create. A user's files may have them.
+
+    The list is empty if ``folder`` already holds atomic files that we wrote.
+    """
     if (folder / MANIFEST).is_file():
         return []
     return [f"{folder.resolve().name}.{suffix}" for suffix in _HEADERS]
@@ -166,13 +174,13 @@ def foreign_files(folder: Path) -> list[str]:
 
 def files_of(folder: Path) -> list[Path]:
     """Return the files that the log in ``folder`` is read from."""
-    _, paths = _open(folder)
+    _, paths = _manifest_and_paths(folder)
     return [folder / MANIFEST, *filter(Path.is_file, paths.values())]
 
 
 def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
     """Read the log that ``write_atomic`` wrote into ``folder``."""
-    manifest, paths = _open(folder)
+    manifest, paths = _manifest_and_paths(folder)
     builder = LogBuilder(Items(_read_blocks(paths["item"]), reading), reading)
     users = pa.concat_tables(pa.table(block.columns) for block in _read_blocks(paths["user"]))
     user_ids = users["user_id"].combine_chunks()
@@ -193,13 +201,14 @@ def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
         )
         candidates = builder.parse_article_lists(block, block["candidate_list"], np.arange(len(block)))
         labels = _parse_labels(block, candidates.lengths)
-        seconds = _parse_measure(block, "seconds_list", candidates.like(labels == 1), "click")
+        seconds = _parse_measure(block, "seconds_list", candidates.like(labels == 1), listed_kind="click")
         positions = _parse_measure(
-            block, "position_list", candidates.like(np.ones(len(labels), bool)), "candidate"
+            block, "position_list", candidates.like(np.ones(len(labels), bool)), listed_kind="candidate"
         )
         builder.add(block, candidates, labels, seconds, None if ignores_positions else positions)
         times.append(_parse_numbers(block, "timestamp"))
         in_valid = "in_valid" in block.columns and _parse_numbers(block, "in_valid") == 1
+        # A part is 0 for train, 1 for validation, and 2 for test or dev.
         parts.append(np.where(_parse_numbers(block, "in_dev") == 1, 2, in_valid))
     if (count := sum(map(len, times))) != manifest.get("impressions"):
         raise InputError(
@@ -240,7 +249,7 @@ def _read_blocks(path: Path) -> Iterator[table.Block]:
         for heading in (*required, *_OPTIONAL_HEADINGS.values())
         if heading in header
     }
-    blocks = table.read_blocks(file, Layout("\t", 1, header, header), columns)
+    blocks = table.read_blocks(file, Layout("\t", skip=1, header=header, first=header), columns)
     first = next(blocks, None)
     if first is None:
         raise InputError(f"{path} has no rows. Convert the log again.")
@@ -249,6 +258,7 @@ def _read_blocks(path: Path) -> Iterator[table.Block]:
 
 
 def _parse_numbers(block: table.Block, column: str) -> np.ndarray:
+    """Return ``column`` as floats, and refuse the first cell that is not a number."""
     is_number = pc.match_substring_regex(block[column], _NUMBER)
     if (row := table.first_true(pc.invert(is_number))) is not None:
         raise block.error(row, f"{column} is {excerpt(block[column][row])}, not a number.")

@@ -18,9 +18,10 @@ _MAX_STANDARD_ERRORS = 4
 
 
 def require_honest_positions(source: str, positions: Ragged, labels: np.ndarray) -> None:
-    """Refuse positions that are blank, stand twice in a list or are a placeholder, in a way that goes with the click.
+    """Refuse positions that would give the clicks away. ``source`` names the file in the error.
 
-    ``labels`` has an entry for each of ``positions.values``. Unlabelled candidates do not count.
+    They do so if being blank, repeated within a list, or a placeholder correlates with being clicked. ``labels`` has an
+    entry for each of ``positions.values``. Unlabelled candidates do not count.
     """
     is_labelled = labels != UNLABELLED
     is_click = labels[is_labelled] == 1
@@ -32,7 +33,7 @@ def require_honest_positions(source: str, positions: Ragged, labels: np.ndarray)
         "have a position that only clicks have": _is_placeholder_for_clicks(positions, labels),
     }.items():
         has_flaw = has_flaw[is_labelled]
-        if _goes_with_click(has_flaw, is_click):
+        if _correlates_with_click(has_flaw, is_click):
             raise InputError(
                 f"{source}: {has_flaw[is_click].mean():.0%} of the clicked articles {flaw}, and "
                 f"{has_flaw[~is_click].mean():.0%} of the others, so the positions would give the clicks away. "
@@ -76,8 +77,11 @@ def _is_placeholder_for_clicks(positions: Ragged, labels: np.ndarray) -> np.ndar
     return is_placeholder
 
 
-def _goes_with_click(flags: np.ndarray, is_click: np.ndarray) -> bool:
-    """Return whether ``flags`` match the clicks exactly, or correlate with them more than slightly or by chance."""
+def _correlates_with_click(flags: np.ndarray, is_click: np.ndarray) -> bool:
+    """Return whether the booleans ``flags`` give the clicks away.
+
+    They do if they equal the clicks or their opposite, or if the correlation is both sizeable and beyond chance.
+    """
     if flags.all() or not flags.any() or is_click.all() or not is_click.any():
         return False
     covariance = np.mean(flags & is_click) - flags.mean() * is_click.mean()
@@ -88,7 +92,10 @@ def _goes_with_click(flags: np.ndarray, is_click: np.ndarray) -> bool:
 
 
 def require_honest_item_columns(log: Log, reading: Reading) -> None:
-    """Refuse a column of the items that only clicked articles have, while many others are shown."""
+    """Refuse a column of the articles, such as the title, in which a blank cell gives away that there is no click.
+
+    That is so if the blank articles are never clicked, though at the log's click-through rate they would often be.
+    """
     is_labelled = log.labels.values != UNLABELLED
     articles = log.candidates.values[is_labelled]
     is_click = log.labels.values[is_labelled] == 1

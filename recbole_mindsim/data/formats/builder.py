@@ -46,14 +46,21 @@ class LogBuilder:
         self._reader_numbers.clear()
 
     def parse_article_lists(self, block: Block, cells: pa.Array, rows: np.ndarray) -> Ragged:
-        """Return the article numbers in ``cells`` of space-separated ids, which stand in these ``rows`` of a block."""
+        """Return the article numbers in ``cells``, each of which holds space-separated ids.
+
+        ``rows`` has the row of ``block`` that each cell came from, for error messages.
+        """
         ids, offsets = split_words(cells)
         return self.number_article_lists(block, ids, offsets, rows)
 
     def number_article_lists(
         self, block: Block, ids: pa.Array, offsets: np.ndarray, rows: np.ndarray
     ) -> Ragged:
-        """Return the article numbers of lists of ``ids``. An error names the list's entry in ``rows`` of ``block``."""
+        """Return the article numbers of the flat ``ids``, as lists that begin at ``offsets``.
+
+        ``rows`` has the row of ``block`` that each list came from, for error messages. An article that stays missing
+        from the table is refused or, under ``missing_items=drop``, gets the number 0.
+        """
         lists = Ragged(self.items.numbers(ids), offsets)
         if not self.items.drops_missing and (index := first_true(lists.values == 0)) is not None:
             raise self.items.missing_error(block, rows[list_containing(offsets, index)], ids[index].as_py())
@@ -94,6 +101,7 @@ class LogBuilder:
         """Parse the column ``time`` of the blocks that were added since the last call. ``finish`` takes the result.
 
         A file's times are parsed together, because only all of them show whether the day or the month comes first.
+        With ``is_mind``, times in MIND's format are read month first. A bad row that is to be dropped gets NaN.
         """
         blocks = self._blocks_with_times
         self._blocks_with_times = []
@@ -163,8 +171,8 @@ class LogBuilder:
             time=time,
             in_dev=part == 2,
             in_valid=part == 1 if (part == 1).any() else None,
-            seconds=self._measure("seconds", candidates, block_sizes),
-            positions=self._measure("positions", candidates, block_sizes),
+            seconds=self._joined_measure("seconds", candidates, block_sizes),
+            positions=self._joined_measure("positions", candidates, block_sizes),
             input_rows=self._input_rows(candidates),
             candidates=candidates,
             labels=candidates.like(np.concatenate(self._chunks.pop("labels"))),
@@ -180,8 +188,11 @@ class LogBuilder:
             )
         return log
 
-    def _measure(self, name: str, candidates: Ragged, block_sizes: list[int]) -> Ragged | None:
-        """Join the pieces of ``seconds`` or ``positions``, with NaN for a block without it. None if all lack it."""
+    def _joined_measure(self, name: str, candidates: Ragged, block_sizes: list[int]) -> Ragged | None:
+        """Return the field ``name``, which is "seconds" or "positions", for all blocks. It is None if no block has it.
+
+        A block without it gets NaN. ``block_sizes`` holds the number of candidates in each block.
+        """
         chunks = self._chunks.pop(name)
         if all(chunk is None for chunk in chunks):
             return None

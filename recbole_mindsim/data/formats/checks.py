@@ -25,20 +25,20 @@ HOW_TO_NAME_CLICKS = (
 HOW_TO_DROP_ROWS = "--bad_rows=drop leaves such rows out."
 IF_NO_SHOWINGS = "If the other events are no showings, pass --shown_values=none."
 FEW = 5
-"""So many odd rows or lists can be accidents. More point to a cause that concerns the whole log."""
+"""Up to this many odd rows or lists can be accidents. More point to a cause that concerns the whole log."""
 ENOUGH = 20
 """Among fewer rows, lists or clicks than this, any share can be chance."""
 
 _PLACEHOLDER_USER = r"(?i)^\(?(null|none|nan|n/?a|anon(ymous)?|guest|unknown|undefined)\)?$"
 _SAMPLED_IMPRESSIONS = 10_000
-_MAX_PERIODS = 10
+_MAX_TIME_SLICES = 10
 
 
 def times_of_good_rows(rows: Block, reading: Reading, is_mind: bool = False, hint: str = "") -> np.ndarray:
     """Return the times of a whole table with the columns ``user`` and ``time``.
 
     A row without a user or a possible time is refused. With ``bad_rows=drop`` its time is NaN instead. ``hint`` is
-    added to the message about a row without a user.
+    added to the message about a row without a user. With ``is_mind``, times in MIND's format are read month first.
     """
     may_be_relative = "time" not in reading.settings.units and holds_numbers(rows["time"])
     if may_be_relative and reading.settings.normalize_log:
@@ -49,7 +49,7 @@ def times_of_good_rows(rows: Block, reading: Reading, is_mind: bool = False, hin
     is_blank = np.asarray(pc.equal(users.dictionary, ""))[user_of_row]
     is_bad = np.isnan(times) | is_blank
     if reading.is_checked("users"):
-        is_bad |= _stands_for_many_readers(users)[user_of_row]
+        is_bad |= _is_shared_id(users)[user_of_row]
 
     row = first_true(is_bad)
     if row is None:
@@ -67,7 +67,7 @@ def times_of_good_rows(rows: Block, reading: Reading, is_mind: bool = False, hin
     raise rows.error(row, f"the row has no user. {HOW_TO_DROP_ROWS}{hint}")
 
 
-def _stands_for_many_readers(users: pa.DictionaryArray) -> np.ndarray:
+def _is_shared_id(users: pa.DictionaryArray) -> np.ndarray:
     """Return for each distinct user whether it is a placeholder such as "guest", or has far too many rows."""
     is_placeholder = np.asarray(pc.match_substring_regex(users.dictionary, _PLACEHOLDER_USER))
     row_counts = np.bincount(users.indices.to_numpy())
@@ -78,13 +78,16 @@ def _stands_for_many_readers(users: pa.DictionaryArray) -> np.ndarray:
     return np.asarray(is_placeholder | (row_counts > max(ENOUGH, max_share * len(users))))
 
 
-def _advice_on_times(cells: pa.Array, is_unread: np.ndarray) -> str:
-    """Return the way out for times that cannot be read. Dropping their rows is advised only for placeholders."""
-    if is_unread.mean() > 0.5:
+def _advice_on_times(cells: pa.Array, is_unparsed: np.ndarray) -> str:
+    """Return the advice that ends the error about the ``cells`` of times for which ``is_unparsed`` is true.
+
+    Dropping their rows is advised only if they have few distinct values, as placeholders such as "n/a" do.
+    """
+    if is_unparsed.mean() > 0.5:
         return "Name the times with --columns=time:HEADING or, if they count from some start, with --units=time:s."
-    distinct_unread = cells.filter(is_unread).unique()
-    if len(distinct_unread) > max(FEW, 0.01 * len(cells.unique())):
-        return f"{is_unread.sum():,} rows seem to have their time in another form than the rest. Give all one form."
+    distinct_unparsed = cells.filter(is_unparsed).unique()
+    if len(distinct_unparsed) > max(FEW, 0.01 * len(cells.unique())):
+        return f"{is_unparsed.sum():,} rows seem to have their time in another form than the rest. Give all one form."
     return HOW_TO_DROP_ROWS
 
 
@@ -114,10 +117,14 @@ def check_log(log: Log, reading: Reading) -> Log:
 
 
 def _histories_hold_later_clicks(log: Log) -> bool:
-    """Return whether, in some period, clicked articles are in their reader's history far more often than others."""
+    """Return whether clicked candidates are in their reader's history far more often than unclicked ones are.
+
+    A sample of the impressions is cut into slices of time, and one such slice is enough, because the histories may run
+    into only a part of the log.
+    """
     sample = np.argsort(log.time, kind="stable")[:: 1 + len(log) // _SAMPLED_IMPRESSIONS]
-    period_count = np.clip(len(sample) // (2 * ENOUGH), 1, _MAX_PERIODS)
-    for rows in np.array_split(sample, period_count):
+    slice_count = np.clip(len(sample) // (2 * ENOUGH), 1, _MAX_TIME_SLICES)
+    for rows in np.array_split(sample, slice_count):
         readers, reader_of_row = np.unique(log.reader[rows], return_inverse=True)
         histories = log.histories.take(readers)
         candidates = log.candidates.take(rows)
@@ -126,6 +133,7 @@ def _histories_hold_later_clicks(log: Log) -> bool:
         shown_pairs = reader_of_row[candidates.owners()] << 32 | candidates.values
         is_in_history = np.asarray(pc.is_in(shown_pairs, value_set=pa.array(read_pairs)))
         labels = log.labels.take(rows).values
+        # These say, for each clicked and for each unclicked candidate, whether it is in its reader's history.
         clicked = is_in_history[labels == 1]
         unclicked = is_in_history[labels == 0]
         if len(clicked) >= ENOUGH and clicked.mean() > 0.4 + unclicked.sum() / max(1, len(unclicked)):

@@ -37,7 +37,10 @@ _OPTIONAL_COLUMNS = {"abstract", "category", "clicked", "seconds"}
 
 
 def read_ebnerd(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
-    """Read the files in ``parts``, which holds them by the number of their part. Each part has its histories."""
+    """Read the files in ``parts``, whose keys are 0 for train, 1 for validation and 2 for test.
+
+    Each part has a file of histories of its own.
+    """
     article_files = {str(files.news): files.news for files in parts.values() if files.news}
     items = Items(
         (block for file in article_files.values() for block in _read_blocks(file, _ARTICLES, reading)),
@@ -69,7 +72,7 @@ def read_ebnerd(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
 
 def has_labels(files: LogFiles, reading: Reading) -> bool:
     """Return whether the behaviors file has the column of clicks, which that of EB-NeRD's test set lacks."""
-    return _BEHAVIORS["clicked"] in NamedTable.open(files.logs[0], {}, reading).header
+    return _BEHAVIORS["clicked"] in NamedTable.open(files.logs[0], headings={}, reading=reading).header
 
 
 def _read_blocks(file: Traversable, headings: dict[str, str], reading: Reading) -> Iterator[table.Block]:
@@ -100,7 +103,10 @@ def _article_lists(block: table.Block, column: str, builder: LogBuilder) -> Ragg
 def _labels_and_seconds(
     block: table.Block, candidates: Ragged, builder: LogBuilder, reading: Reading
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return each candidate's label, and its reading time if the file has those."""
+    """Return each candidate's label and reading time. The times are None if the file has none.
+
+    Only an impression's first click has a reading time, and all other candidates get NaN.
+    """
     if "clicked" not in block.columns:
         return np.full(len(candidates.values), UNLABELLED, np.int8), None
     clicks = _article_lists(block, "clicked", builder)

@@ -39,6 +39,7 @@ class Frames:
         items = None if items is None else Frame.of("items", items)
         history = None if history is None else Frame.of("history", history)
         is_synthetic = isinstance(events, pd.DataFrame) and bool(events.attrs.get("synthetic"))
+        # The tables take the place of files. The None says that there are no entity vectors.
         files = LogFiles("plain", (Frame.of("events", events),), items, history, None, is_synthetic)  # type: ignore[arg-type]
         return cls(files, None if vectors is None else _item_vectors(vectors), settings)
 
@@ -51,12 +52,17 @@ class Frames:
         return bool(find_columns(self.files.news.table.column_names, headings))
 
     def read(self, command_settings: Mapping[str, Any] = {}) -> "FramesLog":
-        """Read the tables. Those of ``command_settings`` that concern reading go over the settings held here."""
+        """Read the tables into a log. Any reading settings in ``command_settings`` override those held here.
+
+        If ``command_settings`` names neither ``text_model`` nor ``news_vectors``, the articles are represented by the
+        vectors that were passed, or else by their titles, or else without text.
+        """
         values = self.settings | {key: command_settings[key] for key in READING & command_settings.keys()}
         vector_source = {
             key: command_settings[key] for key in ("text_model", "news_vectors") if key in command_settings
         }
         if not vector_source and self.vectors:
+            # This value selects the vectors that came with the tables.
             vector_source = {"news_vectors": "dataset"}
         elif not vector_source and not self.has_titles:
             vector_source = {"text_model": NO_TEXT}

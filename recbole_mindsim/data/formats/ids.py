@@ -36,8 +36,10 @@ def require_unrounded_ids(block: Block, column: str) -> None:
     """Refuse ids that a program took for numbers and rounded, which makes many of them one."""
     ids = block[column].dictionary_encode()
     distinct = ids.dictionary
+    # Spreadsheets write a rounded number with a capital E, as in 1.23457E+15.
     row = first_match(ids, r"^\d([.,]\d+)?E\+\d\d$")
-    # Python and R write a small e, also for an exact id that ends in zeros. So then all ids have to be short.
+    # Python and R write a small e, even for an exact id such as 1e+05. So that form counts as rounded only if every id
+    # has it, with at most six digits.
     if row is None and pc.all(pc.match_substring_regex(distinct, r"^\d([.,]\d{1,5})?e\+\d\d$")).as_py():
         row = 0
     if row is not None:
@@ -67,6 +69,7 @@ def as_whole_numbers(ids: pa.Array) -> pa.Array:
 
 
 def _as_whole_number(text: str) -> str:
+    """Return a float's text as an integer's, as "8" for "8.0". An exponent form that is not whole stays as it is."""
     if "e" not in text:
         return text.partition(".")[0]
     number = Decimal(text)

@@ -41,7 +41,7 @@ class Items:
         """
         blocks = list(blocks)
         settings = reading.settings
-        self._sorts = sort_by_id
+        self._sorts_by_id = sort_by_id
         self._source = " or ".join(dict.fromkeys(block.file for block in blocks))
         if sort_by_id:
             blocks = [_with_whole_number_ids(block) for block in blocks]
@@ -66,6 +66,7 @@ class Items:
 
         self.drops_missing = settings.missing_items == "drop"
         self.missing_ids: set[str] = set()
+        # An article without a row is simply added if it needs no title or vector, unless the user has it dropped.
         self._adds_missing = not (settings.reads_text or vectors or (self.drops_missing and blocks))
         self._ids = self.table["item_id"].combine_chunks()
 
@@ -92,7 +93,7 @@ class Items:
         """Append those of ``ids`` that are valid to the table."""
         ids = as_whole_numbers(ids).unique()
         ids = ids.filter(pc.invert(pc.match_substring_regex(ids, f"{INVALID_ID}|{_STARTS_A_LIST}")))
-        if self._sorts:
+        if self._sorts_by_id:
             ids = ids.take(id_order(ids))
         self.table = pa.concat_tables([self.table, news_table(ids)])
         self._ids = pa.concat_arrays([self._ids, ids])
@@ -110,6 +111,7 @@ class Items:
 
 
 def _with_whole_number_ids(block: Block) -> Block:
+    """Return ``block`` with ids such as 8.0 in the column ``item_id`` written as 8."""
     return replace(block, columns=block.columns | {"item_id": as_whole_numbers(block["item_id"])})
 
 
@@ -125,6 +127,8 @@ def _with_one_spelling(table: pa.Table, column: str) -> pa.Table:
 
 
 class _TitleRow(NamedTuple):
+    """A row that gives an article its title."""
+
     row: int  # counted through all blocks
     title: str
     file: str
@@ -133,12 +137,13 @@ class _TitleRow(NamedTuple):
 def _merge_rows(blocks: list[Block], reading: Reading) -> pa.Table:
     """Return a row for each article, in the order in which they first appear.
 
-    An article with several rows takes its content from the last one that changed its title.
+    An article with several rows takes its content from the last one that changed its title. Files that disagree on
+    the titles of many of their common articles are refused.
     """
     latest: dict[str, _TitleRow] = {}
     updates = 0
     rows_in_another_file = 0
-    disputes: list[InputError] = []
+    title_conflicts: list[InputError] = []
     block_start = 0
     for block in blocks:
         _check_rows(block)
@@ -156,10 +161,10 @@ def _merge_rows(blocks: list[Block], reading: Reading) -> pa.Table:
                         f"news {excerpt(item_id)} already has another title, {excerpt(earlier.title)}, "
                         f"in {earlier.file}. Files of two of MIND's sizes cannot be mixed."
                     )
-                    disputes.append(block.error(row, problem))
+                    title_conflicts.append(block.error(row, problem))
         block_start += len(block)
-    if len(disputes) > _MAX_DISPUTED_SHARE * rows_in_another_file:
-        raise disputes[0]
+    if len(title_conflicts) > _MAX_DISPUTED_SHARE * rows_in_another_file:
+        raise title_conflicts[0]
     if updates:
         reading.note(
             f"{updates:,} rows of {blocks[0].file} give a news another title. The later one is used."

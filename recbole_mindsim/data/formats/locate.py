@@ -45,6 +45,7 @@ class LogFiles:
 
     @property
     def files(self) -> list[Traversable]:
+        """All of these files that are present."""
         return [file for file in (*self.logs, self.news, self.history, self.entity_vectors) if file]
 
 
@@ -93,7 +94,15 @@ def _search(path: Path) -> dict[str, _LocatedLog]:
     Logs with less usual names or formats count only if there is no usual one anywhere.
     """
     for logs_in in (_usual_logs, _less_usual_logs):
-        logs = dict(_walk(path, "", [path.absolute().parent], logs_in, _SEARCH_DEPTH))
+        logs = dict(
+            _walk(
+                path,
+                location="",
+                folders_above=[path.absolute().parent],
+                logs_in=logs_in,
+                depth=_SEARCH_DEPTH,
+            )
+        )
         if logs:
             return logs
     raise InputError(
@@ -253,7 +262,10 @@ def _file_from_setting(key: str, folders: Sequence[Traversable], reading: Readin
 def _check_titles_not_needed(
     missing: Traversable, log: Traversable, reading: Reading, hint: str = ""
 ) -> None:
-    """Refuse a log whose table of articles is ``missing``, unless the settings need no text."""
+    """Raise an error if the settings need titles. Callers have found no table of articles beside the file ``log``.
+
+    ``missing`` is the path where that table was expected, and ``hint`` is added to the message.
+    """
     if reading.settings.reads_text:
         raise InputError(
             f"{missing} is missing. It comes with {log.name} and holds the titles{hint}. "
@@ -325,7 +337,7 @@ def _plain_files(
     if articles is None:
         usual_name = f"{dataset}.item" if is_atomic else "items.csv"
         _check_titles_not_needed(
-            folders[0] / usual_name, logs[0], reading, "; --items_file names another file"
+            folders[0] / usual_name, logs[0], reading, hint="; --items_file names another file"
         )
 
     history = None

@@ -39,7 +39,7 @@ _MIN_COLUMNS = 4
 
 
 def read_mind(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
-    """Read the files in ``parts``, which holds them by the number of their part."""
+    """Read the files in ``parts``, whose keys are 0 for train, 1 for validation and 2 for test or dev."""
     news_files = {str(files.news): files.news for files in parts.values() if files.news}
     items = Items((block for file in news_files.values() for block in news_blocks(file, reading)), reading)
     builder = LogBuilder(items, reading)
@@ -77,7 +77,8 @@ def _open_behaviors(files: LogFiles, reading: Reading) -> tuple[TextFile, Layout
     columns = find_columns(layout.header, _BEHAVIOR_HEADINGS)
     width = len(layout.first)
     if not _BEHAVIOR_HEADINGS.keys() - {"impression_id"} <= columns.keys() or max(columns.values()) >= width:
-        # MIND's early files have no ids, and pandas may add an index. So the others are counted from the time.
+        # There is no usable header, so MIND's order decides. Its early files lack the impression ids, and pandas may
+        # add an index in front. So the time column is found first, and the others by their distance from it.
         date_indices = [index for index in range(1, width - 2) if DATE.match(layout.first[index])]
         time_index = date_indices[0] if date_indices else min(2, width - 3)
         columns = {name: index for index, name in enumerate(_BEHAVIOR_HEADINGS, time_index - 2) if index >= 0}
@@ -115,7 +116,7 @@ def _parse_candidates(block: table.Block, items: Items) -> tuple[Ragged, np.ndar
     news = np.where(ends_in_label, items.known_numbers(before_label), 0)
     is_labelled = news > 0
 
-    unresolved = np.flatnonzero(~is_labelled)  # these are no known article followed by a label
+    unresolved = np.flatnonzero(~is_labelled)  # the words that are not a known id followed by a label
     if len(unresolved):
         is_bare_id = items.known_numbers(words.take(unresolved)) > 0  # an id may itself end in -1
         is_labelled[unresolved] = ends_in_label[unresolved] & ~is_bare_id
@@ -158,6 +159,7 @@ def news_blocks(file: Traversable, reading: Reading) -> Iterator[table.Block]:
 def _news_blocks_without_header(
     file: TextFile, headings: dict[str, list[str]], reading: Reading
 ) -> Iterator[table.Block]:
+    """Return the blocks of a news file whose columns are in MIND's order. ``headings`` help to skip a header row."""
     layout = sniff(file, _MIN_COLUMNS, headings)
     has_index = layout.first[0].isdigit() and len(layout.first) > len(NEWS_COLUMNS)  # as pandas adds one
     columns = dict(zip(NEWS_COLUMNS, range(1 if has_index else 0, len(layout.first)), strict=False))

@@ -29,7 +29,10 @@ _HISTORY_SHARE = 0.25
 
 
 def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
-    """Read the files in ``parts``, which holds them by the number of their part. The first part has the histories."""
+    """Read the files in ``parts``, whose keys are 0 for train, 1 for validation and 2 for test.
+
+    The histories come from the first part: from its history file or, without one, from its earliest impressions.
+    """
     reading.use("columns")
     item_files = {str(files.news): files.news for files in parts.values() if files.news}
     blocks = (block for file in item_files.values() for block in item_blocks(file, reading))
@@ -48,7 +51,7 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
         builder.use_histories(*_histories_from_impressions(impressions, np.flatnonzero(is_early)))
     _add_impressions(builder, impressions, kept, keeps_input_rows=reading.settings.normalize_log)
     synthetic = any(files.synthetic for files in parts.values())
-    log = builder.finish(name, synthetic, impressions.time[kept], impressions.parts[kept], {})
+    log = builder.finish(name, synthetic, impressions.time[kept], impressions.parts[kept], entity_vectors={})
     log = replace(log, origin="plain", history_until=history_until)
 
     if (impressions.rows.labels == 1).all():
@@ -66,7 +69,11 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
 def _add_impressions(
     builder: LogBuilder, impressions: Impressions, kept: np.ndarray, keeps_input_rows: bool
 ) -> None:
-    """Hand the impressions ``kept`` to the builder. Those without an id are numbered from 1, the others counted too."""
+    """Hand the impressions with the indices ``kept`` to the builder.
+
+    In a log without ids, an impression's id is its index among all ``impressions`` plus one. With ``keeps_input_rows``,
+    the log also records each candidate's row in the user's table.
+    """
     rows = impressions.rows
     first_rows = impressions.first_rows
     for block_indices in row_blocks(len(kept)):
@@ -88,7 +95,10 @@ def _add_impressions(
 def _histories_from_file(
     file: Traversable, impressions: Impressions, items: Items, reading: Reading
 ) -> tuple[pa.Array, Ragged]:
-    """Return the users of a table of earlier clicks, and the history of each. Without times, it is in their order."""
+    """Return the user ids in a table of earlier clicks, and each user's history as article numbers.
+
+    A history is in order of time or, if the table has no times, in the order of its rows.
+    """
     history = read_history_rows(file, items, reading)
     _require_earlier_clicks(history, impressions)
     if "time" in history.text.columns and reading.settings.normalize_log:
@@ -111,8 +121,8 @@ def _require_earlier_clicks(history: Rows, impressions: Impressions) -> None:
     if "time" not in history.text.columns:
         return
     first_times = pd.Series(impressions.time).groupby(impressions.users).min().to_numpy()
-    limits = np.where(log_user < 0, np.inf, first_times[log_user])[history.codes("user")]
-    if (row := first_true(history.time >= limits)) is not None:
+    first_impression_times = np.where(log_user < 0, np.inf, first_times[log_user])[history.codes("user")]
+    if (row := first_true(history.time >= first_impression_times)) is not None:
         raise history.text.error(
             row,
             f"this click is not before the first impression of user {excerpt(history.text['user'][row].as_py())}. "
@@ -127,6 +137,7 @@ def _cut_for_histories(impressions: Impressions, reading: Reading) -> tuple[floa
         until = float(given.timestamp())
     else:
         times = impressions.time[is_first_part]
+        # By default, the last two days are held out for validation and test.
         before_held_out = times[times < last_busy_day(times) - DAY]
         last_early = np.quantile(
             before_held_out if len(before_held_out) else times, _HISTORY_SHARE, method="inverted_cdf"

@@ -26,7 +26,11 @@ _GROUP_BY_TIME = "To group the rows by user and time instead, pass --columns=imp
 
 
 def latest_showings(rows: Rows, clicks: np.ndarray, is_showing: np.ndarray) -> np.ndarray:
-    """Return for each of the rows ``clicks`` the row of its user's latest showing of that article, or -1."""
+    """Return, for each click, the row in which its user was last shown that article before it, or -1.
+
+    ``clicks`` holds row numbers, and ``is_showing`` says for every row whether it counts as a showing. A showing more
+    than ``_MAX_DELAY_MINUTES`` before the click does not count.
+    """
     user_and_item = rows.codes("user").astype(np.int64) << 32 | rows.codes("item")
     showings = np.flatnonzero(is_showing & np.isin(user_and_item, user_and_item[clicks]))
     # Two lists may show the article at the same time. The one with the later id wins, in any order of rows.
@@ -53,10 +57,11 @@ def with_late_clicks_moved(rows: Rows, reading: Reading) -> Rows:
     the log follow a showing, since otherwise it may be the only row of a clicked article of that list.
     """
     is_showing = rows.labels != 1
-    moment = pd.factorize(rows.codes("user").astype(np.int64) << 32 | pd.factorize(rows.time)[0])[0]
-    moment_and_item = pd.factorize(moment << 32 | rows.codes("item"))[0]
-    is_outside_any_list = np.bincount(moment, is_showing)[moment] == 0
-    clicks = np.flatnonzero(np.bincount(moment_and_item, is_showing)[moment_and_item] == 0)
+    user_and_time = pd.factorize(rows.codes("user").astype(np.int64) << 32 | pd.factorize(rows.time)[0])[0]
+    user_time_and_item = pd.factorize(user_and_time << 32 | rows.codes("item"))[0]
+    is_outside_any_list = np.bincount(user_and_time, is_showing)[user_and_time] == 0
+    # These are the rows of clicks whose article was not shown to that user at that very time.
+    clicks = np.flatnonzero(np.bincount(user_time_and_item, is_showing)[user_time_and_item] == 0)
     if not len(clicks):
         return rows
     showings = latest_showings(rows, clicks, rows.labels == 0)
@@ -81,9 +86,8 @@ def with_blank_ids_resolved(rows: Rows, reading: Reading) -> Rows:
     if not is_blank.any():
         return rows
     is_click = rows.labels == 1
-    is_listed = (
-        is_click if is_click.all() else ~is_click
-    )  # in a log of clicks alone, the clicks are the lists
+    # Lists are made of showings, except in a log of clicks alone.
+    is_listed = is_click if is_click.all() else ~is_click
     blank_listed = np.flatnonzero(is_blank & is_listed)
     if len(blank_listed) > max(FEW, 0.01 * is_listed.sum()) or len(blank_listed) == is_listed.sum():
         problem = f"impression is empty here and in {len(blank_listed) - 1:,} more rows of lists."
@@ -128,9 +132,9 @@ def stray_clicks_to_drop(rows: Rows, list_of_row: np.ndarray, reading: Reading) 
     other_lists = np.bincount(sizes, ~is_all_clicks)
     is_stray_list = is_all_clicks & (all_click_lists > 2 * other_lists)[sizes]
     strays = np.flatnonzero(is_stray_list[list_of_row])
-    nothing = strays[:0]
+    no_rows = strays[:0]
     if len(strays) <= max(FEW, 0.01 * is_click.sum()):
-        return nothing
+        return no_rows
 
     problem = f"{rows.text.file}: {len(strays):,} of {is_click.sum():,} clicks"
     if (
@@ -139,7 +143,7 @@ def stray_clicks_to_drop(rows: Rows, list_of_row: np.ndarray, reading: Reading) 
     ):
         advice = f"have another impression id than the list that showed them. {_GROUP_BY_TIME}"
         reading.refuse_unless_skipped("lists", f"{problem} {advice}")
-        return nothing
+        return no_rows
     if reading.settings.bad_rows == "drop" and len(strays) < is_click.sum():
         reading.note(f"{problem} belong to no list, and are left out.")
         return strays
@@ -155,7 +159,7 @@ def stray_clicks_to_drop(rows: Rows, list_of_row: np.ndarray, reading: Reading) 
     else:
         problem += f" If they came from elsewhere, such as a search engine, {HOW_TO_DROP_ROWS}"
     reading.refuse_unless_skipped("lists", problem)
-    return nothing
+    return no_rows
 
 
 def _mostly_single_showings(is_click: Ragged) -> bool:

@@ -20,12 +20,13 @@ _INDEX_HEADINGS = ("", "unnamed0")
 
 
 def log_columns(source: NamedTable, reading: Reading) -> tuple[dict[str, int], list[str]]:
-    """Return the index of each of ``LOG_COLUMNS`` that the log has, and the headings that nothing is known of.
+    """Return the index in the header of each of ``LOG_COLUMNS`` that the log has, and the unrecognised headings.
 
     Where the time of day has a column of its own, its index is under ``clock``, and ``time`` holds the date alone.
     """
     settings = reading.settings
     header = [plain_name(heading) for heading in source.header]
+    # The heading "candidate_list" marks an .inter file that we wrote.
     if "candidatelist" in header:
         raise InputError(
             f"{source.file} is one of our converted files. Name its folder, with dataset.json in it."
@@ -41,6 +42,7 @@ def log_columns(source: NamedTable, reading: Reading) -> tuple[dict[str, int], l
         if len(rivals) > 1 and header[columns[name]] not in (name, f"{name}id"):
             raise ambiguous_column_error(source, name, rivals)
 
+    # This is a sample of every column that holds times, labelled by its index in the header.
     times = columns_with_times(source, columns, reading)
     columns |= choose_time_columns(source, columns["time"], times, is_named="time" in settings.columns)
     known = {

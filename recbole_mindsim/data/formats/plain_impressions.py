@@ -77,15 +77,14 @@ def group_into_impressions(rows: Rows, reading: Reading) -> Impressions:
             list_of_row = _number_lists(rows)
 
     impressions = _merge_rows_of_candidates(rows, list_of_row)
-    _require_short_lists(rows, impressions.time[list_of_row])
+    _refuse_reused_impression_ids(rows, impressions.time[list_of_row])
     if impressions.positions is not None:
         positions = impressions.candidate_rows.like(impressions.positions[impressions.candidate_rows.values])
         require_honest_positions(
             rows.text.file, positions, impressions.labels[impressions.candidate_rows.values]
         )
-        if (
-            normalizes
-        ):  # a blank within a list could still set its click apart, so such a list has no positions
+        # A blank within a list could still give its click away, so such a list loses all of its positions.
+        if normalizes:
             impressions.positions[impressions.candidate_rows.values[in_incomplete_list(positions)]] = np.nan
     return _sorted(impressions) if normalizes else impressions
 
@@ -111,32 +110,38 @@ def _number_lists(rows: Rows) -> np.ndarray:
 
 
 def _merge_rows_of_candidates(rows: Rows, list_of_row: np.ndarray) -> Impressions:
-    """Make one candidate of the rows that name the same article in the same list. Both keep the file's order."""
+    """Return the impressions, in which the rows that name the same article in the same list are one candidate.
+
+    ``list_of_row`` numbers each row's list. Lists and candidates keep the order in which they first appear.
+    """
     # All missing articles have the number 0, so their ids tell them apart.
     articles = np.where(rows.news > 0, rows.news, 2**31 + rows.codes("item").astype(np.int64))
     candidate_of_row = pd.factorize(list_of_row << 32 | articles)[0]
     # Candidates are numbered as they first appear, so the running maximum rises in each one's first row.
     first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(candidate_of_row), prepend=-1))
-    standing_row = first_rows[candidate_of_row]
+    representative_row = first_rows[candidate_of_row]
 
     is_click = rows.labels == 1
     labels = rows.labels.copy()
-    labels[standing_row[is_click]] = 1
+    labels[representative_row[is_click]] = 1
     seconds = None
     if rows.seconds is not None:
         seconds = np.full(len(labels), np.nan, np.float32)
-        np.fmax.at(seconds, standing_row[is_click], rows.seconds[is_click])
+        np.fmax.at(seconds, representative_row[is_click], rows.seconds[is_click])
     time = np.full(list_of_row.max() + 1, np.inf)
     np.minimum.at(time, list_of_row, rows.time)
     candidate_rows = Ragged.grouped(list_of_row[first_rows], first_rows)
-    return Impressions(rows, candidate_rows, time, labels, seconds, _merge_positions(rows, standing_row))
+    return Impressions(
+        rows, candidate_rows, time, labels, seconds, _merge_positions(rows, representative_row)
+    )
 
 
-def _merge_positions(rows: Rows, standing_row: np.ndarray) -> np.ndarray | None:
-    """Return each candidate's position from 0, in the row that stands for it.
+def _merge_positions(rows: Rows, representative_row: np.ndarray) -> np.ndarray | None:
+    """Return each candidate's position from 0, in the candidate's first row, or None for a log without positions.
 
-    The position is that of its showing, and the highest if it was shown twice. A click's row counts only where it
-    is the candidate's only row, so that nothing about a position depends on a separately logged click.
+    ``representative_row`` gives, for every row, the first row of its candidate. The position is that of the showing,
+    and the one nearest the top if there were two. A click's row counts only if the candidate has no showing, so that
+    nothing about a position depends on a separately logged click.
     """
     if rows.positions is None:
         return None
@@ -146,10 +151,10 @@ def _merge_positions(rows: Rows, standing_row: np.ndarray) -> np.ndarray | None:
             f"{rows.text.file}: only clicked rows have a position, so the positions would give the clicks away. "
             "Log the position of every article shown, or pass --columns=position:none."
         )
-    has_showing = np.bincount(standing_row, is_showing)[standing_row] > 0
-    counts = is_showing | ~has_showing
-    positions = np.full(len(standing_row), np.nan, np.float32)
-    np.fmin.at(positions, standing_row[counts], rows.positions[counts])
+    has_showing = np.bincount(representative_row, is_showing)[representative_row] > 0
+    is_counted = is_showing | ~has_showing
+    positions = np.full(len(representative_row), np.nan, np.float32)
+    np.fmin.at(positions, representative_row[is_counted], rows.positions[is_counted])
     return np.asarray(positions - min(1.0, float(np.nanmin(positions))))  # the log may count from 1
 
 
@@ -171,10 +176,10 @@ def _sorted(impressions: Impressions) -> Impressions:
     )
 
 
-def _require_short_lists(rows: Rows, list_start: np.ndarray) -> None:
-    """Refuse an impression id that comes round again, such as a slot's. It would move later clicks into the past.
+def _refuse_reused_impression_ids(rows: Rows, list_start: np.ndarray) -> None:
+    """Refuse a list whose rows span many hours, as happens when an id is reused, such as that of a page's slot.
 
-    ``list_start`` has for each row the time at which its list began.
+    Its later clicks would be moved into the past. ``list_start`` has for each row the time at which its list began.
     """
     row = first_true(rows.time - list_start > _MAX_IMPRESSION_HOURS * HOUR)
     if row is not None:
@@ -193,14 +198,15 @@ def check_lists(impressions: Impressions, reading: Reading) -> None:
     has_ids = "impression" in rows.text.columns
     order = np.lexsort((impressions.time, impressions.users))
     is_same_user = np.diff(impressions.users[order]) == 0
-    sequels = np.count_nonzero(
+    # This counts the lists that follow the same user's previous list too soon to be a new page.
+    too_soon = np.count_nonzero(
         is_same_user & (np.diff(impressions.time[order]) <= _MIN_SECONDS_BETWEEN_LISTS)
     )
 
     if not has_ids and not (rows.time % DAY).any():
         problem = "the times have no clock, so all that a user saw on a day would be one impression"
-    elif not has_ids and showings and sequels > max(FEW, 0.1 * len(impressions)):
-        problem = f"{sequels:,} lists follow another within {_MIN_SECONDS_BETWEEN_LISTS} seconds, as parts of it would"
+    elif not has_ids and showings and too_soon > max(FEW, 0.1 * len(impressions)):
+        problem = f"{too_soon:,} lists follow another within {_MIN_SECONDS_BETWEEN_LISTS} seconds, as parts of it would"
     elif repeats > max(ENOUGH, 0.05 * showings):
         problem = f"{repeats:,} rows show a news again within its list, so lists seem to have merged"
     else:

@@ -32,10 +32,12 @@ def read_labels(rows: Block, heading: str, reading: Reading) -> np.ndarray:
     values = rows["clicked"].dictionary.to_pylist()
     value_of_row = rows["clicked"].indices.to_numpy()
     if reading.use("click_values"):
+        # This only records that the setting applies, which it does only together with click_values.
         reading.use("shown_values")
     if reading.settings.click_values and any(values):
         is_blank = np.array([not value for value in values])[value_of_row]
         is_test = is_in_test_part(rows)
+        # The test part counts as unlabelled if all of its cells are blank.
         is_unlabelled = is_test & is_blank[is_test].all()
         row_counts = np.bincount(value_of_row[~is_unlabelled], minlength=len(values))
         counts = {value: int(count) for value, count in zip(values, row_counts, strict=True) if count}
@@ -60,7 +62,10 @@ def is_in_test_part(rows: Block) -> np.ndarray:
 
 
 def _as_number(text: str) -> int | None:
-    """Return the count of clicks that ``text`` stands for, as digits of any script or as a word such as "yes"."""
+    """Return the count of clicks that ``text`` stands for, as digits of any script or as a word such as "yes".
+
+    An empty text gives ``UNLABELLED``, and any other text None.
+    """
     if re.fullmatch(r"\d{1,9}([.,]0+)?([eE]\+?0+)?", text):
         return int(re.split("[.,eE]", text)[0])
     return _WORD_LABELS.get(text.lower())
@@ -76,7 +81,8 @@ def _comparable(value: str) -> str:
 def _labels_by_settings(counts: dict[str, int], column: str, reading: Reading) -> dict[str, int]:
     """Return the label of each value in ``counts``, by ``click_values`` and ``shown_values``.
 
-    A single value beside the clicks is the showing. Among several, only the user can tell which are showings.
+    ``counts`` has the number of rows with each value of the column ``clicked``, and ``column`` names that column in
+    messages. If only one value is not a click, it means a showing. Among several, the user has to name the showings.
     """
     present = {_comparable(value) for value in counts}
     click_values = _values_of_setting("click_values", counts, column, reading)

@@ -125,7 +125,7 @@ def read_log_rows(files: dict[Traversable, int], items: Items, reading: Reading)
 
     has_positions = "position" in text.columns and (labels != 1).any()
     return replace(
-        _with_checked_ids(text, time, items, reading),
+        _rows_with_checked_ids(text, time, items, reading),
         labels=labels,
         seconds=read_seconds(text, reading) if "seconds" in text.columns else None,
         positions=_read_positions(text) if has_positions else None,
@@ -148,7 +148,7 @@ def read_history_rows(file: Traversable, items: Items, reading: Reading) -> Rows
     is_bad = np.isnan(time) | _is_blank(text["user"])
     if (row := first_true(is_bad)) is not None and (reading.settings.bad_rows == "refuse" or is_bad.all()):
         raise text.error(row, "no user, or no possible time. --bad_rows=drop leaves it out.")
-    return _with_checked_ids(_rows_where(text, ~is_bad), time[~is_bad], items, reading)
+    return _rows_with_checked_ids(_rows_where(text, ~is_bad), time[~is_bad], items, reading)
 
 
 def _read_cells(
@@ -209,7 +209,11 @@ def _require_one_item_a_row(
 
 
 def _refuse_lists_as_impression_ids(text: Block, heading: str, items: Items) -> None:
-    """Refuse a column ``impression`` whose cells list the articles shown, as Amazon Personalize writes it."""
+    """Refuse a column ``impression`` whose cells list the articles shown, as Amazon Personalize writes it.
+
+    ``heading`` is that column's name in the user's file. A sample of its cells is split into words, which are compared
+    with the articles' ids.
+    """
     sample = text.take(np.arange(0, len(text), 1 + len(text) // _SAMPLED_ROWS))
     cells = sample["impression"].cast(pa.string()).to_pandas().str.findall(r"""[^\s|,;'"\[\]]+""")
     is_list = cells.str.len() > 1
@@ -222,7 +226,7 @@ def _refuse_lists_as_impression_ids(text: Block, heading: str, items: Items) -> 
     )
     row_items = sample["item"].cast(pa.string()).to_pandas()[is_list]
     holds_row_item = np.mean([item in articles for item, articles in zip(row_items, lists, strict=True)])
-    # An id may be made of parts, such as the user and the item. So either test asks for more than that gives.
+    # A true id may consist of parts, such as "user|item", of which one is an article. So most words must be articles.
     if (holds_row_item > 0.5 and is_article.mean() > 0.5) or (
         is_article.mean() > 0.9 and len(words) >= 3 * len(lists)
     ):
@@ -259,8 +263,11 @@ def _read_positions(text: Block) -> np.ndarray | None:
     return numbers.astype(np.float32)[cell_of_row] if is_position.any() else None
 
 
-def _with_checked_ids(text: Block, time: np.ndarray, items: Items, reading: Reading) -> Rows:
-    """Check the ids in ``text``, look its articles up, and return it as rows that are all clicks."""
+def _rows_with_checked_ids(text: Block, time: np.ndarray, items: Items, reading: Reading) -> Rows:
+    """Check the ids in ``text``, look up its articles' numbers, and return it as ``Rows`` with these times.
+
+    Every label is 1, as a history's are. The caller replaces them for a log of events.
+    """
     id_columns = [name for name in ("user", "impression", "item") if name in text.columns]
     for name in id_columns:
         require_unrounded_ids(text, name)
@@ -286,6 +293,7 @@ def _with_checked_ids(text: Block, time: np.ndarray, items: Items, reading: Read
 
 
 def _is_blank(column: pa.DictionaryArray) -> np.ndarray:
+    """Return for each row whether its cell is empty."""
     return np.asarray(pc.equal(column.dictionary, ""))[np.asarray(column.indices)]
 
 

@@ -17,9 +17,9 @@ from recbole_mindsim.data.tables.table import Block
 from recbole_mindsim.data.tables.times import YEAR, holds_numbers, read_times
 
 _PROBED_ROWS = 500
-"""So many rows show whether a column holds times at all."""
+"""This many rows are read to tell whether a column holds times at all."""
 _COMPARED_ROWS = 200_000
-"""So many rows show whether two columns of times would give the same lists."""
+"""This many rows are compared to tell whether two columns of times would give the same lists."""
 
 
 def columns_with_times(source: NamedTable, columns: dict[str, int], reading: Reading) -> pd.DataFrame:
@@ -48,14 +48,16 @@ def columns_with_times(source: NamedTable, columns: dict[str, int], reading: Rea
             times[index] = "clock"
         elif _seconds_if_times(probe, str(index), reading) is not None:
             seconds = _seconds_if_times(block, str(index), reading)
-            if seconds is not None and not _is_stray_number(block[str(index)], seconds, times.get(chosen)):
+            if seconds is not None and not _only_looks_like_unix_times(
+                block[str(index)], seconds, times.get(chosen)
+            ):
                 times[index] = seconds
     user_and_item = pd.MultiIndex.from_arrays([block["user"].to_pandas(), block["item"].to_pandas()])
     return pd.DataFrame(dict(sorted(times.items())), user_and_item)
 
 
 def _seconds_if_times(block: Block, column: str, reading: Reading) -> np.ndarray | None:
-    """Return ``column`` in seconds if nearly all of its cells are times, with the day or the month first."""
+    """Return ``column`` in seconds if over 90% of its cells are times in either order of dates, or else None."""
     cells = replace(block, columns={"time": block[column]})
     for date_order in (reading.settings.date_order or "day_first", "month_first"):
         settings = reading.settings.model_copy(update={"date_order": date_order, "units": {}})
@@ -65,8 +67,12 @@ def _seconds_if_times(block: Block, column: str, reading: Reading) -> np.ndarray
     return None
 
 
-def _is_stray_number(cells: pa.Array, seconds: np.ndarray, chosen_seconds: Any) -> bool:
-    """Return whether ``cells`` are numbers, such as ids, that only pass for Unix times far from the log's own."""
+def _only_looks_like_unix_times(cells: pa.Array, seconds: np.ndarray, chosen_seconds: Any) -> bool:
+    """Return whether ``cells`` are other numbers, such as ids, which as Unix times lie far from the log's own times.
+
+    ``seconds`` holds the cells read as times, and ``chosen_seconds`` the log's column ``time``. If that is "clock" or
+    None, there is nothing to compare with, and the result is False.
+    """
     if not (isinstance(chosen_seconds, np.ndarray) and holds_numbers(cells)):
         return False
     return bool(np.mean(np.abs(seconds - chosen_seconds) < YEAR) < 0.9)
@@ -79,7 +85,8 @@ def choose_time_columns(
 
     ``chosen`` is the column that its heading suggests, or that the user named if ``is_named``. ``times`` comes from
     ``columns_with_times``. A date is joined with a clock, and gives way to a full time under a usual heading. If
-    another column would group the rows into other lists, the user has to choose.
+    another column would group the rows into other lists, the user has to choose. If the result has no entry
+    for ``time``, that column stays ``chosen``.
     """
     usual = [index for index in times.columns if plain_name(source.header[index]) in USUAL_HEADINGS["time"]]
     clocks = [index for index in times.columns if times[index].dtype == object]
@@ -99,7 +106,7 @@ def choose_time_columns(
             chosen = next((index for index in full_times if index in usual), chosen)
     if chosen in times.columns and not is_named:
         for rival in full_times:
-            if _groups_differently(times[chosen], times[rival]) and not _is_attribute(
+            if _groups_differently(times[chosen], times[rival]) and not _is_fixed_per_user_or_item(
                 times[rival], times[chosen]
             ):
                 raise ambiguous_column_error(source, "time", [chosen, rival])
@@ -109,11 +116,12 @@ def choose_time_columns(
 def _groups_differently(first: pd.Series, second: pd.Series) -> bool:
     """Return whether two columns of times would give some user other lists, or the same lists in another order."""
     both = pd.DataFrame({"first": first, "second": second}).dropna()
+    # Level 0 of the index is the user.
     ranks = both.groupby(level=0).rank(method="dense")
     return bool((ranks["first"] != ranks["second"]).any())
 
 
-def _is_attribute(rival: pd.Series, chosen: pd.Series) -> bool:
+def _is_fixed_per_user_or_item(rival: pd.Series, chosen: pd.Series) -> bool:
     """Return whether ``rival`` is fixed for each item or for each user, while ``chosen`` is not.
 
     It is then a time of publication or of signing up, and cannot be the time of a showing.
@@ -122,6 +130,7 @@ def _is_attribute(rival: pd.Series, chosen: pd.Series) -> bool:
     def is_fixed(times: pd.Series, level: int) -> bool:
         return bool(times.groupby(level=level).nunique().max() <= 1)
 
+    # Level 0 of the index is the user, and level 1 the item.
     return any(is_fixed(rival, level) and not is_fixed(chosen, level) for level in (0, 1))
 
 

@@ -20,7 +20,8 @@ def with_unclicked(log: Log, count: int, part: np.ndarray, by_day: bool = False)
 
     The unclicked ones are articles that others clicked at about that time, and that the user had not read yet. They
     come from both sides of the moment: if they came from the past alone, an article that nobody had read yet would
-    be sure to be the click. But no draw looks into a later ``part`` of the log or, with ``by_day``, a later day.
+    be sure to be the click. But no draw looks into a later part of the log or, with ``by_day``, a later day.
+    ``part`` has each impression's part: 0 for train, 1 for validation and 2 for test.
     """
     order = np.lexsort((log.time, part))
     ordered = log.take(order)
@@ -38,6 +39,7 @@ def with_unclicked(log: Log, count: int, part: np.ndarray, by_day: bool = False)
     chunks = []
     for rows in row_blocks(len(log)):
         time = ordered.time[rows]
+        # These are indices into all clicks in order of time. Articles are drawn from those between start and end.
         now = np.searchsorted(click_times, time)
         start = np.minimum(np.searchsorted(click_times, time - _WINDOW_SECONDS), now - _WINDOW_CLICKS).clip(0)
         end = np.maximum(np.searchsorted(click_times, time + _WINDOW_SECONDS), now + _WINDOW_CLICKS)
@@ -45,6 +47,7 @@ def with_unclicked(log: Log, count: int, part: np.ndarray, by_day: bool = False)
         fractions = draw_rng.random((len(rows), _DRAWS_PER_ARTICLE * count))
         drawn = clicks.values[(start[:, None] + fractions * (end - start)[:, None]).astype(np.int64)]
 
+        # Reject the articles that the user had read by then, and repeats. Keep the first ``count`` of the others.
         drawn_pairs = ordered.user[rows, None].astype(np.int64) << 32 | drawn
         match = np.searchsorted(read_pairs, drawn_pairs).clip(max=len(read_pairs) - 1)
         drawn[(read_pairs[match] == drawn_pairs) & (read_times[match] <= time[:, None])] = 0
@@ -65,9 +68,8 @@ def with_unclicked(log: Log, count: int, part: np.ndarray, by_day: bool = False)
     if ordered.seconds is not None:
         seconds = lists.like(np.where(labels, ordered.seconds.values[is_click][click_indices], np.nan))
     input_rows = None
-    if (
-        log.input_rows is not None
-    ):  # drawn articles have no row, so all candidates take their impression's first
+    if log.input_rows is not None:
+        # Drawn articles have no row in the user's table, so all candidates take their impression's first row.
         first_rows = np.minimum.reduceat(log.input_rows.values, log.input_rows.offsets[:-1])
         input_rows = lists.like(np.repeat(first_rows, lists.lengths))
     return replace(

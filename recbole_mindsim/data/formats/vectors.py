@@ -35,7 +35,10 @@ def read_vectors(path: Path) -> ItemVectors:
 
 
 def given_vectors(settings: Settings, with_log: ItemVectors | None) -> ItemVectors | None:
-    """Return the vectors that ``news_vectors`` asks for: those of a file, or those that came ``with_log``."""
+    """Return the vectors that the setting ``news_vectors`` asks for, or None if it is not set.
+
+    They are those of the file that it names, or else ``with_log``: the vectors that were passed with the DataFrames.
+    """
     if settings.vectors_file:
         return read_vectors(settings.vectors_file)
     return with_log if settings.news_vectors else None
@@ -60,7 +63,7 @@ def vectors_in(frame: Frame) -> ItemVectors:
     ids = as_text(table[id_columns[0]].combine_chunks(), ids_of=id_column)
     if ids.type != pa.string():
         raise InputError(f"{id_column} should hold one id a row.")
-    block = Block(frame.name, {"id": ids}, frame.labels, "row")
+    block = Block(frame.name, {"id": ids}, frame.labels, unit="row")
     if not list_columns:
         numbers = np.column_stack([table[name].to_numpy() for name in number_columns]).astype(np.float32)
         return _checked_vectors(block, numbers, np.full(len(table), len(number_columns)))

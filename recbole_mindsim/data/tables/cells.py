@@ -15,8 +15,9 @@ _UUID_BYTES = 16
 def as_text(column: pa.Array, ids_of: str | None = None) -> pa.Array:
     """Return ``column`` as trimmed text, in which a null is empty. Lists stay lists, and records stay as they are.
 
-    For a column of ids, ``ids_of`` says where it is. Raw bytes then become hexadecimal digits, and floats that are
-    too large to be exact are refused.
+    ``ids_of`` is None unless the column holds ids. It is then the file and heading that an error message names, and it
+    turns on two rules: raw bytes that are no text become hexadecimal digits, and floats that are too large to be exact
+    are refused.
     """
     if isinstance(column, pa.ExtensionArray):
         if column.type.extension_name == "arrow.uuid":
@@ -44,7 +45,10 @@ def as_text(column: pa.Array, ids_of: str | None = None) -> pa.Array:
 
 
 def _floats_as_text(column: pa.Array, ids_of: str | None) -> pa.Array:
-    """Write whole numbers with all of their digits, where Arrow would write 1e+10. NaN becomes empty."""
+    """Return floats as text. Whole numbers get all of their digits, where Arrow would write 1e+10. NaN becomes null.
+
+    ``ids_of`` is as in ``as_text``.
+    """
     numbers = column.to_numpy(zero_copy_only=False)
     exact_bits = np.finfo(numbers.dtype).nmant + 1
     is_too_large = np.abs(numbers) >= 2**exact_bits

@@ -61,7 +61,9 @@ class NamedTable:
 
     @classmethod
     def _open_delimited(cls, text: TextFile, headings: Headings) -> "NamedTable":
+        """Open a CSV or TSV file, after detecting its delimiter, its header row and its quoting."""
         layout = find_header(text, headings)
+        # ``layout.first`` holds the cells of the header row.
         if re.match(r'\[?\s*\{\s*"', layout.first[0]):
             raise InputError(
                 f"{text} holds JSON. Flat JSON Lines are read from a .jsonl file. {table.OTHER_SHAPES}"
@@ -111,15 +113,22 @@ class NamedTable:
 
 
 def _text_column(name: str, values: pa.Array, file: object, heading: str) -> pa.Array:
-    """Return the ``values`` of our column ``name`` as text, with the stricter rules for ids where it holds ids."""
+    """Return the ``values`` of our column ``name`` as text.
+
+    Columns of ids get stricter rules, so that floats which have lost digits are refused. ``file`` and ``heading`` only
+    serve to name the column in that error.
+    """
+    # Passing a location for the error turns the rules for ids on, and None leaves them off.
     return as_text(values, ids_of=f"{file}: {excerpt(heading)}" if name in _ID_COLUMNS else None)
 
 
 def _json_blocks(text: TextFile, keys: list[str], columns: ColumnIndices) -> Iterator[table.Block]:
+    """Yield ``columns`` of a JSON Lines file in blocks of text. The file's ``keys`` serve as its header."""
     return json_lines.read_blocks(text, {name: keys[index] for name, index in columns.items()})
 
 
 def _frame_blocks(frame: Frame, columns: ColumnIndices) -> Iterator[table.Block]:
+    """Yield ``columns`` of a table in memory in blocks of text. Errors name a row by its label in the table's index."""
     header = frame.table.column_names
     for rows in row_blocks(len(frame.labels)):
         batch = frame.table.slice(rows[0], len(rows))
@@ -130,10 +139,11 @@ def _frame_blocks(frame: Frame, columns: ColumnIndices) -> Iterator[table.Block]
             }
         except pa.ArrowException as error:
             raise InputError(f"{frame} has a column that cannot be read as text: {error}") from error
-        yield table.Block(frame.name, texts, frame.labels[rows], "row")
+        yield table.Block(frame.name, texts, frame.labels[rows], unit="row")
 
 
 def _parquet_blocks(file: Traversable, header: list[str], columns: ColumnIndices) -> Iterator[table.Block]:
+    """Yield ``columns`` of a Parquet file in blocks of text. Errors count the rows from 1."""
     wanted = sorted({header[index] for index in columns.values()})
     with parquet_file(file) as parquet:
         first_row = 1
@@ -142,7 +152,7 @@ def _parquet_blocks(file: Traversable, header: list[str], columns: ColumnIndices
                 name: _text_column(name, batch[header[index]], file, header[index])
                 for name, index in columns.items()
             }
-            yield table.Block(str(file), texts, first_row + np.arange(len(batch)), "row")
+            yield table.Block(str(file), texts, first_row + np.arange(len(batch)), unit="row")
             first_row += len(batch)
 
 

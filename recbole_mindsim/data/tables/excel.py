@@ -31,6 +31,7 @@ class Sheet(TextFile):
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
+        """Provide the sheet's CSV text as a stream. The workbook is not read again."""
         yield io.StringIO(self.text, newline=None)
 
 
@@ -59,6 +60,7 @@ def sheets_of(file: Traversable) -> list[Sheet]:
 
 
 def _text_rows(worksheet: Any) -> list[list[str]]:
+    """Return the cells of an openpyxl worksheet as text, row by row."""
     worksheet.reset_dimensions()  # Certain programs save wrong dimensions.
     return [[_as_text(cell) for cell in row] for row in worksheet.iter_rows(values_only=True)]
 

@@ -41,6 +41,7 @@ class Frame:
 
 
 def _as_arrow(column: pd.Series | pd.Index) -> pa.Array:
+    """Return a pandas column as an Arrow array, or as text if Arrow has no single type for its values."""
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # it mixes kinds of value, which a file would hold as text

@@ -61,7 +61,11 @@ def _records(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def _column(values: list[Any]) -> pa.Array:
-    """Return ``values`` as text. If any is a list or a record, return empty records, which a caller refuses."""
+    """Return ``values`` as a column of text.
+
+    If any of them is a list or an object, the result is a column of null structs instead. Callers see that its type is
+    not text, and refuse it with a message that names the column.
+    """
     if any(isinstance(value, list | dict) for value in values):
         return pa.nulls(len(values), pa.struct([]))
     texts = ("" if value is None else str(value).strip() for value in values)

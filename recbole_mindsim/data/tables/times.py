@@ -35,8 +35,8 @@ _EARLIEST_UNIX_LOG = 20 * YEAR
 """No log of clicks begins before 1990. Numbers that say so are more likely milliseconds from some start."""
 _MAX_UNIX_SPAN = 5 * YEAR
 """Two days in milliseconds look like five years in seconds, so a longer log has to name its unit."""
-_STRAY_SHARE = 0.02
-"""This share of the earliest and of the latest distinct times may be strays, which say nothing about the unit."""
+_OUTLIER_SHARE = 0.02
+"""This share of the earliest and of the latest distinct times may be outliers, which say nothing about the unit."""
 _SPREADSHEET_DAYS = (30_000, 80_000)
 """A spreadsheet counts days from 1899, and these are 1982 to 2119. As seconds, all would be on 1 January 1970."""
 _SPREADSHEET_DAY_OF_1970 = 25_569
@@ -45,28 +45,30 @@ _SPREADSHEET_DAY_OF_1970 = 25_569
 def read_times(block: Block, reading: Reading, is_mind: bool = False) -> np.ndarray:
     """Return the column ``time`` of a whole file in seconds, with NaN for a cell that is no possible time.
 
-    A time with an offset is moved to UTC. ``is_mind`` lets MIND's format settle that the month comes first.
+    A time with an offset is moved to UTC. With ``is_mind``, times in MIND's format are read month first.
     """
     encoded = block["time"].dictionary_encode()
     texts = encoded.dictionary.to_pandas()
     text_of_row = encoded.indices.to_numpy()
     if unit := reading.settings.units.get("time"):
-        return np.asarray(_numbers(texts)[text_of_row] * SECONDS_PER_UNIT[unit])
+        return np.asarray(_parse_numbers(texts)[text_of_row] * SECONDS_PER_UNIT[unit])
 
     example = _typical_text(encoded.dictionary)
     date = DATE.match(example)
+    # The order of day and month is in doubt only if the date does not begin with a year of four digits.
     date_order = reading.use("date_order") if date and len(date[1]) < 4 else None
     if is_mind and not date_order:
         seconds = _parse(texts, [MIND_FORMAT])
         if np.isfinite(seconds).all():
             return seconds[text_of_row]
 
+    # The reading that parses the most texts wins. If another gives those texts other times, the user must choose.
     readings = _possible_readings(texts, example, date_order)
-    seconds, *rivals = sorted(readings, key=lambda times: np.isnan(times).sum())
+    seconds, *other_readings = sorted(readings, key=lambda times: np.isnan(times).sum())
     is_parsed = np.isfinite(seconds)
-    for rival in rivals:
-        row = first_true((is_parsed & (rival != seconds))[text_of_row])
-        if row is not None and np.isfinite(rival[is_parsed]).all():
+    for other_reading in other_readings:
+        row = first_true((is_parsed & (other_reading != seconds))[text_of_row])
+        if row is not None and np.isfinite(other_reading[is_parsed]).all():
             raise block.error(
                 row,
                 f"{excerpt(texts[text_of_row[row]])} could have the day or the month first. "
@@ -78,7 +80,7 @@ def read_times(block: Block, reading: Reading, is_mind: bool = False) -> np.ndar
 def holds_numbers(column: pa.Array) -> bool:
     """Return whether a column of times holds plain numbers, such as Unix times, and not dates."""
     example = _typical_text(column.dictionary_encode().dictionary)
-    return not _is_compact_date(example) and bool(np.isfinite(_numbers(pd.Series([example]))[0]))
+    return not _is_compact_date(example) and bool(np.isfinite(_parse_numbers(pd.Series([example]))[0]))
 
 
 def require_plausible_unix_times(block: Block) -> None:
@@ -86,15 +88,15 @@ def require_plausible_unix_times(block: Block) -> None:
 
     Such numbers usually count from some start, and only the user knows their unit.
     """
-    numbers = _numbers(block["time"].dictionary_encode().dictionary.to_pandas())
+    numbers = _parse_numbers(block["time"].dictionary_encode().dictionary.to_pandas())
     numbers = numbers[numbers > 0]  # 0 and -1 often stand for an unknown time
     if not len(numbers):
         return
     # The units of a log's files may differ, so the times are sorted after they are converted.
-    seconds = _without_strays(np.nan_to_num(_unix_seconds(numbers), nan=0))
+    seconds = _without_outliers(np.nan_to_num(_unix_seconds(numbers), nan=0))
     if seconds[0] > _EARLIEST_UNIX_LOG and seconds[-1] - seconds[0] <= _MAX_UNIX_SPAN:
         return
-    span = np.ptp(_without_strays(numbers))
+    span = np.ptp(_without_outliers(numbers))
     choices = ", ".join(
         f"{span * scale / DAY:,.1f} days with --units=time:{unit}" for unit, scale in SECONDS_PER_UNIT.items()
     )
@@ -105,14 +107,17 @@ def require_plausible_unix_times(block: Block) -> None:
     )
 
 
-def _without_strays(values: np.ndarray) -> np.ndarray:
-    """Return ``values`` in order, without the few lowest and highest, unless there are fewer than five."""
-    strays = max(1, int(_STRAY_SHARE * len(values))) if len(values) >= 5 else 0
-    return np.sort(values)[strays : len(values) - strays]
+def _without_outliers(values: np.ndarray) -> np.ndarray:
+    """Return ``values`` sorted, without the lowest and the highest 2%, which is at least one at each end.
+
+    Fewer than five values are all kept.
+    """
+    outlier_count = max(1, int(_OUTLIER_SHARE * len(values))) if len(values) >= 5 else 0
+    return np.sort(values)[outlier_count : len(values) - outlier_count]
 
 
 def read_seconds(block: Block, reading: Reading) -> np.ndarray:
-    """Return the column ``seconds``, which holds numbers or lengths such as 0:01:30.
+    """Return the reading times in the column ``seconds``, which holds numbers or durations such as 0:01:30.
 
     A cell without a digit, or below 0, gives NaN.
     """
@@ -155,11 +160,16 @@ def _typical_text(texts: pa.Array) -> str:
 
 
 def _is_compact_date(text: str) -> bool:
+    """Return whether ``text`` is a date without separators, such as 20191115 or 20191115085522."""
     return bool(_COMPACT_DATE.fullmatch(text)) and len(text) in _COMPACT_FORMATS
 
 
 def _possible_readings(texts: pd.Series, example: str, date_order: str | None) -> list[np.ndarray]:
-    """Return the seconds by each way to read ``texts`` that fits the form of ``example``, with NaN where it fails."""
+    """Parse ``texts`` in every way that fits the form of ``example``, and return an array of seconds for each way.
+
+    A text that cannot be parsed gives NaN. There are two ways only if the day or the month could come first and
+    ``date_order`` is None.
+    """
     if _is_compact_date(example):
         return [_parse(texts, [_COMPACT_FORMATS[len(example)]])]
     date = DATE.match(example)
@@ -168,7 +178,7 @@ def _possible_readings(texts: pd.Series, example: str, date_order: str | None) -
             _parse(texts, [form + clock for form in _FORMATS_WITH_MONTH_NAMES for clock in _CLOCK_FORMATS])
         ]
     if date is None:
-        return [_unix_seconds(_numbers(texts))]
+        return [_unix_seconds(_parse_numbers(texts))]
     first_number, separator, last_number = date.groups()
 
     def formats(*fields: str) -> list[str]:
@@ -181,7 +191,7 @@ def _possible_readings(texts: pd.Series, example: str, date_order: str | None) -
     return [_parse(texts, forms) for order, forms in orders.items() if date_order in (None, order)]
 
 
-def _numbers(texts: pd.Series) -> np.ndarray:
+def _parse_numbers(texts: pd.Series) -> np.ndarray:
     """Return the finite number that each text holds, or NaN."""
     return np.asarray(pd.to_numeric(texts, errors="coerce").where(np.isfinite).to_numpy(float))
 
