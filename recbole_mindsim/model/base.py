@@ -51,6 +51,7 @@ class NewsRecommender(SequentialRecommender):
         names = self.signal_names(self.settings)
         self.popularity = SignalTerm(names, POPULARITY_TERM) if self.settings.popularity else None
         self.context_term = SignalTerm(names, CONTEXT_TERM) if self.settings.context else None
+        # ``INPUTS`` names the inputs of a response network. The signals include either all of them or none.
         has_inputs = INPUTS[0] in names
         self.context_network = ContextNetwork(names, self.settings.context_width) if has_inputs else None
 
@@ -65,6 +66,7 @@ class NewsRecommender(SequentialRecommender):
     def signal_names(cls, settings: Settings) -> tuple[str, ...]:
         """Return the names of the columns of ``batch.signals``, which the dataset then computes for this model."""
         if settings.context:
+            # ``context_width`` is the hidden size of the network that reads ``INPUTS``, and 0 leaves that network out.
             return CONTEXT + INPUTS if settings.context_width else CONTEXT
         return POPULARITY if settings.popularity else ()
 
@@ -78,6 +80,7 @@ class NewsRecommender(SequentialRecommender):
         return -log_probabilities[batch.labels > 0].mean()
 
     def calculate_loss(self, batch: Batch) -> Tensor:
+        """Return the training loss of a batch. RecBole's training loop calls this."""
         return self.loss(self.predict(batch), batch)
 
     def predict(self, batch: Batch) -> Tensor:
@@ -98,6 +101,7 @@ class NewsRecommender(SequentialRecommender):
         return {}
 
     def full_sort_predict(self, interaction: Batch) -> Tensor:
+        """Refuse RecBole's call for the scores of all items, because a batch holds only its own candidates."""
         raise NotImplementedError(
             "A news model scores a batch's candidates. For all news, call full_sort_scores."
         )

@@ -72,7 +72,11 @@ class CAUM(TwoTower):
         return NewsEncoder([title, entities, category], self.size)
 
     def _entity_view(self, fields: NewsFields) -> nn.Module:
-        """Return self-attention over the entities, with the words' heads unless ``entity_attention`` gives others."""
+        """Return the view that encodes a title's entities by self-attention.
+
+        The setting ``entity_attention`` is the number of heads and the size of each. If it is None, the heads are like
+        those for the title's words.
+        """
         settings = self.settings
         heads, head_size = settings.entity_attention or (settings.n_heads, self.size // settings.n_heads)
         entities = TitleEntityVectors(fields, settings.inner_dropout)
@@ -120,7 +124,11 @@ class CandidateAwareMatcher(nn.Module):
         self._init_weights(size)
 
     def _init_weights(self, size: int) -> None:
-        """Make the attention and the CNN start by passing the clicks on, and a candidate by seeking similar clicks."""
+        """Initialise the weights near the identity.
+
+        The attention's values and the CNN then start by passing the clicks' vectors on unchanged, and a candidate
+        starts by attending to the clicks that are similar to it.
+        """
         for layer in (self.click_query, self.news_query, self.key, self.value, self.cnn, self.merge):
             init_small_weights(layer)
         identity = torch.eye(size)
@@ -130,7 +138,7 @@ class CandidateAwareMatcher(nn.Module):
         self.merge.weight.data += torch.cat([identity, identity], dim=1) / 3
 
     def per_candidate(self, clicks: Tensor, present: Tensor, candidates: Tensor) -> Tensor:
-        """Score one candidate at a time, by the slides' equations as they stand."""
+        """Score one candidate at a time, following the equations of the paper's slides literally."""
         clicks = clicks * present[..., None]
         scores = []
         for candidate in candidates.unbind(dim=1):
@@ -207,6 +215,7 @@ class CandidateAwareMatcher(nn.Module):
         allowed = (present | is_empty)[:, None, None]
 
         def exponentiated_logits(queries: Tensor) -> Tensor:
+            """Return exp(logit), up to a factor for each query, as [batch, heads, queries, length]. Padding gets 0."""
             logits = split_heads(queries, self.heads) @ scaled_keys
             logits = logits.masked_fill(~allowed, torch.finfo(logits.dtype).min)
             shifted = logits - logits.amax(dim=3, keepdim=True).detach()

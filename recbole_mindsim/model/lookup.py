@@ -24,7 +24,10 @@ class ModelKind:
         return resolve(self.cls.schema(), defaults(self.nearest_bundled()), given)
 
     def nearest_bundled(self) -> str | None:
-        """Return the name of the bundled model whose defaults apply: this model, or its nearest bundled base class."""
+        """Return the name of the bundled model whose defaults apply: this model, or its nearest bundled base class.
+
+        The result is None for a user's model that derives from no bundled one.
+        """
         if self.is_bundled:
             return self.name
         names_by_class_path = {model_properties(name)["class"]: name for name in names_in("model")}

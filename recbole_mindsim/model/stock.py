@@ -52,6 +52,7 @@ class BatchTable(nn.Module):
         self.weight = pad(self.linear(vectors) * self.scale, (0, 0, _FIRST_ARTICLE_ROW, 0))
 
     def forward(self, items: Tensor) -> Tensor:
+        """Return the vectors [..., size] of ``items``, which are rows of this table and not article numbers."""
         return nn.functional.embedding(items, self.weight)
 
 
@@ -63,13 +64,14 @@ class StockModel(NewsRecommender):
 
     item_tables: ClassVar[tuple[str, ...]] = ("item_embedding",)
     user_tables: ClassVar[tuple[str, ...]] = ()
-    loss_type = "CE"  # unused, but the stock model wants one that it knows
+    loss_type = "CE"  # we use our own loss, but the stock model's constructor refuses an unknown type
 
     @classmethod
     @functools.cache
     def schema(cls) -> type[Settings]:
-        """Build the model's class of settings, with a required field for each further key of its YAML file."""
+        """Build the model's class of settings, with a required field for each key that only its YAML file has."""
         properties = model_properties(cls._stock_name())
+        # The keys ``PLUG_INS`` name classes, such as the model's own, and are not settings.
         extra_keys = properties.keys() - {*PLUG_INS, *Settings.model_fields}
         fields: dict[str, Any] = {key: (_setting_type(key, properties[key]), ...) for key in extra_keys}
         return create_model(f"{cls.__name__}Settings", __base__=Settings, __module__=__name__, **fields)
@@ -132,11 +134,15 @@ class StockModel(NewsRecommender):
             table.fill(self.news(articles))
         scores = self.stock.full_sort_predict(self._interaction(click_rows, batch.user))
         for table in tables:
-            del table.weight
+            del table.weight  # it holds the articles of this batch only
         return scores.view(len(click_rows), -1).gather(1, candidate_rows)
 
     def _interaction(self, click_rows: Tensor, users: Tensor) -> Interaction:
-        """Return the fields that RecBole's sequential models read, for the histories ``click_rows`` [batch, length]."""
+        """Return the fields that RecBole's sequential models read.
+
+        ``click_rows`` [batch, length] holds the histories as rows of the ``BatchTable``, and is padded on the right
+        with 0. ``users`` [batch] holds the users' numbers.
+        """
         lengths = (click_rows > 0).sum(dim=1)
         width = click_rows.size(1)
         rotated_columns = (torch.arange(width, device=click_rows.device) + lengths[:, None]) % width

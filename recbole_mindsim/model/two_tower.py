@@ -41,7 +41,10 @@ class TwoTower(NewsRecommender):
         return NewsEncoder([title], self.size)
 
     def user_vector(self, history: Tensor, present: Tensor, batch: Batch) -> Tensor:
-        """Encode ``history`` [batch, length, size] as [batch, size]. ``present`` is false for its padding."""
+        """Encode the news vectors ``history`` [batch, length, size] as user vectors [batch, size].
+
+        ``present`` [batch, length] is false for padding. ``batch`` is there for a model that also reads the user's id.
+        """
         raise NotImplementedError
 
     def score(self, batch: Batch) -> Tensor:

@@ -42,6 +42,7 @@ class Fit(TrainedModel):
     simulated_projection: bool = False  # whether the news vectors are fitted on the simulated users too
 
     def __post_init__(self) -> None:
+        """Fill in the attributes that ``TrainedModel`` needs, from the dataset and the trainer."""
         self.settings = self.data.settings
         self.fitted = self.data.fitted
         self.weights = self.trainer.model.state_dict()
@@ -74,7 +75,7 @@ def fit_model(
         first_stage: A folder in which the trials of a search share the first stage of training.
         start: A trained model whose weights and space of news vectors are the starting point.
         news_vectors: The vectors [articles, size], if they are known already.
-        projects_added: Whether the projection from text to news vectors is fitted on the added users too. By default
+        projects_added: Whether the projection from text to news vectors is fitted on the added users too. With None,
             validation decides.
     """
     config = NewsConfig(kind.cls, settings, checkpoint_dir=str(work), first_stage_dir=first_stage)
@@ -82,10 +83,12 @@ def fit_model(
     has_added_users = is_real.any() and not is_real.all()
     is_pooled = settings.augmentation == "pooled"
     real_split = split.take(np.flatnonzero(split.log.real)) if has_added_users else split
+    # With ``start``, its projection and vocabularies are kept, and new ids are added. None has them fitted afresh.
     fitted = extended(start.fitted, split, settings) if start else None
     data = NewsDataset(config, split if is_pooled else real_split, fitted, news_vectors)
 
     can_refit_projection = has_added_users and not is_pooled and not start and news_vectors is None
+    # ``augmentation: 0`` means that the added users are to have no effect.
     wants_refit = bool(settings.augmentation) if projects_added is None else projects_added
     if can_refit_projection and wants_refit:
         reprojected_data = with_added_projection(config, data, split)

@@ -78,7 +78,10 @@ def earlier_files(folder: Path, text_model: str) -> list[str]:
 
 
 def files_that_may_clash(settings: Settings) -> list[str]:
-    """Return those files of a run with ``settings`` whose names a table of the user's could have too."""
+    """Return the names of those files of a run with ``settings`` that could overwrite a user's own data file.
+
+    These are the run's tables, whose names, such as ``news.parquet``, are common for input files too.
+    """
     names = [SCORES]
     if settings.makes_simulator:
         names += [NEWS, ENTITIES]
@@ -89,6 +92,7 @@ def files_that_may_clash(settings: Settings) -> list[str]:
 
 def _settings_bound_to_weights(config: dict[str, Any]) -> dict[str, Any]:
     """Return the settings in ``config`` that cannot change without making the trained weights meaningless."""
+    # The settings that all models share may change, except the length of a history, which sizes some models' layers.
     common_settings = Settings.model_fields.keys() - {"MAX_ITEM_LIST_LENGTH"}
     changeable = common_settings | _TRAINING_ONLY | {"model", "dataset"}
     return {key: value for key, value in config.items() if key not in changeable}
@@ -110,7 +114,10 @@ def add_to_users_file(folder: Path, arrays: dict[str, np.ndarray]) -> None:
 
 
 def seal(folder: Path, result: dict[str, Any]) -> None:
-    """Write ``result.json``, with a record of what the finished folder holds, so that a later change is noticed."""
+    """Write ``result`` as ``result.json``, with a record of the finished folder, so that a later change is noticed.
+
+    The key "files" holds the digest of each file by name, and "trained_with" the settings that the weights depend on.
+    """
     digests = {name: _file_digest(folder / name) for name in _SEALED if (folder / name).is_file()}
     trained_with = _settings_bound_to_weights(read_yaml(folder / CONFIG))
     write_json(folder / RESULT, result | {"files": digests, "trained_with": trained_with})
@@ -128,21 +135,26 @@ class RunFolder:
 
     @classmethod
     def open(cls, run: "RunSource", model: str | type | None = None, **overrides: Any) -> "RunFolder":
-        """Open ``run``, which is a path or a loaded run. ``model`` is ignored unless the run has a custom model."""
+        """Open ``run``, which is a path or a loaded run.
+
+        ``model`` is the class or ``module:Class`` of a user's own model, and is ignored for a run of a bundled one.
+        ``overrides`` are settings that take the place of the stored ones.
+        """
         opened_folder = getattr(run, "folder", run)
         if isinstance(opened_folder, RunFolder):
             return replace(opened_folder, overrides=opened_folder.overrides | overrides)
         path = Path(run).expanduser()
-        finish_interrupted_swap(path)
+        finish_interrupted_swap(path)  # a command may have been stopped while it moved this run into place
         if not (path / RESULT).is_file():
             cause = f"it has no {RESULT}" if path.is_dir() else "there is no such folder"
             raise InputError(f"{path} is not a run folder: {cause}.")
         try:
             result = migrations.run_result(read_versioned(path / RESULT, FORMAT), path)
-        except (KeyError, TypeError):
+        except (KeyError, TypeError):  # another command's result lacks the keys that a migration reads
             result = {}
         if not result.keys() >= _REQUIRED_RESULT_KEYS:
             raise InputError(f"{path} is not a run folder: its {RESULT} is not that of a training run.")
+        # "own_model" is true for a run of a user's model class, and false for a bundled model.
         return cls(path, result, model if result["own_model"] else None, overrides)
 
     def __fspath__(self) -> str:
@@ -198,12 +210,13 @@ class RunFolder:
         return arrays
 
     def users(self) -> dict[str, np.ndarray]:
-        """Return the arrays about real users, which are none if the folder has no such file."""
+        """Return the arrays of the file ``USERS`` by name, or an empty dictionary if the folder has no such file."""
         return self.arrays(USERS) if self.holds(USERS) else {}
 
     def weights(self) -> dict[str, Tensor]:
         """Return the model's state dict. Its tables of users are complete only if the folder has ``USERS``."""
         arrays = migrations.weights(self.arrays(WEIGHTS))
+        # An array named "weights.NAME" is the whole table NAME, of which the shared weights hold only row 0.
         for name, array in self.users().items():
             if name.startswith("weights."):
                 arrays[name.removeprefix("weights.")] = array

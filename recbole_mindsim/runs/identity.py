@@ -35,6 +35,7 @@ def dependencies(kind: ModelKind, settings: Settings) -> dict[str, str]:
     digests = {"text model": vectors_fingerprint(settings)}
     if settings.reads_text:
         pooling = text_model_of(settings).pooling
+        # ``pooling`` says how the text model's token vectors become one vector. The default gets no entry.
         if pooling != Pooling():
             digests["pooling"] = digest(astuple(pooling))
     if not kind.is_bundled:
@@ -58,7 +59,10 @@ def versions() -> dict[str, str]:
 
 
 def change_of_log(result: dict[str, Any], split: Split) -> str | None:
-    """Say in words how ``split`` differs from the one that the run of ``result`` was trained on, or return None."""
+    """Return a phrase that says how ``split`` differs from a run's training split, or None if it does not differ.
+
+    ``result`` is the content of that run's ``result.json``.
+    """
     recorded_counts = result["split"]
     counts = split.counts()
     # If training added simulated users, the recorded size of the training part includes them and cannot be compared.
@@ -71,12 +75,13 @@ def change_of_log(result: dict[str, Any], split: Split) -> str | None:
 
     # Positions and reading times change no impression, and the run may have been trained without them.
     without_positions = replace(split.log, positions=None)
-    without_measures = replace(split.log, positions=None, seconds=None)
-    variants = (split.log, without_positions, without_measures)
+    without_positions_or_seconds = replace(split.log, positions=None, seconds=None)
+    variants = (split.log, without_positions, without_positions_or_seconds)
     if all(fingerprint(log) != result["dataset"]["fingerprint"] for log in variants):
         return "it has as many impressions as before, but other candidates, clicks, histories or news"
     return None
 
 
 def _describe_size(counts: dict[str, int]) -> str:
+    """Describe one part of a split, given its entry in ``Split.counts``."""
     return f"{counts['impressions']:,} impressions of {counts['users']:,} users"

@@ -37,7 +37,7 @@ def with_final_impressions(log: Log, users: Sequence[str] | None = None) -> Spli
     if users is None:
         last_rows = last_rows[last_rows >= 0]
     else:
-        last_rows = last_rows[indices_of(users, log.user_ids, "user", log.name)]
+        last_rows = last_rows[indices_of(users, log.user_ids, kind="user", log_name=log.name)]
     if (last_rows < 0).any():
         raise InputError(f"One of these users has a history in {log.name}, but no impression.")
 
@@ -51,7 +51,10 @@ def with_final_impressions(log: Log, users: Sequence[str] | None = None) -> Spli
 
 
 def indices_of(ids: Sequence[str], known_ids: pa.Array, kind: str, log_name: str) -> np.ndarray:
-    """Return the index of each of ``ids`` in ``known_ids``. The error for an unknown id names its ``kind`` and log."""
+    """Return the index of each of ``ids`` in ``known_ids``.
+
+    ``kind``, such as "user", and ``log_name`` are used only in the error for an unknown id.
+    """
     indices = pd.Index(known_ids.to_pylist()).get_indexer(pd.Index(ids))
     if (indices < 0).any():
         raise InputError(f"{log_name} has no {kind} {excerpt(ids[indices.argmin()])}.")
@@ -103,5 +106,5 @@ def user_vector_table(model: NewsRecommender, data: NewsDataset) -> pd.DataFrame
 
 
 def _row_batches(data: NewsDataset) -> list[np.ndarray]:
-    """Divide the impressions of ``data`` into batches of nearly equal size."""
+    """Divide the log's rows that ``data`` covers into batches of nearly equal size."""
     return np.array_split(data.rows, math.ceil(len(data) / _USERS_PER_BATCH))

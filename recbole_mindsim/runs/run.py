@@ -180,7 +180,7 @@ class Run(TrainedModel):
         if among is None:
             article_rows = np.arange(len(log.news))
         else:
-            article_rows = indices_of(among, log.news["item_id"], "news", log.name)
+            article_rows = indices_of(among, log.news["item_id"], kind="news", log_name=log.name)
         article_numbers = np.unique(article_rows) + 1  # number 0 is padding
         return top_articles(model, data.part("test"), k, article_numbers)
 
@@ -224,7 +224,7 @@ class Run(TrainedModel):
         """Return the log at ``dataset``, or by default the whole log that the run was trained on."""
         if dataset:
             return self.read(dataset)
-        log, _ = self._training_log_and_split(None)
+        log, _ = self._training_log_and_split(dataset=None)
         return log
 
     @cached_property
@@ -240,12 +240,13 @@ class Run(TrainedModel):
         return self.folder.log or (Path(recorded_path) if recorded_path else None)
 
     def read(self, dataset: Dataset | None, test_set: bool = False, **changes: Any) -> Log:
-        """Read ``dataset`` with the run's settings and ``changes`` to them. ``test_set`` is as in ``read_log``.
+        """Read ``dataset`` with the run's settings and ``changes`` to them. None is the bundled sample.
 
+        With ``test_set``, only the test part of a log in parts is wanted, and it need not have labels.
         A stored setting was meant for the run's training log, so it is no error if it does not apply to ``dataset``.
         """
         settings = self.settings.model_copy(update=changes)
-        # ``given`` names the settings that are meant for this very log, and None stands for all.
+        # ``given`` names the settings that are meant for this very log, and so must apply to it. None stands for all.
         if not isinstance(dataset, Log):
             given = set(self.folder.overrides)
         elif dataset is self.folder.log:
@@ -264,7 +265,11 @@ class Run(TrainedModel):
         return split
 
     def _training_log_and_split(self, dataset: Dataset | None) -> tuple[Log, Split]:
-        """Return the whole log as well as ``training_split``, since the paper's protocol leaves part of a log out."""
+        """Return the whole training log and ``training_split``, which under ``protocol=paper`` leaves some of it out.
+
+        ``dataset`` says where the log is now. With None, it is looked for where it was in training.
+        """
+        # "cuts" holds the times at which the parts start and, under "history", the time at which histories end.
         cuts = dict(self.result["cuts"])
         history_cut = cuts.pop("history", None)
         log = self._read_as_in_training(dataset or self.dataset, history_cut)
@@ -276,17 +281,19 @@ class Run(TrainedModel):
                 f"{change}. Either its files have changed, or CHANGELOG.md says why they read differently now. "
                 "To score it as another log, pass it to score or predict."
             )
-        if self.folder.overrides.keys() & SPLITTING:
+        if self.folder.overrides.keys() & SPLITTING:  # the user passed settings that move the split
             split = split_log(log, self.settings, cuts)
         return log, split
 
     def _read_as_in_training(self, dataset: Dataset | None, history_cut: float | None) -> Log:
-        """Read the run's log. If its histories are cut from its earliest clicks, they end where they did in training.
+        """Read the run's log from ``dataset``, with the same histories as in training.
 
-        ``history_cut`` is that time in seconds since 1970, if the run recorded it.
+        A log that comes without histories gets them from its clicks before some time. ``history_cut`` is that time in
+        seconds since 1970, or None if the run recorded none.
         """
 
         def read_with_histories_until(cut: float) -> Log:
+            """Read the log with the clicks before the time ``cut`` as its histories."""
             return self.read(dataset, history_until=datetime.fromtimestamp(cut, UTC))
 
         if history_cut is not None:
@@ -295,7 +302,7 @@ class Run(TrainedModel):
         if log.history_until is None or self.settings.history_until:
             return log
         # An older format did not record the cut, so it is worked out from the log with nothing cut off.
-        uncut_log = read_with_histories_until(0)
+        uncut_log = read_with_histories_until(cut=0)
         return read_with_histories_until(migrations.history_cut(uncut_log))
 
     def _split_or_whole(self, log: Log) -> Split:
@@ -322,10 +329,10 @@ class Run(TrainedModel):
         vocabularies = read_versioned(folder.file(VOCABULARIES), FORMAT)
         del vocabularies["format"]
         user_arrays = folder.users()
-        if "ids" in user_arrays:
+        if "ids" in user_arrays:  # the users' ids, as the bytes of a JSON list
             vocabularies["user"] = json.loads(user_arrays["ids"].tobytes())
         projection = Projection(**folder.arrays(PROJECTION))
-        pooling = Pooling(**(self.result["pooling"] or {}))
+        pooling = Pooling(**(self.result["pooling"] or {}))  # how token vectors become a title's vector
         tuned_encoder = None
         if self.settings.finetune_steps:
             tuned_encoder = folder.file(f"{TUNED_ENCODER}/config.json").parent
@@ -361,6 +368,7 @@ def load(run: RunSource, model: str | type | None = None, **settings: Any) -> Ru
         raise InputError(f"{folder.path} is a run of {name}, not of {kind.name}.")
     stored = folder.check().settings()
     resolved = kind.settings(stored | folder.overrides)
+    # The number of heads changes no weight's shape, so loading the weights would not notice an override of it.
     if "n_heads" in stored and dict(resolved)["n_heads"] != stored["n_heads"]:
         raise InputError(
             f"n_heads cannot change: the weights of {folder.path} were trained with {stored['n_heads']}."

@@ -72,10 +72,11 @@ def save_run(
         "simulated_projection": fit.simulated_projection,
         "seed": settings.seed,
         "split": (fit.split_with_added or data.split).counts(),
+        # These are the times at which the parts start, and at which histories end.
         "cuts": data.split.cuts | history_cut,
         "valid": fit.valid,
         "test": trainer.metrics(scores, test_data) if len(test_data) else {},
-        "best": trainer.best_epochs,
+        "best": trainer.best_epochs,  # for each stage, the epoch whose weights were kept
         "training_until": float(log.time[data.split.rows("train")].max()),
         "seconds": seconds,
         "device": trainer.device.type,

@@ -19,7 +19,11 @@ PREDICTION = "prediction.txt"
 
 
 def in_input_order(log: Log, rows: np.ndarray, scores: Ragged) -> tuple[pa.Array, Ragged]:
-    """Return the ids and the ``scores`` of the impressions ``rows``, in the order of the user's table."""
+    """Return the ids and the ``scores`` of the impressions ``rows``, in the order of the user's table.
+
+    ``scores`` has a list for each of ``rows``. ``log.input_rows`` holds each candidate's row in the user's table, and
+    is None if the log has kept that table's order.
+    """
     if log.input_rows is None:
         return log.impression_ids.take(rows), scores
     impression_order, candidate_order = _input_order(log.input_rows.take(rows))
@@ -28,14 +32,22 @@ def in_input_order(log: Log, rows: np.ndarray, scores: Ragged) -> tuple[pa.Array
 
 
 def input_order_checksum(log: Log, rows: np.ndarray) -> int | None:
-    """Return a number that tells whether another reading has the impressions ``rows`` in the same input order."""
+    """Return a checksum of the order that the candidates of the impressions ``rows`` had in the user's table.
+
+    It shows whether stored scores still line up with a log that is read again. The result is None if the log has kept
+    the table's order.
+    """
     if log.input_rows is None:
         return None
     return zlib.crc32(_input_order(log.input_rows.take(rows))[1].values.data)
 
 
 def _input_order(input_rows: Ragged) -> tuple[np.ndarray, Ragged]:
-    """Return the impressions in the order of their first rows, and for each of them its candidates' flat indices."""
+    """Return the order of the impressions in the user's table, and the order of each one's candidates there.
+
+    ``input_rows`` holds each candidate's row in that table. The first result sorts the impressions by their first rows.
+    The second has a list for each impression in that order, with indices into ``input_rows.values``.
+    """
     candidate_order = input_rows.like(input_rows.order(input_rows.values))
     first_rows = input_rows.values[candidate_order.values[input_rows.offsets[:-1]]]
     impression_order = np.argsort(first_rows, kind="stable")
@@ -64,7 +76,11 @@ def read_scores(path: Path, log: Log, rows: np.ndarray) -> Ragged:
 
 
 def write_prediction(folder: Path, origin: str, impression_ids: pa.Array, scores: Ragged) -> None:
-    """Write lines of ranks such as ``7 [3,1,2]``, and their zip. Of two equal scores, the earlier ranks first."""
+    """Write a leaderboard's file, with a line of ranks such as ``7 [3,1,2]`` for each impression, and its zip.
+
+    Of two equal scores, the earlier ranks first. ``origin`` is the log's format, such as "mind" or "ebnerd", which
+    decides the file's name within the zip.
+    """
     rank_texts = pa.array(np.arange(scores.lengths.max()) + 1).cast(pa.string())
     with (folder / PREDICTION).open("wb") as file:
         for rows in row_blocks(len(scores)):

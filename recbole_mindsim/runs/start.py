@@ -24,7 +24,7 @@ _FIXED_SETTINGS = ("embedding_size", "projection", "text_pooling", "finetune_ste
 
 
 def inherited_settings(run: Run, given: dict[str, Any]) -> Settings:
-    """Return the settings of ``run`` that apply to a newer log, with those that the user has ``given`` over them."""
+    """Return the settings of ``run`` that apply to a newer log, overridden by those that the user has ``given``."""
     stored = run.folder.settings()
     inherited = {key: value for key, value in stored.items() if key not in _LOG_SPECIFIC_SETTINGS}
     settings = run.kind.settings(inherited | given)

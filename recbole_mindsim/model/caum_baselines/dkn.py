@@ -50,6 +50,7 @@ class DKN(NewsRecommender):
         knowledge = load_knowledge(dataset, self.settings, "DKN", with_abstracts=False)
         self.attention = CandidateAttention(size)
         self.predictor = PairNetwork(size)
+        # This stays None if the model has no entities, or if KCNN reads them.
         self.entities: nn.Module | None = None
         if self.settings.news_encoder == "own":
             self.news = NewsEncoder([KCNN(dataset, knowledge, dropout, size)], size)
@@ -65,6 +66,7 @@ class DKN(NewsRecommender):
         return self.predictor(users, candidates)
 
     def _encode(self, articles: Tensor) -> Tensor:
+        """Return the vectors [..., size] of the article numbers ``articles``, with any mean of entities added."""
         vectors = self.news(articles)
         if self.entities is None:
             return vectors
@@ -93,6 +95,7 @@ class MeanEntity(nn.Module):
 
     def __init__(self, knowledge: Knowledge, dataset: NewsDataset, size: int) -> None:
         super().__init__()
+        # ``mentions`` is [articles, entities, 4], and the first of its four columns is the entity's number.
         title_entities, *_ = knowledge.mentions.unbind(dim=2)
         self.title_entities = NewsTable(title_entities)
         self.channels = EntityChannels(knowledge, dataset, size)
@@ -106,12 +109,14 @@ class KCNN(nn.Module):
     """Convolves a title's words together with their entities and contexts, and takes the maximum over the words."""
 
     def __init__(self, dataset: NewsDataset, knowledge: Knowledge | None, dropout: float, size: int) -> None:
+        """``knowledge`` holds the log's entities. If it is None, only the words are convolved."""
         super().__init__()
         fields = NewsFields(dataset)
         self.words = WordVectors(fields, dropout)
         self.channels: EntityChannels | None = None
         input_size = self.words.size
         if knowledge:
+            # For each token of a title, this holds the entity that the token is part of, or 0.
             self.word_entities = NewsTable(knowledge.by_token(fields.token_spans("title")))
             self.channels = EntityChannels(knowledge, dataset, ENTITY_SIZE)
             input_size += 2 * ENTITY_SIZE

@@ -72,6 +72,7 @@ class FIM(NewsRecommender):
         mean_scores = match(user, title_means[:, length:])
 
         def fine_grained_scores(chunk: Tensor) -> Tensor:
+            """Return the scores [impressions, candidates] from the word matches, for some rows of ``inverse``."""
             states = levels.index_select(0, chunk.flatten()).unflatten(0, chunk.shape)
             matches, is_match = self._word_matches(states, is_word[chunk], length)
             return self._score_matches(matches, is_match).view(len(chunk), -1)
@@ -115,7 +116,10 @@ class FIM(NewsRecommender):
         return matches.flatten(0, 1), is_match.flatten(0, 1).float()
 
     def _score_matches(self, maps: Tensor, mask: Tensor) -> Tensor:
-        """Convolve and pool the results of ``_word_matches`` into one score for each candidate."""
+        """Return a score for each pair of an impression and a candidate, [batch * candidates].
+
+        ``maps`` and ``mask`` are the matches and the mask that ``_word_matches`` returns.
+        """
         for convolution in self.convolutions:
             maps = self._max_pool(convolution(maps).relu() * mask)
             mask = self._max_pool(mask)

@@ -80,12 +80,13 @@ class GNewsRec(TwoTower):
     def _with_neighbours(
         self, batch: Batch, field: str, vectors: Tensor, keeps_edges: Tensor | None
     ) -> Tensor:
-        """Add their topics and recent readers to the ``vectors`` [batch, articles, size] of ``batch[field]``.
+        """Return the articles' ``vectors`` [batch, articles, size] plus terms for their topics and recent readers.
 
-        ``keeps_edges`` [batch, 1, 1] is false for the training impressions that get no readers.
+        ``field`` is "history" or "candidates", and names the articles in ``batch``. ``keeps_edges`` [batch, 1, 1] is
+        false for the training impressions that get no readers, and is None outside training.
         """
         topics = self.topics(batch[field].flatten()).view_as(vectors)
-        if f"{field}_readers" not in batch:
+        if f"{field}_readers" not in batch:  # only logged impressions have a click graph
             return vectors + topics
         readers = self.from_readers(batch[f"{field}_readers"])
         if keeps_edges is not None:

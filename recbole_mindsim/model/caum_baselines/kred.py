@@ -63,6 +63,7 @@ class KnowledgeAwareEncoder(nn.Module):
     mentions: Tensor  # [articles, mentions, 4]: the entity, its frequency, its location and its type
 
     def __init__(self, documents: nn.Module, knowledge: Knowledge, dataset: NewsDataset, size: int) -> None:
+        """``documents`` is the encoder that maps article numbers to document vectors of ``size``."""
         super().__init__()
         self.documents = documents
         self.vectors = EntityVectors(knowledge, dataset)
@@ -72,6 +73,7 @@ class KnowledgeAwareEncoder(nn.Module):
         self.merge = nn.Linear(2 * ENTITY_SIZE, ENTITY_SIZE)
         self.out = nn.Linear(ENTITY_SIZE, size, bias=False)
         nn.init.kaiming_normal_(self.merge.weight)
+        # These embed a mention's frequency, its location and its entity's type. ``KINDS`` is the number of types.
         self.contexts = nn.ModuleList(
             nn.Embedding.from_pretrained(torch.zeros(count, ENTITY_SIZE), freeze=False)
             for count in (FREQUENCIES, _LOCATIONS, KINDS)
@@ -81,15 +83,15 @@ class KnowledgeAwareEncoder(nn.Module):
         """Return the vectors [articles, size] of a flat list of articles."""
         documents = self.documents(articles)
         entities, *context_features = self.mentions[articles].unbind(dim=2)
-        states = self._represent(entities)
+        states = self._entity_representations(entities)
         states = states + sum(
             table(feature) for table, feature in zip(self.contexts, context_features, strict=True)
         )
         summary = _attend(self.of_entity, documents, states, entities > 0)
         return documents + self.out(summary).tanh()
 
-    def _represent(self, entities: Tensor) -> Tensor:
-        """Join each of ``entities`` with a weighted mean of its neighbours, into [..., ENTITY_SIZE]."""
+    def _entity_representations(self, entities: Tensor) -> Tensor:
+        """Return the vectors [..., ENTITY_SIZE] of ``entities``, each merged with a weighted mean of its neighbours."""
         distinct, inverse = entities.unique(return_inverse=True)
         vectors = self.vectors(distinct)
         neighbours, is_neighbour = self.vectors.neighbour_vectors(distinct)
@@ -99,6 +101,7 @@ class KnowledgeAwareEncoder(nn.Module):
 
 
 def _attention_network(input_size: int) -> nn.Module:
+    """Return an MLP that maps a concatenated query and state, of ``input_size`` together, to one attention logit."""
     return nn.Sequential(
         nn.Linear(input_size, _ATTENTION_HIDDEN_SIZE), nn.ReLU(), nn.Linear(_ATTENTION_HIDDEN_SIZE, 1)
     )

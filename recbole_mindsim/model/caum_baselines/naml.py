@@ -28,7 +28,7 @@ class NAML(TwoTower):
 
     def build_news_encoder(self, fields: NewsFields) -> nn.Module:
         title = WordVectors(fields, self.settings.dropout)
-        abstract = WordVectors(fields, self.settings.dropout, "abstract", title.embedding)
+        abstract = WordVectors(fields, self.settings.dropout, column="abstract", embedding=title.embedding)
         views = [
             ConvolutionView(title, self.size),
             ConvolutionView(abstract, self.size),

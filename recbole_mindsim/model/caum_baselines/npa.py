@@ -51,7 +51,7 @@ class NPA(TwoTower):
         With the trained news encoder, each user's query weighs the words of a title differently.
         """
         if not isinstance(self.news, ConvolutionView):
-            return self.news(articles)
+            return self.news(articles)  # the frozen news vectors are the same for all users
         rows, columns = articles.nonzero(as_tuple=True)
         vectors = id_vectors.new_zeros(*articles.shape, self.size)
         if not len(rows):

@@ -11,7 +11,8 @@ TOP = 5
 def exposure(candidates: Ragged, scores: Ragged) -> dict[str, float]:
     """Return the share of articles that are ever exposed, and the Gini coefficient of how often they are.
 
-    Both are over the articles that are a candidate at least once. Of equal scores, the earlier candidate ranks first.
+    ``candidates`` holds each impression's article numbers, and ``scores`` their scores. Both figures are over the
+    articles that are a candidate at least once. Of equal scores, the earlier candidate ranks first.
     """
     ranked = candidates.sorted_by(-scores.values)
     exposed = ranked.values[positions(candidates.lengths) < TOP]

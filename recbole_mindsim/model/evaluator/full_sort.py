@@ -36,6 +36,7 @@ def unread_scores(model: NewsRecommender, data: NewsDataset, rows: np.ndarray, a
         for first_article in range(0, len(among), _ARTICLES_AT_ONCE):
             articles = among[first_article : first_article + _ARTICLES_AT_ONCE]
             scores[block, articles] = _block_scores(model, data, rows[block], articles)
+    # Both lists are padded with 0, so the column of the padding article gets minus infinity too.
     read_before_log = data.log.histories.padded(data.log.reader[rows])
     already_read = np.hstack([read_before_log, data.past.log_clicks(rows)])
     return scores.scatter_(1, torch.tensor(already_read).long(), -torch.inf)
@@ -54,7 +55,10 @@ def _block_scores(
 
 
 def _last_impressions(data: NewsDataset, users: np.ndarray) -> np.ndarray:
-    """Return the log's row of each user's last impression up to the end of ``data``."""
+    """Return the log's row of each user's last impression up to the end of ``data``.
+
+    ``users`` holds RecBole's internal ids.
+    """
     log = data.log
     rows = np.flatnonzero(log.time <= log.time[data.rows].max())
     rows = rows[np.argsort(log.time[rows], kind="stable")]

@@ -27,16 +27,17 @@ class Estimate:
 
     @classmethod
     def read(cls, stored: dict[str, Any]) -> "Estimate":
-        """Rebuild an estimate from the result of ``json``."""
+        """Rebuild an estimate from the dictionary that the method ``json`` returned."""
         return cls(*(np.nan if stored.get(key) is None else stored[key] for key in ("value", "low", "high")))
 
     def __format__(self, spec: str) -> str:
+        """Return ``value [low, high]`` with each number formatted by ``spec``, or the value if it has no interval."""
         if np.isnan(self.low):
             return format(self.value, spec)
         return f"{self.value:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
 
     def over(self, other: "Estimate") -> "Estimate":
-        """Divide by an independent estimate, with an interval by the delta method."""
+        """Return this estimate divided by the independent estimate ``other``, with an interval by the delta method."""
         denominator = other.value or np.nan
         value = self.value / denominator
         margin = math.hypot(self._margin, value * other._margin) / abs(denominator)
@@ -44,6 +45,7 @@ class Estimate:
 
     @property
     def _margin(self) -> float:
+        """This is half of the interval's width."""
         return (self.high - self.low) / 2
 
     def as_share(self) -> "Estimate":
@@ -63,7 +65,10 @@ class _Variance(NamedTuple):
 
 
 def around(value: float, error: float, freedom: float) -> Estimate:
-    """Give ``value`` Student's t interval for the standard ``error`` and the degrees of ``freedom``."""
+    """Return ``value`` with Student's t interval, given its standard ``error`` and the degrees of ``freedom``.
+
+    Without any degree of freedom, the ends of the interval are NaN.
+    """
     margin = special.stdtrit(freedom, _UPPER_QUANTILE) * error if freedom > 0 else np.nan
     return Estimate(float(value), float(value - margin), float(value + margin))
 
@@ -90,6 +95,7 @@ def ratio(totals: np.ndarray, counts: np.ndarray) -> Estimate:
 def by_user(totals: np.ndarray, users: np.ndarray, counts: np.ndarray | None = None) -> Estimate:
     """Estimate ``ratio`` with users as the independent units, where one user may have several entries.
 
+    ``totals``, ``users`` and ``counts`` have one value for each entry, and ``users`` says whose entry it is.
     Without ``counts``, each entry counts once, which gives the mean of ``totals``.
     """
     user_index = _dense_index(users)
@@ -123,7 +129,7 @@ def over_users_and_responses(
     """Return ``by_user`` for simulated episodes, and the two-sided p-value of its being zero.
 
     All arguments have an entry for each episode. The interval covers the choice of users and the fit of the response
-    models. Those were fitted on resamples, so they differ among themselves as much as their mean may from the truth.
+    models. Each of those was fitted on a resample of the log, so their spread estimates the error of the fit.
     """
     if counts is None:
         counts = np.ones(len(totals))
@@ -137,7 +143,7 @@ def over_users_and_responses(
 class Cells(NamedTuple):
     """The parts into which simulated readers are divided for an interval. Each array has an entry for each part."""
 
-    sizes: np.ndarray
+    sizes: np.ndarray  # the part's weight in the figure, such as its number of readers
     users: np.ndarray  # the user or the group of users; parts that share one count as one draw
     responses: np.ndarray  # the response model that the part's readers had
 
@@ -152,17 +158,20 @@ def by_jackknife(values: np.ndarray, cells: Cells) -> Estimate:
     left_out = values[1:][is_used]
     shares = cells.sizes / cells.sizes.sum()
     influences = (values[0] - left_out) * (1 - shares)  # for a mean, this is exactly the cell's influence
-    influences -= (
-        shares * influences.sum()
-    )  # a figure such as the Gini also changes with the number of readers
-    if not np.ptp(left_out):  # what is left would be rounding errors
+    # Centre the influences, because a figure such as the Gini coefficient also changes with the number of readers.
+    influences -= shares * influences.sum()
+    # If the figure is the same whichever cell is left out, the influences hold nothing but rounding errors.
+    if not np.ptp(left_out):
         influences[:] = 0
     estimate, _ = _from_influences(values[0], influences, cells)
     return estimate
 
 
 def _from_influences(value: float, influences: np.ndarray, cells: Cells) -> tuple[Estimate, float]:
-    """Return the interval and the p-value of a figure, given how much each cell moves it. Those sum to zero."""
+    """Return the estimate of the figure ``value``, and the two-sided p-value of its being zero.
+
+    ``influences`` [cells] says how much each cell moves the figure, and sums to zero.
+    """
     user_influences = np.bincount(_dense_index(cells.users), influences)
     user_count = len(user_influences)
     variances = []
@@ -179,6 +188,7 @@ def _response_variance(influences: np.ndarray, cells: Cells) -> _Variance | None
     """Return the variance that the fit of the response models adds to a figure, or None if it cannot be estimated.
 
     The response models' figures also differ because each has only a sample of readers, so that part is subtracted.
+    ``influences`` is as in ``_from_influences``.
     """
     response_index = _dense_index(cells.responses)
     shares = cells.sizes / cells.sizes.sum()
@@ -205,7 +215,7 @@ def _t_test(value: float, variances: list[_Variance], user_count: int) -> tuple[
     if not variance:
         # Without any spread, a value other than zero is certain, unless a single user is all the evidence.
         p_value = 1.0 if value == 0 or user_count == 1 else 0.0
-        return around(value, 0, user_count - 1), p_value
+        return around(value, error=0, freedom=user_count - 1), p_value
     degrees_of_freedom = variance**2 / sum(part.value**2 / part.degrees_of_freedom for part in variances)
     standard_error = variance**0.5
     p_value = float(2 * special.stdtr(degrees_of_freedom, -abs(value) / standard_error))

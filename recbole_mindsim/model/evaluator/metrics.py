@@ -32,6 +32,7 @@ class ImpressionMetric(AbstractMetric):
         self.names = [name for name in metric_names if name.split("@")[0] == self.key]
 
     def calculate_metric(self, dataobject: DataStruct) -> dict[str, float]:
+        """Return the mean over impressions under each of this metric's names, such as ``ndcg@5`` and ``ndcg@10``."""
         return {name: float(dataobject.get(RANKING).metric(name).mean()) for name in self.names}
 
 

@@ -95,6 +95,7 @@ class Ranking:
         return np.arange(1, self._lengths.max(initial=1) + 1)
 
     def _sum_by_impression(self, tie_values: np.ndarray) -> np.ndarray:
+        """Sum ``tie_values``, which has an entry for each tie with a click, within each kept impression."""
         return np.bincount(self._tie_impressions, tie_values, len(self._lengths))
 
     def _sum_over_clicks(self, gain_by_rank: np.ndarray) -> np.ndarray:

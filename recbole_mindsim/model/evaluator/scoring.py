@@ -17,6 +17,7 @@ def score_impressions(model: NewsRecommender, data: NewsDataset, show_progress: 
     lengths = data.log.candidates.lengths[data.rows]
     scores = Ragged.from_lengths(np.empty(lengths.sum(), np.float32), lengths)
     # Impressions of similar length share a batch, so that little of it is padding.
+    # Each group holds the indices in ``data`` of one batch's impressions.
     groups = length_groups(lengths, data.settings.eval_batch_size)
     precomputed = model.precomputed_fields(data)
     for group in tqdm(groups, desc="Scoring", disable=not show_progress, leave=False, delay=1):

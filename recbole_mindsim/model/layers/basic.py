@@ -77,6 +77,7 @@ class AttentionPooling(nn.Module):
     """Pools a sequence into one vector by additive attention."""
 
     def __init__(self, size: int, query_size: int = 200) -> None:
+        """``size`` is that of the states, and ``query_size`` that of the attention's hidden layer and its query."""
         super().__init__()
         self.keys = nn.Linear(size, query_size)
         self.query = nn.Parameter(torch.randn(query_size) * 0.02)
@@ -122,6 +123,7 @@ class UserIds(nn.Embedding):
         nn.init.zeros_(self.weight)
 
     def forward(self, user: Tensor) -> Tensor:
+        """Return the embeddings [batch, size] of the user numbers ``user``. In training, half of them get row 0."""
         if self.training:
             is_hidden = torch.rand(user.shape, device=user.device) < _HIDDEN_ID_SHARE
             user = user.masked_fill(is_hidden, 0)
@@ -176,4 +178,5 @@ class NewsTable(nn.Module):
         self.register_buffer("vectors", vectors, persistent=False)
 
     def forward(self, numbers: Tensor) -> Tensor:
+        """Return the table's rows [..., row size] for row ``numbers`` of any shape."""
         return nn.functional.embedding(numbers, self.vectors)

@@ -33,12 +33,13 @@ def load_knowledge(
     """Return the log's entities and their neighbours, or None if the model is to run on the text alone.
 
     That choice depends on the titles that the run was trained on and not on the present log, so that the run's
-    weights fit any later log.
+    weights fit any later log. ``with_abstracts`` adds the entities of the abstracts to those of the titles, and
+    ``model_name`` is used only in messages.
     """
     if not settings.entities:
         return None
     if not data.fitted.vocabularies["entity"]:
-        if not data.is_restored:
+        if not data.is_restored:  # the message is for a new run, not for a trained model that is rebuilt
             logger.info(
                 "The training titles of %s name no entities, so %s runs on the text alone.",
                 data.log.name,
@@ -55,6 +56,8 @@ class EntityVectors(nn.Module):
 
     def __init__(self, knowledge: Knowledge, data: NewsDataset) -> None:
         super().__init__()
+        # These three tables are indexed by an entity's number within this log. They give MIND's vector, the entity's
+        # number in the training vocabulary (or 0), and the numbers of its neighbours.
         self.pretrained = NewsTable(knowledge.given)
         self.vocabulary_numbers = NewsTable(knowledge.numbers[:, None])
         self.neighbours = NewsTable(knowledge.neighbours)

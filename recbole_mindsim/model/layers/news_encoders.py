@@ -38,7 +38,10 @@ class AttentiveSettings(NewsModelSettings, HeadSettings):
 
 
 class WordVectors(nn.Module):
-    """Looks up the word vectors of one text column. Several columns may share one ``embedding``."""
+    """Looks up the word vectors of one text column.
+
+    Several columns may share one ``embedding``. Without one, a new table starts from ``fields.word_vectors``.
+    """
 
     def __init__(
         self, fields: NewsFields, dropout: float, column: str = "title", embedding: nn.Embedding | None = None
@@ -70,6 +73,7 @@ class TitleEntityVectors(nn.Module):
     def __init__(self, fields: NewsFields, dropout: float) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
+        # The first is indexed by article number, and the other two by an entity's number within this log.
         title_entities, vocabulary_numbers, pretrained = fields.entities()
         self.title_entities = NewsTable(title_entities)
         self.vocabulary_numbers = NewsTable(vocabulary_numbers[:, None])
@@ -173,6 +177,7 @@ class NewsEncoder(nn.Module):
         self.views = nn.ModuleList(views)
         self.pool = AttentionPooling(size) if attentive else None
         self.dense = None if attentive or len(views) == 1 else nn.Linear(len(views) * size, size)
+        # During scoring, this holds the two tensors that ``_empty_cache`` describes. It is None until then.
         self._cache: tuple[Tensor, Tensor] | None = None
 
     def train(self, mode: bool = True) -> Self:

@@ -29,6 +29,7 @@ class _FrozenTableDots(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, queries: Tensor, table: Tensor, offsets: Tensor, articles: Tensor) -> Tensor:
+        """Return the dot products [pairs], by computing ``queries @ table.T`` only at the wanted pairs."""
         context.save_for_backward(table, offsets, articles)
         # Torch warns that sparse CSR tensors are in beta.
         with warnings.catch_warnings(action="ignore", category=UserWarning):

@@ -39,7 +39,7 @@ class ResponseNetwork(nn.Module):
     ``first``, ``second`` and ``last`` are the weights of the three layers, with the member as their first axis.
     """
 
-    level: Tensor  # [members, 1]: a constant that is added to the output
+    level: Tensor  # [members, 1]: the intercept, a constant that is added to the output
 
     # These are [INPUTS]. An input is clamped to the range that the log showed, and then standardised.
     low: Tensor
@@ -117,9 +117,10 @@ class ResponseNetwork(nn.Module):
 
     @property
     def needed_groups(self) -> int:
-        """The flags of the groups of inputs that have to be computed for this network.
+        """This is a bit mask of the groups of inputs to compute for this network. Bit i is group i of ``GROUPS``.
 
-        An input is needed if it has a weight, or a range by which a slate can be told to be unfamiliar.
+        An input is needed if it has a weight. It is also needed if its range in the log is stored, because that range
+        is used to detect slates that are unlike the logged ones.
         """
         is_needed = ((self.gain != 0) | self.low.isfinite()).split(
             [len(inputs) for inputs in GROUPS.values()]
@@ -128,13 +129,15 @@ class ResponseNetwork(nn.Module):
 
 
 def _encoded_group_names() -> Tensor:
+    """Return the names of the current groups of inputs, one on each line, as bytes that a state dict can hold."""
     return torch.tensor(list("\n".join(GROUPS).encode()), dtype=torch.uint8)
 
 
 def with_current_inputs(weights: Mapping[str, Any]) -> dict[str, Tensor]:
-    """Return stored ``weights`` as tensors, with those of each response network arranged for today's inputs.
+    """Return stored ``weights`` as tensors, with those of each response network arranged for the current ``INPUTS``.
 
-    A group that a network does not list gets no weight and no range, so it changes nothing.
+    A stored network lists its groups of inputs in ``input_groups``. A group that was added since gets no weight and no
+    range, so it changes nothing.
     """
     tensors = {name: torch.as_tensor(value) for name, value in weights.items()}
     for prefix in [name.removesuffix("input_groups") for name in tensors if name.endswith(".input_groups")]:

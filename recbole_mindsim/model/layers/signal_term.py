@@ -66,6 +66,7 @@ class SignalTerm(nn.Module):
         self.weights = nn.Parameter(torch.tensor(signals.initial_weights) / _WEIGHT_SCALE)
         self._labelled_columns = [signal_names.index(name) for name in signals.with_labels]
         self._unlabelled_columns = [signal_names.index(name) for name in signals.without_labels]
+        # The signals that count clicks, and so need labels, are those with "expected clicks" in their names.
         self._needs_no_labels = ["expected clicks" not in name for name in signals.without_labels]
 
     def forward(self, batch: Tensors) -> Tensor:
@@ -93,7 +94,7 @@ class ContextNetwork(nn.Module):
 
     def __init__(self, signal_names: Sequence[str], width: int) -> None:
         super().__init__()
-        self.network = ResponseNetwork(1, width)
+        self.network = ResponseNetwork(count=1, width=width)  # an ensemble with one member
         first_column = signal_names.index(INPUTS[0])
         self._columns = slice(first_column, first_column + len(INPUTS))
 
@@ -102,6 +103,7 @@ class ContextNetwork(nn.Module):
         inputs = batch.signals[..., self._columns]
         batch_size, candidate_count, _ = inputs.shape
         # The reader's inputs are the same for all candidates of an impression, so the first candidate's serve.
+        # asinh leaves small inputs nearly as they are, and compresses large ones as a logarithm does.
         reader_inputs = inputs[:, 0, len(CANDIDATE_INPUTS) :].asinh()
         candidate_inputs = inputs[..., : len(CANDIDATE_INPUTS)].asinh().flatten(0, 1)
         candidate_rows = torch.arange(batch_size, device=inputs.device).repeat_interleave(candidate_count)

@@ -7,6 +7,7 @@ from typing import Any
 
 
 def __getattr__(name: str) -> Any:
+    """Import the class ``MINDSim`` when it is first asked for."""
     if name != "MINDSim":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from recbole_mindsim.model.mindsim.model import MINDSim

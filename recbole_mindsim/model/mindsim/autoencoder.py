@@ -29,7 +29,8 @@ class HistoryAutoEncoder(nn.Module):
     def queries(self, users: Tensor, history: Tensor, packing: Packing) -> Tensor:
         """Return the decoder's query for each click, [tokens, size], from the user vector and the earlier clicks.
 
-        The dot product of a query and an article's vector is the logit of that article being the click.
+        The dot product of a query and an article's vector is the logit of that article being the click. ``users``
+        is [batch, size], ``history`` holds news vectors [batch, length, size], and ``packing`` marks its real clicks.
         """
         inputs = torch.cat([users[:, None], history[:, :-1]], dim=1)
         return self.decoder(packing.pack(inputs), packing) * self.scale

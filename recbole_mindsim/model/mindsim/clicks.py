@@ -26,6 +26,7 @@ class ClickModel(nn.Module):
         decoder: CausalTransformer | None,
         user_weight: float,
     ) -> None:
+        """A network that is None is left out. ``user_weight`` is the number of clicks that a user vector counts as."""
         super().__init__()
         self.encoder = encoder
         self.decoder = decoder
@@ -36,7 +37,9 @@ class ClickModel(nn.Module):
     def interests(self, users: Tensor, clicks: Tensor, present: Tensor) -> Tensor:
         """Return the interest before any click and after each click, [batch, clicks + 1, size].
 
-        ``users`` is [batch, size], ``clicks`` is [batch, clicks, size], and ``present`` is false for their padding.
+        ``users`` holds user vectors [batch, size], and ``clicks`` holds the clicked articles' vectors [batch, clicks,
+        size]. ``present`` [batch, clicks] is false for padding.
+
         An interest is the mean of the encoder's states so far (equation 3). The user vector stands for a whole
         history, so it counts as ``user_weight`` clicks in that mean. The encoder is causal, so one pass over a user's
         clicks serves all of their impressions.
@@ -90,6 +93,7 @@ class ClickModel(nn.Module):
 
         # Lists differ a hundredfold in length, so we work on a flat list of the pairs of a step and a candidate.
         click_steps = _click_steps(candidates, click_order)
+        # ``is_left`` [steps, candidates] is true for the candidates that no earlier step has clicked.
         is_left = click_steps.index_select(0, steps.row) >= steps.position.int()[:, None]
         pair_steps, pair_columns = is_left.nonzero().T.contiguous()
         pair_cells = steps.row.index_select(0, pair_steps) * candidates.size(1) + pair_columns
@@ -142,7 +146,8 @@ class ClickModel(nn.Module):
 def _click_steps(candidates: Tensor, click_order: Tensor) -> Tensor:
     """Return the step at which each candidate is clicked, [batch, candidates].
 
-    A candidate without a click gets the number of steps, which is later than every step.
+    A candidate without a click gets the number of steps, which is later than every step. Padding gets
+    ``_BEFORE_FIRST_STEP``. The arguments are as in ``ClickModel.loss``.
     """
     step_count = click_order.size(1)
     steps = torch.arange(step_count, device=click_order.device).expand_as(click_order)

@@ -27,7 +27,7 @@ class UserGenerator(nn.Module):
     in whitened coordinates, where the real users have a mean of zero and the identity as their covariance.
 
     All users with an empty history have the zero vector. No smooth generator can put a share of its mass on one
-    point, so that share is kept apart.
+    point, so a separate random draw decides whether a generated user is one of them.
     """
 
     mean: Tensor  # [size], of the real users before the tanh

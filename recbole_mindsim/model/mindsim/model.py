@@ -50,6 +50,7 @@ class MINDSim(NewsRecommender):
         """Return each impression's interest [batch, size], the encoder's summary of what the user clicked before it."""
         if "interest" in batch:  # from ``precomputed_fields``
             return batch["interest"]
+        # ``prior_history`` holds the user's clicks from before the log, and ``log_clicks`` those within it so far.
         present = batch.log_clicks > 0
         users = self.users(batch.prior_history)
         interests = self.clicks.interests(users, self.news(batch.log_clicks), present)
@@ -60,10 +61,11 @@ class MINDSim(NewsRecommender):
         """Compute ``interest`` for all impressions of ``data``, with one pass of the encoder for each reader."""
         if type(self) is not MINDSim:  # a subclass may compute the interest from other fields of a batch
             return {}
+        # For each impression, this is the number of its reader's clicks in the log that the model may see.
         clicks_before = data.past.seen[data.rows]
         readers, reader_of_impression = np.unique(data.log.reader[data.rows], return_inverse=True)
         reader_impressions = Ragged.grouped(reader_of_impression, np.arange(len(reader_of_impression)))
-        # A reader's pass has to cover the most clicks that any of their impressions comes after.
+        # A reader's pass has to be long enough for the impression that has the most clicks before it.
         click_counts = np.maximum.reduceat(
             clicks_before[reader_impressions.values], reader_impressions.offsets[:-1]
         )
@@ -78,7 +80,10 @@ class MINDSim(NewsRecommender):
         return {"interest": interest}
 
     def _reader_interests(self, data: NewsDataset, readers: np.ndarray, click_counts: np.ndarray) -> Tensor:
-        """Return the interests [readers, clicks + 1, size] along each reader's first ``click_counts`` logged clicks."""
+        """Return each reader's interest before any click in the log and after each, [readers, clicks + 1, size].
+
+        ``readers`` holds their numbers in the log, and ``click_counts`` how many of each one's first clicks to encode.
+        """
         log_clicks = data.past.clicks
         batch = Tensors.of(
             history=data.log.histories.padded(readers, self.settings.MAX_ITEM_LIST_LENGTH),
@@ -116,9 +121,12 @@ class MINDSim(NewsRecommender):
         )
 
     def one_pass_loss(self, batch: ReaderBatch, users: Tensor) -> Tensor:
-        """Return the click loss, with one pass of the encoder per reader. ``users`` is [readers, size]."""
+        """Return the click loss, with one pass of the encoder per reader.
+
+        ``users`` [readers, size] holds the user vectors of the batch's readers.
+        """
         interests = self.clicks.interests(users, self.news(batch.log_clicks), batch.log_clicks > 0)
-        # An impression takes the interest of its reader, ``owner``, after the ``seen`` clicks that came before it.
+        # For each impression, ``owner`` is its reader's row, and ``seen`` is how many of their clicks came before it.
         flat_index = batch.owner * interests.size(1) + batch.seen
         interest = interests.flatten(0, 1).index_select(0, flat_index)
         return self.clicks.loss(self.news, interest, batch.candidates, batch.click_order, self.offsets(batch))

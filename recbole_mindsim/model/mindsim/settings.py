@@ -32,6 +32,7 @@ class MINDSimSettings(HeadSettings):
 
     @property
     def makes_simulator(self) -> bool:
+        """This is true if training also fits a simulator, which MINDSim does unless ``ranking_only`` is set."""
         return not self.ranking_only
 
     def for_ranking(self) -> Self:
@@ -57,12 +58,15 @@ class MINDSimSettings(HeadSettings):
         return self
 
     def autoencoder(self) -> HistoryAutoEncoder:
+        """Build a new auto-encoder of histories."""
         return HistoryAutoEncoder(self.embedding_size, self.n_layers, self.n_heads, self.dropout)
 
     def generator(self) -> UserGenerator:
+        """Build a new generator of user vectors, which is the GAN without its critic."""
         return UserGenerator(self.embedding_size, self.gan_components)
 
     def click_model(self) -> ClickModel:
+        """Build a new click model, without the encoder or the decoder if the setting of that name is false."""
         encoder = self._transformer() if self.encoder else None
         decoder = self._transformer() if self.decoder else None
         return ClickModel(self.embedding_size, encoder, decoder, self.user_weight)

@@ -20,4 +20,5 @@ class NewsDeepFM(NewsFM):
         self.deep = nn.Sequential(MLPLayers(sizes, self.settings.dropout), nn.Linear(sizes[-1], 1))
 
     def score_fields(self, fields: Tensor) -> Tensor:
+        """Return the FM's scores plus the MLP's, [pairs, 1], for users' and candidates' embeddings [pairs, 2, size]."""
         return super().score_fields(fields) + self.deep(fields.flatten(1))

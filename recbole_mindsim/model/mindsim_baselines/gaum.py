@@ -64,6 +64,8 @@ class GAUM(NewsRecommender):
     def _start_as_similarity(self, size: int, state_vectors: int) -> None:
         """Shift the initial weights so that the reward grows with the dot product of the state and the article.
 
+        The state is ``state_vectors`` concatenated vectors, each of ``size``.
+
         Take one coordinate s of the state, and the same coordinate n of the article. One hidden unit gets s + n and
         another -s - n, with a bias that moves both below zero, where ELU is exp - 1. The later layers add the units
         up, and exp(s + n) + exp(-s - n) grows with the product of s and n.
@@ -98,6 +100,6 @@ class GAUM(NewsRecommender):
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
         """Return the mean cross-entropy of the clicks, in a softmax over the candidates and the no-click option."""
         rewards = scores.masked_fill(batch.candidates == 0, -torch.inf)
-        with_no_click = pad(rewards, (0, 1))
+        with_no_click = pad(rewards, (0, 1))  # a last column for the no-click option, whose reward is 0
         log_probabilities = with_no_click.log_softmax(dim=1)[:, :-1]
         return -log_probabilities[batch.labels > 0].mean()

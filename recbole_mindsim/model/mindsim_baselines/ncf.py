@@ -28,6 +28,7 @@ class NCF(MeanPooledRecommender):
         self.output.weight.data[:, : self.size] = 1  # the sum of the element-wise product is the dot product
 
     def score(self, batch: Batch) -> Tensor:
+        # All embeddings are [batch, candidates, size]: the user's is repeated for each candidate.
         user, items = self.embeddings(self.news, batch)
         mlp_output = self.mlp(torch.cat(self.mlp_embeddings(self.news, batch), dim=2))
         return self.output(torch.cat([user * items, mlp_output], dim=2))[..., 0]

@@ -52,10 +52,11 @@ def with_added_projection(config: NewsConfig, real: NewsDataset, larger: Split) 
 
 
 def has_better_vectors(data: NewsDataset, other: NewsDataset) -> bool:
-    """Return whether the news vectors of ``data`` suit the validation readers better than those of ``other``.
+    """Return whether the news vectors of ``data`` predict validation readers' clicks better than ``other``'s.
 
-    Their histories are long enough to establish a small gain, but a simulator may have been trained on them. So the
-    validation clicks have to agree.
+    The two datasets have the same split, and differ only in their news vectors. The readers' histories have enough
+    clicks to show a small gain, but a simulator may have been trained on them. So the AUC on the validation
+    impressions has to be higher too.
     """
     return _suits_histories(data, other) and _click_auc(data) > _click_auc(other)
 
@@ -74,7 +75,11 @@ def _click_auc(data: NewsDataset) -> float:
 
 
 def _suits_histories(data: NewsDataset, other: NewsDataset) -> bool:
-    """Return whether the vectors of ``data`` predict validation readers' histories clearly better than ``other``'s."""
+    """Return whether the news vectors of ``data`` predict histories significantly better than those of ``other``.
+
+    The measure is the leave-one-out AUC on the histories of a sample of validation readers. The two datasets have the
+    same split. With fewer than two histories to compare on, the result is False.
+    """
     rng = np.random.default_rng(0)
     log = data.log
     readers = np.unique(log.reader[data.split.rows("valid")])
@@ -90,7 +95,7 @@ def _suits_histories(data: NewsDataset, other: NewsDataset) -> bool:
 
 
 def _leave_one_out_auc(vectors: np.ndarray, histories: Ragged, negatives: list[np.ndarray]) -> np.ndarray:
-    """Return, for each article of ``histories``, the share of its negatives that it beats.
+    """Return, for each article of ``histories``, the share of its negatives that score lower than it.
 
     An article's score is its dot product with the sum of the rest of the history. Each array of ``negatives`` has one
     article for each of ``histories.values``.
@@ -103,10 +108,11 @@ def _leave_one_out_auc(vectors: np.ndarray, histories: Ragged, negatives: list[n
 
 
 def is_clear(gains: np.ndarray, users: np.ndarray, clicked: np.ndarray) -> bool:
-    """Return whether the mean gain has a 95% interval above zero, both over users and over clicked articles.
+    """Return whether the mean gain is significant: its 95% interval is above zero, over users and over articles.
 
-    ``users`` and ``clicked`` give the user and the article of each gain. A day's clicks go to a few articles, so a
-    model that happens to favour those gains with all users on that day, but not in the next week.
+    ``gains`` holds paired differences in a metric, and ``users`` and ``clicked`` give the user and the article number
+    of each. The interval over articles is needed because a day's clicks go to a few articles. A model that happens to
+    favour those articles looks better for all users on that day, but is no better in the next week.
     """
     return all(intervals.by_user(gains, groups).low > 0 for groups in (users, clicked))
 
@@ -131,7 +137,9 @@ def learn_from_added(
     model = trainer.model
     valid = real.part("valid")
     augmentation = real.settings.augmentation
+    # These are the added users' impressions that have both a click and a non-click.
     added_rows = np.flatnonzero(~larger.log.real & larger.log.rankable)
+    # A model without trainable weights has no optimizer, and ``augmentation: 0`` gives the copy no weight.
     if trainer.optimizer is None or not len(added_rows) or not augmentation:
         return 0.0
     if augmentation == "validated" and not len(valid):
@@ -159,6 +167,7 @@ def _train_augmented_copy(
     """Train a new model on ``added`` and then on ``real``, and return its state after the stage that validates better.
 
     The parts that clicks do not train, such as MINDSim's auto-encoder and its GAN, are copied from ``real_trainer``.
+    ``added`` holds the simulated users' impressions, and ``untrained`` is as in ``learn_from_added``.
     """
     real_model = real_trainer.model
     settings = real.settings.for_ranking()
@@ -183,10 +192,14 @@ def _train_augmented_copy(
 def _validated_weight(
     model: NewsRecommender, real_state: StateDict, augmented_state: StateDict, valid: NewsDataset
 ) -> float:
-    """Return the best of ``WEIGHTS`` on ``valid``, or 0 if its gain is not clear. This overwrites ``model``'s state."""
+    """Return the best of ``WEIGHTS`` for ``augmented_state`` on ``valid``, or 0 if its gain is not significant.
+
+    The gain is that of the averaged model over ``real_state``. This overwrites the state of ``model``.
+    """
     log = valid.log
 
     def metric_by_impression(weight: float) -> np.ndarray:
+        """Return each impression's validation metric, for the average that gives ``augmented_state`` this weight."""
         model.load_state_dict(_average(real_state, augmented_state, weight))
         ranking = Ranking(score_impressions(model, valid), log.labels.take(valid.rows).values)
         return ranking.metric(valid.settings.valid_metric)
@@ -205,6 +218,7 @@ def _average(start: StateDict, end: StateDict, weight: float) -> StateDict:
 
 
 def _interpolate(start: Tensor, end: Tensor, weight: float) -> Tensor:
+    """Return ``(1 - weight) * start + weight * end``, or ``start`` for a tensor that does not hold floats."""
     if not start.is_floating_point():  # such as a counter, which has to stay a whole number
         return start
     # Equal values are kept as they are, because interpolating between two infinite bounds would give NaN.

@@ -37,6 +37,7 @@ class Checkpoint:
             for part_name, part in self.parts.items()
             for key, value in _tensors_of(part).items()
         }
+        # safetensors keeps only strings as metadata, so all of ours is one JSON text under the key "facts".
         replace_file(self.path, safetensors.torch.save(tensors, {"facts": json.dumps(metadata)}))
 
     def restore(self) -> dict[str, Any] | None:
@@ -81,9 +82,12 @@ def _load_into(part: Part, tensors: dict[str, Tensor]) -> None:
         # A weight has another shape if a group of inputs was added since. Its moments then start afresh, since fused
         # Adam would read past their end.
         weights = [weight for group in part.param_groups for weight in group["params"]]
-        states = {index: state for index, state in states.items() if _fits(state, weights[index])}
+        states = {
+            index: state for index, state in states.items() if _matches_weight_shape(state, weights[index])
+        }
         part.load_state_dict(part.state_dict() | {"state": states})
         return
+    # The checkpoint may be from an earlier version, with other names of weights or fewer groups of inputs.
     tensors = with_current_inputs(migrations.weights(tensors))
     if isinstance(part, nn.Module):
         part.load_state_dict(tensors)
@@ -91,6 +95,6 @@ def _load_into(part: Part, tensors: dict[str, Tensor]) -> None:
         part.update(tensors)
 
 
-def _fits(state: dict[str, Tensor | int], weight: Tensor) -> bool:
+def _matches_weight_shape(state: dict[str, Tensor | int], weight: Tensor) -> bool:
     """Return whether each entry of an optimizer's ``state`` is a single number or has the shape of ``weight``."""
     return all(torch.as_tensor(entry).shape in ((), weight.shape) for entry in state.values())

@@ -14,8 +14,8 @@ def impression_mode() -> dict[str, Any]:
     return {
         "metrics": [metric.__name__ for metric in METRICS],
         "train_neg_sample_args": None,
-        "eval_args": {"mode": "labeled", "order": "TO"},
-        "repeatable": True,
+        "eval_args": {"mode": "labeled", "order": "TO"},  # "TO" is RecBole's name for the order of time
+        "repeatable": True,  # RecBole requires this of sequential models
     }
 
 
@@ -33,9 +33,11 @@ class NewsConfig(PlainConfig):
     """The ``Config`` of our commands. It holds their checked ``settings``, and sets no environment variable."""
 
     def __init__(self, model: type, settings: Settings, **extra: Any) -> None:
+        """``model`` is the model's class, and ``extra`` holds further keys, such as ``checkpoint_dir``."""
         register_metrics()
         self.settings = settings
         values = dict(settings) | impression_mode() | extra
+        # RecBole requires the name of a dataset. This one is a placeholder, as we build the dataset ourselves.
         super().__init__(model, "impressions", config_dict=values)
 
     def compatibility_settings(self) -> None:

@@ -53,6 +53,7 @@ def fit_generator(
 
     gan = _AdversarialTraining(generator, real, learning_rate)
     rng_state = {"state": torch.get_rng_state()}
+    # In a checkpoint, "live" is the generator that is being trained, and "average" is its moving average.
     parts: dict[str, Part] = {
         "average": generator,
         "live": gan.generator,
@@ -87,7 +88,7 @@ class _AdversarialTraining:
     def __init__(self, generator: UserGenerator, real: Tensor, learning_rate: float) -> None:
         self.real = real
         self.generator = copy.deepcopy(generator).requires_grad_()
-        self.critic = build_mlp(real.size(1), 1).to(real.device)
+        self.critic = build_mlp(real.size(1), output_size=1).to(real.device)
         self.generator_optimizer = _adam(self.generator, learning_rate)
         self.critic_optimizer = _adam(self.critic, learning_rate)
 
@@ -113,6 +114,7 @@ class _AdversarialTraining:
         self.generator_optimizer.step()
 
     def _generate(self, count: int) -> Tensor:
+        """Return ``count`` generated users in whitened coordinates, [count, size]."""
         # The draws are made on the CPU, because a checkpoint holds the state of that random number generator only.
         noise = torch.randn(count, self.generator.noise_size).to(self.real)
         uniform = torch.rand(count).to(self.real)
@@ -120,6 +122,7 @@ class _AdversarialTraining:
 
 
 def _adam(network: nn.Module, learning_rate: float) -> torch.optim.Adam:
+    """Return Adam for ``network``, with the low momentum that is usual for WGAN-GP."""
     return torch.optim.Adam(network.parameters(), learning_rate, betas=(0.5, 0.9), fused=True)
 
 
@@ -146,7 +149,7 @@ def _fit_whitening(generator: UserGenerator, users: Tensor) -> Tensor:
 def _fit_mixture(generator: UserGenerator, real: Tensor) -> None:
     """Fit the generator's Gaussian mixture to the whitened users ``real`` [users, size]."""
     user_count, size = real.shape
-    # A component with fewer users than twice its dimension would all but copy them.
+    # Each component needs at least 2 * size users. With fewer, its samples would be near copies of those users.
     supported_components = user_count // (2 * size)
     components = max(1, min(len(generator.centres), supported_components))
     seed = int(torch.randint(2**31, ()))

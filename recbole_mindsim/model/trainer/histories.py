@@ -35,7 +35,7 @@ class HistoryTrainer(StageTrainer):
     def __init__(self, config: Config, model: MINDSim) -> None:
         super().__init__(config, model.autoencoder.requires_grad_())
         self.news = model.news
-        # RecBole has set the following from the click model's settings.
+        # RecBole has set the following from the click model's settings, so they are replaced with this stage's.
         self.optimizer = self._build_optimizer(learning_rate=model.settings.history_learning_rate)
         self.epochs = model.settings.history_epochs
         self.eval_step = 1
@@ -57,9 +57,11 @@ class HistoryTrainer(StageTrainer):
             return super().fit(*args, **kwargs)
 
     def batches(self, data: NewsDataset, rng: np.random.Generator) -> Batches:
+        """Return one epoch's batches, each with histories and with the negatives that their clicks compete with."""
         return history_batches(histories_of(data), self.settings.train_batch_size, rng)
 
     def batch_loss(self, batch: Tensors) -> Tensor:
+        """Return the auto-encoder's loss for reconstructing the histories of ``batch``."""
         return self.model.loss(self.news, batch.history, batch.negatives)
 
     @torch.no_grad()

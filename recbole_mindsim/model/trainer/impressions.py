@@ -48,7 +48,11 @@ class NewsTrainer(StageTrainer):
         show_progress: bool = False,
         callback_fn: Any = None,
     ) -> tuple[float, dict[str, float]]:
-        """Train all stages of the model, and return the best validation score and its metrics."""
+        """Train all stages of the model, and return the best validation score and its metrics.
+
+        The arguments are RecBole's, and the data may be datasets or RecBole's loaders. ``saved`` says whether to write
+        ``saved_model_file`` under ``run_recbole``. ``callback_fn`` gets each epoch's number and validation score.
+        """
         self._writes_model_file = saved and self.is_recbole_run
         best: tuple[float, dict[str, float]]
         if self.optimizer is None:  # a model without weights, such as Random, is only validated
@@ -103,6 +107,7 @@ class NewsTrainer(StageTrainer):
                 f"{resume_file} cannot be resumed without the optimizer's state, {checkpoint.path}. "
                 "trainer.evaluate(test_data, model_file=...) needs only the weights."
             )
+        # "learner" is RecBole's word for the kind of optimizer, such as adam.
         if progress["learner"] != self.learner:
             raise InputError(
                 f"{resume_file} was trained with learner={progress['learner']}. Resume it with the same."
@@ -122,12 +127,14 @@ class NewsTrainer(StageTrainer):
             )
 
     def _optimizer_checkpoint(self) -> Checkpoint:
+        """Return the checkpoint of the optimizers' state, whose file lies beside ``saved_model_file``."""
         return Checkpoint(Path(self.saved_model_file).with_suffix(".optimizer"), self.optimizers())
 
     def _load_weights(self, file: str | Path) -> None:
         """Load a saved model file, unless it was trained on other news vectors or does not fit the model."""
         weights, metadata = read_model_file(Path(file))
         current = self.model.projection_fingerprint
+        # "news_space" is the saved model's ``projection_fingerprint``. A file of weights alone has none, and passes.
         stored = metadata.get("news_space", current)
         # A model without weights does not depend on the news vectors that it was saved with.
         is_comparable = self.optimizer is not None and len(stored) == len(current)

@@ -22,7 +22,7 @@ from recbole_mindsim.model.trainer.stage import divergence_error, seeded
 logger = logging.getLogger(__name__)
 
 _MIN_IMPRESSIONS_PER_THREAD = 256
-"""An impression is only about three tokens, so a further thread pays only if it gets many of them."""
+"""An impression is only about three tokens, so another thread saves time only if it gets many impressions."""
 
 
 def user_vectors(model: MINDSim, data: NewsDataset) -> Tensor:
@@ -57,32 +57,35 @@ class MINDSimTrainer(NewsTrainer):
             raise divergence_error(HistoryTrainer.stage, HistoryTrainer.learning_rate_setting)
 
     def batches(self, data: NewsDataset, rng: np.random.Generator) -> Batches:
+        """Return one epoch's batches, each of which holds all training impressions of a group of readers."""
         return reader_batches(data, rng)
 
     def threads(self) -> int:
+        """Return the number of threads for a step of training, which is lower for small batches."""
         return threads_for(self.settings.train_batch_size, _MIN_IMPRESSIONS_PER_THREAD)
 
     def batch_loss(self, batch: ReaderBatch) -> Tensor:
+        """Return the click loss of ``batch``, with the user vectors that ``before_clicks`` computed."""
         return self.model.one_pass_loss(batch, self.users[batch.reader])
 
     def after_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
         """Train the GAN on the user vectors of the training readers, except those who are held out to evaluate it."""
         settings = self.model.settings
-        # The simulator of a subclass plays the logged users, and so needs no GAN.
+        # The simulator of a subclass simulates the logged users and generates none, so it needs no GAN.
         if settings.ranking_only or type(self.model) is not MINDSim:
             return
         started = time.perf_counter()
-        seeded(settings.seed, "gan")
+        seeded(settings.seed, stage="gan")  # this seeds torch
         held_out = held_out_readers(train.split)
         readers = np.setdiff1d(train.log.reader[train.rows], held_out)
-        with self.tensorboard as curves, limited_to(1):
+        with self.tensorboard as curves, limited_to(1):  # one thread
             fit_generator(
                 self.model.generator,
                 self.users[readers],
                 settings.gan_steps,
                 settings.gan_learning_rate,
                 show_progress,
-                lambda distance, step: curves.add_scalar("GAN/Wasserstein", distance, step),
-                self.checkpoint_path("gan"),
+                record=lambda distance, step: curves.add_scalar("GAN/Wasserstein", distance, step),
+                checkpoint_path=self.checkpoint_path("gan"),
             )
         logger.info("%d steps of the GAN (%.1f s)", settings.gan_steps, time.perf_counter() - started)

@@ -33,9 +33,11 @@ def save_model_file(path: Path, model: NewsRecommender, config: Config) -> None:
         "format": FORMAT,
         "model": config["model"],
         "data": str(Path(config["data_path"]).resolve()),
+        # Loading compares this with the new model's, to notice news vectors other than those of training.
         "news_space": model.projection_fingerprint,
         "settings": model.settings.stored() | {key: config[key] for key in _RECBOLE_KEYS},
     }
+    # safetensors keeps only strings as metadata, so all of ours is one JSON text under the key "facts".
     replace_file(path, weights_as_bytes(model, {"facts": json.dumps(metadata)}))
 
 
@@ -74,6 +76,7 @@ def as_recbole_checkpoint(path: Path) -> dict[str, Any]:
     model_name = known_model(metadata["model"].removeprefix("News"))
     model = find_model(model_name).cls
     data_folder = Path(metadata["data"])
+    # Settings that describe the machine that wrote the file are not taken over.
     allowed = {*model.schema().model_fields, *_RECBOLE_KEYS} - MACHINE_SETTINGS
     stored_settings = migrations.settings(metadata["settings"])
     values = {key: value for key, value in stored_settings.items() if key in allowed}

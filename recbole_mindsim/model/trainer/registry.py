@@ -39,6 +39,7 @@ from recbole_mindsim.model.trainer.stock_settings import adapt_recbole_settings
 
 
 def trainer_of(model: type[NewsRecommender]) -> type[NewsTrainer]:
+    """Return the class of trainer for the class ``model``."""
     return MINDSimTrainer if issubclass(model, MINDSim) else NewsTrainer
 
 
@@ -61,11 +62,13 @@ def register() -> None:
     def load_defaults(
         original: Callable[..., None], config: Config, name: str, model: type, dataset: str
     ) -> None:
+        """Load RecBole's default settings into ``config``, and put ours over them for one of our models."""
         original(config, name, model, dataset)
         if model in short_names:
             config.internal_config_dict.update(defaults(short_names[model]) | impression_mode())
 
     def final_settings(original: Callable[..., dict[str, Any]], config: Config) -> dict[str, Any]:
+        """Return RecBole's merged settings, checked and adapted if RecBole itself is running one of our models."""
         values = original(config)
         if config.model_class in short_names and not isinstance(config, NewsConfig):
             return adapt_recbole_settings(values, config.external_config_dict)
@@ -77,6 +80,7 @@ def register() -> None:
     wrap_in_place(Config._load_internal_config_dict, load_defaults)
     wrap_in_place(Config._get_final_config_dict, final_settings)
     wrap_in_place(load_data_and_model, functools.partial(loading_with, _load_checkpoint))
+    # ``__wrapped__`` is the function under RecBole's ``torch.no_grad`` decorator.
     wrap_in_place(case_study.full_sort_scores.__wrapped__, _full_sort_scores)
 
 

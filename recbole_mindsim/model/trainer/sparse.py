@@ -29,6 +29,7 @@ def sparse_updates(model: nn.Module, dense_optimizer: Optimizer, allowed: bool) 
     sparse_optimizer = optimizer_class([table.weight for table in tables], lr=dense_optimizer.defaults["lr"])
 
     def step_sparse_tables(*_: object) -> None:
+        """Update the sparse tables. This runs just before each step of the dense optimizer."""
         sparse_optimizer.step()
         sparse_optimizer.zero_grad()  # the dense optimizer holds these weights too, and skips those without a gradient
 
@@ -37,4 +38,5 @@ def sparse_updates(model: nn.Module, dense_optimizer: Optimizer, allowed: bool) 
 
 
 def _is_sparse_table(module: nn.Module) -> bool:
+    """Return whether ``module`` is a ``UserIds``, or an embedding that was made with ``sparse=True``."""
     return isinstance(module, UserIds) or getattr(module, "sparse", False) is True

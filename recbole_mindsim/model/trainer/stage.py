@@ -86,6 +86,7 @@ class StageTrainer(Trainer):
         raise NotImplementedError
 
     def batch_loss(self, batch: Any) -> Tensor:
+        """Return the training loss of one of the batches that ``batches`` gave."""
         return self.model.calculate_loss(batch)
 
     def threads(self) -> int:
@@ -107,6 +108,7 @@ class StageTrainer(Trainer):
         """
 
         def after_epoch(epoch: int, score: float) -> None:
+            """Log the epoch's training loss and its validation ``score``, and then call ``callback_fn``."""
             logger.info(
                 "%s, epoch %d: training loss %.4f, validation %s %.4f (%.1f s)",
                 self.stage,
@@ -176,6 +178,7 @@ class StageTrainer(Trainer):
             # The fused form updates all weights in one call, which saves a sixth of a step's time.
             options: dict[str, Any] = {**optimizer.defaults, "fused": True}
             optimizer = torch.optim.Adam(trainable, **options)
+        # Sparse updates are not used together with gradient clipping or with the loss scaling of mixed precision.
         needs_dense_gradients = self.clip_grad_norm or self.enable_scaler
         self._sparse_optimizer = sparse_updates(self.model, optimizer, allowed=not needs_dense_gradients)
         return optimizer
@@ -186,7 +189,7 @@ class StageTrainer(Trainer):
         """Train for one epoch on our batches, and return their mean loss."""
         if epoch_idx > self.start_epoch:
             self._save_progress(next_epoch=epoch_idx)
-        if self.stopping_step is None:
+        if self.stopping_step is None:  # this is RecBole's name for the patience of early stopping
             # Without early stopping the last epoch is kept, so RecBole has to take each epoch for the best so far.
             self.best_valid_score = -np.inf if self.valid_metric_bigger else np.inf
         self._epoch_started = time.perf_counter()
@@ -206,6 +209,7 @@ class StageTrainer(Trainer):
         return float(total_loss) / len(batches)
 
     def _check_nan(self, loss: Tensor) -> None:
+        """Raise an error that names the learning rate to lower, if ``loss`` is NaN or infinite."""
         if not torch.isfinite(loss):
             raise divergence_error(self.stage, self.learning_rate_setting)
 
@@ -217,6 +221,7 @@ class StageTrainer(Trainer):
 
 
 def divergence_error(stage: str, rate_setting: str) -> InputError:
+    """Return the error for a ``stage`` that diverged. ``rate_setting`` names the learning rate to lower."""
     return InputError(
         f"The {stage} stage diverged: its loss or weights are not finite. Try a lower --{rate_setting}."
     )
