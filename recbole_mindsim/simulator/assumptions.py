@@ -8,7 +8,7 @@ from recbole_mindsim.simulator.simulator import Simulator
 
 
 def assumptions(simulator: Simulator, options: EnvOptions) -> list[str]:
-    """Return, in words, what a result with these ``options`` rests on that the simulator's log could not show."""
+    """Return a phrase for each assumption that a result with these ``options`` makes beyond the simulator's log."""
     assumed = []
     if options.position_bias:
         assumed.append(f"position_bias is {options.position_bias:g}")
@@ -27,6 +27,7 @@ def assumptions(simulator: Simulator, options: EnvOptions) -> list[str]:
 def unfamiliar_share(simulator: Simulator, unfamiliar: np.ndarray, slates: np.ndarray) -> float | None:
     """Return the share of slates that were unlike any in the log, from counts of ``unfamiliar`` and of all ``slates``.
 
+    A slate is unfamiliar if an input of the click network that a policy can change lay outside the log's range.
     The result is None for a simulator that has not stored the ranges of its log's inputs.
     """
     if not simulator.response.clicks.low.isfinite().any():

@@ -56,11 +56,11 @@ def simulated_labels(
     rng: np.random.Generator,
     click_rule: Literal["sampled", "greedy", "taste"] = "sampled",
 ) -> Ragged:
-    """Return the clicks that the users of ``population`` make as each goes through their borrowed ``lists``.
+    """Return a label of 0 or 1 for each candidate of the borrowed ``lists``, as their users go through them.
 
-    Under the rule "greedy", the number of clicks is still drawn, but they fall on the articles with the highest
-    logits. "taste" does the same as if every article had the usual traffic. Under either rule, the user's interests go
-    on following the drawn clicks.
+    The users are those of ``population``. Under the rule "sampled", the clicks are drawn. Under "greedy", the number of
+    clicks is still drawn, but they fall on the articles with the highest logits. "taste" does the same as if every
+    article had the log's mean traffic. Under these two, the user's interests go on following the drawn clicks.
     """
     user_rows = np.arange(len(population))
     memory = Memory(data.signals.news, len(population))
@@ -84,6 +84,7 @@ def simulated_labels(
         is_clicked = batch.sample_clicks(simulator, rng, min_clicks, times_ignored=times_ignored)[:, 0]
         if click_rule != "sampled":
             if click_rule == "taste":
+                # ``centre`` holds each input's mean in the log.
                 batch.inputs.candidates[..., TRAFFIC.columns] = simulator.response.clicks.centre[
                     TRAFFIC.columns
                 ].cpu()

@@ -40,7 +40,7 @@ _PILOT_SLATES = 15
 class Episodes:
     """Joins ``user_count`` readers and their pools, and starts a new episode in each row when its last one ends.
 
-    ``empty_share`` comes from ``share_of_empty_slates``. In every method, ``rows`` picks some of the users.
+    ``empty_share`` is the share of random slates without a click. In every method, ``rows`` picks some of the users.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class Episodes:
             self._slates_before_start = self.state["slate"].copy(), self.state["clicks"].copy()
         self.records["is_over"][rows] = True
         self._run_kernel(rows, _NO_ACTIONS, kernel.RESTART)
-        if not len(self.readers.transformer.queries):
+        if not len(self.readers.transformer.queries):  # the kernel starts only MINDSim's users
             self.readers.start_user_model(rows)
 
     def step(self, actions: np.ndarray, rows: np.ndarray | None = None) -> None:
@@ -84,7 +84,7 @@ class Episodes:
         """
         rows = self._all_rows if rows is None else rows
         self._slates_before_start = None
-        if len(self.readers.transformer.queries):
+        if len(self.readers.transformer.queries):  # the user model is MINDSim, so one compiled call does all
             self._run_kernel(rows, actions, BEFORE_CLICKS | AFTER_CLICKS | kernel.RESTART)
             return
         is_running = ~self.records["is_over"][rows]
@@ -97,14 +97,14 @@ class Episodes:
         self.readers.start_user_model(rows[~is_running])
 
     def truncate_after(self, slates: int) -> None:
-        """End the episodes of the users who have just been shown their slate number ``slates``."""
+        """End the episodes of the users who have been shown at least ``slates`` slates."""
         is_at_limit = self.readers.records["slates"] >= slates
         self.records["truncated"] |= is_at_limit
         self.records["is_over"] |= is_at_limit
 
     @property
     def last_slates(self) -> tuple[np.ndarray, np.ndarray]:
-        """The slates and the clicks of the last step, even for users who have been started again since."""
+        """The articles and the 0/1 clicks [users, slate] of the last step, even for users who were restarted since."""
         return self._slates_before_start or (self.state["slate"], self.state["clicks"])
 
     @property
@@ -126,13 +126,18 @@ class Episodes:
 
     def logits_of(self, rows: np.ndarray) -> np.ndarray:
         """Return the simulator's true click logits [rows, pool], for each article on its own."""
-        if not self.state["pool"][0, 0]:
+        if not self.state["pool"][0, 0]:  # a pool holds only padding until the first episode starts
             raise InputError("No episode is running, so there is no pool to score. Call reset() first.")
         times = self.readers.records["now"][rows]
         return self.readers.logits(rows, times, self.pools.describe(rows, times))
 
     def hidden_state(self) -> dict[str, np.ndarray]:
-        """Return what no recommender sees, as far as this environment has it."""
+        """Return the true state that no recommender sees, with a row for each user.
+
+        "logits" [users, pool] is always there. Where the environment has them, there are also "boredom" [users,
+        topics], "response" [users], which is each user's member of the ensembles, and "habits" [users, fields of
+        ``HabitTables``].
+        """
         readers = self.readers
         hidden = {"logits": self.pool_logits}
         if readers.tables.topic_limit:
@@ -146,19 +151,21 @@ class Episodes:
         return hidden
 
     def _run_kernel(self, rows: np.ndarray, actions: np.ndarray, phases: int) -> None:
-        """Run these ``phases`` of the compiled step on as many threads as the rows are worth."""
+        """Run the compiled step for ``rows``, on more threads the more rows there are. ``phases`` holds its flags."""
         thread_count = threads_for(len(rows), MIN_USERS_PER_THREAD)
         if self._batches and self._batches[0].fields.transformer is not self.readers.transformer:
             self._batches = []  # a cache has grown, so its arrays lie elsewhere
         while len(self._batches) < thread_count:
             self._batches.append(Reference(self._new_batch(len(self._batches))))
 
-        def run_share(thread: int, first: int, last: int) -> int:
+        def step_rows(thread: int, first: int, last: int) -> int:
+            """Step ``rows[first:last]``, and return the most tokens that MINDSim's encoder holds for one of them."""
             return int(kernel.step(self._batches[thread], rows, actions, phases, first, last))
 
-        self.readers.make_room(max(in_parallel(run_share, len(rows), thread_count)))
+        self.readers.make_room(max(in_parallel(step_rows, len(rows), thread_count)))
 
     def _new_batch(self, thread: int) -> EpisodeBatch:
+        """Gather the arguments of the compiled step for one thread. Threads share all but the scratch buffers."""
         return EpisodeBatch(
             rules=self.rules,
             records=self.records,
@@ -186,9 +193,10 @@ def _arriving_users(simulator: Simulator, options: EnvOptions) -> tuple[Populati
 
 
 def _episode_rules(simulator: Simulator, options: EnvOptions) -> EpisodeRules:
+    """Return when episodes begin and end, and what they reward, in the form that compiled code reads."""
     period = simulator.period(options.split)
     if options.lives_days:
-        length_counts = np.ones(1)
+        length_counts = np.ones(1)  # a placeholder, since time ends these episodes and not a number of slates
     elif options.episode_length == "log":
         length_counts = simulator.impressions_per_user
     else:
@@ -232,12 +240,14 @@ def require_reward(simulator: Simulator, options: EnvOptions) -> None:
 
 
 def _pool_tables(period: Period, options: EnvOptions, rules: EpisodeRules) -> PoolTables:
+    """Return the tables for pools that follow the clock or, without a clock, that are renewed from a queue."""
     if not options.follows_clock:
         longest_episode = (
             len(rules.cumulative_length_shares) if options.episode_length == "log" else options.episode_length
         )
         return queue_pool_tables(period, options, longest_episode)
-    # An episode of some days ends within the period. One of so many slates may run past its end.
+    # An episode of some days ends within the period. One with a fixed number of slates may run past its
+    # end, so the period's articles repeat after a whole number of days.
     lap_seconds = np.inf if options.lives_days else (np.ptp(period.times) // DAY + 1) * DAY
     return clock_pool_tables(period, options, period.times[0], lap_seconds)
 
@@ -245,14 +255,17 @@ def _pool_tables(period: Period, options: EnvOptions, rules: EpisodeRules) -> Po
 def require_memory(
     simulator: Simulator, options: EnvOptions, pool_tables: PoolTables, user_count: int
 ) -> None:
-    """Refuse more users than fit. Memory is taken as it is first written, so they would get the process killed."""
+    """Raise an ``InputError`` if an estimate of the memory for ``user_count`` users exceeds what is free.
+
+    Allocating would not fail, since memory is taken only when it is first written. The process would be killed later.
+    """
     articles = simulator.catalogue.facts
     state_of_one = (*blank_pool_state(pool_tables, options.pool_size, 1), *blank_traces(articles, 1))
     # The rest is counted in numbers of four bytes.
     inputs = options.slate_size * (len(CANDIDATE_INPUTS) + 16) + len(READER_INPUTS)
-    observations = (
-        5 * 2 * (options.pool_size + options.slate_size)
-    )  # with its copies, and the bounds of its space
+    # An observation has two arrays by pool and two by slate. The 5 allows for its copies and its space's bounds.
+    observations = 5 * 2 * (options.pool_size + options.slate_size)
+    # These are MINDSim's attention caches, with a key and a value for each token.
     keys_and_values = (16 + 2 * options.slate_size) * 2 * articles.vectors.shape[1]
     needed = user_count * (
         sum(array.nbytes for array in state_of_one) + 4 * (inputs + observations + keys_and_values)

@@ -61,11 +61,11 @@ def fit_simulator(
     rng = seeded(settings.seed, "visits")
     shows_visits = has_visits(data.part("train"))
     reading = fit_reading(data.part("train")) if shows_visits else None
-    data, clicks = as_read(data, reading)
+    data, clicks = as_read(data, reading)  # this puts reading times into the readers' traces
     if reading and not clicks_alone:
         logger.info("Fitting the seconds of reading")
         reading, response.seconds = fit_seconds(data.part("train"), reading, clicks, rng, unused)
-        _, clicks = as_read(data, reading, response.seconds)
+        _, clicks = as_read(data, reading, response.seconds)  # now with that network's effect on each click
     visits = None
     visit_fields: dict[str, dict[str, Any]] = {}
     if shows_visits and not clicks_alone:
@@ -108,16 +108,20 @@ def fit_simulator(
 
 
 def _with_generated_users(simulator: Simulator, data: NewsDataset, training_readers: np.ndarray) -> Simulator:
-    """Add generated users, and the outcome of comparing them with real users whom the generator never saw."""
+    """Add generated users, and the outcome of comparing them with real users whom the generator never saw.
+
+    ``training_readers`` has the log's number of each reader in the training period's population, in the same order.
+    """
     logger.info("Generating users")
     period = simulator.period("train")
     is_held_out = np.isin(training_readers, held_out_readers(data.split))
-    known = np.flatnonzero(~is_held_out)
-    known_users = period.population.take(known)
+    known_rows = np.flatnonzero(~is_held_out)
+    known_users = period.population.take(known_rows)
     held_out_users = period.population.take(np.flatnonzero(is_held_out))
     count = min(_MAX_GENERATED_USERS, _GENERATED_PER_REAL_USER * len(period.population))
     rng = seeded(data.settings.seed, "users")
     users, similar_users = generate_users(simulator.user_model, data, known_users, count, rng)
+    # These are the names of the checks that failed beyond doubt, or None if there are too few users to check.
     failures = clear_failures(
         users, held_out_users, known_users, unit(data.text_vectors), simulator.catalogue.topics
     )
@@ -129,11 +133,12 @@ def _with_generated_users(simulator: Simulator, data: NewsDataset, training_read
         logger.info(
             "They fail on %s, so its environments will play the logged users.", " and ".join(failures)
         )
+    # Each generated user gets habits like those of the similar real user with whom they were matched.
     return replace(
         simulator,
         generated=users,
         generated_habits=period.habits
-        and period.habits.imitated(known[similar_users], simulator.reading, rng),
+        and period.habits.imitated(known_rows[similar_users], simulator.reading, rng),
         failed_checks=failures,
         has_held_out_users=bool(is_held_out.any()),
         generated_are_private=failures is None or "copying" in failures,
@@ -148,18 +153,16 @@ def _untrained_response(data: NewsDataset) -> Response:
         response = Response()
     rows = data.rows[:: max(1, len(data) // _SAMPLED_LISTS)]
     lengths = log.candidates.lengths[rows]
-    pair_totals = np.zeros(
-        2
-    )  # over all ordered pairs within a list: their similarity, and their sharing a topic
-    for group in length_groups(lengths, 256):
+    # These are two sums over all ordered pairs of articles within a list: of similarity, and of sharing a topic.
+    pair_totals = np.zeros(2)
+    for group in length_groups(lengths, size=256):
         articles = log.candidates.padded(rows[group])
         inputs = data.signals.inputs(rows[group], articles).candidates[articles > 0]
         pair_totals += np.expm1(inputs[:, SIMILARITY_TO_LIST.columns]).sum(axis=0)
     similarity, same_topic_share = pair_totals / max(1, lengths @ (lengths - 1))
-    timeline = Timeline.of(log.user[data.rows], log.time[data.rows], 0)
-    waits = np.append(
-        timeline.wait[timeline.has_next], 60
-    )  # a minute stands in where no visit has two slates
+    timeline = Timeline.of(log.user[data.rows], log.time[data.rows], end=0)  # no wait until the end is used
+    # A wait of one minute is added, so that there is a median even if nobody has two impressions.
+    waits = np.append(timeline.wait[timeline.has_next], 60)
     response.usual_likeness.fill_(similarity)
     response.usual_same_topic.fill_(same_topic_share)
     response.slate_seconds.fill_(max(1, np.median(waits)))
@@ -169,7 +172,7 @@ def _untrained_response(data: NewsDataset) -> Response:
 
 def reader_accuracy(simulator: Simulator, data: NewsDataset) -> dict[str, dict[str, float]]:
     """Return for each held-out part the AUC with which the simulated reader predicts real clicks."""
-    data, _ = as_read(data, simulator.reading)
+    data, _ = as_read(data, simulator.reading)  # this puts reading times into the readers' traces
     accuracy = {}
     for part in ("valid", "test"):
         rows = data.split.rows(part)

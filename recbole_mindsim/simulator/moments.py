@@ -13,11 +13,14 @@ from recbole_mindsim.simulator.reader.choice import ChoiceModel
 
 _MOMENTS = 96
 _NEAREST_IMPRESSIONS = (400, 1600, 6400)
-"""A moment takes its articles from the first of these numbers of impressions that holds enough."""
+"""A moment takes its articles from this many nearest impressions: the first count that gives enough articles."""
 
 
 def moment_fields(choice: ChoiceModel, data: NewsDataset) -> dict[str, Any]:
-    """Return those fields of a ``Period`` that describe the moments of ``data``, which are spaced by equal traffic."""
+    """Return those fields of a ``Period`` that describe the moments of ``data``, by their names.
+
+    Equally many impressions lie between one moment and the next.
+    """
     log = data.log
     rows = data.rows[np.argsort(log.time[data.rows], kind="stable")]
     times = log.time[rows[((np.arange(_MOMENTS) + 0.5) * len(rows) / _MOMENTS).astype(int)]]
@@ -49,7 +52,7 @@ def moment_fields(choice: ChoiceModel, data: NewsDataset) -> dict[str, Any]:
 
 
 def _showing_weights(log: Log, rows: np.ndarray, time: float) -> np.ndarray:
-    """Return, by article, how much those of the impressions ``rows`` that are nearest to ``time`` showed it.
+    """Return, by article number, a weighted count of showings in those impressions ``rows`` nearest to ``time``.
 
     A showing counts for less the further away it is. So in a thin log, the articles of other hours are drawn only
     once those of the moment have run out.

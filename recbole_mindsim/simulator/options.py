@@ -73,6 +73,7 @@ class EnvOptions(BaseModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        """Refuse an argument that this environment does not take, and arguments that contradict each other."""
         for key in self.model_fields_set & self._misplaced.keys():
             raise ValueError(f"Unknown setting {excerpt(key)} for this environment: {self._misplaced[key]}")
         if self.slate_size > self.pool_size:
@@ -106,6 +107,7 @@ class GymOptions(EnvOptions):
 
     @model_validator(mode="after")
     def _headlines_fit(self) -> Self:
+        """Refuse headlines that would fill more than half of the pool."""
         if 2 * len(self.headlines) > self.pool_size:
             raise ValueError(
                 f"{len(self.headlines)} headlines need a pool_size of at least {2 * len(self.headlines)}"

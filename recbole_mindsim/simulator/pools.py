@@ -42,18 +42,21 @@ class Pools:
         self._scratch: list[Reference] = []
 
     def draw(self, rows: np.ndarray, times: np.ndarray, keys: np.ndarray) -> None:
-        """Draw new pools that follow the clock. ``keys`` are those of the readers' next steps."""
+        """Draw new pools from what the log showed at ``times`` [rows].
+
+        ``keys`` [rows] are the random keys of the readers' next steps, which decide the draws.
+        """
         thread_count = threads_for(len(rows), MIN_USERS_PER_THREAD)
         while len(self._scratch) < thread_count:
             self._scratch.append(Reference(pool_scratch()))
 
-        def draw_share(thread: int, first: int, last: int) -> None:
+        def draw_rows(thread: int, first: int, last: int) -> None:
             scratch = self._scratch[thread]
             kernel.draw_pools(
                 self._tables_reference, self._state_reference, scratch, rows, times, keys, first, last
             )
 
-        in_parallel(draw_share, len(rows), thread_count)
+        in_parallel(draw_rows, len(rows), thread_count)
 
     def describe(self, rows: np.ndarray, times: np.ndarray, indices: np.ndarray | None = None) -> np.ndarray:
         """Return the ``CANDIDATE`` records of the pools' ``indices`` [rows, any], or of the whole pools."""
@@ -66,7 +69,7 @@ class Pools:
         return candidates
 
     def record(self, rows: np.ndarray, times: np.ndarray, indices: np.ndarray, clicks: np.ndarray) -> None:
-        """Note that the pools' ``indices`` [rows, slate] were shown at ``times``, and got these ``clicks``."""
+        """Note that the pools' ``indices`` [rows, slate] were shown at ``times``, and got these 0/1 ``clicks``."""
         slates = self.state.articles[rows[:, None], indices]
         kernel.record_all_showings(
             self._tables_reference, self._state_reference, rows, times, indices, slates, clicks
@@ -81,10 +84,12 @@ def clock_pool_tables(
     The period's articles come round again every ``lap_seconds`` from ``start``. With ``only_published``, none is
     offered before the log first showed it.
     """
-    tables = _common_tables(period, options, 2 * options.pool_size)
+    tables = _common_tables(period, options, needed_columns=2 * options.pool_size)
+    # A slot numbers an article among all of the period's, so that it is the same at every moment.
     slots = np.unique(period.news, return_inverse=True)[1].reshape(period.news.shape)
     weights = period.weights[:, : tables.mean_waits.shape[1]].cumsum(axis=1, dtype=float)
     cumulative_weights = np.ceil(weights / weights[:, -1:] * 2**32)
+    # The guide gives the first column for each equal step of the weights, so that a draw need not search them all.
     step_starts = np.arange(_GUIDE_STEPS) * 2**32 // _GUIDE_STEPS
     guide = [
         np.searchsorted(moment_weights, step_starts, side="right") for moment_weights in cumulative_weights
@@ -102,7 +107,11 @@ def clock_pool_tables(
 
 
 def queue_pool_tables(period: Period, options: EnvOptions, longest_episode: int) -> PoolTables:
-    """Return the tables for pools of which the share ``turnover`` expires after each of up to so many slates."""
+    """Return the tables for pools without a clock, whose articles are replaced from a queue.
+
+    The share ``options.turnover`` of a pool expires after each slate. An episode has at most ``longest_episode``
+    slates.
+    """
     _require_enough_articles(period, options)
     article_counts = np.count_nonzero(period.news, axis=1)
     expiring = round(options.turnover * options.pool_size)
@@ -126,7 +135,10 @@ def queue_pool_tables(period: Period, options: EnvOptions, longest_episode: int)
 
 
 def _common_tables(period: Period, options: EnvOptions, needed_columns: int) -> PoolTables:
-    """Return the tables that both kinds of pool have, with the others empty."""
+    """Return the tables that both kinds of pool have, with the others empty.
+
+    Pools are drawn from at least the ``needed_columns`` most shown articles of a moment, if it has that many.
+    """
     _require_enough_articles(period, options)
     with np.errstate(divide="ignore"):  # padding has no weight, and waits for ever
         mean_waits = 1 / period.weights[:, : max(_MIN_DRAWN_COLUMNS, needed_columns)]
@@ -147,6 +159,7 @@ def _common_tables(period: Period, options: EnvOptions, needed_columns: int) -> 
 
 
 def _require_enough_articles(period: Period, options: EnvOptions) -> None:
+    """Raise an ``InputError`` unless every moment has more articles than a pool holds."""
     fewest = np.count_nonzero(period.news, axis=1).min()
     if fewest <= options.pool_size:
         raise InputError(

@@ -87,7 +87,10 @@ def _as_array(tensor: Tensor) -> np.ndarray:
 
 
 def _choice_tables(simulator: Simulator, options: EnvOptions, list_length: float) -> ChoiceTables:
-    """Tabulate the choice model for slates that stand for a part of a logged list of ``list_length`` articles."""
+    """Tabulate the choice model for every slate size, number of clicks so far, and number of earlier showings.
+
+    Stopping depends on the length of the logged list, so a slate is treated as a part of one of ``list_length``.
+    """
     choice = copy.deepcopy(simulator.choice).cpu()
     max_clicks = 1 if options.single_click else options.slate_size
     slate_sizes, clicks_so_far = torch.cartesian_prod(
@@ -191,7 +194,7 @@ def _visit_tables(
         no_click_leaving = no_click_leaving or NO_CLICK_LEAVING
         logged_share = max(_MIN_LOGGED_SHARE, (1 - empty_share) / (1 - empty_share * (1 - no_click_leaving)))
     mean_by_hour_of_day = model.by_hour_of_day.mean()
-    bin_of_hour, _ = hazard_bins(np.zeros(1), np.arange(HOURS_AWAY[-1] + 1))
+    bin_of_hour, _ = hazard_bins(last_slate_time=np.zeros(1), hours_away=np.arange(HOURS_AWAY[-1] + 1))
     return tables._replace(
         habits=_habit_tables(model, habits, logged_share),
         browsing_seconds=kernel_array(model.browsing, np.float64),
@@ -204,7 +207,12 @@ def _visit_tables(
 
 
 def _habit_tables(model: VisitModel, habits: Habits, logged_share: float) -> HabitTables:
-    """Look up each user's two levels on the grid of habits, and work out their long-run rate of visits."""
+    """Return each user's habits as numbers, with their long-run rate of visits.
+
+    ``habits.levels`` indexes a flattened grid of ``STAY_LEVELS`` by ``RETURN_LEVELS``, which are a user's offsets to
+    the log-odds of staying and to the log-hazard of returning. ``logged_share`` is the share of visits that the log
+    would record, so the rate is divided by it.
+    """
     stay_indices, return_indices = np.divmod(habits.levels, len(RETURN_LEVELS))
     # The hazard is averaged over the hour of the day at which the last visit ended.
     hazards = model.hazards(np.arange(24)[:, None] * HOUR, np.arange(_LONG_RUN_HOURS)).mean(axis=0)

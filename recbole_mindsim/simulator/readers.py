@@ -76,7 +76,7 @@ class Readers:
         self._scratch: list[Reference] = []
         self._tables_reference = Reference(self.tables)
         self._state_reference = Reference(self.state)
-        self.make_room(0)
+        self.make_room(most_tokens=0)
 
     @property
     def transformer(self) -> TransformerState:
@@ -85,7 +85,7 @@ class Readers:
 
     @property
     def has_habits(self) -> bool:
-        """Whether the readers live through visits."""
+        """Whether the readers have habits, and so take time to read, end their visits and come back."""
         return len(self.tables.visits.habits.visit_rate) > 0
 
     @property
@@ -100,9 +100,9 @@ class Readers:
         return self.tables.visits.habits.visit_rate if self.has_habits else self.population.histories.lengths
 
     def seed(self, rows: np.ndarray, rng: np.random.Generator, as_rows: np.ndarray | None = None) -> None:
-        """Make all that these readers do from now on depend on one draw of ``rng``, their row and their slates.
+        """Give these readers new random keys, which depend only on one draw of ``rng`` and on each reader's row.
 
-        With ``as_rows``, they get the draws that the readers in those rows would.
+        With ``as_rows``, they get the keys that the readers in those rows would.
         """
         as_rows = rows if as_rows is None else as_rows
         keys = np.empty(as_rows.max(initial=0) + 1, np.uint64)
@@ -124,7 +124,10 @@ class Readers:
             self.users.start(rows, self.population.take(self.records["user"][rows]))
 
     def respond(self, rows: np.ndarray, times: np.ndarray, candidates: np.ndarray) -> Responses:
-        """Show each reader the slate of their ``candidates`` [rows, slate] at their time, and return what they do."""
+        """Show each reader a slate at their time in ``times`` [rows], and return what they do.
+
+        ``candidates`` [rows, slate] holds the slates, as ``CANDIDATE`` records.
+        """
         self.records["now"][rows] = times
         self.state.candidates[rows] = candidates
         transformer = Reference(self.transformer)
@@ -132,7 +135,7 @@ class Readers:
         scratch = [self.scratch(thread) for thread in range(thread_count)]
 
         def run(phases: int) -> None:
-            def run_share(thread: int, first: int, last: int) -> None:
+            def respond_for_rows(thread: int, first: int, last: int) -> None:
                 kernel.respond(
                     self._tables_reference,
                     self._state_reference,
@@ -144,9 +147,9 @@ class Readers:
                     last,
                 )
 
-            in_parallel(run_share, len(rows), thread_count)
+            in_parallel(respond_for_rows, len(rows), thread_count)
 
-        if len(self.transformer.queries):
+        if len(self.transformer.queries):  # the user model is MINDSim, so one compiled call does all
             run(kernel.BEFORE_CLICKS | kernel.AFTER_CLICKS)
             self.make_room(self.transformer.token_counts[rows].max(initial=0))
         else:
@@ -166,7 +169,8 @@ class Readers:
     ) -> None:
         """Draw the clicks on ``articles`` [rows, slate] for a user model that compiled code cannot run.
 
-        ``run_before_clicks`` runs the compiled phase that takes the scores and computes the offsets.
+        ``run_before_clicks`` runs the compiled phase that takes the scores and computes the offsets, which are the
+        rest of each logit. The clicks are written to ``state.click_order``.
         """
         state = self.state
         if len(rows):
@@ -192,7 +196,10 @@ class Readers:
         return np.ascontiguousarray(self.users.scores(rows, articles).cpu().numpy(), np.float32)
 
     def logits(self, rows: np.ndarray, times: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """Return the click logits of ``candidates`` [rows, pool], as if each stood on a usual slate of its own."""
+        """Return the click logits [rows, pool] of ``candidates``, which are ``CANDIDATE`` records, at ``times``.
+
+        The inputs for an article's position and for the rest of its slate are set to their means in the log.
+        """
         scores = self.scores(rows, candidates["article"])
         offsets = np.empty(scores.shape, np.float32)
         offsets_outside_slate(

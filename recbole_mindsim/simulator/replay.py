@@ -22,7 +22,7 @@ _BATCH_SLATES = 2048
 
 
 def logged_users(user_model: UserModel, data: NewsDataset, readers: np.ndarray) -> Population:
-    """Return the log's ``readers``, who may repeat, as they were when the log began."""
+    """Return the users with the log's reader numbers ``readers``, which may repeat, as they were when the log began."""
     distinct, index = np.unique(readers, return_inverse=True)
     histories = data.log.histories.take(distinct, data.settings.MAX_ITEM_LIST_LENGTH)
     numbers = data.user_numbers[data.log.reader_user[distinct]].astype(np.int64)
@@ -98,8 +98,9 @@ class ReplayBatch:
     ) -> np.ndarray:
         """Draw whether each copy of each reader clicks each article, as [batch, copies, positions].
 
-        Free readers remember the result. Each slate stands for a list of ``list_length`` articles, by default the
-        logged one. ``times_ignored`` [batch, positions] replaces the log's counts of earlier showings.
+        Free readers remember the result. Nobody stops before ``min_clicks`` clicks. Each slate is treated as a part of
+        a list of ``list_length`` articles, by default the logged list. ``times_ignored`` [batch, positions] replaces
+        the log's counts of earlier showings without a click.
         """
         batch_size, copies = self.user_rows.shape
         log = self.data.log
@@ -120,9 +121,13 @@ class ReplayBatch:
             min_clicks=min_clicks,
         ).order
         if self.free_readers:
-            clicks = np.where(order > 0, self.articles, 0)
+            clicked_articles = np.where(order > 0, self.articles, 0)
             _remember_clicks(
-                simulator, self.free_readers.memory, self.user_rows[:, 0], log.time[self.rows], clicks
+                simulator,
+                self.free_readers.memory,
+                self.user_rows[:, 0],
+                log.time[self.rows],
+                clicked_articles,
             )
         return order.reshape(batch_size, copies, -1) > 0
 
@@ -136,9 +141,10 @@ def replay(
 ) -> Iterator[ReplayBatch]:
     """Yield ``slates``, which are parts of the log's impressions, in batches of about equal lengths.
 
-    By default each slate meets its logged reader, who has made their real clicks until then, in so many ``copies``.
-    ``readers`` may be the ``logged_users`` of all the log's readers, which spares encoding them again. If they are
-    ``FreeReaders``, all first slates come first, then all second ones, and the caller samples each batch's clicks.
+    By default each slate meets its logged reader, who has made their real clicks until then. That reader is repeated
+    ``copies`` times, for independent draws. ``readers`` may be the ``logged_users`` of all the log's readers, which
+    spares encoding them again. If they are ``FreeReaders``, all first slates come first, then all second ones, and the
+    caller samples each batch's clicks.
     """
     if isinstance(readers, FreeReaders):
         turns = positions(np.bincount(readers.reader_of_slate))
@@ -153,6 +159,7 @@ def replay(
     population = (
         logged_users(user_model, data, logged_readers) if readers is None else readers.take(logged_readers)
     )
+    # A slate's cost grows with its length, and with the number of its reader's earlier clicks in the log.
     work = slates.news.lengths + data.past.seen[slates.rows]
     for indices in length_groups(work, max(1, _BATCH_SLATES // copies)):
         copied = indices.repeat(copies)
@@ -189,7 +196,11 @@ def first_click_logits(simulator: Simulator, inputs: Inputs, times_ignored: np.n
 def _remember_clicks(
     simulator: Simulator, memory: Memory, rows: np.ndarray, times: np.ndarray, clicks: np.ndarray
 ) -> None:
-    """Add simulated ``clicks`` to the readers' traces, each as read for as long as its text predicts."""
+    """Add simulated clicks to the readers' traces, each as read for as long as its text predicts.
+
+    ``clicks`` [rows, positions] holds the numbers of the clicked articles, and 0 elsewhere.
+    """
+    # The columns are the clicks' length by text, their length by other readers, and the reader's surplus over those.
     reading = np.zeros((len(rows), 3))
     if simulator.reading:
         reading[:, 0] = simulator.catalogue.news_vectors[clicks].sum(axis=1) @ simulator.reading.by_text

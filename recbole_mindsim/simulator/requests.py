@@ -24,13 +24,17 @@ class LoggedRequests:
     """A *request* is a logged impression without its articles. This is personal data."""
 
     times: Ragged  # for each reader, the times of their requests in rising order
-    clicks: np.ndarray  # the clicks on each of ``times.values``
+    clicks: np.ndarray  # the number of clicks on each of ``times.values``
     seconds: np.ndarray  # the reading time of those clicks
-    earlier: Ragged  # for each reader, their latest clicks in the log before the split
+    earlier: Ragged  # for each reader, the articles that they clicked last in the log before the split
 
     @classmethod
     def of(cls, log: Log, rows: np.ndarray, readers: np.ndarray, max_earlier_clicks: int) -> Self:
-        """Return the requests that ``readers`` made among the impressions ``rows``."""
+        """Return the requests that ``readers`` made among the impressions ``rows``.
+
+        ``readers`` are the log's reader numbers. Each also keeps their last ``max_earlier_clicks`` clicked articles
+        from before the first of ``rows``.
+        """
         earlier_rows = np.flatnonzero(log.time < log.time[rows].min())
         earlier_rows = earlier_rows[np.argsort(log.time[earlier_rows], kind="stable")]
         clicks = log.clicks.take(earlier_rows)
@@ -78,7 +82,7 @@ class LoggedRequests:
 
     @property
     def days(self) -> int:
-        """The number of days that the requests reach into. Up to an hour of stragglers begins no new day."""
+        """The number of days that the requests reach into. Up to an hour past a whole day does not count as another."""
         return max(1, int(np.ceil((np.ptp(self.times.values) - HOUR) / DAY)))
 
     @property
@@ -95,5 +99,8 @@ class LoggedRequests:
 
 
 def kept_readers(log: Log, rows: np.ndarray) -> np.ndarray:
-    """Return those readers of the impressions ``rows`` whom a simulator keeps, in the order in which it does."""
+    """Return the numbers of a random sample of the readers of the impressions ``rows``, for a simulator to keep.
+
+    The sample and its order are the same at every call, and the period's population is in that order.
+    """
     return np.random.default_rng(0).permutation(np.unique(log.reader[rows]))[:_MAX_KEPT_READERS]

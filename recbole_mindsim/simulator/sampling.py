@@ -40,10 +40,10 @@ def sample_clicks(
         slates: The articles [rows, positions], with 0 for an empty position.
         scores: What ``users.scores`` returns for the slates.
         offsets: The rest of each article's logit.
-        list_lengths: The length of the logged list that each slate stands for.
+        list_lengths: For each slate, the length of the logged list of which it is treated as a part.
         step_keys: The key of each slate's random draws.
         min_clicks: Nobody stops before they have made this many clicks.
-        max_clicks: Everybody stops after this many.
+        max_clicks: Everybody stops after this many. With None, they may click the whole slate.
     """
     slates = kernel_array(slates, np.int32)
     slate_sizes = np.count_nonzero(slates, axis=1)
@@ -92,7 +92,7 @@ def sample_clicks(
 def _stop_logits(
     choice: ChoiceModel, states: Tensor, list_lengths: np.ndarray, slate_sizes: np.ndarray, clicks_so_far: int
 ) -> np.ndarray:
-    """Return the choice model's logit of stopping for each slate."""
+    """Return the choice model's logit of stopping for each slate, given the users' ``states`` [slates, state size]."""
     device = choice.sharpness.device
     columns = np.array([list_lengths, slate_sizes, np.full(len(slate_sizes), clicks_so_far)], np.float32)
     inputs = stop_inputs(*torch.from_numpy(columns).to(device))

@@ -58,14 +58,15 @@ class Period:
         return int(min(article_counts.min() - 1, np.median(article_counts) // 1.2))
 
     def usual(self, table: np.ndarray) -> np.ndarray:
-        """Return each moment's mean of ``table`` [moments, columns, ...], weighted by how much each was shown."""
+        """Return each moment's mean of ``table`` [moments, columns, ...], with articles weighted by their showings."""
         shares = self.weights / self.weights.sum(axis=1, keepdims=True)
         return np.asarray(np.einsum("mn,mn...->m...", shares, table))
 
     def typical_list_length(self, slate_size: int) -> float:
-        """Return the length of list of whose clicks a slate holds the share that it does on average.
+        """Return the length of the logged list of which a slate of ``slate_size`` articles is treated as a part.
 
-        That is the harmonic mean of the lengths of the logged lists that are long enough to hold the slate.
+        It is the harmonic mean of the lengths of the logged lists that are long enough to hold the slate. The slate
+        then makes up the same share of that list as it does of those lists on average.
         """
         counts = self.list_lengths[slate_size:]
         lengths = np.arange(len(counts)) + slate_size
@@ -102,9 +103,10 @@ class Simulator:
 
     @cached_property
     def user_source(self) -> str:
-        """The users that are played by default: generated ones, unless they failed a check and there are logged ones.
+        """Which users are played by default: "generated", unless there are none or they failed a check, and else "log".
 
-        Without its file of users, a simulator's logged users have no histories, so they are no better.
+        Without its file of users, a simulator's logged users have no histories. Generated ones are then played even if
+        they failed.
         """
         if self.generated and self.failed_checks and self.period("train").population.histories.lengths.any():
             logging.getLogger(__name__).warning(
@@ -121,7 +123,7 @@ class Simulator:
         return self.response.clicks.uses(CANDIDATE_INPUTS[POSITION.start])
 
     def among(self, catalogue: Catalogue) -> "Simulator":
-        """Return a simulator of the same readers among the articles of another ``catalogue``."""
+        """Return a copy of this simulator whose user model is rebuilt for the articles of another ``catalogue``."""
         return replace(self, user_model=self.user_model.source.user_model(catalogue))
 
     def started_users(self, population: Population) -> Users:

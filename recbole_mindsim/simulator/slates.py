@@ -36,7 +36,7 @@ def best_slates(scores: np.ndarray, size: int) -> np.ndarray:
     """
     scores_without_nan = np.fmax(scores, -np.inf, dtype=np.float64, order="C")
     slates = np.empty((len(scores), min(size, scores.shape[1])), np.int64)
-    _fill_in_parallel(fill_best, (), scores_without_nan, slates)
+    _fill_in_parallel(fill_best, (), scores_without_nan, slates)  # no array is shared by all rows
     return slates
 
 

@@ -15,13 +15,14 @@ from recbole_mindsim.simulator.users.population import Population
 _MAX_MAGNITUDE = 100
 """No logit and no entry of a user vector comes near this."""
 _ENCODED_AGAIN = 16
-"""So many users' vectors are computed again from their histories, to see that the files belong together."""
+"""This many users' vectors are computed again from their histories, to see that the files belong together."""
 
 
 def check_arrays(simulator: Simulator) -> None:
     """Check the shapes and ranges of all arrays that compiled code will read."""
     catalogue = simulator.catalogue
     mean_squares = np.square(catalogue.news_vectors).mean(axis=1)
+    # The padding's vector is zero. Every other has a mean square of 1, or is about zero too.
     _require("news_vectors", mean_squares[0] == 0, (np.abs(mean_squares - 1) < 0.01) | (mean_squares < 0.01))
     for name in ("history_counts", "shown_counts", "click_counts"):
         _require(name, _are_integers_below(getattr(catalogue, name), np.inf, (len(catalogue),)))
@@ -53,7 +54,7 @@ def check_arrays(simulator: Simulator) -> None:
 
 
 def _check_moments(split: str, period: Period, article_count: int) -> None:
-    """Check that each moment lists distinct articles, the most shown first, with a number of each kind for all."""
+    """Check that each moment lists distinct articles, the most shown first, each with a weight, appeal and signals."""
     shape = len(period.times), period.news.shape[1]
     _require(f"{split}.times", np.isfinite(period.times), np.diff(period.times) >= 0, shape[0] > 0)
     _require(
@@ -74,7 +75,7 @@ def _check_moments(split: str, period: Period, article_count: int) -> None:
 
 
 def _check_requests(split: str, period: Period, simulator: Simulator) -> None:
-    """Check what the site starts from, if the period has it."""
+    """Check the times, clicks and earlier clicks of the period's logged requests, if it has them."""
     requests = period.requests
     if requests is None:
         return
@@ -92,6 +93,7 @@ def _check_requests(split: str, period: Period, simulator: Simulator) -> None:
 
 
 def _check_habits(name: str, habits: Habits | None, user_count: int, visits: VisitModel) -> None:
+    """Check that each of ``user_count`` users has habits, with an index within the grid of habits of ``visits``."""
     if habits is None:
         raise ValueError(f"{name}.habits")
     _require(f"{name}.habits", _are_integers_below(habits.levels, visits.shares.size, (user_count,)))
@@ -121,7 +123,10 @@ def _check_users(name: str, users: Population, simulator: Simulator) -> None:
 
 
 def _are_integers_below(array: np.ndarray, limit: float, shape: tuple[int, ...] | None = None) -> bool:
-    """Return whether ``array`` has this ``shape``, or else one axis, and holds integers from 0 to below ``limit``."""
+    """Return whether ``array`` holds integers from 0 to below ``limit``, and has this ``shape``.
+
+    Without ``shape``, it must have one axis of any length.
+    """
     return (
         array.dtype.kind == "i"
         and array.shape == (shape or (array.size,))

@@ -124,11 +124,13 @@ def _read_simulator(folder: RunFolder, device: torch.device) -> Simulator:
     """Assemble the simulator from the files of ``folder``, migrating them if they are of an earlier format."""
     result = folder.result
     read_arrays = functools.cache(folder.arrays)
+    # "own_model" says that the run was trained with a custom class, and not with a model of this package.
     bundled_name = None if result["own_model"] else str(result["model"])
     source = Source(bundled_name, folder.settings(), folder.weights(), partial(_load_run, folder), device)
     user_model = source.user_model(_read_catalogue(folder, read_arrays(SIMULATOR)))
 
     def sample_users(count: int) -> dict[str, np.ndarray]:
+        """Return the arrays of ``count`` new generated users, for a format that did not store any."""
         return users_with_sampled_histories(user_model, count, np.random.default_rng(0)).arrays("generated.")
 
     with torch.random.fork_rng(devices=[]):  # initial weights must not disturb the caller's random numbers
@@ -150,7 +152,7 @@ def _read_simulator(folder: RunFolder, device: torch.device) -> Simulator:
     reading = ReadingModel.read(arrays, "reading.")
     splits = [split for split in PARTS if f"{split}.times" in arrays]
     has_generated = user_model.generator and "generated.users" in arrays
-    was_checked = "generated.failed" in arrays
+    was_checked = "generated.failed" in arrays  # that array says for each of USER_CHECKS whether it failed
     return Simulator(
         name=str(folder.path),
         dataset=result["dataset"],
@@ -171,6 +173,7 @@ def _read_simulator(folder: RunFolder, device: torch.device) -> Simulator:
 
 
 def _read_catalogue(folder: RunFolder, arrays: dict[str, np.ndarray]) -> Catalogue:
+    """Build the catalogue from the folder's tables of articles and entities, and from the simulator's ``arrays``."""
     entity_vectors = {}
     if folder.holds(ENTITIES):
         entities = _read_table(folder, ENTITIES).to_pydict()
@@ -190,7 +193,10 @@ def _read_period(
     visits: VisitModel | None,
     reading: ReadingModel | None,
 ) -> Period:
-    """Return the period that ``arrays`` hold under ``prefix``. Without the file of users, all who come are new."""
+    """Return the period that ``arrays`` hold under ``prefix``.
+
+    If the folder had no file of users, the period gets users without a history, and no logged requests.
+    """
     stored: dict[str, Any] = {
         name: arrays[prefix + name] for name in _PERIOD_ARRAYS if prefix + name in arrays
     }
@@ -220,6 +226,7 @@ def _read_table(folder: RunFolder, name: str) -> pa.Table:
 
 
 def _usable_device(name: str) -> torch.device:
+    """Return the torch device ``name``, or raise an ``InputError`` if no tensor can be made on it."""
     try:
         return torch.zeros(0, device=name).device
     except (RuntimeError, AssertionError) as error:

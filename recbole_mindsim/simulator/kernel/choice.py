@@ -28,6 +28,9 @@ def choose(
 
     ``turn`` counts their earlier clicks on it. ``logits`` is minus infinity for an empty or clicked position, and is
     overwritten. At turn 0, each position's probability of being clicked is written to the last argument.
+
+    The reader clicks again with the probability ``sigmoid(elasticity * logsumexp(logits) - stop_logit)``, and picks the
+    position by a softmax of ``logits``. ``step_key`` is the random key of this slate's draws.
     """
     highest = float32(-np.inf)
     for position in range(len(slate)):

@@ -43,7 +43,7 @@ def step(
     """
     transformer = batch.transformer
     scratch = batch.reader_scratch
-    has_transformer = len(transformer.queries) > 0
+    has_transformer = len(transformer.queries) > 0  # whether the user model is MINDSim
     most_tokens = 0
     for tile_start in range(first, last, TILE):
         tile = range(tile_start, min(tile_start + TILE, last))
@@ -105,7 +105,10 @@ def _offer_slate(batch: EpisodeBatch, row: int, action: np.ndarray) -> None:
 
 @inlined
 def _finish_step(batch: EpisodeBatch, row: int, action: np.ndarray) -> None:
-    """Go on from the user's clicks: their reading, their pool, the time, the reward, and the end of the episode."""
+    """Finish the step after the user's clicks: draw their reading, update their pool and time, and set the reward.
+
+    It also notes whether the episode has ended. ``action`` [slate] holds the indices into the pool that were shown.
+    """
     rules = batch.rules
     record = batch.records[row]
     readers = batch.readers
@@ -118,7 +121,7 @@ def _finish_step(batch: EpisodeBatch, row: int, action: np.ndarray) -> None:
     if not pool_tables.follows_clock:
         reader.now += rules.slate_seconds
         pool_size = batch.pools.articles.shape[1]
-        # The indices of the pool expire in turn.
+        # The indices of the pool expire in turn. The argument False says that the article was not clicked.
         for number in range((reader.slates - 1) * pool_tables.expiring, reader.slates * pool_tables.expiring):
             replace_article(pool_tables, batch.pools, row, number % pool_size, False)
     elif not len(batch.reader_tables.visits.habits.visit_rate):
@@ -172,9 +175,10 @@ def _start_clock(batch: EpisodeBatch, row: int) -> None:
     period_seconds = rules.last_time - rules.first_time
     draw = uniform(reader.episode_key, draws.EPISODE_START)
     if not len(visits.habits.visit_rate):
+        # Without habits, the slates are spread evenly over the period, so the first falls within the first interval.
         reader.now = rules.first_time + draw * period_seconds / length
         return
-    # An episode of so many slates begins early enough to have a visit for each, if the period allows it.
+    # An episode with a fixed number of slates begins early enough for one visit per slate, if the period allows it.
     needed_seconds = rules.seconds or HOUR * length / visits.habits.visit_rate[reader.user]
     start = rules.first_time + draw * max(0, period_seconds - needed_seconds)
     if rules.seconds:

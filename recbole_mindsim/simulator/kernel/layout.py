@@ -91,7 +91,7 @@ class ResponseTables(NamedTuple):
     candidate_layer: np.ndarray
     second_layer: np.ndarray
     output_weights: np.ndarray
-    output_levels: np.ndarray
+    output_levels: np.ndarray  # [outcomes, members]: a constant that is added to the output
 
 
 class ChoiceTables(NamedTuple):
@@ -145,9 +145,9 @@ class ReaderTables(NamedTuple):
     appeal: np.ndarray  # [moments, columns]: what the log's traffic adds to an article's logit
     traffic: np.ndarray  # [moments, columns, STORED_SIGNALS]
     mean_traffic: np.ndarray  # [moments, STORED_SIGNALS]: the mean over what was being shown
-    logged_list: RestOfList  # the typical logged list, for a part of which each slate stands
+    logged_list: RestOfList  # the typical logged list, of which each slate is treated as a part
     has_empty_slates: bool  # whether the log has slates without a click
-    topic_limit: int  # how many articles of one topic do not bore, or 0 without the assumed long-term effects
+    topic_limit: int  # a slate with more articles of one topic causes boredom; 0 without long-term effects
     replications: Replications
     choice: ChoiceTables
     responses: ResponseTables

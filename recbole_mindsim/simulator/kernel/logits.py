@@ -45,7 +45,9 @@ def compute_offsets(tables: ReaderTables, state: ReaderState, scratch: ReaderScr
             article_count += 1
             filled_position = position
     logged = tables.logged_list
+    # The slate is treated as a part of a typical logged list, and ``rest`` describes that list's other articles.
     rest = RestOfList(max(logged.length - article_count, 0.0), logged.similarity, logged.same_topic_share)
+    # The slate is passed twice: as the articles that get inputs, and as the known articles of their list.
     list_inputs(tables.articles, slate, slate, rest, tables.responses.groups, inputs, reader, scratch.lists)
     for position in range(len(slate)):
         if not slate[position]:
@@ -69,7 +71,10 @@ def offsets_outside_slate(
     scores: np.ndarray,
     offsets: np.ndarray,
 ) -> None:
-    """Fill ``offsets`` [rows, candidates], as if each candidate stood at the usual position of a usual slate."""
+    """Fill ``offsets`` [rows, candidates] for candidates that are not on a slate.
+
+    The inputs for a candidate's position and for the rest of its slate are set to their means in the log.
+    """
     count = candidates.shape[1]
     articles = scratch.articles[:count]
     inputs = scratch.inputs[:count]
@@ -113,7 +118,11 @@ def _inputs_apart_from_list(
     inputs: np.ndarray,
     reader: np.ndarray,
 ) -> None:
-    """Write all inputs but those that depend on a candidate's position or on the other articles of its list."""
+    """Write all inputs but those that depend on a candidate's position or on the other articles of its list.
+
+    They go into ``inputs`` [candidates, CANDIDATE_INPUTS] and ``reader`` [READER_INPUTS]. ``candidates`` holds
+    ``CANDIDATE`` records, ``articles`` their article numbers, and ``scores`` the user model's scores for them.
+    """
     groups = tables.responses.groups
     candidate_inputs(tables.articles, state.traces, row, now, articles, groups, inputs, scratch.lists)
     for position in range(len(candidates)):
@@ -122,7 +131,7 @@ def _inputs_apart_from_list(
         inputs[position, SCORE.start] = scores[position]
         copy(traffic, inputs[position, TRAFFIC.start :], len(traffic))
         showing_inputs(candidate.times_shown, candidate.seconds_since_shown, inputs[position])
-        if candidate.is_read != BY_MEMORY:
+        if candidate.is_read != BY_MEMORY:  # the caller knows, and overrides what the reader's traces say
             inputs[position, ALREADY_READ.start] = candidate.is_read
     reader_inputs(tables.articles, state.traces, row, now, groups, reader)
     mean_traffic = tables.mean_traffic[candidates[0].moment]

@@ -51,20 +51,21 @@ def _block_product(row_count: int, panel_width: int) -> Any:
         )
 
         def address(array: Any, row: Any, column: Any) -> Any:
-            """Return a pointer to an entry of ``array``. The rows of all the weights' panels are counted through."""
+            """Return a pointer to an entry of ``array``. For the weights, ``row`` counts on from panel to panel."""
             width = (
                 integer(panel_width) if array is weights else cgutils.unpack_tuple(builder, array.shape)[-1]
             )
             return builder.gep(array.data, [builder.add(builder.mul(row, width), column)])
 
         def register_addresses(array: Any, row: Any, first_column: Any) -> list[Any]:
-            """Return a pointer for each register's worth of one panel's width of a row."""
+            """Return pointers to the registers that cover one panel's width of ``row``, from ``first_column`` on."""
             columns = [builder.add(first_column, integer(start)) for start in range(0, panel_width, _LANES)]
             return [
                 builder.bitcast(address(array, row, column), _REGISTER.as_pointer()) for column in columns
             ]
 
         def load_weights(row: Any) -> list[Any]:
+            """Load one row of a panel of the weights into registers."""
             return [
                 builder.load(pointer, align=4) for pointer in register_addresses(weights, row, integer(0))
             ]
@@ -98,6 +99,7 @@ def _block_product(row_count: int, panel_width: int) -> Any:
 
     @intrinsic
     def block_product(_: Any, inputs: Any, weights: Any, outputs: Any, first_row: Any, panel: Any) -> Any:
+        """Give Numba the function's signature and the generator of its code, as ``intrinsic`` requires."""
         return types.void(inputs, weights, outputs, types.intp, types.intp), generate
 
     return block_product

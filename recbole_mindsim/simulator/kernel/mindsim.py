@@ -38,7 +38,10 @@ def start_users(state: TransformerState, scratch: TransformerScratch, rows: np.n
 def add_picks(
     state: TransformerState, scratch: TransformerScratch, rows: np.ndarray, count: int, clicks_so_far: int
 ) -> None:
-    """Let the decoder read the article that each user has just clicked, which changes the rest of their slate."""
+    """Let the decoder read the article that each user has just clicked, which changes the rest of their slate.
+
+    ``clicks_so_far`` counts the clicks on this slate, including this one. Without a decoder, nothing happens.
+    """
     if len(state.decoder.attention_norm):
         for index in range(count):
             scratch.positions[index] = clicks_so_far
@@ -48,7 +51,10 @@ def add_picks(
 
 @inlined
 def read_clicks(state: TransformerState, scratch: TransformerScratch, rows: np.ndarray, count: int) -> None:
-    """Let the encoder read one clicked article of each user. It reaches their query with ``begin_slates``."""
+    """Let the encoder read one clicked article of each user, if there is an encoder.
+
+    The users' queries do not change until ``begin_slates`` is called.
+    """
     if len(state.encoder.attention_norm):
         for index in range(count):
             scratch.positions[index] = state.token_counts[rows[index]]
@@ -80,6 +86,7 @@ def begin_slates(state: TransformerState, scratch: TransformerScratch, rows: np.
 def _store_queries(
     state: TransformerState, scratch: TransformerScratch, rows: np.ndarray, count: int
 ) -> None:
+    """Store the decoder's outputs, which are in ``scratch.tokens``, times ``query_scale`` as the users' queries."""
     for index in range(count):
         query = state.queries[rows[index]]
         output = scratch.tokens[index]

@@ -2,6 +2,8 @@
 
 To draw without replacement, each article waits an exponential time whose mean is one over its weight, and those with
 the shortest waits come first. A ``key`` is that of the reader's episode or step, as in ``draws.py``.
+
+An article's *column* is its index among those of a moment, and its *slot* is its index among all of the period.
 """
 
 import numpy as np
@@ -107,6 +109,7 @@ def replace_article(tables: PoolTables, state: PoolState, row: int, index: int, 
 
 @inlined
 def _take_from_queue(tables: PoolTables, state: PoolState, row: int, index: int) -> None:
+    """Put the queue's next article at ``index`` of the pool, with the count of its earlier showings."""
     record = state.records[row]
     column = state.queue[row, record.taken % state.queue.shape[1]]
     state.columns[row, index] = column
@@ -200,7 +203,10 @@ def _draw_with_rejection(
 def _draw_the_rest(
     tables: PoolTables, state: PoolState, scratch: PoolScratch, row: int, now: float, key: int, count: int
 ) -> None:
-    """Fill ``scratch.chosen`` after its first ``count`` by waiting times. What is clicked or unpublished comes last."""
+    """Fill ``scratch.chosen``, after its first ``count``, with the other columns whose waiting times are shortest.
+
+    Articles that the reader has clicked, or that are not published by ``now``, are taken only if no others are left.
+    """
     moment = state.records[row].moment
     column_count = tables.mean_waits.shape[1]
     showings = state.showings[row]
@@ -263,7 +269,7 @@ def describe_candidates(
         candidate.times_shown = state.times_shown[row, index]
         shown_at = state.shown_at[row, _showing_index(tables, state, row, index)]
         candidate.seconds_since_shown = now - tables.start - shown_at
-        candidate.is_read = BY_MEMORY
+        candidate.is_read = BY_MEMORY  # the reader's traces decide whether they have read it
 
 
 @inlined
@@ -276,7 +282,11 @@ def record_showings(
     slate: np.ndarray,
     clicks: np.ndarray,
 ) -> None:
-    """Note that the pool's ``indices`` were shown as ``slate``. With a queue, clicked articles are replaced."""
+    """Note that the pool's ``indices`` were shown as ``slate``. With a queue, clicked articles are replaced.
+
+    All three arrays are by position. ``slate`` has article numbers, with 0 for an empty position, and ``clicks`` is 0
+    or 1.
+    """
     for position in range(len(slate)):
         if not slate[position]:
             continue
@@ -290,7 +300,7 @@ def record_showings(
         else:
             state.times_shown[row, index] += 1
             if clicks[position]:
-                replace_article(tables, state, row, index, True)
+                replace_article(tables, state, row, index, True)  # True: it was clicked
 
 
 @compiled

@@ -41,7 +41,10 @@ def next_episode_key(state: ReaderState, row: int) -> int:
 
 @subroutine
 def start_reader(tables: ReaderTables, state: ReaderState, row: int) -> None:
-    """Reset ``row`` to the user that its record names, before their first slate. Their user model starts apart."""
+    """Reset ``row`` to the user that its record names, before their first slate.
+
+    The user model's state is not touched, so the caller has to start that too.
+    """
     record = state.records[row]
     record.step_key = child_key(record.episode_key, draws.FIRST_STEP)
     record.slates = 0
@@ -79,7 +82,11 @@ def start_readers(tables: ReaderTables, state: ReaderState, rows: np.ndarray) ->
 def before_clicks(
     tables: ReaderTables, state: ReaderState, transformer: TransformerState, scratch: ReaderScratch, row: int
 ) -> None:
-    """Take the reader's ``candidates`` as their slate, and compute what its logits need."""
+    """Copy the reader's ``candidates`` into their slate, clear its clicks, and compute its scores and offsets.
+
+    Offsets are all of each logit but the part from the score. For any user model but MINDSim, ``transformer`` is empty,
+    and the caller has written the scores already.
+    """
     slate = state.slate[row]
     for position in range(len(slate)):
         slate[position] = state.candidates[row, position].article
@@ -98,7 +105,7 @@ def click_with_transformer(
     scratch: ReaderScratch,
     count: int,
 ) -> None:
-    """Draw the clicks of the first ``count`` of ``scratch.rows``, who are MINDSim's users, and let them read those.
+    """Draw the clicks of the first ``count`` of ``scratch.rows``, and feed those clicks to MINDSim's networks.
 
     All choose their first click, then those who clicked choose their second, and so on. So the networks run on
     batches, and only for those who click. Afterwards ``scratch.rows`` begins with the readers who clicked.
@@ -182,7 +189,10 @@ def _read_all_clicks(
 
 @subroutine
 def after_clicks(tables: ReaderTables, state: ReaderState, scratch: ReaderScratch, row: int) -> None:
-    """Go on from the reader's ``click_order``: their reading, their traces and, with habits, their next request."""
+    """Apply the clicks in the reader's ``click_order``: draw their reading times, and update their traces.
+
+    Where the environment has them, it also updates boredom, and draws leaving and the time of the next request.
+    """
     record = state.records[row]
     slate = state.slate[row]
     clicked_articles = scratch.articles[: len(slate)]
@@ -192,14 +202,15 @@ def after_clicks(tables: ReaderTables, state: ReaderState, scratch: ReaderScratc
         state.clicks[row, position] = is_clicked
         clicked_articles[position] = slate[position] if is_clicked else 0
         record.click_count += is_clicked
-    if tables.topic_limit:
+    if tables.topic_limit:  # it is 0 unless long-term effects are assumed
         update_boredom(tables, state, row)
         draw_leaving(state, row)
     reading = draw_reading(tables, state, scratch, row)
+    # Some logs hold only slates with a click. The traces then count slates as that log did.
     would_be_logged = record.click_count > 0 or tables.has_empty_slates
     add_slate(tables.articles, state.traces, row, record.now, clicked_articles, reading, would_be_logged)
     record.time = record.now
-    if len(tables.visits.habits.visit_rate):
+    if len(tables.visits.habits.visit_rate):  # the readers have habits
         draw_next_request(tables, state, scratch, row)
     record.slates += 1
     record.step_key = child_key(record.episode_key, draws.FIRST_STEP + record.slates)

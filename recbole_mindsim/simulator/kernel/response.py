@@ -29,8 +29,9 @@ def run_response(
 ) -> bool:
     """Write the network's output for each of ``candidates`` [candidates, CANDIDATE_INPUTS] to ``scratch.outputs``.
 
-    Without candidates there is one output, from ``reader`` [READER_INPUTS] alone. Return whether an input that a
-    policy can change lay outside the log's range.
+    ``outcome`` is one of the ``_NETWORK`` constants, and ``replication`` decides the member of its ensemble. Without
+    candidates there is one output, from ``reader`` [READER_INPUTS] alone. Inputs are clipped to the log's range.
+    Return whether one that a policy can change lay outside it.
     """
     networks = tables.responses
     member = tables.replications.response[replication]
@@ -62,6 +63,7 @@ def run_response(
         first_hidden[0, :] = 0
         count = 1
     for index in range(count):
+        # One hidden unit also goes straight to the output, before the ReLU, as the network's linear part.
         scratch.outputs[index] = first_hidden[index, SKIP_UNIT] + reader_hidden[0, SKIP_UNIT]
         for unit in range(len(output_weights)):
             first_hidden[index, unit] = max(first_hidden[index, unit] + reader_hidden[0, unit], float32(0))

@@ -59,7 +59,11 @@ def fill_latest(articles: np.ndarray, latest: np.ndarray) -> None:
 
 @compiled
 def count_distinct(user: np.ndarray, articles: np.ndarray, last_user: np.ndarray, counts: np.ndarray) -> None:
-    """Count each user's distinct ``articles``. A user's rows lie together, and ``last_user`` is scratch by article."""
+    """Add to ``counts`` [users] the number of distinct ``articles`` [rows, articles] in each user's rows.
+
+    ``user`` [rows] says whose each row is, and a user's rows lie together. ``last_user`` is scratch by article number,
+    and starts as -1.
+    """
     for row in range(len(articles)):
         for article in articles[row]:
             counts[user[row]] += article > 0 and last_user[article] != user[row]

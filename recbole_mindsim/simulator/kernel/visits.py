@@ -30,8 +30,9 @@ def draw_reading(
 ) -> tuple[float, float, float]:
     """Draw the seconds of reading for each click on the reader's slate, and return what their traces keep of it.
 
-    That is the clicked articles' total length by text, their total length by other readers, and the mean by which
-    this reader read longer than expected, on the scale of ``ReadingModel``.
+    An article's *length* is what it adds to ``log(1 + seconds)``. One part is predicted from its text, and the other
+    comes from other readers' times. The result is the clicks' total of each part, and the mean by which this reader
+    read longer than expected, on the same scale.
     """
     visits = tables.visits
     record = state.records[row]
@@ -45,7 +46,7 @@ def draw_reading(
         by_text, by_readers = visits.reading_lengths[article]
         total_by_text += by_text
         total_by_readers += by_readers
-        if len(visits.reading_noise):
+        if len(visits.reading_noise):  # it is empty where reading is not timed
             inputs = state.inputs[row, position : position + 1]
             run_response(
                 tables, scratch, SECONDS_NETWORK, record.replication, state.reader_inputs[row], inputs
@@ -78,6 +79,7 @@ def draw_next_request(tables: ReaderTables, state: ReaderState, scratch: ReaderS
     run_response(tables, scratch, STAYING_NETWORK, record.replication, reader, no_candidates)
     slate_number = min(max(record.slates_in_visit, 1), len(visits.stay_logits))
     base_logit = visits.habits.stay_level[record.user] + visits.stay_logits[slate_number - 1]
+    # ``logged_share`` is below 1 for a log that lacks slates without a click, and so understates staying.
     stay_probability = 1 / (1 + np.exp(-base_logit - scratch.outputs[0])) / visits.logged_share
     if visits.no_click_leaving and not record.click_count:
         stay_probability = 1 - visits.no_click_leaving
@@ -101,9 +103,12 @@ def _draw_next_visit(visits: VisitTables, record: Any, response: float) -> float
     """Sample the time of the next visit of the reader with this ``record``, which may be after their ``end``.
 
     The hazard is constant within each hour. The reader returns when its integral reaches an exponential draw.
+    ``response`` is the network's output for returning, which is added to the log of the hazard.
     """
-    level = visits.habits.return_level[record.user] + response
-    hazard_left = -np.log(uniform(record.step_key, draws.RETURNING)) * visits.logged_share / np.exp(level)
+    log_hazard_factor = visits.habits.return_level[record.user] + response
+    hazard_left = (
+        -np.log(uniform(record.step_key, draws.RETURNING)) * visits.logged_share / np.exp(log_hazard_factor)
+    )
     visit_end = record.time + VISIT_GAP
     first_hour = int(np.floor(visit_end / HOUR + 0.5))
     hours_away = 0

@@ -39,6 +39,7 @@ class GeneratedUsers:
         for start in range(0, count, _USERS_PER_BATCH):
             batch_size = min(_USERS_PER_BATCH, count - start)
             noise = rng.standard_normal((batch_size, self.gan.noise_size), np.float32)
+            # One draw picks the component of the GAN's mixture, and the other decides whether the user has a history.
             uniforms = rng.random((batch_size, 2), np.float32)
             batches.append(self.gan(as_tensor(noise, device), as_tensor(uniforms, device)).cpu())
         return torch.cat(batches).numpy()

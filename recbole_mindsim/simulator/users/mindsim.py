@@ -52,6 +52,7 @@ class MINDSimUserModel(UserModel):
         self._cached_interests: dict[int, Tensor] = {}
 
     def users(self, count: int) -> Users:
+        """Allocate the networks' state for ``count`` users. Each has to be started before it is used."""
         return MINDSimUsers(self.clicks, self.catalogue.facts.vectors, count)
 
     @torch.no_grad()
@@ -64,6 +65,7 @@ class MINDSimUserModel(UserModel):
         self._cache_interests(population, past, rows)
         impressions, impression_of_row = np.unique(rows, return_inverse=True)
         readers = past.log.reader[impressions].tolist()
+        # ``past.seen`` counts the reader's clicks in the log before each impression.
         click_counts = past.seen[impressions].tolist()
         interests = [
             self._cached_interests[reader][click_count]

@@ -168,8 +168,8 @@ def _smoothed_counts(counts: np.ndarray, shown: np.ndarray) -> np.ndarray:
     read_twice = np.count_nonzero(counts == 2)
     discount = read_once / (read_once + 2 * read_twice + 1)
 
-    is_unseen = counts == 0
-    is_unseen[0] = False  # article 0 is padding
-    is_unseen[shown] = False
-    count_per_unseen = discount * np.count_nonzero(counts) / max(1, is_unseen.sum())
-    return np.where(is_unseen, min(count_per_unseen, 1), np.maximum(counts - discount, 0))
+    is_never_read_or_shown = counts == 0
+    is_never_read_or_shown[0] = False  # article 0 is padding
+    is_never_read_or_shown[shown] = False
+    count_for_each = discount * np.count_nonzero(counts) / max(1, is_never_read_or_shown.sum())
+    return np.where(is_never_read_or_shown, min(count_for_each, 1), np.maximum(counts - discount, 0))

@@ -37,6 +37,7 @@ class RankerUserModel(UserModel):
         self.typical_news = _typical_articles(catalogue)
 
     def users(self, count: int) -> Users:
+        """Allocate empty histories and click lists for ``count`` users. Each has to be started before it is used."""
         return RankerUsers(self.ranker, self.typical_news, count)
 
 
@@ -64,12 +65,14 @@ class RankerUsers(Users):
         self._baselines = np.full(count, np.nan, np.float32)  # NaN means that it has to be computed again
 
     def start(self, rows: np.ndarray, population: Population) -> None:
+        """Replace the users ``rows`` with those of ``population``, who have their histories and no clicks yet."""
         self._histories[rows] = population.histories.fixed_width(self._histories.shape[1])
         self._clicks[rows] = 0
         self._user_numbers[rows] = population.numbers
         self._baselines[rows] = np.nan
 
     def scores(self, rows: np.ndarray, news: np.ndarray) -> Tensor:
+        """Return the ranker's scores for the article numbers ``news`` [rows, articles], less each user's baseline."""
         stale_rows = rows[np.isnan(self._baselines[rows])]
         if len(stale_rows):
             typical_news = np.tile(self._typical_news, (len(stale_rows), 1))
@@ -89,6 +92,10 @@ class RankerUsers(Users):
         return as_tensor(features, self._ranker.device)
 
     def read(self, rows: np.ndarray, clicks: np.ndarray) -> None:
+        """Append the article numbers ``clicks`` [rows, clicks], padded with 0, to what the users have clicked.
+
+        That changes their scores, so their baselines have to be computed again.
+        """
         all_clicks = Ragged.from_padded(np.concatenate([self._clicks[rows], clicks], axis=1))
         longest = all_clicks.lengths.max(initial=0)
         if longest > self._clicks.shape[1]:
@@ -124,7 +131,7 @@ def score_lists(
 ) -> np.ndarray:
     """Score each user's candidates ``news`` [users, articles] with ``score``, which is a method of ``ranker``.
 
-    ``histories`` has what each user had read at the start, and ``clicks`` what they have clicked since. These two and
+    ``histories`` has what each user had read at the start, and ``clicks`` the articles clicked since. These two and
     ``news`` are padded with 0, and padding gets a score of 0. ``user_numbers`` are rows of the ranker's table of users.
     ``signals`` is [users, articles, signals], and ``labels_hidden`` says that they were counted without clicks.
     """

@@ -27,7 +27,9 @@ _FOLDS = 5
 def clear_failures(
     generated: Population, held_out: Population, training: Population, text: np.ndarray, topics: np.ndarray
 ) -> tuple[str, ...] | None:
-    """Return the names of the checks whose whole interval lies past the limit, or None if there are too few users.
+    """Return the names of the checks that ``generated`` users clearly fail, or None if there are too few users.
+
+    A failure is clear if the whole confidence interval lies above the check's limit.
 
     The generator learned from the users ``training``, and never saw the users ``held_out``. ``text`` [articles, size]
     has each article's text vector with a length of 1, and ``topics`` [articles] has its topic.

@@ -36,7 +36,7 @@ class MINDSimUsers(Users):
         self._article_vectors = article_vectors
         self.state = TransformerState(
             encoder=_pack_network(model.encoder, size, count, _FIRST_ENCODER_POSITIONS),
-            decoder=_pack_network(model.decoder, size, count, 1),
+            decoder=_pack_network(model.decoder, size, count, positions=1),
             user_weight=float(model.user_weight),
             query_scale=model.log_scale.exp().item(),
             token_counts=np.zeros(count, np.int64),
@@ -45,9 +45,11 @@ class MINDSimUsers(Users):
         )
 
     def start(self, rows: np.ndarray, population: Population) -> None:
+        """Replace the users ``rows`` with those of ``population``, by feeding their user vectors to the networks."""
         self._update(kernel.START_USERS, rows, population.vectors)
 
     def scores(self, rows: np.ndarray, news: np.ndarray) -> Tensor:
+        """Return the dot product of each user's query with the vectors of their articles ``news`` [rows, articles]."""
         return torch.from_numpy(dots(self._article_vectors, news, self.state.queries[rows]))
 
     def states(self, rows: np.ndarray) -> Tensor:
@@ -55,10 +57,12 @@ class MINDSimUsers(Users):
         return torch.from_numpy(self.state.queries[rows])
 
     def pick(self, rows: np.ndarray, news: np.ndarray, turn: int) -> None:
+        """Feed the decoder the article ``news`` [rows] that each user has just clicked, as click ``turn``, from 1."""
         self.reserve(decoder_positions=turn + 1)
-        self._update(kernel.ADD_PICKS, rows, self._article_vectors[news], turn)
+        self._update(kernel.ADD_PICKS, rows, self._article_vectors[news], clicks_so_far=turn)
 
     def read(self, rows: np.ndarray, clicks: np.ndarray) -> None:
+        """Feed the encoder the article numbers ``clicks`` [rows, clicks], padded with 0, and begin a new slate."""
         self.reserve(encoder_positions=self.state.token_counts[rows].max(initial=0) + clicks.shape[1])
         for articles in clicks.T:
             has_click = articles > 0
@@ -66,7 +70,10 @@ class MINDSimUsers(Users):
         self._update(kernel.BEGIN_SLATES, rows, self._article_vectors[:0])
 
     def reserve(self, encoder_positions: int = 0, decoder_positions: int = 0) -> None:
-        """Grow the caches until they hold so many tokens of each user. If one grows, ``state`` is a new object."""
+        """Grow the encoder's and the decoder's caches to hold at least these numbers of tokens for each user.
+
+        If one grows, ``state`` is a new object. An absent network has an empty cache, which stays empty.
+        """
         state = self.state
         if 0 < len(state.encoder.cache) < encoder_positions:
             state = state._replace(
@@ -78,17 +85,21 @@ class MINDSimUsers(Users):
         self.state = state
 
     def _update(self, operation: int, rows: np.ndarray, tokens: np.ndarray, clicks_so_far: int = 0) -> None:
-        """Run an ``operation`` of ``kernel.update_users`` for the users ``rows``, on several threads."""
+        """Run an ``operation`` of ``kernel.update_users`` for the users ``rows``, on several threads.
+
+        ``tokens`` [rows, size] holds each user's input vector, and is empty for ``BEGIN_SLATES``, which takes none.
+        Only ``ADD_PICKS`` uses ``clicks_so_far``.
+        """
         state = Reference(self.state)
         checked_rows = np.arange(len(self.state.queries))[rows]  # compiled code checks no index
         tokens = kernel_array(tokens, np.float32)
 
-        def update_share(_thread: int, first: int, last: int) -> None:
+        def update_rows(_thread: int, first: int, last: int) -> None:
             scratch = Reference(transformer_scratch(self.state))
             kernel.update_users(state, scratch, operation, checked_rows, tokens, clicks_so_far, first, last)
 
         if len(rows):
-            in_parallel(update_share, len(rows), threads_for(len(rows), MIN_USERS_PER_THREAD))
+            in_parallel(update_rows, len(rows), threads_for(len(rows), MIN_USERS_PER_THREAD))
 
 
 class SingleSlateUsers(MINDSimUsers):
@@ -107,9 +118,15 @@ class SingleSlateUsers(MINDSimUsers):
 
 def no_transformer_state() -> TransformerState:
     """Return the state without users, which tells compiled code that another user model is in use."""
-    network = _pack_network(None, 1, 0, 0)
+    network = _pack_network(transformer=None, size=1, user_count=0, positions=0)
     return TransformerState(
-        network, network, 0.0, 0.0, np.zeros(0, np.int64), aligned((0, 1)), aligned((0, 1))
+        encoder=network,
+        decoder=network,
+        user_weight=0.0,
+        query_scale=0.0,
+        token_counts=np.zeros(0, np.int64),
+        encoder_sums=aligned((0, 1)),
+        queries=aligned((0, 1)),
     )
 
 
@@ -117,6 +134,7 @@ def transformer_scratch(state: TransformerState) -> TransformerScratch:
     """Allocate one thread's scratch buffers. They have to be made again when a cache of ``state`` has grown."""
     user_count, size = state.queries.shape
     tile = min(user_count, TILE)
+    # Both widths are rounded up to whole panels, which the matrix product writes at once.
     padded_size = size + -size % PANEL
     padded_wide_size = 4 * size + -(4 * size) % PANEL
     return TransformerScratch(
@@ -130,7 +148,7 @@ def transformer_scratch(state: TransformerState) -> TransformerScratch:
 
 
 def _with_larger_cache(network: Network, positions: int, used_positions: np.ndarray) -> Network:
-    """Return ``network`` with a cache of half as many ``positions`` again.
+    """Return ``network`` with a cache for 1.5 times ``positions`` tokens of each user.
 
     Only each user's ``used_positions`` are copied, so that the rest of the new cache takes no memory yet.
     """
@@ -144,21 +162,24 @@ def _with_larger_cache(network: Network, positions: int, used_positions: np.ndar
 def _pack_network(
     transformer: CausalTransformer | None, size: int, user_count: int, positions: int
 ) -> Network:
-    """Return the weights of ``transformer`` as compiled code reads them, with an empty cache for ``positions``."""
+    """Return the weights of ``transformer`` as compiled code reads them, with an empty cache for ``positions``.
+
+    A ``transformer`` of None gives a network without layers, which passes its tokens through unchanged.
+    """
     if transformer is None:
         no_layers = aligned((0, 0, 0, 0))
         no_norms = aligned((0, 2, size))
         return Network(
-            aligned((0, size)),
-            no_layers,
-            no_layers,
-            no_layers,
-            no_layers,
-            no_layers,
-            no_norms,
-            no_norms,
-            1,
-            no_layers,
+            positions=aligned((0, size)),
+            query=no_layers,
+            key_value=no_layers,
+            merge=no_layers,
+            widen=no_layers,
+            narrow=no_layers,
+            attention_norm=no_norms,
+            output_norm=no_norms,
+            heads=1,
+            cache=no_layers,
         )
     layers: list = list(transformer.layers)
 
@@ -166,12 +187,14 @@ def _pack_network(
         return kernel_array(tensor.detach().cpu().numpy(), np.float32)
 
     def linear(name: str, outputs: slice = slice(None)) -> np.ndarray:
+        """Pack the linear module ``name`` of every layer, keeping only the output units ``outputs``."""
         modules: list[nn.Linear] = [getattr(layer, name) for layer in layers]
         return as_array(
             torch.stack([packed(module.weight[outputs], module.bias[outputs]) for module in modules])
         )
 
     def norm(name: str) -> np.ndarray:
+        """Stack the weight and the bias of the layer norm ``name`` of every layer, as [layers, 2, size]."""
         modules: list[nn.LayerNorm] = [getattr(layer, name) for layer in layers]
         return as_array(torch.stack([torch.stack([module.weight, module.bias]) for module in modules]))
 
