@@ -90,7 +90,7 @@ class Agent(nn.Module):
         """Return the agent's slate of each distinct size, side by side, as indices into each user's pool.
 
         With the real slate size and then a larger one, a row holds the slate and then a longer ranking that
-        supplies the runners-up. So an index can occur twice in a row. The agent does not explore.
+        supplies the runners-up. So one row can hold an index twice. The agent does not explore.
         """
         state = self.standardise(features)
         # A shallow copy shares the weights, but lets the slate size change without touching the learner.
@@ -146,7 +146,7 @@ class AgentChooser(Chooser):
     def __init__(self, agent: Agent | Path, view: EnvView) -> None:
         super().__init__(view)
         self._features = Features(view)
-        self._history_length = None  # None leaves the histories as they are.
+        self._history_length = None  # how many of a history's latest articles the agent sees; None means all
         self._agent = Agent.load(agent, view.options.slate_size) if isinstance(agent, Path) else agent
         if view.is_site and isinstance(agent, Path):
             self._history_length = read_versioned(agent / SUMMARY, FORMAT)["settings"]["history_length"]

@@ -101,7 +101,8 @@ class _FeatureAdder:
     def __call__(self, observation: Observation, has_stepped: np.ndarray | bool = True) -> Observation:
         """Return ``observation``, of one user or of a batch, with the features added.
 
-        ``has_stepped`` [users] says who has taken a step, or been reset, since the last call.
+        ``has_stepped`` [users] says who has taken a step, or been reset, since the last call. Only their last
+        slates are added to the running counts behind the features.
         """
         features = self._features(observation, has_stepped)
         added = {

@@ -24,7 +24,7 @@ REPEAT_PENALTY = 2.0
 _PRIOR_SHOWINGS = 25
 """An article's click-through rate on the training days is smoothed with this many showings at the mean rate."""
 _TIE_BREAKER_DIVISOR = 1000
-"""Makes those rates so small that they only break ties."""
+"""The logs of those rates are divided by this, which makes them so small that they only break ties."""
 _OPTIMISM = 0.5
 """How many standard errors ``Popular`` adds to an article's recent click-through rate."""
 _OVER_LIMIT_PENALTY = 1000
@@ -57,7 +57,10 @@ class Chooser(ABC):
         """Learn from the real log's events before the site's first day. By default, do nothing."""
 
     def require_scores_in_row_order(self, earlier_events: "pd.DataFrame | None") -> None:  # noqa: B027
-        """Refuse a user's recommender whose scores do not follow their rows. By default, do nothing."""
+        """Raise an ``InputError`` if a user's recommender returns scores in another order than its candidates' rows.
+
+        It first learns from the real log's ``earlier_events``, unless they are None. By default, do nothing.
+        """
 
     def require_latest(self, observation: Observation, name: str) -> None:
         """Raise an ``InputError`` about the policy ``name`` unless the observed pools are the current ones.
@@ -100,7 +103,7 @@ class AtRandom(Chooser):
 class ObservedClicks:
     """Keeps each user's clicks in the current episode, as an agent can collect them from its observations.
 
-    Of each list of articles, it keeps only the latest ``max_length``.
+    The clicks are kept as article numbers, and only each user's latest ``max_length``.
     """
 
     def __init__(self, user_count: int, max_length: int) -> None:
@@ -117,16 +120,16 @@ class ObservedClicks:
         """
         # An empty last slate marks a new episode, which drops the clicks of the previous one.
         episode_continues = observation["slate"][:, :1] > 0
-        earlier_clicks = self._clicks[rows] * episode_continues
-        new_clicks = observation["slate"] * observation["clicks"]
-        clicks = self._join_latest(earlier_clicks, new_clicks)
-        self._store(rows, clicks)
-        no_history = clicks[:, :0]
+        clicked_earlier = self._clicks[rows] * episode_continues
+        just_clicked = observation["slate"] * observation["clicks"]  # article numbers, or 0 where not clicked
+        clicked_articles = self._join_latest(clicked_earlier, just_clicked)
+        self._store(rows, clicked_articles)
+        no_history = clicked_articles[:, :0]
         history = self._join_latest(observation.get("history", no_history))
-        return history, clicks, self._join_latest(history, clicks)
+        return history, clicked_articles, self._join_latest(history, clicked_articles)
 
     def _store(self, rows: np.ndarray | slice, clicks: np.ndarray) -> None:
-        """Replace the stored clicks of the users ``rows`` with ``clicks`` [users, length]."""
+        """Replace the stored clicks of the users ``rows`` with the article numbers ``clicks`` [users, length]."""
         length = clicks.shape[1]
         missing_columns = length - self._clicks.shape[1]
         if missing_columns > 0:
@@ -199,7 +202,7 @@ class Oracle(Chooser):
     """The policy ``"oracle"``, which reads the simulator's hidden state to show the best slate for the next click."""
 
     def slates(self, observation: Observation) -> np.ndarray:
-        """Rank each pool by the simulator's own click logits, which include its penalties."""
+        """Rank each pool by the simulator's own click logits, which already allow for earlier showings."""
         return self.best(self.view.true_logits())
 
 

@@ -53,7 +53,7 @@ class _EnvBase:
     episodes: Episodes
     render_mode: str | None
     np_random: Any
-    _seeded_by: np.random.Generator | None = None
+    _seeded_by: np.random.Generator | None = None  # the ``np_random`` that last seeded the readers
     _spec: EnvSpec | None = None
 
     @property
@@ -63,7 +63,10 @@ class _EnvBase:
 
     @spec.setter
     def spec(self, spec: EnvSpec | None) -> None:
-        """Store ``spec`` with arguments that convert to JSON, and with the limit of steps that d3rlpy insists on."""
+        """Store ``spec`` with arguments that convert to JSON.
+
+        d3rlpy requires ``max_episode_steps``, so a single environment without one gets a limit that it never reaches.
+        """
         if spec:
             arguments = {key: _as_json_value(value) for key, value in spec.kwargs.items()}
             default_limit = _UNREACHABLE_STEP_LIMIT if isinstance(self, gym.Env) else None
@@ -77,7 +80,11 @@ class _EnvBase:
         user_count: int,
         arguments: dict[str, Any],
     ) -> tuple[Dict, MultiDiscrete]:
-        """Check the arguments and set up ``episodes``. Return the spaces of one user's observation and action."""
+        """Check the arguments and set up ``episodes``. Return the spaces of one user's observation and action.
+
+        ``model`` is the class of the simulator's model, or None for a bundled one. ``arguments`` holds the other
+        keywords that the environment was made with.
+        """
         if not isinstance(simulator, str | os.PathLike | Simulator):
             raise InputError("Name the run folder of a trained simulator: simulator=DIR.")
         # TorchRL tries these arguments, and leaves them out if it gets exactly this error.
@@ -132,7 +139,8 @@ class _EnvBase:
     def _start(self, rows: np.ndarray, seeds: Sequence[int | None] = ()) -> None:
         """Start new episodes for the users ``rows``. ``seeds`` is empty, or has a seed or None for every user.
 
-        Gymnasium makes a new ``np_random`` for each seed. It is drawn from once, and all later draws follow from that.
+        Gymnasium makes a new ``np_random`` whenever ``reset`` gets a seed. Only then are the readers seeded from it.
+        Otherwise they go on with their own streams of random numbers.
         """
         readers = self.episodes.readers
         if self._seeded_by is not self.np_random:
@@ -147,7 +155,7 @@ class _EnvBase:
         self.episodes.start(rows)
 
     def _optional_info(self) -> dict[str, np.ndarray]:
-        """Return what ``user_number`` and ``hidden_state`` add to ``info``, for the users as they are now."""
+        """Return the entries that the options ``user_number`` and ``hidden_state`` add to ``info``, as [users, ...]."""
         info = {}
         if self._options.user_number:
             info["user_number"] = self.episodes.readers.records["user"].copy()
@@ -156,11 +164,11 @@ class _EnvBase:
         return info
 
     def _frame(self, row: int) -> Any:
-        """Render one user's observation."""
+        """Return the observation of the user in ``row`` as text or as a picture, as ``render_mode`` says."""
         observation = {key: array[row] for key, array in self.episodes.state.items()}
         return _RENDERERS[str(self.render_mode)](observation, self.episodes.simulator.catalogue)
 
-    def _checked(self, action: Any, *batch_shape: int) -> np.ndarray:
+    def _checked_action(self, action: Any, *batch_shape: int) -> np.ndarray:
         """Return ``action`` as integers [*batch_shape, slate] that index the pool, or raise an ``InputError``."""
         options = self.episodes.options
         return checked_action(action, (*batch_shape, options.slate_size), options.pool_size)
@@ -174,6 +182,7 @@ def _as_json_value(argument: Any) -> Any:
 
 
 def _require_known_reset_options(options: dict[str, Any] | None, known: set[str]) -> None:
+    """Raise an ``InputError`` unless the ``options`` of ``reset`` are None or a dict with only ``known`` keys."""
     if not isinstance(options, dict | None):
         raise InputError(f"The options of reset cannot be {excerpt(options)}: they should be a dict.")
     for key in (options or {}).keys() - known:
@@ -267,7 +276,9 @@ class MINDSimEnv(_EnvBase, gym.Env):
         model: str | type | None = None,
         **options: Any,
     ) -> None:
-        self.observation_space, self.action_space = self._open(simulator, model, 1, options)
+        self.observation_space, self.action_space = self._open(
+            simulator, model, user_count=1, arguments=options
+        )
         self._running = False
 
     @_one_at_a_time
@@ -275,9 +286,9 @@ class MINDSimEnv(_EnvBase, gym.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         """Start an episode with a new user, and return the first observation."""
-        _require_known_reset_options(options, set())
+        _require_known_reset_options(options, known=set())
         super().reset(seed=seed)
-        self._start(np.arange(1))
+        self._start(rows=np.arange(1))
         self._running = True
         return self._observe(), {key: values[0] for key, values in self._optional_info().items()}
 
@@ -287,7 +298,7 @@ class MINDSimEnv(_EnvBase, gym.Env):
         if not self._running:
             raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
         episodes = self.episodes
-        episodes.step(self._checked(action)[None])
+        episodes.step(self._checked_action(action)[None])
         record = episodes.records[0]
         terminated = bool(record["terminated"])
         truncated = bool(record["truncated"])
@@ -301,9 +312,10 @@ class MINDSimEnv(_EnvBase, gym.Env):
 
     def render(self) -> Any:
         """Return the user's history and last slate in the form that ``render_mode`` names."""
-        return self._frame(0) if self.render_mode else None
+        return self._frame(row=0) if self.render_mode else None
 
     def _observe(self) -> Observation:
+        """Return a copy of the only user's observation, without the axis of users."""
         return {key: array[0].copy() for key, array in self.episodes.state.items()}
 
 
@@ -375,14 +387,15 @@ class MINDSimVectorEnv(_EnvBase, VectorEnv):
         if not self._running:
             raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
         episodes = self.episodes
-        episodes.step(self._checked(actions, self.num_envs))
+        episodes.step(self._checked_action(actions, self.num_envs))
         if self._max_episode_steps:
             episodes.truncate_after(self._max_episode_steps)
         rewards = episodes.records["reward"].copy()
         terminated = episodes.records["terminated"].copy()
         truncated = episodes.records["truncated"].copy()
 
-        # Beside each key, Gymnasium wants one with an underscore that masks the users for whom it holds.
+        # Beside each ``info["key"]``, Gymnasium wants a mask ``info["_key"]`` of the users who have a value there.
+        # Those are the users who were shown a slate ("stepped"), and not those whom this step only reset.
         info = {key: episodes.readers.records[key].copy() for key in episodes.info_keys}
         if episodes.options.click_probabilities:
             info["click_probabilities"] = episodes.readers.state.first_click_probabilities.copy()
@@ -397,13 +410,13 @@ class MINDSimVectorEnv(_EnvBase, VectorEnv):
         return tuple(map(self._frame, range(self.num_envs))) if self.render_mode else None
 
     def _masked_optional_info(self) -> dict[str, np.ndarray]:
-        """Return ``_optional_info`` with Gymnasium's masks, which say that it holds for every user."""
+        """Return ``_optional_info`` with Gymnasium's masks, which say that every user has a value."""
         info = self._optional_info()
         return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
 
     def _rows_to_reset(self, options: dict[str, Any] | None) -> np.ndarray:
         """Return the users of the option ``reset_mask``, or all of them. The first reset is always of all."""
-        _require_known_reset_options(options, {"reset_mask"})
+        _require_known_reset_options(options, known={"reset_mask"})
         everyone = np.ones(self.num_envs, bool)
         mask = np.asarray((options or {}).get("reset_mask", everyone), object)
         if mask.shape != everyone.shape or not np.isin(mask, (0, 1)).all():

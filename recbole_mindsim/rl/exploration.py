@@ -50,6 +50,7 @@ def chances_of(slates: np.ndarray, greedy_slates: np.ndarray, pool_size: int, ep
         return (slates == greedy_slates).astype(float)
 
     def given_picks(position: int, *_: np.ndarray) -> np.ndarray:
+        """Return the picks that ``slates`` already has at ``position``, in place of drawing any."""
         return slates[:, position]
 
     _, propensities = _fill_by_position(greedy_slates, pool_size, epsilon, given_picks)

@@ -45,7 +45,7 @@ PROFILE_COUNT = 2
 _READS = 0  # articles in the history, and clicks
 _RECENT_CLICKS = 1  # decays with each slate and with time
 _RECENT_SHOWINGS = 2  # the category's share of each slate; decays with each slate
-_RECENT_CROWDING = 3  # its share of each slate's pairs of positions; decays with each slate
+_RECENT_CROWDING = 3  # the share of each slate's pairs with both articles in it; decays with each slate
 CATEGORY_COUNTER_COUNT = 4
 
 # The columns of a user's counters for the episode.
@@ -143,7 +143,7 @@ def fill_features(
         category_counts = memory.category_counts[user]
         counters = memory.counters[user]
         if requests.has_stepped[row]:
-            if requests.slate[row, 0] == 0:
+            if requests.slate[row, 0] == 0:  # An empty last slate marks a new episode.
                 _start_episode(articles, requests, row, profiles, category_counts, counters)
             else:
                 _remember_slate(articles, requests, row, profiles, category_counts, counters, scratch)
@@ -255,7 +255,7 @@ def _fill_user_features(
     crowding: float,
     features: np.ndarray,
 ) -> None:
-    """Write the ``features`` of the user of the request in ``row``, from their ``counters`` for the episode.
+    """Write one user's ``features`` for the request in ``row``, from their ``counters`` for the episode.
 
     ``read_count`` and ``crowding`` are what ``_fill_category_features`` returned for that user.
     """

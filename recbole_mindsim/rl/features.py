@@ -54,7 +54,7 @@ _MIN_REQUESTS_PER_THREAD = 64
 
 
 class RawFeatures(NamedTuple):
-    """The features of a batch of users and their pools, before any standardisation. A count n is log(1 + n)."""
+    """The features of a batch of users and their pools, before standardisation. A count n is given as log(1 + n)."""
 
     candidates: np.ndarray  # [users, pool, CANDIDATE_FEATURES]
     user: np.ndarray  # [users, USER_FEATURES]
@@ -119,7 +119,10 @@ class Features:
 def build_article_tables(
     vectors: np.ndarray, categories: np.ndarray, log_reading_times: np.ndarray
 ) -> ArticleTables:
-    """Copy arrays with a row for each article into the types and the memory layout that the compiled code takes."""
+    """Copy arrays with a row for each article into the types and the memory layout that the compiled code takes.
+
+    ``categories`` are numbers. ``log_reading_times`` is what each title adds to the log of the seconds of reading.
+    """
     return ArticleTables(
         vectors=kernel_array(vectors, np.float32),
         directions=kernel_array(unit(vectors), np.float32),
@@ -154,6 +157,7 @@ def features_of(
     category_count = memory.category_counts.shape[2]
 
     def fill_rows(_thread: int, first: int, last: int) -> None:
+        """Write the features of the requests in ``range(first, last)``, which are one thread's part of the batch."""
         scratch = np.empty((SCRATCH_ROWS, max(pool_size, category_count)), np.float32)
         fill_features(articles, memory, requests, *features, scratch, first, last)
 

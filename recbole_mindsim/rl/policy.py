@@ -33,12 +33,12 @@ class OpenedPolicy:
 
     name: str
     chooser: Callable[[EnvView], Chooser]  # makes the chooser for one environment or site
-    needs_site: bool = False
-    needs_episodes: bool = False
+    needs_site: bool = False  # whether it can play only on a site
+    needs_episodes: bool = False  # whether it can play only in a Gymnasium environment
     sees_hidden: bool = False  # whether it reads the simulator's hidden state
     fingerprint: str | None = None  # of its run folder, if it has one
     uses_log: bool = False  # whether on a site it has a use for the real log's user ids or earlier days
-    exploration: float | None = None  # as an editor's lever, which overrides a command's setting
+    exploration: float | None = None  # set by an editor's lever; None leaves it to the caller's setting
     training_until: float | None = None  # the time of the last impression that a run or an agent learned from
 
 
@@ -153,14 +153,18 @@ class _FunctionChooser(Chooser):
 
 
 def open_policy(policy: Any, model: str | type | None = None, **overrides: Any) -> OpenedPolicy:
-    """Find and load a policy of any kind. ``model`` and the settings in ``overrides`` are for a run folder."""
+    """Find and load a policy of any of the kinds that ``Policy`` lists.
+
+    The other arguments apply only to a run folder. ``model`` is the class of its model, or None for a bundled one,
+    and ``overrides`` replace its stored settings.
+    """
     if isinstance(policy, OpenedPolicy):
         return policy
     if isinstance(policy, PolicyWrapper):
         return policy.wrap(open_policy(policy.policy, model, **overrides))
     if not isinstance(policy, str | os.PathLike):
-        named = policy.func if isinstance(policy, partial) else policy
-        return _open_user_code(policy, getattr(named, "__name__", type(named).__name__))
+        unwrapped = policy.func if isinstance(policy, partial) else policy
+        return _open_user_code(policy, getattr(unwrapped, "__name__", type(unwrapped).__name__))
     name = os.fspath(policy)
     if isinstance(policy, str) and name in BUILT_IN:
         return OpenedPolicy(name, BUILT_IN[name], sees_hidden=name in ("oracle", "lookahead"))
@@ -186,8 +190,8 @@ def _open_folder(
     """Open the folder of an agent or of a run. ``source`` may also be a loaded run."""
     name = os.fspath(source)
     folder = Path(name).expanduser()
-    finish_interrupted_swap(folder)
-    if (folder / SUMMARY).is_file():
+    finish_interrupted_swap(folder)  # A command may have been killed while it replaced this folder.
+    if (folder / SUMMARY).is_file():  # Only an agent's folder has this file.
         training_until = read_versioned(folder / SUMMARY, FORMAT).get("training_until")
         return OpenedPolicy(name, partial(AgentChooser, folder), training_until=training_until)
     # These import RecBole, which is slow, and no other policy needs it.
@@ -199,7 +203,7 @@ def _open_folder(
         name,
         partial(RankerChooser, run),
         fingerprint=run.folder.fingerprint(),
-        uses_log="ids" in run.folder.users(),
+        uses_log="ids" in run.folder.users(),  # whether the run stores the ids of its log's users
         training_until=run.result["training_until"],
     )
 
@@ -210,7 +214,8 @@ def _open_user_code(policy: Any, name: str) -> OpenedPolicy:
     if recommender is not None:
         return OpenedPolicy(
             name,
-            methodcaller("recommender_chooser", recommender, name),  # which is a method of the view
+            # Given a view, this calls ``view.recommender_chooser(recommender, name)``.
+            methodcaller("recommender_chooser", recommender, name),
             needs_site=True,
             uses_log=True,
             training_until=getattr(recommender, "training_until", None),

@@ -28,14 +28,15 @@ from recbole_mindsim.simulator.users.ranker import score_lists
 _MIN_RETRAINING_SLATES = 100
 _MAX_RETRAINING_SLATES = 20_000
 _MAX_RETRAINING_EPOCHS = 3
-_MIN_USERS_TO_TELL_TIES = 20
-"""With this many users who have a history, equal scores for all candidates are taken as a fault."""
+_MIN_USERS_FOR_TIE_CHECK = 20
+"""If at least this many users have a history, equal scores for all candidates are taken as a fault."""
 
 
 class RankerChooser(Chooser):
     """Ranks each pool by the scores of a trained run's model.
 
-    A model that reads popularity is given the log's as of the episode's moment or, on a site, that of the site.
+    If the model reads popularity, an environment gives it the log's traffic at the episode's moment, and a site
+    gives it the site's own traffic.
     """
 
     learns = True
@@ -43,17 +44,19 @@ class RankerChooser(Chooser):
     def __init__(self, run: TrainedModel, view: EnvView) -> None:
         super().__init__(view)
         self._news_vectors: np.ndarray | None = None
-        self._use(run)
+        self._load_model(run)
         self._observed_clicks = ObservedClicks(view.users, run.settings.MAX_ITEM_LIST_LENGTH)
+        # This tells the model that its traffic signals were counted without clicks.
         self._hides_labels = view.hides_labels or not run.settings.earlier_clicks
         self._signal_names = self._model.signal_names(run.settings)
         self._has_scored = False
-        self._memory = Memory(view.catalogue.facts, view.users)
+        self._memory = Memory(view.catalogue.facts, view.users)  # each user's traces
         self._last_slate_times = np.zeros(view.users)
+        # This has each user's history [users, length] as it was before the first of the ``_pending`` slates.
         self._histories_before_pending = view.first_histories()
         self._pending: list[Served] = []  # the slates that have not been learned from yet
 
-    def _use(self, run: TrainedModel) -> None:
+    def _load_model(self, run: TrainedModel) -> None:
         """Restore the model of ``run`` for the simulator's articles, and score with it from now on."""
         model, data = run.restore(self.view.catalogue.as_split(), self._news_vectors)
         self._run = run
@@ -65,48 +68,58 @@ class RankerChooser(Chooser):
             self._user_numbers = data.numbers("user", pa.array(self.view.user_ids, pa.string()))
 
     def learn(self, served: Served) -> None:
-        """Go on training the model on the site's latest slates, as ``start_from`` does, once there are enough."""
+        """Add ``served`` to the pending slates and, once there are enough, fine-tune the model on them.
+
+        Only *rankable* slates count, which have both a clicked and an unclicked article.
+        """
         self._pending.append(served)
         served = Served.joined(self._pending)
         is_rankable = np.ptp(served.clicks, axis=1) > 0
         if is_rankable.sum() < _MIN_RETRAINING_SLATES:
             return
         settings = self._run.settings
-        shortcuts = {
+        # These keep retraining short. A model is given only those that are among its settings.
+        overrides = {
             "epochs": min(settings.epochs, _MAX_RETRAINING_EPOCHS),
             "history_epochs": 0,
             "ranking_only": True,
             "show_progress": False,
         }
         settings = settings.model_copy(
-            update={key: shortcuts[key] for key in shortcuts.keys() & dict(settings).keys()}
+            update={key: overrides[key] for key in overrides.keys() & dict(settings).keys()}
         )
         split = self._as_split(served, is_rankable)
         with tempfile.TemporaryDirectory() as work:
             retrained = fit_model(
                 self._run.kind, settings, split, Path(work), start=self._run, news_vectors=self._news_vectors
             )
-            self._use(retrained)
+            self._load_model(retrained)
 
         max_length = settings.MAX_ITEM_LIST_LENGTH
         reader_of_click = served.reader.repeat(served.clicks.sum(axis=1))
-        clicks = Ragged.grouped(reader_of_click, served.articles[served.clicks > 0], self.view.users)
+        clicked_articles = Ragged.grouped(
+            reader_of_click, served.articles[served.clicks > 0], self.view.users
+        )
         self._histories_before_pending = latest_news(
-            max_length, self._histories_before_pending, clicks.fixed_width(max_length)
+            max_length, self._histories_before_pending, clicked_articles.fixed_width(max_length)
         )
         self._pending = []
 
     def _as_split(self, served: Served, is_rankable: np.ndarray) -> Split:
-        """Return the latest of the slates as a log to train on, whose last tenth is for validation."""
+        """Return the latest slates of ``served`` as a log to train on, whose last tenth is for validation.
+
+        ``is_rankable`` [slates] marks those with both a clicked and an unclicked article. Only they count towards
+        that tenth and towards ``_MAX_RETRAINING_SLATES``.
+        """
         catalogue = self.view.catalogue
         log = Log.generated(
-            "the site",
-            catalogue.news,
-            Ragged.from_padded(self._histories_before_pending),
-            served.reader,
-            served.time,
-            Ragged.from_padded(served.articles),
-            served.clicks.ravel(),
+            name="the site",
+            news=catalogue.news,
+            histories=Ragged.from_padded(self._histories_before_pending),
+            reader=served.reader,
+            time=served.time,
+            candidates=Ragged.from_padded(served.articles),
+            labels=served.clicks.ravel(),
         )
         log = replace(
             log, user_ids=pa.array(self.view.user_ids, pa.string()), entity_vectors=catalogue.entity_vectors
@@ -116,16 +129,28 @@ class RankerChooser(Chooser):
         is_validation = is_rankable.cumsum() > rankable_count - validation_count
         rankable_from_here_on = is_rankable[::-1].cumsum()[::-1]
         latest = np.flatnonzero(rankable_from_here_on <= _MAX_RETRAINING_SLATES)
+        # A split numbers its parts: 0 is training, and 1 is validation.
         return Split(log, is_validation.astype(np.int8)).take(latest)
 
     def slates(self, observation: Observation) -> np.ndarray:
-        """Rank each pool by the model's scores, less the penalty for earlier showings."""
+        """Return each user's ranking [users, view.ranking_length], as indices into the pool.
+
+        The model's scores are standardised within each pool. Each earlier showing of an article to the user then
+        takes ``choosers.REPEAT_PENALTY`` from its score, so it ranks lower but can be shown again.
+        """
         pools = observation["pool"]
-        history, clicks, _ = self._observed_clicks.update(observation, self.view.rows)
+        history, clicked_articles, _ = self._observed_clicks.update(observation, self.view.rows)
         users = self._user_numbers[self.view.rows]
         signals = self._signals(observation, history)
         scores = score_lists(
-            self._model, self._model.predict, history, clicks, users, pools, signals, self._hides_labels
+            self._model,
+            self._model.predict,
+            history,
+            clicked_articles,
+            users,
+            pools,
+            signals,
+            self._hides_labels,
         )
         if not self._has_scored:
             self._has_scored = True
@@ -135,7 +160,9 @@ class RankerChooser(Chooser):
     def _signals(self, observation: Observation, history: np.ndarray) -> np.ndarray:
         """Return the signals [users, pool, signals] that the model reads, from what a recommender could know.
 
-        A pool is not a slate, so no candidate counts as similar to its list. Time passes only on a site.
+        If the model reads more than traffic, this also adds each user's last slate to their traces. A new episode's
+        traces start from ``history`` [users, length]. The slate is not chosen yet, so the signals that compare a
+        candidate with the rest of its slate get an empty one. Outside a site, all times are 0.
         """
         traffic = self.view.signals()
         if set(self._signal_names) <= set(STORED_SIGNALS):
@@ -149,9 +176,13 @@ class RankerChooser(Chooser):
         has_last_slate = observation["slate"].any(axis=1)
         self._memory.start(rows[~has_last_slate], Ragged.from_padded(history[~has_last_slate]))
         continuing_rows = rows[has_last_slate]
-        clicks = news_numbers(observation["slate"] * observation["clicks"], vectors)[has_last_slate]
+        clicked_articles = news_numbers(observation["slate"] * observation["clicks"], vectors)[has_last_slate]
+        # A slate without a click is not counted, and only lets time pass.
         self._memory.add_slates(
-            continuing_rows, self._last_slate_times[continuing_rows], clicks, is_counted=clicks.any(axis=1)
+            continuing_rows,
+            self._last_slate_times[continuing_rows],
+            clicked_articles,
+            is_counted=clicked_articles.any(axis=1),
         )
         self._last_slate_times[rows] = times
         inputs = self._memory.inputs(rows, times, pools, listed=pools[:, :0])
@@ -162,8 +193,11 @@ class RankerChooser(Chooser):
 
 
 def _require_distinct_scores(scores: np.ndarray, histories: np.ndarray) -> None:
-    """Refuse a model whose ``scores`` [users, pool] are all tied within each pool, though it has histories to go by."""
-    has_enough_users = histories.any(axis=1).sum() >= _MIN_USERS_TO_TELL_TIES
+    """Raise an ``InputError`` if the ``scores`` [users, pool] are all equal within every pool.
+
+    Ties are natural for a user without a history, so enough of the ``histories`` [users, length] must be non-empty.
+    """
+    has_enough_users = histories.any(axis=1).sum() >= _MIN_USERS_FOR_TIE_CHECK
     if has_enough_users and scores.shape[1] > 1 and not np.ptp(scores, axis=1).any():
         raise InputError(
             "The policy gives all articles of the pool one score, so its slates would be random. "

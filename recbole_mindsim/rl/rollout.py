@@ -192,7 +192,7 @@ def episode_returns(env: Any, policy: Callable[[Observation], np.ndarray], seed:
 def first_episodes(
     env: MINDSimVectorEnv, make_chooser: Callable[[EnvView], Chooser], seed: int
 ) -> Iterator[tuple[np.ndarray, Observation, np.ndarray]]:
-    """Play each user's first episode, and yield after each step who took it, what they observed, and their slates.
+    """Play each user's first episode. After each step, yield its users, their observation before it, and their slates.
 
     Users are given as rows of ``env``, and slates as indices into their pools. This bypasses ``env.step``, so
     that users whose episode has ended are not restarted and cost no time.

@@ -62,6 +62,7 @@ class SB3VecEnv(VecEnv):
             info.update(final_info)
             info["terminal_observation"] = info.pop("final_obs")
             info["TimeLimit.truncated"] = bool(truncated[row] and not terminated[row])
+            # It reads an episode's return from "r", and its length from "l".
             info.setdefault(
                 "episode", {"r": self._episode_returns[row], "l": int(self._episode_lengths[row])}
             )

@@ -13,17 +13,17 @@ class Served:
 
     request: np.ndarray  # the slate's number on its site, from 0
     reader: np.ndarray  # the row of its reader in the site's audience
-    time: np.ndarray
-    begins_visit: np.ndarray
+    time: np.ndarray  # in seconds since 1970
+    begins_visit: np.ndarray  # whether it is the first slate of its reader's visit
     # The rest are [slates, positions].
     articles: np.ndarray
     clicks: np.ndarray  # 1 or 0
     seconds: np.ndarray  # of reading
     times_shown: np.ndarray  # how often the reader had been shown the article before
-    age_hours: np.ndarray
-    counts: (
-        np.ndarray
-    )  # with a last axis for the result of ``Site.counts``, which is empty if they were not kept
+    age_hours: np.ndarray  # the article's age when it was shown
+    # A last axis holds the article's showings and clicks in the last hour, and then in the last day. That axis has
+    # the length 0 unless ``Site.keeps_counts`` is set.
+    counts: np.ndarray
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:

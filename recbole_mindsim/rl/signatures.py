@@ -12,7 +12,11 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 
 
 def as_recommender(policy: Any) -> Any | None:
-    """Return ``policy`` as an object with a method ``score``, or as what makes one. Return None for anything else."""
+    """Return the recommender that ``policy`` stands for, or None if it is not one.
+
+    A recommender is an object with ``score(candidates, history)`` and perhaps ``learn``, or a class of such objects,
+    or a ``partial`` of that class. A plain function of those two arguments is wrapped in such an object.
+    """
     if inspect.ismethod(policy) and policy.__name__ == "score":
         return policy.__self__
     if callable(getattr(policy, "score", None)):
@@ -21,9 +25,10 @@ def as_recommender(policy: Any) -> Any | None:
         return policy if isinstance(policy, partial) and hasattr(policy.func, "score") else None
     if not (callable(policy) and _takes_two_arguments(policy)):
         return None
-    # One namespace holds both methods, so that in a copy they still belong to one object.
+    # One namespace holds ``score`` and ``learn``, so that in a deep copy they still share their state.
     recommender = SimpleNamespace(score=policy)
     function = policy.func if isinstance(policy, partial) and not hasattr(policy, "learn") else policy
+    # ``learn`` is an attribute of the function or, if that is a bound method, of its object.
     if learn := getattr(getattr(function, "__self__", function), "learn", None):
         recommender.learn = learn
     return recommender
@@ -35,7 +40,10 @@ def makes_instances(policy: Any) -> bool:
 
 
 def _takes_two_arguments(function: Callable[..., Any]) -> bool:
-    """Return whether ``function`` wants candidates and a history, and not just an observation."""
+    """Return whether ``function`` wants candidates and a history, and not just an observation.
+
+    It does if it has two required positional parameters, or if its second one is named ``history``.
+    """
     if isinstance(function, torch.nn.Module):
         function = function.forward
     try:

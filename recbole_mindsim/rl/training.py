@@ -157,7 +157,7 @@ def _validation_env(simulator: Simulator, settings: AgentSettings) -> MINDSimVec
     """
     changes: dict[str, Any] = {"split": "valid"}
     if settings.days:
-        # Without the setting ``days``, an episode has the length that the split allows.
+        # Without the setting ``days``, an episode lasts for the split's whole days, up to 7.
         default_length_settings = settings.model_copy(update=changes | {"days": None})
         available_days = episode_seconds(simulator, default_length_settings) / DAY
         changes["days"] = min(settings.days, available_days)
@@ -172,7 +172,7 @@ def _calibrate_scales(agent: Agent, env: MINDSimVectorEnv, seed: int) -> None:
     """
     observation, _ = env.reset(seed=seed)
     features = Features(EnvView(env))
-    policy = Policy("content", env, _CALIBRATION_EXPLORATION, seed)
+    policy = Policy("content", env, exploration=_CALIBRATION_EXPLORATION, seed=seed)
     samples = []
     # The totals start just above zero, so that their ratio is 1 if nothing is clicked.
     total_reward = 1e-9

@@ -36,13 +36,15 @@ class EnvView:
         self._read_constants(getattr(self._env, "num_envs", 1))
 
     def _read_constants(self, user_count: int) -> None:
-        """Set the attributes that never change."""
+        """Set the attributes that never change, from the environment's ``Episodes`` or from the site."""
         self.users = user_count
+        """The number of all users, whatever ``rows`` is."""
         self.options: EnvOptions = self._first("options")
         self.ranking_length = self.options.slate_size
         """How many articles a chooser ranks. An editor's levers need more than a slate."""
         self.catalogue: Catalogue = self._first("simulator.catalogue")
         self.hides_labels: bool = self._first("simulator.hides_labels")
+        """Whether the simulator's traffic signals were counted without clicks."""
         user_model_settings = self._first("simulator.user_model.source.settings")
         self.longest_history: int = user_model_settings["MAX_ITEM_LIST_LENGTH"]
         self.topic_limit: int = self._first("readers.tables.topic_limit")
@@ -52,7 +54,7 @@ class EnvView:
 
     @property
     def user_ids(self) -> np.ndarray | None:
-        """The id of every user as text. Only the readers of a site have ids."""
+        """The id of every user as text, or None in an environment, because only the readers of a site have ids."""
         return None
 
     def recommender_chooser(self, recommender: Any, name: str) -> "Chooser":
@@ -64,25 +66,32 @@ class EnvView:
         return np.concatenate(self._answers("readers.state.history"))
 
     def reading_lengths(self) -> np.ndarray:
-        """Return what each article's title adds to the log of its reading time, as the training days say."""
+        """Return what each article's title adds to the log of its reading time, as [articles].
+
+        It is a linear function of the article's vector, or 0 if the simulator has no model of reading.
+        """
         reading = self._first("simulator.reading")
         vectors = self.catalogue.news_vectors
         return np.asarray(vectors @ reading.by_text if reading else np.zeros(len(vectors)), np.float32)
 
     def observed(self, key: str) -> np.ndarray:
-        """Return that part of the observation as it was before any wrapper changed it."""
+        """Return the latest ``observation[key]`` of the users ``rows``, as it was before any wrapper changed it."""
         return np.concatenate([state[key] for state in self._answers("state")])[self.rows]
 
     def last_slates(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the slates and the clicks of the last step. They are zeros where that step only reset the user."""
+        """Return the last step's slates, as article numbers, and their clicks, as 1 or 0. Both are [users, slate].
+
+        They are zeros where that step only reset the user.
+        """
         if self._env.metadata.get("autoreset_mode") != AutoresetMode.SAME_STEP:
             return self.observed("slate"), self.observed("clicks")
+        # After a reset in the same step, the observation already belongs to the next episode.
         slates, clicks = np.concatenate(self._answers("last_slates"), axis=1)
         return slates, clicks
 
     def true_logits(self) -> np.ndarray:
         """Return the simulator's click logits [users, pool], which no real recommender has."""
-        if isinstance(self.rows, np.ndarray):
+        if isinstance(self.rows, np.ndarray):  # Only some of the users are asked about.
             return np.asarray(self._first("logits_of")(self.rows))
         return np.concatenate(self._answers("pool_logits"))
 
@@ -92,6 +101,7 @@ class EnvView:
 
     @cached_property
     def _logged_signals(self) -> np.ndarray:
+        """The log's signals [any, STORED_SIGNALS], with a row for each article at each moment of the period."""
         return np.asarray(self._first("signal_table"))
 
     def signals(self) -> np.ndarray:
@@ -100,7 +110,10 @@ class EnvView:
         return table.take(table_rows, axis=0)
 
     def from_signals(self, function: SignalFunction) -> np.ndarray:
-        """Return ``function`` of each candidate's signals, as [users, pool]. It is called once for each table."""
+        """Return ``function`` of each candidate's signals, as [users, pool].
+
+        ``function`` is applied to the whole table of signals, and its result is kept until the table changes.
+        """
         table, table_rows = self.signal_table()
         last_table, result = self._signal_results.get(function, (None, table))
         if last_table is not table:
@@ -111,10 +124,11 @@ class EnvView:
     def clocks(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the time of each user's next slate, and the share of their episode that is left.
 
-        The time is 0 without a clock. The share is 1 where the episode's length is drawn, and so is hidden.
+        Both are [users]. The time is in seconds, or 0 in an environment without a clock. With
+        ``episode_length="log"`` the share is always 1, because a policy must not know the length that was drawn.
         """
         now = self._reader_field("now")
-        if self.options.lives_days:
+        if self.options.lives_days:  # The episode lasts for a number of days, and not of slates.
             return now, np.maximum(self._reader_field("end") - now, 0) / self._first("rules.seconds")
         if not self.options.follows_clock:
             now = np.zeros(len(now))
@@ -123,15 +137,18 @@ class EnvView:
         return now, 1 - self._reader_field("slates") / self.options.episode_length
 
     def _reader_field(self, name: str) -> np.ndarray:
-        """Return that field of the users' ``READER_RECORD``."""
+        """Return the field ``name`` of the simulator's ``READER_RECORD`` for each of the users ``rows``."""
         return np.concatenate([records[name] for records in self._answers("readers.records")])[self.rows]
 
     def _answers(self, name: str) -> tuple[Any, ...]:
-        """Return the attribute ``name`` of each ``Episodes``. Gymnasium's sync and async forms have one per user."""
+        """Return the attribute with the dotted ``name`` from each ``Episodes`` behind the environment.
+
+        Our environments have one ``Episodes``. Gymnasium's sync and async vector environments have one per user.
+        """
         if hasattr(self._env, "answer"):
             return (self._env.answer(name),)
         return tuple(self._env.call("answer", name))
 
     def _first(self, name: str) -> Any:
-        """Return an attribute that all ``Episodes`` of the environment have alike."""
+        """Return the attribute with the dotted ``name`` from the first ``Episodes``. It must be the same in all."""
         return self._answers(name)[0]

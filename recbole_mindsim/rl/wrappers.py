@@ -63,7 +63,7 @@ def _unit_article_vectors(view: EnvView, custom_vectors: np.ndarray | None) -> n
 
 
 def _as_lists(vectors: np.ndarray | None) -> Any:
-    """Return ``vectors`` as nested lists, because the environment's spec has to convert to JSON."""
+    """Return ``vectors`` as nested lists, or None for None, because the environment's spec has to convert to JSON."""
     return None if vectors is None else np.asarray(vectors).tolist()
 
 
@@ -281,6 +281,7 @@ class CustomReward(gym.Wrapper, RecordConstructorArgs):
     """
 
     def __init__(self, env: gym.Env, reward: Reward) -> None:
+        # Gymnasium would otherwise deep-copy ``reward`` for the spec, with any object that it belongs to.
         RecordConstructorArgs.__init__(self, reward=reward, _disable_deepcopy=True)
         super().__init__(env)
         self._view = EnvView(env)

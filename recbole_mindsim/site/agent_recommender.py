@@ -49,7 +49,7 @@ class AgentRecommender:
     def __init__(
         self, agent: Folder, run: RunSource, model: str | type | None = None, **settings: Any
     ) -> None:
-        finish_interrupted_swap(agent)
+        finish_interrupted_swap(agent)  # A command may have been killed while it replaced this folder.
         self._training_settings = read_versioned(agent / SUMMARY, FORMAT)["settings"]
         self._agent = Agent.load(agent, self._training_settings["slate_size"])
         self._run = load(run, model, **settings)
@@ -129,6 +129,7 @@ class AgentRecommender:
         distinct = rows.drop_duplicates("item")
         # Vectors are computed for the articles of a log, so these articles become a log without impressions.
         log = Log.of_news(news_table(distinct.item, title=distinct.title, category=distinct.category))
+        # ``fitted`` is what the run fitted on its training data. To encode new titles, it needs the text model too.
         fitted = self._run.with_text_model if self._run.settings.reads_text else self._run.fitted
         vectors = NewsSource(Split.whole(log, "test"), self._run.settings, fitted).news_vectors
         if self._reading_time_weights is None:

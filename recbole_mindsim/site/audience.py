@@ -16,7 +16,7 @@ SEGMENTS = ("new", "light", "heavy")
 """New users have no history. The others are split at the median of their activity."""
 
 Figures = dict[str, np.ndarray]
-"""By its name, each figure as [1 + cells]: its value for all readers, and then without each cell in turn."""
+"""Maps the name of a metric to an array [1 + cells]: its value for all readers, and then without each cell in turn."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +46,16 @@ class Audience:
         return np.unique(self.group * ENSEMBLE_SIZE + self.response, return_inverse=True)[1]
 
     def cells(self, segment: str) -> Cells:
-        """Describe the cells, counting only the readers of ``segment``."""
+        """Return each cell's number of readers in ``segment``, its group and its response, for the jackknife."""
         _, first_readers = np.unique(self.cell, return_index=True)
         sizes = np.bincount(self.cell, self.segments[segment])
         return Cells(sizes, self.group[first_readers], self.response[first_readers])
 
     def totals(self, values: np.ndarray | scipy.sparse.csr_array, segment: str) -> np.ndarray:
-        """Sum ``values`` [readers, ...] over a segment, and then without each cell. The result is [1 + cells, ...]."""
+        """Return the sums [1 + cells, ...] of ``values`` [readers, ...] over the readers of ``segment``.
+
+        Row 0 is the sum over all of them, and each further row leaves out one cell. ``segment`` may be "all".
+        """
         is_counted = self.segments[segment].astype(float)
         membership = scipy.sparse.csr_array((is_counted, (self.cell, np.arange(len(self)))))
         by_cell = membership @ values
@@ -66,7 +69,10 @@ class Audience:
 
 
 def segment_indices(history_lengths: np.ndarray, activity: np.ndarray) -> np.ndarray:
-    """Return each reader's index into ``SEGMENTS``. Both arguments are settled before any policy acts."""
+    """Return each reader's index into ``SEGMENTS``, from their history's length and how active they are.
+
+    Both arguments are [readers]. They are known before any policy acts, so all policies have the same segments.
+    """
     has_history = history_lengths > 0
     median_activity = np.median(activity[has_history]) if has_history.any() else 0
     light_or_heavy = np.where(activity > median_activity, SEGMENTS.index("heavy"), SEGMENTS.index("light"))

@@ -17,7 +17,7 @@ _NEVER_COPIED = (FunctionType, _lru_cache_wrapper, *_BUILTIN_METHODS)
 
 def independent_copy(original: Any) -> Any:
     """Return a deep copy of ``original`` in which no function reads the original's state, or raise ``TypeError``."""
-    first_memo: dict[int, Any] = {}
+    first_memo: dict[int, Any] = {}  # ``deepcopy`` fills this with the id of every object that it copies.
     duplicate = copy.deepcopy(original, first_memo)
     learn = getattr(original, "learn", None)
     if isinstance(learn, FunctionType):  # it is not a method, so what it learns lies in its closure
@@ -26,8 +26,10 @@ def independent_copy(original: Any) -> Any:
                 first_memo[id(cell)] = copy.deepcopy(cell.cell_contents, first_memo)
 
     def reads_original(value: Any) -> bool:
+        """Return whether ``value`` refers, even indirectly, to a part of ``original`` that has been copied."""
         return any(id(part) in first_memo for part in _reachable(value))
 
+    # These functions and methods were not copied, and still refer to the original's state.
     stale = [
         part for part in _reachable(duplicate) if isinstance(part, _NEVER_COPIED) and reads_original(part)
     ]
@@ -44,7 +46,7 @@ def independent_copy(original: Any) -> Any:
             for cell in function.__closure__ or ()
         )
         memo[id(function)] = FunctionType(
-            function.__code__, function.__globals__, function.__name__, None, cells
+            function.__code__, function.__globals__, function.__name__, argdefs=None, closure=cells
         )
     for method in stale:
         if isinstance(method, _BUILTIN_METHODS):  # such as ``self.counts.get``
@@ -61,7 +63,10 @@ def independent_copy(original: Any) -> Any:
 
 
 def _copy_state(function: FunctionType, duplicate: Any, memo: dict[int, Any]) -> None:
-    """Fill the new cells of ``duplicate``, its defaults and its attributes with copies of those of ``function``."""
+    """Give ``duplicate`` deep copies of the closure variables, the defaults and the attributes of ``function``.
+
+    A closure cell that the two share is left as it is. ``memo`` is ``deepcopy``'s record of the copies so far.
+    """
     for cell, new_cell in zip(function.__closure__ or (), duplicate.__closure__ or (), strict=True):
         if new_cell is not cell:
             new_cell.cell_contents = copy.deepcopy(cell.cell_contents, memo)

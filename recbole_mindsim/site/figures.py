@@ -69,7 +69,10 @@ class SiteCounter:
         )
 
     def _reader_totals(self, days: range) -> dict[str, np.ndarray]:
-        """Return each reader's totals over ``days``, as far as the simulator has models for them."""
+        """Return each reader's clicks, seconds, visits and slates over ``days``.
+
+        Seconds are left out if the simulator has no model of reading, and visits if it has no model of visits.
+        """
         simulator = self._site.simulator
         is_modelled = {
             "clicks": True,
@@ -80,13 +83,15 @@ class SiteCounter:
         return {name: self._total(name, days) for name in is_modelled if is_modelled[name]}
 
     def _total(self, name: str, days: range) -> np.ndarray:
+        """Return each reader's sum of the daily totals ``name`` over ``days``, as [readers]."""
         return np.asarray(self._daily_totals[name][days].sum(axis=0, dtype=float))
 
     def _figures(self, days: range, segment: str) -> Figures:
-        """Return all figures for the readers of ``segment`` over ``days``."""
+        """Return every metric for the readers of ``segment`` over ``days``, with its jackknife values [1 + cells]."""
         audience = self._audience
         by_reader = self._reader_totals(days)
         if "visits" in by_reader:
+            # A reader came back if these days hold a visit that was not their first on the site.
             came_earlier = self._daily_totals["visits"][: days[0]].any(axis=0)
             by_reader["came_back"] = np.where(came_earlier, by_reader["visits"] > 0, by_reader["visits"] > 1)
         figures = audience.means(by_reader, segment)
@@ -108,7 +113,11 @@ class SiteCounter:
         return figures
 
     def _gini_of_clicks(self, days: range, clicks_by_day: list[np.ndarray], segment: str) -> np.ndarray:
-        """Return the Gini coefficient of clicks over all that was offered. An article is a new item in each lap."""
+        """Return the Gini coefficient [1 + cells] of the clicks per article, among articles that were in any pool.
+
+        ``clicks_by_day`` has an array [2, clicks] for each of ``days``, with each click's reader and article. A *lap*
+        is one replay of the log's days, and an article counts as a new item in each lap.
+        """
         laps = np.array(days) // self._site.logged.days
         laps -= laps[0]
         was_offered = np.concatenate(
@@ -122,7 +131,10 @@ class SiteCounter:
         return gini(self._audience.totals(item_clicks, segment))
 
     def _breadth(self, topic_clicks: scipy.sparse.csr_array, segment: str) -> np.ndarray:
-        """Return the mean probability that two clicks of a reader differ in topic, from counts [readers, topics]."""
+        """Return the probability that two clicks of one reader differ in topic, from counts [readers, topics].
+
+        The result [1 + cells] is the mean over the readers of ``segment`` who have at least two clicks.
+        """
         clicks = topic_clicks.sum(axis=1)
         mixed_pairs = clicks**2 - (topic_clicks * topic_clicks).sum(axis=1)
         probabilities = mixed_pairs / np.maximum(clicks * (clicks - 1), 1)
@@ -131,7 +143,10 @@ class SiteCounter:
         )
 
     def _likeness(self, topic_clicks: scipy.sparse.csr_array, segment: str) -> np.ndarray:
-        """Return the mean cosine between the rows of ``topic_clicks`` [readers, topics], over pairs who clicked."""
+        """Return the cosine between two readers' click counts by topic, from ``topic_clicks`` [readers, topics].
+
+        The result [1 + cells] is the mean over all pairs of readers of ``segment`` who both have a click.
+        """
         lengths = np.sqrt((topic_clicks * topic_clicks).sum(axis=1))
         unit_rows = scipy.sparse.csr_array(topic_clicks / np.maximum(lengths, 1)[:, None])
         reader_counts = self._audience.totals(lengths > 0, segment)
@@ -140,16 +155,17 @@ class SiteCounter:
         return np.asarray(sum_of_cosines / (reader_counts * (reader_counts - 1)))
 
     def _showings_by_topic(self, days: range, segment: str) -> np.ndarray:
-        """Return the showings to a segment over ``days``, as [1 + cells, topics]."""
+        """Return each topic's showings to ``segment`` over ``days``: in all, and then without each cell in turn."""
         by_segment = self._topic_showings[days].sum(axis=0)
         return leave_one_out_totals(
             by_segment.sum(axis=0) if segment == "all" else by_segment[SEGMENTS.index(segment)]
         )
 
     def _main_sections(self) -> dict[str, int]:
-        """Return the topic number of each section that the log's days showed most, by its name."""
+        """Return a dict from name to topic number for the sections that the log showed most in the site's period."""
         period = self._site.period
         names = np.unique(self._catalogue.categories)
+        # ``period.weights`` says how much the log was showing each article of ``period.news`` at each moment.
         showings = np.bincount(self._catalogue.topics[period.news].ravel(), period.weights.ravel())
         most_shown = np.argsort(-showings)[:_MAX_SECTIONS]
         return {str(names[topic]) or "none": int(topic) for topic in most_shown if showings[topic]}

@@ -15,7 +15,10 @@ _MAX_EARLIER_ROWS = 2_000_000
 
 
 def id_of_copy(original_id: str, copy_number: int) -> str:
-    """Return the id of a reader's copy, or of an article in a later lap. Number 0 is the original."""
+    """Return the id of a reader's copy, or of an article in a later replay of the log's days.
+
+    A ``copy_number`` of 0 gives ``original_id`` itself, 1 gives "id~2", and so on.
+    """
     return f"{original_id}~{copy_number + 1}" if copy_number else original_id
 
 
@@ -35,6 +38,7 @@ class ItemColumns:
 
     def __call__(self, item_numbers: np.ndarray) -> dict[str, np.ndarray]:
         """Return the three columns for a flat array of item numbers."""
+        # The ids of a later lap are made when they are first needed.
         while item_numbers.max(initial=0) >= len(self._ids):
             lap = len(self._ids) // self.items_per_lap
             lap_ids = [id_of_copy(item_id, lap) for item_id in self._ids[: self.items_per_lap]]
@@ -50,11 +54,11 @@ class ItemColumns:
 class Lists(NamedTuple):
     """Requests or impressions. Each array has an entry for each of them."""
 
-    key: str  # the name of the column that holds their numbers
+    key: str  # "request" or "impression": the name of the column that holds ``numbers``
     numbers: np.ndarray
     users: np.ndarray  # ids
     times: np.ndarray  # seconds since 1970
-    lengths: np.ndarray | int
+    lengths: np.ndarray | int  # how many articles each has, or one number for all
 
 
 def candidate_frame(
@@ -85,10 +89,12 @@ def candidate_frame(
 
 
 def logged_events(log: Log, before: float) -> pd.DataFrame:
-    """Return the latest impressions of a real log before that time, with the columns of a site's events.
+    """Return a real log's latest impressions before the time ``before``, with the columns of a site's events.
 
-    They are numbered up to -1, so that the site's own can go on from 0.
+    There is a row for each article shown, and at most ``_MAX_EARLIER_ROWS`` rows. The impressions get negative
+    numbers that end at -1, so that the site's own can go on from 0.
     """
+    # ``log.real`` leaves out the users whom augmentation added.
     rows = np.flatnonzero(log.real & (log.time < before))
     rows = rows[np.argsort(log.time[rows], kind="stable")]
     candidates_from_here_on = np.cumsum(log.candidates.lengths[rows][::-1])[::-1]
@@ -99,19 +105,21 @@ def logged_events(log: Log, before: float) -> pd.DataFrame:
     articles = candidates.values[:, None]
     times = log.time[rows][candidates.owners()]
     traffic = Traffic(log, counted=log.time < before)
+    # ``of_lists`` gives showings, clicks and expected clicks. The first two are kept, in the order of COUNT_COLUMNS.
     counts = np.concatenate([traffic.of_lists(articles, times, seconds)[:2, :, 0] for seconds in (HOUR, DAY)])
     users = log.user[rows][candidates.owners()].astype(np.int64)
     user_and_article = pd.Series(users * log.news_count + candidates.values)
 
     def optional_column(values: Ragged | None) -> np.ndarray:
+        """Return the log's ``values`` for the chosen impressions as a flat column, or NaN if the log has none."""
         return np.full(len(articles), np.nan) if values is None else values.take(rows).values.astype(float)
 
     user_ids = np.array(log.user_ids.to_pylist(), object)[log.user[rows]]
     return candidate_frame(
         Lists("impression", np.arange(-len(rows), 0), user_ids, log.time[rows], candidates.lengths),
         ItemColumns(log.news)(candidates.values),
-        traffic.hours_out(articles, times),
-        counts.T,
+        age_hours=traffic.hours_out(articles, times),
+        counts=counts.T,
         times_shown=user_and_article.groupby(user_and_article).cumcount().to_numpy(),
         position=optional_column(log.positions),
         clicked=log.labels.take(rows).values.astype(np.int64),

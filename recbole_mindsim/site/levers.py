@@ -28,8 +28,9 @@ _UNRANKED = 1e6
 """Candidates that the policy does not rank get ranks from here up."""
 _TAKEN = -1
 """This is the rank of a candidate that has been pinned, and the content of a position that is still open."""
-_FRESHEST = 1e6
-_AGE_OF_A_SHOWING = 100.0
+_FRESHNESS_OFFSET = 1e6
+"""This keeps every candidate's freshness above 0, as ``_pin_best`` requires."""
+_FRESHNESS_LOST_PER_SHOWING = 100.0
 """For the pin "fresh", each earlier showing outweighs any difference in the log of the age."""
 
 
@@ -60,7 +61,7 @@ class Edited(PolicyWrapper):
         self.exploration = exploration
 
     def wrap(self, inner: OpenedPolicy) -> OpenedPolicy:
-        """Return the opened policy with these levers, whose name spells them as the command line does."""
+        """Return ``inner`` with these levers applied. Its name gains them as the command line writes them."""
         name = inner.name
         name += "".join(f"+pin={item_id}@{position}" for position, item_id in self.pin.items())
         name += "".join(f"+cap={category}:{limit}" for category, limit in self.cap.items())
@@ -71,7 +72,7 @@ class Edited(PolicyWrapper):
             )
         if self.pin or self.cap:
             edited = replace(edited, chooser=partial(EditedChooser, self, inner.chooser))
-        if set(self.pin.values()) - {FRESH}:
+        if set(self.pin.values()) - {FRESH}:  # Only a site can put a named article into the pools.
             edited = replace(edited, needs_site=True)
         return edited
 
@@ -79,8 +80,8 @@ class Edited(PolicyWrapper):
 class EditedChooser(Chooser):
     """Applies the pins and the caps of ``levers`` to the ranking of the chooser that ``make_chooser`` returns.
 
-    A pinned article counts towards its category's cap, and is shown even beyond it. A pool with too little else fills
-    the slate beyond the cap too.
+    A pinned article counts towards its category's cap, but is shown even if it exceeds the cap. The cap is also
+    exceeded where the pool has too few other articles to fill the slate.
     """
 
     def __init__(self, levers: Edited, make_chooser: Callable[[EnvView], Chooser], view: EnvView) -> None:
@@ -122,7 +123,7 @@ class EditedChooser(Chooser):
         self._chooser.learn_earlier(events)
 
     def require_scores_in_row_order(self, earlier_events: pd.DataFrame | None) -> None:
-        """Run that check on the edited policy."""
+        """Have the edited policy check that its scores are in the order of its candidates' rows."""
         self._chooser.require_scores_in_row_order(earlier_events)
 
     def slates(self, observation: Observation) -> np.ndarray:
@@ -134,21 +135,24 @@ class EditedChooser(Chooser):
             _pin_best(slates, position, (pools == article).astype(float), ranks)
         for position in self._fresh_positions:
             freshness = (
-                _FRESHEST - self.view.from_signals(_log_age) - _AGE_OF_A_SHOWING * observation["shown"]
+                _FRESHNESS_OFFSET
+                - self.view.from_signals(_log_age)
+                - _FRESHNESS_LOST_PER_SHOWING * observation["shown"]
             )
             _pin_best(slates, position, freshness, ranks)
 
         users = np.arange(len(pools))[:, None]
-        order = np.argsort(
-            ranks, axis=1, kind="stable"
-        )  # pinned candidates come first, and so count towards caps
+        # Pinned candidates come first in this order, and so count towards the caps.
+        order = np.argsort(ranks, axis=1, kind="stable")
         topics = self.view.catalogue.topics[pools[users, order]]
         is_over_cap = np.zeros(pools.shape, bool)
         for topic, limit in self._cap_by_topic.items():
             is_of_topic = topics == topic
             is_over_cap |= is_of_topic & (is_of_topic.cumsum(axis=1) > limit)
         is_pinned = ranks[users, order] == _TAKEN
-        priorities = np.select([is_pinned, is_over_cap], [-2.0, -1.0], 0.0)  # ties keep the policy's order
+        # The open positions take the candidates within their caps first, and then those over a cap. Pinned ones come
+        # last, because they are on the slate already. Ties keep the policy's order.
+        priorities = np.select([is_pinned, is_over_cap], [-2.0, -1.0], default=0.0)
         fillers = order[users, best_slates(priorities, slates.shape[1])]
         is_open = slates == _TAKEN
         return np.where(is_open, fillers[users, is_open.cumsum(axis=1) - 1], slates)
@@ -166,7 +170,7 @@ class EditedChooser(Chooser):
 def _pin_best(slates: np.ndarray, position: int, priorities: np.ndarray, ranks: np.ndarray) -> None:
     """Give ``position`` of each slate to the free candidate with the highest of ``priorities``, if that is above 0.
 
-    The candidate is then marked as taken in ``ranks``. Both of those arrays are [users, pool].
+    The candidate is then marked as taken in ``ranks``. ``priorities`` and ``ranks`` are [users, pool].
     """
     priorities = np.where(ranks == _TAKEN, 0, priorities)
     has_candidate = priorities.max(axis=1) > 0
@@ -176,4 +180,5 @@ def _pin_best(slates: np.ndarray, position: int, priorities: np.ndarray, ranks: 
 
 
 def _log_age(signals: np.ndarray) -> np.ndarray:
+    """Return log(1 + age in hours) for each article, from its ``signals`` [..., STORED_SIGNALS]."""
     return np.asarray(signals[..., STORED_SIGNALS.index("age")], float)

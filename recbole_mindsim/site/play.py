@@ -19,8 +19,8 @@ def play_site(
 ) -> Iterator[tuple[Served, np.ndarray]]:
     """Play the site to its end, and yield the slates and the pools [slates, pool] of each tick that had any.
 
-    A policy that learns first gets the real log's ``earlier_events``. After that it gets the site's new slates every
-    ``retrain_hours``, or never if that is 0.
+    If the policy learns, it is first given ``earlier_events``, the real log's impressions before the site's first
+    day, unless they are None. After that it gets the site's new slates every ``retrain_hours``, or never if that is 0.
     """
     chooser = policy.chooser
     if chooser.learns and earlier_events is not None and len(earlier_events):

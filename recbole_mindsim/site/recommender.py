@@ -46,11 +46,12 @@ class RecommenderChooser(Chooser):
             )
         self.learns = hasattr(self._recommender, "learn")
         site.keeps_counts = self.learns
+        # A *lap* is one replay of the log's days. An *item number* identifies an article in one lap.
         self._histories = view.first_histories()  # [readers, history_length] of item numbers
         self._lap_of_last_slate = np.zeros(view.users, np.int32)
 
     def slates(self, observation: Observation) -> np.ndarray:
-        """Ask the recommender to score the pools of the waiting requests, and return the best of each."""
+        """Have the recommender score the waiting readers' pools, and return each ranking as indices into its pool."""
         site = self._site
         pools = observation["pool"]
         times = site.request_times
@@ -71,7 +72,7 @@ class RecommenderChooser(Chooser):
         site = self._site
         slate_count, slate_size = served.articles.shape
         laps = ((served.time - site.begin) // site.lap_seconds).astype(int)
-        is_timed = (served.clicks > 0) & (site.simulator.reading is not None)
+        has_reading_time = (served.clicks > 0) & (site.simulator.reading is not None)
         events = candidate_frame(
             Lists("impression", served.request, self._user_ids[served.reader], served.time, slate_size),
             self._item_columns(self._item_numbers(served.articles, laps[:, None]).ravel()),
@@ -80,7 +81,7 @@ class RecommenderChooser(Chooser):
             served.times_shown,
             position=np.tile(np.arange(slate_size), slate_count),
             clicked=served.clicks.astype(np.int64),
-            seconds=np.where(is_timed, served.seconds.astype(float), np.nan),
+            seconds=np.where(has_reading_time, served.seconds.astype(float), np.nan),
         )
         self._call("failed in learn", self._recommender.learn, events)
 
@@ -89,10 +90,11 @@ class RecommenderChooser(Chooser):
         self._call("failed in learn, on the real log's earlier days", self._recommender.learn, events.copy())
 
     def require_scores_in_row_order(self, earlier_events: pd.DataFrame | None) -> None:
-        """Refuse a recommender whose scores do not follow their rows. This instance is of no use afterwards.
+        """Raise an ``InputError`` if the recommender returns its scores in another order than the candidates' rows.
 
-        It learns the real log's ``earlier_events`` as on a site, and then gets a made-up request for each reader. If it
-        fails on those, it may yet work on a site, so that is only a warning.
+        It learns the real log's ``earlier_events``, unless they are None, and then gets a made-up request for each
+        reader. If it fails on those, it may yet work on a site, so that is only a warning. It also learns made-up
+        clicks, so this chooser must not play afterwards.
         """
         rng = np.random.default_rng(0)
         users = rng.permutation(self._user_ids)
@@ -104,6 +106,7 @@ class RecommenderChooser(Chooser):
         candidates = self._made_up_candidates(users, rng)
 
         def score(table: pd.DataFrame) -> np.ndarray:
+            """Return the recommender's score for each row of ``table``, given the made-up histories."""
             result = self._call("failed", self._recommender.score, table, history.copy())
             return self._as_scores(result, table, len(table))
 
@@ -146,15 +149,18 @@ class RecommenderChooser(Chooser):
         )
 
     def _item_numbers(self, articles: np.ndarray, laps: np.ndarray | int) -> np.ndarray:
-        """Return the numbers by which ``ItemColumns`` knows ``articles`` in these laps of the site."""
+        """Return the item numbers of ``articles`` in the ``laps``, as ``ItemColumns`` takes them.
+
+        A lap is one replay of the log's days, counted from 0. An article is a new item in each lap.
+        """
         return np.asarray(articles + laps * self._item_columns.items_per_lap)
 
     def _updated_history(self, observation: Observation) -> pd.DataFrame:
         """Add the waiting readers' clicks on their last slates to their histories, and return those as a table."""
         rows = self._site.rows
         last_items = self._item_numbers(observation["slate"], self._lap_of_last_slate[rows, None])
-        new_clicks = np.where(observation["clicks"], last_items, 0)
-        extended = Ragged.from_padded(np.hstack([self._histories[rows], new_clicks]))
+        clicked_items = np.where(observation["clicks"], last_items, 0)
+        extended = Ragged.from_padded(np.hstack([self._histories[rows], clicked_items]))
         self._histories[rows] = extended.fixed_width(self._histories.shape[1])
         self._lap_of_last_slate[rows] = self._site.lap
         histories = Ragged.from_padded(self._histories[rows])
@@ -164,7 +170,8 @@ class RecommenderChooser(Chooser):
     def _as_scores(self, result: Any, candidates: pd.DataFrame, row_count: int) -> np.ndarray:
         """Turn the ``result`` of ``score`` into a number for each row, or raise an ``InputError``.
 
-        ``score`` may have sorted ``candidates``, which had ``row_count`` rows. The numbers are in their first order.
+        ``candidates`` had ``row_count`` rows before ``score``, which may have sorted it in place or returned a
+        sorted Series. The index is used to put the numbers back into the original order of the rows.
         """
         code = getattr(self._recommender.score, "__code__", None)
         method = f"{self._name}.score" + (
@@ -194,7 +201,10 @@ class RecommenderChooser(Chooser):
         return scores
 
     def _call(self, failure: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call the user's ``function``. Any error becomes an ``InputError`` that says ``failure``, where and when."""
+        """Return the result of the user's ``function``, and turn any error into an ``InputError``.
+
+        ``failure`` is the phrase that follows the recommender's name in the message, such as "failed in score".
+        """
         try:
             return function(*arguments)
         except Exception as error:

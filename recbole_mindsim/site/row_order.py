@@ -13,7 +13,9 @@ _REPEATS = 3
 _SHUFFLED_DISAGREEMENT = 0.8
 """Scores that are matched with the wrong rows disagree by about 1. Ties that are broken by order give less."""
 _NOISE_MARGIN = 0.15
+"""Shuffled rows must disagree by this much more than a second call with the same rows does."""
 _CONTENT_FACTOR = 1.25
+"""Scores depend on the content if other candidates disagree by more than this multiple of that second call."""
 
 
 def scores_ignore_their_rows(
@@ -28,15 +30,19 @@ def scores_ignore_their_rows(
     """
     pool_size = len(candidates) // candidates["request"].nunique()
     rows = np.arange(len(candidates)).reshape(-1, pool_size)
-    first = _finite(score(candidates.copy()))
-    spread = np.abs(first - first[rng.permuted(rows, axis=1).ravel()]).mean()
+    first_scores = _finite(score(candidates.copy()))
+    # This is the mean difference between the scores of two random candidates of one request.
+    spread = np.abs(first_scores - first_scores[rng.permuted(rows, axis=1).ravel()]).mean()
     if not spread:
         return False
 
     def disagreement(table: pd.DataFrame, order: np.ndarray) -> float:
-        """Return 0 if the rows ``order`` of ``table`` get their first scores, and 1 if those of random other rows."""
+        """Score the rows of ``table`` in ``order``, and return how far the result is from ``first_scores``.
+
+        It is 0 if every row gets its first score again, and about 1 if it gets that of a random other row.
+        """
         scores = _finite(score(table.take(order).reset_index(drop=True)))
-        return float(np.abs(scores - first[order]).mean() / spread)
+        return float(np.abs(scores - first_scores[order]).mean() / spread)
 
     shuffled = []
     repeated = []  # A recommender that explores disagrees with itself even on the same rows.

@@ -42,6 +42,7 @@ class Site:
         self.period = self.simulator.period(options.split)
         assert self.period.requests and options.days
         self.logged = self.period.requests
+        """When the logged readers asked for their impressions in the period."""
         self.begin = self.logged.begin
         self.end = self.begin + options.days * DAY
         self.lap_seconds = float(self.logged.days * DAY)
@@ -78,15 +79,19 @@ class Site:
         self._pinned_articles: list[int] = []
 
     def _start_readers(self, count: int, rng: np.random.Generator) -> None:
-        """Choose the audience among the logged readers, and start them. Nobody is copied before all have come."""
+        """Choose an audience of ``count`` among the logged readers at random, and start them.
+
+        A larger audience than the log's is filled with copies, and every logged reader is used before any is copied.
+        """
         period = self.period
+        # Without a model of visits there are no habits, and readers come when their logged reader did.
         habits = period.habits if self.simulator.visits else None
-        empty_share = share_of_empty_slates(self.simulator, self.options)
-        self.readers = Readers(self.simulator, self.options, count, period.population, habits, empty_share)
+        no_click_share = share_of_empty_slates(self.simulator, self.options)
+        self.readers = Readers(self.simulator, self.options, count, period.population, habits, no_click_share)
 
         shuffled_users = rng.permutation(len(self.logged.times))
         copy_numbers, ranks = np.divmod(np.arange(count), len(shuffled_users))
-        # Busy readers get neighbouring rows, so that their long caches share pages of memory.
+        # Busy readers fill long caches in the user model. With neighbouring rows, those share pages of memory.
         busyness = self.readers.user_activity if habits else self.logged.times.lengths
         order = np.lexsort((ranks, busyness[shuffled_users[ranks]]))
         users = shuffled_users[ranks[order]]
@@ -104,7 +109,7 @@ class Site:
 
     @property
     def lap(self) -> int:
-        """How often the log's days have come round."""
+        """The number of complete replays of the log's days so far."""
         return int((self.now - self.begin) // self.lap_seconds)
 
     @property
@@ -113,7 +118,7 @@ class Site:
         return np.asarray(self._next_times[self.rows])
 
     def age_hours(self, articles: np.ndarray, times: np.ndarray | float) -> np.ndarray:
-        """Return how many hours ``articles`` have been out at ``times``, which lie in the present lap."""
+        """Return the hours since ``articles`` were published, or 0 before that, at ``times`` in the present lap."""
         published = self.period.published[articles] + self.lap * self.lap_seconds
         return np.asarray(np.maximum(times - published, 0) / HOUR, np.float32)
 
@@ -128,7 +133,8 @@ class Site:
         return self.readers.logits(rows, times, self._candidates(rows, times))
 
     def pin(self, item_id: str) -> int:
-        """Put an article in every pool while it is out, until the reader has read it. Return its number."""
+        """Put the article ``item_id`` in each reader's pool while it is live and unread. Return its number."""
+        # Articles are numbered from 1. An unknown id has the index -1, and so gets the number 0.
         article = int(self.simulator.catalogue.news["item_id"].index(item_id).as_py()) + 1
         if article == 0 or article not in self.articles:
             raise InputError(
@@ -149,9 +155,9 @@ class Site:
             yield
 
     def requests(self) -> Observation | None:
-        """Set ``rows`` to the readers who want a slate in this tick, and return their observation, or None.
+        """Set ``rows`` to the readers who want a slate in this tick, draw their pools, and return their observation.
 
-        A reader who wants another slate within the same tick is in the next batch too.
+        Return None if nobody is waiting. A reader who wants another slate in the same tick is in the next batch too.
         """
         self.rows = self.rows[self._next_times[self.rows] < min(self.now + TICK, self.end)]
         if not len(self.rows):
@@ -202,18 +208,26 @@ class Site:
     def _candidates(
         self, rows: np.ndarray, times: np.ndarray, indices: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return the ``CANDIDATE`` records of the pools' ``indices``, or of the whole pools."""
+        """Return what the simulator needs to know of each candidate of the readers ``rows``, as ``CANDIDATE`` records.
+
+        ``indices`` [rows, any] selects candidates within each pool. None selects the whole pools.
+        """
         candidates = self.pools.describe(rows, times, indices)
         # In a later lap an article is a new one, even to a reader who remembers it from an earlier lap.
+        # So it is read only if it was clicked in this lap, which sets its ``times_shown`` to the marker CLICKED.
         is_in_later_lap = times >= self.begin + self.lap_seconds
         candidates["is_read"][is_in_later_lap] = candidates["times_shown"][is_in_later_lap] == CLICKED
         return candidates
 
     def _seconds_into_lap(self, times: np.ndarray) -> np.ndarray:
+        """Return how many seconds after the start of its lap each of ``times`` is."""
         return np.asarray((times - self.begin) % self.lap_seconds)
 
     def _next_logged_times(self, rows: np.ndarray) -> np.ndarray:
-        """Return the time of each reader's next request, if they come when their logged reader did in every lap."""
+        """Return the time of each reader's next request, taken from the log.
+
+        In every lap, a reader repeats the request times of their logged reader, shifted a little if they are a copy.
+        """
         users = self.audience.user[rows]
         logged = self._logged_times
         laps, request_numbers = np.divmod(self.readers.records["slates"][rows], logged.lengths[users])
@@ -234,6 +248,7 @@ class Site:
         is_added = is_live & is_missing & (times_shown != CLICKED)
 
         rows = self.rows[is_added]
+        # The article replaces the first candidate of each pool that is not pinned itself.
         first_unpinned = np.isin(pools.articles[rows], self._pinned_articles).argmin(axis=1)
         pools.articles[rows, first_unpinned] = article
         pools.times_shown[rows, first_unpinned] = times_shown[is_added]
@@ -241,14 +256,19 @@ class Site:
 
 
 def _with_earlier_clicks_in_histories(simulator: Simulator, split: str) -> Simulator:
-    """Add what readers clicked before ``split`` to their histories, since a recommender may have learned from it."""
+    """Return a copy of ``simulator`` in which the histories of ``split`` include the readers' clicks before it.
+
+    A recommender may have learned from those clicks, so the simulated readers must have read them too.
+    """
     period = simulator.period(split)
     user_model = simulator.user_model
     assert period.requests
     earlier_clicks = period.requests.earlier
     everyone = np.arange(len(period.population))
     padded = np.hstack([period.population.histories.padded(everyone), earlier_clicks.padded(everyone)])
-    histories = Ragged.from_padded(padded).take(everyone, user_model.source.settings["MAX_ITEM_LIST_LENGTH"])
+    histories = Ragged.from_padded(padded).take(
+        everyone, last=user_model.source.settings["MAX_ITEM_LIST_LENGTH"]
+    )
     changed = np.flatnonzero(earlier_clicks.lengths)
     vectors = period.population.vectors.copy()
     vectors[changed] = user_model.encode(histories.take(changed))
@@ -257,7 +277,10 @@ def _with_earlier_clicks_in_histories(simulator: Simulator, split: str) -> Simul
 
 
 def reader_options(simulator: Simulator, options: EnvOptions) -> EnvOptions:
-    """Return the options of the environment whose readers behave as those of a site with these ``options`` do."""
+    """Return the environment options with which a site sets up its readers and pools, given the site's ``options``.
+
+    The readers are always logged ones. A simulator without a model of visits gets ``MINDSim-v0`` with a clock.
+    """
     arguments: dict[str, Any] = options.model_dump(include=set(EnvOptions.model_fields))
     arguments |= {"user_source": "log", "days": None}
     if simulator.visits:

@@ -19,16 +19,18 @@ class SiteTraffic:
 
     def __init__(self, topics: np.ndarray) -> None:
         self._topics = topics
+        # Each entry is a total since the start, as of one tick's end, so a window's count is a difference of two.
+        # The counts are [3, slots]: showings, clicks and expected clicks.
         self._running_counts = deque([np.zeros((3, len(topics)))], maxlen=DAY // TICK + 1)
         self._running_slates = deque([0], maxlen=HOUR // TICK + 1)
 
     def add_tick(self, slots: np.ndarray, clicks: np.ndarray) -> None:
-        """Count the slates of a tick that is over. Both arguments are [slates, positions]."""
+        """Count a finished tick, from its articles' ``slots`` and their 0/1 ``clicks``, both [slates, positions]."""
         # An article's expected clicks are an equal share of the clicks on each slate that it was on.
         expected_clicks = np.broadcast_to(clicks.mean(axis=1, keepdims=True), clicks.shape)
         tick_counts = [
             np.bincount(slots.ravel(), weights, len(self._topics))
-            for weights in (None, clicks.ravel(), expected_clicks.ravel())
+            for weights in (None, clicks.ravel(), expected_clicks.ravel())  # None counts the showings.
         ]
         self._running_counts.append(self._running_counts[-1] + tick_counts)
         self._running_slates.append(self._running_slates[-1] + len(slots))
@@ -39,7 +41,10 @@ class SiteTraffic:
         return np.asarray(self._running_counts[-1] - self._running_counts[-1 - ticks_back])
 
     def signals(self, age_hours: np.ndarray) -> np.ndarray:
-        """Return the signals [slots, STORED_SIGNALS] that a log of this traffic would give, for articles so old."""
+        """Return each article's signals [slots, STORED_SIGNALS], as they would be computed from a log of this traffic.
+
+        ``age_hours`` [slots] holds the present age of each article.
+        """
         signals = {"age": np.log1p(age_hours)}
         for window, seconds in ALL_WINDOWS.items():
             signals |= window_signals(window, self.counts(seconds).astype(np.float32))

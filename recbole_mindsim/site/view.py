@@ -17,7 +17,7 @@ from recbole_mindsim.site.site import Site
 class SiteView(EnvView):
     """A view of the requests that a site is waiting to serve. Its signals are those of the site's traffic.
 
-    ``logged_ids`` are the ids of the split's logged readers, if the log is at hand.
+    ``logged_ids`` are the ids of the split's logged readers. With None, they are called "reader-0", "reader-1", etc.
     """
 
     is_site = True
@@ -26,7 +26,7 @@ class SiteView(EnvView):
         self.site = site
         self._logged_ids = logged_ids
         self._signals = np.zeros(0)
-        self._signals_time = np.nan
+        self._signals_time = np.nan  # the start of the tick for which ``_signals`` was computed
         self._read_constants(len(site.audience))
 
     @property
@@ -48,7 +48,7 @@ class SiteView(EnvView):
         return RecommenderChooser(recommender, name, self, self.site, self.user_ids)
 
     def observed(self, key: str) -> np.ndarray:
-        """Return that part of the waiting readers' observation."""
+        """Return ``observation[key]`` for the readers whose requests are waiting."""
         return np.asarray(self.site.state[key][self.rows])
 
     def signal_table(self) -> tuple[np.ndarray, np.ndarray]:
@@ -66,4 +66,8 @@ class SiteView(EnvView):
         return times, (site.end - times) / (site.end - site.begin)
 
     def _answers(self, name: str) -> tuple[Any, ...]:
+        """Return the site's attribute with the dotted ``name``, as a tuple of one.
+
+        ``EnvView`` reads all that it knows through this method, and here the site takes the place of ``Episodes``.
+        """
         return (operator.attrgetter(name)(self.site),)

@@ -68,7 +68,7 @@ class Steps(NamedTuple):
 
     states: Situation  # [steps + 1, users, ...]: the state before each step, and then the final state
     slates: Tensor  # [steps, users, slate]: indices into the pool
-    clicks: Tensor  # [steps, users, slate]
+    clicks: Tensor  # [steps, users, slate]: 1 or 0
     rewards: Tensor  # [steps, users, slate]
     ended: Tensor  # [steps, users]: whether the episode ended with this step
     showed_slate: Tensor  # [steps, users]: false where the step only started a new episode
@@ -150,13 +150,14 @@ class Scores(nn.Module):
         user_count, pool_size = candidates.shape[:2]
         user_terms = self.of_user(state.user).flatten(0, -2).numpy()
         scores = np.empty((user_count, pool_size), np.float32)
-        # The compiled matrix product takes a layer's weights and bias in a memory layout of its own.
+        # ``packed`` puts a layer's weights and bias into the memory layout of the compiled matrix product.
         zero_bias = torch.zeros(_SCORES_HIDDEN_SIZE)
         candidate_layer = packed(self.of_candidate.weight, zero_bias, NARROW_PANEL).detach().numpy()
         head = self.head.detach().numpy()
         direct = self.direct.detach().numpy()
 
         def score_users(_thread: int, first: int, last: int) -> None:
+            """Write the scores of the users in ``range(first, last)``, who are one thread's part of the batch."""
             rows = slice(first, last)
             hidden = aligned((pool_size, _SCORES_HIDDEN_SIZE))
             fill_scores(
@@ -172,6 +173,7 @@ class Critic(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
+        # The three outputs are the next slate's reward, and the intercept and the slope of the later rewards.
         self.network = nn.Sequential(
             nn.Linear(CANDIDATE + USER, _CRITIC_HIDDEN_SIZE), nn.ReLU(), nn.Linear(_CRITIC_HIDDEN_SIZE, 3)
         )

@@ -81,8 +81,8 @@ class PPO(Learner):
     ) -> Tensor:
         """Return the log-probability of each pick of ``slates`` [users, slate], given the picks before it.
 
-        ``log_weights`` [users, pool] are added to the logits, so that a candidate that ``shortlist`` sampled can
-        stand for several.
+        ``log_weights`` [users, pool] are added to the logits. They are the importance weights from ``shortlist``,
+        which make up for the candidates that it left out. With the whole pool they are 0.
         """
         picked_categories = state.categories.gather(1, slates)
         is_earlier = torch.ones(self.slate_size, self.slate_size).tril(-1)  # [position, other position]
@@ -107,7 +107,7 @@ class PPO(Learner):
         shortlist an unbiased estimate of the sum over the pool.
 
         This is priority sampling (Duffield et al., 2007). It favours high scores less than the policy does,
-        since later positions have other logits.
+        because the same sample must serve the later positions, whose logits the crowding terms have changed.
         """
         sampling_logits = self.scores(state).mul_(_SAMPLING_SHARPNESS)
         priorities = (sampling_logits + gumbel_like(sampling_logits)).scatter_(1, slates, -torch.inf)

@@ -59,13 +59,16 @@ class Reinforce(Learner):
         top_k_correction = self.slate_size * (1 - probabilities) ** (self.slate_size - 1)
         objective = (top_k_correction / self.slate_size * advantages * slate_log_probabilities).mean()
         # That correction assumes draws with replacement, and misleads once a few articles hold all the
-        # probability. The entropy bonus keeps the policy away from there.
+        # probability. The entropy bonus keeps the probability spread out.
         negative_entropy = (pool_log_probabilities.exp() * pool_log_probabilities).sum(dim=1).mean()
         return objective - _ENTROPY_WEIGHT * negative_entropy
 
 
 def _repeatable_noise(state: Situation, pool_size: int) -> Tensor:
-    """Return Gumbel noise [users, pool] from a fixed table, whose row is picked by the user's count of slates."""
+    """Return Gumbel noise [users, pool] from a fixed table, whose row is picked by the user's count of slates.
+
+    The count serves as a hash, so that the noise changes from one slate of an episode to the next.
+    """
     table = gumbel_like(torch.empty(_NOISE_TABLE_ROWS, pool_size), torch.Generator().manual_seed(0))
     rows = (_NOISE_ROWS_PER_UNIT * state.user[:, _SLATE_COUNT_COLUMN]).long() % _NOISE_TABLE_ROWS
     return table[rows]
