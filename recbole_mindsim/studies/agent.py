@@ -66,6 +66,7 @@ def agent(
         "assumed": assumptions(simulator, resolved),
         "settings": resolved.recorded("env", "split"),
     }
+    # The checkpoint's folder is named by the settings and the code, so only the same call resumes from it.
     cache = resolved.cache_dir or user_cache_path("recbole-mindsim")
     checkpoint_folder = cache / "agents" / digest(summary, code_digest())
     stale_files = ["tensorboard/agent/events.out.tfevents.*"]
@@ -74,6 +75,7 @@ def agent(
         staged(output, SUMMARY, resolved.overwrite, stale_files) as draft,
     ):
         tensorboard = SummaryWriter(str(draft / "tensorboard" / "agent"))
+        # Forking leaves the caller's random state on the CPU as it was.
         with torch.random.fork_rng(devices=[]), tensorboard:
             trained_agent, learning_curve = train_agent(
                 agent, simulator, resolved, work / "checkpoint.safetensors", tensorboard.add_scalar

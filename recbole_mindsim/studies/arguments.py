@@ -35,9 +35,9 @@ def _split_paths(value: Any) -> Any:
     paths = []
     for piece in value.strip("[]").split(","):
         path = piece.strip()
-        words = path.split()
-        if not _is_config_file(path) and all(_is_config_file(word) for word in words):
-            paths += words
+        spaced_paths = path.split()
+        if not _is_config_file(path) and all(_is_config_file(name) for name in spaced_paths):
+            paths += spaced_paths
         else:
             paths.append(path)
     return paths
@@ -51,7 +51,9 @@ def gather(
 ) -> tuple[dict[str, Any], Dataset | None]:
     """Return the settings that the user gave in files and arguments, and the dataset, which a file may name too.
 
-    Training on DataFrames starts from the settings that they were read with, and from their vectors.
+    The dataset is None if nothing names one, which stands for the bundled synthetic log. If the dataset was made from
+    DataFrames and ``for_training`` is set, the settings start from those that the frames were read with, and any
+    article vectors that came with the frames are used unless the user names a text model.
     """
     given = user_values(config_files, settings)
     configured_dataset = given.pop("dataset", None)
@@ -66,7 +68,10 @@ def gather(
 
 
 def output_folder(output: Path | None, name: str) -> Path:
-    """Return ``output``, or by default an unused path in ``saved``, where RecBole's users look for results."""
+    """Return ``output``, or by default an unused path in ``saved``, where RecBole's users look for results.
+
+    The default path is made of ``name`` and the current time. The folder is not created.
+    """
     if output:
         return output
     stem = f"{name}-{datetime.now():%Y-%m-%d_%H-%M-%S}"
@@ -87,7 +92,11 @@ def require_users_for_simulator(settings: Settings) -> None:
 
 
 def tell_of_unused(flags: Iterable[str], reasons: Mapping[str, str]) -> None:
-    """Say which of the ``flags`` that the user typed have no effect. ``reasons`` has all such settings."""
+    """Log a message for each setting that the user passed directly and that has no effect.
+
+    ``flags`` names the settings that were passed directly, and not in a config file. ``reasons`` maps the name of
+    every setting without effect to the reason why.
+    """
     for key in flags:
         if key in reasons:
             logging.getLogger(__name__).info("%s has no effect here: %s.", key, reasons[key])

@@ -42,6 +42,7 @@ class Entry:
 
     @property
     def is_control(self) -> bool:
+        """Whether the model is one of the baselines in ``CONTROLS``."""
         return _is_control(self.kind)
 
     def with_settings(self, values: dict[str, Any]) -> "Entry":
@@ -86,7 +87,7 @@ def one_model(model: str | type | None, given: dict[str, Any], flags: Iterable[s
     keys_from_files = given.keys() - flags
     if "models" in keys_from_files:
         keys_to_keep = {*kind.cls.schema().model_fields, *flags}
-        for label in listed_models(given, []):
+        for label in listed_models(given, default=[]):
             listed_model_keys = find_model(_model_name(label)).cls.schema().model_fields.keys()
             for key in listed_model_keys - keys_to_keep:
                 given.pop(key, None)

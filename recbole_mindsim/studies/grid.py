@@ -62,6 +62,7 @@ class Job:
 
     @property
     def settings(self) -> Settings:
+        """The entry's settings, with this job's seed."""
         return self.entry.settings.model_copy(update={"seed": self.seed})
 
 
@@ -69,6 +70,7 @@ class Grid:
     """Trains the runs that are not finished yet. A failure is kept in ``failures``, and stops no other run."""
 
     def __init__(self, dataset: Dataset | None, workers: Workers) -> None:
+        """Train on ``workers``. ``dataset`` is only recorded in each run, and None is the bundled synthetic log."""
         self._dataset = dataset
         self._workers = workers
         self.failures: dict[str, str] = {}  # the cause of each failure, by the name of the run's folder
@@ -84,6 +86,7 @@ class Grid:
             (job.entry.kind, workers.settings(job.settings), sent_splits[job.split], self._dataset, job.path)
             for job in pending
         )
+        # Each outcome is a function that waits for its run, and returns it or raises its error.
         outcomes = workers.map(train_run, calls)
         for number, (job, get_run) in enumerate(zip(pending, outcomes, strict=True), start=1):
             try:
@@ -96,7 +99,10 @@ class Grid:
 
 
 def per_impression(runs: list[RunFolder], split: Split, names: list[str]) -> dict[str, np.ndarray]:
-    """Return each metric in ``names`` from the stored scores, as [runs, test impressions that can be ranked]."""
+    """Return the value of each metric in ``names`` for each run and test impression, from the runs' stored scores.
+
+    Each array is [runs, test impressions that can be ranked], which are those with both a click and a non-click.
+    """
     rows = split.rows("test")
     labels = split.log.labels.take(rows).values
     rankings = [Ranking(read_scores(run.file(SCORES), split.log, rows), labels) for run in runs]

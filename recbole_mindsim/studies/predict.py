@@ -33,7 +33,7 @@ def predict(
     config_files: ConfigFiles = (),
     **settings: Any,
 ) -> dict[str, Any]:
-    """Rank every impression of a log, or of its test part, as its leaderboard takes them. No label is seen.
+    """Rank every impression of a log, or of its test part, without labels, and write a leaderboard's submission.
 
     Args:
         run: A run folder, or the loaded run.
@@ -72,6 +72,7 @@ def predict(
         scores = score_impressions(ranker, data, trained.settings.show_progress)
         ranked = log.take(data.rows)
         ids_and_scores = in_input_order(log, data.rows, scores)
+        # The log's origin is its file format, which decides the format of the submission.
         write_prediction(draft, log.origin, *ids_and_scores)
         write_scores(draft / SCORES, *ids_and_scores)
         result = {
@@ -105,8 +106,11 @@ def _stale_files(output: Path, run: Run) -> list[str]:
 def _split_for_ranking(log: Log) -> Split:
     """Return a split whose test part is what has to be ranked: the log's test part if it has one, or else all of it.
 
-    A plain log's test part takes its users' past from the parts before it, so those are kept as the training part.
+    In the plain format, a user's earlier clicks are in the rows before the test part, so those rows are kept as the
+    training part.
     """
+    # ``in_dev`` marks the impressions that the log's files set aside for testing. ``in_valid`` is None unless the
+    # files set aside a validation part too.
     has_test_part = log.in_valid is not None or (log.origin == "plain" and log.in_dev.any())
     if not has_test_part:
         return Split.whole(log, "test")
@@ -124,9 +128,10 @@ def _refit(run: Run, output: Path) -> Run:
     """Train the run's model again on all days of its log, into the folder ``output``.
 
     No days are left to validate on, so it keeps what validation chose for ``run``: the numbers of epochs, the weight
-    of any simulated users, and whether those shape the news vectors.
+    of any simulated users, and whether the projection from text to article vectors is fitted on those users too.
     """
     log = run.training_split().log
+    # The result's "best" holds the numbers of epochs that validation chose, by the names of their settings.
     settings = run.settings.for_ranking().model_copy(update=run.result["best"])
     simulated_weight = run.result.get("simulated_weight")
     if simulated_weight is not None:

@@ -18,6 +18,7 @@ def sample_frames() -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     Example:
         >>> events, items, history = recbole_mindsim.sample_frames()
     """
+    # A dataset of None is the bundled synthetic log.
     log = read_log(None, resolve(Settings, defaults(), {}), cache=False)
     items = log.news.select(["item_id", "title", "category"]).to_pandas().rename(columns={"item_id": "item"})
     user_ids = np.array(log.user_ids)

@@ -99,7 +99,7 @@ def train(
         resolved = inherited_settings(start, given)
     else:
         start = None
-        kind = one_model(model, given, settings)
+        kind = one_model(model, given, flags=settings)
         resolved = kind.settings(given)
     require_users_for_simulator(resolved)
     tell_of_unused(settings, resolved.without_effect())
@@ -126,7 +126,9 @@ def train_run(
     """Train a model on ``split``, fit its simulator if the settings ask for one, and write the run folder ``output``.
 
     Checkpoints are kept in the cache, so the same call resumes after an interruption. ``dataset`` is recorded as the
-    source of the split's log. ``start`` and ``projects_added`` are as in ``fit_model``.
+    source of the split's log. ``start`` is a run whose training is continued, or None to train a new model.
+    ``projects_added`` says whether the projection from text to article vectors is fitted on simulated users too, and
+    None lets validation decide.
     """
     original_log = split.log
     split = with_simulated_users(split, settings)
@@ -159,7 +161,10 @@ def train_run(
 
 
 def _open_run(path: Path, kind: ModelKind, settings: Settings, dataset: Dataset | None = None) -> Run:
-    """Open a run whose model and settings are known. It keeps a log that is in memory, which has no path to read."""
+    """Open the run at ``path``, whose model and settings are known.
+
+    If ``dataset`` is a log in memory, the run keeps a reference to it, since there is no path to read it from again.
+    """
     folder = RunFolder.open(path, kind.cls, **settings.model_dump(include=MACHINE_SETTINGS))
     log_in_memory = dataset if isinstance(dataset, Log) else None
     return Run(replace(folder, log=log_in_memory), kind, settings)
@@ -189,7 +194,7 @@ def cached_run(kind: ModelKind, settings: Settings, split: Split) -> Run:
             RunFolder.open(path).check()
             return _open_run(path, kind, settings)
         shutil.rmtree(path, ignore_errors=True)
-        return train_run(kind, settings, split, None, path)
+        return train_run(kind, settings, split, dataset=None, output=path)
 
 
 def data_settings(settings: Settings) -> dict[str, Any]:
@@ -208,6 +213,7 @@ def simulator_for(split: Split, settings: Settings) -> Run:
     given = {key: value for key, value in given.items() if key not in _TRAINING_SETTINGS}
     given |= {"ranking_only": False, "simulated_users": 0, "simulated_clicks": None}
     simulator_settings = kind.settings(given)
+    # The simulator validates on a tenth of the training users, so it never sees the held-out parts of ``split``.
     training_part = within_training(split, np.random.default_rng(settings.seed))
     return cached_run(kind, simulator_settings, training_part)
 

@@ -63,7 +63,7 @@ def add_users(
 def simulated_user_count(simulated_users: int | None, given: dict[str, Any]) -> int:
     """Return how many users to add: the argument, or else the number in the settings ``given``, or else 1,000.
 
-    A 0 in ``given`` counts as no number, because the config file of an ordinary run says 0 without asking for it.
+    A 0 in ``given`` counts as no number, because every ordinary run's config file holds that default.
     The number is checked as any setting is.
     """
     if simulated_users is None:

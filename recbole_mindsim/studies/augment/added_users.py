@@ -43,19 +43,23 @@ class AddedUsers:
         data = run.restore(split)[1]  # This is the log as the simulator's model reads it.
         has_same_articles = _has_same_articles(simulator, split, settings)
         if not has_same_articles:
+            # The simulator keeps its networks, and takes this log's articles in place of its own.
             simulator = simulator.among(Catalogue.of(data))
         user_model = simulator.user_model
         training_rows = _real_training_rows(split)
         logged_readers = logged_users(user_model, data, np.arange(len(split.log.histories)))
         training_readers = logged_readers.take(np.unique(split.log.reader[training_rows]))
 
-        # The users that the simulator stores have histories of its own articles, so they suit no other log.
+        # The users that the simulator stores have histories of its own articles, so they cannot join a log with
+        # other articles. ``generated`` holds its stored generated users, and ``generator`` is the network that makes
+        # such users, which not every user model has.
         if has_same_articles and (simulator.generated or not user_model.generator):
             users = simulator.new_users(count, rng)
         elif user_model.generator:
             users, _ = generate_users(user_model, data, training_readers, count, rng)
         else:
             users = training_readers.drawn(count, rng)
+        # Each user gets the logged impressions of a real training user whose interest vector is near theirs.
         impressions = borrow_lists(users.vectors, logged_readers.vectors, data, training_rows, rng)
 
         # Both default rules click the likeliest candidates. "taste" ranks them as if all were equally popular.

@@ -67,6 +67,7 @@ def augment(
         >>> recbole_mindsim.augment(real_users=200, models=["FM"], num_seeds=2)["models"]["FM"]["verdict"]
     """
     given, dataset = gather(config_files, settings, dataset)
+    # A study that an earlier release began in ``output`` continues with that release's behaviour.
     given = migrations.study(output) | given
     configured_models = listed_models(given, _DEFAULT_MODELS)
     simulated_users = simulated_user_count(simulated_users, given)
@@ -81,7 +82,7 @@ def augment(
     requested_counts = {simulated_users // 2} if curve is None else set(curve)
     curve_counts = sorted(requested_counts - {0, simulated_users})  # The study has those two points anyway.
     study = AugmentationStudy(whole_split, real_users, simulated_users, curve_counts, study_settings, seeds)
-    study.sample_real_users(study_settings.seed)  # This refuses too many users before any worker starts.
+    study.sample_real_users(study_settings.seed)  # This checks real_users before any worker starts.
 
     with Workers(ray_workers, ray_address, study_settings.use_gpu) as workers:
         grid = Grid(dataset, workers)
@@ -92,9 +93,11 @@ def augment(
         raise InputError(first_failure)
 
     summary = study.summary(runs) | {"failures": grid.failures}
+    # An earlier study may have left the atomic file of entities, which this log may not have.
     with staged(output, SUMMARY, overwrite=True, stale=["augmented/augmented.ent"]) as draft:
         _write_test_metrics(draft / "augment.csv", runs, study_settings.metric_names)
         (draft / "augmented").mkdir()
+        # RecBole expects atomic files to be named after their folder.
         write_atomic(first_augmented_split.log, draft / "augmented", "augmented")
         write_report(draft, summary)
         write_json(draft / SUMMARY, summary)

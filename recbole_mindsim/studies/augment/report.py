@@ -14,7 +14,7 @@ from recbole_mindsim.studies.report.page import Part, Plot, write_page
 from recbole_mindsim.studies.report.tables import Table, conditions, write_tables
 
 DATA_VARIANTS = ("original", "augmented", "resampled", "random_clicks")
-"""The real users are trained on alone, with simulated users, with real users drawn again, and with random ones."""
+"""In order, these are the real users alone, and with simulated, resampled or randomly clicking users added."""
 WHOLE_LOG = "whole_log"
 """This further variant has all training users. It is run if the simulator saw more of the log than the sample."""
 
@@ -24,6 +24,7 @@ def verdict_table(summary: dict[str, Any]) -> Table:
     metric = summary["metric"]
     seed_count = len(summary["seeds"])
     first_model = next(iter(summary["models"].values()))
+    # "augmented_over" maps each other variant to the test gain of the augmented data over it.
     baselines = list(first_model["augmented_over"])
     rows = []
     for name, results in summary["models"].items():
@@ -100,7 +101,7 @@ def _test_results_table(summary: dict[str, Any]) -> Table:
 def _gain_plot(summary: dict[str, Any]) -> Plot:
     """Plot each model's gain over the original data against the number of simulated users."""
     variant_by_count = {0: "original", summary["simulated_users"]: "augmented"}
-    for count in summary["curve"]:
+    for count in summary["curve"]:  # the other numbers of simulated users that were tried
         variant_by_count[count] = f"augmented_{count}"
     counts = sorted(variant_by_count)
     gains = {}

@@ -42,6 +42,7 @@ class AugmentationStudy:
 
     def sample_real_users(self, seed: int) -> Split:
         """Return the split with only the training users that ``seed`` draws. The held-out parts stay whole."""
+        # The 0 keeps this random stream apart from that of the controls in ``_data_variants``.
         return sample_training_users(self.whole_split, self.real_users, np.random.default_rng([seed, 0]))
 
     def train_simulators(self, workers: Workers) -> None:
@@ -64,7 +65,7 @@ class AugmentationStudy:
             The runs of the models that never failed, and the first seed's augmented data.
         """
         runs: RunsByModel = {entry.label: {} for entry in entries}
-        for number, seed in enumerate(self.seeds, 1):
+        for number, seed in enumerate(self.seeds, start=1):
             logging.getLogger(__name__).info("Seed %d of %d", number, len(self.seeds))
             splits = self._data_variants(seed)
             if number == 1:
@@ -103,6 +104,7 @@ class AugmentationStudy:
         }
 
     def _settings_with(self, seed: int) -> Settings:
+        """Return the simulator's settings with ``seed`` in place of their own."""
         return self.settings.model_copy(update={"seed": seed})
 
     def _data_variants(self, seed: int) -> dict[str, Split]:
@@ -113,7 +115,7 @@ class AugmentationStudy:
         """
         sample = self.sample_real_users(seed)
         settings = self._settings_with(seed)
-        rng = np.random.default_rng([seed, 1])
+        rng = np.random.default_rng([seed, 1])  # The 1 keeps this stream apart from the sample's.
 
         def simulate_users(count: int) -> AddedUsers:
             return AddedUsers.simulated(sample, simulator_for(sample, settings), count, settings)
@@ -140,7 +142,9 @@ def _compare_variants(
     """Return one model's part of the summary: its verdict, its gains in ``METRIC``, and its mean metrics.
 
     "augmented_over" holds the gain of the augmented data over the original data and over each control.
-    "over_original" holds the gain of each variant over the original data.
+    "over_original" holds the gain of each variant over the original data. For each variant and seed, "weights" holds
+    the weight that validation gave the added users, and "projections" whether the projection from text to article
+    vectors was fitted on them too. Both are None where a run recorded no such choice.
     """
     test_rows = split.rows("test")
     test_users = split.log.user[test_rows[split.log.rankable[test_rows]]]

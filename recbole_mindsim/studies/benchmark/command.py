@@ -85,8 +85,9 @@ def benchmark(
         >>> recbole_mindsim.benchmark(["CAUM", "NRMS"], num_seeds=2)["best"]
     """
     given, dataset = gather(config_files, settings, dataset)
+    # A study that an earlier release began in ``output`` continues with that release's behaviour.
     given = migrations.study(output) | given
-    configured_models = listed_models(given, ["MINDSim", "CAUM"])
+    configured_models = listed_models(given, default=["MINDSim", "CAUM"])
     entries = entries_of([*CONTROLS, *(models or configured_models)], given)
     common_settings = entries[0].settings  # The seed, the split and the metrics are the same for all entries.
     output = output_folder(output, "benchmark")
@@ -148,7 +149,7 @@ def _search_spaces(entries: list[Entry], trials: int | None, file: Path | None) 
 
     known_keys = {key for entry in tunable_entries for key in type(entry.settings).model_fields}
     # With no model's name, this reads the file or else the bundled space that all models share.
-    unknown_keys = read_space("", file).keys() - known_keys
+    unknown_keys = read_space(model="", file=file).keys() - known_keys
     if unknown_keys:
         raise UnknownSetting(next(iter(unknown_keys)), known_keys)
 
@@ -215,6 +216,7 @@ def _summarise(finished: list[tuple[Entry, list[RunFolder]]], split: Split) -> d
         values_by_metric = per_impression(runs, split, common_settings.metric_names)
         main_values = values_by_metric[metric]
         models[entry.label] = {
+            # This says whether the model reads any signals of other readers' traffic.
             "popularity": bool(entry.kind.cls.signal_names(entry.settings)),
             "simulated_users": runs[0].result["simulated_users"],
             "valid": valid_scores[entry.label],

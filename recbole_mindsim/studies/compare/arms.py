@@ -32,14 +32,19 @@ class Arm:
     """One policy of an A/B test."""
 
     policy: OpenedPolicy
-    exploration: float
-    spelled_out: str  # its name with its levers and its exploration
+    exploration: float  # the probability that each position of a slate goes to a random candidate
+    spelled_out: str  # its name with all its options, such as "popular+pin=fresh@1+exploration=0.1"
 
 
 def open_arms(
     policies: list[Any] | dict[str, Any], settings: PlaySettings, model: str | type | None
 ) -> dict[str, Arm]:
-    """Return the arms by their labels, the baseline first. A label that is taken gets the arm's number."""
+    """Load the policies, and return them as arms by their labels, the baseline first.
+
+    A label is the policy's key if ``policies`` is a dict, and otherwise its full name. If an earlier arm has the same
+    label, the arm's number is appended. A policy without an exploration of its own takes that of ``settings``.
+    ``model`` is the class of a run folder's model, or None if that model is bundled.
+    """
     named_policies = (
         policies.items() if isinstance(policies, dict) else ((None, policy) for policy in policies)
     )
@@ -65,9 +70,10 @@ def arms_that_saw_the_days(
     """Return the labels of the policies that were trained on the days to be played, or on later ones.
 
     Such a policy knows which articles did well, as no live one could. On held-out days it is refused unless the user
-    skips the check. On the training days nothing else is to be expected.
+    skips the check. If the training days are played, the overlap is expected and is allowed.
     """
     start = min(simulator.period(settings.split).start for simulator in simulators)
+    # ``training_until`` is the time of the last impression that a policy learned from, or None if it has none.
     labels = [label for label, arm in arms.items() if (arm.policy.training_until or -math.inf) > start]
     if labels and settings.split != "train" and "future" not in settings.skip_checks:
         until = arms[labels[0]].policy.training_until or 0
@@ -81,7 +87,11 @@ def arms_that_saw_the_days(
 
 
 def _with_levers(text: str) -> str | Edited:
-    """Parse a policy's name with the levers after it, such as ``popular+pin=fresh@1``."""
+    """Parse a policy's name with an editor's levers after it, such as ``popular+pin=fresh@1``.
+
+    A lever pins an article to a position, caps a category's articles on a slate, or sets the exploration. The result
+    is the policy wrapped in ``Edited``, or just its name if there are no levers.
+    """
     policy, *options = re.split(r"\+(?=\w+=)", text)
     exploration = None
     item_by_position: dict[int, str] = {}

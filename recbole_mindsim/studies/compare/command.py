@@ -59,13 +59,14 @@ def compare(
     dataset: Dataset | None = None,
     **settings: Any,
 ) -> Comparison:
-    """Forecast an A/B test: each policy serves a simulated site, with the same readers, news and luck.
+    """Forecast an A/B test: each policy serves a simulated site, with the same readers, articles and random draws.
 
     Args:
         run: One simulator or several, as run folders or loaded runs.
         policies: A list, or a dict by name. The first is the baseline. Each is a recommender with a method
             ``score(candidates, history)``, its class, ``"module:Class"``, or any that ``Policy`` takes.
-        users: The size of the audience; by default the logged readers. With ``env``, the episodes: 2,000.
+        users: The size of the audience; by default the logged readers. With ``env``, it is the number of
+            episodes, by default 2,000.
         env: Plays episodes of ``MINDSim-v0``, ``MINDSimLongTerm-v0`` or ``MINDSimVisits-v0``, and not the site.
         reports: Folders of ``fidelity`` that lie neither in ``saved`` nor in or beside a simulator.
         output: The folder to write; by default a new one in ``saved``.
@@ -106,7 +107,7 @@ def compare(
     readers = []
     with (
         staged(output, SUMMARY, resolved.overwrite) as draft,
-        Workers(ray_workers, ray_address, resolved.device != "cpu") as workers,
+        Workers(ray_workers, ray_address, use_gpu=resolved.device != "cpu") as workers,
     ):
         for folder, simulator, real_log in zip(folders, simulators, real_logs, strict=True):
             if isinstance(resolved, SiteSettings):
@@ -128,6 +129,7 @@ def compare(
             "synthetic": True,
             "env": resolved.env if reason_for_episodes else None,
             "why_not_the_site": None if "env" in given else reason_for_episodes,
+            # A segment's "episodes" is its number of episodes or, on the site, of readers.
             "users": simulator_summaries[0]["segments"]["all"]["episodes"],
             "settings": resolved.recorded("env", "exploration", "skip_checks"),
             "policies": list(arms),
@@ -177,6 +179,7 @@ def _reasons_for_episodes(
         if arm.policy.needs_episodes:
             reasons.append(f"{label} is a function of observations")
     for simulator in simulators:
+        # ``requests`` holds the times at which the logged readers came, by which the site schedules its own.
         if not simulator.period(given["split"]).requests:
             reasons.append(
                 f"{simulator.name} does not hold when its readers came (train it again, and keep {USERS} in it)"
@@ -192,7 +195,7 @@ def _check_arms(
         if isinstance(settings, SiteSettings):
             check_arm(simulator, settings, arm, real_log)
         else:
-            Policy(arm.policy, settings.make_env(1, simulator), arm.exploration)
+            Policy(arm.policy, settings.make_env(user_count=1, simulator=simulator), arm.exploration)
 
 
 def _arms_that_see_what_is_hidden(arms: dict[str, Arm], folders: list[RunFolder]) -> list[str]:
@@ -209,15 +212,19 @@ def _arms_that_see_what_is_hidden(arms: dict[str, Arm], folders: list[RunFolder]
 
 
 def _fidelity_verdicts(folders: list[RunFolder], named_reports: list[Path]) -> dict[str, str]:
-    """Return the verdicts of ``fidelity``, by the simulator's fingerprint.
+    """Return the overall verdict of each report of the command ``fidelity``, by its simulator's fingerprint.
 
-    Where a simulator has several reports, one that the user named counts, or else the newest.
+    A verdict is text that says how closely the simulator matches its log. Where a simulator has several reports, one
+    that the user named counts, or else the newest.
     """
     return _nearby_verdicts(folders) | _named_verdicts(folders, named_reports)
 
 
 def _nearby_verdicts(folders: list[RunFolder]) -> dict[str, str]:
-    """Read the reports that lie in ``saved``, or in or beside a simulator. A damaged one is passed over."""
+    """Return, by simulator's fingerprint, the verdicts of the reports in ``saved``, or in or beside a simulator.
+
+    A newer report overrides an older one, and a damaged one is skipped.
+    """
     directories = {Path("saved")}
     for folder in folders:
         directories.update((folder.path, folder.path.parent))
@@ -225,19 +232,22 @@ def _nearby_verdicts(folders: list[RunFolder]) -> dict[str, str]:
     verdicts = {}
     for path in sorted(paths, key=lambda path: path.stat().st_mtime):
         with suppress(InputError, OSError, KeyError, TypeError):
-            report = read_versioned(path, 1)
+            report = read_versioned(path, newest=1)
             verdicts[report["simulator"]] = str(report["verdict"])
     return verdicts
 
 
 def _named_verdicts(folders: list[RunFolder], named_reports: list[Path]) -> dict[str, str]:
-    """Read the reports that the user named by their file or their folder. Each must be of one of the simulators."""
+    """Return, by simulator's fingerprint, the verdicts of the reports that the user named by file or by folder.
+
+    A report that is not about one of the simulators in ``folders`` is refused.
+    """
     for named_path in named_reports:
         finish_interrupted_swap(named_path)
     verdicts = {}
     for named_path in named_reports:
         path = named_path if named_path.is_file() else named_path / _FIDELITY_REPORT
-        report = read_versioned(path, 1) if path.is_file() else {}
+        report = read_versioned(path, newest=1) if path.is_file() else {}
         if report.get("simulator") not in [folder.fingerprint() for folder in folders]:
             raise InputError(
                 f"{path} is not a fidelity report of one of these simulators. Run fidelity on it again."

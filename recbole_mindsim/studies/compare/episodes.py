@@ -41,9 +41,13 @@ def in_episodes(
 def _play_batch(
     simulator: Simulator, settings: PlaySettings, arm: Arm, arm_number: int, episodes: range
 ) -> Outcome:
-    """Play some of an arm's episodes. All arms meet the same users and draws, but each explores by other draws."""
+    """Play the arm's episodes that have the numbers ``episodes``, and return what is kept of them.
+
+    The environment's seed is the same for all arms, so they meet the same users and random draws. The seed of the
+    policy's exploration also depends on ``arm_number``.
+    """
     env = settings.make_env(len(episodes), simulator)
     batch_seeds = [settings.seed, episodes.start]
     env_seed = int(np.random.SeedSequence(batch_seeds).generate_state(1)[0])
-    policy = Policy(arm.policy, env, arm.exploration, [*batch_seeds, 1 + arm_number])
+    policy = Policy(arm.policy, env, arm.exploration, seed=[*batch_seeds, 1 + arm_number])
     return Outcome.of(roll_out(env, policy, env_seed), simulator.catalogue.news_vectors)

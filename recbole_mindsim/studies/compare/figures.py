@@ -1,4 +1,9 @@
-"""Turns the tallies of an A/B test's arms into figures with intervals, for the site and for episodes alike."""
+"""Turns the tallies of an A/B test's arms into figures with intervals, for the site and for episodes alike.
+
+A *figure* is a metric, such as clicks per reader. Once compared with the baseline, it is a dict of three estimates:
+"mean", "difference" and the relative "gain". Each has a "value", and the ends "low" and "high" of its 95% interval,
+which are None if they cannot be computed. A *segment* is all readers ("all"), or the new, light or heavy ones.
+"""
 
 from typing import Any
 
@@ -10,13 +15,15 @@ from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.site.audience import SEGMENTS, Figures, Tally
 
 ReaderColumns = dict[str, dict[str, np.ndarray]]
-"""By policy, the columns of ``Comparison.readers``."""
+"""This maps a policy's label and then a column's name to an array [readers], for ``Comparison.readers``."""
 
 
 def compare_tallies(tallies: dict[str, Tally], simulator: Simulator, main_figure: str) -> dict[str, Any]:
     """Compare each policy with the first, and return the ``segments`` and ``policies`` of the simulator's summary.
 
-    All tallies are of one audience. The verdict is on ``main_figure``, which also appears under the name "return".
+    All tallies have the same readers. ``main_figure`` names the figure by which a policy is judged better or worse,
+    and that figure also appears under the name "return". A segment's "episodes" counts its episodes or, on the site,
+    its readers. Its "users" counts the distinct users, of whom several readers may be copies.
     """
     baseline = next(iter(tallies.values()))
     audience = baseline.audience
@@ -24,7 +31,9 @@ def compare_tallies(tallies: dict[str, Tally], simulator: Simulator, main_figure
     policies = {}
     for label, tally in tallies.items():
         policy: dict[str, Any] = {
-            segment: _paired(figures, baseline.by_segment[segment], cells[segment], main_figure)
+            segment: _compare_with_baseline(
+                figures, baseline.by_segment[segment], cells[segment], main_figure
+            )
             for segment, figures in tally.by_segment.items()
         }
         policy["outcome"] = "baseline" if tally is baseline else outcome_in_words(policy["all"]["return"])
@@ -33,7 +42,7 @@ def compare_tallies(tallies: dict[str, Tally], simulator: Simulator, main_figure
         )
         if tally.by_day:
             policy["by_day"] = [
-                _paired(day, baseline_day, cells["all"], main_figure)
+                _compare_with_baseline(day, baseline_day, cells["all"], main_figure)
                 for day, baseline_day in zip(tally.by_day, baseline.by_day, strict=True)
             ]
         policies[label] = policy
@@ -44,18 +53,25 @@ def compare_tallies(tallies: dict[str, Tally], simulator: Simulator, main_figure
     return {"segments": segment_sizes, "policies": policies}
 
 
-def _paired(figures: Figures, baseline: Figures, cells: Cells, main_figure: str) -> dict[str, Any]:
-    """Return each figure's mean, its difference from the baseline's and its relative gain, with their intervals."""
+def _compare_with_baseline(
+    figures: Figures, baseline: Figures, cells: Cells, main_figure: str
+) -> dict[str, Any]:
+    """Return each figure's mean, its difference from the baseline's and its relative gain, with their intervals.
+
+    ``cells`` describes the groups of readers that the jackknife leaves out. Each array in ``figures`` and
+    ``baseline`` is [1 + cells]: the value for all readers, and then the value without each cell in turn.
+    """
     result = {}
     with np.errstate(invalid="ignore", divide="ignore"):  # a gain over a baseline of 0 has no value
         for name, values in figures.items():
-            kinds = {
+            statistics = {
                 "mean": values,
                 "difference": values - baseline[name],
                 "gain": values / baseline[name] - 1,
             }
             result[name] = {
-                kind: by_jackknife(kind_values, cells).json() for kind, kind_values in kinds.items()
+                statistic: by_jackknife(statistic_values, cells).json()
+                for statistic, statistic_values in statistics.items()
             }
     return {"return": result[main_figure]} | result
 
@@ -70,7 +86,10 @@ def reader_columns(tallies: dict[str, Tally]) -> ReaderColumns:
 
 
 def outcome_in_words(figure: dict[str, Any]) -> str:
-    """Say how a policy's figure compares with the baseline's, by the very interval that is shown beside it."""
+    """Return "better" or "worse" if the interval against the baseline excludes zero, or else "cannot tell".
+
+    It uses the interval that the report shows, so that the two cannot disagree.
+    """
     shown = headline(figure)
     if shown.low > 0:
         return "better"

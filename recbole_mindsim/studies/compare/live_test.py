@@ -16,26 +16,31 @@ _SIGNIFICANCE_LEVEL = 0.05
 
 
 def readers_needed(totals: np.ndarray, gain: float) -> int | None:
-    """Return the readers that each arm needs to detect a relative ``gain``, or None if no number is enough.
+    """Return the readers that each arm needs to detect a relative ``gain``, or None if that has no answer.
 
     That is for a power of 80% in a two-sided test at 5%. ``totals`` has each real reader's clicks or seconds. The
-    standard deviation between readers is taken to grow in proportion to their mean.
+    standard deviation between readers is taken to grow in proportion to their mean. There is no answer if the gain is
+    0 or not finite, or if the totals do not vary.
     """
     if not (gain and np.isfinite(gain) and len(totals) > 1 and totals.std()):
         return None
     # Both variances are relative to the square of the baseline's mean.
     baseline_variance = totals.var(ddof=1) / totals.mean() ** 2
     difference_variance = baseline_variance * (1 + (1 + gain) ** 2)
-    standard_errors = stats.norm.ppf([1 - _SIGNIFICANCE_LEVEL / 2, _POWER]).sum()  # that the gain must span
+    # The gain has to be this many standard errors for the test to have its power.
+    standard_errors = stats.norm.ppf([1 - _SIGNIFICANCE_LEVEL / 2, _POWER]).sum()
     return max(2, math.ceil(standard_errors**2 * difference_variance / gain**2))
 
 
 def live_tests(
     logged: LoggedRequests, figure: str, daily_means: dict[str, list[float]], days_played: float
 ) -> list[dict[str, Any]]:
-    """Return the sizes of live tests of several lengths, up to the whole days that were both played and logged.
+    """Return how many readers each arm of a live test needs, for tests of several lengths in days.
 
-    ``daily_means`` has each policy's mean of ``figure`` on each day, with the baseline first.
+    No test is longer than the whole days that were both played and logged. ``figure`` is "clicks" or "seconds", and
+    ``daily_means`` has each policy's mean of it on each day, with the baseline first. ``logged`` has the real
+    readers' requests, which give the variance. In each test, "policies" has the readers needed to detect each
+    policy's forecast gain, and "gains" has those for each of ``STATED_GAINS``.
     """
     (_, baseline_means), *challengers = daily_means.items()
     max_days = min(int(days_played), logged.whole_days)

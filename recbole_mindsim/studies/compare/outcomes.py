@@ -20,17 +20,19 @@ CURVE_STEPS = 40
 class Outcome:
     """What is kept of a rollout. It is much smaller, so that many can be joined."""
 
-    facts: dict[
-        str, np.ndarray
-    ]  # each episode's user, response, activity, history length and unfamiliar slates
+    # For each episode, these are its user, the member of the response ensembles that it drew, the user's activity
+    # and history length, and the number of its slates that were unlike any in the log.
+    facts: dict[str, np.ndarray]
     totals: dict[str, np.ndarray]  # each episode's clicks, slates and maybe seconds
     curves: dict[str, np.ndarray]  # [episodes, CURVE_STEPS], with NaN after an episode's end
     showings: np.ndarray  # [CURVE_STEPS, articles]: on how many slates each article was
-    offers: np.ndarray  # the same for pools
+    offers: np.ndarray  # [CURVE_STEPS, articles]: in how many pools each article was
 
     @classmethod
     def of(cls, rollout: Rollout, news_vectors: np.ndarray) -> Self:
         """Summarise ``rollout``. The ``news_vectors`` [articles, size] say how similar a slate's articles are."""
+        # Each array in ``steps`` has a row for each slate. Its "user" is the index of the slate's episode, "slate"
+        # and "pool" hold article numbers, and "clicks" marks the positions that were clicked.
         steps = rollout.steps
         slates = steps["slate"]
         first_steps = _FirstSteps(rollout, len(news_vectors))
@@ -44,6 +46,7 @@ class Outcome:
         pair_counts = slate_sizes * (slate_sizes - 1)
         mean_cosines = pair_cosines(news_vectors, slates) / np.where(pair_counts, pair_counts, np.nan)
         curves["diversity"] = first_steps.table(1 - mean_cosines)
+        # Coverage is the share of the articles in an episode's pools so far that have reached one of its slates.
         coverage = first_steps.distinct_so_far(slates) / np.maximum(
             first_steps.distinct_so_far(steps["pool"]), 1
         )
@@ -79,7 +82,11 @@ class Outcome:
         )
 
     def tally(self, simulator: Simulator) -> Tally:
-        """Return the episodes' figures. Users are drawn again and again, so all episodes of one share a group."""
+        """Return the episodes' totals, and their means in each segment of users.
+
+        Several episodes may draw the same user, and so are not independent. They all go into one of the jackknife's
+        groups. Seconds get no mean if the simulator has no fitted model of reading times.
+        """
         facts = self.facts
         segments = segment_indices(facts["history_length"], facts["activity"])
         # Users are numbered segment by segment, so that the few of a small segment get different groups.
@@ -89,7 +96,13 @@ class Outcome:
             name: values for name, values in self.totals.items() if name != "seconds" or simulator.reading
         }
         by_segment = {segment: audience.means(reported, segment) for segment in audience.segments}
-        return Tally(audience, self.totals, by_segment, [], int(facts["unfamiliar_slates"].sum()))
+        return Tally(
+            audience,
+            self.totals,
+            by_segment,
+            by_day=[],
+            unfamiliar_slates=int(facts["unfamiliar_slates"].sum()),
+        )
 
     def curves_by_step(self, simulator: Simulator) -> dict[str, list[dict[str, float | None]]]:
         """Return each curve's mean at each step, over the episodes that get that far.
@@ -114,7 +127,11 @@ class Outcome:
 
 
 class _FirstSteps:
-    """Arranges the first ``CURVE_STEPS`` slates of each episode by step. Arguments have a row for every slate."""
+    """This arranges the first ``CURVE_STEPS`` slates of each episode by step.
+
+    The methods' arguments have a row for every slate of the rollout. ``values`` is [slates], and ``lists`` holds the
+    article numbers of the slates or of their pools, as [slates, length] with 0 for padding.
+    """
 
     def __init__(self, rollout: Rollout, article_count: int) -> None:
         self._is_early = rollout.steps["step"] < CURVE_STEPS
@@ -152,7 +169,11 @@ class _FirstSteps:
 def compare_outcomes(
     outcomes: dict[str, Outcome], simulator: Simulator, main_figure: str = "clicks"
 ) -> tuple[dict[str, Any], ReaderColumns]:
-    """Return the result of ``compare_tallies`` with each policy's curves by step, and each episode's totals."""
+    """Compare each policy with the first, and return the simulator's summary and each episode's totals.
+
+    The summary is that of ``compare_tallies``, with each policy's curves added under "by_step". ``main_figure`` names
+    the figure by which a policy is judged better or worse.
+    """
     tallies = {label: outcome.tally(simulator) for label, outcome in outcomes.items()}
     summary = compare_tallies(tallies, simulator, main_figure)
     for label, outcome in outcomes.items():

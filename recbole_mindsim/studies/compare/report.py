@@ -1,6 +1,8 @@
 """Writes the page, the plots and the tables of an A/B test.
 
-``summary`` is the content of ``compare.json``, and a ``simulator`` is one entry of its list "simulators".
+``summary`` is the content of ``compare.json``, and a ``simulator`` is one entry of its list "simulators". In a policy's
+results, "all" is the segment of all readers, and "return" is the metric by which the policies are judged. The
+summary's "env" is None if the site was played.
 """
 
 import math
@@ -31,8 +33,9 @@ _MAX_MARKED_POINTS = 7  # a longer curve is clear enough as a plain line
 def write_report(folder: Path, comparison: Comparison) -> None:
     """Write ``report.html`` to ``folder``, and each of its plots and tables as files too."""
     is_site = not comparison["env"]
+    # "played" is a paragraph on how the test was set up, and "verdict" is a list of sentences on its results.
     parts: list[Part] = [comparison["played"], *comparison["verdict"]]
-    for number, simulator in enumerate(comparison["simulators"], 1):
+    for number, simulator in enumerate(comparison["simulators"], start=1):
         plots = {
             "gains": _plot_gains(comparison, simulator),
             "curves": _plot_by_day(simulator) if is_site else _plot_by_step(simulator),
@@ -67,14 +70,16 @@ def _plot_gains(summary: dict[str, Any], simulator: dict[str, Any]) -> Plot:
         gain = simulator["policies"][label]["all"]["return"]["gain"]
         gains[label_with_remark(summary, label)] = Estimate.read(gain)
     height = 1.2 + 0.3 * len(challengers)  # in inches
-    figure, (axes,) = figures.panels(1, 7, height)
-    figures.dots(axes, gains, figures.label(f"Gain in {main_figure(summary)} over {baseline}"), 0)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    figure, (axes,) = figures.panels(count=1, width=7, height=height)
+    figures.dots(
+        axes, gains, figures.label(f"Gain in {main_figure(summary)} over {baseline}"), reference_line=0
+    )
+    axes.xaxis.set_major_formatter(PercentFormatter(xmax=1))
     return Plot(figure, "A bar that crosses zero means that the simulator cannot tell the two apart.")
 
 
 def _plot_by_day(simulator: dict[str, Any]) -> Plot:
-    """Plot the site's figures on each day."""
+    """Plot each policy's metrics on the site against the day, with a panel for each metric."""
     curves = {}
     for label, policy in simulator["policies"].items():
         curves[label] = {
@@ -83,16 +88,16 @@ def _plot_by_day(simulator: dict[str, Any]) -> Plot:
             if name in policy["all"] and name != "slates"
         }
     return Plot(
-        _draw_panels(curves, "day"),
+        _draw_panels(curves, x_label="day"),
         f"Each day on its own, over the whole audience. The last may be part of one. {SITE_FIGURES_NOTE}",
     )
 
 
 def _plot_by_step(simulator: dict[str, Any]) -> Plot:
-    """Plot the episodes' figures at each of their first slates."""
+    """Plot each policy's metrics against the step, for the episodes' first slates, with a panel for each metric."""
     curves = {label: policy["by_step"] for label, policy in simulator["policies"].items()}
     return Plot(
-        _draw_panels(curves, "slate"),
+        _draw_panels(curves, x_label="slate"),
         "Among the users who get that far. Diversity is one minus the mean cosine within a slate. Coverage is the "
         "share of the news offered so far that a user was shown. Concentration is the share of all showings that go "
         "to the top 1% of the news.",

@@ -35,20 +35,23 @@ class Comparison(dict[str, Any]):
         for simulator, label, policy in self._policies():
             for segment in simulator["segments"]:
                 rows += _figure_rows(simulator["run"], label, segment, policy[segment])
-        return _figure_frame(rows, "segment")
+        return _figure_frame(rows, grouping="segment")
 
     @cached_property
     def by_day(self) -> pd.DataFrame:
-        """A row for each simulator, policy, day and figure. Episodes have none."""
+        """A row for each simulator, policy, day and figure. It is empty if episodes were played, and not the site."""
         rows = []
         for simulator, label, policy in self._policies():
-            for day, figures in enumerate(policy.get("by_day", []), 1):
+            for day, figures in enumerate(policy.get("by_day", []), start=1):
                 rows += _figure_rows(simulator["run"], label, day, figures)
-        return _figure_frame(rows, "day")
+        return _figure_frame(rows, grouping="day")
 
     @cached_property
     def readers(self) -> pd.DataFrame:
-        """A row for each simulator, policy and reader. ``reader`` pairs them, and ``user`` is the same for copies."""
+        """A row for each simulator, policy and reader.
+
+        A reader has the same ``reader`` number under every policy. Readers who copy one user have the same ``user``.
+        """
         frames = []
         for simulator, columns_by_policy in zip(self["simulators"], self._readers, strict=True):
             for label, columns in columns_by_policy.items():
@@ -64,16 +67,21 @@ class Comparison(dict[str, Any]):
                 yield simulator, label, policy
 
     def _repr_html_(self) -> str:
+        """Return the test's set-up, its verdict and each simulator's main table as HTML, which a notebook shows."""
         paragraphs = [f"<p>{html.escape(line)}</p>" for line in (self["played"], *self["verdict"])]
         tables = [main_table(self, simulator).html() for simulator in self["simulators"]]
         return "".join(paragraphs + tables)
 
     def __repr__(self) -> str:
+        """Return the paragraph on the test's set-up and the sentences of its verdict, each on a line."""
         return "\n".join(printable(line) for line in (self["played"], *self["verdict"]))
 
 
 def _figure_rows(run: str, label: str, segment_or_day: str | int, figures: dict[str, Any]) -> list[list[Any]]:
-    """Return a row of ``_figure_frame`` for each of a policy's ``figures`` in one segment or on one day."""
+    """Return a row of ``_figure_frame`` for each of a policy's ``figures`` in one segment or on one day.
+
+    ``run`` names the simulator, and ``label`` the policy. ``figures`` holds the estimates of each metric by its name.
+    """
     rows = []
     for name, figure in figures.items():
         numbers = [figure[statistic][field] for statistic in _STATISTICS for field in _COLUMN_SUFFIXES]

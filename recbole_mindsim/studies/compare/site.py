@@ -46,12 +46,16 @@ class SiteSettings(CompareSettings):
 class RealLog:
     """What a recommender may know of a simulator's log. Both fields are None if the log is not at hand."""
 
-    user_ids: list[str] | None = None  # of the split's logged readers
-    earlier_events: pd.DataFrame | None = None  # from before the split's days
+    user_ids: list[str] | None = None  # the id of each logged reader of the split that is played
+    earlier_events: pd.DataFrame | None = None  # the log's events from before that split's days
 
     @classmethod
     def of(cls, folder: RunFolder, dataset: Dataset | None, split: str) -> Self:
-        """Read the log of the run in ``folder`` from ``dataset``, or else from where it was at training."""
+        """Read the log of the run in ``folder`` from ``dataset``, or else from where it was at training.
+
+        ``split`` names the part of the log that is played, such as "test". If no ``dataset`` is given and the log
+        cannot be read, the result is empty.
+        """
         from recbole_mindsim.runs.run import load  # which imports RecBole
 
         try:
@@ -81,7 +85,7 @@ def on_site(
 
     Without a ``reader_count``, the audience is the logged readers.
     """
-    logged = simulator.period(settings.split).requests
+    logged = simulator.period(settings.split).requests  # ``times`` has a list for each logged reader
     assert logged
     reader_count = reader_count or len(logged.times)
     shared_simulator = workers.put(simulator)
@@ -93,6 +97,7 @@ def on_site(
         label: get_result() for label, get_result in zip(arms, workers.map(play_arm, calls), strict=True)
     }
 
+    # Entry 0 of a figure is its value for all readers. The other entries are for the jackknife.
     daily_means = {
         label: [day[settings.reward][0] for day in tally.by_day] for label, tally in tallies.items()
     }
@@ -142,8 +147,11 @@ def check_arm(simulator: Simulator, settings: SiteSettings, arm: Arm, real_log: 
 def _assumptions(
     simulator: Simulator, settings: SiteSettings, reader_count: int, lacks_log: bool
 ) -> list[str]:
-    """Return, in words, what this forecast rests on that the simulator's log could not show."""
-    logged = simulator.period(settings.split).requests
+    """Return a phrase for each assumption of this forecast that the simulator's log could not confirm.
+
+    ``lacks_log`` says that a policy would have used the real log, which was not found.
+    """
+    logged = simulator.period(settings.split).requests  # ``times`` has a list for each logged reader
     assert logged
     assumed = assumptions(simulator, reader_options(simulator, settings))
     if not simulator.visits:

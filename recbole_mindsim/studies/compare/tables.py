@@ -1,6 +1,8 @@
 """Builds the tables of an A/B test.
 
-``summary`` is the content of ``compare.json``, and a ``simulator`` is one entry of its list "simulators".
+``summary`` is the content of ``compare.json``, and a ``simulator`` is one entry of its list "simulators". A ``policy``
+is one policy's results in a simulator, by segment of readers ("all" is everyone) and then by *figure*, which is a
+metric. The figure "return" is the main one, by which the policies are judged.
 """
 
 import math
@@ -57,6 +59,7 @@ def main_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:
 
 
 def _main_title(summary: dict[str, Any], simulator: dict[str, Any]) -> str:
+    """Return a title that names the simulator, its log, and the site or the environment that was played."""
     settings = summary["settings"]
     log_name = simulator["trained_on"]
     if simulator["clicks_only"]:
@@ -70,6 +73,7 @@ def _main_title(summary: dict[str, Any], simulator: dict[str, Any]) -> str:
 
 
 def _gain_cell(policy: dict[str, Any], segment: str) -> str:
+    """Format the policy's relative gain in the main figure within ``segment``. The baseline's cell is empty."""
     if policy["outcome"] == "baseline":
         return ""
     return _format_estimate(Estimate.read(policy[segment]["return"]["gain"]), "+.1%")
@@ -121,6 +125,7 @@ def _figure_cell(policy: dict[str, Any], name: str, number_format: str) -> str:
 
 
 def _format_estimate(estimate: Estimate, number_format: str) -> str:
+    """Format the estimate with its interval, or return "too few" if there was too little data to give it a value."""
     return "too few" if math.isnan(estimate.value) else format(estimate, number_format)
 
 
@@ -145,4 +150,5 @@ def _live_test_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Tabl
 
 
 def _reader_count_cell(reader_count: int | None) -> str:
+    """Format the readers that a live test needs. None means that no size of test could be worked out."""
     return f"{reader_count:,}" if reader_count else "no number is enough"

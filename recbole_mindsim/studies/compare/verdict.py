@@ -1,6 +1,8 @@
 """Puts an A/B test into words.
 
-``summary`` is the content of ``compare.json``, and a ``simulator`` is one entry of its list "simulators".
+``summary`` is the content of ``compare.json``, and a ``simulator`` is one entry of its list "simulators". A ``label``
+names a policy, and a *figure* is a metric. The first policy is the baseline, and the others are the *challengers*.
+The summary's "env" is None if the site was played.
 """
 
 import itertools
@@ -47,7 +49,9 @@ def what_was_played(summary: dict[str, Any]) -> str:
 
 
 def _describe_site(summary: dict[str, Any]) -> str:
+    """Return sentences on the site's days, readers, slates and retraining."""
     settings = summary["settings"]
+    # On the site, a segment's "episodes" is its number of readers.
     reader_counts = [f"{simulator['segments']['all']['episodes']:,}" for simulator in summary["simulators"]]
     distinct_counts = " or ".join(dict.fromkeys(reader_counts))
     retrain_hours = settings["retrain_hours"]
@@ -60,6 +64,7 @@ def _describe_site(summary: dict[str, Any]) -> str:
 
 
 def _describe_episodes(summary: dict[str, Any]) -> str:
+    """Return sentences on the episodes that were played and, unless the user named ``env``, why the site was not."""
     settings = summary["settings"]
     description = (
         f"Each policy played {summary['users']:,} separate episodes of {env_in_words(summary['env'])}, "
@@ -76,6 +81,7 @@ def _describe_slates(settings: dict[str, Any]) -> str:
 
 
 def _describe_episode_length(settings: dict[str, Any]) -> str:
+    """Return a phrase for how long an episode lasts, in slates or, if it has no ``episode_length``, in days."""
     if "episode_length" not in settings:
         return count_of(settings["days"], "day") if settings["days"] else "the split's whole days, up to 7"
     if settings["episode_length"] == "log":
@@ -84,12 +90,12 @@ def _describe_episode_length(settings: dict[str, Any]) -> str:
 
 
 def verdict(summary: dict[str, Any]) -> list[str]:
-    """Return a sentence for each policy but the baseline, one on the simulators' agreement, and their limits."""
+    """Return a sentence for each policy but the baseline, one on the simulators' agreement, and their caveats."""
     _, *challengers = summary["policies"]
     sentences = [_policy_sentence(summary, label) for label in challengers]
     sentences.append(_agreement_sentence(summary["simulators"], challengers))
     for simulator in summary["simulators"]:
-        sentences += _limits(simulator)
+        sentences += _caveats(simulator)
     return sentences
 
 
@@ -138,15 +144,18 @@ def _agreement_sentence(simulators: list[dict[str, Any]], challengers: list[str]
 
 
 def _outcomes(simulators: list[dict[str, Any]], label: str) -> set[str]:
+    """Return the policy's distinct outcomes against the baseline: "better", "worse" or "cannot tell"."""
     return {simulator["policies"][label]["outcome"] for simulator in simulators}
 
 
 def _are_opposed(outcomes: set[str]) -> bool:
+    """Return whether one simulator finds the policy better than the baseline, and another finds it worse."""
     return outcomes >= {"better", "worse"}
 
 
 def _gains_differ(simulators: list[dict[str, Any]], label: str) -> bool:
     """Return whether the policy's gains in any two simulators are further apart than their intervals allow."""
+    # ``headline`` gives the relative gain, or the difference where the gain has no interval.
     gains = [headline(_verdict_figure(simulator, label)) for simulator in simulators]
     for first, second in itertools.combinations(gains, 2):
         # The margins of independent estimates add up in squares.
@@ -161,13 +170,14 @@ def _verdict_figure(simulator: dict[str, Any], label: str) -> dict[str, Any]:
     return simulator["policies"][label]["all"]["return"]
 
 
-def _limits(simulator: dict[str, Any]) -> list[str]:
+def _caveats(simulator: dict[str, Any]) -> list[str]:
     """Return sentences on what the simulator assumed, on slates unlike those of its log, and on its fidelity."""
     run = simulator["run"]
     sentences = [f"{run}: {assumption}" for assumption in in_words(simulator["assumed"])]
     unfamiliar_shares = {
         label: policy["unfamiliar_slates"] for label, policy in simulator["policies"].items()
     }
+    # The shares are None if the simulator has not stored what its log's slates were like.
     if None not in unfamiliar_shares.values():
         listed = ", ".join(f"{share:.0%} for {label}" for label, share in unfamiliar_shares.items())
         sentences.append(f"{run}: Slates unlike any in the log were {listed}.")

@@ -129,10 +129,11 @@ def _escape_formula(cell: str) -> str:
 
 
 def conditions(result: dict[str, Any]) -> str:
-    """Return the line that goes with every table: which data, which split, and which labels were visible.
+    """Return the line that goes with every table: the dataset, its split, and the setting ``earlier_clicks``.
 
-    ``result`` is a run's result or a command's summary. The line also says if the log held only clicks, or if the
-    articles' text was not used.
+    ``result`` is a run's result or a command's summary. Its "protocol" is the rule by which the log was split, and
+    "earlier_clicks" is whether a model saw a user's earlier clicks within the held-out part. The line also says if
+    the log held only clicks, or if the articles' text was not used.
     """
     dataset = result["dataset"]
     dataset_name = f"{dataset['name']} (synthetic data)" if dataset["synthetic"] else dataset["name"]

@@ -46,7 +46,7 @@ class SimulateSettings(PlaySettings):
     """These are the settings of ``simulate``: those of playing a policy, and what is written."""
 
     minari: bool = False  # whether the trajectories are also written as a Minari dataset
-    real_histories: bool = False  # whether histories are written that are, or may copy, those of real users
+    real_histories: bool = False  # whether to write histories even if they may be those of real users
 
     def plays_real_users(self, simulator: Simulator) -> bool:
         """Return whether the users come from the log, or are generated ones that may be copies of those."""
@@ -109,16 +109,17 @@ def simulate(
                     simulator,
                     resolved,
                     opened_policy.name,
-                    resolved.writes_real_data(simulator),
+                    holds_real_data=resolved.writes_real_data(simulator),
                 )
             _write_groups(groups, draft, record)
+        # This is stored with the written log, to say where its synthetic data came from.
         origin = {
             "made_by": "simulate",
             "holds_real_data": resolved.writes_real_data(simulator),
             "policy": opened_policy.name,
             "trained_on": simulator.dataset["name"],
             "clicks_only": simulator.dataset["clicks_only"],
-            "text": simulator.dataset["text"],
+            "text": simulator.dataset["text"],  # whether the simulator used the articles' text
         }
         write_mind(record.log(), draft, origin)
         summary = {
@@ -146,7 +147,7 @@ def _write_groups(groups: Iterator[PlayedGroup], folder: Path, record: Simulatio
         pyarrow.parquet.ParquetWriter(
             path, trajectories.schema, use_dictionary=False, compression="zstd"
         ) as writer,
-        ThreadPoolExecutor(1) as writer_thread,
+        ThreadPoolExecutor(max_workers=1) as writer_thread,
     ):
         record.tallies.append(tally)
         pending_write = writer_thread.submit(writer.write_table, trajectories)

@@ -28,7 +28,11 @@ def tee_to_minari(
     policy_name: str,
     holds_real_data: bool,
 ) -> Iterator[PlayedGroup]:
-    """Yield each of ``groups`` unchanged, after adding its episodes to a new Minari dataset below ``folder``."""
+    """Yield each of ``groups`` unchanged, after adding its episodes to a new Minari dataset below ``folder``.
+
+    ``options`` are the environment's. ``policy_name`` and ``holds_real_data``, which says whether the trajectories
+    include real users' histories, go only into the dataset's metadata.
+    """
     if not find_spec("minari"):
         raise InputError('minari=true needs Minari: pip install "recbole-mindsim[offline]"')
     import minari
@@ -87,7 +91,8 @@ def _episode_buffers(trajectories: pa.Table) -> Iterator[Any]:
 def _observations(episode: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Return an episode's observations [steps + 1, ...], from its columns [steps, ...] of the trajectories.
 
-    There is one observation after the reset, and one after each action.
+    There is one observation after the reset, and one after each action. The columns "pool" and "shown" hold what was
+    observed before a step's action, and "next_pool" and "next_shown" what was observed after it.
     """
     observations = {}
     for name in ("pool", "shown"):

@@ -26,7 +26,10 @@ PlayedGroup = tuple[pa.Table, Tally]
 
 
 def trajectory_table(rollout: Rollout, first_user: int, holds_real_data: bool) -> pa.Table:
-    """Return the rollout's steps as an Arrow table with a row for each slate, which repeats the user's history."""
+    """Return the rollout's steps as an Arrow table with a row for each slate, which repeats the user's history.
+
+    ``holds_real_data`` says whether the histories may be those of real users. It goes only into the table's metadata.
+    """
     user = rollout.steps["user"]
     columns = rollout.steps | {"user": user + first_user, "history": rollout.history[user]}
     return pa.table(
@@ -51,7 +54,7 @@ def tally_rollout(rollout: Rollout, first_user: int, news_vectors: np.ndarray) -
     steps = rollout.steps
     user = steps["user"]
     slates = steps["slate"]  # [steps, slate size], with 0 in an empty position
-    is_filled = slates > 0
+    is_filled = slates > 0  # ``steps["clicks"]`` has the same shape, and marks the clicked positions
     slate_sizes = np.count_nonzero(slates, axis=1)
     if "time" in steps:
         times = np.floor(steps["time"])

@@ -1,8 +1,9 @@
-"""This is ASHA (Li et al., 2020), with verdicts that do not depend on which trial happens to be faster.
+"""This is ASHA (Li et al., 2020), with decisions to stop that do not depend on which trial happens to be faster.
 
 At epochs 2, 4, 8 and so on, a trial stops if its best score is below the median of the trials before it.
 Ray's scheduler means "before" in time, so its winner changes with the number of workers. Here it means a
-lower number. A trial whose verdict is still open runs on, and what it did past its stop is ignored.
+lower trial number. A trial keeps training while the decision on it waits for earlier trials. If it then turns out
+to have been stopped, its later epochs are ignored.
 """
 
 from dataclasses import dataclass, field
@@ -37,7 +38,7 @@ def stops(trials: list[Trial]) -> dict[int, int]:
             if len(scores) < rung:
                 if trials[number].ended:
                     continue  # It will never reach this rung.
-                break  # It may still reach this rung, so every later trial's verdict waits for it.
+                break  # It may still reach this rung, so the decision on every later trial waits for it.
             best_score = max(scores[:rung])
             if earlier_best_scores and best_score < np.median(earlier_best_scores):
                 stop_epochs[number] = rung

@@ -61,8 +61,9 @@ def tune(
         >>> recbole_mindsim.tune("NAML", trials=8, output="saved/tuned")["test"]
     """
     given, dataset = gather(config_files, settings, dataset)
+    # A study that an earlier release began in ``output`` continues with that release's behaviour.
     given = migrations.study(output) | given
-    kind = one_model(model, given, settings)
+    kind = one_model(model, given, flags=settings)
     entry = entry_of(kind.name, kind, given)
     require_users_for_simulator(entry.settings)
     tell_of_unused(settings, entry.settings.without_effect())
@@ -88,7 +89,7 @@ def tune(
         winner = entry.with_settings(best_trial["settings"] | {"overwrite": True})
         (run,) = grid.run([Job(winner, winner.settings.seed, split, output / "best")])
     if run is None:
-        raise InputError(grid.failures["best"])
+        raise InputError(grid.failures["best"])  # Failures are keyed by the name of the run's folder.
 
     keys_from_run = ("model", "dataset", "protocol", "earlier_clicks", "valid", "test")
     summary = {

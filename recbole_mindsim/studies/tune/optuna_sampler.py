@@ -38,7 +38,9 @@ def suggest(
     domains = {key: _ray_domain(values) for key, values in space.items()}
     trial_seed = int(np.random.SeedSequence([seed, trial]).generate_state(1)[0])
     sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_STARTUP_TRIALS, seed=trial_seed)
-    searcher = OptunaSearch(OptunaSearch.convert_search_space(domains), "score", "max", sampler=sampler)
+    searcher = OptunaSearch(
+        OptunaSearch.convert_search_space(domains), metric="score", mode="max", sampler=sampler
+    )
     for settings, score in results:
         point = _settings_to_point(space, settings)
         if point is not None:

@@ -33,7 +33,7 @@ class TrialController(Protocol):
         """Return the settings that trial ``number`` tries."""
 
     def is_open(self, number: int) -> bool:
-        """Return whether the trial should train on."""
+        """Return whether the trial has training left to do: it has not ended, failed or been stopped early."""
 
     def report(self, number: int, epoch: int, score: float) -> None:
         """Record the trial's validation score after an epoch."""
@@ -66,7 +66,7 @@ class _TrialQueue(Searcher):
     """
 
     def __init__(self, search: TrialController, numbers: list[int]) -> None:
-        super().__init__("score", "max")
+        super().__init__(metric="score", mode="max")
         self._search = search
         self._waiting = numbers[::-1]  # The next trial is last, where pop takes it.
 
@@ -125,7 +125,10 @@ def run_trials(
 
 
 def _trial(config: dict[str, Any], share: Share, task: Callable[..., None], split: Split) -> None:
-    """Train one trial in a Ray worker. Report each epoch's score, and at the end the error's message or None."""
+    """Train one trial in a Ray worker. Report each epoch's score, and at the end the error's message or None.
+
+    ``config`` has the trial's "number" and "settings". The other arguments are those of ``run_trials``.
+    """
 
     def report_epoch(epoch: int, score: float) -> None:
         tune.report({"epoch": epoch, "score": score})

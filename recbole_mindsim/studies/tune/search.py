@@ -64,7 +64,7 @@ def space_of(entry: Entry, file: Path | None, skip_unknown: bool = False) -> Spa
 class Search:
     """A search runs ``trial_count`` trials of one model, stops the poor ones early, and saves its state in ``folder``.
 
-    Trial 0 has the settings of ``entry`` as they are, so that tuning never loses on validation data.
+    Trial 0 has the settings of ``entry`` as they are, so the untuned model is always among the candidates.
     """
 
     def __init__(
@@ -130,8 +130,12 @@ class Search:
                     # Importing Ray takes seconds, so only a search that uses it does so.
                     from recbole_mindsim.studies.tune.ray_tune import run_trials
 
-                    share = workers.share  # The first use of this starts Ray, or connects to it.
-                    run_trials(self, open_trials, share, self.task(workers), self.split, self._work_folder)
+                    # This gives the number of workers and the CPUs and GPUs of each.
+                    # Its first use starts Ray, or connects to it.
+                    resources = workers.share
+                    run_trials(
+                        self, open_trials, resources, self.task(workers), self.split, self._work_folder
+                    )
                 else:
                     self._run_in_this_process(open_trials[0])
             shutil.rmtree(self._work_folder, ignore_errors=True)
@@ -188,6 +192,7 @@ class Search:
 
         A trial may have run past the epoch at which ASHA stops it, and the scores or the error from that time are
         ignored. An open trial has the status "finished" too, so the status is final only when the search is over.
+        The score, under "valid", is None for a trial that failed or has finished no epoch.
         """
         stop_epochs = stops(self.trials)
         rows = []
@@ -214,6 +219,7 @@ class Search:
 
     def _score_of_kept_epoch(self, trial: Trial, scores: list[float]) -> float:
         """Return the score of the epoch that a run would keep: the best one or, without early stopping, the last."""
+        # This is RecBole's patience in epochs, and None switches early stopping off.
         stopping_step = trial.settings.get("stopping_step", self.entry.settings.stopping_step)
         return scores[-1] if stopping_step is None else max(scores)
 
