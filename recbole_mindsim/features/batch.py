@@ -20,6 +20,7 @@ class Tensors(Interaction):
         )
 
     def to(self, device: Any, selected_field: Any = None) -> Self:
+        """Return a copy on ``device``. If ``selected_field`` names some fields, only those are moved, as in RecBole."""
         return type(self)(super().to(device, selected_field).interaction)
 
 
@@ -45,9 +46,7 @@ class Batch(Tensors):
     log_clicks: Tensor
     # Only a model that reads signals gets these two.
     signals: Tensor  # [batch, candidates, the model's ``signal_names``]
-    labels_hidden: (
-        Tensor  # [batch], true if the signals leave out clicks, as they do with earlier_clicks=false
-    )
+    labels_hidden: Tensor  # [batch], true if the signals leave out clicks (earlier_clicks=false)
     # Only a model that reads the click graph gets these two, and only for logged impressions.
     # They are [batch, articles, size + 1], as ``ClickGraph.readers_of`` returns them.
     history_readers: Tensor
@@ -62,6 +61,4 @@ class ReaderBatch(Tensors):
     owner: Tensor  # [impressions], the row of the impression's reader in ``log_clicks``
     seen: Tensor  # [impressions], how many clicks in that row came before the impression
     candidates: Tensor  # [impressions, candidates]
-    click_order: (
-        Tensor  # [impressions, clicks], the clicked columns of ``candidates`` plus one, in a random order
-    )
+    click_order: Tensor  # [impressions, clicks], the clicked columns of ``candidates`` plus one, shuffled

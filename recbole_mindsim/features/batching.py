@@ -78,6 +78,7 @@ def sampled_batches(data: NewsDataset, negatives: int, rng: np.random.Generator)
         is_first_column = np.arange(candidates.shape[1]) == 0
         return data.batch(rows, candidates, labels=np.tile(is_first_column, (len(group), 1)))
 
+    # ``past.seen`` counts the reader's clicks within the log that an impression may know of.
     full_lengths = log.histories.lengths[log.reader[row_of_click]] + data.past.seen[row_of_click]
     history_lengths = np.minimum(full_lengths, data.settings.MAX_ITEM_LIST_LENGTH)
     return Batches(_random_length_groups(history_lengths, data.settings.train_batch_size, rng), make)
@@ -104,7 +105,7 @@ def reader_batches(data: NewsDataset, rng: np.random.Generator) -> Batches:
     rows = rows[np.argsort(log.reader[rows], kind="stable")]
     readers, impression_counts = np.unique(log.reader[rows], return_counts=True)
     rows_by_reader = Ragged.from_lengths(rows, impression_counts)
-    # A reader's row needs as many clicks as the impression that sees the most.
+    # ``past.seen`` counts the earlier clicks that an impression may know of. A reader's row needs the largest count.
     clicks_needed = np.maximum.reduceat(past.seen[rows], rows_by_reader.offsets[:-1])
     shuffled_clicks = _shuffled_within_impressions(data, rng)
 
@@ -134,7 +135,7 @@ def _shuffled_within_impressions(data: NewsDataset, rng: np.random.Generator) ->
     impression_of_click = data.past.impression_of_click
     begins_impression = np.diff(impression_of_click, prepend=-1) != 0
     impression_ranks = np.cumsum(begins_impression)
-    # The test days draw no random number, or their count of clicks would change what is trained.
+    # Clicks of the test days draw no random number. Otherwise their count would shift the later draws of training.
     is_shuffled = data.split.part[impression_of_click] != PARTS.index("test")
     random_fractions = np.zeros(len(impression_ranks))
     random_fractions[is_shuffled] = rng.random(is_shuffled.sum())

@@ -65,6 +65,7 @@ class NewsDataset(Tokens):
         self.news_vectors = self._source.news_vectors if news_vectors is None else news_vectors
         self.user_numbers = self.numbers("user", self.log.user_ids)
 
+        # An impression's horizon is the time before which it may know the labels of other impressions.
         horizons = label_horizons(split, settings.earlier_clicks)
         self.past = Past(self.log, horizons, is_test=split.part == PARTS.index("test"))
         self.traffic = Traffic(self.log, labels_hidden=not settings.earlier_clicks)
@@ -86,6 +87,7 @@ class NewsDataset(Tokens):
         self._epoch_size: int | None = None
 
     def load_encoder(self) -> Encoder:
+        """Return the loaded text model, with its tokenizer, that this dataset's titles are encoded with."""
         return self._source.encoder()
 
     @property
@@ -102,8 +104,8 @@ class NewsDataset(Tokens):
             return self.log.description | {"text": True}
         clicks = self.log.clicks.take(scored_rows).values
         has_vector = self.news_vectors[clicks].any(axis=1)
-        unseen_share = float(np.mean(~has_vector)) if len(clicks) else None
-        return self.log.description | {"text": False, "clicks_on_unseen_news": unseen_share}
+        share_without_vector = float(np.mean(~has_vector)) if len(clicks) else None
+        return self.log.description | {"text": False, "clicks_on_unseen_news": share_without_vector}
 
     def numbers(self, kind: str, ids: pa.Array) -> np.ndarray:
         """Return the numbers of ``ids`` in the training vocabulary of ``kind``, such as "user". Unknown ids get 0."""
@@ -133,7 +135,10 @@ class NewsDataset(Tokens):
         return self.only(np.sort(drawn_rows))
 
     def with_reading(self, reading: np.ndarray) -> Self:
-        """Return a copy whose signals also know the ``reading`` times of every impression. See ``Signals``."""
+        """Return a copy whose readers' traces include reading times.
+
+        ``reading`` [impressions, 3] is the result of ``Clicks.by_impression`` in ``simulator/reader/fit_reading.py``.
+        """
         data = copy.copy(self)
         data.signals = self.signals.with_reading(reading)
         return data

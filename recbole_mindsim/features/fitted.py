@@ -89,7 +89,10 @@ def extended(fitted: Fitted, split: Split, settings: Settings) -> Fitted:
 
 
 def _with_new_articles(item_vectors: ItemVectors, split: Split, settings: Settings) -> ItemVectors:
-    """Add unit vectors for the articles that ``item_vectors`` lacks, from the log's vectors or from its clicks."""
+    """Return ``item_vectors`` with unit vectors added for the log's articles that it lacks.
+
+    They are the vectors that came with the log or, without those, the mean vectors of the readers who clicked them.
+    """
     ids = split.log.news["item_id"].combine_chunks()
     known_vectors = by_article_number(item_vectors, ids)
     if settings.news_vectors and split.log.vectors:

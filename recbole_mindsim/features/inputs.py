@@ -25,7 +25,10 @@ RECENT_WINDOWS = tuple(f"latest {count} of the visit's slates" for count in rang
 """Unlike the traces that decay, exact counts over these windows can show a sharp threshold."""
 
 TRACE_COUNTS = ("slates", "clicks", "empty slates", "length by text", "length by readers", "own seconds")
-"""Each span sums these. The last three are the parts of the log of the reading time, as in ``ReadingModel``."""
+"""Each span sums these. The last three are parts of the logarithm of the reading time, as in ``ReadingModel``.
+
+They are what the articles' text predicts, what other readers' times add, and this reader's deviation from both.
+"""
 DIRECTION_COUNT = 12
 TRAITS = (
     *(f"direction {number}" for number in range(DIRECTION_COUNT)),
@@ -63,7 +66,7 @@ class InputGroup(NamedTuple):
 
 
 def _declare(groups: dict[str, tuple[str, ...]], name: str, *inputs: str) -> InputGroup:
-    """Add a group to ``groups``, in the columns after those that are taken."""
+    """Add the group ``name`` to ``groups``, and return its flag and columns. ``inputs`` names each of its columns."""
     bit = 1 << (len(CANDIDATE_GROUPS) + len(READER_GROUPS))
     start = sum(map(len, groups.values()))
     groups[name] = inputs

@@ -48,7 +48,10 @@ class Knowledge:
     """
 
     def __init__(self, data: NewsDataset, with_abstracts: bool, triples: Path | None) -> None:
-        """``triples`` is the file of the knowledge graph. Without it, no entity has neighbours."""
+        """Build the tables from the entities of the titles and, if ``with_abstracts``, of the abstracts too.
+
+        ``triples`` is the file of the knowledge graph. Without it, no entity has neighbours.
+        """
         articles = data.log.news
         self._entity_numbers: dict[str, int] = {}
         self._title_mentions = [mentions(cell) for cell in articles["title_entities"].to_pylist()]

@@ -28,7 +28,7 @@ class LoggedPast(NamedTuple):
 
     times: np.ndarray
     is_labelled: np.ndarray
-    reading: np.ndarray  # [impressions, 3]: the last three of ``TRACE_COUNTS``
+    reading: np.ndarray  # [impressions, 3]: the parts of the reading time, which end ``TRACE_COUNTS``
     rows: np.ndarray  # each impression's row in the log
     shown: np.ndarray
     shown_offsets: np.ndarray
@@ -43,7 +43,11 @@ class LoggedPast(NamedTuple):
 def recall(
     articles: ArticleFacts, past: LoggedPast, readers: np.ndarray, bounds: np.ndarray, traces: Traces
 ) -> None:
-    """Fill each row of ``traces`` with those of one of ``readers``, after the impressions whose clicks are known."""
+    """Fill each row of ``traces`` by replaying the history and the earlier impressions of one of ``readers``.
+
+    ``bounds`` [readers, 3] has the columns named at the top of this file. Only impressions whose clicks may be known
+    are replayed.
+    """
     for row, reader in enumerate(readers):
         history = past.histories[_span(past.history_offsets, reader)]
         start_traces(articles, traces, row, history[-past.history_length :])

@@ -56,6 +56,7 @@ def article_facts(vectors: np.ndarray, categories: Sequence[str]) -> ArticleFact
 def blank_traces(articles: ArticleFacts, reader_count: int) -> Traces:
     """Allocate the traces of ``reader_count`` readers. Each has to be started before it is used."""
     width = FIRST_VECTOR_ENTRY + articles.vectors.shape[1] + min(articles.topics.max() + 1, MAX_TOPICS)
+    # Each span's width is rounded up to whole cache lines.
     return Traces(
         sums=aligned((reader_count, len(SPANS), width + -width % _FLOATS_PER_CACHE_LINE)),
         last_slate_times=np.zeros(reader_count),
@@ -96,9 +97,10 @@ class Memory:
         reading: np.ndarray | float = 0.0,
         is_counted: ArrayLike = True,
     ) -> None:
-        """Add a slate with these ``clicks`` to each reader's traces, as ``traces.add_slate`` does.
+        """Add a slate to each reader's traces. ``clicks`` [rows, clicks] holds the numbers of the clicked articles.
 
-        ``reading`` [rows, 3] holds the last three of ``TRACE_COUNTS``.
+        ``reading`` [rows, 3] holds the parts of the reading time, which are the last three of ``TRACE_COUNTS``. Where
+        ``is_counted`` is false, time passes and any clicks are remembered, but the counts do not grow.
         """
         _add_all_slates(
             self.articles,
@@ -120,6 +122,7 @@ class Memory:
     ) -> Inputs:
         """Return the inputs for ``articles``, which are shown at ``times`` as parts of the lists ``listed``.
 
+        ``rest`` describes further articles that each list is assumed to have, by default none.
         The groups that no trace holds stay 0: the score, the position, the traffic and the earlier showings.
         """
         inputs = Inputs(
@@ -145,6 +148,7 @@ class Memory:
 def _start_all(
     articles: ArticleFacts, traces: Traces, rows: np.ndarray, histories: np.ndarray, offsets: np.ndarray
 ) -> None:
+    """Run the loop of ``Memory.start``. ``histories`` and ``offsets`` are the two arrays of a ``Ragged``."""
     for index, row in enumerate(rows):
         start_traces(articles, traces, row, histories[offsets[index] : offsets[index + 1]])
 
@@ -159,6 +163,7 @@ def _add_all_slates(
     reading: np.ndarray,
     is_counted: np.ndarray,
 ) -> None:
+    """Run the loop of ``Memory.add_slates``, which describes the arguments."""
     for index, row in enumerate(rows):
         parts = (reading[index, 0], reading[index, 1], reading[index, 2])
         add_slate(articles, traces, row, times[index], clicks[index], parts, is_counted[index])
@@ -177,6 +182,10 @@ def _fill_all_inputs(
     reader: np.ndarray,
     scratch: ListScratch,
 ) -> None:
+    """Run the loop of ``Memory.inputs``, for ``slates`` that are parts of the lists ``listed``.
+
+    It writes into ``inputs`` [rows, articles, CANDIDATE_INPUTS] and ``reader`` [rows, READER_INPUTS].
+    """
     for index, row in enumerate(rows):
         slate = slates[index, : _unpadded_length(slates[index])]
         whole_list = listed[index, : _unpadded_length(listed[index])]

@@ -33,9 +33,9 @@ class NewsFields:
     @cached_property
     def word_vectors(self) -> Tensor:
         """The text model's token embeddings [tokens + 1, size], standardised, after a row of zeros for padding."""
-        words = self._encoder.network.get_input_embeddings().weight.detach().cpu()
-        words = (words - words.mean(dim=0)) / words.std()
-        return torch.cat([torch.zeros_like(words[:1]), words])
+        embeddings = self._encoder.network.get_input_embeddings().weight.detach().cpu()
+        embeddings = (embeddings - embeddings.mean(dim=0)) / embeddings.std()
+        return torch.cat([torch.zeros_like(embeddings[:1]), embeddings])
 
     def tokens(self, column: str) -> Tensor:
         """Return [article number, tokens]: the rows of ``word_vectors`` that spell the "title" or "abstract"."""
@@ -48,6 +48,7 @@ class NewsFields:
         return list(self._tokenized(column, return_offsets_mapping=True)["offset_mapping"])
 
     def _tokenized(self, column: str, **options: bool) -> Any:
+        """Return the tokenizer's output for every article's "title" or "abstract". ``options`` go to the tokenizer."""
         texts = self._news[column].to_pylist()
         return self._encoder.tokenizer(
             texts, add_special_tokens=False, truncation=True, max_length=MAX_TOKENS[column], **options

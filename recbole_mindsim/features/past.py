@@ -44,6 +44,7 @@ class Past:
         sorted_clicks = log.clicks.take(order)
 
         def count_clicks_before(query_keys: np.ndarray) -> np.ndarray:
+            """Return how many clicks, over all readers, are in impressions whose keys are below each query key."""
             return sorted_clicks.offsets[np.searchsorted(sorted_keys, query_keys)]
 
         reader_offsets = count_clicks_before(np.arange(len(log.histories) + 1) * stride)

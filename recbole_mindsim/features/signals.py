@@ -40,13 +40,14 @@ CONTEXT = (
 POPULARITY = ("clicks over expected clicks, last day", "showings, last day")
 
 _READING_COLUMNS = 3
-"""A ``reading`` array has a column for the last three of ``COUNTS`` in ``features/inputs.py``."""
+"""A ``reading`` array has a column for each part of the reading time: the last three of ``TRACE_COUNTS``."""
 _GROUP_IMPRESSIONS = 2048
 """Readers' traces are rebuilt for this many impressions at a time, which bounds the memory."""
 
 
 def signals_of(inputs: Inputs, names: Sequence[str]) -> np.ndarray:
     """Return [lists, articles, names]: the named ``inputs``, and the thresholds that follow from them."""
+    # The input holds log(1 + showings).
     showings = np.expm1(inputs.candidates[..., SHOWINGS.start]).round()
     # An article that the reader has read does not count as ignored, however often it was shown.
     times_ignored = showings * (1 - inputs.candidates[..., ALREADY_READ.start])

@@ -70,6 +70,7 @@ def times_ignored(log: Log, rows: np.ndarray, articles: np.ndarray) -> np.ndarra
         return (log.reader[rows].astype(np.int64) * log.news_count + articles) * len(times)
 
     def time_ranks(rows: np.ndarray) -> np.ndarray:
+        """Return the rank of each impression's time among the distinct ``times``."""
         return np.searchsorted(times, log.time[rows])
 
     ignored = log.candidates.take(rows_of_readers).where(log.labels.take(rows_of_readers).values == 0)

@@ -39,10 +39,12 @@ class Tokens:
 
     @property
     def user_num(self) -> int:
+        """The number of users, plus one for padding."""
         return len(self.field2id_token[self.uid_field])
 
     @property
     def item_num(self) -> int:
+        """The number of articles, plus one for padding."""
         return self.log.news_count
 
     def token2id(self, field: str, tokens: Any) -> Any:
@@ -65,6 +67,7 @@ class Tokens:
         return tokens[ids]
 
     def _check_field(self, field: str) -> None:
+        """Raise an error unless ``field`` is RecBole's user field or its item field."""
         if field not in self.field2id_token:
             raise InputError(
                 f"A news dataset numbers {self.uid_field} and {self.iid_field}, not {excerpt(field)}."

@@ -78,7 +78,7 @@ class ListScratch(NamedTuple):
 
 
 class RestOfList(NamedTuple):
-    """The articles by which a slate is shorter than the logged list that it stands for."""
+    """Logged lists are longer than slates, so a slate is treated as the top of a list. This describes the remainder."""
 
     length: float
     similarity: float  # the mean similarity of one of them to an article of the slate
@@ -123,7 +123,7 @@ def _lifetime_counts(traces: Traces, row: int, outputs: np.ndarray) -> None:
 
 @inlined
 def _span_counts(traces: Traces, row: int, now: float, outputs: np.ndarray) -> None:
-    """Write the ``TRACE_COUNTS`` of each span but the last."""
+    """Write the ``TRACE_COUNTS`` of each span but ``EVER``, decayed until ``now``."""
     for span in range(EVER):
         decay = time_decay(traces, row, now, span)
         for column in range(_COUNTS_PER_SPAN):
@@ -134,7 +134,7 @@ def _span_counts(traces: Traces, row: int, now: float, outputs: np.ndarray) -> N
 def _topic_concentration(
     articles: ArticleFacts, traces: Traces, row: int, now: float, outputs: np.ndarray
 ) -> None:
-    """Write for each of four spans the clicks on the topic that has most."""
+    """Write, for each span from ``FEW_SLATES`` to ``LAST_DAYS``, the clicks on the reader's most clicked topic."""
     first_topic = FIRST_VECTOR_ENTRY + articles.vectors.shape[1]
     for span in range(FEW_SLATES, EVER):
         most_clicks = float32(0)
@@ -194,11 +194,13 @@ def _count_recent_clicks(traces: Traces, row: int, now: float) -> int:
 
 @inlined
 def _topic_of_click(articles: ArticleFacts, traces: Traces, row: int, clicks_back: int) -> int:
+    """Return the topic of one of the reader's remembered clicks. ``clicks_back`` is 0 for their last click."""
     return articles.topics[traces.clicked_articles[row, click_slot(traces, row, clicks_back)]]
 
 
 @inlined
 def _slates_since_click(traces: Traces, row: int, clicks_back: int) -> int:
+    """Return how many slates the reader has had after the one with this click. ``clicks_back`` is 0 for the last."""
     return (
         int(traces.sums[row, EVER, SLATES]) - traces.click_slates[row, click_slot(traces, row, clicks_back)]
     )
@@ -303,10 +305,10 @@ def _similarity_to_reading(
     inputs: np.ndarray,
     scratch: ListScratch,
 ) -> None:
-    """Write three similarities of each article to the reader's clicks.
+    """Write three similarities of each article to the articles that the reader has clicked.
 
-    They are the sum of its cosines with those of the last few slates, its mean cosine with those of the last days,
-    and its cosine with the sum of all.
+    They are the sum of its cosines with the clicks of the last few slates, its mean cosine with the clicks of the last
+    days, and its cosine with the sum of the vectors of all clicks.
     """
     sums = traces.sums[row]
     size = articles.vectors.shape[1]
@@ -408,9 +410,10 @@ def _similarity_to_list(
     inputs: np.ndarray,
     scratch: ListScratch,
 ) -> None:
-    """Write the logs of one plus each article's total similarity to the others listed, and of those of its topic.
+    """Write two inputs for each article of ``slate``, both as log(1 + x).
 
-    Two articles have a similarity of 0 up to a cosine of one half, and it rises to 1 for equal vectors.
+    The first is its total similarity to the other articles of ``listed``, and the second is how many of those have its
+    topic. Two articles have a similarity of 0 up to a cosine of one half, and it rises to 1 for equal vectors.
     """
     to_double_cosine = float32(2 / articles.vectors.shape[1])
     products = scratch.products
@@ -422,9 +425,8 @@ def _similarity_to_list(
         similarity = float32(0)
         same_topic = float32(0)
         for index in range(len(listed)):
-            is_other = float32(
-                listed[index] != article
-            )  # a factor in place of a branch lets the loop vectorise
+            # A factor in place of a branch lets the loop vectorise.
+            is_other = float32(listed[index] != article)
             similarity += is_other * max(to_double_cosine * products[index] - float32(1), float32(0))
             same_topic += is_other * float32(topics[index] == topic)
         inputs[position, SIMILARITY_TO_LIST.start] = log(1 + similarity + rest.length * rest.similarity)
@@ -435,7 +437,10 @@ def _similarity_to_list(
 
 @inlined
 def _list_shape(topics: np.ndarray, rest: RestOfList, reader: np.ndarray) -> None:
-    """Write the logs of the list's length and of its most articles on one topic. An empty position has topic -1."""
+    """Write into ``reader`` the logarithms of the list's length and of the size of its largest group of one topic.
+
+    ``topics`` has the topic at each position, or -1 where it is empty. The articles of ``rest`` count too.
+    """
     length = rest.length
     largest_group = float32(0)
     for topic in topics:

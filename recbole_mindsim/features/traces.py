@@ -80,10 +80,11 @@ def add_slate(
     reading: tuple[float, float, float],
     is_counted: bool,
 ) -> None:
-    """Decay a reader's traces, and add a slate with these ``clicks``, in which 0 is padding anywhere.
+    """Decay a reader's traces, and add a slate. ``clicks`` holds the clicked articles' numbers, with 0 as padding.
 
-    ``reading`` holds the last three of ``TRACE_COUNTS``. A slate that is not counted only lets time pass. That is an
-    unlabelled one, or one without a click where the log would not have recorded it.
+    ``reading`` holds the parts of the reading time, which are the last three of ``TRACE_COUNTS``. Unless
+    ``is_counted``, the slate adds nothing to those counts, and the traces decay by time alone. That is for an
+    unlabelled slate, or for one without a click if the log records no such slates.
     """
     click_count = 0
     for article in clicks:

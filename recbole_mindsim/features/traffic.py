@@ -41,7 +41,7 @@ _COUNT_KINDS = 3
 _FIXED_POINT_SCALE = 2**20
 """Click rates are multiplied by this and summed as integers, so a window's sum does not depend on what precedes it."""
 _PRIOR_TOTAL_CLICKS = 20
-"""A share of clicks is smoothed as if it had one more click out of this many more."""
+"""A share of clicks is smoothed by adding 1 to its clicks and this number to the total."""
 
 
 def stack_signals(signals: Mapping[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
@@ -69,9 +69,7 @@ class _TrafficIndex(NamedTuple):
 
     showing_keys: np.ndarray
     click_keys: np.ndarray
-    running_expected_clicks: (
-        np.ndarray
-    )  # [showings + 1], the fixed-point sum over the showings before this one
+    running_expected_clicks: np.ndarray  # [showings + 1], the fixed-point sum over the earlier showings
 
 
 class Traffic:
@@ -103,7 +101,7 @@ class Traffic:
             signals |= window_signals(window, counts)
         if "age" in names:
             signals["age"] = np.log1p(self.hours_out(articles, times))
-        if _CATEGORY_SHARE in names:
+        if _CATEGORY_SHARE in names:  # the site's impressions too are computed only if this is named
             impressions = self._rank_of(times) - self._rank_of(times - HOUR)
             signals[_SITE_IMPRESSIONS] = np.broadcast_to(np.log1p(impressions)[:, None], articles.shape)
             signals[_CATEGORY_SHARE] = self._log_category_shares(articles, times)
@@ -144,7 +142,7 @@ class Traffic:
         return np.searchsorted(self._times, times)
 
     def _window_counts(self, articles: np.ndarray, times: np.ndarray, windows: Sequence[float]) -> np.ndarray:
-        """Return [windows, 3, lists, articles]: what ``of_lists`` does, for several ``windows`` at once."""
+        """Return [windows, 3, lists, articles]: the showings, clicks and expected clicks in each window of seconds."""
         index = self._index
         rows, columns = articles.nonzero()
         article_keys = articles[rows, columns].astype(np.int64) * self._stride
@@ -155,6 +153,7 @@ class Traffic:
         article_keys = article_keys[order]
 
         def running_counts(moments: np.ndarray) -> np.ndarray:
+            """Return [3, articles asked for]: running totals at ``moments`` [lists]. Only their differences matter."""
             keys = article_keys + self._rank_of(moments)[rows]
             showings = np.searchsorted(index.showing_keys, keys)
             clicks = np.searchsorted(index.click_keys, keys)
@@ -194,6 +193,7 @@ class Traffic:
 
     @cached_property
     def _index(self) -> _TrafficIndex:
+        """The sorted keys of all counted showings and clicks, with the running sum of the expected clicks."""
         log = self._log
         showing_keys, showing_ranks = self._sorted_keys(log.candidates)
         click_rates = log.clicks.lengths / log.candidates.lengths

@@ -125,7 +125,10 @@ class ChoiceModel(nn.Module):
         return torch.as_tensor(features, device=self.sharpness.device) @ self.popularity_weights
 
     def offsets(self, logits: Tensor, repeats: Tensor) -> Tensor:
-        """Return ``logits`` less the penalty for ignored showings, which is a power of their number, ``repeats``."""
+        """Return ``logits`` less a penalty that grows as a power of ``repeats``.
+
+        ``repeats`` counts how often the user has been shown each candidate before without clicking it.
+        """
         return logits - self.log_repeat_penalty.exp() * repeats ** self.log_repeat_power.exp()
 
     def news_logits(self, scores: Tensor, offsets: Tensor) -> Tensor:
@@ -157,6 +160,7 @@ class ChoiceModel(nn.Module):
         logits = self.news_logits(decisions.score, option_offsets).clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
 
         def sum_by_step(values: Tensor) -> Tensor:
+            """Sum ``values`` [..., options] over the options of each step, which gives [..., steps]."""
             sums = values.new_zeros(*values.shape[:-1], len(stop_logits))
             return sums.index_add(-1, decisions.step, values)
 

@@ -31,7 +31,8 @@ def decisions_on(
 ) -> Decisions:
     """Return the steps of the real clicks on ``slates``. A log has no order of clicks, so the slate's order is taken.
 
-    Each slate stands for a list of ``list_length`` articles, by default the logged one.
+    The decision to stop depends on the length of the whole list that a slate is part of. That is ``list_length`` or,
+    if it is None, the length of the slate's logged impression.
     """
     slate_count = len(slates.rows)
     list_lengths = np.full(slate_count, list_length or data.log.candidates.lengths[slates.rows], np.float32)
@@ -61,7 +62,8 @@ def decisions_on(
 def _steps_by_turn(batch: ReplayBatch, list_lengths: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
     """Yield the fields of ``Decisions`` for all first steps on the batch's slates, then for all second ones, and so on.
 
-    Within each result, ``step`` counts from 0.
+    ``list_lengths`` [slates] is the length of the whole list that each slate is part of. Within each result, ``step``
+    counts from 0.
     """
     users = batch.users
     articles = batch.articles
@@ -94,6 +96,6 @@ def _steps_by_turn(batch: ReplayBatch, list_lengths: np.ndarray) -> Iterator[dic
         if not len(choosing):
             return
         is_open[choosing, next_click] = False
-        if users.reacts_within_slate:
+        if users.reacts_within_slate:  # then a click changes the scores of the slate's other articles
             users.pick(choosing, articles[choosing, next_click], turn + 1)
             scores[choosing] = users.scores(choosing, articles[choosing]).cpu().numpy()

@@ -88,7 +88,7 @@ class _Validation:
     calibrates: bool
 
     def calibrated(self, choice: ChoiceModel, response: Tensor) -> ChoiceModel:
-        """Return a copy of ``choice`` whose click-through rate and weight on the scores suit these sub-slates.
+        """Return a copy of ``choice`` whose click-through rate and ``sharpness`` are refitted to these sub-slates.
 
         ``response`` [members, candidates] is the network's output for them. If no calibration is wanted, ``choice``
         itself is returned.
@@ -138,7 +138,14 @@ def fit_clicks(
     choice = ChoiceModel(user_model.state_size).to(user_model.device)
     prior_penalty = _prior_penalty_of(choice)
     first_stage = decisions.take(decisions.number < _SLATES)
-    _maximise_posterior(choice, list(choice.parameters()), first_stage, 0.0, prior_penalty, len(train))
+    _maximise_posterior(
+        choice,
+        list(choice.parameters()),
+        first_stage,
+        response=0.0,
+        prior_penalty=prior_penalty,
+        impression_count=len(train),
+    )
     del first_stage  # decisions are large, so each copy is freed as soon as possible
 
     if data.log.clicks_only:
@@ -150,7 +157,7 @@ def fit_clicks(
         del decisions
         model = _train_together(model, batches, slate_users, len(train), prior_penalty, validation, rng)
 
-    require_finite(model.choice, "choice model's", "learning_rate")
+    require_finite(model.choice, stage="choice model's", rate_setting="learning_rate")
     model.requires_grad_(False)
     model.choice.sharpness.div_(score_scale)  # from here on, the model is given unscaled scores
     return model.choice, model.network
@@ -268,6 +275,7 @@ def _train_together(
     slate_weights = user_weights[:, slate_users].to(model.choice.sharpness.device)  # [members, slates]
 
     def loss(batch: Decisions) -> Tensor:
+        """Return the batch's negative log-likelihood under the bootstrap weights, plus its share of the prior."""
         log_probabilities = model.choice.log_chances(batch, model.response(batch))  # [members, steps]
         step_weights = slate_weights[:, batch.number[batch.slate]]
         log_likelihood = (log_probabilities * step_weights).sum() * case_count / slate_count

@@ -26,7 +26,9 @@ def habits_by_split(
 ) -> dict[str, dict[str, Any]]:
     """Return, for each split, those fields of its ``Period`` that a model of visits needs.
 
-    ``readers`` has, for each split, the logged readers whom the simulator keeps.
+    ``readers`` has, for each split, the logged readers whom the simulator keeps. The fields are ``span``, the times of
+    the split's first and last impression, ``habits``, those of its readers, and ``lengths`` [articles, 2], what each
+    article adds to the logarithm of the reading time. The model of reading is None if the log has too few such times.
     """
     log = data.log
     visits, reading, response = models
@@ -61,7 +63,7 @@ def _draw_habits(
 ) -> np.ndarray:
     """Draw each user's habits from their posterior, as an index into the flattened grid of habits.
 
-    A user without a known impression is drawn from the shares of all readers.
+    A user without a known impression is drawn from the prior, ``model.shares``.
     """
     log = data.log
     probabilities = np.tile(model.shares.ravel(), (len(users), 1))
@@ -100,7 +102,7 @@ def _draw_paces(
 
 
 def _noise_scales(data: NewsDataset, clicks: Clicks, is_known: np.ndarray, users: np.ndarray) -> np.ndarray:
-    """Return a factor on the noise in each user's reading times, shrunk towards 1.
+    """Return a factor on the standard deviation of each user's reading times, shrunk towards 1.
 
     Some users always read for about as long, and others now skim and now linger.
     """

@@ -140,7 +140,7 @@ def as_read(
     """Return ``data`` with reading times in its readers' traces, and the log's ``Clicks``.
 
     A reader's traces are the running sums of their past from which the response networks' inputs are computed. If the
-    ``network`` for seconds is given, the clicks include its response.
+    ``network`` for seconds is given, the clicks include its response. Without a ``model``, no click counts as timed.
     """
     clicks = Clicks.of(data, model)
     data = data.with_reading(clicks.by_impression(len(data.log)))
@@ -189,8 +189,8 @@ def fit_seconds(
     inputs = clicks.inputs(data, rows)
     article_inputs = inputs.candidates.squeeze(axis=1)
     traits = article_inputs[:, ARTICLE_TRAITS.columns]  # these inputs say what an article is about
-    read = np.column_stack([traits, clicks.length_by_text[rows], clicks.length_by_readers[rows]])
-    occasions = Occasions(user[rows], read, inputs.reader, article_inputs)
+    what_was_read = np.column_stack([traits, clicks.length_by_text[rows], clicks.length_by_readers[rows]])
+    occasions = Occasions(user[rows], what_was_read, inputs.reader, article_inputs)
     network = fit_within_readers(occasions, log_likelihood, rng, {*unused, *_UNUSED_FOR_SECONDS})
 
     response_variance = network_outputs(network, inputs).mean(axis=0).var()

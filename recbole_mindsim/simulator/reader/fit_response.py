@@ -22,7 +22,7 @@ _ROUNDS = 25
 _PATIENCE = 3
 """It stops after this many rounds in a row without progress."""
 
-# A round has one step for every so many cases, within these bounds.
+# A round has one step for every ``_CASES_PER_STEP`` training cases, within the two bounds that follow.
 _CASES_PER_STEP = 100
 _FEWEST_STEPS = 20
 _MOST_STEPS = 120
@@ -60,14 +60,15 @@ def untrained_network(
     """Return a network whose output is zero, with its input ranges and scales taken from these training inputs.
 
     ``reader_inputs`` is [readers, READER_INPUTS] and ``candidate_inputs`` is [candidates, CANDIDATE_INPUTS]. The
-    network ignores the inputs that ``unused`` names, and those that are constant or missing.
+    network ignores the inputs that ``unused`` names, and those that are constant or missing. ``candidate_inputs`` is
+    None for an outcome that concerns no single article, such as staying.
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(rng.integers(2**31)))
         network = ResponseNetwork(ENSEMBLE_SIZE)
-    network.gain.zero_()
+    network.gain.zero_()  # an input is multiplied by its gain, so each is switched off until its scale is set
     if candidate_inputs is not None:
-        _set_input_scales(network, candidate_inputs, 0, unused)
+        _set_input_scales(network, candidate_inputs, first_index=0, unused=unused)
     _set_input_scales(network, reader_inputs, len(CANDIDATE_INPUTS), unused)
     return network.to(reader_inputs.device)
 
@@ -75,7 +76,10 @@ def untrained_network(
 def _set_input_scales(
     network: ResponseNetwork, inputs: Tensor, first_index: int, unused: Collection[str]
 ) -> None:
-    """Set the range, centre and gain of each column of ``inputs``, which are ``INPUTS`` from ``first_index`` on."""
+    """Set how ``network`` clamps and standardises the columns of ``inputs``, which are ``INPUTS`` from ``first_index``.
+
+    An input is clamped between ``low`` and ``high``. Then ``centre`` is subtracted, and it is multiplied by ``gain``.
+    """
     for index, column in enumerate(inputs.T.cpu().numpy(), first_index):
         if INPUTS[index] in unused:
             continue
@@ -178,6 +182,7 @@ def _shuffled_epochs(batch_count: int, step_count: int, rng: np.random.Generator
 def _weight_penalty(network: ResponseNetwork, penalties: Penalties) -> Tensor:
     """Return the penalty on the weights of ``network``, summed over its members."""
     # The small constant keeps the gradient of the square root finite for an input whose weights are all zero.
+    # ``first`` is [members, inputs, hidden units], so this is one norm for each input of each member.
     input_norms = (network.first.square().sum(dim=2) + 1e-8).sqrt()
     input_penalty = penalties.inputs * input_norms.sum()
     later_squares = network.second.square().sum() + network.last.square().sum()

@@ -79,7 +79,10 @@ class Behaviour:
     def of(
         cls, data: NewsDataset, clicks: Clicks, rows: np.ndarray, end: float, response: Response | None = None
     ) -> "Behaviour":
-        """Collect the behaviour in the impressions ``rows``, whose readers are observed until the time ``end``."""
+        """Collect the behaviour in the impressions ``rows``, whose readers are observed until the time ``end``.
+
+        Without a ``response``, the networks add nothing.
+        """
         log = data.log
         timeline = Timeline.of(log.user[rows], log.time[rows], end)
         rows = rows[timeline.rows]
@@ -105,7 +108,7 @@ class Behaviour:
     def stay_logits(self, model: VisitModel) -> np.ndarray:
         """Return the log-odds of staying [choices, stay levels], for each level that the reader might have."""
         choices = self.choices
-        bins = model.place_bins(self.timeline.place[choices])
+        bins = model.place_bins(self.timeline.place[choices])  # ``place`` numbers a visit's slates from 1
         logits = model.by_place[bins] + self.stay_response[choices]
         return np.asarray(logits[:, None] + STAY_LEVELS)
 
@@ -150,7 +153,7 @@ class Gaps:
         self.return_hours = last_hour_of_gap[self.returned]
 
     def expected_returns(self, model: VisitModel) -> np.ndarray:
-        """Return the expected number of returns in each hour, at level 0 and without the response network."""
+        """Return the expected returns in each hour of each gap, before the reader's habit and the network apply."""
         return np.asarray(
             self.exposure * model.by_hours_away[self.away_bin] * model.by_hour_of_day[self.hour_of_day]
         )
@@ -233,7 +236,7 @@ def _sample_users(log: Log, rows: np.ndarray, end: float, rng: np.random.Generat
 def _initial_model(behaviour: Behaviour, gaps: Gaps) -> VisitModel:
     """Return the starting point of EM: flat curves at the log's mean rates, and normal shares of the habits.
 
-    The distribution of the browsing time is final.
+    The quantiles of the browsing time, the seconds between two slates apart from reading, are not refitted later.
     """
     timeline = behaviour.timeline
     choices = behaviour.choices
@@ -261,12 +264,12 @@ def _initial_model(behaviour: Behaviour, gaps: Gaps) -> VisitModel:
 def _occasions(data: NewsDataset, behaviour: Behaviour, gaps: Gaps) -> tuple[Occasions, Occasions]:
     """Return the training data of the network for staying, and that of the network for returning.
 
-    The first has a row for each choice, and says what was read on that slate. The second has a row for each gap, and
-    says what was read in the whole visit before it.
+    The first has a row for each choice to stay or leave, and says what was read on that slate. The second has a row for
+    each gap between visits, and says what was read in the whole visit before it.
     """
     timeline = behaviour.timeline
     choices = behaviour.choices
-    inputs = data.signals.after(behaviour.rows)
+    inputs = data.signals.after(behaviour.rows)  # the reader's inputs just after each impression's clicks
 
     # An article's traits say what it is about.
     clicked = data.log.clicks.take(behaviour.rows)

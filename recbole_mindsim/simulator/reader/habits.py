@@ -22,7 +22,7 @@ class Habits:
     def of_unknown_readers(
         cls, count: int, visits: VisitModel, reading: ReadingModel | None, rng: np.random.Generator
     ) -> Self:
-        """Draw the habits of ``count`` readers from the models' priors."""
+        """Draw the habits of ``count`` readers from the models' priors. Without ``reading``, every pace is 0."""
         shares = visits.shares.ravel()
         levels = rng.choice(len(shares), count, p=shares / shares.sum())
         pace = rng.normal(0, np.sqrt(reading.pace_variance.item()) if reading else 0, count)
@@ -31,7 +31,7 @@ class Habits:
     def imitated(
         self, readers: np.ndarray, reading: ReadingModel | None, rng: np.random.Generator
     ) -> "Habits":
-        """Return habits for generated users, each of whom resembles one of ``readers``.
+        """Return habits for generated users, each of whom resembles one of ``readers``, given as rows here.
 
         They take that reader's levels, which many readers share. The pace and the spread are unique to a real reader,
         so they are drawn afresh from a normal and a log-normal distribution.

@@ -43,7 +43,7 @@ class Response(nn.Module):
         return ENSEMBLE_SIZE if has_learned else 1
 
     def rest_of_list(self, missing: float) -> RestOfList:
-        """Describe the ``missing`` articles by which a slate is shorter than the logged list that it stands for.
+        """Describe the ``missing`` articles that would fill a slate up to the length of a logged list.
 
         They are taken to be as similar to the slate's articles as those of the usual logged list are to each other.
         """

@@ -86,7 +86,7 @@ class VisitModel(_StoredAsArrays):
         return np.minimum(slate_number, len(self.by_place)) - 1
 
     def hazards(self, last_slate_time: np.ndarray, hours_away: np.ndarray) -> np.ndarray:
-        """Return the returns per hour of a reader whose level is 0. The arguments are as in ``hazard_bins``."""
+        """Return the returns per hour before the reader's habit applies. The arguments are as in ``hazard_bins``."""
         away_bin, hour_of_day = hazard_bins(last_slate_time, hours_away)
         return np.asarray(self.by_hours_away[away_bin] * self.by_hour_of_day[hour_of_day])
 

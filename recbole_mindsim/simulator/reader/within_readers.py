@@ -1,7 +1,7 @@
 """Fits the response network of an outcome in which readers have habits: seconds, staying or coming back.
 
-Logs are observational: who reads much differs from who reads little before any policy acts. So each reader has a
-personal level, which is integrated out, and which may go with what they usually read (Mundlak, 1978). The network can
+Logs are observational: heavy readers differ from light ones before any policy acts. So each reader has a random
+intercept, their *level*. It is integrated out, and may depend on their usual reading (Mundlak, 1978). The network can
 then gain only by telling a reader's occasions apart. An *occasion* is one observation of the outcome: a click, a choice
 to stay or leave, or the gap after a visit. Each ensemble member is validated on the readers whom its resample left out.
 """
@@ -30,7 +30,7 @@ MOST_OCCASIONS = 150_000
 
 _OCCASIONS_PER_BATCH = 1000
 _NETWORK_PENALTIES = Penalties(inputs=1.0, later_layers=0.5)
-_TASTE_PRIOR_WEIGHT = 5  # on the squares of the weights of a reader's taste
+_USUAL_READING_PRIOR_WEIGHT = 5  # on the squares of the weights on a reader's usual reading
 
 # These networks ignore the inputs that cover a reader's whole past, the time away, and the popularity on offer.
 _ALWAYS_UNUSED = {
@@ -55,20 +55,19 @@ class Occasions:
     """The training data of one outcome, with a row for each occasion. The ``Likelihood`` holds the outcome itself."""
 
     user: np.ndarray
-    read: np.ndarray  # [occasions, features]: what was read; a user's mean of it is their *taste*
+    read: np.ndarray  # [occasions, features]: what was read; a user's mean is their *usual reading*
     reader: np.ndarray  # [occasions, READER_INPUTS]: the network's inputs about the reader
-    candidates: np.ndarray | None = (
-        None  # [occasions, CANDIDATE_INPUTS]: its inputs about the article, if any
-    )
+    # [occasions, CANDIDATE_INPUTS]: its inputs about the article, or None if the outcome concerns no article
+    candidates: np.ndarray | None = None
 
 
-class _NetworkWithTaste(nn.Module):
-    """The response network, and each member's linear weights on the reader's taste, which serve during the fit only."""
+class _NetworkWithUsualReading(nn.Module):
+    """The response network, and each member's linear weights on the usual reading, which serve during the fit only."""
 
-    def __init__(self, network: ResponseNetwork, taste_size: int) -> None:
+    def __init__(self, network: ResponseNetwork, feature_count: int) -> None:
         super().__init__()
         self.network = network
-        self.taste_weights = nn.Parameter(torch.zeros(ENSEMBLE_SIZE, taste_size))
+        self.usual_reading_weights = nn.Parameter(torch.zeros(ENSEMBLE_SIZE, feature_count))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +81,7 @@ class _Objective:
     batches: list[Tensor]
     user: np.ndarray  # [occasions], numbered from 0
     user_weights: Tensor  # [members, users]: how often each user is in each member's resample
-    taste: Tensor  # [occasions, taste size]
+    usual_reading: Tensor  # [occasions, features + 1]
     reader_inputs: Tensor
     candidate_inputs: Tensor | None
 
@@ -92,15 +91,15 @@ class _Objective:
         owners = torch.arange(len(batch))  # an occasion has at most one candidate
         return network.forward(self.reader_inputs[batch], candidate_inputs, owners)
 
-    def loss(self, model: _NetworkWithTaste, batch: Tensor, with_network: bool = True) -> Tensor:
+    def loss(self, model: _NetworkWithUsualReading, batch: Tensor, with_network: bool = True) -> Tensor:
         """Return the batch's negative log-likelihood under the bootstrap weights, plus its share of the prior."""
         outputs = self.outputs(model.network, batch) if with_network else 0.0
         log_likelihoods, weights = self._log_likelihoods(model, batch, outputs)
-        prior_penalty = _TASTE_PRIOR_WEIGHT * model.taste_weights.square().sum()
+        prior_penalty = _USUAL_READING_PRIOR_WEIGHT * model.usual_reading_weights.square().sum()
         return prior_penalty * len(batch) / len(self.user) - (log_likelihoods * weights).sum()
 
     @torch.no_grad()
-    def out_of_bag_log_likelihoods(self, model: _NetworkWithTaste) -> np.ndarray:
+    def out_of_bag_log_likelihoods(self, model: _NetworkWithUsualReading) -> np.ndarray:
         """Return each user's log-likelihood, summed over the members whose resample left that user out."""
         sums = []
         for batch in self.batches:
@@ -110,7 +109,7 @@ class _Objective:
         return torch.cat(sums).numpy()
 
     def _log_likelihoods(
-        self, model: _NetworkWithTaste, batch: Tensor, outputs: Tensor | float
+        self, model: _NetworkWithUsualReading, batch: Tensor, outputs: Tensor | float
     ) -> tuple[Tensor, Tensor]:
         """Return the log-likelihood and the bootstrap weight of each user of a batch, both as [members, users]."""
         batch_users, user_of_occasion = torch.tensor(self.user[batch.numpy()]).unique(return_inverse=True)
@@ -119,8 +118,8 @@ class _Objective:
             sums = values.new_zeros(len(values), len(batch_users), *values.shape[2:])
             return sums.index_add(1, user_of_occasion, values)
 
-        taste_effects = model.taste_weights @ self.taste[batch].T
-        log_likelihoods = self.likelihood(outputs + taste_effects, batch, sum_by_reader)
+        reader_effects = model.usual_reading_weights @ self.usual_reading[batch].T
+        log_likelihoods = self.likelihood(outputs + reader_effects, batch, sum_by_reader)
         return log_likelihoods, self.user_weights[:, batch_users]
 
 
@@ -142,18 +141,18 @@ def fit_within_readers(
         batches=_batches_of_whole_users(user),
         user=user,
         user_weights=bootstrap_weights(len(distinct_users), rng),
-        taste=_taste(occasions.read, user),
+        usual_reading=_usual_reading(occasions.read, user),
         reader_inputs=reader_inputs,
         candidate_inputs=candidate_inputs,
     )
 
-    model = _NetworkWithTaste(network, objective.taste.size(1))
-    _fit_taste_weights(model, objective)
+    model = _NetworkWithUsualReading(network, objective.usual_reading.size(1))
+    _fit_usual_reading_weights(model, objective)
     best = fit_with_early_stopping(
         model,
         model.network,
         objective.batches,
-        case_count=len(user),
+        case_count=len(user),  # each occasion is one training case
         loss=partial(objective.loss, model),
         validation_log_likelihood=objective.out_of_bag_log_likelihoods,
         penalties=_NETWORK_PENALTIES,
@@ -161,23 +160,23 @@ def fit_within_readers(
     )
     network = best.network.requires_grad_(False)
 
-    # A list's length tells one kind of page from another, so it takes part in the fit. But no slate can stand for it,
-    # so from here on that input is clamped to its mean.
+    # In a log, a list's length tells one kind of page from another, so the fit controls for it. A simulated slate's
+    # size says nothing about the kind of page, so from here on that input is clamped to its mean.
     list_length = INPUTS.index("length of the list")
     network.low[list_length] = network.centre[list_length]
     network.high[list_length] = network.centre[list_length]
 
     outputs = torch.cat([objective.outputs(network, batch) for batch in objective.batches], dim=1)
-    network.level -= outputs.mean(dim=1, keepdim=True)
+    network.level -= outputs.mean(dim=1, keepdim=True)  # each member's output bias, not a reader's level
     return network
 
 
-def _taste(read: np.ndarray, user: np.ndarray) -> Tensor:
+def _usual_reading(read: np.ndarray, user: np.ndarray) -> Tensor:
     """Return, for each occasion, the standardised mean of ``read`` over its user's occasions, and then a constant 1."""
     occasion_counts = np.bincount(user)
     user_means = np.column_stack([np.bincount(user, feature) / occasion_counts for feature in read.T])
-    taste = np.column_stack([scale(user_means[user]), np.ones(len(user))])
-    return torch.tensor(taste, dtype=torch.float32)
+    usual_reading = np.column_stack([scale(user_means[user]), np.ones(len(user))])
+    return torch.tensor(usual_reading, dtype=torch.float32)
 
 
 def _batches_of_whole_users(user: np.ndarray) -> list[Tensor]:
@@ -189,10 +188,10 @@ def _batches_of_whole_users(user: np.ndarray) -> list[Tensor]:
     ]
 
 
-def _fit_taste_weights(model: _NetworkWithTaste, objective: _Objective) -> None:
-    """Fit the weights on taste alone, so that the network gets no credit for what taste explains."""
+def _fit_usual_reading_weights(model: _NetworkWithUsualReading, objective: _Objective) -> None:
+    """Fit only the weights on the usual reading, so that the network gets no credit for what that explains."""
     all_occasions = torch.arange(len(objective.user))
-    optimizer = torch.optim.LBFGS([model.taste_weights], max_iter=20, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS([model.usual_reading_weights], max_iter=20, line_search_fn="strong_wolfe")
 
     def loss_with_gradients() -> Tensor:
         optimizer.zero_grad()

@@ -56,7 +56,7 @@ def check_slates(study: Study, rng: np.random.Generator) -> Findings:
     users = log.user[slates.rows]
     list_length = study.period.typical_list_length(slate_size)
     simulated_clicks = click_shares(
-        study.simulator, study.data, study.readers, slates, 1, rng, list_length
+        study.simulator, study.data, study.readers, slates, draws=1, rng=rng, list_length=list_length
     ).sums()
     constant_rate = _training_click_rate(study, slate_size)
 
@@ -179,7 +179,7 @@ def check_lists(study: Study, rng: np.random.Generator) -> Findings:
     """
     data = study.data
     log = data.log
-    rows = study.lists_of(1, _MAX_IMPRESSIONS, rng)
+    rows = study.lists_of(min_length=1, max_count=_MAX_IMPRESSIONS, rng=rng)
     if study.user_count(rows) < ENOUGH:
         return Findings()
     impressions = draw_subslates(log, rows, WHOLE_LIST, rng)
@@ -196,11 +196,11 @@ def check_lists(study: Study, rng: np.random.Generator) -> Findings:
             impressions,
             replications,
             rng,
-            min_clicks=fewest_clicks(data),
+            min_clicks=fewest_clicks(data),  # 1 if the log holds only impressions with a click
         )
 
     click_probabilities = simulate(_REPLICATIONS)
-    simulated_labels = simulate(1)
+    simulated_labels = simulate(replications=1)
 
     # For click rates, the control without skill clicks every article at the training days' rate.
     train_rows = data.split.rows("train")
@@ -227,9 +227,9 @@ def _click_rate_figures(
     ``expected_by_suffix`` maps a source's suffix in figure names to its expected clicks on each candidate. ``lengths``
     and ``users`` have one entry for each impression.
     """
-    clicks_by_suffix = {suffix: expected.sums() for suffix, expected in expected_by_suffix.items()}
+    click_counts_by_suffix = {suffix: expected.sums() for suffix, expected in expected_by_suffix.items()}
     figures = {}
-    for suffix, clicks in clicks_by_suffix.items():
+    for suffix, clicks in click_counts_by_suffix.items():
         figures[f"clicks_per_impression{suffix}"] = intervals.by_user(clicks, users)
 
     range_of_impression = np.digitize(lengths, list(LIST_LENGTHS.values())) - 1
@@ -237,7 +237,7 @@ def _click_rate_figures(
         in_range = range_of_impression == range_index
         if in_range.sum() < _MIN_IMPRESSIONS_PER_RANGE:
             continue
-        for suffix, clicks in clicks_by_suffix.items():
+        for suffix, clicks in click_counts_by_suffix.items():
             click_rate = intervals.by_user(clicks[in_range], users[in_range], lengths[in_range])
             figures[f"click_rate_{range_name}{suffix}"] = click_rate.as_share()
     return figures

@@ -133,7 +133,11 @@ def _run_checks(
     ablation_studies: dict[str, Study],
     seed: int,
 ) -> Findings:
-    """Run every group of checks in turn, log how long each took, and return their merged findings."""
+    """Run every group of checks in turn, log how long each took, and return their merged findings.
+
+    ``policy_runs`` are the trained models to rank. The other studies are of the same simulator, trained with another
+    seed or without one of its parts. They are None or empty if those were not trained.
+    """
 
     def rng(stream: int) -> np.random.Generator:
         """Return a separate random stream for one check, so that no check's draws depend on another's."""
@@ -160,7 +164,11 @@ def _run_checks(
 
 
 def _summarise(run: Run, split_log: Split, part: str, findings: Findings) -> dict[str, Any]:
-    """Return the content of ``fidelity.json``: what was checked, the verdicts, and every figure with its interval."""
+    """Return the content of ``fidelity.json``: what was checked, the verdicts, and every figure with its interval.
+
+    ``verdict`` is the overall summary as text. ``verdicts`` holds each check's ``outcome``, and its explanation as
+    ``words``. ``part`` is "valid" or "test".
+    """
     overall_verdict = in_short(findings)
     if split_log.log.clicks_only:
         overall_verdict += f" Its log is {UNCALIBRATED}."

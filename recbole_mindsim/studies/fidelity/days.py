@@ -46,7 +46,7 @@ class Activity:
     timeline: Timeline
     clicks: np.ndarray  # the number of clicks
     seconds: np.ndarray  # the reading time, or NaN where none is recorded
-    # For each user of the timeline, the logged user whom they stand for. The simulator may draw one of those twice.
+    # For each user of the timeline, the logged user whom they simulate. The simulator may draw one of those twice.
     logged_user: np.ndarray
 
     @classmethod
@@ -132,10 +132,12 @@ def _visits_verdict(figures: dict[str, Estimate]) -> Verdict:
     """Judge whether the mean length of a visit and the quartiles of the gaps between visits are near the real ones."""
 
     def is_near_real(name: str, tolerance: float) -> bool | None:
+        """Return whether simulated over real is within ``tolerance`` of 1, or None if its interval spans a limit."""
         ratio = figures[name].over(figures[f"{name}_real"])
         return within(ratio, 1 - tolerance, 1 + tolerance)
 
     def describe(suffix: str) -> str:
+        """Return the visit length and the gap as text. ``suffix`` is "" for the simulator, or "_real"."""
         slates = figures[f"visit_length{suffix}"].value
         hours = figures[f"return_hours{suffix}"].value
         return f"{slates:.2f} slates, {hours:.1f} hours apart"
@@ -230,7 +232,11 @@ def _with_identical_habits(study: Study) -> Simulator:
     period = study.period
     assert simulator.visits
     count = len(period.population)
-    habits = Habits(np.full(count, _median_habit(simulator.visits, period)), np.zeros(count), np.ones(count))
+    habits = Habits(
+        levels=np.full(count, _median_habit(simulator.visits, period)),
+        pace=np.zeros(count),
+        spread=np.ones(count),
+    )
     identical_period = replace(period, habits=habits)
     return replace(simulator, periods=simulator.periods | {study.part: identical_period})
 
@@ -267,7 +273,7 @@ def _simulated_activity(
     env = MINDSimVectorEnv(user_count, simulator, **options)
     rollout = roll_out(env, Policy("random", env, seed=rng), int(rng.integers(2**31)))
     steps = rollout.steps
-    click_counts = steps["reward"]
+    click_counts = steps["reward"]  # the default reward is the number of clicks
 
     # Some logs, such as MIND, omit slates without a click or have no reading times. The simulated one then does too.
     log_keeps_unclicked_slates = (real.clicks == 0).any()

@@ -103,7 +103,7 @@ def _policy_rewards(
         simulated_clicks = click_shares(study.simulator, data, study.readers, slates, draws, rng).sums()
         blind_clicks = click_shares(blind_simulator, data, study.readers, slates, draws, blind_rng).sums()
         # This keeps the last entries of each sorted impression, which are the slate's articles.
-        slate_cosines = cosines.sorted_by(ranks).padded(np.arange(len(rows)), slate_size)
+        slate_cosines = cosines.sorted_by(ranks).padded(np.arange(len(rows)), last=slate_size)
         rewards.append([slates.labels.sums(), simulated_clicks, blind_clicks, slate_cosines.sum(axis=1)])
     rewards_by_measure = np.array(rewards).transpose(1, 0, 2)  # [measures, policies, impressions]
     return _PolicyRewards(*rewards_by_measure)
@@ -124,9 +124,9 @@ def _agreement_figures(
 ) -> dict[str, Estimate]:
     """Return Kendall's tau and the regression slope between the policies' real and simulated rewards.
 
-    The real reference of each compares two halves of the real readers, and the control uses the cosine in place of the
-    simulator. If enough of the policies are trained models, which are the last ``trained_count``, they also get a tau
-    of their own.
+    Figures that end in ``_real`` compare two halves of the real readers, for each mask [impressions] in ``halves``.
+    Those in ``_trivial`` use the cosine in place of the simulator. If enough of the policies are trained models, which
+    are the last ``trained_count``, they also get a tau of their own.
     """
     real = rewards.real
     figures = {

@@ -14,7 +14,7 @@ class Verdict:
     """Hold the outcome of one check, and the sentence that explains it in the report."""
 
     outcome: Literal["pass", "fail", "unclear", "too little data"]
-    words: str
+    words: str  # the explanation, with the measured figures; ``fidelity.json`` stores it under this name
 
 
 def within(figure: Estimate, low: float = -np.inf, high: float = np.inf) -> bool | None:

@@ -79,7 +79,7 @@ def check_free_run(study: Study, rng: np.random.Generator) -> Findings:
 def _held_out_visits(study: Study) -> Ragged:
     """Group the held-out impressions into visits, and return each visit's impressions in order of time."""
     log = study.data.log
-    timeline = Timeline.of(log.reader[study.rows], log.time[study.rows], np.inf)
+    timeline = Timeline.of(log.reader[study.rows], log.time[study.rows], end=np.inf)
     return Ragged.from_lengths(study.rows[timeline.rows], np.bincount(timeline.visit))
 
 
@@ -97,7 +97,7 @@ def _autocorrelation(clicks: np.ndarray, users: np.ndarray, starts_visit: np.nda
 def _difference(first: Estimate, second: Estimate) -> Estimate:
     """Return ``first`` minus ``second``, with an interval that treats the two as independent and normal."""
     half_width = np.hypot(first.high - first.value, second.high - second.value)
-    return intervals.around(first.value - second.value, half_width / _Z_95, np.inf)
+    return intervals.around(first.value - second.value, error=half_width / _Z_95, freedom=np.inf)
 
 
 def _simulate_visits(study: Study, visits: Ragged, rng: np.random.Generator) -> np.ndarray:
@@ -111,11 +111,12 @@ def _simulate_visits(study: Study, visits: Ragged, rng: np.random.Generator) -> 
     log = data.log
     first_rows = visits.values[visits.offsets[:-1]]
     users = simulator.started_users(study.readers.take(log.reader[first_rows]))
+    # The users start with their history from before the log. This adds their clicks within it, up to the visit.
     users.read(np.arange(len(first_rows)), data.past.log_clicks(first_rows))
     # The response model is an ensemble, and each visit is played by one of its members.
     ensemble_members = rng.integers(ENSEMBLE_SIZE, size=len(first_rows))
     readers = FreeReaders(users, data.signals.memory(first_rows), ensemble_members, visits.owners())
-    min_clicks = fewest_clicks(data)
+    min_clicks = fewest_clicks(data)  # 1 if the log holds only impressions with a click
     click_counts = np.zeros(len(visits.values))
     for batch in replay(simulator.user_model, data, whole_impressions(log, visits.values), readers):
         click_counts[batch.indices] = batch.sample_clicks(simulator, rng, min_clicks).sum(axis=(1, 2))

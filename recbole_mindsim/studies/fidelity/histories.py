@@ -34,6 +34,7 @@ def check_histories(study: Study, rng: np.random.Generator) -> Findings:
     text_vectors = unit(data.text_vectors)
     held_out_users, training_users, new_users = study.comparison_groups(rng)
     held_out_histories = _first_histories(held_out_users.histories)
+    # A history is usable if it has at least two different articles.
     usable_count = int((distinct(held_out_histories).lengths > 1).sum())
     if usable_count < ENOUGH:
         return too_little_data(usable_count, "held-out users with a history", "histories")
@@ -46,7 +47,8 @@ def check_histories(study: Study, rng: np.random.Generator) -> Findings:
             training_users.histories,
             text_vectors,
             simulator.catalogue.topics,
-            int(are_training_users),  # a user is not counted among the training readers of their own articles
+            # A training user must not count towards the popularity of the articles in their own history.
+            self_count=int(are_training_users),
         )
 
     users_by_suffix = {

@@ -109,7 +109,7 @@ def check_likeness(study: Study, ablations: dict[str, Study], rng: np.random.Gen
 def _clicks_on_other_half(
     study: Study, variants: dict[str, Study], is_target: np.ndarray, user_count: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """Return the articles that each source clicks on the held-out impressions outside the target half.
+    """Return the numbers of the articles that each source clicks on the held-out impressions outside the target half.
 
     ``is_target`` is a mask over ``study.rows``. Each simulator in ``variants`` generates ``user_count`` users, who are
     shown the impressions of their nearest real reader. Random clicks are the main simulator's, shuffled within each
@@ -141,7 +141,7 @@ def _without_target_in_popularity(study: Study, target_rows: np.ndarray) -> News
     is_counted[target_rows] = False
     data = copy.copy(study.data)
     labels_hidden = not data.settings.earlier_clicks
-    data.traffic = Traffic(log, labels_hidden, is_counted)
+    data.traffic = Traffic(log, labels_hidden, counted=is_counted)
     data.signals = copy.copy(data.signals)
     data.signals.traffic = data.traffic
     return data

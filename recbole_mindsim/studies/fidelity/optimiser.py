@@ -175,7 +175,7 @@ class _WeightedChooser(Chooser):
     def slates(self, observation: Observation) -> np.ndarray:
         """Return each active user's slate [users, positions], as indices into their pool, by greedy selection."""
         weights = self._weights[:, self.view.rows]
-        if not weights.any():
+        if not weights.any():  # this is the oracle, which ranks by the simulator's click logits alone
             return self.best(self.view.true_logits())
         similarity_weight = weights[0]
         fixed_weights = weights[1:]
@@ -200,12 +200,13 @@ class _WeightedChooser(Chooser):
         records the clicks that ``observation`` reports, so it must be made once for each observation.
         """
         pool = observation["pool"]
+        # The third result is each user's history joined with their clicks in this episode.
         _, _, clicked_articles = self._observed_clicks.update(observation, self.view.rows)
         click_profile = self._article_vectors[clicked_articles].sum(axis=1)
         similarity_to_clicks = (pool_vectors @ click_profile[..., None])[..., 0]
         return np.array(
             [
-                observation["shown"] > 0,
+                observation["shown"] > 0,  # "shown" counts the user's earlier showings of each article
                 _scale_within_pool(similarity_to_clicks),
                 _scale_within_pool(self._rarity[pool]),
                 _scale_within_pool(self._reading_lengths[pool]),

@@ -80,7 +80,11 @@ _OUTCOME_LABELS = {
 
 
 def verdict_table(summary: dict[str, Any]) -> Table:
-    """Return the table of every check's outcome, titled with the overall verdict, from ``fidelity.json``'s content."""
+    """Return the table of every check's outcome, from ``summary``, the content of ``fidelity.json``.
+
+    Its ``verdict`` is the overall summary, which becomes the title. Each of its ``verdicts`` belongs to one check, and
+    has the explanation under ``words``.
+    """
     rows = []
     for check, verdict in summary["verdicts"].items():
         rows.append([check.replace("_", " "), verdict["outcome"], verdict["words"]])
@@ -150,7 +154,7 @@ def _decisions_section(findings: Findings) -> list[Part]:
 
 def _users_section(findings: Findings) -> list[Part]:
     """Return the tables on generated users and their histories, or a sentence if the simulator generates none."""
-    if "realism" not in findings.verdicts:
+    if "realism" not in findings.verdicts:  # that check runs only on generated users
         return ["Its users are the logged ones, so none is judged."]
     new_users_label = "Real users who are new after training"
     user_columns = {
@@ -215,7 +219,7 @@ def _slopes_section(findings: Findings) -> list[Part]:
 
 def _visits_section(findings: Findings) -> list[Part]:
     """Return the tables and the plot on visits, or a sentence if the simulator has no model of visits."""
-    if "staying" not in findings.verdicts:
+    if "staying" not in findings.verdicts:  # that check runs only with a model of visits
         return ["Too few users of this log come back to learn visits."]
     rows_by_activity = {}
     for group in ("light", "heavy"):
@@ -265,7 +269,7 @@ def _policies_plot(findings: Findings) -> list[Part]:
     best_first = sorted(real_clicks, key=lambda policy: -real_clicks[policy].value)
 
     height = 1 + 0.26 * len(best_first)  # inches, with a line for each policy
-    figure, (left, right) = figures.panels(2, 10, height)
+    figure, (left, right) = figures.panels(count=2, width=10, height=height)
     figures.dots(left, {policy: real_clicks[policy] for policy in best_first}, "real clicks on its picks")
     figures.dots(right, {policy: simulated_clicks[policy] for policy in best_first}, "simulated clicks")
     right.set_yticklabels([])
@@ -281,7 +285,7 @@ def _clicks_by_step_plot(findings: Findings) -> list[Part]:
     It has one panel each for all, light and heavy users, on the same scale.
     """
     title_by_prefix = {"": "All users", "light_": "Light", "heavy_": "Heavy"}
-    figure, panels = figures.panels(len(title_by_prefix), 10, 3.2)
+    figure, panels = figures.panels(count=len(title_by_prefix), width=10, height=3.2)
     for axes, (prefix, title) in zip(panels, title_by_prefix.items(), strict=True):
         step_ranges = []
         real_clicks = []
@@ -313,7 +317,7 @@ def _calibration_plot(findings: Findings) -> list[Part]:
     if not findings.extras.get("calibration"):
         return []
     probabilities, real_rates = zip(*findings.extras["calibration"], strict=True)
-    figure, (axes,) = figures.panels(1, 5, 3.6)
+    figure, (axes,) = figures.panels(count=1, width=5, height=3.6)
     axes.plot(probabilities, probabilities, color="grey", linewidth=1, label="perfect")
     figures.curves(
         axes, probabilities, {"real readers": real_rates}, "simulated chance of a click", "real click rate"
@@ -325,7 +329,7 @@ def _likeness_section(findings: Findings) -> list[Part]:
     """Return the MINDSim paper's two plots: t-SNE maps, and the Sinkhorn divergence by sample size."""
     if "sinkhorn" not in findings.extras:
         return ["Too little held-out data."]
-    tsne_figure, panels = figures.panels(2, 9, 4)
+    tsne_figure, panels = figures.panels(count=2, width=9, height=4)
     for axes, (title, point_clouds) in zip(panels, findings.extras["maps"].items(), strict=True):
         for label, points in zip(("real", "simulated"), point_clouds, strict=True):
             axes.scatter(points[:, 0], points[:, 1], s=8, alpha=0.6, label=label)

@@ -46,19 +46,22 @@ def _score_batch(
     data = study.data
     topics = study.simulator.catalogue.topics
     history = data.past.history(rows, data.settings.MAX_ITEM_LIST_LENGTH)
-    is_real_click = (history > 0)[:, None]  # [impressions, 1, history], false for padding
+    is_history_article = (history > 0)[:, None]  # [impressions, 1, history], false for padding
+    # These count all readers' traffic in the day before each impression.
     showings, clicks, expected_clicks = data.traffic.of_lists(articles, data.log.time[rows])
     has_same_topic = topics[articles][..., None] == topics[history][:, None]
 
     history_vectors = data.text_vectors[history]
     candidate_vectors = data.text_vectors[articles]
     latest_vectors = data.text_vectors[data.past.history(rows, _LATEST_CLICKS)]
-    nearest_cosines = (candidate_vectors @ history_vectors.mT).max(axis=2, where=is_real_click, initial=-1)
+    nearest_cosines = (candidate_vectors @ history_vectors.mT).max(
+        axis=2, where=is_history_article, initial=-1
+    )
     return {
         "popularity: click rate of the last day": (clicks + 1) / (showings + _PRIOR_SHOWINGS),
         "popularity: clicks over expected clicks": (clicks + 1) / (expected_clicks + 1),
         "popularity: most shown in the last day": showings,
-        "category: count in the history": (has_same_topic & is_real_click).sum(axis=2),
+        "category: count in the history": (has_same_topic & is_history_article).sum(axis=2),
         "category: click rate in training": topic_click_rates[topics[articles]],
         COSINE_RULE: _cosine_to_mean(candidate_vectors, history_vectors),
         "text: cosine to the nearest click": nearest_cosines,

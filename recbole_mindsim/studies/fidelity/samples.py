@@ -36,7 +36,7 @@ def sample_episodes(study: Study, rng: np.random.Generator) -> Findings:
         "pool_size": study.pool_size,
         "slate_size": min(_SLATE_SIZE, study.pool_size),
     }
-    env = MINDSimVectorEnv(_EPISODES, simulator, None, **options)
+    env = MINDSimVectorEnv(_EPISODES, simulator, model=None, **options)
     rollout = roll_out(env, Policy("content", env), int(rng.integers(2**31)))
     steps = rollout.steps
 

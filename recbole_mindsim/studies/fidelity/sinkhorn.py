@@ -48,6 +48,7 @@ def _potentials(a: _Measure, b: _Measure) -> tuple[Tensor, Tensor]:
     """
 
     def updated(temperature: float, on_a: Tensor, on_b: Tensor) -> tuple[Tensor, Tensor]:
+        """Return both potentials after one Sinkhorn update at this ``temperature``, which is the squared blur."""
         new_on_a = _soft_minimum(temperature, a.points, b, on_b)
         return new_on_a, new_on_a if a is b else _soft_minimum(temperature, b.points, a, on_a)
 

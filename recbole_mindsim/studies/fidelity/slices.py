@@ -150,10 +150,11 @@ def _input_values(study: Study, impressions: SubSlates) -> np.ndarray:
     for batch in length_groups(candidates.lengths, _BATCH_SIZE):
         articles = candidates.padded(batch)
         inputs = study.data.signals.inputs(
-            impressions.rows[batch], articles, impressions.places.padded(batch)
+            impressions.rows[batch], articles, positions=impressions.places.padded(batch)
         )
         columns = [inputs.named(name)[articles > 0] for name in _SEARCHED_INPUTS]
-        values[candidates.places(batch)] = np.column_stack(columns)
+        flat_indices = candidates.places(batch)
+        values[flat_indices] = np.column_stack(columns)
     return values
 
 

@@ -27,15 +27,16 @@ def response_slopes(study: Study, rng: np.random.Generator) -> Findings:
     A slope is the mean change of the network's output when one input rises by its standard deviation. It is measured
     on one random candidate from each of a sample of held-out impressions.
     """
-    rows = study.lists_of(1, _MAX_IMPRESSIONS, rng)
+    rows = study.lists_of(min_length=1, max_count=_MAX_IMPRESSIONS, rng=rng)
     if not len(rows):
         return Findings()
     signals = study.data.signals
-    sampled = draw_subslates(study.data.log, rows, 1, rng)
-    inputs_before_slate = signals.inputs(rows, sampled.news.values[:, None], sampled.places.values[:, None])
-    inputs_before_slate.candidates[..., SCORE.start] = (
-        np.nan
-    )  # the user model is not run, so its score is missing
+    sampled = draw_subslates(study.data.log, rows, sizes=1, rng=rng)
+    inputs_before_slate = signals.inputs(
+        rows, sampled.news.values[:, None], positions=sampled.places.values[:, None]
+    )
+    # The user model is not run, so its score is missing.
+    inputs_before_slate.candidates[..., SCORE.start] = np.nan
     candidate_inputs = inputs_before_slate.candidates[:, 0]
 
     slopes_by_outcome = {}
@@ -71,7 +72,9 @@ def _input_slopes(network: ResponseNetwork, inputs: Tensor, is_per_article: bool
         raised_outputs = _mean_outputs(network, inputs + half_step, is_per_article)
         lowered_outputs = _mean_outputs(network, inputs - half_step, is_per_article)
         changes = raised_outputs - lowered_outputs
-        slopes[INPUTS[column]] = intervals.around(changes.mean(), changes.std(ddof=1), ENSEMBLE_SIZE - 1)
+        slopes[INPUTS[column]] = intervals.around(
+            changes.mean(), error=changes.std(ddof=1), freedom=ENSEMBLE_SIZE - 1
+        )
     return slopes
 
 

@@ -84,6 +84,7 @@ def _stay_probabilities(model: VisitModel, behaviour: Behaviour) -> np.ndarray:
     """
     timeline = behaviour.timeline
     decisions = behaviour.choices
+    # ``stay_likelihoods`` returns logarithms, so their sum is the log-likelihood of the earlier decisions.
     earlier_log_likelihoods = earlier_sums(
         timeline.user[decisions], timeline.time[decisions], behaviour.stay_likelihoods(model)
     )
