@@ -88,7 +88,7 @@ class Heuristic(Chooser):
         self.observed_clicks = ObservedClicks(view.users, remembered_clicks)
 
     def slates(self, observation: dict) -> np.ndarray:
-        return self.best_unseen(self.score_pools(observation), observation)
+        return self.best_with_repeat_penalty(self.score_pools(observation), observation)
 
     def score_pools(self, observation: dict) -> np.ndarray:
         """Return a score for each candidate, as [users, pool]."""

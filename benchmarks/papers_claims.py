@@ -15,7 +15,7 @@ from command_line import make_parser
 import recbole_mindsim as rm
 from recbole_mindsim.model.evaluator.intervals import Estimate, holm, over_seeds_and_users
 from recbole_mindsim.runs.folder import RunFolder
-from recbole_mindsim.studies.grid import per_impression, run_folder
+from recbole_mindsim.studies.grid import metrics_per_impression, run_folder
 
 
 class Claim(NamedTuple):
@@ -61,7 +61,7 @@ def read_test_metrics(folder: Path, labels: list[str], seeds: list[int]) -> tupl
     metrics = {}
     for label in labels:
         runs = [RunFolder.open(run_folder(folder, label, seed)) for seed in seeds]
-        metrics[label] = per_impression(runs, split, ["auc", "mrr@10"])
+        metrics[label] = metrics_per_impression(runs, split, ["auc", "mrr@10"])
     return metrics, users
 
 

@@ -61,7 +61,7 @@ def describe_click_rates(study: Study) -> str:
     figures = check_slates(study, rng).figures
     if "clicks_per_slate" not in figures:
         return "too few held-out users"
-    impressions = study.lists_of(SLATE_SIZE, MOST_IMPRESSIONS, rng)
+    impressions = study.sample_impressions(SLATE_SIZE, MOST_IMPRESSIONS, rng)
     slates = draw_subslates(study.data.log, np.repeat(impressions, SLATES_PER_IMPRESSION), SLATE_SIZE, rng)
     clicks = click_shares(study.simulator, study.data, study.readers, slates, 1, rng).sums()
     rate_with_length = intervals.by_user(clicks, study.data.log.user[slates.rows])

@@ -51,7 +51,7 @@ def force_clicks(readers, times, candidates, click_order):
             rows, candidates["article"], lambda: _run_phase(readers, no_transformer, BEFORE_CLICKS)
         )
     _run_phase(readers, no_transformer, AFTER_CLICKS)
-    readers.make_room(readers.transformer.token_counts.max(initial=0))
+    readers.grow_caches(readers.transformer.token_counts.max(initial=0))
     np.testing.assert_array_equal(readers.state.click_order, click_order)
     if compiled_probabilities is not None:
         np.testing.assert_allclose(compiled_probabilities, probabilities[:, 0], rtol=0, atol=1e-6)

@@ -13,7 +13,13 @@ import recbole_mindsim as rm
 from recbole_mindsim import InputError, Policy
 from recbole_mindsim.rl import training
 from recbole_mindsim.rl.agent import LEARNERS
-from recbole_mindsim.rl.learners.base import CANDIDATE, USER, Scores, Situation, Steps
+from recbole_mindsim.rl.learners.base import (
+    CANDIDATE_FEATURE_COUNT,
+    USER_FEATURE_COUNT,
+    Scores,
+    Situation,
+    Steps,
+)
 from recbole_mindsim.rl.rollout import episode_returns, roll_out
 from recbole_mindsim.simulator.episodes import Episodes
 from recbole_mindsim.simulator.readers import Readers
@@ -63,8 +69,8 @@ def test_with_a_discount_a_learner_gives_up_a_click_now_for_more_later(name):
         users = 512
         optimizer = torch.optim.Adam(learner.parameters(), 0.02)
         states = Situation(
-            torch.zeros(3, users, 4, CANDIDATE),
-            torch.zeros(3, users, USER),
+            torch.zeros(3, users, 4, CANDIDATE_FEATURE_COUNT),
+            torch.zeros(3, users, USER_FEATURE_COUNT),
             torch.arange(4).expand(3, users, 4),
         )
         states.candidates[0, :, :2, 0] = 1
@@ -91,7 +97,11 @@ def test_ppos_chances_are_those_of_its_draws():
     learner = LEARNERS["ppo"](3, 0).requires_grad_(False)
     for weight in learner.parameters():
         weight.normal_(std=0.2)
-    one = Situation(torch.randn(1, 5, CANDIDATE), torch.randn(1, USER), torch.tensor([[0, 0, 1, 0, 1]]))
+    one = Situation(
+        torch.randn(1, 5, CANDIDATE_FEATURE_COUNT),
+        torch.randn(1, USER_FEATURE_COUNT),
+        torch.tensor([[0, 0, 1, 0, 1]]),
+    )
     slates, counts = learner.act(one.at(torch.zeros(50_000, dtype=int)), True).unique(
         dim=0, return_counts=True
     )
@@ -139,8 +149,8 @@ def test_episodes_that_outlast_a_tenth_of_the_training_get_a_warning(train, capl
 
 
 def test_a_trained_reinforce_draws_anew_for_each_slate():
-    user = torch.arange(5.0)[:, None].expand(5, USER).log1p()
-    state = Situation(torch.zeros(5, 20, CANDIDATE), user, torch.zeros(5, 20))
+    user = torch.arange(5.0)[:, None].expand(5, USER_FEATURE_COUNT).log1p()
+    state = Situation(torch.zeros(5, 20, CANDIDATE_FEATURE_COUNT), user, torch.zeros(5, 20))
     learner = LEARNERS["reinforce"](3, 0)
     assert len(learner.act(state, False).unique(dim=0)) == 5
     assert torch.equal(learner.act(state, False), learner.act(state, False))
@@ -191,7 +201,11 @@ def test_ppos_shortlist_stands_for_the_whole_pool(pool):
     learner = LEARNERS["ppo"](3, 0)
     for weight in learner.parameters():
         torch.nn.init.normal_(weight, std=0.2)
-    one = Situation(torch.randn(1, pool, CANDIDATE), torch.randn(1, USER), torch.randint(4, (1, pool)))
+    one = Situation(
+        torch.randn(1, pool, CANDIDATE_FEATURE_COUNT),
+        torch.randn(1, USER_FEATURE_COUNT),
+        torch.randint(4, (1, pool)),
+    )
     slate = learner.act(one, explores=True)
     state, log_weights = learner.shortlist(one.at(torch.zeros(4000, dtype=int)), slate.expand(4000, -1))
     sampled = learner.log_probabilities(state, torch.arange(3).expand(4000, -1), log_weights)
@@ -205,5 +219,9 @@ def test_compiled_scores_are_those_that_are_trained(shape, seed):
     torch.manual_seed(seed)
     scores = Scores()
     torch.nn.init.normal_(scores.head), torch.nn.init.normal_(scores.direct)
-    state = Situation(torch.randn(*shape, CANDIDATE), torch.randn(*shape[:-1], USER), torch.zeros(shape))
+    state = Situation(
+        torch.randn(*shape, CANDIDATE_FEATURE_COUNT),
+        torch.randn(*shape[:-1], USER_FEATURE_COUNT),
+        torch.zeros(shape),
+    )
     torch.testing.assert_close(torch.no_grad()(scores)(state), scores(state).detach(), atol=1e-5, rtol=1e-5)

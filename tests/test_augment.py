@@ -17,7 +17,11 @@ import recbole_mindsim as rm
 from recbole_mindsim.data.splits import Split, sample_training_users, split_log
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.lookup import find_model
-from recbole_mindsim.model.trainer.added_users import _suits_histories, has_better_vectors, is_clear
+from recbole_mindsim.model.trainer.added_users import (
+    _predicts_histories_better,
+    has_better_vectors,
+    is_significant_gain,
+)
 from recbole_mindsim.model.trainer.config import NewsConfig
 from recbole_mindsim.model.trainer.gan import fit_generator
 from recbole_mindsim.runs.fit import fit_model
@@ -340,7 +344,7 @@ def test_a_gain_that_comes_from_a_few_articles_or_users_is_not_clear(by_news, by
     users, clicked = (
         groups if is_few else np.arange(4000) for groups, is_few in ((users, by_user), (clicked, by_news))
     )
-    assert is_clear(gains, users, clicked) == expected
+    assert is_significant_gain(gains, users, clicked) == expected
 
 
 def test_added_users_shape_the_news_vectors_only_if_that_suits_validation_readers(world, quick, tmp_path):
@@ -383,4 +387,4 @@ def test_vectors_that_only_know_the_validation_readers_histories_by_heart_are_re
     by_heart[histories.values, histories.owners()] = 1
     by_heart += np.random.default_rng(0).normal(0, 0.01, by_heart.shape).astype(np.float32)
     memorised = NewsDataset(config, split, sound.fitted, by_heart)
-    assert _suits_histories(memorised, sound) and not has_better_vectors(memorised, sound)
+    assert _predicts_histories_better(memorised, sound) and not has_better_vectors(memorised, sound)

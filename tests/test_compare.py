@@ -25,7 +25,7 @@ def width(estimate):
 def test_it_finds_the_better_policy_pairs_the_draws_and_writes_its_files(
     mindsim, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("recbole_mindsim.rl.rollout._CELLS", 400_000)
+    monkeypatch.setattr("recbole_mindsim.rl.rollout._MAX_RECORDED_CANDIDATES", 400_000)
     monkeypatch.chdir(tmp_path)
     run = shutil.copytree(mindsim.path, tmp_path / "runs" / "=<b>$x$")
     policies = "content,content,content+exploration=0.02,random,oracle"

@@ -18,7 +18,7 @@ from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.studies.fidelity import exploits, optimiser
 from recbole_mindsim.studies.fidelity.clicks import check_slates
 from recbole_mindsim.studies.fidelity.decisions import check_decisions
-from recbole_mindsim.studies.fidelity.findings import Findings, in_short, make_verdict, within
+from recbole_mindsim.studies.fidelity.findings import Findings, make_verdict, summarise_verdicts, within
 from recbole_mindsim.studies.fidelity.sinkhorn import BLUR, DIAMETER, sinkhorn
 from recbole_mindsim.studies.fidelity.study import Study
 from recbole_mindsim.studies.fidelity.users import check_users
@@ -193,6 +193,6 @@ def test_the_optimiser_finds_a_slate_that_pays_without_evidence(study):
 def test_a_figure_whose_interval_spans_its_limit_neither_passes_nor_fails(figure, outcome):
     verdict = make_verdict([True, within(Estimate(*figure), high=0.65)], "Good", "Bad", "the facts.")
     assert verdict.outcome == outcome
-    assert ("unclear on some check" in in_short(Findings(verdicts={"some_check": verdict}))) == (
+    assert ("unclear on some check" in summarise_verdicts(Findings(verdicts={"some_check": verdict}))) == (
         outcome == "unclear"
     )

@@ -18,7 +18,7 @@ from recbole_mindsim.simulator.users.generated import users_with_sampled_histori
 from recbole_mindsim.simulator.users.generation import generate_users
 from recbole_mindsim.simulator.users.history_features import distinct, history_features
 from recbole_mindsim.simulator.users.preferences import HistoryArticles, fit_preferences
-from recbole_mindsim.simulator.users.realism import clear_failures
+from recbole_mindsim.simulator.users.realism import failed_user_checks
 from recbole_mindsim.studies.fidelity import histories
 from recbole_mindsim.studies.fidelity.samples import sample_episodes
 from recbole_mindsim.studies.fidelity.study import Study
@@ -136,7 +136,9 @@ def test_copies_and_nobodys_histories_clearly_fail_and_other_real_users_do_not(m
     mixed = others.histories.like(np.random.default_rng(0).permutation(others.histories.values))
     nobodys = replace(others, histories=mixed, vectors=model.encode(mixed))
     text, topics = unit(model.catalogue.news_vectors), model.catalogue.topics
-    fails = [clear_failures(each, held_out, training, text, topics) for each in (others, training, nobodys)]
+    fails = [
+        failed_user_checks(each, held_out, training, text, topics) for each in (others, training, nobodys)
+    ]
     assert fails[0] == () and "copying" in fails[1] and fails[2] == ("realism", "histories")
 
 
@@ -158,7 +160,7 @@ def test_held_out_readers_teach_no_generator_and_one_that_fails_them_gives_way_t
         seen.update(held_out=len(held_out), training=len(training))
         return [failed]
 
-    monkeypatch.setattr("recbole_mindsim.simulator.fit.clear_failures", failures)
+    monkeypatch.setattr("recbole_mindsim.simulator.fit.failed_user_checks", failures)
     with patch("recbole_mindsim.model.trainer.mindsim.fit_generator", wraps=fit_generator) as gan:
         run = rm.train("MINDSim", planted, tmp_path / "run", **quick_mindsim | {"epochs": 1})
     total = run.result["split"]["train"]["users"]

@@ -22,7 +22,13 @@ from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.kernel.draws import child_key, exponential, uniform
 from recbole_mindsim.simulator.kernel.layout import TILE
 from recbole_mindsim.simulator.kernel.matmul import PANEL, multiply, packed
-from recbole_mindsim.simulator.slates import best_slates, distinct_per_user, dots, latest_news, vector_sums
+from recbole_mindsim.simulator.slates import (
+    best_slates,
+    distinct_per_user,
+    dots,
+    latest_articles,
+    vector_sums,
+)
 from recbole_mindsim.simulator.stored import load_simulator
 
 ENV_IDS = ["MINDSim-v0", "MINDSimLongTerm-v0"]
@@ -101,7 +107,7 @@ def test_the_compiled_functions_of_slates_agree_with_numpy(users, pool_size, sla
 
     joined = Ragged.from_padded(np.hstack([articles, articles % 2]))
     expected_latest = joined.padded(np.arange(len(articles)), slate_size)
-    np.testing.assert_array_equal(latest_news(slate_size, articles, articles % 2), expected_latest)
+    np.testing.assert_array_equal(latest_articles(slate_size, articles, articles % 2), expected_latest)
     expected_counts = [len(set(two_slates) - {0}) for two_slates in articles.reshape(users, -1)]
     assert distinct_per_user(np.arange(2 * users) // 2, articles).tolist() == expected_counts
 

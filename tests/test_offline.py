@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recbole_mindsim as rm
-from recbole_mindsim.rl.exploration import chances_of, explore
+from recbole_mindsim.rl.exploration import explore, slate_probabilities
 
 
 @pytest.mark.parametrize(
@@ -44,9 +44,11 @@ def test_minari_loads_the_episodes_and_recovers_their_environment(mindsim, tmp_p
 @given(st.lists(st.integers(0, 4), min_size=3, max_size=3), st.sampled_from([0, 0.1, 0.6, 1]))
 def test_the_chances_of_a_slate_are_its_propensities_and_sum_to_one(wanted, chance):
     slates, propensities = explore(np.tile(wanted, (20, 1)), 5, chance, np.random.default_rng(0))
-    np.testing.assert_allclose(chances_of(slates, np.tile(wanted, (20, 1)), 5, chance), propensities)
+    np.testing.assert_allclose(slate_probabilities(slates, np.tile(wanted, (20, 1)), 5, chance), propensities)
     every = np.array(list(np.ndindex(5, 5, 5)))
-    assert chances_of(every, np.tile(wanted, (125, 1)), 5, chance).prod(axis=1).sum() == pytest.approx(1)
+    assert slate_probabilities(every, np.tile(wanted, (125, 1)), 5, chance).prod(
+        axis=1
+    ).sum() == pytest.approx(1)
 
 
 def test_a_policy_gives_the_chances_of_anothers_slate(mindsim):

@@ -82,7 +82,7 @@ def test_a_grid_on_two_nodes_survives_a_kill_and_equals_one_in_this_process(clus
 
 def test_a_rollout_on_two_nodes_equals_one_in_this_process(cluster, mindsim, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("recbole_mindsim.rl.rollout._CELLS", 100_000)
+    monkeypatch.setattr("recbole_mindsim.rl.rollout._MAX_RECORDED_CANDIDATES", 100_000)
     for output, address in (("spread", cluster), ("alone", None)):
         rm.simulate(mindsim.path, 200, "mortal:first_ten", output, ray_address=address, exploration=0.2)
     for file in ("behaviors.tsv", "trajectories.parquet", "simulation.json"):

@@ -23,7 +23,7 @@ from recbole_mindsim.data.sources import fingerprint
 from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.rl.rollout import roll_out
-from recbole_mindsim.simulator.kernel.layout import BY_MEMORY, CANDIDATE
+from recbole_mindsim.simulator.kernel.layout import CANDIDATE, FROM_TRACES
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.readers import Readers
 from recbole_mindsim.simulator.stored import load_simulator
@@ -111,7 +111,7 @@ def test_a_simulator_gives_the_same_probabilities_for_the_same_slates_and_clicks
             candidates["moment"] = user
             candidates["column"] = columns
             candidates["times_shown"] = times_ignored[columns]
-            candidates["is_read"] = BY_MEMORY
+            candidates["is_read"] = FROM_TRACES
             click_order = np.arange(1, 5) * (np.arange(4) < case["clicks"])
             probabilities = force_clicks(readers, period.times[[user]], candidates, click_order[None])
             of_clicks = probabilities[0, : case["clicks"] + 1]

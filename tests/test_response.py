@@ -43,7 +43,7 @@ from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.runs.fit import fit_model
 from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.fit import fit_simulator
-from recbole_mindsim.simulator.reader.fit_reading import as_read
+from recbole_mindsim.simulator.reader.fit_reading import with_reading_times
 from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE
 from recbole_mindsim.simulator.reader.within_readers import Occasions, fit_within_readers
 from recbole_mindsim.simulator.replay import logged_users
@@ -210,7 +210,7 @@ def test_the_position_is_told_from_the_article_and_a_report_names_it_where_it_is
         assert "position_bias is 0" in assumed[0]
 
     rng = np.random.default_rng(0)
-    data, _ = as_read(trained.data, simulator.reading)
+    data, _ = with_reading_times(trained.data, simulator.reading)
     readers = logged_users(simulator.user_model, data, np.arange(len(data.log.histories)))
     study = Study(simulator, data, "test", np.flatnonzero(data.split.part > 0), readers)
     assert check_slices(study, rng).verdicts["slices"].outcome != "fail"

@@ -41,7 +41,7 @@ def test_the_choice_is_a_softmax_over_the_open_articles_against_stop():
     )
     first, second, stop = np.exp([2 + 0.5 - 1.5, -3, 1.5])
     odds = (first + second) ** 1.5 / stop
-    probability = choice.log_chances(decisions, torch.tensor([0.0, -1])).exp().item()
+    probability = choice.step_log_probabilities(decisions, torch.tensor([0.0, -1])).exp().item()
     assert probability == pytest.approx(odds / (1 + odds) * first / (first + second))
 
 

@@ -11,7 +11,7 @@ from recbole_mindsim.cli import main
 
 
 def test_the_log_the_trajectories_and_the_figures_agree(mindsim, quick, tmp_path, monkeypatch):
-    monkeypatch.setattr("recbole_mindsim.rl.rollout._CELLS", 100_000)  # three groups
+    monkeypatch.setattr("recbole_mindsim.rl.rollout._MAX_RECORDED_CANDIDATES", 100_000)  # three groups
     summary = rm.simulate(
         mindsim.path, 120, "content", tmp_path / "sim", exploration=0.2, env="MINDSimLongTerm-v0"
     )

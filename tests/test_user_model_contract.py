@@ -181,7 +181,7 @@ def test_the_likelihood_that_is_fitted_is_the_references(restored, simulator):
     decisions = decisions_on(simulator.user_model, data, slates)
     network = with_random_responses(simulator).response.clicks
     response = network(decisions.reader, decisions.inputs, decisions.owner)
-    by_step = simulator.choice.log_chances(decisions, response)[member]
+    by_step = simulator.choice.step_log_probabilities(decisions, response)[member]
     log_likelihoods = torch.zeros(len(rows)).index_add(0, decisions.slate, by_step)
     for index, row in enumerate(rows):
         slate = slates.news[index].tolist()

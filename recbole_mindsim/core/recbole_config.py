@@ -35,7 +35,7 @@ def settings_of(config: Config, schema: type[Schema]) -> Schema:
     return resolve(schema, config.final_config_dict | {"gpu_id": gpu_id}, {})
 
 
-def curves_to(writer: Any) -> AbstractContextManager[object]:
+def tensorboard_redirected_to(writer: Any) -> AbstractContextManager[object]:
     """Return a context in which a new ``Trainer`` sends its TensorBoard curves to ``writer``.
 
     Otherwise it would make a folder for them in the current directory.

@@ -33,11 +33,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
-class OneAtATime:
+class CopyableLock:
     """A reentrant lock whose owner can still be copied or pickled. The copy gets a new lock."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return OneAtATime, ()
+        return CopyableLock, ()

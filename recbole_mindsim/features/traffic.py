@@ -100,10 +100,11 @@ class Traffic:
         for window, counts in zip(windows, window_counts, strict=True):
             signals |= window_signals(window, counts)
         if "age" in names:
-            signals["age"] = np.log1p(self.hours_out(articles, times))
-        if _CATEGORY_SHARE in names:  # the site's impressions too are computed only if this is named
+            signals["age"] = np.log1p(self.hours_since_first_shown(articles, times))
+        if _SITE_IMPRESSIONS in names:
             impressions = self._rank_of(times) - self._rank_of(times - HOUR)
             signals[_SITE_IMPRESSIONS] = np.broadcast_to(np.log1p(impressions)[:, None], articles.shape)
+        if _CATEGORY_SHARE in names:
             signals[_CATEGORY_SHARE] = self._log_category_shares(articles, times)
         return signals
 
@@ -122,7 +123,7 @@ class Traffic:
         """Return [3, lists, articles]: the showings, clicks and expected clicks in the last ``window`` seconds."""
         return np.asarray(self._window_counts(articles, times, [window])[0])
 
-    def hours_out(self, articles: np.ndarray, times: np.ndarray) -> np.ndarray:
+    def hours_since_first_shown(self, articles: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Return [lists, articles]: the hours since an article was first shown, or 0 if it has not been yet."""
         return np.asarray(np.maximum(times[:, None] - self.first_shown[articles], 0) / HOUR)
 

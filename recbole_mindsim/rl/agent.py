@@ -18,7 +18,7 @@ from recbole_mindsim.core.storage import digest, read_versioned, write_json
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.rl.choosers import Chooser
 from recbole_mindsim.rl.features import Features, RawFeatures
-from recbole_mindsim.rl.learners.base import CANDIDATE, USER, Learner, Situation
+from recbole_mindsim.rl.learners.base import CANDIDATE_FEATURE_COUNT, USER_FEATURE_COUNT, Learner, Situation
 from recbole_mindsim.rl.learners.linucb import LinUCB
 from recbole_mindsim.rl.learners.ppo import PPO
 from recbole_mindsim.rl.learners.reinforce import Reinforce
@@ -54,8 +54,8 @@ class Agent(nn.Module):
     def __init__(self, name: str, slate_size: int, discount: float = 0.0) -> None:
         super().__init__()
         self.learner = LEARNERS[name](slate_size, discount)
-        self.register_buffer("means", torch.zeros(CANDIDATE + USER))
-        self.register_buffer("deviations", torch.ones(CANDIDATE + USER))
+        self.register_buffer("means", torch.zeros(CANDIDATE_FEATURE_COUNT + USER_FEATURE_COUNT))
+        self.register_buffer("deviations", torch.ones(CANDIDATE_FEATURE_COUNT + USER_FEATURE_COUNT))
         self.register_buffer("click_worth", torch.ones(()))
 
     def fit_feature_scales(self, samples: list[RawFeatures]) -> None:
@@ -78,8 +78,10 @@ class Agent(nn.Module):
             out = Situation(
                 torch.empty_like(candidates), torch.empty_like(user), torch.empty_like(categories)
             )
-        candidate_means, user_means = self.means.split([CANDIDATE, USER])
-        candidate_deviations, user_deviations = self.deviations.split([CANDIDATE, USER])
+        candidate_means, user_means = self.means.split([CANDIDATE_FEATURE_COUNT, USER_FEATURE_COUNT])
+        candidate_deviations, user_deviations = self.deviations.split(
+            [CANDIDATE_FEATURE_COUNT, USER_FEATURE_COUNT]
+        )
         _write_standard_scores(candidates, candidate_means, candidate_deviations, out.candidates)
         _write_standard_scores(user, user_means, user_deviations, out.user)
         out.categories.copy_(categories)

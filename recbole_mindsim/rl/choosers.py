@@ -14,7 +14,7 @@ from recbole_mindsim.features.traffic import STORED_SIGNALS, WINDOWS
 from recbole_mindsim.rl.served import Served
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
-from recbole_mindsim.simulator.slates import best_slates, dots, latest_news, unit, vector_sums
+from recbole_mindsim.simulator.slates import best_slates, dots, latest_articles, unit, vector_sums
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -79,7 +79,7 @@ class Chooser(ABC):
         """Return the indices of each user's ``view.ranking_length`` highest ``scores`` [users, pool], best first."""
         return best_slates(scores, self.view.ranking_length)
 
-    def best_unseen(self, interest: np.ndarray, observation: Observation) -> np.ndarray:
+    def best_with_repeat_penalty(self, interest: np.ndarray, observation: Observation) -> np.ndarray:
         """Rank the candidates by ``interest`` [users, pool], less a penalty for each earlier showing to the user.
 
         The interest is first standardised within each pool, so it may have any scale.
@@ -139,7 +139,7 @@ class ObservedClicks:
 
     def _join_latest(self, *article_lists: np.ndarray) -> np.ndarray:
         """Join each user's ``article_lists`` [users, any], drop the zeros, and return the latest, padded with 0."""
-        return latest_news(self._max_length, *article_lists)
+        return latest_articles(self._max_length, *article_lists)
 
 
 class Popular(Chooser):
@@ -164,7 +164,7 @@ class Popular(Chooser):
         """Rank each pool by popularity, less the penalty for earlier showings."""
         self.require_latest(observation, "popular")
         popularity = self.view.from_signals(optimistic_rates) + self._tie_breakers[observation["pool"]]
-        return self.best_unseen(popularity, observation)
+        return self.best_with_repeat_penalty(popularity, observation)
 
 
 def optimistic_rates(signals: np.ndarray) -> np.ndarray:
@@ -186,16 +186,16 @@ class Content(Chooser):
 
     def __init__(self, view: EnvView) -> None:
         super().__init__(view)
-        self._observed_clicks = ObservedClicks(view.users, view.longest_history)
+        self._observed_clicks = ObservedClicks(view.users, view.max_history_length)
         self._unit_vectors = unit(view.catalogue.news_vectors)
 
     def slates(self, observation: Observation) -> np.ndarray:
         """Rank each pool by its similarity to what the user has read, less the penalty for earlier showings."""
         _, _, read_articles = self._observed_clicks.update(observation, self.view.rows)
-        # The length of a profile does not matter, because ``best_unseen`` standardises the scores.
+        # The length of a profile does not matter, because ``best_with_repeat_penalty`` standardises the scores.
         profiles = vector_sums(self._unit_vectors, read_articles)
         similarities = dots(self._unit_vectors, observation["pool"], profiles)
-        return self.best_unseen(similarities, observation)
+        return self.best_with_repeat_penalty(similarities, observation)
 
 
 class Oracle(Chooser):

@@ -17,7 +17,7 @@ from gymnasium.vector.utils import batch_space
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.core.resolve import resolve
-from recbole_mindsim.core.threads import OneAtATime
+from recbole_mindsim.core.threads import CopyableLock
 from recbole_mindsim.rl.render import as_picture, as_text
 from recbole_mindsim.runs.folder import RunSource
 from recbole_mindsim.simulator.episodes import Episodes, Observation, share_of_empty_slates
@@ -104,7 +104,7 @@ class _EnvBase:
         if options.headlines:
             simulator = with_headlines(simulator, options.headlines)
         self._options = options
-        self._guard = OneAtATime()
+        self._guard = CopyableLock()
         self.render_mode = options.render_mode
         self.episodes = Episodes(simulator, options, user_count, share_of_empty_slates(simulator, options))
 

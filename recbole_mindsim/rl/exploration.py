@@ -39,7 +39,9 @@ def explore(
     return _fill_by_position(slates, pool_size, epsilon, draw_picks)
 
 
-def chances_of(slates: np.ndarray, greedy_slates: np.ndarray, pool_size: int, epsilon: float) -> np.ndarray:
+def slate_probabilities(
+    slates: np.ndarray, greedy_slates: np.ndarray, pool_size: int, epsilon: float
+) -> np.ndarray:
     """Return the probability that ``explore``, given ``greedy_slates``, makes each pick of ``slates``.
 
     Each probability is conditional on the picks before it. Both inputs and the result are [users, slate].

@@ -24,7 +24,7 @@ from recbole_mindsim.rl.feature_kernel import (
 )
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
-from recbole_mindsim.simulator.slates import news_numbers, unit
+from recbole_mindsim.simulator.slates import checked_article_numbers, unit
 
 # The names of the columns, in the order in which ``feature_kernel`` writes them.
 CANDIDATE_FEATURES = (
@@ -46,7 +46,7 @@ USER_FEATURES = (
     "clicks a slate",
     "slates since a click",
     "slates in this visit",
-    "slates an hour",
+    "slates a day",
     "recent slates crowded with the categories read",
 )
 
@@ -94,9 +94,9 @@ class Features:
         has_row_per_user = all(len(array) == len(users) for array in batch.values())
         if not has_row_per_user or batch["pool"].shape[1] != view.options.pool_size:
             raise InputError("The features need the observation of their own environment.")
-        slate = news_numbers(batch["slate"], self._articles.vectors)
-        history = news_numbers(batch["history"], self._articles.vectors)
-        pool = news_numbers(batch["pool"], self._articles.vectors)
+        slate = checked_article_numbers(batch["slate"], self._articles.vectors)
+        history = checked_article_numbers(batch["history"], self._articles.vectors)
+        pool = checked_article_numbers(batch["pool"], self._articles.vectors)
 
         now, share_left = view.clocks()
         signals, signal_rows = view.signal_table()

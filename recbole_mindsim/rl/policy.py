@@ -19,7 +19,7 @@ from recbole_mindsim.core.outputs import finish_interrupted_swap
 from recbole_mindsim.core.storage import read_versioned
 from recbole_mindsim.rl.agent import FORMAT, SUMMARY, AgentChooser
 from recbole_mindsim.rl.choosers import BUILT_IN, Chooser
-from recbole_mindsim.rl.exploration import chances_of, explore
+from recbole_mindsim.rl.exploration import explore, slate_probabilities
 from recbole_mindsim.rl.signatures import as_recommender, makes_instances
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.runs.folder import RunFolder
@@ -129,7 +129,9 @@ class Policy:
             raise InputError("Call the policy with an observation first: chances are for the last one.")
         shape = self.propensities.shape
         slates = np.atleast_2d(checked_action(action, shape, self._pool_size))
-        return chances_of(slates, self._greedy_slates, self._pool_size, self._exploration).reshape(shape)
+        return slate_probabilities(slates, self._greedy_slates, self._pool_size, self._exploration).reshape(
+            shape
+        )
 
 
 class _BatchOfOne(Observation):

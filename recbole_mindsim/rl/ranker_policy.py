@@ -21,7 +21,7 @@ from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.runs.fit import fit_model
 from recbole_mindsim.runs.trained import TrainedModel
 from recbole_mindsim.simulator.episodes import Observation
-from recbole_mindsim.simulator.slates import latest_news, news_numbers
+from recbole_mindsim.simulator.slates import checked_article_numbers, latest_articles
 from recbole_mindsim.simulator.users.ranker import score_lists
 
 # These bound the number of slates to retrain on. Only slates with both a click and an unclicked article count.
@@ -100,7 +100,7 @@ class RankerChooser(Chooser):
         clicked_articles = Ragged.grouped(
             reader_of_click, served.articles[served.clicks > 0], self.view.users
         )
-        self._histories_before_pending = latest_news(
+        self._histories_before_pending = latest_articles(
             max_length, self._histories_before_pending, clicked_articles.fixed_width(max_length)
         )
         self._pending = []
@@ -155,7 +155,7 @@ class RankerChooser(Chooser):
         if not self._has_scored:
             self._has_scored = True
             _require_distinct_scores(scores, history)
-        return self.best_unseen(scores, observation)
+        return self.best_with_repeat_penalty(scores, observation)
 
     def _signals(self, observation: Observation, history: np.ndarray) -> np.ndarray:
         """Return the signals [users, pool, signals] that the model reads, from what a recommender could know.
@@ -169,14 +169,16 @@ class RankerChooser(Chooser):
             return traffic[..., [STORED_SIGNALS.index(name) for name in self._signal_names]]
         # Compiled code checks no index, and the observation may be one that the user made.
         vectors = self.view.catalogue.facts.vectors
-        pools = news_numbers(observation["pool"], vectors)
-        history = news_numbers(history, vectors)
+        pools = checked_article_numbers(observation["pool"], vectors)
+        history = checked_article_numbers(history, vectors)
         rows = np.arange(self.view.users)[self.view.rows]
         times = self.view.clocks()[0] if self.view.is_site else np.zeros(len(rows))
         has_last_slate = observation["slate"].any(axis=1)
         self._memory.start(rows[~has_last_slate], Ragged.from_padded(history[~has_last_slate]))
         continuing_rows = rows[has_last_slate]
-        clicked_articles = news_numbers(observation["slate"] * observation["clicks"], vectors)[has_last_slate]
+        clicked_articles = checked_article_numbers(observation["slate"] * observation["clicks"], vectors)[
+            has_last_slate
+        ]
         # A slate without a click is not counted, and only lets time pass.
         self._memory.add_slates(
             continuing_rows,

@@ -19,7 +19,7 @@ from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.slates import unit, vector_sums
 from recbole_mindsim.simulator.users.population import Population
 
-_CELLS = 4_000_000
+_MAX_RECORDED_CANDIDATES = 4_000_000
 """To limit memory, commands play users in groups whose recorded pools hold about this many articles in all."""
 _TYPICAL_SLATES_IN_DAYS = 40
 """The number of slates that is assumed for an episode whose length is set in days."""
@@ -68,13 +68,13 @@ def group_size(options: EnvOptions) -> int:
 
     Where the number of slates in an episode is not fixed, a typical number stands in for it.
     """
-    if options.lives_days:  # The episode lasts for a number of days.
+    if options.lasts_for_days:  # The episode lasts for a number of days.
         slates_per_episode = _TYPICAL_SLATES_IN_DAYS
     elif options.episode_length == "log":
         slates_per_episode = _TYPICAL_LOGGED_SLATES
     else:
         slates_per_episode = options.episode_length
-    return max(1, _CELLS // (options.pool_size * slates_per_episode))
+    return max(1, _MAX_RECORDED_CANDIDATES // (options.pool_size * slates_per_episode))
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,7 +46,7 @@ class EnvView:
         self.hides_labels: bool = self._first("simulator.hides_labels")
         """Whether the simulator's traffic signals were counted without clicks."""
         user_model_settings = self._first("simulator.user_model.source.settings")
-        self.longest_history: int = user_model_settings["MAX_ITEM_LIST_LENGTH"]
+        self.max_history_length: int = user_model_settings["MAX_ITEM_LIST_LENGTH"]
         self.topic_limit: int = self._first("readers.tables.topic_limit")
         """How many articles of one topic a slate can hold without boring the user, or 0 for any number."""
         # For each function, this holds the table of signals that it was last applied to, and its result.
@@ -128,7 +128,7 @@ class EnvView:
         ``episode_length="log"`` the share is always 1, because a policy must not know the length that was drawn.
         """
         now = self._reader_field("now")
-        if self.options.lives_days:  # The episode lasts for a number of days, and not of slates.
+        if self.options.lasts_for_days:  # The episode lasts for a number of days, and not of slates.
             return now, np.maximum(self._reader_field("end") - now, 0) / self._first("rules.seconds")
         if not self.options.follows_clock:
             now = np.zeros(len(now))

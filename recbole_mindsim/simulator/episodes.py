@@ -162,7 +162,7 @@ class Episodes:
             """Step ``rows[first:last]``, and return the most tokens that MINDSim's encoder holds for one of them."""
             return int(kernel.step(self._batches[thread], rows, actions, phases, first, last))
 
-        self.readers.make_room(max(in_parallel(step_rows, len(rows), thread_count)))
+        self.readers.grow_caches(max(in_parallel(step_rows, len(rows), thread_count)))
 
     def _new_batch(self, thread: int) -> EpisodeBatch:
         """Gather the arguments of the compiled step for one thread. Threads share all but the scratch buffers."""
@@ -195,7 +195,7 @@ def _arriving_users(simulator: Simulator, options: EnvOptions) -> tuple[Populati
 def _episode_rules(simulator: Simulator, options: EnvOptions) -> EpisodeRules:
     """Return when episodes begin and end, and what they reward, in the form that compiled code reads."""
     period = simulator.period(options.split)
-    if options.lives_days:
+    if options.lasts_for_days:
         length_counts = np.ones(1)  # a placeholder, since time ends these episodes and not a number of slates
     elif options.episode_length == "log":
         length_counts = simulator.impressions_per_user
@@ -207,7 +207,7 @@ def _episode_rules(simulator: Simulator, options: EnvOptions) -> EpisodeRules:
         moment_times=kernel_array(period.times, np.float64),
         first_time=float(first_time),
         last_time=float(last_time),
-        seconds=episode_seconds(simulator, options) if options.lives_days else 0.0,
+        seconds=episode_seconds(simulator, options) if options.lasts_for_days else 0.0,
         slate_seconds=float(simulator.response.slate_seconds),
         rewards_seconds=options.reward == "seconds",
     )
@@ -248,7 +248,7 @@ def _pool_tables(period: Period, options: EnvOptions, rules: EpisodeRules) -> Po
         return queue_pool_tables(period, options, longest_episode)
     # An episode of some days ends within the period. One with a fixed number of slates may run past its
     # end, so the period's articles repeat after a whole number of days.
-    lap_seconds = np.inf if options.lives_days else (np.ptp(period.times) // DAY + 1) * DAY
+    lap_seconds = np.inf if options.lasts_for_days else (np.ptp(period.times) // DAY + 1) * DAY
     return clock_pool_tables(period, options, period.times[0], lap_seconds)
 
 

@@ -21,7 +21,7 @@ from recbole_mindsim.runs.trained import TrainedModel
 from recbole_mindsim.simulator.moments import moment_fields
 from recbole_mindsim.simulator.reader.fit_choice import fit_clicks
 from recbole_mindsim.simulator.reader.fit_habits import habits_by_split
-from recbole_mindsim.simulator.reader.fit_reading import as_read, fit_reading, fit_seconds
+from recbole_mindsim.simulator.reader.fit_reading import fit_reading, fit_seconds, with_reading_times
 from recbole_mindsim.simulator.reader.fit_visits import fit_visits, has_visits
 from recbole_mindsim.simulator.reader.response import Response
 from recbole_mindsim.simulator.replay import logged_logits, logged_users
@@ -31,7 +31,7 @@ from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.generation import generate_users
 from recbole_mindsim.simulator.users.interface import Source
-from recbole_mindsim.simulator.users.realism import clear_failures
+from recbole_mindsim.simulator.users.realism import failed_user_checks
 
 _MAX_GENERATED_USERS = 10_000
 _GENERATED_PER_REAL_USER = 8
@@ -61,11 +61,13 @@ def fit_simulator(
     rng = seeded(settings.seed, "visits")
     shows_visits = has_visits(data.part("train"))
     reading = fit_reading(data.part("train")) if shows_visits else None
-    data, clicks = as_read(data, reading)  # this puts reading times into the readers' traces
+    data, clicks = with_reading_times(data, reading)  # this puts reading times into the readers' traces
     if reading and not clicks_alone:
         logger.info("Fitting the seconds of reading")
         reading, response.seconds = fit_seconds(data.part("train"), reading, clicks, rng, unused)
-        _, clicks = as_read(data, reading, response.seconds)  # now with that network's effect on each click
+        _, clicks = with_reading_times(
+            data, reading, response.seconds
+        )  # now with that network's effect on each click
     visits = None
     visit_fields: dict[str, dict[str, Any]] = {}
     if shows_visits and not clicks_alone:
@@ -122,7 +124,7 @@ def _with_generated_users(simulator: Simulator, data: NewsDataset, training_read
     rng = seeded(data.settings.seed, "users")
     users, similar_users = generate_users(simulator.user_model, data, known_users, count, rng)
     # These are the names of the checks that failed beyond doubt, or None if there are too few users to check.
-    failures = clear_failures(
+    failures = failed_user_checks(
         users, held_out_users, known_users, unit(data.text_vectors), simulator.catalogue.topics
     )
     if failures is None:
@@ -172,7 +174,7 @@ def _untrained_response(data: NewsDataset) -> Response:
 
 def reader_accuracy(simulator: Simulator, data: NewsDataset) -> dict[str, dict[str, float]]:
     """Return for each held-out part the AUC with which the simulated reader predicts real clicks."""
-    data, _ = as_read(data, simulator.reading)  # this puts reading times into the readers' traces
+    data, _ = with_reading_times(data, simulator.reading)  # this puts reading times into the readers' traces
     accuracy = {}
     for part in ("valid", "test"):
         rows = data.split.rows(part)

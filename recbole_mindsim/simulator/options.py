@@ -55,17 +55,17 @@ class EnvOptions(BaseModel):
     @property
     def follows_clock(self) -> bool:
         """Whether time passes between slates, and the pool is drawn from what the log was showing then."""
-        return self.clock or self.lives_days
+        return self.clock or self.lasts_for_days
 
     @property
-    def lives_days(self) -> bool:
+    def lasts_for_days(self) -> bool:
         """Whether an episode lasts for some days, and not for a number of slates."""
         return self.env == "MINDSimVisits-v0"
 
     @property
     def _misplaced(self) -> dict[str, str]:
         """The arguments that this preset does not take, each with the reason."""
-        return _NOT_FOR_VISITS if self.lives_days else _ONLY_FOR_VISITS
+        return _NOT_FOR_VISITS if self.lasts_for_days else _ONLY_FOR_VISITS
 
     def arguments(self, **changes: Any) -> dict[str, Any]:
         """Return the arguments that apply to this preset, with ``changes``, as the environment takes them."""

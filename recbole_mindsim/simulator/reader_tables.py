@@ -145,7 +145,7 @@ def _response_tables(response: Response) -> ResponseTables:
         candidate_layer=_as_array(torch.stack(candidate_layers)),
         second_layer=_as_array(torch.stack(second_layers)),
         output_weights=_as_array(torch.stack([network.last[:, 0] for network in networks])),
-        output_levels=_as_array(torch.stack([network.level[:, 0] for network in networks])),
+        output_constants=_as_array(torch.stack([network.level[:, 0] for network in networks])),
     )
 
 

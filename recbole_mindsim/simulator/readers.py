@@ -76,7 +76,7 @@ class Readers:
         self._scratch: list[Reference] = []
         self._tables_reference = Reference(self.tables)
         self._state_reference = Reference(self.state)
-        self.make_room(most_tokens=0)
+        self.grow_caches(most_tokens=0)
 
     @property
     def transformer(self) -> TransformerState:
@@ -151,7 +151,7 @@ class Readers:
 
         if len(self.transformer.queries):  # the user model is MINDSim, so one compiled call does all
             run(kernel.BEFORE_CLICKS | kernel.AFTER_CLICKS)
-            self.make_room(self.transformer.token_counts[rows].max(initial=0))
+            self.grow_caches(self.transformer.token_counts[rows].max(initial=0))
         else:
             self.click_in_python(rows, candidates["article"], lambda: run(kernel.BEFORE_CLICKS))
             run(kernel.AFTER_CLICKS)
@@ -214,7 +214,7 @@ class Readers:
         )
         return offsets + np.float32(self.tables.choice.sharpness) * scores
 
-    def make_room(self, most_tokens: int) -> None:
+    def grow_caches(self, most_tokens: int) -> None:
         """Grow MINDSim's caches for another slate, where no reader has more than ``most_tokens`` in the encoder."""
         if isinstance(self.users, MINDSimUsers):
             max_clicks = self.tables.choice.max_clicks

@@ -42,7 +42,7 @@ def best_slates(scores: np.ndarray, size: int) -> np.ndarray:
 
 def dots(table: np.ndarray, news: np.ndarray, queries: np.ndarray) -> np.ndarray:
     """Return the dot product [users, articles] of each user's query [users, size] with each of their articles."""
-    numbers = news_numbers(news, table)
+    numbers = checked_article_numbers(news, table)
     queries = np.ascontiguousarray(queries, np.float32)
     products = np.empty(news.shape, np.float32)
     _fill_in_parallel(fill_dots, (table,), numbers, queries, products)
@@ -52,11 +52,11 @@ def dots(table: np.ndarray, news: np.ndarray, queries: np.ndarray) -> np.ndarray
 def vector_sums(table: np.ndarray, news: np.ndarray) -> np.ndarray:
     """Return the sum [users, size] of the vectors of each user's articles."""
     sums = np.zeros((len(news), table.shape[1]), np.float32)
-    _fill_in_parallel(fill_sums, (table,), news_numbers(news, table), sums)
+    _fill_in_parallel(fill_sums, (table,), checked_article_numbers(news, table), sums)
     return sums
 
 
-def latest_news(most: int, *parts: np.ndarray) -> np.ndarray:
+def latest_articles(most: int, *parts: np.ndarray) -> np.ndarray:
     """Join each user's rows of ``parts`` without their padding, and return at most the last ``most`` articles.
 
     The result is padded on the right, to the length of its longest row.
@@ -79,7 +79,7 @@ def distinct_per_user(user: np.ndarray, news: np.ndarray) -> np.ndarray:
     return counts
 
 
-def news_numbers(news: np.ndarray, table: np.ndarray) -> np.ndarray:
+def checked_article_numbers(news: np.ndarray, table: np.ndarray) -> np.ndarray:
     """Return ``news`` as contiguous int32, after checking that every number is a row of ``table``.
 
     Compiled code checks no index, and the numbers may come from an observation that the caller made.

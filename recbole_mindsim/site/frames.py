@@ -118,7 +118,7 @@ def logged_events(log: Log, before: float) -> pd.DataFrame:
     return candidate_frame(
         Lists("impression", np.arange(-len(rows), 0), user_ids, log.time[rows], candidates.lengths),
         ItemColumns(log.news)(candidates.values),
-        age_hours=traffic.hours_out(articles, times),
+        age_hours=traffic.hours_since_first_shown(articles, times),
         counts=counts.T,
         times_shown=user_and_article.groupby(user_and_article).cumcount().to_numpy(),
         position=optional_column(log.positions),

@@ -91,7 +91,7 @@ def require_users_for_simulator(settings: Settings) -> None:
         )
 
 
-def tell_of_unused(flags: Iterable[str], reasons: Mapping[str, str]) -> None:
+def log_unused_settings(flags: Iterable[str], reasons: Mapping[str, str]) -> None:
     """Log a message for each setting that the user passed directly and that has no effect.
 
     ``flags`` names the settings that were passed directly, and not in a config file. ``reasons`` maps the name of

@@ -8,10 +8,10 @@ from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.outputs import require_free, staged
 from recbole_mindsim.core.resolve import checked, defaults, resolve
 from recbole_mindsim.core.settings import DataSettings, Folder, Settings
-from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, foreign_files, write_atomic
+from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, files_to_be_created, write_atomic
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.sources import Dataset, read_log
-from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder, tell_of_unused
+from recbole_mindsim.studies.arguments import ConfigFiles, gather, log_unused_settings, output_folder
 
 
 @checked
@@ -43,11 +43,13 @@ def convert(
         )
     used_keys = {*DataSettings.model_fields, "text_model", "news_vectors"}
     unused_keys = Settings.model_fields.keys() - used_keys
-    tell_of_unused(settings, dict.fromkeys(unused_keys, "convert only reads a log"))
+    log_unused_settings(settings, dict.fromkeys(unused_keys, "convert only reads a log"))
     output = output_folder(output, "converted")
     require_free(output, resolved.overwrite)
     log = read_log(dataset, resolved, cache=False)
-    with staged(output, MANIFEST, resolved.overwrite, earlier_files(output), foreign_files(output)) as draft:
+    with staged(
+        output, MANIFEST, resolved.overwrite, earlier_files(output), files_to_be_created(output)
+    ) as draft:
         write_atomic(log, draft, output.resolve().name)
     return {"output": str(output), **statistics(log)}
 

@@ -98,7 +98,7 @@ class Grid:
         return [runs[job.path] for job in jobs]
 
 
-def per_impression(runs: list[RunFolder], split: Split, names: list[str]) -> dict[str, np.ndarray]:
+def metrics_per_impression(runs: list[RunFolder], split: Split, names: list[str]) -> dict[str, np.ndarray]:
     """Return the value of each metric in ``names`` for each run and test impression, from the runs' stored scores.
 
     Each array is [runs, test impressions that can be ranked], which are those with both a click and a non-click.

@@ -38,9 +38,9 @@ from recbole_mindsim.simulator.stored import save_simulator
 from recbole_mindsim.studies.arguments import (
     ConfigFiles,
     gather,
+    log_unused_settings,
     output_folder,
     require_users_for_simulator,
-    tell_of_unused,
 )
 from recbole_mindsim.studies.augment.added_users import AddedUsers
 from recbole_mindsim.studies.entries import one_model
@@ -102,7 +102,7 @@ def train(
         kind = one_model(model, given, flags=settings)
         resolved = kind.settings(given)
     require_users_for_simulator(resolved)
-    tell_of_unused(settings, resolved.without_effect())
+    log_unused_settings(settings, resolved.without_effect())
     output = output_folder(output, kind.name)
     require_free(output, resolved.overwrite)
     # An inherited setting was meant for the earlier log, so it is no error if it does not apply to this one.

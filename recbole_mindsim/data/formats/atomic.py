@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.core.storage import read_versioned, write_json
-from recbole_mindsim.data.formats.blank_cells import require_honest_positions
+from recbole_mindsim.data.formats.blank_cells import refuse_leaking_positions
 from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.entities import entity_ids, read_entity_vectors
 from recbole_mindsim.data.formats.headings import NO_COLUMN
@@ -162,7 +162,7 @@ def earlier_files(folder: Path) -> list[str]:
     return [glob.escape(path.name) for path in paths.values()]
 
 
-def foreign_files(folder: Path) -> list[str]:
+def files_to_be_created(folder: Path) -> list[str]:
     """Return the names of the atomic files that writing into ``folder`` would create. A user's files may have them.
 
     The list is empty if ``folder`` already holds atomic files that we wrote.
@@ -227,7 +227,7 @@ def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
     )
     if log.positions is not None:
         real = np.flatnonzero(log.real)  # added users have no positions
-        require_honest_positions(str(paths["inter"]), log.positions.take(real), log.labels.take(real).values)
+        refuse_leaking_positions(str(paths["inter"]), log.positions.take(real), log.labels.take(real).values)
     return log
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError
-from recbole_mindsim.data.formats.checks import ENOUGH
+from recbole_mindsim.data.formats.checks import MIN_SAMPLE_SIZE
 from recbole_mindsim.data.log import UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.reading import Reading
@@ -17,7 +17,7 @@ _MAX_CORRELATION = 0.05
 _MAX_STANDARD_ERRORS = 4
 
 
-def require_honest_positions(source: str, positions: Ragged, labels: np.ndarray) -> None:
+def refuse_leaking_positions(source: str, positions: Ragged, labels: np.ndarray) -> None:
     """Refuse positions that would give the clicks away. ``source`` names the file in the error.
 
     They do so if being blank, repeated within a list, or a placeholder correlates with being clicked. ``labels`` has an
@@ -65,7 +65,9 @@ def _is_placeholder_for_clicks(positions: Ragged, labels: np.ndarray) -> np.ndar
     is_known = ~np.isnan(positions.values) & (labels != UNLABELLED)
     _, position_of_known = np.unique(positions.values[is_known], return_inverse=True)
     counts = np.bincount(position_of_known)
-    is_always_clicked = (counts >= ENOUGH) & (np.bincount(position_of_known, labels[is_known]) == counts)
+    is_always_clicked = (counts >= MIN_SAMPLE_SIZE) & (
+        np.bincount(position_of_known, labels[is_known]) == counts
+    )
     is_placeholder = np.zeros(len(labels), bool)
     if is_always_clicked.any():
         lists = positions.owners()
@@ -91,7 +93,7 @@ def _correlates_with_click(flags: np.ndarray, is_click: np.ndarray) -> bool:
     return is_exact or bool(correlation > _MAX_CORRELATION and is_beyond_chance)
 
 
-def require_honest_item_columns(log: Log, reading: Reading) -> None:
+def refuse_leaking_item_columns(log: Log, reading: Reading) -> None:
     """Refuse a column of the articles, such as the title, in which a blank cell gives away that there is no click.
 
     That is so if the blank articles are never clicked, though at the log's click-through rate they would often be.
@@ -105,7 +107,7 @@ def require_honest_item_columns(log: Log, reading: Reading) -> None:
     for column in ("title", "category", "subcategory", "abstract"):
         is_blank = np.asarray(pc.equal(log.news[column], ""))
         expected_clicks = click_rate * showings[is_blank].sum()
-        if expected_clicks >= ENOUGH and not clicks[is_blank].any():
+        if expected_clicks >= MIN_SAMPLE_SIZE and not clicks[is_blank].any():
             setting = f"--columns={column}:none" + (" --text_model=none" if column == "title" else "")
             reading.refuse_unless_skipped(
                 "clicks",

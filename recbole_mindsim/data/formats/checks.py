@@ -24,9 +24,9 @@ HOW_TO_NAME_CLICKS = (
 )
 HOW_TO_DROP_ROWS = "--bad_rows=drop leaves such rows out."
 IF_NO_SHOWINGS = "If the other events are no showings, pass --shown_values=none."
-FEW = 5
+MAX_ACCIDENTAL_ROWS = 5
 """Up to this many odd rows or lists can be accidents. More point to a cause that concerns the whole log."""
-ENOUGH = 20
+MIN_SAMPLE_SIZE = 20
 """Among fewer rows, lists or clicks than this, any share can be chance."""
 
 _PLACEHOLDER_USER = r"(?i)^\(?(null|none|nan|n/?a|anon(ymous)?|guest|unknown|undefined)\)?$"
@@ -75,7 +75,7 @@ def _is_shared_id(users: pa.DictionaryArray) -> np.ndarray:
         return is_placeholder
     # The fewer users there are, the more of the rows one of them may have: from 5% up to 40%.
     max_share = np.clip(1.6 / np.sqrt(len(row_counts)), 0.05, 0.4)
-    return np.asarray(is_placeholder | (row_counts > max(ENOUGH, max_share * len(users))))
+    return np.asarray(is_placeholder | (row_counts > max(MIN_SAMPLE_SIZE, max_share * len(users))))
 
 
 def _advice_on_times(cells: pa.Array, is_unparsed: np.ndarray) -> str:
@@ -86,7 +86,7 @@ def _advice_on_times(cells: pa.Array, is_unparsed: np.ndarray) -> str:
     if is_unparsed.mean() > 0.5:
         return "Name the times with --columns=time:HEADING or, if they count from some start, with --units=time:s."
     distinct_unparsed = cells.filter(is_unparsed).unique()
-    if len(distinct_unparsed) > max(FEW, 0.01 * len(cells.unique())):
+    if len(distinct_unparsed) > max(MAX_ACCIDENTAL_ROWS, 0.01 * len(cells.unique())):
         return f"{is_unparsed.sum():,} rows seem to have their time in another form than the rest. Give all one form."
     return HOW_TO_DROP_ROWS
 
@@ -100,12 +100,12 @@ def check_log(log: Log, reading: Reading) -> Log:
                 f"{log.name}: a typical click is read for {np.median(seconds):,.0f} seconds. Name the unit of the "
                 "reading times with --units=seconds:ms or --units=seconds:s."
             )
-    if len(log) >= ENOUGH and not log.clicks_only and (log.candidates.lengths == 1).mean() > 0.5:
+    if len(log) >= MIN_SAMPLE_SIZE and not log.clicks_only and (log.candidates.lengths == 1).mean() > 0.5:
         problem = f"{log.name}: most impressions hold a single news. {HOW_LISTS_FORM}"
         if reading.settings.click_values:
             problem += f" {IF_NO_SHOWINGS}"
         reading.refuse_unless_skipped("lists", problem)
-    if log.labelled.sum() >= ENOUGH and not (log.labels.values == 1).any():
+    if log.labelled.sum() >= MIN_SAMPLE_SIZE and not (log.labels.values == 1).any():
         reading.refuse_unless_skipped("clicks", f"{log.name} has no click. {HOW_TO_NAME_CLICKS}")
     if _histories_hold_later_clicks(log):
         reading.refuse_unless_skipped(
@@ -123,7 +123,7 @@ def _histories_hold_later_clicks(log: Log) -> bool:
     into only a part of the log.
     """
     sample = np.argsort(log.time, kind="stable")[:: 1 + len(log) // _SAMPLED_IMPRESSIONS]
-    slice_count = np.clip(len(sample) // (2 * ENOUGH), 1, _MAX_TIME_SLICES)
+    slice_count = np.clip(len(sample) // (2 * MIN_SAMPLE_SIZE), 1, _MAX_TIME_SLICES)
     for rows in np.array_split(sample, slice_count):
         readers, reader_of_row = np.unique(log.reader[rows], return_inverse=True)
         histories = log.histories.take(readers)
@@ -136,6 +136,8 @@ def _histories_hold_later_clicks(log: Log) -> bool:
         # These say, for each clicked and for each unclicked candidate, whether it is in its reader's history.
         clicked = is_in_history[labels == 1]
         unclicked = is_in_history[labels == 0]
-        if len(clicked) >= ENOUGH and clicked.mean() > 0.4 + unclicked.sum() / max(1, len(unclicked)):
+        if len(clicked) >= MIN_SAMPLE_SIZE and clicked.mean() > 0.4 + unclicked.sum() / max(
+            1, len(unclicked)
+        ):
             return True
     return False

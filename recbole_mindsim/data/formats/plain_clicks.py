@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mindsim.data.formats.checks import (
-    ENOUGH,
-    FEW,
     HOW_LISTS_FORM,
     HOW_TO_DROP_ROWS,
     IF_NO_SHOWINGS,
+    MAX_ACCIDENTAL_ROWS,
+    MIN_SAMPLE_SIZE,
 )
 from recbole_mindsim.data.formats.ids import id_ranks
 from recbole_mindsim.data.formats.plain_rows import Rows
@@ -66,7 +66,7 @@ def with_late_clicks_moved(rows: Rows, reading: Reading) -> Rows:
         return rows
     showings = latest_showings(rows, clicks, rows.labels == 0)
     is_moved = showings >= 0
-    if is_moved.sum() < max(ENOUGH, 0.9 * len(clicks)):
+    if is_moved.sum() < max(MIN_SAMPLE_SIZE, 0.9 * len(clicks)):
         is_moved &= is_outside_any_list[clicks]
     if is_moved.any():
         reading.note(f"{is_moved.sum():,} clicks were logged after their list, and are joined to it.")
@@ -89,7 +89,10 @@ def with_blank_ids_resolved(rows: Rows, reading: Reading) -> Rows:
     # Lists are made of showings, except in a log of clicks alone.
     is_listed = is_click if is_click.all() else ~is_click
     blank_listed = np.flatnonzero(is_blank & is_listed)
-    if len(blank_listed) > max(FEW, 0.01 * is_listed.sum()) or len(blank_listed) == is_listed.sum():
+    if (
+        len(blank_listed) > max(MAX_ACCIDENTAL_ROWS, 0.01 * is_listed.sum())
+        or len(blank_listed) == is_listed.sum()
+    ):
         problem = f"impression is empty here and in {len(blank_listed) - 1:,} more rows of lists."
         raise rows.text.error(int(blank_listed[0]), f"{problem} {_GROUP_BY_TIME}")
 
@@ -133,7 +136,7 @@ def stray_clicks_to_drop(rows: Rows, list_of_row: np.ndarray, reading: Reading) 
     is_stray_list = is_all_clicks & (all_click_lists > 2 * other_lists)[sizes]
     strays = np.flatnonzero(is_stray_list[list_of_row])
     no_rows = strays[:0]
-    if len(strays) <= max(FEW, 0.01 * is_click.sum()):
+    if len(strays) <= max(MAX_ACCIDENTAL_ROWS, 0.01 * is_click.sum()):
         return no_rows
 
     problem = f"{rows.text.file}: {len(strays):,} of {is_click.sum():,} clicks"

@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_mindsim.core.errors import InputError, excerpt
-from recbole_mindsim.data.formats.blank_cells import in_incomplete_list, require_honest_positions
-from recbole_mindsim.data.formats.checks import ENOUGH, FEW, HOW_LISTS_FORM
+from recbole_mindsim.data.formats.blank_cells import in_incomplete_list, refuse_leaking_positions
+from recbole_mindsim.data.formats.checks import HOW_LISTS_FORM, MAX_ACCIDENTAL_ROWS, MIN_SAMPLE_SIZE
 from recbole_mindsim.data.formats.ids import id_ranks
 from recbole_mindsim.data.formats.plain_clicks import (
     stray_clicks_to_drop,
@@ -80,7 +80,7 @@ def group_into_impressions(rows: Rows, reading: Reading) -> Impressions:
     _refuse_reused_impression_ids(rows, impressions.time[list_of_row])
     if impressions.positions is not None:
         positions = impressions.candidate_rows.like(impressions.positions[impressions.candidate_rows.values])
-        require_honest_positions(
+        refuse_leaking_positions(
             rows.text.file, positions, impressions.labels[impressions.candidate_rows.values]
         )
         # A blank within a list could still give its click away, so such a list loses all of its positions.
@@ -205,9 +205,9 @@ def check_lists(impressions: Impressions, reading: Reading) -> None:
 
     if not has_ids and not (rows.time % DAY).any():
         problem = "the times have no clock, so all that a user saw on a day would be one impression"
-    elif not has_ids and showings and too_soon > max(FEW, 0.1 * len(impressions)):
+    elif not has_ids and showings and too_soon > max(MAX_ACCIDENTAL_ROWS, 0.1 * len(impressions)):
         problem = f"{too_soon:,} lists follow another within {_MIN_SECONDS_BETWEEN_LISTS} seconds, as parts of it would"
-    elif repeats > max(ENOUGH, 0.05 * showings):
+    elif repeats > max(MIN_SAMPLE_SIZE, 0.05 * showings):
         problem = f"{repeats:,} rows show a news again within its list, so lists seem to have merged"
     else:
         return

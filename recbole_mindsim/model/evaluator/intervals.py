@@ -48,7 +48,7 @@ class Estimate:
         """This is half of the interval's width."""
         return (self.high - self.low) / 2
 
-    def as_share(self) -> "Estimate":
+    def clipped_to_unit_interval(self) -> "Estimate":
         """Return the estimate with its interval clipped to the range from 0 to 1."""
         return Estimate(self.value, *np.clip([self.low, self.high], 0, 1).tolist())
 

@@ -58,7 +58,7 @@ def has_better_vectors(data: NewsDataset, other: NewsDataset) -> bool:
     clicks to show a small gain, but a simulator may have been trained on them. So the AUC on the validation
     impressions has to be higher too.
     """
-    return _suits_histories(data, other) and _click_auc(data) > _click_auc(other)
+    return _predicts_histories_better(data, other) and _click_auc(data) > _click_auc(other)
 
 
 def _click_auc(data: NewsDataset) -> float:
@@ -74,7 +74,7 @@ def _click_auc(data: NewsDataset) -> float:
     return float(ranking.auc().mean())
 
 
-def _suits_histories(data: NewsDataset, other: NewsDataset) -> bool:
+def _predicts_histories_better(data: NewsDataset, other: NewsDataset) -> bool:
     """Return whether the news vectors of ``data`` predict histories significantly better than those of ``other``.
 
     The measure is the leave-one-out AUC on the histories of a sample of validation readers. The two datasets have the
@@ -91,7 +91,7 @@ def _suits_histories(data: NewsDataset, other: NewsDataset) -> bool:
     negatives = [rng.permutation(histories.values) for _ in range(_NEGATIVES)]
     auc = _leave_one_out_auc(data.news_vectors, histories, negatives)
     other_auc = _leave_one_out_auc(other.news_vectors, histories, negatives)
-    return is_clear(auc - other_auc, histories.owners(), histories.values)
+    return is_significant_gain(auc - other_auc, histories.owners(), histories.values)
 
 
 def _leave_one_out_auc(vectors: np.ndarray, histories: Ragged, negatives: list[np.ndarray]) -> np.ndarray:
@@ -107,7 +107,7 @@ def _leave_one_out_auc(vectors: np.ndarray, histories: Ragged, negatives: list[n
     return np.asarray(np.mean(scores > negative_scores, axis=0))
 
 
-def is_clear(gains: np.ndarray, users: np.ndarray, clicked: np.ndarray) -> bool:
+def is_significant_gain(gains: np.ndarray, users: np.ndarray, clicked: np.ndarray) -> bool:
     """Return whether the mean gain is significant: its 95% interval is above zero, over users and over articles.
 
     ``gains`` holds paired differences in a metric, and ``users`` and ``clicked`` give the user and the article number
@@ -209,7 +209,7 @@ def _validated_weight(
     best_weight = max(WEIGHTS, key=lambda weight: gains[weight].mean())
     rows = valid.rows[log.rankable[valid.rows]]  # the impressions that a Ranking keeps
     first_clicks = log.clicks.padded(rows)[:, 0]
-    return best_weight if is_clear(gains[best_weight], log.user[rows], first_clicks) else 0.0
+    return best_weight if is_significant_gain(gains[best_weight], log.user[rows], first_clicks) else 0.0
 
 
 def _average(start: StateDict, end: StateDict, weight: float) -> StateDict:

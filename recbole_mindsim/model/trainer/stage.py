@@ -22,7 +22,7 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from recbole_mindsim.core.errors import InputError
-from recbole_mindsim.core.recbole_config import curves_to, settings_of
+from recbole_mindsim.core.recbole_config import settings_of, tensorboard_redirected_to
 from recbole_mindsim.core.settings import Settings
 from recbole_mindsim.core.threads import limited_to
 from recbole_mindsim.features.batching import Batches
@@ -75,7 +75,11 @@ class StageTrainer(Trainer):
         self.is_recbole_run = not isinstance(config, NewsConfig)
         """Whether RecBole's entry points, such as ``run_recbole``, started the training, and not our commands."""
         curves_folder = Path(config["checkpoint_dir"]) / "tensorboard" / self.stage
-        with nullcontext() if self.is_recbole_run else curves_to(SummaryWriter(str(curves_folder))):
+        with (
+            nullcontext()
+            if self.is_recbole_run
+            else tensorboard_redirected_to(SummaryWriter(str(curves_folder)))
+        ):
             super().__init__(config, model)
         self.best_epochs: dict[str, int] = {}
         """The epoch, counted from 1, whose weights each stage kept. The key is the stage's ``epochs_setting``."""

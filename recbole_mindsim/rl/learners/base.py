@@ -13,9 +13,9 @@ from recbole_mindsim.rl.feature_kernel import fill_scores
 from recbole_mindsim.rl.features import CANDIDATE_FEATURES, USER_FEATURES
 from recbole_mindsim.simulator.kernel.matmul import NARROW_PANEL, packed
 
-CANDIDATE = len(CANDIDATE_FEATURES)
+CANDIDATE_FEATURE_COUNT = len(CANDIDATE_FEATURES)
 """The number of features of a candidate."""
-USER = len(USER_FEATURES)
+USER_FEATURE_COUNT = len(USER_FEATURES)
 """The number of features of a user."""
 
 _SCORES_HIDDEN_SIZE = 32
@@ -36,8 +36,8 @@ class Situation(NamedTuple):
     The leading axes are free. They are usually [users] or [steps, users].
     """
 
-    candidates: Tensor  # [..., pool, CANDIDATE]
-    user: Tensor  # [..., USER]
+    candidates: Tensor  # [..., pool, CANDIDATE_FEATURE_COUNT]
+    user: Tensor  # [..., USER_FEATURE_COUNT]
     categories: Tensor  # [..., pool]: the number of each candidate's category
 
     def at(self, index: int | Tensor | slice | tuple[Tensor, Tensor]) -> "Situation":
@@ -130,10 +130,10 @@ class Scores(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.of_candidate = nn.Linear(CANDIDATE, _SCORES_HIDDEN_SIZE, bias=False)
-        self.of_user = nn.Linear(USER, _SCORES_HIDDEN_SIZE)
+        self.of_candidate = nn.Linear(CANDIDATE_FEATURE_COUNT, _SCORES_HIDDEN_SIZE, bias=False)
+        self.of_user = nn.Linear(USER_FEATURE_COUNT, _SCORES_HIDDEN_SIZE)
         self.head = nn.Parameter(torch.zeros(_SCORES_HIDDEN_SIZE))
-        self.direct = nn.Parameter(torch.zeros(CANDIDATE))
+        self.direct = nn.Parameter(torch.zeros(CANDIDATE_FEATURE_COUNT))
 
     def forward(self, state: Situation) -> Tensor:
         """Return the score of each candidate, as [..., pool]."""
@@ -146,7 +146,9 @@ class Scores(nn.Module):
 
     def _forward_compiled(self, state: Situation) -> Tensor:
         """Return the same scores as ``forward`` from a compiled loop, which is faster but has no gradients."""
-        candidates = state.candidates.flatten(0, -3).contiguous().numpy()  # [users, pool, CANDIDATE]
+        candidates = (
+            state.candidates.flatten(0, -3).contiguous().numpy()
+        )  # [users, pool, CANDIDATE_FEATURE_COUNT]
         user_count, pool_size = candidates.shape[:2]
         user_terms = self.of_user(state.user).flatten(0, -2).numpy()
         scores = np.empty((user_count, pool_size), np.float32)
@@ -175,7 +177,9 @@ class Critic(nn.Module):
         super().__init__()
         # The three outputs are the next slate's reward, and the intercept and the slope of the later rewards.
         self.network = nn.Sequential(
-            nn.Linear(CANDIDATE + USER, _CRITIC_HIDDEN_SIZE), nn.ReLU(), nn.Linear(_CRITIC_HIDDEN_SIZE, 3)
+            nn.Linear(CANDIDATE_FEATURE_COUNT + USER_FEATURE_COUNT, _CRITIC_HIDDEN_SIZE),
+            nn.ReLU(),
+            nn.Linear(_CRITIC_HIDDEN_SIZE, 3),
         )
 
     def forward(self, state: Situation) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from recbole_mindsim.rl.learners.base import CANDIDATE, Learner, Situation, Steps
+from recbole_mindsim.rl.learners.base import CANDIDATE_FEATURE_COUNT, Learner, Situation, Steps
 
 
 class LinUCB(Learner):
@@ -19,7 +19,7 @@ class LinUCB(Learner):
 
     def __init__(self, slate_size: int, discount: float) -> None:
         super().__init__(slate_size, discount)
-        weight_count = CANDIDATE + 1  # The last weight is the intercept.
+        weight_count = CANDIDATE_FEATURE_COUNT + 1  # The last weight is the intercept.
         self.register_buffer("gram", torch.eye(weight_count, dtype=torch.float64))
         self.register_buffer("moments", torch.zeros(weight_count, dtype=torch.float64))
         self.weights = nn.Parameter(torch.zeros(weight_count))
@@ -46,5 +46,5 @@ class LinUCB(Learner):
 
 
 def _with_intercept(features: Tensor) -> Tensor:
-    """Return ``features`` [..., CANDIDATE] with a last column of ones."""
+    """Return ``features`` [..., CANDIDATE_FEATURE_COUNT] with a last column of ones."""
     return pad(features, (0, 1), value=1)

@@ -16,7 +16,15 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from recbole_mindsim.rl.feature_kernel import fill_slates_by_position
-from recbole_mindsim.rl.learners.base import USER, Critic, Learner, Scores, Situation, Steps, gumbel_like
+from recbole_mindsim.rl.learners.base import (
+    USER_FEATURE_COUNT,
+    Critic,
+    Learner,
+    Scores,
+    Situation,
+    Steps,
+    gumbel_like,
+)
 from recbole_mindsim.simulator.slates import best_slates
 
 _CLIP_RANGE = 0.2
@@ -50,7 +58,7 @@ class PPO(Learner):
         super().__init__(slate_size, discount)
         self.scores = Scores()
         self.critic = Critic()
-        self.crowding = nn.Linear(USER, _CROWDING_TERMS)
+        self.crowding = nn.Linear(USER_FEATURE_COUNT, _CROWDING_TERMS)
         nn.init.zeros_(self.crowding.weight)
         nn.init.zeros_(self.crowding.bias)
 
@@ -60,7 +68,7 @@ class PPO(Learner):
         Column k applies when k articles of that category were on the slate before the pick.
         """
         earlier_counts = torch.arange(self.slate_size).clamp(max=_CROWDING_TERMS - 1)
-        return _CROWDING_SCALE * self.crowding(state.user / USER**0.5)[:, earlier_counts]
+        return _CROWDING_SCALE * self.crowding(state.user / USER_FEATURE_COUNT**0.5)[:, earlier_counts]
 
     @torch.no_grad()
     def act(self, state: Situation, explores: bool) -> Tensor:

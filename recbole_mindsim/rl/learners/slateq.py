@@ -13,7 +13,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from recbole_mindsim.rl.learners.base import USER, Critic, Learner, Scores, Situation, Steps, gumbel_like
+from recbole_mindsim.rl.learners.base import (
+    USER_FEATURE_COUNT,
+    Critic,
+    Learner,
+    Scores,
+    Situation,
+    Steps,
+    gumbel_like,
+)
 
 _LOGIT_OFFSET = 2.5
 """Subtracted from every choice logit, so that an untrained model takes a click on an article to be unlikely."""
@@ -31,7 +39,7 @@ class SlateQ(Learner):
     def __init__(self, slate_size: int, discount: float) -> None:
         super().__init__(slate_size, discount)
         self.appeal = Scores()  # each candidate's part of the choice logit
-        self.level = nn.Linear(USER, 1)  # the user's part of the choice logit
+        self.level = nn.Linear(USER_FEATURE_COUNT, 1)  # the user's part of the choice logit
         self.gain = Scores()  # the value of a click on each candidate, less 1
         self.critic = Critic()
 

@@ -19,7 +19,7 @@ TILE = 192
 """Readers go through the networks this many at a time, so that their tokens stay in the processor's cache."""
 CLICKED = 255
 """This stands in place of an article's number of showings once the reader has clicked it."""
-BY_MEMORY = -1
+FROM_TRACES = -1
 """As ``CANDIDATE["is_read"]``, this leaves it to the reader's traces whether they have read the article."""
 
 CANDIDATE = np.dtype(
@@ -29,7 +29,7 @@ CANDIDATE = np.dtype(
         ("column", np.int32),
         ("times_shown", np.int32),  # to this reader
         ("seconds_since_shown", np.float64),
-        ("is_read", np.int8),  # 1, 0 or BY_MEMORY
+        ("is_read", np.int8),  # 1, 0 or FROM_TRACES
     ],
     align=True,
 )
@@ -91,7 +91,7 @@ class ResponseTables(NamedTuple):
     candidate_layer: np.ndarray
     second_layer: np.ndarray
     output_weights: np.ndarray
-    output_levels: np.ndarray  # [outcomes, members]: a constant that is added to the output
+    output_constants: np.ndarray  # [outcomes, members]: a constant that is added to the output
 
 
 class ChoiceTables(NamedTuple):

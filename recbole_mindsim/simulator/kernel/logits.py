@@ -21,7 +21,7 @@ from recbole_mindsim.features.trace_inputs import (
     reader_inputs,
     showing_inputs,
 )
-from recbole_mindsim.simulator.kernel.layout import BY_MEMORY, ReaderScratch, ReaderState, ReaderTables
+from recbole_mindsim.simulator.kernel.layout import FROM_TRACES, ReaderScratch, ReaderState, ReaderTables
 from recbole_mindsim.simulator.kernel.long_term import BOREDOM_WEIGHT
 from recbole_mindsim.simulator.kernel.response import CLICKS_NETWORK, run_response
 
@@ -131,7 +131,7 @@ def _inputs_apart_from_list(
         inputs[position, SCORE.start] = scores[position]
         copy(traffic, inputs[position, TRAFFIC.start :], len(traffic))
         showing_inputs(candidate.times_shown, candidate.seconds_since_shown, inputs[position])
-        if candidate.is_read != BY_MEMORY:  # the caller knows, and overrides what the reader's traces say
+        if candidate.is_read != FROM_TRACES:  # the caller knows, and overrides what the reader's traces say
             inputs[position, ALREADY_READ.start] = candidate.is_read
     reader_inputs(tables.articles, state.traces, row, now, groups, reader)
     mean_traffic = tables.mean_traffic[candidates[0].moment]

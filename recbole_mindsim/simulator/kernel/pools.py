@@ -12,7 +12,7 @@ from numba import float32, int32, int64, uint16, uint64
 from recbole_mindsim.core.jit import compiled, inlined
 from recbole_mindsim.simulator.kernel import draws
 from recbole_mindsim.simulator.kernel.draws import child_key, exponential
-from recbole_mindsim.simulator.kernel.layout import BY_MEMORY, CLICKED, PoolScratch, PoolState, PoolTables
+from recbole_mindsim.simulator.kernel.layout import CLICKED, FROM_TRACES, PoolScratch, PoolState, PoolTables
 
 _COLUMN_BITS = 11
 MAX_MOMENT_ARTICLES = 1 << _COLUMN_BITS
@@ -269,7 +269,7 @@ def describe_candidates(
         candidate.times_shown = state.times_shown[row, index]
         shown_at = state.shown_at[row, _showing_index(tables, state, row, index)]
         candidate.seconds_since_shown = now - tables.start - shown_at
-        candidate.is_read = BY_MEMORY  # the reader's traces decide whether they have read it
+        candidate.is_read = FROM_TRACES  # the reader's traces decide whether they have read it
 
 
 @inlined

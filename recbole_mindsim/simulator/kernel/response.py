@@ -72,7 +72,7 @@ def run_response(
         for unit in range(len(output_weights)):
             second_hidden[index, unit] = max(second_hidden[index, unit], float32(0))
         scratch.outputs[index] += (
-            dot(output_weights, second_hidden[index]) + networks.output_levels[outcome, member]
+            dot(output_weights, second_hidden[index]) + networks.output_constants[outcome, member]
         )
     return outside_count > 0
 

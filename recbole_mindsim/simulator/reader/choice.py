@@ -148,7 +148,7 @@ class ChoiceModel(nn.Module):
         """
         return self.elasticity * totals - stop_logits
 
-    def log_chances(self, decisions: Decisions, response: Tensor | float = 0.0) -> Tensor:
+    def step_log_probabilities(self, decisions: Decisions, response: Tensor | float = 0.0) -> Tensor:
         """Return the log-probability [..., steps] of what the user did at each step.
 
         ``response`` [..., candidates] is what the response network adds to each candidate's logit.

@@ -115,7 +115,7 @@ class _Validation:
             response = model.response(self.decisions)
         choice = self.calibrated(model.choice, response)
         with torch.no_grad():
-            step_log_likelihoods = choice.log_chances(self.decisions, response).mean(dim=0)
+            step_log_likelihoods = choice.step_log_probabilities(self.decisions, response).mean(dim=0)
         step_users = self.slate_users[self.decisions.slate.cpu()]
         return np.bincount(step_users, step_log_likelihoods.cpu())
 
@@ -246,7 +246,7 @@ def _maximise_posterior(
 
     def loss_with_gradients() -> Tensor:
         penalty = prior_penalty() / case_count
-        mean_log_likelihood = choice.log_chances(decisions, response).sum() / slate_count
+        mean_log_likelihood = choice.step_log_probabilities(decisions, response).sum() / slate_count
         loss = penalty - mean_log_likelihood
         optimizer.zero_grad()
         loss.backward(inputs=parameters)
@@ -276,7 +276,9 @@ def _train_together(
 
     def loss(batch: Decisions) -> Tensor:
         """Return the batch's negative log-likelihood under the bootstrap weights, plus its share of the prior."""
-        log_probabilities = model.choice.log_chances(batch, model.response(batch))  # [members, steps]
+        log_probabilities = model.choice.step_log_probabilities(
+            batch, model.response(batch)
+        )  # [members, steps]
         step_weights = slate_weights[:, batch.number[batch.slate]]
         log_likelihood = (log_probabilities * step_weights).sum() * case_count / slate_count
         # The likelihood is summed over the members, so the prior counts once for each, spread over the batches.

@@ -134,7 +134,7 @@ class Clicks:
         )
 
 
-def as_read(
+def with_reading_times(
     data: NewsDataset, model: ReadingModel | None, network: ResponseNetwork | None = None
 ) -> tuple[NewsDataset, Clicks]:
     """Return ``data`` with reading times in its readers' traces, and the log's ``Clicks``.

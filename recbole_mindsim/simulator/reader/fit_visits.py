@@ -112,13 +112,13 @@ class Behaviour:
         logits = model.by_place[bins] + self.stay_response[choices]
         return np.asarray(logits[:, None] + STAY_LEVELS)
 
-    def stay_chances(self, model: VisitModel) -> np.ndarray:
+    def stay_level_probabilities(self, model: VisitModel) -> np.ndarray:
         """Return the probability of staying [choices, stay levels]."""
         return np.asarray(expit(self.stay_logits(model)))
 
-    def stay_likelihoods(self, model: VisitModel) -> np.ndarray:
+    def stay_level_log_likelihoods(self, model: VisitModel) -> np.ndarray:
         """Return the log-probability [choices, stay levels] of what the reader did, whether they stayed or left."""
-        stay_probabilities = self.stay_chances(model)
+        stay_probabilities = self.stay_level_probabilities(model)
         stayed = self.timeline.stayed[self.choices, None]
         return np.log(np.where(stayed, stay_probabilities, 1 - stay_probabilities) + 1e-12)
 
@@ -166,7 +166,7 @@ def habit_posteriors(model: VisitModel, behaviour: Behaviour, gaps: Gaps) -> np.
     stay_log_likelihoods = np.column_stack(
         [
             np.bincount(user_of_choice, at_level, user_count)
-            for at_level in behaviour.stay_likelihoods(model).T
+            for at_level in behaviour.stay_level_log_likelihoods(model).T
         ]
     )
 
@@ -353,7 +353,7 @@ def _updated_stay_curve(model: VisitModel, behaviour: Behaviour, level_posterior
     bins = model.place_bins(timeline.place[choices])
     bin_count = len(model.by_place)
 
-    stay_probabilities = behaviour.stay_chances(model)  # [choices, stay levels]
+    stay_probabilities = behaviour.stay_level_probabilities(model)  # [choices, stay levels]
     weighted_probabilities = level_posteriors[timeline.user[choices]] * stay_probabilities
     gradient = np.bincount(bins, timeline.stayed[choices] - weighted_probabilities.sum(axis=1), bin_count)
     curvature = np.bincount(bins, (weighted_probabilities * (1 - stay_probabilities)).sum(axis=1), bin_count)

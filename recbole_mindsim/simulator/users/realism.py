@@ -11,7 +11,7 @@ from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.simulator.users.history_features import history_features, reader_counts
 from recbole_mindsim.simulator.users.population import Population
 
-ENOUGH = 100
+MIN_HELD_OUT_USERS = 100
 """With fewer held-out users than this, a check gives no verdict."""
 MOST_USERS = 2000
 """A check compares at most this many users from each group."""
@@ -24,7 +24,7 @@ _NEAR_COPY_QUANTILE = 0.05
 _FOLDS = 5
 
 
-def clear_failures(
+def failed_user_checks(
     generated: Population, held_out: Population, training: Population, text: np.ndarray, topics: np.ndarray
 ) -> tuple[str, ...] | None:
     """Return the names of the checks that ``generated`` users clearly fail, or None if there are too few users.
@@ -38,7 +38,7 @@ def clear_failures(
     generated = generated.take(rows)
     held_out = held_out.take(rows)
     # The features of a history need at least two articles.
-    if min((users.histories.lengths > 1).sum() for users in (generated, held_out)) < ENOUGH:
+    if min((users.histories.lengths > 1).sum() for users in (generated, held_out)) < MIN_HELD_OUT_USERS:
         return None
 
     generated_distances = nearest_distances(generated.vectors, training.vectors)
@@ -89,7 +89,7 @@ def _auc_with_interval(scores: np.ndarray, is_positive: np.ndarray) -> intervals
     negatives = placements(~is_positive)
     variance = positives.var(ddof=1) / len(positives) + negatives.var(ddof=1) / len(negatives)
     degrees_of_freedom = len(scores) - 2
-    return intervals.around(positives.mean(), variance**0.5, degrees_of_freedom).as_share()
+    return intervals.around(positives.mean(), variance**0.5, degrees_of_freedom).clipped_to_unit_interval()
 
 
 def history_classifier_auc(
@@ -128,4 +128,4 @@ def near_copies(distances: np.ndarray, held_out_distances: np.ndarray) -> interv
     Both arguments are results of ``nearest_distances``.
     """
     threshold = np.quantile(held_out_distances, _NEAR_COPY_QUANTILE)
-    return intervals.mean(distances <= threshold).as_share()
+    return intervals.mean(distances <= threshold).clipped_to_unit_interval()

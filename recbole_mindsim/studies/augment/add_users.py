@@ -6,7 +6,7 @@ from typing import Any
 from recbole_mindsim.core.outputs import require_free, staged
 from recbole_mindsim.core.resolve import PER_MODEL, checked, defaults, resolve
 from recbole_mindsim.core.settings import AddedCount, Folder, Settings
-from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, foreign_files, write_atomic
+from recbole_mindsim.data.formats.atomic import MANIFEST, earlier_files, files_to_be_created, write_atomic
 from recbole_mindsim.data.sources import Dataset, read_log
 from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.model.lookup import find_model
@@ -55,7 +55,9 @@ def add_users(
     require_free(output, resolved.overwrite)
     split = split_log(read_log(dataset, resolved), resolved)
     split = with_simulated_users(split, resolved)
-    with staged(output, MANIFEST, resolved.overwrite, earlier_files(output), foreign_files(output)) as draft:
+    with staged(
+        output, MANIFEST, resolved.overwrite, earlier_files(output), files_to_be_created(output)
+    ) as draft:
         write_atomic(split.log, draft, output.resolve().name)
     return output
 

@@ -21,7 +21,7 @@ from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.studies.augment.added_users import AddedUsers
 from recbole_mindsim.studies.augment.report import DATA_VARIANTS, WHOLE_LOG
 from recbole_mindsim.studies.entries import Entry
-from recbole_mindsim.studies.grid import Grid, Job, per_impression, run_folder
+from recbole_mindsim.studies.grid import Grid, Job, metrics_per_impression, run_folder
 from recbole_mindsim.studies.train import simulator_for
 
 METRIC = "ndcg@10"
@@ -150,7 +150,8 @@ def _compare_variants(
     test_users = split.log.user[test_rows[split.log.rankable[test_rows]]]
     # Each variant's values are [seeds, test impressions that can be ranked].
     metric_values = {
-        variant: per_impression(runs, split, [METRIC])[METRIC] for variant, runs in runs_by_variant.items()
+        variant: metrics_per_impression(runs, split, [METRIC])[METRIC]
+        for variant, runs in runs_by_variant.items()
     }
 
     def gain(variant: str, baseline: str) -> dict[str, Any]:

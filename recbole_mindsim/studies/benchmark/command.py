@@ -25,9 +25,9 @@ from recbole_mindsim.runs.score_files import read_scores
 from recbole_mindsim.studies.arguments import (
     ConfigFiles,
     gather,
+    log_unused_settings,
     output_folder,
     require_users_for_simulator,
-    tell_of_unused,
 )
 from recbole_mindsim.studies.benchmark.report import write_report
 from recbole_mindsim.studies.entries import CONTROLS, Entry, Models, entries_of, listed_models
@@ -36,7 +36,7 @@ from recbole_mindsim.studies.grid import (
     Grid,
     Job,
     file_name,
-    per_impression,
+    metrics_per_impression,
     require_resumable,
     run_folder,
 )
@@ -94,7 +94,7 @@ def benchmark(
     require_resumable(output, common_settings.overwrite)
     # The controls come first and ignore some of the user's settings, so these checks read the last entry.
     require_users_for_simulator(entries[-1].settings)
-    tell_of_unused(settings, entries[-1].settings.without_effect())
+    log_unused_settings(settings, entries[-1].settings.without_effect())
     if search_alg != "random" and not trials:
         raise InputError("search_alg is for a search. Pass --trials too.")
     spaces = _search_spaces(entries, trials, search_space)
@@ -213,7 +213,7 @@ def _summarise(finished: list[tuple[Entry, list[RunFolder]]], split: Split) -> d
     for entry in best_first:
         runs = runs_by_label[entry.label]
         # Each metric's values are [seeds, rankable test impressions].
-        values_by_metric = per_impression(runs, split, common_settings.metric_names)
+        values_by_metric = metrics_per_impression(runs, split, common_settings.metric_names)
         main_values = values_by_metric[metric]
         models[entry.label] = {
             # This says whether the model reads any signals of other readers' traffic.
@@ -285,4 +285,7 @@ def _exposure_over_seeds(runs: list[RunFolder], split: Split) -> dict[str, dict[
     by_seed = pd.DataFrame(
         exposure(candidates, read_scores(run.file(SCORES), split.log, rows)) for run in runs
     )
-    return {name: intervals.mean(column.to_numpy()).as_share().json() for name, column in by_seed.items()}
+    return {
+        name: intervals.mean(column.to_numpy()).clipped_to_unit_interval().json()
+        for name, column in by_seed.items()
+    }

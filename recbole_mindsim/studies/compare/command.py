@@ -24,7 +24,7 @@ from recbole_mindsim.studies.compare.episodes import in_episodes
 from recbole_mindsim.studies.compare.report import write_report
 from recbole_mindsim.studies.compare.result import Comparison
 from recbole_mindsim.studies.compare.site import RealLog, SiteSettings, check_arm, on_site
-from recbole_mindsim.studies.compare.verdict import verdict, what_was_played
+from recbole_mindsim.studies.compare.verdict import describe_setup, verdict
 
 SUMMARY = "compare.json"
 _FIDELITY_REPORT = "fidelity.json"
@@ -138,7 +138,7 @@ def compare(
             "trained_on_these_days": trained_on_these_days,
             "simulators": simulator_summaries,
         }
-        summary["played"] = what_was_played(summary)
+        summary["played"] = describe_setup(summary)
         summary["verdict"] = verdict(summary)
         comparison = Comparison(summary, readers)
         write_report(draft, comparison)

@@ -36,7 +36,7 @@ def main_figure(summary: dict[str, Any]) -> str:
     return f"{reward} {unit}"
 
 
-def what_was_played(summary: dict[str, Any]) -> str:
+def describe_setup(summary: dict[str, Any]) -> str:
     """Return a paragraph that describes how the test was set up."""
     sentences = [_describe_episodes(summary) if summary["env"] else _describe_site(summary)]
     for label, policy_name in summary["spelled_out"].items():

@@ -14,7 +14,7 @@ from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.reader.decisions import decisions_on
 from recbole_mindsim.simulator.replay import click_shares, fewest_clicks
-from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.simulator.users.realism import MIN_HELD_OUT_USERS
 from recbole_mindsim.studies.fidelity.findings import Findings, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import SLATE_SIZE, WHOLE_LIST, Study
 
@@ -46,9 +46,9 @@ def check_slates(study: Study, rng: np.random.Generator) -> Findings:
     """
     log = study.data.log
     slate_size = SLATE_SIZE if study.has_enough_lists_of(SLATE_SIZE) else study.usual_slate_size
-    rows = study.lists_of(slate_size, _SLATES, rng)
+    rows = study.sample_impressions(slate_size, _SLATES, rng)
     user_count = study.user_count(rows)
-    if user_count < ENOUGH:
+    if user_count < MIN_HELD_OUT_USERS:
         description = f"held-out users with a list of {slate_size}"
         return too_little_data(user_count, description, "click_rate", "click_choice")
     slates_per_impression = min(_MAX_SLATES_PER_IMPRESSION, _SLATES // len(rows))
@@ -69,8 +69,10 @@ def check_slates(study: Study, rng: np.random.Generator) -> Findings:
         "clicks_per_slate": intervals.by_user(simulated_clicks, users),
         "clicks_per_slate_real": intervals.by_user(real_mean_clicks, log.user[rows]),
         "clicks_per_slate_trivial": Estimate(slate_size * constant_rate),
-        "slates_without_click": intervals.by_user(simulated_clicks == 0, users).as_share(),
-        "slates_without_click_real": intervals.by_user(real_no_click_probability, log.user[rows]).as_share(),
+        "slates_without_click": intervals.by_user(simulated_clicks == 0, users).clipped_to_unit_interval(),
+        "slates_without_click_real": intervals.by_user(
+            real_no_click_probability, log.user[rows]
+        ).clipped_to_unit_interval(),
         "slates_without_click_trivial": Estimate((1 - constant_rate) ** slate_size),
     }
     figures |= _likelihood_figures(study, slates, slate_size, list_length, constant_rate)
@@ -157,9 +159,9 @@ def _log_likelihoods(study: Study, slates: SubSlates, list_length: float) -> tup
     logit_offsets = click_network(decisions.reader, decisions.inputs, decisions.owner).mean(dim=0)
 
     # These tensors have one entry for each step.
-    log_p_action = choice_model.log_chances(decisions, logit_offsets)
+    log_p_action = choice_model.step_log_probabilities(decisions, logit_offsets)
     always_stopping = replace(decisions, chosen=torch.zeros_like(decisions.chosen))
-    log_p_stop = choice_model.log_chances(always_stopping, logit_offsets)
+    log_p_stop = choice_model.step_log_probabilities(always_stopping, logit_offsets)
     log_p_any_click = (-log_p_stop.expm1()).log()
     is_click = torch.zeros_like(log_p_action).index_add(0, decisions.step, decisions.chosen.float()) > 0
     log_p_article_given_click = torch.where(is_click, log_p_action - log_p_any_click, 0)
@@ -179,8 +181,8 @@ def check_lists(study: Study, rng: np.random.Generator) -> Findings:
     """
     data = study.data
     log = data.log
-    rows = study.lists_of(min_length=1, max_count=_MAX_IMPRESSIONS, rng=rng)
-    if study.user_count(rows) < ENOUGH:
+    rows = study.sample_impressions(min_length=1, max_count=_MAX_IMPRESSIONS, rng=rng)
+    if study.user_count(rows) < MIN_HELD_OUT_USERS:
         return Findings()
     impressions = draw_subslates(log, rows, WHOLE_LIST, rng)
     real_labels = impressions.labels
@@ -239,7 +241,7 @@ def _click_rate_figures(
             continue
         for suffix, clicks in click_counts_by_suffix.items():
             click_rate = intervals.by_user(clicks[in_range], users[in_range], lengths[in_range])
-            figures[f"click_rate_{range_name}{suffix}"] = click_rate.as_share()
+            figures[f"click_rate_{range_name}{suffix}"] = click_rate.clipped_to_unit_interval()
     return figures
 
 
@@ -256,7 +258,9 @@ def _calibration_curve(
     for bin_index in range(len(_CALIBRATION_BIN_EDGES) + 1):
         in_bin = bin_of_candidate == bin_index
         if in_bin.sum() >= _MIN_CANDIDATES_PER_BIN:
-            real_rate = intervals.by_user(real_labels.values[in_bin], user_of_candidate[in_bin]).as_share()
+            real_rate = intervals.by_user(
+                real_labels.values[in_bin], user_of_candidate[in_bin]
+            ).clipped_to_unit_interval()
             curve.append((click_probabilities.values[in_bin].mean(), real_rate))
     return curve
 
@@ -279,7 +283,7 @@ def _popular_shares(
     for suffix, labels in labels_by_suffix.items():
         popular_clicks = labels.like(labels.values * is_popular).sums()
         share = intervals.by_user(popular_clicks, log.user[rows], labels.sums())
-        figures[f"popular_share{suffix}"] = share.as_share()
+        figures[f"popular_share{suffix}"] = share.clipped_to_unit_interval()
     return figures
 
 

@@ -17,13 +17,13 @@ from recbole_mindsim.data.splits import Split
 from recbole_mindsim.runs.folder import RunFolder, RunSource
 from recbole_mindsim.runs.run import Run, load
 from recbole_mindsim.simulator.stored import require_simulator
-from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.simulator.users.realism import MIN_HELD_OUT_USERS
 from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder
 from recbole_mindsim.studies.entries import entries_of
 from recbole_mindsim.studies.fidelity.clicks import check_lists, check_slates
 from recbole_mindsim.studies.fidelity.decisions import check_decisions
 from recbole_mindsim.studies.fidelity.exploits import check_exploits
-from recbole_mindsim.studies.fidelity.findings import Findings, in_short
+from recbole_mindsim.studies.fidelity.findings import Findings, summarise_verdicts
 from recbole_mindsim.studies.fidelity.free_run import check_free_run
 from recbole_mindsim.studies.fidelity.histories import check_histories
 from recbole_mindsim.studies.fidelity.likeness import check_likeness
@@ -102,7 +102,7 @@ def fidelity(
     second_seed_study = None
     ablation_studies: dict[str, Study] = {}
     # With too few held-out users, the checks that need these models give no result, so none is trained.
-    if study.user_count(study.rows) >= ENOUGH:
+    if study.user_count(study.rows) >= MIN_HELD_OUT_USERS:
         for entry in policy_entries:
             policy_runs[entry.label] = cached_run(entry.kind, entry.settings, split_log)
         if second_seed:
@@ -169,7 +169,7 @@ def _summarise(run: Run, split_log: Split, part: str, findings: Findings) -> dic
     ``verdict`` is the overall summary as text. ``verdicts`` holds each check's ``outcome``, and its explanation as
     ``words``. ``part`` is "valid" or "test".
     """
-    overall_verdict = in_short(findings)
+    overall_verdict = summarise_verdicts(findings)
     if split_log.log.clicks_only:
         overall_verdict += f" Its log is {UNCALIBRATED}."
     return {

@@ -18,7 +18,7 @@ from recbole_mindsim.simulator.reader.fit_reading import Clicks
 from recbole_mindsim.simulator.reader.habits import Habits
 from recbole_mindsim.simulator.reader.visits import VisitModel
 from recbole_mindsim.simulator.simulator import Period, Simulator
-from recbole_mindsim.simulator.users.realism import ENOUGH, classifier_auc
+from recbole_mindsim.simulator.users.realism import MIN_HELD_OUT_USERS, classifier_auc
 from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import Study
 
@@ -105,7 +105,7 @@ def check_days(study: Study, clicks: Clicks, rng: np.random.Generator) -> Findin
     simulated = _simulated_activity(study, study.simulator, real, end_time, rng)
     control = _simulated_activity(study, _with_identical_habits(study), real, end_time, rng)
     activity_by_suffix = {"_real": real, "": simulated, "_trivial": control}
-    if min(activity.timeline.returned.sum() for activity in activity_by_suffix.values()) < ENOUGH:
+    if min(activity.timeline.returned.sum() for activity in activity_by_suffix.values()) < MIN_HELD_OUT_USERS:
         return too_little_data(int(real.timeline.returned.sum()), "held-out returns", "visits", "episodes")
 
     figures: dict[str, Estimate] = {}

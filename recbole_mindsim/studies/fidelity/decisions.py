@@ -12,7 +12,7 @@ from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.runs.run import Run
 from recbole_mindsim.simulator.replay import click_shares
-from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.simulator.users.realism import MIN_HELD_OUT_USERS
 from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.rules import COSINE_RULE, rule_scores
 from recbole_mindsim.studies.fidelity.study import SLATE_SIZE, Study
@@ -49,9 +49,9 @@ def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Genera
     """
     has_long_impressions = study.has_enough_lists_of(SLATE_SIZE + 1)
     slate_size = SLATE_SIZE if has_long_impressions else max(1, study.usual_slate_size // 2)
-    rows = study.lists_of(slate_size + 1, _MAX_IMPRESSIONS, rng)
+    rows = study.sample_impressions(slate_size + 1, _MAX_IMPRESSIONS, rng)
     user_count = study.user_count(rows)
-    if user_count < ENOUGH:
+    if user_count < MIN_HELD_OUT_USERS:
         return too_little_data(user_count, f"held-out users with a list of over {slate_size}", "decisions")
 
     scores_by_policy = _policy_scores(study, trained, rows)

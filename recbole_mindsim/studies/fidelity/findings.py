@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from recbole_mindsim.model.evaluator.intervals import Estimate
-from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.simulator.users.realism import MIN_HELD_OUT_USERS
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,13 @@ def too_little_data(count: int, description: str, *check_names: str) -> Findings
     ``description`` says what there are only ``count`` of, such as "held-out users".
     """
     verdict = Verdict(
-        "too little data", f"No verdict: there are {count} {description}, and this check needs {ENOUGH}."
+        "too little data",
+        f"No verdict: there are {count} {description}, and this check needs {MIN_HELD_OUT_USERS}.",
     )
     return Findings(verdicts=dict.fromkeys(check_names, verdict))
 
 
-def in_short(findings: Findings) -> str:
+def summarise_verdicts(findings: Findings) -> str:
     """Summarise all verdicts in a few sentences, which name the checks that did not pass."""
     passed = _checks_with_outcome(findings, "pass")
     failed = _checks_with_outcome(findings, "fail")

@@ -9,7 +9,7 @@ from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE
 from recbole_mindsim.simulator.replay import FreeReaders, fewest_clicks, replay
-from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.simulator.users.realism import MIN_HELD_OUT_USERS
 from recbole_mindsim.studies.fidelity.findings import Findings, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import Study
 
@@ -36,7 +36,7 @@ def check_free_run(study: Study, rng: np.random.Generator) -> Findings:
     played_lengths = all_visits.lengths[sampled].clip(max=MAX_VISIT_LENGTH)
     sampled = sampled[np.cumsum(played_lengths) <= _MAX_SLATES]
     user_count = study.user_count(all_visits.take(sampled).values)
-    if user_count < ENOUGH:
+    if user_count < MIN_HELD_OUT_USERS:
         return too_little_data(user_count, "held-out users with a visit of several slates", "whole_visits")
     visits = all_visits.take(np.tile(sampled, _REPLICATIONS))
     visits = visits.where(positions(visits.lengths) < MAX_VISIT_LENGTH)
@@ -52,7 +52,9 @@ def check_free_run(study: Study, rng: np.random.Generator) -> Findings:
     figures = {}
     for suffix, clicks in (("", simulated_clicks), ("_real", real_clicks)):
         figures[f"visit_clicks{suffix}"] = intervals.by_user(clicks, users, starts_visit)
-        figures[f"late_clicks{suffix}"] = intervals.by_user(clicks * in_second_half, users, clicks).as_share()
+        figures[f"late_clicks{suffix}"] = intervals.by_user(
+            clicks * in_second_half, users, clicks
+        ).clipped_to_unit_interval()
         figures[f"click_runs{suffix}"] = _autocorrelation(clicks, users, starts_visit)
 
     early_ratio = intervals.by_user(simulated_clicks * ~in_second_half, users, real_clicks * ~in_second_half)

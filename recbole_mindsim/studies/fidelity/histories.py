@@ -9,7 +9,7 @@ from recbole_mindsim.simulator.borrowed_lists import borrow_lists, simulated_lab
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.generated import users_with_sampled_histories
 from recbole_mindsim.simulator.users.history_features import distinct
-from recbole_mindsim.simulator.users.realism import AUC_LIMIT, ENOUGH, history_classifier_auc
+from recbole_mindsim.simulator.users.realism import AUC_LIMIT, MIN_HELD_OUT_USERS, history_classifier_auc
 from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import Study
 
@@ -36,7 +36,7 @@ def check_histories(study: Study, rng: np.random.Generator) -> Findings:
     held_out_histories = _first_histories(held_out_users.histories)
     # A history is usable if it has at least two different articles.
     usable_count = int((distinct(held_out_histories).lengths > 1).sum())
-    if usable_count < ENOUGH:
+    if usable_count < MIN_HELD_OUT_USERS:
         return too_little_data(usable_count, "held-out users with a history", "histories")
 
     def auc_against_held_out(histories: Ragged, are_training_users: bool = False) -> Estimate:
@@ -68,7 +68,7 @@ def check_histories(study: Study, rng: np.random.Generator) -> Findings:
     figures["history_classifier_auc_real"] = auc_against_held_out(
         training_users.histories, are_training_users=True
     )
-    if (new_users.histories.lengths > 1).sum() >= ENOUGH:
+    if (new_users.histories.lengths > 1).sum() >= MIN_HELD_OUT_USERS:
         figures["history_classifier_auc_new"] = auc_against_held_out(new_users.histories)
     figures["history_auc_real"] = _click_auc(
         data.news_vectors,

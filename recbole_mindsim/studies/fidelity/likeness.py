@@ -17,7 +17,7 @@ from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.borrowed_lists import borrow_lists, shuffled, simulated_labels
 from recbole_mindsim.simulator.slates import unit
-from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.simulator.users.realism import MIN_HELD_OUT_USERS
 from recbole_mindsim.studies.fidelity.findings import Findings
 from recbole_mindsim.studies.fidelity.sinkhorn import sinkhorn
 from recbole_mindsim.studies.fidelity.study import Study
@@ -65,7 +65,7 @@ def check_likeness(study: Study, ablations: dict[str, Study], rng: np.random.Gen
     log = study.data.log
     article_vectors = unit(study.data.news_vectors)
     user_count = study.user_count(study.rows)
-    if user_count < ENOUGH:
+    if user_count < MIN_HELD_OUT_USERS:
         return Findings()
     click_count = log.clicks.lengths[study.rows].sum()
     largest_size = min(MOST_SAMPLES, int(_MAX_SAMPLED_SHARE * click_count))

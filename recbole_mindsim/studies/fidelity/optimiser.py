@@ -20,7 +20,7 @@ from recbole_mindsim.rl.rollout import first_episodes
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.simulator.slates import unit
-from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.simulator.users.realism import MIN_HELD_OUT_USERS
 from recbole_mindsim.studies.fidelity.findings import Findings, make_verdict, too_little_data
 from recbole_mindsim.studies.fidelity.study import SLATE_SIZE, Study
 
@@ -72,7 +72,7 @@ def check_optimiser(study: Study, rng: np.random.Generator) -> Findings:
     """
     user_count = study.user_count(study.rows)
     pool_size = study.pool_size
-    if user_count < ENOUGH or pool_size < 2 * SLATE_SIZE:
+    if user_count < MIN_HELD_OUT_USERS or pool_size < 2 * SLATE_SIZE:
         return too_little_data(min(user_count, pool_size), "held-out users or news on offer", "long_exploits")
     options: dict[str, Any] = {
         "env": "MINDSimVisits-v0" if study.simulator.visits else "MINDSim-v0",
@@ -244,4 +244,4 @@ def _unfamiliar_share(study: Study, episodes: _Episodes, limits: _FamiliarLimits
     is_too_similar = similarities - _ROUNDING_MARGIN > limits.similarity
     is_too_repeated = episodes.earlier_showings > limits.earlier_showings
     share_per_slate = (is_too_similar | is_too_repeated).mean(axis=1)
-    return intervals.by_user(share_per_slate, episodes.user).as_share()
+    return intervals.by_user(share_per_slate, episodes.user).clipped_to_unit_interval()

@@ -14,7 +14,7 @@ from recbole_mindsim.features.subslates import SubSlates, draw_subslates
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.replay import click_shares, fewest_clicks
-from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.simulator.users.realism import MIN_HELD_OUT_USERS
 from recbole_mindsim.studies.fidelity.findings import Findings, Verdict, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import WHOLE_LIST, Study
 
@@ -78,7 +78,7 @@ def check_slices(study: Study, rng: np.random.Generator) -> Findings:
     rows = rng.permutation(study.rows)
     rows = rows[np.cumsum(log.candidates.lengths[rows]) <= _MAX_CANDIDATES]
     user_count = study.user_count(rows[log.clicks.lengths[rows] > 0])
-    if user_count < ENOUGH:
+    if user_count < MIN_HELD_OUT_USERS:
         return too_little_data(user_count, "held-out users with a click", "slices")
     impressions = draw_subslates(log, rows, WHOLE_LIST, rng)
     impression_of_candidate = impressions.news.owners()

@@ -27,7 +27,7 @@ def response_slopes(study: Study, rng: np.random.Generator) -> Findings:
     A slope is the mean change of the network's output when one input rises by its standard deviation. It is measured
     on one random candidate from each of a sample of held-out impressions.
     """
-    rows = study.lists_of(min_length=1, max_count=_MAX_IMPRESSIONS, rng=rng)
+    rows = study.sample_impressions(min_length=1, max_count=_MAX_IMPRESSIONS, rng=rng)
     if not len(rows):
         return Findings()
     signals = study.data.signals

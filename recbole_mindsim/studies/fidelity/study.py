@@ -12,12 +12,12 @@ from recbole_mindsim.features.inputs import TRAFFIC
 from recbole_mindsim.runs.folder import SIMULATOR
 from recbole_mindsim.runs.run import Run
 from recbole_mindsim.simulator.fit import fit_simulator
-from recbole_mindsim.simulator.reader.fit_reading import as_read
+from recbole_mindsim.simulator.reader.fit_reading import with_reading_times
 from recbole_mindsim.simulator.replay import logged_users
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.simulator.users.population import Population
-from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.simulator.users.realism import MIN_HELD_OUT_USERS
 
 SLATE_SIZE = 10
 WHOLE_LIST = 10**6
@@ -54,17 +54,17 @@ class Study:
         is_sampled = np.random.default_rng(0).random(reader_count) < _TARGET_IMPRESSIONS / len(rows)
         sampled_rows = rows[is_sampled[split.log.reader[rows]]]
         # This adds reading times to what is known of each reader's past.
-        data, _ = as_read(data, simulator.reading)
+        data, _ = with_reading_times(data, simulator.reading)
         readers = logged_users(simulator.user_model, data, np.arange(reader_count))
         return cls(simulator, data, part, sampled_rows, readers)
 
-    def lists_of(self, min_length: int, max_count: int, rng: np.random.Generator) -> np.ndarray:
+    def sample_impressions(self, min_length: int, max_count: int, rng: np.random.Generator) -> np.ndarray:
         """Sample up to ``max_count`` held-out impressions of at least ``min_length`` candidates, in the log's order."""
         return np.sort(rng.permutation(self._rows_with_length(min_length))[:max_count])
 
     def has_enough_lists_of(self, min_length: int) -> bool:
         """Return whether enough users for a verdict have a held-out impression of ``min_length`` candidates or more."""
-        return self.user_count(self._rows_with_length(min_length)) >= ENOUGH
+        return self.user_count(self._rows_with_length(min_length)) >= MIN_HELD_OUT_USERS
 
     def _rows_with_length(self, min_length: int) -> np.ndarray:
         """Return the held-out impressions that have at least ``min_length`` candidates."""

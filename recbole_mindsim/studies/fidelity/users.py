@@ -11,7 +11,7 @@ from recbole_mindsim.simulator.users.generated import GeneratedUsers
 from recbole_mindsim.simulator.users.realism import (
     AUC_LIMIT,
     COPIES_LIMIT,
-    ENOUGH,
+    MIN_HELD_OUT_USERS,
     MOST_USERS,
     classifier_auc,
     near_copies,
@@ -47,7 +47,7 @@ def check_generator(study: Study, rng: np.random.Generator) -> Findings:
 
     # For reference, measure how well the classifier tells real users who are new after training from held-out ones.
     new_count = min(count, len(new_users.vectors), MOST_USERS)
-    if findings.figures and new_count >= ENOUGH:
+    if findings.figures and new_count >= MIN_HELD_OUT_USERS:
         new_user_auc = classifier_auc(new_users.vectors[:new_count], held_out[:new_count])
         findings.figures["classifier_auc_new"] = new_user_auc
     return findings
@@ -68,7 +68,7 @@ def check_users(
     """
     count = min(len(generated), len(held_out), len(training), MOST_USERS)
     usable_count = min(count, int(held_out.any(axis=1).sum()))
-    if usable_count < ENOUGH:
+    if usable_count < MIN_HELD_OUT_USERS:
         return too_little_data(usable_count, "held-out users with a history", "realism", "variety", "copying")
     held_out = rng.permutation(held_out)[:count]
     training = rng.permutation(training)
@@ -81,7 +81,9 @@ def check_users(
     figures = {}
     for suffix, vectors in vectors_by_suffix.items():
         figures[f"classifier_auc{suffix}"] = classifier_auc(vectors, held_out)
-        figures[f"coverage{suffix}"] = intervals.mean(_is_covered(vectors, held_out)).as_share()
+        figures[f"coverage{suffix}"] = intervals.mean(
+            _is_covered(vectors, held_out)
+        ).clipped_to_unit_interval()
 
     # A training user is at distance zero from themselves, so held-out users are the real reference for copying.
     vectors_by_suffix["_real"] = held_out

@@ -6,10 +6,10 @@ from scipy.stats import rankdata
 
 from recbole_mindsim.data.visits import earlier_sums
 from recbole_mindsim.model.evaluator import intervals
-from recbole_mindsim.simulator.reader.fit_reading import Clicks, as_read
+from recbole_mindsim.simulator.reader.fit_reading import Clicks, with_reading_times
 from recbole_mindsim.simulator.reader.fit_visits import Behaviour
 from recbole_mindsim.simulator.reader.visits import VisitModel
-from recbole_mindsim.simulator.users.realism import ENOUGH
+from recbole_mindsim.simulator.users.realism import MIN_HELD_OUT_USERS
 from recbole_mindsim.studies.fidelity.days import check_days
 from recbole_mindsim.studies.fidelity.findings import Findings, make_verdict, too_little_data, within
 from recbole_mindsim.studies.fidelity.study import Study
@@ -24,10 +24,10 @@ def check_visits(study: Study, rng: np.random.Generator) -> Findings:
     if simulator.visits is None:
         return Findings()
     user_count = study.user_count(study.rows)
-    if user_count < ENOUGH:
+    if user_count < MIN_HELD_OUT_USERS:
         return too_little_data(user_count, "held-out users", "staying", "visits", "episodes")
     # This gives every logged click its reading time, and the error of the simulator's prediction of that time.
-    clicks = as_read(study.data, simulator.reading, simulator.response.seconds)[1]
+    clicks = with_reading_times(study.data, simulator.reading, simulator.response.seconds)[1]
     return (
         _check_staying(study, simulator.visits, clicks, rng)
         | _check_reading_time(study, clicks)
@@ -55,7 +55,7 @@ def _check_staying(study: Study, model: VisitModel, clicks: Clicks, rng: np.rand
     baseline_predictions = _stay_rates_by_step(step_bins, stayed, ~is_held_out)[is_held_out]
 
     labels = stayed[is_held_out]
-    if min(labels.sum(), (~labels).sum()) < ENOUGH:
+    if min(labels.sum(), (~labels).sum()) < MIN_HELD_OUT_USERS:
         return too_little_data(
             int(labels.sum()), "held-out impressions after which the user stayed", "staying"
         )
@@ -84,13 +84,13 @@ def _stay_probabilities(model: VisitModel, behaviour: Behaviour) -> np.ndarray:
     """
     timeline = behaviour.timeline
     decisions = behaviour.choices
-    # ``stay_likelihoods`` returns logarithms, so their sum is the log-likelihood of the earlier decisions.
+    # ``stay_level_log_likelihoods`` returns logarithms, so their sum is the log-likelihood of the earlier decisions.
     earlier_log_likelihoods = earlier_sums(
-        timeline.user[decisions], timeline.time[decisions], behaviour.stay_likelihoods(model)
+        timeline.user[decisions], timeline.time[decisions], behaviour.stay_level_log_likelihoods(model)
     )
     log_prior = np.log(model.shares.sum(axis=1))  # shares is the joint prior [stay levels, return levels]
     posterior = softmax(log_prior + earlier_log_likelihoods, axis=1)  # [decisions, stay levels]
-    return np.asarray((posterior * behaviour.stay_chances(model)).sum(axis=1))
+    return np.asarray((posterior * behaviour.stay_level_probabilities(model)).sum(axis=1))
 
 
 def _stay_rates_by_step(step_bins: np.ndarray, stayed: np.ndarray, is_training: np.ndarray) -> np.ndarray:
@@ -114,7 +114,7 @@ def _check_reading_time(study: Study, clicks: Clicks) -> Findings:
     """
     model = study.simulator.reading
     is_usable = np.isfinite(clicks.seconds) & np.isin(clicks.impression, study.rows)
-    if model is None or is_usable.sum() < ENOUGH:
+    if model is None or is_usable.sum() < MIN_HELD_OUT_USERS:
         return Findings()
     log_seconds = np.log1p(clicks.seconds[is_usable])
     users = study.data.log.user[clicks.impression[is_usable]]

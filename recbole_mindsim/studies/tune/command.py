@@ -15,9 +15,9 @@ from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.studies.arguments import (
     ConfigFiles,
     gather,
+    log_unused_settings,
     output_folder,
     require_users_for_simulator,
-    tell_of_unused,
 )
 from recbole_mindsim.studies.entries import Entry, entry_of, one_model
 from recbole_mindsim.studies.grid import Grid, Job
@@ -66,7 +66,7 @@ def tune(
     kind = one_model(model, given, flags=settings)
     entry = entry_of(kind.name, kind, given)
     require_users_for_simulator(entry.settings)
-    tell_of_unused(settings, entry.settings.without_effect())
+    log_unused_settings(settings, entry.settings.without_effect())
     if entry.is_control:
         raise InputError(f"{kind.name} is a control, and has nothing to tune.")
     space = space_of(entry, search_space)
