@@ -20,7 +20,7 @@ class Inner(NamedTuple):
 class Outer(NamedTuple):
     count: int
     inner: Inner
-    pair: tuple[float, float]
+    number: float
     records: np.ndarray
     small: np.float32
 
@@ -29,13 +29,13 @@ class Outer(NamedTuple):
 def read_and_write(outer):
     table = outer.inner.table
     outer.records[0].total += table.sum() + 1
-    return outer.count, table.shape, table.strides, outer.inner.flag, outer.pair, outer.small
+    return outer.count, table.shape, table.strides, outer.inner.flag, outer.number, outer.small
 
 
 def outer(count=1, shape=(2, 3, 4), flag=True, number=0.5):
     table = np.arange(np.prod(shape), dtype=np.uint16).reshape(shape)
     records = np.zeros(1, [("flag", bool), ("total", float)])
-    return Outer(count, Inner(table, flag), (number, -np.inf), records, np.float32(number))
+    return Outer(count, Inner(table, flag), number, records, np.float32(number))
 
 
 @given(

@@ -171,7 +171,9 @@ def test_held_out_readers_teach_no_generator_and_one_that_fails_them_gives_way_t
 
     def arrivals(**options):
         return len(
-            gym.make("MINDSim-v0", simulator=run.path, pool_size=20, **options).unwrapped.episodes.population
+            gym.make(
+                "MINDSim-v0", simulator=run.path, pool_size=20, **options
+            ).unwrapped.episodes.readers.population
         )
 
     assert arrivals() == total < arrivals(user_source="generated") and "plays the logged ones" in caplog.text

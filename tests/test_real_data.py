@@ -111,7 +111,7 @@ def test_the_ebnerd_rows_convert_and_train(shared, quick_mindsim, tmp_path):
 
 def test_mindsim_trains_and_simulates_on_ebnerd_without_text(shared, real, tmp_path, monkeypatch):
     monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_response._ROUNDS", 1)
-    monkeypatch.setattr("recbole_mindsim.simulator.fit._SCORED", 1000)
+    monkeypatch.setattr("recbole_mindsim.simulator.fit._SCORED_IMPRESSIONS", 1000)
     short = {"text_model": "none", "epochs": 1, "history_epochs": 0, "gan_steps": 0, "embedding_size": 16}
     run = rm.train("MINDSim", shared / "ebnerd-demo", tmp_path, **real | short)
     assert run.result["cuts"] == {"valid": pd.Timestamp("2023-05-24 07:00").timestamp()}

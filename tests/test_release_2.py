@@ -31,6 +31,13 @@ def assert_same_scores(actual, expected):
     np.testing.assert_allclose(np.concatenate(actual), np.concatenate(expected), atol=5e-3, rtol=0)
 
 
+def assert_trained_alike(actual, expected):
+    """Compare the scores within each impression. The loss ignores their level, so Adam moves that by rounding alone."""
+    assert list(map(len, actual)) == list(map(len, expected))
+    actual, expected = (np.concatenate([row - np.mean(row) for row in rows]) for rows in (actual, expected))
+    assert np.std(actual - expected) < 0.01 * np.std(expected)
+
+
 @pytest.fixture(autouse=True)
 def stored(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(RELEASE / "stored", tmp_path / "stored"))
@@ -73,7 +80,7 @@ def test_a_run_gives_the_split_and_the_scores_that_it_stored(folder):
 @pytest.mark.parametrize("folder", ["ranker", "ranker-popularity", "simulator"])
 def test_a_runs_config_file_still_repeats_it(folder):
     rm.train(config_files=f"{folder}/config.yaml", output="again", **MACHINE)
-    assert_same_scores(scores_in("again"), scores_in(folder))
+    assert_trained_alike(scores_in("again"), scores_in(folder))
 
 
 @pytest.fixture

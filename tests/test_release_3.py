@@ -15,7 +15,7 @@ from forced_plays import assert_gives_the_recorded_values
 from release_2.plays import PLAYS_OF_RELEASE_3
 from release_3.stored_settings import BENCHMARK, INPUTS, RECBOLE, RUNS, SMALL, TUNE
 from test_release_1 import MACHINE, scores_in
-from test_release_2 import assert_same_scores, python
+from test_release_2 import assert_same_scores, assert_trained_alike, python
 
 import recbole_mindsim as rm
 
@@ -45,7 +45,7 @@ def test_a_run_gives_the_split_and_the_scores_that_it_stored(folder):
 @pytest.mark.parametrize("folder", ["ranker", "ranker-of-clicks"])
 def test_a_runs_config_file_still_repeats_it(folder):
     rm.train(config_files=f"{folder}/config.yaml", output="again", **MACHINE)
-    assert_same_scores(scores_in("again"), scores_in(folder))
+    assert_trained_alike(scores_in("again"), scores_in(folder))
 
 
 @pytest.mark.parametrize("play", PLAYS_OF_RELEASE_3, ids=lambda play: play.name)

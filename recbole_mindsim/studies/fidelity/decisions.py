@@ -125,7 +125,7 @@ def _agreement_figures(
     """Return Kendall's tau and the regression slope between the policies' real and simulated rewards.
 
     Figures that end in ``_real`` compare two halves of the real readers, for each mask [impressions] in ``halves``.
-    Those in ``_trivial`` use the cosine in place of the simulator. If enough of the policies are trained models, which
+    That in ``_trivial`` uses the cosine in place of the simulator. If enough policies are trained models, which
     are the last ``trained_count``, they also get a tau of their own.
     """
     real = rewards.real
@@ -136,7 +136,6 @@ def _agreement_figures(
         "policy_tau_without_appeal": _agreement(_tau, real, rewards.without_popularity, bootstrap_weights),
         "policy_slope": _agreement(_slope, real, rewards.simulated, bootstrap_weights),
         "policy_slope_real": _split_half_agreement(_slope, real, halves),
-        "policy_slope_trivial": Estimate(0.0),
     }
     if trained_count >= _MIN_TRAINED_POLICIES:
         trained = np.arange(len(real))[-trained_count:]

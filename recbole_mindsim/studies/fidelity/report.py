@@ -144,8 +144,11 @@ def _comparison_columns(real_label: str, control_label: str) -> dict[str, str]:
 
 def _decisions_section(findings: Findings) -> list[Part]:
     """Return the table and the plot on whether the simulator ranks policies as real readers do."""
-    columns = _comparison_columns("Half the real readers against the rest", "Plain cosine as the judge")
-    note = "Each policy picks up to ten news of each held-out list. Resampling adds noise, so these intervals lean low."
+    columns = _comparison_columns("Half the real readers against the rest", "Cosine to the reader's history")
+    note = (
+        "Each policy picks up to ten articles of each held-out list. The intervals come from resampling users, which "
+        "adds noise to the rankings and so lowers tau."
+    )
     return [
         _figure_table(findings, "Agreement with the real ranking of policies", _DECISION_ROWS, columns, note),
         *_policies_plot(findings),
