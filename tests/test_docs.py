@@ -69,14 +69,37 @@ SMALL_SAMPLES = {
 }
 
 
+def check_the_weight(session, printed):
+    """The printed weight is the one that was used: the scores are those without added users exactly if it is 0."""
+    run = session["run"]
+    without = recbole_mindsim.train("FM", output="without")
+    is_unchanged = (run.path / "scores.tsv").read_bytes() == (without.path / "scores.tsv").read_bytes()
+    assert is_unchanged == (float(printed) == 0)
+    assert run.result["valid"]["auc"] >= without.result["valid"]["auc"]
+
+
+def check_the_count_of_passes(session, printed):
+    """The printed count is that of the report, and a check of clicks is among those that pass."""
+    outcomes = {name: verdict["outcome"] for name, verdict in session["report"]["verdicts"].items()}
+    assert f"passes {list(outcomes.values()).count('pass')} of " in printed
+    assert "pass" in (outcomes["click_choice"], outcomes["click_rate"]), outcomes
+
+
+FURTHER_CHECKS = {"simulated_weight": check_the_weight, "rm.fidelity": check_the_count_of_passes}
+"""These look beyond the form of what an example prints, which is found by the same words as in ``PRINTED``."""
+
+
 def follow(page):
     session = {}
     for example in examples(page):
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             exec(example, session) if isinstance(example, str) else main(example)
         if isinstance(example, str):
-            expected = next((own for words, own in PRINTED.items() if words in example), "")
+            expected = next((pattern for words, pattern in PRINTED.items() if words in example), "")
             assert re.fullmatch(expected, printed.getvalue()), (example, printed.getvalue())
+            for words, check in FURTHER_CHECKS.items():
+                if words in example:
+                    check(session, printed.getvalue())
         else:
             folder = Path(printed.getvalue().rpartition(": ")[2].strip())  # each command ends by naming it
             names = PROMISED["train" if example[0].startswith("--") else example[0]]
