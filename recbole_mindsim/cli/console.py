@@ -1,6 +1,11 @@
 """Turns the result of a command into the text that it prints.
 
 ``cli/main.py`` looks these functions up by the name of the command.
+
+Each takes what the package's function of that name returned. In it, "output" is the folder that was written, and
+"trained_on" names the log that a simulator learned from. ``conditions`` words the dataset and how it was split.
+``UNCALIBRATED`` is a phrase that warns that a log of clicks alone gives no true click rates. ``in_words`` turns
+"assumed", the list of what a simulation assumes and did not learn from its log, into sentences.
 """
 
 from typing import Any
@@ -15,7 +20,10 @@ from recbole_mindsim.studies.report.tables import UNCALIBRATED, conditions
 
 
 def train(run: Any) -> str:
-    """Tabulate a run's validation and test metrics, and say how many impressions they cover."""
+    """Tabulate a run's validation and test metrics, and say how many impressions they cover.
+
+    ``run.result`` is the content of the run's ``result.json``. Its "split" holds the counts of each part.
+    """
     result = run.result
     heading = f"{result['model']} on {conditions(result)}"
     if simulated_users := result["simulated_users"]:
@@ -40,7 +48,10 @@ def train(run: Any) -> str:
 
 
 def convert(statistics: dict[str, Any]) -> str:
-    """Tabulate the statistics of a converted log."""
+    """Tabulate the statistics of a converted log.
+
+    "clicks_only" is true if the log recorded only clicks, so that we drew its unclicked candidates.
+    """
     rows = [
         [name.replace("_", " "), f"{value:.2f}" if isinstance(value, float) else str(value)]
         for name, value in statistics.items()
@@ -52,7 +63,12 @@ def convert(statistics: dict[str, Any]) -> str:
 
 
 def simulate(summary: dict[str, Any]) -> str:
-    """Tabulate a policy's figures with their intervals, and list the assumptions that they rest on."""
+    """Tabulate a policy's figures with their intervals, and list the assumptions that they rest on.
+
+    In ``summary``, "text" says whether the simulator used the articles' text. "unfamiliar_slates" is the share of
+    slates that were unlike any in its log, or None if that is unknown. "holds_real_data" says whether the written
+    histories are real ones, or may copy them.
+    """
     heading = (
         f"{summary['policy']} with {summary['users']:,} simulated users (synthetic data), "
         f"in a simulator trained on {summary['trained_on']}"
@@ -84,7 +100,11 @@ def benchmark(summary: dict[str, Any]) -> str:
 
 
 def tune(summary: dict[str, Any]) -> str:
-    """Tabulate the trials of a search by falling validation metric, and name the best one."""
+    """Tabulate the trials of a search by falling validation metric, and name the best one.
+
+    A trial's "valid" is its value of the metric, or None if it has none. "best" is the best trial's number, and the
+    summary's own "valid" and "test" hold that trial's metrics.
+    """
     metric = summary["metric"]
     trials = summary["trials"]
     header = ["trial", "status", "epochs", f"valid {metric}", *trials[0]["settings"]]
@@ -146,7 +166,11 @@ def augment(summary: dict[str, Any]) -> str:
 
 
 def agent(summary: dict[str, Any]) -> str:
-    """Say when a trained agent was at its best, and list the assumptions of its simulator."""
+    """Say when a trained agent was at its best, and list the assumptions of its simulator.
+
+    "best" describes the evaluation with the highest mean return on the validation days. ``env_in_words`` gives the
+    environment's id, with a remark if its rules are hand-made.
+    """
     best = summary["best"]
     lines = [
         f"{summary['agent']} in {env_in_words(summary['env'])}, in a simulator trained on {summary['trained_on']}",

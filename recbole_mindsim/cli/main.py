@@ -91,8 +91,10 @@ def _run(arguments: list[str]) -> None:
         result = function(**flags)
     except UnknownSetting as error:
         # The user may have misspelt one of the command's arguments, and not a setting.
+        # The error holds the unknown name as ``key``, and suggests the nearest of the ``known`` names.
         raise UnknownSetting(error.key, [*error.known, *inspect.signature(function).parameters]) from None
     format_result = resolve_name(f"recbole_mindsim.cli.console:{command}")
     print(_for_terminal(format_result(result)))
+    # A command that trains many runs goes on when one fails, and lists the errors by run under "failures".
     if isinstance(result, dict) and result.get("failures"):
         raise InputError(f"{len(result['failures'])} runs failed; the others are kept.")

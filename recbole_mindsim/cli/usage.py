@@ -1,4 +1,8 @@
-"""Lists the commands and builds their help. Nothing here imports torch, so ``--help`` answers at once."""
+"""Lists the commands and builds their help. Nothing here imports torch, so ``--help`` answers at once.
+
+``PROPERTIES`` is the folder of the package's YAML files. It has the defaults in ``overall.yaml``, and a file for
+each model and each preset, which ``names_in`` lists. A preset is a named file of settings.
+"""
 
 import textwrap
 
@@ -102,5 +106,6 @@ def help_text(command: str | None, model: str | None) -> str:
         model_name = known_model(model)
         model_yaml = (PROPERTIES / "model" / f"{model_name}.yaml").read_text(encoding="utf-8")
         lines.append(f"# {model_name}")
+        # The keys in ``PLUG_INS`` name the model's classes. They are not settings, so the help leaves them out.
         lines += [line for line in model_yaml.splitlines() if not line.startswith(PLUG_INS)]
     return "\n".join(lines)

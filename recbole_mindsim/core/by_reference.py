@@ -138,5 +138,6 @@ def _load(context: Any, builder: Any, numba_type: Any, pointer: Any) -> Any:
         strides.insert(0, builder.mul(strides[0], length))
     array = context.make_array(numba_type)(context, builder)
     data = load_word(0, element_type.as_pointer())
+    # ``meminfo`` is Numba's record of who owns the memory. There is none, since the ``Reference`` keeps it alive.
     context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
     return array._getvalue()

@@ -99,6 +99,7 @@ class _QuickCompiler(Compiler):
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         """Compile ``function`` without garbage collection, since each collection would walk through all of torch."""
+        # ``no_cpython_wrapper`` is set for a function that only compiled code calls.
         library_class = (
             _LinkedOnlyLibrary if self.state.flags.no_cpython_wrapper else _LightlyOptimisedLibrary
         )

@@ -1,4 +1,7 @@
-"""Functions for compiled code, written so that the compiler can vectorise loops over them."""
+"""Functions for compiled code, written so that the compiler can vectorise loops over them.
+
+``inlined`` compiles a function with Numba, and inlines it into its compiled callers. Python cannot call it.
+"""
 
 import numpy as np
 from numba import float32, int32, uint32

@@ -3,6 +3,10 @@
 Each function takes the plain dicts and arrays of a stored thing, of any format, and returns today's form. Its caller
 then checks that as it checks a new one. Format 1 is commit 8286bb8's, format 2 is b817573's,
 and format 3 is 3709d7a's.
+
+An *effect* was a single coefficient by which one input moved one outcome: clicking, staying for another slate, or
+returning for another visit. Formats 1 and 2 had those where today there is a response network for each outcome. The
+*choice model* turns a user model's scores into the probabilities of clicking and of stopping.
 """
 
 import json
@@ -112,6 +116,11 @@ def settings(values: dict[str, Any]) -> dict[str, Any]:
 
     Settings carry no format number, so their keys have to tell it. Format 2 added ``data_rules``, which is 1 if the
     log was read as in format 1, and 2 otherwise. Format 3 dropped that key, and has ``day_start``.
+
+    A stored config gets the value of each later setting that behaves as its release did. ``simulated_users`` is the
+    number of generated users that were added to training. ``augmentation="pooled"`` trains on them and on the real
+    users at once, and ``simulated_clicks`` says how their clicks are made. ``context`` adds the response's inputs to
+    a ranker's score.
     """
     values = dict(values)
     is_complete = values.keys() >= _IN_EVERY_CONFIG
@@ -139,7 +148,13 @@ def settings(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def run_result(result: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Convert the ``result.json`` of the run in ``folder``. Format 1 kept no digests, so its files get None."""
+    """Convert the ``result.json`` of the run in ``folder``. Format 1 kept no digests, so its files get None.
+
+    "files" holds each file's digest by name, and "own_model" is true for a user's model class. The dataset's
+    "fingerprint" is a digest of the log's content, and "text" says whether the articles' text was used. Format 1
+    also lacked, and so gets empty, "trained_with" (the settings that the weights depend on), "cuts" (the times at
+    which the parts start) and "pooling" (how token vectors become a title's vector).
+    """
     dataset = {"text": True} | result["dataset"]
     if not dataset["path"] and dataset["fingerprint"] == _FIRST_SAMPLE_FINGERPRINT:
         dataset["path"] = str(_FIRST_SAMPLE)
@@ -163,6 +178,7 @@ def history_cut(log: Any) -> float:
 
     It came after a quarter of the time that the log's first part spans. ``log`` must have no histories cut from it.
     """
+    # ``in_dev`` and ``in_valid`` mark the impressions that came from a test file and from a validation file.
     is_in_first_part = ~log.in_dev
     if log.in_valid is not None:
         is_in_first_part = is_in_first_part & ~log.in_valid
@@ -181,7 +197,8 @@ def weights(stored: dict[str, Any]) -> dict[str, Any]:
 def _with_input_groups(weights: dict[str, Any]) -> dict[str, Any]:
     """Return ``weights``, in which each response network that lists no groups of inputs gets the list of format 3.
 
-    A response network is recognised by having both a ``gain`` and a ``centre``. The list is stored as ASCII bytes.
+    A response network is recognised by its tensors: ``low`` and ``high`` clamp its inputs, ``centre`` and ``gain``
+    standardise them, and ``first`` is its first layer. The list is stored as ASCII bytes.
     """
     names = np.frombuffer(bytearray("\n".join(_INPUT_GROUPS_OF_FORMAT_3), "ascii"), np.uint8)
     prefixes = [name.removesuffix("gain") for name in weights if name.endswith(".gain")]
@@ -230,6 +247,7 @@ def simulator(
         # Each generated user had the habits of one training user, whose index is in "generated.likes".
         training_users = arrays.pop("generated.likes", ())
         if len(training_users) and "train.habits" in arrays:
+            # These are a reader's tendencies to stay and to return, and the offset and noise of their reading times.
             for name in ("habits", "pace", "spread"):
                 arrays[f"generated.{name}"] = arrays[f"train.{name}"][training_users]
     return arrays, _with_input_groups(choice)
@@ -239,12 +257,18 @@ def _convert_period_of_format_1(arrays: Arrays, split: str) -> None:
     """Add what a split lacks. Format 1 kept no signals besides the appeal, and only the training lists' lengths."""
     # Each article gets a zero for each of the 12 stored signals, at every moment.
     arrays[f"{split}.signals"] = np.zeros((*arrays[f"{split}.news"].shape, 12), np.float16)
+    # "list_lengths" counts the logged lists of each length. "user_numbers" has each user's row in a ranker's table
+    # of users. Format 1 simulated only with MINDSim, so zeros do.
     arrays[f"{split}.list_lengths"] = arrays["list_lengths"]
     arrays[f"{split}.user_numbers"] = np.zeros(len(arrays[f"{split}.users"]), np.int64)
 
 
 def _convert_period_of_format_2(arrays: Arrays, split: str) -> None:
-    """Replace a split's recent counts and shared signals by today's table of signals."""
+    """Replace a split's recent counts and shared signals by today's table of signals.
+
+    The table is [moments, articles, signals]. Its first signals, which format 2 kept as "shared_signals", stay as
+    they are. Counts are stored as log(1 + count), so a sixth of an hour's showings is taken inside the logarithm.
+    """
     # Entry 1 of the recent counts becomes the signal "clicks, last day".
     clicks = np.log1p(arrays.pop(f"{split}.recent_counts")[1]).astype(np.float16)
     shared = arrays.pop(f"{split}.shared_signals")
@@ -263,6 +287,10 @@ def _effects_as_response(arrays: Arrays, choice: Arrays, blank: Arrays, inputs: 
     """Remove the single effects of formats 1 and 2 from ``arrays`` and ``choice``, and return a response model.
 
     Each effect becomes the slope of one input in that model, whose other weights stay as in ``blank``.
+
+    ``blank`` holds the weights of an untrained model, and ``inputs`` the names of its inputs. "usual_likeness" is
+    the mean similarity of two articles of one logged list, and "has_empty_slates" says whether the log has slates
+    without a click. "visits.by_place" is present only if the simulator has a model of visits.
     """
     response = {name: array.copy() for name, array in blank.items()}
     slopes_by_outcome = {"clicks": choice.pop("effect_weights", np.zeros(3))}
@@ -292,6 +320,10 @@ def _choice_of_format_1(model_weights: Arrays) -> Arrays:
     """Return the choice model that format 1 kept among MINDSim's weights.
 
     It had no effects, its penalty added up with each showing, and it used only the last day's signals.
+
+    The penalty is for an article that was shown before and ignored. It now grows as a power of those showings, so a
+    "log_repeat_power" of 0 keeps it linear. An "elasticity" of 1 makes stopping one more option of the softmax.
+    "popularity_weights" has a weight for each signal, of which format 1 kept two as "stop.by_buzz".
     """
     choice = {
         new + name.removeprefix(old): value
@@ -324,6 +356,7 @@ def search(
     """
     if state["format"] > 1:
         return state | {"settings": _ADDED_SINCE_FORMAT_2 | settings(state["settings"])}
+    # An identity is a digest of what defines a search. A stored search resumes only if its identity is the same.
     model, data, dependencies, space, sampler = identity_parts
     # A newer setting is left out only if it has the value that behaves as format 1 did. Any other changes the digest.
     old_values = {
@@ -350,7 +383,11 @@ def study(folder: Path | None) -> dict[str, Any]:
 
 
 def _settings_of_earlier_study(folder: Path) -> dict[str, Any]:
-    """Return the older behaviours that any search or run in ``folder`` was stored with, as settings."""
+    """Return the older behaviours that any search or run in ``folder`` was stored with, as settings.
+
+    ``tune`` keeps a ``search.json`` in ``search/``, and a study of many runs keeps each under ``runs/``.
+    ``data_rules`` marks a config of format 2, where a ``context_width`` of 0 stood for a weighted sum.
+    """
     searches = [json.loads(path.read_bytes()) for path in folder.glob("search*/**/search.json")]
     configs = [state.get("settings", {"data_rules": 1}) for state in searches]  # format 1 stored no settings
     configs += [yaml.safe_load(path.read_bytes()) for path in folder.glob("runs/*-seed*/config.yaml")]

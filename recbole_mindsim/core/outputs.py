@@ -6,6 +6,10 @@ it exists, the swap can be repeated from any point, and whoever opens the folder
 
 Each kind of output has a *marker*, such as ``result.json``, whose presence says that the output is whole. It is the
 first file to be deleted and the last to be moved in.
+
+``UNFINISHED`` is the name of the hidden subfolder that holds the draft, the journal and the lock. ``read_versioned``
+reads a JSON file, and refuses one whose "format" is later than ``newest``. ``writing_to`` adds a path to the error
+of a full disk.
 """
 
 import glob

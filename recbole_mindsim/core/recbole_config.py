@@ -32,6 +32,8 @@ def settings_of(config: Config, schema: type[Schema]) -> Schema:
     # RecBole has hidden all devices but those of its gpu_id, and numbers the rest from 0.
     device = config["device"]
     gpu_id = str(device.index or 0) if device.type == "cuda" else ""
+    # RecBole's values are passed as the defaults, of which ``resolve`` ignores those that the schema lacks. The
+    # empty dict holds the user's overrides, for which an unknown key would be an error.
     return resolve(schema, config.final_config_dict | {"gpu_id": gpu_id}, {})
 
 

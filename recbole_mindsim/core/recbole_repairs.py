@@ -31,6 +31,7 @@ def repair_recbole() -> None:
         scipy.sparse.dok_matrix._update = _set_cells
     # RecBole's checkpoints hold a pickled Config, which torch.load refuses by default.
     wrap_in_place(Trainer._save_checkpoint, _save_and_remember)
+    # ``evaluate`` is decorated with ``torch.no_grad``, and ``__wrapped__`` is the function beneath.
     for function in (Trainer.evaluate.__wrapped__, Trainer.resume_checkpoint):
         wrap_in_place(function, functools.partial(loading_with, load_trusted_pickle))
 

@@ -1,4 +1,8 @@
-"""Merges the defaults, the config files and the flags into one set of settings, and checks it once."""
+"""Merges the defaults, the config files and the flags into one set of settings, and checks it once.
+
+``PROPERTIES`` is the folder of the package's YAML files, and ``names_in`` lists those of one of its subfolders. A
+*preset* is one of them that holds a named set of settings.
+"""
 
 import functools
 import inspect
@@ -92,6 +96,7 @@ def user_values(config_files: Iterable[Path], flags: Mapping[str, Any]) -> dict[
     for file in config_files:
         is_preset = not file.is_file() and str(file) in names_in("preset")
         path = PROPERTIES / "preset" / f"{file}.yaml" if is_preset else file
+        # The file may be the config of an earlier release's run, whose settings have to keep their old meaning.
         values = _merge(values, migrations.settings(read_yaml(path)))
     return _merge(values, flags)
 

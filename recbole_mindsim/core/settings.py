@@ -102,6 +102,7 @@ Count = Annotated[int, Field(gt=0, le=10**9)]
 Seeds = Annotated[int, Field(gt=0, le=1000)]
 Trials = Annotated[int, Field(gt=0, le=10_000)]
 RayWorkers = Annotated[int, Field(gt=0, le=10_000)]
+# This is a number of generated users to add to a log.
 AddedCount = Annotated[int, Field(ge=0, le=2_000_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -217,7 +218,12 @@ class Settings(DataSettings):
         return self.model_dump(mode="json", exclude=MACHINE_SETTINGS)
 
     def without_effect(self) -> dict[str, str]:
-        """Return the settings that change nothing under the other settings, with the reason for each."""
+        """Return the settings that change nothing under the other settings, with the reason for each.
+
+        ``news_vectors`` supplies ready-made vectors of articles. ``finetune_steps`` counts the batches on which the
+        text model is fine-tuned. ``simulated_users`` is the number of generated users that are added to training,
+        and ``simulated_clicks`` says how their clicks are made.
+        """
         reasons = {}
         if self.news_vectors and self.text_model != NO_TEXT:
             reasons["text_model"] = "news_vectors takes its place"
@@ -235,6 +241,7 @@ class Settings(DataSettings):
     @property
     def metric_names(self) -> list[str]:
         """These are the metrics that a result reports. MIND's official four are always among them."""
+        # "mind_mrr" is the leaderboard's MRR, which averages the reciprocal ranks of all of an impression's clicks.
         cutoffs = sorted({*self.topk, *_MIND_CUTOFFS})
         top_k_metrics = [f"{name}@{k}" for name in ("ndcg", "mrr", "precision") for k in cutoffs]
         return ["auc", "mind_mrr", *top_k_metrics]
@@ -244,6 +251,8 @@ class Settings(DataSettings):
         """Refuse settings that are valid one by one, but contradict one another."""
         if self.valid_metric not in self.metric_names:
             raise ValueError(f"valid_metric must be one of {', '.join(self.metric_names)}")
+        # Only some models have ``news_encoder``. With "own", they train their paper's encoder on the articles'
+        # words.
         if not self.reads_text and (self.finetune_steps or getattr(self, "news_encoder", None) == "own"):
             raise ValueError("finetune_steps and news_encoder=own need titles and a text_model")
         if self.valid_start and self.test_start and self.valid_start >= self.test_start:

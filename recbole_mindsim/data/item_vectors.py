@@ -21,6 +21,7 @@ class ItemVectors:
         """Return a row for each of ``ids``, with zeros for an article that has no vector."""
         if not len(self.ids):
             return np.zeros((len(ids), 1), np.float32)
+        # An id that has no vector gets the index -1.
         indices = indices_in(self.ids, ids)
         return np.where(indices[:, None] >= 0, self.matrix[indices], 0)
 

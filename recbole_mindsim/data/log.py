@@ -207,6 +207,7 @@ class Log:
 
         The result is [rows, candidates], padded with zeros. A log without positions gives a single NaN.
         """
+        # A single NaN broadcasts against any shape, and stands for an unknown position.
         return np.nan if self.positions is None else self.positions.padded(rows)
 
     def take(self, rows: np.ndarray) -> Self:

@@ -1,4 +1,8 @@
-"""The account of how a log was understood. A log is read right or refused, so the account holds no warning."""
+"""The account of how a log was understood. A log is read right or refused, so the account holds no warning.
+
+A *plain log* is a user's own table, with a row for each article shown or for each click. A ``Check`` is the name of
+a test of plausibility, such as "users" or "lists", that the setting ``skip_checks`` can turn off.
+"""
 
 import logging
 from collections.abc import Collection

@@ -1,4 +1,11 @@
-"""Turns what ``--dataset`` names into a log."""
+"""Turns what ``--dataset`` names into a log.
+
+A log's format is MIND's, EB-NeRD's, "atomic" (RecBole's files, as ``convert`` writes them) or "plain" (a user's own
+table, with a row for each article shown or each click). A ``FramesLog`` was read from DataFrames, and keeps them in
+``frames``. A ``Reading`` holds the settings of one read and its ``Account``: the notes for the user, and which
+settings were used. ``READING`` names the settings that say how a log is read. A log's ``in_dev`` and ``in_valid``
+mark the impressions that came from a test file and from a validation file.
+"""
 
 import errno
 import json
@@ -115,6 +122,7 @@ def _path_of(dataset: Path, settings: Settings, test_set: bool) -> Path:
         return downloaded(size, settings, test_set)
     if _is_recboles_example(dataset) and (recbole := find_spec("recbole")):
         return Path(str(recbole.origin)).with_name("dataset_example") / dataset
+    # The folder may be the output of a command that was stopped while it moved its files into place.
     finish_interrupted_swap(dataset)
     if not (dataset.exists() or is_pattern(dataset)):
         raise InputError(
@@ -137,6 +145,7 @@ def _name_of(path: Path) -> str:
 
 def _find_source(path: Path, name: str, reading: Reading, test_set: bool) -> _Source:
     """Find the files of the log at ``path``, and the function that parses them. ``test_set`` is as in ``read_log``."""
+    # Only a folder that we converted has this file, which describes the atomic files.
     if (path / atomic.MANIFEST).is_file():
         return _Source(
             list(atomic.files_of(path)),
@@ -168,6 +177,7 @@ def _parts_to_read(parts: dict[str, LogFiles], reading: Reading, test_set: bool)
     Of two parts, the second is the test part, whatever its name. In MIND's and EB-NeRD's formats, a test part without
     labels is left out. With ``test_set``, their test part is returned alone, as number 0.
     """
+    # Each part is a record of its files, in which ``logs`` holds the tables of impressions.
     test = parts.get("test")
     if test and test.format in _HAS_LABELS:
         if test_set:  # in these formats the test part holds its users' whole histories
@@ -191,6 +201,7 @@ def _without_unlabelled_test(log: Log, reading: Reading) -> Log:
 def _read_through_cache(source: _Source, name: str, reading: Reading) -> tuple[Log, Account, bool]:
     """Return the log, the account of how it was understood, and whether it had to be parsed just now."""
     settings = reading.settings
+    # The key covers the code of ``data/``, so that a changed parser never meets an older parser's result.
     facts = (
         code_digest("data"),
         settings.model_dump(include=set(READING)),
@@ -207,6 +218,7 @@ def _read_through_cache(source: _Source, name: str, reading: Reading) -> tuple[L
 
     def parse_into(folder: Path) -> None:
         nonlocal is_first_read
+        # The packed form holds the log's arrays as they are, so that loading it parses nothing.
         write_packed(source.read(), folder)
         write_json(folder / _ACCOUNT_FILE, asdict(reading.account))
         if key != digest(facts, files=files):
@@ -229,11 +241,16 @@ def recorded(dataset: Dataset | None) -> str | None:
         return None
     if isinstance(dataset, Log):
         return IN_MEMORY
+    # A name such as "MINDsmall" or "ml-100k" is no path, and so is kept as a name.
     return mind_size(dataset) or str(dataset if _is_recboles_example(dataset) else dataset.resolve())
 
 
 def fingerprint(log: Log) -> str:
-    """Return a digest that is equal for logs of equal content, wherever they were read from."""
+    """Return a digest that is equal for logs of equal content, wherever they were read from.
+
+    The log's ``measures`` are its reading times and positions, where it has them. Its ``vectors`` are the articles'
+    vectors that the user passed with DataFrames.
+    """
     arrays = [log.reader, log.time, log.in_dev, log.labels.values, log.reader_user]
     for lists in (log.candidates, log.histories):
         arrays += [lists.values, lists.offsets]

@@ -1,4 +1,12 @@
-"""The two ways to split a log into training, validation and test impressions."""
+"""The two ways to split a log into training, validation and test impressions.
+
+Under ``protocol=time``, the parts are consecutive spans of time. ``protocol=paper`` also keeps each user in one part
+only, as the MINDSim paper does.
+
+Of a log's flags for each impression, ``rankable`` says that it has both a click and a non-click, and ``real`` that
+its user is no generated one who was added. ``in_dev`` and ``in_valid`` say that it came from a test file or from a
+validation file. ``clicks_only`` says that only clicks were logged, so that we drew the unclicked candidates.
+"""
 
 import hashlib
 import logging
@@ -76,7 +84,8 @@ def split_log(log: Log, settings: Settings, cuts: dict[str, float] | None = None
         raise InputError(f"{log.name} has no click. {HOW_TO_NAME_CLICKS}")
     split = _split_by_time(log, settings, cuts or {})
     if log.clicks_only and log.real.all() and any(cut % DAY for cut in split.cuts.values()):
-        # The unclicked articles were drawn day by day. These cuts fall within a day, so they are drawn again.
+        # The unclicked articles were drawn from other users' clicks, up to the end of each day. A cut within a day
+        # would let a later part's clicks into an earlier part, so they are drawn again, part by part.
         count = int(np.max(log.candidates.lengths - log.clicks.lengths))
         split = replace(split, log=with_unclicked(log, count, split.part))
     if settings.protocol == "paper":
@@ -102,6 +111,7 @@ def _split_by_time(log: Log, settings: Settings, stored_cuts: dict[str, float]) 
     """
     named_cuts = {"valid": settings.valid_start, "test": settings.test_start}
     cuts = stored_cuts | {part: moment.timestamp() for part, moment in named_cuts.items() if moment}
+    # ``day_start`` is the hour at which the log's days begin, and ``log.origin`` the format that it was read from.
     has_default_days = settings.day_start is None
     day_start = HOUR * (_DAY_STARTS.get(log.origin, 0) if settings.day_start is None else settings.day_start)
 

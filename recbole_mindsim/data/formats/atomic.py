@@ -1,4 +1,15 @@
-"""Writes and reads RecBole's atomic files, with a row for each impression. ``docs/data.md`` describes the columns."""
+"""Writes and reads RecBole's atomic files, with a row for each impression. ``docs/data.md`` describes the columns.
+
+The *manifest* is a JSON file beside them. It holds their common name without the suffix (the *stem*), and facts
+about the log. A ``Block`` is a run of a file's rows as text columns, and its ``error`` names a row's line.
+``LogBuilder`` assembles blocks into a ``Log``. ``join_words`` writes each list as one space-separated cell, by
+looking its values up in a vocabulary, and ``split_words`` gives the words of such cells with their offsets.
+
+In a log, ``reader_user`` has each reader's user, and ``simulated`` marks the generated users that were added.
+``in_dev`` and ``in_valid`` mark the impressions from a test file and from a validation file. ``seconds`` holds
+reading times, ``origin`` is the format that the log was first read from, and ``clicks_only`` says that we drew its
+unclicked candidates. ``UNLABELLED`` is the label of a candidate whose outcome is not given.
+"""
 
 import glob
 from collections.abc import Iterator
@@ -185,6 +196,7 @@ def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
     users = pa.concat_tables(pa.table(block.columns) for block in _read_blocks(paths["user"]))
     user_ids = users["user_id"].combine_chunks()
     histories = users["history_list"].cast(pa.large_string()).combine_chunks()
+    # The user can pass --columns=position:none. ``reading.use`` records that this setting had an effect.
     ignores_positions = reading.settings.columns.get("position") == NO_COLUMN
     if ignores_positions:
         reading.use("columns")
@@ -215,6 +227,7 @@ def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
             f"{paths['inter']} has {count} impressions, not those that {MANIFEST} counts. Convert again."
         )
 
+    # The one skipped line is the header.
     entity_vectors = read_entity_vectors([paths["ent"]] if paths["ent"].exists() else [], skip=1)
     synthetic = bool(manifest.get("synthetic"))
     log = builder.finish(name, synthetic, np.concatenate(times), np.concatenate(parts), entity_vectors)
@@ -235,6 +248,7 @@ def _read_blocks(path: Path) -> Iterator[table.Block]:
     """Yield the rows of one atomic file, with its columns named without their types."""
     if not path.is_file():
         raise InputError(f"{path} is missing. Convert the log again.")
+    # We wrote the file as UTF-8, so the setting ``encoding`` does not apply to it.
     file = TextFile(path, has_setting=False)
     with file.open() as text:
         header = [heading.strip() for heading in text.readline().split("\t")]
@@ -249,6 +263,7 @@ def _read_blocks(path: Path) -> Iterator[table.Block]:
         for heading in (*required, *_OPTIONAL_HEADINGS.values())
         if heading in header
     }
+    # One line comes before the records. ``first`` is any row that gives the number of columns.
     blocks = table.read_blocks(file, Layout("\t", skip=1, header=header, first=header), columns)
     first = next(blocks, None)
     if first is None:

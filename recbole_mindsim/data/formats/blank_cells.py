@@ -2,6 +2,9 @@
 
 That happens when a column was filled from the records of clicks alone. A model would learn it, and so would predict
 the log almost perfectly and new slates badly.
+
+``UNLABELLED`` is the label of a candidate whose outcome is not given. ``MIN_SAMPLE_SIZE`` is the count below which a
+pattern could be chance.
 """
 
 import numpy as np
@@ -109,6 +112,7 @@ def refuse_leaking_item_columns(log: Log, reading: Reading) -> None:
         expected_clicks = click_rate * showings[is_blank].sum()
         if expected_clicks >= MIN_SAMPLE_SIZE and not clicks[is_blank].any():
             setting = f"--columns={column}:none" + (" --text_model=none" if column == "title" else "")
+            # "clicks" is the name by which --skip_checks turns this check off.
             reading.refuse_unless_skipped(
                 "clicks",
                 f"{log.name}: articles without a {column} are shown {showings[is_blank].sum():,} times and never "

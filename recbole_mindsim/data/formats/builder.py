@@ -1,4 +1,9 @@
-"""Assembles blocks of impressions into a ``Log``. Every reader ends here, so every format gets the same checks."""
+"""Assembles blocks of impressions into a ``Log``. Every parser ends here, so every format gets the same checks.
+
+A ``Block`` is a run of a file's rows as text columns. Its ``lines`` are their line numbers, which its ``error``
+names. ``Items`` is the table of articles. It turns ids into article numbers, gives 0 for an id that it lacks, and
+collects those in ``missing_ids``. ``Reading`` holds the settings, and takes notes for the user.
+"""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -75,7 +80,12 @@ class LogBuilder:
         positions: np.ndarray | None = None,
         input_rows: np.ndarray | None = None,
     ) -> None:
-        """Add a block of impressions. The arrays have an entry for each candidate, as the fields of ``Log`` do."""
+        """Add a block of impressions. The arrays have an entry for each candidate, as the fields of ``Log`` do.
+
+        A label is 1, 0, or ``UNLABELLED`` where the outcome is not given. ``seconds`` holds reading times,
+        ``positions`` places in the list, and ``input_rows`` each candidate's row in the user's table. Each of those
+        three is None if the log does not have it.
+        """
         require_valid_ids(block, "impression_id")
         require_valid_ids(block, "user_id", may_be_empty=True)  # ``times_of_file`` treats that as a bad row
         if (row := first_true(candidates.lengths == 0)) is not None:
@@ -129,6 +139,7 @@ class LogBuilder:
         new_rows = first_row_of_pair[numbers >= known_count]
         if self._histories:
             user_ids, given_histories = self._histories
+            # A user without a history gets -1, and is then given the empty list that ``use_histories`` put last.
             indices = indices_in(user_ids, block["user_id"].take(new_rows))
             histories = given_histories.take(np.where(indices < 0, len(user_ids), indices))
         else:
@@ -214,6 +225,8 @@ class LogBuilder:
         """Take the articles without a row out of the lists and histories, and drop the impressions left empty."""
         is_kept = log.candidates.values > 0
         is_kept_in_history = log.histories.values > 0
+        # The optional fields are the reading times, positions and input rows, which must stay aligned with the
+        # candidates.
         smaller = replace(
             log,
             candidates=log.candidates.where(is_kept),

@@ -1,4 +1,10 @@
-"""Checks of what was read, which every format shares. They catch a wrong reading whatever its cause."""
+"""Checks of what was read, which every format shares. They catch a wrong reading whatever its cause.
+
+A ``Block`` holds a file's rows as text columns, and its ``error`` names a row's line. ``Reading`` holds the
+settings. Its ``is_checked`` and ``refuse_unless_skipped`` take the name of a check, such as "users", which the user
+can turn off with ``skip_checks``. The setting ``units`` names the unit of the column "time" or of the reading times
+("seconds"), and ``click_values`` lists the events that mean a click.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +46,8 @@ def times_of_good_rows(rows: Block, reading: Reading, is_mind: bool = False, hin
     A row without a user or a possible time is refused. With ``bad_rows=drop`` its time is NaN instead. ``hint`` is
     added to the message about a row without a user. With ``is_mind``, times in MIND's format are read month first.
     """
+    # Bare numbers without a unit may count from some start, and not from 1970. Runs from before ``normalize_log``
+    # existed have it off, and skip this check so that their logs are still read.
     may_be_relative = "time" not in reading.settings.units and holds_numbers(rows["time"])
     if may_be_relative and reading.settings.normalize_log:
         require_plausible_unix_times(rows)
@@ -100,6 +108,7 @@ def check_log(log: Log, reading: Reading) -> Log:
                 f"{log.name}: a typical click is read for {np.median(seconds):,.0f} seconds. Name the unit of the "
                 "reading times with --units=seconds:ms or --units=seconds:s."
             )
+    # In a log of clicks alone the lists were drawn by us, so their lengths say nothing about the reading.
     if len(log) >= MIN_SAMPLE_SIZE and not log.clicks_only and (log.candidates.lengths == 1).mean() > 0.5:
         problem = f"{log.name}: most impressions hold a single news. {HOW_LISTS_FORM}"
         if reading.settings.click_values:

@@ -1,4 +1,10 @@
-"""Reads EB-NeRD's Parquet files (Kruse et al., 2024)."""
+"""Reads EB-NeRD's Parquet files (Kruse et al., 2024).
+
+``LogFiles`` holds the files of one part: the impressions in ``logs``, the articles in ``news``, and the ``history``.
+``NamedTable`` is an open table with a header, and a ``Block`` is a run of its rows as text, whose ``error`` names
+the row. ``Items`` numbers the articles, and ``LogBuilder`` assembles blocks into a ``Log``. ``Reading`` holds the
+settings, and takes notes for the user. ``UNLABELLED`` is the label of a candidate whose outcome is not given.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -72,11 +78,16 @@ def read_ebnerd(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
 
 def has_labels(files: LogFiles, reading: Reading) -> bool:
     """Return whether the behaviors file has the column of clicks, which that of EB-NeRD's test set lacks."""
+    # ``headings`` only help to find the header row of a text file, so Parquet needs none.
     return _BEHAVIORS["clicked"] in NamedTable.open(files.logs[0], headings={}, reading=reading).header
 
 
 def _read_blocks(file: Traversable, headings: dict[str, str], reading: Reading) -> Iterator[table.Block]:
-    """Yield the rows of ``file`` with the columns of ``headings``, after checking that each has the right shape."""
+    """Yield the rows of ``file`` with the columns of ``headings``, after checking that each has the right shape.
+
+    ``headings`` maps our column names to EB-NeRD's, and the blocks use our names. ``plain_name`` removes letter case
+    and punctuation from a heading, which is the form in which headings are compared.
+    """
     plain_headings = {name: [plain_name(heading)] for name, heading in headings.items()}
     source = NamedTable.open(file, plain_headings, reading)
     columns = find_columns(source.header, plain_headings)

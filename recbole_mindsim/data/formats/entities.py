@@ -1,4 +1,8 @@
-"""Reads MIND's entities, their vectors in ``entity_embedding.vec``, and the triples of a knowledge graph."""
+"""Reads MIND's entities, their vectors in ``entity_embedding.vec``, and the triples of a knowledge graph.
+
+Files are opened with ``has_setting=False``, which says that the setting ``encoding`` does not apply to them. They
+have to be UTF-8.
+"""
 
 import json
 import re

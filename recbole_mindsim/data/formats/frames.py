@@ -1,4 +1,9 @@
-"""A plain log from tables in memory."""
+"""A plain log from tables in memory.
+
+A *plain log* has a row for each article shown or for each click. Each table is wrapped as a ``Frame``, which the
+code that reads files accepts in place of a file. ``LogFiles`` holds the events in ``logs`` and the table of articles
+in ``news``. ``resolve`` checks settings, and fills in the others from ``defaults``.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -19,6 +24,7 @@ from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.frame import Frame
 from recbole_mindsim.data.tables.layout import find_columns
 
+# ``MACHINE_SETTINGS`` say where a command runs, such as its cache folder, and not what it computes.
 READING = DataSettings.model_fields.keys() - MACHINE_SETTINGS
 """These settings say how a log is read."""
 
@@ -48,6 +54,7 @@ class Frames:
         """Whether there is a table of items with a column of titles."""
         if not isinstance(self.files.news, Frame):
             return False
+        # These are the usual headings of a column of titles, or the one that the user named in ``columns``.
         headings = headings_of(["title"], resolve(Settings, defaults(), self.settings))
         return bool(find_columns(self.files.news.table.column_names, headings))
 
@@ -67,8 +74,10 @@ class Frames:
         elif not vector_source and not self.has_titles:
             vector_source = {"text_model": NO_TEXT}
         reading = Reading(resolve(Settings, defaults(), values | vector_source), self.vectors)
+        # The key 0 makes the tables the log's only part, as for a log that comes in one file.
         log = replace(read_plain("DataFrames", {0: self.files}, reading), vectors=self.vectors)
         reading.note(repr(log))
+        # This logs the notes on how the tables were understood, and reports each given setting that had no effect.
         reading.account.report(reading.settings, self.settings, is_first_read=True)
         content = {log_field.name: getattr(log, log_field.name) for log_field in fields(log)}
         return FramesLog(**content, frames=replace(self, settings=values))

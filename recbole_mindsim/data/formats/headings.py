@@ -1,4 +1,9 @@
-"""The headings that the columns of a plain log usually have, and the user's own choice in ``columns``."""
+"""The headings that the columns of a plain log usually have, and the user's own choice in ``columns``.
+
+A *plain log* is a user's own table, with a row for each article shown or for each click. The setting ``columns``
+maps our column names to the user's headings. Headings are compared as ``plain_name`` gives them: in lower case and
+without punctuation.
+"""
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.core.settings import DataSettings
@@ -62,7 +67,10 @@ def how_to_name(name: str) -> str:
 
 
 def ambiguous_column_error(source: NamedTable, name: str, rivals: list[int]) -> InputError:
-    """Return the error that asks the user to choose which of the columns ``rivals`` is our column ``name``."""
+    """Return the error that asks the user to choose which of the columns ``rivals`` is our column ``name``.
+
+    ``rivals`` holds indices into the header of the table ``source``.
+    """
     headings = " and ".join(excerpt(source.header[index]) for index in rivals)
     return InputError(
         f"{source.file}: {headings} could each be the column {name}. Name one with --columns={name}:HEADING."

@@ -1,4 +1,7 @@
-"""The ids of users, impressions and articles, which are always held as text."""
+"""The ids of users, impressions and articles, which are always held as text.
+
+A ``Block`` holds a file's rows as named columns of text, and its ``error`` names a row's line.
+"""
 
 from dataclasses import replace
 from decimal import Decimal

@@ -1,4 +1,13 @@
-"""The table of articles, and what to do about an article that the log names and the table lacks."""
+"""The table of articles, and what to do about an article that the log names and the table lacks.
+
+A ``Block`` is a run of a file's rows as text columns. A column that it lacks reads as blank, and its ``error`` names
+a row's line. ``NEWS_COLUMNS`` are the columns of MIND's ``news.tsv``, and ``news_table`` makes a table of them that
+holds only ids. ``OTHER_SHAPES`` is the advice to reshape a table in pandas.
+
+Among the settings, ``reads_text`` says that a text model needs the titles, and ``vectors_file`` is the user's file
+of ready-made vectors. ``reading.vectors`` holds vectors that were passed with DataFrames. ``normalize_log`` is on
+except in runs of earlier releases, which kept ids and categories as they were spelled.
+"""
 
 import re
 from collections import Counter
@@ -83,6 +92,8 @@ class Items:
         unknown = np.flatnonzero(numbers == 0)
         if len(unknown):
             unknown_ids = ids.take(unknown)
+            # ``indices_in`` gives -1 for an unknown id. Unlike the exact lookup above, it takes 8.0 and 8 for one
+            # id.
             if self._adds_missing:
                 self._add(unknown_ids.filter(indices_in(self._ids, unknown_ids) < 0))
             numbers[unknown] = indices_in(self._ids, unknown_ids) + 1
@@ -91,6 +102,7 @@ class Items:
 
     def _add(self, ids: pa.Array) -> None:
         """Append those of ``ids`` that are valid to the table."""
+        # Ids such as 8.0 are written as 8, and those with a space, a quotation mark or no text at all are invalid.
         ids = as_whole_numbers(ids).unique()
         ids = ids.filter(pc.invert(pc.match_substring_regex(ids, f"{INVALID_ID}|{_STARTS_A_LIST}")))
         if self._sorts_by_id:

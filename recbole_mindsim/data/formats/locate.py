@@ -1,4 +1,11 @@
-"""Finds a log's files in a folder or zip, or by a pattern. Zips are read in place, never unpacked."""
+"""Finds a log's files in a folder or zip, or by a pattern. Zips are read in place, never unpacked.
+
+MIND's and EB-NeRD's logs are files named ``behaviors``. Any other table is a *plain* log, with a row for each
+article shown or for each click. A *stem* is a file's name without its ending, in lower case and ignoring ``.gz``.
+``DELIMITED`` and ``JSON_LINES`` list the endings of those formats, and ``OTHER_SHAPES`` is the advice to reshape a
+table in pandas. ``reading.use`` returns a setting, and records that it applies to this log. The settings
+``items_file`` and ``history_file`` name the table of articles and that of earlier clicks.
+"""
 
 import glob
 import re
@@ -341,6 +348,7 @@ def _plain_files(
         )
 
     history = None
+    # With "none", no file is read, and the histories are later taken from the log's first days.
     if reading.use("history_file") != "none":
         history = _file_from_setting("history_file", folders, reading)
         if history is None:

@@ -1,4 +1,11 @@
-"""Reads MIND's raw format."""
+"""Reads MIND's raw format.
+
+``LogFiles`` holds the files of one part: the behaviors file in ``logs``, and the articles in ``news``. A ``Layout``
+describes a delimited file, and its ``first`` holds the cells of the first record. ``sniff`` detects it. A ``Block``
+is a run of rows as text columns, whose ``error`` names a row's line. ``Items`` numbers the articles, and
+``LogBuilder`` assembles blocks into a ``Log``. ``reading.use`` returns a setting and records that it applies to this
+log, and ``reading.note`` adds a line to what the user is told.
+"""
 
 import re
 from collections.abc import Iterator
@@ -51,6 +58,7 @@ def read_mind(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
             builder.add(block, *_parse_candidates(block, items))
         if block is None:
             raise InputError(f"{files.logs[0]} has no rows.")
+        # ``is_mind`` reads MIND's dates month first, without asking the user for the order.
         times_by_part.append(builder.times_of_file(is_mind=True))
     log = builder.finish(
         name=name,
@@ -104,7 +112,8 @@ def _behavior_blocks(files: LogFiles, reading: Reading) -> Iterator[table.Block]
 def _parse_candidates(block: table.Block, items: Items) -> tuple[Ragged, np.ndarray]:
     """Return the candidates and labels from words such as ``N4021-1``, or ``N4021`` in an unlabelled file.
 
-    Each distinct word is parsed once.
+    Each distinct word is parsed once. A word without a label gets ``UNLABELLED``. ``items.known_numbers`` only looks
+    ids up, and gives 0 for an unknown one. ``items.numbers`` also adds an unknown article that needs no title.
     """
     all_words, offsets = split_words(block["candidates"])
     encoded = all_words.dictionary_encode()
@@ -139,6 +148,7 @@ def _parse_candidates(block: table.Block, items: Items) -> tuple[Ragged, np.ndar
 
 def news_blocks(file: Traversable, reading: Reading) -> Iterator[table.Block]:
     """Yield the articles of a news file. Its columns are found by their headings, or else are in MIND's order."""
+    # These are the headings that a user's own table of articles may have, in lower case and without punctuation.
     plain_headings = headings_of(["item", "title", "category", "subcategory", "abstract"], reading.settings)
     headings = {name: [plain_name(name)] for name in NEWS_COLUMNS}
     headings["item_id"] = ["newsid", "itemid", "nid", "id", *plain_headings.pop("item")]
@@ -165,4 +175,5 @@ def _news_blocks_without_header(
     columns = dict(zip(NEWS_COLUMNS, range(1 if has_index else 0, len(layout.first)), strict=False))
     example = excerpt(layout.first[columns["title"]])
     reading.note(f"{file}: MIND's columns by their place, with titles such as {example}")
+    # MIND's titles may hold bare quotation marks, so the file is inspected to see whether those enclose cells.
     return table.read_blocks(file, replace(layout, quoted=is_quoted(file, layout.delimiter)), columns)

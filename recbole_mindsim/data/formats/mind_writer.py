@@ -1,4 +1,9 @@
-"""Writes generated logs in MIND's raw format."""
+"""Writes generated logs in MIND's raw format.
+
+``SYNTHETIC_MARK`` is the name of the file whose presence marks a log as generated. ``news_vocabulary`` gives each
+article's id by its number, and ``join_words`` looks a list's values up in such a vocabulary to make one
+space-separated cell. ``NEWS_COLUMNS`` are the columns of ``news.tsv``.
+"""
 
 from pathlib import Path
 from typing import Any

@@ -21,6 +21,7 @@ def write_packed(log: Log, folder: Path) -> None:
         value = getattr(log, name)
         if isinstance(value, Ragged):
             np.savez(folder / name, values=value.values, offsets=value.offsets)
+        # The log's only dict is ``entity_vectors``, which holds a vector by entity id.
         elif isinstance(value, dict):
             np.savez(folder / name, ids=np.array(list(value), str), vectors=np.array(list(value.values())))
         elif isinstance(value, np.ndarray):

@@ -1,4 +1,14 @@
-"""Reads a plain log, which has a row for each article shown or for each click. ``docs/own-log.md`` describes it."""
+"""Reads a plain log, which has a row for each article shown or for each click. ``docs/own-log.md`` describes it.
+
+``LogFiles`` holds the files of one part: the events in ``logs``, the articles in ``news``, and the ``history``.
+``Rows`` is a whole table. It has the cells in ``text``, and each row's article number (``news``), time and label.
+Its ``codes`` index the distinct values of a column. ``Impressions`` groups those rows: ``candidate_rows`` lists the
+row that stands for each candidate, ``first_rows`` has one row of each impression, and ``labels``, ``seconds`` and
+``positions`` are indexed by row.
+
+``reading.use`` returns a setting, and records that it applies to this log. The setting ``normalize_log`` makes the
+result independent of the order of the rows. It is on except in runs of earlier releases.
+"""
 
 from dataclasses import replace
 from importlib.resources.abc import Traversable
@@ -55,6 +65,7 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     log = replace(log, origin="plain", history_until=history_until)
 
     if (impressions.rows.labels == 1).all():
+        # Ranking needs non-clicks, so this many are drawn for each impression, from clicks of no later day or part.
         count = reading.use("unclicked_news")
         reading.note(f"Every row is a click. Up to {count} unclicked news are drawn beside each.")
         part = np.where(log.in_dev, 2, 0 if log.in_valid is None else log.in_valid)
@@ -102,6 +113,7 @@ def _histories_from_file(
     history = read_history_rows(file, items, reading)
     _require_earlier_clicks(history, impressions)
     if "time" in history.text.columns and reading.settings.normalize_log:
+        # Clicks at the same time are ordered by the article's id, so that the order of the rows does not matter.
         order = np.lexsort((id_ranks(history.text["item"]), history.time))
     else:
         order = np.argsort(history.time, kind="stable")
@@ -137,7 +149,8 @@ def _cut_for_histories(impressions: Impressions, reading: Reading) -> tuple[floa
         until = float(given.timestamp())
     else:
         times = impressions.time[is_first_part]
-        # By default, the last two days are held out for validation and test.
+        # By default, the last two days are held out for validation and test. ``last_busy_day`` gives the midnight at
+        # which the last day begins, passing over days with only a few stray rows.
         before_held_out = times[times < last_busy_day(times) - DAY]
         last_early = np.quantile(
             before_held_out if len(before_held_out) else times, _HISTORY_SHARE, method="inverted_cdf"

@@ -1,4 +1,13 @@
-"""Finds the list that a separately logged click belongs to, and deals with clicks that belong to none."""
+"""Finds the list that a separately logged click belongs to, and deals with clicks that belong to none.
+
+``Rows`` is the user's table of events. A row's label is 1 for a click, 0 for a *showing* (the article was shown in a
+list), and -1 if it is not given. ``rows.text`` holds the cells, in which the column "impression" is the id of the
+row's list. ``rows.codes`` gives each row's index into the distinct values of a column.
+
+Up to ``MAX_ACCIDENTAL_ROWS`` odd rows can be accidents, and below ``MIN_SAMPLE_SIZE`` a share can be chance. The
+other imported constants are sentences of advice for error messages. The setting ``bad_rows`` is "refuse" or "drop".
+``reading.refuse_unless_skipped`` raises an error, unless ``skip_checks`` names that check.
+"""
 
 from dataclasses import replace
 

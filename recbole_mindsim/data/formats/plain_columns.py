@@ -1,4 +1,10 @@
-"""Finds out which column of a plain log is which."""
+"""Finds out which column of a plain log is which.
+
+A *plain log* is a user's own table, with a row for each article shown or for each click. ``LOG_COLUMNS`` are our
+names for its columns, and the setting ``columns`` maps them to the user's headings. ``USUAL_HEADINGS`` has the
+headings that are recognised without that setting. They are compared as ``plain_name`` gives them: in lower case and
+without punctuation.
+"""
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.settings import LOG_COLUMNS
@@ -31,7 +37,9 @@ def log_columns(source: NamedTable, reading: Reading) -> tuple[dict[str, int], l
         raise InputError(
             f"{source.file} is one of our converted files. Name its folder, with dataset.json in it."
         )
+    # With ``strict``, a heading that the user named is the only one looked for.
     headings = headings_of(LOG_COLUMNS, settings, strict=True)
+    # If the user has listed the events that mean a click, a column such as "event" or "action" holds the labels.
     if settings.click_values and "clicked" not in settings.columns:
         headings["clicked"] += EVENT_HEADINGS
     columns = find_columns(source.header, headings)

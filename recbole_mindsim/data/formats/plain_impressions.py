@@ -1,4 +1,13 @@
-"""Groups the rows of a plain log into impressions, with one candidate for each article of a list."""
+"""Groups the rows of a plain log into impressions, with one candidate for each article of a list.
+
+``Rows`` is the user's table of events. A row's label is 1 for a click, 0 for a *showing* (the article was shown in a
+list), and -1 if it is not given. ``rows.news`` holds article numbers, and ``rows.seconds`` reading times.
+``rows.text`` holds the cells, in which "impression" is the id of the row's list, and "part" is 0, 1 or 2 for a
+train, validation or test file. ``rows.codes`` gives each row's index into the distinct values of a column, and
+``id_ranks`` the rank of its id among the sorted ids.
+
+The setting ``normalize_log`` is on except in runs of earlier releases, whose logs must still be read as they were.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -66,11 +75,13 @@ def group_into_impressions(rows: Rows, reading: Reading) -> Impressions:
     if "impression" in rows.text.columns:
         rows = with_blank_ids_resolved(rows, reading)
     else:
+        # ``list_gap`` is the most seconds by which a user's consecutive rows may differ and still form one list.
         rows = _with_close_times_joined(rows, reading.use("list_gap"))
         if has_showings:
             rows = with_late_clicks_moved(rows, reading)
     list_of_row = _number_lists(rows)
     if has_showings and normalizes:
+        # Strays are clicks that came from outside any list, as from a search engine.
         strays = stray_clicks_to_drop(rows, list_of_row, reading)
         if len(strays):
             rows = rows.where(~np.isin(np.arange(len(list_of_row)), strays))
@@ -191,7 +202,11 @@ def _refuse_reused_impression_ids(rows: Rows, list_start: np.ndarray) -> None:
 
 
 def check_lists(impressions: Impressions, reading: Reading) -> None:
-    """Refuse a log whose lists seem to have merged or to have fallen apart."""
+    """Refuse a log whose lists seem to have merged or to have fallen apart.
+
+    Each test needs a count that is too large to be an accident (``MAX_ACCIDENTAL_ROWS``) or chance
+    (``MIN_SAMPLE_SIZE``). The user can turn them off with ``--skip_checks=lists``.
+    """
     rows = impressions.rows
     showings = np.count_nonzero(rows.labels != 1)
     repeats = showings - len(impressions.candidate_rows.values)

@@ -1,4 +1,10 @@
-"""Decides which rows of a plain log are clicks, which are showings, and which are neither."""
+"""Decides which rows of a plain log are clicks, which are showings, and which are neither.
+
+A *showing* is a row that says that an article was shown in a list. It has the label 0, a click has 1, and a row
+whose outcome is not given has ``UNLABELLED`` (-1). The settings ``click_values`` and ``shown_values`` list the
+values of the column ``clicked`` that mean each. A ``Block`` holds the rows as text columns, of which "part" is 0, 1
+or 2 for a train, validation or test file. ``reading.use`` returns a setting, and records that it applies.
+"""
 
 import re
 

@@ -1,4 +1,15 @@
-"""Reads the rows of a plain log's files into arrays."""
+"""Reads the rows of a plain log's files into arrays.
+
+A *plain log* is a user's own table, with a row for each click or *showing* of an article in a list. A row's label is
+1 for a click, 0 for a showing, ``UNLABELLED`` if it is not given, and ``OTHER_EVENT`` for anything else, such as a
+scroll. Its *part* is 0 for a train file, 1 for validation, and 2 (``TEST_PART``) for test.
+
+``NamedTable`` is an open table with a header. A ``Block`` is a run of its rows as text columns, whose ``error``
+names a row's line. ``LOG_COLUMNS`` and ``ITEM_COLUMNS`` are our names for the columns of the events and of the
+articles. ``headings_of`` gives the headings to look for under each name, and with ``strict`` a heading that the user
+named is the only one. A dict ``columns`` maps our names to indices in the header. ``OTHER_SHAPES``,
+``NAME_THE_CLICKS`` and ``IF_NO_SHOWINGS`` are sentences of advice for error messages.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -116,6 +127,7 @@ def read_log_rows(files: dict[Traversable, int], items: Items, reading: Reading)
 
     require_unrounded_ids(text, "user")
     hint = f" If one of {unknown} tells readers apart, pass --columns=user:HEADING." if unknown else ""
+    # A row without a user or a possible time is refused or, under --bad_rows=drop, gets the time NaN.
     time = times_of_good_rows(text, reading, hint=hint)
     is_good = np.isfinite(time)
     text = _rows_where(text, is_good)
@@ -168,6 +180,7 @@ def _read_cells(
         for block in source.blocks(columns):
             _require_flat(block, source, columns)
             block.columns["part"] = pa.repeat(str(part), len(block))
+            # "clock" is the time of day, where the log keeps it apart from the date.
             if "clock" in columns:
                 block.columns["time"] = join_date_and_clock(block["time"], block.columns.pop("clock"))
             blocks.append(_dictionary_encoded(block))
@@ -273,12 +286,15 @@ def _rows_with_checked_ids(text: Block, time: np.ndarray, items: Items, reading:
         require_unrounded_ids(text, name)
         if name != "item":
             require_valid_ids(text, name, may_be_empty=name == "impression")
+    # Ids such as 8.0 become 8. Runs of earlier releases have ``normalize_log`` off. They did that only to users, and
+    # only where one id came in both forms.
     if reading.settings.normalize_log:
         for name in id_columns:
             text = with_whole_number_ids(text, name)
     else:
         text = with_whole_number_ids(text, "user", only_if_mixed=True)
 
+    # An article that the table of items lacks gets 0. ``drops_missing`` says that the user wants those left out.
     news = items.numbers(text["item"].dictionary)[text["item"].indices.to_numpy()]
     if not items.drops_missing and (row := first_true(news == 0)) is not None:
         item_id = text["item"][row].as_py()

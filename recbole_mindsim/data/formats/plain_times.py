@@ -1,4 +1,10 @@
-"""Finds out which column of a plain log holds the time of a showing, where several hold times."""
+"""Finds out which column of a plain log holds the time of a showing, where several hold times.
+
+A *plain log* is a user's own table, with a row for each click or *showing* of an article. Rows with the same user
+and time form a list, so the choice of that column decides the lists. ``source`` is the open table, and ``columns``
+maps our column names to indices in its header. ``USUAL_HEADINGS`` has the headings that each of our columns usually
+has, as ``plain_name`` gives them: in lower case and without punctuation.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -60,6 +66,8 @@ def _seconds_if_times(block: Block, column: str, reading: Reading) -> np.ndarray
     """Return ``column`` in seconds if over 90% of its cells are times in either order of dates, or else None."""
     cells = replace(block, columns={"time": block[column]})
     for date_order in (reading.settings.date_order or "day_first", "month_first"):
+        # The user's unit is meant for the log's own column of times, so it is cleared. A new ``Reading`` keeps this
+        # trial out of the record of which settings were used.
         settings = reading.settings.model_copy(update={"date_order": date_order, "units": {}})
         seconds = read_times(cells, Reading(settings))
         if np.isfinite(seconds).mean() > 0.9:

@@ -28,6 +28,7 @@ def with_unclicked(log: Log, count: int, part: np.ndarray, by_day: bool = False)
     is_click = ordered.labels.values == 1
     clicks = ordered.candidates.where(is_click)
     click_times = np.maximum.accumulate(ordered.time)[clicks.owners()]
+    # A period here is a run of impressions beyond whose end no draw may look: a part, or a day of one.
     starts_period = np.diff(part[order], prepend=0) > 0
     if by_day:
         starts_period |= np.diff(ordered.time // DAY, prepend=0) > 0
@@ -56,6 +57,7 @@ def with_unclicked(log: Log, count: int, part: np.ndarray, by_day: bool = False)
         is_kept &= is_kept.cumsum(axis=1) <= count
 
         # In these lists a click stands as its index among all clicks, and a drawn article as minus its number.
+        # ``clicks.places`` gives those indices for the impressions ``rows``.
         owners = np.concatenate([clicks.take(rows).owners(), is_kept.nonzero()[0]])
         entries = np.concatenate([clicks.places(rows), -drawn[is_kept]]).astype(np.int32)
         lists = Ragged.grouped(owners, entries, len(rows))
@@ -64,9 +66,11 @@ def with_unclicked(log: Log, count: int, part: np.ndarray, by_day: bool = False)
     lists = Ragged.concatenate(chunks).take(np.argsort(order))
     labels = lists.values >= 0
     click_indices = lists.values.clip(0)
+    # Reading times exist only for clicks, so drawn articles get NaN.
     seconds = None
     if ordered.seconds is not None:
         seconds = lists.like(np.where(labels, ordered.seconds.values[is_click][click_indices], np.nan))
+    # ``input_rows`` holds each candidate's row in the user's table, by which scores are handed back in their order.
     input_rows = None
     if log.input_rows is not None:
         # Drawn articles have no row in the user's table, so all candidates take their impression's first row.

@@ -1,4 +1,8 @@
-"""Reads files with a vector for each article: Parquet as EB-NeRD publishes them, or text as RecBole writes it."""
+"""Reads files with a vector for each article: Parquet as EB-NeRD publishes them, or text as RecBole writes it.
+
+A ``Frame`` is an Arrow table with a name and a label for each row. A ``Block`` holds text columns with their line
+numbers or labels. Both exist so that an error can name the file and the row.
+"""
 
 import re
 from pathlib import Path
@@ -60,6 +64,8 @@ def vectors_in(frame: Frame) -> ItemVectors:
         raise InputError(f"{frame} should have a column of ids, and one column of lists of numbers.")
 
     id_column = f"{frame}: {excerpt(id_columns[0])}"
+    # ``ids_of`` turns on the rules for ids, which refuse floats that have lost digits, and names the column in
+    # errors.
     ids = as_text(table[id_columns[0]].combine_chunks(), ids_of=id_column)
     if ids.type != pa.string():
         raise InputError(f"{id_column} should hold one id a row.")
@@ -104,6 +110,7 @@ def _parse_text(path: Path) -> tuple[Block, np.ndarray, np.ndarray]:
     ids: list[str] = []
     line_numbers = []
     vectors = []
+    # The setting ``encoding`` does not apply to this file, which has to be UTF-8.
     with TextFile(path, has_setting=False).open() as text:
         for line_number, line in enumerate(text, 1):
             columns = line.split("\t")

@@ -1,4 +1,9 @@
-"""Tables whose columns are found by name: delimited text with a header row, Parquet, JSON Lines or Excel."""
+"""Tables whose columns are found by name: delimited text with a header row, Parquet, JSON Lines or Excel.
+
+A ``Block`` is a run of a table's rows as text columns, with the numbers by which errors name them. Its ``unit`` is
+the word for those numbers, "line" or "row". A ``Frame`` is a table in memory that stands in for a file.
+``OTHER_SHAPES`` is the advice to reshape a table in pandas.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -51,6 +56,7 @@ class NamedTable:
             return cls(str(file), header, partial(_parquet_blocks, file, header))
         if ending == "xlsx":
             return cls._open_best_sheet(file, headings, reading)
+        # ``reading.use`` returns the setting, and records that it applies to this log.
         text = TextFile(file, reading.use("encoding"))
         if ending in (*JSON_LINES, "json"):
             keys = json_lines.keys_of(text)

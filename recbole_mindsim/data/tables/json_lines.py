@@ -1,4 +1,8 @@
-"""Reads JSON Lines as text columns. Numbers keep the digits that they were written with, since many are ids."""
+"""Reads JSON Lines as text columns. Numbers keep the digits that they were written with, since many are ids.
+
+A ``Block`` is a run of rows as named text columns, with their line numbers. ``OTHER_SHAPES`` is the advice to
+reshape a table in pandas.
+"""
 
 import itertools
 import json
@@ -42,10 +46,12 @@ def _records(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield the number and the JSON object of each line that is not blank."""
     with file.open() as text:
         characters = 0
+        # Reading just past the limit is enough to detect a line that is too long.
         lines = iter(lambda: text.readline(limits.LINE_CHARACTERS + 2), "")
         for line_number, line in enumerate(lines, 1):
             characters += len(line)
             limits.check_line(file, line_number, line)
+            # A small gzipped file may unpack to an enormous one, so the total has a limit too.
             limits.check_unpacked(file, characters)
             if not line.strip():
                 continue

@@ -1,4 +1,9 @@
-"""Reads delimited files in blocks of text columns, which remember their line numbers for error messages."""
+"""Reads delimited files in blocks of text columns, which remember their line numbers for error messages.
+
+A ``Layout`` describes such a file. ``skip`` counts the lines before its first record, ``header`` holds its headings
+or None, ``first`` is a row that gives the number of columns, and ``quoted`` says whether quotation marks enclose
+cells.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

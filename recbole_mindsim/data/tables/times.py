@@ -1,4 +1,10 @@
-"""Turns times as people write them into exact seconds since 1970, on the log's own clock."""
+"""Turns times as people write them into exact seconds since 1970, on the log's own clock.
+
+A ``Block`` holds a file's rows as text columns, and its ``error`` names a row's line. The setting ``units`` may name
+the unit of the column "time", whose numbers then count from any start, and of the reading times in "seconds".
+``date_order`` is "month_first", "day_first" or None. ``reading.use`` returns a setting, and records that it applies
+to this log.
+"""
 
 import re
 
