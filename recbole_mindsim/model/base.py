@@ -49,6 +49,7 @@ class NewsRecommender(SequentialRecommender):
         self.news: nn.Module = NewsTable(torch.from_numpy(dataset.news_vectors))
         self.projection_fingerprint = _projection_fingerprint(dataset)
         names = self.signal_names(self.settings)
+        # A ``SignalTerm`` is a learned weighted sum of signals. Its second argument says which signals it weighs.
         self.popularity = SignalTerm(names, POPULARITY_TERM) if self.settings.popularity else None
         self.context_term = SignalTerm(names, CONTEXT_TERM) if self.settings.context else None
         # ``INPUTS`` names the inputs of a response network. The signals include either all of them or none.
@@ -64,7 +65,11 @@ class NewsRecommender(SequentialRecommender):
 
     @classmethod
     def signal_names(cls, settings: Settings) -> tuple[str, ...]:
-        """Return the names of the columns of ``batch.signals``, which the dataset then computes for this model."""
+        """Return the names of the columns of ``batch.signals``, which the dataset then computes for this model.
+
+        ``POPULARITY`` names an article's clicks and showings in the last day. ``CONTEXT`` covers more periods, and adds
+        signals such as the article's age and whether this reader was shown it before.
+        """
         if settings.context:
             # ``context_width`` is the hidden size of the network that reads ``INPUTS``, and 0 leaves that network out.
             return CONTEXT + INPUTS if settings.context_width else CONTEXT

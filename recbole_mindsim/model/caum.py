@@ -44,9 +44,11 @@ _LOWEST_LOGIT = -35
 
 
 class CAUMSettings(AttentiveSettings):
-    pooling_sizes: Annotated[tuple[Width, Width], Listed]
+    pooling_sizes: Annotated[tuple[Width, Width], Listed]  # the hidden layers of the pooling's MLP
+    # This acts on the matcher's inputs and, in the trained news encoder, on entities, categories and self-attention.
     inner_dropout: Dropout
     entity_attention: Annotated[tuple[Layers, Annotated[int, Field(gt=0, le=256)]], Listed] | None
+    # Each of these three says whether that module sees the candidate.
     candidate_self_attention: bool
     candidate_cnn: bool
     candidate_pooling: bool
@@ -103,7 +105,7 @@ class CandidateAwareMatcher(nn.Module):
         size = settings.embedding_size
         first_hidden_size, second_hidden_size = settings.pooling_sizes
         self.heads = settings.n_heads
-        self.scale = COSINE_SCALE / size
+        self.scale = COSINE_SCALE / size  # so that a dot product of news vectors is 8 times their cosine
         self.attention_sees_candidate = settings.candidate_self_attention
         self.cnn_sees_candidate = settings.candidate_cnn
         self.pooling_sees_candidate = settings.candidate_pooling

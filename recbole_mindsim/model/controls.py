@@ -57,7 +57,7 @@ class Popularity(NewsRecommender):
         return *super().signal_names(settings), *_LAST_DAY_COUNTS
 
     def score(self, batch: Batch) -> Tensor:
-        log_counts = batch.signals[..., -len(_LAST_DAY_COUNTS) :]  # a signal is log(1 + count)
+        log_counts = batch.signals[..., -len(_LAST_DAY_COUNTS) :]  # each of these signals is log(1 + count)
         showings, clicks = log_counts.expm1().round().unbind(dim=2)
         click_through_rate = (clicks + 1) / (showings + _PRIOR_SHOWINGS)
         # ``labels_hidden`` [batch] is true for the impressions whose signals may not count earlier clicks.

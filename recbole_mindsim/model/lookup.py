@@ -30,6 +30,7 @@ class ModelKind:
         """
         if self.is_bundled:
             return self.name
+        # ``names_in("model")`` lists the bundled models. "class" in each one's YAML file is its ``module:Class``.
         names_by_class_path = {model_properties(name)["class"]: name for name in names_in("model")}
         for base in self.cls.__mro__:
             class_path = f"{base.__module__}:{base.__name__}"

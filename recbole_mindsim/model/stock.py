@@ -89,6 +89,7 @@ class StockModel(NewsRecommender):
         for name in self.item_tables:
             setattr(self.stock, name, BatchTable(self.settings.embedding_size))
         for name in self.user_tables:
+            # ``UserIds`` is an embedding table whose row 0 stands for unknown users, and for ids hidden in training.
             setattr(self.stock, name, UserIds(user_count, getattr(self.stock, name).embedding_dim))
 
     def _build_stock_model(self, config: Config, user_count: int) -> Any:
@@ -165,6 +166,8 @@ def __getattr__(name: str) -> type[Settings]:
 
 def _setting_type(key: str, default: Any) -> Any:
     """Return the type that pydantic checks a setting against, inferred from its name and its default value."""
+    # ``Listed`` also accepts a list typed as "a,b". ``Layers`` and ``Width`` are positive integers, up to 64 and
+    # 16,384.
     if isinstance(default, list):
         return Annotated[list[_setting_type(key, default[0])], Listed]  # type: ignore[misc]
     is_depth = key.endswith("layers") or key in ("block_num", "step")

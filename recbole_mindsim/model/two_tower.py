@@ -1,4 +1,8 @@
-"""The base class of models that consist of a news encoder, a user encoder, and the dot product of their vectors."""
+"""The base class of models that consist of a news encoder, a user encoder, and the dot product of their vectors.
+
+``NewsFields`` holds the articles' tokens, categories and entities. A *view* encodes one of those as a vector, and a
+``NewsEncoder`` joins views. ``match`` is the dot product of a user and each candidate, scaled by 8 / size.
+"""
 
 from recbole.config import Config
 from torch import Tensor, nn

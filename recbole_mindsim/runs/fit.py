@@ -79,6 +79,7 @@ def fit_model(
             validation decides.
     """
     config = NewsConfig(kind.cls, settings, checkpoint_dir=str(work), first_stage_dir=first_stage)
+    # ``log.real`` is true for the impressions of real users, and false for those of added, simulated users.
     is_real = split.log.real[split.rows("train")]
     has_added_users = is_real.any() and not is_real.all()
     is_pooled = settings.augmentation == "pooled"
@@ -117,6 +118,7 @@ def fit_model(
         data = NewsDataset(config, real_split, data.fitted, data.news_vectors)
     elif has_added_users:
         data_with_added = NewsDataset(config, split, data.fitted, data.news_vectors)
+        # This trains the second model, averages it into ``trainer.model``, and returns its weight in the average.
         simulated_weight = learn_from_added(trainer, new_trainer, data, data_with_added)
         if simulated_weight and len(valid_data):
             metrics = trainer.evaluate(valid_data)

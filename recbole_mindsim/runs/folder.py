@@ -2,6 +2,8 @@
 
 A finished folder is *sealed*: its ``result.json`` records a digest of each file that the model needs, and the settings
 that the weights depend on. A file that is later damaged, edited or taken from another run is therefore noticed.
+
+The functions of ``migrations`` convert what an earlier version stored to the present format.
 """
 
 import os
@@ -72,6 +74,7 @@ def earlier_files(folder: Path, text_model: str) -> list[str]:
         recorded_files = RunFolder.open(folder).result["files"]
         patterns += [name for name in _SEALED if name in recorded_files]
         is_encoder_in_use = Path(text_model).expanduser().resolve() == (folder / TUNED_ENCODER).resolve()
+        # Only a run that fine-tuned its text model, for ``finetune_steps`` steps, stored a copy of it.
         if read_yaml(folder / CONFIG).get("finetune_steps") and not is_encoder_in_use:
             patterns.append(f"{TUNED_ENCODER}/*")
     return patterns
@@ -220,6 +223,7 @@ class RunFolder:
         for name, array in self.users().items():
             if name.startswith("weights."):
                 arrays[name.removeprefix("weights.")] = array
+        # This rearranges the weights of any response network, in case inputs were added since it was stored.
         return with_current_inputs(arrays)
 
 

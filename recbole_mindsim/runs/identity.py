@@ -21,6 +21,7 @@ from recbole_mindsim.runs.folder import WEIGHTS, RunFolder
 
 def cache_key(kind: ModelKind, settings: Settings, split: Split) -> str:
     """Return a digest that is equal for two runs with the same model, settings, data, libraries and package code."""
+    # ``stored()`` leaves out the settings that only describe the machine.
     inputs = (kind.name, settings.stored(), split_identity(split), dependencies(kind, settings))
     return digest(inputs, versions(), code_digest())
 
@@ -32,13 +33,14 @@ def split_identity(split: Split) -> list[str | int]:
 
 def dependencies(kind: ModelKind, settings: Settings) -> dict[str, str]:
     """Return, by name, digests of the user's files and code that can change while a run's settings stay the same."""
+    # This identifies the source of the news vectors, which may also be a user's file or the clicks.
     digests = {"text model": vectors_fingerprint(settings)}
     if settings.reads_text:
         pooling = text_model_of(settings).pooling
         # ``pooling`` says how the text model's token vectors become one vector. The default gets no entry.
         if pooling != Pooling():
             digests["pooling"] = digest(astuple(pooling))
-    if not kind.is_bundled:
+    if not kind.is_bundled:  # a user's own model, whose code is not part of this package
         try:
             digests["model source"] = digest(files=[Path(inspect.getfile(kind.cls))])
         except (OSError, TypeError):
@@ -47,6 +49,7 @@ def dependencies(kind: ModelKind, settings: Settings) -> dict[str, str]:
     triples = getattr(settings, "triples", None)  # only models with a knowledge graph have this setting
     if isinstance(triples, Path) and triples.is_file():
         digests["triples"] = digest(files=[triples])
+    # ``simulator`` names the run that generates the simulated users who are added to the training log.
     if settings.simulated_users and settings.simulator:
         digests["simulator"] = digest(files=[RunFolder.open(settings.simulator).file(WEIGHTS)])
     return digests
@@ -66,6 +69,7 @@ def change_of_log(result: dict[str, Any], split: Split) -> str | None:
     recorded_counts = result["split"]
     counts = split.counts()
     # If training added simulated users, the recorded size of the training part includes them and cannot be compared.
+    # "simulated_users" is their number in training, and ``log.simulated`` flags those that this log has.
     has_added_users = result["simulated_users"] > split.log.simulated.sum()
     compared_parts = ("valid", "test") if has_added_users else PARTS
     for part in compared_parts:

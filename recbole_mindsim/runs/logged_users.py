@@ -99,6 +99,7 @@ def user_vector_table(model: NewsRecommender, data: NewsDataset) -> pd.DataFrame
             queries = model.queries(data.batch(rows).to(model.device))
             vector_batches.append(queries.cpu().numpy())
         else:
+            # These are the article numbers [rows, length] of the latest clicks before each impression.
             latest_clicks = data.past.history(rows, data.settings.MAX_ITEM_LIST_LENGTH)
             vector_batches.append(Ragged.from_padded(latest_clicks).means(data.news_vectors))
     user_ids = log.user_ids.take(log.user[data.rows]).to_pylist()

@@ -1,4 +1,9 @@
-"""Loads a trained model from its run folder, as a ``Run`` that scores logs and recommends articles."""
+"""Loads a trained model from its run folder, as a ``Run`` that scores logs and recommends articles.
+
+``Run`` inherits ``restore``, which rebuilds the network for a given split and returns it with its dataset. In messages,
+"predict" is the command ``recbole_mindsim.predict``, which ranks every impression of a log. ``@checked`` converts and
+checks a call's arguments by their annotations.
+"""
 
 import json
 import logging
@@ -113,6 +118,7 @@ class Run(TrainedModel):
         model, data = self.restore(split, **changes)
         test_data = data.part("test")
         scores = score_impressions(model, test_data, self.settings.show_progress)
+        # Reading may sort a log, so the scores are put back in the order of the user's own table.
         _, scores = in_input_order(data.log, test_data.rows, scores)
         return np.split(scores.values, scores.offsets[1:-1])
 
@@ -123,7 +129,9 @@ class Run(TrainedModel):
         candidates: Annotated[list[Title], Field(max_length=limits.CANDIDATES)],
         k: PositiveInt = 10,
     ) -> list[tuple[str, float]]:
-        """Rank titles for a user whom the run never saw, as ``predict`` would on a log of that one impression.
+        """Rank titles for a user whom the run never saw.
+
+        The scores are those that the command ``recbole_mindsim.predict`` would give on a log of this one impression.
 
         Args:
             history: The titles that they have read, oldest first.
@@ -145,6 +153,7 @@ class Run(TrainedModel):
             return []
         titles = list(dict.fromkeys(history + candidates))
         article_numbers = {title: number for number, title in enumerate(titles, start=1)}
+        # This log has one impression, whose candidates are ``shown``.
         log = Log.of_news(
             news_table(titles, title=titles),  # each title also serves as its article's id
             history=[article_numbers[title] for title in history],
@@ -176,6 +185,7 @@ class Run(TrainedModel):
             >>> run.top_k(["U1", "U2"], k=3)
         """
         log = self._whole_log(dataset)
+        # The test part of this split has one extra impression for each user, just after the end of the log.
         model, data = self.restore(with_final_impressions(log, users))
         if among is None:
             article_rows = np.arange(len(log.news))
@@ -217,6 +227,7 @@ class Run(TrainedModel):
         Example:
             >>> scores = run.user_vectors() @ run.news_vectors().T
         """
+        # The test part of this split has one extra impression for each user, just after the end of the log.
         model, data = self.restore(with_final_impressions(self._whole_log(dataset)))
         return user_vector_table(model, data.part("test"))
 
@@ -231,6 +242,7 @@ class Run(TrainedModel):
     def with_text_model(self) -> Fitted:
         """This is ``fitted`` with the text model loaded, so that new titles are encoded in memory."""
         text_model = trained_text_model(self.fitted, self.settings)
+        # With ``titles`` set, titles are encoded by this loaded text model, and the cache on disk is not used.
         return replace(self.fitted, titles=TitleMemory(text_model, device_of(self.settings)))
 
     @property
@@ -281,7 +293,7 @@ class Run(TrainedModel):
                 f"{change}. Either its files have changed, or CHANGELOG.md says why they read differently now. "
                 "To score it as another log, pass it to score or predict."
             )
-        if self.folder.overrides.keys() & SPLITTING:  # the user passed settings that move the split
+        if self.folder.overrides.keys() & SPLITTING:  # the user passed a setting such as ``test_start``
             split = split_log(log, self.settings, cuts)
         return log, split
 
@@ -306,7 +318,10 @@ class Run(TrainedModel):
         return read_with_histories_until(migrations.history_cut(uncut_log))
 
     def _split_or_whole(self, log: Log) -> Split:
-        """Split ``log``. If that fails, and the user asked for no particular split, all of it is the test part."""
+        """Split ``log``. If that fails, and the user asked for no particular split, all of it is the test part.
+
+        ``SPLITTING`` names the settings that ask for one, and ``overrides`` holds the settings passed to ``load``.
+        """
         try:
             return split_log(log, self.settings)
         except InputError as error:
@@ -324,7 +339,12 @@ class Run(TrainedModel):
 
     @cached_property
     def fitted(self) -> Fitted:  # type: ignore[override]
-        """This is what training fitted besides the weights, which is read on first use."""
+        """This is what training fitted besides the weights, which is read on first use.
+
+        The vocabularies list the ids seen in training, and the projection maps text vectors to news vectors.
+        ``item_vectors`` are the articles' stored vectors in a run without text, and "text_fingerprint" identifies
+        where the vectors came from.
+        """
         folder = self.folder
         vocabularies = read_versioned(folder.file(VOCABULARIES), FORMAT)
         del vocabularies["format"]
@@ -359,6 +379,7 @@ def load(run: RunSource, model: str | type | None = None, **settings: Any) -> Ru
     """
     folder = RunFolder.open(run, model, **settings)
     name = folder.result["model"]
+    # "own_model" is true for a run of a user's model class, and ``custom_class`` is that class if it was given.
     if folder.result["own_model"] and folder.custom_class is None:
         raise InputError(
             f"{folder.path} is a run of your own model {name}. Name its class again: --model=module:{name}."

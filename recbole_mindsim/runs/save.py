@@ -57,6 +57,7 @@ def save_run(
     write_scores(folder / SCORES, *in_input_order(log, test_data.rows, scores))
     write_yaml(folder / CONFIG, {"model": kind.name, "dataset": source} | settings.stored())
 
+    # ``log.history_until`` is set if the histories were made from the log's own clicks before that time.
     origin = {"started_from": str(start)} if start else {}
     history_cut = {} if log.history_until is None else {"history": log.history_until}
     return origin | {
@@ -64,13 +65,17 @@ def save_run(
         "model": kind.name,
         "own_model": not kind.is_bundled,
         "dataset": {**data.description(test_data.rows), "path": source, "fingerprint": fingerprint},
+        # This shows later whether the stored scores still line up with the log's rows.
         "scores_order": input_order_checksum(log, test_data.rows),
         "protocol": settings.protocol,
         "earlier_clicks": settings.earlier_clicks,
         "simulated_users": int(log.simulated.sum()),
+        # These two say how the added users were used: the weight of the model that learned from them in the final
+        # average, and whether the news vectors were fitted on their clicks too.
         "simulated_weight": fit.simulated_weight,
         "simulated_projection": fit.simulated_projection,
         "seed": settings.seed,
+        # The counts of users and impressions in each part include any added users.
         "split": (fit.split_with_added or data.split).counts(),
         # These are the times at which the parts start, and at which histories end.
         "cuts": data.split.cuts | history_cut,
@@ -80,8 +85,10 @@ def save_run(
         "training_until": float(log.time[data.split.rows("train")].max()),
         "seconds": seconds,
         "device": trainer.device.type,
+        # These two identify the source of the news vectors, and how token vectors became a title's vector.
         "text_fingerprint": fit.fitted.text_fingerprint,
         "pooling": asdict(fit.fitted.pooling) if fit.fitted.pooling else None,
+        # These are digests of the user's files and code that the result depends on.
         "depends_on": dependencies(kind, settings),
         "versions": versions(),
     }
@@ -92,7 +99,7 @@ def _write_fitted(folder: Path, fitted: Fitted) -> None:
     (folder / PROJECTION).write_bytes(safetensors.numpy.save(vars(fitted.projection)))
     # The users' ids are private, so they go into the users' file instead.
     write_json(folder / VOCABULARIES, {"format": FORMAT, **fitted.vocabularies, "user": []})
-    if fitted.item_vectors:
+    if fitted.item_vectors:  # a run without text keeps its articles' vectors
         fitted.item_vectors.write(folder / ITEM_VECTORS)
-    if fitted.tuned_encoder:
+    if fitted.tuned_encoder:  # the folder of the text model, if it was fine-tuned
         shutil.copytree(fitted.tuned_encoder, folder / TUNED_ENCODER)

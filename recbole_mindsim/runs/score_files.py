@@ -1,6 +1,10 @@
 """Scores as ``scores.tsv`` holds them, and as MIND's and EB-NeRD's leaderboards take them.
 
 Reading sorts a plain log. Users match scores with their own rows, so scores go back to them in the input's order.
+
+``Ragged.order(keys)`` gives the indices into ``values`` that sort each list by ``keys``, and ``positions(lengths)``
+gives each value's index within its list. ``join_words(lists, texts)`` turns each list of indices into ``texts`` into
+one string, with spaces between the texts.
 """
 
 import zipfile

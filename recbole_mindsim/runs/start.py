@@ -39,8 +39,10 @@ def inherited_settings(run: Run, given: dict[str, Any]) -> Settings:
 
 def require_newer(split: Split, run: Run) -> None:
     """Refuse a split whose validation or test days begin before the training days of ``run`` have ended."""
+    # ``split.part`` holds each impression's index in ``PARTS``, which is "train", "valid", "test".
     is_held_out = split.part > PARTS.index("train")
     held_out_start = split.log.time[is_held_out].min()
+    # This is the time of the run's last training impression, in seconds since 1970.
     training_end = run.result["training_until"]
     if held_out_start <= training_end:
         raise InputError(

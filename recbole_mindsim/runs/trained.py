@@ -17,7 +17,11 @@ from recbole_mindsim.runs.folder import load_weights
 
 
 class TrainedModel:
-    """The parts from which a trained network can be rebuilt for any log. ``Fit`` and ``Run`` supply them."""
+    """The parts from which a trained network can be rebuilt for any log. ``Fit`` and ``Run`` supply them.
+
+    ``kind`` holds the model's class and name. ``fitted`` holds what gives a later log the same news vectors and the
+    same numbers for its ids, such as the projection of text vectors and the vocabularies.
+    """
 
     kind: ModelKind
     settings: Settings

@@ -12,6 +12,9 @@ Departures from the paper, besides those in ``layers/news_encoders.py``:
 - The attention and the score are each a ``PairNetwork``, whose dot product is scaled by 8 / size. The attention's
   logits are divided by 4.
 - The loss is a softmax, and has no L2 term.
+
+A ``PairNetwork`` scores two vectors by their dot product plus an MLP on both. ``self.news`` starts as the table of
+frozen news vectors, and ``news_encoder=own`` replaces it with KCNN.
 """
 
 import torch
@@ -47,6 +50,7 @@ class DKN(NewsRecommender):
         super().__init__(config, dataset)
         size = self.settings.embedding_size
         dropout = self.settings.dropout
+        # This holds the log's entities and their neighbours, and is None if the model runs on the text alone.
         knowledge = load_knowledge(dataset, self.settings, "DKN", with_abstracts=False)
         self.attention = CandidateAttention(size)
         self.predictor = PairNetwork(size)

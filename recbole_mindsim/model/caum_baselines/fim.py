@@ -11,6 +11,9 @@ Departures from the paper, besides those in ``layers/news_encoders.py``:
 - Word vectors are first mapped to the embedding size.
 - Padding is masked, and the last feature maps are pooled and not flattened, so that a history may have any length.
 - The mean match of the first level, scaled by 8 / size, is added to the score.
+
+The setting ``news_encoder=own`` selects the words, and ``self.news`` holds the frozen news vectors. ``match`` is the
+dot product of a user and each candidate, scaled by 8 / size.
 """
 
 from itertools import pairwise

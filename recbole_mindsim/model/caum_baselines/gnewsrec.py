@@ -18,6 +18,8 @@ Departures from the paper, besides those in ``layers/news_encoders.py``:
 - The LSTM's last state is added to the short-term interest, where the paper has attention and a CNN over its states.
 - The score is a ``PairNetwork``, whose dot product is scaled by 8 / size.
 - The loss is a softmax.
+
+A ``PairNetwork`` scores two vectors by their dot product plus an MLP on both.
 """
 
 import torch
@@ -40,7 +42,7 @@ from recbole_mindsim.model.two_tower import TwoTower
 _RECENT_CLICKS = 10
 """The short-term interest reads this many of the latest clicks."""
 _EDGELESS_SHARE = 0.25
-"""This share of training impressions gets no edges, because there are none in ``predict`` or in a simulator."""
+"""This share of training impressions gets no edges, as the command ``predict`` and a simulator have none."""
 
 
 class GNewsRec(TwoTower):
@@ -88,6 +90,8 @@ class GNewsRec(TwoTower):
         topics = self.topics(batch[field].flatten()).view_as(vectors)
         if f"{field}_readers" not in batch:  # only logged impressions have a click graph
             return vectors + topics
+        # This field is [batch, articles, size + 1]: the mean vector of an article's recent readers, and a feature for
+        # their number.
         readers = self.from_readers(batch[f"{field}_readers"])
         if keeps_edges is not None:
             readers = readers * keeps_edges

@@ -7,6 +7,9 @@ Departures from the paper, besides those in ``layers/news_encoders.py``:
 - The loss is a softmax, not pairwise.
 - The GRU starts as a moving average.
 - The score is scaled by 8 / size.
+
+``build_news_encoder`` is used only with ``news_encoder=own``. A *view* encodes one side of an article, such as its
+title, as a vector. ``present`` is false for a history's padding.
 """
 
 from recbole.config import Config

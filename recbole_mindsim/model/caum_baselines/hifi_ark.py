@@ -9,6 +9,8 @@ Departures from the paper, besides those in ``layers/news_encoders.py``:
 - The residual sum is halved.
 - The score is a ``PairNetwork``, whose dot product is scaled by 8 / size.
 - The loss is a softmax.
+
+A ``PairNetwork`` scores two vectors by their dot product plus an MLP on both.
 """
 
 import torch
@@ -25,8 +27,8 @@ from recbole_mindsim.model.two_tower import TwoTower
 
 
 class HiFiArkSettings(NewsModelSettings):
-    archive_size: Width
-    orthogonality: NonNegativeFloat
+    archive_size: Width  # the number of pooling heads
+    orthogonality: NonNegativeFloat  # the weight of the penalty on the heads' overlap
 
 
 class HiFiArk(TwoTower):

@@ -14,6 +14,8 @@ Departures from the paper, besides those in ``layers/news_encoders.py``:
 - The abstract stands in for the body.
 - A relation's vector is its tail minus its head, as in TransE, so the relation's name is not read.
 - The score is a ``PairNetwork``, whose dot product is scaled by 8 / size.
+
+A ``PairNetwork`` scores two vectors by their dot product plus an MLP on both.
 """
 
 import torch
@@ -43,6 +45,7 @@ class KRED(TwoTower):
         super().__init__(config, dataset)
         self.pool = AttentionPooling(self.size)
         self.predictor = PairNetwork(self.size)
+        # This holds the log's entities and their neighbours, and is None if the model runs on the text alone.
         knowledge = load_knowledge(dataset, self.settings, "KRED", with_abstracts=True)
         if knowledge:
             self.news = OncePerArticle(KnowledgeAwareEncoder(self.news, knowledge, dataset, self.size))

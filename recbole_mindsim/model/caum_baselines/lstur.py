@@ -6,6 +6,9 @@ This is the variant LSTUR-ini. Departures from the paper, besides those in ``lay
 - The title and the categories are mapped to the embedding size after they are concatenated.
 - The GRU starts as a moving average.
 - The score is scaled by 8 / size.
+
+``build_news_encoder`` is used only with ``news_encoder=own``. A *view* encodes one side of an article, such as its
+title, as a vector. ``present`` is false for a history's padding.
 """
 
 from recbole.config import Config

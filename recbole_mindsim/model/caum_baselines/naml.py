@@ -6,6 +6,9 @@ Departures from the paper, besides those in ``layers/news_encoders.py``:
 - Padding is masked.
 - The category views have no ReLU.
 - The score is scaled by 8 / size.
+
+``build_news_encoder`` is used only with ``news_encoder=own``. A *view* encodes one side of an article, such as its
+title, as a vector. ``present`` is false for a history's padding.
 """
 
 from recbole.config import Config
@@ -35,6 +38,7 @@ class NAML(TwoTower):
             CategoryView(fields, "category", self.size),
             CategoryView(fields, "subcategory", self.size),
         ]
+        # With ``attentive``, attention pools the views, in place of a linear layer on their concatenation.
         return NewsEncoder(views, self.size, attentive=True)
 
     def user_vector(self, history: Tensor, present: Tensor, batch: Batch) -> Tensor:

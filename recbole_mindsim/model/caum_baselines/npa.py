@@ -6,6 +6,9 @@ Departures from the paper, besides those in ``layers/news_encoders.py``:
 - Padding is masked.
 - The frozen news vectors have no words, so with them only the attention over clicks is personalised.
 - The score is scaled by 8 / size.
+
+``self.news`` is what ``build_news_encoder`` returns with ``news_encoder=own``, and otherwise the frozen news vectors
+under a linear layer. ``match`` is the dot product of a user and each candidate, scaled by 8 / size.
 """
 
 import torch
@@ -58,6 +61,7 @@ class NPA(TwoTower):
             return vectors
         # Only the pooling depends on the user, so the CNN runs once for each distinct article.
         distinct, inverse = articles[rows, columns].unique(return_inverse=True)
+        # These are the CNN's outputs [articles, words, size], and a mask that is false for padding.
         contexts, present = self.news.word_contexts(distinct)
         queries = self.word_query(id_vectors).relu()[rows, None]
         pooled = self.news.pool(contexts.index_select(0, inverse), present[inverse], queries)

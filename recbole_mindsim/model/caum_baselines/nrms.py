@@ -4,6 +4,9 @@ Departures from the paper, besides those in ``layers/news_encoders.py``:
 
 - Padding is masked.
 - The score is scaled by 8 / size.
+
+``build_news_encoder`` is used only with ``news_encoder=own``. A *view* encodes one side of an article, such as its
+title, as a vector. ``present`` is false for a history's padding.
 """
 
 from recbole.config import Config

@@ -15,6 +15,7 @@ def exposure(candidates: Ragged, scores: Ragged) -> dict[str, float]:
     articles that are a candidate at least once. Of equal scores, the earlier candidate ranks first.
     """
     ranked = candidates.sorted_by(-scores.values)
+    # ``positions`` gives each value's index within its list, which here is its rank from 0.
     exposed = ranked.values[positions(candidates.lengths) < TOP]
     counts_by_number = np.bincount(exposed, minlength=candidates.values.max() + 1)
     counts = counts_by_number[np.unique(candidates.values)]

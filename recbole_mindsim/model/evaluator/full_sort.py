@@ -1,4 +1,9 @@
-"""Scores the whole catalogue, for ``Run.top_k`` and for RecBole's ``full_sort_scores`` and ``full_sort_topk``."""
+"""Scores the whole catalogue, for ``Run.top_k`` and for RecBole's ``full_sort_scores`` and ``full_sort_topk``.
+
+``data.item_num`` is the number of articles plus one for padding. ``model.offsets`` is what the settings ``popularity``
+and ``context`` add to a score. A user's clicks from before the log are in ``log.histories``, and ``past.log_clicks``
+gives those within it that an impression may know.
+"""
 
 import numpy as np
 import torch

@@ -1,4 +1,8 @@
-"""Ranking metrics within each impression. Where scores are tied, a metric is its mean over all orders of the tie."""
+"""Ranking metrics within each impression. Where scores are tied, a metric is its mean over all orders of the tie.
+
+``Ragged.order(keys)`` gives the indices into ``values`` that sort each list by ``keys``, and ``positions(lengths)``
+gives each value's index within its list.
+"""
 
 from functools import cached_property
 

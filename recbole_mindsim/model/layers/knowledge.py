@@ -16,8 +16,8 @@ logger = logging.getLogger(__name__)
 
 
 class KnowledgeSettings(NewsModelSettings):
-    entities: bool
-    triples: File | None
+    entities: bool  # false runs the model on the text alone
+    triples: File | None  # a knowledge graph, with a head, a relation and a tail on each line
 
     def without_effect(self) -> dict[str, str]:
         """Return the settings that change nothing under the other settings, with the reason for each."""

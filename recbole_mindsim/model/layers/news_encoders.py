@@ -10,6 +10,10 @@ All models that use these encoders depart from their papers in these ways:
 - The result is layer normalised, which gives it the scale of the frozen vectors.
 - Layers start as the identity.
 - Without the setting ``negatives``, the loss is a softmax over the whole impression.
+
+``NewsFields`` holds the articles' tokens, categories and entities as tables with a row for each article number. Its
+``count(kind)`` is the number of rows that an embedding of that kind of id needs. A ``NewsTable`` is a frozen lookup
+table.
 """
 
 from typing import Literal, Self
@@ -30,7 +34,7 @@ _ARTICLES_AT_ONCE = 2048
 class NewsModelSettings(Settings):
     news_encoder: Literal["frozen", "own"]
     dropout: Dropout
-    negatives: Count | None
+    negatives: Count | None  # the non-clicks drawn for each click in training; None takes them all
 
 
 class AttentiveSettings(NewsModelSettings, HeadSettings):

@@ -15,6 +15,7 @@ def ragged_dots(queries: Tensor, vectors: nn.Module, query_rows: Tensor, article
     ``queries`` is [queries, size], and ``vectors`` maps article numbers to vectors. ``query_rows`` and ``articles``
     are [pairs], and ``query_rows`` is in ascending order.
     """
+    # A ``NewsTable`` is a frozen lookup table, whose matrix [articles, size] is its attribute ``vectors``.
     if type(vectors) is NewsTable and queries.is_cpu and queries.dtype == torch.float32:
         offsets = torch.searchsorted(query_rows, torch.arange(len(queries) + 1))
         return _FrozenTableDots.apply(queries, vectors.vectors, offsets, articles)

@@ -3,6 +3,10 @@
 A simulator has one for each outcome (``simulator/reader/response.py``), and a ranker with ``context`` has one for
 clicks. ``features/inputs.py`` lists its inputs. Its weights have a row for each input, so they are stored with the
 names of their groups of inputs, and are rearranged on loading if the groups have changed since.
+
+``INPUTS`` holds the names of all inputs in order, and ``GROUPS`` maps each group's name to the names of its inputs. An
+``Inputs`` holds their values: ``reader`` is [lists, reader inputs], and ``candidates`` is [lists, candidates, candidate
+inputs].
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,8 @@
-"""MINDSim's first stage, an auto-encoder of histories (section 3.2.1 of the paper)."""
+"""MINDSim's first stage, an auto-encoder of histories (section 3.2.1 of the paper).
+
+A ``Packing`` converts between padded sequences [batch, length, ...] and the flat list [tokens, ...] of their real
+elements. Its ``row`` and ``position`` give each token's sequence, and its index in that sequence.
+"""
 
 import torch
 from torch import Tensor, nn

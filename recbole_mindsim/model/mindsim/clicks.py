@@ -3,6 +3,9 @@
 The encoder summarises a user vector and the user's clicks since then as the user's current *interest*. From that
 interest, the decoder predicts the clicks of one impression, one *step* for each click. At each step it gives a *query*,
 whose dot product with a candidate's vector is the logit of that candidate being clicked next.
+
+A ``Packing`` converts between padded sequences [batch, length, ...] and the flat list [tokens, ...] of their real
+elements. Its ``row`` and ``position`` give each token's sequence, and its index in that sequence.
 """
 
 import torch
@@ -102,6 +105,7 @@ class ClickModel(nn.Module):
             """Turn ``values`` [batch, candidates] into [pairs]."""
             return values.flatten().index_select(0, pair_cells)
 
+        # For each pair, this is the dot product of its step's query and its candidate's vector, plus the offset.
         logits = ragged_dots(queries, news, pair_steps, for_pairs(candidates)) + for_pairs(offsets)
         # Subtracting each step's largest logit keeps the exponentials from overflowing.
         largest = torch.segment_reduce(logits.detach(), "max", lengths=is_left.sum(dim=1))

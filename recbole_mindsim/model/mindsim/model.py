@@ -14,6 +14,8 @@ Departures from the paper:
   if that is more.
 - The GAN starts from a Gaussian mixture, works in whitened coordinates, and has a lighter gradient penalty. See
   ``gan.py``.
+
+The inherited ``offsets(batch)`` is what the settings ``popularity`` and ``context`` add to the logits.
 """
 
 import numpy as np
@@ -70,6 +72,7 @@ class MINDSim(NewsRecommender):
             clicks_before[reader_impressions.values], reader_impressions.offsets[:-1]
         )
         interest = torch.empty(len(data), self.settings.embedding_size, device=self.device)
+        # A group is one batch of readers with similar numbers of clicks, as indices into ``readers``.
         for group in length_groups(click_counts, self.settings.eval_batch_size):
             interests = self._reader_interests(data, readers[group], click_counts[group])
             impressions = reader_impressions.take(group)
@@ -84,6 +87,7 @@ class MINDSim(NewsRecommender):
 
         ``readers`` holds their numbers in the log, and ``click_counts`` how many of each one's first clicks to encode.
         """
+        # This has a list of each reader's clicks within the log. ``windows`` cuts the start of each into a padded row.
         log_clicks = data.past.clicks
         batch = Tensors.of(
             history=data.log.histories.padded(readers, self.settings.MAX_ITEM_LIST_LENGTH),
@@ -104,6 +108,7 @@ class MINDSim(NewsRecommender):
         if self.settings.decoding == "first_step":
             return super().predict(batch)
         vectors = self.news(batch.candidates)
+        # ``topk`` holds the metrics' cutoffs, so every rank that a cutoff covers is decoded.
         steps = max(_MIN_GREEDY_STEPS, *self.settings.topk)
         return -self.clicks.greedy_ranks(
             self.interest(batch), vectors, batch.candidates > 0, self.offsets(batch), steps

@@ -21,11 +21,12 @@ class MINDSimSettings(HeadSettings):
     dropout: Dropout
     encoder: bool
     decoder: bool
-    user_weight: PositiveFloat
+    user_weight: PositiveFloat  # how many clicks the user vector counts as in the encoder's mean
     decoding: Literal["first_step", "greedy"]
-    history_epochs: NonNegativeInt
+    history_epochs: NonNegativeInt  # the epochs of the auto-encoder of histories
     history_learning_rate: PositiveFloat
     ranking_only: bool
+    # This is the number of components in the Gaussian mixture that the GAN starts from.
     gan_components: Annotated[int, Field(gt=0, le=1024)]
     gan_steps: NonNegativeInt
     gan_learning_rate: PositiveFloat

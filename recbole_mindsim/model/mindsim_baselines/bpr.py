@@ -14,6 +14,7 @@ class NewsBPR(MeanPooledRecommender):
     """Scores by the dot product of the user's and the item's embeddings, and trains with a pairwise loss."""
 
     def score(self, batch: Batch) -> Tensor:
+        # Both are [batch, candidates, size]. The user's is a linear map of the mean vector of their clicks.
         user, items = self.embeddings(self.news, batch)
         return (user * items).sum(dim=2)
 

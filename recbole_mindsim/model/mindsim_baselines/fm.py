@@ -21,6 +21,7 @@ class NewsFM(MeanPooledRecommender):
         init_small_weights(self.first_order)
 
     def score(self, batch: Batch) -> Tensor:
+        # The embeddings are linear maps of the user's mean click and of the candidate, each [batch, candidates, size].
         fields = torch.stack(self.embeddings(self.news, batch), dim=2).flatten(0, 1)
         return self.score_fields(fields).view_as(batch.candidates)
 

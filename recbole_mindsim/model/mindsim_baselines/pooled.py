@@ -39,6 +39,7 @@ class Embeddings(nn.Module):
         super().__init__()
         self.user = identity_linear(size)
         self.item = identity_linear(size)
+        # The product of two embeddings then starts as their dot product times 8 / size, which has the range of a logit.
         self.scale = (COSINE_SCALE / size) ** 0.5
 
     def forward(self, news: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:

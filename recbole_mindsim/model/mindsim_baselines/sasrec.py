@@ -60,6 +60,7 @@ class NewsSASRec(NewsRecommender):
         lengths = present.sum(dim=1, keepdim=True)
         positions_from_end = (lengths - present.cumsum(dim=1)).clamp(min=0)
         tokens = self.dropout(self.news(batch.history) + self.positions(positions_from_end))
+        # This method is RecBole's. Its mask hides the padding and all later clicks.
         causal_mask = self.get_attention_mask(batch.history)
         (states,) = self.encoder(tokens, causal_mask, output_all_encoded_layers=False)
         user = last_state(states, present)

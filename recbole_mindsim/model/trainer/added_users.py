@@ -3,6 +3,10 @@
 They can help in two ways. The projection from text vectors to news vectors can be fitted on their clicks too
 (``with_added_projection`` and ``has_better_vectors``). And a second copy of the model can be trained on them, and then
 averaged with the copy that knows only real users (``learn_from_added``).
+
+A dataset's ``text_vectors`` are the articles' vectors before the projection, and its ``news_vectors`` those after it.
+``log.reader`` gives each impression's reader, who has a list in ``log.histories``. ``Ragged.means(table)`` averages,
+for each list, the rows of ``table`` that it names.
 """
 
 import copy
@@ -114,6 +118,7 @@ def is_significant_gain(gains: np.ndarray, users: np.ndarray, clicked: np.ndarra
     of each. The interval over articles is needed because a day's clicks go to a few articles. A model that happens to
     favour those articles looks better for all users on that day, but is no better in the next week.
     """
+    # ``by_user`` estimates the mean with each of ``groups`` as one independent unit. ``low`` is its lower end.
     return all(intervals.by_user(gains, groups).low > 0 for groups in (users, clicked))
 
 
@@ -170,6 +175,8 @@ def _train_augmented_copy(
     ``added`` holds the simulated users' impressions, and ``untrained`` is as in ``learn_from_added``.
     """
     real_model = real_trainer.model
+    # ``for_ranking`` drops the stages that only a simulator needs, and ``history_epochs: 0`` drops MINDSim's
+    # auto-encoder.
     settings = real.settings.for_ranking()
     if "history_epochs" in dict(settings):
         settings = settings.model_copy(update={"history_epochs": 0})

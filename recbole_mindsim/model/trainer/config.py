@@ -14,7 +14,8 @@ def impression_mode() -> dict[str, Any]:
     return {
         "metrics": [metric.__name__ for metric in METRICS],
         "train_neg_sample_args": None,
-        "eval_args": {"mode": "labeled", "order": "TO"},  # "TO" is RecBole's name for the order of time
+        # In RecBole, "labeled" evaluates on the given labels without sampling, and "TO" is the order of time.
+        "eval_args": {"mode": "labeled", "order": "TO"},
         "repeatable": True,  # RecBole requires this of sequential models
     }
 
@@ -45,4 +46,5 @@ class NewsConfig(PlainConfig):
 
     def _init_device(self) -> None:
         """Choose one device for one process. RecBole's version would set ``CUDA_VISIBLE_DEVICES``."""
+        # ``single_spec`` and ``local_rank`` tell RecBole that training is not distributed.
         self.final_config_dict.update(device=device_of(self.settings), single_spec=True, local_rank=0)

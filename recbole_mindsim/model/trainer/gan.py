@@ -1,4 +1,11 @@
-"""Trains the GAN that generates user vectors. Its networks are in ``mindsim/gan.py``."""
+"""Trains the GAN that generates user vectors. Its networks are in ``mindsim/gan.py``.
+
+A generator draws from a Gaussian mixture, and adds a network's correction. It works in *whitened* coordinates, where
+the real users, before their tanh, have a mean of zero and the identity as their covariance. Its ``unwhiten`` and
+``mean`` map those coordinates back. Its ``centres``, ``spreads`` and ``cumulative_shares`` are the mixture's means,
+transposed Cholesky factors and summed weights. ``empty_share`` is the share of users without a history, whose vector is
+zero.
+"""
 
 import copy
 import warnings
@@ -118,6 +125,7 @@ class _AdversarialTraining:
         # The draws are made on the CPU, because a checkpoint holds the state of that random number generator only.
         noise = torch.randn(count, self.generator.noise_size).to(self.real)
         uniform = torch.rand(count).to(self.real)
+        # ``uniform`` picks each user's component of the mixture.
         return self.generator.whitened(noise, uniform)
 
 

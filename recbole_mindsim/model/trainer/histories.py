@@ -28,6 +28,7 @@ def histories_of(data: NewsDataset) -> Ragged:
 class HistoryTrainer(StageTrainer):
     """Trains the auto-encoder, with early stopping on its loss for the histories of the validation readers."""
 
+    # These name the stage in messages and files, and the settings of its epochs and its learning rate.
     stage = "histories"
     epochs_setting = "history_epochs"
     learning_rate_setting = "history_learning_rate"

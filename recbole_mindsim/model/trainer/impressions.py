@@ -53,6 +53,7 @@ class NewsTrainer(StageTrainer):
         The arguments are RecBole's, and the data may be datasets or RecBole's loaders. ``saved`` says whether to write
         ``saved_model_file`` under ``run_recbole``. ``callback_fn`` gets each epoch's number and validation score.
         """
+        # ``is_recbole_run`` is true if RecBole's entry points started the training, and not our commands.
         self._writes_model_file = saved and self.is_recbole_run
         best: tuple[float, dict[str, float]]
         if self.optimizer is None:  # a model without weights, such as Random, is only validated
@@ -90,6 +91,8 @@ class NewsTrainer(StageTrainer):
 
     def metrics(self, scores: Ragged, data: NewsDataset) -> dict[str, float]:
         """Return the metrics of ``scores``, which has a list for each impression of ``data``."""
+        # RecBole's evaluator hands this container to each metric, and ours read the ``Ranking`` under the key
+        # ``RANKING``.
         collected = DataStruct()
         collected.set(RANKING, Ranking(scores, data.log.labels.take(data.rows).values))
         return dict(self.evaluator.evaluate(collected))

@@ -32,6 +32,7 @@ def user_vectors(model: MINDSim, data: NewsDataset) -> Tensor:
     readers = np.unique(data.log.reader[data.rows])
     lengths = np.minimum(histories.lengths[readers], max_length)
     users = torch.zeros(len(histories), data.settings.embedding_size, device=model.device)
+    # A group is one batch of readers with histories of similar length, as indices into ``readers``.
     for group in length_groups(lengths, data.settings.eval_batch_size):
         history = torch.as_tensor(histories.padded(readers[group], max_length), device=model.device)
         users[readers[group]] = model.users(history)
@@ -66,6 +67,7 @@ class MINDSimTrainer(NewsTrainer):
 
     def batch_loss(self, batch: ReaderBatch) -> Tensor:
         """Return the click loss of ``batch``, with the user vectors that ``before_clicks`` computed."""
+        # ``batch.reader`` holds the numbers of the batch's readers. The encoder makes one pass over each one's clicks.
         return self.model.one_pass_loss(batch, self.users[batch.reader])
 
     def after_clicks(self, train: NewsDataset, valid: NewsDataset | None, show_progress: bool) -> None:
@@ -76,6 +78,7 @@ class MINDSimTrainer(NewsTrainer):
             return
         started = time.perf_counter()
         seeded(settings.seed, stage="gan")  # this seeds torch
+        # These are the readers of a quarter of the training users, or none in a small log.
         held_out = held_out_readers(train.split)
         readers = np.setdiff1d(train.log.reader[train.rows], held_out)
         with self.tensorboard as curves, limited_to(1):  # one thread

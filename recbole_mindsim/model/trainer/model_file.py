@@ -59,6 +59,7 @@ def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         raise InputError(f"{path} cannot be read as a news model's saved_model_file: {error}") from error
     if metadata.get("format", FORMAT) > FORMAT:
         raise InputError(f"{path} is of format {metadata['format']}. Upgrade recbole-mindsim to read it.")
+    # The file may be from an earlier version, with other names of weights or fewer inputs of a response network.
     return with_current_inputs(migrations.weights(weights)), metadata
 
 
@@ -73,6 +74,7 @@ def as_recbole_checkpoint(path: Path) -> dict[str, Any]:
             f"{path} holds weights without their settings. Open a run folder with recbole_mindsim.load, "
             "or build the model and call trainer.evaluate(test_data, model_file=...)."
         )
+    # Within RecBole, a model of ours has the prefix "News" if RecBole already uses its name.
     model_name = known_model(metadata["model"].removeprefix("News"))
     model = find_model(model_name).cls
     data_folder = Path(metadata["data"])

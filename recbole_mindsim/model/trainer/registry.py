@@ -1,6 +1,9 @@
 """Chooses the trainer of a model, and registers our models, trainers and dataset with RecBole.
 
 None of RecBole's entries is replaced.
+
+``wrap_in_place(function, wrapper)`` makes every call of ``function`` run ``wrapper(original, ...)``, even in modules
+that have already imported it.
 """
 
 import functools
@@ -54,6 +57,7 @@ def register() -> None:
         >>> run_recbole(model="MINDSim", dataset="news", config_dict={"data_path": "dataset"})
     """
     register_metrics()
+    # This maps the class of each bundled model to the name that our commands know it by.
     short_names = {find_model(name).cls: name for name in names_in("model")}
     for model in short_names:
         _register_model(model)
@@ -65,20 +69,23 @@ def register() -> None:
         """Load RecBole's default settings into ``config``, and put ours over them for one of our models."""
         original(config, name, model, dataset)
         if model in short_names:
+            # ``impression_mode`` makes RecBole rank the logged candidates, and sample no negatives.
             config.internal_config_dict.update(defaults(short_names[model]) | impression_mode())
 
     def final_settings(original: Callable[..., dict[str, Any]], config: Config) -> dict[str, Any]:
         """Return RecBole's merged settings, checked and adapted if RecBole itself is running one of our models."""
         values = original(config)
         if config.model_class in short_names and not isinstance(config, NewsConfig):
+            # ``external_config_dict`` holds the settings that the user gave.
             return adapt_recbole_settings(values, config.external_config_dict)
         return values
 
     from recbole.quick_start import load_data_and_model  # it imports Ray, which takes seconds
 
-    repair_recbole()
+    repair_recbole()  # this patches what fails in RecBole on current NumPy, SciPy and torch
     wrap_in_place(Config._load_internal_config_dict, load_defaults)
     wrap_in_place(Config._get_final_config_dict, final_settings)
+    # While RecBole's function runs, ``_load_checkpoint`` takes the place of ``torch.load``.
     wrap_in_place(load_data_and_model, functools.partial(loading_with, _load_checkpoint))
     # ``__wrapped__`` is the function under RecBole's ``torch.no_grad`` decorator.
     wrap_in_place(case_study.full_sort_scores.__wrapped__, _full_sort_scores)
@@ -97,6 +104,7 @@ def _load_checkpoint(torch_load: Callable[..., Any], file: Any, *args: Any, **kw
     # A folder goes to our reader too, whose error says how to open a run folder.
     if isinstance(file, str | Path) and (Path(file).suffix == SUFFIX or Path(file).is_dir()):
         return as_recbole_checkpoint(Path(file))
+    # This allows a full pickle only if this process saved it. Other files get torch's usual restrictions.
     return load_trusted_pickle(torch_load, file, *args, **kwargs)
 
 

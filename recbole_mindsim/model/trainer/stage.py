@@ -182,6 +182,7 @@ class StageTrainer(Trainer):
             # The fused form updates all weights in one call, which saves a sixth of a step's time.
             options: dict[str, Any] = {**optimizer.defaults, "fused": True}
             optimizer = torch.optim.Adam(trainable, **options)
+        # The second optimizer updates only a batch's rows of the tables of users.
         # Sparse updates are not used together with gradient clipping or with the loss scaling of mixed precision.
         needs_dense_gradients = self.clip_grad_norm or self.enable_scaler
         self._sparse_optimizer = sparse_updates(self.model, optimizer, allowed=not needs_dense_gradients)
@@ -198,6 +199,7 @@ class StageTrainer(Trainer):
             self.best_valid_score = -np.inf if self.valid_metric_bigger else np.inf
         self._epoch_started = time.perf_counter()
         rng = seeded(self.settings.seed, self.stage, epoch_idx)
+        # ``of_epoch`` is the whole dataset, or a random subset of it if the dataset limits the size of an epoch.
         batches = self.batches(dataset_of(train_data).of_epoch(rng), rng)
         progress_bar = tqdm(
             batches, desc=f"{self.stage}, epoch {epoch_idx + 1}", disable=not show_progress, leave=False

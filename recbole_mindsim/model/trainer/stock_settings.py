@@ -1,6 +1,9 @@
 """Handles RecBole's settings where a user gives them for one of our models.
 
 Each setting is either honoured, or refused before training with advice on what to use instead.
+
+Among RecBole's ``eval_args``, the mode "labeled" evaluates on the given labels without sampling, and the order "TO" is
+that of time.
 """
 
 import logging
@@ -38,6 +41,7 @@ _FIXED_SETTINGS: dict[str, tuple[tuple[Any, ...], str]] = {
 }
 # A user may name a metric by its short key or by its class, in any letter case.
 _METRICS_BY_NAME = {name.lower(): metric for metric in METRICS for name in (metric.key, metric.__name__)}
+# RecBole's GAUC is an AUC within groups. Ours is always within an impression, so it answers to both names.
 _METRICS_BY_NAME["gauc"] = _METRICS_BY_NAME["auc"]
 
 logger = logging.getLogger(__name__)
