@@ -8,7 +8,12 @@ from recbole_mindsim.simulator.simulator import Simulator
 
 
 def assumptions(simulator: Simulator, options: EnvOptions) -> list[str]:
-    """Return a phrase for each assumption that a result with these ``options`` makes beyond the simulator's log."""
+    """Return a phrase for each assumption that a result with these ``options`` makes beyond the simulator's log.
+
+    ``position_bias`` is the power by which a lower position lowers the odds of a click, and None leaves that to what
+    was learned. ``no_click_leaving`` is the probability that a visit ends after a slate without a click. A log that has
+    no such slates (``has_empty_slates`` is false) cannot teach it, so a default is assumed.
+    """
     assumed = []
     if options.position_bias:
         assumed.append(f"position_bias is {options.position_bias:g}")
@@ -29,6 +34,8 @@ def unfamiliar_share(simulator: Simulator, unfamiliar: np.ndarray, slates: np.nd
 
     A slate is unfamiliar if an input of the click network that a policy can change lay outside the log's range.
     The result is None for a simulator that has not stored the ranges of its log's inputs.
+
+    ``low`` holds the lower ends of those ranges, and is minus infinity where none was stored.
     """
     if not simulator.response.clicks.low.isfinite().any():
         return None

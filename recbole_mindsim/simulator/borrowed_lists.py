@@ -1,4 +1,7 @@
-"""Lets users who are in no log click on the logged lists of similar real readers, as in section 4.3 of the paper."""
+"""Lets users who are in no log click on the logged lists of similar real readers, as in section 4.3 of the paper.
+
+The paper is MINDSim's. Its section 4.3 adds such simulated impressions to a ranker's training data.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -61,6 +64,11 @@ def simulated_labels(
     The users are those of ``population``. Under the rule "sampled", the clicks are drawn. Under "greedy", the number of
     clicks is still drawn, but they fall on the articles with the highest logits. "taste" does the same as if every
     article had the log's mean traffic. Under these two, the user's interests go on following the drawn clicks.
+
+    Each user responds by one member of the response's ensemble, and ``Memory`` holds their traces. As ``FreeReaders``
+    they remember their simulated clicks, and not the logged ones. ``min_clicks`` is 1 if the log holds only impressions
+    with a click. The ``TRAFFIC`` columns of the inputs hold an article's age and other readers' showings and clicks of
+    it.
     """
     user_rows = np.arange(len(population))
     memory = Memory(data.signals.news, len(population))

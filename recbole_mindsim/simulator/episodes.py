@@ -1,4 +1,9 @@
-"""The episodes of many users at once. Both forms of every environment run on this."""
+"""The episodes of many users at once. Both forms of every environment run on this.
+
+A reader's *habits* are their own tendencies to stay, to return and to read slowly. Only a simulator with a model of
+visits has them. ``period.news`` [moments, columns] lists the articles of each moment, so an article's *column* is its
+index there. ``readers.transformer`` is MINDSim's compiled state, which has no rows for any other user model.
+"""
 
 import numpy as np
 import psutil
@@ -69,7 +74,10 @@ class Episodes:
         return {key: array.copy() for key, array in self.state.items()}
 
     def start(self, rows: np.ndarray) -> None:
-        """Start the next episode of these users. Any others whose episode is over wait for the next step."""
+        """Start the next episode of these users. Any others whose episode is over wait for the next step.
+
+        The flag ``RESTART`` makes the compiled step draw a new user and pool for each row whose record says "is_over".
+        """
         if self._slates_before_start is None:
             self._slates_before_start = self.state["slate"].copy(), self.state["clicks"].copy()
         self.records["is_over"][rows] = True
@@ -81,6 +89,10 @@ class Episodes:
         """Show each user their slate or, if their episode is over, start the next. The records say what happened.
 
         ``actions`` [users, slate] are checked indices into the pools, for all users or for those in ``rows``.
+
+        The compiled step has three phases. ``BEFORE_CLICKS`` computes the logits and draws MINDSim's clicks.
+        ``AFTER_CLICKS`` applies the clicks to the reader, the pool and the reward. ``RESTART`` starts the next
+        episodes.
         """
         rows = self._all_rows if rows is None else rows
         self._slates_before_start = None
@@ -125,7 +137,10 @@ class Episodes:
         return self.logits_of(self._all_rows)
 
     def logits_of(self, rows: np.ndarray) -> np.ndarray:
-        """Return the simulator's true click logits [rows, pool], for each article on its own."""
+        """Return the simulator's true click logits [rows, pool], for each article on its own.
+
+        They hold at the time of each reader's next slate, which their record calls "now".
+        """
         if not self.state["pool"][0, 0]:  # a pool holds only padding until the first episode starts
             raise InputError("No episode is running, so there is no pool to score. Call reset() first.")
         times = self.readers.records["now"][rows]
@@ -137,6 +152,9 @@ class Episodes:
         "logits" [users, pool] is always there. Where the environment has them, there are also "boredom" [users,
         topics], "response" [users], which is each user's member of the ensembles, and "habits" [users, fields of
         ``HabitTables``].
+
+        ``topic_limit`` is above 0 only in the environment that assumes boredom with a topic. ``distinct_members`` is 1
+        if the response networks have learned nothing, so that their members are all alike.
         """
         readers = self.readers
         hidden = {"logits": self.pool_logits}
@@ -151,7 +169,11 @@ class Episodes:
         return hidden
 
     def _run_kernel(self, rows: np.ndarray, actions: np.ndarray, phases: int) -> None:
-        """Run the compiled step for ``rows``, on more threads the more rows there are. ``phases`` holds its flags."""
+        """Run the compiled step for ``rows``, on more threads the more rows there are. ``phases`` holds its flags.
+
+        A ``Reference`` passes a named tuple to compiled code without copying it. Afterwards MINDSim's attention caches
+        are grown for the next slate, since compiled code cannot allocate.
+        """
         thread_count = threads_for(len(rows), MIN_USERS_PER_THREAD)
         if self._batches and self._batches[0].fields.transformer is not self.readers.transformer:
             self._batches = []  # a cache has grown, so its arrays lie elsewhere
@@ -193,7 +215,12 @@ def _arriving_users(simulator: Simulator, options: EnvOptions) -> tuple[Populati
 
 
 def _episode_rules(simulator: Simulator, options: EnvOptions) -> EpisodeRules:
-    """Return when episodes begin and end, and what they reward, in the form that compiled code reads."""
+    """Return when episodes begin and end, and what they reward, in the form that compiled code reads.
+
+    An ``episode_length`` of "log" draws the number of slates from the training users' numbers of impressions.
+    ``period.span`` holds the period's first and last time, and comes only with a model of visits. ``slate_seconds`` is
+    the time between two slates where there is no clock.
+    """
     period = simulator.period(options.split)
     if options.lasts_for_days:
         length_counts = np.ones(1)  # a placeholder, since time ends these episodes and not a number of slates
@@ -282,6 +309,9 @@ def share_of_empty_slates(simulator: Simulator, options: EnvOptions) -> float:
     """Return the share of random slates that get no click, from a short pilot run.
 
     Only a model of visits that was learned without such slates needs it. For any other, the result is 0.
+
+    Such a log misses the readers who left without a click, so its rates of staying and returning are corrected by this
+    share. A record's "stepped" is false if the step only started a new episode, and showed no slate.
     """
     if not (simulator.visits and options.follows_clock) or simulator.response.has_empty_slates:
         return 0.0

@@ -1,4 +1,9 @@
-"""Makes a simulator from a trained model: fits the models of a reader above it, and keeps what is needed of the log."""
+"""Makes a simulator from a trained model: fits the models of a reader above it, and keeps what is needed of the log.
+
+The *choice* model says which article a reader clicks next, or whether they stop. The *reading* model gives the seconds
+spent on a click, and the model of *visits* says whether a reader stays and when they return. A reader's *habits* are
+their own parameters in those last two. Each model has a response network, whose output is added to it.
+"""
 
 import logging
 import time
@@ -48,6 +53,9 @@ def fit_simulator(
 
     The response networks do without the inputs that ``unused`` names. With ``clicks_alone``, the simulator gets no
     model of visits and no generated users.
+
+    ``Source`` holds what the user model is built from. ``clicks`` holds the log's clicks with their reading times. The
+    setting ``earlier_clicks`` is false if the labels of the days being scored are hidden from the traffic counts.
     """
     started = time.perf_counter()
     settings = fit.settings
@@ -113,6 +121,9 @@ def _with_generated_users(simulator: Simulator, data: NewsDataset, training_read
     """Add generated users, and the outcome of comparing them with real users whom the generator never saw.
 
     ``training_readers`` has the log's number of each reader in the training period's population, in the same order.
+
+    The check "copying" fails if too many generated users lie very near to training users. Then, or if nothing could be
+    checked, they are stored with the real users' private data.
     """
     logger.info("Generating users")
     period = simulator.period("train")
@@ -148,7 +159,13 @@ def _with_generated_users(simulator: Simulator, data: NewsDataset, training_read
 
 
 def _untrained_response(data: NewsDataset) -> Response:
-    """Return a response model whose networks add nothing yet, with the facts about the lists of ``data`` filled in."""
+    """Return a response model whose networks add nothing yet, with the facts about the lists of ``data`` filled in.
+
+    ``usual_likeness`` is the mean similarity of two articles of one list, and ``usual_same_topic`` is the share of such
+    pairs with one topic. The inputs ``SIMILARITY_TO_LIST`` hold ``log(1 + sum)`` of these two for each article.
+    ``slate_seconds`` is the median time from one impression of a user to their next, and ``has_empty_slates`` says
+    whether any impression has no click.
+    """
     log = data.log
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -173,7 +190,10 @@ def _untrained_response(data: NewsDataset) -> Response:
 
 
 def reader_accuracy(simulator: Simulator, data: NewsDataset) -> dict[str, dict[str, float]]:
-    """Return for each held-out part the AUC with which the simulated reader predicts real clicks."""
+    """Return for each held-out part the AUC with which the simulated reader predicts real clicks.
+
+    It is measured on a sample of the ``rankable`` impressions, which are those with both a click and a non-click.
+    """
     data, _ = with_reading_times(data, simulator.reading)  # this puts reading times into the readers' traces
     accuracy = {}
     for part in ("valid", "test"):

@@ -22,6 +22,9 @@ def with_headlines(simulator: Simulator, headlines: dict[str, str]) -> Simulator
     ``headlines`` maps titles to categories. An empty category stands for that of the most similar logged article.
     A headline is almost sure to be drawn into a pool before any logged article. It is given the average popularity of
     the articles that are on offer with it, so only its words set it apart.
+
+    ``simulator.among`` rebuilds the user model for the longer catalogue. ``reading.by_text`` holds the weights that
+    predict, from an article's vector, what it adds to the logarithm of a reading time.
     """
     catalogue = simulator.catalogue
     trained = simulator.user_model.source.trained()
@@ -89,6 +92,10 @@ def _with_headlines_on_offer(period: Period, numbers: np.ndarray, length_by_text
 
     A moment is a point in time for which the period lists the articles on offer. ``length_by_text`` [headlines] is
     what each headline's vector adds to the logarithm of its reading time, as in ``ReadingModel``.
+
+    ``period.weights`` says how much each article was being shown, and pools are drawn in proportion to it.
+    ``period.usual`` gives each moment's mean under those weights. ``period.lengths`` [articles, 2] has the text's part
+    of each reading time, and the part that comes from other readers' times.
     """
 
     def prepend(values: np.ndarray, table: np.ndarray) -> np.ndarray:

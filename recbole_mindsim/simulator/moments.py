@@ -20,6 +20,11 @@ def moment_fields(choice: ChoiceModel, data: NewsDataset) -> dict[str, Any]:
     """Return those fields of a ``Period`` that describe the moments of ``data``, by their names.
 
     Equally many impressions lie between one moment and the next.
+
+    "news" [moments, columns] has each moment's articles, the most shown first. "weights" says how much each was shown,
+    "signals" has its traffic, and "appeal" is what the first of those, the ``SHARED_SIGNALS``, add to its logit.
+    "published" is the time at which the log first showed each article, or infinity if that was after these days.
+    "list_lengths" counts the logged lists of each length.
     """
     log = data.log
     rows = data.rows[np.argsort(log.time[data.rows], kind="stable")]

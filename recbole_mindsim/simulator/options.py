@@ -73,7 +73,11 @@ class EnvOptions(BaseModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        """Refuse an argument that this environment does not take, and arguments that contradict each other."""
+        """Refuse an argument that this environment does not take, and arguments that contradict each other.
+
+        ``turnover`` is the share of the pool that is replaced after each slate. With ``clock`` it has no use, because
+        each pool is then drawn afresh from what the log was showing at that time.
+        """
         for key in self.model_fields_set & self._misplaced.keys():
             raise ValueError(f"Unknown setting {excerpt(key)} for this environment: {self._misplaced[key]}")
         if self.slate_size > self.pool_size:
@@ -107,7 +111,10 @@ class GymOptions(EnvOptions):
 
     @model_validator(mode="after")
     def _headlines_fit(self) -> Self:
-        """Refuse headlines that would fill more than half of the pool."""
+        """Refuse headlines that would fill more than half of the pool.
+
+        Headlines are new titles that the caller adds, and they are drawn into a pool before any logged article.
+        """
         if 2 * len(self.headlines) > self.pool_size:
             raise ValueError(
                 f"{len(self.headlines)} headlines need a pool_size of at least {2 * len(self.headlines)}"

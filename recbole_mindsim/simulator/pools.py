@@ -1,4 +1,10 @@
-"""Each reader's pool of candidates, drawn from the articles that the log was showing at a moment."""
+"""Each reader's pool of candidates, drawn from the articles that the log was showing at a moment.
+
+``period.news`` [moments, columns] lists each moment's articles, the most shown first, so an article's *column* is its
+index there. ``period.weights`` says how much each was shown. To draw without replacement, each article *waits* a random
+time with a mean of one over its weight, and the shortest waits win. A ``Reference`` passes a named tuple to compiled
+code without copying it.
+"""
 
 import numpy as np
 
@@ -59,7 +65,10 @@ class Pools:
         in_parallel(draw_rows, len(rows), thread_count)
 
     def describe(self, rows: np.ndarray, times: np.ndarray, indices: np.ndarray | None = None) -> np.ndarray:
-        """Return the ``CANDIDATE`` records of the pools' ``indices`` [rows, any], or of the whole pools."""
+        """Return the ``CANDIDATE`` records of the pools' ``indices`` [rows, any], or of the whole pools.
+
+        A record has the article's number, its moment and column, and how often and when this reader was last shown it.
+        """
         if indices is None:
             indices = np.tile(np.arange(self.state.articles.shape[1]), (len(rows), 1))
         candidates = np.empty(indices.shape, CANDIDATE)
@@ -169,7 +178,12 @@ def _require_enough_articles(period: Period, options: EnvOptions) -> None:
 
 
 def blank_pool_state(tables: PoolTables, pool_size: int, count: int) -> PoolState:
-    """Allocate the pools of ``count`` readers."""
+    """Allocate the pools of ``count`` readers.
+
+    ``showings`` and ``shown_at`` say how often and when each reader was last shown each article. With a clock they
+    cover all of the period's articles, which ``tables.slots`` numbers. With a queue they cover the columns of one
+    moment.
+    """
     tracked_articles = tables.slots.max() + 1 if tables.follows_clock else tables.mean_waits.shape[1]
     return PoolState(
         records=np.zeros(count, POOL_RECORD),
@@ -183,7 +197,11 @@ def blank_pool_state(tables: PoolTables, pool_size: int, count: int) -> PoolStat
 
 
 def pool_scratch() -> PoolScratch:
-    """Allocate one thread's scratch buffers."""
+    """Allocate one thread's scratch buffers.
+
+    ``waits``, ``half_sorted`` and ``digit_starts`` serve a radix sort of the waiting times. The others hold random
+    draws, and the columns that are in the new pool so far. No moment has more than ``MAX_MOMENT_ARTICLES`` columns.
+    """
     shape = (MAX_MOMENT_ARTICLES + 1,)  # the loops write one entry past the last that they keep
     return PoolScratch(
         waits=aligned(shape, np.int32),

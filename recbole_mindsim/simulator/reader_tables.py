@@ -53,6 +53,10 @@ def reader_tables(
 
     With ``habits``, which has an entry for each of the population, the readers live through visits. ``empty_share``
     is then the share of random slates that get no click.
+
+    ``topic_limit`` is the most articles of one topic that a slate can hold without boring the reader, or 0 where
+    boredom is not assumed. ``period.usual`` gives each moment's mean, weighted by showings. ``logged_list`` describes
+    the typical logged list, of which each slate is treated as a part, by its length and how alike its articles are.
     """
     period = simulator.period(options.split)
     response = simulator.response
@@ -90,6 +94,11 @@ def _choice_tables(simulator: Simulator, options: EnvOptions, list_length: float
     """Tabulate the choice model for every slate size, number of clicks so far, and number of earlier showings.
 
     Stopping depends on the length of the logged list, so a slate is treated as a part of one of ``list_length``.
+
+    ``sharpness`` is the factor on the user model's scores, and ``elasticity`` says how strongly better candidates raise
+    the odds of clicking at all. The logit of stopping is ``stop_by_state`` times the user's state, plus
+    ``stop_by_progress`` [slate size, clicks so far]. ``choice.offsets`` takes from a logit the penalty for earlier
+    showings without a click, and ``centre`` holds each input's mean in the log.
     """
     choice = copy.deepcopy(simulator.choice).cpu()
     max_clicks = 1 if options.single_click else options.slate_size
@@ -118,7 +127,13 @@ def _choice_tables(simulator: Simulator, options: EnvOptions, list_length: float
 
 
 def _response_tables(response: Response) -> ResponseTables:
-    """Pack the response networks. Standardising the inputs is folded into the first layer."""
+    """Pack the response networks. Standardising the inputs is folded into the first layer.
+
+    There is one network for each of ``OUTCOMES``: clicks, seconds, staying and returning. ``first``, ``second`` and
+    ``last`` are its layers' weights, and ``level`` is its intercept. An input is clipped to the range from ``low`` to
+    ``high``, and standardised as ``(input - centre) * gain``. ``needed_groups`` has a bit for each group of inputs that
+    the network uses. ``MOMENT_INPUTS`` are the traffic and the time of day, which no policy can change.
+    """
     networks: list[ResponseNetwork] = [
         copy.deepcopy(getattr(response, outcome)).cpu() for outcome in OUTCOMES
     ]
@@ -150,7 +165,10 @@ def _response_tables(response: Response) -> ResponseTables:
 
 
 def _pack_members(weights: Tensor, biases: Tensor) -> Tensor:
-    """Pack one layer of each ensemble member, from ``weights`` [members, inputs, outputs] and ``biases``."""
+    """Pack one layer of each ensemble member, from ``weights`` [members, inputs, outputs] and ``biases``.
+
+    Compiled code reads a layer in blocks of ``NARROW_PANEL`` output units, and ``packed`` lays it out so.
+    """
     layers = zip(weights, biases, strict=True)
     return torch.stack([packed(weight.T, bias[0], NARROW_PANEL) for weight, bias in layers])
 
@@ -158,7 +176,14 @@ def _pack_members(weights: Tensor, biases: Tensor) -> Tensor:
 def _visit_tables(
     simulator: Simulator, options: EnvOptions, habits: Habits | None, empty_share: float
 ) -> VisitTables:
-    """Tabulate the models of reading and of visits. Without ``habits``, only the articles' lengths are filled in."""
+    """Tabulate the models of reading and of visits. Without ``habits``, only the articles' lengths are filled in.
+
+    An article's *length* is what it adds to the logarithm of a reading time, in two parts: from its text, and from
+    other readers' times. ``reading.cap`` is the most seconds that the log records. ``model.by_place`` has the log-odds
+    of staying after a visit's first slate, its second and so on, and ``model.browsing`` has quantiles of the seconds
+    between slates. The hazard of returning is ``by_hours_away``, in bins that start at ``HOURS_AWAY``, times
+    ``by_hour_of_day``.
+    """
     lengths = simulator.period(options.split).lengths
     empty = np.zeros(0)
     tables = VisitTables(
@@ -212,6 +237,8 @@ def _habit_tables(model: VisitModel, habits: Habits, logged_share: float) -> Hab
     ``habits.levels`` indexes a flattened grid of ``STAY_LEVELS`` by ``RETURN_LEVELS``, which are a user's offsets to
     the log-odds of staying and to the log-hazard of returning. ``logged_share`` is the share of visits that the log
     would record, so the rate is divided by it.
+
+    ``pace`` is what a user adds to the logarithm of each reading time, and ``spread`` is a factor on its noise.
     """
     stay_indices, return_indices = np.divmod(habits.levels, len(RETURN_LEVELS))
     # The hazard is averaged over the hour of the day at which the last visit ended.

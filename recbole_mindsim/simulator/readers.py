@@ -1,4 +1,10 @@
-"""A batch of simulated readers, who respond to whatever slates they are shown. Episodes and the site both use it."""
+"""A batch of simulated readers, who respond to whatever slates they are shown. Episodes and the site both use it.
+
+The compiled code has two phases. ``BEFORE_CLICKS`` computes the logits and, for MINDSim, draws the clicks.
+``AFTER_CLICKS`` draws reading times and the next request, and updates the traces. A ``Reference`` passes a named tuple
+to it without copying. A ``CANDIDATE`` record has an article's number, where its traffic is stored, and this reader's
+earlier showings of it. *Habits* are a user's own tendencies to stay, to return and to read slowly.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -103,6 +109,9 @@ class Readers:
         """Give these readers new random keys, which depend only on one draw of ``rng`` and on each reader's row.
 
         With ``as_rows``, they get the keys that the readers in those rows would.
+
+        A key is the 64-bit root of all of a reader's random draws. Each episode's key comes from it and from the count
+        "episodes", so that count starts again too.
         """
         as_rows = rows if as_rows is None else as_rows
         keys = np.empty(as_rows.max(initial=0) + 1, np.uint64)
@@ -171,6 +180,9 @@ class Readers:
 
         ``run_before_clicks`` runs the compiled phase that takes the scores and computes the offsets, which are the
         rest of each logit. The clicks are written to ``state.click_order``.
+
+        ``logged_list`` is the typical logged list, of which each slate is treated as a part. "step_key" is the random
+        key of the reader's draws on this slate.
         """
         state = self.state
         if len(rows):
@@ -199,6 +211,8 @@ class Readers:
         """Return the click logits [rows, pool] of ``candidates``, which are ``CANDIDATE`` records, at ``times``.
 
         The inputs for an article's position and for the rest of its slate are set to their means in the log.
+
+        A logit is the user model's score times the fitted factor ``sharpness``, plus an offset that holds all the rest.
         """
         scores = self.scores(rows, candidates["article"])
         offsets = np.empty(scores.shape, np.float32)
@@ -233,7 +247,11 @@ class Readers:
 
 
 def blank_reader_state(tables: ReaderTables, options: EnvOptions, count: int) -> ReaderState:
-    """Allocate the state of ``count`` readers."""
+    """Allocate the state of ``count`` readers.
+
+    ``boredom`` has no columns unless the environment assumes it, which ``topic_limit`` above 0 says. ``offsets`` is all
+    of each logit but the score's part, and ``click_order`` is 1 for the first click, 2 for the second and 0 for none.
+    """
     by_position = (count, options.slate_size)
     topic_count = tables.articles.topics.max() + 1
     return ReaderState(
@@ -255,7 +273,11 @@ def blank_reader_state(tables: ReaderTables, options: EnvOptions, count: int) ->
 
 
 def _reader_scratch(transformer: TransformerState, reader_count: int, pool_size: int) -> ReaderScratch:
-    """Allocate one thread's scratch buffers."""
+    """Allocate one thread's scratch buffers.
+
+    A thread works on at most ``TILE`` readers at a time. ``WIDTH`` is the size of a response network's hidden layers.
+    Buffers by candidate have room for a whole pool, since ``Readers.logits`` scores all of one at once.
+    """
     tile = min(reader_count, TILE)
     return ReaderScratch(
         rows=aligned((tile,), np.int64),

@@ -1,4 +1,10 @@
-"""Shows logged lists to readers again. Fitting, ``fidelity`` and augmentation all go through ``replay``."""
+"""Shows logged lists to readers again. Fitting, ``fidelity`` and augmentation all go through ``replay``.
+
+The slates are ``SubSlates``: subsets of the candidates of logged impressions. In them, ``rows`` has each slate's
+impression and ``news`` its articles. ``places`` has each article's logged position, and ``repeats`` how often the
+reader had ignored it before. The input ``SCORE`` is the user model's score, and the ``POPULARITY_COLUMNS`` hold an
+article's age and other readers' showings and clicks.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,7 +28,10 @@ _BATCH_SLATES = 2048
 
 
 def logged_users(user_model: UserModel, data: NewsDataset, readers: np.ndarray) -> Population:
-    """Return the users with the log's reader numbers ``readers``, which may repeat, as they were when the log began."""
+    """Return the users with the log's reader numbers ``readers``, which may repeat, as they were when the log began.
+
+    Their ``numbers`` are their rows in the trained model's table of users, with 0 for a user whom it never saw.
+    """
     distinct, index = np.unique(readers, return_inverse=True)
     histories = data.log.histories.take(distinct, data.settings.MAX_ITEM_LIST_LENGTH)
     numbers = data.user_numbers[data.log.reader_user[distinct]].astype(np.int64)
@@ -186,7 +195,10 @@ def logit_offsets(
 
 
 def first_click_logits(simulator: Simulator, inputs: Inputs, times_ignored: np.ndarray) -> np.ndarray:
-    """Return each article's logit [lists, articles] of being the first click, with the mean response."""
+    """Return each article's logit [lists, articles] of being the first click, with the mean response.
+
+    ``sharpness`` is the choice model's fitted factor on the user model's scores.
+    """
     scores = inputs.candidates[..., SCORE.start]
     return np.asarray(
         simulator.choice.sharpness.item() * scores + logit_offsets(simulator, inputs, times_ignored)
@@ -199,6 +211,9 @@ def _remember_clicks(
     """Add simulated clicks to the readers' traces, each as read for as long as its text predicts.
 
     ``clicks`` [rows, positions] holds the numbers of the clicked articles, and 0 elsewhere.
+
+    An article's *length* is what it adds to the logarithm of a reading time. If the log has no slates without a click
+    (``has_empty_slates``), the traces do not count such a slate either, so that they match those of the fit.
     """
     # The columns are the clicks' length by text, their length by other readers, and the reader's surplus over those.
     reading = np.zeros((len(rows), 3))

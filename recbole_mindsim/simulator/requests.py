@@ -101,6 +101,7 @@ class LoggedRequests:
 def kept_readers(log: Log, rows: np.ndarray) -> np.ndarray:
     """Return the numbers of a random sample of the readers of the impressions ``rows``, for a simulator to keep.
 
-    The sample and its order are the same at every call, and the period's population is in that order.
+    The sample and its order are the same at every call. The caller stores these readers' histories, requests and habits
+    in this order, so that a row means the same reader in each.
     """
     return np.random.default_rng(0).permutation(np.unique(log.reader[rows]))[:_MAX_KEPT_READERS]

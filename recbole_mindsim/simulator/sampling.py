@@ -1,4 +1,9 @@
-"""Draws clicks for any user model, by passing its scores and states to the compiled sampler after each click."""
+"""Draws clicks for any user model, by passing its scores and states to the compiled sampler after each click.
+
+A *turn* counts the clicks so far on a slate. The choice model's ``sharpness`` is its factor on the scores, and its
+``elasticity`` says how strongly better candidates raise the odds of clicking at all. ``users.pick`` tells the user
+model of one click while the slate is still open, and ``users.read`` gives it all of them at the end.
+"""
 
 from typing import NamedTuple
 

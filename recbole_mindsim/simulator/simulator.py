@@ -53,7 +53,11 @@ class Period:
 
     @property
     def largest_pool(self) -> int:
-        """The largest pool that every moment has articles for, with the default turnover of a fifth."""
+        """The largest pool that every moment has articles for, with the default turnover of a fifth.
+
+        Turnover is the share of a pool that is replaced after each slate, so the median moment needs 1.2 pools of
+        articles. Every moment needs at least one article more than a pool.
+        """
         article_counts = np.count_nonzero(self.news, axis=1)
         return int(min(article_counts.min() - 1, np.median(article_counts) // 1.2))
 
@@ -107,6 +111,8 @@ class Simulator:
 
         Without its file of users, a simulator's logged users have no histories. Generated ones are then played even if
         they failed.
+
+        The file of users is the private part of a run folder, which can be left out when the folder is shared.
         """
         if self.generated and self.failed_checks and self.period("train").population.histories.lengths.any():
             logging.getLogger(__name__).warning(
@@ -119,7 +125,10 @@ class Simulator:
 
     @property
     def knows_position_bias(self) -> bool:
-        """Whether the simulator has learned from its log what an article's position does."""
+        """Whether the simulator has learned from its log what an article's position does.
+
+        It has if the response network for clicks uses its input for the position.
+        """
         return self.response.clicks.uses(CANDIDATE_INPUTS[POSITION.start])
 
     def among(self, catalogue: Catalogue) -> "Simulator":

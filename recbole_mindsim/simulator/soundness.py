@@ -19,7 +19,13 @@ _ENCODED_AGAIN = 16
 
 
 def check_arrays(simulator: Simulator) -> None:
-    """Check the shapes and ranges of all arrays that compiled code will read."""
+    """Check the shapes and ranges of all arrays that compiled code will read.
+
+    ``impressions_per_user`` counts the training users who had 0, 1, 2 ... impressions. ``period.lengths`` has the two
+    parts of what each article adds to a reading time, and ``period.span`` the period's first and last time.
+    ``visits.by_place`` has the log-odds of staying after each slate of a visit, and ``slate_seconds`` is the time
+    between two slates without a clock.
+    """
     catalogue = simulator.catalogue
     mean_squares = np.square(catalogue.news_vectors).mean(axis=1)
     # The padding's vector is zero. Every other has a mean square of 1, or is about zero too.
@@ -75,7 +81,11 @@ def _check_moments(split: str, period: Period, article_count: int) -> None:
 
 
 def _check_requests(split: str, period: Period, simulator: Simulator) -> None:
-    """Check the times, clicks and earlier clicks of the period's logged requests, if it has them."""
+    """Check the times, clicks and earlier clicks of the period's logged requests, if it has them.
+
+    A request is a logged impression without its articles. ``requests.earlier`` has the articles that each reader
+    clicked before the period, and ``period.published`` has the time at which each article was first shown.
+    """
     requests = period.requests
     if requests is None:
         return
@@ -93,7 +103,12 @@ def _check_requests(split: str, period: Period, simulator: Simulator) -> None:
 
 
 def _check_habits(name: str, habits: Habits | None, user_count: int, visits: VisitModel) -> None:
-    """Check that each of ``user_count`` users has habits, with an index within the grid of habits of ``visits``."""
+    """Check that each of ``user_count`` users has habits, with an index within the grid of habits of ``visits``.
+
+    ``visits.shares`` is that grid, of tendencies to stay by tendencies to return, and ``habits.levels`` indexes it
+    flat. ``pace`` and ``spread`` are each user's offset and factor on the noise in the logarithm of their reading
+    times.
+    """
     if habits is None:
         raise ValueError(f"{name}.habits")
     _require(f"{name}.habits", _are_integers_below(habits.levels, visits.shares.size, (user_count,)))

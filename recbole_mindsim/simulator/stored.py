@@ -1,4 +1,9 @@
-"""Writes a simulator as files of its run folder, and loads it again."""
+"""Writes a simulator as files of its run folder, and loads it again.
+
+The file ``SIMULATOR`` has the arrays, and ``BEHAVIOUR`` the weights of the choice model and the response networks.
+``NEWS`` has the table of articles, and ``ENTITIES`` the vectors of the entities that they mention. The *file of users*
+has all that is about one real reader, so that a folder can be shared without it.
+"""
 
 import functools
 from dataclasses import fields
@@ -55,7 +60,11 @@ _UNKNOWN_READERS = 1000
 
 
 def save_simulator(simulator: Simulator, folder: Path) -> None:
-    """Write the simulator's files into ``folder``. Whatever is about one real reader goes into the file of users."""
+    """Write the simulator's files into ``folder``. Whatever is about one real reader goes into the file of users.
+
+    Generated users go there too if they may be copies of real ones. "generated.failed" says for each of the
+    ``USER_CHECKS``, which compare generated with real users, whether it failed.
+    """
     catalogue = simulator.catalogue
     arrays = {name: getattr(catalogue, name) for name in _CATALOGUE_ARRAYS}
     arrays["impressions_per_user"] = simulator.impressions_per_user
@@ -121,7 +130,12 @@ def require_simulator(folder: RunFolder) -> None:
 
 
 def _read_simulator(folder: RunFolder, device: torch.device) -> Simulator:
-    """Assemble the simulator from the files of ``folder``, migrating them if they are of an earlier format."""
+    """Assemble the simulator from the files of ``folder``, migrating them if they are of an earlier format.
+
+    ``blank_response`` holds untrained weights, for a format that stored no response networks. ``with_current_inputs``
+    rearranges stored weights for today's ``INPUTS`` of those networks. The result's "earlier_clicks" is false if the
+    run counted traffic without the clicks of the days being scored.
+    """
     result = folder.result
     read_arrays = functools.cache(folder.arrays)
     # "own_model" says that the run was trained with a custom class, and not with a model of this package.
@@ -196,6 +210,9 @@ def _read_period(
     """Return the period that ``arrays`` hold under ``prefix``.
 
     If the folder had no file of users, the period gets users without a history, and no logged requests.
+
+    If the simulator has a model of visits, those users' habits of staying, returning and reading are drawn from its
+    prior.
     """
     stored: dict[str, Any] = {
         name: arrays[prefix + name] for name in _PERIOD_ARRAYS if prefix + name in arrays

@@ -1,6 +1,9 @@
 """Samples clicks from the choice model. This is the only code that does so, whatever the user model is.
 
 ``reader/choice.py`` has the same nested logit as a likelihood, for fitting.
+
+A *key* is a 64-bit number that decides random draws. ``child_key(key, purpose)`` gives a separate key for each purpose
+that ``draws`` names, and ``uniform(key, n)`` and ``exponential(key, n)`` give its draw number ``n``.
 """
 
 import numpy as np
@@ -31,6 +34,8 @@ def choose(
 
     The reader clicks again with the probability ``sigmoid(elasticity * logsumexp(logits) - stop_logit)``, and picks the
     position by a softmax of ``logits``. ``step_key`` is the random key of this slate's draws.
+
+    ``elasticity`` is a fitted factor that says how strongly better candidates raise the odds of clicking at all.
     """
     highest = float32(-np.inf)
     for position in range(len(slate)):

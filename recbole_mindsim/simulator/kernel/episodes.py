@@ -1,4 +1,10 @@
-"""One step of an environment. It joins the readers' responses and their pools in one call, which saves time."""
+"""One step of an environment. It joins the readers' responses and their pools in one call, which saves time.
+
+``batch.records`` has each row's episode, and ``batch.readers.records`` its reader. A reader's ``time`` is that of their
+last slate, and ``now`` that of their next. Readers have *habits* if a model of visits decides when they come back, and
+otherwise ``habits.visit_rate`` is empty. ``rules.seconds`` is how long an episode lasts, or 0 if it lasts for
+``record.length`` slates. ``uniform(key, draws.X)`` is the random number that a key gives for the purpose X.
+"""
 
 import numpy as np
 
@@ -40,6 +46,9 @@ def step(
 
     ``phases`` holds the flags ``BEFORE_CLICKS`` and ``AFTER_CLICKS`` for those whose episode is running, and
     ``RESTART`` for the others. Return the most tokens that MINDSim's encoder now holds for one of these users.
+
+    ``BEFORE_CLICKS`` computes the logits and draws MINDSim's clicks, and ``AFTER_CLICKS`` applies the clicks. Users are
+    taken ``TILE`` at a time. A record's ``stepped`` says that this step showed a slate, and did not just restart.
     """
     transformer = batch.transformer
     scratch = batch.reader_scratch
@@ -108,6 +117,9 @@ def _finish_step(batch: EpisodeBatch, row: int, action: np.ndarray) -> None:
     """Finish the step after the user's clicks: draw their reading, update their pool and time, and set the reward.
 
     It also notes whether the episode has ended. ``action`` [slate] holds the indices into the pool that were shown.
+
+    A pool without a clock replaces ``expiring`` articles after each slate. A visit ends after ``VISIT_GAP`` seconds
+    without a slate. ``has_left`` means that the reader has gone for good, which only the long-term task assumes.
     """
     rules = batch.rules
     record = batch.records[row]

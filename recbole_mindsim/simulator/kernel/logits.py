@@ -1,4 +1,10 @@
-"""Computes the *offsets* of candidates: all of their click logits but the part from the user model's score."""
+"""Computes the *offsets* of candidates: all of their click logits but the part from the user model's score.
+
+The response network has inputs about each candidate, and about the reader and the list as a whole. Each imported
+constant such as ``POSITION`` is a group of inputs, with its columns from ``start`` to ``stop``. ``responses.groups``
+has a bit for each group that some network uses. A candidate's ``moment`` and ``column`` say where its traffic is
+stored.
+"""
 
 import numpy as np
 from numba import float32
@@ -28,7 +34,11 @@ from recbole_mindsim.simulator.kernel.response import CLICKS_NETWORK, run_respon
 
 @subroutine
 def compute_offsets(tables: ReaderTables, state: ReaderState, scratch: ReaderScratch, row: int) -> None:
-    """Fill the reader's ``inputs`` and ``offsets`` for their slate, from its ``candidates`` and ``scores``."""
+    """Fill the reader's ``inputs`` and ``offsets`` for their slate, from its ``candidates`` and ``scores``.
+
+    It also notes whether the slate is *unfamiliar*, which means that an input that a policy can change lay outside the
+    log's range. ``position_bias`` is the effect of position that the environment's option assumes, if any.
+    """
     record = state.records[row]
     slate = state.slate[row]
     inputs = state.inputs[row]
@@ -74,6 +84,8 @@ def offsets_outside_slate(
     """Fill ``offsets`` [rows, candidates] for candidates that are not on a slate.
 
     The inputs for a candidate's position and for the rest of its slate are set to their means in the log.
+
+    Those for the rest of the slate are ``SIMILARITY_TO_LIST``, and ``LIST_SHAPE``, which is about the list as a whole.
     """
     count = candidates.shape[1]
     articles = scratch.articles[:count]
@@ -147,7 +159,10 @@ def _add_up_offsets(
     candidates: np.ndarray,
     offsets: np.ndarray,
 ) -> None:
-    """Write each candidate's appeal plus the network's ``scratch.outputs``, less the costs of repeats and boredom."""
+    """Write each candidate's appeal plus the network's ``scratch.outputs``, less the costs of repeats and boredom.
+
+    ``topic_limit`` is above 0 only in the environment that assumes boredom with a topic.
+    """
     for position in range(len(candidates)):
         candidate = candidates[position]
         appeal = tables.appeal[candidate.moment, candidate.column]

@@ -20,7 +20,10 @@ _LEAVING_PER_SLATE = 0.05
 
 @inlined
 def update_boredom(tables: ReaderTables, state: ReaderState, row: int) -> None:
-    """Decay the reader's boredom, and add to it for each article of their slate beyond its topic's limit."""
+    """Decay the reader's boredom, and add to it for each article of their slate beyond its topic's limit.
+
+    ``tables.topic_limit`` is that limit: ``TOLERATED_SHARE`` of the slate's size, in articles.
+    """
     slate = state.slate[row]
     boredom = state.boredom[row]
     topics = tables.articles.topics
@@ -37,7 +40,10 @@ def update_boredom(tables: ReaderTables, state: ReaderState, row: int) -> None:
 
 @inlined
 def draw_leaving(state: ReaderState, row: int) -> None:
-    """Count the reader's slates in a row without a click, and draw whether they leave for good."""
+    """Count the reader's slates in a row without a click, and draw whether they leave for good.
+
+    ``uniform`` gives the random number that this step's key holds for the purpose ``draws.LEAVING``.
+    """
     record = state.records[row]
     record.slates_without_click = 0 if record.click_count else record.slates_without_click + 1
     probability = _LEAVING_PER_SLATE * (record.slates_without_click - _PATIENCE)

@@ -2,6 +2,11 @@
 
 Each function works on the first ``count`` users of ``rows``. Where it takes something in, that is the first ``count``
 of ``scratch.tokens``, which the caller has filled.
+
+The encoder reads the user vector and then the clicks of earlier slates. The *interest* is the mean of its outputs, in
+which the user vector counts ``user_weight`` times. The decoder reads the interest and then the clicks on this slate,
+and its latest output is the *query*, whose dot product with an article's vector is the score. ``feed`` replaces tokens
+by a network's outputs. A network is absent if it has no layers, and so an empty ``attention_norm``.
 """
 
 import numpy as np

@@ -4,6 +4,11 @@ To draw without replacement, each article waits an exponential time whose mean i
 the shortest waits come first. A ``key`` is that of the reader's episode or step, as in ``draws.py``.
 
 An article's *column* is its index among those of a moment, and its *slot* is its index among all of the period.
+
+``state.showings`` counts how often the reader was shown each article, and holds ``CLICKED``, the largest byte, once
+they have clicked it. A queue is a ring: its record's ``queued`` counts the articles that have joined it, and ``taken``
+those that have left. ``tables.published`` has the time before which each article may not be offered, and is empty where
+that is not enforced.
 """
 
 import numpy as np
@@ -122,7 +127,11 @@ def _take_from_queue(tables: PoolTables, state: PoolState, row: int, index: int)
 def draw_pool(
     tables: PoolTables, state: PoolState, scratch: PoolScratch, row: int, now: float, key: int
 ) -> None:
-    """Draw a pool that follows the clock: from the moment nearest to ``now``, without what the reader has clicked."""
+    """Draw a pool that follows the clock: from the moment nearest to ``now``, without what the reader has clicked.
+
+    The period's articles come round again every ``lap_seconds``. ``moment_ends`` has the times at which the next moment
+    becomes the nearest.
+    """
     record = state.records[row]
     if now >= tables.start + tables.lap_seconds:
         now = tables.start + (now - tables.start) % tables.lap_seconds
@@ -156,6 +165,9 @@ def _draw_with_rejection(
 
     That gives the same distribution as waiting times do, and is faster until repeats take over. So it stops after
     twice as many draws as the pool has articles.
+
+    ``cumulative_weights`` runs up to 2 to the power of 32, as the draws do. ``guide`` has the first column for each
+    equal step of that range, so that the search for a draw's column starts close to it.
     """
     moment = state.records[row].moment
     articles = tables.articles[moment]

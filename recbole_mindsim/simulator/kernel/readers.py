@@ -2,6 +2,10 @@
 
 It has three phases: the logits, the clicks, and what follows from the clicks. MINDSim's users run in compiled code, so
 one call does all three. For any other user model, Python supplies the scores and calls the sampler between two calls.
+
+A reader's record has random *keys* for the reader, the episode and the step, and ``child_key`` derives each from the
+one before. Its ``time`` is that of the last slate, and ``now`` that of the next. ``state.click_order`` is 1 for the
+first click, 2 for the second and 0 for none. Readers are taken ``TILE`` at a time.
 """
 
 import numpy as np
@@ -109,6 +113,9 @@ def click_with_transformer(
 
     All choose their first click, then those who clicked choose their second, and so on. So the networks run on
     batches, and only for those who click. Afterwards ``scratch.rows`` begins with the readers who clicked.
+
+    ``add_picks`` feeds a click to the decoder, which changes the scores of the rest of the slate. ``begin_slates``
+    computes the query for the next slate, once the encoder has read the clicks.
     """
     vectors = tables.articles.vectors
     tokens = scratch.transformer.tokens
@@ -140,7 +147,12 @@ def click_with_transformer(
 def _choose_by_query(
     tables: ReaderTables, state: ReaderState, query: np.ndarray, logits: np.ndarray, row: int, turn: int
 ) -> int:
-    """Return the position that a MINDSim user with this ``query`` clicks next, or ``STOP``. ``logits`` is scratch."""
+    """Return the position that a MINDSim user with this ``query`` clicks next, or ``STOP``. ``logits`` is scratch.
+
+    An article's score is its vector's dot product with the query, and ``sharpness`` is the fitted factor on it.
+    ``turn`` counts the clicks so far on this slate. ``elasticity`` says how strongly better candidates raise the odds
+    of clicking at all.
+    """
     choice = tables.choice
     slate = state.slate[row]
     article_count = 0

@@ -32,6 +32,10 @@ def run_response(
     ``outcome`` is one of the ``_NETWORK`` constants, and ``replication`` decides the member of its ensemble. Without
     candidates there is one output, from ``reader`` [READER_INPUTS] alone. Inputs are clipped to the log's range.
     Return whether one that a policy can change lay outside it.
+
+    A network ``is_zero`` if its fit found no effect, and is then not run. Its first layer is split into
+    ``reader_layer`` and ``candidate_layer``, so that the reader's part is computed only once. ``multiply_narrow``
+    applies a linear layer to as many rows as its last argument says.
     """
     networks = tables.responses
     member = tables.replications.response[replication]

@@ -17,6 +17,10 @@ def feed(network: Network, scratch: TransformerScratch, rows: np.ndarray, count:
 
     Token ``i`` belongs to the user ``rows[i]``, and stands at ``scratch.positions[i]`` in their sequence. Their
     earlier tokens must have been fed already, and position 0 begins a new sequence.
+
+    ``network.merge`` is the attention's output projection, and ``widen`` and ``narrow`` are the two feed-forward
+    layers. ``scratch.narrow`` and ``scratch.wide`` are buffers of one and of four times the tokens' size.
+    ``network.cache`` is [positions, users, layers, 2 * size].
     """
     layer_count = len(network.attention_norm)
     if not layer_count:

@@ -1,4 +1,11 @@
-"""Samples how long a reader reads, whether they stay, and when they return. ``reader/visits.py`` has the models."""
+"""Samples how long a reader reads, whether they stay, and when they return. ``reader/visits.py`` has the models.
+
+A user's *habits* are their own parameters. ``stay_level`` is added to the log-odds of staying, ``return_level`` to the
+log of the hazard of returning, and ``pace`` to the log of a reading time, whose noise ``spread`` scales. ``visit_rate``
+is their visits an hour in the long run. A visit ends after ``VISIT_GAP`` seconds without a slate. ``run_response``
+writes a response network's output to ``scratch.outputs``. A record's ``time`` is that of the last slate, and ``now``
+that of the next.
+"""
 
 from typing import Any
 
@@ -67,7 +74,11 @@ def draw_reading(
 
 @inlined
 def draw_next_request(tables: ReaderTables, state: ReaderState, scratch: ReaderScratch, row: int) -> None:
-    """Draw whether the reader stays, and move their ``now`` to their next slate, in this visit or in a later one."""
+    """Draw whether the reader stays, and move their ``now`` to their next slate, in this visit or in a later one.
+
+    ``has_empty_slates`` says whether the log has slates without a click. ``no_click_leaving`` is the assumed
+    probability of leaving after such a slate, or 0 where that is learned.
+    """
     visits = tables.visits
     record = state.records[row]
     reader = state.reader_inputs[row]
@@ -104,6 +115,9 @@ def _draw_next_visit(visits: VisitTables, record: Any, response: float) -> float
 
     The hazard is constant within each hour. The reader returns when its integral reaches an exponential draw.
     ``response`` is the network's output for returning, which is added to the log of the hazard.
+
+    The hazard is divided by ``logged_share``, the share of visits that the log would record, since a log without empty
+    slates misses the others.
     """
     log_hazard_factor = visits.habits.return_level[record.user] + response
     hazard_left = (

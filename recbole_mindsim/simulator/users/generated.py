@@ -2,6 +2,8 @@
 
 These histories serve as a control in ``fidelity``, and for simulators of format 1. A new simulator's users get theirs
 from ``generation.py``.
+
+Format 1 is the first version of the stored files, which held no generated users.
 """
 
 import math
@@ -49,6 +51,9 @@ class GeneratedUsers:
 
         A query is the decoder's first step alone. A decoder that is fed the articles it picked follows those, and
         forgets the user.
+
+        ``Packing`` tells the decoder which tokens are present, and here each user has one. ``scale`` is the
+        auto-encoder's factor on its logits.
         """
         batches = []
         for user_vectors in torch.tensor(vectors, device=self.gan.mean.device).split(_USERS_PER_BATCH):

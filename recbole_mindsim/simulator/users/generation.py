@@ -4,6 +4,10 @@ A history is drawn from the whole catalogue by the user's *preferences*, which `
 readers. A regression carries them over from real readers' vectors to the GAN's. Now and then a user follows a story,
 which means that they read a near neighbour of an article that they read earlier. Each generated user is also matched
 with a similar real reader, and reads as many articles as that *match* did, with repeats at the same positions.
+
+``HistoryArticles`` holds the articles that a history may contain: their ``numbers`` in the catalogue, and their
+``shares`` of all reading. ``history_features`` gives statistics of each history, such as how alike and how popular its
+articles are.
 """
 
 from dataclasses import replace
@@ -67,7 +71,10 @@ _STEP_SIZES = np.array(
 def generate_users(
     user_model: UserModel, data: NewsDataset, real: Population, count: int, rng: np.random.Generator
 ) -> tuple[Population, np.ndarray]:
-    """Generate ``count`` users. Return them, and the index [count] of each one's match among the ``real`` users."""
+    """Generate ``count`` users. Return them, and the index [count] of each one's match among the ``real`` users.
+
+    Their ``numbers`` are all 0, which is the row of the model's table of users for someone whom it never saw.
+    """
     assert user_model.generator
     vectors = user_model.generator.vectors(count, rng)
     sample_rows = rng.permutation(len(real))[:_MAX_REAL_READERS]

@@ -75,7 +75,12 @@ class MINDSimUserModel(UserModel):
         return SingleSlateUsers(self.clicks, self.catalogue.facts.vectors, row_interests.cpu().numpy())
 
     def _cache_interests(self, population: Population, past: Past, rows: np.ndarray) -> None:
-        """Run the encoder for those readers of the impressions ``rows`` whose interests are not in the cache yet."""
+        """Run the encoder for those readers of the impressions ``rows`` whose interests are not in the cache yet.
+
+        ``population`` has the reader of each of ``rows``. ``past.clicks`` has each reader's clicks in the log.
+        ``past.seen`` counts those before each impression, and ``past.seen_before_test`` each reader's before the test
+        days.
+        """
         if past is not self._cached_past:
             self._cached_past = past
             self._cached_interests = {}

@@ -104,7 +104,10 @@ class RankerUsers(Users):
         self._baselines[rows] = np.nan
 
     def _raw_scores(self, rows: np.ndarray, news: np.ndarray) -> np.ndarray:
-        """Return the ranker's scores [rows, articles], with the baseline still in them."""
+        """Return the ranker's scores [rows, articles], with the baseline still in them.
+
+        The traffic signals are passed as zeros, since the choice model adds the effect of traffic itself.
+        """
         signal_count = len(self._ranker.signal_names(self._ranker.settings))
         return score_lists(
             self._ranker,
@@ -134,6 +137,9 @@ def score_lists(
     ``histories`` has what each user had read at the start, and ``clicks`` the articles clicked since. These two and
     ``news`` are padded with 0, and padding gets a score of 0. ``user_numbers`` are rows of the ranker's table of users.
     ``signals`` is [users, articles, signals], and ``labels_hidden`` says that they were counted without clicks.
+
+    The batch's ``prior_history`` is the history from before the log, its ``log_clicks`` are the clicks since, and its
+    ``history`` is both together.
     """
     settings = ranker.settings
     prior_histories = Ragged.from_padded(histories)

@@ -1,4 +1,9 @@
-"""The changing state of MINDSim's users, which lives in the arrays that the compiled code works on."""
+"""The changing state of MINDSim's users, which lives in the arrays that the compiled code works on.
+
+The encoder reads the user vector and then the clicks of earlier slates. The *interest* is the mean of its outputs, in
+which the user vector counts ``user_weight`` times. The decoder reads the interest and then the clicks on this slate,
+and its latest output times ``query_scale`` is the *query*, whose dot product with an article's vector is the score.
+"""
 
 import numpy as np
 import torch
@@ -131,7 +136,11 @@ def no_transformer_state() -> TransformerState:
 
 
 def transformer_scratch(state: TransformerState) -> TransformerScratch:
-    """Allocate one thread's scratch buffers. They have to be made again when a cache of ``state`` has grown."""
+    """Allocate one thread's scratch buffers. They have to be made again when a cache of ``state`` has grown.
+
+    A thread works on at most ``TILE`` users at a time. ``narrow`` and ``wide`` take the outputs of layers of one and of
+    four times the tokens' size. A panel is a block of ``PANEL`` output units.
+    """
     user_count, size = state.queries.shape
     tile = min(user_count, TILE)
     # Both widths are rounded up to whole panels, which the matrix product writes at once.
@@ -165,6 +174,8 @@ def _pack_network(
     """Return the weights of ``transformer`` as compiled code reads them, with an empty cache for ``positions``.
 
     A ``transformer`` of None gives a network without layers, which passes its tokens through unchanged.
+
+    ``merge`` is the attention's output projection, and ``widen`` and ``narrow`` are the two feed-forward layers.
     """
     if transformer is None:
         no_layers = aligned((0, 0, 0, 0))
