@@ -1,6 +1,10 @@
 """An agent, which is a learner with the scales of its features, and the folder that stores it.
 
 The folder holds only JSON and safetensors files, so loading it cannot run code.
+
+``RawFeatures`` and ``Situation`` hold a batch's features before and after standardisation. Both have ``candidates``
+[users, pool, features], ``user`` [users, features] and the candidates' ``categories`` [users, pool]. A learner is named
+by a key of ``LEARNERS``, and ``discount`` is its factor on future rewards, which only training uses.
 """
 
 import copy
@@ -154,7 +158,8 @@ class AgentChooser(Chooser):
             self._history_length = read_versioned(agent / SUMMARY, FORMAT)["settings"]["history_length"]
 
     def slates(self, observation: Observation) -> np.ndarray:
-        """Return the agent's slate for each user, followed by a longer ranking if the view asks for one."""
+        """Return the agent's slate for each user, followed by a ranking of ``view.ranking_length`` if that differs."""
+        # The features also read the environment's present time and popularity, so an older observation is refused.
         self.require_latest(observation, "An agent")
         if self._history_length is not None and "history" in observation:
             recent_history = Ragged.from_padded(observation["history"]).fixed_width(self._history_length)

@@ -1,6 +1,9 @@
 """Wrappers for agents that score each candidate.
 
 They add the candidates' features to the observation, and take scores, or the index of one candidate, as the action.
+
+An ``EnvView`` reads the environment's options and its ``catalogue`` of articles through any wrappers.
+``CANDIDATE_FEATURES`` and ``USER_FEATURES`` are the names of the features' columns.
 """
 
 from typing import Any
@@ -82,6 +85,7 @@ class _FeatureAdder:
     """
 
     def __init__(self, env: Any, inner_space: gym.Space) -> None:
+        # The wrapper ``ClickSummary`` replaces the dict with a flat vector, to which no keys can be added.
         if not isinstance(inner_space, Dict):
             raise InputError(
                 "CandidateFeatures adds to the environment's own observation, so not to a ClickSummary."

@@ -2,6 +2,10 @@
 
 A "site" is the simulated news site, where one policy serves a whole audience and popularity comes from the site's
 own traffic. A chooser plays either there or in a Gymnasium environment.
+
+In an observation, "pool" holds the candidates' article numbers, and "shown" how often the user has been shown each.
+"slate" holds the articles of the last slate, and "clicks" is 1 where it was clicked. ``view.users`` is the number of
+all users, and ``view.rows`` picks those whom the observation is of.
 """
 
 from abc import ABC, abstractmethod
@@ -151,6 +155,7 @@ class Popular(Chooser):
 
     def __init__(self, view: EnvView) -> None:
         super().__init__(view)
+        # These are each article's counts in the training impressions.
         showings = view.catalogue.shown_counts
         clicks = view.catalogue.click_counts
         # At the mean click-through rate, an article's clicks would have taken this many showings.
@@ -163,6 +168,7 @@ class Popular(Chooser):
     def slates(self, observation: Observation) -> np.ndarray:
         """Rank each pool by popularity, less the penalty for earlier showings."""
         self.require_latest(observation, "popular")
+        # ``from_signals`` gives the function's value for each candidate, as [users, pool].
         popularity = self.view.from_signals(optimistic_rates) + self._tie_breakers[observation["pool"]]
         return self.best_with_repeat_penalty(popularity, observation)
 
@@ -173,8 +179,10 @@ def optimistic_rates(signals: np.ndarray) -> np.ndarray:
     The estimate is the log of clicks over expected clicks, averaged over the last hour, six hours and day, plus
     half its standard error. The expected clicks are those at the usual click-through rate.
     """
+    # The first signals are those log-ratios, one for each of the three ``WINDOWS``. The last is the day's.
     log_ratios = signals[..., : len(WINDOWS)]
     day_log_ratio = log_ratios[..., -1]
+    # This signal is log(1 + clicks).
     day_log_clicks = signals[..., STORED_SIGNALS.index("clicks, last day")]
     # This equals 1 / sqrt(1 + the last day's expected clicks).
     standard_error = np.exp((day_log_ratio - day_log_clicks) / 2)

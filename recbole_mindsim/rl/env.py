@@ -1,4 +1,10 @@
-"""The Gymnasium environment, for one user and for many."""
+"""The Gymnasium environment, for one user and for many.
+
+``episodes`` runs the simulation, with a row for each user. ``episodes.state`` holds the arrays of the observation,
+``episodes.records`` the reward and the flags of the last step, and ``episodes.readers.records`` each reader's own
+state. ``episodes.info_keys`` names the fields of that state which go into ``info``. The docstring of ``MINDSimEnv``
+explains the options and the keys.
+"""
 
 import functools
 import operator
@@ -97,6 +103,7 @@ class _EnvBase:
         options = resolve(GymOptions, {}, arguments)
         if not isinstance(simulator, Simulator):
             simulator = load_simulator(simulator, options.device, model)
+        # ``bundled_name`` is set if the simulator's model is one that comes with this package.
         if model and simulator.user_model.source.bundled_name:
             raise InputError(
                 f"model is for a class of your own, and {simulator.name} was trained with a bundled one."
@@ -106,9 +113,12 @@ class _EnvBase:
         self._options = options
         self._guard = CopyableLock()
         self.render_mode = options.render_mode
+        # The last argument is the share of random slates that get no click. A model of visits that was fitted on a log
+        # without such slates uses it to correct the rates of staying and returning.
         self.episodes = Episodes(simulator, options, user_count, share_of_empty_slates(simulator, options))
 
         last_article = len(simulator.catalogue) - 1
+        # "shown" counts showings, up to the most slates that an episode may have. Other keys hold article numbers.
         highest_values = {"shown": LONGEST_EPISODE, "clicks": 1}
         spaces: dict[str, gym.Space] = {
             key: Box(0, highest_values.get(key, last_article), array.shape[1:], np.int32)
@@ -151,6 +161,7 @@ class _EnvBase:
                 seed = seeds[row]
                 if seed is not None:  # the user then behaves as that of a single environment with this seed
                     rng, _ = gym.utils.seeding.np_random(int(seed))
+                    # ``as_rows`` gives the user the random numbers of row 0, a single environment's only row.
                     readers.seed(np.array([row]), rng, as_rows=np.zeros(1, int))
         self.episodes.start(rows)
 

@@ -5,6 +5,9 @@ included. ``tests/test_candidates.py`` checks the features against plain loops.
 
 An article is given by its number, and the number 0 is padding. A "direction" is an article's vector scaled to
 length 1.
+
+The helper ``dots(vector, table, rows, out)`` writes the dot product of ``vector`` with each of those rows
+of ``table``, and ``copy(source, target, count)`` copies the first ``count`` entries.
 """
 
 from typing import NamedTuple
@@ -305,6 +308,7 @@ def _remember_slate(
     clicks = requests.clicks[row]
     now = requests.now[row]
     # The slate was clicked at the time of the last request, so its own clicks have faded by now too.
+    # They shrink by a factor of e in ``FATIGUE_SECONDS``, which is six hours.
     time_decay = float32(np.exp((counters[_LAST_REQUEST_TIME] - now) / FATIGUE_SECONDS))
     _decay_and_count_showings(articles, slate, time_decay, category_counts, scratch[_SLATE_CATEGORY_COUNTS])
 
@@ -357,6 +361,7 @@ def _advance_counters(counters: np.ndarray, click_count: int, now: float) -> Non
         counters[_SLATES_SINCE_CLICK] += 1
     else:
         counters[_SLATES_SINCE_CLICK] = 0
+    # A pause of ``VISIT_GAP`` seconds, which is half an hour, ends a visit.
     if now - counters[_LAST_REQUEST_TIME] < VISIT_GAP:
         counters[_SLATES_IN_VISIT] += 1
     else:
@@ -403,6 +408,7 @@ def fill_scores(
     for user in range(len(scores)):
         features = candidate_features[user]
         user_term = user_terms[user]
+        # This matrix product writes the layer's output for all of the user's candidates into ``hidden``.
         multiply_narrow(features, candidate_layer, hidden, len(features))
         for candidate in range(len(features)):
             for unit in range(len(output_weights)):

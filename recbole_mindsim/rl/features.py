@@ -37,6 +37,7 @@ CANDIDATE_FEATURES = (
     "recent slates crowded with its category",
     "better matches of its category in the pool",
     "expected reading time",
+    # These are the article's recent click-through rates and showings among all readers, and its age.
     *SHARED_SIGNALS,
 )
 USER_FEATURES = (
@@ -72,6 +73,7 @@ class Features:
         self._view = view
         self._with_vectors = with_vectors
         catalogue = view.catalogue
+        # ``reading_lengths`` is what each title adds to the log of the seconds of reading.
         self._articles = build_article_tables(
             catalogue.news_vectors, catalogue.topics, view.reading_lengths()
         )
@@ -84,6 +86,7 @@ class Features:
         ``has_stepped`` [users] says who has taken a step since the last call. The others' memory stays as it is.
         """
         view = self._view
+        # ``view.rows`` picks the users whom the observation is of.
         users = self._all_users[view.rows]
         # A single environment's observation becomes a batch of one.
         batch = {key: np.atleast_2d(observation[key]) for key in ("slate", "clicks", "pool", "shown")}
@@ -98,7 +101,9 @@ class Features:
         history = checked_article_numbers(batch["history"], self._articles.vectors)
         pool = checked_article_numbers(batch["pool"], self._articles.vectors)
 
+        # These are the time of each request, and the share of its episode that is left.
         now, share_left = view.clocks()
+        # ``signal_rows`` [users, pool] is each candidate's row in the table ``signals``.
         signals, signal_rows = view.signal_table()
         requests = Requests(
             user=users,
@@ -132,7 +137,11 @@ def build_article_tables(
 
 
 def empty_user_memory(articles: ArticleTables, user_count: int) -> UserMemory:
-    """Return a memory of zeros for ``user_count`` users, sized for the vectors and categories of ``articles``."""
+    """Return a memory of zeros for ``user_count`` users, sized for the vectors and categories of ``articles``.
+
+    A user's *profiles* are sums of the unit vectors of what they have read. ``category_counts`` holds their reads,
+    clicks and showings by category, and ``counters`` their episode's counts of slates and clicks, and its times.
+    """
     vector_size = articles.vectors.shape[1]
     category_count = articles.categories.max() + 1
     return UserMemory(

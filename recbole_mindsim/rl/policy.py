@@ -1,4 +1,8 @@
-"""Policies: what turns an observation into a slate."""
+"""Policies: what turns an observation into a slate.
+
+A ``Chooser`` ranks the pools, and sees its environment or site through an ``EnvView``. ``BUILT_IN`` maps the name of
+each built-in policy to its chooser's class.
+"""
 
 import os
 from abc import ABC, abstractmethod
@@ -95,6 +99,7 @@ class Policy:
         self.chooser = opened.chooser(view)
         if opened.exploration is not None:
             exploration = opened.exploration
+        # The chooser of the policy "random" returns only placeholders, so every position is filled at random.
         self._exploration = 1 if self.chooser.is_random else exploration
         self._pool_size = view.options.pool_size
         self._rng = np.random.default_rng(seed)
@@ -194,6 +199,7 @@ def _open_folder(
     folder = Path(name).expanduser()
     finish_interrupted_swap(folder)  # A command may have been killed while it replaced this folder.
     if (folder / SUMMARY).is_file():  # Only an agent's folder has this file.
+        # ``SUMMARY`` is the agent's JSON file, and ``FORMAT`` the version of it that this code reads.
         training_until = read_versioned(folder / SUMMARY, FORMAT).get("training_until")
         return OpenedPolicy(name, partial(AgentChooser, folder), training_until=training_until)
     # These import RecBole, which is slow, and no other policy needs it.

@@ -1,4 +1,9 @@
-"""A trained run as a policy. Unlike the others, it needs RecBole and the run's text model."""
+"""A trained run as a policy. Unlike the others, it needs RecBole and the run's text model.
+
+``view.users`` is the number of all users, and ``view.rows`` picks those whom the observation is of. ``view.catalogue``
+holds the simulator's articles. A ``Served`` records a site's slates, with their ``articles`` and 0/1 ``clicks``
+[slates, positions], and with the ``reader`` and the ``time`` of each.
+"""
 
 import tempfile
 from dataclasses import replace
@@ -50,6 +55,7 @@ class RankerChooser(Chooser):
         self._hides_labels = view.hides_labels or not run.settings.earlier_clicks
         self._signal_names = self._model.signal_names(run.settings)
         self._has_scored = False
+        # ``catalogue.facts`` holds what traces need to know of the articles, such as their vectors and topics.
         self._memory = Memory(view.catalogue.facts, view.users)  # each user's traces
         self._last_slate_times = np.zeros(view.users)
         # This has each user's history [users, length] as it was before the first of the ``_pending`` slates.
@@ -58,6 +64,7 @@ class RankerChooser(Chooser):
 
     def _load_model(self, run: TrainedModel) -> None:
         """Restore the model of ``run`` for the simulator's articles, and score with it from now on."""
+        # ``as_split`` presents the articles as a split of a log. The vectors are None at first, and are then reused.
         model, data = run.restore(self.view.catalogue.as_split(), self._news_vectors)
         self._run = run
         self._model = model.requires_grad_(False)
@@ -81,7 +88,9 @@ class RankerChooser(Chooser):
         # These keep retraining short. A model is given only those that are among its settings.
         overrides = {
             "epochs": min(settings.epochs, _MAX_RETRAINING_EPOCHS),
+            # This skips the training of MINDSim's auto-encoder of histories.
             "history_epochs": 0,
+            # This skips MINDSim's GAN and the rest of its simulator, which no ranking uses.
             "ranking_only": True,
             "show_progress": False,
         }
@@ -90,6 +99,7 @@ class RankerChooser(Chooser):
         )
         split = self._as_split(served, is_rankable)
         with tempfile.TemporaryDirectory() as work:
+            # ``kind`` says which model the run has, and ``start`` is the trained run that training goes on from.
             retrained = fit_model(
                 self._run.kind, settings, split, Path(work), start=self._run, news_vectors=self._news_vectors
             )
@@ -139,6 +149,7 @@ class RankerChooser(Chooser):
         takes ``choosers.REPEAT_PENALTY`` from its score, so it ranks lower but can be shown again.
         """
         pools = observation["pool"]
+        # These [users, length] are the articles read before the episode, and those clicked in it.
         history, clicked_articles, _ = self._observed_clicks.update(observation, self.view.rows)
         users = self._user_numbers[self.view.rows]
         signals = self._signals(observation, history)
@@ -187,6 +198,8 @@ class RankerChooser(Chooser):
             is_counted=clicked_articles.any(axis=1),
         )
         self._last_slate_times[rows] = times
+        # ``listed`` is the rest of the slate, which is empty. The memory knows only the traces, so three more inputs
+        # are filled in: each candidate's traffic signals, its showings to this user, and the pool's mean traffic.
         inputs = self._memory.inputs(rows, times, pools, listed=pools[:, :0])
         inputs.candidates[..., TRAFFIC.columns] = traffic
         inputs.candidates[..., SHOWINGS.start] = np.log1p(observation["shown"])

@@ -1,4 +1,8 @@
-"""Playing one episode for each user of a vector environment, and the settings of the commands that do so."""
+"""Playing one episode for each user of a vector environment, and the settings of the commands that do so.
+
+``Episodes`` is the simulation inside an environment, with a row for each user. Its ``records`` describe each row's
+episode, and its ``readers`` hold the simulated readers, whose ``population`` is all the users who can arrive.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -49,6 +53,7 @@ class CommandSettings(EnvOptions):
         That leaves out the ``excluded`` ones, those that concern only this machine, and the options that do not
         apply to the chosen environment.
         """
+        # ``arguments()`` holds only the options that the chosen environment takes.
         inapplicable = EnvOptions.model_fields.keys() - self.arguments().keys()
         return self.model_dump(mode="json", exclude={*MACHINE_SETTINGS, *inapplicable, *excluded})
 
@@ -111,6 +116,7 @@ def roll_out(env: VectorEnv, policy: Policy, seed: int) -> Rollout:
     # These are read before playing, because the environment gives a row to a new user when its episode ends.
     readers = episodes.readers
     users = readers.records["user"].copy()
+    # An episode's start is given as the time of the moment from which its first pool was drawn.
     start_time = episodes.period.times[episodes.pools.state.records["moment"]]
     population = readers.population.take(users)
     activity = readers.user_activity[users]
@@ -154,6 +160,7 @@ def _record_steps(
         }
         # The keys with an underscore are Gymnasium's masks, and hold no data.
         record |= {key: column for key, column in info.items() if not key.startswith("_")}
+        # A slate is unfamiliar if it gave the response networks an input outside the range that the log had.
         unfamiliar_counts += running & episodes.readers.records["is_unfamiliar"]
         rows = slice(None) if running.all() else running  # A slice saves a copy.
         step_records.append({key: column[rows] for key, column in record.items()})
@@ -203,6 +210,7 @@ def first_episodes(
     chooser = make_chooser(view)
     running_rows = np.arange(env.num_envs)
     while len(running_rows):
+        # This tells the chooser which users the next observation is of.
         view.rows = running_rows
         observation = {key: batch[running_rows] for key, batch in episodes.state.items()}
         actions = chooser.slates(observation)

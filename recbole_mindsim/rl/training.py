@@ -2,6 +2,9 @@
 
 Training goes in rounds. In each, all users play a fixed number of steps, and then the agent learns from them. The
 rounds are grouped into epochs, each of which ends with a validation and a checkpoint.
+
+A ``Situation`` holds the standardised features of users and their candidates, which are the learner's state. ``Steps``
+holds a round's states, slates and rewards. An agent's ``click_worth`` is the mean reward for a click.
 """
 
 import copy
@@ -145,6 +148,7 @@ def _log_curve_point(point: dict[str, Any], log_scalar: Callable[[str, float, in
 def _mean_return(agent: Agent, env: MINDSimVectorEnv, seed: int) -> float:
     """Play one episode for each user of ``env`` without exploration, and return the mean of their total rewards."""
     total_reward = 0
+    # After each step, ``rows`` are the users who took it, and ``records["reward"]`` holds that step's rewards.
     for rows, _, _ in first_episodes(env, partial(AgentChooser, agent), seed):
         total_reward += env.episodes.records["reward"][rows].sum()
     return float(total_reward / env.num_envs)
@@ -169,6 +173,8 @@ def _calibrate_scales(agent: Agent, env: MINDSimVectorEnv, seed: int) -> None:
 
     The slates come from the policy ``"content"`` with exploration. They are partly random and partly of one
     category, so that every feature shows its range.
+
+    That policy ranks by the cosine to what the user has read, which is why its slates tend to be of one category.
     """
     observation, _ = env.reset(seed=seed)
     features = Features(EnvView(env))

@@ -1,4 +1,8 @@
-"""What policies and wrappers may ask of an environment, in any of its forms."""
+"""What policies and wrappers may ask of an environment, in any of its forms.
+
+``Episodes`` is the simulation inside an environment, and the dotted names in this file are paths to its attributes.
+``STORED_SIGNALS`` names the columns of a table of signals, which describe an article's age and recent traffic.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -72,6 +76,7 @@ class EnvView:
         """
         reading = self._first("simulator.reading")
         vectors = self.catalogue.news_vectors
+        # ``by_text`` holds the weights of that linear function.
         return np.asarray(vectors @ reading.by_text if reading else np.zeros(len(vectors)), np.float32)
 
     def observed(self, key: str) -> np.ndarray:
@@ -92,6 +97,7 @@ class EnvView:
     def true_logits(self) -> np.ndarray:
         """Return the simulator's click logits [users, pool], which no real recommender has."""
         if isinstance(self.rows, np.ndarray):  # Only some of the users are asked about.
+            # "logits_of" is a method that takes rows, and "pool_logits" is its result for all users.
             return np.asarray(self._first("logits_of")(self.rows))
         return np.concatenate(self._answers("pool_logits"))
 
@@ -127,6 +133,8 @@ class EnvView:
         Both are [users]. The time is in seconds, or 0 in an environment without a clock. With
         ``episode_length="log"`` the share is always 1, because a policy must not know the length that was drawn.
         """
+        # A reader's "now" is the time of their next slate, "end" the time at which their episode ends, and "slates" how
+        # many they have been shown in it. "rules.seconds" is the length of a whole episode.
         now = self._reader_field("now")
         if self.options.lasts_for_days:  # The episode lasts for a number of days, and not of slates.
             return now, np.maximum(self._reader_field("end") - now, 0) / self._first("rules.seconds")

@@ -2,6 +2,10 @@
 
 Each has a form for a single environment and one for a vector environment. They may be stacked in any order.
 Articles are given by their numbers, and the number 0 is padding.
+
+In an observation, "pool" holds the candidates, and "shown" how often the user has been shown each. "slate" is the last
+slate, and "clicks" is 1 where it was clicked. An ``EnvView`` reads the environment through any wrappers. ``unit``
+scales vectors to length 1, and ``vector_sums`` adds up the vectors of each user's articles.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""A trained agent as a recommender that scores DataFrames, for use outside any simulator."""
+"""A trained agent as a recommender that scores DataFrames, for use outside any simulator.
+
+An agent's folder has a JSON file ``SUMMARY``, in the version ``FORMAT``, with the settings of its training.
+``COUNT_COLUMNS`` name an article's showings and clicks among all readers, in the last hour and in the last day.
+"""
 
 from typing import Any
 
@@ -53,6 +57,7 @@ class AgentRecommender:
         self._training_settings = read_versioned(agent / SUMMARY, FORMAT)["settings"]
         self._agent = Agent.load(agent, self._training_settings["slate_size"])
         self._run = load(run, model, **settings)
+        # This is the time of the last impression that the run learned from.
         self.training_until = self._run.result["training_until"]
         simulator = load_simulator(self._run)
         # These weights turn an article's vector into its effect on the log of the reading time.
@@ -112,6 +117,7 @@ class AgentRecommender:
     def _rank(self, articles: ArticleTables, requests: Requests) -> np.ndarray:
         """Return each request's slate followed by a longer ranking, as indices into its pool."""
         request_count, pool_size = requests.pool.shape
+        # The memory holds what a user has done in their episode. It starts empty, since no state is kept.
         features = features_of(articles, empty_user_memory(articles, request_count), requests)
         slate_size = min(pool_size, self._training_settings["slate_size"])
         return self._agent.ranking(features, slate_size, min(pool_size, _RANKING_LENGTH))
@@ -156,6 +162,8 @@ class AgentRecommender:
         last_day = np.array([showings_24h, clicks_24h])
         last_six_hours = last_hour + (last_day - last_hour) * (6 - 1) / (24 - 1)
 
+        # ``SHARED_SIGNALS`` are the age and, for each window, the showings and the clicks over expected clicks, all as
+        # logarithms. ``window_signals`` returns those of one window by name.
         signals = {"age": np.log1p(age_hours)}
         counts_by_window = {"hour": last_hour, "six hours": last_six_hours, "day": last_day}
         for window, (showings, clicks) in counts_by_window.items():
@@ -186,6 +194,7 @@ def _first_requests(
     request_count = len(pools)
     # An empty last slate is what marks the start of an episode.
     empty_slates = np.zeros((request_count, 1), np.int32)
+    # ``has_stepped`` makes the features read the history. ``share_left`` is the share of the episode that is left.
     return Requests(
         user=np.arange(request_count),
         has_stepped=np.ones(request_count, bool),

@@ -1,4 +1,8 @@
-"""Who takes part in an experiment, and how they are divided for its figures and their intervals."""
+"""Who takes part in an experiment, and how they are divided for its figures and their intervals.
+
+``ENSEMBLE_SIZE`` is the number of members in an ensemble of response networks. A reader's *response* is the index of
+the member by which they respond.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property

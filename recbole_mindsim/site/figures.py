@@ -1,4 +1,9 @@
-"""Counts the slates of one site as they are served, and works out its figures. ``docs/forecast.md`` defines them."""
+"""Counts the slates of one site as they are served, and works out its figures. ``docs/forecast.md`` defines them.
+
+The audience is divided into *segments* (new, light and heavy readers) and, separately, into *cells*, which the
+jackknife leaves out one at a time. An array [1 + cells] holds a value for all readers, and then that value without each
+cell in turn. ``audience.totals`` and ``audience.means`` return such arrays for one segment, or for "all".
+"""
 
 import numpy as np
 import scipy.sparse
@@ -59,7 +64,11 @@ class SiteCounter:
         self._was_offered[day, pools] = True
 
     def tally(self) -> Tally:
-        """Return the figures of all that has been counted."""
+        """Return the figures of all that has been counted.
+
+        They include the number of *unfamiliar* slates, which gave the response networks an input outside the log's
+        range.
+        """
         days = range(len(self._was_offered))
         with np.errstate(invalid="ignore", divide="ignore"):  # a figure without data is NaN
             by_segment = {segment: self._figures(days, segment) for segment in self._audience.segments}
@@ -118,6 +127,7 @@ class SiteCounter:
         ``clicks_by_day`` has an array [2, clicks] for each of ``days``, with each click's reader and article. A *lap*
         is one replay of the log's days, and an article counts as a new item in each lap.
         """
+        # ``logged.days`` is the number of days in one lap.
         laps = np.array(days) // self._site.logged.days
         laps -= laps[0]
         was_offered = np.concatenate(

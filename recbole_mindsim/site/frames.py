@@ -73,6 +73,8 @@ def candidate_frame(
 
     ``items`` comes from ``ItemColumns``. The other arrays may have any shape that flattens to an entry for each row,
     but ``counts`` has a last axis for ``COUNT_COLUMNS``. ``outcomes`` are further columns.
+
+    ``times_shown`` is how often the list's own user had been shown the article, whereas ``counts`` are over all users.
     """
     times = (lists.times * 1000).astype("datetime64[ms]").astype("datetime64[ns]")
     columns = {
@@ -104,6 +106,7 @@ def logged_events(log: Log, before: float) -> pd.DataFrame:
     # Each candidate is looked up as a list of one.
     articles = candidates.values[:, None]
     times = log.time[rows][candidates.owners()]
+    # Only the impressions that ``counted`` marks add to an article's showings and clicks.
     traffic = Traffic(log, counted=log.time < before)
     # ``of_lists`` gives showings, clicks and expected clicks. The first two are kept, in the order of COUNT_COLUMNS.
     counts = np.concatenate([traffic.of_lists(articles, times, seconds)[:2, :, 0] for seconds in (HOUR, DAY)])

@@ -1,4 +1,9 @@
-"""An editor's levers, which change the slates of any policy."""
+"""An editor's levers, which change the slates of any policy.
+
+An ``OpenedPolicy`` is a policy that has been loaded. Its ``chooser`` is a function from a view to the ``Chooser`` that
+ranks the pools there. In an observation, "pool" holds the candidates' article numbers, and "shown" how often the reader
+has been shown each.
+"""
 
 import copy
 from collections.abc import Callable
@@ -107,7 +112,9 @@ class EditedChooser(Chooser):
                 self._fresh_positions.append(position - 1)
             else:
                 assert isinstance(view, SiteView)
+                # ``site.pin`` puts the article into the readers' pools, and returns its article number.
                 self._pinned_articles[position - 1] = view.site.pin(item_id)
+        # The policy is asked to rank the whole pool, so that runners-up can replace the articles over a cap.
         whole_pool_view = copy.copy(view)
         whole_pool_view.ranking_length = view.options.pool_size
         self._chooser = make_chooser(whole_pool_view)
@@ -136,6 +143,7 @@ class EditedChooser(Chooser):
         for position in self._fresh_positions:
             freshness = (
                 _FRESHNESS_OFFSET
+                # ``from_signals`` gives the function's value for each candidate, as [users, pool].
                 - self.view.from_signals(_log_age)
                 - _FRESHNESS_LOST_PER_SHOWING * observation["shown"]
             )
@@ -160,6 +168,7 @@ class EditedChooser(Chooser):
     def _ranks(self, observation: Observation) -> np.ndarray:
         """Return the policy's rank of each candidate, as [users, pool]. Those that it leaves out follow at random."""
         ranks = _UNRANKED + self._rng.random(observation["pool"].shape)
+        # A random chooser returns only placeholders, so its ranks stay random.
         if not self._chooser.is_random:
             ranking = self._chooser.slates(observation)
             users, positions = np.indices(ranking.shape)

@@ -1,4 +1,8 @@
-"""Lets one policy serve one site."""
+"""Lets one policy serve one site.
+
+A *tick* is ten minutes of the site's clock. In each, the site serves batches of requests until no reader is waiting. A
+``Served`` records slates with their readers, times and clicks.
+"""
 
 import random
 from collections.abc import Iterator

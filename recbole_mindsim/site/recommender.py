@@ -1,4 +1,10 @@
-"""Plays a user's recommender, which has ``score`` and maybe ``learn``. It gets DataFrames, and nothing hidden."""
+"""Plays a user's recommender, which has ``score`` and maybe ``learn``. It gets DataFrames, and nothing hidden.
+
+A *lap* is one replay of the log's days. An *item number* identifies an article in one lap. In an observation, "pool"
+holds the candidates' article numbers, and "shown" how often the reader has been shown each. "slate" holds the articles
+of the reader's last slate, and "clicks" is 1 where it was clicked. *Counts* are an article's showings and clicks among
+all readers, in the last hour and then in the last day.
+"""
 
 import logging
 import warnings
@@ -45,8 +51,9 @@ class RecommenderChooser(Chooser):
                 "cannot be copied for its site, so pass its class", independent_copy, recommender
             )
         self.learns = hasattr(self._recommender, "learn")
+        # The site then records the counts with each slate that it serves, since ``learn`` passes them on.
         site.keeps_counts = self.learns
-        # A *lap* is one replay of the log's days. An *item number* identifies an article in one lap.
+        # In lap 0, the item numbers are the article numbers.
         self._histories = view.first_histories()  # [readers, history_length] of item numbers
         self._lap_of_last_slate = np.zeros(view.users, np.int32)
 
@@ -68,7 +75,11 @@ class RecommenderChooser(Chooser):
         return self.best(self._as_scores(result, candidates, pools.size).reshape(pools.shape))
 
     def learn(self, served: Served) -> None:
-        """Pass the site's slates to the recommender, with a row for each article that was shown."""
+        """Pass the site's slates to the recommender, with a row for each article that was shown.
+
+        The column ``seconds`` is the reading time. It is NaN without a click, or if the simulator has no model of
+        reading.
+        """
         site = self._site
         slate_count, slate_size = served.articles.shape
         laps = ((served.time - site.begin) // site.lap_seconds).astype(int)
@@ -157,6 +168,7 @@ class RecommenderChooser(Chooser):
 
     def _updated_history(self, observation: Observation) -> pd.DataFrame:
         """Add the waiting readers' clicks on their last slates to their histories, and return those as a table."""
+        # These are the readers whose requests are waiting, in the order of ``observation``.
         rows = self._site.rows
         last_items = self._item_numbers(observation["slate"], self._lap_of_last_slate[rows, None])
         clicked_items = np.where(observation["clicks"], last_items, 0)

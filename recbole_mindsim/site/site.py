@@ -2,6 +2,10 @@
 
 Time moves in *ticks* of ten minutes. Where the site is played for longer than its log's days last, those days come
 round again, and each round is a *lap*. A *slot* is an article's index among all articles of those days.
+
+``period.news`` [moments, columns] holds the articles that the log was showing at each moment, and an article is *live*
+while it is among them. It counts as *published* from the time at which the log first showed it. A reader's *habits* are
+their own tendencies to stay, to come back and to read slowly. Only a simulator with a model of visits has them.
 """
 
 from collections.abc import Iterator
@@ -49,6 +53,8 @@ class Site:
         self.now = self.begin
         """The time at which the present tick began."""
 
+        # A pool is drawn from the nearest moment, which may lie a little in the future. ``only_published`` leaves out
+        # the articles of that moment which are not published yet at the request, unless no others are left.
         pool_tables = clock_pool_tables(
             self.period, self.options, self.begin, self.lap_seconds, only_published=True
         )
@@ -56,9 +62,11 @@ class Site:
         rng = np.random.default_rng(seed)
         self._start_readers(reader_count, rng)
         self.pools = Pools(pool_tables, options.pool_size, reader_count)
+        # These are the arrays of every reader's observation, by its keys. They change in place as the site is played.
         self.state = observation_arrays(self.readers.state, self.pools.state)
 
         # A copy of a logged reader comes up to half an hour earlier or later than that reader did.
+        # These shifts are used only for readers without habits.
         self._time_shifts = np.where(self.copy_numbers > 0, rng.uniform(-HOUR / 2, HOUR / 2, reader_count), 0)
         self._logged_times = self.logged.times.sorted_by(self._seconds_into_lap(self.logged.times.values))
         self._next_times = self._next_logged_times(np.arange(reader_count))
@@ -72,9 +80,10 @@ class Site:
         self.rows = np.zeros(0, np.int64)
         """The readers whose requests are waiting."""
         self.slates_served = 0
+        # A slate is unfamiliar if it gives the response networks an input outside the range that the log had.
         self.unfamiliar_slates = 0
         self.keeps_counts = False
-        """Whether ``Served`` has the articles' recent counts, which only a recommender that learns needs."""
+        """Whether ``serve`` records the articles' recent counts, which only a recommender that learns needs."""
         self._served_in_tick: list[Served] = []
         self._pinned_articles: list[int] = []
 
@@ -86,24 +95,30 @@ class Site:
         period = self.period
         # Without a model of visits there are no habits, and readers come when their logged reader did.
         habits = period.habits if self.simulator.visits else None
+        # This is the share of random slates that get no click, or 0 unless the model of visits needs it. A model that
+        # was fitted on a log without such slates uses it to correct the rates of staying and returning.
         no_click_share = share_of_empty_slates(self.simulator, self.options)
         self.readers = Readers(self.simulator, self.options, count, period.population, habits, no_click_share)
 
         shuffled_users = rng.permutation(len(self.logged.times))
         copy_numbers, ranks = np.divmod(np.arange(count), len(shuffled_users))
-        # Busy readers fill long caches in the user model. With neighbouring rows, those share pages of memory.
+        # Rows are sorted by activity. Only busy readers reach the late positions of MINDSim's attention caches,
+        # and in neighbouring rows they touch fewer pages of memory there.
         busyness = self.readers.user_activity if habits else self.logged.times.lengths
         order = np.lexsort((ranks, busyness[shuffled_users[ranks]]))
         users = shuffled_users[ranks[order]]
+        # The intervals of the site's figures take these groups as independent, so a user's copies share a group.
         groups = ranks[order] % GROUP_COUNT
         self.copy_numbers = copy_numbers[order]
         """For each reader, 0 if they are the logged reader, 1 if they are the first copy, and so on."""
 
         rows = np.arange(count)
         self.readers.seed(rows, rng)
+        # The groups take the replications in turn. ``replications.response`` has an entry for each replication.
         replications = groups % len(self.readers.tables.replications.response)
         self.readers.start(rows, users, replications, self.end)
         history_lengths = period.population.histories.lengths[users]
+        # A reader's segment is "new", "light" or "heavy".
         segments = segment_indices(history_lengths, self.readers.user_activity[users])
         self.audience = Audience(users, groups, self.readers.responses, segments)
 
@@ -162,13 +177,17 @@ class Site:
         self.rows = self.rows[self._next_times[self.rows] < min(self.now + TICK, self.end)]
         if not len(self.rows):
             return None
+        # A reader's ``step_key`` is the seed of the random draws for their next slate.
         self.pools.draw(self.rows, self.request_times, self.readers.records["step_key"][self.rows])
         for article in self._pinned_articles:
             self._add_to_pools(article)
         return {key: array[self.rows] for key, array in self.state.items()}
 
     def serve(self, actions: np.ndarray) -> None:
-        """Show the waiting readers the slates ``actions`` [rows, positions], which are distinct indices into pools."""
+        """Show the waiting readers the slates ``actions`` [rows, positions], which are distinct indices into pools.
+
+        Record what was shown and clicked for ``close_tick`` to return, and set the time of each reader's next request.
+        """
         rows = self.rows
         times = self.request_times
         candidates = self._candidates(rows, times, actions)
@@ -230,6 +249,7 @@ class Site:
         """
         users = self.audience.user[rows]
         logged = self._logged_times
+        # ``records["slates"]`` counts the slates that each reader has been shown so far.
         laps, request_numbers = np.divmod(self.readers.records["slates"][rows], logged.lengths[users])
         seconds = self._seconds_into_lap(logged.values[logged.offsets[users] + request_numbers])
         seconds = np.clip(seconds + self._time_shifts[rows], 0, self.lap_seconds - 1)
@@ -240,6 +260,7 @@ class Site:
         pools = self.pools.state
         is_in_moment = self.period.news == article  # [moments, columns]
         moments = pools.records["moment"][self.rows]
+        # ``showings`` [readers, slots] counts each reader's showings, or holds the marker CLICKED after a click.
         times_shown = pools.showings[self.rows, self.slots[article]]
         is_live = is_in_moment.any(axis=1)[moments] & (
             self.age_hours(np.array(article), self.request_times) > 0
@@ -252,6 +273,7 @@ class Site:
         first_unpinned = np.isin(pools.articles[rows], self._pinned_articles).argmin(axis=1)
         pools.articles[rows, first_unpinned] = article
         pools.times_shown[rows, first_unpinned] = times_shown[is_added]
+        # A candidate's column is its index among the articles of its pool's moment.
         pools.columns[rows, first_unpinned] = is_in_moment.argmax(axis=1)[moments[is_added]]
 
 
@@ -263,6 +285,7 @@ def _with_earlier_clicks_in_histories(simulator: Simulator, split: str) -> Simul
     period = simulator.period(split)
     user_model = simulator.user_model
     assert period.requests
+    # For each reader of the population, these are the last articles that they clicked before the split began.
     earlier_clicks = period.requests.earlier
     everyone = np.arange(len(period.population))
     padded = np.hstack([period.population.histories.padded(everyone), earlier_clicks.padded(everyone)])
@@ -282,9 +305,11 @@ def reader_options(simulator: Simulator, options: EnvOptions) -> EnvOptions:
     The readers are always logged ones. A simulator without a model of visits gets ``MINDSim-v0`` with a clock.
     """
     arguments: dict[str, Any] = options.model_dump(include=set(EnvOptions.model_fields))
+    # ``days`` is the length of an episode, which the readers do not need, because the site ends their play itself.
     arguments |= {"user_source": "log", "days": None}
     if simulator.visits:
         require_reward(simulator, options)
+    # ``no_click_leaving`` is the probability that a reader ends their visit after a slate without a click.
     elif options.reward == "seconds" or options.no_click_leaving:
         raise InputError(
             f"{simulator.name} has no model of visits, so its readers have no seconds and do not leave. "

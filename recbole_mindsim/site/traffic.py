@@ -45,6 +45,8 @@ class SiteTraffic:
 
         ``age_hours`` [slots] holds the present age of each article.
         """
+        # ``ALL_WINDOWS`` maps the name of each window, from ten minutes to a day, to its length. ``window_signals``
+        # returns by name the logs of a window's showings, of its clicks, and of its clicks over expected clicks.
         signals = {"age": np.log1p(age_hours)}
         for window, seconds in ALL_WINDOWS.items():
             signals |= window_signals(window, self.counts(seconds).astype(np.float32))
@@ -53,5 +55,6 @@ class SiteTraffic:
         signals[site_load_signal] = np.full(len(age_hours), np.log1p(slates_in_last_hour))
         _, clicks_in_last_day, _ = self.counts(DAY)
         topic_clicks = np.bincount(self._topics, clicks_in_last_day)
+        # ``log_share`` is the log of each topic's smoothed share of the clicks.
         signals[topic_share_signal] = log_share(topic_clicks, topic_clicks.sum())[self._topics]
         return np.stack([signals[name] for name in STORED_SIGNALS], axis=1, dtype=np.float32)

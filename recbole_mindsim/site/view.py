@@ -1,4 +1,8 @@
-"""Shows a site to a policy as if it were an environment."""
+"""Shows a site to a policy as if it were an environment.
+
+A *tick* is ten minutes of the site's clock, and ``site.now`` is the start of the present one. ``site.articles`` lists
+the articles of the site's days, and ``site.slots`` gives an article's index in that list.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -27,6 +31,7 @@ class SiteView(EnvView):
         self._logged_ids = logged_ids
         self._signals = np.zeros(0)
         self._signals_time = np.nan  # the start of the tick for which ``_signals`` was computed
+        # This takes the place of ``EnvView.__init__``, and sets ``options``, ``catalogue`` and the like from the site.
         self._read_constants(len(site.audience))
 
     @property
@@ -38,6 +43,7 @@ class SiteView(EnvView):
     def user_ids(self) -> np.ndarray:
         """The id of every reader. A copy of a logged reader is another user, with a number after the id."""
         ids = []
+        # ``user`` is the index of a logged reader. ``copy`` is 0 for that reader, 1 for their first copy, and so on.
         for user, copy in zip(self.site.audience.user, self.site.copy_numbers, strict=True):
             logged_id = self._logged_ids[user] if self._logged_ids else f"reader-{user}"
             ids.append(id_of_copy(logged_id, copy))

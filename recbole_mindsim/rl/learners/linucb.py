@@ -2,6 +2,10 @@
 
 An article is too short-lived to get weights of its own, so all articles share one ridge regression. The slate
 holds the candidates with the highest upper confidence bounds. LinUCB is a bandit, so it uses no discount.
+
+A ``Situation`` holds the standardised features of users and of their ``candidates`` [..., pool, features]. ``Steps``
+holds experience as [steps, users, ...]. Its ``states`` have one more entry, for the state after the last step, and its
+``rewards`` are by slate position. ``showed_slate`` is false where a step only started a new episode.
 """
 
 import torch

@@ -6,6 +6,11 @@ of its category are on the slate already. That lets the policy mix categories.
 Each position is clipped as an action of its own, and is credited with its own click and all later reward. This
 ignores the clicks that it takes from the other positions, but has far less variance. To save time, the updates use
 each slate and a sample of the other candidates in place of the whole pool.
+
+A ``Situation`` holds the standardised features of each ``user`` and of their ``candidates``, with the candidates'
+``categories``. ``Steps`` holds experience as [steps, users, ...], and a minibatch of it is a pair of step indices and
+user indices. ``Scores`` is a network that scores each candidate. ``Critic`` predicts two numbers for a state: the next
+slate's reward, and the discounted sum of all later rewards.
 """
 
 from typing import NamedTuple

@@ -4,6 +4,11 @@ The slate is sampled from one softmax over the pool. The policy learns from its 
 paper's top-K correction but not its off-policy correction. Unlike in the paper, the state is a set of fixed features
 and not a recurrent network, and the objective has a baseline and an entropy bonus. An article is credited with its
 own click and all later reward. The clicks that it takes from the rest of the slate are ignored.
+
+A ``Situation`` holds the standardised features of each ``user`` and of their candidates. ``Steps`` holds experience as
+[steps, users, ...], and a minibatch of it is a pair of step indices and user indices. ``Scores`` is a network that
+scores each candidate. ``Critic`` predicts two numbers for a state: the next slate's reward, and the discounted sum of
+all later rewards.
 """
 
 import torch

@@ -1,12 +1,17 @@
 """SlateQ (Ie et al., "SlateQ: a tractable decomposition for reinforcement learning with recommendation sets", 2019).
 
 A slate's value is the mean of the values of a click on each of its articles and of no click, weighted by a learned
-multinomial logit model of the user's choice. That is exact only with ``single_click``, and only if the future depends
-on the click alone.
+multinomial logit model of the user's choice. That is exact only with the environment's option ``single_click``,
+which allows one click on a slate at most, and only if the future depends on the click alone.
 
 It learns on-policy, like the paper's SARSA, but from lambda-returns, and it measures a click's value relative to the
 value of the state. It explores by Gumbel noise on the logits, whereas RecSim's agent sometimes shows a wholly random
 slate.
+
+A ``Situation`` holds the standardised features of each ``user`` and of their candidates. ``Steps`` holds experience as
+[steps, users, ...], and its ``states`` have one more entry, for the state after the last step. ``Scores`` is a network
+that scores each candidate. ``Critic`` predicts two numbers for a state: the next slate's reward, and the discounted sum
+of all later rewards. Its *targets* are the observed reward and the lambda-return after it.
 """
 
 import torch
