@@ -51,9 +51,11 @@ def agent(
     started = time.perf_counter()
     resolved = _agent_settings(agent, given)
     output = output_folder(output, agent)
+    # ``RESULT`` is result.json, which a trained model's run folder holds.
     if (output / RESULT).is_file():
         raise InputError(f"{output} is a run folder. Name another --output.")
     require_free(output, resolved.overwrite)
+    # ``machine`` has the settings that concern only this machine, such as the cache folder.
     folder = RunFolder.open(run, model, **resolved.machine)
     simulator = load_simulator(folder, resolved.device)
     summary = {
@@ -62,14 +64,19 @@ def agent(
         "env": env,
         "simulator": folder.fingerprint(),
         "trained_on": simulator.dataset["name"],
+        # This is the time of the last impression that the simulator learned from.
         "training_until": folder.result["training_until"],
+        # These are phrases for what the simulator assumes, and its log could not confirm.
         "assumed": assumptions(simulator, resolved),
+        # These are the settings for the summary, without the two that are named.
         "settings": resolved.recorded("env", "split"),
     }
     # The checkpoint's folder is named by the settings and the code, so only the same call resumes from it.
     cache = resolved.cache_dir or user_cache_path("recbole-mindsim")
     checkpoint_folder = cache / "agents" / digest(summary, code_digest())
     stale_files = ["tensorboard/agent/events.out.tfevents.*"]
+    # ``work`` holds checkpoints, and survives a crash. The files in ``draft`` move into ``output`` on success, and
+    # replace those that match ``stale_files``.
     with (
         resumable(checkpoint_folder) as work,
         staged(output, SUMMARY, resolved.overwrite, stale_files) as draft,
@@ -80,6 +87,7 @@ def agent(
             trained_agent, learning_curve = train_agent(
                 agent, simulator, resolved, work / "checkpoint.safetensors", tensorboard.add_scalar
             )
+        # A point's "valid_return" is the agent's mean return on the validation days.
         summary |= {
             "curve": learning_curve,
             "best": max(learning_curve, key=lambda point: point["valid_return"]),

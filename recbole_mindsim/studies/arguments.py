@@ -57,6 +57,7 @@ def gather(
     """
     given = user_values(config_files, settings)
     configured_dataset = given.pop("dataset", None)
+    # A ``FramesLog`` is a log made from DataFrames. ``news_vectors="dataset"`` selects the vectors that came with it.
     if for_training and isinstance(dataset, FramesLog):
         frame_settings = dict(dataset.frames.settings)
         if dataset.vectors and "text_model" not in given:
@@ -85,6 +86,7 @@ def output_folder(output: Path | None, name: str) -> Path:
 
 def require_users_for_simulator(settings: Settings) -> None:
     """Refuse settings that name a simulator but ask for no simulated users, since it would go unused."""
+    # ``simulator`` is the run that supplies the ``simulated_users``, who are added to the training data.
     if settings.simulator and not settings.simulated_users:
         raise InputError(
             "simulator is set, but simulated_users is 0. Say how many users to add, or pass --simulator=~."

@@ -37,16 +37,20 @@ def convert(
     """
     given, dataset = gather(config_files, settings, dataset)
     resolved = resolve(Settings, defaults(), given)
+    # This setting is the number of simulated users to add to the training data.
     if resolved.simulated_users:
         raise InputError(
             "convert adds no simulated users. recbole_mindsim.add_users does, and so does augment."
         )
+    # ``DataSettings`` has the settings that reading a log takes.
     used_keys = {*DataSettings.model_fields, "text_model", "news_vectors"}
     unused_keys = Settings.model_fields.keys() - used_keys
     log_unused_settings(settings, dict.fromkeys(unused_keys, "convert only reads a log"))
     output = output_folder(output, "converted")
     require_free(output, resolved.overwrite)
     log = read_log(dataset, resolved, cache=False)
+    # The files in ``draft`` move into ``output`` on success, and ``MANIFEST`` is the file that marks them as whole.
+    # The last two arguments name the old atomic files to delete, and the new ones, which must not replace a user's.
     with staged(
         output, MANIFEST, resolved.overwrite, earlier_files(output), files_to_be_created(output)
     ) as draft:
@@ -59,6 +63,8 @@ def statistics(log: Log) -> dict[str, Any]:
 
     The mean history length and the number of empty histories are taken over impressions, not over users.
     """
+    # ``log.reader`` gives each impression's reader, and ``log.simulated`` marks the users whom augmentation added. A
+    # ``clicks_only`` log recorded no unclicked candidates, so we drew those.
     history_lengths = log.histories.lengths[log.reader]
     time_range = np.array([log.time.min(), log.time.max()]).astype("datetime64[s]")
     first_time, last_time = np.datetime_as_string(time_range)

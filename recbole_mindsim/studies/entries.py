@@ -2,6 +2,10 @@
 
 ``given`` is throughout the dict of settings that the user gave, in config files or as flags. A *bundled* model is one
 that ships with this package, as opposed to a user's own class.
+
+A ``ModelKind`` is a model's class (``cls``) with its name. ``kind.settings(values)`` returns the model's checked
+settings, with ``values`` over its defaults, and ``kind.cls.schema()`` is the class of those settings. A *comparison*
+is a command that trains several models or trials on one split, such as ``benchmark``.
 """
 
 from collections.abc import Collection, Iterable
@@ -22,10 +26,13 @@ CONTROLS = ("Random", "Popularity", "MeanEmbedding")
 """Every benchmark includes these baselines. They have nothing to tune."""
 COMMON_SETTINGS = {
     "seed",
+    # These say how a log is split.
     *SPLITTING,
+    # This says whether a model sees the earlier labels of the days that it scores.
     "earlier_clicks",
     "topk",
     "valid_metric",
+    # These say how a log's files are read.
     *READING,
 }
 """These settings must be the same for all models of a comparison, or their results could not be compared."""
@@ -114,6 +121,8 @@ def entries_of(
         shared_settings = {
             key: value for key, value in given.items() if key in kind.cls.schema().model_fields
         }
+        # ``popularity`` adds a term for other readers' recent traffic, and ``context`` a network on the inputs of the
+        # response. A control has to stay a plain baseline, so it gets neither.
         if _is_control(kind):
             shared_settings |= {"popularity": False, "context": False, "simulated_users": 0}
         label = "+".join([kind.name, *map(str, pairs)])

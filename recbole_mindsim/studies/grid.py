@@ -1,4 +1,8 @@
-"""Trains the runs behind a comparison, one for each model and seed, and reuses those that are finished."""
+"""Trains the runs behind a comparison, one for each model and seed, and reuses those that are finished.
+
+A run's folder holds its weights (``WEIGHTS``), its test scores (``SCORES``) and its metrics and origin (``RESULT``).
+An ``Entry`` is a model's label, its class (``kind``) and its settings.
+"""
 
 import logging
 import re
@@ -34,6 +38,7 @@ def require_resumable(output: Path, overwrite: bool) -> None:
 
     Many other folders have a subfolder ``runs`` too, so this looks for the files that a comparison writes there.
     """
+    # ``UNFINISHED`` is in the name of whatever is still being written.
     patterns = (f"{RUNS}/*-seed*/{WEIGHTS}", f"{RUNS}/*-seed*/*{UNFINISHED}*", f"{SEARCHES}/*/search.json")
     holds_comparison = any(any(output.glob(pattern)) for pattern in patterns)
     if not holds_comparison:
@@ -70,7 +75,7 @@ class Grid:
     """Trains the runs that are not finished yet. A failure is kept in ``failures``, and stops no other run."""
 
     def __init__(self, dataset: Dataset | None, workers: Workers) -> None:
-        """Train on ``workers``. ``dataset`` is only recorded in each run, and None is the bundled synthetic log."""
+        """Keep the ``workers`` for ``run``. ``dataset`` is only recorded in each run, and None is the bundled log."""
         self._dataset = dataset
         self._workers = workers
         self.failures: dict[str, str] = {}  # the cause of each failure, by the name of the run's folder
@@ -82,6 +87,7 @@ class Grid:
         pending = [job for job in jobs if runs[job.path] is None]
         # A split is large and serves many jobs, so it is sent to the workers only once.
         sent_splits = {split: workers.put(split) for split in {job.split for job in pending}}
+        # ``workers.settings`` gives a worker this process's cache folder, and turns its progress bars off.
         calls = (
             (job.entry.kind, workers.settings(job.settings), sent_splits[job.split], self._dataset, job.path)
             for job in pending
@@ -114,6 +120,7 @@ def finished_run(path: Path, kind: ModelKind, settings: Settings, split: Split) 
 
     A run with other settings or data is an error, unless ``overwrite`` is set.
     """
+    # A command may have been stopped while it moved a finished run's files into ``path``.
     finish_interrupted_swap(path)
     if not (path / RESULT).is_file():
         return None
@@ -130,10 +137,12 @@ def finished_run(path: Path, kind: ModelKind, settings: Settings, split: Split) 
 
 def _changes_since(run: RunFolder, kind: ModelKind, settings: Settings, split: Split) -> list[str]:
     """Name the settings, the data and the user's files that differ from those that ``run`` was trained with."""
+    # ``stored`` gives the settings as a run's config.yaml holds them, without those that concern only the machine.
     old_settings = kind.settings(run.settings()).stored()
     changes = [key for key, value in settings.stored().items() if old_settings[key] != value]
     if log_change := change_of_log(run.result, split):
         changes.append(f"dataset: {log_change}")
+    # These are digests of the user's files and code, which can change while the settings stay the same.
     for name, current_digest in dependencies(kind, settings).items():
         if run.result["depends_on"].get(name) != current_digest:
             changes.append(name)

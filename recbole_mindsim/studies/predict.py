@@ -1,4 +1,8 @@
-"""Defines the command ``predict``, which ranks a log's candidates with a trained run and writes a submission."""
+"""Defines the command ``predict``, which ranks a log's candidates with a trained run and writes a submission.
+
+``RESULT``, ``SCORES`` and ``WEIGHTS`` name the files of metrics, of scores and of a model's weights, and
+``PREDICTION`` names the submission. An impression is *rankable* if it has both a click and a non-click.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -51,12 +55,14 @@ def predict(
         >>> recbole_mindsim.predict("saved/nrms", dataset="MINDlarge_test.zip")
     """
     given, dataset = gather(config_files, settings, dataset, for_training=False)
+    # The run decides the model, so a config file's choice of model and its sections for each model are dropped.
     given = {key: value for key, value in given.items() if key not in ("model", PER_MODEL)}
     trained = load(run, model, **given)
     output = output_folder(output, "prediction")
     require_free(output, trained.settings.overwrite)
     if (output / WEIGHTS).exists():
         raise InputError(f"{output} is a run folder, whose {RESULT} would be lost. Name another --output.")
+    # With ``test_set``, only the test part of a log in parts is wanted, and it need not have labels.
     log = trained.read(dataset, test_set=True)
     if log.clicks_only:
         raise InputError(
@@ -64,13 +70,17 @@ def predict(
             "For lists without labels, give the log an empty clicked column."
         )
     stale_files = _stale_files(output, trained)
+    # The files in ``draft`` move into ``output`` on success.
     with staged(output, PREDICTION, trained.settings.overwrite, stale_files) as draft:
         if refit:
             trained = _refit(trained, draft / "refit")
+        # This gives the trained model, and the log as that model reads it. Without ``earlier_clicks`` it sees no
+        # label of the days that it scores, as on a leaderboard.
         ranker, all_data = trained.restore(_split_for_ranking(log), earlier_clicks=False)
         data = all_data.part("test")
         scores = score_impressions(ranker, data, trained.settings.show_progress)
         ranked = log.take(data.rows)
+        # These are the impressions' ids and scores, in the order of the user's files.
         ids_and_scores = in_input_order(log, data.rows, scores)
         # The log's origin is its file format, which decides the format of the submission.
         write_prediction(draft, log.origin, *ids_and_scores)
@@ -114,6 +124,7 @@ def _split_for_ranking(log: Log) -> Split:
     has_test_part = log.in_valid is not None or (log.origin == "plain" and log.in_dev.any())
     if not has_test_part:
         return Split.whole(log, "test")
+    # A split holds each impression's part as an index into ``PARTS``: "train", "valid" or "test".
     parts = np.where(log.in_dev, PARTS.index("test"), PARTS.index("train"))
     return Split(log, parts.astype(np.int8))
 
@@ -134,6 +145,7 @@ def _refit(run: Run, output: Path) -> Run:
     # The result's "best" holds the numbers of epochs that validation chose, by the names of their settings.
     settings = run.settings.for_ranking().model_copy(update=run.result["best"])
     simulated_weight = run.result.get("simulated_weight")
+    # A number as ``augmentation`` fixes the weight of the simulated users, which validation would otherwise choose.
     if simulated_weight is not None:
         settings = settings.model_copy(update={"augmentation": simulated_weight})
     split = Split.whole(log, "train")

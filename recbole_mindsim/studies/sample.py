@@ -33,12 +33,14 @@ def sample_frames() -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         "item": item_ids[log.candidates.values - 1],
         "clicked": log.labels.values,
     }
+    # This is each candidate's reading time, which is NaN without a click. Not every log has it.
     if log.seconds:
         event_columns["seconds"] = log.seconds.values
     events = pd.DataFrame(event_columns)
     events.attrs["synthetic"] = True
 
     # The history has a row for each article in each reader's history.
+    # ``reader_user`` gives each reader's user, as an index into ``user_ids``.
     history_users = log.reader_user[log.histories.owners()]
     history = pd.DataFrame({"user": user_ids[history_users], "item": item_ids[log.histories.values - 1]})
     return events, items, history

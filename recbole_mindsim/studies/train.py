@@ -1,4 +1,9 @@
-"""Defines the command ``train``, and the steps that take any command's run from its split to its folder."""
+"""Defines the command ``train``, and the steps that take any command's run from its split to its folder.
+
+A ``kind`` is a model's class with its name, and ``kind.settings(values)`` returns that model's checked settings, with
+``values`` over its defaults. ``MACHINE_SETTINGS`` names those that say where a command runs and not what it computes,
+such as the cache folder. A run does not store them, so they are passed whenever one is opened.
+"""
 
 import logging
 import shutil
@@ -106,9 +111,11 @@ def train(
     output = output_folder(output, kind.name)
     require_free(output, resolved.overwrite)
     # An inherited setting was meant for the earlier log, so it is no error if it does not apply to this one.
+    # ``given`` names the settings that must apply, and None stands for all.
     log = read_log(dataset, resolved, given=given if start else None)
     split = split_log(log, resolved)
     if start:
+        # The held-out days must not begin before the earlier run's training days have ended.
         require_newer(split, start)
     return train_run(kind, resolved, split, dataset, output, resolved.overwrite, start)
 
@@ -143,7 +150,9 @@ def train_run(
         _tell_of_small_pools(split)
 
     stale_files = earlier_files(output, settings.text_model)
+    # These would be new in ``output``, so a user's own file of such a name is noticed before training starts.
     new_files = [name for name in files_that_may_clash(settings) if name not in stale_files]
+    # The files in ``draft`` move into ``output`` on success. ``work`` holds checkpoints, and survives a crash.
     with (
         staged(output, RESULT, overwrite, stale_files, new_files) as draft,
         resumable(checkpoint_folder) as work,
@@ -155,7 +164,9 @@ def train_run(
         if settings.makes_simulator:
             simulator = fit_simulator(fit, fit.data)
             save_simulator(simulator, draft)
+            # This is the AUC with which the simulated reader predicts the real clicks of each held-out part.
             result["reader"] = reader_accuracy(simulator, fit.data)
+        # This writes result.json, with a record of the folder's files by which a later change is noticed.
         seal(draft, result)
     return _open_run(output, kind, settings, dataset)
 
@@ -211,6 +222,8 @@ def simulator_for(split: Split, settings: Settings) -> Run:
     # If the model being trained is MINDSim too, the simulator also takes over the settings of its networks.
     given = dict(settings) if isinstance(settings, kind.cls.schema()) else data_settings(settings)
     given = {key: value for key, value in given.items() if key not in _TRAINING_SETTINGS}
+    # ``ranking_only`` would skip fitting the simulator. The simulator itself trains without simulated users, so the
+    # rule for their clicks (``simulated_clicks``) is reset too.
     given |= {"ranking_only": False, "simulated_users": 0, "simulated_clicks": None}
     simulator_settings = kind.settings(given)
     # The simulator validates on a tenth of the training users, so it never sees the held-out parts of ``split``.

@@ -46,6 +46,7 @@ def add_users(
     # The settings are those of the simulator, which is a MINDSim whatever model a config file names.
     given.pop("model", None)
     mindsim = find_model("MINDSim")
+    # Under the key ``PER_MODEL``, a config file may have a section of settings for each model.
     given |= per_model_settings(given.pop(PER_MODEL, {}), mindsim)
     given["simulated_users"] = simulated_user_count(simulated_users, given)
     given["simulator"] = simulator or given.get("simulator")
@@ -55,6 +56,8 @@ def add_users(
     require_free(output, resolved.overwrite)
     split = split_log(read_log(dataset, resolved), resolved)
     split = with_simulated_users(split, resolved)
+    # The files in ``draft`` move into ``output`` on success, and ``MANIFEST`` is the file that marks them as whole.
+    # The last two arguments name the old atomic files to delete, and the new ones, which must not replace a user's.
     with staged(
         output, MANIFEST, resolved.overwrite, earlier_files(output), files_to_be_created(output)
     ) as draft:

@@ -1,4 +1,9 @@
-"""This module adds users to the training part of a log (section 4.4 of the paper), and changes nothing else."""
+"""This module adds users to the training part of a log (section 4.4 of the paper), and changes nothing else.
+
+A *row* is an impression's index in the log. ``log.reader`` gives each impression's reader, ``log.histories`` has a
+list for each reader, and ``split.part`` gives each impression's index into ``PARTS``: "train", "valid" or "test". A
+simulator's *catalogue* holds its articles, with their table as ``news``.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -47,6 +52,7 @@ class AddedUsers:
             simulator = simulator.among(Catalogue.of(data))
         user_model = simulator.user_model
         training_rows = _real_training_rows(split)
+        # This is the population of all the log's readers, each with a history and an interest vector (``vectors``).
         logged_readers = logged_users(user_model, data, np.arange(len(split.log.histories)))
         training_readers = logged_readers.take(np.unique(split.log.reader[training_rows]))
 
@@ -63,6 +69,8 @@ class AddedUsers:
         impressions = borrow_lists(users.vectors, logged_readers.vectors, data, training_rows, rng)
 
         # Both default rules click the likeliest candidates. "taste" ranks them as if all were equally popular.
+        # "greedy" counts their popularity too. It suits a model that reads other readers' traffic, as one with
+        # ``popularity`` or ``context`` does.
         click_rule = settings.simulated_clicks
         if not click_rule:
             click_rule = "greedy" if settings.popularity or settings.context else "taste"
@@ -111,8 +119,10 @@ class AddedUsers:
         measures: dict[str, Any] = {
             name: Ragged.concatenate([logged, unmeasured]) for name, logged in log.measures.items()
         }
+        # ``input_rows`` holds each candidate's row in the user's table, by which scores are handed back in order.
         if log.input_rows is not None:
             measures["input_rows"] = Ragged.concatenate([log.input_rows, log.input_rows.take(self.rows)])
+        # ``in_valid`` and ``in_dev`` mark the impressions that came from the log's validation file and test file.
         in_valid = None
         if log.in_valid is not None:
             in_valid = np.concatenate([log.in_valid, log.in_valid[self.rows]])
@@ -171,6 +181,7 @@ def _has_same_articles(simulator: Simulator, split: Split, settings: Settings) -
 def _require_compatible(simulator: Simulator, run: Run, split: Split, settings: Settings) -> None:
     """Raise an ``InputError`` if the simulator cannot read the log's articles, or may leak its held-out days."""
     _require_same_text_model(run, settings)
+    # With text or with supplied vectors (``news_vectors``), a model has a vector for an article that is new to it.
     reads_new_articles = settings.reads_text or settings.news_vectors
     if not (reads_new_articles or _has_same_articles(simulator, split, settings)):
         raise InputError(
@@ -202,6 +213,7 @@ def _require_no_leak(simulator: Simulator, run: Run, split: Split, settings: Set
     """
     held_out_rows = np.flatnonzero(split.part > PARTS.index("train"))
     held_out_start = split.log.time[held_out_rows].min(initial=np.inf)
+    # "training_until" is the time of the last impression that the simulator learned from.
     if run.result["training_until"] <= held_out_start:
         return
 
@@ -209,6 +221,7 @@ def _require_no_leak(simulator: Simulator, run: Run, split: Split, settings: Set
     # Articles are numbered from 1, because 0 is padding, so an article's row in a table is its number less one.
     column = _identifying_column(settings)
     catalogue = simulator.catalogue
+    # These count how often each article was a candidate in training, and how often in a training user's history.
     was_trained_on = (catalogue.shown_counts + catalogue.history_counts)[1:] > 0
     trained_articles = catalogue.news[column].filter(was_trained_on)
     held_out_numbers = np.unique(split.log.candidates.take(held_out_rows).values)
@@ -219,6 +232,7 @@ def _require_no_leak(simulator: Simulator, run: Run, split: Split, settings: Set
             f"The simulator {run.path} was trained on days that are held out here, so its users would leak them. "
             "Train it with the same cut-offs."
         )
+    # This raises an ``InputError`` with the message, unless the setting ``skip_checks`` lists "future".
     Reading(settings).refuse_unless_skipped(
         "future",
         f"The simulator {run.path} was trained on later days than those held out here. It met none of their news, "

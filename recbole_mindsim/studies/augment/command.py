@@ -1,4 +1,8 @@
-"""The command ``augment`` measures whether simulated users improve models that are trained on a small log."""
+"""The command ``augment`` measures whether simulated users improve models that are trained on a small log.
+
+A *data variant* is one version of the training data. ``DATA_VARIANTS`` names the real users alone, and with
+simulated, resampled or randomly clicking users added. ``WHOLE_LOG`` names the variant with all training users.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -72,6 +76,7 @@ def augment(
     configured_models = listed_models(given, _DEFAULT_MODELS)
     simulated_users = simulated_user_count(simulated_users, given)
     given["simulated_users"] = 0  # The study adds the users to each run's data, so no run may add more.
+    # An entry is a model with its settings. ``also`` accepts MINDSim's settings too, since the simulator takes them.
     entries = entries_of(models or configured_models, given, also=[find_model("MINDSim")])
     study_settings = _simulator_settings(given)
     output = output_folder(output, "augment")
@@ -84,6 +89,7 @@ def augment(
     study = AugmentationStudy(whole_split, real_users, simulated_users, curve_counts, study_settings, seeds)
     study.sample_real_users(study_settings.seed)  # This checks real_users before any worker starts.
 
+    # The grid trains the runs that are not finished yet, and keeps the cause of each failure in ``failures``.
     with Workers(ray_workers, ray_address, study_settings.use_gpu) as workers:
         grid = Grid(dataset, workers)
         study.train_simulators(workers)
@@ -112,6 +118,7 @@ def _simulator_settings(given: dict[str, Any]) -> Settings:
     mindsim = find_model("MINDSim")
     known_keys = mindsim.cls.schema().model_fields
     applicable = {key: value for key, value in given.items() if key in known_keys}
+    # Under the key ``PER_MODEL``, a config file may have a section of settings for each model.
     return mindsim.settings(applicable | per_model_settings(given.get(PER_MODEL, {}), mindsim))
 
 

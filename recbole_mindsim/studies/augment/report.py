@@ -45,6 +45,7 @@ def verdict_table(summary: dict[str, Any]) -> Table:
                 f"{seeds_with_projection} of {seed_count}",
             ]
         )
+    # ``conditions`` names the dataset, and how it was split and scored.
     title = (
         f"{summary['simulated_users']:,} simulated users (synthetic) added to "
         f"{summary['real_users']:,} users of {conditions(summary)}"
@@ -88,6 +89,7 @@ def _test_results_table(summary: dict[str, Any]) -> Table:
             if variant == "original":  # Only a model's first row names it.
                 rows.append([name, variant, *metric_cells, ""])
             else:
+                # "over_original" holds each variant's test gain over the original data.
                 gain = Estimate.read(results["over_original"][variant])
                 rows.append(["", variant, *metric_cells, f"{gain:+.4f}"])
 
@@ -104,6 +106,7 @@ def _gain_plot(summary: dict[str, Any]) -> Plot:
     for count in summary["curve"]:  # the other numbers of simulated users that were tried
         variant_by_count[count] = f"augmented_{count}"
     counts = sorted(variant_by_count)
+    # "over_original" holds each variant's test gain over the original data.
     gains = {}
     for name, results in summary["models"].items():
         gains[name] = [Estimate.read(results["over_original"][variant_by_count[count]]) for count in counts]

@@ -3,6 +3,9 @@
 Each version of the training data is a *data variant*. "original" is the sample alone, and "augmented" adds simulated
 users. Two controls add as many other users: "resampled" draws real users again, and "random_clicks" gives the
 simulated users random clicks and histories. All variants have the same validation and test impressions.
+
+``DATA_VARIANTS`` names those four, and ``WHOLE_LOG`` a further one with all training users. An ``Entry`` is a model
+with its label and settings. An impression is *rankable* if it has both a click and a non-click.
 """
 
 import logging
@@ -52,6 +55,7 @@ class AugmentationStudy:
         """
         if not self.simulated_users or self.settings.simulator:
             return
+        # ``workers.settings`` gives a worker this process's cache folder, and turns its progress bars off.
         calls = (
             (self.sample_real_users(seed), workers.settings(self._settings_with(seed))) for seed in self.seeds
         )
@@ -89,6 +93,8 @@ class AugmentationStudy:
         split = self.whole_split
         return {
             "format": 1,
+            # "protocol" is the rule by which the log was split, and "earlier_clicks" is whether the models saw the
+            # earlier labels of the days that they scored.
             **{key: first_result[key] for key in ("dataset", "protocol", "earlier_clicks")},
             "real_users": first_result["split"]["train"]["users"],
             "simulated_users": self.simulated_users,

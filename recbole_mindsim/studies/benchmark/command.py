@@ -1,4 +1,9 @@
-"""The command ``benchmark`` trains models on one split with several seeds, and compares their test metrics."""
+"""The command ``benchmark`` trains models on one split with several seeds, and compares their test metrics.
+
+An ``Entry`` is a model with its label, its class (``kind``) and its settings. The ``CONTROLS`` are three baselines
+with nothing to tune: Random, Popularity and MeanEmbedding. A ``Grid`` trains the runs that are not finished yet, and
+keeps the cause of each failure in ``failures``.
+"""
 
 from itertools import islice
 from pathlib import Path
@@ -128,6 +133,7 @@ def benchmark(
         "tuned": tuned_settings,
         "failures": grid.failures,
     }
+    # The files in ``draft`` move into ``output`` on success.
     with staged(output, SUMMARY, overwrite=True) as draft:
         _write_test_metrics(draft / "benchmark.csv", finished, common_settings.metric_names)
         write_report(draft, summary)
@@ -237,6 +243,8 @@ def _summarise(finished: list[tuple[Entry, list[RunFolder]]], split: Split) -> d
         models[label]["p"] = p_value
     return {
         "format": 1,
+        # "protocol" is the rule by which the log was split, and "earlier_clicks" is whether the models saw the
+        # earlier labels of the days that they scored.
         **{key: first_runs[0].result[key] for key in ("dataset", "protocol", "earlier_clicks")},
         "metric": metric,
         "impressions": len(rankable_rows),
@@ -253,6 +261,8 @@ def _history_buckets(split: Split, rows: np.ndarray, earlier_clicks: bool) -> di
     see at that impression. Without ``earlier_clicks``, it sees none from the impression's own held-out part.
     """
     log = split.log
+    # An impression's horizon is the time before which it may know labels. ``seen`` counts, for each impression, its
+    # reader's clicks in the log that it may know.
     visible_clicks = Past(log, label_horizons(split, earlier_clicks)).seen
     history_lengths = log.histories.lengths[log.reader] + visible_clicks
     bucket_indices = np.digitize(history_lengths[rows], list(_HISTORY_BUCKETS.values())) - 1

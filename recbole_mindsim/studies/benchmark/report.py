@@ -2,6 +2,10 @@
 
 ``summary`` is the content of ``benchmark.json`` throughout. Its ``models`` are in order of their validation score,
 the best first.
+
+A model's "exposure" holds the coverage and the Gini index of the articles that it ranks in the first ``TOP``
+positions. Its "difference" is its paired test difference from the best model, and "p" the p-value of that.
+``conditions`` names the dataset, and how it was split and scored.
 """
 
 from pathlib import Path

@@ -1,4 +1,9 @@
-"""Makes the arms of an A/B test from the policies as users give them."""
+"""Makes the arms of an A/B test from the policies as users give them.
+
+An ``OpenedPolicy`` is a policy that has been found and loaded, but is not yet tied to an environment or a site.
+``PlaySettings`` holds the environment's options, the exploration and the seed, and its ``machine`` holds the settings
+that concern only this machine, such as the cache folder.
+"""
 
 import math
 import re
@@ -24,6 +29,8 @@ _LEVERS_HELP = (
 class CompareSettings(PlaySettings):
     """The settings of ``compare``, on the site and in episodes."""
 
+    # "future" allows a policy that was trained on the days to be played, and "order" skips the check that a
+    # recommender returns its scores in the order of its candidates.
     skip_checks: Annotated[list[Check], BeforeValidator(by_commas)]
 
 

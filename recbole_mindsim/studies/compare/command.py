@@ -1,4 +1,9 @@
-"""The command ``compare``."""
+"""The command ``compare``.
+
+Each policy is an *arm* of the test. It plays either the simulated site, or independent episodes of an environment. A
+run folder's *fingerprint* is a digest that identifies the run wherever the folder lies. ``machine`` holds the
+settings that concern only this machine, such as the cache folder.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -98,6 +103,8 @@ def compare(
     reason_for_episodes = _why_not_the_site(given, arms, simulators)
     resolved = resolve(CompareSettings if reason_for_episodes else SiteSettings, defaults(), given)
     trained_on_these_days = arms_that_saw_the_days(arms, simulators, resolved)
+    # A policy ``uses_log`` if it has a use for the real log's user ids or earlier days. An empty ``RealLog`` has
+    # neither.
     uses_log = isinstance(resolved, SiteSettings) and any(arm.policy.uses_log for arm in arms.values())
     real_logs = [RealLog.of(folder, dataset, resolved.split) if uses_log else RealLog() for folder in folders]
     for simulator, real_log in zip(simulators, real_logs, strict=True):
@@ -105,6 +112,7 @@ def compare(
 
     simulator_summaries: list[dict[str, Any]] = []
     readers = []
+    # The files in ``draft`` move into ``output`` on success.
     with (
         staged(output, SUMMARY, resolved.overwrite) as draft,
         Workers(ray_workers, ray_address, use_gpu=resolved.device != "cpu") as workers,
@@ -116,6 +124,7 @@ def compare(
                 figures, reader_columns = in_episodes(
                     simulator, arms, users or _DEFAULT_EPISODES, resolved, workers
                 )
+            # A "clicks_only" log recorded no unclicked candidates, so its simulator's click rates are uncalibrated.
             description = {
                 "run": simulator.name,
                 "trained_on": simulator.dataset["name"],
@@ -131,6 +140,7 @@ def compare(
             "why_not_the_site": None if "env" in given else reason_for_episodes,
             # A segment's "episodes" is its number of episodes or, on the site, of readers.
             "users": simulator_summaries[0]["segments"]["all"]["episodes"],
+            # These are the settings for the summary, without the three that are named.
             "settings": resolved.recorded("env", "exploration", "skip_checks"),
             "policies": list(arms),
             "spelled_out": {label: arm.spelled_out for label, arm in arms.items()},
@@ -138,6 +148,7 @@ def compare(
             "trained_on_these_days": trained_on_these_days,
             "simulators": simulator_summaries,
         }
+        # "played" is a paragraph on how the test was set up, and "verdict" is a list of sentences on its results.
         summary["played"] = describe_setup(summary)
         summary["verdict"] = verdict(summary)
         comparison = Comparison(summary, readers)
@@ -173,6 +184,7 @@ def _reasons_for_episodes(
         reasons.append(f"env is {given['env']}")
     for key in sorted(_EPISODE_SETTINGS & given.keys()):
         reasons.append(f"{key} is an argument of the environments")
+    # ``user_source`` says whether the users are logged or generated, and the site has only logged ones.
     if given.get("user_source") == "generated":
         reasons.append("its readers cannot be generated ones")
     for label, arm in arms.items():
@@ -180,6 +192,7 @@ def _reasons_for_episodes(
             reasons.append(f"{label} is a function of observations")
     for simulator in simulators:
         # ``requests`` holds the times at which the logged readers came, by which the site schedules its own.
+        # It is stored in ``USERS``, the file of real users' data, which a copy of a run folder may lack.
         if not simulator.period(given["split"]).requests:
             reasons.append(
                 f"{simulator.name} does not hold when its readers came (train it again, and keep {USERS} in it)"
@@ -203,6 +216,8 @@ def _arms_that_see_what_is_hidden(arms: dict[str, Arm], folders: list[RunFolder]
 
     The model of a simulator's run is among them, because its scores are those readers' exact preferences.
     """
+    # ``sees_hidden`` marks a policy that reads the simulator's hidden state. A policy's ``fingerprint`` is that of
+    # its run folder, or None if it has none.
     fingerprints = [folder.fingerprint() for folder in folders]
     return [
         label
@@ -242,6 +257,7 @@ def _named_verdicts(folders: list[RunFolder], named_reports: list[Path]) -> dict
 
     A report that is not about one of the simulators in ``folders`` is refused.
     """
+    # A command may have been stopped while it moved a finished report into its folder.
     for named_path in named_reports:
         finish_interrupted_swap(named_path)
     verdicts = {}

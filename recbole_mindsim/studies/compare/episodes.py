@@ -1,4 +1,8 @@
-"""An A/B test in an environment, whose episodes are independent of each other."""
+"""An A/B test in an environment, whose episodes are independent of each other.
+
+An ``Arm`` is one policy of the test with its exploration. An ``Outcome`` is what is kept of its episodes: their
+totals, and their curves by step.
+"""
 
 from typing import Any
 
@@ -19,6 +23,7 @@ def in_episodes(
     simulator: Simulator, arms: dict[str, Arm], episode_count: int, settings: PlaySettings, workers: Workers
 ) -> tuple[dict[str, Any], ReaderColumns]:
     """Play each arm's episodes in batches. Return the simulator's part of the summary, and the episodes' totals."""
+    # This many episodes are played at once, so that their record stays small enough.
     batch_size = group_size(settings)
     shared_simulator = workers.put(simulator)
     labels = []
@@ -34,7 +39,9 @@ def in_episodes(
     for label, get_result in zip(progress, workers.map(_play_batch, calls), strict=True):
         outcome = get_result()
         outcomes[label] = outcomes[label].joined(outcome) if label in outcomes else outcome
+    # ``settings.reward`` is "clicks" or "seconds", and the policies are judged by it.
     summary, totals = compare_outcomes(outcomes, simulator, settings.reward)
+    # "assumed" lists phrases for what the simulator assumes, and its log could not confirm.
     return {"assumed": assumptions(simulator, settings)} | summary, totals
 
 

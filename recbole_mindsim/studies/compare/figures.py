@@ -3,6 +3,9 @@
 A *figure* is a metric, such as clicks per reader. Once compared with the baseline, it is a dict of three estimates:
 "mean", "difference" and the relative "gain". Each has a "value", and the ends "low" and "high" of its 95% interval,
 which are None if they cannot be computed. A *segment* is all readers ("all"), or the new, light or heavy ones.
+
+A ``Tally`` is what the readers (its ``audience``) did under one policy. It has each reader's totals
+(``reader_totals``), and the figures ``by_segment`` and, on the site, ``by_day``.
 """
 
 from typing import Any
@@ -27,6 +30,7 @@ def compare_tallies(tallies: dict[str, Tally], simulator: Simulator, main_figure
     """
     baseline = next(iter(tallies.values()))
     audience = baseline.audience
+    # A cell holds the readers who share a group of users and a response. The jackknife leaves out one at a time.
     cells = {segment: audience.cells(segment) for segment in audience.segments}
     policies = {}
     for label, tally in tallies.items():
@@ -37,6 +41,7 @@ def compare_tallies(tallies: dict[str, Tally], simulator: Simulator, main_figure
             for segment, figures in tally.by_segment.items()
         }
         policy["outcome"] = "baseline" if tally is baseline else outcome_in_words(policy["all"]["return"])
+        # This is the share of slates for which an input of the response lay outside the range that it had in the log.
         policy["unfamiliar_slates"] = unfamiliar_share(
             simulator, np.array(tally.unfamiliar_slates), tally.reader_totals["slates"]
         )

@@ -43,10 +43,12 @@ def live_tests(
     policy's forecast gain, and "gains" has those for each of ``STATED_GAINS``.
     """
     (_, baseline_means), *challengers = daily_means.items()
+    # ``whole_days`` is the number of days that the logged requests cover fully.
     max_days = min(int(days_played), logged.whole_days)
     lengths = sorted(days for days in {*_USUAL_DAYS, max_days} if 1 <= days <= max_days)
     tests = []
     for days in lengths:
+        # This has the total over the first ``days`` for each real reader who came in them.
         totals = logged.totals(figure, days)
         baseline_total = sum(baseline_means[:days]) or math.nan  # a gain over 0 has no value
         gains = {label: sum(means[:days]) / baseline_total - 1 for label, means in challengers}

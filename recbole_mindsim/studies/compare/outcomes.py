@@ -1,4 +1,9 @@
-"""What an A/B test keeps of a policy's episodes, and the figures that it makes of them."""
+"""What an A/B test keeps of a policy's episodes, and the figures that it makes of them.
+
+A ``Rollout`` is the record of one episode for each of a batch of users. Its ``steps`` have a row for each slate, and
+its other fields one for each episode. A user's *activity* is their visits per hour or, without a model of visits, the
+length of their history. A *segment* is all users, or the new, light or heavy ones.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -44,6 +49,7 @@ class Outcome:
 
         slate_sizes = np.count_nonzero(slates, axis=1)
         pair_counts = slate_sizes * (slate_sizes - 1)
+        # ``pair_cosines`` sums the cosines over a slate's ordered pairs. A slate without a pair has no diversity.
         mean_cosines = pair_cosines(news_vectors, slates) / np.where(pair_counts, pair_counts, np.nan)
         curves["diversity"] = first_steps.table(1 - mean_cosines)
         # Coverage is the share of the articles in an episode's pools so far that have reached one of its slates.
@@ -91,6 +97,8 @@ class Outcome:
         segments = segment_indices(facts["history_length"], facts["activity"])
         # Users are numbered segment by segment, so that the few of a small segment get different groups.
         _, user_indices = np.unique(np.column_stack([segments, facts["user"]]), axis=0, return_inverse=True)
+        # The audience holds each episode's user, which of the ``GROUP_COUNT`` groups it is in, its response and its
+        # segment.
         audience = Audience(facts["user"], user_indices.ravel() % GROUP_COUNT, facts["response"], segments)
         reported = {
             name: values for name, values in self.totals.items() if name != "seconds" or simulator.reading
@@ -112,6 +120,7 @@ class Outcome:
         reached_steps = np.flatnonzero(self.offers.any(axis=1))
         estimates: dict[str, list[Estimate]] = {}
         for name, table in self.curves.items():
+            # ``simulator.reading`` is the fitted model of reading times, or None.
             if name == "seconds" and not simulator.reading:
                 continue
             estimates[name] = []
@@ -134,6 +143,7 @@ class _FirstSteps:
     """
 
     def __init__(self, rollout: Rollout, article_count: int) -> None:
+        # In ``steps``, "step" is a slate's index within its episode, and "user" is the index of that episode.
         self._is_early = rollout.steps["step"] < CURVE_STEPS
         self._episodes = rollout.steps["user"][self._is_early]
         self._steps = rollout.steps["step"][self._is_early]

@@ -35,6 +35,7 @@ def write_report(folder: Path, comparison: Comparison) -> None:
     is_site = not comparison["env"]
     # "played" is a paragraph on how the test was set up, and "verdict" is a list of sentences on its results.
     parts: list[Part] = [comparison["played"], *comparison["verdict"]]
+    # A simulator's "run" is its name.
     for number, simulator in enumerate(comparison["simulators"], start=1):
         plots = {
             "gains": _plot_gains(comparison, simulator),
@@ -43,6 +44,8 @@ def write_report(folder: Path, comparison: Comparison) -> None:
         parts += [Heading(simulator["run"]), main_table(comparison, simulator), *plots.values()]
         if is_site:
             parts += site_tables(comparison, simulator)
+        # ``env_in_words`` adds a remark if an environment's rules are assumed, and ``label`` escapes text for
+        # Matplotlib.
         title = figures.label(env_in_words(comparison["env"] or "Simulated site")) + ", synthetic data"
         suffix = f"-{number}" if number > 1 else ""
         for name, plot in plots.items():
@@ -68,6 +71,7 @@ def _plot_gains(summary: dict[str, Any], simulator: dict[str, Any]) -> Plot:
     gains = {}
     for label in challengers:
         gain = simulator["policies"][label]["all"]["return"]["gain"]
+        # The remark says if the policy has an advantage that no live recommender has.
         gains[label_with_remark(summary, label)] = Estimate.read(gain)
     height = 1.2 + 0.3 * len(challengers)  # in inches
     figure, (axes,) = figures.panels(count=1, width=7, height=height)
@@ -80,6 +84,7 @@ def _plot_gains(summary: dict[str, Any], simulator: dict[str, Any]) -> Plot:
 
 def _plot_by_day(simulator: dict[str, Any]) -> Plot:
     """Plot each policy's metrics on the site against the day, with a panel for each metric."""
+    # ``SITE_FIGURES`` gives the title of each metric that the site may have, by its name.
     curves = {}
     for label, policy in simulator["policies"].items():
         curves[label] = {

@@ -1,4 +1,9 @@
-"""The object that ``compare`` returns."""
+"""The object that ``compare`` returns.
+
+A *figure* is a metric, such as clicks per reader, with three estimates: its mean, its difference from the first
+policy's, and its relative gain. A *segment* is all readers, or the new, light or heavy ones. Each entry of
+"simulators" holds one simulator's results, and its "run" is that simulator's name.
+"""
 
 import html
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""An A/B test on the site: each policy serves a separate one, with the same readers, articles and random draws."""
+"""An A/B test on the site: each policy serves a separate one, with the same readers, articles and random draws.
+
+An ``Arm`` is one policy of the test with its exploration. A period's ``requests`` hold when each logged reader came,
+and how much they clicked and read. A ``SiteView`` is what a policy may see of a site.
+"""
 
 import logging
 from dataclasses import dataclass
@@ -38,7 +42,9 @@ class SiteSettings(CompareSettings):
 
     env: EnvId = "MINDSimVisits-v0"
     days: Annotated[float, Field(gt=0, le=92)] = 7
+    # This is how many of the latest clicks of a reader's history a policy sees.
     history_length: Annotated[int, Field(ge=0, le=100)] = 50
+    # Recommenders that learn are retrained at this interval, and 0 means never.
     retrain_hours: Annotated[float, Field(ge=0)] = 24
 
 
@@ -59,6 +65,7 @@ class RealLog:
         from recbole_mindsim.runs.run import load  # which imports RecBole
 
         try:
+            # This is the whole log that the run was trained on, with all three parts.
             training_split = load(folder).training_split(dataset)
         except InputError as error:
             if dataset:
@@ -69,6 +76,7 @@ class RealLog:
             return cls()
         log = training_split.log
         rows = training_split.rows(split)
+        # ``kept_readers`` gives the readers whom the simulator stores for these days, in the simulator's order.
         user_ids = log.user_ids.take(log.reader_user[kept_readers(log, rows)]).to_pylist()
         return cls(user_ids, logged_events(log, log.time[rows].min()))
 
@@ -101,7 +109,10 @@ def on_site(
     daily_means = {
         label: [day[settings.reward][0] for day in tally.by_day] for label, tally in tallies.items()
     }
+    # A policy ``uses_log`` if it has a use for the real log's user ids or earlier days.
     lacks_log = real_log.earlier_events is None and any(arm.policy.uses_log for arm in arms.values())
+    # The policies are judged by ``settings.reward``, which is "clicks" or "seconds". "live_test" says how many
+    # readers a test on a live site would need.
     summary = {
         "assumed": _assumptions(simulator, settings, reader_count, lacks_log),
         **compare_tallies(tallies, simulator, settings.reward),
@@ -123,8 +134,10 @@ def play_arm(
         disable=not settings.show_progress,
         leave=False,
     )
+    # A recommender may draw from the global random generators. Seeding them gives every arm the same numbers.
     with seeded_globally(settings.seed), progress:
         policy = Policy(arm.policy, SiteView(site, real_log.user_ids), arm.exploration, settings.seed)
+        # Each tick yields its slates with the readers' reactions, and the pools that they were chosen from.
         for served, pools in play_site(site, policy, settings.retrain_hours, real_log.earlier_events):
             counter.add(served, pools)
             progress.update(int((site.now - site.begin) / HOUR) - progress.n)
@@ -140,6 +153,7 @@ def check_arm(simulator: Simulator, settings: SiteSettings, arm: Arm, real_log: 
     with seeded_globally(settings.seed):
         site = Site(simulator, settings, _CHECKED_READERS, seed=0)
         policy = Policy(arm.policy, SiteView(site, real_log.user_ids), arm.exploration)
+        # This refuses a user's recommender that returns its scores in another order than its candidates' rows.
         if "order" not in settings.skip_checks:
             policy.chooser.require_scores_in_row_order(real_log.earlier_events)
 
@@ -153,6 +167,8 @@ def _assumptions(
     """
     logged = simulator.period(settings.split).requests  # ``times`` has a list for each logged reader
     assert logged
+    # ``reader_options`` are the environment options with which the site sets up its readers and pools.
+    # ``simulator.visits`` is the fitted model of when readers leave and return, or None.
     assumed = assumptions(simulator, reader_options(simulator, settings))
     if not simulator.visits:
         assumed.append("readers come when they came in the log, whatever they are shown")

@@ -3,6 +3,10 @@
 ``summary`` is the content of ``compare.json``, and a ``simulator`` is one entry of its list "simulators". A ``policy``
 is one policy's results in a simulator, by segment of readers ("all" is everyone) and then by *figure*, which is a
 metric. The figure "return" is the main one, by which the policies are judged.
+
+A figure holds three estimates: its "mean", and its "difference" and relative "gain" against the first policy, whose
+"outcome" is "baseline". ``main_figure`` gives the main figure's name, and ``label_with_remark`` marks a policy that
+has an advantage over any live recommender.
 """
 
 import math
@@ -62,8 +66,10 @@ def _main_title(summary: dict[str, Any], simulator: dict[str, Any]) -> str:
     """Return a title that names the simulator, its log, and the site or the environment that was played."""
     settings = summary["settings"]
     log_name = simulator["trained_on"]
+    # Such a log recorded no unclicked candidates, and ``UNCALIBRATED`` warns that its click rates are not real ones.
     if simulator["clicks_only"]:
         log_name += f", {UNCALIBRATED}"
+    # The summary's "env" is None if the site was played.
     played = (
         env_in_words(summary["env"]) if summary["env"] else f"{count_of(settings['days'], 'day')} of the site"
     )
@@ -86,6 +92,7 @@ def site_tables(summary: dict[str, Any], simulator: dict[str, Any]) -> list[Tabl
     styles = {name: style for name, style in SITE_FIGURES.items() if name in figure_names}
     tables = [_figures_table(summary, simulator, "Beyond the verdict", styles, SITE_FIGURES_NOTE)]
 
+    # A figure whose name starts with "share of" is one section's share of the clicks or of the showings.
     section_styles = {
         name: FigureStyle(name[0].upper() + name[1:], ".1%")  # ``capitalize`` would lower the section's name
         for name in figure_names
@@ -131,6 +138,8 @@ def _format_estimate(estimate: Estimate, number_format: str) -> str:
 
 def _live_test_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:
     """Return the readers that a live test needs, with a row for each gain and a column for each length of test."""
+    # Each test holds the readers needed to detect each policy's forecast gain ("policies"), and each of a few fixed
+    # relative gains ("gains").
     tests = simulator["live_test"]
     header = ["To detect"]
     for test in tests:

@@ -3,6 +3,9 @@
 ``summary`` is the content of ``compare.json``, and a ``simulator`` is one entry of its list "simulators". A ``label``
 names a policy, and a *figure* is a metric. The first policy is the baseline, and the others are the *challengers*.
 The summary's "env" is None if the site was played.
+
+A simulator's "run" is its name. A figure holds three estimates, each with a "value", a "low" and a "high": its
+"mean", and its "difference" and relative "gain" against the baseline.
 """
 
 import itertools
@@ -22,6 +25,7 @@ _OUTCOME_WORDS = {
 
 def label_with_remark(summary: dict[str, Any], label: str) -> str:
     """Return a policy's label, with a remark if it has an advantage that no live recommender has."""
+    # These policies read the simulator's hidden state, or are the very model that gives its readers their taste.
     if label in summary["see_what_is_hidden"]:
         return f"{label} (which sees what is hidden)"
     if label in summary["trained_on_these_days"]:
@@ -39,6 +43,7 @@ def main_figure(summary: dict[str, Any]) -> str:
 def describe_setup(summary: dict[str, Any]) -> str:
     """Return a paragraph that describes how the test was set up."""
     sentences = [_describe_episodes(summary) if summary["env"] else _describe_site(summary)]
+    # "spelled_out" gives each policy's name with all its options, such as "popular+exploration=0.1".
     for label, policy_name in summary["spelled_out"].items():
         if not label.startswith(policy_name):
             sentences.append(f"The name {label} stands for {policy_name}.")
@@ -120,6 +125,7 @@ def _describe_gains(summary: dict[str, Any], label: str) -> str:
     descriptions = []
     for simulator in simulators:
         figure = _verdict_figure(simulator, label)
+        # ``headline`` gives the difference in this case, and the relative gain in the other.
         if figure["gain"]["low"] is None:
             description = f"{headline(figure):+.3f} {main_figure(summary)}"
         else:
@@ -167,6 +173,7 @@ def _gains_differ(simulators: list[dict[str, Any]], label: str) -> bool:
 
 def _verdict_figure(simulator: dict[str, Any], label: str) -> dict[str, Any]:
     """Return the mean, the difference and the gain of the policy's main figure, over the whole audience."""
+    # "all" is the segment of all readers, and "return" is the key of the main figure.
     return simulator["policies"][label]["all"]["return"]
 
 

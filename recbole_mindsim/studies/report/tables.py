@@ -143,6 +143,7 @@ def conditions(result: dict[str, Any]) -> str:
     parts.append(f"earlier_clicks={str(result['earlier_clicks']).lower()}")
     if dataset.get("clicks_only"):
         parts.append(UNCALIBRATED)
+    # Without text, a model knows nothing of an article that is new, so the share of clicks on those is stated too.
     if not dataset.get("text", True):
         remark = "without text"
         unseen_share = dataset.get("clicks_on_unseen_news")

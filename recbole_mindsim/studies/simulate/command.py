@@ -1,6 +1,9 @@
 """The command ``simulate`` plays a policy against simulated users, and writes what happened.
 
 The users are played in groups, so that the trajectories of all of them are never in memory at once.
+
+A ``Rollout`` is the record of one episode for each user of a group. A ``PlayedGroup`` is what is kept of it: a table
+of trajectories with a row for each slate, and a *tally*, which has its part of the click log and each user's totals.
 """
 
 from collections.abc import Iterator
@@ -93,11 +96,15 @@ def simulate(
     resolved = resolve(SimulateSettings, defaults(), user_values(config_files, settings) | {"env": env})
     output = output_folder(output, "simulation")
     require_free(output, resolved.overwrite)
+    # ``machine`` has the settings that concern only this machine, such as the cache folder.
     simulator = load_simulator(run, resolved.device, model, **resolved.machine)
+    # The users are "generated" or come from the "log". Unless the settings say which, the simulator's default
+    # applies.
     user_source = resolved.user_source or simulator.user_source
     resolved = resolved.model_copy(update={"user_source": user_source})
     opened_policy = open_policy(policy, model, **resolved.machine)
     record = SimulationRecord(simulator)
+    # The files in ``draft`` move into ``output`` on success.
     with staged(output, SUMMARY, resolved.overwrite, stale=_OUTPUT_FILES) as draft:
         with Workers(ray_workers, ray_address, use_gpu=resolved.device != "cpu") as workers:
             # The groups are a lazy stream: each is played only when ``_write_groups`` asks for it.
@@ -118,6 +125,7 @@ def simulate(
             "holds_real_data": resolved.writes_real_data(simulator),
             "policy": opened_policy.name,
             "trained_on": simulator.dataset["name"],
+            # Such a log recorded no unclicked candidates, so its simulator's click rates are uncalibrated.
             "clicks_only": simulator.dataset["clicks_only"],
             "text": simulator.dataset["text"],  # whether the simulator used the articles' text
         }
@@ -128,7 +136,9 @@ def simulate(
             **origin,
             "users": users,
             "settings": resolved.recorded(),
+            # These are phrases for what the simulator assumes, and its log could not confirm.
             "assumed": assumptions(simulator, resolved),
+            # This is the share of slates that were unlike any in the real log.
             "unfamiliar_slates": record.unfamiliar_slates,
             **{key: estimate.json() for key, estimate in record.metrics().items()},
         }
@@ -196,6 +206,8 @@ def _play_group(
 
 def _without_histories(rollout: Rollout, user_count: int) -> Rollout:
     """Return ``rollout`` with every user's history emptied, so that no real reader's clicks are written."""
+    # A rollout holds them twice: whole in ``population``, and padded in ``history``, as the first observation had
+    # them.
     empty_histories = Ragged.from_lengths(np.zeros(0, np.int32), np.zeros(user_count, np.int64))
     population = replace(rollout.population, histories=empty_histories)
     only_padding = np.zeros_like(rollout.history)

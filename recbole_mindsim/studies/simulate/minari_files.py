@@ -1,4 +1,8 @@
-"""This module writes trajectories as a Minari dataset for offline RL. Minari is an optional dependency."""
+"""This module writes trajectories as a Minari dataset for offline RL. Minari is an optional dependency.
+
+A ``PlayedGroup`` is a pair: the trajectories of a group of users, as a table with a row for each slate, and a tally
+of them that this module only passes on.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -39,6 +43,7 @@ def tee_to_minari(
     from minari.dataset.minari_storage import MinariStorage
 
     env_spec = gym.spec(options.env)
+    # ``options.arguments`` returns the options that apply to this environment, with any changes that it is passed.
     env = MINDSimEnv(simulator, **options.arguments())  # It is made only for its spaces.
     # The dataset records the arguments with which Minari can make the environment again.
     env_arguments = options.arguments(simulator=str(Path(simulator.name).resolve()))
@@ -84,6 +89,7 @@ def _episode_buffers(trajectories: pa.Table) -> Iterator[Any]:
             terminations=episode["terminated"].tolist(),
             truncations=episode["truncated"].tolist(),
             # Minari has an info for the reset too, when no action has been taken.
+            # A propensity is the probability of the policy's choice for a position, given the positions before it.
             infos={"propensities": _prepend_row(episode["propensities"], fill=1)},
         )
 
@@ -95,6 +101,7 @@ def _observations(episode: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     observed before a step's action, and "next_pool" and "next_shown" what was observed after it.
     """
     observations = {}
+    # "shown" counts how often the user has been shown each article of the pool.
     for name in ("pool", "shown"):
         observations[name] = np.concatenate([episode[name][:1], episode[f"next_{name}"]])
     for name in ("slate", "clicks"):  # Nothing has been shown or clicked at the reset.

@@ -56,6 +56,7 @@ def tally_rollout(rollout: Rollout, first_user: int, news_vectors: np.ndarray) -
     slates = steps["slate"]  # [steps, slate size], with 0 in an empty position
     is_filled = slates > 0  # ``steps["clicks"]`` has the same shape, and marks the clicked positions
     slate_sizes = np.count_nonzero(slates, axis=1)
+    # Only an environment with a clock records it, in seconds since 1970.
     if "time" in steps:
         times = np.floor(steps["time"])
     else:
@@ -75,6 +76,7 @@ def tally_rollout(rollout: Rollout, first_user: int, news_vectors: np.ndarray) -
         "slates": np.bincount(user),
         "article_pairs": np.bincount(user, slate_sizes * (slate_sizes - 1)),  # ordered pairs within a slate
         "pair_cosine_sum": np.bincount(user, pair_cosines(news_vectors, slates)),
+        # These two count the different articles in all of a user's pools, and in all of their slates.
         "distinct_in_pools": distinct_per_user(user, steps["pool"]),
         "distinct_in_slates": distinct_per_user(user, slates),
     }
@@ -126,6 +128,7 @@ class SimulationRecord:
         """Return the simulation as a synthetic click log, with an impression for each slate and users S1, S2, ..."""
         candidates = Ragged.concatenate([tally["candidates"] for tally in self.tallies])
         histories = Ragged.concatenate([tally["histories"] for tally in self.tallies])
+        # The first two arguments are the log's name and its table of articles.
         return Log.generated(
             "simulation",
             self._simulator.catalogue.news,

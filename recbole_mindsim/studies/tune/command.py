@@ -1,4 +1,8 @@
-"""The command ``tune`` searches one model's settings, and trains and tests the best of them."""
+"""The command ``tune`` searches one model's settings, and trains and tests the best of them.
+
+An ``Entry`` is a model's class (``kind``) with its settings, and ``fixed`` names those that were given. A *control*
+is one of a benchmark's three plain baselines, such as Random.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -71,6 +75,7 @@ def tune(
         raise InputError(f"{kind.name} is a control, and has nothing to tune.")
     space = space_of(entry, search_space)
     output = output_folder(output, f"tune-{kind.name}")
+    # ``STATE_FILE`` holds the trials' scores so far, so a folder that has it was begun by an earlier call.
     search_folder = output / "search"
     is_resumed = (search_folder / STATE_FILE).is_file()
     if not is_resumed:
@@ -91,6 +96,8 @@ def tune(
     if run is None:
         raise InputError(grid.failures["best"])  # Failures are keyed by the name of the run's folder.
 
+    # "protocol" is the rule by which the log was split, and "earlier_clicks" is whether the model saw the earlier
+    # labels of the days that it scored.
     keys_from_run = ("model", "dataset", "protocol", "earlier_clicks", "valid", "test")
     summary = {
         "format": 1,
@@ -100,6 +107,7 @@ def tune(
         "best": best_trial["trial"],
         "trials": search.table(),
     }
+    # The files in ``draft`` move into ``output`` on success.
     with staged(output, SUMMARY, overwrite=True) as draft:
         write_trials(draft / "trials.csv", search)
         _write_best_config(draft / "best.yaml", winner, dataset)

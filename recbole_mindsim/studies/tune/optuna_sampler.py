@@ -2,6 +2,9 @@
 
 A choice in a search space may itself be a list, which Optuna does not accept. So Optuna works on *points*: settings
 in which each choice is replaced by its index in the list of choices.
+
+A ``Space`` maps each setting's name to its ``Values``: a list of choices, or a range as a dict with one item, such as
+``{"loguniform": (low, high)}``.
 """
 
 from importlib.util import find_spec
@@ -82,5 +85,6 @@ def _point_to_settings(space: Space, point: dict[str, Any]) -> dict[str, Any]:
             settings[key] = values[point[key]]
         else:
             (bounds,) = values.values()
+            # This keeps three significant digits, and stays within the range.
             settings[key] = round_within(point[key], bounds)
     return settings

@@ -101,6 +101,7 @@ def run_trials(
         split: The data to train and validate on.
         work_folder: Where Tune may write its own files.
     """
+    # Tune starts a trial again at most ``RETRIES`` times after its worker has died.
     with patch.dict(os.environ, _TUNE_ENVIRONMENT):
         analysis = tune.run(
             tune.with_parameters(_trial, share=share, task=task, split=split),

@@ -2,6 +2,10 @@
 
 Trials are known by their number. A trial is *open* while it has training left to do: it has not run to its end,
 failed, or been stopped early by ASHA (``asha.py``).
+
+An ``Entry`` is a model's class (``kind``) with its settings, and ``fixed`` names those that the user gave. A
+``Space`` maps each searched setting to a list of choices or a range. ``stops`` maps each trial that ASHA stops to the
+number of epochs after which it does. ``stored()`` gives settings as a dict, without those of the machine.
 """
 
 import logging
@@ -50,12 +54,15 @@ def space_of(entry: Entry, file: Path | None, skip_unknown: bool = False) -> Spa
     for key, values in read_space(entry.kind.name, file).items():
         if key not in known_keys and not skip_unknown:
             raise UnknownSetting(key, known_keys)
+        # The first set has the seed and how the log is read, split and scored, on which trials must agree to be
+        # comparable. The second says where a command runs, and not what it computes.
         if key in COMMON_SETTINGS | MACHINE_SETTINGS:
             raise InputError(f"{file}: {key} has to be the same for all trials. Pass it as --{key}=...")
         if key not in known_keys or key in entry.fixed:
             continue
         space[key] = values
         if file:
+            # These are all the choices, or a range's two ends.
             for value in extremes(values):
                 entry.with_settings({key: value})  # This refuses an invalid value before any trial starts.
     return space
@@ -84,6 +91,7 @@ class Search:
                 f"There is nothing to search for {entry.label}: no key of its space is left open."
             )
         self.entry = entry
+        # ``split.part`` holds each impression's index into ``PARTS``, in which "test" comes last.
         self.split = split.take(np.flatnonzero(split.part < PARTS.index("test")))
         self.folder = folder
         self._work_folder = folder / "work"  # It holds the trials' checkpoints until the search is over.
@@ -100,6 +108,7 @@ class Search:
         self._identity_parts = [
             entry.kind.name,
             split_identity(self.split),
+            # These are digests of the user's files and code, which can change while the settings stay the same.
             dependencies(entry.kind, entry.settings),
             space,
             search_alg,
@@ -123,6 +132,7 @@ class Search:
 
     def run(self, workers: Workers) -> None:
         """Resume from any saved state and train until no trial is open, on Ray or else in this process."""
+        # The lock keeps a second command from running the same search at once.
         with exclusive(self.folder):
             self._resume()
             while open_trials := self._open_trials():
@@ -283,6 +293,8 @@ class Search:
     def _is_same_search(self, state: dict[str, Any]) -> bool:
         """Return whether ``state`` was saved by a search with this model, data, space, sampler and settings."""
         settings = self.entry.settings.stored()
+        # A state of an older format is converted. The oldest has one digest of everything, the packages' versions
+        # included.
         state = migrations.search(state, self._identity_parts, settings, versions())
         return (
             state["identity"] == digest(*self._identity_parts)
