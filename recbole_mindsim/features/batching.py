@@ -1,4 +1,8 @@
-"""Makes the training batches of an epoch. Lists of similar length share a batch, so that little is padding."""
+"""Makes the training batches of an epoch. Lists of similar length share a batch, so that little is padding.
+
+``data.rows`` are the impressions to train on, and ``log.rankable`` marks those with both a click and a non-click.
+``data.past.clicks`` has each reader's clicks within the log in order of time, and ``log.histories`` those before it.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -116,6 +120,8 @@ def reader_batches(data: NewsDataset, rng: np.random.Generator) -> Batches:
         columns_from_one = labels.like(positions(labels.lengths) + 1)
         clicked_columns = columns_from_one.where(labels.values == 1)
         click_order = clicked_columns.sorted_by(rng.random(len(clicked_columns.values)))
+        # ``log_clicks`` has a row of clicks for each reader, and ``owner`` is each impression's row in it. ``seen``
+        # says how many clicks of that row precede the impression. ``click_order`` has its clicked columns, from 1.
         return ReaderBatch.of(
             reader=readers[group],
             log_clicks=windows(shuffled_clicks, past.clicks.offsets[readers[group]], clicks_needed[group]),

@@ -1,4 +1,7 @@
-"""Looks up the graph of readers and their clicked articles, as it stood before an impression."""
+"""Looks up the graph of readers and their clicked articles, as it stood before an impression.
+
+Real readers, whose impressions ``log.real`` marks, are those who were not simulated and added to the log.
+"""
 
 import numpy as np
 

@@ -1,4 +1,9 @@
-"""Presents a split log and its news vectors as the dataset that RecBole's loaders, trainers and models expect."""
+"""Presents a split log and its news vectors as the dataset that RecBole's loaders, trainers and models expect.
+
+``fitted`` holds what was fitted before any model: the projection of the text vectors to the embedding size, and the
+vocabularies of training ids. With the setting ``earlier_clicks``, a validation or test impression may know all clicks
+before it. Without, it knows none from the start of its part onwards.
+"""
 
 import copy
 from pathlib import Path
@@ -72,11 +77,13 @@ class NewsDataset(Tokens):
         self.signals = Signals(
             self.log, horizons, self.traffic, self.news_vectors, settings.MAX_ITEM_LIST_LENGTH
         )
+        # ``context`` gives a ranker signals such as earlier showings, but a log of clicks alone has sampled candidates.
         if settings.context and self.log.clicks_only:
             raise InputError(
                 f"context needs the lists that were really shown, and {self.log.name} holds clicks alone."
             )
         self._signal_names = config.model_class.signal_names(settings)
+        # The graph joins articles to their latest readers. A model that sets ``reads_graph`` gets those in its batches.
         self._graph = ClickGraph(self.log, self.news_vectors) if config.model_class.reads_graph else None
         self._graph_horizons = horizons
         if not settings.earlier_clicks:
@@ -137,7 +144,8 @@ class NewsDataset(Tokens):
     def with_reading(self, reading: np.ndarray) -> Self:
         """Return a copy whose readers' traces include reading times.
 
-        ``reading`` [impressions, 3] is the result of ``Clicks.by_impression`` in ``simulator/reader/fit_reading.py``.
+        ``reading`` [impressions, 3] splits log(reading time) into what the text predicts, what other readers' times
+        add, and this reader's deviation. It comes from ``Clicks.by_impression`` in ``simulator/reader/fit_reading.py``.
         """
         data = copy.copy(self)
         data.signals = self.signals.with_reading(reading)
@@ -173,6 +181,8 @@ class NewsDataset(Tokens):
         if candidates is None:
             candidates = log.candidates.padded(rows)
         history = self.past.history(rows, max_length)
+        # ``prior_history`` has the clicks from before the log, and ``log_clicks`` the earlier ones within it.
+        # ``history`` has the latest of both together.
         fields = {
             "user": self.user_numbers[log.user[rows]],
             "prior_history": log.histories.padded(log.reader[rows], max_length),

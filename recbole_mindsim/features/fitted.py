@@ -1,4 +1,9 @@
-"""Defines what is fitted on the training impressions before any model is trained, and is stored with a run."""
+"""Defines what is fitted on the training impressions before any model is trained, and is stored with a run.
+
+News vectors have one of three sources. If ``settings.reads_text``, a text model makes them. If
+``settings.news_vectors`` is set, the user gave them, in ``settings.vectors_file`` or with DataFrames (``log.vectors``).
+Otherwise they are made from clicks. ``ItemVectors`` is a matrix of such vectors with the article id of each row.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,10 +31,10 @@ class Fitted:
 
     text_fingerprint: str
     """This identifies the source of the vectors, as ``vectors_fingerprint`` describes."""
-    projection: Projection
+    projection: Projection  # maps the source's vectors to the embedding size
     vocabularies: dict[str, list[str]]
     """These are the ids seen in training, by kind. An id's number is its index plus one, and 0 is any other id."""
-    pooling: Pooling | None = None
+    pooling: Pooling | None = None  # how token vectors become a title's vector; None without text
     tuned_encoder: Path | None = None
     """This is the folder of the text model, if it was fine-tuned."""
     item_vectors: ItemVectors | None = None

@@ -75,6 +75,7 @@ def _declare(groups: dict[str, tuple[str, ...]], name: str, *inputs: str) -> Inp
 
 SCORE = _declare(CANDIDATE_GROUPS, "score", "score")
 POSITION = _declare(CANDIDATE_GROUPS, "position", "place")
+# ``STORED_SIGNALS`` names the traffic signals that a simulator stores for each article at each moment.
 TRAFFIC = _declare(CANDIDATE_GROUPS, "traffic", *STORED_SIGNALS)
 SHOWINGS = _declare(CANDIDATE_GROUPS, "showings", "showings to this reader", "minutes since its last showing")
 ALREADY_READ = _declare(CANDIDATE_GROUPS, "already read", "read by this reader")

@@ -1,4 +1,9 @@
-"""Makes tables of a log's entities and of their neighbours in a knowledge graph, for DKN and KRED."""
+"""Makes tables of a log's entities and of their neighbours in a knowledge graph, for DKN and KRED.
+
+A ``Mention`` is one entity that a text names, with its Wikidata id (``entity``), its ``kind``, and the character
+``spans`` of its occurrences. ``mentions`` parses them from a cell of MIND's JSON. ``padded_table(lists, values)`` cuts
+flat values into rows as long as ``lists``, after a row 0 of padding.
+"""
 
 import zlib
 from collections import Counter, defaultdict

@@ -1,4 +1,8 @@
-"""Rebuilds, in compiled code, what logged readers had seen and done before one of their impressions."""
+"""Rebuilds, in compiled code, what logged readers had seen and done before one of their impressions.
+
+``SHOWINGS`` and ``ALREADY_READ`` are groups of columns of a candidate's inputs. The first says how often and how long
+ago the reader was shown the article, and the second whether they have clicked it.
+"""
 
 from typing import NamedTuple
 
@@ -28,7 +32,8 @@ class LoggedPast(NamedTuple):
 
     times: np.ndarray
     is_labelled: np.ndarray
-    reading: np.ndarray  # [impressions, 3]: the parts of the reading time, which end ``TRACE_COUNTS``
+    # [impressions, 3]: log(reading time) that the text predicts, what other readers add, and this reader's deviation
+    reading: np.ndarray
     rows: np.ndarray  # each impression's row in the log
     shown: np.ndarray
     shown_offsets: np.ndarray
@@ -55,6 +60,7 @@ def recall(
             clicks = past.clicks[_span(past.click_offsets, past.rows[impression])]
             parts = past.reading[impression]
             reading = (parts[0], parts[1], parts[2])
+            # The last argument keeps an impression without labels from counting as a slate without a click.
             add_slate(
                 articles, traces, row, past.times[impression], clicks, reading, past.is_labelled[impression]
             )

@@ -1,4 +1,9 @@
-"""The traces of a batch of readers, for callers outside the compiled step."""
+"""The traces of a batch of readers, for callers outside the compiled step.
+
+``TRACE_COUNTS`` names the sums that traces keep. Its last three are parts of log(reading time): what the articles'
+text predicts, what other readers' times add, and this reader's deviation. ``CANDIDATE_INPUTS`` names the response
+networks' inputs about one article, and ``READER_INPUTS`` those about the reader and the whole list.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -47,6 +52,7 @@ def article_facts(vectors: np.ndarray, categories: Sequence[str]) -> ArticleFact
     names, topics = np.unique(categories, return_inverse=True)
     hash_bytes = np.array([[hashlib.sha256(name.encode()).digest()[0]] for name in names], np.uint8)
     codes = 2.0 * np.unpackbits(hash_bytes, axis=1) - 1
+    # An article's traits are the first ``DIRECTION_COUNT`` entries of its vector, and then its category's code.
     traits = np.zeros((len(vectors), len(TRAITS)), np.float32)
     traits[:, : min(DIRECTION_COUNT, vectors.shape[1])] = vectors[:, :DIRECTION_COUNT]
     traits[:, DIRECTION_COUNT:] = codes[topics]
@@ -55,6 +61,8 @@ def article_facts(vectors: np.ndarray, categories: Sequence[str]) -> ArticleFact
 
 def blank_traces(articles: ArticleFacts, reader_count: int) -> Traces:
     """Allocate the traces of ``reader_count`` readers. Each has to be started before it is used."""
+    # A span is a stretch of the past, such as this visit. Each has the counts and traits, which end at
+    # ``FIRST_VECTOR_ENTRY``, then the sum of the clicked vectors, and then the clicks on each topic.
     width = FIRST_VECTOR_ENTRY + articles.vectors.shape[1] + min(articles.topics.max() + 1, MAX_TOPICS)
     # Each span's width is rounded up to whole cache lines.
     return Traces(

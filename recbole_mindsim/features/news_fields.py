@@ -1,4 +1,8 @@
-"""Makes tables of the articles' tokens, categories and entities, for the models that train a news encoder."""
+"""Makes tables of the articles' tokens, categories and entities, for the models that train a news encoder.
+
+The *training vocabulary* of a kind, such as "category" or "entity", lists the ids that the training impressions had.
+``data.numbers`` numbers ids by it from 1, and gives 0 to any other id.
+"""
 
 from functools import cached_property
 from typing import Any

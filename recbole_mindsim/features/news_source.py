@@ -1,4 +1,10 @@
-"""Makes a log's news vectors from its titles, from vectors that the user gives, or from its training clicks."""
+"""Makes a log's news vectors from its titles, from vectors that the user gives, or from its training clicks.
+
+If ``settings.reads_text``, a text model encodes the titles. If ``settings.news_vectors`` is set, the user gave vectors,
+in ``settings.vectors_file`` or with DataFrames (``log.vectors``). The *projection* maps any of these to the embedding
+size. In a ``Fitted``, ``item_vectors`` are the vectors that a run without text kept, ``titles`` is a text model that is
+already loaded, and ``text_fingerprint`` identifies the source. That is ``NO_TEXT`` for vectors made from clicks.
+"""
 
 from functools import cached_property
 

@@ -1,4 +1,8 @@
-"""Gives a model the clicks that it may know when it scores an impression: only those strictly before it."""
+"""Gives a model the clicks that it may know when it scores an impression: only those strictly before it.
+
+``log.histories`` has each reader's clicks from before the log, and ``log.reader`` has each impression's reader.
+``windows(values, starts, lengths)`` returns those slices of ``values`` as the rows of a matrix, padded with 0.
+"""
 
 import numpy as np
 

@@ -2,6 +2,17 @@
 
 A model names the signals that it reads. With ``context=true`` they come from ``CONTEXT`` and from ``INPUTS`` in
 ``features/inputs.py``. With ``popularity=true`` they are the two in ``POPULARITY``.
+
+``INPUTS`` names all inputs of the response networks: ``CANDIDATE_INPUTS`` about one article, then ``READER_INPUTS``
+about the reader and the list. These groups of their columns are filled here:
+
+- ``SHOWINGS``: how often and how long ago the reader was shown the article.
+- ``ALREADY_READ``: whether they have clicked it.
+- ``POSITION``: a curve of its position in the list.
+- ``TRAFFIC``: its traffic signals, which ``STORED_SIGNALS`` names. ``SHARED_SIGNALS`` are the first of those.
+- ``MEAN_TRAFFIC``: their mean over the impression's candidates.
+
+A ``Memory`` holds the traces of a batch of readers.
 """
 
 from collections.abc import Sequence
@@ -39,6 +50,7 @@ CONTEXT = (
 )
 POPULARITY = ("clicks over expected clicks, last day", "showings, last day")
 
+# The parts of log(reading time) are what the text predicts, what other readers add, and this reader's deviation.
 _READING_COLUMNS = 3
 """A ``reading`` array has a column for each part of the reading time: the last three of ``TRACE_COUNTS``."""
 _GROUP_IMPRESSIONS = 2048
@@ -132,11 +144,12 @@ class Signals:
         logged_candidates = log.candidates.padded(rows)
         inputs = memory.inputs(memory_rows, times, articles, logged_candidates)
 
+        # ``_fill_showings`` overwrites this with the logged reader's clicks, but a simulated reader has their own.
         read_in_memory = inputs.candidates[..., ALREADY_READ.start].copy()
         self._fill_showings(rows, articles, times, inputs)
         if simulated:
             inputs.candidates[..., ALREADY_READ.start] = read_in_memory
-        if log.clicks_only:  # Its unclicked candidates were never really shown.
+        if log.clicks_only:  # Such a log's unclicked candidates were sampled, and never really shown.
             inputs.candidates[..., SHOWINGS.columns] = 0
         inputs.candidates[..., POSITION.start] = position_input(positions)
 

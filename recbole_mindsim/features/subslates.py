@@ -44,6 +44,7 @@ def best_subslates(log: Log, rows: np.ndarray, sizes: np.ndarray | int, scores: 
     # These lists hold indices into the log's flat arrays of candidates, labels and positions.
     ranked = Ragged.from_lengths(log.candidates.places(rows), lengths).sorted_by(-scores)
     slate_sizes = np.broadcast_to(sizes, rows.shape)
+    # ``positions`` numbers the values of each list from 0, so this keeps the start of each ranking.
     chosen = ranked.where(positions(lengths) < np.repeat(slate_sizes, lengths))
     articles = log.candidates.values[chosen.values]
     logged_positions = np.full(len(articles), np.nan)
@@ -60,7 +61,7 @@ def best_subslates(log: Log, rows: np.ndarray, sizes: np.ndarray | int, scores: 
 
 def times_ignored(log: Log, rows: np.ndarray, articles: np.ndarray) -> np.ndarray:
     """Count how often the reader of impression ``rows[i]`` had seen ``articles[i]`` earlier without clicking it."""
-    if log.clicks_only:  # Its unclicked candidates were never really shown.
+    if log.clicks_only:  # It records only clicks. Its other candidates were sampled, and never really shown.
         return np.zeros(len(rows), np.int64)
     rows_of_readers = np.flatnonzero(np.isin(log.reader, log.reader[rows]))
     times = np.unique(log.time[rows_of_readers])

@@ -4,6 +4,22 @@ Each group has a function here, apart from those that the caller knows: the scor
 every function, ``row`` picks one reader of ``traces``, and ``now`` is the time of the slate. ``groups`` is the set of
 flags of the groups to compute, and the columns of the others are left alone. Article vectors have a mean square of 1,
 so a dot product divided by their size is a cosine.
+
+A group, such as ``ABSENCE``, has its flag in ``bit`` and fills the columns from ``start`` up to ``stop``.
+
+``traces.sums`` is [readers, spans, columns]. A *span* is a stretch of the reader's past. In order, they are
+``LAST_SLATE``, ``FEW_SLATES``, ``SEVERAL_SLATES`` and ``THIS_VISIT``, which all end with the visit, then ``LAST_DAYS``
+and ``EVER``. The sums are as of the last slate, and ``time_decay`` gives the share that is left ``now``. The columns
+are, in order:
+
+- ``TRACE_COUNTS``: the ``SLATES``, the ``CLICKS``, the slates without a click, and three parts of the reading time.
+- From ``FIRST_TRAIT``, the clicked articles' *traits*: the first entries of a vector, and a code for the category.
+- From ``FIRST_VECTOR_ENTRY``, the clicked articles' vectors.
+- The clicks on each topic. Topics whose numbers are equal modulo ``MAX_TOPICS`` share a column.
+
+A reader also remembers their last ``REMEMBERED_CLICKS`` clicks in a ring, which ``click_slot`` indexes. For each,
+``traces.click_slates`` has the number of its slate, from 1. ``traces.click_counts`` counts all their clicks, with those
+of their history. "The latest clicks" are the last ``LATEST_CLICKS`` of them.
 """
 
 from typing import NamedTuple
@@ -59,6 +75,7 @@ from recbole_mindsim.features.traces import (
 )
 
 _COUNTS_PER_SPAN = len(TRACE_COUNTS)
+# The window with index i in ``RECENT_WINDOWS`` covers the latest i + 1 slates of the reader's present visit.
 _WINDOW_COUNT = len(RECENT_WINDOWS)
 _MAX_HOURS_AWAY = 500
 """A reader who has had no slate yet counts as having been away for this long."""
@@ -167,7 +184,11 @@ def _read_traits(traces: Traces, row: int, now: float, outputs: np.ndarray) -> N
 
 @inlined
 def _recent_clicks(articles: ArticleFacts, traces: Traces, row: int, now: float, outputs: np.ndarray) -> None:
-    """Write the clicks in each of ``RECENT_WINDOWS``, and then the most clicks on one topic in each."""
+    """Write the clicks in each of ``RECENT_WINDOWS``, and then the most clicks on one topic in each.
+
+    The windows are the latest 1, 2, ... slates of the present visit. So a click after which the reader has had n more
+    slates lies in the window with index n, and in all longer ones.
+    """
     for column in range(2 * _WINDOW_COUNT):
         outputs[column] = 0
     for clicks_back in range(_count_recent_clicks(traces, row, now)):
@@ -267,6 +288,7 @@ def _topic_fatigue(
         fatigue[position] = 1
     for clicks_back in range(min(traces.click_counts[row], LATEST_CLICKS)):
         click_time = traces.click_times[row, click_slot(traces, row, clicks_back)]
+        # A click's weight falls by a factor of e in every ``FATIGUE_SECONDS``.
         weight = exp(min(click_time - now, 0) / FATIGUE_SECONDS)
         topic = float32(_topic_of_click(articles, traces, row, clicks_back))
         for position in range(len(slate)):
@@ -365,7 +387,7 @@ def _recent_topic_clicks(
     inputs: np.ndarray,
     scratch: ListScratch,
 ) -> None:
-    """Write the clicks on each article's topic in each of ``RECENT_WINDOWS``."""
+    """Write the clicks on each article's topic in each of ``RECENT_WINDOWS``: the visit's latest 1, 2, ... slates."""
     for position in range(len(slate)):
         for window in range(_WINDOW_COUNT):
             inputs[position, RECENT_TOPIC_CLICKS.start + window] = 0

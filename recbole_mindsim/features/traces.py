@@ -2,6 +2,15 @@
 
 Logged readers and simulated ones go through this same compiled code. ``trace_inputs.py`` turns traces into the inputs
 of the response networks. In every function, ``row`` picks one reader, and ``now`` is in seconds since 1970.
+
+A reader has one set of sums for each *span*, which is a stretch of their past. The spans are numbered from
+``LAST_SLATE`` over the last few slates, the last several, this visit and ``LAST_DAYS`` up to ``EVER``. At each slate,
+a span's sums are multiplied by its ``DECAY_PER_SLATE``. Those of ``LAST_DAYS`` instead fall by a factor of e in
+``LAST_DAYS_SECONDS``. A visit ends after ``VISIT_GAP`` seconds without a slate.
+
+``TRACE_COUNTS`` names six sums: slates, clicks, slates without a click, and three parts of log(reading time) (what
+the text predicts, what other readers' times add, and this reader's deviation). An article's ``TRAITS`` are the first
+entries of its vector and a code for its category.
 """
 
 from typing import NamedTuple

@@ -3,6 +3,9 @@
 It is a nested logit. The user first decides between one more click and stopping. If they click, they pick from the
 *open* candidates, those that are not clicked yet, by a softmax. The choice model is fitted after the user model, which
 stays frozen, so it changes no ranking.
+
+``SHARED_SIGNALS`` names an article's age, and its showings and clicks over expected clicks in three recent windows.
+They are the first columns of the group ``TRAFFIC`` in a candidate's inputs.
 """
 
 from dataclasses import dataclass

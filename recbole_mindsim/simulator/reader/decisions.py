@@ -1,4 +1,14 @@
-"""Turns what logged readers did on their slates into the steps whose likelihood the choice model is fitted to."""
+"""Turns what logged readers did on their slates into the steps whose likelihood the choice model is fitted to.
+
+A *step* is one decision on a slate: a click, or the final stop. So a slate with two clicks has three steps. An *option*
+is a candidate that is not yet clicked at a step. ``Decisions`` holds flat tables of slates, candidates, steps and
+options, which refer to each other by row number.
+
+``SubSlates`` are subsets of logged impressions: ``rows`` has each one's impression, and ``news`` its articles.
+``replay`` yields them in batches, with their readers in the state just before them. A batch's ``indices`` say which
+slates it holds, ``articles`` and ``scores`` are [slates, positions] with padding, and ``value_indices`` say where its
+articles lie in ``slates.news.values``. Its ``inputs`` are those of the response network.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -50,10 +60,11 @@ def decisions_on(
                 pieces[name].append(values)
     arrays = {name: np.concatenate(values) for name, values in pieces.items()}
     arrays |= {
-        "number": np.arange(slate_count),
-        "reader": reader_inputs,
-        "owner": slates.news.owners(),
+        "number": np.arange(slate_count),  # each slate's row in ``slates``, which it keeps in any subset
+        "reader": reader_inputs,  # each slate's inputs about its reader and its list
+        "owner": slates.news.owners(),  # the slate that each candidate is on
         "inputs": candidate_inputs,
+        # How often the reader had been shown each candidate before, without clicking it
         "repeats": slates.repeats.values.astype(float),
     }
     return Decisions(**{name: as_tensor(values, user_model.device) for name, values in arrays.items()})
@@ -83,9 +94,12 @@ def _steps_by_turn(batch: ReplayBatch, list_lengths: np.ndarray) -> Iterator[dic
             [list_lengths[choosing], slate_sizes[choosing], np.full(len(choosing), turn)], np.float32
         )
         yield {
+            # For each step: its slate, the user model's features of the reader, and how far the slate has come,
+            # which is the logarithms of the list's length, of the slate's size and of one plus the clicks so far.
             "slate": batch.indices[choosing],
             "state": users.states(choosing).cpu().numpy(),
             "progress": stop_inputs(*torch.from_numpy(counts)).numpy(),
+            # For each option: its step, its row among all candidates, its score, and whether it was clicked then.
             "step": option_step.copy(),
             "candidate": first_candidates[option_slate] + option_position,
             "score": scores[option_slate, option_position],

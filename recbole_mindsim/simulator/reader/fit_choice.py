@@ -7,6 +7,14 @@ The training cases are sub-slates, which are random parts of logged impressions.
 3. If the user model may overfit, two of the choice model's parameters are calibrated on the validation days.
 
 A log without validation days gets the first stage only.
+
+``Decisions`` holds what readers did on sub-slates. Its ``number`` is each slate's row among all that were drawn,
+``slate`` is each step's slate, ``owner`` is each candidate's slate, and ``score`` has the user model's scores. Its
+``reader`` and ``inputs`` are the network's inputs for each slate and for each candidate.
+
+In ``ChoiceModel``, ``sharpness`` multiplies the scores. The logit of stopping is the sum of ``stop_by_state`` on the
+user's state, and of the linear ``stop_line`` and the small network ``stop_curve`` on the list's length, the slate's
+size and the clicks so far. So the bias of ``stop_line`` sets the overall click-through rate.
 """
 
 import copy
@@ -53,6 +61,7 @@ _SCORE_BIAS_DEVIATION = 2
 _SLATES_PER_BATCH = 400
 _MOST_PARTS_PER_SPLIT = 16
 
+# These weigh a group lasso on each input's weights, and a ridge penalty on the later layers.
 _NETWORK_PENALTIES = Penalties(inputs=0.15, later_layers=0.03)
 
 # These weigh the squared distance of the choice model's parameters from their prior means.
@@ -61,6 +70,7 @@ _STATE_PRIOR_WEIGHT = 5
 _WEAK_PRIOR_WEIGHT = 0.1
 _CALIBRATION_PRIOR_WEIGHT = 25
 
+# ``LIST_INPUTS`` are the inputs that depend on which other articles are shown.
 _UNUSED_IF_CLICKS_ONLY = LIST_INPUTS | {"read by this reader"}
 """In a log of clicks alone, the unclicked candidates were sampled, so these inputs would only describe the sampling."""
 
@@ -157,6 +167,7 @@ def fit_clicks(
         del decisions
         model = _train_together(model, batches, slate_users, len(train), prior_penalty, validation, rng)
 
+    # If the fit has diverged, this raises an error that names the stage and the setting to lower.
     require_finite(model.choice, stage="choice model's", rate_setting="learning_rate")
     model.requires_grad_(False)
     model.choice.sharpness.div_(score_scale)  # from here on, the model is given unscaled scores
@@ -194,6 +205,7 @@ def _draw_validation(
     """Draw the sub-slates of the validation days, with their scores scaled as the training scores are."""
     decisions, slate_users = _draw_decisions(user_model, valid, _SLATES // 3, rng)
     decisions = replace(decisions, score=decisions.score / score_scale)
+    # ``may_overfit`` says that the user model's scores may be more confident on the training days than later.
     return _Validation(decisions, slate_users, len(valid), calibrates=user_model.may_overfit)
 
 

@@ -3,6 +3,11 @@
 That is each user's habits of staying and returning, their pace of reading and how much it varies, and each article's
 length. ``reader.visits`` defines these. In every function here, ``is_known`` [impressions] marks the
 impressions that the estimate may use, and ``users`` are the users to estimate, who may repeat.
+
+A user's *habits* are a point of a grid of levels of staying and of returning, and ``VisitModel.shares`` is the prior
+over that grid. ``ReadingModel`` says that log(1 + seconds) is a mean, plus the user's *pace*, plus the article's
+*length*, plus noise. ``Clicks`` holds those parts for every click of the log, with its ``impression`` and its article
+(``news``). ``Behaviour`` holds users' choices to stay or leave, and ``Gaps`` their times away between visits.
 """
 
 from typing import Any
@@ -39,6 +44,7 @@ def habits_by_split(
         is_before_end = log.time <= times.max()
         is_before_start = log.time < times.min()
         # A held-out user's habits and pace come from earlier days alone.
+        # ``log.real`` leaves out the simulated users who were added to the log.
         is_known = log.real & (is_before_end if split == "train" else is_before_start)
         fields_by_split[split] = {
             "span": np.array([times.min(), times.max()]),
@@ -140,6 +146,7 @@ def _article_lengths(
     residuals = (clicks.length_by_readers + clicks.noise)[is_usable]
     sums = np.bincount(article_of_click, residuals, article_count)
     counts = np.bincount(article_of_click, minlength=article_count)
+    # ``by_text`` holds the weights that predict an article's length from its vector.
     length_by_text = data.news_vectors @ model.by_text
     length_by_readers = model.posterior_mean(sums, counts, model.length_variance)
     return np.column_stack([length_by_text, length_by_readers])

@@ -3,6 +3,10 @@
 ``ReadingModel`` splits the logarithm of one plus the seconds into a mean, the reader's *pace*, the article's *length*
 and noise. Everything here but the seconds themselves is on that logarithmic scale. A click is *timed* if the log
 records its seconds.
+
+In the model, ``by_text`` predicts a length from an article's vector, ``cap`` is the most seconds that the log records,
+and ``noise`` is a sample of the noise. ``pace_variance`` and ``length_variance`` belong to the zero-mean priors of the
+pace and of the length that the text leaves unexplained. ``posterior_mean`` shrinks a mean of residuals by such a prior.
 """
 
 from collections.abc import Collection
@@ -43,6 +47,7 @@ _CLICKS_PER_INPUT_CHUNK = 4096
 _CLICKS_PER_RESPONSE_CHUNK = 100_000
 
 # Earlier seconds would only tell the reader's pace again, and the article's length is in the model already.
+# "own seconds" are those earlier seconds, ``TRAITS`` say what an article is about, and "score" is the user model's.
 _UNUSED_FOR_SECONDS = {"score", *TRAITS, *(name for name in INPUTS if name.startswith("own seconds"))}
 
 
@@ -115,7 +120,7 @@ class Clicks:
     def by_impression(self, impression_count: int) -> np.ndarray:
         """Return what the reading of each impression adds to its reader's traces, as [impressions, 3].
 
-        The columns are the last three of ``TRACE_COUNTS``. The first two sum the parts of the length over the
+        The first two columns sum the two parts of the length, by text and by other readers, over the
         impression's clicks. The third is the mean of how much longer they were read than pace and length predict.
         """
         length_by_text = np.bincount(self.impression, self.length_by_text, impression_count)
@@ -168,6 +173,7 @@ def fit_seconds(
     """
     user = data.log.user[clicks.impression]
     is_usable = np.isfinite(clicks.seconds) & np.isin(clicks.impression, data.rows)
+    # Whole users are sampled, so that about ``MOST_OCCASIONS`` clicks at most are fitted.
     is_sampled_user = rng.random(len(data.log.user_ids)) < MOST_OCCASIONS / is_usable.sum()
     rows = np.flatnonzero(is_usable & is_sampled_user[user])
 
@@ -190,6 +196,9 @@ def fit_seconds(
     article_inputs = inputs.candidates.squeeze(axis=1)
     traits = article_inputs[:, ARTICLE_TRAITS.columns]  # these inputs say what an article is about
     what_was_read = np.column_stack([traits, clicks.length_by_text[rows], clicks.length_by_readers[rows]])
+    # Each click is one occasion, or training case. The fit controls for each user's mean of ``what_was_read``, so that
+    # differences between users are not taken for effects. It calls ``log_likelihood`` with the network's outputs
+    # [members, clicks] for the clicks ``batch``, and with a function that sums such values for each reader.
     occasions = Occasions(user[rows], what_was_read, inputs.reader, article_inputs)
     network = fit_within_readers(occasions, log_likelihood, rng, {*unused, *_UNUSED_FOR_SECONDS})
 

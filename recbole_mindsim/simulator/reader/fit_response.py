@@ -1,4 +1,8 @@
-"""Trains a response network from zero, for as long as that improves the likelihood of held-out data."""
+"""Trains a response network from zero, for as long as that improves the likelihood of held-out data.
+
+``INPUTS`` names a network's inputs: first ``CANDIDATE_INPUTS``, about one article, and then ``READER_INPUTS``. A
+network's ``first``, ``second`` and ``last`` are the weights of its three layers, for all ``ENSEMBLE_SIZE`` members.
+"""
 
 import copy
 from collections.abc import Callable, Collection, Iterator, Sequence

@@ -3,6 +3,23 @@
 The ``VisitModel`` has curves that all readers share, and a grid of *habits*: each reader has one level of staying and
 one of returning, neither of which is observed. The curves and the share of readers at each point of the grid are fitted
 by expectation maximisation (EM), first alone and then beside the response networks.
+
+In the model, ``shares`` is that grid, over ``STAY_LEVELS`` (added to the log-odds of staying) and ``RETURN_LEVELS``
+(added to the log hazard of returning). ``by_place`` has the log-odds of staying after a visit's first slate, its
+second, and so on. The hazard is ``by_hours_away``, in bins that begin at ``HOURS_AWAY``, times ``by_hour_of_day``.
+
+A visit ends after ``VISIT_GAP`` seconds without a slate. A ``Timeline`` sorts impressions by user and time, and has:
+
+- ``rows``: each one's index before sorting.
+- ``user``, ``visit`` and ``place``: its user and its visit, numbered from 0, and its number in the visit, from 1.
+- ``wait``: the seconds until the user's next impression or, without one, until observation ends.
+- ``stayed`` and ``returned``: whether the user's next impression is in the same visit, or in a later one.
+- ``is_decided``: whether the log goes on for long enough to tell if the user stayed.
+
+``Occasions`` are a network's training cases: each one's user, what was read, and the network's inputs.
+``fit_within_readers`` fits a network to them, controlling for what each user usually reads. It calls a likelihood with
+the outputs [members, cases] for the cases ``batch``, and with a function that sums such values for each reader. A
+network ``is_zero`` if its fit found no effect.
 """
 
 from collections.abc import Collection
@@ -228,6 +245,7 @@ def _sample_users(log: Log, rows: np.ndarray, end: float, rng: np.random.Generat
     """Return the impressions, among ``rows``, of a random sample of users that is small enough to fit."""
     timeline = Timeline.of(log.user[rows], log.time[rows], end)
     total_hours = np.minimum(timeline.wait / HOUR, LONGEST_WAIT_HOURS).sum()
+    # ``MOST_OCCASIONS`` limits the number of training cases of a network.
     sampled_share = min(_MOST_HOURS / total_hours, MOST_OCCASIONS / len(rows))
     is_sampled_user = rng.random(len(log.user_ids)) < sampled_share
     return rows[is_sampled_user[log.user[rows]]]

@@ -1,4 +1,8 @@
-"""What sets one reader's visits and reading apart from another's."""
+"""What sets one reader's visits and reading apart from another's.
+
+``VisitModel.shares`` [levels of staying, levels of returning] is the share of readers who have each pair of levels.
+``ReadingModel.pace_variance`` is the variance of the pace between readers.
+"""
 
 from dataclasses import dataclass
 from typing import Self

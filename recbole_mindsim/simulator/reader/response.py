@@ -39,6 +39,7 @@ class Response(nn.Module):
     @property
     def distinct_members(self) -> int:
         """The number of ensemble members that differ. It is 1 if no network has learned anything."""
+        # ``last`` holds the weights of a network's output layer, which start at zero.
         has_learned = any(getattr(self, outcome).last.any() for outcome in OUTCOMES)
         return ENSEMBLE_SIZE if has_learned else 1
 

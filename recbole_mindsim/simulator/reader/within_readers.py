@@ -29,10 +29,12 @@ MOST_OCCASIONS = 150_000
 """In a log with more occasions than this, a sample of the users is fitted."""
 
 _OCCASIONS_PER_BATCH = 1000
+# These weigh a group lasso on each input's weights, and a ridge penalty on the later layers.
 _NETWORK_PENALTIES = Penalties(inputs=1.0, later_layers=0.5)
 _USUAL_READING_PRIOR_WEIGHT = 5  # on the squares of the weights on a reader's usual reading
 
 # These networks ignore the inputs that cover a reader's whole past, the time away, and the popularity on offer.
+# That popularity is the group ``MEAN_TRAFFIC``: the mean of the traffic signals over an impression's candidates.
 _ALWAYS_UNUSED = {
     *(name for name in INPUTS if name.endswith(", ever")),
     "hours away",
@@ -162,6 +164,7 @@ def fit_within_readers(
 
     # In a log, a list's length tells one kind of page from another, so the fit controls for it. A simulated slate's
     # size says nothing about the kind of page, so from here on that input is clamped to its mean.
+    # A network clamps each input between ``low`` and ``high``, and ``centre`` is the input's mean in training.
     list_length = INPUTS.index("length of the list")
     network.low[list_length] = network.centre[list_length]
     network.high[list_length] = network.centre[list_length]
