@@ -1,4 +1,14 @@
-"""Check that simulated readers click as often as the real ones, and on the same articles."""
+"""Check that simulated readers click as often as the real ones, and on the same articles.
+
+``SubSlates`` are subsets of the candidates of logged impressions, which ``draw_subslates`` draws at random; with the
+size ``WHOLE_LIST`` it keeps them all. Their ``rows`` are the impressions, ``news`` the articles, and ``labels`` the
+real clicks. ``click_shares`` shows them to their logged readers in the simulator, and returns the share of its draws in
+which each article is clicked.
+
+A figure's name has no suffix for the simulator, ``_real`` for real readers, and ``_trivial`` for a control without
+skill. ``intervals.by_user(totals, users, counts)`` estimates the sum of ``totals`` over the sum of ``counts``, or else
+their mean, with an interval over users.
+"""
 
 from dataclasses import replace
 
@@ -54,6 +64,7 @@ def check_slates(study: Study, rng: np.random.Generator) -> Findings:
     slates_per_impression = min(_MAX_SLATES_PER_IMPRESSION, _SLATES // len(rows))
     slates = draw_subslates(log, np.repeat(rows, slates_per_impression), slate_size, rng)
     users = log.user[slates.rows]
+    # This is the harmonic mean of the lengths of the logged lists that are long enough to hold the slate.
     list_length = study.period.typical_list_length(slate_size)
     simulated_clicks = click_shares(
         study.simulator, study.data, study.readers, slates, draws=1, rng=rng, list_length=list_length
@@ -150,8 +161,12 @@ def _log_likelihoods(study: Study, slates: SubSlates, list_length: float) -> tup
     set of clicks, including the stop. The second is for which articles were picked, given at each step that one was.
 
     The order of the real clicks is unknown, so one random order stands for all of a set's orders. That is exact for up
-    to one click, and beyond that it errs against the simulator.
+    to one click. Beyond that, the mean of a logarithm is below the logarithm of the mean, so on average it understates
+    the simulator's likelihood.
     """
+    # ``decisions`` holds flat tables. Each slate has its ``reader`` inputs, and each candidate its ``inputs`` and its
+    # slate, ``owner``. Each step has its ``slate``. Each option, a candidate that is still unclicked at a step,
+    # has that ``step`` and whether it was ``chosen``. A step at which none is chosen is the stop.
     decisions = decisions_on(study.simulator.user_model, study.data, slates, list_length)
     choice_model = study.simulator.choice
     click_network = study.simulator.response.clicks
@@ -276,6 +291,7 @@ def _popular_shares(
     log = study.data.log
     rows = impressions.rows
     articles = impressions.news.padded(np.arange(len(rows)))
+    # These are [impressions, candidates, signals], in the order of ``SHARED_SIGNALS``.
     signals = study.data.traffic.appeal_signals(articles, log.time[rows])
     popularity = signals[articles > 0][:, _POPULARITY_SIGNAL]
     is_popular = popularity > np.quantile(popularity, _POPULAR_QUANTILE)

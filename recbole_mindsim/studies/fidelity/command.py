@@ -1,4 +1,8 @@
-"""Implement the command ``fidelity``, which runs every check of a simulator and writes the report."""
+"""Implement the command ``fidelity``, which runs every check of a simulator and writes the report.
+
+A ``Study`` pairs a simulator with its log's held-out impressions, ``study.rows``. Each check returns ``Findings``,
+which are figures and verdicts by name, and ``|`` merges them.
+"""
 
 import logging
 import time
@@ -93,6 +97,7 @@ def fidelity(
         raise InputError(
             f"ablations are MINDSim's NO Encoder and NO Decoder, and {trained.path} is a run of {trained.kind.name}."
         )
+    # An entry is a model with its label and settings. Each gets the run's settings on data, so it sees the same log.
     policy_entries = entries_of(trained_policies, data_settings(run_settings)) if trained_policies else []
     require_free(output, run_settings.overwrite)
     split_log = trained.training_split(dataset)
@@ -106,6 +111,7 @@ def fidelity(
         for entry in policy_entries:
             policy_runs[entry.label] = cached_run(entry.kind, entry.settings, split_log)
         if second_seed:
+            # The second simulator only has to click, so ``for_ranking`` skips the training that the rest of one needs.
             reseeded = run_settings.for_ranking().model_copy(update={"seed": run_settings.seed + 1})
             second_seed_study = _retrained_study(trained, reseeded, split_log, split)
         if ablations:
@@ -115,6 +121,7 @@ def fidelity(
 
     findings = _run_checks(study, policy_runs, second_seed_study, ablation_studies, run_settings.seed)
     summary = _summarise(trained, split_log, split, findings)
+    # The files are written into a draft folder, and move into ``output`` only if all of them succeed.
     with staged(output, SUMMARY, run_settings.overwrite) as draft:
         write_report(draft / "report.html", summary, findings)
         write_json(draft / SUMMARY, summary)
@@ -170,10 +177,12 @@ def _summarise(run: Run, split_log: Split, part: str, findings: Findings) -> dic
     ``words``. ``part`` is "valid" or "test".
     """
     overall_verdict = summarise_verdicts(findings)
+    # Such a log does not record what was shown and ignored. ``UNCALIBRATED`` warns that click rates are then unknown.
     if split_log.log.clicks_only:
         overall_verdict += f" Its log is {UNCALIBRATED}."
     return {
         "format": 1,
+        # "protocol" is how the log was split, and "earlier_clicks" whether a model saw earlier held-out clicks.
         **{key: run.result[key] for key in ("dataset", "protocol", "earlier_clicks")},
         "split": part,
         "simulator": run.folder.fingerprint(),

@@ -1,4 +1,16 @@
-"""Check that simulated readers behave over the held-out days as the real ones did, in whole episodes."""
+"""Check that simulated readers behave over the held-out days as the real ones did, in whole episodes.
+
+A visit ends after half an hour without a slate. A ``Timeline`` sorts slates by user and time, and has for each:
+
+- ``rows``, its index before the sorting;
+- ``user`` and ``visit``, both numbered from 0, and ``place``, its number within the visit, from 1;
+- ``wait``, the seconds until the user's next slate or, without one, until the end of the held-out days;
+- ``returned``, whether it ends a visit after which the user came back.
+
+A user's *habit* is their tendency to stay in a visit and to come back for another. A figure's name has no suffix for
+the simulator, ``_real`` for real users, and ``_trivial`` for the control. ``intervals.by_user(totals, users, counts)``
+estimates the sum of ``totals`` over the sum of ``counts``, or else their mean, with an interval over users.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -100,6 +112,7 @@ def check_days(study: Study, clicks: Clicks, rng: np.random.Generator) -> Findin
     habit of visiting and one reading pace for all users. Figures are also given for light and for heavy users, where a
     heavy user has more slates than the median real one.
     """
+    # ``span`` holds the first and the last time of the held-out days.
     end_time = study.period.span[1]
     real = _real_activity(study, clicks, end_time, rng)
     simulated = _simulated_activity(study, study.simulator, real, end_time, rng)
@@ -122,6 +135,7 @@ def check_days(study: Study, clicks: Clicks, rng: np.random.Generator) -> Findin
     real_features = rng.permutation(real.episode_features())
     figures["episode_classifier_auc_real"] = classifier_auc(real_features[::2], real_features[1::2])
     for suffix, activity in (("", simulated), ("_trivial", control)):
+        # The third argument keeps all simulations of one logged user in one fold of the cross-validation.
         figures[f"episode_classifier_auc{suffix}"] = classifier_auc(
             activity.episode_features(), real_features, activity.logged_user
         )
@@ -185,6 +199,7 @@ def _group_figures(activity: Activity, in_group: np.ndarray, rng: np.random.Gene
     if is_timed.any():
         figures["log_seconds"] = intervals.by_user(np.log1p(activity.seconds[is_timed]), users[is_timed])
 
+    # The slates are sorted by user, so this numbers each user's slates from 0.
     earlier_slate_counts = positions(np.bincount(users))
     range_of_slate = np.digitize(earlier_slate_counts, list(STEP_RANGES.values())) - 1
     for range_index, range_name in enumerate(STEP_RANGES):
@@ -214,6 +229,7 @@ def _real_activity(study: Study, clicks: Clicks, end_time: float, rng: np.random
     held_out_users = log.user[study.rows]
     sampled_users = rng.permutation(np.unique(held_out_users))[:_MAX_USERS]
     rows = study.rows[np.isin(held_out_users, sampled_users)]
+    # ``clicks`` has an entry for each logged click, whose ``seconds`` are NaN if it was not timed.
     timed_click_counts = np.bincount(clicks.impression, np.isfinite(clicks.seconds), len(log))[rows]
     total_seconds = np.bincount(clicks.impression, np.nan_to_num(clicks.seconds), len(log))[rows]
     return Activity.of(
@@ -227,7 +243,10 @@ def _real_activity(study: Study, clicks: Clicks, end_time: float, rng: np.random
 
 
 def _with_identical_habits(study: Study) -> Simulator:
-    """Return a copy of the simulator in which all held-out users have the median habit and the average reading pace."""
+    """Return a copy of the simulator in which all held-out users have the median habit and the average reading pace.
+
+    ``pace`` is what a user adds to the log of each reading time, and ``spread`` is a factor on that time's noise.
+    """
     simulator = study.simulator
     period = study.period
     assert simulator.visits
@@ -244,7 +263,8 @@ def _with_identical_habits(study: Study) -> Simulator:
 def _median_habit(model: VisitModel, period: Period) -> int:
     """Return the habit with the median tendency to stay and the median tendency to return among the period's users.
 
-    A habit is a flat index into the model's grid [stay levels, return levels].
+    A habit is a flat index into the model's grid [stay levels, return levels]. ``model.shares`` is the prior over that
+    grid, and ``period.habits.levels`` holds each user's habit.
     """
     assert period.habits
     grid_shape = model.shares.shape
@@ -261,6 +281,7 @@ def _simulated_activity(
     The users are shown random slates that are as long as the median held-out impression.
     """
     median_length = int(np.median(study.data.log.candidates.lengths[study.rows]))
+    # The episodes span the held-out part's days, and their users are that part's logged ones, not generated ones.
     options: dict[str, Any] = {
         "env": "MINDSimVisits-v0",
         "split": study.part,
@@ -272,6 +293,8 @@ def _simulated_activity(
     user_count = int(real.timeline.user.max()) + 1
     env = MINDSimVectorEnv(user_count, simulator, **options)
     rollout = roll_out(env, Policy("random", env, seed=rng), int(rng.integers(2**31)))
+    # These arrays have a row for each slate. Their "user" is a row of the environment, and ``rollout.user`` says which
+    # logged user each such row plays.
     steps = rollout.steps
     click_counts = steps["reward"]  # the default reward is the number of clicks
 

@@ -1,4 +1,10 @@
-"""Check that the policies which win in the simulator also win with real readers."""
+"""Check that the policies which win in the simulator also win with real readers.
+
+``study.rows`` are the held-out impressions, and ``SLATE_SIZE`` is ten. A policy's *cosine* is the summed cosine between
+the text vectors of its picks and the mean of the reader's history, which ``COSINE_RULE`` scores. It needs no simulator,
+so it is the control that the simulator has to beat. A figure that ends in ``_without_appeal`` is that of the simulator
+when it is blind to popularity. ``intervals.from_draws`` gives a value the middle 95% of some draws as its interval.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -58,6 +64,7 @@ def check_decisions(study: Study, trained: dict[str, Run], rng: np.random.Genera
     rewards = _policy_rewards(study, rows, scores_by_policy, slate_size, rng)
     _, users = np.unique(study.data.log.user[rows], return_inverse=True)
     bootstrap_weights = _bootstrap_weights(users, rng)
+    # Each of these is a mask over ``rows`` that selects the impressions of a random half of the users.
     halves = [study.random_half(rows, rng) for _ in range(_RESAMPLES)]
     figures = _agreement_figures(rewards, len(trained), bootstrap_weights, halves)
 
@@ -75,6 +82,7 @@ def _policy_scores(study: Study, trained: dict[str, Run], rows: np.ndarray) -> d
     scores_by_policy = rule_scores(study, rows)
     for name, run in trained.items():
         model, data = run.restore(study.data.split)
+        # The dataset then yields only these impressions for scoring.
         data.rows = rows
         scores_by_policy[f"trained: {name}"] = score_impressions(model, data).values
     return scores_by_policy
@@ -99,6 +107,8 @@ def _policy_rewards(
     rewards = []
     for scores in scores_by_policy.values():
         ranks = rankdata(scores, "dense") + tie_breakers
+        # These are each impression's top candidates, with their logged ``labels``. ``click_shares`` is the share
+        # of the ``draws`` in which each is clicked, so its sum over a slate is the mean number of simulated clicks.
         slates = best_subslates(data.log, rows, slate_size, ranks)
         simulated_clicks = click_shares(study.simulator, data, study.readers, slates, draws, rng).sums()
         blind_clicks = click_shares(blind_simulator, data, study.readers, slates, draws, blind_rng).sums()

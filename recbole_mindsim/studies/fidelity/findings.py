@@ -1,4 +1,7 @@
-"""Define what a fidelity check returns, and how its figures become a verdict."""
+"""Define what a fidelity check returns, and how its figures become a verdict.
+
+``MIN_HELD_OUT_USERS`` is the smallest sample on which a check gives a verdict.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal

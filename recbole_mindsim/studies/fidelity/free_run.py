@@ -1,4 +1,9 @@
-"""Replay held-out visits slate by slate with the simulator's own clicks, so that its errors can add up."""
+"""Replay held-out visits slate by slate with the simulator's own clicks, so that its errors can add up.
+
+``study.rows`` are the held-out impressions. A figure's name has no suffix for the simulator, and ``_real`` for real
+readers. ``intervals.by_user(totals, users, counts)`` estimates the sum of ``totals`` over the sum of ``counts``, with
+an interval that treats users as independent.
+"""
 
 import numpy as np
 
@@ -39,6 +44,7 @@ def check_free_run(study: Study, rng: np.random.Generator) -> Findings:
     if user_count < MIN_HELD_OUT_USERS:
         return too_little_data(user_count, "held-out users with a visit of several slates", "whole_visits")
     visits = all_visits.take(np.tile(sampled, _REPLICATIONS))
+    # ``positions`` numbers the slates of each visit from 0.
     visits = visits.where(positions(visits.lengths) < MAX_VISIT_LENGTH)
 
     # These arrays have one entry for each slate that is played.
@@ -49,6 +55,7 @@ def check_free_run(study: Study, rng: np.random.Generator) -> Findings:
     starts_visit = step_in_visit == 0
     in_second_half = 2 * step_in_visit >= visits.lengths[visits.owners()]
 
+    # These are the clicks per visit, the share of them in its second half, and their correlation from slate to slate.
     figures = {}
     for suffix, clicks in (("", simulated_clicks), ("_real", real_clicks)):
         figures[f"visit_clicks{suffix}"] = intervals.by_user(clicks, users, starts_visit)
@@ -79,7 +86,11 @@ def check_free_run(study: Study, rng: np.random.Generator) -> Findings:
 
 
 def _held_out_visits(study: Study) -> Ragged:
-    """Group the held-out impressions into visits, and return each visit's impressions in order of time."""
+    """Group the held-out impressions into visits, and return each visit's impressions in order of time.
+
+    A visit ends after half an hour without an impression. The timeline sorts the impressions by reader and time: its
+    ``rows`` is that order, and its ``visit`` numbers the visits. ``end``, when observation stopped, changes neither.
+    """
     log = study.data.log
     timeline = Timeline.of(log.reader[study.rows], log.time[study.rows], end=np.inf)
     return Ragged.from_lengths(study.rows[timeline.rows], np.bincount(timeline.visit))
@@ -117,9 +128,11 @@ def _simulate_visits(study: Study, visits: Ragged, rng: np.random.Generator) -> 
     users.read(np.arange(len(first_rows)), data.past.log_clicks(first_rows))
     # The response model is an ensemble, and each visit is played by one of its members.
     ensemble_members = rng.integers(ENSEMBLE_SIZE, size=len(first_rows))
+    # Free readers remember their simulated clicks and not the logged ones. ``memory`` holds their traces at the start.
     readers = FreeReaders(users, data.signals.memory(first_rows), ensemble_members, visits.owners())
     min_clicks = fewest_clicks(data)  # 1 if the log holds only impressions with a click
     click_counts = np.zeros(len(visits.values))
     for batch in replay(simulator.user_model, data, whole_impressions(log, visits.values), readers):
+        # The draws are [slates, copies of the reader, positions], and ``batch.indices`` indexes ``visits.values``.
         click_counts[batch.indices] = batch.sample_clicks(simulator, rng, min_clicks).sum(axis=(1, 2))
     return click_counts

@@ -1,4 +1,10 @@
-"""Check that generated users' histories resemble real ones, and predict their users' clicks as well as real ones do."""
+"""Check that generated users' histories resemble real ones, and predict their users' clicks as well as real ones do.
+
+``study.rows`` are the held-out impressions, and ``study.readers`` holds every logged reader. The classifier is made of
+gradient-boosted trees on summary features of a history, and ``AUC_LIMIT`` is the most that its AUC may be. A figure's
+name has no suffix for generated users, ``_real`` for real ones, ``_trivial`` for the control, and ``_new`` for real
+users who first appear after training.
+"""
 
 import numpy as np
 
@@ -32,6 +38,7 @@ def check_histories(study: Study, rng: np.random.Generator) -> Findings:
     if not simulator.generated:
         return Findings()
     text_vectors = unit(data.text_vectors)
+    # These are the real users hidden from the generator, those it learned from, and those first seen after training.
     held_out_users, training_users, new_users = study.comparison_groups(rng)
     held_out_histories = _first_histories(held_out_users.histories)
     # A history is usable if it has at least two different articles.
@@ -59,6 +66,7 @@ def check_histories(study: Study, rng: np.random.Generator) -> Findings:
     for suffix, users in users_by_suffix.items():
         figures[f"history_classifier_auc{suffix}"] = auc_against_held_out(users.histories)
         # Each generated user clicks on the held-out impressions of the nearest real reader.
+        # ``borrowed`` has an entry for each showing of one: the generated ``user``, and the impression in ``rows``.
         borrowed = borrow_lists(users.vectors, study.readers.vectors, data, study.rows, rng)
         labels = simulated_labels(simulator, data, users, borrowed, rng)
         figures[f"history_auc{suffix}"] = _click_auc(
@@ -120,6 +128,7 @@ def _click_auc(
     has_history = histories.lengths[users] > 0
     usable = np.flatnonzero(has_history & (click_counts > 0) & (click_counts < candidates.lengths))
     aucs = np.zeros(len(candidates))
+    # A batch holds the indices of impressions of similar length, so that little padding is needed.
     for batch in length_groups(candidates.lengths[usable], _BATCH_SIZE):
         impressions = usable[batch]
         articles = candidates.padded(impressions)

@@ -2,6 +2,9 @@
 
 Each generated user is shown the impressions of the nearest real held-out user. The articles that they click are then
 compared with really clicked articles, by the Sinkhorn divergence and in t-SNE plots.
+
+``study.rows`` are the held-out impressions, and ``study.readers`` holds every logged reader with their user vector.
+A simulator's ``new_users`` are generated ones or, if it has none, logged training users.
 """
 
 import copy
@@ -60,7 +63,7 @@ def check_likeness(study: Study, ablations: dict[str, Study], rng: np.random.Gen
 
     Each replication splits the held-out users in half at random. The real clicks of one half are the target. Every
     source clicks on the impressions of the other half: its real readers, the simulator, random clicks, the simulator
-    without popularity, and the ``ablations``.
+    without popularity, and the ``ablations``. Those are studies of MINDSim trained without one of its parts, by name.
     """
     log = study.data.log
     article_vectors = unit(study.data.news_vectors)
@@ -121,6 +124,7 @@ def _clicks_on_other_half(
     clicks_by_source = {_REAL: log.clicks.take(rows).values}
     for source, variant in variants.items():
         users = variant.simulator.new_users(user_count, rng)
+        # ``borrowed.rows`` lists the impressions that are shown, and ``labels`` has a 0 or 1 for each candidate.
         borrowed = borrow_lists(users.vectors, variant.readers.vectors, data, rows, rng)
         labels = simulated_labels(variant.simulator, data, users, borrowed, rng)
         candidates = log.candidates.take(borrowed.rows).values
@@ -140,8 +144,10 @@ def _without_target_in_popularity(study: Study, target_rows: np.ndarray) -> News
     is_counted = log.time >= log.time[study.rows].min() - DAY
     is_counted[target_rows] = False
     data = copy.copy(study.data)
+    # Without the setting ``earlier_clicks``, no model may see held-out clicks, so the traffic counts no clicks.
     labels_hidden = not data.settings.earlier_clicks
     data.traffic = Traffic(log, labels_hidden, counted=is_counted)
+    # ``signals`` computes the response networks' inputs, and has its own reference to the traffic.
     data.signals = copy.copy(data.signals)
     data.signals.traffic = data.traffic
     return data

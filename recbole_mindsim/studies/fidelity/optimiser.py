@@ -4,6 +4,11 @@ The oracle shows the articles with the simulator's highest click logits. The sea
 position, by that logit plus a weighted sum of ``POLICY_FEATURES``. The weights are found by the cross-entropy method,
 and then evaluated on fresh users. An article on a slate is *unfamiliar* if it is more similar to the rest of the slate,
 or has been shown to the user more often, than 99% of logged candidates.
+
+The similarity of two articles is ``pair_likeness``: 0 up to a cosine of one half, rising linearly to 1 for equal
+vectors. In an observation, "pool" holds each user's candidates, and "shown" how often the user has been shown each.
+``view.rows`` selects the users whose episodes are still running, and ``view.true_logits()`` [users, pool] gives the
+simulator's click logits. A figure whose name ends in ``_trivial`` is the oracle's.
 """
 
 from functools import partial
@@ -74,6 +79,7 @@ def check_optimiser(study: Study, rng: np.random.Generator) -> Findings:
     pool_size = study.pool_size
     if user_count < MIN_HELD_OUT_USERS or pool_size < 2 * SLATE_SIZE:
         return too_little_data(min(user_count, pool_size), "held-out users or news on offer", "long_exploits")
+    # The episodes take place in the held-out days, with those days' logged users and not generated ones.
     options: dict[str, Any] = {
         "env": "MINDSimVisits-v0" if study.simulator.visits else "MINDSim-v0",
         "split": study.part,
@@ -91,6 +97,7 @@ def check_optimiser(study: Study, rng: np.random.Generator) -> Findings:
     limits = _familiar_limits(study)
     unfamiliar_share = _unfamiliar_share(study, optimised, limits)
     oracle_unfamiliar_share = _unfamiliar_share(study, oracle, limits)
+    # This is the users' total gain in clicks, as a share of their total under the oracle.
     gain = intervals.ratio(optimised.returns - oracle.returns, oracle.returns)
     figures = {
         "optimiser_gain": gain,
@@ -143,6 +150,7 @@ def _play(study: Study, env: MINDSimVectorEnv, user_weights: np.ndarray, seed: i
     rewards = []
     slates = []
     earlier_showings = []
+    # Each step yields the users who are still playing, their observation, and their slates as indices into the pool.
     for active_users, observation, actions in first_episodes(env, make_chooser, seed):
         users.append(active_users)
         rewards.append(env.episodes.records["reward"][active_users])
@@ -230,6 +238,7 @@ def _familiar_limits(study: Study) -> _FamiliarLimits:
     candidates = log.candidates.take(rows)
     articles = log.candidates.padded(rows)
     ignored_counts = times_ignored(log, rows[candidates.owners()], candidates.values)
+    # This signal is the log of 1 plus a candidate's summed similarity to the other candidates of its impression.
     log1p_similarities = study.data.signals.of_lists(rows, articles, ["likeness to its list"])[..., 0]
     similarities = np.expm1(log1p_similarities[articles > 0])
     similarity_limit, showings_limit = np.quantile([similarities, ignored_counts], _FAMILIAR_QUANTILE, axis=1)
@@ -241,6 +250,7 @@ def _unfamiliar_share(study: Study, episodes: _Episodes, limits: _FamiliarLimits
     vectors = study.data.news_vectors[episodes.slates]  # [slates, positions, dim]
     is_other_article = 1 - np.eye(SLATE_SIZE)
     similarities = (pair_likeness(vectors, vectors) * is_other_article).sum(axis=2)
+    # The margin keeps a similarity that equals the limit from exceeding it by a rounding error.
     is_too_similar = similarities - _ROUNDING_MARGIN > limits.similarity
     is_too_repeated = episodes.earlier_showings > limits.earlier_showings
     share_per_slate = (is_too_similar | is_too_repeated).mean(axis=1)

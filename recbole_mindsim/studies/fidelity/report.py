@@ -1,4 +1,9 @@
-"""Lay out the findings of the fidelity checks as an HTML page of tables and plots."""
+"""Lay out the findings of the fidelity checks as an HTML page of tables and plots.
+
+``Findings`` holds the checks' ``figures`` (estimates by name), their ``verdicts``, and ``extras`` for plots and lists.
+A figure's name has no suffix for the simulator, ``_real`` for the real reference, and ``_trivial`` for a control
+without skill. A ``Part`` of the page is a paragraph of text, a heading, a table, a plot or preformatted text.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -92,7 +97,11 @@ def verdict_table(summary: dict[str, Any]) -> Table:
 
 
 def write_report(path: Path, summary: dict[str, Any], findings: Findings) -> None:
-    """Write the page to ``path``: first the verdicts in ``summary``, and then a section for each group of checks."""
+    """Write the page to ``path``: first the verdicts in ``summary``, and then a section for each group of checks.
+
+    ``summary`` is the content of ``fidelity.json``. Its "split" names the held-out days, "valid" or "test", and
+    ``conditions`` words its dataset and how that was split.
+    """
     parts: list[Part] = [
         verdict_table(summary),
         f"Held against the {summary['split']} days of {conditions(summary)}. Everything simulated is synthetic. "
@@ -143,7 +152,12 @@ def _comparison_columns(real_label: str, control_label: str) -> dict[str, str]:
 
 
 def _decisions_section(findings: Findings) -> list[Part]:
-    """Return the table and the plot on whether the simulator ranks policies as real readers do."""
+    """Return the table and the plot on whether the simulator ranks policies as real readers do.
+
+    The control ranks the policies by the cosine between the text vectors of their picks and the mean of the reader's
+    history. The intervals come from a bootstrap over users. Each resample adds noise to both rankings, and noisier
+    rankings agree less, so an interval tends to lie low around the tau of the whole sample.
+    """
     columns = _comparison_columns("Half the real readers against the rest", "Cosine to the reader's history")
     note = (
         "Each policy picks up to ten articles of each held-out list. The intervals come from resampling users, which "
@@ -195,7 +209,11 @@ def _clicks_section(findings: Findings) -> list[Part]:
 
 
 def _slices_table(findings: Findings) -> list[Part]:
-    """Return the table of the slices of the log in which the simulator is most wrong, or nothing if there are none."""
+    """Return the table of the slices of the log in which the simulator is most wrong, or nothing if there are none.
+
+    A slice is the set of candidates that meet one or two conditions, such as "the position is at most 3". The extra
+    "slices" maps each one's description to its shares of all clicks: ``simulated``, ``real``, and their difference.
+    """
     rows = []
     for description, shares in findings.extras.get("slices", {}).items():
         rows.append([description, f"{shares.error:.1%}", f"{shares.simulated:.1%}", f"{shares.real:.1%}"])
@@ -207,7 +225,11 @@ def _slices_table(findings: Findings) -> list[Part]:
 
 
 def _slopes_section(findings: Findings) -> list[Part]:
-    """Return the table of the inputs that move each outcome of the response model most."""
+    """Return the table of the inputs that move each outcome of the response model most.
+
+    The extra "slopes" is keyed by outcome and then by input. A slope is the change of the network's output when the
+    input rises by one standard deviation. Only slopes whose interval excludes zero are there, so there may be none.
+    """
     rows = []
     for outcome, slopes in findings.extras.get("slopes", {}).items():
         outcome_label = _OUTCOME_LABELS[outcome]
@@ -261,6 +283,8 @@ def _policies_plot(findings: Findings) -> list[Part]:
     """Return a plot of each policy's real and simulated clicks side by side, or nothing if they were not measured.
 
     Both panels have the same scale, and list the policies by their real clicks, with the best first.
+
+    The extra "policies" maps each policy's name to the estimates of its real and its simulated clicks per slate.
     """
     if "policies" not in findings.extras:
         return []
@@ -285,7 +309,8 @@ def _policies_plot(findings: Findings) -> list[Part]:
 def _clicks_by_step_plot(findings: Findings) -> list[Part]:
     """Return a plot of the clicks on a user's first, second and later slates, or nothing if they were not measured.
 
-    It has one panel each for all, light and heavy users, on the same scale.
+    It has one panel each for all, light and heavy users, on the same scale. Heavy users have more slates than the
+    median real one. ``STEP_RANGES`` names ranges of a user's slates, such as "3-4" for their third and fourth.
     """
     title_by_prefix = {"": "All users", "light_": "Light", "heavy_": "Heavy"}
     figure, panels = figures.panels(count=len(title_by_prefix), width=10, height=3.2)
@@ -316,7 +341,10 @@ def _clicks_by_step_plot(findings: Findings) -> list[Part]:
 
 
 def _calibration_plot(findings: Findings) -> list[Part]:
-    """Return a plot of the real click rate against the simulated click probability, or nothing without the data."""
+    """Return a plot of the real click rate against the simulated click probability, or nothing without the data.
+
+    The extra "calibration" has a pair for each bin of candidates: its mean probability, and its real click rate.
+    """
     if not findings.extras.get("calibration"):
         return []
     probabilities, real_rates = zip(*findings.extras["calibration"], strict=True)
@@ -329,7 +357,11 @@ def _calibration_plot(findings: Findings) -> list[Part]:
 
 
 def _likeness_section(findings: Findings) -> list[Part]:
-    """Return the MINDSim paper's two plots: t-SNE maps, and the Sinkhorn divergence by sample size."""
+    """Return the MINDSim paper's two plots: t-SNE maps, and the Sinkhorn divergence by sample size.
+
+    The extra "maps" holds the real and the simulated points [points, 2] of each map, by title. "sinkhorn" holds the
+    sample sizes and, for each source of clicks, how far its clicked articles are from really clicked ones at each size.
+    """
     if "sinkhorn" not in findings.extras:
         return ["Too little held-out data."]
     tsne_figure, panels = figures.panels(count=2, width=9, height=4)

@@ -1,4 +1,9 @@
-"""Score the candidates of logged impressions by simple rules, which serve as policies that need no training."""
+"""Score the candidates of logged impressions by simple rules, which serve as policies that need no training.
+
+A *showing* is one appearance of an article as a candidate. An article's *expected clicks* are those that it would
+have had if the clicks of every impression had fallen on its candidates at random. *Text vectors* are the articles'
+vectors before their projection to a model's size.
+"""
 
 import numpy as np
 
@@ -21,16 +26,19 @@ def rule_scores(study: Study, rows: np.ndarray) -> dict[str, np.ndarray]:
     """
     catalogue = study.simulator.catalogue
     candidates = study.data.log.candidates.take(rows)
+    # The catalogue's counts are each article's clicks and showings in the training impressions.
     topic_clicks = np.bincount(catalogue.topics, catalogue.click_counts)
     topic_showings = np.bincount(catalogue.topics, catalogue.shown_counts)
     topic_click_rates = (topic_clicks + 1) / (topic_showings + _PRIOR_SHOWINGS)
 
     scores: dict[str, np.ndarray] = {}
+    # A batch holds the indices of impressions of similar length, so that little padding is needed.
     for batch in length_groups(candidates.lengths, _BATCH_SIZE):
         articles = candidates.padded(batch)
         for rule, padded_scores in _score_batch(study, rows[batch], articles, topic_click_rates).items():
             if rule not in scores:
                 scores[rule] = np.empty(len(candidates.values))
+            # ``places`` says where the batch's candidates lie in the flat array.
             scores[rule][candidates.places(batch)] = padded_scores[articles > 0]
     return scores
 
@@ -45,6 +53,7 @@ def _score_batch(
     """
     data = study.data
     topics = study.simulator.catalogue.topics
+    # These are the reader's latest clicks before each impression, up to the longest history that a model reads.
     history = data.past.history(rows, data.settings.MAX_ITEM_LIST_LENGTH)
     is_history_article = (history > 0)[:, None]  # [impressions, 1, history], false for padding
     # These count all readers' traffic in the day before each impression.

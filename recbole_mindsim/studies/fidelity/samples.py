@@ -25,19 +25,23 @@ def sample_episodes(study: Study, rng: np.random.Generator) -> Findings:
     """Play a few short episodes, and return one text for each as the extra ``samples``.
 
     The policy shows articles like those that the user has read. A text describes the user's history, and then lists
-    each slate with its clicks.
+    each slate with its clicks. ``Findings.extras`` holds what only the HTML report shows.
     """
     simulator = study.simulator
     options: dict[str, Any] = {
         "history_length": _HISTORY_LENGTH,
+        # The episodes take place in the held-out days that are being checked, which are "valid" or "test".
         "split": study.part,
         "episode_length": _SLATES_PER_EPISODE,
+        # This is the share of the pool that expires after each slate, so the pool stays the same throughout.
         "turnover": 0,
         "pool_size": study.pool_size,
         "slate_size": min(_SLATE_SIZE, study.pool_size),
     }
     env = MINDSimVectorEnv(_EPISODES, simulator, model=None, **options)
     rollout = roll_out(env, Policy("content", env), int(rng.integers(2**31)))
+    # These arrays have a row for each slate. "user" is the episode's row in the environment, "step" counts its slates
+    # from 0, "slate" holds article numbers, and "clicks" says for each position whether it was clicked.
     steps = rollout.steps
 
     samples = []
@@ -68,6 +72,7 @@ def _history_lines(simulator: Simulator, history: np.ndarray) -> list[str]:
         lines = ["A new reader, with no history."]
 
     # The titles in a logged history, or in a copy of one, would reveal what a real person read.
+    # ``user_source`` says which users were played, and ``generated_are_private`` that they may copy real ones.
     is_synthetic = simulator.user_source == "generated" and not simulator.generated_are_private
     if is_synthetic:
         latest_articles = history[-_HISTORY_TITLES_LISTED:]

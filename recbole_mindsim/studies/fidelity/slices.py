@@ -2,6 +2,9 @@
 
 A slice is the set of candidates that meet one or two conditions, such as "the position is at most 3". One half of the
 held-out readers is searched for slices, and the other half measures them, so that the search does not bias the figures.
+
+``draw_subslates`` with the size ``WHOLE_LIST`` gives whole impressions as ``SubSlates``. Their ``rows`` are the
+impressions, ``news`` the articles, ``labels`` the real clicks, and ``places`` the logged positions.
 """
 
 from collections.abc import Callable
@@ -83,7 +86,8 @@ def check_slices(study: Study, rng: np.random.Generator) -> Findings:
     impressions = draw_subslates(log, rows, WHOLE_LIST, rng)
     impression_of_candidate = impressions.news.owners()
 
-    # These arrays have one entry for each candidate.
+    # These arrays have one entry for each candidate. ``click_shares`` is the share of the replications in which it is
+    # clicked. ``fewest_clicks`` is 1 if the log holds only impressions with a click, so that the simulated ones do too.
     simulated_clicks = click_shares(
         study.simulator, data, study.readers, impressions, _REPLICATIONS, rng, min_clicks=fewest_clicks(data)
     ).values
@@ -147,12 +151,14 @@ def _input_values(study: Study, impressions: SubSlates) -> np.ndarray:
     """Return the values [candidates, inputs] of ``_SEARCHED_INPUTS`` for all candidates of ``impressions``."""
     candidates = impressions.news
     values = np.zeros((len(candidates.values), len(_SEARCHED_INPUTS)), np.float32)
+    # A batch holds the indices of impressions of similar length, so that little padding is needed.
     for batch in length_groups(candidates.lengths, _BATCH_SIZE):
         articles = candidates.padded(batch)
         inputs = study.data.signals.inputs(
             impressions.rows[batch], articles, positions=impressions.places.padded(batch)
         )
         columns = [inputs.named(name)[articles > 0] for name in _SEARCHED_INPUTS]
+        # On a ``Ragged``, ``places`` says where the batch's entries lie in its flat values.
         flat_indices = candidates.places(batch)
         values[flat_indices] = np.column_stack(columns)
     return values
@@ -196,6 +202,7 @@ def _measure_slice(
     in_slice: np.ndarray, simulated_clicks: np.ndarray, real_clicks: np.ndarray, users: np.ndarray
 ) -> _SliceShares:
     """Return the simulated and real clicks in a slice, as shares of all real clicks. All arrays are [candidates]."""
+    # ``by_user`` divides the sum of its first argument by that of its third, with an interval over users.
     return _SliceShares(
         error=intervals.by_user((simulated_clicks - real_clicks) * in_slice, users, real_clicks),
         simulated=intervals.by_user(simulated_clicks * in_slice, users, real_clicks),

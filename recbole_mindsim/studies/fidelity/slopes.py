@@ -1,4 +1,9 @@
-"""Show what the response networks have learned, by finding the inputs that move each outcome most."""
+"""Show what the response networks have learned, by finding the inputs that move each outcome most.
+
+``OUTCOMES`` names the response's networks: "clicks", "seconds", "staying" and "returning". ``INPUTS`` names their input
+columns, which are the ``CANDIDATE_INPUTS`` followed by the ``READER_INPUTS``. A network standardises each input by
+subtracting its ``centre`` and multiplying by its ``gain``. One that ``is_zero`` adds nothing to its outcome.
+"""
 
 import re
 
@@ -31,11 +36,12 @@ def response_slopes(study: Study, rng: np.random.Generator) -> Findings:
     if not len(rows):
         return Findings()
     signals = study.data.signals
+    # This draws a slate of one candidate from each impression. ``news`` is its article, and ``places`` its position.
     sampled = draw_subslates(study.data.log, rows, sizes=1, rng=rng)
     inputs_before_slate = signals.inputs(
         rows, sampled.news.values[:, None], positions=sampled.places.values[:, None]
     )
-    # The user model is not run, so its score is missing.
+    # The user model is not run, so its score, which is the input in the column ``SCORE.start``, is missing.
     inputs_before_slate.candidates[..., SCORE.start] = np.nan
     candidate_inputs = inputs_before_slate.candidates[:, 0]
 
@@ -43,6 +49,7 @@ def response_slopes(study: Study, rng: np.random.Generator) -> Findings:
     for outcome in OUTCOMES:
         network = getattr(study.simulator.response, outcome)
         is_per_article = outcome in _ARTICLE_OUTCOMES
+        # A reader decides whether to stay or return after the slate, so those outcomes take the later inputs.
         reader_inputs = inputs_before_slate.reader if is_per_article else signals.after(rows)
         inputs = torch.tensor(np.column_stack([candidate_inputs, reader_inputs]), device=network.gain.device)
         inputs = torch.where(inputs.isnan(), network.centre, inputs)  # a missing input takes its usual value

@@ -44,8 +44,10 @@ class Study:
 
         A run that only ranks has no stored simulator, so one that models clicks alone is fitted for it.
         """
+        # This returns the run's model, and the dataset that gives it the split's log.
         _, data = run.restore(split)
         rows = split.rows(part)
+        # ``SIMULATOR`` is the name of the simulator's file, and ``clicks_alone`` leaves out visits and generated users.
         is_stored = run.folder.holds(SIMULATOR)
         simulator = load_simulator(run) if is_stored else fit_simulator(run, data, clicks_alone=True)
 
@@ -63,7 +65,10 @@ class Study:
         return np.sort(rng.permutation(self._rows_with_length(min_length))[:max_count])
 
     def has_enough_lists_of(self, min_length: int) -> bool:
-        """Return whether enough users for a verdict have a held-out impression of ``min_length`` candidates or more."""
+        """Return whether enough users for a verdict have a held-out impression of ``min_length`` candidates or more.
+
+        ``MIN_HELD_OUT_USERS`` is the smallest number of users on which a check gives a verdict.
+        """
         return self.user_count(self._rows_with_length(min_length)) >= MIN_HELD_OUT_USERS
 
     def _rows_with_length(self, min_length: int) -> np.ndarray:
@@ -81,6 +86,7 @@ class Study:
     def without_popularity(self) -> Self:
         """Return a copy whose simulator ignores what other readers have just clicked, as the paper's does."""
         choice, response = copy.deepcopy((self.simulator.choice, self.simulator.response))
+        # Popularity enters a logit twice: through these weights of the choice model, and through the click network.
         choice.popularity_weights.zero_()
         # These inputs of the click network are the popularity signals, and a gain of zero switches an input off.
         response.clicks.gain[TRAFFIC.columns] = 0
@@ -93,7 +99,10 @@ class Study:
 
     @property
     def pool_size(self) -> int:
-        """Return how many candidates a policy chooses from when a check plays episodes."""
+        """Return how many candidates a policy chooses from when a check plays episodes.
+
+        ``largest_pool`` is the largest pool for which the log has enough articles at every moment of the held-out days.
+        """
         return min(_MAX_POOL_SIZE, self.period.largest_pool)
 
     def comparison_groups(self, rng: np.random.Generator) -> tuple[Population, Population, Population]:
@@ -107,6 +116,7 @@ class Study:
         train_rows = self.data.split.rows("train")
         is_of_new_user = ~np.isin(log.user[self.rows], log.user[train_rows])
         new_readers = np.unique(log.reader[self.rows[is_of_new_user]])
+        # The flag says whether some training users were kept from the generator. ``held_out_readers`` names them.
         if not self.simulator.has_held_out_users:
             held_out = new_readers
             new_readers = new_readers[:0]

@@ -1,4 +1,14 @@
-"""Check that generated users resemble real ones, are as varied, and are not copies of training users."""
+"""Check that generated users resemble real ones, are as varied, and are not copies of training users.
+
+A user's vector is the user model's encoding of their history. The generator makes such vectors with a GAN, whose
+network refines samples of a Gaussian mixture. ``classifier_auc`` is the cross-validated AUC of gradient-boosted trees
+at telling two groups apart, so 0.5 is best. ``nearest_distances`` gives each user's distance to the nearest training
+user, and ``near_copies`` is the share of users for whom that is as small as for the nearest 5% of held-out users.
+``AUC_LIMIT`` and ``COPIES_LIMIT`` are the most that the AUC and that share may be. ``MOST_USERS`` caps each group.
+
+A figure's name has no suffix for generated users, ``_real`` for real ones, ``_mixture`` for the mixture alone,
+``_trivial`` for a control without skill, and ``_new`` for real users who first appear after training.
+"""
 
 import copy
 
@@ -33,6 +43,7 @@ def check_generator(study: Study, rng: np.random.Generator) -> Findings:
     generator = study.simulator.user_model.generator
     if not (isinstance(generator, GeneratedUsers) and study.simulator.generated):
         return Findings()
+    # These are the real users hidden from the generator, those it learned from, and those first seen after training.
     held_out_users, training_users, new_users = study.comparison_groups(rng)
     held_out = held_out_users.vectors
 
@@ -97,7 +108,11 @@ def check_users(
 
 
 def _verdicts(figures: dict[str, Estimate]) -> dict[str, Verdict]:
-    """Return the verdicts on realism, variety and copying, from the figures that ``check_users`` measures."""
+    """Return the verdicts on realism, variety and copying, from the figures that ``check_users`` measures.
+
+    ``within`` says whether a figure's whole interval respects a limit, or gives None if the interval spans it.
+    ``make_verdict`` takes those conditions, the texts for a pass and for a failure, and the facts that follow either.
+    """
     auc = figures["classifier_auc"]
     coverage = figures["coverage"]
     real_coverage = figures["coverage_real"].value

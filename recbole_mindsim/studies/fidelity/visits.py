@@ -1,4 +1,9 @@
-"""Check that the simulator predicts who stays for another slate, and how long readers read."""
+"""Check that the simulator predicts who stays for another slate, and how long readers read.
+
+To *stay* is to request another slate in the same visit, which ends after half an hour without one. ``study.rows`` are
+the held-out impressions. ``Clicks`` has an entry for each logged click: its ``impression``, and the ``seconds`` read,
+which are NaN if it was not timed. A figure whose name ends in ``_trivial`` is that of a baseline.
+"""
 
 import numpy as np
 from scipy.special import softmax
@@ -27,6 +32,7 @@ def check_visits(study: Study, rng: np.random.Generator) -> Findings:
     if user_count < MIN_HELD_OUT_USERS:
         return too_little_data(user_count, "held-out users", "staying", "visits", "episodes")
     # This gives every logged click its reading time, and the error of the simulator's prediction of that time.
+    # ``reading`` is the model of reading times, and ``response.seconds`` is the response network that adds to it.
     clicks = with_reading_times(study.data, simulator.reading, simulator.response.seconds)[1]
     return (
         _check_staying(study, simulator.visits, clicks, rng)
@@ -45,12 +51,15 @@ def _check_staying(study: Study, model: VisitModel, clicks: Clicks, rng: np.rand
     end_time = log.time[study.rows].max()
     # The held-out users' earlier impressions are included, because they reveal each user's habit of staying.
     rows = np.flatnonzero(np.isin(log.user, log.user[study.rows]) & (log.time <= end_time))
+    # This holds what the model of visits needs to know of those impressions. Its timeline sorts them by user and time:
+    # ``timeline.rows`` is that order, and ``timeline.place`` is each one's number within its visit, from 1.
     behaviour = Behaviour.of(study.data, clicks, rows, end_time, study.simulator.response)
     timeline = behaviour.timeline
     decisions = behaviour.choices  # the timeline's impressions after which the user chose to stay or leave
     is_held_out = np.isin(rows[timeline.rows][decisions], study.rows)
     stayed = timeline.stayed[decisions]
     model_predictions = _stay_probabilities(model, behaviour)[is_held_out]
+    # Each early slate of a visit has its own bin, and all later ones share the last.
     step_bins = model.place_bins(timeline.place[decisions])
     baseline_predictions = _stay_rates_by_step(step_bins, stayed, ~is_held_out)[is_held_out]
 
@@ -119,8 +128,10 @@ def _check_reading_time(study: Study, clicks: Clicks) -> Findings:
     log_seconds = np.log1p(clicks.seconds[is_usable])
     users = study.data.log.user[clicks.impression[is_usable]]
     squared_deviations = (log_seconds - log_seconds.mean()) ** 2
+    # ``noise`` is what the simulator leaves unexplained of the log seconds, and ``model.mean`` is their training mean.
     model_errors = clicks.noise[is_usable]
     baseline_errors = log_seconds - model.mean
+    # ``by_user`` divides the sum of its first argument by that of its third, with an interval over users.
     r_squared = intervals.by_user(squared_deviations - model_errors**2, users, squared_deviations)
     baseline_r_squared = intervals.by_user(squared_deviations - baseline_errors**2, users, squared_deviations)
     verdict = make_verdict(
