@@ -148,9 +148,9 @@ def _visit_values(readers, earlier_slates_in_visit, noise_share):
     response = readers.simulator.response
     records = readers.records
     users = records["user"]
-    member_of_each_reader = readers.responses, np.arange(len(records))
-    staying = network_outputs(response.staying, readers.state.reader_inputs)[member_of_each_reader]
-    returning = network_outputs(response.returning, readers.state.reader_inputs)[member_of_each_reader]
+    member_index = readers.responses, np.arange(len(records))
+    staying = network_outputs(response.staying, readers.state.reader_inputs)[member_index]
+    returning = network_outputs(response.returning, readers.state.reader_inputs)[member_index]
 
     has_clicked = records["click_count"] > 0
     slate_number = earlier_slates_in_visit + (has_clicked | readers.tables.has_empty_slates)

@@ -117,33 +117,33 @@ def test_two_commands_can_fill_one_cache_at_once(arguments, expected, tmp_path):
 
 
 def test_a_change_that_keeps_size_and_date_is_not_served_from_the_cache(tmp_path):
-    folder, own = write(tmp_path / "log"), settings(cache_dir=tmp_path / "cache")
+    folder = write(tmp_path / "log")
+    cache_settings = settings(cache_dir=tmp_path / "cache")
     before = shutil.copy2(folder / "behaviors.tsv", tmp_path / "before")
-    assert plain(sources.read_log(folder, own))[0][5] == [1, 0]
+    assert plain(sources.read_log(folder, cache_settings))[0][5] == [1, 0]
     write(folder, [BEHAVIORS[0].replace("N3-1 N2-0", "N3-0 N2-1"), *BEHAVIORS[1:]])
     shutil.copystat(before, folder / "behaviors.tsv")
-    assert plain(sources.read_log(folder, own))[0][5] == [0, 1]
+    assert plain(sources.read_log(folder, cache_settings))[0][5] == [0, 1]
 
 
 def test_a_change_while_the_log_is_read_is_not_cached(tmp_path, monkeypatch):
-    folder, own, read_mind = (
-        write(tmp_path / "log"),
-        settings(cache_dir=tmp_path / "cache"),
-        sources._READERS["mind"],
-    )
+    folder = write(tmp_path / "log")
+    cache_settings = settings(cache_dir=tmp_path / "cache")
+    read_mind = sources._READERS["mind"]
     with monkeypatch.context() as patched, pytest.raises(rm.InputError, match="changed while"):
         patched.setitem(
             sources._READERS, "mind", lambda *args: write(folder, BEHAVIORS[:1]) and read_mind(*args)
         )
-        sources.read_log(folder, own)
-    assert len(sources.read_log(write(folder), own)) == 3
+        sources.read_log(folder, cache_settings)
+    assert len(sources.read_log(write(folder), cache_settings)) == 3
 
 
 @pytest.mark.parametrize(
     "change", [("code_digest", lambda: "other code"), ("versions", lambda: {"ours": "2"})]
 )
 def test_a_helper_run_is_trained_again_after_our_code_or_version_changes(change, mindsim, quick, monkeypatch):
-    (entry,), split = entries_of(["Random"], quick), mindsim.training_split()
+    (entry,) = entries_of(["Random"], quick)
+    split = mindsim.training_split()
     first, again = (cached_run(entry.kind, entry.settings, split).path for _ in range(2))
     monkeypatch.setattr(identity, *change)
     assert first == again != cached_run(entry.kind, entry.settings, split).path

@@ -67,7 +67,8 @@ def test_it_finds_the_better_policy_pairs_the_draws_and_writes_its_files(
 
 def test_the_curves_are_what_a_plain_loop_finds(mindsim):
     env = MINDSimVectorEnv(6, mindsim.path, episode_length=4)
-    rollout, vectors = roll_out(env, rm.Policy("popular", env), 0), unit(env.news_vectors)
+    rollout = roll_out(env, rm.Policy("popular", env), 0)
+    vectors = unit(env.news_vectors)
     curves = Outcome.of(rollout, env.news_vectors).curves_by_step(env.episodes.simulator)
     slates, pools = (rollout.steps[key].reshape(6, 4, -1) for key in ("slate", "pool"))
     for step in range(4):

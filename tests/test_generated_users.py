@@ -26,17 +26,15 @@ from recbole_mindsim.studies.fidelity.study import Study
 
 @given(st.lists(st.lists(st.integers(1, 8), max_size=7), min_size=1, max_size=5))
 def test_the_features_of_histories_agree_with_loops(lists):
-    vectors, topics, counts = (
-        unit(np.random.default_rng(0).normal(size=(9, 3))),
-        np.arange(9) % 3,
-        np.arange(9),
-    )
+    vectors = unit(np.random.default_rng(0).normal(size=(9, 3)))
+    topics = np.arange(9) % 3
+    counts = np.arange(9)
     ragged = Ragged.from_lengths(
-        np.array([news for own in lists for news in own], int), np.array(list(map(len, lists)))
+        np.array([news for history in lists for news in history], int), np.array(list(map(len, lists)))
     )
-    found = history_features(ragged, vectors, topics, counts)
-    assert list(found.index) == [row for row, own in enumerate(lists) if len(set(own)) > 1]
-    for row, features in found.iterrows():
+    feature_table = history_features(ragged, vectors, topics, counts)
+    assert list(feature_table.index) == [row for row, history in enumerate(lists) if len(set(history)) > 1]
+    for row, features in feature_table.iterrows():
         news = list(dict.fromkeys(lists[row]))
         cosines = np.array([[vectors[a] @ vectors[b] for b in news if b != a] for a in news])
         by_topic = np.unique(topics[news], return_counts=True)[1]
@@ -53,23 +51,29 @@ def test_the_features_of_histories_agree_with_loops(lists):
 
 def test_their_histories_are_as_long_and_as_coherent_as_real_ones_and_give_their_taste(mindsim):
     simulator = load_simulator(mindsim.path)
-    model, catalogue, real = simulator.user_model, simulator.catalogue, simulator.period("train").population
-    users, rng = simulator.generated, np.random.default_rng(0)
+    model = simulator.user_model
+    catalogue = simulator.catalogue
+    real = simulator.period("train").population
+    users = simulator.generated
+    rng = np.random.default_rng(0)
     np.testing.assert_allclose(users.vectors, model.encode(users.histories), atol=1e-4)
-    quantiles = [np.quantile(own.histories.lengths, [0.03, 0.25, 0.5, 0.9]) for own in (users, real)]
+    quantiles = [
+        np.quantile(population.histories.lengths, [0.03, 0.25, 0.5, 0.9]) for population in (users, real)
+    ]
     np.testing.assert_allclose(*quantiles, atol=1)
     data = mindsim.restore(mindsim.training_split())[1]
     more_users, matches = generate_users(model, data, real, 500, rng)
     assert np.corrcoef(more_users.histories.lengths, real.histories.lengths[matches])[0, 1] > 0.9
 
     sampled = users_with_sampled_histories(model, 1000, rng).histories
-    ours, theirs, trivial = (
-        history_features(own, unit(catalogue.news_vectors), catalogue.topics, catalogue.history_counts)[
-            "coherence"
-        ].mean()
-        for own in (users.histories, real.histories, sampled)
+    generated_coherence, real_coherence, sampled_coherence = (
+        history_features(
+            user_histories, unit(catalogue.news_vectors), catalogue.topics, catalogue.history_counts
+        )["coherence"].mean()
+        for user_histories in (users.histories, real.histories, sampled)
     )
-    assert ours == pytest.approx(theirs, rel=0.15) and abs(trivial - theirs) > 1.5 * abs(ours - theirs)
+    assert generated_coherence == pytest.approx(real_coherence, rel=0.15)
+    assert abs(sampled_coherence - real_coherence) > 1.5 * abs(generated_coherence - real_coherence)
 
 
 def test_sampled_histories_hold_distinct_news_and_a_new_user_has_none(mindsim):
@@ -86,7 +90,8 @@ def test_sampled_histories_hold_distinct_news_and_a_new_user_has_none(mindsim):
 
 def test_the_check_tells_histories_that_belong_to_nobody(mindsim, monkeypatch):
     monkeypatch.setattr(histories, "_USERS", 1000)
-    study, rng = Study.of(mindsim, mindsim.training_split(), "test"), np.random.default_rng(0)
+    study = Study.of(mindsim, mindsim.training_split(), "test")
+    rng = np.random.default_rng(0)
     monkeypatch.setattr(
         "recbole_mindsim.studies.fidelity.study.held_out_readers", lambda split: np.arange(200)
     )
@@ -113,13 +118,14 @@ def test_leanings_recover_who_reads_what_and_how_much_readers_differ():
         np.zeros(2001, int),
     )
     true = rng.normal(size=(800, 3)) * [0.6, 0.2, 0]
-    found = fit_preferences(news, Ragged.from_padded(news.numbers[news.draw(true, 1, 20, rng)]), rng)
-    np.testing.assert_allclose(found.std(axis=0), [0.6, 0.2, 0], atol=0.08)
-    assert np.corrcoef(found[:, 0], true[:, 0])[0, 1] > 0.8
+    fitted = fit_preferences(news, Ragged.from_padded(news.numbers[news.draw(true, 1, 20, rng)]), rng)
+    np.testing.assert_allclose(fitted.std(axis=0), [0.6, 0.2, 0], atol=0.08)
+    assert np.corrcoef(fitted[:, 0], true[:, 0])[0, 1] > 0.8
 
 
 def test_generated_readers_read_again_as_their_like_did(mindsim):
-    simulator, data = load_simulator(mindsim.path), mindsim.restore(mindsim.training_split())[1]
+    simulator = load_simulator(mindsim.path)
+    data = mindsim.restore(mindsim.training_split())[1]
     real = simulator.period("train").population
     once = distinct(real.histories)
     twice = replace(real, histories=Ragged(once.values.repeat(2), 2 * once.offsets))
@@ -131,13 +137,16 @@ def test_generated_readers_read_again_as_their_like_did(mindsim):
 
 def test_copies_and_nobodys_histories_clearly_fail_and_other_real_users_do_not(mindsim):
     simulator = load_simulator(mindsim.path)
-    model, users = simulator.user_model, simulator.generated
+    model = simulator.user_model
+    users = simulator.generated
     held_out, others, training = (users.take(rows) for rows in np.split(np.arange(1500), 3))
     mixed = others.histories.like(np.random.default_rng(0).permutation(others.histories.values))
     nobodys = replace(others, histories=mixed, vectors=model.encode(mixed))
-    text, topics = unit(model.catalogue.news_vectors), model.catalogue.topics
+    text = unit(model.catalogue.news_vectors)
+    topics = model.catalogue.topics
     fails = [
-        failed_user_checks(each, held_out, training, text, topics) for each in (others, training, nobodys)
+        failed_user_checks(population, held_out, training, text, topics)
+        for population in (others, training, nobodys)
     ]
     assert fails[0] == () and "copying" in fails[1] and fails[2] == ("realism", "histories")
 
@@ -177,7 +186,8 @@ def test_held_out_readers_teach_no_generator_and_one_that_fails_them_gives_way_t
         )
 
     assert arrivals() == total < arrivals(user_source="generated") and "plays the logged ones" in caplog.text
-    study, rng = Study.of(run, run.training_split(), "test"), np.random.default_rng(0)
+    study = Study.of(run, run.training_split(), "test")
+    rng = np.random.default_rng(0)
     assert len(study.comparison_groups(rng)[0]) == seen["held_out"]
     lines = "\n".join(
         sample_episodes(replace(study, simulator=well_read(study.simulator)), rng).extras["samples"]

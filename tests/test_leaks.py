@@ -53,41 +53,46 @@ def as_kind(kind, rows, folder):
 @hypothesis_settings(max_examples=4)
 @given(seed=st.integers(0, 99), hours=st.sampled_from([None, 0, 5.5]))
 def test_no_row_before_the_test_part_depends_on_a_later_one(tmp_path_factory, kind, seed, hours):
-    rows, cut, found = events(800, seed).assign(seconds=30.0), START + 7 * 86_400 + 3600 * (hours or 0), []
+    rows = events(800, seed).assign(seconds=30.0)
+    cut = START + 7 * 86_400 + 3600 * (hours or 0)
+    earlier_rows = []
     cuts = {} if hours is None else {"test_start": cut, "valid_start": cut - 86_400}
-    for own in (rows, with_another_end(rows, cut, seed)):
-        log = as_kind(kind, own, tmp_path_factory.mktemp("log"))
+    for table in (rows, with_another_end(rows, cut, seed)):
+        log = as_kind(kind, table, tmp_path_factory.mktemp("log"))
         split = split_log(log if kind == "frames" else read(log), settings(**cuts))
-        found.append(plain(split.log.take(np.flatnonzero(split.part < 2))))
-    assert found[0] == found[1] and len(found[0]) > 400
+        earlier_rows.append(plain(split.log.take(np.flatnonzero(split.part < 2))))
+    assert earlier_rows[0] == earlier_rows[1] and len(earlier_rows[0]) > 400
 
 
 @pytest.mark.parametrize(
-    ("kind", "model", "own"),
+    ("kind", "model", "model_settings"),
     [
         ("clicks", "MINDSim", {"popularity": True}),
         ("lists", "MINDSim", {"text_model": "none", "context": True}),
         ("mind", "GNewsRec", {}),
     ],
 )
-def test_no_stage_of_training_depends_on_the_test_day(kind, model, own, quick, tmp_path, monkeypatch):
+def test_no_stage_of_training_depends_on_the_test_day(
+    kind, model, model_settings, quick, tmp_path, monkeypatch
+):
     monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_visits.FEWEST_RETURNS", 100)
     monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_reading._FEWEST_CLICKS", 100)
     monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._SLATES", 1000)
-    rows, found = events(800).assign(seconds=lambda rows: rows.index % 50), []
-    own = own | ({"history_epochs": 1, "gan_steps": 2} if model == "MINDSim" else {})
+    rows = events(800).assign(seconds=lambda rows: rows.index % 50)
+    saved_arrays = []
+    model_settings = model_settings | ({"history_epochs": 1, "gan_steps": 2} if model == "MINDSim" else {})
     for name, table in {"a": rows, "b": with_another_end(rows, START + 7 * 86_400, 0)}.items():
         log = as_kind(kind, table, tmp_path / name)
-        run = rm.train(model, log, tmp_path / name / "run", **quick | {"epochs": 1} | own)
+        run = rm.train(model, log, tmp_path / name / "run", **quick | {"epochs": 1} | model_settings)
         arrays = {}
         for path in run.path.glob("*.safetensors"):
             arrays |= {
                 f"{path.stem} {key}": value for key, value in safetensors.numpy.load_file(path).items()
             }
-        found.append({key: value for key, value in arrays.items() if " test." not in key})
-    assert found[0].keys() == found[1].keys() and len(found[0]) > 5
-    for key, value in found[0].items():
-        np.testing.assert_allclose(value, found[1][key], atol=1e-5, err_msg=key)
+        saved_arrays.append({key: value for key, value in arrays.items() if " test." not in key})
+    assert saved_arrays[0].keys() == saved_arrays[1].keys() and len(saved_arrays[0]) > 5
+    for key, value in saved_arrays[0].items():
+        np.testing.assert_allclose(value, saved_arrays[1][key], atol=1e-5, err_msg=key)
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +111,8 @@ def test_ids_and_own_weights_are_in_one_file_and_without_it_every_user_is_new(
     ]
     assert holders == ["users.safetensors"] * needs_ids
     assert all(
-        41 not in own.shape for own in safetensors.numpy.load_file(run.path / "model.safetensors").values()
+        41 not in weights.shape
+        for weights in safetensors.numpy.load_file(run.path / "model.safetensors").values()
     )
     rows = pd.read_csv(named / "log.csv")
     renamed = write_tables(
@@ -132,7 +138,8 @@ def shared_as_documented(run, folder):
 @pytest.fixture(scope="module")
 def marked_run(quick_mindsim, tmp_path_factory):
     """Return a simulator with visits and reading times, whose log has a marker in each user's and list's id."""
-    folder, rows = tmp_path_factory.mktemp("marked"), events(6000)
+    folder = tmp_path_factory.mktemp("marked")
+    rows = events(6000)
     rng = np.random.default_rng(0)
     rows["user"] = "MARKER-" + pd.Series(rng.integers(613, size=6000)[rows["list"]]).astype(str)
     rows["impression"] = rows["user"] + "-" + rows["list"].astype(str)
@@ -212,9 +219,9 @@ def test_simulate_writes_real_histories_only_when_asked_and_then_says_so(asked, 
     )
 
 
-@pytest.mark.parametrize("after_our_own", [False, True])
-def test_overwrite_replaces_no_file_that_we_did_not_write(after_our_own, mindsim, tmp_path):
-    for _ in range(2 * after_our_own):
+@pytest.mark.parametrize("after_earlier_runs", [False, True])
+def test_overwrite_replaces_no_file_that_we_did_not_write(after_earlier_runs, mindsim, tmp_path):
+    for _ in range(2 * after_earlier_runs):
         rm.simulate(mindsim, 2, output=tmp_path, overwrite=True)
     (tmp_path / "behaviors.tsv").write_text("mine")
     with pytest.raises(rm.InputError, match=r"behaviors\.tsv would be replaced"):

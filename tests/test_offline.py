@@ -24,16 +24,18 @@ def test_minari_loads_the_episodes_and_recovers_their_environment(mindsim, tmp_p
     rm.simulate(
         mindsim.path, 7, "content", tmp_path, exploration=0.2, minari=True, real_histories=True, **given
     )
-    dataset, table = minari.load_dataset("mindsim-v0"), pd.read_parquet(tmp_path / "trajectories.parquet")
+    dataset = minari.load_dataset("mindsim-v0")
+    table = pd.read_parquet(tmp_path / "trajectories.parquet")
     assert (dataset.total_episodes, dataset.total_steps) == (7, len(table))
 
-    env, episode = dataset.recover_environment(), dataset[0]
+    env = dataset.recover_environment()
+    episode = dataset[0]
     seen = env.reset(seed=int(np.random.SeedSequence([2020, 0]).generate_state(1)[0]))[0]
     for step, action in enumerate(episode.actions):
-        np.testing.assert_equal(seen, {key: own[step] for key, own in episode.observations.items()})
+        np.testing.assert_equal(seen, {key: values[step] for key, values in episode.observations.items()})
         seen, *outcome, _ = env.step(action)
         assert outcome == [episode.rewards[step], episode.terminations[step], episode.truncations[step]]
-    np.testing.assert_equal(seen, {key: own[-1] for key, own in episode.observations.items()})
+    np.testing.assert_equal(seen, {key: values[-1] for key, values in episode.observations.items()})
     np.testing.assert_array_equal(episode.infos["propensities"][1], table["propensities"][0])
     assert env.spec.id == options.get("env", "MINDSim-v0")
 
@@ -53,7 +55,8 @@ def test_the_chances_of_a_slate_are_its_propensities_and_sum_to_one(wanted, chan
 
 def test_a_policy_gives_the_chances_of_anothers_slate(mindsim):
     env = gym.make("MINDSim-v0", simulator=mindsim.path)
-    seen, policy = env.reset(seed=0)[0], rm.Policy("content", env, 0.2)
+    seen = env.reset(seed=0)[0]
+    policy = rm.Policy("content", env, 0.2)
     with pytest.raises(rm.InputError, match="Call the policy"):
         policy.chances(np.arange(10))
     policy(seen)

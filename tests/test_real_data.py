@@ -39,10 +39,13 @@ def test_on_real_validation_data_mindsim_beats_the_cosine_and_clicks_as_often_as
 
     run = rm.train("MINDSim", output=tmp_path / "run", gan_steps=0, **given)
     assert run.result["valid"]["auc"] > control["valid"]["auc"]
-    found = check_slates(Study.of(run, run.training_split(), "valid"), np.random.default_rng(0))
-    assert found.verdicts["click_choice"].outcome == "pass" and found.verdicts["click_rate"].outcome != "fail"
-    assert found.figures["clicks_per_slate"].value == pytest.approx(
-        found.figures["clicks_per_slate_real"].value, rel=0.1
+    findings = check_slates(Study.of(run, run.training_split(), "valid"), np.random.default_rng(0))
+    assert (
+        findings.verdicts["click_choice"].outcome == "pass"
+        and findings.verdicts["click_rate"].outcome != "fail"
+    )
+    assert findings.figures["clicks_per_slate"].value == pytest.approx(
+        findings.figures["clicks_per_slate_real"].value, rel=0.1
     )
 
 
@@ -83,7 +86,8 @@ def test_its_clicks_alone_train_a_model_that_beats_chance_on_the_real_test_lists
     folder = write_tables(tmp_path / "clicks", plain_sample | {"log": clicks}, "csv")
     run = rm.train("MINDSim", folder, tmp_path / "run", ranking_only=True, **real)
     split = split_log(run.read(shared / "mind-sample"), run.settings)
-    labels, scores = split.log.labels.take(split.rows("test")), run.score(shared / "mind-sample")
+    labels = split.log.labels.take(split.rows("test"))
+    scores = run.score(shared / "mind-sample")
     auc = intervals.mean(Ranking(labels.like(np.concatenate(scores)), labels.values).auc())
     assert run.result["dataset"]["clicks_only"] and auc.low > 0.55
 

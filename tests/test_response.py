@@ -353,7 +353,8 @@ def test_places_from_0_or_1_reach_atomic_files_and_come_back(tmp_path_factory, f
     shown = pd.DataFrame(
         {"item": list("xyz"), "clicked": [1, 0, 0], "position": [str(2 + first), str(first), str(1 + first)]}
     )
-    events, folder = visits.merge(shown, how="cross"), tmp_path_factory.mktemp("places")
+    events = visits.merge(shown, how="cross")
+    folder = tmp_path_factory.mktemp("places")
     events.loc[events.index[-1], "position"] = blank  # the last list then has no positions at all
     items = pd.DataFrame({"item": list("xyz"), "title": ["One", "Two", "Three"]})
     rm.convert(rm.Log.from_frames(events, items, history_until="2024-03-01"), folder)

@@ -40,7 +40,7 @@ QUIET = {"show_progress": False}
 
 
 @pytest.fixture(autouse=True)
-def in_its_own_folder(tmp_path, monkeypatch):
+def in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
@@ -106,8 +106,10 @@ def test_a_recommender_sees_its_own_sites_earlier_traffic_and_nothing_else(simul
     log = pd.DataFrame(
         {"item": (ids[served.articles] + again[:, None]).ravel(), "clicked": served.clicks.ravel()}
     )
-    log["user"], log["time"] = SiteView(site).user_ids[served.reader].repeat(10), served.time.repeat(10)
-    log["request"], learned = served.request.repeat(10), []
+    log["user"] = SiteView(site).user_ids[served.reader].repeat(10)
+    log["time"] = served.time.repeat(10)
+    log["request"] = served.request.repeat(10)
+    learned = []
     for number, (kind, table, history) in enumerate(calls):
         if kind == "learn":
             learned.append(table)
@@ -123,7 +125,8 @@ def test_a_recommender_sees_its_own_sites_earlier_traffic_and_nothing_else(simul
                 assert table[f"clicks_{name}"].tolist() == table.item.map(recent.sum()).fillna(0).tolist()
                 assert table[f"showings_{name}"].tolist() == table.item.map(recent.size()).fillna(0).tolist()
             before = log[log.request < table.request.min()]
-            showings, read = Counter(zip(before.user, before.item, strict=True)), before[before.clicked == 1]
+            showings = Counter(zip(before.user, before.item, strict=True))
+            read = before[before.clicked == 1]
             assert table.times_shown.tolist() == [
                 showings[pair] for pair in zip(table.user, table.item, strict=True)
             ]
@@ -150,7 +153,8 @@ def test_a_recommender_sees_its_own_sites_earlier_traffic_and_nothing_else(simul
 @pytest.mark.parametrize("kind", ["recommender", "agent", "popular", "oracle"])
 def test_only_the_oracle_can_tell_when_appeal_changes(simulator, kind):
     """Until the first clicks are counted, other appeal and other real counts must change no slate."""
-    period, rng = simulator.period("test"), np.random.default_rng(0)
+    period = simulator.period("test")
+    rng = np.random.default_rng(0)
     other = replace(
         period, appeal=3 * rng.random(period.appeal.shape), signals=rng.permuted(period.signals, axis=1)
     )
@@ -168,12 +172,14 @@ def test_only_the_oracle_can_tell_when_appeal_changes(simulator, kind):
 def test_the_sites_signals_are_those_that_its_own_log_would_give(simulator):
     site, policy = opened(simulator, "popular", 200, days=1.5)
     served = Served.joined([served for served, _ in play_site(site, policy, 0)])
-    slates, nobody = Ragged.from_padded(served.articles), Ragged.from_padded(np.zeros((200, 1), int))
+    slates = Ragged.from_padded(served.articles)
+    nobody = Ragged.from_padded(np.zeros((200, 1), int))
     log = Log.generated(
         "site", simulator.catalogue.news, nobody, served.reader, served.time, slates, served.clicks.ravel()
     )
     plain = Traffic(log).appeal_signals(site.articles[None, 1:], np.array([site.end]), STORED_SIGNALS)[0]
-    fast, counted = site.traffic.signals(0 * site.articles)[1:], [name != "age" for name in STORED_SIGNALS]
+    fast = site.traffic.signals(0 * site.articles)[1:]
+    counted = [name != "age" for name in STORED_SIGNALS]
     np.testing.assert_allclose(fast[:, counted], plain[:, counted], atol=1e-4)
 
 
@@ -200,10 +206,12 @@ def test_learn_begins_with_the_real_logs_earlier_days_and_their_ids(living, tmp_
     Spy.seen.clear()
     rm.compare(living, ["random", Spy], days=0.2, skip_checks="order", **QUIET)
     (kind, earlier, _), *calls = Spy.seen
-    split, asked = living.training_split(), pd.concat([table for _, table, _ in calls])
+    split = living.training_split()
+    asked = pd.concat([table for _, table, _ in calls])
     assert kind == "learn" and earlier.time.max() < asked.time.min()
     assert earlier.clicked.sum() == split.log.clicks.lengths[split.part < 2].sum()
-    ids, histories = split.log.user_ids.to_pylist(), next(history for _, _, history in calls if len(history))
+    ids = split.log.user_ids.to_pylist()
+    histories = next(history for _, _, history in calls if len(history))
     user = ids.index(histories.user[0])
     read = np.r_[
         split.log.histories[user],
@@ -243,8 +251,10 @@ def test_the_figures_are_what_a_plain_loop_finds(simulator):
     for tick in play_site(site, policy, 0):
         counter.add(*tick)
         ticks.append(tick)
-    outcome, served = counter.tally(), Served.joined([served for served, _ in ticks])
-    offered, topics = np.unique(np.concatenate([pools for _, pools in ticks])), simulator.catalogue.topics
+    outcome = counter.tally()
+    served = Served.joined([served for served, _ in ticks])
+    offered = np.unique(np.concatenate([pools for _, pools in ticks]))
+    topics = simulator.catalogue.topics
 
     def plain(readers):
         is_counted = np.isin(served.reader, readers)
@@ -290,7 +300,8 @@ def test_the_figures_are_what_a_plain_loop_finds(simulator):
 @pytest.mark.parametrize("fit_error", [0, 0.5])
 def test_the_jackknifes_interval_covers_the_truth(fit_error):
     """The responses' mean is as far from the truth as they are from each other."""
-    rng, responses = np.random.default_rng(0), np.arange(40) % 5
+    rng = np.random.default_rng(0)
+    responses = np.arange(40) % 5
     groups = rng.normal(size=(2000, 40)) + fit_error * (
         rng.normal(size=(2000, 5))[:, responses] + rng.normal(size=(2000, 1))
     )
@@ -317,7 +328,8 @@ def test_the_advised_size_has_four_chances_in_five():
 @pytest.mark.parametrize("policy", ["content", "random", Restless, "tests/release_2/stored/agent"])
 def test_an_editor_pins_news_and_caps_a_section(simulator, policy):
     policy = rm.__path__[0] + "/../" + policy if "agent" in str(policy) else policy
-    catalogue, period = simulator.catalogue, simulator.period("test")
+    catalogue = simulator.catalogue
+    period = simulator.period("test")
     chosen = next(
         news
         for news in period.news[0, ::-1]
@@ -329,13 +341,11 @@ def test_an_editor_pins_news_and_caps_a_section(simulator, policy):
     item = catalogue.news["item_id"][chosen - 1].as_py()
     _, plain = played(simulator, policy, 200, days=0.1)
     _, served = played(simulator, rm.Edited(policy, {3: item, 1: "fresh"}, {section: 0}), 200, days=0.1)
-    first, counts = (
-        served.begins_visit,
-        [
-            (np.array(catalogue.categories)[slates.articles[:, 3:]] == section).sum(axis=1)
-            for slates in (plain, served)
-        ],
-    )
+    first = served.begins_visit
+    counts = [
+        (np.array(catalogue.categories)[slates.articles[:, 3:]] == section).sum(axis=1)
+        for slates in (plain, served)
+    ]
     assert np.mean(served.articles[first, 2] == chosen) > 0.9 and counts[0].max() > 0 == counts[1].max()
     assert (served.age_hours[first, 0] <= served.age_hours[first].min(axis=1) + 0.17).mean() > 0.9
     assert all(len(set(slate)) == 10 for slate in served.articles)
@@ -388,7 +398,8 @@ def test_the_command_writes_a_page_tables_and_figures(living, tmp_path, capsys):
             "--show_progress=false",
         ]
     )
-    printed, summary = capsys.readouterr().out, json.loads((tmp_path / "out/compare.json").read_text())
+    printed = capsys.readouterr().out
+    summary = json.loads((tmp_path / "out/compare.json").read_text())
     assert printed.startswith("Each policy served its own simulated site for 2 days")
     # Five fitted responses of so small a log can leave the interval open, so only its value is held against 0.
     assert "\noracle (which sees what is hidden) " in printed

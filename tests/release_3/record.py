@@ -21,9 +21,9 @@ def visit_values(episodes, before, _noise):
     state = episodes.arrays
     assert response.has_empty_slates  # so every slate counts, and no rate is divided
     stay_level, return_level = episodes.clock.traits[before["user"], :2].T
-    member_of_each_reader = before["response"], np.arange(len(before))
-    staying = responses(response.staying, state.reader)[member_of_each_reader]
-    returning = responses(response.returning, state.reader)[member_of_each_reader]
+    member_index = before["response"], np.arange(len(before))
+    staying = responses(response.staying, state.reader)[member_index]
+    returning = responses(response.returning, state.reader)[member_index]
     stay_logits = stay_level + visits.by_place[visits.place_bins(before["place"] + 1)] + staying
     factors = np.exp(return_level + returning)
     return {
