@@ -2,7 +2,7 @@
 
 The classes here override private parts of Numba, which is why ``setup.py`` pins its version. They replace its
 optimisation passes by fewer, and skip those for functions that are inlined anyway. Measured on a Zen 2, the simulator's
-step then compiles in 13 seconds instead of 46. In large batches it runs about a tenth slower for that.
+step then compiles in 16 seconds instead of 46.
 """
 
 import gc
@@ -55,14 +55,14 @@ class _PackageCache(FunctionCache):
 
 
 class _LightlyOptimisedLibrary(JITCodeLibrary):
-    """Optimises less than Numba does. Our loops are short, so unrolling them gains little, and takes long."""
+    """Optimises less than Numba does: it runs one pipeline of passes, at level 2, and interleaves no loops."""
 
     def _pass_builder(self) -> Any:
         """Return LLVM's builder of optimisation passes, set to vectorise loops but not to unroll or interleave them."""
         options = binding.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = True
         options.loop_interleaving = False
-        options.loop_unrolling = False
+        options.loop_unrolling = True
         return binding.create_pass_builder(self._codegen._tm, options)
 
     def _optimize_functions(self, module: Any) -> None:

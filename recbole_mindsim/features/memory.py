@@ -108,7 +108,7 @@ class Memory:
         """Add a slate to each reader's traces. ``clicks`` [rows, clicks] holds the numbers of the clicked articles.
 
         ``reading`` [rows, 3] holds the parts of the reading time, which are the last three of ``TRACE_COUNTS``. Where
-        ``is_counted`` is false, time passes and any clicks are remembered, but the counts do not grow.
+        ``is_counted`` is false, the traces only decay with time, and the clicked articles are noted as read.
         """
         _add_all_slates(
             self.articles,

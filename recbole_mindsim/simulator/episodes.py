@@ -247,7 +247,7 @@ def episode_seconds(simulator: Simulator, options: EnvOptions) -> float:
             f"{simulator.name} has no model of visits: too few users of its training days come back. "
             "Use MINDSim-v0, or train again on a log with more repeat visits."
         )
-    require_reward(simulator, options)
+    refuse_seconds_without_reading_times(simulator, options)
     # A split's first and last impression lie a little within its days, so up to an hour more is allowed.
     logged_days = (np.ptp(simulator.period(options.split).span) + HOUR) / DAY
     days = options.days or min(_DEFAULT_MAX_DAYS, np.floor(logged_days) or logged_days)
@@ -260,7 +260,7 @@ def episode_seconds(simulator: Simulator, options: EnvOptions) -> float:
     return float(days * DAY)
 
 
-def require_reward(simulator: Simulator, options: EnvOptions) -> None:
+def refuse_seconds_without_reading_times(simulator: Simulator, options: EnvOptions) -> None:
     """Refuse to reward seconds of reading if the simulator has no model of them."""
     if options.reward == "seconds" and not simulator.reading:
         raise InputError(f'reward cannot be "seconds": the log of {simulator.name} has no reading times.')

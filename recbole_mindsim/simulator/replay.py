@@ -28,7 +28,7 @@ _BATCH_SLATES = 2048
 
 
 def logged_users(user_model: UserModel, data: NewsDataset, readers: np.ndarray) -> Population:
-    """Return the users with the log's reader numbers ``readers``, which may repeat, as they were when the log began.
+    """Return the log's ``readers``, who may repeat, each with their logged history and no later clicks.
 
     Their ``numbers`` are their rows in the trained model's table of users, with 0 for a user whom it never saw.
     """

@@ -20,8 +20,8 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.rl.served import Served
 from recbole_mindsim.simulator.episodes import (
     Observation,
+    refuse_seconds_without_reading_times,
     require_memory,
-    require_reward,
     share_of_empty_slates,
 )
 from recbole_mindsim.simulator.kernel.layout import CLICKED
@@ -308,7 +308,7 @@ def reader_options(simulator: Simulator, options: EnvOptions) -> EnvOptions:
     # ``days`` is the length of an episode, which the readers do not need, because the site ends their play itself.
     arguments |= {"user_source": "log", "days": None}
     if simulator.visits:
-        require_reward(simulator, options)
+        refuse_seconds_without_reading_times(simulator, options)
     # ``no_click_leaving`` is the probability that a reader ends their visit after a slate without a click.
     elif options.reward == "seconds" or options.no_click_leaving:
         raise InputError(

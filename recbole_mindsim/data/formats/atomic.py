@@ -23,7 +23,7 @@ import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.core.storage import read_versioned, write_json
-from recbole_mindsim.data.formats.blank_cells import refuse_leaking_positions
+from recbole_mindsim.data.formats.blank_cells import refuse_positions_that_reveal_labels
 from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.entities import entity_ids, read_entity_vectors
 from recbole_mindsim.data.formats.headings import NO_COLUMN
@@ -240,7 +240,9 @@ def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
     )
     if log.positions is not None:
         real = np.flatnonzero(log.real)  # added users have no positions
-        refuse_leaking_positions(str(paths["inter"]), log.positions.take(real), log.labels.take(real).values)
+        refuse_positions_that_reveal_labels(
+            str(paths["inter"]), log.positions.take(real), log.labels.take(real).values
+        )
     return log
 
 

@@ -20,7 +20,7 @@ _MAX_CORRELATION = 0.05
 _MAX_STANDARD_ERRORS = 4
 
 
-def refuse_leaking_positions(source: str, positions: Ragged, labels: np.ndarray) -> None:
+def refuse_positions_that_reveal_labels(source: str, positions: Ragged, labels: np.ndarray) -> None:
     """Refuse positions that would give the clicks away. ``source`` names the file in the error.
 
     They do so if being blank, repeated within a list, or a placeholder correlates with being clicked. ``labels`` has an
@@ -96,7 +96,7 @@ def _correlates_with_click(flags: np.ndarray, is_click: np.ndarray) -> bool:
     return is_exact or bool(correlation > _MAX_CORRELATION and is_beyond_chance)
 
 
-def refuse_leaking_item_columns(log: Log, reading: Reading) -> None:
+def refuse_item_columns_that_reveal_labels(log: Log, reading: Reading) -> None:
     """Refuse a column of the articles, such as the title, in which a blank cell gives away that there is no click.
 
     That is so if the blank articles are never clicked, though at the log's click-through rate they would often be.

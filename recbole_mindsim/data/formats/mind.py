@@ -160,13 +160,13 @@ def news_blocks(file: Traversable, reading: Reading) -> Iterator[table.Block]:
         reading.note(f"{source.file}: {source.describe(columns)}")
         blocks = source.required_blocks(columns)
     else:
-        blocks = _news_blocks_without_header(TextFile(file, reading.settings.encoding), headings, reading)
+        blocks = _news_blocks_by_position(TextFile(file, reading.settings.encoding), headings, reading)
     for block in blocks:
         require_unrounded_ids(block, "item_id")
         yield block
 
 
-def _news_blocks_without_header(
+def _news_blocks_by_position(
     file: TextFile, headings: dict[str, list[str]], reading: Reading
 ) -> Iterator[table.Block]:
     """Return the blocks of a news file whose columns are in MIND's order. ``headings`` help to skip a header row."""

@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_mindsim.core.errors import InputError, excerpt
-from recbole_mindsim.data.formats.blank_cells import refuse_leaking_item_columns
+from recbole_mindsim.data.formats.blank_cells import refuse_item_columns_that_reveal_labels
 from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.checks import check_log
 from recbole_mindsim.data.formats.ids import id_ranks, indices_in
@@ -73,7 +73,7 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     check_log(log, reading)
     check_lists(impressions, reading)
     if reading.settings.normalize_log:
-        refuse_leaking_item_columns(log, reading)
+        refuse_item_columns_that_reveal_labels(log, reading)
     return log
 
 

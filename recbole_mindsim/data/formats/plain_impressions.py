@@ -16,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_mindsim.core.errors import InputError, excerpt
-from recbole_mindsim.data.formats.blank_cells import in_incomplete_list, refuse_leaking_positions
+from recbole_mindsim.data.formats.blank_cells import in_incomplete_list, refuse_positions_that_reveal_labels
 from recbole_mindsim.data.formats.checks import HOW_LISTS_FORM, MAX_ACCIDENTAL_ROWS, MIN_SAMPLE_SIZE
 from recbole_mindsim.data.formats.ids import id_ranks
 from recbole_mindsim.data.formats.plain_clicks import (
@@ -91,7 +91,7 @@ def group_into_impressions(rows: Rows, reading: Reading) -> Impressions:
     _refuse_reused_impression_ids(rows, impressions.time[list_of_row])
     if impressions.positions is not None:
         positions = impressions.candidate_rows.like(impressions.positions[impressions.candidate_rows.values])
-        refuse_leaking_positions(
+        refuse_positions_that_reveal_labels(
             rows.text.file, positions, impressions.labels[impressions.candidate_rows.values]
         )
         # A blank within a list could still give its click away, so such a list loses all of its positions.
