@@ -6,7 +6,7 @@ included. ``tests/test_candidates.py`` checks the features against plain loops.
 An article is given by its number, and the number 0 is padding. A "direction" is an article's vector scaled to
 length 1.
 
-The helper ``dots(vector, table, rows, out)`` writes the dot product of ``vector`` with each of those rows
+The function ``dots(vector, table, rows, out)`` writes the dot product of ``vector`` with each of those rows
 of ``table``, and ``copy(source, target, count)`` copies the first ``count`` entries.
 """
 

@@ -69,6 +69,7 @@ def earlier_files(folder: Path, text_model: str) -> list[str]:
     A fine-tuned text model is left out if it is the ``text_model`` that the new run starts from.
     """
     patterns = [WEIGHTS, PROJECTION, VOCABULARIES, RESULT, CONFIG, SCORES]
+    # These two stages of training each have a folder of learning curves. The GAN has none.
     patterns += [f"tensorboard/{stage}/**/events.out.tfevents.*" for stage in ("histories", "clicks")]
     with suppress(InputError):  # the folder may hold no run
         recorded_files = RunFolder.open(folder).result["files"]

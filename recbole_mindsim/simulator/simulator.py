@@ -53,10 +53,10 @@ class Period:
 
     @property
     def largest_pool(self) -> int:
-        """The largest pool that every moment has articles for, with the default turnover of a fifth.
+        """The largest pool that ``pools.py`` accepts if a fifth of it expires after each slate, as by default.
 
-        Turnover is the share of a pool that is replaced after each slate, so the median moment needs 1.2 pools of
-        articles. Every moment needs at least one article more than a pool.
+        Every moment needs a spare article to replace a clicked one. The median moment needs enough spares to replace
+        the fifth that expires.
         """
         article_counts = np.count_nonzero(self.news, axis=1)
         return int(min(article_counts.min() - 1, np.median(article_counts) // 1.2))

@@ -83,8 +83,9 @@ def _check_moments(split: str, period: Period, article_count: int) -> None:
 def _check_requests(split: str, period: Period, simulator: Simulator) -> None:
     """Check the times, clicks and earlier clicks of the period's logged requests, if it has them.
 
-    A request is a logged impression without its articles. ``requests.earlier`` has the articles that each reader
-    clicked before the period, and ``period.published`` has the time at which each article was first shown.
+    A request is a logged impression without its articles. ``requests.earlier`` has each reader's clicks in the log's
+    impressions before the period, which are checked as if they were histories.
+    ``period.published`` has the time at which each article was first shown.
     """
     requests = period.requests
     if requests is None:

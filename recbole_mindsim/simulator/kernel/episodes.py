@@ -19,7 +19,7 @@ from recbole_mindsim.simulator.kernel.mindsim import start_users
 from recbole_mindsim.simulator.kernel.pools import (
     describe_candidates,
     draw_pool,
-    draw_queue,
+    draw_pool_and_queue,
     record_showings,
     replace_article,
 )
@@ -174,7 +174,8 @@ def _start_episode(batch: EpisodeBatch, row: int) -> None:
     else:
         pool.moment = int(uniform(key, draws.MOMENT) * len(batch.rules.moment_times))
         reader.now = batch.rules.moment_times[pool.moment]
-        draw_queue(batch.pool_tables, batch.pools, batch.pool_scratch, row, key)
+        # Without a clock the pool stays at one moment, and is refilled from a queue of that moment's articles.
+        draw_pool_and_queue(batch.pool_tables, batch.pools, batch.pool_scratch, row, key)
 
 
 @inlined

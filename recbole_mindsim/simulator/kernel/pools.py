@@ -76,7 +76,9 @@ def _sort_by_digit(
 
 
 @inlined
-def draw_queue(tables: PoolTables, state: PoolState, scratch: PoolScratch, row: int, key: int) -> None:
+def draw_pool_and_queue(
+    tables: PoolTables, state: PoolState, scratch: PoolScratch, row: int, key: int
+) -> None:
     """Draw a pool at the reader's moment, and the queue of all that will replace its articles in this episode."""
     record = state.records[row]
     queue = state.queue[row]

@@ -226,7 +226,8 @@ def fit_visits(
 
     stay_occasions, return_occasions = _occasions(data, behaviour, gaps)
     response.staying = _fit_staying(model, behaviour, stay_occasions, rng, unused)
-    # The first curve of the hazard has absorbed part of the visits' effect, so the network is fitted a second time.
+    # The hazard was first fitted without the network, and so absorbed part of the effect of what was read in a visit.
+    # The network is therefore fitted twice.
     for _ in range(2):
         response.returning = _fit_returning(model, gaps, return_occasions, rng, unused)
         with_responses = Behaviour.of(data, clicks, rows, end, response)

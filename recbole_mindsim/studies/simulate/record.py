@@ -19,9 +19,9 @@ from recbole_mindsim.simulator.slates import distinct_per_user
 
 _SECONDS_PER_SLATE = 60
 """In an environment without a clock, a user's slates are logged this far apart."""
-Tally = dict[str, Any]
+RolloutTotals = dict[str, Any]
 """A tally is what is kept in memory of one rollout: its part of the click log, and totals for each user."""
-PlayedGroup = tuple[pa.Table, Tally]
+PlayedGroup = tuple[pa.Table, RolloutTotals]
 """A played group is the trajectories of a group of users, and their tally."""
 
 
@@ -46,7 +46,7 @@ def _to_arrow(values: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, values.ravel())
 
 
-def tally_rollout(rollout: Rollout, first_user: int, news_vectors: np.ndarray) -> Tally:
+def tally_rollout(rollout: Rollout, first_user: int, news_vectors: np.ndarray) -> RolloutTotals:
     """Return what the click log and the metrics need of ``rollout``.
 
     ``news_vectors`` [articles, dim] are used to measure how similar the articles within a slate are.
@@ -87,7 +87,7 @@ class SimulationRecord:
 
     def __init__(self, simulator: Simulator) -> None:
         self._simulator = simulator
-        self.tallies: list[Tally] = []
+        self.tallies: list[RolloutTotals] = []
 
     def _concatenated(self, key: str) -> np.ndarray:
         """Return the arrays under ``key`` of all tallies, joined into one."""
