@@ -24,7 +24,7 @@ from pydantic import (
 NO_TEXT = "none"
 """This value of ``text_model`` makes news vectors from clicks, without reading any text."""
 LOG_COLUMNS = ["user", "time", "item", "clicked", "impression", "position", "seconds"]
-ITEM_COLUMNS = ["item", "title", "category", "subcategory", "abstract"]
+ITEM_COLUMNS = ["item", "title", "category", "subcategory", "abstract", "published"]
 Check = Literal["users", "lists", "clicks", "history", "future", "order"]
 """These are the checks of a log that ``skip_checks`` can turn off."""
 EnvId = Literal["MINDSim-v0", "MINDSimLongTerm-v0", "MINDSimVisits-v0"]

@@ -75,6 +75,11 @@ class Log:
     origin: str = "mind"  # the format that the log was first read from: mind, ebnerd or plain
     history_until: float | None = None  # when the histories end, if they were cut from the log itself
     vectors: ItemVectors | None = None  # the vectors that were passed together with DataFrames
+    published: np.ndarray | None = None
+    """Each article's time of publication by its number, as float64 seconds on the clock of ``time``.
+
+    Entry 0 and unknown times are NaN. A time is kept as it was given, so it may lie after the article's first showing.
+    """
 
     @classmethod
     def generated(

@@ -249,7 +249,8 @@ def fingerprint(log: Log) -> str:
     """Return a digest that is equal for logs of equal content, wherever they were read from.
 
     The log's ``measures`` are its reading times and positions, where it has them. Its ``vectors`` are the articles'
-    vectors that the user passed with DataFrames.
+    vectors that the user passed with DataFrames. The times of publication are left to ``publication_digest``, because
+    earlier releases ignored that column, and their runs have to recognise a log that has it.
     """
     arrays = [log.reader, log.time, log.in_dev, log.labels.values, log.reader_user]
     for lists in (log.candidates, log.histories):
@@ -260,3 +261,8 @@ def fingerprint(log: Log) -> str:
     if log.vectors is not None:
         arrays.append(np.ascontiguousarray(log.vectors.of(log.news["item_id"].combine_chunks())))
     return digest([zlib.crc32(array.data) for array in arrays], log.news.to_pydict())
+
+
+def publication_digest(log: Log) -> str | None:
+    """Return a digest of the articles' times of publication, or None if the log has none."""
+    return None if log.published is None else digest(log.published.tolist())

@@ -11,7 +11,7 @@ from typing import Any
 
 from recbole_mindsim.core.settings import Settings
 from recbole_mindsim.core.storage import code_digest, digest
-from recbole_mindsim.data.sources import fingerprint
+from recbole_mindsim.data.sources import fingerprint, publication_digest
 from recbole_mindsim.data.splits import PARTS, Split
 from recbole_mindsim.features.fitted import text_model_of, vectors_fingerprint
 from recbole_mindsim.features.text.pooling import Pooling
@@ -23,11 +23,14 @@ def cache_key(kind: ModelKind, settings: Settings, split: Split) -> str:
     """Return a digest that is equal for two runs with the same model, settings, data, libraries and package code."""
     # ``stored()`` leaves out the settings that only describe the machine.
     inputs = (kind.name, settings.stored(), split_identity(split), dependencies(kind, settings))
-    return digest(inputs, versions(), code_digest())
+    return digest(inputs, publication_digest(split.log), versions(), code_digest())
 
 
 def split_identity(split: Split) -> list[str | int]:
-    """Return checksums of the log's content, and of which impression is in which part."""
+    """Return checksums of the log's content, and of which impression is in which part.
+
+    They leave out the times of publication, which only a simulator uses, so that a stored search still resumes.
+    """
     return [fingerprint(split.log), zlib.crc32(split.part.data)]
 
 
@@ -83,7 +86,18 @@ def change_of_log(result: dict[str, Any], split: Split) -> str | None:
     variants = (split.log, without_positions, without_positions_or_seconds)
     if all(fingerprint(log) != result["dataset"]["fingerprint"] for log in variants):
         return "it has as many impressions as before, but other candidates, clicks, histories or news"
+    # A run that was trained without times of publication also accepts its log with them.
+    if result.get("publication_digest") and has_other_publication_times(result, split):
+        return "its articles have other times of publication, or none"
     return None
+
+
+def has_other_publication_times(result: dict[str, Any], split: Split) -> bool:
+    """Return whether the run with this ``result`` had other times of publication than ``split``, or only one has any.
+
+    A run of an earlier release ignored that column and recorded nothing about it, so it matches any times.
+    """
+    return "publication_digest" in result and result["publication_digest"] != publication_digest(split.log)
 
 
 def _describe_size(counts: dict[str, int]) -> str:

@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from recbole_mindsim.core.resolve import write_yaml
 from recbole_mindsim.core.storage import write_json
+from recbole_mindsim.data.sources import publication_digest
 from recbole_mindsim.features.fitted import Fitted
 from recbole_mindsim.model.evaluator.scoring import score_impressions
 from recbole_mindsim.runs.fit import Fit
@@ -65,6 +66,7 @@ def save_run(
         "model": kind.name,
         "own_model": not kind.is_bundled,
         "dataset": {**data.description(test_data.rows), "path": source, "fingerprint": fingerprint},
+        "publication_digest": publication_digest(log),
         # This shows later whether the stored scores still line up with the log's rows.
         "scores_order": input_order_checksum(log, test_data.rows),
         "protocol": settings.protocol,

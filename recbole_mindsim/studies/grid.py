@@ -21,7 +21,7 @@ from recbole_mindsim.data.splits import Split
 from recbole_mindsim.model.evaluator.ranking import Ranking
 from recbole_mindsim.model.lookup import ModelKind
 from recbole_mindsim.runs.folder import RESULT, SCORES, WEIGHTS, RunFolder
-from recbole_mindsim.runs.identity import change_of_log, dependencies
+from recbole_mindsim.runs.identity import change_of_log, dependencies, has_other_publication_times
 from recbole_mindsim.runs.score_files import input_order_checksum, read_scores
 from recbole_mindsim.studies.entries import Entry
 from recbole_mindsim.studies.train import train_run
@@ -142,6 +142,8 @@ def _changes_since(run: RunFolder, kind: ModelKind, settings: Settings, split: S
     changes = [key for key, value in settings.stored().items() if old_settings[key] != value]
     if log_change := change_of_log(run.result, split):
         changes.append(f"dataset: {log_change}")
+    elif has_other_publication_times(run.result, split):
+        changes.append("dataset: its articles had no times of publication")
     # These are digests of the user's files and code, which can change while the settings stay the same.
     for name, current_digest in dependencies(kind, settings).items():
         if run.result["depends_on"].get(name) != current_digest:

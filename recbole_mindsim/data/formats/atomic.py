@@ -28,6 +28,7 @@ from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.entities import entity_ids, read_entity_vectors
 from recbole_mindsim.data.formats.headings import NO_COLUMN
 from recbole_mindsim.data.formats.items import Items
+from recbole_mindsim.data.formats.published import by_article_number
 from recbole_mindsim.data.log import NEWS_COLUMNS, UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.reading import Reading
@@ -67,6 +68,8 @@ _OPTIONAL_HEADINGS = {
     "positions": "position_list:float_seq",
 }
 """These columns of ``.inter`` are written only if the log has that field."""
+_PUBLISHED_HEADING = "published:float"
+"""This column of ``.item`` is written only if the log has times of publication. An unknown time is blank."""
 _NUMBER = r"^-?\d{1,12}(\.\d*)?(e-\d+)?$"
 
 
@@ -88,7 +91,7 @@ def write_atomic(log: Log, folder: Path, stem: str) -> None:
             ]
             for rows in row_blocks(len(users))
         ),
-        "item": (_item_columns(log.news.take(rows)) for rows in row_blocks(len(log.news))),
+        "item": (_item_columns(log, rows) for rows in row_blocks(len(log.news))),
     }
     if log.entity_vectors:
         vectors = [" ".join(map(str, vector)) for vector in log.entity_vectors.values()]
@@ -97,6 +100,8 @@ def write_atomic(log: Log, folder: Path, stem: str) -> None:
         )
     optional = [heading for field, heading in _OPTIONAL_HEADINGS.items() if getattr(log, field) is not None]
     headers = _HEADERS | {"inter": _HEADERS["inter"] + optional}
+    if log.published is not None:
+        headers["item"] = [*_HEADERS["item"], _PUBLISHED_HEADING]
     for suffix, blocks in blocks_by_suffix.items():
         with (folder / f"{stem}.{suffix}").open("wb") as file:
             file.write("\t".join(headers[suffix]).encode() + b"\n")
@@ -120,7 +125,7 @@ def _impression_columns(
     columns = [
         log.impression_ids.take(rows),
         log.user_ids.take(log.user[rows]),
-        pa.array([repr(seconds).removesuffix(".0") for seconds in log.time[rows].tolist()]),
+        _time_cells(log.time[rows]),
         pa.array(log.in_dev[rows].astype(np.int8)),
         # RecBole expects one item_id a row. It gets one of the clicks, or an empty id if there is none.
         item_ids.take(log.clicks.padded(rows, last=1)[:, 0]),
@@ -138,17 +143,27 @@ def _impression_columns(
     return columns
 
 
+def _time_cells(times: np.ndarray) -> pa.Array:
+    """Return each time as text that reads back exactly, and NaN as a blank cell."""
+    texts = pa.array([repr(seconds).removesuffix(".0") for seconds in times.tolist()], pa.string())
+    return pc.if_else(np.isnan(times), "", texts)
+
+
 def _number_cells(lists: Ragged) -> pa.Array:
     """Return each list as one cell of space-separated numbers, with -1 for NaN."""
     texts = pa.array(np.nan_to_num(lists.values, nan=-1)).cast(pa.string())
     return join_words(lists.like(np.arange(len(texts))), texts)
 
 
-def _item_columns(news: pa.Table) -> list[pa.Array]:
-    """Return the columns of ``.item`` for these articles."""
+def _item_columns(log: Log, rows: np.ndarray) -> list[pa.Array]:
+    """Return the columns of ``.item`` for these ``rows`` of the table of articles."""
+    news = log.news.take(rows)
     entities = pa.array([" ".join(entity_ids(cell)) for cell in news["title_entities"].to_pylist()])
     columns = [news[name].combine_chunks() for name in NEWS_COLUMNS]
-    return [_quoted(column) for column in (*columns, entities)]
+    columns.append(entities)
+    if log.published is not None:
+        columns.append(_time_cells(log.published[rows + 1]))
+    return [_quoted(column) for column in columns]
 
 
 def _quoted(cells: pa.Array) -> pa.Array:
@@ -192,7 +207,8 @@ def files_of(folder: Path) -> list[Path]:
 def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
     """Read the log that ``write_atomic`` wrote into ``folder``."""
     manifest, paths = _manifest_and_paths(folder)
-    builder = LogBuilder(Items(_read_blocks(paths["item"]), reading), reading)
+    item_blocks = list(_read_blocks(paths["item"]))
+    builder = LogBuilder(Items(item_blocks, reading), reading)
     users = pa.concat_tables(pa.table(block.columns) for block in _read_blocks(paths["user"]))
     user_ids = users["user_id"].combine_chunks()
     histories = users["history_list"].cast(pa.large_string()).combine_chunks()
@@ -237,6 +253,7 @@ def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
         simulated=np.asarray(pc.is_in(log.user_ids, value_set=simulated_ids)),
         clicks_only=bool(manifest.get("clicks_only")),
         origin=str(manifest.get("origin", "mind")),
+        published=_parse_published(item_blocks, log, reading),
     )
     if log.positions is not None:
         real = np.flatnonzero(log.real)  # added users have no positions
@@ -262,7 +279,7 @@ def _read_blocks(path: Path) -> Iterator[table.Block]:
         )
     columns = {
         heading.partition(":")[0]: header.index(heading)
-        for heading in (*required, *_OPTIONAL_HEADINGS.values())
+        for heading in (*required, *_OPTIONAL_HEADINGS.values(), _PUBLISHED_HEADING)
         if heading in header
     }
     # One line comes before the records. ``first`` is any row that gives the number of columns.
@@ -280,6 +297,22 @@ def _parse_numbers(block: table.Block, column: str) -> np.ndarray:
     if (row := table.first_true(pc.invert(is_number))) is not None:
         raise block.error(row, f"{column} is {excerpt(block[column][row])}, not a number.")
     return np.asarray(block[column].cast(pa.float64()))
+
+
+def _parse_published(item_blocks: list[table.Block], log: Log, reading: Reading) -> np.ndarray | None:
+    """Return the times of publication by the articles' numbers in ``log``, or None if there are none to be read."""
+    if "published" not in item_blocks[0].columns:
+        return None
+    if reading.settings.columns.get("published") == NO_COLUMN:
+        reading.use("columns")
+        return None
+    filled_blocks = [
+        block.take(np.flatnonzero(np.asarray(pc.not_equal(block["published"], "")))) for block in item_blocks
+    ]
+    ids = pa.concat_arrays([block["item_id"] for block in filled_blocks])
+    times = np.concatenate([_parse_numbers(block, "published") for block in filled_blocks])
+    published = by_article_number(log, ids, times)
+    return None if np.isnan(published).all() else published
 
 
 def _parse_labels(block: table.Block, candidate_counts: np.ndarray) -> np.ndarray:

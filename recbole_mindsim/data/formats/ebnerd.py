@@ -19,6 +19,7 @@ from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.checks import check_log
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.locate import LogFiles
+from recbole_mindsim.data.formats.published import PublicationTimes
 from recbole_mindsim.data.log import UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.reading import Reading
@@ -48,10 +49,13 @@ def read_ebnerd(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     Each part has a file of histories of its own.
     """
     article_files = {str(files.news): files.news for files in parts.values() if files.news}
-    items = Items(
-        (block for file in article_files.values() for block in _read_blocks(file, _ARTICLES, reading)),
-        reading,
+    publication = PublicationTimes(reading)
+    blocks = (
+        block
+        for file in article_files.values()
+        for block in _read_blocks(file, _ARTICLES, reading, publication)
     )
+    items = Items(blocks, reading)
     builder = LogBuilder(items, reading)
     times_by_part = []
     for files in parts.values():
@@ -73,6 +77,7 @@ def read_ebnerd(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
         part=np.repeat(list(parts), [len(times) for times in times_by_part]),
         entity_vectors={},
     )
+    log = publication.added_to(log)
     return check_log(replace(log, origin="ebnerd"), reading)
 
 
@@ -82,11 +87,14 @@ def has_labels(files: LogFiles, reading: Reading) -> bool:
     return _BEHAVIORS["clicked"] in NamedTable.open(files.logs[0], headings={}, reading=reading).header
 
 
-def _read_blocks(file: Traversable, headings: dict[str, str], reading: Reading) -> Iterator[table.Block]:
+def _read_blocks(
+    file: Traversable, headings: dict[str, str], reading: Reading, publication: PublicationTimes | None = None
+) -> Iterator[table.Block]:
     """Yield the rows of ``file`` with the columns of ``headings``, after checking that each has the right shape.
 
     ``headings`` maps our column names to EB-NeRD's, and the blocks use our names. ``plain_name`` removes letter case
-    and punctuation from a heading, which is the form in which headings are compared.
+    and punctuation from a heading, which is the form in which headings are compared. For a file of articles,
+    ``publication`` is given, and reads the optional ``published_time`` later.
     """
     plain_headings = {name: [plain_name(heading)] for name, heading in headings.items()}
     source = NamedTable.open(file, plain_headings, reading)
@@ -95,7 +103,8 @@ def _read_blocks(file: Traversable, headings: dict[str, str], reading: Reading) 
     source.require(
         columns, needed, lambda name: f"EB-NeRD has {headings[name]}; name a plain log log.parquet."
     )
-    reading.note(f"{source.file}: {source.describe(columns)}")
+    undecided = publication.find_in(source, columns, id_name="item_id") if publication else []
+    reading.note(f"{source.file}: {source.describe(columns, undecided)}")
     for block in source.required_blocks(columns):
         for name, column in block.columns.items():
             if name in _LIST_COLUMNS and column.type != pa.large_list(pa.string()):

@@ -108,7 +108,8 @@ class FramesLog(Log):
         Args:
             events: A row for each article shown: ``user``, ``time``, ``item`` and ``clicked``, and optionally
                 ``impression``, ``position`` and ``seconds``.
-            items: ``item`` and ``title``, and optionally ``category``, ``subcategory`` and ``abstract``.
+            items: ``item`` and ``title``, and optionally ``category``, ``subcategory``, ``abstract`` and
+                ``published``, which is the time of publication.
             history: Clicks from before the log: ``user`` and ``item``, and optionally ``time``.
             vectors: Vectors of the articles in place of their titles: a dict by id, or a table of ids and numbers.
             columns: Your headings for those names, such as ``{"user": "visitor"}``.

@@ -22,6 +22,8 @@ _USUAL = {
     "category": "category section",
     "subcategory": "subcategory",
     "abstract": "abstract subtitle summary",
+    "published": "published publishedtime publishedat publisheddate publishedon publishedtimestamp publishtime "
+    "publishdate publicationtime publicationdate datepublished firstpublished firstpublishedat pubtime pubdate",
 }
 USUAL_HEADINGS = {name: headings.split() for name, headings in _USUAL.items()}
 """The headings are as ``plain_name`` gives them, and the likeliest comes first."""

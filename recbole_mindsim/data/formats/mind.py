@@ -24,6 +24,7 @@ from recbole_mindsim.data.formats.headings import headings_of
 from recbole_mindsim.data.formats.ids import require_unrounded_ids
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.locate import LogFiles
+from recbole_mindsim.data.formats.published import PublicationTimes
 from recbole_mindsim.data.log import NEWS_COLUMNS, UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.reading import Reading
@@ -48,7 +49,9 @@ _MIN_COLUMNS = 4
 def read_mind(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     """Read the files in ``parts``, whose keys are 0 for train, 1 for validation and 2 for test or dev."""
     news_files = {str(files.news): files.news for files in parts.values() if files.news}
-    items = Items((block for file in news_files.values() for block in news_blocks(file, reading)), reading)
+    publication = PublicationTimes(reading)
+    blocks = (block for file in news_files.values() for block in news_blocks(file, reading, publication))
+    items = Items(blocks, reading)
     builder = LogBuilder(items, reading)
     times_by_part = []
     for files in parts.values():
@@ -69,7 +72,7 @@ def read_mind(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
             files.entity_vectors for files in parts.values() if files.entity_vectors
         ),
     )
-    return check_log(log, reading)
+    return check_log(publication.added_to(log), reading)
 
 
 def has_labels(files: LogFiles, reading: Reading) -> bool:
@@ -146,8 +149,11 @@ def _parse_candidates(block: table.Block, items: Items) -> tuple[Ragged, np.ndar
     return Ragged(news[word_of_candidate], offsets), labels[word_of_candidate]
 
 
-def news_blocks(file: Traversable, reading: Reading) -> Iterator[table.Block]:
-    """Yield the articles of a news file. Its columns are found by their headings, or else are in MIND's order."""
+def news_blocks(file: Traversable, reading: Reading, publication: PublicationTimes) -> Iterator[table.Block]:
+    """Yield the articles of a news file. Its columns are found by their headings, or else are in MIND's order.
+
+    A file with headings may have times of publication, which are left to ``publication``.
+    """
     # These are the headings that a user's own table of articles may have, in lower case and without punctuation.
     plain_headings = headings_of(["item", "title", "category", "subcategory", "abstract"], reading.settings)
     headings = {name: [plain_name(name)] for name in NEWS_COLUMNS}
@@ -157,7 +163,8 @@ def news_blocks(file: Traversable, reading: Reading) -> Iterator[table.Block]:
     columns = find_columns(source.header, headings)
     if {"item_id", "title"} <= columns.keys():
         reading.use("columns")
-        reading.note(f"{source.file}: {source.describe(columns)}")
+        undecided = publication.find_in(source, columns, id_name="item_id")
+        reading.note(f"{source.file}: {source.describe(columns, undecided)}")
         blocks = source.required_blocks(columns)
     else:
         blocks = _news_blocks_by_position(TextFile(file, reading.settings.encoding), headings, reading)

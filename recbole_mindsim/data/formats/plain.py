@@ -26,6 +26,7 @@ from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.locate import LogFiles
 from recbole_mindsim.data.formats.plain_impressions import Impressions, check_lists, group_into_impressions
 from recbole_mindsim.data.formats.plain_rows import Rows, item_blocks, read_history_rows, read_log_rows
+from recbole_mindsim.data.formats.published import PublicationTimes
 from recbole_mindsim.data.formats.unclicked import with_unclicked
 from recbole_mindsim.data.log import DAY, UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
@@ -45,7 +46,8 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     """
     reading.use("columns")
     item_files = {str(files.news): files.news for files in parts.values() if files.news}
-    blocks = (block for file in item_files.values() for block in item_blocks(file, reading))
+    publication = PublicationTimes(reading)
+    blocks = (block for file in item_files.values() for block in item_blocks(file, reading, publication))
     items = Items(blocks, reading, sort_by_id=reading.settings.normalize_log)
     part_of_file = {file: part for part, files in parts.items() for file in files.logs}
     impressions = group_into_impressions(read_log_rows(part_of_file, items, reading), reading)
@@ -63,6 +65,7 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     synthetic = any(files.synthetic for files in parts.values())
     log = builder.finish(name, synthetic, impressions.time[kept], impressions.parts[kept], entity_vectors={})
     log = replace(log, origin="plain", history_until=history_until)
+    log = publication.added_to(log)
 
     if (impressions.rows.labels == 1).all():
         # Ranking needs non-clicks, so this many are drawn for each impression, from clicks of no later day or part.

@@ -41,6 +41,7 @@ from recbole_mindsim.data.formats.plain_labels import (
     read_labels,
 )
 from recbole_mindsim.data.formats.plain_times import join_date_and_clock
+from recbole_mindsim.data.formats.published import PublicationTimes
 from recbole_mindsim.data.log import UNLABELLED
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.columns import NamedTable
@@ -78,20 +79,24 @@ class Rows:
         )
 
 
-def item_blocks(file: Traversable, reading: Reading) -> Iterator[Block]:
-    """Yield the rows of a table of items, with the columns of ``NEWS_COLUMNS`` that it has."""
+def item_blocks(file: Traversable, reading: Reading, publication: PublicationTimes) -> Iterator[Block]:
+    """Yield the rows of a table of items, with the columns of ``NEWS_COLUMNS`` that it has.
+
+    The times of publication are left to ``publication``, which reads them later.
+    """
     settings = reading.settings
-    headings = headings_of(ITEM_COLUMNS, settings)
+    headings = headings_of([name for name in ITEM_COLUMNS if name != "published"], settings)
     headings["item"].append("id")
     source = NamedTable.open(file, headings, reading)
     columns = find_columns(source.header, headings)
     if file.name.lower() == "news.tsv" and "title" not in columns:
-        yield from news_blocks(file, reading)  # it is MIND's file, which has no header
+        yield from news_blocks(file, reading, publication)  # it is MIND's file, which has no header
         return
     needed = ["item", "title"] if settings.reads_text else ["item"]
     needed += [name for name in headings if is_named(name, settings)]
     source.require(columns, needed, how_to_name)
-    reading.note(f"{source.file}: {source.describe(columns)}")
+    undecided = publication.find_in(source, columns, id_name="item")
+    reading.note(f"{source.file}: {source.describe(columns, undecided)}")
     columns["item_id"] = columns.pop("item")
     for block in source.required_blocks(columns):
         _require_flat(block, source, columns)

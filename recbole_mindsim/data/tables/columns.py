@@ -96,12 +96,14 @@ class NamedTable:
                 headings = ", ".join(map(excerpt, self.header[:20]))
                 raise InputError(f"{self.file} has no column for {name} among {headings}. {advice(name)}")
 
-    def describe(self, columns: ColumnIndices) -> str:
-        """Say which heading became which of our columns, and which headings were ignored."""
+    def describe(self, columns: ColumnIndices, undecided: Sequence[int] = ()) -> str:
+        """Say which heading became which of our columns, and which headings were ignored.
+
+        The columns with the indices ``undecided`` are not mentioned, since a later note says what became of them.
+        """
         used = ", ".join(f"{name} from {excerpt(self.header[index])}" for name, index in columns.items())
-        ignored = [
-            excerpt(heading) for index, heading in enumerate(self.header) if index not in columns.values()
-        ]
+        not_ignored = {*columns.values(), *undecided}
+        ignored = [excerpt(heading) for index, heading in enumerate(self.header) if index not in not_ignored]
         return used + (f"; ignored: {', '.join(ignored[:30])}" if ignored else "")
 
     def blocks(self, columns: ColumnIndices) -> Iterator[table.Block]:

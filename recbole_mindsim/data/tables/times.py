@@ -34,9 +34,9 @@ _FORMATS_WITH_MONTH_NAMES = [
     for month in ("%b", "%B")
 ]
 _CLOCK_FORMATS = (" %I:%M:%S %p", " %H:%M:%S", " %H:%M", " %I:%M %p", " %H:%M:%S.%f", "")
-_EARLIEST_TIME = 1e8
+EARLIEST_TIME = 1e8
 """This is in 1973. An earlier time is a placeholder for an unknown one, or counts from some start."""
-_LATEST_TIME = 9e9
+LATEST_TIME = 9e9
 _EARLIEST_UNIX_LOG = 20 * YEAR
 """No log of clicks begins before 1990. Numbers that say so are more likely milliseconds from some start."""
 _MAX_UNIX_SPAN = 5 * YEAR
@@ -80,7 +80,7 @@ def read_times(block: Block, reading: Reading, is_mind: bool = False) -> np.ndar
                 f"{excerpt(texts[text_of_row[row]])} could have the day or the month first. "
                 "Pass --date_order=month_first or --date_order=day_first.",
             )
-    return np.where(seconds > _EARLIEST_TIME, seconds, np.nan)[text_of_row]
+    return np.where(seconds > EARLIEST_TIME, seconds, np.nan)[text_of_row]
 
 
 def holds_numbers(column: pa.Array) -> bool:
@@ -209,7 +209,7 @@ def _unix_seconds(numbers: np.ndarray) -> np.ndarray:
         return np.round((numbers - _SPREADSHEET_DAY_OF_1970) * DAY)
     thousands = np.digitize(numbers, [1e11, 1e14, 1e17])  # each finer unit gives three more digits
     seconds = numbers / 1000.0**thousands
-    return np.where((seconds >= 0) & (seconds < _LATEST_TIME), seconds, np.nan)
+    return np.where((seconds >= 0) & (seconds < LATEST_TIME), seconds, np.nan)
 
 
 def _parse(texts: pd.Series, formats: list[str]) -> np.ndarray:
