@@ -125,6 +125,10 @@ TRIALS = [
         packages=("sardine",),
     ),
     Trial(
+        "benchmarks/newsroom_truth.py",
+        f"newsrooms --worlds=cascade --seeds=1 --readers=200 --plays=2 --challengers=2 {CONFIG}",
+    ),
+    Trial(
         "benchmarks/user_models.py",
         f"log user-models --models=FM --users=20 --batch=8 --seconds=0.05 {CONFIG}",
         after=NEEDS_LOG,

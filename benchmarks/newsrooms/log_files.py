@@ -1,0 +1,67 @@
+"""Writes a synthetic newsroom's log in the plain format of ``docs/own-log.md``, and reads its articles back."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from newsrooms.articles import SECTIONS, VECTOR_DECIMALS, VECTOR_SIZE, Articles, article_ids
+from newsrooms.readers import SLATE_SIZE
+from newsrooms.recommender import NO_ARTICLE
+from newsrooms.site import Impressions
+
+VECTORS_FILE = "vectors.txt"
+_ITEMS_FILE = "items.csv"
+
+
+def write_log(
+    folder: Path, articles: Articles, first_histories: np.ndarray, batches: list[Impressions]
+) -> None:
+    """Write the impressions, the histories [readers, clicks] from before them, and the articles into ``folder``."""
+    _impression_table(batches).to_csv(folder / "log.csv", index=False)
+
+    readers, places = np.nonzero(first_histories != NO_ARTICLE)
+    history = pd.DataFrame(
+        {"user": _user_ids(readers), "item": article_ids(first_histories[readers, places])}
+    )
+    history.to_csv(folder / "history.csv", index=False)
+
+    ids = article_ids(np.arange(len(articles)))
+    items = {
+        "item": ids,
+        "title": np.char.add("Synthetic article ", ids),
+        "category": np.take(SECTIONS, articles.sections),
+        "published": articles.published.astype("datetime64[s]"),
+    }
+    pd.DataFrame(items).to_csv(folder / _ITEMS_FILE, index=False)
+    vectors = pd.DataFrame(articles.vectors, index=ids)
+    vectors.to_csv(folder / VECTORS_FILE, sep=" ", header=False, float_format=f"%.{VECTOR_DECIMALS}f")
+    (folder / "synthetic.json").write_text(json.dumps({"synthetic": True}) + "\n")
+
+
+def read_articles(folder: Path) -> Articles:
+    """Return the articles of the log in ``folder``."""
+    items = pd.read_csv(folder / _ITEMS_FILE)
+    return Articles(
+        published=items["published"].to_numpy("datetime64[s]").astype(np.int64),
+        sections=pd.Index(SECTIONS).get_indexer(items["category"]),
+        vectors=np.loadtxt(folder / VECTORS_FILE, np.float32, usecols=range(1, VECTOR_SIZE + 1)),
+    )
+
+
+def _impression_table(batches: list[Impressions]) -> pd.DataFrame:
+    """Return a row for each article that was shown, in the order of time."""
+    impressions = Impressions(*(np.concatenate(arrays) for arrays in zip(*batches, strict=True)))
+    columns = {
+        "user": _user_ids(impressions.readers).repeat(SLATE_SIZE),
+        "time": impressions.times.astype(np.int64).repeat(SLATE_SIZE),
+        "item": article_ids(impressions.articles.ravel()),
+        "position": np.tile(np.arange(SLATE_SIZE), len(impressions.readers)),
+        "clicked": impressions.clicked.ravel().astype(np.int8),
+    }
+    return pd.DataFrame(columns).sort_values("time", kind="stable")
+
+
+def _user_ids(readers: np.ndarray) -> np.ndarray:
+    return np.char.add("r", readers.astype(str))

@@ -1,0 +1,79 @@
+"""Names the synthetic newsrooms, and plays one to get its log and each recommender's true clicks."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from newsrooms import cascade, factors, held_out
+from newsrooms.articles import Articles, draw_articles
+from newsrooms.clock import LOG_END, TEST_START
+from newsrooms.log_files import write_log
+from newsrooms.readers import Readers
+from newsrooms.recommender import Recommender
+from newsrooms.site import Site
+
+BASELINE = "production"
+_TRUTH_FILE = "truth.json"
+
+
+class Newsroom(NamedTuple):
+    """The rules of a world's readers, and a function that returns its recommenders by name, ``BASELINE`` first."""
+
+    readers: type[Readers]
+    recommenders: Callable[[Articles], dict[str, Recommender]]
+
+
+NEWSROOMS = {
+    "factors": Newsroom(factors.FactorReaders, factors.recommenders),
+    "cascade": Newsroom(cascade.CascadeReaders, cascade.recommenders),
+    "held_out": Newsroom(held_out.ScreenReaders, held_out.recommenders),
+}
+
+
+def write_log_and_truth(
+    folder: Path, world: str, seed: int, reader_count: int, plays: int, challenger_count: int | None
+) -> None:
+    """Write the log that the production recommender serves, and each recommender's true clicks on its test days.
+
+    Every recommender takes over the site as production left it, and serves the same ``plays`` futures. The log's own
+    test days are a further one. A ``challenger_count`` of None stands for all challengers.
+    """
+    newsroom = NEWSROOMS[world]
+    # The world's name is part of the seed, so that two worlds do not share their articles.
+    rng = np.random.default_rng([seed, *world.encode()])
+    articles = draw_articles(rng)
+    site = Site(newsroom.readers(articles, reader_count, rng), rng)
+    recommenders = newsroom.recommenders(articles)
+    first_histories = site.history[0].copy()
+    batches = list(site.serve(recommenders[BASELINE], until=TEST_START))
+
+    future_seed = rng.integers(2**63)
+    names = list(recommenders) if challenger_count is None else list(recommenders)[: 1 + challenger_count]
+    true_clicks = {}
+    for name in names:
+        futures = site.branch(plays, np.random.default_rng(future_seed))
+        clicks = np.zeros(plays, np.int64)
+        for impressions in futures.serve(recommenders[name], until=LOG_END):
+            np.add.at(clicks, impressions.plays, impressions.clicked.sum(axis=1))
+        true_clicks[name] = clicks.tolist()
+
+    batches.extend(site.serve(recommenders[BASELINE], until=LOG_END))
+    write_log(folder, articles, first_histories, batches)
+    (folder / _TRUTH_FILE).write_text(json.dumps(true_clicks) + "\n")
+
+
+def read_truth(folder: Path) -> pd.DataFrame:
+    """Return a row for each recommender, with its mean ``clicks``, its ``gain`` and that gain's ``standard_error``."""
+    clicks = pd.DataFrame(json.loads((folder / _TRUTH_FILE).read_text()))  # [plays, recommenders]
+    baseline_clicks = clicks[BASELINE].mean()
+    differences = clicks.sub(clicks[BASELINE], axis=0)
+    columns = {
+        "clicks": clicks.mean(),
+        "gain": differences.mean() / baseline_clicks,
+        "standard_error": differences.sem() / baseline_clicks,
+    }
+    return pd.DataFrame(columns)
