@@ -28,6 +28,7 @@ setup(
         "ray[tune]>=2.61,<2.62",  # a local start was traced to stay on loopback here, and needs two private names
         "threadpoolctl>=3.1",
         "joblib>=1.2",
+        "cloudpickle>=3",
         "pandas>=2.2.2,<3",  # pandas 3 breaks RecBole's Dataset
         "numpy>=2",
         "numba>=0.68,<0.69",  # core/jit.py overrides private parts of it

@@ -49,6 +49,12 @@ def exp(value: float) -> float:
 
 
 @inlined
+def softplus(value: float) -> float:
+    """Return log(1 + exp(value)) for a float32."""
+    return max(value, float32(0)) + log(float32(1) + exp(-abs(value)))
+
+
+@inlined
 def gelu(value: float) -> float:
     """Return the GELU of a float32. The error function is formula 7.1.28 of Abramowitz and Stegun."""
     x = min(abs(value) * float32(0.5**0.5), float32(6))

@@ -216,7 +216,7 @@ def simulator(
     result: dict[str, Any],
     read: Callable[[str], Arrays],
     sample_users: Callable[[int], Arrays],
-    blank_response: Arrays,
+    blank_weights: Arrays,
     inputs: Sequence[str],
 ) -> tuple[Arrays, Arrays]:
     """Convert a stored simulator. Return its arrays, and the weights of its choice and response models.
@@ -225,8 +225,8 @@ def simulator(
         result: The run's ``result.json``.
         read: Returns the arrays in a file of the run.
         sample_users: Returns the arrays of a given number of new users from the run's GAN.
-        blank_response: The weights of an untrained response model.
-        inputs: The names of that model's inputs.
+        blank_weights: The weights of untrained models, which have no hidden state and no response.
+        inputs: The names of the response model's inputs.
     """
     version = result["format"]
     arrays = read("simulator.safetensors")
@@ -240,8 +240,15 @@ def simulator(
     if version == 1:  # It generated its users anew for each environment.
         arrays |= sample_users(10_000)
     if version < 3:
+        blank_response = {
+            name: array for name, array in blank_weights.items() if name.startswith("response.")
+        }
         choice |= _effects_as_response(arrays, choice, blank_response, inputs)
     if version < 4:
+        # There was no hidden state, and the choice model had no curve of position, no floor and no ceiling.
+        added = ("hidden.", "position_weights", "usual_position_terms", "floor", "ceiling")
+        choice |= {name: array for name, array in blank_weights.items() if name.startswith(added)}
+        arrays |= _lives_of_format_3(arrays, splits)
         # "generated.failed" says which checks of the generated users failed. Its presence stands for held-out users.
         arrays["generated.has_held_out_users"] = np.array(["generated.failed" in arrays])
         # Each generated user had the habits of one training user, whose index is in "generated.likes".
@@ -251,6 +258,40 @@ def simulator(
             for name in ("habits", "pace", "spread"):
                 arrays[f"generated.{name}"] = arrays[f"train.{name}"][training_users]
     return arrays, _with_input_groups(choice)
+
+
+def simulators_users(result: dict[str, Any], arrays: Arrays) -> Arrays:
+    """Convert the arrays in the file of users of a simulator's run, whose ``result.json`` is ``result``.
+
+    Up to format 3, the logged requests did not name their users. Each reader then counts as a separate one.
+    """
+    if result["format"] >= 4:
+        return arrays
+    added = {}
+    for split in [name.removesuffix(".request_times") for name in arrays if name.endswith(".request_times")]:
+        numbers = np.arange(len(arrays[f"{split}.request_offsets"]) - 1)
+        added |= {f"{split}.logged_users": numbers, f"{split}.logged_readers": numbers}
+        added[f"{split}.kept_share"] = np.ones(1)
+    return arrays | added
+
+
+def _lives_of_format_3(arrays: Arrays, splits: list[str]) -> Arrays:
+    """Return when each article was published and live. Up to format 3, that was known only through the moments.
+
+    A moment lists the articles that were being shown at its time. An article is taken to be live from its first
+    showing, which a split kept as "published", until an hour after the last moment that lists it.
+    """
+    first_shown = np.full(len(arrays["news_vectors"]), np.inf)
+    last_listed = np.zeros_like(first_shown)
+    for split in splits:
+        if len(published := arrays.pop(f"{split}.published", ())):
+            first_shown = np.minimum(first_shown, published)
+        articles = arrays[f"{split}.news"]
+        np.maximum.at(
+            last_listed, articles, np.broadcast_to(arrays[f"{split}.times"][:, None], articles.shape)
+        )
+    end = np.maximum(last_listed + 3600, first_shown)
+    return {"articles.published": first_shown, "articles.start": first_shown, "articles.end": end}
 
 
 def _convert_period_of_format_1(arrays: Arrays, split: str) -> None:

@@ -72,6 +72,7 @@ class NewsDataset(Tokens):
 
         # An impression's horizon is the time before which it may know the labels of other impressions.
         horizons = label_horizons(split, settings.earlier_clicks)
+        self.horizons = horizons
         self.past = Past(self.log, horizons, is_test=split.part == PARTS.index("test"))
         self.traffic = Traffic(self.log, labels_hidden=not settings.earlier_clicks)
         self.signals = Signals(

@@ -149,11 +149,9 @@ INPUTS = CANDIDATE_INPUTS + READER_INPUTS
 
 LIST_INPUTS = frozenset(CANDIDATE_INPUTS[SIMILARITY_TO_LIST.columns] + READER_INPUTS[LIST_SHAPE.columns])
 """These inputs depend on which other articles are shown."""
-MOMENT_INPUTS = frozenset(
-    CANDIDATE_INPUTS[TRAFFIC.columns]
-    + READER_INPUTS[MEAN_TRAFFIC.columns]
-    + READER_INPUTS[TIME_OF_DAY.columns]
-)
+TRAFFIC_INPUTS = frozenset(CANDIDATE_INPUTS[TRAFFIC.columns] + READER_INPUTS[MEAN_TRAFFIC.columns])
+"""These inputs describe what the log's other readers were shown, and what they clicked."""
+MOMENT_INPUTS = TRAFFIC_INPUTS | frozenset(READER_INPUTS[TIME_OF_DAY.columns])
 """These inputs depend on the moment, and no policy changes them."""
 
 

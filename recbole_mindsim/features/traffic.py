@@ -138,6 +138,15 @@ class Traffic:
         first_times[was_shown] = self._times[first_keys % self._stride]
         return first_times
 
+    @cached_property
+    def published(self) -> np.ndarray:
+        """By article number, the log's time of publication. The first showing stands in if it has none, or a later one."""
+        return (
+            self.first_shown
+            if self._log.published is None
+            else np.fmin(self._log.published, self.first_shown)
+        )
+
     def _rank_of(self, times: np.ndarray) -> np.ndarray:
         """Return how many counted impressions came strictly before ``times``."""
         return np.searchsorted(self._times, times)

@@ -38,6 +38,9 @@ WEIGHTS = "agent.safetensors"
 AgentName = Literal["linucb", "reinforce", "slateq", "ppo"]
 LEARNERS: dict[str, type[Learner]] = {"linucb": LinUCB, "reinforce": Reinforce, "slateq": SlateQ, "ppo": PPO}
 
+LONGEST_RANKING = 100
+"""An agent ranks at most this many candidates after its slate."""
+
 _MIN_DEVIATION = 1e-6
 """A feature whose standard deviation is no larger than this counts as constant."""
 _MAX_STANDARD_SCORE = 8
@@ -165,4 +168,8 @@ class AgentChooser(Chooser):
             recent_history = Ragged.from_padded(observation["history"]).fixed_width(self._history_length)
             observation = observation | {"history": recent_history}
         features = self._features(observation)
-        return self._agent.ranking(features, self.view.options.slate_size, self.view.ranking_length)
+        slate_size = self.view.options.slate_size
+        ranking_length = min(
+            self.view.ranking_length, observation["pool"].shape[1], max(slate_size, LONGEST_RANKING)
+        )
+        return self._agent.ranking(features, slate_size, ranking_length)

@@ -3,7 +3,7 @@
 A "site" is the simulated news site, where one policy serves a whole audience and popularity comes from the site's
 own traffic. A chooser plays either there or in a Gymnasium environment.
 
-In an observation, "pool" holds the candidates' article numbers, and "shown" how often the user has been shown each.
+In an observation, "pool" holds the candidates' article numbers, which on a site are padded with 0, and "shown" how often the user has been shown each.
 "slate" holds the articles of the last slate, and "clicks" is 1 where it was clicked. ``view.users`` is the number of
 all users, and ``view.rows`` picks those whom the observation is of.
 """
@@ -81,6 +81,9 @@ class Chooser(ABC):
 
     def best(self, scores: np.ndarray) -> np.ndarray:
         """Return the indices of each user's ``view.ranking_length`` highest ``scores`` [users, pool], best first."""
+        is_offered = self.view.is_offered()
+        if is_offered is not None:  # padding ends each pool, so it also loses every tie
+            scores = np.where(is_offered, scores, -np.inf)
         return best_slates(scores, self.view.ranking_length)
 
     def best_with_repeat_penalty(self, interest: np.ndarray, observation: Observation) -> np.ndarray:
@@ -88,8 +91,14 @@ class Chooser(ABC):
 
         The interest is first standardised within each pool, so it may have any scale.
         """
-        centred = interest - interest.mean(axis=1, keepdims=True)
-        variances = np.einsum("un,un->u", centred, centred) / centred.shape[1]
+        is_offered = self.view.is_offered()
+        if is_offered is None:
+            pool_sizes = np.full(len(interest), interest.shape[1], interest.dtype)
+            centred = interest - interest.mean(axis=1, keepdims=True)
+        else:
+            pool_sizes = is_offered.sum(axis=1)
+            centred = (interest - interest.mean(axis=1, keepdims=True, where=is_offered)) * is_offered
+        variances = np.einsum("un,un->u", centred, centred) / pool_sizes
         deviations = np.sqrt(variances)[:, None]
         return self.best(centred / (deviations + 1e-9) - REPEAT_PENALTY * observation["shown"])
 
@@ -101,7 +110,7 @@ class AtRandom(Chooser):
 
     def slates(self, observation: Observation) -> np.ndarray:
         """Return the first candidates of each pool as placeholders, which ``Policy`` replaces with random ones."""
-        return np.tile(np.arange(self.view.ranking_length), (len(observation["pool"]), 1))
+        return np.tile(np.arange(self.view.options.slate_size), (len(observation["pool"]), 1))
 
 
 class ObservedClicks:

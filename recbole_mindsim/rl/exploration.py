@@ -13,30 +13,31 @@ probabilities of a random pick [users].
 
 
 def explore(
-    slates: np.ndarray, pool_size: int, epsilon: float, rng: np.random.Generator
+    slates: np.ndarray, pool_sizes: np.ndarray | int, epsilon: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Put random candidates into some positions of ``slates`` [users, slate], which index the pool.
 
     With probability ``epsilon``, a position gets a uniformly random unused candidate. Otherwise it gets the first
     index of ``slates`` that is still unused. Return the new slates, and the propensity of each of their picks
-    given the picks before it.
+    given the picks before it. ``pool_sizes`` has each user's number of candidates, or one number for all. An index
+    beyond that is padding, and is replaced.
     """
-    if epsilon == 0:
+    if epsilon == 0 and (isinstance(pool_sizes, int) or (slates < pool_sizes[:, None]).all()):
         return slates, np.ones(slates.shape)
 
     def draw_picks(
         position: int, is_unused: np.ndarray, greedy_picks: np.ndarray, random_probabilities: np.ndarray
     ) -> np.ndarray:
         """Draw for each user either a random unused candidate or the greedy pick."""
-        user_count = len(is_unused)
-        unused_count = pool_size - position
-        # All users have equally many unused candidates, so each has a block of that size in one flat list.
-        block_starts = np.arange(user_count) * unused_count
-        drawn = block_starts + rng.integers(unused_count, size=user_count)
-        random_picks = np.flatnonzero(is_unused)[drawn] % pool_size
+        user_count, width = is_unused.shape
+        unused_counts = np.broadcast_to(pool_sizes - position, user_count)
+        # Each user's unused candidates form a block in one flat list.
+        block_starts = np.cumsum(unused_counts) - unused_counts
+        drawn = block_starts + rng.integers(pool_sizes - position, size=user_count)
+        random_picks = np.flatnonzero(is_unused)[drawn] % width
         return np.where(rng.random(user_count) < random_probabilities, random_picks, greedy_picks)
 
-    return _fill_by_position(slates, pool_size, epsilon, draw_picks)
+    return _fill_by_position(slates, pool_sizes, epsilon, draw_picks)
 
 
 def slate_probabilities(
@@ -60,7 +61,7 @@ def slate_probabilities(
 
 
 def _fill_by_position(
-    greedy_slates: np.ndarray, pool_size: int, epsilon: float, picker: _Picker
+    greedy_slates: np.ndarray, pool_sizes: np.ndarray | int, epsilon: float, picker: _Picker
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fill slates one position at a time with the picks of ``picker``.
 
@@ -68,7 +69,8 @@ def _fill_by_position(
     ``greedy_slates``. All three are [users, slate].
     """
     users = np.arange(len(greedy_slates))
-    is_unused = np.ones((len(greedy_slates), pool_size), bool)
+    width = max(np.max(pool_sizes), greedy_slates.max() + 1)
+    is_unused = np.arange(width) < np.broadcast_to(pool_sizes, len(users))[:, None]
     slates = np.empty_like(greedy_slates)
     propensities = np.empty(greedy_slates.shape)
     for position in range(greedy_slates.shape[1]):
@@ -79,7 +81,7 @@ def _fill_by_position(
         picks = picker(position, is_unused, greedy_picks, random_probabilities)
         slates[:, position] = picks
 
-        as_random_pick = random_probabilities / (pool_size - position)
+        as_random_pick = random_probabilities / (pool_sizes - position)
         as_greedy_pick = (1 - random_probabilities) * (picks == greedy_picks)
         propensities[:, position] = np.where(is_unused[users, picks], as_random_pick + as_greedy_pick, 0)
         is_unused[users, picks] = False

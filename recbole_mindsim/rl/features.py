@@ -95,7 +95,8 @@ class Features:
 
         # The compiled code checks no index, so the shapes and the article numbers are checked here.
         has_row_per_user = all(len(array) == len(users) for array in batch.values())
-        if not has_row_per_user or batch["pool"].shape[1] != view.options.pool_size:
+        has_whole_pools = view.is_site or batch["pool"].shape[1] == view.options.pool_size
+        if not (has_row_per_user and has_whole_pools):
             raise InputError("The features need the observation of their own environment.")
         slate = checked_article_numbers(batch["slate"], self._articles.vectors)
         history = checked_article_numbers(batch["history"], self._articles.vectors)

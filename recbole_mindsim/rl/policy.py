@@ -112,9 +112,9 @@ class Policy:
         if observation["pool"].ndim == 1:
             observation = _BatchOfOne({key: np.asarray(value)[None] for key, value in observation.items()})
         self._greedy_slates = self.chooser.slates(observation)
-        slates, propensities = explore(
-            self._greedy_slates.copy(), self._pool_size, self._exploration, self._rng
-        )
+        is_offered = self.chooser.view.is_offered()
+        pool_sizes = self._pool_size if is_offered is None else is_offered.sum(axis=1)
+        slates, propensities = explore(self._greedy_slates.copy(), pool_sizes, self._exploration, self._rng)
         self.propensities = propensities.reshape(action_shape)
         return slates.reshape(action_shape)
 

@@ -203,7 +203,7 @@ class RankerChooser(Chooser):
         inputs = self._memory.inputs(rows, times, pools, listed=pools[:, :0])
         inputs.candidates[..., TRAFFIC.columns] = traffic
         inputs.candidates[..., SHOWINGS.start] = np.log1p(observation["shown"])
-        inputs.reader[:, MEAN_TRAFFIC.columns] = traffic.mean(axis=1)
+        inputs.reader[:, MEAN_TRAFFIC.columns] = traffic.mean(axis=1, where=pools[..., None] > 0)
         return signals_of(inputs, self._signal_names)
 
 

@@ -17,6 +17,7 @@ class Served:
     begins_visit: np.ndarray  # whether it is the first slate of its reader's visit
     # The rest are [slates, positions].
     articles: np.ndarray
+    items: np.ndarray  # a number that also tells a new article from the logged one whose text it has
     clicks: np.ndarray  # 1 or 0
     seconds: np.ndarray  # of reading
     times_shown: np.ndarray  # how often the reader had been shown the article before

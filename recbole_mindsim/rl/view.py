@@ -83,6 +83,10 @@ class EnvView:
         """Return the latest ``observation[key]`` of the users ``rows``, as it was before any wrapper changed it."""
         return np.concatenate([state[key] for state in self._answers("state")])[self.rows]
 
+    def is_offered(self) -> np.ndarray | None:
+        """Return which entries [users, pool] of the pools are candidates, or None where pools have no padding."""
+        return None
+
     def last_slates(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the last step's slates, as article numbers, and their clicks, as 1 or 0. Both are [users, slate].
 

@@ -3,27 +3,33 @@
 import numpy as np
 
 from recbole_mindsim.simulator.options import EnvOptions
+from recbole_mindsim.simulator.reader.replications import NO_CLICK_LEAVING_RANGE, POSITION_BIAS_RANGE
 from recbole_mindsim.simulator.reader_tables import NO_CLICK_LEAVING
 from recbole_mindsim.simulator.simulator import Simulator
 
 
-def assumptions(simulator: Simulator, options: EnvOptions) -> list[str]:
+def assumptions(simulator: Simulator, options: EnvOptions, draws_constants: bool = False) -> list[str]:
     """Return a phrase for each assumption that a result with these ``options`` makes beyond the simulator's log.
 
     ``position_bias`` is the power by which a lower position lowers the odds of a click, and None leaves that to what
     was learned. ``no_click_leaving`` is the probability that a visit ends after a slate without a click. A log that has
-    no such slates (``has_empty_slates`` is false) cannot teach it, so a default is assumed.
+    no such slates (``has_empty_slates`` is false) cannot teach it, so a default is assumed. With
+    ``draws_constants``, each replication draws such a constant from a range instead.
     """
     assumed = []
     if options.position_bias:
         assumed.append(f"position_bias is {options.position_bias:g}")
+    elif options.position_bias is None and not simulator.knows_position_bias and draws_constants:
+        assumed.append("position_bias lies between {:g} and {:g}".format(*POSITION_BIAS_RANGE))
     elif options.position_bias is not None or not simulator.knows_position_bias:
         assumed.append("the place on a slate does nothing (position_bias is 0)")
-    no_click_leaving = options.no_click_leaving
-    if not no_click_leaving and not simulator.response.has_empty_slates:
-        no_click_leaving = NO_CLICK_LEAVING
-    if no_click_leaving and simulator.visits and options.follows_clock:
-        assumed.append(f"no_click_leaving is {no_click_leaving:g}")
+    if simulator.visits and options.follows_clock:
+        if options.no_click_leaving:
+            assumed.append(f"no_click_leaving is {options.no_click_leaving:g}")
+        elif not simulator.response.has_empty_slates and draws_constants:
+            assumed.append("no_click_leaving lies between {:g} and {:g}".format(*NO_CLICK_LEAVING_RANGE))
+        elif not simulator.response.has_empty_slates:
+            assumed.append(f"no_click_leaving is {NO_CLICK_LEAVING:g}")
     if options.env == "MINDSimLongTerm-v0":
         assumed.append("in this hand-made task, readers get bored and leave by fixed rules")
     return assumed

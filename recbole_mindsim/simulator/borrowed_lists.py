@@ -14,8 +14,17 @@ from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.inputs import TRAFFIC
 from recbole_mindsim.features.memory import Memory
 from recbole_mindsim.features.subslates import whole_impressions
+from recbole_mindsim.simulator.hidden_states import with_filtered_states
+from recbole_mindsim.simulator.reader.filtered import Normal
+from recbole_mindsim.simulator.reader.hidden import history_summaries
 from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE
-from recbole_mindsim.simulator.replay import FreeReaders, fewest_clicks, first_click_logits, replay
+from recbole_mindsim.simulator.replay import (
+    FreeReaders,
+    ReplayBatch,
+    fewest_clicks,
+    first_click_logits,
+    replay,
+)
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.users.population import Population
 
@@ -51,6 +60,30 @@ def borrow_lists(
     return BorrowedLists(lists.owners(), lists.values)
 
 
+def _rows_until(data: NewsDataset, lists: BorrowedLists) -> np.ndarray:
+    """Return the log's impressions that are no later than the last of ``lists``."""
+    return np.flatnonzero(data.log.time <= data.log.time[lists.rows].max())
+
+
+def _likeliest_logits(
+    simulator: Simulator, batch: ReplayBatch, times_ignored: np.ndarray, tastes: np.ndarray, with_appeal: bool
+) -> np.ndarray:
+    """Return the logits [lists, articles] by which the clicks of readers with these ``tastes`` are placed.
+
+    Unless ``with_appeal``, every article gets the log's mean traffic, and only the appeal that its content predicts.
+    """
+    assert simulator.filtered
+    if with_appeal:
+        known_tastes = Normal(tastes, np.zeros_like(tastes))
+        hidden_logits = simulator.filtered.hidden_logits(batch.rows, batch.articles, known_tastes).means
+    else:
+        # ``centre`` holds each input's mean in the log.
+        batch.inputs.candidates[..., TRAFFIC.columns] = simulator.response.clicks.centre[TRAFFIC.columns]
+        weights = tastes + simulator.hidden.appeal_by_features.numpy()
+        hidden_logits = np.einsum("laf,lf->la", simulator.features[batch.articles], weights)
+    return first_click_logits(simulator, batch.inputs, times_ignored, hidden_logits)
+
+
 def simulated_labels(
     simulator: Simulator,
     data: NewsDataset,
@@ -68,13 +101,19 @@ def simulated_labels(
     Each user responds by one member of the response's ensemble, and ``Memory`` holds their traces. As ``FreeReaders``
     they remember their simulated clicks, and not the logged ones. ``min_clicks`` is 1 if the log holds only impressions
     with a click. The ``TRAFFIC`` columns of the inputs hold an article's age and other readers' showings and clicks of
-    it.
+    it. The users draw their hidden tastes from the prior, and an article's hidden appeal is known from the impressions
+    before each list alone, so no held-out day reaches these labels.
     """
     user_rows = np.arange(len(population))
     memory = Memory(data.signals.news, len(population))
     memory.start(user_rows, population.histories)
     members = rng.integers(ENSEMBLE_SIZE, size=len(population))
-    readers = FreeReaders(simulator.started_users(population), memory, members, lists.user)
+    simulator = with_filtered_states(simulator, data.only(_rows_until(data, lists)), lists.rows[:0])
+    summaries = history_summaries(population.histories, simulator.features)
+    states = rng.standard_normal(summaries.shape, np.float32)
+    tastes = simulator.hidden.tastes(summaries, states)
+    usual_tastes = simulator.hidden.tastes(summaries, np.zeros_like(states))
+    readers = FreeReaders(simulator.started_users(population), memory, members, tastes, lists.user)
     slates = whole_impressions(data.log, lists.rows)
     min_clicks = fewest_clicks(data)
 
@@ -91,12 +130,8 @@ def simulated_labels(
         times_ignored[is_article] = times_ignored_by_pair[pairs]
         is_clicked = batch.sample_clicks(simulator, rng, min_clicks, times_ignored=times_ignored)[:, 0]
         if click_rule != "sampled":
-            if click_rule == "taste":
-                # ``centre`` holds each input's mean in the log.
-                batch.inputs.candidates[..., TRAFFIC.columns] = simulator.response.clicks.centre[
-                    TRAFFIC.columns
-                ].cpu()
-            logits = first_click_logits(simulator, batch.inputs, times_ignored)
+            batch_tastes = usual_tastes[batch.user_rows[:, 0]]
+            logits = _likeliest_logits(simulator, batch, times_ignored, batch_tastes, click_rule == "greedy")
             ranks = np.where(is_article, -logits, np.inf).argsort(axis=1).argsort(axis=1)
             is_clicked = ranks < is_clicked.sum(axis=1, keepdims=True)
         labels[batch.value_indices] = is_clicked[is_article]

@@ -5,6 +5,8 @@ visits has them. ``period.news`` [moments, columns] lists the articles of each m
 index there. ``readers.transformer`` is MINDSim's compiled state, which has no rows for any other user model.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import psutil
 
@@ -17,7 +19,13 @@ from recbole_mindsim.data.log import DAY, HOUR
 from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, READER_INPUTS
 from recbole_mindsim.features.memory import blank_traces
 from recbole_mindsim.simulator.kernel import episodes as kernel
-from recbole_mindsim.simulator.kernel.layout import EPISODE_RECORD, EpisodeBatch, EpisodeRules, PoolTables
+from recbole_mindsim.simulator.kernel.layout import (
+    CANDIDATE,
+    EPISODE_RECORD,
+    EpisodeBatch,
+    EpisodeRules,
+    PoolTables,
+)
 from recbole_mindsim.simulator.kernel.readers import AFTER_CLICKS, BEFORE_CLICKS
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.pools import (
@@ -28,10 +36,9 @@ from recbole_mindsim.simulator.pools import (
     pool_scratch,
     queue_pool_tables,
 )
-from recbole_mindsim.simulator.reader.habits import Habits
+from recbole_mindsim.simulator.reader.hidden import log_ages
 from recbole_mindsim.simulator.readers import Readers
-from recbole_mindsim.simulator.simulator import Period, Simulator
-from recbole_mindsim.simulator.users.population import Population
+from recbole_mindsim.simulator.simulator import Arrivals, Period, Simulator
 from recbole_mindsim.simulator.users.transformer_state import MIN_USERS_PER_THREAD
 
 Observation = dict[str, np.ndarray]
@@ -54,12 +61,17 @@ class Episodes:
         self.simulator = simulator
         self.options = options
         self.period = simulator.period(options.split)
-        population, habits = _arriving_users(simulator, options)
         self.rules = _episode_rules(simulator, options)
         pool_tables = _pool_tables(self.period, options, self.rules)
-        require_memory(simulator, options, pool_tables, user_count)
-        self.readers = Readers(simulator, options, user_count, population, habits, empty_share)
-        self.pools = Pools(pool_tables, options.pool_size, user_count)
+        pool_bytes = sum(array.nbytes for array in blank_pool_state(pool_tables, options.pool_size, 1))
+        require_memory(simulator, options, pool_bytes, user_count)
+        self.readers = Readers(
+            simulator, self.period, options, user_count, _arriving_users(simulator, options), empty_share
+        )
+        self.pools = Pools(pool_tables, blank_pool_state(pool_tables, options.pool_size, user_count))
+        self._hidden_appeals = _hidden_appeals(
+            simulator, self.period, self.readers.tables.replications.article_states
+        )
         self.records = np.zeros(user_count, EPISODE_RECORD)
         self.state = observation_arrays(self.readers.state, self.pools.state)
         """The arrays of the observation. They change with every step, so users get copies."""
@@ -143,8 +155,14 @@ class Episodes:
         """
         if not self.state["pool"][0, 0]:  # a pool holds only padding until the first episode starts
             raise InputError("No episode is running, so there is no pool to score. Call reset() first.")
-        times = self.readers.records["now"][rows]
-        return self.readers.logits(rows, times, self.pools.describe(rows, times))
+        return self.readers.logits(rows, self.readers.records["now"][rows], self.pool_candidates(rows))
+
+    def pool_candidates(self, rows: np.ndarray) -> np.ndarray:
+        """Return the ``CANDIDATE`` records [rows, pool] of these users' pools, at the time of their next slates."""
+        candidates = np.empty((len(rows), self.options.pool_size), CANDIDATE)
+        (batch,) = self._current_batches(thread_count=1)
+        kernel.describe_pools(batch, rows, np.arange(self.options.pool_size), candidates)
+        return candidates
 
     def hidden_state(self) -> dict[str, np.ndarray]:
         """Return the true state that no recommender sees, with a row for each user.
@@ -175,22 +193,28 @@ class Episodes:
         are grown for the next slate, since compiled code cannot allocate.
         """
         thread_count = threads_for(len(rows), MIN_USERS_PER_THREAD)
+        batches = self._current_batches(thread_count)
+
+        def step_rows(thread: int, first: int, last: int) -> int:
+            """Step ``rows[first:last]``, and return the most tokens that MINDSim's encoder holds for one of them."""
+            return int(kernel.step(batches[thread], rows, actions, phases, first, last))
+
+        self.readers.grow_caches(max(in_parallel(step_rows, len(rows), thread_count)))
+
+    def _current_batches(self, thread_count: int) -> list[Reference]:
+        """Return the arguments of the compiled code for each of ``thread_count`` threads."""
         if self._batches and self._batches[0].fields.transformer is not self.readers.transformer:
             self._batches = []  # a cache has grown, so its arrays lie elsewhere
         while len(self._batches) < thread_count:
             self._batches.append(Reference(self._new_batch(len(self._batches))))
-
-        def step_rows(thread: int, first: int, last: int) -> int:
-            """Step ``rows[first:last]``, and return the most tokens that MINDSim's encoder holds for one of them."""
-            return int(kernel.step(self._batches[thread], rows, actions, phases, first, last))
-
-        self.readers.grow_caches(max(in_parallel(step_rows, len(rows), thread_count)))
+        return self._batches[:thread_count]
 
     def _new_batch(self, thread: int) -> EpisodeBatch:
         """Gather the arguments of the compiled step for one thread. Threads share all but the scratch buffers."""
         return EpisodeBatch(
             rules=self.rules,
             records=self.records,
+            hidden_appeals=self._hidden_appeals,
             reader_tables=self.readers.tables,
             readers=self.readers.state,
             transformer=self.readers.transformer,
@@ -201,17 +225,35 @@ class Episodes:
         )
 
 
-def _arriving_users(simulator: Simulator, options: EnvOptions) -> tuple[Population, Habits | None]:
-    """Return the users whom episodes draw from, and their habits if the environment has a clock to use them."""
+def _arriving_users(simulator: Simulator, options: EnvOptions) -> Arrivals:
+    """Return the users whom episodes draw from, with their habits if the environment has a clock to use them."""
     period = simulator.period(options.split)
     if (options.user_source or simulator.user_source) == "log":
-        return period.population, period.habits if options.follows_clock else None
+        return Arrivals(period.population, period.habits if options.follows_clock else None, period.states)
     if not simulator.generated:
         raise InputError(
             f"{simulator.name} has no generated users. Only MINDSim makes them, and any that may copy real ones "
             'are kept in users.safetensors. Leave user_source out, or pass "log".'
         )
-    return simulator.generated, simulator.generated_habits if options.follows_clock else None
+    return Arrivals(simulator.generated, simulator.generated_habits if options.follows_clock else None, None)
+
+
+def _hidden_appeals(simulator: Simulator, period: Period, article_states: np.ndarray) -> np.ndarray:
+    """Return the hidden appeal [replications, moments, columns] of the period's articles.
+
+    ``article_states`` is [replications, articles, state size]. An article without a time of publication, such as a new
+    headline, is always of the typical age.
+    """
+    states = article_states[:, period.news]
+    if simulator.filtered:  # then the states are standard normal draws, which scatter what earlier events say
+        means, variances = simulator.filtered.appeals(period.news, period.times, horizons=period.times)
+        return kernel_array(means + np.sqrt(variances) * states[..., 0], np.float32)
+    published = simulator.lives.published[period.news]
+    log_age = log_ages(period.times[:, None], published)
+    log_age[np.isinf(published)] = simulator.hidden.typical_log_age.item()
+    return kernel_array(
+        simulator.hidden.appeals(simulator.features[period.news], log_age, states), np.float32
+    )
 
 
 def _episode_rules(simulator: Simulator, options: EnvOptions) -> EpisodeRules:
@@ -276,27 +318,24 @@ def _pool_tables(period: Period, options: EnvOptions, rules: EpisodeRules) -> Po
     # An episode of some days ends within the period. One with a fixed number of slates may run past its
     # end, so the period's articles repeat after a whole number of days.
     lap_seconds = np.inf if options.lasts_for_days else (np.ptp(period.times) // DAY + 1) * DAY
-    return clock_pool_tables(period, options, period.times[0], lap_seconds)
+    return clock_pool_tables(period, options, lap_seconds)
 
 
-def require_memory(
-    simulator: Simulator, options: EnvOptions, pool_tables: PoolTables, user_count: int
-) -> None:
+def require_memory(simulator: Simulator, options: EnvOptions, pool_bytes: int, user_count: int) -> None:
     """Raise an ``InputError`` if an estimate of the memory for ``user_count`` users exceeds what is free.
 
     Allocating would not fail, since memory is taken only when it is first written. The process would be killed later.
+    ``pool_bytes`` is what one user's pool and their record of showings take.
     """
     articles = simulator.catalogue.facts
-    state_of_one = (*blank_pool_state(pool_tables, options.pool_size, 1), *blank_traces(articles, 1))
+    trace_bytes = sum(array.nbytes for array in blank_traces(articles, 1))
     # The rest is counted in numbers of four bytes.
     inputs = options.slate_size * (len(CANDIDATE_INPUTS) + 16) + len(READER_INPUTS)
     # An observation has two arrays by pool and two by slate. The 5 allows for its copies and its space's bounds.
     observations = 5 * 2 * (options.pool_size + options.slate_size)
     # These are MINDSim's attention caches, with a key and a value for each token.
     keys_and_values = (16 + 2 * options.slate_size) * 2 * articles.vectors.shape[1]
-    needed = user_count * (
-        sum(array.nbytes for array in state_of_one) + 4 * (inputs + observations + keys_and_values)
-    )
+    needed = user_count * (pool_bytes + trace_bytes + 4 * (inputs + observations + keys_and_values))
     free = psutil.virtual_memory().available
     if needed > free:
         raise InputError(
@@ -316,7 +355,8 @@ def share_of_empty_slates(simulator: Simulator, options: EnvOptions) -> float:
     if not (simulator.visits and options.follows_clock) or simulator.response.has_empty_slates:
         return 0.0
     rows = np.arange(_PILOT_USERS)
-    pilot = Episodes(simulator, options, _PILOT_USERS)
+    # A replication's ``no_click_leaving`` must not change the share that is meant to offset it.
+    pilot = Episodes(replace(simulator, replication=None), options, _PILOT_USERS)
     pilot.readers.seed(rows, np.random.default_rng(0))
     pilot.start(rows)
     random_slates = np.tile(np.arange(options.slate_size), (_PILOT_USERS, 1))  # since pools are shuffled

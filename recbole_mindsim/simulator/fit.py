@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from recbole_mindsim.core.recbole_config import device_of
+from recbole_mindsim.data.log import DAY, Log
 from recbole_mindsim.data.ragged import length_groups
 from recbole_mindsim.data.splits import PARTS, held_out_readers
 from recbole_mindsim.data.visits import Timeline
@@ -23,15 +24,18 @@ from recbole_mindsim.features.inputs import SIMILARITY_TO_LIST
 from recbole_mindsim.model.evaluator.ranking import Ranking
 from recbole_mindsim.model.trainer.stage import seeded
 from recbole_mindsim.runs.trained import TrainedModel
+from recbole_mindsim.simulator.earlier_events import HourlyTraffic, LoggedSlates
+from recbole_mindsim.simulator.hidden_states import with_filtered_states, with_smoothed_states
+from recbole_mindsim.simulator.lives import Lives
 from recbole_mindsim.simulator.moments import moment_fields
 from recbole_mindsim.simulator.reader.fit_choice import fit_clicks
-from recbole_mindsim.simulator.reader.fit_habits import habits_by_split
+from recbole_mindsim.simulator.reader.fit_habits import habits_by_period
 from recbole_mindsim.simulator.reader.fit_reading import fit_reading, fit_seconds, with_reading_times
 from recbole_mindsim.simulator.reader.fit_visits import fit_visits, has_visits
 from recbole_mindsim.simulator.reader.response import Response
 from recbole_mindsim.simulator.replay import logged_logits, logged_users
-from recbole_mindsim.simulator.requests import LoggedRequests, kept_readers
-from recbole_mindsim.simulator.simulator import Period, Simulator
+from recbole_mindsim.simulator.requests import LoggedRequests, kept_readers, rows_of_last_days
+from recbole_mindsim.simulator.simulator import LAST_DAYS, Period, Simulator
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.generation import generate_users
@@ -42,6 +46,8 @@ _MAX_GENERATED_USERS = 10_000
 _GENERATED_PER_REAL_USER = 8
 _SCORED_IMPRESSIONS = 30_000
 _SAMPLED_LISTS = 2000
+_MOMENTS = 96
+"""A split has this many moments. The site's period has at least as many, and as many for each of its weeks."""
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +58,7 @@ def fit_simulator(
     """Fit a simulator to the training days of ``data``, with the model ``fit`` as its user model.
 
     The response networks do without the inputs that ``unused`` names. With ``clicks_alone``, the simulator gets no
-    model of visits and no generated users.
+    model of visits, no generated users and no posterior of the hidden states.
 
     ``Source`` holds what the user model is built from. ``clicks`` holds the log's clicks with their reading times. The
     setting ``earlier_clicks`` is false if the labels of the days being scored are hidden from the traffic counts.
@@ -62,8 +68,10 @@ def fit_simulator(
     bundled_name = fit.kind.name if fit.kind.is_bundled else None
     source = Source(bundled_name, settings.stored(), fit.weights, lambda: fit, device_of(settings))
     user_model = source.user_model(Catalogue.of(data))
-    rows_by_split = {split: data.split.rows(split) for split in PARTS if len(data.split.rows(split))}
-    readers_by_split = {split: kept_readers(data.log, rows) for split, rows in rows_by_split.items()}
+    rows_by_period = {split: data.split.rows(split) for split in PARTS if len(data.split.rows(split))}
+    if "test" in rows_by_period and not clicks_alone:
+        rows_by_period[LAST_DAYS] = rows_of_last_days(data.split)
+    readers_by_period = {name: kept_readers(data.log, rows) for name, rows in rows_by_period.items()}
     response = _untrained_response(data.part("train"))
 
     rng = seeded(settings.seed, "visits")
@@ -81,40 +89,72 @@ def fit_simulator(
     if shows_visits and not clicks_alone:
         logger.info("Fitting staying and coming back")
         visits = fit_visits(data.part("train"), clicks, response, rng, unused)
-        visit_fields = habits_by_split(data, clicks, (visits, reading, response), readers_by_split, rng)
+        models = (visits, reading, response)
+        visit_fields = habits_by_period(data, clicks, models, rows_by_period, readers_by_period, rng)
     logger.info("Fitting the choice of news")
-    choice, response.clicks = fit_clicks(user_model, data, seeded(settings.seed, "stop"), unused)
-    response.to(user_model.device).requires_grad_(False)
+    choice, hidden, response.clicks = fit_clicks(user_model, data, seeded(settings.seed, "stop"), unused)
+    response.requires_grad_(False)
 
-    periods = {
-        split: Period(
+    users_by_period = {name: data.log.reader_user[readers] for name, readers in readers_by_period.items()}
+    logged_slates = LoggedSlates.of(data.log, np.concatenate(list(users_by_period.values())))
+    periods = {}
+    for name, readers in readers_by_period.items():
+        rows = rows_by_period[name]
+        periods[name] = Period(
             logged_users(user_model, data, readers),
             requests=LoggedRequests.of(
-                data.log, rows_by_split[split], readers, settings.MAX_ITEM_LIST_LENGTH
+                data.log, rows, readers, settings.MAX_ITEM_LIST_LENGTH, logged_slates.time[0]
             ),
-            **moment_fields(choice, data.part(split)),
-            **visit_fields.get(split, {}),
+            **moment_fields(choice, data.only(rows), _moment_count(name, data.log.time[rows])),
+            **visit_fields.get(name, {}),
         )
-        for split, readers in readers_by_split.items()
-    }
-    _, impression_counts = np.unique(data.log.user[rows_by_split["train"]], return_counts=True)
+    _, impression_counts = np.unique(data.log.user[rows_by_period["train"]], return_counts=True)
     simulator = Simulator(
         name=data.log.name,
         dataset=data.description(data.split.rows("test")),
         hides_labels=not settings.earlier_clicks,
         user_model=user_model,
         choice=choice,
+        hidden=hidden,
         response=response,
         visits=visits,
         reading=reading,
         periods=periods,
+        lives=Lives.of(data.log, data.traffic.published, data.traffic.first_shown),
         impressions_per_user=np.bincount(impression_counts),
         generated=None,
+        logged_slates=logged_slates,
+        hourly_traffic=_hourly_traffic(data.log, periods),
     )
+    if not clicks_alone:
+        logger.info("Inferring the hidden states")
+        known_data = data if settings.earlier_clicks else data.part("train")
+        simulator = with_smoothed_states(simulator, known_data, users_by_period)
     if user_model.generator and not clicks_alone:
-        simulator = _with_generated_users(simulator, data, readers_by_split["train"])
+        simulator = _with_generated_users(simulator, data, readers_by_period["train"])
     logger.info("the simulator's behaviour model and days (%.1f s)", time.perf_counter() - started)
     return simulator
+
+
+def _moment_count(period_name: str, times: np.ndarray) -> int:
+    """Return how many moments a period with impressions at these ``times`` gets."""
+    if period_name != LAST_DAYS:
+        return _MOMENTS
+    return max(_MOMENTS, round(_MOMENTS * np.ptp(times) / (7 * DAY)))
+
+
+def _hourly_traffic(log: Log, periods: dict[str, Period]) -> HourlyTraffic | None:
+    """Return the traffic from a day before the ``LAST_DAYS`` until their end, or None if there is no such period.
+
+    Its hours are counted from the start of the test part, as a site's days are.
+    """
+    if LAST_DAYS not in periods:
+        return None
+    requests = periods[LAST_DAYS].requests
+    assert requests
+    test_start = periods["test"].start
+    start = test_start - DAY * np.ceil((test_start - requests.begin) / DAY + 1)
+    return HourlyTraffic.of(log, start, requests.end)
 
 
 def _with_generated_users(simulator: Simulator, data: NewsDataset, training_readers: np.ndarray) -> Simulator:
@@ -195,10 +235,15 @@ def reader_accuracy(simulator: Simulator, data: NewsDataset) -> dict[str, dict[s
     It is measured on a sample of the ``rankable`` impressions, which are those with both a click and a non-click.
     """
     data, _ = with_reading_times(data, simulator.reading)  # this puts reading times into the readers' traces
-    accuracy = {}
+    rows_by_part = {}
     for part in ("valid", "test"):
         rows = data.split.rows(part)
-        rows = np.random.default_rng(0).permutation(rows[data.log.rankable[rows]])[:_SCORED_IMPRESSIONS]
+        rows_by_part[part] = np.random.default_rng(0).permutation(rows[data.log.rankable[rows]])[
+            :_SCORED_IMPRESSIONS
+        ]
+    simulator = with_filtered_states(simulator, data, np.concatenate(list(rows_by_part.values())))
+    accuracy = {}
+    for part, rows in rows_by_part.items():
         if len(rows):
             ranking = Ranking(logged_logits(simulator, data, rows), data.log.labels.take(rows).values)
             accuracy[part] = {"auc": float(ranking.auc().mean())}

@@ -9,6 +9,7 @@ from recbole_mindsim.core.errors import InputError, excerpt, suggestion
 from recbole_mindsim.data.log import Log, news_table
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.simulator.kernel.pools import MAX_MOMENT_ARTICLES
+from recbole_mindsim.simulator.reader.hidden import ARTICLE_STATE_SIZE, Posterior
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 
@@ -49,7 +50,12 @@ def with_headlines(simulator: Simulator, headlines: dict[str, str]) -> Simulator
         split: _with_headlines_on_offer(period, numbers, length_by_text)
         for split, period in simulator.periods.items()
     }
-    return replace(simulator.among(extended), periods=periods)
+    # A drawn appeal would pass for an effect of a headline's words, so a headline's hidden state is exactly 0.
+    states = simulator.article_states or Posterior.prior(len(catalogue), ARTICLE_STATE_SIZE)
+    padding = ((0, len(titles)), (0, 0))
+    states = Posterior(np.pad(states.means, padding), np.pad(states.roots, (*padding, (0, 0))))
+    lives = simulator.lives.extended(len(titles))
+    return replace(simulator.among(extended), periods=periods, article_states=states, lives=lives)
 
 
 def _check_categories(headlines: dict[str, str], catalogue: Catalogue) -> None:

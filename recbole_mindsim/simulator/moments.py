@@ -1,4 +1,4 @@
-"""Takes from a log which articles were being shown at each of a split's moments, and with what traffic."""
+"""Takes from a log which articles were being shown at each of a period's moments, and with what traffic."""
 
 from typing import Any
 
@@ -11,24 +11,22 @@ from recbole_mindsim.features.traffic import SHARED_SIGNALS, STORED_SIGNALS
 from recbole_mindsim.simulator.kernel.pools import MAX_MOMENT_ARTICLES
 from recbole_mindsim.simulator.reader.choice import ChoiceModel
 
-_MOMENTS = 96
 _NEAREST_IMPRESSIONS = (400, 1600, 6400)
 """A moment takes its articles from this many nearest impressions: the first count that gives enough articles."""
 
 
-def moment_fields(choice: ChoiceModel, data: NewsDataset) -> dict[str, Any]:
-    """Return those fields of a ``Period`` that describe the moments of ``data``, by their names.
+def moment_fields(choice: ChoiceModel, data: NewsDataset, count: int) -> dict[str, Any]:
+    """Return those fields of a ``Period`` that describe ``count`` moments of ``data``, by their names.
 
     Equally many impressions lie between one moment and the next.
 
     "news" [moments, columns] has each moment's articles, the most shown first. "weights" says how much each was shown,
     "signals" has its traffic, and "appeal" is what the first of those, the ``SHARED_SIGNALS``, add to its logit.
-    "published" is the time at which the log first showed each article, or infinity if that was after these days.
     "list_lengths" counts the logged lists of each length.
     """
     log = data.log
     rows = data.rows[np.argsort(log.time[data.rows], kind="stable")]
-    times = log.time[rows[((np.arange(_MOMENTS) + 0.5) * len(rows) / _MOMENTS).astype(int)]]
+    times = log.time[rows[((np.arange(count) + 0.5) * len(rows) / count).astype(int)]]
     article_lists = []
     weight_lists = []
     for time in times:
@@ -42,16 +40,14 @@ def moment_fields(choice: ChoiceModel, data: NewsDataset) -> dict[str, Any]:
         np.concatenate(article_lists).astype(np.int32),
         np.array([len(articles) for articles in article_lists]),
     )
-    articles = lists.padded(np.arange(_MOMENTS))
+    articles = lists.padded(np.arange(count))
     signals = data.traffic.appeal_signals(articles, times, STORED_SIGNALS)
-    first_shown = data.traffic.first_shown
     return {
         "times": times,
-        "published": np.where(first_shown <= log.time[rows[-1]], first_shown, np.inf),
         "list_lengths": np.bincount(log.candidates.lengths[rows]),
         "news": articles,
-        "weights": lists.like(np.concatenate(weight_lists).astype(np.float32)).padded(np.arange(_MOMENTS)),
-        "appeal": choice.popularity_logits(signals[..., : len(SHARED_SIGNALS)]).cpu().numpy(),
+        "weights": lists.like(np.concatenate(weight_lists).astype(np.float32)).padded(np.arange(count)),
+        "appeal": choice.popularity_logits(signals[..., : len(SHARED_SIGNALS)]).numpy(),
         "signals": signals.astype(np.float16),
     }
 

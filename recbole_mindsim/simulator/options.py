@@ -80,7 +80,7 @@ class EnvOptions(BaseModel):
         """
         for key in self.model_fields_set & self._misplaced.keys():
             raise ValueError(f"Unknown setting {excerpt(key)} for this environment: {self._misplaced[key]}")
-        if self.slate_size > self.pool_size:
+        if self.pool_size and self.slate_size > self.pool_size:  # a site needs no pool_size
             raise ValueError(
                 f"slate_size ({self.slate_size}) cannot be more than pool_size ({self.pool_size})"
             )

@@ -2,20 +2,16 @@
 
 ``period.news`` [moments, columns] lists each moment's articles, the most shown first, so an article's *column* is its
 index there. ``period.weights`` says how much each was shown. To draw without replacement, each article *waits* a random
-time with a mean of one over its weight, and the shortest waits win. A ``Reference`` passes a named tuple to compiled
-code without copying it.
+time with a mean of one over its weight, and the shortest waits win.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from recbole_mindsim.core.arrays import aligned, kernel_array
-from recbole_mindsim.core.by_reference import Reference
 from recbole_mindsim.core.errors import InputError
-from recbole_mindsim.core.jit import in_parallel
-from recbole_mindsim.core.threads import threads_for
-from recbole_mindsim.simulator.kernel import pools as kernel
 from recbole_mindsim.simulator.kernel.layout import (
-    CANDIDATE,
     POOL_RECORD,
     PoolScratch,
     PoolState,
@@ -25,7 +21,6 @@ from recbole_mindsim.simulator.kernel.layout import (
 from recbole_mindsim.simulator.kernel.pools import MAX_MOMENT_ARTICLES
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.simulator import Period
-from recbole_mindsim.simulator.users.transformer_state import MIN_USERS_PER_THREAD
 
 _MIN_DRAWN_COLUMNS = 512
 """A pool is drawn from a moment's most shown articles: this many, or more where it needs them."""
@@ -34,65 +29,15 @@ _USUAL_MOST_CLICKS = 5
 """A queue has replacements for this many clicks on every slate of an episode."""
 
 
-class Pools:
-    """Holds the pools of ``count`` readers, and what each has been shown. ``rows`` picks some of the readers.
+class Pools(NamedTuple):
+    """The pools of a batch of readers, which the compiled step works on."""
 
-    The environments' compiled step works on ``tables`` and ``state`` directly. The methods are for other callers.
-    """
-
-    def __init__(self, tables: PoolTables, pool_size: int, count: int) -> None:
-        self.tables = tables
-        self.state = blank_pool_state(tables, pool_size, count)
-        self._tables_reference = Reference(self.tables)
-        self._state_reference = Reference(self.state)
-        self._scratch: list[Reference] = []
-
-    def draw(self, rows: np.ndarray, times: np.ndarray, keys: np.ndarray) -> None:
-        """Draw new pools from what the log showed at ``times`` [rows].
-
-        ``keys`` [rows] are the random keys of the readers' next steps, which decide the draws.
-        """
-        thread_count = threads_for(len(rows), MIN_USERS_PER_THREAD)
-        while len(self._scratch) < thread_count:
-            self._scratch.append(Reference(pool_scratch()))
-
-        def draw_rows(thread: int, first: int, last: int) -> None:
-            scratch = self._scratch[thread]
-            kernel.draw_pools(
-                self._tables_reference, self._state_reference, scratch, rows, times, keys, first, last
-            )
-
-        in_parallel(draw_rows, len(rows), thread_count)
-
-    def describe(self, rows: np.ndarray, times: np.ndarray, indices: np.ndarray | None = None) -> np.ndarray:
-        """Return the ``CANDIDATE`` records of the pools' ``indices`` [rows, any], or of the whole pools.
-
-        A record has the article's number, its moment and column, and how often and when this reader was last shown it.
-        """
-        if indices is None:
-            indices = np.tile(np.arange(self.state.articles.shape[1]), (len(rows), 1))
-        candidates = np.empty(indices.shape, CANDIDATE)
-        kernel.describe_all_candidates(
-            self._tables_reference, self._state_reference, rows, times, indices, candidates
-        )
-        return candidates
-
-    def record(self, rows: np.ndarray, times: np.ndarray, indices: np.ndarray, clicks: np.ndarray) -> None:
-        """Note that the pools' ``indices`` [rows, slate] were shown at ``times``, and got these 0/1 ``clicks``."""
-        slates = self.state.articles[rows[:, None], indices]
-        kernel.record_all_showings(
-            self._tables_reference, self._state_reference, rows, times, indices, slates, clicks
-        )
+    tables: PoolTables
+    state: PoolState
 
 
-def clock_pool_tables(
-    period: Period, options: EnvOptions, start: float, lap_seconds: float, only_published: bool = False
-) -> PoolTables:
-    """Return the tables for pools that follow the clock.
-
-    The period's articles come round again every ``lap_seconds`` from ``start``. With ``only_published``, none is
-    offered before the log first showed it.
-    """
+def clock_pool_tables(period: Period, options: EnvOptions, lap_seconds: float) -> PoolTables:
+    """Return the tables for pools that follow the clock. The period's articles come round every ``lap_seconds``."""
     tables = _common_tables(period, options, needed_columns=2 * options.pool_size)
     # A slot numbers an article among all of the period's, so that it is the same at every moment.
     slots = np.unique(period.news, return_inverse=True)[1].reshape(period.news.shape)
@@ -104,12 +49,10 @@ def clock_pool_tables(
         np.searchsorted(moment_weights, step_starts, side="right") for moment_weights in cumulative_weights
     ]
     return tables._replace(
-        start=float(start),
         follows_clock=True,
         slots=kernel_array(slots, np.uint32),
         moment_ends=kernel_array((period.times[1:] + period.times[:-1]) / 2, np.float64),
         lap_seconds=float(lap_seconds),
-        published=kernel_array(period.published if only_published else [], np.float64),
         cumulative_weights=kernel_array(cumulative_weights, np.uint64),
         guide=kernel_array(guide, np.uint16),
     )
@@ -161,7 +104,6 @@ def _common_tables(period: Period, options: EnvOptions, needed_columns: int) -> 
         slots=np.zeros((0, 0), np.uint32),
         moment_ends=np.zeros(0),
         lap_seconds=np.inf,
-        published=np.zeros(0),
         cumulative_weights=np.zeros((0, 0), np.uint64),
         guide=np.zeros((0, 0), np.uint16),
     )

@@ -1,14 +1,11 @@
 """Lays a simulator's models of a reader out as the tables that compiled code reads."""
 
-import copy
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from recbole_mindsim.core.arrays import kernel_array
 from recbole_mindsim.core.errors import InputError
-from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, INPUTS, MOMENT_INPUTS, POSITION, position_input
 from recbole_mindsim.model.layers.response_network import ResponseNetwork
 from recbole_mindsim.simulator.kernel.layout import (
@@ -23,8 +20,9 @@ from recbole_mindsim.simulator.kernel.matmul import NARROW_PANEL, packed
 from recbole_mindsim.simulator.options import LONGEST_EPISODE, EnvOptions
 from recbole_mindsim.simulator.reader.choice import stop_inputs
 from recbole_mindsim.simulator.reader.habits import Habits
+from recbole_mindsim.simulator.reader.hidden import ARTICLE_STATE_SIZE, Posterior, history_summaries
 from recbole_mindsim.simulator.reader.replications import Replications
-from recbole_mindsim.simulator.reader.response import OUTCOMES, Response
+from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE, OUTCOMES, Response
 from recbole_mindsim.simulator.reader.visits import (
     HOURS_AWAY,
     RETURN_LEVELS,
@@ -32,33 +30,32 @@ from recbole_mindsim.simulator.reader.visits import (
     VisitModel,
     hazard_bins,
 )
-from recbole_mindsim.simulator.simulator import Simulator
-from recbole_mindsim.simulator.users.population import Population
+from recbole_mindsim.simulator.simulator import Arrivals, Period, Simulator
 
 NO_CLICK_LEAVING = 0.25
 """Where a log has no slates without a click, this probability of leaving after one is assumed."""
+_EPISODE_REPLICATIONS = 2 * ENSEMBLE_SIZE
+"""An environment makes this many draws of the hidden states, and each episode takes one of them."""
 _MIN_LOGGED_SHARE = 0.05
-_LONG_RUN_HOURS = 14 * 24
-"""A reader's mean time between visits is worked out over this long."""
 
 
 def reader_tables(
     simulator: Simulator,
+    period: Period,
     options: EnvOptions,
-    population: Population,
-    habits: Habits | None,
+    arrivals: Arrivals,
     empty_share: float,
 ) -> ReaderTables:
-    """Return the tables for readers who are drawn from ``population``, on the days of ``options.split``.
+    """Return the tables for readers who are drawn from ``arrivals``, on the days of ``period``.
 
-    With ``habits``, which has an entry for each of the population, the readers live through visits. ``empty_share``
-    is then the share of random slates that get no click.
+    If those have habits, the readers live through visits. ``empty_share`` is then the share of random slates that get
+    no click.
 
     ``topic_limit`` is the most articles of one topic that a slate can hold without boring the reader, or 0 where
     boredom is not assumed. ``period.usual`` gives each moment's mean, weighted by showings. ``logged_list`` describes
     the typical logged list, of which each slate is treated as a part, by its length and how alike its articles are.
     """
-    period = simulator.period(options.split)
+    population = arrivals.population
     response = simulator.response
     topic_limit = 0
     if options.env == "MINDSimLongTerm-v0":
@@ -70,6 +67,7 @@ def reader_tables(
     list_length = period.typical_list_length(options.slate_size)
     return ReaderTables(
         articles=simulator.catalogue.facts,
+        features=kernel_array(simulator.features, np.float32),
         history_values=kernel_array(population.histories.values, np.int32),
         history_offsets=kernel_array(population.histories.offsets, np.int64),
         user_vectors=kernel_array(population.vectors, np.float32),
@@ -79,10 +77,28 @@ def reader_tables(
         logged_list=response.rest_of_list(list_length),
         has_empty_slates=bool(response.has_empty_slates),
         topic_limit=topic_limit,
-        replications=Replications.of_ensemble(),
+        replications=_replications(simulator, arrivals),
         choice=_choice_tables(simulator, options, list_length),
         responses=_response_tables(response),
-        visits=_visit_tables(simulator, options, habits, empty_share),
+        visits=_visit_tables(simulator, period, options, arrivals.habits, empty_share),
+    )
+
+
+def _replications(simulator: Simulator, arrivals: Arrivals) -> Replications:
+    """Draw the hidden states for the simulator's one replication or, without one, for an environment's several."""
+    replication = simulator.replication
+    members = (
+        np.array([replication.response]) if replication else np.arange(_EPISODE_REPLICATIONS) % ENSEMBLE_SIZE
+    )
+    article_rng, user_rng = np.random.default_rng(replication.state_seed if replication else 0).spawn(2)
+    article_states = simulator.article_states or Posterior.prior(len(simulator.catalogue), ARTICLE_STATE_SIZE)
+    user_states = arrivals.states or Posterior.prior(len(arrivals.population), simulator.hidden.feature_count)
+    summaries = history_summaries(arrivals.population.histories, simulator.features)
+    tastes = simulator.hidden.tastes(summaries, user_states.draws(len(members), user_rng))
+    return Replications(
+        response=members,
+        article_states=kernel_array(article_states.draws(len(members), article_rng), np.float32),
+        tastes=kernel_array(tastes, np.float32),
     )
 
 
@@ -97,10 +113,10 @@ def _choice_tables(simulator: Simulator, options: EnvOptions, list_length: float
 
     ``sharpness`` is the factor on the user model's scores, and ``elasticity`` says how strongly better candidates raise
     the odds of clicking at all. The logit of stopping is ``stop_by_state`` times the user's state, plus
-    ``stop_by_progress`` [slate size, clicks so far]. ``choice.offsets`` takes from a logit the penalty for earlier
-    showings without a click, and ``centre`` holds each input's mean in the log.
+    ``stop_by_progress`` [slate size, clicks so far]. ``floor`` and ``ceiling`` are where a candidate's attraction
+    levels off.
     """
-    choice = copy.deepcopy(simulator.choice).cpu()
+    choice = simulator.choice
     max_clicks = 1 if options.single_click else options.slate_size
     slate_sizes, clicks_so_far = torch.cartesian_prod(
         torch.arange(options.slate_size + 1.0), torch.arange(float(max_clicks))
@@ -108,22 +124,39 @@ def _choice_tables(simulator: Simulator, options: EnvOptions, list_length: float
     inputs = stop_inputs(torch.full_like(slate_sizes, list_length), slate_sizes.clamp(min=1), clicks_so_far)
     stop_by_progress = choice.stop_logits(torch.zeros_like(choice.stop_by_state), inputs)
     showing_counts = torch.arange(LONGEST_EPISODE + 1.0)
-
-    positions = np.arange(options.slate_size)
-    if options.position_bias is None and simulator.knows_position_bias:
-        position_inputs = position_input(positions)
-    else:  # the network sees every position as the usual one
-        position_inputs = np.full(options.slate_size, simulator.response.clicks.centre[POSITION.start].item())
+    position_bias, position_inputs = _position_effects(simulator, options)
     return ChoiceTables(
         sharpness=choice.sharpness.item(),
         elasticity=choice.elasticity.item(),
+        floor=choice.floor.item(),
+        ceiling=choice.ceiling.item(),
         stop_by_state=_as_array(choice.stop_by_state[0]),
         stop_by_progress=_as_array(stop_by_progress.view(options.slate_size + 1, max_clicks)),
-        repeat_penalties=_as_array(-choice.offsets(torch.zeros_like(showing_counts), showing_counts)),
-        position_bias=kernel_array(-(options.position_bias or 0) * np.log(positions + 1), np.float32),
+        repeat_penalties=_as_array(choice.repeat_penalties(showing_counts)),
+        position_bias=kernel_array(position_bias, np.float32),
         position_inputs=kernel_array(position_inputs, np.float32),
         max_clicks=max_clicks,
     )
+
+
+def _position_effects(simulator: Simulator, options: EnvOptions) -> tuple[np.ndarray, np.ndarray]:
+    """Return what each position of a slate adds to a logit, and its input of the response networks.
+
+    The user's ``position_bias`` comes first, and then what the log taught. Failing both, a replication assumes a bias,
+    which is scaled to leave the mean odds on a slate as they are. Wherever the bias is assumed, the networks see every
+    position as the usual one, which is that input's ``centre``.
+    """
+    positions = np.arange(options.slate_size)
+    if options.position_bias is None and simulator.knows_position_bias:
+        inputs = position_input(positions)
+        terms = simulator.choice.position_terms(torch.tensor(inputs, dtype=torch.float32))
+        return (terms @ simulator.choice.position_weights).numpy(), inputs
+    usual_inputs = np.full(options.slate_size, simulator.response.clicks.centre[POSITION.start].item())
+    log_ranks = np.log(positions + 1)
+    if options.position_bias is None and simulator.replication:
+        logits = -simulator.replication.position_bias * log_ranks
+        return logits - np.log(np.exp(logits).mean()), usual_inputs
+    return -(options.position_bias or 0) * log_ranks, usual_inputs
 
 
 def _response_tables(response: Response) -> ResponseTables:
@@ -134,9 +167,7 @@ def _response_tables(response: Response) -> ResponseTables:
     ``high``, and standardised as ``(input - centre) * gain``. ``needed_groups`` has a bit for each group of inputs that
     the network uses. ``MOMENT_INPUTS`` are the traffic and the time of day, which no policy can change.
     """
-    networks: list[ResponseNetwork] = [
-        copy.deepcopy(getattr(response, outcome)).cpu() for outcome in OUTCOMES
-    ]
+    networks: list[ResponseNetwork] = [getattr(response, outcome) for outcome in OUTCOMES]
     reader_start = len(CANDIDATE_INPUTS)
     reader_layers = []
     candidate_layers = []
@@ -174,7 +205,7 @@ def _pack_members(weights: Tensor, biases: Tensor) -> Tensor:
 
 
 def _visit_tables(
-    simulator: Simulator, options: EnvOptions, habits: Habits | None, empty_share: float
+    simulator: Simulator, period: Period, options: EnvOptions, habits: Habits | None, empty_share: float
 ) -> VisitTables:
     """Tabulate the models of reading and of visits. Without ``habits``, only the articles' lengths are filled in.
 
@@ -184,7 +215,7 @@ def _visit_tables(
     between slates. The hazard of returning is ``by_hours_away``, in bins that start at ``HOURS_AWAY``, times
     ``by_hour_of_day``.
     """
-    lengths = simulator.period(options.split).lengths
+    lengths = period.lengths
     empty = np.zeros(0)
     tables = VisitTables(
         habits=HabitTables(empty, empty, empty, empty, empty),
@@ -216,7 +247,8 @@ def _visit_tables(
     no_click_leaving = options.no_click_leaving or 0.0
     logged_share = 1.0
     if not simulator.response.has_empty_slates:
-        no_click_leaving = no_click_leaving or NO_CLICK_LEAVING
+        assumed = simulator.replication.no_click_leaving if simulator.replication else NO_CLICK_LEAVING
+        no_click_leaving = no_click_leaving or assumed
         logged_share = max(_MIN_LOGGED_SHARE, (1 - empty_share) / (1 - empty_share * (1 - no_click_leaving)))
     mean_by_hour_of_day = model.by_hour_of_day.mean()
     bin_of_hour, _ = hazard_bins(last_slate_time=np.zeros(1), hours_away=np.arange(HOURS_AWAY[-1] + 1))
@@ -241,14 +273,15 @@ def _habit_tables(model: VisitModel, habits: Habits, logged_share: float) -> Hab
     ``pace`` is what a user adds to the logarithm of each reading time, and ``spread`` is a factor on its noise.
     """
     stay_indices, return_indices = np.divmod(habits.levels, len(RETURN_LEVELS))
-    # The hazard is averaged over the hour of the day at which the last visit ended.
-    hazards = model.hazards(np.arange(24)[:, None] * HOUR, np.arange(_LONG_RUN_HOURS)).mean(axis=0)
-    still_away = np.exp(-np.exp(RETURN_LEVELS)[:, None] * np.cumsum(hazards))  # [return levels, hours]
-    mean_hours_between_visits = still_away.sum(axis=1) + 1
     return HabitTables(
         stay_level=STAY_LEVELS[stay_indices],
         return_level=RETURN_LEVELS[return_indices],
         pace=kernel_array(habits.pace, np.float64),
         spread=kernel_array(habits.spread, np.float64),
-        visit_rate=1 / logged_share / mean_hours_between_visits[return_indices],
+        visit_rate=visit_rates(model, habits) / logged_share,
     )
+
+
+def visit_rates(model: VisitModel, habits: Habits) -> np.ndarray:
+    """Return each user's visits an hour in the long run, as the log would record them."""
+    return 1 / model.mean_hours_between_visits()[habits.levels % len(RETURN_LEVELS)]

@@ -15,8 +15,9 @@ from recbole_mindsim.core.arrays import aligned
 from recbole_mindsim.core.by_reference import Reference
 from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.threads import threads_for
+from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, READER_INPUTS
-from recbole_mindsim.features.memory import blank_traces, list_scratch
+from recbole_mindsim.features.memory import Memory, blank_traces, list_scratch
 from recbole_mindsim.model.layers.response_network import WIDTH
 from recbole_mindsim.simulator.kernel import readers as kernel
 from recbole_mindsim.simulator.kernel.draws import fill_reader_keys
@@ -31,11 +32,9 @@ from recbole_mindsim.simulator.kernel.layout import (
 )
 from recbole_mindsim.simulator.kernel.logits import offsets_outside_slate
 from recbole_mindsim.simulator.options import EnvOptions
-from recbole_mindsim.simulator.reader.habits import Habits
 from recbole_mindsim.simulator.reader_tables import reader_tables
 from recbole_mindsim.simulator.sampling import sample_clicks
-from recbole_mindsim.simulator.simulator import Simulator
-from recbole_mindsim.simulator.users.population import Population
+from recbole_mindsim.simulator.simulator import Arrivals, Period, Simulator
 from recbole_mindsim.simulator.users.transformer_state import (
     MIN_USERS_PER_THREAD,
     MINDSimUsers,
@@ -57,22 +56,23 @@ class Responses(NamedTuple):
 class Readers:
     """Holds the state of ``count`` readers. In every method, ``rows`` picks some of them.
 
-    ``population`` is all the users who can arrive. With ``habits``, which has an entry for each of those, readers take
-    time to read and decide when they come back. ``empty_share`` is then the share of random slates without a click.
+    They meet the articles and the traffic of ``period``, and ``arrivals`` are all the users who can arrive. If those
+    have habits, readers take time to read and decide when they come back. ``empty_share`` is then the share of random
+    slates without a click.
     """
 
     def __init__(
         self,
         simulator: Simulator,
+        period: Period,
         options: EnvOptions,
         count: int,
-        population: Population,
-        habits: Habits | None,
+        arrivals: Arrivals,
         empty_share: float,
     ) -> None:
         self.simulator = simulator
-        self.population = population
-        self.tables = reader_tables(simulator, options, population, habits, empty_share)
+        self.population = arrivals.population
+        self.tables = reader_tables(simulator, period, options, arrivals, empty_share)
         self.state = blank_reader_state(self.tables, options, count)
         self.records = self.state.records
         self.users = simulator.user_model.users(count)
@@ -119,13 +119,34 @@ class Readers:
         self.records["key"][rows] = keys[as_rows]
         self.records["episodes"][rows] = 0
 
-    def start(self, rows: np.ndarray, users: np.ndarray, replications: np.ndarray, end: float) -> None:
-        """Start the readers as these ``users`` of the population, in these ``replications``, until the time ``end``."""
+    def start(self, rows: np.ndarray, users: np.ndarray, end: float) -> None:
+        """Start the readers as these ``users`` of the population, in the first replication, until the time ``end``."""
         self.records["user"][rows] = users
-        self.records["replication"][rows] = replications
+        self.records["replication"][rows] = 0
         self.records["end"][rows] = end
         kernel.start_readers(self._tables_reference, self._state_reference, rows)
         self.start_user_model(rows)
+
+    def remember_slates(self, rows: np.ndarray, times: np.ndarray, clicks: Ragged) -> None:
+        """Add slates from before the start to the traces of the readers ``rows``, each reader's in order of time.
+
+        ``clicks`` has the clicked articles of each slate. They count as read for as long as is usual for them.
+        """
+        memory = Memory(self.tables.articles, reader_count=0)
+        memory.traces = self.state.traces
+        lengths = clicks.means(self.tables.visits.reading_lengths) * clicks.lengths[:, None]
+        # The last column is by how much longer than usual the reader read.
+        reading = np.column_stack([lengths, np.zeros(len(rows))])
+        memory.add_slates(rows, times, clicks.padded(np.arange(len(rows))), reading)
+
+    def remember_clicks(self, clicks: np.ndarray) -> None:
+        """Let all readers have read ``clicks`` [readers, clicks], padded with 0, between their history and the start."""
+        rows = np.flatnonzero(clicks[:, 0])
+        if len(rows):
+            self.users.read(rows, clicks[rows])
+        history = self.state.history
+        history[:] = Ragged.from_padded(np.hstack([history, clicks])).fixed_width(history.shape[1])
+        self.grow_caches(self.transformer.token_counts.max(initial=0))
 
     def start_user_model(self, rows: np.ndarray) -> None:
         """Reset the user model's state of these readers to that of the users whom their records name."""

@@ -2,8 +2,10 @@
 
 The slates are ``SubSlates``: subsets of the candidates of logged impressions. In them, ``rows`` has each slate's
 impression and ``news`` its articles. ``places`` has each article's logged position, and ``repeats`` how often the
-reader had ignored it before. The input ``SCORE`` is the user model's score, and the ``POPULARITY_COLUMNS`` hold an
-article's age and other readers' showings and clicks.
+reader had ignored it before. The input ``SCORE`` is the user model's score.
+
+A candidate's *hidden logit* comes from its article's hidden appeal and its reader's hidden taste. Here both are known
+from earlier events alone, so a simulator has to come from ``with_filtered_states``.
 """
 
 from collections.abc import Iterator
@@ -11,6 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from recbole_mindsim.data.ragged import Ragged, length_groups, positions
 from recbole_mindsim.features.dataset import NewsDataset
@@ -18,10 +21,10 @@ from recbole_mindsim.features.inputs import SCORE, Inputs
 from recbole_mindsim.features.memory import Memory
 from recbole_mindsim.features.subslates import SubSlates, whole_impressions
 from recbole_mindsim.model.layers.response_network import network_outputs
-from recbole_mindsim.simulator.reader.choice import POPULARITY_COLUMNS
+from recbole_mindsim.simulator.reader.filtered import Normal
 from recbole_mindsim.simulator.sampling import sample_clicks
 from recbole_mindsim.simulator.simulator import Simulator
-from recbole_mindsim.simulator.users.interface import UserModel, Users, as_tensor
+from recbole_mindsim.simulator.users.interface import UserModel, Users
 from recbole_mindsim.simulator.users.population import Population
 
 _BATCH_SLATES = 2048
@@ -53,6 +56,7 @@ class FreeReaders:
     users: Users
     memory: Memory  # their traces
     members: np.ndarray  # for each reader, the member of the response's ensemble that they respond by
+    tastes: np.ndarray  # [readers, features]: the hidden taste that each has drawn
     reader_of_slate: np.ndarray  # in ascending order; each reader's slates are in the order of time
 
 
@@ -97,6 +101,16 @@ class ReplayBatch:
         inputs.candidates[..., SCORE.start] = self.scores
         return inputs
 
+    def hidden_logits(self, simulator: Simulator) -> Normal:
+        """Return what earlier events say about each candidate's hidden logit, as [batch, positions]."""
+        assert simulator.filtered
+        if self.free_readers:
+            drawn_tastes = self.free_readers.tastes[self.user_rows[:, 0]]
+            tastes = Normal(drawn_tastes, np.zeros_like(drawn_tastes))
+        else:
+            tastes = simulator.filtered.tastes(self.rows)
+        return simulator.filtered.hidden_logits(self.rows, self.articles, tastes)
+
     def sample_clicks(
         self,
         simulator: Simulator,
@@ -116,7 +130,9 @@ class ReplayBatch:
         if times_ignored is None:
             times_ignored = self.slates.repeats.padded(self.indices)
         members = self.free_readers.members[self.user_rows[:, 0]] if self.free_readers else None
-        offsets = logit_offsets(simulator, self.inputs, times_ignored, members)
+        hidden_logits = self.hidden_logits(simulator)
+        draws = np.stack([hidden_logits.draw(rng) for _ in range(copies)])
+        offsets = logit_offsets(simulator, self.inputs, times_ignored, draws, members)
         list_lengths = np.full(batch_size, list_length or log.candidates.lengths[self.rows], np.float32)
         order = sample_clicks(
             simulator.choice,
@@ -124,7 +140,7 @@ class ReplayBatch:
             self.user_rows.ravel(),
             self.articles.repeat(copies, axis=0),
             self.scores.repeat(copies, axis=0),
-            offsets.repeat(copies, axis=0),
+            offsets.swapaxes(0, 1).reshape(batch_size * copies, -1),
             list_lengths.repeat(copies),
             step_keys=rng.integers(2**63, size=batch_size * copies, dtype=np.uint64),
             min_clicks=min_clicks,
@@ -177,32 +193,38 @@ def replay(
 
 
 def logit_offsets(
-    simulator: Simulator, inputs: Inputs, times_ignored: np.ndarray, members: np.ndarray | None = None
+    simulator: Simulator,
+    inputs: Inputs,
+    times_ignored: np.ndarray,
+    hidden_logits: np.ndarray,
+    members: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return all of the click logits [lists, articles] but the part from the user model's scores.
 
-    That is the appeal plus the response network's output, less the penalty for having been ignored before.
-    ``members`` names each list's member of the ensemble. Without it, the members' mean is taken.
+    ``hidden_logits`` may have a first axis for several draws, and then the result has it too. ``members`` names each
+    list's member of the response's ensemble. Without it, the members' mean is taken.
     """
-    choice = simulator.choice
-    device = choice.sharpness.device
     outputs = network_outputs(simulator.response.clicks, inputs)
     response = outputs.mean(axis=0) if members is None else outputs[members, np.arange(len(members))]
-    logits = choice.popularity_logits(inputs.candidates[..., POPULARITY_COLUMNS]) + as_tensor(
-        response, device
+    candidate_inputs = torch.from_numpy(inputs.candidates)
+    offsets = simulator.choice.offsets(
+        candidate_inputs,
+        scores=candidate_inputs[..., SCORE.start],
+        hidden_logits=torch.tensor(hidden_logits, dtype=torch.float32),
+        repeats=torch.tensor(times_ignored),
     )
-    return np.asarray(choice.offsets(logits, as_tensor(times_ignored, device)).cpu().numpy())
+    return np.asarray(offsets.numpy() + response)
 
 
-def first_click_logits(simulator: Simulator, inputs: Inputs, times_ignored: np.ndarray) -> np.ndarray:
+def first_click_logits(
+    simulator: Simulator, inputs: Inputs, times_ignored: np.ndarray, hidden_logits: np.ndarray
+) -> np.ndarray:
     """Return each article's logit [lists, articles] of being the first click, with the mean response.
 
     ``sharpness`` is the choice model's fitted factor on the user model's scores.
     """
-    scores = inputs.candidates[..., SCORE.start]
-    return np.asarray(
-        simulator.choice.sharpness.item() * scores + logit_offsets(simulator, inputs, times_ignored)
-    )
+    from_scores = simulator.choice.sharpness.item() * inputs.candidates[..., SCORE.start]
+    return np.asarray(from_scores + logit_offsets(simulator, inputs, times_ignored, hidden_logits))
 
 
 def _remember_clicks(
@@ -228,7 +250,10 @@ def logged_logits(simulator: Simulator, data: NewsDataset, rows: np.ndarray) -> 
     slates = whole_impressions(data.log, rows)
     logits = np.zeros(len(slates.news.values))
     for batch in replay(simulator.user_model, data, slates):
-        batch_logits = first_click_logits(simulator, batch.inputs, slates.repeats.padded(batch.indices))
+        expected_logits = batch.hidden_logits(simulator).log_mean_exp
+        batch_logits = first_click_logits(
+            simulator, batch.inputs, slates.repeats.padded(batch.indices), expected_logits
+        )
         logits[batch.value_indices] = batch_logits[batch.articles > 0]
     return slates.news.like(logits)
 

@@ -1,4 +1,4 @@
-"""When a split's logged readers came, and what they did. The site starts from this, and a live test is sized by it."""
+"""When a period's logged readers came, and what they did. The site starts from this, and a live test is sized by it."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,8 +7,11 @@ import numpy as np
 
 from recbole_mindsim.data.log import DAY, HOUR, Log
 from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.data.splits import Split, last_busy_day
 
 _MAX_KEPT_READERS = 20_000
+_MAX_SITE_DAYS = 28
+"""A site plays at most this many of the log's real days."""
 _STORED_NAMES = (
     "request_times",
     "request_offsets",
@@ -16,6 +19,9 @@ _STORED_NAMES = (
     "request_seconds",
     "earlier_values",
     "earlier_offsets",
+    "logged_users",
+    "logged_readers",
+    "kept_share",
 )
 
 
@@ -26,16 +32,23 @@ class LoggedRequests:
     times: Ragged  # for each reader, the times of their requests in rising order
     clicks: np.ndarray  # the number of clicks on each of ``times.values``
     seconds: np.ndarray  # the reading time of those clicks
-    earlier: Ragged  # for each reader, the articles that they clicked last in the log before the split
+    earlier: (
+        Ragged  # for each reader, the articles that they clicked last before the period and the kept slates
+    )
+    users: np.ndarray  # for each reader, the log's number of their user
+    readers: np.ndarray  # and the log's number of the reader, who is that user with one history
+    kept_share: np.ndarray  # [1]: the share of the period's readers who are kept here
 
     @classmethod
-    def of(cls, log: Log, rows: np.ndarray, readers: np.ndarray, max_earlier_clicks: int) -> Self:
+    def of(
+        cls, log: Log, rows: np.ndarray, readers: np.ndarray, max_earlier_clicks: int, slates_start: float
+    ) -> Self:
         """Return the requests that ``readers`` made among the impressions ``rows``.
 
         ``readers`` are the log's reader numbers. Each also keeps their last ``max_earlier_clicks`` clicked articles
-        from before the first of ``rows``.
+        from before the first of ``rows``, and before the time ``slates_start`` from which whole slates are kept.
         """
-        earlier_rows = np.flatnonzero(log.time < log.time[rows].min())
+        earlier_rows = np.flatnonzero(log.time < min(log.time[rows].min(), slates_start))
         earlier_rows = earlier_rows[np.argsort(log.time[earlier_rows], kind="stable")]
         clicks = log.clicks.take(earlier_rows)
         earlier_clicks = Ragged.grouped(
@@ -53,6 +66,9 @@ class LoggedRequests:
             clicks=log.clicks.lengths[rows_by_reader.values].astype(np.int32),
             seconds=seconds.astype(np.float32),
             earlier=earlier_clicks.take(readers, max_earlier_clicks),
+            users=log.reader_user[readers],
+            readers=readers,
+            kept_share=np.array([len(readers) / len(np.unique(log.reader[rows]))]),
         )
 
     @classmethod
@@ -60,8 +76,10 @@ class LoggedRequests:
         """Return the requests that ``arrays`` hold under ``prefix``, or None if there are none."""
         if f"{prefix}request_times" not in arrays:
             return None
-        times, offsets, clicks, seconds, *earlier = (arrays[prefix + name] for name in _STORED_NAMES)
-        return cls(Ragged(times, offsets), clicks, seconds, Ragged(*earlier))
+        times, offsets, clicks, seconds, earlier, earlier_offsets, *rest = (
+            arrays[prefix + name] for name in _STORED_NAMES
+        )
+        return cls(Ragged(times, offsets), clicks, seconds, Ragged(earlier, earlier_offsets), *rest)
 
     def arrays(self, prefix: str) -> dict[str, np.ndarray]:
         """Return the arrays to store, by their names after ``prefix``."""
@@ -72,6 +90,9 @@ class LoggedRequests:
             self.seconds,
             self.earlier.values,
             self.earlier.offsets,
+            self.users,
+            self.readers,
+            self.kept_share,
         )
         return {prefix + name: array for name, array in zip(_STORED_NAMES, values, strict=True)}
 
@@ -81,21 +102,40 @@ class LoggedRequests:
         return float(self.times.values.min())
 
     @property
-    def days(self) -> int:
-        """The number of days that the requests reach into. Up to an hour past a whole day does not count as another."""
-        return max(1, int(np.ceil((np.ptp(self.times.values) - HOUR) / DAY)))
+    def end(self) -> float:
+        """The time of the last request."""
+        return float(self.times.values.max())
 
-    @property
-    def whole_days(self) -> int:
-        """The number of days that the requests cover fully. The last request may come up to an hour early."""
-        return int((np.ptp(self.times.values) + HOUR) // DAY)
+    def totals(self, figure: str, begin: float, days: float) -> np.ndarray:
+        """Return the total "clicks" or "seconds" in the ``days`` from ``begin``, for each user who came in them."""
+        is_in_days = (self.times.values >= begin) & (self.times.values < begin + days * DAY)
+        _, user_indices = np.unique(self.users[self.times.owners()][is_in_days], return_inverse=True)
+        return np.bincount(user_indices, getattr(self, figure)[is_in_days])
 
-    def totals(self, figure: str, days: float) -> np.ndarray:
-        """Return the total "clicks" or "seconds" in the first ``days``, for each reader who came in them."""
-        is_in_days = self.times.values < self.begin + days * DAY
-        readers = self.times.owners()
-        has_come = np.bincount(readers, is_in_days) > 0
-        return np.bincount(readers, np.where(is_in_days, getattr(self, figure), 0))[has_come]
+
+def days_reached(begin: float, end: float) -> int:
+    """Return how many days from ``begin`` it takes to reach ``end``. Up to an hour more does not count as another."""
+    return max(1, int(np.ceil((end - begin - HOUR) / DAY)))
+
+
+def whole_days(begin: float, end: float) -> int:
+    """Return how many whole days lie between ``begin`` and ``end``. The last may lack up to an hour."""
+    return int((end - begin + HOUR) // DAY)
+
+
+def rows_of_last_days(split: Split) -> np.ndarray:
+    """Return the impressions of the days that a site can play. They begin a whole number of days from the test part.
+
+    They hold the test part and as many earlier days as leave a third of the log for a recommender to learn from, up to
+    ``_MAX_SITE_DAYS`` in all. Stray rows after the log's last busy day are left out.
+    """
+    log = split.log
+    test_start = log.time[split.rows("test")].min()
+    end = test_start + max(0, last_busy_day(log.time - test_start)) + DAY
+    logged_days = days_reached(log.time.min(), end)
+    day_count = max(days_reached(test_start, end), logged_days - max(1, logged_days // 3))
+    start = end - min(day_count, _MAX_SITE_DAYS) * DAY
+    return np.flatnonzero(log.real & (log.time >= start) & (log.time < end))
 
 
 def kept_readers(log: Log, rows: np.ndarray) -> np.ndarray:

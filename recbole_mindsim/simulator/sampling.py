@@ -98,7 +98,6 @@ def _stop_logits(
     choice: ChoiceModel, states: Tensor, list_lengths: np.ndarray, slate_sizes: np.ndarray, clicks_so_far: int
 ) -> np.ndarray:
     """Return the choice model's logit of stopping for each slate, given the users' ``states`` [slates, state size]."""
-    device = choice.sharpness.device
     columns = np.array([list_lengths, slate_sizes, np.full(len(slate_sizes), clicks_so_far)], np.float32)
-    inputs = stop_inputs(*torch.from_numpy(columns).to(device))
-    return kernel_array(choice.stop_logits(states.to(device), inputs).cpu().numpy(), np.float32)
+    inputs = stop_inputs(*torch.from_numpy(columns))
+    return kernel_array(choice.stop_logits(states.cpu(), inputs).numpy(), np.float32)

@@ -3,14 +3,18 @@
 import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, POSITION
+from recbole_mindsim.simulator.earlier_events import HourlyTraffic, LoggedSlates
+from recbole_mindsim.simulator.lives import Lives
 from recbole_mindsim.simulator.reader.choice import ChoiceModel
 from recbole_mindsim.simulator.reader.habits import Habits
+from recbole_mindsim.simulator.reader.hidden import HiddenModel, Posterior
+from recbole_mindsim.simulator.reader.replications import Replication
 from recbole_mindsim.simulator.reader.response import Response
 from recbole_mindsim.simulator.reader.visits import ReadingModel, VisitModel
 from recbole_mindsim.simulator.requests import LoggedRequests
@@ -18,13 +22,26 @@ from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.interface import UserModel, Users
 from recbole_mindsim.simulator.users.population import Population
 
+if TYPE_CHECKING:  # a simulator opens without RecBole
+    from recbole_mindsim.simulator.reader.filtered import FilteredStates
+
+LAST_DAYS = "last days"
+"""This is the name of the period that the site plays by default. It covers the log's last days, whatever their split."""
 USER_CHECKS = ("realism", "copying", "histories")
 """These are the checks of generated users, in the order in which their outcomes are stored."""
 
 
+class Arrivals(NamedTuple):
+    """The users who can arrive in a simulation. The other two fields have an entry for each of ``population``."""
+
+    population: Population
+    habits: Habits | None  # without them, readers do not live through visits
+    states: Posterior | None  # of their hidden tastes; without it, those are drawn from the prior
+
+
 @dataclass(frozen=True, eq=False)
 class Period:
-    """The days of one split: its logged users, and the articles that were being shown at each of its *moments*.
+    """Some days of the log: their logged users, and the articles that were being shown at each of their *moments*.
 
     Arrays of the shape [moments, columns] have the most shown article of each moment first, and are padded with 0.
     """
@@ -36,10 +53,8 @@ class Period:
     appeal: np.ndarray  # [moments, columns]: what other readers' recent clicks add to its logit
     signals: np.ndarray  # [moments, columns, STORED_SIGNALS]
     list_lengths: np.ndarray  # indexed by length: how many logged lists were so long
-    # The site needs these.
-    requests: LoggedRequests | None = None
-    published: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    """For each article, this is the time at which the log first showed it."""
+    states: Posterior | None = None  # of the population's hidden tastes, given the whole log
+    requests: LoggedRequests | None = None  # the site needs these
     # These come with a model of visits.
     span: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the first and the last time
     habits: Habits | None = None  # of the population
@@ -86,10 +101,12 @@ class Simulator:
     hides_labels: bool  # whether its traffic signals were counted without clicks
     user_model: UserModel
     choice: ChoiceModel
+    hidden: HiddenModel
     response: Response
     visits: VisitModel | None
     reading: ReadingModel | None
-    periods: dict[str, Period]  # by split
+    periods: dict[str, Period]  # by split, and under LAST_DAYS
+    lives: Lives
     impressions_per_user: np.ndarray  # indexed by count: how many training users had so many impressions
     generated: Population | None
     generated_habits: Habits | None = None
@@ -99,11 +116,26 @@ class Simulator:
     """Whether some training users were kept from the generator, so that its users can be compared with them."""
     generated_are_private: bool = False
     """Whether the generated users may be copies of real ones, and so are treated as real users' data."""
+    article_states: Posterior | None = None
+    """The posterior of the articles' hidden states, given the whole log. Without it, they are drawn from the prior."""
+    # A site starts from these two.
+    logged_slates: LoggedSlates | None = None
+    hourly_traffic: HourlyTraffic | None = None
+    # These two are never stored.
+    filtered: "FilteredStates | None" = None
+    """What earlier events say about the hidden states at each time of a log. ``hidden_states.py`` sets it."""
+    replication: Replication | None = None
+    """The one replication that is played. Without it, each episode draws the unknowns for itself."""
 
     @property
     def catalogue(self) -> Catalogue:
         """The articles that the simulator knows."""
         return self.user_model.catalogue
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        """The features [articles, features] whose dot product with a reader's hidden taste adds to a logit."""
+        return self.hidden.features(self.catalogue)
 
     @cached_property
     def user_source(self) -> str:
@@ -127,13 +159,17 @@ class Simulator:
     def knows_position_bias(self) -> bool:
         """Whether the simulator has learned from its log what an article's position does.
 
-        It has if the response network for clicks uses its input for the position.
+        It has if the choice model has a curve for it, or if the response network for clicks uses that input.
         """
-        return self.response.clicks.uses(CANDIDATE_INPUTS[POSITION.start])
+        has_curve = bool(self.choice.position_weights.any())
+        return has_curve or self.response.clicks.uses(CANDIDATE_INPUTS[POSITION.start])
 
     def among(self, catalogue: Catalogue) -> "Simulator":
-        """Return a copy of this simulator whose user model is rebuilt for the articles of another ``catalogue``."""
-        return replace(self, user_model=self.user_model.source.user_model(catalogue))
+        """Return a copy of this simulator whose user model is rebuilt for the articles of another ``catalogue``.
+
+        The copy knows nothing of those articles' hidden states.
+        """
+        return replace(self, user_model=self.user_model.source.user_model(catalogue), article_states=None)
 
     def started_users(self, population: Population) -> Users:
         """Return the user model's state for the users of ``population``, in rows 0, 1 and so on."""

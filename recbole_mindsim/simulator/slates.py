@@ -21,6 +21,8 @@ from recbole_mindsim.simulator.kernel.slates import (
 
 _FEWEST_ROWS_PER_THREAD = 256
 """Less work than this is not worth handing to another thread."""
+_LONGEST_INSERTION_SORT = 100
+"""For a longer ranking than this, it is faster to sort all candidates."""
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -35,6 +37,8 @@ def best_slates(scores: np.ndarray, size: int) -> np.ndarray:
     NaN counts as the lowest score. With fewer candidates than ``size``, all of them are returned.
     """
     scores_without_nan = np.fmax(scores, -np.inf, dtype=np.float64, order="C")
+    if size > _LONGEST_INSERTION_SORT:
+        return np.argsort(-scores_without_nan, axis=1, kind="stable")[:, :size]
     slates = np.empty((len(scores), min(size, scores.shape[1])), np.int64)
     _fill_in_parallel(fill_best, (), scores_without_nan, slates)  # no array is shared by all rows
     return slates

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.traffic import STORED_SIGNALS
 from recbole_mindsim.simulator.kernel.pools import MAX_MOMENT_ARTICLES
 from recbole_mindsim.simulator.reader.habits import Habits
+from recbole_mindsim.simulator.reader.hidden import ARTICLE_STATE_SIZE, Posterior
 from recbole_mindsim.simulator.reader.visits import VisitModel
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.users.population import Population
@@ -46,11 +48,14 @@ def check_arrays(simulator: Simulator) -> None:
         vectors = simulator.user_model.encode(first_users.histories)
         _require(f"{split}.users", np.allclose(vectors, first_users.vectors, atol=0.05))
         _check_requests(split, period, simulator)
+        _check_states(split, period.states, len(period.population), simulator.hidden.feature_count)
         if simulator.visits:
             _check_habits(split, period.habits, len(period.population), simulator.visits)
             _require(
                 f"{split}.lengths", period.lengths.shape == (len(catalogue), 2), period.span.shape == (2,)
             )
+    _check_states("articles", simulator.article_states, len(catalogue), ARTICLE_STATE_SIZE)
+    _check_site_start(simulator)
     _require("visits.by_place", not simulator.visits or simulator.visits.by_place.size > 0)
     _require("response.slate_seconds", 0 < simulator.response.slate_seconds.item() < np.inf)
     if simulator.generated is not None:
@@ -85,7 +90,6 @@ def _check_requests(split: str, period: Period, simulator: Simulator) -> None:
 
     A request is a logged impression without its articles. ``requests.earlier`` has each reader's clicks in the log's
     impressions before the period, which are checked as if they were histories.
-    ``period.published`` has the time at which each article was first shown.
     """
     requests = period.requests
     if requests is None:
@@ -98,9 +102,43 @@ def _check_requests(split: str, period: Period, simulator: Simulator) -> None:
         times.offsets[[0, -1]].tolist() == [0, len(times.values)],
         times.values.shape == requests.clicks.shape == requests.seconds.shape,
         np.isfinite(times.values),
-        period.published.shape == (len(simulator.catalogue),),
+        requests.users.shape == requests.readers.shape == (len(times),),
+        0 < requests.kept_share.item() <= 1,
     )
     _check_users(f"{split}.earlier", replace(period.population, histories=requests.earlier), simulator)
+
+
+def _check_states(name: str, states: Posterior | None, count: int, size: int) -> None:
+    """Check that a posterior, if there is one, has a finite mean and root for ``count`` hidden states of ``size``."""
+    if states is not None:
+        _require(
+            f"{name}.state_means", states.means.shape == (count, size), np.abs(states.means) < _MAX_MAGNITUDE
+        )
+        _require(f"{name}.state_roots", states.roots.shape == (count, size, size), np.isfinite(states.roots))
+
+
+def _check_site_start(simulator: Simulator) -> None:
+    """Check what a site starts from: when the articles were live, their traffic, and the readers' earlier slates."""
+    article_count = len(simulator.catalogue)
+    for name, times in simulator.lives.arrays("articles.").items():
+        _require(name, times.shape == (article_count,), ~np.isnan(times))
+    if traffic := simulator.hourly_traffic:
+        _check_lists("hourly_traffic.articles", traffic.articles, len(traffic.starts), article_count)
+        _require("hourly_traffic.counts", traffic.counts.shape == (len(traffic.articles.values), 3))
+    if slates := simulator.logged_slates:
+        _check_lists("logged_slates.articles", slates.articles, len(slates.time), article_count)
+        _require("logged_slates.user", slates.user.shape == slates.reader.shape == slates.time.shape)
+        _require("logged_slates.is_clicked", slates.is_clicked.shape == slates.articles.values.shape)
+
+
+def _check_lists(name: str, lists: Ragged, list_count: int, article_count: int) -> None:
+    """Check that ``lists`` are ``list_count`` lists of known articles."""
+    _require(
+        name,
+        _are_integers_below(lists.values, article_count),
+        _are_integers_below(lists.lengths, np.inf, (list_count,)),
+        lists.offsets[[0, -1]].tolist() == [0, len(lists.values)],
+    )
 
 
 def _check_habits(name: str, habits: Habits | None, user_count: int, visits: VisitModel) -> None:

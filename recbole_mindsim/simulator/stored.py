@@ -1,6 +1,7 @@
 """Writes a simulator as files of its run folder, and loads it again.
 
-The file ``SIMULATOR`` has the arrays, and ``BEHAVIOUR`` the weights of the choice model and the response networks.
+The file ``SIMULATOR`` has the arrays, and ``BEHAVIOUR`` the weights of the choice model, the priors of the
+hidden states and the response networks.
 ``NEWS`` has the table of articles, and ``ENTITIES`` the vectors of the entities that they mention. The *file of users*
 has all that is about one real reader, so that a folder can be shared without it.
 """
@@ -35,12 +36,15 @@ from recbole_mindsim.runs.folder import (
     add_to_users_file,
     load_weights,
 )
+from recbole_mindsim.simulator.earlier_events import HourlyTraffic, LoggedSlates
+from recbole_mindsim.simulator.lives import Lives
 from recbole_mindsim.simulator.reader.choice import ChoiceModel
 from recbole_mindsim.simulator.reader.habits import Habits
+from recbole_mindsim.simulator.reader.hidden import HiddenModel, Posterior
 from recbole_mindsim.simulator.reader.response import Response
 from recbole_mindsim.simulator.reader.visits import ReadingModel, VisitModel
 from recbole_mindsim.simulator.requests import LoggedRequests
-from recbole_mindsim.simulator.simulator import USER_CHECKS, Period, Simulator
+from recbole_mindsim.simulator.simulator import LAST_DAYS, USER_CHECKS, Period, Simulator
 from recbole_mindsim.simulator.soundness import check_arrays
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 from recbole_mindsim.simulator.users.generated import users_with_sampled_histories
@@ -51,10 +55,11 @@ _CATALOGUE_ARRAYS = [
     field.name for field in fields(Catalogue) if field.name not in ("news", "entity_vectors")
 ]
 _PERIOD_ARRAYS = [
-    field.name for field in fields(Period) if field.name not in ("population", "requests", "habits")
+    field.name for field in fields(Period) if field.name not in ("population", "requests", "habits", "states")
 ]
-"""These fields of a ``Period`` say nothing about any one reader. The other three go into the file of users."""
+"""These fields of a ``Period`` say nothing about any one reader. The other four go into the file of users."""
 _RESPONSE_PREFIX = "response."
+_HIDDEN_PREFIX = "hidden."
 _UNKNOWN_READERS = 1000
 """Without the file of users, each split has this many users without a history."""
 
@@ -72,18 +77,23 @@ def save_simulator(simulator: Simulator, folder: Path) -> None:
     if simulator.failed_checks is not None:
         arrays["generated.failed"] = np.isin(USER_CHECKS, simulator.failed_checks)
     arrays |= _arrays_of("visits.", simulator.visits) | _arrays_of("reading.", simulator.reading)
-    private_arrays: dict[str, np.ndarray] = {}
+    arrays |= _arrays_of("articles.", simulator.lives, simulator.article_states)
+    arrays |= _arrays_of("hourly_traffic.", simulator.hourly_traffic)
+    private_arrays = _arrays_of("logged_slates.", simulator.logged_slates)
     generated = _arrays_of("generated.", simulator.generated, simulator.generated_habits)
     (private_arrays if simulator.generated_are_private else arrays).update(generated)
     for split, period in simulator.periods.items():
         arrays |= {f"{split}.{name}": getattr(period, name) for name in _PERIOD_ARRAYS}
-        private_arrays |= _arrays_of(f"{split}.", period.population, period.requests, period.habits)
+        private_arrays |= _arrays_of(
+            f"{split}.", period.population, period.requests, period.habits, period.states
+        )
     add_to_users_file(folder, private_arrays)
     (folder / SIMULATOR).write_bytes(
         safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
     )
 
     weights = simulator.choice.state_dict() | simulator.response.state_dict(prefix=_RESPONSE_PREFIX)
+    weights |= simulator.hidden.state_dict(prefix=_HIDDEN_PREFIX)
     (folder / BEHAVIOUR).write_bytes(
         safetensors.torch.save({name: value.cpu().contiguous() for name, value in weights.items()})
     )
@@ -132,7 +142,7 @@ def require_simulator(folder: RunFolder) -> None:
 def _read_simulator(folder: RunFolder, device: torch.device) -> Simulator:
     """Assemble the simulator from the files of ``folder``, migrating them if they are of an earlier format.
 
-    ``blank_response`` holds untrained weights, for a format that stored no response networks. ``with_current_inputs``
+    ``blank_weights`` are untrained ones that add nothing, for the parts that a format lacked. ``with_current_inputs``
     rearranges stored weights for today's ``INPUTS`` of those networks. The result's "earlier_clicks" is false if the
     run counted traffic without the clicks of the days being scored.
     """
@@ -150,21 +160,23 @@ def _read_simulator(folder: RunFolder, device: torch.device) -> Simulator:
     with torch.random.fork_rng(devices=[]):  # initial weights must not disturb the caller's random numbers
         choice = ChoiceModel(user_model.state_size)
         response = Response()
-    blank_response = {
-        name: value.numpy() for name, value in response.state_dict(prefix=_RESPONSE_PREFIX).items()
-    }
-    arrays, stored_weights = migrations.simulator(result, read_arrays, sample_users, blank_response, INPUTS)
+    vector_size = user_model.catalogue.news_vectors.shape[1]
+    blank_weights = response.state_dict(prefix=_RESPONSE_PREFIX) | choice.state_dict()
+    blank_weights |= HiddenModel(vector_size).state_dict(prefix=_HIDDEN_PREFIX)
+    blank_arrays = {name: weight.numpy() for name, weight in blank_weights.items()}
+    arrays, stored_weights = migrations.simulator(result, read_arrays, sample_users, blank_arrays, INPUTS)
     weights = with_current_inputs(stored_weights)
-    load_weights(choice, {name: weight for name, weight in weights.items() if name not in blank_response})
-    load_weights(response, {name.removeprefix(_RESPONSE_PREFIX): weights[name] for name in blank_response})
+    hidden = HiddenModel(vector_size, feature_count=len(weights[f"{_HIDDEN_PREFIX}taste_scales"]))
+    for prefix, module in {"": choice, _RESPONSE_PREFIX: response, _HIDDEN_PREFIX: hidden}.items():
+        load_weights(module, {name: weights[prefix + name] for name in module.state_dict()})
 
-    private_arrays = folder.users()
+    private_arrays = migrations.simulators_users(result, folder.users())
     arrays |= private_arrays
     for array in arrays.values():
         array.flags.writeable = False
     visits = VisitModel.read(arrays, "visits.")
     reading = ReadingModel.read(arrays, "reading.")
-    splits = [split for split in PARTS if f"{split}.times" in arrays]
+    splits = [split for split in (*PARTS, LAST_DAYS) if f"{split}.times" in arrays]
     has_generated = user_model.generator and "generated.users" in arrays
     was_checked = "generated.failed" in arrays  # that array says for each of USER_CHECKS whether it failed
     return Simulator(
@@ -172,17 +184,22 @@ def _read_simulator(folder: RunFolder, device: torch.device) -> Simulator:
         dataset=result["dataset"],
         hides_labels=not result["earlier_clicks"],
         user_model=user_model,
-        choice=choice.to(device).requires_grad_(False),
-        response=response.to(device).requires_grad_(False),
+        choice=choice.requires_grad_(False),
+        hidden=hidden.requires_grad_(False),
+        response=response.requires_grad_(False),
         visits=visits,
         reading=reading,
         periods={split: _read_period(arrays, f"{split}.", user_model, visits, reading) for split in splits},
+        lives=Lives.read(arrays, "articles."),
         impressions_per_user=arrays["impressions_per_user"],
         generated=Population.read(arrays, "generated.") if has_generated else None,
         generated_habits=Habits.read(arrays, "generated."),
         failed_checks=tuple(compress(USER_CHECKS, arrays["generated.failed"])) if was_checked else None,
         has_held_out_users=bool(arrays["generated.has_held_out_users"].item()),
         generated_are_private="generated.users" in private_arrays,
+        article_states=Posterior.read(arrays, "articles."),
+        logged_slates=LoggedSlates.read(arrays, "logged_slates."),
+        hourly_traffic=HourlyTraffic.read(arrays, "hourly_traffic."),
     )
 
 
@@ -220,7 +237,10 @@ def _read_period(
     habits = Habits.read(arrays, prefix)
     if f"{prefix}users" in arrays:
         requests = LoggedRequests.read(arrays, prefix)
-        return Period(Population.read(arrays, prefix), requests=requests, habits=habits, **stored)
+        states = Posterior.read(arrays, prefix)
+        return Period(
+            Population.read(arrays, prefix), states=states, requests=requests, habits=habits, **stored
+        )
     if visits and not habits:
         habits = Habits.of_unknown_readers(_UNKNOWN_READERS, visits, reading, np.random.default_rng(0))
     zeros = np.zeros(len(habits.levels) if habits else _UNKNOWN_READERS, np.int64)

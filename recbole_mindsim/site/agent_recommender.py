@@ -19,7 +19,7 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.features.news_source import NewsSource
 from recbole_mindsim.features.traffic import SHARED_SIGNALS, window_signals
-from recbole_mindsim.rl.agent import FORMAT, SUMMARY, Agent
+from recbole_mindsim.rl.agent import FORMAT, LONGEST_RANKING, SUMMARY, Agent
 from recbole_mindsim.rl.feature_kernel import ArticleTables, Requests
 from recbole_mindsim.rl.features import build_article_tables, empty_user_memory, features_of
 from recbole_mindsim.runs.folder import RunSource
@@ -30,8 +30,6 @@ from recbole_mindsim.site.frames import COUNT_COLUMNS
 _ARTICLE_COLUMNS = ["item", "title", "category"]
 _CANDIDATE_COLUMNS = ["request", "user", *_ARTICLE_COLUMNS, "age_hours", *COUNT_COLUMNS, "times_shown"]
 _HISTORY_COLUMNS = ["user", *_ARTICLE_COLUMNS]
-_RANKING_LENGTH = 100
-"""The length of the ranking that follows a request's slate. Candidates that are in neither score 0."""
 
 
 class AgentRecommender:
@@ -115,12 +113,12 @@ class AgentRecommender:
         return scores
 
     def _rank(self, articles: ArticleTables, requests: Requests) -> np.ndarray:
-        """Return each request's slate followed by a longer ranking, as indices into its pool."""
+        """Return each request's slate followed by a longer ranking, as indices into its pool. Others score 0."""
         request_count, pool_size = requests.pool.shape
         # The memory holds what a user has done in their episode. It starts empty, since no state is kept.
         features = features_of(articles, empty_user_memory(articles, request_count), requests)
         slate_size = min(pool_size, self._training_settings["slate_size"])
-        return self._agent.ranking(features, slate_size, min(pool_size, _RANKING_LENGTH))
+        return self._agent.ranking(features, slate_size, min(pool_size, LONGEST_RANKING))
 
     def _encode_articles(
         self, candidates: pd.DataFrame, history: pd.DataFrame

@@ -15,7 +15,7 @@ _MAX_EARLIER_ROWS = 2_000_000
 
 
 def id_of_copy(original_id: str, copy_number: int) -> str:
-    """Return the id of a reader's copy, or of an article in a later replay of the log's days.
+    """Return the id of a reader's copy, or of a new article that has the text of a logged one.
 
     A ``copy_number`` of 0 gives ``original_id`` itself, 1 gives "id~2", and so on.
     """
@@ -25,8 +25,8 @@ def id_of_copy(original_id: str, copy_number: int) -> str:
 class ItemColumns:
     """Looks up the columns ``item``, ``title`` and ``category`` of the articles in ``news``, a log's table of them.
 
-    A site replays its log's days in *laps*, and in each lap an article is a new item. So an *item number* is the
-    article's number, plus ``items_per_lap`` for each lap that is over.
+    After its log's days, a site publishes new articles in *laps*, each with the text of a logged one. An *item number*
+    is that article's number, plus ``items_per_lap`` for each lap.
     """
 
     def __init__(self, news: pa.Table) -> None:
@@ -90,11 +90,11 @@ def candidate_frame(
     return pd.DataFrame(columns, copy=False)
 
 
-def logged_events(log: Log, before: float) -> pd.DataFrame:
+def logged_events(log: Log, before: float, published: np.ndarray) -> pd.DataFrame:
     """Return a real log's latest impressions before the time ``before``, with the columns of a site's events.
 
     There is a row for each article shown, and at most ``_MAX_EARLIER_ROWS`` rows. The impressions get negative
-    numbers that end at -1, so that the site's own can go on from 0.
+    numbers that end at -1, so that the site's own can go on from 0. Ages count from ``published`` [articles].
     """
     # ``log.real`` leaves out the users whom augmentation added.
     rows = np.flatnonzero(log.real & (log.time < before))
@@ -121,7 +121,7 @@ def logged_events(log: Log, before: float) -> pd.DataFrame:
     return candidate_frame(
         Lists("impression", np.arange(-len(rows), 0), user_ids, log.time[rows], candidates.lengths),
         ItemColumns(log.news)(candidates.values),
-        age_hours=traffic.hours_since_first_shown(articles, times),
+        age_hours=np.maximum(times - published[candidates.values], 0) / HOUR,
         counts=counts.T,
         times_shown=user_and_article.groupby(user_and_article).cumcount().to_numpy(),
         position=optional_column(log.positions),

@@ -147,7 +147,7 @@ class EditedChooser(Chooser):
                 - self.view.from_signals(_log_age)
                 - _FRESHNESS_LOST_PER_SHOWING * observation["shown"]
             )
-            _pin_best(slates, position, freshness, ranks)
+            _pin_best(slates, position, freshness * (pools > 0), ranks)
 
         users = np.arange(len(pools))[:, None]
         # Pinned candidates come first in this order, and so count towards the caps.
@@ -159,8 +159,9 @@ class EditedChooser(Chooser):
             is_over_cap |= is_of_topic & (is_of_topic.cumsum(axis=1) > limit)
         is_pinned = ranks[users, order] == _TAKEN
         # The open positions take the candidates within their caps first, and then those over a cap. Pinned ones come
-        # last, because they are on the slate already. Ties keep the policy's order.
-        priorities = np.select([is_pinned, is_over_cap], [-2.0, -1.0], default=0.0)
+        # last, because they are on the slate already, and so does a pool's padding. Ties keep the policy's order.
+        is_padding = pools[users, order] == 0
+        priorities = np.select([is_pinned | is_padding, is_over_cap], [-2.0, -1.0], default=0.0)
         fillers = order[users, best_slates(priorities, slates.shape[1])]
         is_open = slates == _TAKEN
         return np.where(is_open, fillers[users, is_open.cumsum(axis=1) - 1], slates)

@@ -1,6 +1,6 @@
 """Lets one policy serve one site.
 
-A *tick* is ten minutes of the site's clock. In each, the site serves batches of requests until no reader is waiting. A
+A *tick* is ten minutes of the site's clock. In each, the site serves batches of requests until few readers or none are waiting. A
 ``Served`` records slates with their readers, times and clicks.
 """
 
@@ -20,8 +20,8 @@ from recbole_mindsim.site.site import Site
 
 def play_site(
     site: Site, policy: Policy, retrain_hours: float, earlier_events: pd.DataFrame | None = None
-) -> Iterator[tuple[Served, np.ndarray]]:
-    """Play the site to its end, and yield the slates and the pools [slates, pool] of each tick that had any.
+) -> Iterator[Served]:
+    """Play the site to its end, and yield the slates of each tick that had any.
 
     If the policy learns, it is first given ``earlier_events``, the real log's impressions before the site's first
     day, unless they are None. After that it gets the site's new slates every ``retrain_hours``, or never if that is 0.
@@ -38,14 +38,12 @@ def play_site(
                 chooser.learn(Served.joined(pending))
             pending = []
             next_retraining += retrain_hours * HOUR
-        pools = []
         while observation := site.requests():
-            pools.append(observation["pool"])
             site.serve(policy(observation))
         if served := site.close_tick():
             if retrains:
                 pending.append(served)
-            yield served, np.concatenate(pools)
+            yield served
 
 
 @contextmanager

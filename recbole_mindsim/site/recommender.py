@@ -1,8 +1,8 @@
 """Plays a user's recommender, which has ``score`` and maybe ``learn``. It gets DataFrames, and nothing hidden.
 
-A *lap* is one replay of the log's days. An *item number* identifies an article in one lap. In an observation, "pool"
-holds the candidates' article numbers, and "shown" how often the reader has been shown each. "slate" holds the articles
-of the reader's last slate, and "clicks" is 1 where it was clicked. *Counts* are an article's showings and clicks among
+Each article of the site has a *slot*, and slot 0 pads a pool. An *item number* tells a new article from the logged one
+whose text it has. In an observation, "shown" is how often the reader has been shown each candidate, and "clicks" is 1
+where their last slate was clicked. *Counts* are an article's showings and clicks among
 all readers, in the last hour and then in the last day.
 """
 
@@ -29,6 +29,7 @@ from recbole_mindsim.site.row_order import scores_ignore_their_rows
 from recbole_mindsim.site.site import Site
 
 _PROBE_HISTORY_LENGTH = 10
+_PROBE_POOL_SIZE = 100
 
 
 class RecommenderChooser(Chooser):
@@ -53,26 +54,29 @@ class RecommenderChooser(Chooser):
         self.learns = hasattr(self._recommender, "learn")
         # The site then records the counts with each slate that it serves, since ``learn`` passes them on.
         site.keeps_counts = self.learns
-        # In lap 0, the item numbers are the article numbers.
+        # A logged article's item number is its article number.
         self._histories = view.first_histories()  # [readers, history_length] of item numbers
-        self._lap_of_last_slate = np.zeros(view.users, np.int32)
 
     def slates(self, observation: Observation) -> np.ndarray:
         """Have the recommender score the waiting readers' pools, and return each ranking as indices into its pool."""
         site = self._site
-        pools = observation["pool"]
+        is_offered = site.pool_slots > 0
+        pool_sizes = is_offered.sum(axis=1)
+        slots = site.pool_slots[is_offered]
         times = site.request_times
-        request_numbers = site.slates_served + np.arange(len(pools))
+        request_numbers = site.slates_served + np.arange(len(times))
         candidates = candidate_frame(
-            Lists("request", request_numbers, self._user_ids[site.rows], times, pools.shape[1]),
-            self._item_columns(self._item_numbers(pools, site.lap).ravel()),
-            site.age_hours(pools, times[:, None]),
-            site.counts(pools),
-            observation["shown"],
+            Lists("request", request_numbers, self._user_ids[site.rows], times, pool_sizes),
+            self._item_columns(site.articles.item_numbers(slots)),
+            site.articles.age_hours(slots, times.repeat(pool_sizes)),
+            site.counts.take(slots, axis=0),
+            observation["shown"][is_offered],
         )
         history = self._updated_history(observation)
         result = self._call("failed in score", self._recommender.score, candidates, history)
-        return self.best(self._as_scores(result, candidates, pools.size).reshape(pools.shape))
+        scores = np.zeros(is_offered.shape)
+        scores[is_offered] = self._as_scores(result, candidates, len(slots))
+        return self.best(scores)
 
     def learn(self, served: Served) -> None:
         """Pass the site's slates to the recommender, with a row for each article that was shown.
@@ -82,11 +86,10 @@ class RecommenderChooser(Chooser):
         """
         site = self._site
         slate_count, slate_size = served.articles.shape
-        laps = ((served.time - site.begin) // site.lap_seconds).astype(int)
         has_reading_time = (served.clicks > 0) & (site.simulator.reading is not None)
         events = candidate_frame(
             Lists("impression", served.request, self._user_ids[served.reader], served.time, slate_size),
-            self._item_columns(self._item_numbers(served.articles, laps[:, None]).ravel()),
+            self._item_columns(served.items.ravel()),
             served.age_hours,
             served.counts,
             served.times_shown,
@@ -109,7 +112,7 @@ class RecommenderChooser(Chooser):
         """
         rng = np.random.default_rng(0)
         users = rng.permutation(self._user_ids)
-        site_articles = self._site.articles[self._site.articles > 0]
+        site_articles = self._site.plan.slots.articles[1:]
         read_articles = rng.choice(site_articles, len(users) * _PROBE_HISTORY_LENGTH)
         history = pd.DataFrame(
             {"user": users.repeat(_PROBE_HISTORY_LENGTH)} | self._item_columns(read_articles)
@@ -143,9 +146,9 @@ class RecommenderChooser(Chooser):
 
     def _made_up_candidates(self, users: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
         """Return a request for each of ``users``, with random articles of the site and random counts."""
-        pool_size = self.view.options.pool_size
-        articles = self._site.articles
+        articles = self._site.plan.slots.articles
         choices = np.flatnonzero(articles > 0)
+        pool_size = min(self.view.options.pool_size, len(choices), _PROBE_POOL_SIZE)
         pools = np.concatenate([rng.choice(choices, pool_size, replace=False) for _ in users])
         showings_1h = rng.integers(100, size=len(articles))
         showings_24h = showings_1h + rng.integers(1000, size=len(articles))
@@ -159,22 +162,13 @@ class RecommenderChooser(Chooser):
             times_shown=rng.poisson(0.5, len(pools)),
         )
 
-    def _item_numbers(self, articles: np.ndarray, laps: np.ndarray | int) -> np.ndarray:
-        """Return the item numbers of ``articles`` in the ``laps``, as ``ItemColumns`` takes them.
-
-        A lap is one replay of the log's days, counted from 0. An article is a new item in each lap.
-        """
-        return np.asarray(articles + laps * self._item_columns.items_per_lap)
-
     def _updated_history(self, observation: Observation) -> pd.DataFrame:
         """Add the waiting readers' clicks on their last slates to their histories, and return those as a table."""
         # These are the readers whose requests are waiting, in the order of ``observation``.
         rows = self._site.rows
-        last_items = self._item_numbers(observation["slate"], self._lap_of_last_slate[rows, None])
-        clicked_items = np.where(observation["clicks"], last_items, 0)
+        clicked_items = np.where(observation["clicks"], self._site.last_items[rows], 0)
         extended = Ragged.from_padded(np.hstack([self._histories[rows], clicked_items]))
         self._histories[rows] = extended.fixed_width(self._histories.shape[1])
-        self._lap_of_last_slate[rows] = self._site.lap
         histories = Ragged.from_padded(self._histories[rows])
         users = self._user_ids[rows].repeat(histories.lengths)
         return pd.DataFrame({"user": users} | self._item_columns(histories.values), copy=False)

@@ -1,159 +1,118 @@
 """A whole site: its readers share one clock and one stream of articles, and keep their state from day to day.
 
-Time moves in *ticks* of ten minutes. Where the site is played for longer than its log's days last, those days come
-round again, and each round is a *lap*. A *slot* is an article's index among all articles of those days.
-
-``period.news`` [moments, columns] holds the articles that the log was showing at each moment, and an article is *live*
-while it is among them. It counts as *published* from the time at which the log first showed it. A reader's *habits* are
-their own tendencies to stay, to come back and to read slowly. Only a simulator with a model of visits has them.
+Time moves in *ticks* of ten minutes. A request's *pool* holds its candidates, which are the live articles that its
+reader has not read. Pools differ in length, so they are padded with 0. ``articles.py`` explains *slots* and *laps*. A
+reader's *habits* are their own tendencies to stay, to come back and to read slowly. Only a simulator with a model of
+visits has them.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.log import DAY, HOUR
-from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.rl.served import Served
-from recbole_mindsim.simulator.episodes import (
-    Observation,
-    refuse_seconds_without_reading_times,
-    require_memory,
-    share_of_empty_slates,
-)
-from recbole_mindsim.simulator.kernel.layout import CLICKED
-from recbole_mindsim.simulator.options import EnvOptions
-from recbole_mindsim.simulator.pools import Pools, clock_pool_tables, observation_arrays
+from recbole_mindsim.simulator.episodes import Observation
+from recbole_mindsim.simulator.kernel import draws
+from recbole_mindsim.simulator.kernel.layout import CANDIDATE, CLICKED, FROM_TRACES
+from recbole_mindsim.simulator.reader.replications import Replication
 from recbole_mindsim.simulator.readers import Readers
-from recbole_mindsim.simulator.simulator import Simulator
-from recbole_mindsim.site.audience import GROUP_COUNT, Audience, segment_indices
+from recbole_mindsim.simulator.requests import days_reached
+from recbole_mindsim.site.articles import LiveArticles
+from recbole_mindsim.site.plan import SitePlan, fewest_live_articles
 from recbole_mindsim.site.traffic import TICK, SiteTraffic
+
+_SMALLEST_LATER_BATCH = 32
+"""After a tick's first batch, fewer requests than this wait for the next tick, since each call of a recommender has a
+fixed cost. Their readers keep their own clocks, so nothing changes for them but that the site is a little further on."""
+_READ_KEY = 1e30
+"""This is added to the sorting key of an article that the reader has read, which puts it after all others."""
 
 
 class Site:
     """Decides when its readers come and what is on offer, and passes a policy's slates on to them.
 
-    ``options`` are those of ``MINDSimVisits-v0``. To play it, go through ``ticks``. In each, ``serve`` while there are
-    ``requests``, and then call ``close_tick``.
+    To play it, go through ``ticks``. In each, ``serve`` while there are ``requests``, and then call ``close_tick``.
     """
 
-    def __init__(self, simulator: Simulator, options: EnvOptions, reader_count: int, seed: int) -> None:
-        self.simulator = _with_earlier_clicks_in_histories(simulator, options.split)
-        self.options = reader_options(simulator, options)
-        self.period = self.simulator.period(options.split)
-        assert self.period.requests and options.days
-        self.logged = self.period.requests
-        """When the logged readers asked for their impressions in the period."""
-        self.begin = self.logged.begin
-        self.end = self.begin + options.days * DAY
-        self.lap_seconds = float(self.logged.days * DAY)
+    def __init__(self, plan: SitePlan, replication: Replication) -> None:
+        self.plan = plan
+        self.simulator = replace(plan.simulator, replication=replication)
+        self.options = plan.options
+        self.audience = plan.audience
+        self.begin = plan.days.begin
+        self.end = plan.days.end
         self.now = self.begin
         """The time at which the present tick began."""
 
-        # A pool is drawn from the nearest moment, which may lie a little in the future. ``only_published`` leaves out
-        # the articles of that moment which are not published yet at the request, unless no others are left.
-        pool_tables = clock_pool_tables(
-            self.period, self.options, self.begin, self.lap_seconds, only_published=True
-        )
-        require_memory(self.simulator, self.options, pool_tables, reader_count)
-        rng = np.random.default_rng(seed)
-        self._start_readers(reader_count, rng)
-        self.pools = Pools(pool_tables, options.pool_size, reader_count)
-        # These are the arrays of every reader's observation, by its keys. They change in place as the site is played.
-        self.state = observation_arrays(self.readers.state, self.pools.state)
+        self.readers = self._started_readers(replication.luck_seed)
+        # These two are [readers, slots].
+        self._showings = plan.past.showings[self.audience.user].toarray()
+        self._shown_at = plan.past.shown_at[self.audience.user].toarray()
+        self._next_times = self._next_logged_times(np.arange(len(self.audience)))
+        self._is_between_visits = np.ones(len(self.audience), bool)
+        self.last_items = np.zeros(self.readers.state.slate.shape, np.int32)
+        """Each reader's last slate, as the ``item_numbers`` of its articles."""
 
-        # A copy of a logged reader comes up to half an hour earlier or later than that reader did.
-        # These shifts are used only for readers without habits.
-        self._time_shifts = np.where(self.copy_numbers > 0, rng.uniform(-HOUR / 2, HOUR / 2, reader_count), 0)
-        self._logged_times = self.logged.times.sorted_by(self._seconds_into_lap(self.logged.times.values))
-        self._next_times = self._next_logged_times(np.arange(reader_count))
-        self._is_between_visits = np.ones(reader_count, bool)
+        (article_states,) = self.readers.tables.replications.article_states
+        self.articles = LiveArticles(self.simulator, plan.slots, article_states, replication.state_seed)
+        self.traffic = SiteTraffic(self.simulator.catalogue.topics[plan.slots.articles])
+        if self.simulator.hourly_traffic:
+            self.traffic.start_from(self.simulator.hourly_traffic, plan.slots, self.begin, plan.traffic_share)
+        self.live_slots = np.zeros(0, np.int64)
+        self.counts = np.zeros((len(plan.slots), 4), np.int64)
+        """By slot, the showings and clicks in the hour before this tick, and then in the day before it."""
+        self._appeals = np.zeros(len(plan.slots), np.float32)
+        self._pinned_articles: list[int] = []
 
-        self.articles = np.unique(self.period.news)
-        """The article in each slot."""
-        self.slots = np.searchsorted(self.articles, np.arange(len(simulator.catalogue)))
-        """The slot of each article of the catalogue."""
-        self.traffic = SiteTraffic(simulator.catalogue.topics[self.articles])
         self.rows = np.zeros(0, np.int64)
         """The readers whose requests are waiting."""
+        self.pool_slots = np.zeros((0, 0), np.int64)
+        """The slots [rows, pool] of their candidates."""
+        self.observation: Observation = {}
         self.slates_served = 0
         # A slate is unfamiliar if it gives the response networks an input outside the range that the log had.
         self.unfamiliar_slates = 0
         self.keeps_counts = False
         """Whether ``serve`` records the articles' recent counts, which only a recommender that learns needs."""
         self._served_in_tick: list[Served] = []
-        self._pinned_articles: list[int] = []
+        self._slots_in_tick: list[np.ndarray] = []
 
-    def _start_readers(self, count: int, rng: np.random.Generator) -> None:
-        """Choose an audience of ``count`` among the logged readers at random, and start them.
-
-        A larger audience than the log's is filled with copies, and every logged reader is used before any is copied.
-        """
-        period = self.period
-        # Without a model of visits there are no habits, and readers come when their logged reader did.
-        habits = period.habits if self.simulator.visits else None
-        # This is the share of random slates that get no click, or 0 unless the model of visits needs it. A model that
-        # was fitted on a log without such slates uses it to correct the rates of staying and returning.
-        no_click_share = share_of_empty_slates(self.simulator, self.options)
-        self.readers = Readers(self.simulator, self.options, count, period.population, habits, no_click_share)
-
-        shuffled_users = rng.permutation(len(self.logged.times))
-        copy_numbers, ranks = np.divmod(np.arange(count), len(shuffled_users))
-        # Rows are sorted by activity. Only busy readers reach the late positions of MINDSim's attention caches,
-        # and in neighbouring rows they touch fewer pages of memory there.
-        busyness = self.readers.user_activity if habits else self.logged.times.lengths
-        order = np.lexsort((ranks, busyness[shuffled_users[ranks]]))
-        users = shuffled_users[ranks[order]]
-        # The intervals of the site's figures take these groups as independent, so a user's copies share a group.
-        groups = ranks[order] % GROUP_COUNT
-        self.copy_numbers = copy_numbers[order]
-        """For each reader, 0 if they are the logged reader, 1 if they are the first copy, and so on."""
-
-        rows = np.arange(count)
-        self.readers.seed(rows, rng)
-        # The groups take the replications in turn. ``replications.response`` has an entry for each replication.
-        replications = groups % len(self.readers.tables.replications.response)
-        self.readers.start(rows, users, replications, self.end)
-        history_lengths = period.population.histories.lengths[users]
-        # A reader's segment is "new", "light" or "heavy".
-        segments = segment_indices(history_lengths, self.readers.user_activity[users])
-        self.audience = Audience(users, groups, self.readers.responses, segments)
-
-    @property
-    def lap(self) -> int:
-        """The number of complete replays of the log's days so far."""
-        return int((self.now - self.begin) // self.lap_seconds)
+    def _started_readers(self, seed: int) -> Readers:
+        """Return the audience in the state that their logged past has left them in."""
+        plan = self.plan
+        users = self.audience.user
+        rows = np.arange(len(users))
+        readers = Readers(
+            self.simulator, plan.slots.period, self.options, len(rows), plan.arrivals, plan.empty_share
+        )
+        readers.seed(rows, np.random.default_rng(seed))
+        readers.start(rows, users, self.end)
+        slates = plan.past.slates.take(users)
+        readers.remember_slates(
+            slates.owners(), plan.past.slate_times[slates.values], plan.past.slate_clicks.take(slates.values)
+        )
+        readers.remember_clicks(plan.past.clicks.padded(users))
+        return readers
 
     @property
     def request_times(self) -> np.ndarray:
-        """The time of each waiting request."""
-        return np.asarray(self._next_times[self.rows])
-
-    def age_hours(self, articles: np.ndarray, times: np.ndarray | float) -> np.ndarray:
-        """Return the hours since ``articles`` were published, or 0 before that, at ``times`` in the present lap."""
-        published = self.period.published[articles] + self.lap * self.lap_seconds
-        return np.asarray(np.maximum(times - published, 0) / HOUR, np.float32)
-
-    def counts(self, articles: np.ndarray) -> np.ndarray:
-        """Return the showings and clicks of ``articles`` in the last hour and then in the last day, as [..., 4]."""
-        by_slot = np.concatenate([self.traffic.counts(seconds)[:2] for seconds in (HOUR, DAY)])
-        return np.asarray(by_slot.T[self.slots[articles]], np.int32)
+        """The time of each waiting request, as the site sees it. One that has waited counts as made now."""
+        return np.maximum(self._next_times[self.rows], self.now)
 
     def logits_of(self, rows: np.ndarray) -> np.ndarray:
-        """Return the simulator's true click logits [rows, pool] for these readers' waiting requests."""
-        times = self._next_times[rows]
-        return self.readers.logits(rows, times, self._candidates(rows, times))
+        """Return the simulator's true click logits [rows, pool] for the waiting requests, whose readers are ``rows``."""
+        return self.readers.logits(rows, self._next_times[rows], self._candidates(self.pool_slots))
 
     def pin(self, item_id: str) -> int:
         """Put the article ``item_id`` in each reader's pool while it is live and unread. Return its number."""
         # Articles are numbered from 1. An unknown id has the index -1, and so gets the number 0.
         article = int(self.simulator.catalogue.news["item_id"].index(item_id).as_py()) + 1
-        if article == 0 or article not in self.articles:
+        if article == 0 or article not in self.plan.slots.articles:
             raise InputError(
-                f"{excerpt(item_id)} cannot be pinned: it is not an article of the {self.options.split} days."
+                f"{excerpt(item_id)} cannot be pinned: it is not live in the days that are played."
             )
         self._pinned_articles.append(article)
         return article
@@ -162,26 +121,89 @@ class Site:
         """Move the clock to the start of each tick in turn."""
         for tick in range(int(np.ceil((self.end - self.begin) / TICK))):
             self.now = self.begin + tick * TICK
-            if tick and tick * TICK % self.lap_seconds == 0:  # the articles come round as new ones
-                self.pools.state.showings[:] = 0
-                self.traffic = SiteTraffic(self.simulator.catalogue.topics[self.articles])
+            if len(renewed := self.articles.renew(self.now)):
+                self._showings[:, renewed] = 0
+                self.traffic.forget(renewed)
             self.rows = np.flatnonzero(self._next_times < self.now + TICK)
             self._served_in_tick = []
+            self._slots_in_tick = []
+            if len(self.rows):
+                self._refresh_articles()
             yield
 
-    def requests(self) -> Observation | None:
-        """Set ``rows`` to the readers who want a slate in this tick, draw their pools, and return their observation.
+    def _refresh_articles(self) -> None:
+        """Work out which articles are live in this tick, with their appeal and their recent counts."""
+        pool_size = self.options.pool_size if self.plan.draws_pools else None
+        self.live_slots = self.articles.live_slots(
+            self.now, fewest_live_articles(self.options.slate_size, pool_size)
+        )
+        self._appeals[self.live_slots] = self.articles.appeals(self.live_slots, self.now + TICK / 2)
+        counts = np.concatenate([self.traffic.counts(seconds)[:2] for seconds in (HOUR, DAY)])
+        self.counts[:] = counts.T.round()  # the log's share of them need not be whole
 
-        Return None if nobody is waiting. A reader who wants another slate in the same tick is in the next batch too.
+    def requests(self) -> Observation | None:
+        """Set ``rows`` to the next batch of readers who want a slate in this tick, and return their observation.
+
+        Return None if the tick is over. A reader who wants another slate in the same tick is in the next batch too.
         """
         self.rows = self.rows[self._next_times[self.rows] < min(self.now + TICK, self.end)]
-        if not len(self.rows):
+        can_wait = self._served_in_tick and self.now + TICK < self.end
+        if len(self.rows) < (_SMALLEST_LATER_BATCH if can_wait else 1):
             return None
+        self.pool_slots, times_shown = self._draw_pools()
+        state = self.readers.state
+        self.observation = {
+            "pool": self.articles.articles[self.pool_slots],
+            "shown": times_shown.astype(np.int32),
+            "slate": state.slate[self.rows],
+            "clicks": state.clicks[self.rows],
+        }
+        if state.history.shape[1]:
+            self.observation["history"] = state.history[self.rows]
+        return self.observation
+
+    def _draw_pools(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the slots [rows, pool] of the waiting readers' candidates, and how often each was shown to them.
+
+        The order is random, so it says nothing about an article. One that the reader has read is offered only if their
+        slate could not be filled otherwise. Its count of showings is ``CLICKED``, as is that of padding.
+        """
+        slots = np.broadcast_to(self.live_slots, (len(self.rows), len(self.live_slots)))
+        times_shown = self._showings[self.rows].take(self.live_slots, axis=1)
+        read_keys = np.float32(_READ_KEY) * (times_shown == CLICKED)
+        order = np.argsort(
+            self._exponentials(draws.SHUFFLE) + read_keys + self._undrawn_keys(read_keys), axis=1
+        )
+        order = order[:, : self.options.pool_size]
+        times_shown = np.take_along_axis(times_shown, order, axis=1)
+        is_padding = times_shown == CLICKED
+        is_padding[:, : self.options.slate_size] = False
+        return np.where(is_padding, 0, np.take_along_axis(slots, order, axis=1)), times_shown
+
+    def _undrawn_keys(self, read_keys: np.ndarray) -> np.ndarray | np.float32:
+        """Return a sorting key [rows, live articles] that is infinite for those that a ``pool_size`` leaves out.
+
+        Such a pool is drawn by how much the log was showing each article. Each waits an exponential time whose mean is
+        one over that weight, and the shortest waits win. A pinned article does not wait.
+        """
+        if self.options.pool_size >= len(self.live_slots):
+            return np.float32(0)
+        weights = self.plan.slots.period.weights[
+            self.articles.moments(self.live_slots, self.now), self.live_slots
+        ]
+        is_pinned = np.isin(self.articles.articles[self.live_slots], self._pinned_articles)
+        waits = self._exponentials(draws.WAITING_TIMES) * ~is_pinned / weights + read_keys
+        undrawn = np.argpartition(waits, self.options.pool_size - 1, axis=1)[:, self.options.pool_size :]
+        keys = np.zeros_like(read_keys)
+        np.put_along_axis(keys, undrawn, np.inf, axis=1)
+        return keys
+
+    def _exponentials(self, purpose: int) -> np.ndarray:
+        """Return an exponential draw [rows, live articles], which is the same for a request under every policy."""
+        values = np.empty((len(self.rows), len(self.live_slots)), np.float32)
         # A reader's ``step_key`` is the seed of the random draws for their next slate.
-        self.pools.draw(self.rows, self.request_times, self.readers.records["step_key"][self.rows])
-        for article in self._pinned_articles:
-            self._add_to_pools(article)
-        return {key: array[self.rows] for key, array in self.state.items()}
+        draws.fill_exponentials(self.readers.records["step_key"][self.rows], purpose, self.live_slots, values)
+        return values
 
     def serve(self, actions: np.ndarray) -> None:
         """Show the waiting readers the slates ``actions`` [rows, positions], which are distinct indices into pools.
@@ -189,24 +211,33 @@ class Site:
         Record what was shown and clicked for ``close_tick`` to return, and set the time of each reader's next request.
         """
         rows = self.rows
-        times = self.request_times
-        candidates = self._candidates(rows, times, actions)
-        articles = candidates["article"]
-        responses = self.readers.respond(rows, times, candidates)
-        self.pools.record(rows, times, actions, responses.clicks)
+        site_times = self.request_times
+        reader_times = self._next_times[rows]
+        slots = np.take_along_axis(self.pool_slots, actions, axis=1)
+        candidates = self._candidates(slots)
+        responses = self.readers.respond(rows, reader_times, candidates)
+        times_shown = candidates["times_shown"].copy()
+        is_read = (responses.clicks > 0) | (times_shown == CLICKED)
+        self._showings[rows[:, None], slots] = np.where(
+            is_read, CLICKED, np.minimum(times_shown + 1, CLICKED - 1)
+        )
+        self._shown_at[rows[:, None], slots] = (reader_times - self.begin)[:, None]
+        self.last_items[rows] = self.articles.item_numbers(slots)
         served = Served(
             request=self.slates_served + np.arange(len(rows)),
             reader=rows,
-            time=times,
+            time=site_times,
             begins_visit=self._is_between_visits[rows],
-            articles=articles.copy(),
+            articles=candidates["article"].copy(),
+            items=self.last_items[rows],
             clicks=responses.clicks,
             seconds=responses.seconds,
-            times_shown=candidates["times_shown"].copy(),
-            age_hours=self.age_hours(articles, times[:, None]),
-            counts=self.counts(articles) if self.keeps_counts else np.zeros((*articles.shape, 0), np.int32),
+            times_shown=times_shown,
+            age_hours=self.articles.age_hours(slots, site_times[:, None]),
+            counts=self.counts[slots] if self.keeps_counts else np.zeros((*slots.shape, 0), np.int64),
         )
         self._served_in_tick.append(served)
+        self._slots_in_tick.append(slots)
         self.slates_served += len(rows)
         self.unfamiliar_slates += int(responses.is_unfamiliar.sum())
         self._is_between_visits[rows] = responses.visit_ended
@@ -221,100 +252,39 @@ class Site:
             self.traffic.add_tick(no_slates, no_slates)
             return None
         served = Served.joined(self._served_in_tick)
-        self.traffic.add_tick(self.slots[served.articles], served.clicks)
+        self.traffic.add_tick(np.concatenate(self._slots_in_tick), served.clicks)
         return served
 
-    def _candidates(
-        self, rows: np.ndarray, times: np.ndarray, indices: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Return what the simulator needs to know of each candidate of the readers ``rows``, as ``CANDIDATE`` records.
+    def _candidates(self, slots: np.ndarray) -> np.ndarray:
+        """Return what the simulator needs to know of the waiting readers' articles in ``slots`` [rows, any].
 
-        ``indices`` [rows, any] selects candidates within each pool. None selects the whole pools.
+        The result holds ``CANDIDATE`` records. Their ``moment`` and ``column`` say where the log's traffic is stored.
         """
-        candidates = self.pools.describe(rows, times, indices)
-        # In a later lap an article is a new one, even to a reader who remembers it from an earlier lap.
-        # So it is read only if it was clicked in this lap, which sets its ``times_shown`` to the marker CLICKED.
-        is_in_later_lap = times >= self.begin + self.lap_seconds
-        candidates["is_read"][is_in_later_lap] = candidates["times_shown"][is_in_later_lap] == CLICKED
+        rows = self.rows[:, None]
+        times_shown = self._showings[rows, slots]
+        candidates = np.empty(slots.shape, CANDIDATE)
+        candidates["article"] = self.articles.articles[slots]
+        candidates["moment"] = self.articles.moments(slots, self.now)
+        candidates["column"] = slots
+        candidates["appeal"] = self._appeals[slots]
+        candidates["times_shown"] = times_shown
+        candidates["seconds_since_shown"] = self._next_times[rows] - self.begin - self._shown_at[rows, slots]
+        # A new article is unread even if the reader's traces remember the logged one whose text it has.
+        candidates["is_read"] = np.where(self.articles.laps[slots] > 0, times_shown == CLICKED, FROM_TRACES)
         return candidates
-
-    def _seconds_into_lap(self, times: np.ndarray) -> np.ndarray:
-        """Return how many seconds after the start of its lap each of ``times`` is."""
-        return np.asarray((times - self.begin) % self.lap_seconds)
 
     def _next_logged_times(self, rows: np.ndarray) -> np.ndarray:
         """Return the time of each reader's next request, taken from the log.
 
-        In every lap, a reader repeats the request times of their logged reader, shifted a little if they are a copy.
+        A reader repeats the request times of their logged user, shifted a little if they are a copy. Once the log's
+        days are over, those times come round again.
         """
         users = self.audience.user[rows]
-        logged = self._logged_times
+        logged = self.plan.request_times
+        logged_seconds = min(self.end - self.begin, DAY * days_reached(self.begin, self.plan.requests.end))
         # ``records["slates"]`` counts the slates that each reader has been shown so far.
-        laps, request_numbers = np.divmod(self.readers.records["slates"][rows], logged.lengths[users])
-        seconds = self._seconds_into_lap(logged.values[logged.offsets[users] + request_numbers])
-        seconds = np.clip(seconds + self._time_shifts[rows], 0, self.lap_seconds - 1)
-        return np.asarray(self.begin + laps * self.lap_seconds + seconds)
-
-    def _add_to_pools(self, article: int) -> None:
-        """Put a pinned ``article`` in the waiting readers' pools, where it is live, unread and not there already."""
-        pools = self.pools.state
-        is_in_moment = self.period.news == article  # [moments, columns]
-        moments = pools.records["moment"][self.rows]
-        # ``showings`` [readers, slots] counts each reader's showings, or holds the marker CLICKED after a click.
-        times_shown = pools.showings[self.rows, self.slots[article]]
-        is_live = is_in_moment.any(axis=1)[moments] & (
-            self.age_hours(np.array(article), self.request_times) > 0
+        rounds, request_numbers = np.divmod(self.readers.records["slates"][rows], logged.lengths[users])
+        seconds = (
+            logged.values[logged.offsets[users] + request_numbers] - self.begin + self.plan.time_shifts[rows]
         )
-        is_missing = ~(pools.articles[self.rows] == article).any(axis=1)
-        is_added = is_live & is_missing & (times_shown != CLICKED)
-
-        rows = self.rows[is_added]
-        # The article replaces the first candidate of each pool that is not pinned itself.
-        first_unpinned = np.isin(pools.articles[rows], self._pinned_articles).argmin(axis=1)
-        pools.articles[rows, first_unpinned] = article
-        pools.times_shown[rows, first_unpinned] = times_shown[is_added]
-        # A candidate's column is its index among the articles of its pool's moment.
-        pools.columns[rows, first_unpinned] = is_in_moment.argmax(axis=1)[moments[is_added]]
-
-
-def _with_earlier_clicks_in_histories(simulator: Simulator, split: str) -> Simulator:
-    """Return a copy of ``simulator`` in which the histories of ``split`` include the readers' clicks before it.
-
-    A recommender may have learned from those clicks, so the simulated readers must have read them too.
-    """
-    period = simulator.period(split)
-    user_model = simulator.user_model
-    assert period.requests
-    # For each reader of the population, these are the last articles that they clicked before the split began.
-    earlier_clicks = period.requests.earlier
-    everyone = np.arange(len(period.population))
-    padded = np.hstack([period.population.histories.padded(everyone), earlier_clicks.padded(everyone)])
-    histories = Ragged.from_padded(padded).take(
-        everyone, last=user_model.source.settings["MAX_ITEM_LIST_LENGTH"]
-    )
-    changed = np.flatnonzero(earlier_clicks.lengths)
-    vectors = period.population.vectors.copy()
-    vectors[changed] = user_model.encode(histories.take(changed))
-    population = replace(period.population, histories=histories, vectors=vectors)
-    return replace(simulator, periods=simulator.periods | {split: replace(period, population=population)})
-
-
-def reader_options(simulator: Simulator, options: EnvOptions) -> EnvOptions:
-    """Return the environment options with which a site sets up its readers and pools, given the site's ``options``.
-
-    The readers are always logged ones. A simulator without a model of visits gets ``MINDSim-v0`` with a clock.
-    """
-    arguments: dict[str, Any] = options.model_dump(include=set(EnvOptions.model_fields))
-    # ``days`` is the length of an episode, which the readers do not need, because the site ends their play itself.
-    arguments |= {"user_source": "log", "days": None}
-    if simulator.visits:
-        refuse_seconds_without_reading_times(simulator, options)
-    # ``no_click_leaving`` is the probability that a reader ends their visit after a slate without a click.
-    elif options.reward == "seconds" or options.no_click_leaving:
-        raise InputError(
-            f"{simulator.name} has no model of visits, so its readers have no seconds and do not leave. "
-            "Leave out reward and no_click_leaving."
-        )
-    else:
-        arguments |= {"env": "MINDSim-v0", "clock": True}
-    return EnvOptions.model_construct(**arguments)
+        return np.asarray(self.begin + rounds * logged_seconds + np.clip(seconds, 0, logged_seconds - 1))

@@ -1,7 +1,7 @@
 """Shows a site to a policy as if it were an environment.
 
-A *tick* is ten minutes of the site's clock, and ``site.now`` is the start of the present one. ``site.articles`` lists
-the articles of the site's days, and ``site.slots`` gives an article's index in that list.
+A *tick* is ten minutes of the site's clock, and ``site.now`` is the start of the present one. Each article of the
+site's days has a *slot*, and ``site.pool_slots`` has those of the waiting requests' candidates.
 """
 
 import operator
@@ -21,7 +21,7 @@ from recbole_mindsim.site.site import Site
 class SiteView(EnvView):
     """A view of the requests that a site is waiting to serve. Its signals are those of the site's traffic.
 
-    ``logged_ids`` are the ids of the split's logged readers. With None, they are called "reader-0", "reader-1", etc.
+    ``logged_ids`` are the ids of the period's logged readers. With None, they are called "reader-0", "reader-1", etc.
     """
 
     is_site = True
@@ -44,7 +44,7 @@ class SiteView(EnvView):
         """The id of every reader. A copy of a logged reader is another user, with a number after the id."""
         ids = []
         # ``user`` is the index of a logged reader. ``copy`` is 0 for that reader, 1 for their first copy, and so on.
-        for user, copy in zip(self.site.audience.user, self.site.copy_numbers, strict=True):
+        for user, copy in zip(self.site.audience.user, self.site.plan.copy_numbers, strict=True):
             logged_id = self._logged_ids[user] if self._logged_ids else f"reader-{user}"
             ids.append(id_of_copy(logged_id, copy))
         return np.array(ids, object)
@@ -55,15 +55,21 @@ class SiteView(EnvView):
 
     def observed(self, key: str) -> np.ndarray:
         """Return ``observation[key]`` for the readers whose requests are waiting."""
-        return np.asarray(self.site.state[key][self.rows])
+        return np.asarray(self.site.observation[key])
+
+    def is_offered(self) -> np.ndarray:
+        """Return which entries [rows, pool] of the waiting requests' pools are candidates, and not padding."""
+        return self.site.pool_slots > 0
 
     def signal_table(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the signals of the site's articles at the start of this tick, and the row of each candidate."""
         site = self.site
         if self._signals_time != site.now:
-            self._signals = site.traffic.signals(site.age_hours(site.articles, site.now))
+            self._signals = site.traffic.signals(
+                site.articles.age_hours(np.arange(len(site.plan.slots)), site.now)
+            )
             self._signals_time = site.now
-        return self._signals, site.slots[self.observed("pool")]
+        return self._signals, site.pool_slots
 
     def clocks(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the time of each waiting request, and the share of the site's days that is then left."""

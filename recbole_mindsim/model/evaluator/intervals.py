@@ -148,25 +148,6 @@ class Cells(NamedTuple):
     responses: np.ndarray  # the response model that the part's readers had
 
 
-def by_jackknife(values: np.ndarray, cells: Cells) -> Estimate:
-    """Return the interval of ``over_users_and_responses`` for any figure, even one that is no ratio of sums.
-
-    ``values`` [1 + cells] holds the figure for all readers, and then the same figure with each cell left out in turn.
-    """
-    is_used = cells.sizes > 0
-    cells = Cells(*(column[is_used] for column in cells))
-    left_out = values[1:][is_used]
-    shares = cells.sizes / cells.sizes.sum()
-    influences = (values[0] - left_out) * (1 - shares)  # for a mean, this is exactly the cell's influence
-    # Centre the influences, because a figure such as the Gini coefficient also changes with the number of readers.
-    influences -= shares * influences.sum()
-    # If the figure is the same whichever cell is left out, the influences hold nothing but rounding errors.
-    if not np.ptp(left_out):
-        influences[:] = 0
-    estimate, _ = _from_influences(values[0], influences, cells)
-    return estimate
-
-
 def _from_influences(value: float, influences: np.ndarray, cells: Cells) -> tuple[Estimate, float]:
     """Return the estimate of the figure ``value``, and the two-sided p-value of its being zero.
 

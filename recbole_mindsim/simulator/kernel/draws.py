@@ -62,6 +62,15 @@ def exponential(key: int, number: int) -> float:
 
 
 @compiled
+def fill_exponentials(keys: np.ndarray, purpose: int, numbers: np.ndarray, draws: np.ndarray) -> None:
+    """Fill ``draws`` [keys, numbers] with the exponential draws ``numbers`` that each key has for this ``purpose``."""
+    for row in range(len(keys)):
+        key = child_key(keys[row], purpose)
+        for column in range(len(numbers)):
+            draws[row, column] = exponential(key, numbers[column])
+
+
+@compiled
 def fill_reader_keys(seed: int, keys: np.ndarray) -> None:
     """Fill ``keys`` with the key of the reader in each row."""
     for row in range(len(keys)):

@@ -97,13 +97,26 @@ def step(
     return most_tokens
 
 
+@compiled
+def describe_pools(
+    batch: EpisodeBatch, rows: np.ndarray, indices: np.ndarray, candidates: np.ndarray
+) -> None:
+    """Fill ``candidates`` [rows, indices] with the ``CANDIDATE`` records of these ``indices`` of the users' pools."""
+    for index, row in enumerate(rows):
+        reader = batch.readers.records[row]
+        appeals = batch.hidden_appeals[reader.replication]
+        describe_candidates(
+            batch.pool_tables, batch.pools, appeals, row, reader.now, indices, candidates[index]
+        )
+
+
 @inlined
 def _offer_slate(batch: EpisodeBatch, row: int, action: np.ndarray) -> None:
     """Make the pool's articles at ``action`` the reader's candidates. A repeated index leaves its position empty."""
     candidates = batch.readers.candidates[row]
-    describe_candidates(
-        batch.pool_tables, batch.pools, row, batch.readers.records[row].now, action, candidates
-    )
+    reader = batch.readers.records[row]
+    appeals = batch.hidden_appeals[reader.replication]
+    describe_candidates(batch.pool_tables, batch.pools, appeals, row, reader.now, action, candidates)
     for position in range(len(action)):
         is_repeat = False
         for earlier in range(position):

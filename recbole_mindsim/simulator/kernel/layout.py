@@ -29,6 +29,7 @@ CANDIDATE = np.dtype(
         ("column", np.int32),
         ("times_shown", np.int32),  # to this reader
         ("seconds_since_shown", np.float64),
+        ("appeal", np.float32),  # the article's hidden appeal now, in this reader's replication
         ("is_read", np.int8),  # 1, 0 or FROM_TRACES
     ],
     align=True,
@@ -99,10 +100,14 @@ class ChoiceTables(NamedTuple):
 
     sharpness: float
     elasticity: float
+    floor: float
+    ceiling: float
     stop_by_state: np.ndarray  # [state size]
     stop_by_progress: np.ndarray  # [articles on the slate, clicks so far]
     repeat_penalties: np.ndarray  # by the number of earlier showings
-    position_bias: np.ndarray  # [slate]: what the option of that name adds to each logit
+    position_bias: (
+        np.ndarray
+    )  # [slate]: what each position adds to its logit, apart from the response network
     position_inputs: np.ndarray  # [slate]: each position's input of the response networks
     max_clicks: int
 
@@ -139,6 +144,7 @@ class ReaderTables(NamedTuple):
     """All that decides how readers respond."""
 
     articles: ArticleFacts
+    features: np.ndarray  # [articles, features]: the dot product with a reader's hidden taste adds to a logit
     history_values: np.ndarray  # the histories of all users who can arrive, as in ``Ragged``
     history_offsets: np.ndarray
     user_vectors: np.ndarray  # of those users
@@ -232,7 +238,6 @@ class PoolTables(NamedTuple):
     slots: np.ndarray  # [moments, columns]: each article's index among all of the period
     moment_ends: np.ndarray  # the times at which the next moment becomes the nearest
     lap_seconds: float  # after this long the period's articles come round again
-    published: np.ndarray  # [articles]: none is offered earlier; it is empty where that is not enforced
     cumulative_weights: np.ndarray  # like ``mean_waits``, out of 2 to the power of 32
     guide: np.ndarray  # [moments, steps]: the first column that each equal step of those weights reaches
 
@@ -302,6 +307,7 @@ class EpisodeBatch(NamedTuple):
 
     rules: EpisodeRules
     records: np.ndarray  # of EPISODE_RECORD
+    hidden_appeals: np.ndarray  # [replications, moments, columns]
     reader_tables: ReaderTables
     readers: ReaderState
     transformer: TransformerState

@@ -10,7 +10,7 @@ import numpy as np
 from numba import float32
 
 from recbole_mindsim.core.jit import compiled, inlined, subroutine
-from recbole_mindsim.core.maths import copy
+from recbole_mindsim.core.maths import copy, dot, softplus
 from recbole_mindsim.features.inputs import (
     ALREADY_READ,
     LIST_SHAPE,
@@ -37,7 +37,7 @@ def compute_offsets(tables: ReaderTables, state: ReaderState, scratch: ReaderScr
     """Fill the reader's ``inputs`` and ``offsets`` for their slate, from its ``candidates`` and ``scores``.
 
     It also notes whether the slate is *unfamiliar*, which means that an input that a policy can change lay outside the
-    log's range. ``position_bias`` is the effect of position that the environment's option assumes, if any.
+    log's range. ``position_bias`` is the effect of each position, whether it was learned or is assumed.
     """
     record = state.records[row]
     slate = state.slate[row]
@@ -65,7 +65,7 @@ def compute_offsets(tables: ReaderTables, state: ReaderState, scratch: ReaderScr
             copy(inputs[filled_position], inputs[position], inputs.shape[1])
 
     record.is_unfamiliar = run_response(tables, scratch, CLICKS_NETWORK, record.replication, reader, inputs)
-    _add_up_offsets(tables, state, scratch, row, candidates, state.offsets[row])
+    _add_up_offsets(tables, state, scratch, row, candidates, state.scores[row], state.offsets[row])
     for position in range(len(slate)):
         state.offsets[row, position] += tables.choice.position_bias[position]
 
@@ -114,7 +114,7 @@ def offsets_outside_slate(
         for column in range(LIST_SHAPE.start, LIST_SHAPE.stop):
             reader[column] = reader_means[column]
         run_response(tables, scratch, CLICKS_NETWORK, state.records[row].replication, reader, inputs)
-        _add_up_offsets(tables, state, scratch, row, candidates[index], offsets[index])
+        _add_up_offsets(tables, state, scratch, row, candidates[index], scores[index], offsets[index])
 
 
 @inlined
@@ -157,16 +157,29 @@ def _add_up_offsets(
     scratch: ReaderScratch,
     row: int,
     candidates: np.ndarray,
+    scores: np.ndarray,
     offsets: np.ndarray,
 ) -> None:
-    """Write each candidate's appeal plus the network's ``scratch.outputs``, less the costs of repeats and boredom.
+    """Write each candidate's offset as ``ChoiceModel.offsets`` does, but for its position. Add ``scratch.outputs``.
 
+    A candidate's hidden logit is its article's hidden appeal, plus the dot product of its features with the reader's
+    hidden taste. With the score's part that is its *attraction*, which levels off at a floor and a ceiling.
     ``topic_limit`` is above 0 only in the environment that assumes boredom with a topic.
     """
+    choice = tables.choice
+    record = state.records[row]
+    taste = tables.replications.tastes[record.replication, record.user]
     for position in range(len(candidates)):
         candidate = candidates[position]
-        appeal = tables.appeal[candidate.moment, candidate.column]
-        offsets[position] = appeal - tables.choice.repeat_penalties[candidate.times_shown]
+        hidden_logit = candidate.appeal + dot(taste, tables.features[candidate.article])
+        attraction = hidden_logit + float32(choice.sharpness) * scores[position]
+        levelling = softplus(float32(choice.floor) - attraction) - softplus(
+            attraction - float32(choice.ceiling)
+        )
+        popularity = tables.appeal[candidate.moment, candidate.column]
+        offsets[position] = (
+            hidden_logit + levelling + popularity - choice.repeat_penalties[candidate.times_shown]
+        )
         offsets[position] += scratch.outputs[position]
         if tables.topic_limit:
             topic = tables.articles.topics[candidate.article]

@@ -7,14 +7,13 @@ An article's *column* is its index among those of a moment, and its *slot* is it
 
 ``state.showings`` counts how often the reader was shown each article, and holds ``CLICKED``, the largest byte, once
 they have clicked it. A queue is a ring: its record's ``queued`` counts the articles that have joined it, and ``taken``
-those that have left. ``tables.published`` has the time before which each article may not be offered, and is empty where
-that is not enforced.
+those that have left.
 """
 
 import numpy as np
 from numba import float32, int32, int64, uint16, uint64
 
-from recbole_mindsim.core.jit import compiled, inlined
+from recbole_mindsim.core.jit import inlined
 from recbole_mindsim.simulator.kernel import draws
 from recbole_mindsim.simulator.kernel.draws import child_key, exponential
 from recbole_mindsim.simulator.kernel.layout import CLICKED, FROM_TRACES, PoolScratch, PoolState, PoolTables
@@ -141,9 +140,9 @@ def draw_pool(
     while record.moment < len(tables.moment_ends) and tables.moment_ends[record.moment] < now:
         record.moment += 1
     pool_size = state.articles.shape[1]
-    count = _draw_with_rejection(tables, state, scratch, row, now, key)
+    count = _draw_with_rejection(tables, state, scratch, row, key)
     if count < pool_size:
-        _draw_the_rest(tables, state, scratch, row, now, key, count)
+        _draw_the_rest(tables, state, scratch, row, key, count)
     _shuffle(key, scratch.chosen, pool_size)
 
     moment_articles = tables.articles[record.moment]
@@ -161,7 +160,7 @@ def draw_pool(
 
 @inlined
 def _draw_with_rejection(
-    tables: PoolTables, state: PoolState, scratch: PoolScratch, row: int, now: float, key: int
+    tables: PoolTables, state: PoolState, scratch: PoolScratch, row: int, key: int
 ) -> int:
     """Begin ``scratch.chosen`` by drawing with replacement and skipping repeats, and return how many it holds.
 
@@ -172,7 +171,6 @@ def _draw_with_rejection(
     equal step of that range, so that the search for a draw's column starts close to it.
     """
     moment = state.records[row].moment
-    articles = tables.articles[moment]
     slots = tables.slots[moment]
     cumulative_weights = tables.cumulative_weights[moment]
     guide = tables.guide[moment]
@@ -205,8 +203,6 @@ def _draw_with_rejection(
             is_accepted = (
                 (is_chosen[column] == 0) & (showings[slots[column]] != CLICKED) & (count < pool_size)
             )
-            if len(tables.published):
-                is_accepted &= tables.published[articles[column]] <= now
             is_chosen[column] |= is_accepted
             count += is_accepted
         draw_count += batch_size
@@ -215,11 +211,11 @@ def _draw_with_rejection(
 
 @inlined
 def _draw_the_rest(
-    tables: PoolTables, state: PoolState, scratch: PoolScratch, row: int, now: float, key: int, count: int
+    tables: PoolTables, state: PoolState, scratch: PoolScratch, row: int, key: int, count: int
 ) -> None:
     """Fill ``scratch.chosen``, after its first ``count``, with the other columns whose waiting times are shortest.
 
-    Articles that the reader has clicked, or that are not published by ``now``, are taken only if no others are left.
+    Articles that the reader has clicked are taken only if no others are left.
     """
     moment = state.records[row].moment
     column_count = tables.mean_waits.shape[1]
@@ -228,8 +224,7 @@ def _draw_the_rest(
     waits = scratch.waits
     _draw_waits(tables, scratch, moment, key)
     for column in range(column_count):
-        is_unpublished = len(tables.published) > 0 and tables.published[tables.articles[moment, column]] > now
-        if showings[slots[column]] == CLICKED or is_unpublished:
+        if showings[slots[column]] == CLICKED:
             waits[column] = max(waits[column], _VERY_LONG_WAIT | column)
     for column in range(column_count):
         waits[column] = _MAX_INT32 if scratch.is_chosen[column] else waits[column]
@@ -271,15 +266,25 @@ def _showing_index(tables: PoolTables, state: PoolState, row: int, index: int) -
 
 @inlined
 def describe_candidates(
-    tables: PoolTables, state: PoolState, row: int, now: float, indices: np.ndarray, candidates: np.ndarray
+    tables: PoolTables,
+    state: PoolState,
+    appeals: np.ndarray,
+    row: int,
+    now: float,
+    indices: np.ndarray,
+    candidates: np.ndarray,
 ) -> None:
-    """Fill ``candidates`` with the ``CANDIDATE`` records of the articles at these ``indices`` of the reader's pool."""
+    """Fill ``candidates`` with the ``CANDIDATE`` records of the articles at these ``indices`` of the reader's pool.
+
+    ``appeals`` [moments, columns] holds the articles' hidden appeal in this reader's replication.
+    """
     for position in range(len(indices)):
         index = indices[position]
         candidate = candidates[position]
         candidate.article = state.articles[row, index]
         candidate.moment = state.records[row].moment
         candidate.column = state.columns[row, index]
+        candidate.appeal = appeals[candidate.moment, candidate.column]
         candidate.times_shown = state.times_shown[row, index]
         shown_at = state.shown_at[row, _showing_index(tables, state, row, index)]
         candidate.seconds_since_shown = now - tables.start - shown_at
@@ -315,48 +320,3 @@ def record_showings(
             state.times_shown[row, index] += 1
             if clicks[position]:
                 replace_article(tables, state, row, index, True)  # True: it was clicked
-
-
-@compiled
-def draw_pools(
-    tables: PoolTables,
-    state: PoolState,
-    scratch: PoolScratch,
-    rows: np.ndarray,
-    times: np.ndarray,
-    keys: np.ndarray,
-    first: int,
-    last: int,
-) -> None:
-    """Call ``draw_pool`` for ``rows[first:last]``."""
-    for index in range(first, last):
-        draw_pool(tables, state, scratch, rows[index], times[index], keys[index])
-
-
-@compiled
-def describe_all_candidates(
-    tables: PoolTables,
-    state: PoolState,
-    rows: np.ndarray,
-    times: np.ndarray,
-    indices: np.ndarray,
-    candidates: np.ndarray,
-) -> None:
-    """Call ``describe_candidates`` for each of ``rows``."""
-    for index, row in enumerate(rows):
-        describe_candidates(tables, state, row, times[index], indices[index], candidates[index])
-
-
-@compiled
-def record_all_showings(
-    tables: PoolTables,
-    state: PoolState,
-    rows: np.ndarray,
-    times: np.ndarray,
-    indices: np.ndarray,
-    slates: np.ndarray,
-    clicks: np.ndarray,
-) -> None:
-    """Call ``record_showings`` for each of ``rows``."""
-    for index, row in enumerate(rows):
-        record_showings(tables, state, row, times[index], indices[index], slates[index], clicks[index])

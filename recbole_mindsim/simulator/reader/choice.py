@@ -4,22 +4,32 @@ It is a nested logit. The user first decides between one more click and stopping
 *open* candidates, those that are not clicked yet, by a softmax. The choice model is fitted after the user model, which
 stays frozen, so it changes no ranking.
 
+A candidate's *hidden logit* comes from the hidden states of its article and its reader (``hidden.py``).
+
 ``SHARED_SIGNALS`` names an article's age, and its showings and clicks over expected clicks in three recent windows.
 They are the first columns of the group ``TRAFFIC`` in a candidate's inputs.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from recbole_mindsim.features.inputs import TRAFFIC
+from recbole_mindsim.features.inputs import POSITION, TRAFFIC, position_input
 from recbole_mindsim.features.traffic import SHARED_SIGNALS
 
 # These columns of a candidate's inputs hold its age, and how often other readers have clicked and been shown it.
 POPULARITY_COLUMNS = slice(TRAFFIC.start, TRAFFIC.start + len(SHARED_SIGNALS))
+CHOICE_COLUMNS = slice(POPULARITY_COLUMNS.stop)
+"""These first columns of a candidate's inputs hold all that the choice model reads of them."""
+
+_POSITION_KNOTS = position_input(np.array([0, 1, 2, 4, 7, 15])).astype(np.float32)
+"""The effect of the position is piecewise linear in its input, and bends at these positions, counted from 0."""
+NO_BOUND = 200.0
+"""A floor this far below 0, and a ceiling this far above, change no logit."""
 
 # Subtracting these centres the inputs of stopping on a list of about 20 articles and a slate of about 7.
 _TYPICAL_LOG_LIST_LENGTH = 3
@@ -47,14 +57,19 @@ class Decisions:
     owner: Tensor  # the slate that it is on
     inputs: Tensor  # [candidates, CANDIDATE_INPUTS]: the response network's inputs about the candidate
     repeats: Tensor  # how often the user has been shown it before without clicking
+    first_score: Tensor  # the user model's score for it before any click
+    hidden: Tensor  # [candidates, draws]: its hidden logit, in one draw of the hidden states or in several
 
     # One entry for each step
     slate: Tensor  # the slate that it is taken on
     state: Tensor  # [steps, state size]: the user's state, from the user model
     progress: Tensor  # [steps, 3]: see the function ``stop_inputs``
+    may_stop: (
+        Tensor  # 0 where the log would not have recorded the slate had the user stopped here, and else 1
+    )
 
     # One entry for each option
-    step: Tensor
+    step: Tensor  # in ascending order
     candidate: Tensor
     score: Tensor  # the user model's score for that candidate at that step
     chosen: Tensor  # 1 if the user clicked that candidate at that step, and otherwise 0
@@ -74,14 +89,37 @@ class Decisions:
             owner=new_slate_row[self.owner[keep_candidate]],
             inputs=self.inputs[keep_candidate],
             repeats=self.repeats[keep_candidate],
+            first_score=self.first_score[keep_candidate],
+            hidden=self.hidden[keep_candidate],
             slate=new_slate_row[self.slate[keep_step]],
             state=self.state[keep_step],
             progress=self.progress[keep_step],
+            may_stop=self.may_stop[keep_step],
             step=new_step_row[self.step[keep_option]],
             candidate=new_candidate_row[self.candidate[keep_option]],
             score=self.score[keep_option],
             chosen=self.chosen[keep_option],
         )
+
+    def split(self, bounds: np.ndarray) -> list["Decisions"]:
+        """Cut the slates into runs. ``bounds`` has the first slate of each run, and then the number of slates.
+
+        Each call of ``take`` reads all the decisions, so they are halved again and again.
+        """
+        if len(bounds) == 2:
+            return [self]
+        middle = len(bounds) // 2
+        is_in_first_half = torch.arange(len(self.number)) < bounds[middle]
+        first_runs = self.take(is_in_first_half).split(bounds[: middle + 1])
+        return first_runs + self.take(~is_in_first_half).split(bounds[middle:] - bounds[middle])
+
+
+class _StepLogits(NamedTuple):
+    """What the probabilities of a set of steps follow from. Each tensor has a first axis for the draws."""
+
+    options: Tensor  # each option's logit
+    totals: Tensor  # for each step, the log-sum-exp of its options' logits
+    click_log_odds: Tensor  # for each step, the log-odds of a click against stopping
 
 
 def stop_inputs(list_length: Tensor, slate_size: Tensor, clicks: Tensor) -> Tensor:
@@ -101,10 +139,14 @@ def stop_inputs(list_length: Tensor, slate_size: Tensor, clicks: Tensor) -> Tens
 class ChoiceModel(nn.Module):
     """Turns a user model's scores into the probabilities of clicking each open candidate and of stopping.
 
-    A candidate's logit is ``sharpness`` times its score, plus its popularity, minus a penalty for having been ignored
+    A candidate's *attraction* is ``sharpness`` times its score, plus its hidden logit. It levels off at a ``floor`` and
+    a ``ceiling``, because some clicks fall on anything, and no article is clicked more often than it is seen. Its logit
+    is that attraction, plus the effects of its position and its popularity, minus a penalty for having been ignored
     before. The logit of stopping is linear in the user's state, plus a line and a small network on ``stop_inputs``.
     ``elasticity`` says how strongly better candidates raise the odds of clicking at all.
     """
+
+    usual_position_terms: Tensor  # the mean of ``position_terms`` in the log
 
     def __init__(self, state_size: int) -> None:
         super().__init__()
@@ -119,24 +161,43 @@ class ChoiceModel(nn.Module):
         # These two starting values are also the mean of the prior that the fit uses.
         self.log_repeat_penalty = nn.Parameter(torch.tensor(0.5).log())
         self.log_repeat_power = nn.Parameter(torch.tensor(0.8).log())
+        self.position_weights = nn.Parameter(torch.zeros(len(_POSITION_KNOTS)))
+        self.register_buffer("usual_position_terms", torch.zeros(len(_POSITION_KNOTS)))
+        self.floor = nn.Parameter(torch.tensor(-NO_BOUND))
+        self.ceiling = nn.Parameter(torch.tensor(NO_BOUND))
 
     def popularity_logits(self, features: np.ndarray | Tensor) -> Tensor:
         """Return what an article's age, and other readers' clicks and showings, add to its logit.
 
         ``features`` is [..., SHARED_SIGNALS].
         """
-        return torch.as_tensor(features, device=self.sharpness.device) @ self.popularity_weights
+        return torch.as_tensor(features) @ self.popularity_weights
 
-    def offsets(self, logits: Tensor, repeats: Tensor) -> Tensor:
-        """Return ``logits`` less a penalty that grows as a power of ``repeats``.
+    def position_terms(self, position_inputs: Tensor) -> Tensor:
+        """Return the terms [..., knots] of the curve of position. They are 0 on average, and for an input of NaN."""
+        terms = (position_inputs[..., None] - torch.from_numpy(_POSITION_KNOTS)).relu()
+        return (terms - self.usual_position_terms).nan_to_num()
 
-        ``repeats`` counts how often the user has been shown each candidate before without clicking it.
+    def repeat_penalties(self, repeats: Tensor) -> Tensor:
+        """Return what a candidate's logit loses after it was shown ``repeats`` times without a click."""
+        return self.log_repeat_penalty.exp() * repeats ** self.log_repeat_power.exp()
+
+    def levelling(self, attractions: Tensor) -> Tensor:
+        """Return what the floor adds to ``attractions``, less what the ceiling takes from them."""
+        return softplus(self.floor - attractions) - softplus(attractions - self.ceiling)
+
+    def attraction_slopes(self, attractions: Tensor) -> Tensor:
+        """Return the derivative of a logit by its attraction. It is near 1 between the floor and the ceiling."""
+        return 1 - (self.floor - attractions).sigmoid() - (attractions - self.ceiling).sigmoid()
+
+    def offsets(self, inputs: Tensor, scores: Tensor, hidden_logits: Tensor, repeats: Tensor) -> Tensor:
+        """Return all of each candidate's logit but ``sharpness`` times its score, and but the response network's part.
+
+        ``inputs`` has a last axis that begins with the ``CHOICE_COLUMNS``. ``scores`` are those before any click.
         """
-        return logits - self.log_repeat_penalty.exp() * repeats ** self.log_repeat_power.exp()
-
-    def news_logits(self, scores: Tensor, offsets: Tensor) -> Tensor:
-        """Return the candidates' logits, which are ``offsets + sharpness * scores``."""
-        return torch.addcmul(offsets, scores, self.sharpness)
+        shared = self.popularity_logits(inputs[..., POPULARITY_COLUMNS]) - self.repeat_penalties(repeats)
+        shared = shared + self.position_terms(inputs[..., POSITION.start]) @ self.position_weights
+        return shared + hidden_logits + self.levelling(hidden_logits + self.sharpness * scores)
 
     def stop_logits(self, states: Tensor, progress: Tensor) -> Tensor:
         """Return the logits [steps] of stopping, given ``states`` [steps, state size] and ``progress`` [steps, 3]."""
@@ -152,25 +213,35 @@ class ChoiceModel(nn.Module):
         return self.elasticity * totals - stop_logits
 
     def step_log_probabilities(self, decisions: Decisions, response: Tensor | float = 0.0) -> Tensor:
-        """Return the log-probability [..., steps] of what the user did at each step.
+        """Return the log-probability [draws, steps] of what the user did at each step.
 
-        ``response`` [..., candidates] is what the response network adds to each candidate's logit.
+        ``response`` is what the response network adds to each candidate's logit, as [candidates] or with a first axis
+        for the draws.
         """
-        stop_logits = self.stop_logits(decisions.state, decisions.progress)
-        popularity = self.popularity_logits(decisions.inputs[:, POPULARITY_COLUMNS])
-        candidate_offsets = self.offsets(popularity, decisions.repeats) + response
-        option_offsets = candidate_offsets.index_select(-1, decisions.candidate)
-        logits = self.news_logits(decisions.score, option_offsets).clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
-
-        def sum_by_step(values: Tensor) -> Tensor:
-            """Sum ``values`` [..., options] over the options of each step, which gives [..., steps]."""
-            sums = values.new_zeros(*values.shape[:-1], len(stop_logits))
-            return sums.index_add(-1, decisions.step, values)
-
-        totals = (sum_by_step(logits.exp()) + _TINY).log()
-        clicked = sum_by_step(decisions.chosen.float())
-        log_odds = self.click_log_odds(totals, stop_logits)
-        chosen_logits = sum_by_step(logits * decisions.chosen)
+        logits, totals, log_odds = self._step_logits(decisions, response)
+        clicked = _sum_by_step(decisions, decisions.chosen.float())
+        # A click picks its candidate by the softmax.
+        log_picks = _sum_by_step(decisions, logits * decisions.chosen) - clicked * totals
         # Stopping has the log-probability -softplus(log_odds), and clicking has log_odds more than that.
-        # A click also has to pick its candidate, which adds the log-softmax chosen_logits - totals.
-        return chosen_logits + clicked * (log_odds - totals) - softplus(log_odds)
+        return log_picks + decisions.may_stop * (clicked * log_odds - softplus(log_odds))
+
+    def step_probabilities(self, decisions: Decisions, response: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each option's probability given a click [draws, options], and that of a click [draws, steps]."""
+        logits, totals, log_odds = self._step_logits(decisions, response)
+        shares = (logits - totals.index_select(-1, decisions.step)).exp()
+        return shares, torch.where(decisions.may_stop > 0, log_odds.sigmoid(), 1)
+
+    def _step_logits(self, decisions: Decisions, response: Tensor | float) -> _StepLogits:
+        """Return the logits of all options, and the log-odds of clicking at each step."""
+        offsets = self.offsets(decisions.inputs, decisions.first_score, decisions.hidden.T, decisions.repeats)
+        option_offsets = (offsets + response).index_select(-1, decisions.candidate)
+        logits = (option_offsets + self.sharpness * decisions.score).clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+        totals = (_sum_by_step(decisions, logits.exp()) + _TINY).log()
+        stop_logits = self.stop_logits(decisions.state, decisions.progress)
+        return _StepLogits(logits, totals, self.click_log_odds(totals, stop_logits))
+
+
+def _sum_by_step(decisions: Decisions, values: Tensor) -> Tensor:
+    """Sum ``values`` [..., options] over the options of each step, which gives [..., steps]."""
+    sums = values.new_zeros(*values.shape[:-1], len(decisions.slate))
+    return sums.index_add(-1, decisions.step, values)

@@ -18,7 +18,7 @@ import torch
 
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.dataset import NewsDataset
-from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, READER_INPUTS
+from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, READER_INPUTS, SCORE
 from recbole_mindsim.features.subslates import SubSlates, whole_impressions
 from recbole_mindsim.simulator.reader.choice import Decisions, stop_inputs
 from recbole_mindsim.simulator.replay import ReplayBatch, replay
@@ -37,12 +37,17 @@ def standard_scores(user_model: UserModel, data: NewsDataset, rows: np.ndarray) 
 
 @torch.no_grad()
 def decisions_on(
-    user_model: UserModel, data: NewsDataset, slates: SubSlates, list_length: float | None = None
+    user_model: UserModel,
+    data: NewsDataset,
+    slates: SubSlates,
+    list_length: float | None = None,
+    min_clicks: int = 0,
 ) -> Decisions:
     """Return the steps of the real clicks on ``slates``. A log has no order of clicks, so the slate's order is taken.
 
     The decision to stop depends on the length of the whole list that a slate is part of. That is ``list_length`` or,
-    if it is None, the length of the slate's logged impression.
+    if it is None, the length of the slate's logged impression. The first ``min_clicks`` clicks are taken as given. The
+    hidden logits are all 0, for the caller to replace.
     """
     slate_count = len(slates.rows)
     list_lengths = np.full(slate_count, list_length or data.log.candidates.lengths[slates.rows], np.float32)
@@ -53,7 +58,7 @@ def decisions_on(
     for batch in replay(user_model, data, slates):
         reader_inputs[batch.indices] = batch.inputs.reader
         candidate_inputs[batch.value_indices] = batch.inputs.candidates[batch.articles > 0]
-        for steps in _steps_by_turn(batch, list_lengths[batch.indices]):
+        for steps in _steps_by_turn(batch, list_lengths[batch.indices], min_clicks):
             steps["step"] += step_count
             step_count += len(steps["slate"])
             for name, values in steps.items():
@@ -66,11 +71,15 @@ def decisions_on(
         "inputs": candidate_inputs,
         # How often the reader had been shown each candidate before, without clicking it
         "repeats": slates.repeats.values.astype(float),
+        "first_score": candidate_inputs[:, SCORE.start],
+        "hidden": np.zeros((len(candidate_inputs), 1)),
     }
-    return Decisions(**{name: as_tensor(values, user_model.device) for name, values in arrays.items()})
+    return Decisions(**{name: as_tensor(values, torch.device("cpu")) for name, values in arrays.items()})
 
 
-def _steps_by_turn(batch: ReplayBatch, list_lengths: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
+def _steps_by_turn(
+    batch: ReplayBatch, list_lengths: np.ndarray, min_clicks: int
+) -> Iterator[dict[str, np.ndarray]]:
     """Yield the fields of ``Decisions`` for all first steps on the batch's slates, then for all second ones, and so on.
 
     ``list_lengths`` [slates] is the length of the whole list that each slate is part of. Within each result, ``step``
@@ -99,6 +108,7 @@ def _steps_by_turn(batch: ReplayBatch, list_lengths: np.ndarray) -> Iterator[dic
             "slate": batch.indices[choosing],
             "state": users.states(choosing).cpu().numpy(),
             "progress": stop_inputs(*torch.from_numpy(counts)).numpy(),
+            "may_stop": np.full(len(choosing), float(turn >= min_clicks)),
             # For each option: its step, its row among all candidates, its score, and whether it was clicked then.
             "step": option_step.copy(),
             "candidate": first_candidates[option_slate] + option_position,

@@ -1,12 +1,14 @@
-"""Fits the choice model and the response network for clicks.
+"""Fits the choice model, the priors of the hidden states, and the response network for clicks.
 
-The training cases are sub-slates, which are random parts of logged impressions. The fit has up to three stages:
+The fit has up to four stages:
 
-1. The choice model is fitted alone, with L-BFGS.
-2. The choice model and the network are trained together, with early stopping on the validation days.
-3. If the user model may overfit, two of the choice model's parameters are calibrated on the validation days.
+1. The choice model, the priors and the hidden states are fitted together, on whole impressions (``smoothing.py``).
+2. The decision to stop is fitted again on sub-slates, which are random parts of logged impressions.
+3. The choice model and the network are trained together on those, with early stopping on the validation days. Each
+   member of the ensemble is given its own draw of the hidden states.
+4. If the user model may overfit, two of the choice model's parameters are calibrated on the validation days.
 
-A log without validation days gets the first stage only.
+A log without validation days gets the first two stages only. ``hidden.py`` explains states and hidden logits.
 
 ``Decisions`` holds what readers did on sub-slates. Its ``number`` is each slate's row among all that were drawn,
 ``slate`` is each step's slate, ``owner`` is each candidate's slate, and ``score`` has the user model's scores. Its
@@ -18,7 +20,6 @@ size and the clicks so far. So the bias of ``stop_line`` sets the overall click-
 """
 
 import copy
-import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
@@ -27,25 +28,31 @@ import torch
 from torch import Tensor, nn
 
 from recbole_mindsim.features.dataset import NewsDataset
-from recbole_mindsim.features.inputs import LIST_INPUTS
-from recbole_mindsim.features.subslates import best_subslates
+from recbole_mindsim.features.inputs import LIST_INPUTS, POSITION, TRAFFIC_INPUTS
+from recbole_mindsim.features.subslates import SubSlates, best_subslates
 from recbole_mindsim.model.layers.response_network import ResponseNetwork
 from recbole_mindsim.model.trainer.stage import require_finite
-from recbole_mindsim.simulator.reader.choice import ChoiceModel, Decisions
+from recbole_mindsim.simulator.reader.choice import POPULARITY_COLUMNS, ChoiceModel, Decisions
 from recbole_mindsim.simulator.reader.decisions import decisions_on, standard_scores
+from recbole_mindsim.simulator.reader.fit_hidden import untrained_hidden_model
 from recbole_mindsim.simulator.reader.fit_response import (
     Penalties,
     bootstrap_weights,
     fit_with_early_stopping,
     untrained_network,
 )
+from recbole_mindsim.simulator.reader.hidden import HiddenModel
+from recbole_mindsim.simulator.reader.observations import Observations, Showings, observe, rows_within_budget
 from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE
+from recbole_mindsim.simulator.reader.smoothing import Posteriors, fit_with_states, smooth
 from recbole_mindsim.simulator.users.interface import UserModel
 
+_MOST_CANDIDATES = 2_000_000
+"""If the training days have more candidates than this, a sample of their users is fitted. So it is with validation."""
 _SLATES = 30_000
-"""The first stage uses this many sub-slates, and validation uses a third as many."""
+"""The second stage uses this many sub-slates, and validation uses a third as many."""
 _MOST_SLATES = 100_000
-"""The second stage uses one sub-slate for each impression, but at least ``_SLATES`` and at most this many."""
+"""The third stage uses one sub-slate for each impression, but at least ``_SLATES`` and at most this many."""
 _MOST_SLATES_PER_IMPRESSION = 8
 """A small log gives fewer sub-slates than the numbers above, because of this limit."""
 
@@ -59,7 +66,6 @@ _SCORE_BIAS_DEVIATION = 2
 """How strongly sub-slates favour high or low scores, in logits for each standard deviation of the scores."""
 
 _SLATES_PER_BATCH = 400
-_MOST_PARTS_PER_SPLIT = 16
 
 # These weigh a group lasso on each input's weights, and a ridge penalty on the later layers.
 _NETWORK_PENALTIES = Penalties(inputs=0.15, later_layers=0.03)
@@ -68,7 +74,13 @@ _NETWORK_PENALTIES = Penalties(inputs=0.15, later_layers=0.03)
 _REPEAT_PRIOR_WEIGHT = 2
 _STATE_PRIOR_WEIGHT = 5
 _WEAK_PRIOR_WEIGHT = 0.1
+_CURVE_PRIOR_WEIGHT = 2
+_BOUND_PRIOR_WEIGHT = 0.25
+_HIDDEN_PRIOR_WEIGHT = 10
 _CALIBRATION_PRIOR_WEIGHT = 25
+
+_PRIOR_BOUND = 3.0
+"""The floor and the ceiling of the attraction are expected this far from 0."""
 
 # ``LIST_INPUTS`` are the inputs that depend on which other articles are shown.
 _UNUSED_IF_CLICKS_ONLY = LIST_INPUTS | {"read by this reader"}
@@ -113,9 +125,9 @@ class _Validation:
             changes = [(new - old).view(-1) for new, old in zip(parameters, trained_values, strict=True)]
             return _CALIBRATION_PRIOR_WEIGHT * torch.cat(changes).square().sum()
 
-        mean_response = response.mean(dim=0)
+        one_draw = replace(self.decisions, hidden=self.decisions.hidden[:, :1])
         _maximise_posterior(
-            calibrated, parameters, self.decisions, mean_response, prior_penalty, self.impression_count
+            calibrated, parameters, one_draw, response.mean(dim=0), prior_penalty, self.impression_count
         )
         return calibrated
 
@@ -126,61 +138,151 @@ class _Validation:
         choice = self.calibrated(model.choice, response)
         with torch.no_grad():
             step_log_likelihoods = choice.step_log_probabilities(self.decisions, response).mean(dim=0)
-        step_users = self.slate_users[self.decisions.slate.cpu()]
-        return np.bincount(step_users, step_log_likelihoods.cpu())
+        step_users = self.slate_users[self.decisions.slate]
+        return np.bincount(step_users, step_log_likelihoods)
+
+
+@dataclass(frozen=True, eq=False)
+class _Cases:
+    """Turns logged impressions into the fit's training cases, all with the same scale of scores and the same inputs."""
+
+    user_model: UserModel
+    hidden: HiddenModel
+    unused: Collection[str]  # the names of the inputs that the fit must ignore
+    score_scale: float = 1.0
+
+    def prepared(self, decisions: Decisions) -> Decisions:
+        """Return ``decisions`` with scaled scores. Inputs that the choice model must ignore are blanked in place."""
+        if TRAFFIC_INPUTS.issubset(self.unused):
+            decisions.inputs[:, POPULARITY_COLUMNS] = 0
+        if "place" in self.unused:
+            decisions.inputs[:, POSITION.start] = torch.nan
+        return replace(
+            decisions,
+            score=decisions.score / self.score_scale,
+            first_score=decisions.first_score / self.score_scale,
+        )
+
+    def prepared_parts(self, parts: list[Observations]) -> list[Observations]:
+        """Return ``parts`` with their decisions prepared."""
+        return [replace(part, decisions=self.prepared(part.decisions)) for part in parts]
+
+    def draw_decisions(
+        self,
+        data: NewsDataset,
+        slate_count: int,
+        users: np.ndarray,
+        posteriors: Posteriors,
+        rng: np.random.Generator,
+    ) -> tuple[Decisions, np.ndarray]:
+        """Draw up to ``slate_count`` sub-slates from ``data``, and for each ensemble member their hidden logits.
+
+        ``users`` has the user of each of ``posteriors.users``. Returns what the readers did on the sub-slates, and the
+        user of each, numbered from 0.
+        """
+        slates = _draw_subslates(self.user_model, data, slate_count, rng)
+        showings = Showings.of(
+            self.hidden, self.hidden.features(self.user_model.catalogue), data, slates, users
+        )
+        draws = (torch.from_numpy(posterior.draws(ENSEMBLE_SIZE, rng)) for posterior in posteriors)
+        with torch.no_grad():
+            hidden_logits = [
+                showings.hidden_logits(self.hidden, *states) for states in zip(*draws, strict=True)
+            ]
+        decisions = self.prepared(decisions_on(self.user_model, data, slates))
+        _, slate_users = np.unique(data.log.user[slates.rows], return_inverse=True)
+        return replace(decisions, hidden=torch.stack(hidden_logits, dim=1)), slate_users
 
 
 def fit_clicks(
     user_model: UserModel, data: NewsDataset, rng: np.random.Generator, unused: Collection[str] = ()
-) -> tuple[ChoiceModel, ResponseNetwork]:
-    """Fit the choice model and the response network on the training days of ``data``, and return both, frozen.
+) -> tuple[ChoiceModel, HiddenModel, ResponseNetwork]:
+    """Fit the choice model, the hidden states' priors and the response network on the training days of ``data``.
 
-    The network ignores the inputs that ``unused`` names.
+    All three are returned frozen. They ignore the inputs that ``unused`` names.
     """
-    train = data.part("train")
-    valid = data.part("valid")
-    slate_count = min(_MOST_SLATES, max(_SLATES, len(train)))
-    decisions, slate_users = _draw_decisions(user_model, train, slate_count, rng)
+    train = data.only(rows_within_budget(data.part("train"), _MOST_CANDIDATES))
+    valid = data.only(rows_within_budget(data.part("valid"), _MOST_CANDIDATES // 4))
+    users = np.unique(data.log.user[np.concatenate([train.rows, valid.rows])])
+    hidden = untrained_hidden_model(user_model.catalogue, train)
+    parts = observe(user_model, hidden, None, train, users, rng)
     # Scores may have any scale, and the optimiser needs one near 1.
-    score_scale = _score_scale(decisions)
-    decisions = replace(decisions, score=decisions.score / score_scale)
+    cases = _Cases(user_model, hidden, _unused_inputs(train, unused), _score_scale(parts))
+    parts = cases.prepared_parts(parts)
 
-    choice = ChoiceModel(user_model.state_size).to(user_model.device)
-    prior_penalty = _prior_penalty_of(choice)
-    first_stage = decisions.take(decisions.number < _SLATES)
-    _maximise_posterior(
-        choice,
-        list(choice.parameters()),
-        first_stage,
-        response=0.0,
-        prior_penalty=prior_penalty,
-        impression_count=len(train),
+    choice = _untrained_choice(user_model.state_size, parts)
+    prior_penalty = _prior_penalty_of(choice, hidden)
+    posteriors = fit_with_states(parts, choice, hidden, len(users), prior_penalty, rng)
+    hidden.requires_grad_(False)
+
+    slate_count = min(_MOST_SLATES, max(_SLATES, len(train)))
+    decisions, slate_users = cases.draw_decisions(train, slate_count, users, posteriors, rng)
+    _fit_stopping(choice, decisions, prior_penalty, len(train))
+    model = _ChoiceWithResponse(
+        choice, untrained_network(decisions.reader, decisions.inputs, cases.unused, rng)
     )
-    del first_stage  # decisions are large, so each copy is freed as soon as possible
-
-    if data.log.clicks_only:
-        unused = {*unused, *_UNUSED_IF_CLICKS_ONLY}
-    model = _ChoiceWithResponse(choice, untrained_network(decisions.reader, decisions.inputs, unused, rng))
     if len(valid):
-        validation = _draw_validation(user_model, valid, score_scale, rng)
-        batches = _split_into_batches(decisions)
+        # The validation days get states as the training days did, from their own clicks and from earlier ones.
+        parts += cases.prepared_parts(observe(user_model, hidden, None, valid, users, rng))
+        posteriors = smooth(parts, choice, hidden, len(users), rng)
+        del parts  # decisions are large, so each copy is freed as soon as possible
+        valid_decisions, valid_users = cases.draw_decisions(valid, _SLATES // 3, users, posteriors, rng)
+        # ``may_overfit`` says that the user model's scores may be more confident on the training days than later.
+        validation = _Validation(valid_decisions, valid_users, len(valid), calibrates=user_model.may_overfit)
+        batch_count = -(-len(slate_users) // _SLATES_PER_BATCH)
+        batches = decisions.split(np.arange(batch_count + 1) * len(slate_users) // batch_count)
         del decisions
         model = _train_together(model, batches, slate_users, len(train), prior_penalty, validation, rng)
 
     # If the fit has diverged, this raises an error that names the stage and the setting to lower.
-    require_finite(model.choice, stage="choice model's", rate_setting="learning_rate")
+    require_finite(
+        nn.ModuleList([model.choice, hidden]), stage="choice model's", rate_setting="learning_rate"
+    )
     model.requires_grad_(False)
-    model.choice.sharpness.div_(score_scale)  # from here on, the model is given unscaled scores
-    return model.choice, model.network
+    model.choice.sharpness.div_(cases.score_scale)  # from here on, the model is given unscaled scores
+    return model.choice, hidden, model.network
 
 
-def _draw_decisions(
-    user_model: UserModel, data: NewsDataset, slate_count: int, rng: np.random.Generator
-) -> tuple[Decisions, np.ndarray]:
-    """Draw up to ``slate_count`` sub-slates from the impressions of ``data``.
+def _unused_inputs(data: NewsDataset, unused: Collection[str]) -> set[str]:
+    """Return the names of the inputs that clicks must not depend on: ``unused``, and those that would mislead here.
 
-    Returns what the readers did on them, and the user of each sub-slate, numbered from 0.
+    An article's traffic says what the logging policy made of it. In a log with positions, the hidden appeal and the
+    position explain that, and other policies would give other traffic. In a log without, traffic may be the only sign
+    of where an article was placed, so validation decides on it.
     """
+    names = set(unused)
+    if data.log.clicks_only:
+        names |= _UNUSED_IF_CLICKS_ONLY
+    positions = data.log.positions
+    if (
+        positions is not None
+        and "place" not in names
+        and np.isfinite(positions.take(data.rows).values).mean() > 0.5
+    ):
+        names |= TRAFFIC_INPUTS
+    return names
+
+
+def _untrained_choice(state_size: int, parts: list[Observations]) -> ChoiceModel:
+    """Return the choice model from which the fit on ``parts`` starts. It clicks about as often as their readers did."""
+    choice = ChoiceModel(state_size)
+    position_inputs = torch.cat([part.decisions.inputs[:, POSITION.start] for part in parts])
+    known_inputs = position_inputs[position_inputs.isfinite()]
+    click_rate = max(1, sum(part.click_count for part in parts)) / len(position_inputs)
+    with torch.no_grad():
+        choice.usual_position_terms.copy_(choice.position_terms(known_inputs).mean(dim=0).nan_to_num())
+        choice.floor.fill_(-_PRIOR_BOUND)
+        choice.ceiling.fill_(_PRIOR_BOUND)
+        choice.sharpness.fill_(0.5)
+        choice.stop_line.weight.zero_()
+        choice.stop_line.bias.fill_(0.5 - np.log(click_rate))
+    return choice
+
+
+def _draw_subslates(
+    user_model: UserModel, data: NewsDataset, slate_count: int, rng: np.random.Generator
+) -> SubSlates:
+    """Draw up to ``slate_count`` sub-slates from the impressions of ``data``."""
     slate_count = min(slate_count, _MOST_SLATES_PER_IMPRESSION * len(data))
     rows = np.resize(rng.permutation(data.rows), slate_count)
     is_whole_list = rng.random(slate_count) < _WHOLE_LIST_SHARE
@@ -193,46 +295,61 @@ def _draw_decisions(
     scores = standard_scores(user_model, data, impressions).take(impression_of_slate)
     biases = rng.normal(0, _SCORE_BIAS_DEVIATION, slate_count)
     keys = biases[scores.owners()] * scores.values + rng.gumbel(size=len(scores.values))
-    slates = best_subslates(data.log, rows, sizes, keys)
-
-    _, slate_users = np.unique(data.log.user[rows], return_inverse=True)
-    return decisions_on(user_model, data, slates), slate_users
+    return best_subslates(data.log, rows, sizes, keys)
 
 
-def _draw_validation(
-    user_model: UserModel, valid: NewsDataset, score_scale: float, rng: np.random.Generator
-) -> _Validation:
-    """Draw the sub-slates of the validation days, with their scores scaled as the training scores are."""
-    decisions, slate_users = _draw_decisions(user_model, valid, _SLATES // 3, rng)
-    decisions = replace(decisions, score=decisions.score / score_scale)
-    # ``may_overfit`` says that the user model's scores may be more confident on the training days than later.
-    return _Validation(decisions, slate_users, len(valid), calibrates=user_model.may_overfit)
+def _fit_stopping(
+    choice: ChoiceModel, decisions: Decisions, prior_penalty: Callable[[], Tensor], impression_count: int
+) -> None:
+    """Fit the part of ``choice`` that decides on stopping, in place, to the first ``_SLATES`` of ``decisions``."""
+    first_slates = decisions.take(decisions.number < _SLATES)
+    first_slates = replace(first_slates, hidden=first_slates.hidden[:, :1])
+    parameters = [
+        choice.stop_by_state,
+        choice.elasticity,
+        *choice.stop_curve.parameters(),
+        *choice.stop_line.parameters(),
+    ]
+    _maximise_posterior(choice, parameters, first_slates, 0.0, prior_penalty, impression_count)
 
 
-def _score_scale(decisions: Decisions) -> float:
+def _score_scale(parts: list[Observations]) -> float:
     """Return the standard deviation of the scores, or 1 if they are practically constant."""
-    deviation = float(decisions.score.std())
+    deviation = float(torch.cat([part.decisions.first_score for part in parts]).std())
     return deviation if deviation > 1e-6 else 1.0
 
 
-def _prior_penalty_of(choice: ChoiceModel) -> Callable[[], Tensor]:
-    """Return a function that computes the negative log-prior of the current parameters of ``choice``.
+def _prior_penalty_of(choice: ChoiceModel, hidden: HiddenModel) -> Callable[[], Tensor]:
+    """Return a function that computes the negative log-prior of the current parameters of both models.
 
-    The two parameters for repeated showings are pulled towards the values that they have now. That decides them in a
-    log that hardly ever shows an article twice. The other penalised weights are pulled towards zero.
+    The two parameters for repeated showings, the floor and the ceiling are pulled towards the values that they have
+    now. That decides them where the log says little. The other penalised weights are pulled towards zero.
     """
 
     def repeat_parameters() -> Tensor:
         return torch.stack([choice.log_repeat_penalty, choice.log_repeat_power])
 
+    def bounds() -> Tensor:
+        return torch.stack([choice.floor, choice.ceiling])
+
     repeat_means = repeat_parameters().detach()
+    bound_means = bounds().detach()
 
     def prior_penalty() -> Tensor:
-        repeat_penalty = _REPEAT_PRIOR_WEIGHT * (repeat_parameters() - repeat_means).square().sum()
-        state_penalty = _STATE_PRIOR_WEIGHT * choice.stop_by_state.square().sum()
-        other_weights = (*choice.stop_curve.parameters(), choice.popularity_weights)
-        other_penalty = _WEAK_PRIOR_WEIGHT * sum(weight.square().sum() for weight in other_weights)
-        return repeat_penalty + state_penalty + other_penalty
+        weighted_distances = [
+            (_REPEAT_PRIOR_WEIGHT, repeat_parameters() - repeat_means),
+            (_BOUND_PRIOR_WEIGHT, bounds() - bound_means),
+            (_STATE_PRIOR_WEIGHT, choice.stop_by_state),
+            (_CURVE_PRIOR_WEIGHT, choice.position_weights),
+            (_CURVE_PRIOR_WEIGHT, hidden.appeal_by_age),
+            (_HIDDEN_PRIOR_WEIGHT, hidden.appeal_by_features),
+            (_HIDDEN_PRIOR_WEIGHT, hidden.taste_by_history),
+            (_WEAK_PRIOR_WEIGHT, choice.popularity_weights),
+            *((_WEAK_PRIOR_WEIGHT, weights) for weights in choice.stop_curve.parameters()),
+        ]
+        return torch.stack(
+            [weight * distances.square().sum() for weight, distances in weighted_distances]
+        ).sum()
 
     return prior_penalty
 
@@ -258,7 +375,9 @@ def _maximise_posterior(
 
     def loss_with_gradients() -> Tensor:
         penalty = prior_penalty() / case_count
-        mean_log_likelihood = choice.step_log_probabilities(decisions, response).sum() / slate_count
+        mean_log_likelihood = (
+            choice.step_log_probabilities(decisions, response).mean(dim=0).sum() / slate_count
+        )
         loss = penalty - mean_log_likelihood
         optimizer.zero_grad()
         loss.backward(inputs=parameters)
@@ -284,7 +403,7 @@ def _train_together(
     slate_count = len(slate_users)
     case_count = min(impression_count, slate_count)
     user_weights = bootstrap_weights(slate_users.max() + 1, rng)
-    slate_weights = user_weights[:, slate_users].to(model.choice.sharpness.device)  # [members, slates]
+    slate_weights = user_weights[:, slate_users]  # [members, slates]
 
     def loss(batch: Decisions) -> Tensor:
         """Return the batch's negative log-likelihood under the bootstrap weights, plus its share of the prior."""
@@ -297,24 +416,7 @@ def _train_together(
         return ENSEMBLE_SIZE * prior_penalty() / len(batches) - log_likelihood
 
     best = fit_with_early_stopping(
-        model, model.network, batches, case_count, loss, validation.log_likelihoods, _NETWORK_PENALTIES, rng
+        model, batches, case_count, loss, validation.log_likelihoods, _NETWORK_PENALTIES, rng
     )
     response = best.response(validation.decisions).detach()
     return _ChoiceWithResponse(validation.calibrated(best.choice, response), best.network)
-
-
-def _split_into_batches(decisions: Decisions) -> list[Decisions]:
-    """Split ``decisions`` into batches of about equal size, with at most ``_SLATES_PER_BATCH`` slates each.
-
-    Each call of ``take`` reads all the decisions. So they are split into a few parts, and each part is split again.
-    """
-    slate_count = len(decisions.number)
-    if slate_count <= _SLATES_PER_BATCH:
-        return [decisions]
-    halvings = math.ceil(math.log2(slate_count / _SLATES_PER_BATCH))
-    part_count = min(_MOST_PARTS_PER_SPLIT, 2**halvings)
-    part_of_slate = torch.arange(slate_count, device=decisions.number.device) * part_count // slate_count
-    batches = []
-    for part in range(part_count):
-        batches.extend(_split_into_batches(decisions.take(part_of_slate == part)))
-    return batches

@@ -1,4 +1,4 @@
-"""Estimates, for each split, what a simulator needs to know about single users and articles to simulate visits.
+"""Estimates, for each period, what a simulator needs to know about single users and articles to simulate visits.
 
 That is each user's habits of staying and returning, their pace of reading and how much it varies, and each article's
 length. ``reader.visits`` defines these. In every function here, ``is_known`` [impressions] marks the
@@ -22,31 +22,33 @@ from recbole_mindsim.simulator.reader.response import Response
 from recbole_mindsim.simulator.reader.visits import ReadingModel, VisitModel
 
 
-def habits_by_split(
+def habits_by_period(
     data: NewsDataset,
     clicks: Clicks,
     models: tuple[VisitModel, ReadingModel | None, Response],
+    rows: dict[str, np.ndarray],
     readers: dict[str, np.ndarray],
     rng: np.random.Generator,
 ) -> dict[str, dict[str, Any]]:
-    """Return, for each split, those fields of its ``Period`` that a model of visits needs.
+    """Return, for each period, those fields of its ``Period`` that a model of visits needs.
 
-    ``readers`` has, for each split, the logged readers whom the simulator keeps. The fields are ``span``, the times of
-    the split's first and last impression, ``habits``, those of its readers, and ``lengths`` [articles, 2], what each
-    article adds to the logarithm of the reading time. The model of reading is None if the log has too few such times.
+    ``rows`` has each period's impressions, and ``readers`` its logged readers whom the simulator keeps. The fields are
+    ``span``, the times of its first and last impression, ``habits``, those of its readers, and ``lengths`` [articles,
+    2], what each article adds to the logarithm of the reading time. The model of reading is None if the log has too
+    few such times.
     """
     log = data.log
     visits, reading, response = models
-    fields_by_split = {}
-    for split, split_readers in readers.items():
-        times = log.time[data.split.rows(split)]
-        users = log.reader_user[split_readers]
+    fields_by_period = {}
+    for name, period_readers in readers.items():
+        times = log.time[rows[name]]
+        users = log.reader_user[period_readers]
         is_before_end = log.time <= times.max()
         is_before_start = log.time < times.min()
-        # A held-out user's habits and pace come from earlier days alone.
+        # In a held-out split, which ``fidelity`` checks, a user's habits and pace come from earlier days alone.
         # ``log.real`` leaves out the simulated users who were added to the log.
-        is_known = log.real & (is_before_end if split == "train" else is_before_start)
-        fields_by_split[split] = {
+        is_known = log.real & (is_before_start if name in ("valid", "test") else is_before_end)
+        fields_by_period[name] = {
             "span": np.array([times.min(), times.max()]),
             "habits": Habits(
                 levels=_draw_habits(visits, response, data, clicks, is_known, users, rng),
@@ -55,7 +57,7 @@ def habits_by_split(
             ),
             "lengths": _article_lengths(reading, data, clicks, is_before_end).astype(np.float32),
         }
-    return fields_by_split
+    return fields_by_period
 
 
 def _draw_habits(

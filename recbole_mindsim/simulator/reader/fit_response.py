@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from recbole_mindsim.core.threads import limited_to
-from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, INPUTS
+from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, GROUPS, INPUTS
 from recbole_mindsim.model.layers.response_network import ResponseNetwork
 from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE
 
@@ -37,6 +37,8 @@ _PROGRESS_MARGIN = 3
 
 _REQUIRED_STANDARD_ERRORS = 2
 """A network stays at zero unless its gain is more than this many standard errors."""
+_STANDARD_ERRORS_TO_KEEP = 1
+"""Groups of inputs are dropped unless that loses more than this many standard errors."""
 
 _SMALLEST_RANGE = 1e-4
 """An input whose range is no more than this counts as constant, and is not used."""
@@ -117,7 +119,6 @@ def _one_thread_without_denormals() -> Iterator[None]:
 @_one_thread_without_denormals()
 def fit_with_early_stopping(
     model: Model,
-    network: ResponseNetwork,
     batches: Sequence[Any],
     case_count: int,
     loss: Callable[[Any], Tensor],
@@ -128,16 +129,16 @@ def fit_with_early_stopping(
     """Train ``model`` with Adam, and return a copy of it as it was when it did best on held-out readers.
 
     What is validated and returned is a moving average of the weights. If even the best gain could be noise, the result
-    is a copy of the model as it was before training.
+    is a copy of the model as it was before training. Otherwise it loses the groups of inputs that it can do without.
 
     Args:
-        model: All of its parameters are trained, in place.
-        network: The response network within ``model``, to which ``penalties`` apply.
+        model: All of its parameters are trained, in place. It holds one response network, to which ``penalties`` apply.
         batches: The training data. Each batch is passed to ``loss`` as it is.
         case_count: The number of training cases, such as impressions, in all the batches together.
         loss: Returns the loss of ``model`` on a batch, summed over that batch's share of the cases.
         validation_log_likelihood: Returns the log-likelihood of each held-out reader under the model it is given.
     """
+    network = _network_in(model)
     initial_model = copy.deepcopy(model)
     initial_log_likelihoods = validation_log_likelihood(model)
     best_model = initial_model
@@ -172,9 +173,49 @@ def fit_with_early_stopping(
         if rounds_without_progress:
             optimizer.param_groups[0]["lr"] *= 0.5
 
-    standard_error = best_gains.std() * len(best_gains) ** 0.5  # of the sum over the readers
-    is_significant = best_gains.sum() > _REQUIRED_STANDARD_ERRORS * standard_error
-    return best_model if is_significant else initial_model
+    if not _is_clear(best_gains, _REQUIRED_STANDARD_ERRORS):
+        return initial_model
+    return _without_idle_groups(best_model, validation_log_likelihood, initial_log_likelihoods + best_gains)
+
+
+def _is_clear(gains: np.ndarray, standard_errors: float) -> bool:
+    """Return whether the sum of the readers' ``gains`` lies more than this many ``standard_errors`` above zero."""
+    return bool(gains.sum() > standard_errors * gains.std() * len(gains) ** 0.5)
+
+
+def _without_idle_groups(
+    model: Model, validation_log_likelihood: Callable[[Model], np.ndarray], log_likelihoods: np.ndarray
+) -> Model:
+    """Return a copy of ``model`` whose network ignores as many groups of inputs as held-out readers do not miss.
+
+    ``log_likelihoods`` are those readers' under the whole model. The groups are ordered by the size of their weights,
+    and a bisection finds how many of the weakest can go. An input is switched off by a ``gain`` of 0.
+    """
+    network = _network_in(model)
+    group_columns = torch.arange(len(INPUTS)).split([len(inputs) for inputs in GROUPS.values()])
+    squared_weights = network.first.detach().square().sum(dim=(0, 2)) * (network.gain != 0)
+    used_groups = [columns for columns in group_columns if squared_weights[columns].any()]
+    used_groups.sort(key=lambda columns: float(squared_weights[columns].sum()))
+
+    smallest_model = model
+    droppable = 0  # so many groups are known to be idle
+    too_many = len(used_groups) + 1
+    while too_many - droppable > 1:
+        count = (droppable + too_many) // 2
+        smaller_model = copy.deepcopy(model)
+        _network_in(smaller_model).gain[torch.cat(used_groups[:count])] = 0
+        if _is_clear(log_likelihoods - validation_log_likelihood(smaller_model), _STANDARD_ERRORS_TO_KEEP):
+            too_many = count
+        else:
+            droppable = count
+            smallest_model = smaller_model
+    return smallest_model
+
+
+def _network_in(model: nn.Module) -> ResponseNetwork:
+    """Return the one response network among the parts of ``model``."""
+    (network,) = (module for module in model.modules() if isinstance(module, ResponseNetwork))
+    return network
 
 
 def _shuffled_epochs(batch_count: int, step_count: int, rng: np.random.Generator) -> Iterator[int]:

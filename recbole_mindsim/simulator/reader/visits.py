@@ -18,6 +18,8 @@ RETURN_LEVELS = np.linspace(-3.6, 2.4, 13)
 """What a reader's habit may add to the logarithm of the hazard of returning."""
 HOURS_AWAY = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 48, 72, 120])
 """The hours since a visit ended at which the hazard of returning takes a new value."""
+_LONG_RUN_HOURS = 14 * 24
+"""A reader's mean time between visits is worked out over this long."""
 
 
 class _StoredAsArrays:
@@ -89,6 +91,13 @@ class VisitModel(_StoredAsArrays):
         """Return the returns per hour before the reader's habit applies. The arguments are as in ``hazard_bins``."""
         away_bin, hour_of_day = hazard_bins(last_slate_time, hours_away)
         return np.asarray(self.by_hours_away[away_bin] * self.by_hour_of_day[hour_of_day])
+
+    def mean_hours_between_visits(self) -> np.ndarray:
+        """Return the mean hours from one visit to the next, for each of ``RETURN_LEVELS``."""
+        # The hazard is averaged over the hour of the day at which the last visit ended.
+        hazards = self.hazards(np.arange(24)[:, None] * HOUR, np.arange(_LONG_RUN_HOURS)).mean(axis=0)
+        still_away = np.exp(-np.exp(RETURN_LEVELS)[:, None] * np.cumsum(hazards))  # [return levels, hours]
+        return np.asarray(still_away.sum(axis=1) + 1)
 
 
 def hazard_bins(last_slate_time: np.ndarray, hours_away: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

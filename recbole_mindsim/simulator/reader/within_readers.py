@@ -152,7 +152,6 @@ def fit_within_readers(
     _fit_usual_reading_weights(model, objective)
     best = fit_with_early_stopping(
         model,
-        model.network,
         objective.batches,
         case_count=len(user),  # each occasion is one training case
         loss=partial(objective.loss, model),

@@ -11,14 +11,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.resolve import defaults, resolve
 from recbole_mindsim.core.settings import Check, by_commas
 from recbole_mindsim.rl.policy import OpenedPolicy, open_policy
 from recbole_mindsim.rl.rollout import PlaySettings
-from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.site.levers import Edited
 
 _LEVERS_HELP = (
@@ -32,6 +31,7 @@ class CompareSettings(PlaySettings):
     # "future" allows a policy that was trained on the days to be played, and "order" skips the check that a
     # recommender returns its scores in the order of its candidates.
     skip_checks: Annotated[list[Check], BeforeValidator(by_commas)]
+    replications: Annotated[int, Field(ge=2, le=1000)] = 10
 
 
 @dataclass(frozen=True)
@@ -71,22 +71,19 @@ def open_arms(
     return arms
 
 
-def arms_that_saw_the_days(
-    arms: dict[str, Arm], simulators: list[Simulator], settings: CompareSettings
-) -> list[str]:
-    """Return the labels of the policies that were trained on the days to be played, or on later ones.
+def arms_that_saw_the_days(arms: dict[str, Arm], start: float, settings: CompareSettings) -> list[str]:
+    """Return the labels of the policies that were trained on events after ``start``, when the played days begin.
 
     Such a policy knows which articles did well, as no live one could. On held-out days it is refused unless the user
     skips the check. If the training days are played, the overlap is expected and is allowed.
     """
-    start = min(simulator.period(settings.split).start for simulator in simulators)
     # ``training_until`` is the time of the last impression that a policy learned from, or None if it has none.
     labels = [label for label, arm in arms.items() if (arm.policy.training_until or -math.inf) > start]
     if labels and settings.split != "train" and "future" not in settings.skip_checks:
         until = arms[labels[0]].policy.training_until or 0
         raise InputError(
             f"{labels[0]} was trained on days until {datetime.fromtimestamp(until, UTC):%Y-%m-%d %H:%M}, and the "
-            f"{settings.split} days that are played begin at {datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M}, so "
+            f"days that are played begin at {datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M}, so "
             "it may know how they went. Train it with the simulator's cut-offs. If it learned from another site's "
             "log, pass --skip_checks=future."
         )

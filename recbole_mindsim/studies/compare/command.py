@@ -5,6 +5,7 @@ run folder's *fingerprint* is a digest that identifies the run wherever the fold
 settings that concern only this machine, such as the cache folder.
 """
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -23,12 +24,14 @@ from recbole_mindsim.rl.policy import Policy
 from recbole_mindsim.runs.folder import USERS, RunFolder, RunSource
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.site.days import choose_days
+from recbole_mindsim.site.plan import SitePlan
 from recbole_mindsim.studies.arguments import ConfigFiles, output_folder
 from recbole_mindsim.studies.compare.arms import Arm, CompareSettings, arms_that_saw_the_days, open_arms
 from recbole_mindsim.studies.compare.episodes import in_episodes
 from recbole_mindsim.studies.compare.report import write_report
 from recbole_mindsim.studies.compare.result import Comparison
-from recbole_mindsim.studies.compare.site import RealLog, SiteSettings, check_arm, on_site
+from recbole_mindsim.studies.compare.site import RealLog, SiteExperiment, SiteSettings, check_arms, on_site
 from recbole_mindsim.studies.compare.verdict import describe_setup, verdict
 
 SUMMARY = "compare.json"
@@ -70,7 +73,7 @@ def compare(
         run: One simulator or several, as run folders or loaded runs.
         policies: A list, or a dict by name. The first is the baseline. Each is a recommender with a method
             ``score(candidates, history)``, its class, ``"module:Class"``, or any that ``Policy`` takes.
-        users: The size of the audience; by default the logged readers. With ``env``, it is the number of
+        users: The size of the audience; by default the logged readers of the days played. With ``env``, it is the number of
             episodes, by default 2,000.
         env: Plays episodes of ``MINDSim-v0``, ``MINDSimLongTerm-v0`` or ``MINDSimVisits-v0``, and not the site.
         reports: Folders of ``fidelity`` that lie neither in ``saved`` nor in or beside a simulator.
@@ -80,7 +83,7 @@ def compare(
         ray_address: A running Ray cluster, as ``HOST:PORT``.
         model: The class of a run folder's model, if it is your own.
         dataset: Where the simulator's log is now. Recommenders learn from its earlier days.
-        **settings: ``days``, ``retrain_hours``, ``exploration``, ``seed`` and the environments' arguments.
+        **settings: ``days``, ``replications``, ``retrain_hours``, ``exploration``, ``seed`` and the environments' arguments.
 
     Returns:
         The content of ``compare.json``, with the DataFrames ``table``, ``by_day`` and ``readers``.
@@ -88,11 +91,13 @@ def compare(
     Example:
         >>> recbole_mindsim.compare("saved/mindsim", {"today": "popular", "mine": MyRecommender}).table
     """
-    given = {"split": "test"} | user_values(config_files, settings)
+    given = user_values(config_files, settings)
     if env:
         given["env"] = env
     # Only the opened policies and simulators tell whether the site is played, and so which settings are valid.
-    common_keys = given.keys() - _SITE_SETTINGS - _EPISODE_SETTINGS - {"env"}
+    common_keys = (
+        given.keys() - _SITE_SETTINGS - _EPISODE_SETTINGS - {"env", "pool_size", "slate_size", "split"}
+    )
     common_settings = resolve(CompareSettings, defaults(), {key: given[key] for key in common_keys})
     output = output_folder(output, "compare")
     require_free(output, common_settings.overwrite)
@@ -101,14 +106,24 @@ def compare(
     fidelity_verdicts = _fidelity_verdicts(folders, reports or [])
     arms = open_arms(policies, common_settings, model)
     reason_for_episodes = _why_not_the_site(given, arms, simulators)
-    resolved = resolve(CompareSettings if reason_for_episodes else SiteSettings, defaults(), given)
-    trained_on_these_days = arms_that_saw_the_days(arms, simulators, resolved)
-    # A policy ``uses_log`` if it has a use for the real log's user ids or earlier days. An empty ``RealLog`` has
-    # neither.
-    uses_log = isinstance(resolved, SiteSettings) and any(arm.policy.uses_log for arm in arms.values())
-    real_logs = [RealLog.of(folder, dataset, resolved.split) if uses_log else RealLog() for folder in folders]
-    for simulator, real_log in zip(simulators, real_logs, strict=True):
-        _check_arms(arms, simulator, resolved, real_log)
+    resolved: CompareSettings
+    experiments = []
+    if reason_for_episodes:
+        resolved = resolve(CompareSettings, defaults(), {"split": "test"} | given)
+        start = min(simulator.period(resolved.split).start for simulator in simulators)
+        trained_on_these_days = arms_that_saw_the_days(arms, start, resolved)
+        _check_arms_in_episodes(arms, simulators, resolved)
+    else:
+        resolved = resolve(SiteSettings, defaults(), given)
+        plans = [_site_plan(simulator, arms, users, resolved) for simulator in simulators]
+        trained_on_these_days = arms_that_saw_the_days(arms, min(plan.days.begin for plan in plans), resolved)
+        # A policy ``uses_log`` if it has a use for the real log's user ids or earlier days. An empty ``RealLog`` has
+        # neither.
+        uses_log = any(arm.policy.uses_log for arm in arms.values())
+        for folder, plan in zip(folders, plans, strict=True):
+            real_log = RealLog.of(folder, dataset, plan) if uses_log else RealLog()
+            experiments.append(SiteExperiment.of(plan, resolved, arms, real_log))
+            check_arms(experiments[-1])
 
     simulator_summaries: list[dict[str, Any]] = []
     readers = []
@@ -117,9 +132,9 @@ def compare(
         staged(output, SUMMARY, resolved.overwrite) as draft,
         Workers(ray_workers, ray_address, use_gpu=resolved.device != "cpu") as workers,
     ):
-        for folder, simulator, real_log in zip(folders, simulators, real_logs, strict=True):
-            if isinstance(resolved, SiteSettings):
-                figures, reader_columns = on_site(simulator, arms, users, resolved, real_log, workers)
+        for index, (folder, simulator) in enumerate(zip(folders, simulators, strict=True)):
+            if experiments:
+                figures, reader_columns = on_site(experiments[index], workers)
             else:
                 figures, reader_columns = in_episodes(
                     simulator, arms, users or _DEFAULT_EPISODES, resolved, workers
@@ -148,6 +163,8 @@ def compare(
             "trained_on_these_days": trained_on_these_days,
             "simulators": simulator_summaries,
         }
+        if experiments:
+            summary["settings"]["days"] = experiments[0].plan.days.count
         # "played" is a paragraph on how the test was set up, and "verdict" is a list of sentences on its results.
         summary["played"] = describe_setup(summary)
         summary["verdict"] = verdict(summary)
@@ -193,22 +210,32 @@ def _reasons_for_episodes(
     for simulator in simulators:
         # ``requests`` holds the times at which the logged readers came, by which the site schedules its own.
         # It is stored in ``USERS``, the file of real users' data, which a copy of a run folder may lack.
-        if not simulator.period(given["split"]).requests:
+        if not simulator.period(given.get("split") or "test").requests:
             reasons.append(
                 f"{simulator.name} does not hold when its readers came (train it again, and keep {USERS} in it)"
             )
     return reasons
 
 
-def _check_arms(
-    arms: dict[str, Arm], simulator: Simulator, settings: CompareSettings, real_log: RealLog
+def _site_plan(
+    simulator: Simulator, arms: dict[str, Arm], reader_count: int | None, settings: SiteSettings
+) -> SitePlan:
+    """Plan the simulator's site. If it can, it begins after the last event that any of the policies was trained on."""
+    not_before = -math.inf
+    if "future" not in settings.skip_checks:
+        not_before = max(arm.policy.training_until or -math.inf for arm in arms.values())
+    days = choose_days(simulator, settings.split, settings.days, not_before)
+    return SitePlan.of(simulator, settings, days, reader_count, settings.seed)
+
+
+def _check_arms_in_episodes(
+    arms: dict[str, Arm], simulators: list[Simulator], settings: CompareSettings
 ) -> None:
-    """Set each arm up in the simulator, so that a mistake shows before anything is played."""
-    for arm in arms.values():
-        if isinstance(settings, SiteSettings):
-            check_arm(simulator, settings, arm, real_log)
-        else:
-            Policy(arm.policy, settings.make_env(user_count=1, simulator=simulator), arm.exploration)
+    """Set each arm up in each simulator's environment, so that a mistake shows before anything is played."""
+    for simulator in simulators:
+        env = settings.make_env(user_count=1, simulator=simulator)
+        for arm in arms.values():
+            Policy(arm.policy, env, arm.exploration)
 
 
 def _arms_that_see_what_is_hidden(arms: dict[str, Arm], folders: list[RunFolder]) -> list[str]:

@@ -1,60 +1,74 @@
-"""An A/B test in an environment, whose episodes are independent of each other.
+"""An A/B test in an environment, whose episodes are independent of each other. The replications share them out.
 
 An ``Arm`` is one policy of the test with its exploration. An ``Outcome`` is what is kept of its episodes: their
 totals, and their curves by step.
 """
 
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.rl.policy import Policy
-from recbole_mindsim.rl.rollout import PlaySettings, group_size, roll_out
+from recbole_mindsim.rl.rollout import group_size, roll_out
 from recbole_mindsim.simulator.assumptions import assumptions
+from recbole_mindsim.simulator.reader.replications import Replication, plan_replications
 from recbole_mindsim.simulator.simulator import Simulator
-from recbole_mindsim.studies.compare.arms import Arm
+from recbole_mindsim.studies.compare.arms import Arm, CompareSettings
 from recbole_mindsim.studies.compare.figures import ReaderColumns
 from recbole_mindsim.studies.compare.outcomes import Outcome, compare_outcomes
+from recbole_mindsim.studies.compare.replications import play_all
+
+
+@dataclass(frozen=True, eq=False)
+class _Experiment:
+    """All that playing an arm's episodes needs."""
+
+    simulator: Simulator
+    settings: CompareSettings
+    arms: dict[str, Arm]
+    replications: list[Replication]
+    episode_counts: list[int]  # for each replication
 
 
 def in_episodes(
-    simulator: Simulator, arms: dict[str, Arm], episode_count: int, settings: PlaySettings, workers: Workers
+    simulator: Simulator,
+    arms: dict[str, Arm],
+    episode_count: int,
+    settings: CompareSettings,
+    workers: Workers,
 ) -> tuple[dict[str, Any], ReaderColumns]:
-    """Play each arm's episodes in batches. Return the simulator's part of the summary, and the episodes' totals."""
+    """Play each arm's episodes. Return the simulator's part of the summary, and the episodes' totals."""
+    replications = plan_replications(min(settings.replications, episode_count), settings.seed)
+    episode_counts = [len(episodes) for episodes in np.array_split(range(episode_count), len(replications))]
+    experiment = _Experiment(simulator, settings, arms, replications, episode_counts)
+    outcomes = play_all(_play_arm, experiment, arms, len(replications), workers, settings.show_progress)
+    # ``settings.reward`` is "clicks" or "seconds", and the policies are judged by it.
+    summary, totals = compare_outcomes(outcomes, replications, simulator, settings.reward)
+    # "assumed" lists phrases for what the simulator assumes, and its log could not confirm.
+    return {"assumed": assumptions(simulator, settings, draws_constants=True)} | summary, totals
+
+
+def _play_arm(experiment: _Experiment, label: str, number: int) -> Outcome:
+    """Play the episodes of the arm ``label`` in the replication ``number``, and return what is kept of them.
+
+    All arms get the same seeds, so they meet the same users and the same random draws.
+    """
+    settings = experiment.settings
+    arm = experiment.arms[label]
+    replication = experiment.replications[number]
+    simulator = replace(experiment.simulator, replication=replication)
+    episode_count = experiment.episode_counts[number]
     # This many episodes are played at once, so that their record stays small enough.
     batch_size = group_size(settings)
-    shared_simulator = workers.put(simulator)
-    labels = []
-    calls = []
-    for arm_number, (label, arm) in enumerate(arms.items()):
-        for first_episode in range(0, episode_count, batch_size):
-            episodes = range(first_episode, min(first_episode + batch_size, episode_count))
-            labels.append(label)
-            calls.append((shared_simulator, settings, arm, arm_number, episodes))
-
-    outcomes: dict[str, Outcome] = {}
-    progress = tqdm(labels, "Comparing", disable=not settings.show_progress, leave=False)
-    for label, get_result in zip(progress, workers.map(_play_batch, calls), strict=True):
-        outcome = get_result()
-        outcomes[label] = outcomes[label].joined(outcome) if label in outcomes else outcome
-    # ``settings.reward`` is "clicks" or "seconds", and the policies are judged by it.
-    summary, totals = compare_outcomes(outcomes, simulator, settings.reward)
-    # "assumed" lists phrases for what the simulator assumes, and its log could not confirm.
-    return {"assumed": assumptions(simulator, settings)} | summary, totals
-
-
-def _play_batch(
-    simulator: Simulator, settings: PlaySettings, arm: Arm, arm_number: int, episodes: range
-) -> Outcome:
-    """Play the arm's episodes that have the numbers ``episodes``, and return what is kept of them.
-
-    The environment's seed is the same for all arms, so they meet the same users and random draws. The seed of the
-    policy's exploration also depends on ``arm_number``.
-    """
-    env = settings.make_env(len(episodes), simulator)
-    batch_seeds = [settings.seed, episodes.start]
-    env_seed = int(np.random.SeedSequence(batch_seeds).generate_state(1)[0])
-    policy = Policy(arm.policy, env, arm.exploration, seed=[*batch_seeds, 1 + arm_number])
-    return Outcome.of(roll_out(env, policy, env_seed), simulator.catalogue.news_vectors)
+    outcomes = []
+    for first_episode in range(0, episode_count, batch_size):
+        env = settings.make_env(min(batch_size, episode_count - first_episode), simulator)
+        env_seed, policy_seed = np.random.SeedSequence([replication.luck_seed, first_episode]).generate_state(
+            2
+        )
+        policy = Policy(arm.policy, env, arm.exploration, seed=int(policy_seed))
+        outcomes.append(Outcome.of(roll_out(env, policy, int(env_seed)), simulator.catalogue.news_vectors))
+    return reduce(Outcome.joined, outcomes)

@@ -4,51 +4,83 @@ A *figure* is a metric, such as clicks per reader. Once compared with the baseli
 "mean", "difference" and the relative "gain". Each has a "value", and the ends "low" and "high" of its 95% interval,
 which are None if they cannot be computed. A *segment* is all readers ("all"), or the new, light or heavy ones.
 
-A ``Tally`` is what the readers (its ``audience``) did under one policy. It has each reader's totals
+A ``Tally`` is what the readers did under one policy in one replication. It has each reader's totals
 (``reader_totals``), and the figures ``by_segment`` and, on the site, ``by_day``.
 """
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from recbole_mindsim.model.evaluator.intervals import Cells, Estimate, by_jackknife
+from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.assumptions import unfamiliar_share
+from recbole_mindsim.simulator.reader.replications import Replication
 from recbole_mindsim.simulator.simulator import Simulator
-from recbole_mindsim.site.audience import SEGMENTS, Figures, Tally
+from recbole_mindsim.site.audience import SEGMENTS, Audience, Figures, Tally
+from recbole_mindsim.studies.compare.uncertainty import LEVEL_ERROR, gain_errors, margins, slate_distance
 
 ReaderColumns = dict[str, dict[str, np.ndarray]]
 """This maps a policy's label and then a column's name to an array [readers], for ``Comparison.readers``."""
 
+CANNOT_FORECAST = "cannot be forecast from this log"
+"""A figure has this as its "note", and no difference or gain, if the log does not show how a policy moves it."""
 
-def compare_tallies(tallies: dict[str, Tally], simulator: Simulator, main_figure: str) -> dict[str, Any]:
+
+class _Pairing(NamedTuple):
+    """What is the same in all comparisons of one policy with the baseline."""
+
+    draws: np.ndarray  # each replication's draw of the unknowns
+    distance: float  # between the two policies' slates
+    main_figure: str
+    unsupported: Collection[str]  # the figures whose change cannot be forecast
+
+
+def compare_tallies(
+    tallies: dict[str, list[Tally]],
+    replications: list[Replication],
+    audience: Audience,
+    simulator: Simulator,
+    main_figure: str,
+    unsupported: Collection[str] = (),
+) -> dict[str, Any]:
     """Compare each policy with the first, and return the ``segments`` and ``policies`` of the simulator's summary.
 
-    All tallies have the same readers. ``main_figure`` names the figure by which a policy is judged better or worse,
-    and that figure also appears under the name "return". A segment's "episodes" counts its episodes or, on the site,
-    its readers. Its "users" counts the distinct users, of whom several readers may be copies.
+    Each policy has a tally for each of ``replications``. ``main_figure`` names the figure by which a policy is judged
+    better or worse, and that figure also appears under the name "return". ``unsupported`` names the figures whose
+    change the log cannot forecast. A segment's "episodes" counts its episodes or, on the site, its readers. Its "users"
+    counts the distinct users, of whom several readers may be copies.
     """
-    baseline = next(iter(tallies.values()))
-    audience = baseline.audience
-    # A cell holds the readers who share a group of users and a response. The jackknife leaves out one at a time.
-    cells = {segment: audience.cells(segment) for segment in audience.segments}
+    baselines = next(iter(tallies.values()))
+    draws = np.array([replication.draw for replication in replications])
     policies = {}
-    for label, tally in tallies.items():
-        policy: dict[str, Any] = {
-            segment: _compare_with_baseline(
-                figures, baseline.by_segment[segment], cells[segment], main_figure
-            )
-            for segment, figures in tally.by_segment.items()
-        }
-        policy["outcome"] = "baseline" if tally is baseline else outcome_in_words(policy["all"]["return"])
+    for label, policy_tallies in tallies.items():
+        pairs = list(zip(policy_tallies, baselines, strict=True))
+        distance = float(
+            np.mean([slate_distance(tally.first_slates, base.first_slates) for tally, base in pairs])
+        )
+        # A policy that shows the baseline's very slates changes nothing, whatever the log can support.
+        pairing = _Pairing(draws, distance, main_figure, unsupported if distance else ())
+        policy: dict[str, Any] = {}
+        for segment in audience.segments:
+            figure_pairs = [(tally.by_segment[segment], base.by_segment[segment]) for tally, base in pairs]
+            policy[segment] = _compare_with_baseline(figure_pairs, pairing)
+        policy["outcome"] = (
+            "baseline" if policy_tallies is baselines else outcome_in_words(policy["all"]["return"])
+        )
+        policy["slate_distance"] = distance
         # This is the share of slates for which an input of the response lay outside the range that it had in the log.
         policy["unfamiliar_slates"] = unfamiliar_share(
-            simulator, np.array(tally.unfamiliar_slates), tally.reader_totals["slates"]
+            simulator,
+            np.array([tally.unfamiliar_slates for tally in policy_tallies]),
+            np.array([tally.reader_totals["slates"].sum() for tally in policy_tallies]),
         )
-        if tally.by_day:
+        if day_count := len(baselines[0].by_day):
             policy["by_day"] = [
-                _compare_with_baseline(day, baseline_day, cells["all"], main_figure)
-                for day, baseline_day in zip(tally.by_day, baseline.by_day, strict=True)
+                _compare_with_baseline(
+                    [(tally.by_day[day], base.by_day[day]) for tally, base in pairs], pairing
+                )
+                for day in range(day_count)
             ]
         policies[label] = policy
     segment_sizes = {
@@ -58,36 +90,46 @@ def compare_tallies(tallies: dict[str, Tally], simulator: Simulator, main_figure
     return {"segments": segment_sizes, "policies": policies}
 
 
-def _compare_with_baseline(
-    figures: Figures, baseline: Figures, cells: Cells, main_figure: str
-) -> dict[str, Any]:
+@np.errstate(invalid="ignore", divide="ignore")  # a gain over a baseline of 0 has no value
+def _compare_with_baseline(figure_pairs: list[tuple[Figures, Figures]], pairing: _Pairing) -> dict[str, Any]:
     """Return each figure's mean, its difference from the baseline's and its relative gain, with their intervals.
 
-    ``cells`` describes the groups of readers that the jackknife leaves out. Each array in ``figures`` and
-    ``baseline`` is [1 + cells]: the value for all readers, and then the value without each cell in turn.
+    ``figure_pairs`` has the policy's figures and the baseline's, for each replication.
     """
-    result = {}
-    with np.errstate(invalid="ignore", divide="ignore"):  # a gain over a baseline of 0 has no value
-        for name, values in figures.items():
-            statistics = {
-                "mean": values,
-                "difference": values - baseline[name],
-                "gain": values / baseline[name] - 1,
-            }
-            result[name] = {
-                statistic: by_jackknife(statistic_values, cells).json()
-                for statistic, statistic_values in statistics.items()
-            }
-    return {"return": result[main_figure]} | result
-
-
-def reader_columns(tallies: dict[str, Tally]) -> ReaderColumns:
-    """Return each reader's segment, user and totals under each policy."""
-    return {
-        label: {"segment": np.array(SEGMENTS)[tally.audience.segment], "user": tally.audience.user}
-        | tally.reader_totals
-        for label, tally in tallies.items()
+    names = list(figure_pairs[0][0])
+    values = np.array([[figures[name] for name in names] for figures, _ in figure_pairs])
+    baseline_values = np.array([[baseline[name] for name in names] for _, baseline in figure_pairs])
+    means = values.mean(axis=0)
+    baseline_means = baseline_values.mean(axis=0)
+    differences = means - baseline_means
+    gains = differences / baseline_means
+    # The gain is a ratio of means. This is each replication's part in its error, to first order.
+    gain_deviations = (values - (1 + gains) * baseline_values) / baseline_means
+    errors = gain_errors(gains, pairing.distance)
+    difference_errors = np.nan_to_num(errors * np.abs(baseline_means))
+    statistics = {
+        "mean": (means, margins(values, pairing.draws, LEVEL_ERROR * np.abs(means))),
+        "difference": (differences, margins(values - baseline_values, pairing.draws, difference_errors)),
+        "gain": (gains, margins(gain_deviations, pairing.draws, errors)),
     }
+    result: dict[str, Any] = {}
+    for column, name in enumerate(names):
+        result[name] = {
+            statistic: Estimate(
+                centres[column], *(centres[column] + np.array([-1, 1]) * widths[column])
+            ).json()
+            for statistic, (centres, widths) in statistics.items()
+        }
+        if name in pairing.unsupported:
+            no_estimate = Estimate(np.nan).json()
+            result[name] |= {"difference": no_estimate, "gain": no_estimate, "note": CANNOT_FORECAST}
+    return {"return": result[pairing.main_figure]} | result
+
+
+def reader_columns(audience: Audience, totals: dict[str, dict[str, np.ndarray]]) -> ReaderColumns:
+    """Return each reader's segment, user and ``totals`` under each policy."""
+    identity = {"segment": np.array(SEGMENTS)[audience.segment], "user": audience.user}
+    return {label: identity | policy_totals for label, policy_totals in totals.items()}
 
 
 def outcome_in_words(figure: dict[str, Any]) -> str:

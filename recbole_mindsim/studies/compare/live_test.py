@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from recbole_mindsim.simulator.requests import LoggedRequests
+from recbole_mindsim.simulator.requests import LoggedRequests, whole_days
+from recbole_mindsim.site.days import SiteDays
 
 STATED_GAINS = (0.01, 0.02, 0.05, 0.1, 0.2)
 """A test is sized for each of these relative gains, besides those that were forecast."""
@@ -33,7 +34,7 @@ def readers_needed(totals: np.ndarray, gain: float) -> int | None:
 
 
 def live_tests(
-    logged: LoggedRequests, figure: str, daily_means: dict[str, list[float]], days_played: float
+    logged: LoggedRequests, figure: str, daily_means: dict[str, list[float]], played: SiteDays
 ) -> list[dict[str, Any]]:
     """Return how many readers each arm of a live test needs, for tests of several lengths in days.
 
@@ -43,13 +44,12 @@ def live_tests(
     policy's forecast gain, and "gains" has those for each of ``STATED_GAINS``.
     """
     (_, baseline_means), *challengers = daily_means.items()
-    # ``whole_days`` is the number of days that the logged requests cover fully.
-    max_days = min(int(days_played), logged.whole_days)
+    max_days = min(int(played.count), whole_days(played.begin, logged.end))
     lengths = sorted(days for days in {*_USUAL_DAYS, max_days} if 1 <= days <= max_days)
     tests = []
     for days in lengths:
         # This has the total over the first ``days`` for each real reader who came in them.
-        totals = logged.totals(figure, days)
+        totals = logged.totals(figure, played.begin, days)
         baseline_total = sum(baseline_means[:days]) or math.nan  # a gain over 0 has no value
         gains = {label: sum(means[:days]) / baseline_total - 1 for label, means in challengers}
         tests.append(

@@ -6,6 +6,7 @@ length of their history. A *segment* is all users, or the new, light or heavy on
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +14,9 @@ import numpy as np
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.rl.rollout import Rollout, pair_cosines
+from recbole_mindsim.simulator.reader.replications import Replication
 from recbole_mindsim.simulator.simulator import Simulator
-from recbole_mindsim.site.audience import GROUP_COUNT, Audience, Tally, segment_indices
+from recbole_mindsim.site.audience import COMPARED_SLATES, Audience, Tally, segment_indices
 from recbole_mindsim.studies.compare.figures import ReaderColumns, compare_tallies, reader_columns
 
 CURVE_STEPS = 40
@@ -25,8 +27,8 @@ CURVE_STEPS = 40
 class Outcome:
     """What is kept of a rollout. It is much smaller, so that many can be joined."""
 
-    # For each episode, these are its user, the member of the response ensembles that it drew, the user's activity
-    # and history length, and the number of its slates that were unlike any in the log.
+    # For each episode, these are its user, the user's activity and history length, the number of its slates that were
+    # unlike any in the log, and its first slates.
     facts: dict[str, np.ndarray]
     totals: dict[str, np.ndarray]  # each episode's clicks, slates and maybe seconds
     curves: dict[str, np.ndarray]  # [episodes, CURVE_STEPS], with NaN after an episode's end
@@ -60,10 +62,10 @@ class Outcome:
         return cls(
             facts={
                 "user": rollout.user,
-                "response": rollout.response,
                 "activity": rollout.activity,
                 "history_length": rollout.population.histories.lengths,
                 "unfamiliar_slates": rollout.unfamiliar,
+                "first_slates": first_steps.first_slates(slates),
             },
             totals={name: np.bincount(steps["user"], values) for name, values in by_slate.items()},
             curves=curves,
@@ -87,30 +89,37 @@ class Outcome:
             self.offers + other.offers,
         )
 
-    def tally(self, simulator: Simulator) -> Tally:
-        """Return the episodes' totals, and their means in each segment of users.
+    def tallies(self, audience: Audience, episode_counts: list[int], simulator: Simulator) -> list[Tally]:
+        """Return a tally for each replication. Their episodes follow each other, in these ``episode_counts``.
 
-        Several episodes may draw the same user, and so are not independent. They all go into one of the jackknife's
-        groups. Seconds get no mean if the simulator has no fitted model of reading times.
+        A replication may have few episodes of a segment, or none. So its figure there is the overall mean, plus its own
+        episodes' share of the deviations from that. Seconds get no figure without a fitted model of reading times.
         """
-        facts = self.facts
-        segments = segment_indices(facts["history_length"], facts["activity"])
-        # Users are numbered segment by segment, so that the few of a small segment get different groups.
-        _, user_indices = np.unique(np.column_stack([segments, facts["user"]]), axis=0, return_inverse=True)
-        # The audience holds each episode's user, which of the ``GROUP_COUNT`` groups it is in, its response and its
-        # segment.
-        audience = Audience(facts["user"], user_indices.ravel() % GROUP_COUNT, facts["response"], segments)
-        reported = {
-            name: values for name, values in self.totals.items() if name != "seconds" or simulator.reading
-        }
-        by_segment = {segment: audience.means(reported, segment) for segment in audience.segments}
-        return Tally(
-            audience,
-            self.totals,
-            by_segment,
-            by_day=[],
-            unfamiliar_slates=int(facts["unfamiliar_slates"].sum()),
-        )
+        replication_count = len(episode_counts)
+        names = [name for name in self.totals if name != "seconds" or simulator.reading]
+        replication_of_episode = np.repeat(np.arange(replication_count), episode_counts)
+        figures: dict[str, dict[str, np.ndarray]] = {segment: {} for segment in audience.segments}
+        for segment, in_segment in audience.segments.items():
+            for name in names:
+                values = self.totals[name][in_segment]
+                deviations = np.bincount(
+                    replication_of_episode[in_segment], values - values.mean(), replication_count
+                )
+                figures[segment][name] = values.mean() + deviations * replication_count / len(values)
+        tallies = []
+        for number in range(replication_count):
+            episodes = replication_of_episode == number
+            tally = Tally(
+                reader_totals={name: values[episodes] for name, values in self.totals.items()},
+                by_segment={
+                    segment: {name: figures[segment][name][number] for name in names} for segment in figures
+                },
+                by_day=[],
+                unfamiliar_slates=int(self.facts["unfamiliar_slates"][episodes].sum()),
+                first_slates=self.facts["first_slates"][episodes],
+            )
+            tallies.append(tally)
+        return tallies
 
     def curves_by_step(self, simulator: Simulator) -> dict[str, list[dict[str, float | None]]]:
         """Return each curve's mean at each step, over the episodes that get that far.
@@ -156,6 +165,13 @@ class _FirstSteps:
         table[self._episodes, self._steps] = values[self._is_early]
         return table
 
+    def first_slates(self, slates: np.ndarray) -> np.ndarray:
+        """Return each episode's first ``slates`` as [episodes, COMPARED_SLATES, positions], with 0 after its end."""
+        table = np.zeros((self._shape[0], COMPARED_SLATES, slates.shape[1]), np.int32)
+        is_compared = self._steps < COMPARED_SLATES
+        table[self._episodes[is_compared], self._steps[is_compared]] = slates[self._is_early][is_compared]
+        return table
+
     def distinct_so_far(self, lists: np.ndarray) -> np.ndarray:
         """Count the distinct articles in each episode's ``lists`` up to each step, as [episodes, steps]."""
         lists = lists[self._is_early]
@@ -177,15 +193,24 @@ class _FirstSteps:
 
 
 def compare_outcomes(
-    outcomes: dict[str, Outcome], simulator: Simulator, main_figure: str = "clicks"
+    outcomes: dict[str, list[Outcome]],
+    replications: list[Replication],
+    simulator: Simulator,
+    main_figure: str = "clicks",
 ) -> tuple[dict[str, Any], ReaderColumns]:
     """Compare each policy with the first, and return the simulator's summary and each episode's totals.
 
-    The summary is that of ``compare_tallies``, with each policy's curves added under "by_step". ``main_figure`` names
-    the figure by which a policy is judged better or worse.
+    Each policy has an outcome for each of ``replications``. The summary is that of ``compare_tallies``, with each
+    policy's curves added under "by_step". ``main_figure`` names the figure by which a policy is judged.
     """
-    tallies = {label: outcome.tally(simulator) for label, outcome in outcomes.items()}
-    summary = compare_tallies(tallies, simulator, main_figure)
-    for label, outcome in outcomes.items():
+    joined = {label: reduce(Outcome.joined, parts) for label, parts in outcomes.items()}
+    episode_counts = [len(part.facts["user"]) for part in next(iter(outcomes.values()))]
+    facts = next(iter(joined.values())).facts  # all policies met the same users
+    audience = Audience(facts["user"], segment_indices(facts["history_length"], facts["activity"]))
+    tallies = {
+        label: outcome.tallies(audience, episode_counts, simulator) for label, outcome in joined.items()
+    }
+    summary = compare_tallies(tallies, replications, audience, simulator, main_figure)
+    for label, outcome in joined.items():
         summary["policies"][label]["by_step"] = outcome.curves_by_step(simulator)
-    return summary, reader_columns(tallies)
+    return summary, reader_columns(audience, {label: outcome.totals for label, outcome in joined.items()})

@@ -53,7 +53,7 @@ class Comparison(dict[str, Any]):
 
     @cached_property
     def readers(self) -> pd.DataFrame:
-        """A row for each simulator, policy and reader.
+        """A row for each simulator, policy and reader. On the site, its totals are means over the replications.
 
         A reader has the same ``reader`` number under every policy. Readers who copy one user have the same ``user``.
         """
@@ -90,11 +90,11 @@ def _figure_rows(run: str, label: str, segment_or_day: str | int, figures: dict[
     rows = []
     for name, figure in figures.items():
         numbers = [figure[statistic][field] for statistic in _STATISTICS for field in _COLUMN_SUFFIXES]
-        rows.append([run, label, segment_or_day, name, *numbers])
+        rows.append([run, label, segment_or_day, name, *numbers, figure.get("note", "")])
     return rows
 
 
 def _figure_frame(rows: list[list[Any]], grouping: str) -> pd.DataFrame:
     """Return ``rows`` as a DataFrame, in which a missing number is NaN. ``grouping`` is "segment" or "day"."""
-    frame = pd.DataFrame(rows, columns=["simulator", "policy", grouping, "figure", *_NUMBER_COLUMNS])
+    frame = pd.DataFrame(rows, columns=["simulator", "policy", grouping, "figure", *_NUMBER_COLUMNS, "note"])
     return frame.astype(dict.fromkeys(_NUMBER_COLUMNS, float))

@@ -56,8 +56,8 @@ def main_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:
         rows.append([label_with_remark(summary, label), f"{mean:.2f}", *gain_cells])
     note = (
         f"Gains are over {summary['policies'][0]}, and paired. New users have no history; the others are split at the "
-        "median of their activity. Each 95% interval covers the luck of the readers and of the fitted responses, and "
-        "stands alone: of twenty equal policies, one will seem to differ."
+        "median of their activity. Each 95% interval covers luck, what the log leaves open, the assumed constants "
+        "and the model's usual error. It stands alone: of twenty equal policies, one will seem to differ."
     )
     return Table(_main_title(summary, simulator), header, rows, note)
 
@@ -70,12 +70,11 @@ def _main_title(summary: dict[str, Any], simulator: dict[str, Any]) -> str:
     if simulator["clicks_only"]:
         log_name += f", {UNCALIBRATED}"
     # The summary's "env" is None if the site was played.
-    played = (
-        env_in_words(summary["env"]) if summary["env"] else f"{count_of(settings['days'], 'day')} of the site"
-    )
-    return (
-        f"{simulator['run']}, a simulator of {log_name}: {played}, {settings['split']} days (synthetic data)"
-    )
+    if summary["env"]:
+        played = f"{env_in_words(summary['env'])}, {settings['split']} days"
+    else:
+        played = f"{count_of(simulator['days'], 'day')} of the site, from {simulator['first_day']}"
+    return f"{simulator['run']}, a simulator of {log_name}: {played} (synthetic data)"
 
 
 def _gain_cell(policy: dict[str, Any], segment: str) -> str:
@@ -127,6 +126,8 @@ def _figure_cell(policy: dict[str, Any], name: str, number_format: str) -> str:
     if policy["outcome"] == "baseline":
         return _format_estimate(mean, number_format)
     bare_mean = _format_estimate(Estimate(mean.value), number_format)
+    if "note" in figure:  # it says why there is no difference
+        return f"{bare_mean}: the difference {figure['note']}"
     difference = _format_estimate(Estimate.read(figure["difference"]), "+" + number_format)
     return f"{bare_mean}: {difference}"
 

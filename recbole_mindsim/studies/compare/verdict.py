@@ -61,9 +61,13 @@ def _describe_site(summary: dict[str, Any]) -> str:
     distinct_counts = " or ".join(dict.fromkeys(reader_counts))
     retrain_hours = settings["retrain_hours"]
     retraining = f"retrained every {count_of(retrain_hours, 'hour')}" if retrain_hours else "not retrained"
+    spans = [
+        f"{count_of(simulator['days'], 'day')} from {simulator['first_day']}"
+        for simulator in summary["simulators"]
+    ]
     return (
-        f"Each policy served its own simulated site for {count_of(settings['days'], 'day')}: "
-        f"the same {distinct_counts} readers and the news of the log's {settings['split']} days, "
+        f"In each of {settings['replications']} replications, each policy served its own simulated site for "
+        f"{' or '.join(dict.fromkeys(spans))}: the same {distinct_counts} readers and the same articles, "
         f"{_describe_slates(settings)}. Recommenders that learn were {retraining}."
     )
 
@@ -82,7 +86,10 @@ def _describe_episodes(summary: dict[str, Any]) -> str:
 
 
 def _describe_slates(settings: dict[str, Any]) -> str:
-    return f"with slates of {settings['slate_size']} from pools of {settings['pool_size']}"
+    candidates = (
+        f"pools of {settings['pool_size']}" if settings["pool_size"] else "all that were live and unread"
+    )
+    return f"with slates of {settings['slate_size']} from {candidates}"
 
 
 def _describe_episode_length(settings: dict[str, Any]) -> str:

@@ -168,22 +168,27 @@ def _log_likelihoods(study: Study, slates: SubSlates, list_length: float) -> tup
     # slate, ``owner``. Each step has its ``slate``. Each option, a candidate that is still unclicked at a step,
     # has that ``step`` and whether it was ``chosen``. A step at which none is chosen is the stop.
     decisions = decisions_on(study.simulator.user_model, study.data, slates, list_length)
+    filtered = study.simulator.filtered
+    assert filtered
+    articles = slates.news.padded(np.arange(len(slates.rows)))
+    hidden_logits = filtered.hidden_logits(slates.rows, articles, filtered.tastes(slates.rows)).log_mean_exp
+    decisions = replace(decisions, hidden=torch.from_numpy(hidden_logits[articles > 0, None]))
     choice_model = study.simulator.choice
     click_network = study.simulator.response.clicks
     # The network is an ensemble, whose members are averaged here.
     logit_offsets = click_network(decisions.reader, decisions.inputs, decisions.owner).mean(dim=0)
 
     # These tensors have one entry for each step.
-    log_p_action = choice_model.step_log_probabilities(decisions, logit_offsets)
+    (log_p_action,) = choice_model.step_log_probabilities(decisions, logit_offsets)
     always_stopping = replace(decisions, chosen=torch.zeros_like(decisions.chosen))
-    log_p_stop = choice_model.step_log_probabilities(always_stopping, logit_offsets)
+    (log_p_stop,) = choice_model.step_log_probabilities(always_stopping, logit_offsets)
     log_p_any_click = (-log_p_stop.expm1()).log()
     is_click = torch.zeros_like(log_p_action).index_add(0, decisions.step, decisions.chosen.float()) > 0
     log_p_article_given_click = torch.where(is_click, log_p_action - log_p_any_click, 0)
 
-    slate_of_step = decisions.slate.cpu()
-    sequence_log_likelihoods = np.bincount(slate_of_step, log_p_action.cpu())
-    choice_log_likelihoods = np.bincount(slate_of_step, log_p_article_given_click.cpu())
+    slate_of_step = decisions.slate
+    sequence_log_likelihoods = np.bincount(slate_of_step, log_p_action)
+    choice_log_likelihoods = np.bincount(slate_of_step, log_p_article_given_click)
     log_order_counts = gammaln(slates.labels.sums() + 1)
     return sequence_log_likelihoods + log_order_counts, choice_log_likelihoods
 

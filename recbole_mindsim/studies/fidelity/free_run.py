@@ -129,7 +129,11 @@ def _simulate_visits(study: Study, visits: Ragged, rng: np.random.Generator) -> 
     # The response model is an ensemble, and each visit is played by one of its members.
     ensemble_members = rng.integers(ENSEMBLE_SIZE, size=len(first_rows))
     # Free readers remember their simulated clicks and not the logged ones. ``memory`` holds their traces at the start.
-    readers = FreeReaders(users, data.signals.memory(first_rows), ensemble_members, visits.owners())
+    assert simulator.filtered
+    tastes = simulator.filtered.tastes(first_rows).draw(
+        rng
+    )  # as far as the events before the visit reveal them
+    readers = FreeReaders(users, data.signals.memory(first_rows), ensemble_members, tastes, visits.owners())
     min_clicks = fewest_clicks(data)  # 1 if the log holds only impressions with a click
     click_counts = np.zeros(len(visits.values))
     for batch in replay(simulator.user_model, data, whole_impressions(log, visits.values), readers):

@@ -12,7 +12,10 @@ from recbole_mindsim.features.inputs import TRAFFIC
 from recbole_mindsim.runs.folder import SIMULATOR
 from recbole_mindsim.runs.run import Run
 from recbole_mindsim.simulator.fit import fit_simulator
+from recbole_mindsim.simulator.hidden_states import with_filtered_states
+from recbole_mindsim.simulator.reader.filtered import StateHistory
 from recbole_mindsim.simulator.reader.fit_reading import with_reading_times
+from recbole_mindsim.simulator.reader.hidden import ARTICLE_STATE_SIZE
 from recbole_mindsim.simulator.replay import logged_users
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.stored import load_simulator
@@ -57,6 +60,8 @@ class Study:
         sampled_rows = rows[is_sampled[split.log.reader[rows]]]
         # This adds reading times to what is known of each reader's past.
         data, _ = with_reading_times(data, simulator.reading)
+        # The stored hidden states have seen the held-out clicks, so they give way to those of earlier events.
+        simulator = with_filtered_states(simulator, data, sampled_rows)
         readers = logged_users(simulator.user_model, data, np.arange(reader_count))
         return cls(simulator, data, part, sampled_rows, readers)
 
@@ -86,11 +91,15 @@ class Study:
     def without_popularity(self) -> Self:
         """Return a copy whose simulator ignores what other readers have just clicked, as the paper's does."""
         choice, response = copy.deepcopy((self.simulator.choice, self.simulator.response))
-        # Popularity enters a logit twice: through these weights of the choice model, and through the click network.
+        # Popularity enters a logit through these weights, through the click network, and through the hidden appeal.
         choice.popularity_weights.zero_()
         # These inputs of the click network are the popularity signals, and a gain of zero switches an input off.
         response.clicks.gain[TRAFFIC.columns] = 0
-        return replace(self, simulator=replace(self.simulator, choice=choice, response=response))
+        assert self.simulator.filtered
+        filtered = replace(self.simulator.filtered, articles=StateHistory.of([], [], ARTICLE_STATE_SIZE))
+        return replace(
+            self, simulator=replace(self.simulator, choice=choice, response=response, filtered=filtered)
+        )
 
     @property
     def period(self) -> Period:

@@ -1,0 +1,66 @@
+"""Infers a fitted simulator's hidden states from a log, in either of two ways. ``reader/hidden.py`` explains them.
+
+*Smoothed* states rest on the whole log. Environments and the site use them, because they ask what would have happened
+on the log's days. *Filtered* states rest on strictly earlier events, and serve whatever is scored on held-out clicks
+or trains a model. The shared weights stay as they are in both.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.simulator.reader.filtered import FilteredStates
+from recbole_mindsim.simulator.reader.filtering import filter_states
+from recbole_mindsim.simulator.reader.observations import Observations, observe, rows_within_budget
+from recbole_mindsim.simulator.reader.smoothing import smooth
+from recbole_mindsim.simulator.simulator import Simulator
+
+_MOST_CANDIDATES = 4_000_000
+"""In a log with more candidates than this, a sample of the users is followed. The others keep the prior."""
+
+
+def with_smoothed_states(
+    simulator: Simulator, data: NewsDataset, users_by_period: dict[str, np.ndarray]
+) -> Simulator:
+    """Return ``simulator`` with the posteriors of its articles and its logged users, given all impressions of ``data``.
+
+    ``users_by_period`` has the log's number of each user in each period's population. The last period's users are the
+    first to be followed.
+    """
+    rng = np.random.default_rng(0)
+    parts, users = _observe(simulator, data, list(users_by_period.values())[-1], rng)
+    posteriors = smooth(parts, simulator.choice, simulator.hidden, len(users), rng)
+    periods = {}
+    for name, period_users in users_by_period.items():
+        rows = np.where(np.isin(period_users, users), np.searchsorted(users, period_users), -1)
+        periods[name] = replace(simulator.periods[name], states=posteriors.users.take(rows))
+    return replace(simulator, article_states=posteriors.articles, periods=periods)
+
+
+def with_filtered_states(simulator: Simulator, data: NewsDataset, scored_rows: np.ndarray) -> Simulator:
+    """Return a copy of ``simulator`` that knows only what earlier impressions of ``data`` say about hidden states.
+
+    The users of the impressions ``scored_rows`` are the first to be followed. In an environment of the copy, readers
+    draw their states from the prior.
+    """
+    if simulator.hidden.taste_scales.any():
+        rng = np.random.default_rng(0)
+        parts, users = _observe(simulator, data, data.log.user[scored_rows], rng)
+        filtered = filter_states(parts, simulator.choice, simulator.hidden, data, users, rng)
+    else:  # the simulator has no hidden state
+        filtered = FilteredStates.prior(simulator.hidden, simulator.features, data)
+    periods = {name: replace(period, states=None) for name, period in simulator.periods.items()}
+    return replace(simulator, filtered=filtered, article_states=None, periods=periods)
+
+
+def _observe(
+    simulator: Simulator, data: NewsDataset, first_users: np.ndarray, rng: np.random.Generator
+) -> tuple[list[Observations], np.ndarray]:
+    """Return the real impressions of the users who are followed, and the sorted numbers of those users."""
+    real_data = data.only(data.rows[data.log.real[data.rows]])
+    followed = data.only(rows_within_budget(real_data, _MOST_CANDIDATES, first_users))
+    users = np.unique(data.log.user[followed.rows])
+    return observe(
+        simulator.user_model, simulator.hidden, simulator.response.clicks, followed, users, rng
+    ), users

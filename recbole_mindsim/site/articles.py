@@ -1,0 +1,182 @@
+"""The articles of a site: which are live when, and how appealing they are.
+
+Each article that is live in the site's days has a *slot*, and slot 0 is padding. Once the log's days are over, new
+articles go on appearing. Each takes the slot of one that came out a *lap* earlier, with that one's times and logged
+traffic. It gets the text of another article of the same category, a new id, and a new hidden appeal from the prior.
+So what a recommender has memorised about an id or a title earns it nothing.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from recbole_mindsim.data.log import DAY, HOUR
+from recbole_mindsim.features.traffic import SHARED_SIGNALS, STORED_SIGNALS
+from recbole_mindsim.simulator.reader.hidden import log_ages
+from recbole_mindsim.simulator.requests import whole_days
+from recbole_mindsim.simulator.simulator import Period, Simulator
+from recbole_mindsim.site.days import SiteDays
+
+_AGE = STORED_SIGNALS.index("age")
+_SITE_LOAD, _TOPIC_SHARE = len(STORED_SIGNALS) - 2, len(STORED_SIGNALS) - 1
+"""These last two signals are the same for all articles of a moment, and for all of one category."""
+_UNSHOWN_WEIGHT = 1e-9
+"""This is how much an article counts as being shown at a moment that does not list it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Slots:
+    """What the log says about the site's slots. The arrays have an entry for each."""
+
+    period: Period  # in it, every moment has a column for each slot
+    articles: np.ndarray  # the logged article
+    start: np.ndarray  # when it became live
+    end: np.ndarray
+    is_renewed: np.ndarray  # whether a new article takes its slot after each lap
+    lap_seconds: float
+
+    @classmethod
+    def of(cls, simulator: Simulator, days: SiteDays, fewest: int) -> Self:
+        """Give a slot to each article that is live during ``days``, or that a new one is modelled on.
+
+        If those are not the ``fewest`` that a site needs, the articles that were live nearest in time are added.
+        """
+        period = simulator.period(days.period_name)
+        assert period.requests
+        lives = simulator.lives
+        logged_end = period.requests.end
+        lap_seconds = float(DAY * max(1, whole_days(period.requests.begin, logged_end)))
+        outlasts_log = days.end > logged_end + HOUR
+        is_renewed = outlasts_log & (lives.start > logged_end - lap_seconds) & (lives.start <= logged_end)
+        # An article that has been live for over a lap, and still is on the last day, has no end in sight.
+        is_evergreen = (
+            outlasts_log & ~is_renewed & (lives.start <= logged_end) & (lives.end > logged_end - DAY)
+        )
+        end = np.where(is_evergreen, np.inf, lives.end)
+
+        waits = _seconds_from_life(lives.start, end, days.begin, min(days.end, logged_end))
+        has_slot = is_renewed | (waits <= np.sort(waits)[:fewest].max()) & np.isfinite(waits)
+        articles = np.append(0, np.flatnonzero(has_slot)).astype(np.int32)
+        start = np.append(np.inf, lives.start[articles[1:]])
+        dense_period = _with_column_for_each(simulator, period, articles)
+        return cls(dense_period, articles, start, end[articles], is_renewed[articles], lap_seconds)
+
+    def __len__(self) -> int:
+        return len(self.articles)
+
+    def of_articles(self, articles: np.ndarray) -> np.ndarray:
+        """Return the slot of each of the logged ``articles``, or 0 for one that has none."""
+        slots = np.searchsorted(self.articles, articles).clip(max=len(self) - 1)
+        return np.where(self.articles[slots] == articles, slots, 0)
+
+
+def _seconds_from_life(start: np.ndarray, end: np.ndarray, first: float, last: float) -> np.ndarray:
+    """Return how far each life from ``start`` to ``end`` lies from the times ``first`` to ``last``, or 0 if it meets them."""
+    return np.maximum(np.maximum(start - last, first - end), 0)
+
+
+def _with_column_for_each(simulator: Simulator, period: Period, articles: np.ndarray) -> Period:
+    """Return ``period`` with the sorted ``articles`` as the columns of every moment.
+
+    An article that a moment does not list was not being shown then, so it gets its age and no traffic.
+    """
+    shape = (len(period.times), len(articles))
+    topics = simulator.catalogue.topics
+    signals = np.zeros((*shape, len(STORED_SIGNALS)), period.signals.dtype)
+    signals[..., _AGE] = log_ages(period.times[:, None], simulator.lives.start[articles])
+    signals[..., _SITE_LOAD] = period.signals[:, :1, _SITE_LOAD]
+    moments, columns = period.news.nonzero()
+    listed = period.news[moments, columns]
+    topic_shares = np.full((shape[0], topics.max() + 1), period.signals[moments, columns, _TOPIC_SHARE].min())
+    topic_shares[moments, topics[listed]] = period.signals[moments, columns, _TOPIC_SHARE]
+    signals[..., _TOPIC_SHARE] = topic_shares[:, topics[articles]]
+    appeal = simulator.choice.popularity_logits(
+        signals[..., : len(SHARED_SIGNALS)].astype(np.float32)
+    ).numpy()
+    weights = np.full(shape, _UNSHOWN_WEIGHT, np.float32)
+
+    has_slot = np.isin(listed, articles)
+    source = moments[has_slot], columns[has_slot]
+    target = moments[has_slot], np.searchsorted(articles, listed[has_slot])
+    signals[target] = period.signals[source]
+    appeal[target] = period.appeal[source]
+    weights[target] = period.weights[source]
+    return replace(
+        period, news=np.broadcast_to(articles, shape), weights=weights, appeal=appeal, signals=signals
+    )
+
+
+class LiveArticles:
+    """Holds the article that is in each slot at present, in one replication. The arrays are by slot.
+
+    ``article_states`` [articles, state size] are the replication's hidden states, and ``seed`` decides the new ones.
+    """
+
+    def __init__(self, simulator: Simulator, slots: Slots, article_states: np.ndarray, seed: int) -> None:
+        self._simulator = simulator
+        self._slots = slots
+        self._seed = seed
+        self._states = article_states[slots.articles]
+        self._moment_ends = (slots.period.times[1:] + slots.period.times[:-1]) / 2
+        self.articles = slots.articles.copy()
+        """The article of the catalogue whose text it has."""
+        self.laps = np.zeros(len(slots), np.int32)
+        """0 for the logged article, 1 for the first that took its slot, and so on."""
+        self.published = simulator.lives.published[slots.articles]
+        self._draws_by_lap: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    def renew(self, now: float) -> np.ndarray:
+        """Put new articles into the slots whose turn has come by ``now``, and return those slots."""
+        slots = self._slots
+        due = np.flatnonzero(slots.is_renewed & (slots.start + (self.laps + 1) * slots.lap_seconds <= now))
+        self.laps[due] += 1
+        self.published[due] += slots.lap_seconds
+        for slot in due:
+            articles, states = self._draws_of(int(self.laps[slot]))
+            self.articles[slot] = articles[slot]
+            self._states[slot] = states[slot]
+        return due
+
+    def _draws_of(self, lap: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return, by slot, the texts and the hidden states of the new articles of ``lap``."""
+        if lap not in self._draws_by_lap:
+            rng = np.random.default_rng([self._seed, lap])
+            renewed = np.flatnonzero(self._slots.is_renewed)
+            logged = self._slots.articles[renewed]
+            topics = self._simulator.catalogue.topics[logged]
+            articles = self._slots.articles.copy()
+            # Both orders run by category, so the texts are shuffled within each.
+            articles[renewed[np.argsort(topics, kind="stable")]] = logged[
+                np.lexsort((rng.random(len(logged)), topics))
+            ]
+            self._draws_by_lap[lap] = articles, rng.standard_normal(self._states.shape, np.float32)
+        return self._draws_by_lap[lap]
+
+    def live_slots(self, now: float, fewest: int) -> np.ndarray:
+        """Return the slots of the articles that are live ``now``, and if need be the nearest others, up to ``fewest``."""
+        shifts = self.laps * self._slots.lap_seconds
+        waits = _seconds_from_life(self._slots.start + shifts, self._slots.end + shifts, now, now)
+        live = np.flatnonzero(waits == 0)
+        if len(live) >= fewest:
+            return live
+        return np.sort(np.argsort(waits, kind="stable")[: min(fewest, len(waits) - 1)])
+
+    def item_numbers(self, slots: np.ndarray) -> np.ndarray:
+        """Return a number for each article in ``slots`` that no article of another lap has."""
+        return np.asarray((self.articles + self.laps * len(self._simulator.catalogue))[slots])
+
+    def moments(self, slots: np.ndarray, now: float) -> np.ndarray:
+        """Return the moment of the period whose logged traffic holds for each article in ``slots`` at the time ``now``."""
+        return np.searchsorted(self._moment_ends, now - self.laps[slots] * self._slots.lap_seconds)
+
+    def age_hours(self, slots: np.ndarray, times: np.ndarray | float) -> np.ndarray:
+        """Return the hours since the articles in ``slots`` were published, or 0 before that."""
+        return np.asarray(np.maximum(times - self.published[slots], 0) / HOUR, np.float32)
+
+    def appeals(self, slots: np.ndarray, now: float) -> np.ndarray:
+        """Return the hidden appeal of the articles in ``slots`` at the time ``now``."""
+        features = self._simulator.features[self.articles[slots]]
+        return self._simulator.hidden.appeals(
+            features, log_ages(now, self.published[slots]), self._states[slots]
+        )
