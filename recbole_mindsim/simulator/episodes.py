@@ -229,13 +229,23 @@ def _arriving_users(simulator: Simulator, options: EnvOptions) -> Arrivals:
     """Return the users whom episodes draw from, with their habits if the environment has a clock to use them."""
     period = simulator.period(options.split)
     if (options.user_source or simulator.user_source) == "log":
-        return Arrivals(period.population, period.habits if options.follows_clock else None, period.states)
+        return Arrivals(
+            period.population,
+            period.habits if options.follows_clock else None,
+            period.states,
+            period.summaries,
+        )
     if not simulator.generated:
         raise InputError(
             f"{simulator.name} has no generated users. Only MINDSim makes them, and any that may copy real ones "
             'are kept in users.safetensors. Leave user_source out, or pass "log".'
         )
-    return Arrivals(simulator.generated, simulator.generated_habits if options.follows_clock else None, None)
+    return Arrivals(
+        simulator.generated,
+        simulator.generated_habits if options.follows_clock else None,
+        states=None,
+        summaries=None,
+    )
 
 
 def _hidden_appeals(simulator: Simulator, period: Period, article_states: np.ndarray) -> np.ndarray:

@@ -32,6 +32,7 @@ from recbole_mindsim.simulator.reader.fit_choice import fit_clicks
 from recbole_mindsim.simulator.reader.fit_habits import habits_by_period
 from recbole_mindsim.simulator.reader.fit_reading import fit_reading, fit_seconds, with_reading_times
 from recbole_mindsim.simulator.reader.fit_visits import fit_visits, has_visits
+from recbole_mindsim.simulator.reader.hidden import history_summaries
 from recbole_mindsim.simulator.reader.response import Response
 from recbole_mindsim.simulator.replay import logged_logits, logged_users
 from recbole_mindsim.simulator.requests import LoggedRequests, kept_readers, rows_of_last_days
@@ -97,11 +98,13 @@ def fit_simulator(
 
     users_by_period = {name: data.log.reader_user[readers] for name, readers in readers_by_period.items()}
     logged_slates = LoggedSlates.of(data.log, np.concatenate(list(users_by_period.values())))
+    features = hidden.features(user_model.catalogue)
     periods = {}
     for name, readers in readers_by_period.items():
         rows = rows_by_period[name]
         periods[name] = Period(
             logged_users(user_model, data, readers),
+            summaries=history_summaries(data.log.histories.take(readers), features),
             requests=LoggedRequests.of(
                 data.log, rows, readers, settings.MAX_ITEM_LIST_LENGTH, logged_slates.time[0]
             ),

@@ -12,7 +12,7 @@ import numpy as np
 from recbole_mindsim.data.log import Log
 
 _SHOWINGS_WITHIN_LIFETIME = 0.95
-"""The lifetime is the age by which the log has made this share of its showings."""
+"""The lifetime is the age by which a typical article has had this share of its showings."""
 _SAMPLED_IMPRESSIONS = 50_000
 _IMPRESSIONS_PER_CHUNK = 100_000
 
@@ -32,13 +32,17 @@ class Lives:
         An article that was first shown more than a lifetime after its publication is taken to have been brought back
         from the archive, so its life starts with that showing.
         """
+        import pandas as pd  # an environment opens without it
+
         rows = np.flatnonzero(log.real)
         sampled_rows = rows[:: len(rows) // _SAMPLED_IMPRESSIONS + 1]
         sampled = log.candidates.take(sampled_rows)
         # An article from before the log is not counted from its publication, or an archive would seem to be live.
         counted_from = np.where(published < log.time.min(), first_shown, published)
         ages = log.time[sampled_rows][sampled.owners()] - counted_from[sampled.values]
-        lifetime = np.quantile(ages, _SHOWINGS_WITHIN_LIFETIME)
+        # The median is over showings, so the articles that the log's recommender gave up on hardly count.
+        by_article = pd.Series(ages).groupby(sampled.values)
+        lifetime = by_article.transform("quantile", _SHOWINGS_WITHIN_LIFETIME).median()
 
         last_shown = np.full(log.news_count, -np.inf)
         for chunk in np.array_split(rows, len(rows) // _IMPRESSIONS_PER_CHUNK + 1):

@@ -93,7 +93,9 @@ def _replications(simulator: Simulator, arrivals: Arrivals) -> Replications:
     article_rng, user_rng = np.random.default_rng(replication.state_seed if replication else 0).spawn(2)
     article_states = simulator.article_states or Posterior.prior(len(simulator.catalogue), ARTICLE_STATE_SIZE)
     user_states = arrivals.states or Posterior.prior(len(arrivals.population), simulator.hidden.feature_count)
-    summaries = history_summaries(arrivals.population.histories, simulator.features)
+    summaries = arrivals.summaries
+    if summaries is None:
+        summaries = history_summaries(arrivals.population.histories, simulator.features)
     tastes = simulator.hidden.tastes(summaries, user_states.draws(len(members), user_rng))
     return Replications(
         response=members,
@@ -125,11 +127,13 @@ def _choice_tables(simulator: Simulator, options: EnvOptions, list_length: float
     stop_by_progress = choice.stop_logits(torch.zeros_like(choice.stop_by_state), inputs)
     showing_counts = torch.arange(LONGEST_EPISODE + 1.0)
     position_bias, position_inputs = _position_effects(simulator, options)
+    floor, ceiling, stretch = choice.bounds()
     return ChoiceTables(
         sharpness=choice.sharpness.item(),
         elasticity=choice.elasticity.item(),
-        floor=choice.floor.item(),
-        ceiling=choice.ceiling.item(),
+        floor=floor.item(),
+        ceiling=ceiling.item(),
+        stretch=stretch.item(),
         stop_by_state=_as_array(choice.stop_by_state[0]),
         stop_by_progress=_as_array(stop_by_progress.view(options.slate_size + 1, max_clicks)),
         repeat_penalties=_as_array(choice.repeat_penalties(showing_counts)),

@@ -32,11 +32,14 @@ USER_CHECKS = ("realism", "copying", "histories")
 
 
 class Arrivals(NamedTuple):
-    """The users who can arrive in a simulation. The other two fields have an entry for each of ``population``."""
+    """The users who can arrive in a simulation. The other fields have an entry for each of ``population``."""
 
     population: Population
     habits: Habits | None  # without them, readers do not live through visits
     states: Posterior | None  # of their hidden tastes; without it, those are drawn from the prior
+    summaries: (
+        np.ndarray | None
+    )  # of their whole histories; without them, the population's shortened ones serve
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,9 @@ class Period:
     signals: np.ndarray  # [moments, columns, STORED_SIGNALS]
     list_lengths: np.ndarray  # indexed by length: how many logged lists were so long
     states: Posterior | None = None  # of the population's hidden tastes, given the whole log
+    summaries: np.ndarray | None = (
+        None  # [users, features]: what their whole histories say about those tastes
+    )
     requests: LoggedRequests | None = None  # the site needs these
     # These come with a model of visits.
     span: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the first and the last time

@@ -48,6 +48,10 @@ def check_arrays(simulator: Simulator) -> None:
         vectors = simulator.user_model.encode(first_users.histories)
         _require(f"{split}.users", np.allclose(vectors, first_users.vectors, atol=0.05))
         _check_requests(split, period, simulator)
+        summary_shape = (len(period.population), simulator.hidden.feature_count)
+        _require(
+            f"{split}.history_summaries", period.summaries is None or period.summaries.shape == summary_shape
+        )
         _check_states(split, period.states, len(period.population), simulator.hidden.feature_count)
         if simulator.visits:
             _check_habits(split, period.habits, len(period.population), simulator.visits)

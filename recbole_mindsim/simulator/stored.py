@@ -55,9 +55,11 @@ _CATALOGUE_ARRAYS = [
     field.name for field in fields(Catalogue) if field.name not in ("news", "entity_vectors")
 ]
 _PERIOD_ARRAYS = [
-    field.name for field in fields(Period) if field.name not in ("population", "requests", "habits", "states")
+    field.name
+    for field in fields(Period)
+    if field.name not in ("population", "requests", "habits", "states", "summaries")
 ]
-"""These fields of a ``Period`` say nothing about any one reader. The other four go into the file of users."""
+"""These fields of a ``Period`` say nothing about any one reader. The others go into the file of users."""
 _RESPONSE_PREFIX = "response."
 _HIDDEN_PREFIX = "hidden."
 _UNKNOWN_READERS = 1000
@@ -87,6 +89,8 @@ def save_simulator(simulator: Simulator, folder: Path) -> None:
         private_arrays |= _arrays_of(
             f"{split}.", period.population, period.requests, period.habits, period.states
         )
+        if period.summaries is not None:
+            private_arrays[f"{split}.history_summaries"] = period.summaries
     add_to_users_file(folder, private_arrays)
     (folder / SIMULATOR).write_bytes(
         safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
@@ -239,7 +243,12 @@ def _read_period(
         requests = LoggedRequests.read(arrays, prefix)
         states = Posterior.read(arrays, prefix)
         return Period(
-            Population.read(arrays, prefix), states=states, requests=requests, habits=habits, **stored
+            Population.read(arrays, prefix),
+            states=states,
+            summaries=arrays.get(f"{prefix}history_summaries"),
+            requests=requests,
+            habits=habits,
+            **stored,
         )
     if visits and not habits:
         habits = Habits.of_unknown_readers(_UNKNOWN_READERS, visits, reading, np.random.default_rng(0))

@@ -78,7 +78,9 @@ class SitePlan:
         logged_users = np.flatnonzero(request_times.lengths)
         if not len(logged_users):
             raise InputError(f"No logged reader comes in {count_of(days.count, 'day')}. Raise days.")
-        arrivals = Arrivals(_population_at_start(simulator, period), period.habits, period.states)
+        arrivals = Arrivals(
+            _population_at_start(simulator, period), period.habits, period.states, period.summaries
+        )
         past = ReadersPast.of(simulator, period, arrivals.population, slots, days.begin)
         reader_count = reader_count or len(logged_users)
         # MINDSim keeps a key and a value, of four bytes an entry, for each earlier click.

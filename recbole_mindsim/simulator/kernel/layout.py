@@ -102,6 +102,7 @@ class ChoiceTables(NamedTuple):
     elasticity: float
     floor: float
     ceiling: float
+    stretch: float  # the factor on an attraction, before it levels off at those two
     stop_by_state: np.ndarray  # [state size]
     stop_by_progress: np.ndarray  # [articles on the slate, clicks so far]
     repeat_penalties: np.ndarray  # by the number of earlier showings

@@ -172,13 +172,13 @@ def _add_up_offsets(
     for position in range(len(candidates)):
         candidate = candidates[position]
         hidden_logit = candidate.appeal + dot(taste, tables.features[candidate.article])
-        attraction = hidden_logit + float32(choice.sharpness) * scores[position]
-        levelling = softplus(float32(choice.floor) - attraction) - softplus(
-            attraction - float32(choice.ceiling)
-        )
+        from_score = float32(choice.sharpness) * scores[position]
+        stretched = float32(choice.stretch) * (hidden_logit + from_score)
+        lift_by_floor = softplus(float32(choice.floor) - stretched)
+        levelled = stretched + lift_by_floor - softplus(stretched - float32(choice.ceiling))
         popularity = tables.appeal[candidate.moment, candidate.column]
         offsets[position] = (
-            hidden_logit + levelling + popularity - choice.repeat_penalties[candidate.times_shown]
+            levelled - from_score + popularity - choice.repeat_penalties[candidate.times_shown]
         )
         offsets[position] += scratch.outputs[position]
         if tables.topic_limit:

@@ -28,8 +28,10 @@ CHOICE_COLUMNS = slice(POPULARITY_COLUMNS.stop)
 
 _POSITION_KNOTS = position_input(np.array([0, 1, 2, 4, 7, 15])).astype(np.float32)
 """The effect of the position is piecewise linear in its input, and bends at these positions, counted from 0."""
-NO_BOUND = 200.0
-"""A floor this far below 0, and a ceiling this far above, change no logit."""
+_BOUND_UNIT = 4
+"""The floor and the ceiling are stored in units of this many logits, so that an optimiser moves them far enough."""
+_NO_BOUND = 50.0
+"""A floor this many units below 0, and a ceiling this many above, change no logit."""
 
 # Subtracting these centres the inputs of stopping on a list of about 20 articles and a slate of about 7.
 _TYPICAL_LOG_LIST_LENGTH = 3
@@ -163,8 +165,8 @@ class ChoiceModel(nn.Module):
         self.log_repeat_power = nn.Parameter(torch.tensor(0.8).log())
         self.position_weights = nn.Parameter(torch.zeros(len(_POSITION_KNOTS)))
         self.register_buffer("usual_position_terms", torch.zeros(len(_POSITION_KNOTS)))
-        self.floor = nn.Parameter(torch.tensor(-NO_BOUND))
-        self.ceiling = nn.Parameter(torch.tensor(NO_BOUND))
+        self.floor = nn.Parameter(torch.tensor(-_NO_BOUND))
+        self.ceiling = nn.Parameter(torch.tensor(_NO_BOUND))
 
     def popularity_logits(self, features: np.ndarray | Tensor) -> Tensor:
         """Return what an article's age, and other readers' clicks and showings, add to its logit.
@@ -182,13 +184,26 @@ class ChoiceModel(nn.Module):
         """Return what a candidate's logit loses after it was shown ``repeats`` times without a click."""
         return self.log_repeat_penalty.exp() * repeats ** self.log_repeat_power.exp()
 
-    def levelling(self, attractions: Tensor) -> Tensor:
-        """Return what the floor adds to ``attractions``, less what the ceiling takes from them."""
-        return softplus(self.floor - attractions) - softplus(attractions - self.ceiling)
+    def bounds(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the floor and the ceiling of the attraction, and the factor by which it is stretched before them.
+
+        The stretch keeps the slope at an attraction of 0 near 1, so moving a bound changes only the curve's shape.
+        """
+        floor = _BOUND_UNIT * self.floor
+        ceiling = _BOUND_UNIT * self.ceiling
+        return floor, ceiling, (1 + floor.exp()) * (1 + (-ceiling).exp())
+
+    def levelled(self, attractions: Tensor) -> Tensor:
+        """Return what ``attractions`` add to their logits, once they have levelled off at the floor and the ceiling."""
+        floor, ceiling, stretch = self.bounds()
+        stretched = stretch * attractions
+        return stretched + softplus(floor - stretched) - softplus(stretched - ceiling)
 
     def attraction_slopes(self, attractions: Tensor) -> Tensor:
-        """Return the derivative of a logit by its attraction. It is near 1 between the floor and the ceiling."""
-        return 1 - (self.floor - attractions).sigmoid() - (attractions - self.ceiling).sigmoid()
+        """Return the derivative of ``levelled`` at ``attractions``."""
+        floor, ceiling, stretch = self.bounds()
+        stretched = stretch * attractions
+        return stretch * (1 - (floor - stretched).sigmoid() - (stretched - ceiling).sigmoid())
 
     def offsets(self, inputs: Tensor, scores: Tensor, hidden_logits: Tensor, repeats: Tensor) -> Tensor:
         """Return all of each candidate's logit but ``sharpness`` times its score, and but the response network's part.
@@ -197,7 +212,8 @@ class ChoiceModel(nn.Module):
         """
         shared = self.popularity_logits(inputs[..., POPULARITY_COLUMNS]) - self.repeat_penalties(repeats)
         shared = shared + self.position_terms(inputs[..., POSITION.start]) @ self.position_weights
-        return shared + hidden_logits + self.levelling(hidden_logits + self.sharpness * scores)
+        from_scores = self.sharpness * scores
+        return shared + (self.levelled(hidden_logits + from_scores) - from_scores)
 
     def stop_logits(self, states: Tensor, progress: Tensor) -> Tensor:
         """Return the logits [steps] of stopping, given ``states`` [steps, state size] and ``progress`` [steps, 3]."""

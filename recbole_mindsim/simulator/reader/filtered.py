@@ -101,7 +101,7 @@ class FilteredStates:
         """Return the taste [rows, features] of the reader of each of the impressions ``rows``, from earlier events."""
         data = self.data
         states = self.users.before(data.log.user[rows], self.chunks(data.horizons[rows]))
-        histories = data.log.histories.take(data.log.reader[rows], data.settings.MAX_ITEM_LIST_LENGTH)
+        histories = data.log.histories.take(data.log.reader[rows])
         means = self.model.tastes(history_summaries(histories, self.features), states.means)
         return Normal(means, states.variances * self.model.taste_scales.numpy() ** 2)
 

@@ -18,9 +18,9 @@ from recbole_mindsim.simulator.reader.observations import Observations
 from recbole_mindsim.simulator.reader.smoothing import prior_precisions, roots_of
 
 # The training days have a chunk for every so many impressions, within these bounds. Later chunks are equally long.
-_IMPRESSIONS_PER_CHUNK = 100
+_IMPRESSIONS_PER_CHUNK = 25
 _FEWEST_CHUNKS = 10
-_MOST_CHUNKS = 300
+_MOST_CHUNKS = 800
 
 
 class _Filter:

@@ -75,12 +75,13 @@ _REPEAT_PRIOR_WEIGHT = 2
 _STATE_PRIOR_WEIGHT = 5
 _WEAK_PRIOR_WEIGHT = 0.1
 _CURVE_PRIOR_WEIGHT = 2
-_BOUND_PRIOR_WEIGHT = 0.25
+_BOUND_PRIOR_WEIGHT = 3
 _HIDDEN_PRIOR_WEIGHT = 10
 _CALIBRATION_PRIOR_WEIGHT = 25
 
-_PRIOR_BOUND = 3.0
-"""The floor and the ceiling of the attraction are expected this far from 0."""
+# The floor and the ceiling of the attraction are expected here, in the units in which they are stored.
+_PRIOR_FLOOR = -0.4
+_PRIOR_CEILING = 0.7
 
 # ``LIST_INPUTS`` are the inputs that depend on which other articles are shown.
 _UNUSED_IF_CLICKS_ONLY = LIST_INPUTS | {"read by this reader"}
@@ -271,9 +272,9 @@ def _untrained_choice(state_size: int, parts: list[Observations]) -> ChoiceModel
     click_rate = max(1, sum(part.click_count for part in parts)) / len(position_inputs)
     with torch.no_grad():
         choice.usual_position_terms.copy_(choice.position_terms(known_inputs).mean(dim=0).nan_to_num())
-        choice.floor.fill_(-_PRIOR_BOUND)
-        choice.ceiling.fill_(_PRIOR_BOUND)
-        choice.sharpness.fill_(0.5)
+        choice.floor.fill_(_PRIOR_FLOOR)
+        choice.ceiling.fill_(_PRIOR_CEILING)
+        choice.sharpness.fill_(0.3)
         choice.stop_line.weight.zero_()
         choice.stop_line.bias.fill_(0.5 - np.log(click_rate))
     return choice

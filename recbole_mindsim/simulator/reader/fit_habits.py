@@ -14,12 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.simulator.reader.fit_reading import Clicks
 from recbole_mindsim.simulator.reader.fit_visits import Behaviour, Gaps, habit_posteriors
 from recbole_mindsim.simulator.reader.habits import Habits
 from recbole_mindsim.simulator.reader.response import Response
-from recbole_mindsim.simulator.reader.visits import ReadingModel, VisitModel
+from recbole_mindsim.simulator.reader.visits import STAY_LEVELS, ReadingModel, VisitModel
 
 
 def habits_by_period(
@@ -71,7 +72,8 @@ def _draw_habits(
 ) -> np.ndarray:
     """Draw each user's habits from their posterior, as an index into the flattened grid of habits.
 
-    A user without a known impression is drawn from the prior, ``model.shares``.
+    The prior is ``model.shares``. A user who stayed away from the first known time until their first visit, or
+    throughout, is likely to be one who seldom comes.
     """
     log = data.log
     probabilities = np.tile(model.shares.ravel(), (len(users), 1))
@@ -82,6 +84,13 @@ def _draw_habits(
         posteriors = habit_posteriors(model, behaviour, Gaps(behaviour)).reshape(len(observed_users), -1)
         is_observed = np.isin(users, observed_users)
         probabilities[is_observed] = posteriors[np.searchsorted(observed_users, users[is_observed])]
+
+    if is_known.any():
+        first_times = np.full(len(log.user_ids), log.time[is_known].max())
+        np.minimum.at(first_times, log.user[rows], log.time[rows])
+        hours_absent = (first_times[users] - log.time[is_known].min()) / HOUR
+        has_come = np.isin(users, log.user[rows])
+        probabilities *= np.tile(model.absence_likelihoods(hours_absent, has_come), len(STAY_LEVELS))
 
     # The largest log-probability plus Gumbel noise is a draw from those probabilities.
     keys = np.log(probabilities + 1e-300) + rng.gumbel(size=probabilities.shape)

@@ -9,6 +9,7 @@ import torch
 
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.simulator.reader.hidden import HiddenModel, article_descriptions, log_ages
+from recbole_mindsim.simulator.replay import fewest_clicks
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 
 _VECTOR_FEATURES = 16
@@ -52,7 +53,8 @@ def untrained_hidden_model(catalogue: Catalogue, data: NewsDataset) -> HiddenMod
     model.typical_log_age.fill_(_typical_log_age(data))
     model.article_scales.copy_(torch.tensor(_FIRST_ARTICLE_SCALES))
     model.taste_scales.fill_(_FIRST_TASTE_SCALE)
-    model.taste_scales[0] = _FIRST_BIAS_SCALE
+    # A log that holds only impressions with a click cannot show who clicks more readily.
+    model.taste_scales[0] = 0 if fewest_clicks(data) else _FIRST_BIAS_SCALE
     return model
 
 

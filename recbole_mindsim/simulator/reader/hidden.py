@@ -30,6 +30,7 @@ CATEGORY_CODE_SIZE = 64
 _AGE_KNOTS = np.log1p([0, 1, 3, 8, 24, 72], dtype=np.float32)
 """The prior mean of the appeal is piecewise linear in log(1 + hours), and bends at these ages."""
 _TYPICAL_LOG_HISTORY_LENGTH = 3  # subtracting this centres a history's length on about 20 articles
+_LONG_HISTORY = 50  # longer histories count as this long, since those of generated users are no longer
 
 
 def log_ages(times: np.ndarray | float, published: np.ndarray) -> np.ndarray:
@@ -111,7 +112,7 @@ def history_summaries(histories: Ragged, features: np.ndarray) -> np.ndarray:
     That is the mean of their history's ``features``. The constant first feature gives way to the history's length.
     """
     summaries = histories.means(features).astype(np.float32)
-    summaries[:, 0] = np.log1p(histories.lengths) - _TYPICAL_LOG_HISTORY_LENGTH
+    summaries[:, 0] = np.log1p(histories.lengths.clip(max=_LONG_HISTORY)) - _TYPICAL_LOG_HISTORY_LENGTH
     return summaries
 
 

@@ -53,7 +53,7 @@ class Showings:
         log = data.log
         owner = slates.news.owners()
         articles = slates.news.values
-        histories = log.histories.take(log.reader[slates.rows], data.settings.MAX_ITEM_LIST_LENGTH)
+        histories = log.histories.take(log.reader[slates.rows])
         log_age = torch.from_numpy(log_ages(log.time[slates.rows][owner], data.traffic.published[articles]))
         return cls(
             user=torch.from_numpy(np.searchsorted(users, log.user[slates.rows])),

@@ -2,7 +2,7 @@
 
 The method is variational inference with a Gaussian for each article and each user. It goes in rounds:
 
-1. Each state's covariance is set from the Fisher information at the present means.
+1. Each state's covariance is set from the Fisher information, averaged over the present posterior.
 2. L-BFGS moves all means, and with them any shared weights, to raise the expected log-likelihood under those
    covariances. Moving them together matters, because a recommender puts appealing articles at the top, so that
    position and appeal compete to explain the same clicks.
@@ -16,14 +16,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from recbole_mindsim.simulator.reader.choice import ChoiceModel
 from recbole_mindsim.simulator.reader.hidden import ARTICLE_STATE_SIZE, HiddenModel, Posterior
 from recbole_mindsim.simulator.reader.observations import Observations
 
 _FITTING_ROUNDS = 7
-_FITTING_STEPS = 15
+_FITTING_STEPS = 20
 _SMOOTHING_ROUNDS = 3
 _SMOOTHING_STEPS = 8
 """Fitting and smoothing take these numbers of rounds, and each round takes at most that many steps of L-BFGS."""
@@ -73,7 +73,7 @@ def fit_with_states(
     ``prior_penalty`` returns the negative log-prior of the present weights of both.
     """
     inference = _Inference(parts, choice, model, user_count, rng)
-    weights = [*choice.parameters(), *model.parameters()]
+    weights: list[Tensor] = [*choice.parameters(), *model.parameters()]
     for round_number in range(_FITTING_ROUNDS):
         inference.move_means(weights, prior_penalty, _FITTING_STEPS)
         inference.update_covariances()
@@ -117,12 +117,12 @@ class _Inference:
         self.update_covariances()
 
     def update_covariances(self) -> None:
-        """Set each state's covariance to the inverse of the prior's precision plus the information at the means."""
+        """Set each state's covariance to the inverse of the prior's precision plus the expected information."""
         precisions = [prior_precisions(*posterior.means.shape) for posterior in self.posteriors]
         means = [torch.from_numpy(posterior.means) for posterior in self.posteriors]
-        for part in self._parts:
+        for part, deviations in zip(self._parts, self._draw_deviations(), strict=True):
             with torch.no_grad():
-                hidden_logits = part.showings.hidden_logits(self._model, *means)
+                hidden_logits = part.showings.hidden_logits(self._model, *means) + deviations[:, 0]
             part.add_information(self._choice, self._model, hidden_logits, *precisions)
         self._set(means, [roots_of(precision) for precision in precisions])
 
@@ -146,9 +146,7 @@ class _Inference:
         self._set(means, [posterior.roots for posterior in self.posteriors])
         self.update_covariances()
 
-    def move_means(
-        self, weights: list[nn.Parameter], prior_penalty: Callable[[], Tensor], max_steps: int
-    ) -> None:
+    def move_means(self, weights: list[Tensor], prior_penalty: Callable[[], Tensor], max_steps: int) -> None:
         """Move the states' means and the shared ``weights`` by L-BFGS, while the covariances stay as they are."""
         start_means = [torch.from_numpy(posterior.means) for posterior in self.posteriors]
         # A mean moves in units of its posterior's root, in which the loss curves alike in every direction.

@@ -20,6 +20,8 @@ HOURS_AWAY = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 48, 72, 120])
 """The hours since a visit ended at which the hazard of returning takes a new value."""
 _LONG_RUN_HOURS = 14 * 24
 """A reader's mean time between visits is worked out over this long."""
+_NEWCOMER_SHARE = 0.1
+"""This share of the users is assumed to begin using the site within so long a time."""
 
 
 class _StoredAsArrays:
@@ -94,10 +96,26 @@ class VisitModel(_StoredAsArrays):
 
     def mean_hours_between_visits(self) -> np.ndarray:
         """Return the mean hours from one visit to the next, for each of ``RETURN_LEVELS``."""
+        return np.asarray(self._shares_still_away().sum(axis=1) + 1)
+
+    def absence_likelihoods(self, hours: np.ndarray, has_come: np.ndarray) -> np.ndarray:
+        """Return how likely each user is to stay away for their first ``hours`` of a log, as [users, RETURN_LEVELS].
+
+        Those who ``has_come`` made a visit then, and the others had made none yet. A user may also be new to the site,
+        which says nothing about their level.
+        """
+        # A log begins at a random point of a user's absence, so their first visit has this density [levels, hours].
+        densities = self._shares_still_away() / self.mean_hours_between_visits()[:, None]
+        shares_not_come = densities[:, ::-1].cumsum(axis=1)[:, ::-1]
+        hour = np.minimum(hours, _LONG_RUN_HOURS - 1).astype(int)
+        by_density = densities[:, hour].T + _NEWCOMER_SHARE / _LONG_RUN_HOURS
+        return np.where(has_come[:, None], by_density, shares_not_come[:, hour].T + _NEWCOMER_SHARE)
+
+    def _shares_still_away(self) -> np.ndarray:
+        """Return the share of readers who have not returned yet, as [RETURN_LEVELS, hours since their visit]."""
         # The hazard is averaged over the hour of the day at which the last visit ended.
         hazards = self.hazards(np.arange(24)[:, None] * HOUR, np.arange(_LONG_RUN_HOURS)).mean(axis=0)
-        still_away = np.exp(-np.exp(RETURN_LEVELS)[:, None] * np.cumsum(hazards))  # [return levels, hours]
-        return np.asarray(still_away.sum(axis=1) + 1)
+        return np.asarray(np.exp(-np.exp(RETURN_LEVELS)[:, None] * np.cumsum(hazards)))
 
 
 def hazard_bins(last_slate_time: np.ndarray, hours_away: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
