@@ -267,7 +267,7 @@ def simulators_users(result: dict[str, Any], arrays: Arrays) -> Arrays:
     """
     if result["format"] >= 4:
         return arrays
-    added = {}
+    added: Arrays = {}
     for split in [name.removesuffix(".request_times") for name in arrays if name.endswith(".request_times")]:
         numbers = np.arange(len(arrays[f"{split}.request_offsets"]) - 1)
         added |= {f"{split}.logged_users": numbers, f"{split}.logged_readers": numbers}

@@ -140,7 +140,7 @@ class Traffic:
 
     @cached_property
     def published(self) -> np.ndarray:
-        """By article number, the log's time of publication. The first showing stands in if it has none, or a later one."""
+        """By article number, the log's time of publication, or the first showing if that is missing or later."""
         return (
             self.first_shown
             if self._log.published is None

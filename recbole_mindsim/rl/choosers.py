@@ -3,9 +3,9 @@
 A "site" is the simulated news site, where one policy serves a whole audience and popularity comes from the site's
 own traffic. A chooser plays either there or in a Gymnasium environment.
 
-In an observation, "pool" holds the candidates' article numbers, which on a site are padded with 0, and "shown" how often the user has been shown each.
-"slate" holds the articles of the last slate, and "clicks" is 1 where it was clicked. ``view.users`` is the number of
-all users, and ``view.rows`` picks those whom the observation is of.
+In an observation, "pool" holds the candidates' article numbers, which on a site are padded with 0, and "shown" how
+often the user has been shown each. "slate" holds the articles of the last slate, and "clicks" is 1 where it was
+clicked. ``view.users`` is the number of all users, and ``view.rows`` picks those whom the observation is of.
 """
 
 from abc import ABC, abstractmethod

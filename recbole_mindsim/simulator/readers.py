@@ -140,7 +140,7 @@ class Readers:
         memory.add_slates(rows, times, clicks.padded(np.arange(len(rows))), reading)
 
     def remember_clicks(self, clicks: np.ndarray) -> None:
-        """Let all readers have read ``clicks`` [readers, clicks], padded with 0, between their history and the start."""
+        """Let all readers have read ``clicks`` [readers, clicks], padded with 0, since their history ended."""
         rows = np.flatnonzero(clicks[:, 0])
         if len(rows):
             self.users.read(rows, clicks[rows])

@@ -26,7 +26,7 @@ if TYPE_CHECKING:  # a simulator opens without RecBole
     from recbole_mindsim.simulator.reader.filtered import FilteredStates
 
 LAST_DAYS = "last days"
-"""This is the name of the period that the site plays by default. It covers the log's last days, whatever their split."""
+"""This names the period that the site plays by default. It covers the log's last days, whatever their split."""
 USER_CHECKS = ("realism", "copying", "histories")
 """These are the checks of generated users, in the order in which their outcomes are stored."""
 

@@ -72,7 +72,7 @@ class Slots:
 
 
 def _seconds_from_life(start: np.ndarray, end: np.ndarray, first: float, last: float) -> np.ndarray:
-    """Return how far each life from ``start`` to ``end`` lies from the times ``first`` to ``last``, or 0 if it meets them."""
+    """Return how far each life, from ``start`` to ``end``, lies outside the times from ``first`` to ``last``."""
     return np.maximum(np.maximum(start - last, first - end), 0)
 
 
@@ -154,7 +154,7 @@ class LiveArticles:
         return self._draws_by_lap[lap]
 
     def live_slots(self, now: float, fewest: int) -> np.ndarray:
-        """Return the slots of the articles that are live ``now``, and if need be the nearest others, up to ``fewest``."""
+        """Return the slots of the live articles. Those nearest in time are added until there are ``fewest``."""
         shifts = self.laps * self._slots.lap_seconds
         waits = _seconds_from_life(self._slots.start + shifts, self._slots.end + shifts, now, now)
         live = np.flatnonzero(waits == 0)
@@ -167,7 +167,7 @@ class LiveArticles:
         return np.asarray((self.articles + self.laps * len(self._simulator.catalogue))[slots])
 
     def moments(self, slots: np.ndarray, now: float) -> np.ndarray:
-        """Return the moment of the period whose logged traffic holds for each article in ``slots`` at the time ``now``."""
+        """Return, for each article in ``slots``, the moment of the period whose logged traffic it has ``now``."""
         return np.searchsorted(self._moment_ends, now - self.laps[slots] * self._slots.lap_seconds)
 
     def age_hours(self, slots: np.ndarray, times: np.ndarray | float) -> np.ndarray:

@@ -15,12 +15,12 @@ class SiteDays(NamedTuple):
 
     period_name: str  # the simulator's period that supplies its readers and articles
     begin: float
-    count: float
+    day_count: float
 
     @property
     def end(self) -> float:
         """The time at which the site closes."""
-        return self.begin + self.count * DAY
+        return self.begin + self.day_count * DAY
 
 
 def choose_days(

@@ -149,7 +149,7 @@ class SiteCounter:
 
 
 def _gini_of_clicks(clicked_items: np.ndarray, live_items: np.ndarray) -> float:
-    """Return the Gini coefficient of the clicks per article, among the sorted ``live_items``, or NaN without a click."""
+    """Return the Gini coefficient of the clicks per article, among the sorted ``live_items``. It may be NaN."""
     if not len(clicked_items):
         return np.nan
     return float(gini(np.bincount(np.searchsorted(live_items, clicked_items), minlength=len(live_items))))

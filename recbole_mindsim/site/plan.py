@@ -77,7 +77,7 @@ class SitePlan:
         request_times = _request_times(period.requests, days)
         logged_users = np.flatnonzero(request_times.lengths)
         if not len(logged_users):
-            raise InputError(f"No logged reader comes in {count_of(days.count, 'day')}. Raise days.")
+            raise InputError(f"No logged reader comes in {count_of(days.day_count, 'day')}. Raise days.")
         arrivals = Arrivals(
             _population_at_start(simulator, period), period.habits, period.states, period.summaries
         )

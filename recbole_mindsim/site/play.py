@@ -1,7 +1,7 @@
 """Lets one policy serve one site.
 
-A *tick* is ten minutes of the site's clock. In each, the site serves batches of requests until few readers or none are waiting. A
-``Served`` records slates with their readers, times and clicks.
+A *tick* is ten minutes of the site's clock. In each, the site serves batches of requests until few readers or none are
+waiting. A ``Served`` records slates with their readers, times and clicks.
 """
 
 import random

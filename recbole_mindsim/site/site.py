@@ -26,7 +26,8 @@ from recbole_mindsim.site.traffic import TICK, SiteTraffic
 
 _SMALLEST_LATER_BATCH = 32
 """After a tick's first batch, fewer requests than this wait for the next tick, since each call of a recommender has a
-fixed cost. Their readers keep their own clocks, so nothing changes for them but that the site is a little further on."""
+fixed cost. Their readers keep their own clocks, so nothing changes for them but that the site is a little further
+on."""
 _READ_KEY = 1e30
 """This is added to the sorting key of an article that the reader has read, which puts it after all others."""
 
@@ -103,7 +104,7 @@ class Site:
         return np.maximum(self._next_times[self.rows], self.now)
 
     def logits_of(self, rows: np.ndarray) -> np.ndarray:
-        """Return the simulator's true click logits [rows, pool] for the waiting requests, whose readers are ``rows``."""
+        """Return the simulator's true click logits [rows, pool] for the waiting readers, who are ``rows``."""
         return self.readers.logits(rows, self._next_times[rows], self._candidates(self.pool_slots))
 
     def pin(self, item_id: str) -> int:

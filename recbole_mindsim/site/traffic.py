@@ -30,7 +30,9 @@ class SiteTraffic:
         """Count this ``share`` of the ``logged`` traffic of the day before ``begin``, evenly within each hour."""
         ticks_per_hour = HOUR // TICK
         latest_start = begin - HOUR + 1  # the extra second allows for rounding
-        for hour in np.flatnonzero((logged.starts > latest_start - DAY) & (logged.starts <= latest_start)):
+        for hour in np.flatnonzero(
+            (logged.starts > latest_start - DAY) & (logged.starts <= latest_start)
+        ).tolist():
             counts = np.zeros((3, len(slots)))
             counts[:, slots.of_articles(logged.articles[hour])] = logged.articles.like(logged.counts)[hour].T
             counts[:, 0] = 0  # the articles without a slot

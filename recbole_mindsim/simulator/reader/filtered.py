@@ -10,7 +10,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
+from recbole_mindsim.data.ragged import length_groups
 from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.subslates import SubSlates
 from recbole_mindsim.simulator.reader.hidden import (
     ARTICLE_STATE_SIZE,
     HiddenModel,
@@ -20,6 +22,7 @@ from recbole_mindsim.simulator.reader.hidden import (
 
 CHUNK_LIMIT = 2**31
 """A key is an article's or a user's number times this, plus the number of a chunk."""
+_BATCH_SLATES = 2048
 
 
 class Normal(NamedTuple):
@@ -113,3 +116,13 @@ class FilteredStates:
             appeals.means + (features @ tastes.means[..., None])[..., 0],
             appeals.variances + (features**2 @ tastes.variances[..., None])[..., 0],
         )
+
+    def expected_logits(self, slates: SubSlates) -> np.ndarray:
+        """Return, for each of ``slates.news.values``, the hidden logit that best predicts its reader's click."""
+        logits = np.zeros(len(slates.news.values), np.float32)
+        for group in length_groups(slates.news.lengths, _BATCH_SLATES):
+            rows = slates.rows[group]
+            articles = slates.news.padded(group)
+            expected = self.hidden_logits(rows, articles, self.tastes(rows)).log_mean_exp
+            logits[slates.news.places(group)] = expected[articles > 0]
+        return logits

@@ -63,7 +63,7 @@ def filter_states(
     users: np.ndarray,
     rng: np.random.Generator,
 ) -> FilteredStates:
-    """Go through ``parts`` in order of time, and return the states after each chunk. ``users`` has each state's user."""
+    """Return the states after each chunk of ``parts``, which are in order. ``users`` has each state's user."""
     features = parts[0].showings.features.numpy()
     training_times = data.log.time[data.split.rows("train")]
     chunk_count = np.clip(len(training_times) // _IMPRESSIONS_PER_CHUNK, _FEWEST_CHUNKS, _MOST_CHUNKS)

@@ -1,14 +1,14 @@
 """Fits the choice model, the priors of the hidden states, and the response network for clicks.
 
-The fit has up to four stages:
+The fit has four stages. ``hidden.py`` explains states and hidden logits.
 
 1. The choice model, the priors and the hidden states are fitted together, on whole impressions (``smoothing.py``).
-2. The decision to stop is fitted again on sub-slates, which are random parts of logged impressions.
-3. The choice model and the network are trained together on those, with early stopping on the validation days. Each
-   member of the ensemble is given its own draw of the hidden states.
-4. If the user model may overfit, two of the choice model's parameters are calibrated on the validation days.
-
-A log without validation days gets the first two stages only. ``hidden.py`` explains states and hidden logits.
+2. The later stages use sub-slates, which are random parts of logged impressions. Each first gets the hidden logits that
+   earlier events predict (``filtering.py``), so that no state has seen the click that is being predicted. The decision
+   to stop and the weights of popularity are fitted to those.
+3. The network is trained beside them, with early stopping on the validation days. Without such days it stays at zero.
+4. A simulation draws the hidden states, so the decision to stop is fitted once more, to draws from their posterior.
+   If the user model may overfit, two of the choice model's parameters are then calibrated on the validation days.
 
 ``Decisions`` holds what readers did on sub-slates. Its ``number`` is each slate's row among all that were drawn,
 ``slate`` is each step's slate, ``owner`` is each candidate's slate, and ``score`` has the user model's scores. Its
@@ -34,6 +34,8 @@ from recbole_mindsim.model.layers.response_network import ResponseNetwork
 from recbole_mindsim.model.trainer.stage import require_finite
 from recbole_mindsim.simulator.reader.choice import POPULARITY_COLUMNS, ChoiceModel, Decisions
 from recbole_mindsim.simulator.reader.decisions import decisions_on, standard_scores
+from recbole_mindsim.simulator.reader.filtered import FilteredStates
+from recbole_mindsim.simulator.reader.filtering import filter_states
 from recbole_mindsim.simulator.reader.fit_hidden import untrained_hidden_model
 from recbole_mindsim.simulator.reader.fit_response import (
     Penalties,
@@ -44,13 +46,13 @@ from recbole_mindsim.simulator.reader.fit_response import (
 from recbole_mindsim.simulator.reader.hidden import HiddenModel
 from recbole_mindsim.simulator.reader.observations import Observations, Showings, observe, rows_within_budget
 from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE
-from recbole_mindsim.simulator.reader.smoothing import Posteriors, fit_with_states, smooth
+from recbole_mindsim.simulator.reader.smoothing import fit_with_states, smooth
 from recbole_mindsim.simulator.users.interface import UserModel
 
 _MOST_CANDIDATES = 2_000_000
 """If the training days have more candidates than this, a sample of their users is fitted. So it is with validation."""
 _SLATES = 30_000
-"""The second stage uses this many sub-slates, and validation uses a third as many."""
+"""The second and the fourth stage use this many sub-slates, and validation uses a third as many."""
 _MOST_SLATES = 100_000
 """The third stage uses one sub-slate for each impression, but at least ``_SLATES`` and at most this many."""
 _MOST_SLATES_PER_IMPRESSION = 8
@@ -118,19 +120,24 @@ class _Validation:
         """
         if not self.calibrates:
             return choice
-        calibrated = copy.deepcopy(choice)
-        parameters = [calibrated.sharpness, calibrated.stop_line.bias]
+        calibrated = copy.deepcopy(choice).requires_grad_(True)
+        parameters = _calibrated_parameters(calibrated)
         trained_values = [parameter.detach().clone() for parameter in parameters]
 
         def prior_penalty() -> Tensor:
             changes = [(new - old).view(-1) for new, old in zip(parameters, trained_values, strict=True)]
             return _CALIBRATION_PRIOR_WEIGHT * torch.cat(changes).square().sum()
 
-        one_draw = replace(self.decisions, hidden=self.decisions.hidden[:, :1])
         _maximise_posterior(
-            calibrated, parameters, one_draw, response.mean(dim=0), prior_penalty, self.impression_count
+            calibrated, parameters, self.decisions, response.mean(dim=0), prior_penalty, self.impression_count
         )
         return calibrated
+
+    def calibration(self, model: _ChoiceWithResponse) -> list[Tensor]:
+        """Return how far calibration moves each of the model's ``_calibrated_parameters``."""
+        calibrated = self.calibrated(model.choice, model.response(self.decisions).detach())
+        pairs = zip(_calibrated_parameters(calibrated), _calibrated_parameters(model.choice), strict=True)
+        return [(new - old).detach() for new, old in pairs]
 
     def log_likelihoods(self, model: _ChoiceWithResponse) -> np.ndarray:
         """Return each validation user's log-likelihood after calibration, as a mean over the ensemble members."""
@@ -168,31 +175,16 @@ class _Cases:
         """Return ``parts`` with their decisions prepared."""
         return [replace(part, decisions=self.prepared(part.decisions)) for part in parts]
 
-    def draw_decisions(
-        self,
-        data: NewsDataset,
-        slate_count: int,
-        users: np.ndarray,
-        posteriors: Posteriors,
-        rng: np.random.Generator,
-    ) -> tuple[Decisions, np.ndarray]:
-        """Draw up to ``slate_count`` sub-slates from ``data``, and for each ensemble member their hidden logits.
+    def observe(
+        self, network: ResponseNetwork | None, data: NewsDataset, users: np.ndarray, rng: np.random.Generator
+    ) -> list[Observations]:
+        """Return the whole impressions of ``data``, prepared. ``users`` has the user of each state, sorted."""
+        return self.prepared_parts(observe(self.user_model, self.hidden, network, data, users, rng))
 
-        ``users`` has the user of each of ``posteriors.users``. Returns what the readers did on the sub-slates, and the
-        user of each, numbered from 0.
-        """
-        slates = _draw_subslates(self.user_model, data, slate_count, rng)
-        showings = Showings.of(
-            self.hidden, self.hidden.features(self.user_model.catalogue), data, slates, users
-        )
-        draws = (torch.from_numpy(posterior.draws(ENSEMBLE_SIZE, rng)) for posterior in posteriors)
-        with torch.no_grad():
-            hidden_logits = [
-                showings.hidden_logits(self.hidden, *states) for states in zip(*draws, strict=True)
-            ]
+    def decisions_on(self, data: NewsDataset, slates: SubSlates, filtered: FilteredStates) -> Decisions:
+        """Return what the readers did on ``slates``, prepared, with the hidden logits that earlier events predict."""
         decisions = self.prepared(decisions_on(self.user_model, data, slates))
-        _, slate_users = np.unique(data.log.user[slates.rows], return_inverse=True)
-        return replace(decisions, hidden=torch.stack(hidden_logits, dim=1)), slate_users
+        return replace(decisions, hidden=torch.from_numpy(filtered.expected_logits(slates))[:, None])
 
 
 def fit_clicks(
@@ -210,38 +202,80 @@ def fit_clicks(
     # Scores may have any scale, and the optimiser needs one near 1.
     cases = _Cases(user_model, hidden, _unused_inputs(train, unused), _score_scale(parts))
     parts = cases.prepared_parts(parts)
-
     choice = _untrained_choice(user_model.state_size, parts)
     prior_penalty = _prior_penalty_of(choice, hidden)
-    posteriors = fit_with_states(parts, choice, hidden, len(users), prior_penalty, rng)
+    fit_with_states(parts, choice, hidden, len(users), prior_penalty, rng)
     hidden.requires_grad_(False)
+    # If the fit has diverged, this raises an error that names the stage and the setting to lower.
+    require_finite(nn.ModuleList([choice, hidden]), stage="choice model's", rate_setting="learning_rate")
 
-    slate_count = min(_MOST_SLATES, max(_SLATES, len(train)))
-    decisions, slate_users = cases.draw_decisions(train, slate_count, users, posteriors, rng)
-    _fit_stopping(choice, decisions, prior_penalty, len(train))
+    valid_parts = cases.observe(None, valid, users, rng) if len(valid) else []
+    filtered = filter_states(parts + valid_parts, choice, hidden, data, users, rng)
+    slates = _draw_subslates(user_model, train, min(_MOST_SLATES, max(_SLATES, len(train))), rng)
+    decisions = cases.decisions_on(train, slates, filtered)
+    first_slates = decisions.take(decisions.number < _SLATES)
+    later_parameters = [*_stop_parameters(choice), choice.popularity_weights]
+    _maximise_posterior(choice, later_parameters, first_slates, 0.0, prior_penalty, len(train))
     model = _ChoiceWithResponse(
         choice, untrained_network(decisions.reader, decisions.inputs, cases.unused, rng)
     )
-    if len(valid):
-        # The validation days get states as the training days did, from their own clicks and from earlier ones.
-        parts += cases.prepared_parts(observe(user_model, hidden, None, valid, users, rng))
-        posteriors = smooth(parts, choice, hidden, len(users), rng)
-        del parts  # decisions are large, so each copy is freed as soon as possible
-        valid_decisions, valid_users = cases.draw_decisions(valid, _SLATES // 3, users, posteriors, rng)
-        # ``may_overfit`` says that the user model's scores may be more confident on the training days than later.
-        validation = _Validation(valid_decisions, valid_users, len(valid), calibrates=user_model.may_overfit)
-        batch_count = -(-len(slate_users) // _SLATES_PER_BATCH)
-        batches = decisions.split(np.arange(batch_count + 1) * len(slate_users) // batch_count)
-        del decisions
-        model = _train_together(model, batches, slate_users, len(train), prior_penalty, validation, rng)
 
-    # If the fit has diverged, this raises an error that names the stage and the setting to lower.
-    require_finite(
-        nn.ModuleList([model.choice, hidden]), stage="choice model's", rate_setting="learning_rate"
-    )
-    model.requires_grad_(False)
-    model.choice.sharpness.div_(cases.score_scale)  # from here on, the model is given unscaled scores
-    return model.choice, hidden, model.network
+    calibration = [torch.zeros_like(parameter) for parameter in _calibrated_parameters(choice)]
+    if len(valid):
+        valid_slates = _draw_subslates(user_model, valid, _SLATES // 3, rng)
+        valid_decisions = cases.decisions_on(valid, valid_slates, filtered)
+        # ``may_overfit`` says that the user model's scores may be more confident on the training days than later.
+        validation = _Validation(
+            valid_decisions, _user_indices(data, valid_slates), len(valid), user_model.may_overfit
+        )
+        batch_count = -(-len(slates.rows) // _SLATES_PER_BATCH)
+        batches = decisions.split(np.arange(batch_count + 1) * len(slates.rows) // batch_count)
+        del decisions  # decisions are large, so each copy is freed as soon as possible
+        choice.requires_grad_(False)
+        for parameter in later_parameters:
+            parameter.requires_grad_(True)
+        best = _train_together(
+            model, batches, _user_indices(data, slates), len(train), prior_penalty, validation, rng
+        )
+        del batches
+        model.load_state_dict(best.state_dict())
+        calibration = validation.calibration(model)
+
+    model.network.requires_grad_(False)
+    if not model.network.is_zero:
+        parts = cases.observe(model.network, train, users, rng)
+    posteriors = smooth(parts, choice, hidden, len(users), rng)
+    showings = Showings.of(hidden, hidden.features(user_model.catalogue), data, slates, users)
+    showings, _ = showings.between(0, len(first_slates.number))
+    drawn_slates = replace(first_slates, hidden=showings.drawn_logits(hidden, *posteriors, rng))
+    response = model.response(drawn_slates).mean(dim=0)
+    _maximise_posterior(choice, _stop_parameters(choice), drawn_slates, response, prior_penalty, len(train))
+
+    choice.requires_grad_(False)
+    for parameter, change in zip(_calibrated_parameters(choice), calibration, strict=True):
+        parameter.add_(change)
+    choice.sharpness.div_(cases.score_scale)  # from here on, the model is given unscaled scores
+    return choice, hidden, model.network
+
+
+def _stop_parameters(choice: ChoiceModel) -> list[nn.Parameter]:
+    """Return the parameters of ``choice`` that decide only whether a reader clicks, and not on what."""
+    return [
+        choice.stop_by_state,
+        choice.elasticity,
+        *choice.stop_curve.parameters(),
+        *choice.stop_line.parameters(),
+    ]
+
+
+def _calibrated_parameters(choice: ChoiceModel) -> list[nn.Parameter]:
+    """Return the weight of the user model's scores, and the parameter that sets the overall click-through rate."""
+    return [choice.sharpness, choice.stop_line.bias]
+
+
+def _user_indices(data: NewsDataset, slates: SubSlates) -> np.ndarray:
+    """Return the user of each of ``slates``, numbered from 0."""
+    return np.unique(data.log.user[slates.rows], return_inverse=True)[1]
 
 
 def _unused_inputs(data: NewsDataset, unused: Collection[str]) -> set[str]:
@@ -297,21 +331,6 @@ def _draw_subslates(
     biases = rng.normal(0, _SCORE_BIAS_DEVIATION, slate_count)
     keys = biases[scores.owners()] * scores.values + rng.gumbel(size=len(scores.values))
     return best_subslates(data.log, rows, sizes, keys)
-
-
-def _fit_stopping(
-    choice: ChoiceModel, decisions: Decisions, prior_penalty: Callable[[], Tensor], impression_count: int
-) -> None:
-    """Fit the part of ``choice`` that decides on stopping, in place, to the first ``_SLATES`` of ``decisions``."""
-    first_slates = decisions.take(decisions.number < _SLATES)
-    first_slates = replace(first_slates, hidden=first_slates.hidden[:, :1])
-    parameters = [
-        choice.stop_by_state,
-        choice.elasticity,
-        *choice.stop_curve.parameters(),
-        *choice.stop_line.parameters(),
-    ]
-    _maximise_posterior(choice, parameters, first_slates, 0.0, prior_penalty, impression_count)
 
 
 def _score_scale(parts: list[Observations]) -> float:
@@ -396,7 +415,7 @@ def _train_together(
     validation: _Validation,
     rng: np.random.Generator,
 ) -> _ChoiceWithResponse:
-    """Train the choice model and the network together, and return the best version of both, calibrated.
+    """Train the choice model and the network together, and return the best version of both.
 
     ``slate_users`` has the user of every sub-slate in ``batches``, which were drawn from ``impression_count``
     impressions. The ensemble members share one choice model.
@@ -416,8 +435,6 @@ def _train_together(
         # The likelihood is summed over the members, so the prior counts once for each, spread over the batches.
         return ENSEMBLE_SIZE * prior_penalty() / len(batches) - log_likelihood
 
-    best = fit_with_early_stopping(
+    return fit_with_early_stopping(
         model, batches, case_count, loss, validation.log_likelihoods, _NETWORK_PENALTIES, rng
     )
-    response = best.response(validation.decisions).detach()
-    return _ChoiceWithResponse(validation.calibrated(best.choice, response), best.network)

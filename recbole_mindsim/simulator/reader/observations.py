@@ -22,10 +22,12 @@ from recbole_mindsim.model.layers.ragged_dots import ragged_dots
 from recbole_mindsim.model.layers.response_network import ResponseNetwork
 from recbole_mindsim.simulator.reader.choice import CHOICE_COLUMNS, ChoiceModel, Decisions
 from recbole_mindsim.simulator.reader.decisions import decisions_on
-from recbole_mindsim.simulator.reader.hidden import HiddenModel, history_summaries, log_ages
+from recbole_mindsim.simulator.reader.hidden import HiddenModel, Posterior, history_summaries, log_ages
 from recbole_mindsim.simulator.replay import fewest_clicks
 from recbole_mindsim.simulator.users.interface import UserModel
 
+DEVIATION_DRAWS = 4
+"""Each state gets this many draws from its posterior, which its slates take in turn."""
 _CANDIDATES_PER_PART = 300_000
 """Impressions are gathered in parts of about this many candidates, which bounds the memory of their inputs."""
 
@@ -96,6 +98,18 @@ class Showings:
         appeals = article_deviations[draw[self.owner], self.article] * model.appeal_loadings(self.log_age)
         tastes = user_deviations[draw, self.user] * model.taste_scales
         return appeals.sum(dim=1) + self._likings(tastes)
+
+    @torch.no_grad()
+    def drawn_logits(
+        self, model: HiddenModel, articles: Posterior, users: Posterior, rng: np.random.Generator
+    ) -> Tensor:
+        """Return the hidden logits [candidates, 2] for a draw of the states, and for the opposite draw."""
+        means = self.hidden_logits(model, torch.from_numpy(articles.means), torch.from_numpy(users.means))
+        draws = (
+            torch.from_numpy(posterior.deviations(DEVIATION_DRAWS, rng)) for posterior in (articles, users)
+        )
+        deviations = self.deviation_logits(model, *draws)
+        return torch.stack([means + deviations, means - deviations]).T
 
     def _state_logits(self, model: HiddenModel, article_states: Tensor, tastes: Tensor) -> Tensor:
         """Return the part of each hidden logit that comes from its article's state and its slate's taste."""

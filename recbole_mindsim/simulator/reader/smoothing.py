@@ -20,7 +20,7 @@ from torch import Tensor
 
 from recbole_mindsim.simulator.reader.choice import ChoiceModel
 from recbole_mindsim.simulator.reader.hidden import ARTICLE_STATE_SIZE, HiddenModel, Posterior
-from recbole_mindsim.simulator.reader.observations import Observations
+from recbole_mindsim.simulator.reader.observations import DEVIATION_DRAWS, Observations
 
 _FITTING_ROUNDS = 7
 _FITTING_STEPS = 20
@@ -28,8 +28,6 @@ _SMOOTHING_ROUNDS = 3
 _SMOOTHING_STEPS = 8
 """Fitting and smoothing take these numbers of rounds, and each round takes at most that many steps of L-BFGS."""
 
-_DEVIATION_DRAWS = 4
-"""Each state gets this many draws from its posterior, which its slates take in turn."""
 _CURVATURE_PER_CLICK = 0.5
 """The loss curves along a shared weight by about this much for each click. The states are scaled to match that."""
 _SCALE_PRIOR_STATES = 4
@@ -67,8 +65,8 @@ def fit_with_states(
     user_count: int,
     prior_penalty: Callable[[], Tensor],
     rng: np.random.Generator,
-) -> Posteriors:
-    """Fit ``choice`` and ``model`` in place, together with the states, and return the states' posteriors.
+) -> None:
+    """Fit ``choice`` and ``model`` in place, together with the states of all articles and of ``user_count`` users.
 
     ``prior_penalty`` returns the negative log-prior of the present weights of both.
     """
@@ -76,10 +74,9 @@ def fit_with_states(
     weights: list[Tensor] = [*choice.parameters(), *model.parameters()]
     for round_number in range(_FITTING_ROUNDS):
         inference.move_means(weights, prior_penalty, _FITTING_STEPS)
-        inference.update_covariances()
         if round_number < _FITTING_ROUNDS - 1:
+            inference.update_covariances()
             inference.update_scales()
-    return inference.posteriors
 
 
 def roots_of(precisions: np.ndarray) -> np.ndarray:
@@ -178,7 +175,7 @@ class _Inference:
                 loss = -part.log_likelihood(self._choice, hidden_logits) / self._click_count
                 loss.backward(inputs=[*leaves, *weights])
                 total = total + loss.detach()
-            torch.autograd.backward(means, [leaf.grad for leaf in leaves])  # type: ignore[misc]
+            torch.autograd.backward(means, [leaf.grad for leaf in leaves])
             return total
 
         optimizer.step(loss_with_gradients)
@@ -193,7 +190,7 @@ class _Inference:
         The two draws are opposite, so that their noise does not push the means to one side.
         """
         draws = [
-            torch.from_numpy(posterior.deviations(_DEVIATION_DRAWS, self._rng))
+            torch.from_numpy(posterior.deviations(DEVIATION_DRAWS, self._rng))
             for posterior in self.posteriors
         ]
         deviations = [part.showings.deviation_logits(self._model, *draws) for part in self._parts]

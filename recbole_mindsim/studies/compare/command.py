@@ -73,8 +73,8 @@ def compare(
         run: One simulator or several, as run folders or loaded runs.
         policies: A list, or a dict by name. The first is the baseline. Each is a recommender with a method
             ``score(candidates, history)``, its class, ``"module:Class"``, or any that ``Policy`` takes.
-        users: The size of the audience; by default the logged readers of the days played. With ``env``, it is the number of
-            episodes, by default 2,000.
+        users: The size of the audience; by default the logged readers of the days played. With ``env``, it is
+            the number of episodes, by default 2,000.
         env: Plays episodes of ``MINDSim-v0``, ``MINDSimLongTerm-v0`` or ``MINDSimVisits-v0``, and not the site.
         reports: Folders of ``fidelity`` that lie neither in ``saved`` nor in or beside a simulator.
         output: The folder to write; by default a new one in ``saved``.
@@ -83,7 +83,8 @@ def compare(
         ray_address: A running Ray cluster, as ``HOST:PORT``.
         model: The class of a run folder's model, if it is your own.
         dataset: Where the simulator's log is now. Recommenders learn from its earlier days.
-        **settings: ``days``, ``replications``, ``retrain_hours``, ``exploration``, ``seed`` and the environments' arguments.
+        **settings: ``days``, ``replications``, ``retrain_hours``, ``exploration``, ``seed`` and the environments'
+            arguments.
 
     Returns:
         The content of ``compare.json``, with the DataFrames ``table``, ``by_day`` and ``readers``.
@@ -164,7 +165,7 @@ def compare(
             "simulators": simulator_summaries,
         }
         if experiments:
-            summary["settings"]["days"] = experiments[0].plan.days.count
+            summary["settings"]["days"] = experiments[0].plan.days.day_count
         # "played" is a paragraph on how the test was set up, and "verdict" is a list of sentences on its results.
         summary["played"] = describe_setup(summary)
         summary["verdict"] = verdict(summary)

@@ -44,7 +44,7 @@ def live_tests(
     policy's forecast gain, and "gains" has those for each of ``STATED_GAINS``.
     """
     (_, baseline_means), *challengers = daily_means.items()
-    max_days = min(int(played.count), whole_days(played.begin, logged.end))
+    max_days = min(int(played.day_count), whole_days(played.begin, logged.end))
     lengths = sorted(days for days in {*_USUAL_DAYS, max_days} if 1 <= days <= max_days)
     tests = []
     for days in lengths:

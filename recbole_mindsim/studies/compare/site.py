@@ -129,7 +129,7 @@ def on_site(experiment: SiteExperiment, workers: Workers) -> tuple[dict[str, Any
     # "live_test" says how many readers a test on a live site would need.
     summary = {
         "first_day": str(np.datetime64(int(plan.days.begin), "s").astype("datetime64[D]")),
-        "days": plan.days.count,
+        "days": plan.days.day_count,
         "assumed": _assumptions(experiment),
         **comparison,
         "live_test": live_tests(plan.requests, settings.reward, daily_means, plan.days),

@@ -170,9 +170,7 @@ def _log_likelihoods(study: Study, slates: SubSlates, list_length: float) -> tup
     decisions = decisions_on(study.simulator.user_model, study.data, slates, list_length)
     filtered = study.simulator.filtered
     assert filtered
-    articles = slates.news.padded(np.arange(len(slates.rows)))
-    hidden_logits = filtered.hidden_logits(slates.rows, articles, filtered.tastes(slates.rows)).log_mean_exp
-    decisions = replace(decisions, hidden=torch.from_numpy(hidden_logits[articles > 0, None]))
+    decisions = replace(decisions, hidden=torch.from_numpy(filtered.expected_logits(slates))[:, None])
     choice_model = study.simulator.choice
     click_network = study.simulator.response.clicks
     # The network is an ensemble, whose members are averaged here.
