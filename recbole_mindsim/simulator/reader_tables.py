@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from recbole_mindsim.core.arrays import kernel_array
 from recbole_mindsim.core.errors import InputError
@@ -134,6 +135,7 @@ def _choice_tables(simulator: Simulator, options: EnvOptions, list_length: float
         floor=floor.item(),
         ceiling=ceiling.item(),
         stretch=stretch.item(),
+        level_at_zero=(softplus(floor) - softplus(-ceiling)).item(),
         stop_by_state=_as_array(choice.stop_by_state[0]),
         stop_by_progress=_as_array(stop_by_progress.view(options.slate_size + 1, max_clicks)),
         repeat_penalties=_as_array(choice.repeat_penalties(showing_counts)),

@@ -103,6 +103,7 @@ class ChoiceTables(NamedTuple):
     floor: float
     ceiling: float
     stretch: float  # the factor on an attraction, before it levels off at those two
+    level_at_zero: float  # what those two make of an attraction of 0, which is subtracted
     stop_by_state: np.ndarray  # [state size]
     stop_by_progress: np.ndarray  # [articles on the slate, clicks so far]
     repeat_penalties: np.ndarray  # by the number of earlier showings

@@ -174,7 +174,7 @@ def _add_up_offsets(
         hidden_logit = candidate.appeal + dot(taste, tables.features[candidate.article])
         from_score = float32(choice.sharpness) * scores[position]
         stretched = float32(choice.stretch) * (hidden_logit + from_score)
-        lift_by_floor = softplus(float32(choice.floor) - stretched)
+        lift_by_floor = softplus(float32(choice.floor) - stretched) - float32(choice.level_at_zero)
         levelled = stretched + lift_by_floor - softplus(stretched - float32(choice.ceiling))
         popularity = tables.appeal[candidate.moment, candidate.column]
         offsets[position] = (

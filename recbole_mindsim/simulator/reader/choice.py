@@ -28,9 +28,9 @@ CHOICE_COLUMNS = slice(POPULARITY_COLUMNS.stop)
 
 _POSITION_KNOTS = position_input(np.array([0, 1, 2, 4, 7, 15])).astype(np.float32)
 """The effect of the position is piecewise linear in its input, and bends at these positions, counted from 0."""
-_BOUND_UNIT = 4
+BOUND_UNIT = 10
 """The floor and the ceiling are stored in units of this many logits, so that an optimiser moves them far enough."""
-_NO_BOUND = 50.0
+_NO_BOUND = 20.0
 """A floor this many units below 0, and a ceiling this many above, change no logit."""
 
 # Subtracting these centres the inputs of stopping on a list of about 20 articles and a slate of about 7.
@@ -189,15 +189,16 @@ class ChoiceModel(nn.Module):
 
         The stretch keeps the slope at an attraction of 0 near 1, so moving a bound changes only the curve's shape.
         """
-        floor = _BOUND_UNIT * self.floor
-        ceiling = _BOUND_UNIT * self.ceiling
+        floor = BOUND_UNIT * self.floor
+        ceiling = BOUND_UNIT * self.ceiling
         return floor, ceiling, (1 + floor.exp()) * (1 + (-ceiling).exp())
 
     def levelled(self, attractions: Tensor) -> Tensor:
-        """Return what ``attractions`` add to their logits, once they have levelled off at the floor and the ceiling."""
+        """Return what ``attractions`` add to their logits, once they have levelled off. For 0 that is 0."""
         floor, ceiling, stretch = self.bounds()
         stretched = stretch * attractions
-        return stretched + softplus(floor - stretched) - softplus(stretched - ceiling)
+        level_at_zero = softplus(floor) - softplus(-ceiling)
+        return stretched + softplus(floor - stretched) - softplus(stretched - ceiling) - level_at_zero
 
     def attraction_slopes(self, attractions: Tensor) -> Tensor:
         """Return the derivative of ``levelled`` at ``attractions``."""

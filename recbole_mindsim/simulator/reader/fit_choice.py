@@ -32,7 +32,7 @@ from recbole_mindsim.features.inputs import LIST_INPUTS, POSITION, TRAFFIC_INPUT
 from recbole_mindsim.features.subslates import SubSlates, best_subslates
 from recbole_mindsim.model.layers.response_network import ResponseNetwork
 from recbole_mindsim.model.trainer.stage import require_finite
-from recbole_mindsim.simulator.reader.choice import POPULARITY_COLUMNS, ChoiceModel, Decisions
+from recbole_mindsim.simulator.reader.choice import BOUND_UNIT, POPULARITY_COLUMNS, ChoiceModel, Decisions
 from recbole_mindsim.simulator.reader.decisions import decisions_on, standard_scores
 from recbole_mindsim.simulator.reader.filtered import FilteredStates
 from recbole_mindsim.simulator.reader.filtering import filter_states
@@ -77,13 +77,13 @@ _REPEAT_PRIOR_WEIGHT = 2
 _STATE_PRIOR_WEIGHT = 5
 _WEAK_PRIOR_WEIGHT = 0.1
 _CURVE_PRIOR_WEIGHT = 2
-_BOUND_PRIOR_WEIGHT = 3
+_BOUND_PRIOR_WEIGHT = 0.2
 _HIDDEN_PRIOR_WEIGHT = 10
 _CALIBRATION_PRIOR_WEIGHT = 25
 
-# The floor and the ceiling of the attraction are expected here, in the units in which they are stored.
-_PRIOR_FLOOR = -0.4
-_PRIOR_CEILING = 0.7
+# The floor and the ceiling of the attraction are expected at these logits.
+_PRIOR_FLOOR = -1.0
+_PRIOR_CEILING = 3.0
 
 # ``LIST_INPUTS`` are the inputs that depend on which other articles are shown.
 _UNUSED_IF_CLICKS_ONLY = LIST_INPUTS | {"read by this reader"}
@@ -306,8 +306,8 @@ def _untrained_choice(state_size: int, parts: list[Observations]) -> ChoiceModel
     click_rate = max(1, sum(part.click_count for part in parts)) / len(position_inputs)
     with torch.no_grad():
         choice.usual_position_terms.copy_(choice.position_terms(known_inputs).mean(dim=0).nan_to_num())
-        choice.floor.fill_(_PRIOR_FLOOR)
-        choice.ceiling.fill_(_PRIOR_CEILING)
+        choice.floor.fill_(_PRIOR_FLOOR / BOUND_UNIT)
+        choice.ceiling.fill_(_PRIOR_CEILING / BOUND_UNIT)
         choice.sharpness.fill_(0.3)
         choice.stop_line.weight.zero_()
         choice.stop_line.bias.fill_(0.5 - np.log(click_rate))
@@ -350,7 +350,7 @@ def _prior_penalty_of(choice: ChoiceModel, hidden: HiddenModel) -> Callable[[], 
         return torch.stack([choice.log_repeat_penalty, choice.log_repeat_power])
 
     def bounds() -> Tensor:
-        return torch.stack([choice.floor, choice.ceiling])
+        return BOUND_UNIT * torch.stack([choice.floor, choice.ceiling])
 
     repeat_means = repeat_parameters().detach()
     bound_means = bounds().detach()

@@ -6,7 +6,7 @@ The method is variational inference with a Gaussian for each article and each us
 2. L-BFGS moves all means, and with them any shared weights, to raise the expected log-likelihood under those
    covariances. Moving them together matters, because a recommender puts appealing articles at the top, so that
    position and appeal compete to explain the same clicks.
-3. If the shared weights are being fitted, the priors' scales follow by MacKay's (1992) update.
+3. If the shared weights are being fitted, the priors' scales follow by a step of Fisher scoring.
 
 ``hidden.py`` explains states and hidden logits. ``Observations`` are logged impressions with their likelihood.
 """
@@ -22,7 +22,7 @@ from recbole_mindsim.simulator.reader.choice import ChoiceModel
 from recbole_mindsim.simulator.reader.hidden import ARTICLE_STATE_SIZE, HiddenModel, Posterior
 from recbole_mindsim.simulator.reader.observations import DEVIATION_DRAWS, Observations
 
-_FITTING_ROUNDS = 7
+_FITTING_ROUNDS = 6
 _FITTING_STEPS = 20
 _SMOOTHING_ROUNDS = 3
 _SMOOTHING_STEPS = 8
@@ -30,9 +30,9 @@ _SMOOTHING_STEPS = 8
 
 _CURVATURE_PER_CLICK = 0.5
 """The loss curves along a shared weight by about this much for each click. The states are scaled to match that."""
-_SCALE_PRIOR_STATES = 4
-"""A scale shrinks as if this many more states had been measured as exactly 0, so noise alone cannot keep it up."""
-_LARGEST_SCALE_STEP = 2
+_SHRINKAGE_IN_STANDARD_ERRORS = 1.0
+"""A prior's variance is set this far below its estimate, so that noise alone seldom keeps it above 0."""
+_LARGEST_SCALE_STEP = 1.5
 """In one round, a scale grows or shrinks by at most this factor."""
 
 
@@ -132,11 +132,12 @@ class _Inference:
         means = []
         for posterior, scales in zip(self.posteriors, all_scales, strict=True):
             # A state counts as 1 if the data determine it, and as 0 if its variance is still the prior's.
-            determined_count = np.maximum(1 - posterior.variances, 0).sum(axis=0)
-            factors = np.sqrt(
-                np.square(posterior.means).sum(axis=0) / (determined_count + _SCALE_PRIOR_STATES)
-            )
-            factors = factors.clip(1 / _LARGEST_SCALE_STEP, _LARGEST_SCALE_STEP)
+            determined = np.maximum(1 - posterior.variances, 0)
+            excess = (np.square(posterior.means) - determined).sum(axis=0)
+            information = np.square(determined).sum(axis=0) + 1e-9
+            standard_error = np.sqrt(2 / information)
+            variance_ratios = 1 + excess / information - _SHRINKAGE_IN_STANDARD_ERRORS * standard_error
+            factors = np.sqrt(variance_ratios.clip(_LARGEST_SCALE_STEP**-2, _LARGEST_SCALE_STEP**2))
             scales.mul_(torch.from_numpy(factors))
             # A shrinking scale also shrinks the means in logits, so only a growing one is divided out.
             means.append(torch.from_numpy(posterior.means / np.maximum(factors, 1)))
