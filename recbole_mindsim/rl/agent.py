@@ -172,4 +172,21 @@ class AgentChooser(Chooser):
         ranking_length = min(
             self.view.ranking_length, observation["pool"].shape[1], max(slate_size, LONGEST_RANKING)
         )
-        return self._agent.ranking(features, slate_size, ranking_length)
+        rankings = self._agent.ranking(features, slate_size, ranking_length)
+        is_offered = self.view.is_offered()
+        if is_offered is not None:
+            self._choose_again_without_padding(rankings[:, :slate_size], features, is_offered.sum(axis=1))
+        return rankings
+
+    def _choose_again_without_padding(
+        self, slates: np.ndarray, features: RawFeatures, pool_sizes: np.ndarray
+    ) -> None:
+        """Replace each of ``slates`` that holds padding, which a learner cannot tell from a candidate."""
+        for row in np.flatnonzero(slates.max(axis=1) >= pool_sizes):
+            pool = np.s_[row : row + 1, : pool_sizes[row]]
+            unpadded = features._replace(
+                candidates=features.candidates[pool],
+                user=features.user[row : row + 1],
+                categories=features.categories[pool],
+            )
+            slates[row] = self._agent.ranking(unpadded, slates.shape[1])[0]

@@ -9,6 +9,7 @@ from recbole_mindsim.data.log import HOUR, Log
 from recbole_mindsim.data.ragged import Ragged
 
 _MAX_KEPT_SHOWINGS = 5_000_000
+_MAX_KEPT_CLICKS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,17 +24,25 @@ class LoggedSlates:
 
     @classmethod
     def of(cls, log: Log, users: np.ndarray) -> Self:
-        """Keep the impressions of the log's ``users``. A log of clicks alone gives only its clicked articles."""
+        """Keep the latest impressions of the log's ``users`` whole, and of earlier ones the clicked articles.
+
+        A site may begin before the whole ones do, and must still know what its readers have read. A log of clicks
+        alone gives only its clicked articles.
+        """
         rows = np.flatnonzero(np.isin(log.user, users))
         rows = rows[np.argsort(log.time[rows], kind="stable")]
+        click_counts = log.clicks.lengths[rows]
         showings_from_here_on = np.cumsum(log.candidates.lengths[rows][::-1])[::-1]
-        rows = rows[showings_from_here_on <= _MAX_KEPT_SHOWINGS]
+        clicks_from_here_on = np.cumsum(click_counts[::-1])[::-1]
+        is_whole = (showings_from_here_on <= _MAX_KEPT_SHOWINGS) & (not log.clicks_only)
+        is_kept = is_whole | (click_counts > 0) & (clicks_from_here_on <= _MAX_KEPT_CLICKS)
+        rows = rows[is_kept]
         articles = log.candidates.take(rows)
         is_clicked = log.labels.take(rows).values == 1
-        if log.clicks_only:
-            articles = articles.where(is_clicked)
-            is_clicked = is_clicked[is_clicked]
-        return cls(log.user[rows], log.reader[rows], log.time[rows], articles, is_clicked)
+        is_listed = is_clicked | is_whole[is_kept].repeat(articles.lengths)
+        return cls(
+            log.user[rows], log.reader[rows], log.time[rows], articles.where(is_listed), is_clicked[is_listed]
+        )
 
     @classmethod
     def read(cls, arrays: dict[str, np.ndarray], prefix: str) -> Self | None:

@@ -12,6 +12,8 @@ from recbole_mindsim.data.splits import Split, last_busy_day
 _MAX_KEPT_READERS = 20_000
 _MAX_SITE_DAYS = 28
 """A site plays at most this many of the log's real days."""
+_STRAY_DAY_SHARE = 0.01
+"""A day with less than this share of the busiest day's impressions is too thin to learn from."""
 _STORED_NAMES = (
     "request_times",
     "request_offsets",
@@ -32,9 +34,7 @@ class LoggedRequests:
     times: Ragged  # for each reader, the times of their requests in rising order
     clicks: np.ndarray  # the number of clicks on each of ``times.values``
     seconds: np.ndarray  # the reading time of those clicks
-    earlier: (
-        Ragged  # for each reader, the articles that they clicked last before the period and the kept slates
-    )
+    earlier: Ragged  # for each reader, their last clicked articles before the period and the kept slates
     users: np.ndarray  # for each reader, the log's number of their user
     readers: np.ndarray  # and the log's number of the reader, who is that user with one history
     kept_share: np.ndarray  # [1]: the share of the period's readers who are kept here
@@ -127,12 +127,15 @@ def rows_of_last_days(split: Split) -> np.ndarray:
     """Return the impressions of the days that a site can play. They begin a whole number of days from the test part.
 
     They hold the test part and as many earlier days as leave a third of the log for a recommender to learn from, up to
-    ``_MAX_SITE_DAYS`` in all. Stray rows after the log's last busy day are left out.
+    ``_MAX_SITE_DAYS`` in all. Stray rows after the log's last busy day are left out, and days of stray rows before it
+    do not count.
     """
     log = split.log
     test_start = log.time[split.rows("test")].min()
     end = test_start + max(0, last_busy_day(log.time - test_start)) + DAY
-    logged_days = days_reached(log.time.min(), end)
+    _, daily_counts = np.unique((log.time[log.time < end] - test_start) // DAY, return_counts=True)
+    busy_days = int(np.count_nonzero(daily_counts >= _STRAY_DAY_SHARE * daily_counts.max()))
+    logged_days = min(busy_days, days_reached(log.time.min(), end))
     day_count = max(days_reached(test_start, end), logged_days - max(1, logged_days // 3))
     start = end - min(day_count, _MAX_SITE_DAYS) * DAY
     return np.flatnonzero(log.real & (log.time >= start) & (log.time < end))

@@ -40,7 +40,7 @@ class Slots:
     def of(cls, simulator: Simulator, days: SiteDays, fewest: int) -> Self:
         """Give a slot to each article that is live during ``days``, or that a new one is modelled on.
 
-        If those are not the ``fewest`` that a site needs, the articles that were live nearest in time are added.
+        If fewer are live at the start than the ``fewest`` that a site needs, the nearest in time get slots too.
         """
         period = simulator.period(days.period_name)
         assert period.requests
@@ -48,15 +48,15 @@ class Slots:
         logged_end = period.requests.end
         lap_seconds = float(DAY * max(1, whole_days(period.requests.begin, logged_end)))
         outlasts_log = days.end > logged_end + HOUR
-        is_renewed = outlasts_log & (lives.start > logged_end - lap_seconds) & (lives.start <= logged_end)
+        last_lap_start = logged_end - lap_seconds
+        is_of_last_lap = (lives.start > last_lap_start) & (lives.start <= logged_end)
+        is_renewed = outlasts_log & is_of_last_lap & (lives.start + lap_seconds < days.end)
         # An article that has been live for over a lap, and still is on the last day, has no end in sight.
-        is_evergreen = (
-            outlasts_log & ~is_renewed & (lives.start <= logged_end) & (lives.end > logged_end - DAY)
-        )
+        is_evergreen = outlasts_log & (lives.start <= last_lap_start) & (lives.end > logged_end - DAY)
         end = np.where(is_evergreen, np.inf, lives.end)
 
-        waits = _seconds_from_life(lives.start, end, days.begin, min(days.end, logged_end))
-        has_slot = is_renewed | (waits <= np.sort(waits)[:fewest].max()) & np.isfinite(waits)
+        has_slot = is_renewed | (lives.start <= min(days.end, logged_end)) & (end >= days.begin)
+        has_slot[_nearest_in_time(lives.start, end, days.begin, fewest)] = True
         articles = np.append(0, np.flatnonzero(has_slot)).astype(np.int32)
         start = np.append(np.inf, lives.start[articles[1:]])
         dense_period = _with_column_for_each(simulator, period, articles)
@@ -71,9 +71,14 @@ class Slots:
         return np.where(self.articles[slots] == articles, slots, 0)
 
 
-def _seconds_from_life(start: np.ndarray, end: np.ndarray, first: float, last: float) -> np.ndarray:
-    """Return how far each life, from ``start`` to ``end``, lies outside the times from ``first`` to ``last``."""
-    return np.maximum(np.maximum(start - last, first - end), 0)
+def _nearest_in_time(start: np.ndarray, end: np.ndarray, now: float, count: int) -> np.ndarray:
+    """Return the indices of at most ``count`` of the lives from ``start`` to ``end``.
+
+    The live ones come first, and then those that ended last. One that has yet to start is the last resort.
+    """
+    seconds_away = np.maximum(np.maximum(start - now, now - end), 0)
+    nearest = np.lexsort((seconds_away, start > now))[:count]
+    return nearest[np.isfinite(start[nearest])]
 
 
 def _with_column_for_each(simulator: Simulator, period: Period, articles: np.ndarray) -> Period:
@@ -143,24 +148,22 @@ class LiveArticles:
         if lap not in self._draws_by_lap:
             rng = np.random.default_rng([self._seed, lap])
             renewed = np.flatnonzero(self._slots.is_renewed)
-            logged = self._slots.articles[renewed]
-            topics = self._simulator.catalogue.topics[logged]
+            topics = self._simulator.catalogue.topics[self._slots.articles[renewed]]
             articles = self._slots.articles.copy()
-            # Both orders run by category, so the texts are shuffled within each.
-            articles[renewed[np.argsort(topics, kind="stable")]] = logged[
-                np.lexsort((rng.random(len(logged)), topics))
-            ]
+            # Texts are passed round each category in a random circle, so a slot keeps its own only if it is alone.
+            for topic in np.unique(topics):
+                circle = rng.permutation(renewed[topics == topic])
+                articles[circle] = np.roll(articles[circle], 1)
             self._draws_by_lap[lap] = articles, rng.standard_normal(self._states.shape, np.float32)
         return self._draws_by_lap[lap]
 
     def live_slots(self, now: float, fewest: int) -> np.ndarray:
         """Return the slots of the live articles. Those nearest in time are added until there are ``fewest``."""
         shifts = self.laps * self._slots.lap_seconds
-        waits = _seconds_from_life(self._slots.start + shifts, self._slots.end + shifts, now, now)
-        live = np.flatnonzero(waits == 0)
-        if len(live) >= fewest:
-            return live
-        return np.sort(np.argsort(waits, kind="stable")[: min(fewest, len(waits) - 1)])
+        start = self._slots.start + shifts
+        end = self._slots.end + shifts
+        live = np.flatnonzero((start <= now) & (now <= end))
+        return live if len(live) >= fewest else np.sort(_nearest_in_time(start, end, now, fewest))
 
     def item_numbers(self, slots: np.ndarray) -> np.ndarray:
         """Return a number for each article in ``slots`` that no article of another lap has."""
@@ -173,6 +176,11 @@ class LiveArticles:
     def age_hours(self, slots: np.ndarray, times: np.ndarray | float) -> np.ndarray:
         """Return the hours since the articles in ``slots`` were published, or 0 before that."""
         return np.asarray(np.maximum(times - self.published[slots], 0) / HOUR, np.float32)
+
+    def hours_live(self, now: float) -> np.ndarray:
+        """Return, by slot, the hours since its article became live, or 0 before that."""
+        start = self._slots.start + self.laps * self._slots.lap_seconds
+        return np.asarray(np.maximum(now - start, 0) / HOUR, np.float32)
 
     def appeals(self, slots: np.ndarray, now: float) -> np.ndarray:
         """Return the hidden appeal of the articles in ``slots`` at the time ``now``."""

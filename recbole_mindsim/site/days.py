@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from recbole_mindsim.data.log import DAY
-from recbole_mindsim.simulator.requests import days_reached
+from recbole_mindsim.simulator.requests import days_reached, whole_days
 from recbole_mindsim.simulator.simulator import LAST_DAYS, Simulator
 
 _DEFAULT_DAYS = 7
@@ -36,9 +36,7 @@ def choose_days(
         name = split or "test"
         requests = simulator.period(name).requests
         assert requests
-        return SiteDays(
-            name, requests.begin, count or min(_DEFAULT_DAYS, days_reached(requests.begin, requests.end))
-        )
+        return SiteDays(name, requests.begin, count or _logged_days(requests.begin, requests.end))
 
     requests = simulator.periods[LAST_DAYS].requests
     assert requests
@@ -47,5 +45,13 @@ def choose_days(
     end = test_start + test_days * DAY
     earliest = max(requests.begin - DAY, not_before)
     real_days = min(days_reached(requests.begin, end), max(test_days, int((end - earliest) // DAY)))
-    count = count or min(_DEFAULT_DAYS, real_days)
-    return SiteDays(LAST_DAYS, end - min(math.ceil(count), real_days) * DAY, count)
+    begin = end - min(math.ceil(count or _DEFAULT_DAYS), real_days) * DAY
+    return SiteDays(LAST_DAYS, begin, count or _logged_days(begin, requests.end))
+
+
+def _logged_days(begin: float, end: float) -> float:
+    """Return the days from ``begin`` to a log's ``end``, up to a week. A partial last day counts in hundredths."""
+    days: float = days_reached(begin, end)
+    if days > whole_days(begin, end):
+        days = (100 * (end - begin) // DAY + 1) / 100
+    return min(_DEFAULT_DAYS, days)

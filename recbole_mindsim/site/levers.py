@@ -105,15 +105,15 @@ class EditedChooser(Chooser):
             view.catalogue.topics[categories.index(category)]: limit for category, limit in levers.cap.items()
         }
         # Positions count from 0 here. Named articles are placed first, so that "fresh" cannot take one of them.
-        self._pinned_articles: dict[int, int] = {}
+        self._pinned_items: dict[int, int] = {}
         self._fresh_positions: list[int] = []
         for position, item_id in levers.pin.items():
             if item_id == FRESH:
                 self._fresh_positions.append(position - 1)
             else:
                 assert isinstance(view, SiteView)
-                # ``site.pin`` puts the article into the readers' pools, and returns its article number.
-                self._pinned_articles[position - 1] = view.site.pin(item_id)
+                # ``site.pin`` puts the article into the readers' pools, and returns its item number.
+                self._pinned_items[position - 1] = view.site.pin(item_id)
         # The policy is asked to rank the whole pool, so that runners-up can replace the articles over a cap.
         whole_pool_view = copy.copy(view)
         whole_pool_view.ranking_length = view.options.pool_size
@@ -138,14 +138,15 @@ class EditedChooser(Chooser):
         pools = observation["pool"]
         ranks = self._ranks(observation)
         slates = np.full((len(pools), self.view.options.slate_size), _TAKEN)
-        for position, article in self._pinned_articles.items():
-            _pin_best(slates, position, (pools == article).astype(float), ranks)
+        for position, item in self._pinned_items.items():
+            assert isinstance(self.view, SiteView)
+            site = self.view.site
+            # A new article may have the pinned one's text, and so its article number, but not its item number.
+            is_item = site.articles.item_numbers(site.pool_slots) == item
+            _pin_best(slates, position, is_item.astype(float), ranks)
         for position in self._fresh_positions:
             freshness = (
-                _FRESHNESS_OFFSET
-                # ``from_signals`` gives the function's value for each candidate, as [users, pool].
-                - self.view.from_signals(_log_age)
-                - _FRESHNESS_LOST_PER_SHOWING * observation["shown"]
+                _FRESHNESS_OFFSET - self._log_ages() - _FRESHNESS_LOST_PER_SHOWING * observation["shown"]
             )
             _pin_best(slates, position, freshness * (pools > 0), ranks)
 
@@ -165,6 +166,13 @@ class EditedChooser(Chooser):
         fillers = order[users, best_slates(priorities, slates.shape[1])]
         is_open = slates == _TAKEN
         return np.where(is_open, fillers[users, is_open.cumsum(axis=1) - 1], slates)
+
+    def _log_ages(self) -> np.ndarray:
+        """Return log(1 + age in hours) of each candidate, as [users, pool]. A site counts it from publication."""
+        if isinstance(self.view, SiteView):
+            site = self.view.site
+            return np.log1p(site.articles.age_hours(site.pool_slots, site.now), dtype=float)
+        return self.view.from_signals(_log_age)
 
     def _ranks(self, observation: Observation) -> np.ndarray:
         """Return the policy's rank of each candidate, as [users, pool]. Those that it leaves out follow at random."""

@@ -38,9 +38,7 @@ class SitePlan:
     """All about a site that is known before a policy or a replication is chosen."""
 
     simulator: Simulator
-    options: (
-        EnvOptions  # as its readers take them; ``pool_size`` is the most candidates that a request can have
-    )
+    options: EnvOptions  # as its readers take them; ``pool_size`` is the most candidates of a request
     draws_pools: bool  # whether a request gets a sample of the live articles, and not all of them
     days: SiteDays
     slots: Slots
@@ -49,9 +47,7 @@ class SitePlan:
     request_times: Ragged  # by user: when they came during the site's days, in rising order
     logged_user_count: int  # how many of the population came during those days
     audience: Audience
-    copy_numbers: (
-        np.ndarray
-    )  # for each reader, 0 if they are the logged user, 1 for the first copy, and so on
+    copy_numbers: np.ndarray  # for each reader, 0 if they are the logged user, 1 for the first copy, etc.
     time_shifts: np.ndarray  # for each reader, how many seconds later than their logged user they come
     past: ReadersPast
 

@@ -29,9 +29,7 @@ _NO_SLATES = LoggedSlates(
 class ReadersPast:
     """Each field but the last two has a row for each user."""
 
-    showings: (
-        csr_array  # [users, slots]: how often they were shown each article, or CLICKED if they have read it
-    )
+    showings: csr_array  # [users, slots]: how often they were shown each article, or CLICKED if they read it
     shown_at: csr_array  # [users, slots]: the seconds from the site's start to the latest showing, which are negative
     clicks: Ragged  # their latest clicked articles since their history ended, oldest first
     slates: Ragged  # their slates since then, oldest first, as indices into the next two

@@ -2,8 +2,8 @@
 
 Each article of the site has a *slot*, and slot 0 pads a pool. An *item number* tells a new article from the logged one
 whose text it has. In an observation, "shown" is how often the reader has been shown each candidate, and "clicks" is 1
-where their last slate was clicked. *Counts* are an article's showings and clicks among
-all readers, in the last hour and then in the last day.
+where their last slate was clicked. *Counts* are an article's showings and clicks among all readers, in the last hour
+and then in the last day.
 """
 
 import logging
@@ -148,7 +148,8 @@ class RecommenderChooser(Chooser):
         """Return a request for each of ``users``, with random articles of the site and random counts."""
         articles = self._site.plan.slots.articles
         choices = np.flatnonzero(articles > 0)
-        pool_size = min(self.view.options.pool_size, len(choices), _PROBE_POOL_SIZE)
+        # If all pools held the same articles, scores that are sorted by article would seem to ignore the content.
+        pool_size = min(self.view.options.pool_size, (len(choices) + 1) // 2, _PROBE_POOL_SIZE)
         pools = np.concatenate([rng.choice(choices, pool_size, replace=False) for _ in users])
         showings_1h = rng.integers(100, size=len(articles))
         showings_24h = showings_1h + rng.integers(1000, size=len(articles))

@@ -108,7 +108,7 @@ class Site:
         return self.readers.logits(rows, self._next_times[rows], self._candidates(self.pool_slots))
 
     def pin(self, item_id: str) -> int:
-        """Put the article ``item_id`` in each reader's pool while it is live and unread. Return its number."""
+        """Put the article ``item_id`` in each reader's pool while it is live and unread. Return its item number."""
         # Articles are numbered from 1. An unknown id has the index -1, and so gets the number 0.
         article = int(self.simulator.catalogue.news["item_id"].index(item_id).as_py()) + 1
         if article == 0 or article not in self.plan.slots.articles:
@@ -192,7 +192,7 @@ class Site:
         weights = self.plan.slots.period.weights[
             self.articles.moments(self.live_slots, self.now), self.live_slots
         ]
-        is_pinned = np.isin(self.articles.articles[self.live_slots], self._pinned_articles)
+        is_pinned = np.isin(self.articles.item_numbers(self.live_slots), self._pinned_articles)
         waits = self._exponentials(draws.WAITING_TIMES) * ~is_pinned / weights + read_keys
         undrawn = np.argpartition(waits, self.options.pool_size - 1, axis=1)[:, self.options.pool_size :]
         keys = np.zeros_like(read_keys)
@@ -288,4 +288,5 @@ class Site:
         seconds = (
             logged.values[logged.offsets[users] + request_numbers] - self.begin + self.plan.time_shifts[rows]
         )
-        return np.asarray(self.begin + rounds * logged_seconds + np.clip(seconds, 0, logged_seconds - 1))
+        seconds = np.clip(seconds, 0, max(logged_seconds - 1, 0))
+        return np.asarray(self.begin + rounds * logged_seconds + seconds)

@@ -65,9 +65,8 @@ class SiteView(EnvView):
         """Return the signals of the site's articles at the start of this tick, and the row of each candidate."""
         site = self.site
         if self._signals_time != site.now:
-            self._signals = site.traffic.signals(
-                site.articles.age_hours(np.arange(len(site.plan.slots)), site.now)
-            )
+            # Models learn this age from an article's first showing, which may be long after its publication.
+            self._signals = site.traffic.signals(site.articles.hours_live(site.now))
             self._signals_time = site.now
         return self._signals, site.pool_slots
 
