@@ -20,6 +20,8 @@ ERROR_PER_DISTANCE = 0.012
 of the ``slate_distance`` between the two policies."""
 
 _UPPER_QUANTILE = 0.975
+_LUCK_CONFIDENCE = 0.8
+"""The spread between draws is put down to luck only as far as the pairs show that much luck with this confidence."""
 
 
 def margins(values: np.ndarray, draws: np.ndarray, model_errors: np.ndarray) -> np.ndarray:
@@ -33,8 +35,11 @@ def margins(values: np.ndarray, draws: np.ndarray, model_errors: np.ndarray) -> 
     draw_count = len(sizes)
     draw_means = (draws == np.arange(draw_count)[:, None]) @ values / sizes[:, None]
     # Without a pair, luck cannot be told from the unknowns, so none of the spread is taken to shrink.
-    luck = np.square(values - draw_means[draws]).sum(axis=0) / max(1, replication_count - draw_count)
-    unknown = np.maximum(draw_means.var(axis=0, ddof=1) - luck * (1 / sizes).mean(), 0)
+    luck_degrees = max(1, replication_count - draw_count)
+    luck = np.square(values - draw_means[draws]).sum(axis=0) / luck_degrees
+    # Taking off the estimate itself would often leave nothing of real unknowns, and then too few intervals cover.
+    least_luck = luck * luck_degrees / special.chdtri(luck_degrees, 1 - _LUCK_CONFIDENCE)
+    unknown = np.maximum(draw_means.var(axis=0, ddof=1) - least_luck * (1 / sizes).mean(), 0)
     variances = luck / replication_count + unknown * (1 + 1 / draw_count)
     from_replications = special.stdtrit(replication_count - 1, _UPPER_QUANTILE) * np.sqrt(variances)
     from_model = special.ndtri(_UPPER_QUANTILE) * model_errors
