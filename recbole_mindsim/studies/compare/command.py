@@ -40,6 +40,8 @@ _EPISODE_SETTINGS = {"turnover", "episode_length", "clock"}
 """The site has none of these settings, so any of them asks for episodes."""
 _SITE_SETTINGS = {"days", "retrain_hours", "reward", "no_click_leaving"}
 """These are settings of the site. Episodes take one of them only if ``env`` names an environment that has it."""
+_OPTIONAL_SETTINGS = {"days", "pool_size", "split"}
+"""The site records None for these if they were not given, so None means that."""
 _DEFAULT_EPISODES = 2000
 
 
@@ -92,13 +94,15 @@ def compare(
     Example:
         >>> recbole_mindsim.compare("saved/mindsim", {"today": "popular", "mine": MyRecommender}).table
     """
-    given = user_values(config_files, settings)
+    given = {
+        key: value
+        for key, value in user_values(config_files, settings).items()
+        if value is not None or key not in _OPTIONAL_SETTINGS
+    }
     if env:
         given["env"] = env
     # Only the opened policies and simulators tell whether the site is played, and so which settings are valid.
-    common_keys = (
-        given.keys() - _SITE_SETTINGS - _EPISODE_SETTINGS - {"env", "pool_size", "slate_size", "split"}
-    )
+    common_keys = given.keys() - _SITE_SETTINGS - _EPISODE_SETTINGS - {"env", "pool_size", "slate_size"}
     common_settings = resolve(CompareSettings, defaults(), {key: given[key] for key in common_keys})
     output = output_folder(output, "compare")
     require_free(output, common_settings.overwrite)
@@ -211,7 +215,7 @@ def _reasons_for_episodes(
     for simulator in simulators:
         # ``requests`` holds the times at which the logged readers came, by which the site schedules its own.
         # It is stored in ``USERS``, the file of real users' data, which a copy of a run folder may lack.
-        if not simulator.period(given.get("split") or "test").requests:
+        if not simulator.period(given.get("split", "test")).requests:
             reasons.append(
                 f"{simulator.name} does not hold when its readers came (train it again, and keep {USERS} in it)"
             )

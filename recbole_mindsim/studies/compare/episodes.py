@@ -17,7 +17,7 @@ from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.reader.replications import Replication, plan_replications
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.studies.compare.arms import Arm, CompareSettings
-from recbole_mindsim.studies.compare.figures import ReaderColumns
+from recbole_mindsim.studies.compare.figures import ReaderColumns, unsupported_figures
 from recbole_mindsim.studies.compare.outcomes import Outcome, compare_outcomes
 from recbole_mindsim.studies.compare.replications import play_all
 
@@ -45,8 +45,10 @@ def in_episodes(
     episode_counts = [len(episodes) for episodes in np.array_split(range(episode_count), len(replications))]
     experiment = _Experiment(simulator, settings, arms, replications, episode_counts)
     outcomes = play_all(_play_arm, experiment, arms, len(replications), workers, settings.show_progress)
+    # In the other environments, it is their rules and not the log that set the number of slates.
+    unsupported = unsupported_figures(simulator, settings) if settings.lasts_for_days else set()
     # ``settings.reward`` is "clicks" or "seconds", and the policies are judged by it.
-    summary, totals = compare_outcomes(outcomes, replications, simulator, settings.reward)
+    summary, totals = compare_outcomes(outcomes, replications, simulator, settings.reward, unsupported)
     # "assumed" lists phrases for what the simulator assumes, and its log could not confirm.
     return {"assumed": assumptions(simulator, settings, draws_constants=True)} | summary, totals
 
@@ -66,9 +68,8 @@ def _play_arm(experiment: _Experiment, label: str, number: int) -> Outcome:
     outcomes = []
     for first_episode in range(0, episode_count, batch_size):
         env = settings.make_env(min(batch_size, episode_count - first_episode), simulator)
-        env_seed, policy_seed = np.random.SeedSequence([replication.luck_seed, first_episode]).generate_state(
-            2
-        )
+        seeds = np.random.SeedSequence([replication.luck_seed, first_episode])
+        env_seed, policy_seed = seeds.generate_state(2)
         policy = Policy(arm.policy, env, arm.exploration, seed=int(policy_seed))
         outcomes.append(Outcome.of(roll_out(env, policy, int(env_seed)), simulator.catalogue.news_vectors))
     return reduce(Outcome.joined, outcomes)

@@ -15,6 +15,7 @@ import numpy as np
 
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.assumptions import unfamiliar_share
+from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.reader.replications import Replication
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.site.audience import SEGMENTS, Audience, Figures, Tally
@@ -34,6 +35,20 @@ class _Pairing(NamedTuple):
     distance: float  # between the two policies' slates
     main_figure: str
     unsupported: Collection[str]  # the figures whose change cannot be forecast
+
+
+def unsupported_figures(simulator: Simulator, options: EnvOptions) -> set[str]:
+    """Return the figures that no policy moves in this simulator, only because its log does not show how they move."""
+    if not simulator.visits:
+        return {"slates"}
+    response = simulator.response
+    # A network ``is_zero`` if its fit found no effect.
+    if not response.returning.is_zero:
+        return set()
+    leaves_without_click = bool(options.no_click_leaving) or not response.has_empty_slates
+    if response.staying.is_zero and not leaves_without_click:
+        return {"visits", "came_back", "slates"}
+    return {"visits", "came_back"}
 
 
 def compare_tallies(
@@ -59,8 +74,13 @@ def compare_tallies(
         distance = float(
             np.mean([slate_distance(tally.first_slates, base.first_slates) for tally, base in pairs])
         )
-        # A policy that shows the baseline's very slates changes nothing, whatever the log can support.
-        pairing = _Pairing(draws, distance, main_figure, unsupported if distance else ())
+        # A policy that shows the baseline's very slates changes nothing, whatever the log can support. The distance
+        # covers only each reader's first slates, and their clicks cover the rest.
+        differs = distance or any(
+            not np.array_equal(tally.reader_totals["clicks"], base.reader_totals["clicks"])
+            for tally, base in pairs
+        )
+        pairing = _Pairing(draws, distance, main_figure, unsupported if differs else ())
         policy: dict[str, Any] = {}
         for segment in audience.segments:
             figure_pairs = [(tally.by_segment[segment], base.by_segment[segment]) for tally, base in pairs]

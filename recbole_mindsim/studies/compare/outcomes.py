@@ -5,6 +5,7 @@ its other fields one for each episode. A user's *activity* is their visits per h
 length of their history. A *segment* is all users, or the new, light or heavy ones.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Self
@@ -197,11 +198,12 @@ def compare_outcomes(
     replications: list[Replication],
     simulator: Simulator,
     main_figure: str = "clicks",
+    unsupported: Collection[str] = (),
 ) -> tuple[dict[str, Any], ReaderColumns]:
     """Compare each policy with the first, and return the simulator's summary and each episode's totals.
 
     Each policy has an outcome for each of ``replications``. The summary is that of ``compare_tallies``, with each
-    policy's curves added under "by_step". ``main_figure`` names the figure by which a policy is judged.
+    policy's curves added under "by_step". ``main_figure`` and ``unsupported`` are passed on to it.
     """
     joined = {label: reduce(Outcome.joined, parts) for label, parts in outcomes.items()}
     episode_counts = [len(part.facts["user"]) for part in next(iter(outcomes.values()))]
@@ -210,7 +212,7 @@ def compare_outcomes(
     tallies = {
         label: outcome.tallies(audience, episode_counts, simulator) for label, outcome in joined.items()
     }
-    summary = compare_tallies(tallies, replications, audience, simulator, main_figure)
+    summary = compare_tallies(tallies, replications, audience, simulator, main_figure, unsupported)
     for label, outcome in joined.items():
         summary["policies"][label]["by_step"] = outcome.curves_by_step(simulator)
     return summary, reader_columns(audience, {label: outcome.totals for label, outcome in joined.items()})

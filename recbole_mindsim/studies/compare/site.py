@@ -22,7 +22,7 @@ from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.reader.replications import Replication, plan_replications
 from recbole_mindsim.simulator.requests import kept_readers, rows_of_last_days
-from recbole_mindsim.simulator.simulator import LAST_DAYS, Simulator
+from recbole_mindsim.simulator.simulator import LAST_DAYS
 from recbole_mindsim.site.audience import Tally
 from recbole_mindsim.site.figures import SiteCounter
 from recbole_mindsim.site.frames import logged_events
@@ -31,7 +31,12 @@ from recbole_mindsim.site.play import play_site, seeded_globally
 from recbole_mindsim.site.site import Site
 from recbole_mindsim.site.view import SiteView
 from recbole_mindsim.studies.compare.arms import Arm, CompareSettings
-from recbole_mindsim.studies.compare.figures import ReaderColumns, compare_tallies, reader_columns
+from recbole_mindsim.studies.compare.figures import (
+    ReaderColumns,
+    compare_tallies,
+    reader_columns,
+    unsupported_figures,
+)
 from recbole_mindsim.studies.compare.live_test import live_tests
 from recbole_mindsim.studies.compare.replications import play_all
 
@@ -120,7 +125,7 @@ def on_site(experiment: SiteExperiment, workers: Workers) -> tuple[dict[str, Any
         plan.audience,
         plan.simulator,
         settings.reward,
-        _unsupported_figures(plan.simulator),
+        unsupported_figures(plan.simulator, plan.options),
     )
     daily_means = {
         label: [day[settings.reward]["mean"]["value"] for day in policy["by_day"]]
@@ -143,14 +148,6 @@ def _mean_totals(tallies: list[Tally]) -> dict[str, np.ndarray]:
     """Return each of the readers' totals, as a mean over the replications' ``tallies``."""
     names = tallies[0].reader_totals
     return {name: np.mean([tally.reader_totals[name] for tally in tallies], axis=0) for name in names}
-
-
-def _unsupported_figures(simulator: Simulator) -> set[str]:
-    """Return the figures that no policy moves in this simulator, only because its log does not show how they move."""
-    if not simulator.visits:
-        return {"slates"}
-    # A network ``is_zero`` if its fit found no effect.
-    return {"visits", "came_back"} if simulator.response.returning.is_zero else set()
 
 
 def play_arm(experiment: SiteExperiment, label: str, number: int) -> Tally:
