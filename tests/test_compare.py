@@ -1,7 +1,7 @@
 import csv
 import json
 import shutil
-from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,13 +9,22 @@ import pytest
 import recbole_mindsim as rm
 from recbole_mindsim import InputError
 from recbole_mindsim.cli import main
-from recbole_mindsim.model.evaluator.intervals import Estimate, by_jackknife, over_users_and_responses
+from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.rl.env import MINDSimVectorEnv
 from recbole_mindsim.rl.rollout import roll_out
+from recbole_mindsim.simulator.reader.replications import plan_replications
 from recbole_mindsim.simulator.slates import unit
-from recbole_mindsim.site.audience import Audience
-from recbole_mindsim.studies.compare.outcomes import Outcome, compare_outcomes
+from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.site.audience import Tally
+from recbole_mindsim.studies.compare.figures import CANNOT_FORECAST, compare_tallies
+from recbole_mindsim.studies.compare.outcomes import Outcome
+from recbole_mindsim.studies.compare.uncertainty import margins, slate_distance
 from recbole_mindsim.studies.compare.verdict import verdict
+
+
+@pytest.fixture
+def without_report(monkeypatch):
+    monkeypatch.setattr("recbole_mindsim.studies.compare.command.write_report", lambda *_: None)  # it is slow
 
 
 def width(estimate):
@@ -25,7 +34,7 @@ def width(estimate):
 def test_it_finds_the_better_policy_pairs_the_draws_and_writes_its_files(
     mindsim, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("recbole_mindsim.rl.rollout._MAX_RECORDED_CANDIDATES", 400_000)
+    monkeypatch.setattr("recbole_mindsim.rl.rollout._MAX_RECORDED_CANDIDATES", 100_000)
     monkeypatch.chdir(tmp_path)
     run = shutil.copytree(mindsim.path, tmp_path / "runs" / "=<b>$x$")
     policies = "content,content,content+exploration=0.02,random,oracle"
@@ -34,7 +43,8 @@ def test_it_finds_the_better_policy_pairs_the_draws_and_writes_its_files(
             "compare",
             f"--run={run}",
             f"--policies={policies}",
-            "--users=500",
+            "--users=400",
+            "--replications=6",
             "--env=MINDSim-v0",
             "--output=out",
             "--show_progress=false",
@@ -43,10 +53,12 @@ def test_it_finds_the_better_policy_pairs_the_draws_and_writes_its_files(
     summary = json.loads((tmp_path / "out" / "compare.json").read_text())
     results, segments = (summary["simulators"][0][key] for key in ("policies", "segments"))
     assert [results[name]["outcome"] for name in ("content (2)", "random")] == ["cannot tell", "worse"]
-    assert results["content (2)"]["all"]["return"]["difference"] == {"value": 0, "low": 0, "high": 0}
+    for segment in segments:
+        for figure in results["content (2)"][segment].values():
+            assert figure["difference"] == figure["gain"] == {"value": 0, "low": 0, "high": 0}
     near = results["content+exploration=0.02"]["all"]["return"]
     assert 0 < width(near["difference"]) < 0.5 * 2**0.5 * width(near["mean"])
-    assert sum(segment["episodes"] for segment in segments.values()) == 2 * 500 and {"light", "heavy"} < set(
+    assert sum(segment["episodes"] for segment in segments.values()) == 2 * 400 and {"light", "heavy"} < set(
         segments
     )
     curves = results["oracle"]["by_step"]
@@ -87,28 +99,51 @@ def test_the_curves_are_what_a_plain_loop_finds(mindsim):
         assert {name: curves[name][step]["value"] for name in plain} == pytest.approx(plain, abs=1e-5)
 
 
-def test_episodes_of_one_user_count_as_one_draw(mindsim):
-    env = MINDSimVectorEnv(300, mindsim.path, episode_length=3)
-    once = {}
-    for name in ("random", "oracle"):
-        rollout = roll_out(env, rm.Policy(name, env, seed=0), 0)
-        once[name] = Outcome.of(replace(rollout, response=np.zeros(300, int)), env.news_vectors)
-    twice = {name: outcome.joined(outcome) for name, outcome in once.items()}
-    summaries = [compare_outcomes(outcomes, env.episodes.simulator)[0] for outcomes in (once, twice)]
-    widths = [width(summary["policies"]["oracle"]["all"]["return"]["difference"]) for summary in summaries]
-    assert widths[0] > 0 and widths[0] == pytest.approx(widths[1])
-
-
-def test_the_jackknife_of_a_mean_gives_the_interval_of_its_formula():
+def nested_experiments(replication_count, luck, unknown, model_error=0.0):
+    """Return the errors of 4,000 forecasts whose truth is one more draw of the unknowns, and their margins."""
     rng = np.random.default_rng(0)
-    groups, responses = np.divmod(rng.integers(200, size=900), 5)
-    audience = Audience(groups, groups, responses, np.zeros(900, int))
-    values = rng.normal(size=900) + rng.normal(size=40)[groups] + responses
-    cell_sums = np.bincount(audience.cell, values)
-    cells = audience.cells("all")
-    expected, _ = over_users_and_responses(cell_sums, cells.users, cells.responses, cells.sizes)
-    jackknife = by_jackknife(audience.means({"value": values}, "all")["value"], cells)
-    assert jackknife.json() == pytest.approx(expected.json())
+    draws = np.array([replication.draw for replication in plan_replications(replication_count, 0)])
+    truth, *by_draw = unknown * rng.normal(size=(draws.max() + 2, 4000))
+    values = np.array(by_draw)[draws] + luck * rng.normal(size=(replication_count, 4000))
+    errors = values.mean(axis=0) - truth + model_error * rng.normal(size=4000)
+    return errors, margins(values, draws, np.full(4000, model_error))
+
+
+@pytest.mark.parametrize("replication_count", [2, 10, 11, 40])
+@pytest.mark.parametrize("spreads", [(1, 0), (1, 1), (0.1, 1), (1, 0.3, 2)], ids=str)
+def test_the_margins_cover_a_truth_with_luck_unknowns_and_the_models_error(replication_count, spreads):
+    errors, widths = nested_experiments(replication_count, *spreads)
+    assert 0.88 < np.mean(np.abs(errors) < widths) <= (0.97 if spreads == (0.1, 1) else 1)
+
+
+def test_more_replications_shrink_only_the_luck():
+    def shrinkage(*spreads):
+        few, many = (np.median(nested_experiments(count, *spreads)[1]) for count in (20, 320))
+        return many / few
+
+    assert shrinkage(1, 0) < 0.55
+    assert shrinkage(0.1, 1) > 0.85 and shrinkage(0.1, 0, 1) > 0.85
+
+
+def test_the_distance_between_slates_is_the_attention_that_has_to_move():
+    slate = np.array([[1, 2], [0, 0]])  # The second request is left out, since one policy did not get it.
+    others = ([1, 2], [2, 1], [1, 3], [3, 2], [3, 4])
+    distances = [slate_distance(slate, np.array([other, [5, 6]])) for other in others]
+    assert distances == pytest.approx([0, 1 / 3, 1 / 3, 2 / 3, 1])
+
+
+def test_a_policy_that_differs_only_after_its_first_slates_is_not_taken_for_the_baseline(mindsim):
+    def tallies(clicks):
+        totals = {"clicks": np.array([clicks]), "slates": np.array([9])}
+        return [Tally(totals, {"all": {"clicks": clicks, "visits": 2}}, [], 0, np.ones((1, 5, 1), int))] * 2
+
+    audience = SimpleNamespace(user=np.zeros(1), segments={"all": np.ones(1, bool)})
+    arms = {"baseline": tallies(3), "same": tallies(3), "later": tallies(4)}
+    summary = compare_tallies(
+        arms, plan_replications(2, 0), audience, load_simulator(mindsim), "clicks", {"visits"}
+    )
+    notes = [policy["all"]["visits"].get("note") for policy in summary["policies"].values()]
+    assert notes == [None, None, CANNOT_FORECAST]
 
 
 @pytest.mark.parametrize("numerator", [-2, 0, 2])
@@ -118,13 +153,17 @@ def test_a_ratio_of_any_sign_has_an_interval_around_it(numerator):
     assert ratio == Estimate(numerator, numerator - margin, numerator + margin)
 
 
-def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(mindsim, tmp_path, monkeypatch):
+def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(
+    mindsim, tmp_path, monkeypatch, without_report
+):
     monkeypatch.chdir(tmp_path)
     for name, fingerprint in (("saved/own", mindsim.folder.fingerprint()), ("saved/other", "0")):
         (tmp_path / name).mkdir(parents=True)
         report = {"format": 1, "simulator": fingerprint, "verdict": f"Words of {name}."}
         (tmp_path / name / "fidelity.json").write_text(json.dumps(report))
-    summary = rm.compare([mindsim.path] * 2, ["random", "oracle"], 300, "MINDSim-v0", show_progress=False)
+    summary = rm.compare(
+        [mindsim.path] * 2, ["random", "oracle"], 100, "MINDSim-v0", replications=2, show_progress=False
+    )
     assert summary["verdict"][1].startswith("The simulators agree") and summary["verdict"][-1].endswith(
         "Words of saved/own."
     )
@@ -145,8 +184,16 @@ def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(mindsim, 
         rm.compare(mindsim.path, "random,oracle", reports="saved/other")
 
 
-def test_exploration_for_all_shows_in_the_labels(mindsim, tmp_path):
-    summary = rm.compare(mindsim.path, "popular,content+exploration=0", 2, output=tmp_path, exploration=0.3)
+def test_exploration_for_all_shows_in_the_labels(mindsim, tmp_path, without_report):
+    summary = rm.compare(
+        mindsim.path,
+        "popular,content+exploration=0",
+        2,
+        output=tmp_path,
+        exploration=0.3,
+        days=0.2,
+        replications=2,
+    )
     assert summary["policies"] == ["popular+exploration=0.3", "content+exploration=0"]
 
 

@@ -2,7 +2,9 @@
 
 import functools
 import json
+import os
 import shutil
+import threading
 from collections import Counter
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import pytest
 import torch
 
 import recbole_mindsim as rm
+from recbole_mindsim.core import processes
 
 STORED = Path(__file__).with_name("release_3") / "stored"
 
@@ -25,7 +28,7 @@ def in_a_copy(tmp_path, monkeypatch):
 
 
 def compare(*policies, **settings):
-    given = {"days": 0.5, "retrain_hours": 2, "pool_size": 12, "slate_size": 3, "show_progress": False}
+    given = {"days": 0.25, "retrain_hours": 2, "slate_size": 3, "replications": 2, "show_progress": False}
     return rm.compare("simulator", list(policies), 60, **given | settings)
 
 
@@ -225,8 +228,80 @@ def test_an_agent_remembers_until_when_its_simulator_was_trained():
         compare("random", "agent")
 
 
+def test_a_simulator_of_release_3_plays_its_test_days_with_all_live_articles_or_a_pool():
+    pool_sizes = set()
+
+    def counting(candidates, history):
+        pool_sizes.update(candidates.groupby("request").size())
+        return newest(candidates, history)
+
+    result = compare("oracle", counting, days=None, skip_checks="order")
+    assert 0.9 < result["simulators"][0]["days"] <= 1 and max(pool_sizes) > 12
+    assert result.table.query("figure == 'clicks'")["mean"].min() > 0
+    pool_sizes.clear()
+    compare("oracle", counting, pool_size=12, days=0.1, skip_checks="order")
+    assert max(pool_sizes) == 12
+
+
+@pytest.fixture
+def one_worker(monkeypatch):
+    """Return a function that has a worker take over after the first play, however quick that was."""
+
+    counts = iter([0, 1])
+
+    def worth_starting(durations, tasks_left, core_count):
+        return next(counts, 0)
+
+    return functools.partial(monkeypatch.setattr, processes, "_workers_worth_starting", worth_starting)
+
+
+def test_a_worker_gives_the_table_of_one_process_even_if_it_dies(one_worker):
+    own_id = str(os.getpid())
+
+    class Mortal:
+        def __init__(self):
+            with Path("process-ids").open("a") as file:
+                print(os.getpid(), file=file)
+            process_ids = Path("process-ids").read_text().split()
+            if process_ids[-1] != own_id and process_ids.count(process_ids[-1]) == 3:
+                os._exit(1)
+
+        def score(self, candidates, history):
+            return candidates.clicks_24h + np.random.random(len(candidates))  # noqa: NPY002
+
+    alone = compare("popular", Mortal, replications=4, days=0.1)
+    Path("process-ids").unlink()
+    one_worker()
+    shared = compare("popular", Mortal, replications=4, days=0.1)
+    # The first is made for the checks. The worker dies in the third replication, which is then played here.
+    is_own = [line == own_id for line in Path("process-ids").read_text().split()]
+    assert is_own == [True, False, False, False, True, True]
+    pd.testing.assert_frame_equal(shared.table, alone.table, check_exact=True)
+
+
+def test_a_recommender_that_cannot_be_sent_to_a_worker_still_plays(one_worker):
+    lock = threading.Lock()
+
+    def locked(candidates, history):
+        with lock:
+            return newest(candidates, history)
+
+    one_worker()
+    assert_judged_alike(newest, locked)
+
+
+def test_workers_start_only_where_they_save_time_and_fit_into_memory(monkeypatch):
+    monkeypatch.setattr(processes, "_peak_bytes", lambda: 1)
+    cases = [([60], 18, 4), ([60, 0.1], 18, 4), ([60, 60], 18, 1), ([60, 60], 3, 4), ([1, 1], 18, 4)]
+    assert [processes._workers_worth_starting(*case) for case in cases] == [0, 0, 0, 3, 4]
+    monkeypatch.setattr(processes, "_peak_bytes", lambda: 2**60)
+    assert processes._workers_worth_starting([60, 60], 18, 4) == 0
+    monkeypatch.undo()
+    assert 2**27 < processes._peak_bytes() < 2**36
+
+
 def test_a_printed_result_holds_no_escape_code():
-    result = rm.compare("simulator", {"\x1b[2Ja": "random", "b": "content"}, 20, days=0.5, pool_size=12)
+    result = rm.compare("simulator", {"\x1b[2Ja": "random", "b": "content"}, 20, days=0.1, replications=2)
     assert "\x1b" not in str(result) + repr(result) and "[2Ja" in str(result)
 
 
