@@ -68,7 +68,8 @@ def main() -> None:
     world = VisitWorld(world_settings(arguments))
     rng = np.random.default_rng(0)
     true_gain = measure_true_gain(world, arguments.batch_size, rng)
-    logged_clicks = load_simulator(arguments.run).period("test").requests.totals("clicks", TEST_DAYS)
+    requests = load_simulator(arguments.run).period("test").requests
+    logged_clicks = requests.totals("clicks", requests.begin, TEST_DAYS)
     arm_size = readers_needed(logged_clicks, true_gain)
 
     successes = sum(finds_a_difference(world, arm_size, rng) for _ in range(arguments.tests))

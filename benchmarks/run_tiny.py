@@ -70,7 +70,9 @@ TRIALS = [
         after=NEEDS_SIMULATOR,
     ),
     Trial(
-        "benchmarks/site_truth.py", f"{SIMULATOR} ours {WORLD} --plays=1 --hours=12", after=NEEDS_SIMULATOR
+        "benchmarks/site_truth.py",
+        f"{SIMULATOR} ours {WORLD} --plays=1 --hours=12 --replications=2",
+        after=NEEDS_SIMULATOR,
     ),
     Trial("benchmarks/site_real.py", f"{SIMULATOR} --resamples=5 --min_showings=15", after=NEEDS_SIMULATOR),
     Trial("benchmarks/site_speed.py", f"{SIMULATOR} --readers=200 --steps=2", after=NEEDS_SIMULATOR),
@@ -81,7 +83,7 @@ TRIALS = [
     ),
     Trial(
         "benchmarks/compare_errors.py",
-        f"{SIMULATOR} --seeds=2 --users=20 --pairing_users=50",
+        f"{SIMULATOR} --tests=2 --users=20 --replications=2 --seeds=2 --episodes=20 --pairing_episodes=50",
         after=NEEDS_SIMULATOR,
     ),
     Trial(

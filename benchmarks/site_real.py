@@ -7,13 +7,12 @@ popularity adds to its logit, comes from earlier events alone. Then the same rea
 """
 
 import argparse
-import tempfile
-from typing import Any
 
 import numpy as np
 from command_line import make_parser
 from policy_order import BOOTSTRAP_DRAWS
 from scipy.stats import variation
+from site_experiment import site_experiment
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.ragged import positions
@@ -25,6 +24,7 @@ from recbole_mindsim.simulator.replay import logged_users
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.studies.compare.site import play_arm
 
 
 class Replay:
@@ -125,18 +125,17 @@ def print_replay(replay: Replay, resamples: int, min_showings: int, rng: np.rand
     print(f"The real Gini is {gini(real_click_counts[was_shown]):.3f}")
 
 
-def print_free_run(run: Any, simulator: Simulator, rng: np.random.Generator) -> None:
+def print_free_run(simulator: Simulator, rng: np.random.Generator) -> None:
     """Print how unevenly clicks are spread over readers: in the log, and on the site under two policies."""
-    logged = simulator.period("test").requests
-    with tempfile.TemporaryDirectory() as scratch:
-        readers = rm.compare(
-            run, "random,popular", days=logged.days, output=scratch, show_progress=False
-        ).readers
-    clicks_by_source = {"real": logged.totals("clicks", logged.days)}
-    for policy, clicks in readers[readers.clicks > 0].groupby("policy").clicks:
-        clicks_by_source[policy] = clicks.to_numpy()
+    experiment = site_experiment(simulator, {"random": "random", "popular": "popular"}, split="test")
+    days = experiment.plan.days
+    clicks_by_source = {"real": experiment.plan.requests.totals("clicks", days.begin, days.day_count)}
+    for policy in experiment.arms:
+        # This is a single replication, since a mean over several would even the readers out.
+        clicks_by_source[policy] = play_arm(experiment, policy, 0).reader_totals["clicks"]
 
-    for source, clicks in clicks_by_source.items():
+    for source, all_clicks in clicks_by_source.items():
+        clicks = all_clicks[all_clicks > 0]
         resampled = rng.choice(clicks, (BOOTSTRAP_DRAWS, len(clicks)))
         spread = intervals.from_draws(variation(clicks), variation(resampled, axis=1))
         print(
@@ -161,7 +160,7 @@ def main() -> None:
     _, dataset = run.restore(run.training_split())
     rng = np.random.default_rng(0)
     print_replay(Replay(simulator, dataset), arguments.resamples, arguments.min_showings, rng)
-    print_free_run(run, simulator, rng)
+    print_free_run(simulator, rng)
 
 
 if __name__ == "__main__":

@@ -10,13 +10,11 @@ import gymnasium as gym
 import numpy as np
 from command_line import make_parser
 from processes import peak_memory_gib
+from site_experiment import site_experiment
 
-from recbole_mindsim.core.resolve import defaults, resolve
-from recbole_mindsim.rl.policy import open_policy
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.stored import load_simulator
-from recbole_mindsim.studies.compare.arms import Arm
-from recbole_mindsim.studies.compare.site import RealLog, SiteSettings, play_arm
+from recbole_mindsim.studies.compare.site import play_arm
 
 BARE_USERS = 1024
 SLATE_SIZE = 10
@@ -37,12 +35,11 @@ def bare_slates_per_second(simulator: Simulator, steps: int) -> float:
     return slates / (time.perf_counter() - started)
 
 
-def time_site(simulator: Simulator, readers: int, bare_speed: float) -> float:
-    """Play a week of the site for so many ``readers``. Print its figures, and return its seconds."""
-    settings = resolve(SiteSettings, defaults(), {"split": "test", "show_progress": False})
+def time_site(simulator: Simulator, readers: int, pool_size: int | None, bare_speed: float) -> float:
+    """Play one replication of a week of the site for so many ``readers``. Print its figures, and return its seconds."""
+    experiment = site_experiment(simulator, {"popular": "popular"}, readers, days=7, pool_size=pool_size)
     started = time.perf_counter()
-    arm = Arm(open_policy("popular"), 0, "popular")
-    tally = play_arm(simulator, RealLog(), settings, "popular", arm, readers)
+    tally = play_arm(experiment, "popular", 0)
     seconds = time.perf_counter() - started
     speed = tally.reader_totals["slates"].sum() / seconds
     print(
@@ -58,6 +55,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--readers", type=int, default=100_000, help="of the largest site; another has a tenth"
     )
+    parser.add_argument("--pool_size", type=int, help="of the site, in place of all live articles")
     parser.add_argument("--steps", type=int, default=200, help="of the bare environment")
     return parser.parse_args()
 
@@ -68,9 +66,9 @@ def main() -> None:
     bare_speed = bare_slates_per_second(simulator, arguments.steps)
     print(f"MINDSimVisits-v0: {bare_speed:,.0f} slates a second")
     # The smallest site goes first, so that it pays for any compiling, and because peak memory only rises.
-    time_site(simulator, FEWEST_READERS, bare_speed)
-    tenth_seconds = time_site(simulator, arguments.readers // 10, bare_speed)
-    whole_seconds = time_site(simulator, arguments.readers, bare_speed)
+    time_site(simulator, FEWEST_READERS, arguments.pool_size, bare_speed)
+    tenth_seconds = time_site(simulator, arguments.readers // 10, arguments.pool_size, bare_speed)
+    whole_seconds = time_site(simulator, arguments.readers, arguments.pool_size, bare_speed)
     print(f"Ten times the readers take {whole_seconds / tenth_seconds:.1f} times as long")
 
 

@@ -4,7 +4,7 @@
 
 RUN is the simulator that ``visit_truth.py`` (WORLD is ``ours``) or ``sardine_truth.py`` left in its folder. Give the
 SEED and the --logged_users that made it. The same recommenders serve the same readers on the site and, twice, in the
-world: for a week in ours, and for a day in SARDINE's.
+world: for a week in ours, and for a day in SARDINE's. Those worlds offer pools of 100, and so the site does too.
 """
 
 import argparse
@@ -17,13 +17,14 @@ from command_line import make_parser
 from policy_order import kendall_tau
 from recommenders import RECOMMENDERS
 from sardine_truth import DEFAULT_SEED, LOGGED_USERS
-from true_site import Audience, SardineAudience, TrueSite, VisitWorldAudience
+from true_site import POOL_SIZE, Audience, SardineAudience, TrueSite, VisitWorldAudience
 from true_world import add_world_flags, world_settings
 from worlds.sardine_world import WORLDS, SardineReaders
 from worlds.visit_world import VisitWorld
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.log import Log
+from recbole_mindsim.features.traffic import Traffic
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.site.frames import logged_events
 
@@ -67,7 +68,7 @@ def play_in_world(world: OurWorld | SardineWorld, run: Path, hours: int, plays: 
     split = rm.load(run).training_split(world.dataset)
     log = split.log
     start = log.time[split.rows("test")].min()
-    earlier_events = logged_events(log, start)
+    earlier_events = logged_events(log, start, Traffic(log).published)
     clicks = {}
     for name, recommender_class in RECOMMENDERS.items():
         clicks_by_play = []
@@ -112,6 +113,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("seed", type=int, nargs="?", default=DEFAULT_SEED, help="of SARDINE's readers")
     parser.add_argument("--plays", type=int, default=2, help="how often each recommender serves the world")
     parser.add_argument("--hours", type=int, help="of serving, in place of the week or the day")
+    parser.add_argument("--replications", type=int, default=10, help="of the forecast")
     add_world_flags(parser)
     return parser.parse_args()
 
@@ -126,7 +128,10 @@ def main() -> None:
             RECOMMENDERS,
             output=scratch,
             dataset=world.dataset,
+            split="test",
             days=hours / 24,
+            pool_size=POOL_SIZE,
+            replications=arguments.replications,
             retrain_hours=world.retrain_hours,
             # The scores of SpreadSections depend on the order of the rows, which the check takes for a mistake.
             skip_checks="order",

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from worlds.sardine_world import SECONDS_PER_SLATE, SLATES_PER_VISIT, SardineReaders
 from worlds.visit_world import VisitWorld
-from worlds.world import START
+from worlds.world import CLICKED, START
 
 from recbole_mindsim.data.log import DAY, HOUR, Log
+from recbole_mindsim.features.traffic import Traffic
 from recbole_mindsim.site.frames import ItemColumns, Lists, candidate_frame
 from recbole_mindsim.site.traffic import TICK, SiteTraffic
 
@@ -24,6 +25,9 @@ class Audience(Protocol):
     user_ids: np.ndarray  # as in the log
     next_request: np.ndarray  # the time of each reader's next slate
     histories: list[list[int]]
+
+    def remember(self, times_shown: np.ndarray, is_clicked: np.ndarray) -> None:
+        """Let the readers have seen and read what the log says. Both arrays are [readers, articles]."""
 
     def draw_pools(self, rows: np.ndarray) -> np.ndarray:
         """Return the candidates [rows, pool] for the next slates of the readers ``rows``."""
@@ -43,8 +47,6 @@ class VisitWorldAudience:
         self.readers.time += start - WARM_UP_SECONDS - START
         for _ in world.play(self.readers, self._random_scores, start, self.rng):
             pass
-        # The simulated site's readers begin without showings too. Clicked articles keep their mark.
-        self.readers.times_ignored[self.readers.times_ignored > 0] = 0
 
         self.user_ids = np.array([f"U{row + 1}" for row in range(user_count)], object)
         self.next_request = self.readers.time  # the world updates this array in place
@@ -52,6 +54,9 @@ class VisitWorldAudience:
 
     def _random_scores(self, _readers: object, _rows: np.ndarray, pools: np.ndarray) -> np.ndarray:
         return self.rng.random(pools.shape)
+
+    def remember(self, times_shown: np.ndarray, is_clicked: np.ndarray) -> None:
+        self.readers.times_ignored[:] = np.where(is_clicked, CLICKED, times_shown.astype(int))
 
     def draw_pools(self, rows: np.ndarray) -> np.ndarray:
         return self.world.draw_pools(self.next_request[rows], self.rng)
@@ -81,6 +86,9 @@ class SardineAudience:
         is_after_start = log.time >= start
         np.minimum.at(self.next_request, reader_of_impression[is_after_start], log.time[is_after_start])
 
+    def remember(self, times_shown: np.ndarray, is_clicked: np.ndarray) -> None:
+        """Do nothing, since SARDINE's readers begin each visit afresh."""
+
     def draw_pools(self, rows: np.ndarray) -> np.ndarray:
         sort_keys = self.rng.random((len(rows), len(self.readers.vectors)))
         return np.argsort(sort_keys, axis=1)[:, :POOL_SIZE] + 1
@@ -101,11 +109,7 @@ class TrueSite:
         self.learns = hasattr(recommender, "learn")
         self.item_columns = ItemColumns(log.news)
         self.traffic = SiteTraffic(log.topics)
-        self._add_logged_clicks_to_histories(log)
-
-        # An article's age counts from its first showing in the log.
-        self.published = np.full(log.news_count, np.inf)
-        np.minimum.at(self.published, log.candidates.values, log.time.repeat(log.candidates.lengths))
+        self.published = Traffic(log).published
 
         reader_count = len(audience.user_ids)
         self.times_shown = np.zeros((reader_count, log.news_count), np.uint8)
@@ -113,14 +117,29 @@ class TrueSite:
         self.click_totals = np.zeros(reader_count)
         self.request_count = 0
         self.unlearned_events: list[pd.DataFrame] = []
+        self._add_readers_past(log)
+        self._add_logged_traffic(log)
 
-    def _add_logged_clicks_to_histories(self, log: Log) -> None:
-        """Append each reader's clicks from before the start to their history, in order of time."""
+    def _add_readers_past(self, log: Log) -> None:
+        """Record what each reader was shown and clicked before the start, and append the clicks to their history."""
         reader_of_id = {user_id: reader for reader, user_id in enumerate(self.audience.user_ids)}
         impressions = np.flatnonzero(log.time < self.start)
         for impression in impressions[np.argsort(log.time[impressions], kind="stable")]:
-            user_id = log.user_ids[log.user[impression]].as_py()
-            self.audience.histories[reader_of_id[user_id]].extend(log.clicks[impression])
+            reader = reader_of_id[log.user_ids[log.user[impression]].as_py()]
+            self.audience.histories[reader].extend(log.clicks[impression])
+            self.times_shown[reader, log.candidates[impression]] += 1
+        for reader, history in enumerate(self.audience.histories):
+            self.is_clicked[reader, history] = True
+        self.audience.remember(self.times_shown, self.is_clicked)
+
+    def _add_logged_traffic(self, log: Log) -> None:
+        """Count the showings and clicks of the log's last day before the start."""
+        for tick_start in np.arange(self.start - DAY, self.start, TICK):
+            rows = np.flatnonzero((log.time >= tick_start) & (log.time < tick_start + TICK))
+            # Each showing counts as a slate of one, which changes only counts that no recommender gets.
+            self.traffic.add_tick(
+                log.candidates.take(rows).values[:, None], log.labels.take(rows).values[:, None]
+            )
 
     def play(self, hours: int, retrain_hours: int, earlier_events: pd.DataFrame) -> np.ndarray:
         """Serve for ``hours``, and return each reader's clicks. A learner first gets the log's ``earlier_events``."""

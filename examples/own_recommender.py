@@ -1,10 +1,9 @@
-"""Forecast a week's A/B test of a scikit-learn recommender that retrains daily.
+"""Forecast an A/B test of a scikit-learn recommender that retrains daily.
 
 python examples/own_recommender.py saved/mindsim
 """
 
 import argparse
-from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ import recbole_mindsim as rm
 PRIOR_SHOWINGS = 15  # an article starts as if it had had one click in so many showings
 TYPICAL_LOG_AGE = 3  # about 20 hours
 SCORE_NOISE = 0.1  # so that new articles get shown
+USER_AND_SECTION = ["user", "category"]
 
 
 class ClickModel:
@@ -26,7 +26,7 @@ class ClickModel:
 
     def __init__(self) -> None:
         self.model = SGDClassifier(loss="log_loss", learning_rate="constant", eta0=0.002, random_state=0)
-        self.clicks_by_user_and_section: Counter[tuple[str, str]] = Counter()
+        self.section_clicks = pd.Series(0, pd.MultiIndex.from_tuples([], names=USER_AND_SECTION))
         self.rng = np.random.default_rng(0)
 
     def features(self, rows: pd.DataFrame, section_clicks: np.ndarray) -> np.ndarray:
@@ -42,17 +42,17 @@ class ClickModel:
 
     def known_section_clicks(self, rows: pd.DataFrame) -> np.ndarray:
         """Return how many articles of each row's section its reader had clicked by the last retraining."""
-        pairs = zip(rows.user, rows.category, strict=True)
-        return np.array([self.clicks_by_user_and_section[pair] for pair in pairs])
+        pairs = pd.MultiIndex.from_frame(rows[USER_AND_SECTION])
+        return self.section_clicks.reindex(pairs, fill_value=0).to_numpy()
 
     def learn(self, events: pd.DataFrame) -> None:
         """Train on ``events``. The site passes the real log's earlier days first, and then each simulated day."""
+        clicks = events.groupby(USER_AND_SECTION).clicked
         # A row's own click must stay out of its features.
-        earlier_in_events = events.groupby(["user", "category"]).clicked.cumsum() - events.clicked
+        earlier_in_events = clicks.cumsum() - events.clicked
         section_clicks = self.known_section_clicks(events) + earlier_in_events
         self.model.partial_fit(self.features(events, section_clicks), events.clicked, classes=[0, 1])
-        clicks = events[events.clicked == 1]
-        self.clicks_by_user_and_section.update(zip(clicks.user, clicks.category, strict=True))
+        self.section_clicks = self.section_clicks.add(clicks.sum(), fill_value=0)
 
     def score(self, candidates: pd.DataFrame, history: pd.DataFrame) -> np.ndarray:
         """Return a noisy logit for each row of ``candidates``, or only the noise before the first training."""
@@ -67,7 +67,7 @@ class ClickModel:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("run", help="the run folder of a simulator")
-    parser.add_argument("--days", type=int, default=7, help="the length of the test")
+    parser.add_argument("--days", type=float, help="of the test; by default the log's last, up to seven")
     arguments = parser.parse_args()
 
     policies = {"popular": "popular", "mine": ClickModel}
