@@ -7,6 +7,7 @@ simulator and the true clicks are kept in FOLDER, and a later call uses them wha
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,48 +20,81 @@ from worlds.sardine_world import RULES, SLATES_PER_VISIT, WORLDS, Rule, RulePoli
 
 import recbole_mindsim as rm
 from recbole_mindsim.model.evaluator import intervals
+from recbole_mindsim.simulator.reader.replications import plan_replications
+from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.site.audience import COMPARED_SLATES
+from recbole_mindsim.studies.compare.uncertainty import gain_errors, margins, slate_distance
 
 LOGGED_USERS = 1200
 DEFAULT_SEED = 1
 FRESH_SEED_OFFSET = 10**6  # so that the readers who give the truth are not those of any log
-RESPONSE_MODELS = 5  # a simulator fits so many, and each episode has one of them
+REPLICATIONS = 10  # as in compare, whose intervals the gains get
 RANDOM_RULE = 0  # its index in RULES
 
 
 class SimulatedClicks(NamedTuple):
-    """What the rules earned in the simulator. Every rule plays the same episodes."""
+    """What the rules earned in the simulator. In each replication, every rule plays the same episodes."""
 
-    clicks: np.ndarray  # [rules, episodes]
-    users: np.ndarray  # [episodes]: the logged user who played
-    responses: np.ndarray  # [episodes]: the response model that they had
+    clicks: np.ndarray  # [rules, replications]: the mean of an episode
+    first_slates: np.ndarray  # [rules, replications, COMPARED_SLATES, episodes, positions]
+    draws: np.ndarray  # each replication's draw of the simulator's unknowns
 
 
-def play_rule(env: gym.vector.VectorEnv, vectors: np.ndarray, rule: Rule) -> np.ndarray:
-    """Return each episode's clicks on its first 20 slates. ``vectors`` has a row for each article number."""
-    observation, _ = env.reset(seed=0)
-    policy = RulePolicy(rule, vectors, observation["history"], np.random.default_rng(0))
+def play_rule(
+    env: gym.vector.VectorEnv, vectors: np.ndarray, rule: Rule, seed: int
+) -> tuple[float, np.ndarray]:
+    """Return the mean clicks on an episode's first 20 slates, and the first few of those slates.
+
+    ``vectors`` has a row for each article number.
+    """
+    observation, _ = env.reset(seed=seed)
+    policy = RulePolicy(rule, vectors, observation["history"], np.random.default_rng(seed))
     total_clicks = np.zeros(env.num_envs)
     running = np.ones(env.num_envs, bool)
+    slates = []
     for _ in range(SLATES_PER_VISIT):
         observation, clicks, terminated, truncated, _ = env.step(policy.choose_slates(observation["pool"]))
         policy.record_clicks(observation["slate"], observation["clicks"])
+        slates.append(observation["slate"])
         total_clicks[running] += clicks[running]
         running &= ~(terminated | truncated)
-    return total_clicks
+    return total_clicks.mean(), np.array(slates[:COMPARED_SLATES])
 
 
 def play_in_simulator(run: Path, world_vectors: np.ndarray, episodes: int) -> SimulatedClicks:
     """Play every rule in the simulator ``run``. ``world_vectors`` is indexed by SARDINE's article ids."""
-    env = gym.make_vec("MINDSimVisits-v0", episodes, simulator=run, user_source="log", user_number=True)
+    simulator = load_simulator(run)
     # In the log, an article's title is its id in SARDINE. The simulator's article 0 is padding.
-    world_ids = [int(title) for title in env.unwrapped.titles[1:]]
+    world_ids = [int(title) for title in simulator.catalogue.titles[1:]]
     vectors = np.vstack([np.zeros_like(world_vectors[0]), world_vectors[world_ids]])
 
-    _, info = env.reset(seed=0)
-    readers = env.unwrapped.episodes.readers
-    responses = readers.tables.replications.response[readers.records["replication"]]
-    clicks = np.array([play_rule(env, vectors, rule) for rule in RULES.values()])
-    return SimulatedClicks(clicks, info["user_number"], responses)
+    replications = plan_replications(REPLICATIONS, seed=0)
+    plays = []
+    for replication in replications:
+        env = gym.make_vec(
+            "MINDSimVisits-v0",
+            max(1, episodes // REPLICATIONS),
+            simulator=replace(simulator, replication=replication),
+            user_source="log",
+        )
+        plays.append([play_rule(env, vectors, rule, replication.luck_seed) for rule in RULES.values()])
+    by_rule = list(zip(*plays, strict=True))
+    return SimulatedClicks(
+        clicks=np.array([[clicks for clicks, _ in rule_plays] for rule_plays in by_rule]),
+        first_slates=np.array([[slates for _, slates in rule_plays] for rule_plays in by_rule]),
+        draws=np.array([replication.draw for replication in replications]),
+    )
+
+
+def forecast_gain(simulated: SimulatedClicks, rule_index: int) -> intervals.Estimate:
+    """Return a rule's gain over the random rule, with the interval that ``compare`` would give it."""
+    clicks = simulated.clicks[rule_index]
+    baseline = simulated.clicks[RANDOM_RULE]
+    gain = clicks.mean() / baseline.mean() - 1
+    deviations = (clicks - (1 + gain) * baseline) / baseline.mean()
+    distance = slate_distance(simulated.first_slates[rule_index], simulated.first_slates[RANDOM_RULE])
+    (margin,) = margins(deviations[:, None], simulated.draws, gain_errors(np.array([gain]), distance))
+    return intervals.Estimate(gain, gain - margin, gain + margin)
 
 
 def play_in_world(world: str, reader_count: int, seed: int) -> np.ndarray:
@@ -93,18 +127,15 @@ def agreement(true_means: np.ndarray, simulated_means: np.ndarray) -> dict[str, 
 def agreement_with_intervals(
     true_clicks: np.ndarray, simulated: SimulatedClicks
 ) -> dict[str, intervals.Estimate]:
-    """Return ``agreement`` with intervals from resampling the response models, the logged users and the true readers.
+    """Return ``agreement`` with intervals from resampling the replications and the true readers.
 
     ``true_clicks`` is [rules, readers].
     """
     rng = np.random.default_rng(0)
     draws = []
     for _ in range(BOOTSTRAP_DRAWS):
-        drawn_responses = rng.choice(np.unique(simulated.responses), RESPONSE_MODELS)
-        response_weights = np.bincount(drawn_responses, minlength=RESPONSE_MODELS)
-        user_weights = rng.poisson(1, simulated.users.max() + 1)
-        episode_weights = user_weights[simulated.users] * response_weights[simulated.responses]
-        simulated_means = simulated.clicks @ episode_weights / episode_weights.sum()
+        replications = rng.integers(REPLICATIONS, size=REPLICATIONS)
+        simulated_means = simulated.clicks[:, replications].mean(axis=1)
         draws.append(agreement(resampled_means(true_clicks, rng), simulated_means))
 
     values = agreement(true_clicks.mean(axis=1), simulated.clicks.mean(axis=1))
@@ -113,19 +144,13 @@ def agreement_with_intervals(
 
 def print_report(true_clicks: np.ndarray, simulated: SimulatedClicks) -> None:
     """Print each rule's simulated and true gain, and a summary. ``true_clicks`` is [rules, readers]."""
-    simulated_baseline = simulated.clicks[RANDOM_RULE]
     true_baseline = true_clicks[RANDOM_RULE]
     is_covered = []
     half_widths = []
     for index, name in enumerate(RULES):
         if index == RANDOM_RULE:
             continue
-        simulated_gain, _ = intervals.over_users_and_responses(
-            simulated.clicks[index] - simulated_baseline,
-            simulated.users,
-            simulated.responses,
-            simulated_baseline,
-        )
+        simulated_gain = forecast_gain(simulated, index)
         true_gain = intervals.ratio(true_clicks[index] - true_baseline, true_baseline)
         is_covered.append(simulated_gain.low <= true_gain.value <= simulated_gain.high)
         half_widths.append((simulated_gain.high - simulated_gain.low) / 2)

@@ -14,8 +14,8 @@ from scipy import special
 
 LEVEL_ERROR = 0.03
 """The model's error in a mean has this standard deviation, as a share of the mean."""
-ERROR_PER_GAIN = 0.08
-ERROR_PER_DISTANCE = 0.012
+ERROR_PER_GAIN = 0.1
+ERROR_PER_DISTANCE = 0.025
 """Its error in a relative gain has two independent parts. Their standard deviations are these shares of the gain, and
 of the ``slate_distance`` between the two policies."""
 
