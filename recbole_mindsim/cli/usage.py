@@ -49,8 +49,9 @@ COMMANDS = {
         "The env can also be MINDSimLongTerm-v0 or MINDSimVisits-v0, and its arguments are flags too.",
     ),
     "compare": (
-        "--run=DIR[,DIR] --policies=A,B [--days=7] [--users=N] [--retrain_hours=24] [--env=ID]",
-        "Forecast an A/B test: each policy serves a simulated site, with the same readers and random draws. The first "
+        "--run=DIR[,DIR] --policies=A,B [--days=N] [--users=N] [--replications=10] [--retrain_hours=24] [--env=ID]",
+        "Forecast an A/B test: each policy serves a simulated site on the log's last days, up to seven, with the "
+        "same readers and random draws. The first "
         "is the baseline. A policy is as for simulate, or your recommender as module:Class. After it may stand "
         "+exploration=0.1, +pin=fresh@1, +pin=ITEM@2 or +cap=CATEGORY:3. With --env it plays separate episodes. "
         "It refuses a recommender whose scores do not follow their rows, and a policy that was trained on the days "
