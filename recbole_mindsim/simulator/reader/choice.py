@@ -30,6 +30,8 @@ _POSITION_KNOTS = position_input(np.array([0, 1, 2, 4, 7, 15])).astype(np.float3
 """The effect of the position is piecewise linear in its input, and bends at these positions, counted from 0."""
 BOUND_UNIT = 10
 """The floor and the ceiling are stored in units of this many logits, so that an optimiser moves them far enough."""
+_FLOOR_LIMIT_SHARPNESS = 4
+"""The floor nears its limit of 0 along a softplus with this factor, which leaves a floor below -1 as it is stored."""
 _NO_BOUND = 20.0
 """A floor this many units below 0, and a ceiling this many above, change no logit."""
 
@@ -187,9 +189,10 @@ class ChoiceModel(nn.Module):
     def bounds(self) -> tuple[Tensor, Tensor, Tensor]:
         """Return the floor and the ceiling of the attraction, and the factor by which it is stretched before them.
 
-        The stretch keeps the slope at an attraction of 0 near 1, so moving a bound changes only the curve's shape.
+        The stretch keeps the slope at an attraction of 0 near 1, so moving a bound changes only the curve's shape. The
+        floor stays below 0. Above that the stretch grows without limit, and a fit uses it to get round every prior.
         """
-        floor = BOUND_UNIT * self.floor
+        floor = -softplus(-BOUND_UNIT * self.floor, beta=_FLOOR_LIMIT_SHARPNESS)
         ceiling = BOUND_UNIT * self.ceiling
         return floor, ceiling, (1 + floor.exp()) * (1 + (-ceiling).exp())
 
