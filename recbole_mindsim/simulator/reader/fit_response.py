@@ -38,7 +38,8 @@ _PROGRESS_MARGIN = 3
 _REQUIRED_STANDARD_ERRORS = 2
 """A network stays at zero unless its gain is more than this many standard errors."""
 _STANDARD_ERRORS_TO_KEEP = 1
-"""Groups of inputs are dropped unless that loses more than this many standard errors."""
+_SHARE_OF_GAIN_TO_KEEP = 0.01
+"""Groups of inputs are dropped unless that loses more than this many standard errors, or this share of the gain."""
 
 _SMALLEST_RANGE = 1e-4
 """An input whose range is no more than this counts as constant, and is not used."""
@@ -175,7 +176,7 @@ def fit_with_early_stopping(
 
     if not _is_clear(best_gains, _REQUIRED_STANDARD_ERRORS):
         return initial_model
-    return _without_idle_groups(best_model, validation_log_likelihood, initial_log_likelihoods + best_gains)
+    return _without_idle_groups(best_model, validation_log_likelihood, initial_log_likelihoods, best_gains)
 
 
 def _is_clear(gains: np.ndarray, standard_errors: float) -> bool:
@@ -184,12 +185,18 @@ def _is_clear(gains: np.ndarray, standard_errors: float) -> bool:
 
 
 def _without_idle_groups(
-    model: Model, validation_log_likelihood: Callable[[Model], np.ndarray], log_likelihoods: np.ndarray
+    model: Model,
+    validation_log_likelihood: Callable[[Model], np.ndarray],
+    initial_log_likelihoods: np.ndarray,
+    gains: np.ndarray,
 ) -> Model:
     """Return a copy of ``model`` whose network ignores as many groups of inputs as held-out readers do not miss.
 
-    ``log_likelihoods`` are those readers' under the whole model. The groups are ordered by the size of their weights,
-    and a bisection finds how many of the weakest can go. An input is switched off by a ``gain`` of 0.
+    Training raised those readers' ``initial_log_likelihoods`` by ``gains``. The groups are ordered by the size of their
+    weights, and a bisection finds how many of the weakest can go. An input is switched off by a ``gain`` of 0.
+
+    Nothing is trained again, so an effect that several groups share shrinks with each that goes. In a small log such a
+    loss could pass for noise, which is why its size is limited too.
     """
     network = _network_in(model)
     group_columns = torch.arange(len(INPUTS)).split([len(inputs) for inputs in GROUPS.values()])
@@ -204,7 +211,8 @@ def _without_idle_groups(
         count = (droppable + too_many) // 2
         smaller_model = copy.deepcopy(model)
         _network_in(smaller_model).gain[torch.cat(used_groups[:count])] = 0
-        if _is_clear(log_likelihoods - validation_log_likelihood(smaller_model), _STANDARD_ERRORS_TO_KEEP):
+        losses = initial_log_likelihoods + gains - validation_log_likelihood(smaller_model)
+        if losses.sum() > _SHARE_OF_GAIN_TO_KEEP * gains.sum() or _is_clear(losses, _STANDARD_ERRORS_TO_KEEP):
             too_many = count
         else:
             droppable = count
