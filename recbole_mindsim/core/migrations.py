@@ -244,11 +244,12 @@ def simulator(
             name: array for name, array in blank_weights.items() if name.startswith("response.")
         }
         choice |= _effects_as_response(arrays, choice, blank_response, inputs)
-    if version < 4:
+    if "hidden.taste_scales" not in choice:  # as in formats 1 to 3, and in the first folders of format 4
         # There was no hidden state, and the choice model had no curve of position, no floor and no ceiling.
         added = ("hidden.", "position_weights", "usual_position_terms", "floor", "ceiling")
         choice |= {name: array for name, array in blank_weights.items() if name.startswith(added)}
         arrays |= _lives_of_format_3(arrays, splits)
+    if version < 4:
         # "generated.failed" says which checks of the generated users failed. Its presence stands for held-out users.
         arrays["generated.has_held_out_users"] = np.array(["generated.failed" in arrays])
         # Each generated user had the habits of one training user, whose index is in "generated.likes".
@@ -260,19 +261,18 @@ def simulator(
     return arrays, _with_input_groups(choice)
 
 
-def simulators_users(result: dict[str, Any], arrays: Arrays) -> Arrays:
-    """Convert the arrays in the file of users of a simulator's run, whose ``result.json`` is ``result``.
+def simulators_users(arrays: Arrays) -> Arrays:
+    """Convert the arrays in the file of users of a simulator's run.
 
-    Up to format 3, the logged requests did not name their users. Each reader then counts as a separate one.
+    Before there was hidden state, the logged requests did not name their users. Each reader then counts as a separate
+    one.
     """
-    if result["format"] >= 4:
-        return arrays
     added: Arrays = {}
     for split in [name.removesuffix(".request_times") for name in arrays if name.endswith(".request_times")]:
         numbers = np.arange(len(arrays[f"{split}.request_offsets"]) - 1)
         added |= {f"{split}.logged_users": numbers, f"{split}.logged_readers": numbers}
         added[f"{split}.kept_share"] = np.ones(1)
-    return arrays | added
+    return added | arrays
 
 
 def _lives_of_format_3(arrays: Arrays, splits: list[str]) -> Arrays:

@@ -60,11 +60,6 @@ def borrow_lists(
     return BorrowedLists(lists.owners(), lists.values)
 
 
-def _rows_until(data: NewsDataset, lists: BorrowedLists) -> np.ndarray:
-    """Return the log's impressions that are no later than the last of ``lists``."""
-    return np.flatnonzero(data.log.time <= data.log.time[lists.rows].max())
-
-
 def _likeliest_logits(
     simulator: Simulator, batch: ReplayBatch, times_ignored: np.ndarray, tastes: np.ndarray, with_appeal: bool
 ) -> np.ndarray:
@@ -102,13 +97,15 @@ def simulated_labels(
     they remember their simulated clicks, and not the logged ones. ``min_clicks`` is 1 if the log holds only impressions
     with a click. The ``TRAFFIC`` columns of the inputs hold an article's age and other readers' showings and clicks of
     it. The users draw their hidden tastes from the prior, and an article's hidden appeal is known from the impressions
-    before each list alone, so no held-out day reaches these labels.
+    before each list alone, so no held-out day reaches the labels of training lists. If ``simulator`` already has
+    ``filtered`` states, those are used.
     """
     user_rows = np.arange(len(population))
     memory = Memory(data.signals.news, len(population))
     memory.start(user_rows, population.histories)
     members = rng.integers(ENSEMBLE_SIZE, size=len(population))
-    simulator = with_filtered_states(simulator, data.only(_rows_until(data, lists)), lists.rows[:0])
+    if not simulator.filtered:
+        simulator = with_filtered_states(simulator, data, lists.rows)
     summaries = history_summaries(population.histories, simulator.features)
     states = rng.standard_normal(summaries.shape, np.float32)
     tastes = simulator.hidden.tastes(summaries, states)

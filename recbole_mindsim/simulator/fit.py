@@ -25,7 +25,11 @@ from recbole_mindsim.model.evaluator.ranking import Ranking
 from recbole_mindsim.model.trainer.stage import seeded
 from recbole_mindsim.runs.trained import TrainedModel
 from recbole_mindsim.simulator.earlier_events import HourlyTraffic, LoggedSlates
-from recbole_mindsim.simulator.hidden_states import with_filtered_states, with_smoothed_states
+from recbole_mindsim.simulator.hidden_states import (
+    follows_all_users,
+    with_filtered_states,
+    with_smoothed_states,
+)
 from recbole_mindsim.simulator.lives import Lives
 from recbole_mindsim.simulator.moments import moment_fields
 from recbole_mindsim.simulator.reader.fit_choice import fit_clicks
@@ -82,9 +86,8 @@ def fit_simulator(
     if reading and not clicks_alone:
         logger.info("Fitting the seconds of reading")
         reading, response.seconds = fit_seconds(data.part("train"), reading, clicks, rng, unused)
-        _, clicks = with_reading_times(
-            data, reading, response.seconds
-        )  # now with that network's effect on each click
+        # The clicks now get that network's effect on their reading times.
+        _, clicks = with_reading_times(data, reading, response.seconds)
     visits = None
     visit_fields: dict[str, dict[str, Any]] = {}
     if shows_visits and not clicks_alone:
@@ -238,16 +241,16 @@ def reader_accuracy(simulator: Simulator, data: NewsDataset) -> dict[str, dict[s
     It is measured on a sample of the ``rankable`` impressions, which are those with both a click and a non-click.
     """
     data, _ = with_reading_times(data, simulator.reading)  # this puts reading times into the readers' traces
-    rows_by_part = {}
-    for part in ("valid", "test"):
-        rows = data.split.rows(part)
-        rows_by_part[part] = np.random.default_rng(0).permutation(rows[data.log.rankable[rows]])[
-            :_SCORED_IMPRESSIONS
-        ]
-    simulator = with_filtered_states(simulator, data, np.concatenate(list(rows_by_part.values())))
     accuracy = {}
-    for part, rows in rows_by_part.items():
-        if len(rows):
-            ranking = Ranking(logged_logits(simulator, data, rows), data.log.labels.take(rows).values)
-            accuracy[part] = {"auc": float(ranking.auc().mean())}
-    return accuracy
+    filtered = None
+    for part in ("test", "valid"):
+        rows = data.split.rows(part)
+        rows = np.random.default_rng(0).permutation(rows[data.log.rankable[rows]])[:_SCORED_IMPRESSIONS]
+        if not len(rows):
+            continue
+        # One pass serves both parts, unless the test days would have a say in which users are followed.
+        if filtered is None or not follows_all_users(data):
+            filtered = with_filtered_states(simulator, data, rows)
+        ranking = Ranking(logged_logits(filtered, data, rows), data.log.labels.take(rows).values)
+        accuracy[part] = {"auc": float(ranking.auc().mean())}
+    return dict(reversed(accuracy.items()))

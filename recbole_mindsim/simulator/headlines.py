@@ -114,12 +114,14 @@ def _with_headlines_on_offer(period: Period, numbers: np.ndarray, length_by_text
     mean_appeal = period.usual(period.appeal)[:, None]
     mean_signals = period.usual(period.signals)[:, None]
     length_by_readers = np.zeros_like(length_by_text)  # nobody has read the headlines yet
-    lengths = np.column_stack([length_by_text, length_by_readers])
+    lengths = period.lengths
+    if len(lengths):  # a simulator without a model of visits has none
+        lengths = np.concatenate([lengths, np.column_stack([length_by_text, length_by_readers])])
     return replace(
         period,
         news=prepend(numbers, period.news),
         weights=prepend(_HEADLINE_WEIGHT * total_weights, period.weights),
         appeal=prepend(mean_appeal, period.appeal),
         signals=prepend(mean_signals, period.signals),
-        lengths=np.concatenate([period.lengths, lengths]),
+        lengths=lengths,
     )

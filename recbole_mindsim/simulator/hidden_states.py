@@ -28,9 +28,8 @@ def with_smoothed_states(
     ``users_by_period`` has the log's number of each user in each period's population. The last period's users are the
     first to be followed.
     """
-    rng = np.random.default_rng(0)
-    parts, users = _observe(simulator, data, list(users_by_period.values())[-1], rng)
-    posteriors = smooth(parts, simulator.choice, simulator.hidden, len(users), rng)
+    parts, users = _observe(simulator, data, list(users_by_period.values())[-1])
+    posteriors = smooth(parts, simulator.choice, simulator.hidden, len(users), np.random.default_rng(1))
     periods = {}
     for name, period_users in users_by_period.items():
         rows = np.where(np.isin(period_users, users), np.searchsorted(users, period_users), -1)
@@ -41,26 +40,37 @@ def with_smoothed_states(
 def with_filtered_states(simulator: Simulator, data: NewsDataset, scored_rows: np.ndarray) -> Simulator:
     """Return a copy of ``simulator`` that knows only what earlier impressions of ``data`` say about hidden states.
 
-    The users of the impressions ``scored_rows`` are the first to be followed. In an environment of the copy, readers
-    draw their states from the prior.
+    The users of the impressions ``scored_rows`` are the first to be followed. No later part of the split than theirs is
+    read, and without the setting ``earlier_clicks`` their own held-out part is not read either. In an environment of
+    the copy, readers draw their states from the prior.
     """
-    if simulator.hidden.taste_scales.any():
-        rng = np.random.default_rng(0)
-        parts, users = _observe(simulator, data, data.log.user[scored_rows], rng)
+    last_part = int(data.split.part[scored_rows].max(initial=0))
+    if not data.settings.earlier_clicks:
+        last_part = max(0, last_part - 1)
+    known_data = data.only(data.rows[data.split.part[data.rows] <= last_part])
+    if simulator.hidden.has_state and len(known_data):
+        parts, users = _observe(simulator, known_data, data.log.user[scored_rows])
+        # The filter has its own random numbers, so that later impressions do not shift the draws of earlier ones.
+        rng = np.random.default_rng(1)
         filtered = filter_states(parts, simulator.choice, simulator.hidden, data, users, rng)
-    else:  # the simulator has no hidden state
+    else:
         filtered = FilteredStates.prior(simulator.hidden, simulator.features, data)
     periods = {name: replace(period, states=None) for name, period in simulator.periods.items()}
     return replace(simulator, filtered=filtered, article_states=None, periods=periods)
 
 
+def follows_all_users(data: NewsDataset) -> bool:
+    """Return whether ``data`` is small enough that no user has to be left with the prior."""
+    return bool(data.log.candidates.lengths[data.rows].sum() <= _MOST_CANDIDATES)
+
+
 def _observe(
-    simulator: Simulator, data: NewsDataset, first_users: np.ndarray, rng: np.random.Generator
+    simulator: Simulator, data: NewsDataset, first_users: np.ndarray
 ) -> tuple[list[Observations], np.ndarray]:
     """Return the real impressions of the users who are followed, and the sorted numbers of those users."""
     real_data = data.only(data.rows[data.log.real[data.rows]])
     followed = data.only(rows_within_budget(real_data, _MOST_CANDIDATES, first_users))
     users = np.unique(data.log.user[followed.rows])
-    return observe(
-        simulator.user_model, simulator.hidden, simulator.response.clicks, followed, users, rng
-    ), users
+    rng = np.random.default_rng(0)
+    parts = observe(simulator.user_model, simulator.hidden, simulator.response.clicks, followed, users, rng)
+    return parts, users

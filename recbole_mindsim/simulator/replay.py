@@ -21,7 +21,6 @@ from recbole_mindsim.features.inputs import SCORE, Inputs
 from recbole_mindsim.features.memory import Memory
 from recbole_mindsim.features.subslates import SubSlates, whole_impressions
 from recbole_mindsim.model.layers.response_network import network_outputs
-from recbole_mindsim.simulator.reader.filtered import Normal
 from recbole_mindsim.simulator.sampling import sample_clicks
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.users.interface import UserModel, Users
@@ -101,15 +100,29 @@ class ReplayBatch:
         inputs.candidates[..., SCORE.start] = self.scores
         return inputs
 
-    def hidden_logits(self, simulator: Simulator) -> Normal:
-        """Return what earlier events say about each candidate's hidden logit, as [batch, positions]."""
-        assert simulator.filtered
+    def expected_hidden_logits(self, simulator: Simulator) -> np.ndarray:
+        """Return the hidden logits [batch, positions] that best predict the logged readers' clicks."""
+        filtered = simulator.filtered
+        assert filtered
+        return filtered.hidden_logits(self.rows, self.articles, filtered.tastes(self.rows)).log_mean_exp
+
+    def drawn_hidden_logits(self, simulator: Simulator, rng: np.random.Generator) -> np.ndarray:
+        """Draw the hidden logits [copies, batch, positions] from what earlier events say about them.
+
+        A reader has one taste for their whole slate. Drawn for each candidate apart, it would give too many clicks.
+        """
+        filtered = simulator.filtered
+        assert filtered
+        copies = self.user_rows.shape[1]
         if self.free_readers:
-            drawn_tastes = self.free_readers.tastes[self.user_rows[:, 0]]
-            tastes = Normal(drawn_tastes, np.zeros_like(drawn_tastes))
+            tastes = self.free_readers.tastes[self.user_rows.T]
         else:
-            tastes = simulator.filtered.tastes(self.rows)
-        return simulator.filtered.hidden_logits(self.rows, self.articles, tastes)
+            tastes = filtered.tastes(self.rows).draws(copies, rng)
+        appeals = filtered.appeals(
+            self.articles, self.data.log.time[self.rows], self.data.horizons[self.rows]
+        )
+        likings = filtered.features[self.articles] @ tastes.transpose(1, 2, 0)
+        return np.asarray(appeals.draws(copies, rng) + likings.transpose(2, 0, 1))
 
     def sample_clicks(
         self,
@@ -130,9 +143,8 @@ class ReplayBatch:
         if times_ignored is None:
             times_ignored = self.slates.repeats.padded(self.indices)
         members = self.free_readers.members[self.user_rows[:, 0]] if self.free_readers else None
-        hidden_logits = self.hidden_logits(simulator)
-        draws = np.stack([hidden_logits.draw(rng) for _ in range(copies)])
-        offsets = logit_offsets(simulator, self.inputs, times_ignored, draws, members)
+        hidden_logits = self.drawn_hidden_logits(simulator, rng)
+        offsets = logit_offsets(simulator, self.inputs, times_ignored, hidden_logits, members)
         list_lengths = np.full(batch_size, list_length or log.candidates.lengths[self.rows], np.float32)
         order = sample_clicks(
             simulator.choice,
@@ -250,7 +262,7 @@ def logged_logits(simulator: Simulator, data: NewsDataset, rows: np.ndarray) -> 
     slates = whole_impressions(data.log, rows)
     logits = np.zeros(len(slates.news.values))
     for batch in replay(simulator.user_model, data, slates):
-        expected_logits = batch.hidden_logits(simulator).log_mean_exp
+        expected_logits = batch.expected_hidden_logits(simulator)
         batch_logits = first_click_logits(
             simulator, batch.inputs, slates.repeats.padded(batch.indices), expected_logits
         )

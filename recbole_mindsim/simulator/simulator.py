@@ -37,9 +37,7 @@ class Arrivals(NamedTuple):
     population: Population
     habits: Habits | None  # without them, readers do not live through visits
     states: Posterior | None  # of their hidden tastes; without it, those are drawn from the prior
-    summaries: (
-        np.ndarray | None
-    )  # of their whole histories; without them, the population's shortened ones serve
+    summaries: np.ndarray | None  # of their whole histories; without them, the shortened ones serve
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +55,7 @@ class Period:
     signals: np.ndarray  # [moments, columns, STORED_SIGNALS]
     list_lengths: np.ndarray  # indexed by length: how many logged lists were so long
     states: Posterior | None = None  # of the population's hidden tastes, given the whole log
-    summaries: np.ndarray | None = (
-        None  # [users, features]: what their whole histories say about those tastes
-    )
+    summaries: np.ndarray | None = None  # [users, features]: what their whole histories say about those
     requests: LoggedRequests | None = None  # the site needs these
     # These come with a model of visits.
     span: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the first and the last time
@@ -175,7 +171,8 @@ class Simulator:
 
         The copy knows nothing of those articles' hidden states.
         """
-        return replace(self, user_model=self.user_model.source.user_model(catalogue), article_states=None)
+        user_model = self.user_model.source.user_model(catalogue)
+        return replace(self, user_model=user_model, article_states=None, filtered=None)
 
     def started_users(self, population: Population) -> Users:
         """Return the user model's state for the users of ``population``, in rows 0, 1 and so on."""

@@ -174,7 +174,7 @@ def _read_simulator(folder: RunFolder, device: torch.device) -> Simulator:
     for prefix, module in {"": choice, _RESPONSE_PREFIX: response, _HIDDEN_PREFIX: hidden}.items():
         load_weights(module, {name: weights[prefix + name] for name in module.state_dict()})
 
-    private_arrays = migrations.simulators_users(result, folder.users())
+    private_arrays = migrations.simulators_users(folder.users())
     arrays |= private_arrays
     for array in arrays.values():
         array.flags.writeable = False

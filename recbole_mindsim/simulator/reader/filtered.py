@@ -36,11 +36,10 @@ class Normal(NamedTuple):
         """The logarithm of each one's mean exponential. Of a logit, it gives about the mean probability of a click."""
         return np.asarray(self.means + self.variances / 2)
 
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """Draw one value from each."""
-        return np.asarray(
-            self.means + np.sqrt(self.variances) * rng.standard_normal(self.means.shape, np.float32)
-        )
+    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw ``count`` values from each, as [count, ...]."""
+        noise = rng.standard_normal((count, *self.means.shape), np.float32)
+        return np.asarray(self.means + np.sqrt(self.variances) * noise)
 
 
 @dataclass(frozen=True, eq=False)

@@ -78,6 +78,11 @@ class HiddenModel(nn.Module):
         """The number of an article's features, which is also the size of a reader's state."""
         return len(self.taste_scales)
 
+    @property
+    def has_state(self) -> bool:
+        """Whether the state of any article or any reader can change a logit."""
+        return bool(self.article_scales.any() or self.taste_scales.any())
+
     def features(self, catalogue: Catalogue) -> np.ndarray:
         """Return the features [articles, features] of all articles of ``catalogue``."""
         return article_descriptions(catalogue) @ self.projection.numpy() + self.feature_offsets.numpy()
@@ -152,7 +157,7 @@ class Posterior:
         """Return the states ``rows``, with their roots in half precision. A row of -1 gets the prior."""
         prior = Posterior.prior(len(rows), self.means.shape[1])
         means = prior.means
-        roots = prior.roots.astype(np.float16)
+        roots = prior.roots.astype(np.float16, order="C")
         is_known = rows >= 0
         means[is_known] = self.means[rows[is_known]]
         roots[is_known] = self.roots[rows[is_known]]

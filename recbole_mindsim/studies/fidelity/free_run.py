@@ -128,11 +128,10 @@ def _simulate_visits(study: Study, visits: Ragged, rng: np.random.Generator) -> 
     users.read(np.arange(len(first_rows)), data.past.log_clicks(first_rows))
     # The response model is an ensemble, and each visit is played by one of its members.
     ensemble_members = rng.integers(ENSEMBLE_SIZE, size=len(first_rows))
-    # Free readers remember their simulated clicks and not the logged ones. ``memory`` holds their traces at the start.
+    # Each draws a hidden taste, from what the events before the visit reveal about the real reader's.
     assert simulator.filtered
-    tastes = simulator.filtered.tastes(first_rows).draw(
-        rng
-    )  # as far as the events before the visit reveal them
+    (tastes,) = simulator.filtered.tastes(first_rows).draws(1, rng)
+    # Free readers remember their simulated clicks and not the logged ones. ``memory`` holds their traces at the start.
     readers = FreeReaders(users, data.signals.memory(first_rows), ensemble_members, tastes, visits.owners())
     min_clicks = fewest_clicks(data)  # 1 if the log holds only impressions with a click
     click_counts = np.zeros(len(visits.values))

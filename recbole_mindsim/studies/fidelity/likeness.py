@@ -9,6 +9,7 @@ A simulator's ``new_users`` are generated ones or, if it has none, logged traini
 
 import copy
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 from sklearn.manifold import TSNE
@@ -19,6 +20,7 @@ from recbole_mindsim.features.traffic import Traffic
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.borrowed_lists import borrow_lists, shuffled, simulated_labels
+from recbole_mindsim.simulator.hidden_states import with_filtered_states
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.users.realism import MIN_HELD_OUT_USERS
 from recbole_mindsim.studies.fidelity.findings import Findings
@@ -78,13 +80,12 @@ def check_likeness(study: Study, ablations: dict[str, Study], rng: np.random.Gen
     simulated_user_count = max(users_needed, 2 * _DRAWN)
     is_large_sample = largest_size >= _LARGE_SAMPLE_SIZE
     replications = _LARGE_SAMPLE_REPLICATIONS if is_large_sample else _SMALL_SAMPLE_REPLICATIONS
-    variants = {_SIMULATOR: study, _WITHOUT_POPULARITY: study.without_popularity()} | ablations
 
     divergences: _Divergences = defaultdict(lambda: defaultdict(list))
     for _ in range(replications):
         is_target = study.random_half(study.rows, rng)
         target_clicks = log.clicks.take(study.rows[is_target]).values
-        clicks_by_source = _clicks_on_other_half(study, variants, is_target, simulated_user_count, rng)
+        clicks_by_source = _clicks_on_other_half(study, ablations, is_target, simulated_user_count, rng)
         for size in sample_sizes:
             target_sample = article_vectors[_sample(target_clicks, size, rng)]
             for source, clicks in clicks_by_source.items():
@@ -110,17 +111,27 @@ def check_likeness(study: Study, ablations: dict[str, Study], rng: np.random.Gen
 
 
 def _clicks_on_other_half(
-    study: Study, variants: dict[str, Study], is_target: np.ndarray, user_count: int, rng: np.random.Generator
+    study: Study,
+    ablations: dict[str, Study],
+    is_target: np.ndarray,
+    user_count: int,
+    rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
     """Return the numbers of the articles that each source clicks on the held-out impressions outside the target half.
 
-    ``is_target`` is a mask over ``study.rows``. Each simulator in ``variants`` generates ``user_count`` users, who are
-    shown the impressions of their nearest real reader. Random clicks are the main simulator's, shuffled within each
-    impression.
+    ``is_target`` is a mask over ``study.rows``. Each simulator generates ``user_count`` users, who are shown the
+    impressions of their nearest real reader. Random clicks are the main simulator's, shuffled within each impression.
     """
     log = study.data.log
     rows = study.rows[~is_target]
     data = _without_target_in_popularity(study, study.rows[is_target])
+
+    def without_target_in_appeal(variant: Study) -> Study:
+        """Return ``variant`` with hidden appeals that only the impressions of ``data`` have revealed."""
+        return replace(variant, simulator=with_filtered_states(variant.simulator, data, rows))
+
+    variants = {_SIMULATOR: without_target_in_appeal(study), _WITHOUT_POPULARITY: study.without_popularity()}
+    variants |= {name: without_target_in_appeal(ablation) for name, ablation in ablations.items()}
     clicks_by_source = {_REAL: log.clicks.take(rows).values}
     for source, variant in variants.items():
         users = variant.simulator.new_users(user_count, rng)
@@ -129,7 +140,7 @@ def _clicks_on_other_half(
         labels = simulated_labels(variant.simulator, data, users, borrowed, rng)
         candidates = log.candidates.take(borrowed.rows).values
         clicks_by_source[source] = candidates[labels.values == 1]
-        if variant is study:
+        if source == _SIMULATOR:
             clicks_by_source[_RANDOM] = candidates[shuffled(labels, rng).values == 1]
     return clicks_by_source
 
@@ -137,16 +148,18 @@ def _clicks_on_other_half(
 def _without_target_in_popularity(study: Study, target_rows: np.ndarray) -> NewsDataset:
     """Return a shallow copy of the study's data in which the impressions ``target_rows`` make no article popular.
 
-    Otherwise, the target's clicks would leak to the simulator through its popularity signals.
+    Otherwise, the target's clicks would leak to the simulator through its popularity signals and its hidden appeals.
+    The copy's ``rows`` are the impressions that still count.
     """
     log = study.data.log
     # Showings and clicks are counted over one day at most, so older impressions are left out too.
     is_counted = log.time >= log.time[study.rows].min() - DAY
     is_counted[target_rows] = False
-    data = copy.copy(study.data)
+    data = study.data.only(np.flatnonzero(is_counted))
     # Without the setting ``earlier_clicks``, no model may see held-out clicks, so the traffic counts no clicks.
     labels_hidden = not data.settings.earlier_clicks
     data.traffic = Traffic(log, labels_hidden, counted=is_counted)
+    data.traffic.first_shown = study.data.traffic.first_shown  # so that the articles keep their ages
     # ``signals`` computes the response networks' inputs, and has its own reference to the traffic.
     data.signals = copy.copy(data.signals)
     data.signals.traffic = data.traffic
