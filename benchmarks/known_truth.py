@@ -25,6 +25,7 @@ from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Episodes
 from recbole_mindsim.simulator.pools import observation_arrays
 from recbole_mindsim.simulator.readers import Readers
+from recbole_mindsim.simulator.simulator import Arrivals
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.studies.report import figures
 
@@ -42,8 +43,10 @@ class TrueReaders(Readers):
 
     def __init__(self, world: World, episodes: Episodes) -> None:
         count = len(episodes.records)
-        population = episodes.readers.population
-        super().__init__(episodes.simulator, episodes.options, count, population, habits=None, empty_share=0)
+        arrivals = Arrivals(episodes.readers.population, habits=None, states=None, summaries=None)
+        super().__init__(
+            episodes.simulator, episodes.period, episodes.options, count, arrivals, empty_share=0
+        )
         self.users = None  # without MINDSim's users, the episodes leave the clicks to ``click_in_python``
         self.world = world
         self.episodes = episodes

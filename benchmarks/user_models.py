@@ -41,8 +41,15 @@ def another_users_oracle(env: gym.vector.VectorEnv) -> Callable[[dict], np.ndarr
     sharpness = np.float32(episodes.simulator.choice.sharpness.item())
 
     def tastes(rows: np.ndarray, pools: np.ndarray) -> np.ndarray:
-        """Return the part of the logits [rows, pool] that comes from the user model's scores."""
-        return sharpness * episodes.readers.scores(rows, pools)
+        """Return the part of the logits [rows, pool] that comes from the user model's scores and the hidden taste.
+
+        It is taken before a logit levels off at its floor and its ceiling.
+        """
+        readers = episodes.readers
+        records = readers.records[rows]
+        hidden_tastes = readers.tables.replications.tastes[records["replication"], records["user"]]
+        likings = np.einsum("upf,uf->up", readers.tables.features[pools], hidden_tastes)
+        return sharpness * readers.scores(rows, pools) + likings
 
     def choose_slates(observation: dict) -> np.ndarray:
         pools = observation["pool"]
