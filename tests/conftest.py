@@ -3,6 +3,7 @@ import multiprocessing
 import os
 import re
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.formats.mind_writer import write_mind
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged, positions
-from recbole_mindsim.simulator.reader import fit_choice, fit_response
+from recbole_mindsim.simulator.reader import filtering, fit_choice, fit_response, smoothing
 
 # One thread here and in every process that a test starts. Last digits depend on the number of threads, and
 # with more threads than cores a test of seconds takes minutes.
@@ -36,11 +37,29 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# A simulator's choice model is fitted on fewer slates, and its networks stop sooner. ``all_slates`` undoes that.
-WHOLE_PATIENCE = fit_response._PATIENCE
-fit_response._PATIENCE = 1
-ALL_SLATES = fit_choice._SLATES
-fit_choice._SLATES = 4000
+# A simulator is fitted on fewer slates, in fewer steps and in fewer chunks of time, and its networks stop sooner.
+# ``all_slates`` undoes that.
+SHORTER_FIT = {
+    (fit_response, "_PATIENCE"): 1,
+    (fit_choice, "_SLATES"): 4000,
+    (smoothing, "_FITTING_ROUNDS"): 3,
+    (smoothing, "_FITTING_STEPS"): 12,
+    (smoothing, "_SMOOTHING_ROUNDS"): 2,
+    (filtering, "_MOST_CHUNKS"): 15,
+}
+WHOLE_FIT = {(module, name): getattr(module, name) for module, name in SHORTER_FIT}
+for (module, name), value in SHORTER_FIT.items():
+    setattr(module, name, value)
+
+
+@contextmanager
+def whole_fit_of_states():
+    """For a simulator whose figures are judged. If that fit stops early, the click rate comes out too low."""
+    with pytest.MonkeyPatch.context() as patched:
+        for name in ("_FITTING_ROUNDS", "_FITTING_STEPS"):
+            patched.setattr(smoothing, name, WHOLE_FIT[smoothing, name])
+        yield
+
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 SMALL_WORLD = WorldSettings(
@@ -199,7 +218,8 @@ def mindsim(world, quick_mindsim, build_once):
         "history_epochs": 3,
         "history_learning_rate": 0.005,
     }
-    path = build_once("run", lambda folder: recbole_mindsim.train("MINDSim", world, folder, **settings))
+    with whole_fit_of_states():
+        path = build_once("run", lambda folder: recbole_mindsim.train("MINDSim", world, folder, **settings))
     return recbole_mindsim.load(path, cache_dir=settings["cache_dir"], show_progress=False)
 
 
@@ -212,5 +232,5 @@ def without_ray(monkeypatch):
 @pytest.fixture
 def all_slates(monkeypatch):
     """For a test of real data, or one that holds this process against another."""
-    monkeypatch.setattr(fit_choice, "_SLATES", ALL_SLATES)
-    monkeypatch.setattr(fit_response, "_PATIENCE", WHOLE_PATIENCE)
+    for (module, name), value in WHOLE_FIT.items():
+        monkeypatch.setattr(module, name, value)

@@ -7,9 +7,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from reference import ReferenceUser
+from reference import ReferenceUser, plain_hidden_logit, plain_position_logits
 
 from recbole_mindsim.core.jit import compiled
+from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.features.inputs import (
     LAST_SLATE,
     LIST_SHAPE,
@@ -46,6 +47,21 @@ def with_random_responses(simulator, scale=0.3):
     return simulator
 
 
+def with_random_hidden_model(simulator):
+    """Give the hidden states' priors and the curve of position random weights.
+
+    The hidden logits then spread so far that some reach the floor, and some the ceiling.
+    """
+    generator = torch.Generator().manual_seed(1)
+    hidden = simulator.hidden
+    choice = simulator.choice
+    for weights in (*hidden.parameters(), choice.position_weights, choice.usual_position_terms):
+        weights.copy_(0.2 * torch.randn(weights.shape, generator=generator))
+    hidden.article_scales.copy_(torch.tensor([1, 0.4]))
+    hidden.taste_scales.fill_(hidden.feature_count**-0.5)
+    return simulator
+
+
 class _Offer(NamedTuple):
     """One user's pool and random key just before a step."""
 
@@ -56,6 +72,7 @@ class _Offer(NamedTuple):
     articles: np.ndarray
     times_shown: np.ndarray
     appeal: np.ndarray
+    hours_old: np.ndarray
     traffic: np.ndarray
     true_logits: np.ndarray
 
@@ -72,6 +89,9 @@ class _Follower:
         self.options = options
         self.user = ReferenceUser(simulator, user, readers.tables.logged_list.length)
         self.member = readers.responses[row]
+        replication = readers.records["replication"][row]
+        self.article_states = readers.tables.replications.article_states[replication]
+        self.taste = readers.tables.replications.tastes[replication, readers.records["user"][row]]
         self.boredom = np.zeros(simulator.catalogue.topics.max() + 1)
 
     def offer(self, observation, true_logits, mean_traffic):
@@ -79,6 +99,7 @@ class _Follower:
         episodes = self.episodes
         row = self.row
         moment = episodes.pools.state.records["moment"][row]
+        published = episodes.simulator.lives.published[observation["pool"][row]]
         return _Offer(
             time=episodes.readers.records["now"][row],
             step_key=episodes.readers.records["step_key"][row],
@@ -86,6 +107,7 @@ class _Follower:
             articles=observation["pool"][row],
             times_shown=observation["shown"][row],
             appeal=episodes.period.appeal[moment, episodes.pools.state.columns[row]],
+            hours_old=(episodes.period.times[moment] - published) / HOUR,
             traffic=episodes.signal_table[episodes.signal_rows[row]],
             true_logits=true_logits[row],
         )
@@ -97,19 +119,31 @@ class _Follower:
         slate = padded_slate[positions].tolist()
         assert slate == list(dict.fromkeys(offer.articles[action]))
         indices = action[positions]
-        topics = self.episodes.simulator.catalogue.topics[slate]
+        simulator = self.episodes.simulator
+        topics = simulator.catalogue.topics[slate]
+        hidden_logits = torch.tensor(
+            [
+                plain_hidden_logit(simulator, article, hours_old, self.article_states[article], self.taste)
+                for article, hours_old in zip(slate, offer.hours_old[indices], strict=True)
+            ]
+        )
         offsets = torch.tensor(offer.appeal[indices] - 4 * self.boredom[topics]).float()
 
         inputs = self._inputs(offer, slate, indices, positions)
-        self._check_true_logits(offer.true_logits[indices], slate, inputs, offsets)
+        self._check_true_logits(offer.true_logits[indices], slate, inputs, offsets, hidden_logits)
         np.testing.assert_allclose(
             readers.state.inputs[self.row, positions, TRAFFIC.start :],
             inputs.candidates[0, :, TRAFFIC.start :],
             atol=2e-3,
         )
-        offsets -= torch.tensor(self.options.get("position_bias", 0) * np.log1p(positions)).float()
+        if "position_bias" in self.options:
+            offsets -= torch.tensor(self.options["position_bias"] * np.log1p(positions)).float()
+        else:
+            offsets += plain_position_logits(simulator.choice, positions)
         offsets += self.user.response(inputs, slate, self.member)
-        clicked = self._draw_clicks(offer.step_key, slate, offsets, first_click_probabilities[positions])
+        clicked = self._draw_clicks(
+            offer.step_key, slate, offsets, hidden_logits, first_click_probabilities[positions]
+        )
 
         lengths = readers.tables.visits.reading_lengths[clicked].sum(axis=0)
         drawn_reading = readers.state.traces.sums[self.row, LAST_SLATE, TRACE_COUNTS.index("own seconds")]
@@ -130,20 +164,21 @@ class _Follower:
         candidates[:, POSITION.start] = position_input(positions) if sees_positions else np.nan
         return inputs
 
-    def _check_true_logits(self, true_logits, slate, inputs, offsets):
+    def _check_true_logits(self, true_logits, slate, inputs, offsets, hidden_logits):
         """Check the logits that the oracle sees, in which no article has a position or a list."""
         alone = copy.deepcopy(inputs)
         alone.candidates[..., POSITION.columns] = np.nan
         alone.candidates[..., SIMILARITY_TO_LIST.columns] = np.nan
         alone.reader[:, LIST_SHAPE.columns] = np.nan
-        expected = self.user.chances(slate, [], offsets + self.user.response(alone, slate, self.member))[:-1]
+        response = self.user.response(alone, slate, self.member)
+        expected = self.user.chances(slate, [], offsets + response, hidden_logits)[:-1]
         odds = np.exp(true_logits.astype(float))
         np.testing.assert_allclose(odds / odds.sum(), expected / expected.sum(), atol=1e-4)
 
-    def _draw_clicks(self, step_key, slate, offsets, first_click_probabilities):
+    def _draw_clicks(self, step_key, slate, offsets, hidden_logits, first_click_probabilities):
         clicked = []
         for turn in range(1 if self.options.get("single_click") else len(slate)):
-            probabilities = self.user.chances(slate, clicked, offsets)
+            probabilities = self.user.chances(slate, clicked, offsets, hidden_logits)
             if turn == 0:
                 np.testing.assert_allclose(first_click_probabilities, probabilities[:-1], atol=1e-4)
             position = next_click(step_key, turn, np.int32(slate), probabilities)
@@ -158,7 +193,7 @@ def follow_the_reference(simulator, name, steps, users=3, **options):
 
     Return the number of clicks. This changes ``simulator``.
     """
-    with_random_responses(simulator)
+    with_random_hidden_model(with_random_responses(simulator))
     simulator.response.slate_seconds.fill_(100)
     simulator.choice.stop_line.bias.sub_(1.5)
     env = gym.make_vec(name, users, simulator=simulator, click_probabilities=True, **options)

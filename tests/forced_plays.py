@@ -93,7 +93,8 @@ def assert_gives_the_recorded_values(play):
     visits = readers.tables.visits
     assert readers.has_habits == ("stay_probability" in record)
     rows = np.arange(READERS)
-    readers.start(rows, record["user"][0], record["replication"][0], np.inf)
+    readers.start(rows, record["user"][0], np.inf)
+    readers.records["replication"] = record["replication"][0]
     noise_quantiles = visits.reading_noise.copy()
     shown_at = np.zeros((READERS, len(episodes.simulator.catalogue)))
 
@@ -104,7 +105,7 @@ def assert_gives_the_recorded_values(play):
             visits.reading_noise[:] = quantile(noise_quantiles, share)
         np.testing.assert_array_equal(policy(episodes.observe()), step["action"])
 
-        candidates = np.take_along_axis(episodes.pools.describe(rows, times), step["action"], axis=1)
+        candidates = np.take_along_axis(episodes.pool_candidates(rows), step["action"], axis=1)
         shown = rows[:, None], candidates["article"]
         candidates["seconds_since_shown"] = times[:, None] - shown_at[shown]
         shown_at[shown] = times[:, None]

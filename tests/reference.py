@@ -27,10 +27,12 @@ from recbole_mindsim.features.inputs import (
     TRACE_COUNTS,
     TRAITS,
     Inputs,
+    position_input,
 )
 from recbole_mindsim.features.trace_inputs import RestOfList
 from recbole_mindsim.model.layers.response_network import network_outputs
-from recbole_mindsim.simulator.reader.choice import stop_inputs
+from recbole_mindsim.simulator.reader.choice import _POSITION_KNOTS, ChoiceModel, stop_inputs
+from recbole_mindsim.simulator.reader.hidden import _AGE_KNOTS
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.users.interface import UserModel, as_tensor
 from recbole_mindsim.simulator.users.mindsim import MINDSimUserModel
@@ -59,6 +61,32 @@ def plain_scores(
     for turn, article in enumerate(picked, 1):
         users.pick(rows, np.array([article]), turn)
     return users.scores(rows, np.array([articles]))[0], users.states(rows)[0]
+
+
+def plain_hidden_logit(
+    simulator: Simulator, article: int, hours_old: float, article_state: np.ndarray, taste: np.ndarray
+) -> float:
+    """Return an article's appeal at this age and in this state, plus how much a reader with this ``taste`` likes it."""
+    model = simulator.hidden
+    log_age = np.log1p(max(hours_old, 0))
+    typical_log_age = model.typical_log_age.item()
+    by_age = sum(
+        slope * (max(log_age - knot, 0) - max(typical_log_age - knot, 0))
+        for knot, slope in zip(_AGE_KNOTS, model.appeal_by_age.tolist(), strict=True)
+    )
+    level, fading = article_state * model.article_scales.numpy()
+    by_features = simulator.features[article] @ (model.appeal_by_features.numpy() + taste)
+    return float(by_age + level + fading * (log_age - typical_log_age) + by_features)
+
+
+def plain_position_logits(choice: ChoiceModel, positions: np.ndarray) -> Tensor:
+    """Return what the learned curve adds to the logits at these ``positions``, which are counted from 0."""
+    logits = np.zeros(len(positions))
+    for knot, slope, usual in zip(
+        _POSITION_KNOTS, choice.position_weights.tolist(), choice.usual_position_terms.tolist(), strict=True
+    ):
+        logits += slope * (np.maximum(position_input(positions) - knot, 0) - usual)
+    return torch.tensor(logits).float()
 
 
 @dataclass(frozen=True)
@@ -91,6 +119,9 @@ class ReferenceUser:
         self.ignored: dict[int, int] = {}  # by article: how often it was shown without a click
         self._history = [int(article) for article in user.histories[0]]
         self._slates: list[_PastSlate] = []
+        self._scores_by_slate: dict[
+            tuple[int, ...], tuple[Tensor, Tensor]
+        ] = {}  # since the last ``remember``
         self._facts = simulator.catalogue.facts
         self._vectors = self._facts.vectors.astype(float)
 
@@ -229,21 +260,43 @@ class ReferenceUser:
             **dict(zip(TRAITS, self._facts.traits[article], strict=True)),
         }
 
+    def _before_clicks(self, slate: list[int]) -> tuple[Tensor, Tensor]:
+        """Return the user's scores for ``slate`` and their state, before any click on it."""
+        key = tuple(slate)
+        if key not in self._scores_by_slate:
+            self._scores_by_slate[key] = plain_scores(
+                self.simulator.user_model, self.user, self.clicks, [], slate
+            )
+        return self._scores_by_slate[key]
+
     def response(self, inputs: Inputs, slate: list[int], member: int = 0) -> Tensor:
         """Write the scores into ``inputs``, and return what one ``member`` of the ensemble adds to each logit."""
-        scores, _ = plain_scores(self.simulator.user_model, self.user, self.clicks, [], slate)
+        scores, _ = self._before_clicks(slate)
         inputs.candidates[0, :, SCORE.start] = scores
         return torch.tensor(network_outputs(self.simulator.response.clicks, inputs)[member, 0])
 
-    def chances(self, slate: list[int], clicked: list[int], offsets: Tensor | float = 0.0) -> np.ndarray:
+    def chances(
+        self,
+        slate: list[int],
+        clicked: list[int],
+        offsets: Tensor | float = 0.0,
+        hidden_logits: Tensor | float = 0.0,
+    ) -> np.ndarray:
         """Return the probability that each article is the next click after ``clicked``, and then that of stopping.
 
-        ``offsets`` is added to the logits. It may hold the articles' appeal and the ``response``.
+        ``offsets`` is added to the logits. It may hold popularity, position and the ``response``. The
+        ``hidden_logits`` level off at the floor and the ceiling, together with the scores from before any click.
         """
         choice = self.simulator.choice
-        scores, state = plain_scores(self.simulator.user_model, self.user, self.clicks, clicked, slate)
+        first_scores, state = self._before_clicks(slate)
+        scores = first_scores
+        if clicked:
+            scores, state = plain_scores(self.simulator.user_model, self.user, self.clicks, clicked, slate)
         times_ignored = torch.tensor([self.ignored.get(article, 0) for article in slate])
-        logits = choice.news_logits(scores, choice.offsets(torch.as_tensor(offsets), times_ignored))
+        logits = choice.levelled(choice.sharpness * first_scores + hidden_logits)
+        logits += (
+            choice.sharpness * (scores - first_scores) - choice.repeat_penalties(times_ignored) + offsets
+        )
         logits[[article in clicked for article in slate]] = -torch.inf
         counts = torch.tensor([[self.list_length], [len(slate)], [len(clicked)]], dtype=torch.float32)
         stop_logit = choice.stop_logits(state[None], stop_inputs(*counts))
@@ -256,6 +309,7 @@ class ReferenceUser:
     ) -> None:
         """Add a slate to the user's past. ``clicked`` is in the order of the clicks."""
         self.clicks += clicked
+        self._scores_by_slate.clear()
         is_counted = bool(clicked) or bool(self.simulator.response.has_empty_slates)
         in_slate_order = [article for article in slate if article in clicked]
         self._slates.append(_PastSlate(time, slate, in_slate_order, reading, is_counted))

@@ -21,5 +21,8 @@ if __name__ == "__main__":
         # A program checks what can be called and what is written, and not how well a simulator fits.
         patch("recbole_mindsim.simulator.reader.fit_choice._SLATES", 1000),
         patch("recbole_mindsim.simulator.reader.fit_response._ROUNDS", 1),
+        patch("recbole_mindsim.simulator.reader.smoothing._FITTING_ROUNDS", 2),
+        patch("recbole_mindsim.simulator.reader.smoothing._SMOOTHING_ROUNDS", 1),
+        patch("recbole_mindsim.simulator.reader.filtering._MOST_CHUNKS", 10),
     ):
         runpy.run_path(sys.argv[1], run_name="__main__")

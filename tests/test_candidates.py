@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.utils.env_checker import check_env
 
 import recbole_mindsim as rm
@@ -158,8 +159,15 @@ def test_a_headline_is_in_every_pool_and_is_liked_as_its_words_are(mindsim, cloc
     places = np.column_stack([np.nonzero(seen["pool"] == number)[1] for number in (count, count + 1)])
     assert places.shape == (300, 2)
     scores = unwrapped.episodes.readers.scores(np.arange(300), np.tile([twin, other], (300, 1)))
+    simulator = unwrapped.episodes.simulator
+    readers = unwrapped.episodes.readers
+    tastes = readers.tables.replications.tastes[readers.records["replication"], readers.records["user"]]
+    likings = (tastes + simulator.hidden.appeal_by_features.numpy()) @ simulator.features[count:].T
+    expected = simulator.choice.levelled(
+        simulator.choice.sharpness * torch.tensor(scores) + torch.tensor(likings)
+    )
     logits = np.take_along_axis(info["logits"], places, axis=1)
-    assert np.corrcoef(np.diff(logits)[:, 0], np.diff(scores)[:, 0])[0, 1] > 0.95
+    assert np.corrcoef(np.diff(logits)[:, 0], np.diff(expected)[:, 0])[0, 1] > 0.95
     assert env.step(np.tile(places, 5))[0]["clicks"][:, :2].any(axis=0).all()
 
 

@@ -70,9 +70,16 @@ def study(mindsim):
     return replace(whole, rows=np.flatnonzero(whole.data.split.part > 0))
 
 
-def with_choice(study, change=lambda choice: None, slopes=()):
-    """Without a response but the ``slopes``, by input."""
-    study = replace(study, simulator=copy.deepcopy(study.simulator))
+def hidden_scales(simulator):
+    return simulator.hidden.article_scales, simulator.hidden.taste_scales
+
+
+def with_choice(study, change=lambda choice: None, slopes=(), hidden_factor=1):
+    """Without a response but the ``slopes``, by input, and with every hidden logit times ``hidden_factor``."""
+    data = study.simulator.filtered.data
+    study = replace(study, simulator=copy.deepcopy(study.simulator, {id(data): data}))
+    for weights in (*study.simulator.hidden.parameters(), *hidden_scales(study.simulator)):
+        weights.mul_(hidden_factor)
     network = study.simulator.response.clicks
     for weights in network.parameters():
         weights.zero_()
@@ -92,7 +99,7 @@ def test_a_random_clicker_and_an_eager_one_are_flagged_by_the_right_checks(study
         choice.log_repeat_penalty.fill_(-30)
 
     rng = np.random.default_rng(0)
-    blind = with_choice(study, at_random)
+    blind = with_choice(study, at_random, hidden_factor=0)
     assert not failed(check_slates(study, rng) | check_decisions(study, {}, rng))
     findings = check_slates(blind, rng) | check_decisions(blind, {}, rng)
     assert failed(findings) >= {"click_choice", "decisions"}
@@ -107,7 +114,7 @@ def test_a_timid_simulator_has_a_steep_slope(study):
         for weight in (choice.sharpness, choice.popularity_weights):
             weight.mul_(0.3)
 
-    findings = check_decisions(with_choice(study, timid), {}, np.random.default_rng(0))
+    findings = check_decisions(with_choice(study, timid, hidden_factor=0.3), {}, np.random.default_rng(0))
     assert (
         findings.figures["policy_slope"].low > 1.5 and 0.6 < findings.figures["policy_slope_real"].value < 1.2
     )
@@ -120,8 +127,10 @@ def test_a_high_tau_fails_when_plain_cosine_reaches_it_too(study, monkeypatch):
 
 
 def test_paying_near_duplicates_and_a_gain_that_another_seed_lacks_are_flagged(study):
-    paying = with_choice(study, slopes={"likeness to its list": 3})
-    blind = with_choice(study, lambda choice: (choice.sharpness.zero_(), choice.popularity_weights.zero_()))
+    paying = with_choice(study, slopes={"likeness to its list": 3}, hidden_factor=0.3)
+    blind = with_choice(
+        study, lambda choice: (choice.sharpness.zero_(), choice.popularity_weights.zero_()), hidden_factor=0
+    )
     findings = exploits.check_exploits(paying, blind, np.random.default_rng(0))
     assert failed(findings) == {"exploits", "second_seed"}, findings.verdicts
     sharp = with_choice(study, lambda choice: choice.sharpness.mul_(2))

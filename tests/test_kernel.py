@@ -126,6 +126,9 @@ def with_random_transformers(simulator, size, layers, heads, has_encoder, has_de
     model.table = torch.tensor(simulator.catalogue.news_vectors)
     for users in (simulator.generated, *(period.population for period in simulator.periods.values())):
         vars(users)["vectors"] = users.vectors @ projection
+    hidden = simulator.hidden
+    from_vector = torch.linalg.pinv(torch.tensor(projection)) @ hidden.projection[:16]
+    hidden.projection = torch.cat([from_vector, hidden.projection[16:]])
     simulator.choice.stop_by_state.data = torch.randn(1, size)
     return simulator
 

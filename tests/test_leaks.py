@@ -20,12 +20,21 @@ import recbole_mindsim as rm
 from recbole_mindsim.core.outputs import staged
 from recbole_mindsim.data.formats.mind_writer import write_mind
 from recbole_mindsim.data.splits import split_log
+from recbole_mindsim.simulator.simulator import LAST_DAYS
+from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.studies.augment.added_users import AddedUsers
 
 ITEMS = pd.DataFrame(
     {"item": range(200), "title": [f"news {n}" for n in range(200)], "category": np.arange(200) % 5}
 )
 COMMANDS_PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
 KINDS = ["lists", "clicks", "frames", "mind", "atomic of lists", "atomic of clicks"]
+MAY_KNOW_THE_TEST_DAY = re.compile(
+    r"(simulator|users) (test|last days)\..*"
+    r"|simulator (articles\.(state_means|state_roots|published|start|end)|hourly_traffic\..*)"
+    r"|users ((train|valid)\.state_(means|roots)|logged_slates\..*)"
+)
+"""These stored arrays describe the log's days for environments and the site. No model is fitted to them."""
 
 
 def with_another_end(rows, cut, seed):
@@ -80,6 +89,8 @@ def test_no_stage_of_training_depends_on_the_test_day(
     monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._SLATES", 1000)
     rows = events(800).assign(seconds=lambda rows: rows.index % 50)
     saved_arrays = []
+    validation_figures = []
+    added_clicks = []
     model_settings = model_settings | ({"history_epochs": 1, "gan_steps": 2} if model == "MINDSim" else {})
     for name, table in {"a": rows, "b": with_another_end(rows, START + 7 * 86_400, 0)}.items():
         log = as_kind(kind, table, tmp_path / name)
@@ -89,10 +100,27 @@ def test_no_stage_of_training_depends_on_the_test_day(
             arrays |= {
                 f"{path.stem} {key}": value for key, value in safetensors.numpy.load_file(path).items()
             }
-        saved_arrays.append({key: value for key, value in arrays.items() if " test." not in key})
-    assert saved_arrays[0].keys() == saved_arrays[1].keys() and len(saved_arrays[0]) > 5
-    for key, value in saved_arrays[0].items():
-        np.testing.assert_allclose(value, saved_arrays[1][key], atol=1e-5, err_msg=key)
+        saved_arrays.append(arrays)
+        validation_figures.append(run.result["valid"])
+        if model == "MINDSim":
+            validation_figures[-1] |= {"reader": run.result["reader"]["valid"]["auc"]}
+            sampled = run.settings.model_copy(update={"simulated_clicks": "sampled"})
+            added_clicks.append(AddedUsers.simulated(run.training_split(), run, 40, sampled).labels.values)
+    first, second = saved_arrays
+    guarded = [{key for key in arrays if not MAY_KNOW_THE_TEST_DAY.fullmatch(key)} for arrays in saved_arrays]
+    assert guarded[0] == guarded[1] and len(guarded[0]) > 5
+    for key in guarded[0]:
+        np.testing.assert_allclose(first[key], second[key], atol=1e-5, err_msg=key)
+    assert validation_figures[0] == pytest.approx(validation_figures[1], abs=1e-6)
+    if model == "MINDSim":
+        np.testing.assert_array_equal(*added_clicks)
+        assert {
+            "behaviour hidden.taste_scales",
+            "simulator visits.shares",
+            "simulator reading.noise",
+        } <= guarded[0]
+        assert any(key.endswith("generated.history_values") for key in guarded[0])
+        assert not np.array_equal(*(arrays["simulator articles.state_means"] for arrays in saved_arrays))
 
 
 @pytest.fixture(scope="module")
@@ -163,9 +191,28 @@ def test_a_run_that_is_shared_as_documented_holds_no_id(marked_run, tmp_path):
 
 
 @pytest.mark.xdist_group("marked")
+def test_readers_hidden_states_and_logged_slates_are_in_the_file_of_users_alone(marked_run):
+    personal = re.compile(r"(?!articles\.).*state_(means|roots)|.*history_summaries|logged_slates\..*")
+    names_by_file = {
+        path.name: set(filter(personal.fullmatch, safetensors.numpy.load_file(path)))
+        for path in marked_run.path.rglob("*.safetensors")
+    }
+    expected = {
+        "train.state_means",
+        "last days.state_roots",
+        "test.history_summaries",
+        "logged_slates.articles",
+    }
+    assert names_by_file.pop("users.safetensors") >= expected
+    assert "simulator.safetensors" in names_by_file and not any(names_by_file.values())
+
+
+@pytest.mark.xdist_group("marked")
 def test_a_run_that_is_shared_as_documented_holds_no_row_for_each_reader(marked_run, tmp_path):
     shared = shared_as_documented(marked_run, tmp_path / "shared")
     readers = {part["users"] for part in marked_run.result["split"].values()} | {613}
+    simulator = load_simulator(marked_run)
+    readers |= {len(simulator.period(LAST_DAYS).population), len(simulator.logged_slates.time)}
     names = []
     for path in shared.rglob("*.safetensors"):
         for name, array in safetensors.numpy.load_file(path).items():

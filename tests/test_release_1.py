@@ -26,6 +26,7 @@ from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.kernel.layout import CANDIDATE, FROM_TRACES
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.readers import Readers
+from recbole_mindsim.simulator.simulator import Arrivals
 from recbole_mindsim.simulator.stored import load_simulator
 
 RELEASE = Path(__file__).with_name("release_1")
@@ -101,8 +102,8 @@ def test_a_simulator_gives_the_same_probabilities_for_the_same_slates_and_clicks
     period = simulator.period("test")
     options = EnvOptions(split="test", slate_size=4)
     for user, cases in enumerate(EXPECTED["click_chances"]):
-        readers = Readers(simulator, options, 1, period.population, None, 0.0)
-        readers.start(np.array([0]), np.array([user]), np.array([0]), np.inf)
+        readers = Readers(simulator, period, options, 1, Arrivals(period.population, None, None, None), 0.0)
+        readers.start(np.array([0]), np.array([user]), np.inf)
         times_ignored = np.zeros(period.news.shape[1], int)
         for case in cases:
             columns = np.array(case["columns"])

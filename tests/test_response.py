@@ -43,6 +43,7 @@ from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.runs.fit import fit_model
 from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.fit import fit_simulator
+from recbole_mindsim.simulator.hidden_states import with_filtered_states
 from recbole_mindsim.simulator.reader.fit_reading import with_reading_times
 from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE
 from recbole_mindsim.simulator.reader.within_readers import Occasions, fit_within_readers
@@ -184,7 +185,8 @@ def simulated_effect(simulator, outcome):
 def test_an_effect_of_past_reading_is_recovered_and_is_lost_without_the_traces(train_for_outcome, outcome):
     trained = train_for_outcome(planted_log(outcome), outcome)
     simulator = fit_simulator(trained, trained.data)
-    assert simulated_effect(simulator, outcome) == pytest.approx(PLANTED[outcome], rel=0.25)
+    tolerance = 0.3 if outcome == "staying" else 0.25  # the penalties shrink that effect by a quarter
+    assert simulated_effect(simulator, outcome) == pytest.approx(PLANTED[outcome], rel=tolerance)
     without_traces = fit_simulator(trained, trained.data, TRACE_INPUTS)
     assert abs(simulated_effect(without_traces, outcome)) < 0.25 * abs(PLANTED[outcome])
 
@@ -212,7 +214,10 @@ def test_the_position_is_told_from_the_article_and_a_report_names_it_where_it_is
     rng = np.random.default_rng(0)
     data, _ = with_reading_times(trained.data, simulator.reading)
     readers = logged_users(simulator.user_model, data, np.arange(len(data.log.histories)))
-    study = Study(simulator, data, "test", np.flatnonzero(data.split.part > 0), readers)
+    held_out_rows = np.flatnonzero(data.split.part > 0)
+    simulator = with_filtered_states(simulator, data, held_out_rows)
+    without_positions = with_filtered_states(without_positions, data, held_out_rows)
+    study = Study(simulator, data, "test", held_out_rows, readers)
     assert check_slices(study, rng).verdicts["slices"].outcome != "fail"
     verdict = check_slices(replace(study, simulator=without_positions), rng).verdicts["slices"]
     assert verdict.outcome == "fail"

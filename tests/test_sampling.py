@@ -1,5 +1,7 @@
 """The choice model gives the probabilities of clicks, and logged lists are replayed with them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -17,8 +19,9 @@ from recbole_mindsim.simulator.stored import load_simulator
 
 def test_the_choice_is_a_softmax_over_the_open_articles_against_stop():
     choice = ChoiceModel(1).requires_grad_(False)
-    for weight in choice.parameters():
-        weight.zero_()
+    for name, weight in choice.named_parameters():
+        if name not in ("floor", "ceiling"):  # these start out of any logit's reach
+            weight.zero_()
     choice.sharpness += 2
     choice.popularity_weights[:2] = torch.tensor([1.0, -1.0])
     choice.elasticity += 1.5
@@ -29,8 +32,11 @@ def test_the_choice_is_a_softmax_over_the_open_articles_against_stop():
         slate=torch.tensor([0]),
         state=torch.tensor([[0.5]]),
         progress=torch.zeros(1, 3),
+        may_stop=torch.ones(1),
         step=torch.tensor([0, 0]),
         score=torch.tensor([1.0, -1.0]),
+        first_score=torch.tensor([1.0, -1.0]),
+        hidden=torch.tensor([[0.25], [-0.75]]),
         number=torch.tensor([0]),
         reader=torch.zeros(1, 0),
         owner=torch.tensor([0, 0]),
@@ -39,10 +45,31 @@ def test_the_choice_is_a_softmax_over_the_open_articles_against_stop():
         repeats=torch.tensor([9.0, 0.0]),
         chosen=torch.tensor([1, 0]),
     )
-    first, second, stop = np.exp([2 + 0.5 - 1.5, -3, 1.5])
+    first, second, stop = np.exp([2 + 0.5 - 1.5 + 0.25, -3 - 0.75, 1.5])
     odds = (first + second) ** 1.5 / stop
     probability = choice.step_log_probabilities(decisions, torch.tensor([0.0, -1])).exp().item()
     assert probability == pytest.approx(odds / (1 + odds) * first / (first + second))
+    has_to_click = replace(decisions, may_stop=torch.zeros(1))
+    probability = choice.step_log_probabilities(has_to_click, torch.tensor([0.0, -1])).exp().item()
+    assert probability == pytest.approx(first / (first + second))
+
+
+def test_an_attraction_counts_in_full_near_zero_and_levels_off_at_the_floor_and_the_ceiling():
+    choice = ChoiceModel(1).requires_grad_(False)
+    attractions = torch.linspace(-30, 30, 601)
+    torch.testing.assert_close(choice.levelled(attractions), attractions)
+
+    floor, ceiling, _ = choice.bounds()
+    choice.floor *= -2 / floor
+    choice.ceiling *= 3 / ceiling
+    logits = choice.levelled(attractions)
+    assert (logits[-1] - logits[0]).item() == pytest.approx(5, abs=1e-3)
+    slopes = choice.attraction_slopes(attractions)
+    assert slopes[[0, 300, 600]].tolist() == pytest.approx([0, 1, 0], abs=0.01)
+    torch.testing.assert_close(slopes, torch.gradient(logits, spacing=0.1)[0], atol=1e-3, rtol=0)
+
+    choice.floor *= -10  # however far a fit raises the floor, the curve keeps a moderate slope
+    assert 0.9 < choice.attraction_slopes(attractions).max() < 2
 
 
 @given(rows=impressions())

@@ -4,17 +4,21 @@ import copy
 import pickle
 import re
 import shutil
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from following import follow_the_reference, next_click, with_random_responses
+from conftest import whole_fit_of_states
+from following import follow_the_reference, next_click, with_random_hidden_model, with_random_responses
 from gymnasium.utils.env_checker import check_env
 from own_models import Loud, Reversed
-from reference import ReferenceUser
+from reference import ReferenceUser, plain_position_logits
 
 import recbole_mindsim as rm
+from recbole_mindsim.data.ragged import positions as positions_in_lists
+from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, POSITION, position_input
 from recbole_mindsim.features.subslates import draw_subslates
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.rl.rollout import roll_out
@@ -57,7 +61,9 @@ def run(request, world, quick, tmp_path_factory):
                 "recbole_mindsim.simulator.users.interface.model_properties",
                 lambda name: {"user_model": "mean_of_clicks:MeanOfClicks"},
             )
-        yield rm.train(model, world, folder / "run", build_simulator=True, **quick | settings)
+        with whole_fit_of_states():
+            trained = rm.train(model, world, folder / "run", build_simulator=True, **quick | settings)
+        yield trained
 
 
 @pytest.fixture(scope="module")
@@ -134,7 +140,9 @@ def test_the_sampler_equals_the_reference_over_long_episodes_and_resets(simulato
             for row, slate in zip(rows, slates, strict=True)
         ]
         appeal = torch.tensor(rng.normal(size=slates.shape), dtype=torch.float32)
-        offsets = simulator.choice.offsets(appeal, torch.tensor(times_ignored)).numpy()
+        inputs = torch.zeros(*slates.shape, len(CANDIDATE_INPUTS))
+        scores = users.scores(rows, slates)
+        offsets = simulator.choice.offsets(inputs, scores, appeal, torch.tensor(times_ignored)).numpy()
         step_keys = rng.integers(2**63, size=len(rows), dtype=np.uint64)
         sampled = show_slates(simulator, users, rows, slates, offsets, step_keys)
 
@@ -145,7 +153,7 @@ def test_the_sampler_equals_the_reference_over_long_episodes_and_resets(simulato
             positions = sorted(np.flatnonzero(order), key=order.__getitem__)
             clicked = [slate[position] for position in positions]
             for turn, position in enumerate([*positions, STOP][: len(slate)]):
-                expected = reference.chances(slate, clicked[:turn], appeal[index, : len(slate)])
+                expected = reference.chances(slate, clicked[:turn], hidden_logits=appeal[index, : len(slate)])
                 probabilities = sampler_probabilities[step_keys[index], turn][: len(slate)]
                 np.testing.assert_allclose(probabilities, expected[:-1], atol=2e-5)
                 assert position == next_click(step_keys[index], turn, np.int32(slate), expected)
@@ -159,6 +167,12 @@ def test_the_sampler_equals_the_reference_over_long_episodes_and_resets(simulato
 @pytest.mark.parametrize("name", ["MINDSim-v0", "MINDSimLongTerm-v0"])
 def test_an_environment_gives_the_references_probabilities_and_clicks(simulator, name):
     assert follow_the_reference(simulator, name, 40, episode_length=12, slate_size=5, pool_size=20) > 30
+
+
+def test_its_articles_and_its_readers_have_hidden_states_that_the_log_has_informed(simulator):
+    assert simulator.hidden.article_scales.all() and simulator.hidden.taste_scales[1:].all()
+    for posterior in (simulator.article_states, simulator.period("test").states):
+        assert posterior.means.any() and posterior.variances.min() < 1
 
 
 def test_clicks_are_drawn_with_the_stated_probabilities(simulator):
@@ -179,7 +193,13 @@ def test_the_likelihood_that_is_fitted_is_the_references(restored, simulator):
     rows = np.flatnonzero(log.clicks.lengths > 1)[-20:]
     slates = draw_subslates(log, rows, 8, np.random.default_rng(0))
     decisions = decisions_on(simulator.user_model, data, slates)
-    network = with_random_responses(simulator).response.clicks
+    # The log has no positions, so each article is given its position on the sub-slate.
+    decisions.inputs[:, POSITION.start] = torch.tensor(
+        position_input(positions_in_lists(slates.news.lengths))
+    )
+    hidden_logits = 2 * torch.randn(len(decisions.owner), generator=torch.Generator().manual_seed(0))
+    decisions = replace(decisions, hidden=hidden_logits[:, None])
+    network = with_random_hidden_model(with_random_responses(simulator)).response.clicks
     response = network(decisions.reader, decisions.inputs, decisions.owner)
     by_step = simulator.choice.step_log_probabilities(decisions, response)[member]
     log_likelihoods = torch.zeros(len(rows)).index_add(0, decisions.slate, by_step)
@@ -191,11 +211,15 @@ def test_the_likelihood_that_is_fitted_is_the_references(restored, simulator):
         reference.ignored = dict(zip(slate, slates.repeats[index], strict=True))
         traffic = data.traffic.appeal_signals(np.array([slate]), log.time[[row]])[0]
         inputs = data.signals.inputs(rows[[index]], np.array([slate]))
+        inputs.candidates[0, :, POSITION.start] = position_input(np.arange(len(slate)))
         offsets = simulator.choice.popularity_logits(traffic) + reference.response(inputs, slate, member)
+        offsets += plain_position_logits(simulator.choice, np.arange(len(slate)))
         positions = np.flatnonzero(slates.labels[index])
         clicked = [slate[position] for position in positions]
         probabilities = [
-            reference.chances(slate, clicked[:turn], offsets)[position]
+            reference.chances(slate, clicked[:turn], offsets, hidden_logits[decisions.owner == index])[
+                position
+            ]
             for turn, position in enumerate([*positions, STOP])
         ]
         assert log_likelihoods[index].item() == pytest.approx(np.log(probabilities).sum(), abs=1e-3)
@@ -250,16 +274,23 @@ def test_it_clicks_as_often_as_readers_and_on_what_they_click(run):
 
 
 def test_the_oracle_beats_one_that_has_another_users_taste(run):
-    user_count = 8000 if run.kind.name == "MINDSim" else 1000  # barely trained, its tastes differ little
+    user_count = 1000
     env = make(run, user_count, episode_length=3)
     episodes = env.unwrapped.episodes
+    readers = episodes.readers
     rows = np.arange(user_count)
+
+    def likings(rows, pools):
+        """Return what the user model's scores and the hidden tastes of the users ``rows`` add to an attraction."""
+        records = readers.records[rows]
+        tastes = readers.tables.replications.tastes[records["replication"], records["user"]]
+        by_taste = np.einsum("upf,uf->up", readers.tables.features[pools], tastes)
+        return readers.tables.choice.sharpness * readers.scores(rows, pools) + by_taste
 
     def mistaken_oracle(observation):
         pools = observation["pool"]
-        score_errors = episodes.readers.scores(np.roll(rows, 1), pools) - episodes.readers.scores(rows, pools)
-        sharpness = episodes.simulator.choice.sharpness.item()
-        return best_slates(episodes.pool_logits + sharpness * score_errors, 10)
+        errors = likings(np.roll(rows, 1), pools) - likings(rows, pools)
+        return best_slates(episodes.pool_logits + errors, 10)
 
     oracle_returns = roll_out(env, rm.Policy("oracle", env), 0).returns
     mistaken_returns = roll_out(env, rm.Policy(mistaken_oracle, env), 0).returns

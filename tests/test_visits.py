@@ -211,13 +211,13 @@ def test_a_policy_that_cannot_tell_the_articles_apart_is_refused(run, world, qui
 
 
 def test_a_slate_without_a_click_ends_visits_as_learned_or_as_told(run):
-    def leaving_rates(**options):
+    def leaving_rates(users=400, **options):
         """Return the shares of slates that end a visit, among those without a click and among those with one."""
-        steps = play(run, user_source="log", **options)
+        steps = play(run, users, user_source="log", **options)
         has_click = steps["reward"] > 0
         return steps["visit_ended"][~has_click].mean(), steps["visit_ended"][has_click].mean()
 
-    without_click, with_click = leaving_rates()
+    without_click, with_click = leaving_rates(users=2500)  # the difference is about 0.05
     assert without_click > with_click + 0.03
     assert leaving_rates(no_click_leaving=1)[0] == 1
     assert leaving_rates(no_click_leaving=0.2)[0] == pytest.approx(0.2, abs=0.03)
