@@ -128,7 +128,7 @@ TRIALS = [
     ),
     Trial(
         "benchmarks/newsroom_truth.py",
-        f"newsrooms --worlds=cascade --seeds=1 --readers=200 --plays=2 --challengers=2 {CONFIG}",
+        f"newsrooms --worlds=cascade --seeds=1 --readers=200 --plays=2 --replications=2 --challengers=2 {CONFIG}",
     ),
     Trial(
         "benchmarks/user_models.py",

@@ -18,7 +18,7 @@ from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.site.audience import Tally
 from recbole_mindsim.studies.compare.figures import CANNOT_FORECAST, compare_tallies
 from recbole_mindsim.studies.compare.outcomes import Outcome
-from recbole_mindsim.studies.compare.uncertainty import margins, slate_distance
+from recbole_mindsim.studies.compare.uncertainty import gain_errors, margins, slate_distance
 from recbole_mindsim.studies.compare.verdict import verdict
 
 
@@ -114,6 +114,12 @@ def nested_experiments(replication_count, luck, unknown, model_error=0.0):
 def test_the_margins_cover_a_truth_with_luck_unknowns_and_the_models_error(replication_count, spreads):
     errors, widths = nested_experiments(replication_count, *spreads)
     assert 0.88 < np.mean(np.abs(errors) < widths) <= (0.97 if spreads == (0.1, 1) else 1)
+
+
+def test_the_models_error_is_a_larger_share_of_a_larger_gain_but_never_hides_its_sign():
+    gains = np.array([-1, -0.5, 0.05, 1, 2, 50])
+    shares = gain_errors(gains, distance=0) / np.abs(gains)
+    assert shares == pytest.approx([0, 0.05, 0.105, 0.2, 0.3, 0.3])
 
 
 def test_more_replications_shrink_only_the_luck():

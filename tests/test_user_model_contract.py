@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from conftest import whole_fit_of_states
+from conftest import WHOLE_FIT, whole_fit_of_states
 from following import follow_the_reference, next_click, with_random_hidden_model, with_random_responses
 from gymnasium.utils.env_checker import check_env
 from own_models import Loud, Reversed
@@ -23,6 +23,7 @@ from recbole_mindsim.features.subslates import draw_subslates
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.kernel.choice import STOP, choose_for_all
+from recbole_mindsim.simulator.reader import fit_choice
 from recbole_mindsim.simulator.reader.decisions import decisions_on
 from recbole_mindsim.simulator.replay import logged_users
 from recbole_mindsim.simulator.sampling import sample_clicks
@@ -61,6 +62,8 @@ def run(request, world, quick, tmp_path_factory):
                 "recbole_mindsim.simulator.users.interface.model_properties",
                 lambda name: {"user_model": "mean_of_clicks:MeanOfClicks"},
             )
+        # With fewer sub-slates, the click rate of so small a log varies by more than the contract allows.
+        patched.setattr(fit_choice, "_SLATES", WHOLE_FIT[fit_choice, "_SLATES"])
         with whole_fit_of_states():
             trained = rm.train(model, world, folder / "run", build_simulator=True, **quick | settings)
         yield trained

@@ -16,8 +16,10 @@ LEVEL_ERROR = 0.03
 """The model's error in a mean has this standard deviation, as a share of the mean."""
 ERROR_PER_GAIN = 0.1
 ERROR_PER_DISTANCE = 0.025
-"""Its error in a relative gain has two independent parts. Their standard deviations are these shares of the gain, and
-of the ``slate_distance`` between the two policies."""
+"""Its error in a small relative gain has two independent parts. Their standard deviations are these shares of the gain,
+and of the ``slate_distance`` between the two policies."""
+_LARGEST_RATIO = 3
+"""The first share grows with the ratio of the policy's figure to the baseline's, up to this ratio."""
 
 _UPPER_QUANTILE = 0.975
 _LUCK_CONFIDENCE = 0.8
@@ -47,8 +49,13 @@ def margins(values: np.ndarray, draws: np.ndarray, model_errors: np.ndarray) -> 
 
 
 def gain_errors(gains: np.ndarray, distance: float) -> np.ndarray:
-    """Return the standard deviation of the model's error in each of the relative ``gains``."""
-    return np.asarray(np.hypot(ERROR_PER_GAIN * gains, ERROR_PER_DISTANCE * distance))
+    """Return the standard deviation of the model's error in each of the relative ``gains``.
+
+    A large gain comes from slates far better than the log showed, so a larger share of it is uncertain. A loss of
+    nearly everything is nearly certain.
+    """
+    shares = ERROR_PER_GAIN * np.minimum(np.abs(1 + gains), _LARGEST_RATIO)
+    return np.asarray(np.hypot(shares * gains, ERROR_PER_DISTANCE * distance))
 
 
 def slate_distance(first: np.ndarray, second: np.ndarray) -> float:
