@@ -119,7 +119,7 @@ def test_the_margins_cover_a_truth_with_luck_unknowns_and_the_models_error(repli
 def test_the_models_error_is_a_larger_share_of_a_larger_gain_but_never_hides_its_sign():
     gains = np.array([-1, -0.5, 0.05, 1, 2, 50])
     shares = gain_errors(gains, distance=0) / np.abs(gains)
-    assert shares == pytest.approx([0, 0.05, 0.105, 0.2, 0.3, 0.3])
+    assert shares == pytest.approx([0, 0.05, 0.105, 0.2, 0.2, 0.2])
 
 
 def test_more_replications_shrink_only_the_luck():

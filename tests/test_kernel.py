@@ -217,6 +217,19 @@ def test_two_policies_meet_the_same_random_draws(mindsim):
     assert abs(np.corrcoef(greedy, returns(0, seed=1))[0, 1]) < 0.15
 
 
+@pytest.mark.parametrize("clock", [False, True])
+def test_pools_reach_all_of_many_articles_that_were_shown_alike(mindsim, clock):
+    simulator = load_simulator(mindsim.path)
+    period = simulator.period("train")
+    shape = (len(period.times), 1000)
+    vars(period)["news"] = np.tile(np.arange(1, 1001), (len(period.times), 1))
+    vars(period)["weights"] = np.ones(shape, np.float32)
+    vars(period)["appeal"] = np.zeros(shape, np.float32)
+    vars(period)["signals"] = np.zeros((*shape, period.signals.shape[2]), period.signals.dtype)
+    env = gym.make_vec(ENV_IDS[0], 500, simulator=simulator, clock=clock)
+    assert len(np.unique(env.reset(seed=0)[0]["pool"])) >= 990
+
+
 @pytest.mark.parametrize(("clock", "size"), [(False, 2), (True, 2), (True, 4)])
 def test_pools_are_drawn_as_numpy_draws_without_replacement_and_shuffled(mindsim, clock, size):
     simulator = load_simulator(mindsim.path)

@@ -23,7 +23,8 @@ from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.simulator import Period
 
 _MIN_DRAWN_COLUMNS = 512
-"""A pool is drawn from a moment's most shown articles: this many, or more where it needs them."""
+_DRAWN_SHARE = 0.99
+"""A pool is drawn from a moment's most shown articles: at least this many, and with this share of its showings."""
 _GUIDE_STEPS = 2048
 _USUAL_MOST_CLICKS = 5
 """A queue has replacements for this many clicks on every slate of an episode."""
@@ -92,8 +93,11 @@ def _common_tables(period: Period, options: EnvOptions, needed_columns: int) -> 
     Pools are drawn from at least the ``needed_columns`` most shown articles of a moment, if it has that many.
     """
     _require_enough_articles(period, options)
+    cumulative_weights = period.weights.cumsum(axis=1, dtype=float)
+    is_in_head = cumulative_weights < _DRAWN_SHARE * cumulative_weights[:, -1:]
+    column_count = max(_MIN_DRAWN_COLUMNS, needed_columns, is_in_head.sum(axis=1).max() + 1)
     with np.errstate(divide="ignore"):  # padding has no weight, and waits for ever
-        mean_waits = 1 / period.weights[:, : max(_MIN_DRAWN_COLUMNS, needed_columns)]
+        mean_waits = 1 / period.weights[:, :column_count]
     return PoolTables(
         articles=kernel_array(period.news, np.int32),
         mean_waits=kernel_array(mean_waits, np.float32),

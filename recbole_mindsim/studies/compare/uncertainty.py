@@ -18,7 +18,7 @@ ERROR_PER_GAIN = 0.1
 ERROR_PER_DISTANCE = 0.025
 """Its error in a small relative gain has two independent parts. Their standard deviations are these shares of the gain,
 and of the ``slate_distance`` between the two policies."""
-_LARGEST_RATIO = 3
+_LARGEST_RATIO = 2
 """The first share grows with the ratio of the policy's figure to the baseline's, up to this ratio."""
 
 _UPPER_QUANTILE = 0.975
