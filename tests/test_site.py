@@ -445,7 +445,8 @@ def test_a_figure_that_the_log_shows_no_effect_on_cannot_be_forecast(simulator, 
 
     result = rm.compare(mindsim, "random,content,random", 30, days=0.2, **BRIEF)
     slates = result.table.query("figure == 'slates' and segment == 'all'")
-    assert slates.note.tolist() == ["", CANNOT_FORECAST, ""]
+    notes = [policy["all"]["slates"].get("note") for policy in result["simulators"][0]["policies"].values()]
+    assert notes == [None, CANNOT_FORECAST, None]
     assert slates.gain_low.isna().tolist() == [False, True, False]
     assert CANNOT_FORECAST in site_tables(result, result["simulators"][0])[0].html()
     assert "position_bias lies between 0 and 1" in " ".join(result["verdict"])

@@ -90,11 +90,11 @@ def _figure_rows(run: str, label: str, segment_or_day: str | int, figures: dict[
     rows = []
     for name, figure in figures.items():
         numbers = [figure[statistic][field] for statistic in _STATISTICS for field in _COLUMN_SUFFIXES]
-        rows.append([run, label, segment_or_day, name, *numbers, figure.get("note", "")])
+        rows.append([run, label, segment_or_day, name, *numbers])
     return rows
 
 
 def _figure_frame(rows: list[list[Any]], grouping: str) -> pd.DataFrame:
     """Return ``rows`` as a DataFrame, in which a missing number is NaN. ``grouping`` is "segment" or "day"."""
-    frame = pd.DataFrame(rows, columns=["simulator", "policy", grouping, "figure", *_NUMBER_COLUMNS, "note"])
+    frame = pd.DataFrame(rows, columns=["simulator", "policy", grouping, "figure", *_NUMBER_COLUMNS])
     return frame.astype(dict.fromkeys(_NUMBER_COLUMNS, float))
