@@ -330,7 +330,7 @@ def _similarity_to_reading(
     """Write three similarities of each article to the articles that the reader has clicked.
 
     They are the sum of its cosines with the clicks of the last few slates, its mean cosine with the clicks of the last
-    days, and its cosine with the sum of the vectors of all clicks.
+    days, and its cosine with the sum of the vectors of all clicks. The mean is smoothed with one click of cosine 0.
     """
     sums = traces.sums[row]
     size = articles.vectors.shape[1]
@@ -343,6 +343,7 @@ def _similarity_to_reading(
         float32(float32(1) / (np.sqrt(dot(lifetime_sum, lifetime_sum) * float32(size)) + float32(1e-6))),
     )
     for column, span in enumerate((FEW_SLATES, LAST_DAYS, EVER)):
+        # ``dots`` reads only as many entries as an article's vector has, and so none of the topics' columns.
         dots(sums[span, FIRST_VECTOR_ENTRY:], articles.vectors, slate, scratch.products)
         for position in range(len(slate)):
             inputs[position, SIMILARITY_TO_READING.start + column] = (

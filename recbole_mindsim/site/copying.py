@@ -19,8 +19,10 @@ def independent_copy(original: Any) -> Any:
     """Return a deep copy of ``original`` in which no function reads the original's state, or raise ``TypeError``."""
     first_memo: dict[int, Any] = {}  # ``deepcopy`` fills this with the id of every object that it copies.
     duplicate = copy.deepcopy(original, first_memo)
+    # A recommender may have ``learn``, which the site calls with new events. If that is a plain function and not a
+    # method, what it learns lies in its closure. Its cells go into the memo, so that they count as state to copy.
     learn = getattr(original, "learn", None)
-    if isinstance(learn, FunctionType):  # it is not a method, so what it learns lies in its closure
+    if isinstance(learn, FunctionType):
         for cell in learn.__closure__ or ():
             if not isinstance(cell.cell_contents, ModuleType):
                 first_memo[id(cell)] = copy.deepcopy(cell.cell_contents, first_memo)

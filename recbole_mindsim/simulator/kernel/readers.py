@@ -151,7 +151,8 @@ def _choose_by_query(
 
     An article's score is its vector's dot product with the query, and ``sharpness`` is the fitted factor on it.
     ``turn`` counts the clicks so far on this slate. ``elasticity`` says how strongly better candidates raise the odds
-    of clicking at all.
+    of clicking at all. At turn 0, ``choose`` also writes each position's probability of getting the first click into
+    ``state.first_click_probabilities``.
     """
     choice = tables.choice
     slate = state.slate[row]

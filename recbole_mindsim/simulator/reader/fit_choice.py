@@ -11,8 +11,9 @@ The fit has four stages. ``hidden.py`` explains states and hidden logits.
    If the user model may overfit, two of the choice model's parameters are then calibrated on the validation days.
 
 ``Decisions`` holds what readers did on sub-slates. Its ``number`` is each slate's row among all that were drawn,
-``slate`` is each step's slate, ``owner`` is each candidate's slate, and ``score`` has the user model's scores. Its
-``reader`` and ``inputs`` are the network's inputs for each slate and for each candidate.
+``slate`` is each step's slate, and ``owner`` is each candidate's slate. ``score`` has the user model's scores at each
+step, and ``first_score`` those before any click. Its ``reader`` and ``inputs`` are the network's inputs for each slate
+and for each candidate.
 
 In ``ChoiceModel``, ``sharpness`` multiplies the scores. The logit of stopping is the sum of ``stop_by_state`` on the
 user's state, and of the linear ``stop_line`` and the small network ``stop_curve`` on the list's length, the slate's
@@ -163,6 +164,7 @@ class _Cases:
         """Return ``decisions`` with scaled scores. Inputs that the choice model must ignore are blanked in place."""
         if TRAFFIC_INPUTS.issubset(self.unused):
             decisions.inputs[:, POPULARITY_COLUMNS] = 0
+        # "place" names the input of the position. NaN means that it is unknown, and adds nothing to a logit.
         if "place" in self.unused:
             decisions.inputs[:, POSITION.start] = torch.nan
         return replace(
