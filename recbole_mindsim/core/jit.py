@@ -58,7 +58,7 @@ class _LightlyOptimisedLibrary(JITCodeLibrary):
     """Optimises less than Numba does: it runs one pipeline of passes, at level 2, and interleaves no loops."""
 
     def _pass_builder(self) -> Any:
-        """Return LLVM's builder of optimisation passes, set to vectorise and unroll loops, but not to interleave them."""
+        """Return LLVM's builder of optimisation passes, set to vectorise and unroll loops but not to interleave."""
         options = binding.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = True
         options.loop_interleaving = False
