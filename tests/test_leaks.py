@@ -31,8 +31,8 @@ COMMANDS_PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
 KINDS = ["lists", "clicks", "frames", "mind", "atomic of lists", "atomic of clicks"]
 MAY_KNOW_THE_TEST_DAY = re.compile(
     r"(simulator|users) (test|last days)\..*"
-    r"|simulator (articles\.(state_means|state_roots|published|start|end)|hourly_traffic\..*)"
-    r"|users ((train|valid)\.state_(means|roots)|logged_slates\..*)"
+    r"|simulator (articles\.(state_means|state_roots|published|start|end))"
+    r"|users (valid\.state_(means|roots)|(logged_slates|hourly_traffic)\..*)"
 )
 """These stored arrays describe the log's days for environments and the site. No model is fitted to them."""
 
@@ -192,7 +192,9 @@ def test_a_run_that_is_shared_as_documented_holds_no_id(marked_run, tmp_path):
 
 @pytest.mark.xdist_group("marked")
 def test_readers_hidden_states_and_logged_slates_are_in_the_file_of_users_alone(marked_run):
-    personal = re.compile(r"(?!articles\.).*state_(means|roots)|.*history_summaries|logged_slates\..*")
+    personal = re.compile(
+        r"(?!.*articles\.).*state_(means|roots)|.*history_summaries|(logged_slates|hourly_traffic)\..*"
+    )
     names_by_file = {
         path.name: set(filter(personal.fullmatch, safetensors.numpy.load_file(path)))
         for path in marked_run.path.rglob("*.safetensors")
@@ -202,6 +204,7 @@ def test_readers_hidden_states_and_logged_slates_are_in_the_file_of_users_alone(
         "last days.state_roots",
         "test.history_summaries",
         "logged_slates.articles",
+        "hourly_traffic.counts",
     }
     assert names_by_file.pop("users.safetensors") >= expected
     assert "simulator.safetensors" in names_by_file and not any(names_by_file.values())

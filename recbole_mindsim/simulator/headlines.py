@@ -9,7 +9,7 @@ from recbole_mindsim.core.errors import InputError, excerpt, suggestion
 from recbole_mindsim.data.log import Log, news_table
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.simulator.kernel.pools import MAX_MOMENT_ARTICLES
-from recbole_mindsim.simulator.reader.hidden import ARTICLE_STATE_SIZE, Posterior
+from recbole_mindsim.simulator.reader.hidden import Posterior
 from recbole_mindsim.simulator.simulator import Period, Simulator
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 
@@ -46,16 +46,17 @@ def with_headlines(simulator: Simulator, headlines: dict[str, str]) -> Simulator
     extended = _extended_catalogue(catalogue, news_table(ids, title=titles, category=categories), vectors)
     numbers = np.arange(len(catalogue), len(extended), dtype=np.int32)
     length_by_text = vectors @ simulator.reading.by_text if simulator.reading else np.zeros(len(titles))
-    periods = {
-        split: _with_headlines_on_offer(period, numbers, length_by_text)
-        for split, period in simulator.periods.items()
-    }
-    # A drawn appeal would pass for an effect of a headline's words, so a headline's hidden state is exactly 0.
-    states = simulator.article_states or Posterior.prior(len(catalogue), ARTICLE_STATE_SIZE)
-    padding = ((0, len(titles)), (0, 0))
-    states = Posterior(np.pad(states.means, padding), np.pad(states.roots, (*padding, (0, 0))))
+    periods = {}
+    for split, period in simulator.periods.items():
+        # A drawn appeal would pass for an effect of a headline's words, so a headline's hidden state is exactly 0.
+        states = simulator.article_states_in(period)
+        padding = ((0, len(titles)), (0, 0))
+        states = Posterior(np.pad(states.means, padding), np.pad(states.roots, (*padding, (0, 0))))
+        periods[split] = replace(
+            _with_headlines_on_offer(period, numbers, length_by_text), article_states=states
+        )
     lives = simulator.lives.extended(len(titles))
-    return replace(simulator.among(extended), periods=periods, article_states=states, lives=lives)
+    return replace(simulator.among(extended), periods=periods, lives=lives)
 
 
 def _check_categories(headlines: dict[str, str], catalogue: Catalogue) -> None:

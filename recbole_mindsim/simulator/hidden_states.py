@@ -1,8 +1,8 @@
 """Infers a fitted simulator's hidden states from a log, in either of two ways. ``reader/hidden.py`` explains them.
 
-*Smoothed* states rest on the whole log. Environments and the site use them, because they ask what would have happened
-on the log's days. *Filtered* states rest on strictly earlier events, and serve whatever is scored on held-out clicks
-or trains a model. The shared weights stay as they are in both.
+*Smoothed* states rest on later events as well as earlier ones. Environments and the site use them, because they ask
+what would have happened on the log's days. *Filtered* states rest on strictly earlier events, and serve whatever is
+scored on held-out clicks or trains a model. The shared weights stay as they are in both.
 """
 
 from dataclasses import replace
@@ -12,6 +12,7 @@ import numpy as np
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.simulator.reader.filtered import FilteredStates
 from recbole_mindsim.simulator.reader.filtering import filter_states
+from recbole_mindsim.simulator.reader.hidden import Posterior
 from recbole_mindsim.simulator.reader.observations import Observations, observe, rows_within_budget
 from recbole_mindsim.simulator.reader.smoothing import smooth
 from recbole_mindsim.simulator.simulator import Simulator
@@ -25,16 +26,35 @@ def with_smoothed_states(
 ) -> Simulator:
     """Return ``simulator`` with the posteriors of its articles and its logged users, given all impressions of ``data``.
 
+    The training period's rest on the training days alone, so that a model which learns from simulated clicks on those
+    days can still be scored on the later ones.
+
     ``users_by_period`` has the log's number of each user in each period's population. The last period's users are the
     first to be followed.
     """
-    parts, users = _observe(simulator, data, list(users_by_period.values())[-1])
+    periods = dict(simulator.periods)
+    training_users = users_by_period["train"]
+    article_states, (states,) = _smoothed(simulator, data.part("train"), [training_users])
+    periods["train"] = replace(periods["train"], states=states, article_states=article_states)
+
+    later_users = {name: users for name, users in users_by_period.items() if name != "train"}
+    if later_users:
+        article_states, later_states = _smoothed(simulator, data, list(later_users.values()))
+        for name, states in zip(later_users, later_states, strict=True):
+            periods[name] = replace(periods[name], states=states)
+    return replace(simulator, article_states=article_states, periods=periods)
+
+
+def _smoothed(
+    simulator: Simulator, data: NewsDataset, user_groups: list[np.ndarray]
+) -> tuple[Posterior, list[Posterior]]:
+    """Return the posterior of the articles, and that of each of ``user_groups``. The last group is followed first."""
+    parts, users = _observe(simulator, data, user_groups[-1])
     posteriors = smooth(parts, simulator.choice, simulator.hidden, len(users), np.random.default_rng(1))
-    periods = {}
-    for name, period_users in users_by_period.items():
-        rows = np.where(np.isin(period_users, users), np.searchsorted(users, period_users), -1)
-        periods[name] = replace(simulator.periods[name], states=posteriors.users.take(rows))
-    return replace(simulator, article_states=posteriors.articles, periods=periods)
+    rows_by_group = [
+        np.where(np.isin(group, users), np.searchsorted(users, group), -1) for group in user_groups
+    ]
+    return posteriors.articles, [posteriors.users.take(rows) for rows in rows_by_group]
 
 
 def with_filtered_states(simulator: Simulator, data: NewsDataset, scored_rows: np.ndarray) -> Simulator:
@@ -55,7 +75,9 @@ def with_filtered_states(simulator: Simulator, data: NewsDataset, scored_rows: n
         filtered = filter_states(parts, simulator.choice, simulator.hidden, data, users, rng)
     else:
         filtered = FilteredStates.prior(simulator.hidden, simulator.features, data)
-    periods = {name: replace(period, states=None) for name, period in simulator.periods.items()}
+    periods = {
+        name: replace(period, states=None, article_states=None) for name, period in simulator.periods.items()
+    }
     return replace(simulator, filtered=filtered, article_states=None, periods=periods)
 
 

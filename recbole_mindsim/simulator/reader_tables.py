@@ -21,7 +21,7 @@ from recbole_mindsim.simulator.kernel.matmul import NARROW_PANEL, packed
 from recbole_mindsim.simulator.options import LONGEST_EPISODE, EnvOptions
 from recbole_mindsim.simulator.reader.choice import stop_inputs
 from recbole_mindsim.simulator.reader.habits import Habits
-from recbole_mindsim.simulator.reader.hidden import ARTICLE_STATE_SIZE, Posterior, history_summaries
+from recbole_mindsim.simulator.reader.hidden import Posterior, history_summaries
 from recbole_mindsim.simulator.reader.replications import Replications
 from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE, OUTCOMES, Response
 from recbole_mindsim.simulator.reader.visits import (
@@ -78,21 +78,21 @@ def reader_tables(
         logged_list=response.rest_of_list(list_length),
         has_empty_slates=bool(response.has_empty_slates),
         topic_limit=topic_limit,
-        replications=_replications(simulator, arrivals),
+        replications=_replications(simulator, period, arrivals),
         choice=_choice_tables(simulator, options, list_length),
         responses=_response_tables(response),
         visits=_visit_tables(simulator, period, options, arrivals.habits, empty_share),
     )
 
 
-def _replications(simulator: Simulator, arrivals: Arrivals) -> Replications:
+def _replications(simulator: Simulator, period: Period, arrivals: Arrivals) -> Replications:
     """Draw the hidden states for the simulator's one replication or, without one, for an environment's several."""
     replication = simulator.replication
     members = (
         np.array([replication.response]) if replication else np.arange(_EPISODE_REPLICATIONS) % ENSEMBLE_SIZE
     )
     article_rng, user_rng = np.random.default_rng(replication.state_seed if replication else 0).spawn(2)
-    article_states = simulator.article_states or Posterior.prior(len(simulator.catalogue), ARTICLE_STATE_SIZE)
+    article_states = simulator.article_states_in(period)
     user_states = arrivals.states or Posterior.prior(len(arrivals.population), simulator.hidden.feature_count)
     summaries = arrivals.summaries
     if summaries is None:

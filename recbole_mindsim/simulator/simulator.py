@@ -13,7 +13,7 @@ from recbole_mindsim.simulator.earlier_events import HourlyTraffic, LoggedSlates
 from recbole_mindsim.simulator.lives import Lives
 from recbole_mindsim.simulator.reader.choice import ChoiceModel
 from recbole_mindsim.simulator.reader.habits import Habits
-from recbole_mindsim.simulator.reader.hidden import HiddenModel, Posterior
+from recbole_mindsim.simulator.reader.hidden import ARTICLE_STATE_SIZE, HiddenModel, Posterior
 from recbole_mindsim.simulator.reader.replications import Replication
 from recbole_mindsim.simulator.reader.response import Response
 from recbole_mindsim.simulator.reader.visits import ReadingModel, VisitModel
@@ -54,9 +54,11 @@ class Period:
     appeal: np.ndarray  # [moments, columns]: what other readers' recent clicks add to its logit
     signals: np.ndarray  # [moments, columns, STORED_SIGNALS]
     list_lengths: np.ndarray  # indexed by length: how many logged lists were so long
-    states: Posterior | None = None  # of the population's hidden tastes, given the whole log
+    states: Posterior | None = None  # of the population's hidden tastes
     summaries: np.ndarray | None = None  # [users, features]: what their whole histories say about those
     requests: LoggedRequests | None = None  # the site needs these
+    article_states: Posterior | None = None
+    """The training days have these in place of the simulator's. Like their ``states``, they rest on no held-out day."""
     # These come with a model of visits.
     span: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the first and the last time
     habits: Habits | None = None  # of the population
@@ -172,7 +174,13 @@ class Simulator:
         The copy knows nothing of those articles' hidden states.
         """
         user_model = self.user_model.source.user_model(catalogue)
-        return replace(self, user_model=user_model, article_states=None, filtered=None)
+        periods = {name: replace(period, article_states=None) for name, period in self.periods.items()}
+        return replace(self, user_model=user_model, periods=periods, article_states=None, filtered=None)
+
+    def article_states_in(self, period: Period) -> Posterior:
+        """Return the distribution from which the articles draw their hidden states in ``period``."""
+        states = period.article_states or self.article_states
+        return states or Posterior.prior(len(self.catalogue), ARTICLE_STATE_SIZE)
 
     def started_users(self, population: Population) -> Users:
         """Return the user model's state for the users of ``population``, in rows 0, 1 and so on."""

@@ -53,6 +53,7 @@ def check_arrays(simulator: Simulator) -> None:
             f"{split}.history_summaries", period.summaries is None or period.summaries.shape == summary_shape
         )
         _check_states(split, period.states, len(period.population), simulator.hidden.feature_count)
+        _check_states(f"{split}.articles", period.article_states, len(catalogue), ARTICLE_STATE_SIZE)
         if simulator.visits:
             _check_habits(split, period.habits, len(period.population), simulator.visits)
             _require(

@@ -57,9 +57,9 @@ _CATALOGUE_ARRAYS = [
 _PERIOD_ARRAYS = [
     field.name
     for field in fields(Period)
-    if field.name not in ("population", "requests", "habits", "states", "summaries")
+    if field.name not in ("population", "requests", "habits", "states", "summaries", "article_states")
 ]
-"""These fields of a ``Period`` say nothing about any one reader. The others go into the file of users."""
+"""These fields of a ``Period`` are plain arrays, and say nothing about any one reader."""
 _RESPONSE_PREFIX = "response."
 _HIDDEN_PREFIX = "hidden."
 _UNKNOWN_READERS = 1000
@@ -80,12 +80,14 @@ def save_simulator(simulator: Simulator, folder: Path) -> None:
         arrays["generated.failed"] = np.isin(USER_CHECKS, simulator.failed_checks)
     arrays |= _arrays_of("visits.", simulator.visits) | _arrays_of("reading.", simulator.reading)
     arrays |= _arrays_of("articles.", simulator.lives, simulator.article_states)
-    arrays |= _arrays_of("hourly_traffic.", simulator.hourly_traffic)
     private_arrays = _arrays_of("logged_slates.", simulator.logged_slates)
+    # In a quiet hour, the traffic is that of one reader.
+    private_arrays |= _arrays_of("hourly_traffic.", simulator.hourly_traffic)
     generated = _arrays_of("generated.", simulator.generated, simulator.generated_habits)
     (private_arrays if simulator.generated_are_private else arrays).update(generated)
     for split, period in simulator.periods.items():
         arrays |= {f"{split}.{name}": getattr(period, name) for name in _PERIOD_ARRAYS}
+        arrays |= _arrays_of(f"{split}.articles.", period.article_states)
         private_arrays |= _arrays_of(
             f"{split}.", period.population, period.requests, period.habits, period.states
         )
@@ -238,6 +240,7 @@ def _read_period(
     stored: dict[str, Any] = {
         name: arrays[prefix + name] for name in _PERIOD_ARRAYS if prefix + name in arrays
     }
+    stored["article_states"] = Posterior.read(arrays, f"{prefix}articles.")
     habits = Habits.read(arrays, prefix)
     if f"{prefix}users" in arrays:
         requests = LoggedRequests.read(arrays, prefix)

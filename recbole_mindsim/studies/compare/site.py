@@ -188,7 +188,7 @@ def _assumptions(experiment: SiteExperiment) -> list[str]:
     if plan.slots.is_renewed.any():
         logged_days = round((plan.requests.end - plan.days.begin) / DAY, 1)
         assumed.append(
-            f"after {count_of(logged_days, 'day')} the log ends, and new articles are modelled on its own"
+            f"after {count_of(logged_days, 'day')} the logged days end, and new articles are modelled on theirs"
         )
     if len(plan.audience) > plan.logged_user_count:
         assumed.append(f"the audience is made of copies of {plan.logged_user_count:,} logged readers")
