@@ -138,7 +138,7 @@ def test_the_fit_recovers_appeal_taste_and_position_though_appealing_articles_si
     assert correlation(appeals, planted.appeals[planted.articles]) > 0.85
     assert min(hidden.article_scales[0], *hidden.taste_scales) > 0.1
 
-    period = simulator.period("train")
+    period = simulator.period("test")  # its states rest on the whole log
     likings = hidden.tastes(period.summaries, period.states.means) @ features.T
     true_likings = planted.likings[planted.users[period.requests.users]][:, planted.articles]
     centred = [table - table.mean(axis=1, keepdims=True) for table in (likings, true_likings)]
