@@ -34,12 +34,12 @@ def force_clicks(readers, times, candidates, click_order):
     compiled_probabilities = _compiled_first_click_probabilities(readers)
     probabilities = np.zeros((*click_order.shape, click_order.shape[1]), np.float32)
 
-    def choose_as_forced(step_keys, turn, slates, logits, stop_logits, elasticity, _probabilities, positions):
+    def choose_as_forced(step_keys, turn, slates, logits, stop_logits, link, _probabilities, positions):
         choosing = click_order.max(axis=1) >= turn
         next_click_probabilities = np.zeros(slates.shape, np.float32)
         # The sampler writes its probabilities only at turn 0. Otherwise the turn only picks the random draws.
         choose_for_all(
-            step_keys, 0, slates, logits, stop_logits, elasticity, next_click_probabilities, positions
+            step_keys, 0, slates, logits, stop_logits, link, next_click_probabilities, positions
         )
         probabilities[choosing, turn] = next_click_probabilities
         is_next = click_order[choosing] == turn + 1

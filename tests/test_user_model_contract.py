@@ -99,12 +99,12 @@ def sampler_probabilities(monkeypatch):
     """Collect, by step key and turn, the probability of each position under what the compiled sampler is given."""
     collected = {}
 
-    def collect_and_choose(step_keys, turn, slates, logits, stop_logits, elasticity, *results):
+    def collect_and_choose(step_keys, turn, slates, logits, stop_logits, link, *results):
         probabilities = np.zeros(slates.shape, np.float32)  # the sampler writes them only at turn 0
         positions = np.empty(len(slates), np.int64)
-        choose_for_all(step_keys, 0, slates, logits.copy(), stop_logits, elasticity, probabilities, positions)
+        choose_for_all(step_keys, 0, slates, logits.copy(), stop_logits, link, probabilities, positions)
         collected.update({(key, turn): row for key, row in zip(step_keys, probabilities, strict=True)})
-        choose_for_all(step_keys, turn, slates, logits, stop_logits, elasticity, *results)
+        choose_for_all(step_keys, turn, slates, logits, stop_logits, link, *results)
 
     monkeypatch.setattr("recbole_mindsim.simulator.sampling.choose_for_all", collect_and_choose)
     return collected

@@ -249,6 +249,8 @@ def simulator(
         added = ("hidden.", "position_weights", "usual_position_terms", "floor", "ceiling")
         choice |= {name: array for name, array in blank_weights.items() if name.startswith(added)}
         arrays |= _lives_of_format_3(arrays, splits)
+    # Up to then, logits did not steepen near a certain click, and the link to clicking at all was logistic.
+    choice = {name: blank_weights[name] for name in ("certainty", "log_link_shape")} | choice
     if version < 4:
         # "generated.failed" says which checks of the generated users failed. Its presence stands for held-out users.
         arrays["generated.has_held_out_users"] = np.array(["generated.failed" in arrays])

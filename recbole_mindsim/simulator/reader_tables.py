@@ -19,7 +19,7 @@ from recbole_mindsim.simulator.kernel.layout import (
 from recbole_mindsim.simulator.kernel.long_term import TOLERATED_SHARE
 from recbole_mindsim.simulator.kernel.matmul import NARROW_PANEL, packed
 from recbole_mindsim.simulator.options import LONGEST_EPISODE, EnvOptions
-from recbole_mindsim.simulator.reader.choice import stop_inputs
+from recbole_mindsim.simulator.reader.choice import BOUND_UNIT, stop_inputs
 from recbole_mindsim.simulator.reader.habits import Habits
 from recbole_mindsim.simulator.reader.hidden import Posterior, history_summaries
 from recbole_mindsim.simulator.reader.replications import Replications
@@ -114,8 +114,8 @@ def _choice_tables(simulator: Simulator, options: EnvOptions, list_length: float
 
     Stopping depends on the length of the logged list, so a slate is treated as a part of one of ``list_length``.
 
-    ``sharpness`` is the factor on the user model's scores, and ``elasticity`` says how strongly better candidates raise
-    the odds of clicking at all. The logit of stopping is ``stop_by_state`` times the user's state, plus
+    ``sharpness`` is the factor on the user model's scores, and ``link`` says how better candidates raise the
+    probability of clicking at all. The logit of stopping is ``stop_by_state`` times the user's state, plus
     ``stop_by_progress`` [slate size, clicks so far]. ``floor`` and ``ceiling`` are where a candidate's attraction
     levels off.
     """
@@ -127,42 +127,51 @@ def _choice_tables(simulator: Simulator, options: EnvOptions, list_length: float
     inputs = stop_inputs(torch.full_like(slate_sizes, list_length), slate_sizes.clamp(min=1), clicks_so_far)
     stop_by_progress = choice.stop_logits(torch.zeros_like(choice.stop_by_state), inputs)
     showing_counts = torch.arange(LONGEST_EPISODE + 1.0)
-    position_bias, position_inputs = _position_effects(simulator, options)
+    position_effects, position_inputs = _learned_positions(simulator, options)
     floor, ceiling, stretch = choice.bounds()
     return ChoiceTables(
         sharpness=choice.sharpness.item(),
-        elasticity=choice.elasticity.item(),
+        link=choice.link,
         floor=floor.item(),
         ceiling=ceiling.item(),
         stretch=stretch.item(),
         level_at_zero=(softplus(floor) - softplus(-ceiling)).item(),
+        certainty=BOUND_UNIT * choice.certainty.item(),
         stop_by_state=_as_array(choice.stop_by_state[0]),
         stop_by_progress=_as_array(stop_by_progress.view(options.slate_size + 1, max_clicks)),
         repeat_penalties=_as_array(choice.repeat_penalties(showing_counts)),
-        position_bias=kernel_array(position_bias, np.float32),
+        position_effects=kernel_array(position_effects, np.float32),
+        position_bias=kernel_array(_assumed_position_bias(simulator, options), np.float32),
         position_inputs=kernel_array(position_inputs, np.float32),
         max_clicks=max_clicks,
     )
 
 
-def _position_effects(simulator: Simulator, options: EnvOptions) -> tuple[np.ndarray, np.ndarray]:
-    """Return what each position of a slate adds to a logit, and its input of the response networks.
+def _learned_positions(simulator: Simulator, options: EnvOptions) -> tuple[np.ndarray, np.ndarray]:
+    """Return the learned effect of each position of a slate, and its input of the response networks.
 
-    The user's ``position_bias`` comes first, and then what the log taught. Failing both, a replication assumes a bias,
-    which is scaled to leave the mean odds on a slate as they are. Wherever the bias is assumed, the networks see every
+    If the user has passed a ``position_bias``, or the log taught none, the effects are 0. The networks then see every
     position as the usual one, which is that input's ``centre``.
     """
-    positions = np.arange(options.slate_size)
     if options.position_bias is None and simulator.knows_position_bias:
-        inputs = position_input(positions)
+        inputs = position_input(np.arange(options.slate_size))
         terms = simulator.choice.position_terms(torch.tensor(inputs, dtype=torch.float32))
         return (terms @ simulator.choice.position_weights).numpy(), inputs
-    usual_inputs = np.full(options.slate_size, simulator.response.clicks.centre[POSITION.start].item())
-    log_ranks = np.log(positions + 1)
-    if options.position_bias is None and simulator.replication:
+    usual_input = simulator.response.clicks.centre[POSITION.start].item()
+    return np.zeros(options.slate_size), np.full(options.slate_size, usual_input)
+
+
+def _assumed_position_bias(simulator: Simulator, options: EnvOptions) -> np.ndarray:
+    """Return what an assumed position bias adds to the logit at each position of a slate.
+
+    The user's ``position_bias`` comes first. If there is none, and the log taught none, a replication assumes one,
+    which is scaled to leave the mean odds on a slate as they are.
+    """
+    log_ranks = np.log(np.arange(options.slate_size) + 1)
+    if options.position_bias is None and simulator.replication and not simulator.knows_position_bias:
         logits = -simulator.replication.position_bias * log_ranks
-        return logits - np.log(np.exp(logits).mean()), usual_inputs
-    return -(options.position_bias or 0) * log_ranks, usual_inputs
+        return np.asarray(logits - np.log(np.exp(logits).mean()))
+    return -(options.position_bias or 0) * log_ranks
 
 
 def _response_tables(response: Response) -> ResponseTables:

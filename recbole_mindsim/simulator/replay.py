@@ -224,8 +224,9 @@ def logit_offsets(
         scores=candidate_inputs[..., SCORE.start],
         hidden_logits=torch.tensor(hidden_logits, dtype=torch.float32),
         repeats=torch.tensor(times_ignored),
+        response=torch.from_numpy(response),
     )
-    return np.asarray(offsets.numpy() + response)
+    return offsets.numpy()
 
 
 def first_click_logits(

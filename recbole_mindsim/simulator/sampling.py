@@ -1,7 +1,7 @@
 """Draws clicks for any user model, by passing its scores and states to the compiled sampler after each click.
 
 A *turn* counts the clicks so far on a slate. The choice model's ``sharpness`` is its factor on the scores, and its
-``elasticity`` says how strongly better candidates raise the odds of clicking at all. ``users.pick`` tells the user
+``link`` says how better candidates raise the probability of clicking at all. ``users.pick`` tells the user
 model of one click while the slate is still open, and ``users.read`` gives it all of them at the end.
 """
 
@@ -71,7 +71,7 @@ def sample_clicks(
             slates[choosing],
             np.ascontiguousarray(logits),
             stop_logits,
-            choice.elasticity.item(),
+            choice.link,
             first_click_probabilities,  # it is written only at turn 0, when everyone is still choosing
             positions,
         )

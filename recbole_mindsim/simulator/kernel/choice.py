@@ -13,6 +13,7 @@ from recbole_mindsim.core.jit import compiled, inlined
 from recbole_mindsim.core.maths import exp, log
 from recbole_mindsim.simulator.kernel import draws
 from recbole_mindsim.simulator.kernel.draws import child_key, exponential, uniform
+from recbole_mindsim.simulator.reader.choice import ClickLink
 
 STOP = -1
 
@@ -24,7 +25,7 @@ def choose(
     slate: np.ndarray,
     logits: np.ndarray,
     stop_logit: float,
-    elasticity: float,
+    link: ClickLink,
     first_click_probabilities: np.ndarray,
 ) -> int:
     """Return the position of the reader's next click on ``slate``, or ``STOP``.
@@ -32,10 +33,9 @@ def choose(
     ``turn`` counts their earlier clicks on it. ``logits`` is minus infinity for an empty or clicked position, and is
     overwritten. At turn 0, each position's probability of being clicked is written to the last argument.
 
-    The reader clicks again with the probability ``sigmoid(elasticity * logsumexp(logits) - stop_logit)``, and picks the
-    position by a softmax of ``logits``. ``step_key`` is the random key of this slate's draws.
-
-    ``elasticity`` is a fitted factor that says how strongly better candidates raise the odds of clicking at all.
+    The probability that the reader clicks again rises with ``link.elasticity * logsumexp(logits) - stop_logit``. At a
+    ``link.shape`` of 1 it is the sigmoid of that. They pick the position by a softmax of ``logits``. ``step_key`` is
+    the random key of this slate's draws.
     """
     highest = float32(-np.inf)
     for position in range(len(slate)):
@@ -47,7 +47,8 @@ def choose(
     for position in range(len(slate)):
         weights[position] = exp(logits[position] - highest)
         total += weights[position]
-    click_probability = 1 / (1 + np.exp(stop_logit - elasticity * (highest + log(total))))
+    odds = np.exp(link.elasticity * (highest + log(total)) - stop_logit)
+    click_probability = 1 - (1 + link.shape * odds) ** (-1 / link.shape)
     if turn == 0:
         to_probability = float32(click_probability) / total
         for position in range(len(slate)):
@@ -87,7 +88,7 @@ def choose_for_all(
     slates: np.ndarray,
     logits: np.ndarray,
     stop_logits: np.ndarray,
-    elasticity: float,
+    link: ClickLink,
     first_click_probabilities: np.ndarray,
     positions: np.ndarray,
 ) -> None:
@@ -99,6 +100,6 @@ def choose_for_all(
             slates[row],
             logits[row],
             stop_logits[row],
-            elasticity,
+            link,
             first_click_probabilities[row],
         )

@@ -13,6 +13,7 @@ import numpy as np
 
 from recbole_mindsim.features.trace_inputs import ListScratch, RestOfList
 from recbole_mindsim.features.traces import ArticleFacts, Traces
+from recbole_mindsim.simulator.reader.choice import ClickLink
 from recbole_mindsim.simulator.reader.replications import Replications
 
 TILE = 192
@@ -99,17 +100,17 @@ class ChoiceTables(NamedTuple):
     """A ``ChoiceModel`` for slates of one size."""
 
     sharpness: float
-    elasticity: float
+    link: ClickLink
     floor: float
     ceiling: float
     stretch: float  # the factor on an attraction, before it levels off at those two
     level_at_zero: float  # what those two make of an attraction of 0, which is subtracted
+    certainty: float  # beyond this, a logit rises more steeply than the sum of its effects
     stop_by_state: np.ndarray  # [state size]
     stop_by_progress: np.ndarray  # [articles on the slate, clicks so far]
     repeat_penalties: np.ndarray  # by the number of earlier showings
-    position_bias: (
-        np.ndarray
-    )  # [slate]: what each position adds to its logit, apart from the response network
+    position_effects: np.ndarray  # [slate]: the learned effect of each position, apart from the network's
+    position_bias: np.ndarray  # [slate]: what an assumed bias adds to each position's finished logit
     position_inputs: np.ndarray  # [slate]: each position's input of the response networks
     max_clicks: int
 

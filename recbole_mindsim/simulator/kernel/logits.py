@@ -30,6 +30,7 @@ from recbole_mindsim.features.trace_inputs import (
 from recbole_mindsim.simulator.kernel.layout import FROM_TRACES, ReaderScratch, ReaderState, ReaderTables
 from recbole_mindsim.simulator.kernel.long_term import BOREDOM_WEIGHT
 from recbole_mindsim.simulator.kernel.response import CLICKS_NETWORK, run_response
+from recbole_mindsim.simulator.reader.choice import CERTAINTY_SLOPE
 
 
 @subroutine
@@ -37,7 +38,7 @@ def compute_offsets(tables: ReaderTables, state: ReaderState, scratch: ReaderScr
     """Fill the reader's ``inputs`` and ``offsets`` for their slate, from its ``candidates`` and ``scores``.
 
     It also notes whether the slate is *unfamiliar*, which means that an input that a policy can change lay outside the
-    log's range. ``position_bias`` is the effect of each position, whether it was learned or is assumed.
+    log's range. ``position_effects`` were learned from the log, and ``position_bias`` is assumed.
     """
     record = state.records[row]
     slate = state.slate[row]
@@ -65,6 +66,8 @@ def compute_offsets(tables: ReaderTables, state: ReaderState, scratch: ReaderScr
             copy(inputs[filled_position], inputs[position], inputs.shape[1])
 
     record.is_unfamiliar = run_response(tables, scratch, CLICKS_NETWORK, record.replication, reader, inputs)
+    for position in range(len(slate)):
+        scratch.outputs[position] += tables.choice.position_effects[position]
     _add_up_offsets(tables, state, scratch, row, candidates, state.scores[row], state.offsets[row])
     for position in range(len(slate)):
         state.offsets[row, position] += tables.choice.position_bias[position]
@@ -160,7 +163,9 @@ def _add_up_offsets(
     scores: np.ndarray,
     offsets: np.ndarray,
 ) -> None:
-    """Write each candidate's offset as ``ChoiceModel.offsets`` does, but for its position. Add ``scratch.outputs``.
+    """Write each candidate's offset as ``ChoiceModel.offsets`` does.
+
+    ``scratch.outputs`` holds the response network's outputs, plus any effect of the position.
 
     A candidate's hidden logit is its article's hidden appeal, plus the dot product of its features with the reader's
     hidden taste. With the score's part that is its *attraction*, which levels off at a floor and a ceiling.
@@ -177,10 +182,10 @@ def _add_up_offsets(
         lift_by_floor = softplus(float32(choice.floor) - stretched) - float32(choice.level_at_zero)
         levelled = stretched + lift_by_floor - softplus(stretched - float32(choice.ceiling))
         popularity = tables.appeal[candidate.moment, candidate.column]
-        offsets[position] = (
-            levelled - from_score + popularity - choice.repeat_penalties[candidate.times_shown]
-        )
-        offsets[position] += scratch.outputs[position]
+        effects = levelled + popularity - choice.repeat_penalties[candidate.times_shown]
+        effects += scratch.outputs[position]
+        steepening = float32(CERTAINTY_SLOPE) * softplus(effects - float32(choice.certainty))
+        offsets[position] = effects + steepening - from_score
         if tables.topic_limit:
             topic = tables.articles.topics[candidate.article]
             offsets[position] -= float32(BOREDOM_WEIGHT) * state.boredom[row, topic]

@@ -150,7 +150,7 @@ def _choose_by_query(
     """Return the position that a MINDSim user with this ``query`` clicks next, or ``STOP``. ``logits`` is scratch.
 
     An article's score is its vector's dot product with the query, and ``sharpness`` is the fitted factor on it.
-    ``turn`` counts the clicks so far on this slate. ``elasticity`` says how strongly better candidates raise the odds
+    ``turn`` counts the clicks so far on this slate. ``link`` says how better candidates raise the probability
     of clicking at all. At turn 0, ``choose`` also writes each position's probability of getting the first click into
     ``state.first_click_probabilities``.
     """
@@ -166,7 +166,7 @@ def _choose_by_query(
     stop_logit = dot(query, choice.stop_by_state) + choice.stop_by_progress[article_count, turn]
     step_key = state.records[row].step_key
     return choose(
-        step_key, turn, slate, logits, stop_logit, choice.elasticity, state.first_click_probabilities[row]
+        step_key, turn, slate, logits, stop_logit, choice.link, state.first_click_probabilities[row]
     )
 
 

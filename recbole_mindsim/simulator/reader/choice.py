@@ -29,11 +29,13 @@ CHOICE_COLUMNS = slice(POPULARITY_COLUMNS.stop)
 _POSITION_KNOTS = position_input(np.array([0, 1, 2, 4, 7, 15])).astype(np.float32)
 """The effect of the position is piecewise linear in its input, and bends at these positions, counted from 0."""
 BOUND_UNIT = 10
-"""The floor and the ceiling are stored in units of this many logits, so that an optimiser moves them far enough."""
+"""The floor, the ceiling and ``certainty`` are stored in units of this many logits, so that an optimiser moves them far enough."""
 _FLOOR_LIMIT_SHARPNESS = 4
 """The floor nears its limit of 0 along a softplus with this factor, which leaves a floor below -1 as it is stored."""
 _NO_BOUND = 20.0
-"""A floor this many units below 0, and a ceiling this many above, change no logit."""
+"""A floor this many units below 0, and a ceiling or a ``certainty`` this many above, change no logit."""
+CERTAINTY_SLOPE = 4.0
+"""Beyond ``certainty``, a logit rises by this much more for each unit of the sum of its effects."""
 
 # Subtracting these centres the inputs of stopping on a list of about 20 articles and a slate of about 7.
 _TYPICAL_LOG_LIST_LENGTH = 3
@@ -118,6 +120,13 @@ class Decisions:
         return first_runs + self.take(~is_in_first_half).split(bounds[middle:] - bounds[middle])
 
 
+class ClickLink(NamedTuple):
+    """How the open candidates' logits become the probability of one more click. ``click_log_odds`` explains it."""
+
+    elasticity: float
+    shape: float
+
+
 class _StepLogits(NamedTuple):
     """What the probabilities of a set of steps follow from. Each tensor has a first axis for the draws."""
 
@@ -146,7 +155,10 @@ class ChoiceModel(nn.Module):
     A candidate's *attraction* is ``sharpness`` times its score, plus its hidden logit. It levels off at a ``floor`` and
     a ``ceiling``, because some clicks fall on anything, and no article is clicked more often than it is seen. Its logit
     is that attraction, plus the effects of its position and its popularity, minus a penalty for having been ignored
-    before. The logit of stopping is linear in the user's state, plus a line and a small network on ``stop_inputs``.
+    before. Such effects tend to multiply the probability of a click, and not its odds. The two differ once a click
+    is nearly certain, so the logit rises more steeply beyond the level ``certainty``.
+
+    The logit of stopping is linear in the user's state, plus a line and a small network on ``stop_inputs``.
     ``elasticity`` says how strongly better candidates raise the odds of clicking at all.
     """
 
@@ -162,6 +174,7 @@ class ChoiceModel(nn.Module):
         self.popularity_weights = nn.Parameter(torch.zeros(len(SHARED_SIGNALS)))
         self.sharpness = nn.Parameter(torch.ones(()))
         self.elasticity = nn.Parameter(torch.ones(()))
+        self.log_link_shape = nn.Parameter(torch.zeros(()))
         # These two starting values are also the mean of the prior that the fit uses.
         self.log_repeat_penalty = nn.Parameter(torch.tensor(0.5).log())
         self.log_repeat_power = nn.Parameter(torch.tensor(0.8).log())
@@ -169,6 +182,7 @@ class ChoiceModel(nn.Module):
         self.register_buffer("usual_position_terms", torch.zeros(len(_POSITION_KNOTS)))
         self.floor = nn.Parameter(torch.tensor(-_NO_BOUND))
         self.ceiling = nn.Parameter(torch.tensor(_NO_BOUND))
+        self.certainty = nn.Parameter(torch.tensor(_NO_BOUND))
 
     def popularity_logits(self, features: np.ndarray | Tensor) -> Tensor:
         """Return what an article's age, and other readers' clicks and showings, add to its logit.
@@ -203,21 +217,33 @@ class ChoiceModel(nn.Module):
         level_at_zero = softplus(floor) - softplus(-ceiling)
         return stretched + softplus(floor - stretched) - softplus(stretched - ceiling) - level_at_zero
 
-    def attraction_slopes(self, attractions: Tensor) -> Tensor:
-        """Return the derivative of ``levelled`` at ``attractions``."""
-        floor, ceiling, stretch = self.bounds()
-        stretched = stretch * attractions
-        return stretch * (1 - (floor - stretched).sigmoid() - (stretched - ceiling).sigmoid())
+    def offsets(
+        self, inputs: Tensor, scores: Tensor, hidden_logits: Tensor, repeats: Tensor, response: Tensor | float
+    ) -> Tensor:
+        """Return all of each candidate's logit but ``sharpness`` times its score.
 
-    def offsets(self, inputs: Tensor, scores: Tensor, hidden_logits: Tensor, repeats: Tensor) -> Tensor:
-        """Return all of each candidate's logit but ``sharpness`` times its score, and but the response network's part.
-
-        ``inputs`` has a last axis that begins with the ``CHOICE_COLUMNS``. ``scores`` are those before any click.
+        ``inputs`` has a last axis that begins with the ``CHOICE_COLUMNS``. ``scores`` are those before any click, and
+        ``response`` is the response network's output.
         """
+        effects = self._effects(inputs, scores, hidden_logits, repeats) + response
+        logits = effects + CERTAINTY_SLOPE * softplus(effects - BOUND_UNIT * self.certainty)
+        return logits - self.sharpness * scores
+
+    def _effects(self, inputs: Tensor, scores: Tensor, hidden_logits: Tensor, repeats: Tensor) -> Tensor:
+        """Return the sum of all effects on each candidate, apart from the response network's."""
         shared = self.popularity_logits(inputs[..., POPULARITY_COLUMNS]) - self.repeat_penalties(repeats)
         shared = shared + self.position_terms(inputs[..., POSITION.start]) @ self.position_weights
-        from_scores = self.sharpness * scores
-        return shared + (self.levelled(hidden_logits + from_scores) - from_scores)
+        return shared + self.levelled(hidden_logits + self.sharpness * scores)
+
+    def hidden_slopes(self, decisions: Decisions, response: Tensor) -> Tensor:
+        """Return the derivative [candidates] of each candidate's logit by the first draw of its hidden logit."""
+        hidden_logits = decisions.hidden[:, 0]
+        floor, ceiling, stretch = self.bounds()
+        stretched = stretch * (hidden_logits + self.sharpness * decisions.first_score)
+        levelling_slopes = stretch * (1 - (floor - stretched).sigmoid() - (stretched - ceiling).sigmoid())
+        effects = self._effects(decisions.inputs, decisions.first_score, hidden_logits, decisions.repeats)
+        beyond_certainty = effects + response - BOUND_UNIT * self.certainty
+        return levelling_slopes * (1 + CERTAINTY_SLOPE * beyond_certainty.sigmoid())
 
     def stop_logits(self, states: Tensor, progress: Tensor) -> Tensor:
         """Return the logits [steps] of stopping, given ``states`` [steps, state size] and ``progress`` [steps, 3]."""
@@ -229,8 +255,24 @@ class ChoiceModel(nn.Module):
 
         ``totals`` is the log-sum-exp of the open candidates' logits. At an elasticity of 1, stopping would be just
         one more option of the softmax, and a better slate would gain too few clicks.
+
+        The link is that of Aranda-Ordaz (1981). At a shape of 1 it is the logistic one. Near 0 it is the complementary
+        log-log, which suits readers who consider each article on its own.
         """
-        return self.elasticity * totals - stop_logits
+        linear = self.elasticity * totals - stop_logits + self.log_link_shape
+        minus_log_stopping = softplus(linear) / self.log_link_shape.exp() + _TINY
+        return minus_log_stopping + (-(-minus_log_stopping).expm1()).log()
+
+    def log_odds_slopes(self, click_probabilities: Tensor) -> Tensor:
+        """Return the derivative of ``click_log_odds`` by its ``totals``, where it gives these probabilities."""
+        shape = self.log_link_shape.exp()
+        probabilities = click_probabilities.clamp(1e-6, 1 - 1e-6)
+        return -self.elasticity * (shape * (-probabilities).log1p()).expm1() / (shape * probabilities)
+
+    @property
+    def link(self) -> ClickLink:
+        """The two parameters of ``click_log_odds``, in the form that compiled code reads."""
+        return ClickLink(self.elasticity.item(), self.log_link_shape.exp().item())
 
     def step_log_probabilities(self, decisions: Decisions, response: Tensor | float = 0.0) -> Tensor:
         """Return the log-probability [draws, steps] of what the user did at each step.
@@ -253,8 +295,10 @@ class ChoiceModel(nn.Module):
 
     def _step_logits(self, decisions: Decisions, response: Tensor | float) -> _StepLogits:
         """Return the logits of all options, and the log-odds of clicking at each step."""
-        offsets = self.offsets(decisions.inputs, decisions.first_score, decisions.hidden.T, decisions.repeats)
-        option_offsets = (offsets + response).index_select(-1, decisions.candidate)
+        offsets = self.offsets(
+            decisions.inputs, decisions.first_score, decisions.hidden.T, decisions.repeats, response
+        )
+        option_offsets = offsets.index_select(-1, decisions.candidate)
         logits = (option_offsets + self.sharpness * decisions.score).clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
         totals = (_sum_by_step(decisions, logits.exp()) + _TINY).log()
         stop_logits = self.stop_logits(decisions.state, decisions.progress)

@@ -3,12 +3,14 @@
 The fit has four stages. ``hidden.py`` explains states and hidden logits.
 
 1. The choice model, the priors and the hidden states are fitted together, on whole impressions (``smoothing.py``).
+   The shape of the logit's curve is held, or it would bend to make up for the network that is still missing.
 2. The later stages use sub-slates, which are random parts of logged impressions. Each first gets the hidden logits that
    earlier events predict (``filtering.py``), so that no state has seen the click that is being predicted. The decision
    to stop and the weights of popularity are fitted to those.
 3. The network is trained beside them, with early stopping on the validation days. Without such days it stays at zero.
-4. A simulation draws the hidden states, so the decision to stop is fitted once more, to draws from their posterior.
-   If the user model may overfit, two of the choice model's parameters are then calibrated on the validation days.
+4. The first stage is repeated beside that network, now with the curve's shape. A simulation draws the hidden states, so
+   the decision to stop is then fitted to draws from their posterior. If the user model may overfit, two of the choice
+   model's parameters are finally calibrated on the validation days.
 
 ``Decisions`` holds what readers did on sub-slates. Its ``number`` is each slate's row among all that were drawn,
 ``slate`` is each step's slate, and ``owner`` is each candidate's slate. ``score`` has the user model's scores at each
@@ -47,7 +49,7 @@ from recbole_mindsim.simulator.reader.fit_response import (
 from recbole_mindsim.simulator.reader.hidden import HiddenModel
 from recbole_mindsim.simulator.reader.observations import Observations, Showings, observe, rows_within_budget
 from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE
-from recbole_mindsim.simulator.reader.smoothing import fit_with_states, smooth
+from recbole_mindsim.simulator.reader.smoothing import fit_with_states
 from recbole_mindsim.simulator.users.interface import UserModel
 
 _MOST_CANDIDATES = 2_000_000
@@ -83,8 +85,10 @@ _HIDDEN_PRIOR_WEIGHT = 10
 _CALIBRATION_PRIOR_WEIGHT = 25
 
 # The floor and the ceiling of the attraction are expected at these logits.
-_PRIOR_FLOOR = -1.0
+_PRIOR_FLOOR = -2.0
 _PRIOR_CEILING = 3.0
+_CERTAINTY_MARGIN = 2.0
+"""``certainty`` is expected this far above the effect that would take the usual click-through rate to 1."""
 
 # ``LIST_INPUTS`` are the inputs that depend on which other articles are shown.
 _UNUSED_IF_CLICKS_ONLY = LIST_INPUTS | {"read by this reader"}
@@ -206,7 +210,9 @@ def fit_clicks(
     parts = cases.prepared_parts(parts)
     choice = _untrained_choice(user_model.state_size, parts)
     prior_penalty = _prior_penalty_of(choice, hidden)
-    fit_with_states(parts, choice, hidden, len(users), prior_penalty, rng)
+    for parameter in (choice.floor, choice.ceiling, choice.certainty):
+        parameter.requires_grad_(False)
+    posteriors = fit_with_states(parts, choice, hidden, len(users), prior_penalty, rng)
     hidden.requires_grad_(False)
     # If the fit has diverged, this raises an error that names the stage and the setting to lower.
     require_finite(nn.ModuleList([choice, hidden]), stage="choice model's", rate_setting="learning_rate")
@@ -246,7 +252,11 @@ def fit_clicks(
     model.network.requires_grad_(False)
     if not model.network.is_zero:
         parts = cases.observe(model.network, train, users, rng)
-    posteriors = smooth(parts, choice, hidden, len(users), rng)
+    choice.requires_grad_(True)
+    choice.popularity_weights.requires_grad_(False)  # traffic would compete with states that know the future
+    hidden.requires_grad_(True)
+    posteriors = fit_with_states(parts, choice, hidden, len(users), prior_penalty, rng, posteriors)
+    hidden.requires_grad_(False)
     showings = Showings.of(hidden, hidden.features(user_model.catalogue), data, slates, users)
     showings, _ = showings.between(0, len(first_slates.number))
     drawn_slates = replace(first_slates, hidden=showings.drawn_logits(hidden, *posteriors, rng))
@@ -265,6 +275,7 @@ def _stop_parameters(choice: ChoiceModel) -> list[nn.Parameter]:
     return [
         choice.stop_by_state,
         choice.elasticity,
+        choice.log_link_shape,
         *choice.stop_curve.parameters(),
         *choice.stop_line.parameters(),
     ]
@@ -310,6 +321,7 @@ def _untrained_choice(state_size: int, parts: list[Observations]) -> ChoiceModel
         choice.usual_position_terms.copy_(choice.position_terms(known_inputs).mean(dim=0).nan_to_num())
         choice.floor.fill_(_PRIOR_FLOOR / BOUND_UNIT)
         choice.ceiling.fill_(_PRIOR_CEILING / BOUND_UNIT)
+        choice.certainty.fill_((_CERTAINTY_MARGIN - np.log(click_rate)) / BOUND_UNIT)
         choice.sharpness.fill_(0.3)
         choice.stop_line.weight.zero_()
         choice.stop_line.bias.fill_(0.5 - np.log(click_rate))
@@ -344,15 +356,15 @@ def _score_scale(parts: list[Observations]) -> float:
 def _prior_penalty_of(choice: ChoiceModel, hidden: HiddenModel) -> Callable[[], Tensor]:
     """Return a function that computes the negative log-prior of the current parameters of both models.
 
-    The two parameters for repeated showings, the floor and the ceiling are pulled towards the values that they have
-    now. That decides them where the log says little. The other penalised weights are pulled towards zero.
+    The two parameters for repeated showings, the floor, the ceiling and ``certainty`` are pulled towards the values
+    that they have now. That decides them where the log says little. The other penalised weights are pulled towards zero.
     """
 
     def repeat_parameters() -> Tensor:
         return torch.stack([choice.log_repeat_penalty, choice.log_repeat_power])
 
     def bounds() -> Tensor:
-        return BOUND_UNIT * torch.stack([choice.floor, choice.ceiling])
+        return BOUND_UNIT * torch.stack([choice.floor, choice.ceiling, choice.certainty])
 
     repeat_means = repeat_parameters().detach()
     bound_means = bounds().detach()
@@ -361,6 +373,7 @@ def _prior_penalty_of(choice: ChoiceModel, hidden: HiddenModel) -> Callable[[], 
         weighted_distances = [
             (_REPEAT_PRIOR_WEIGHT, repeat_parameters() - repeat_means),
             (_BOUND_PRIOR_WEIGHT, bounds() - bound_means),
+            (_CURVE_PRIOR_WEIGHT, choice.log_link_shape),
             (_STATE_PRIOR_WEIGHT, choice.stop_by_state),
             (_CURVE_PRIOR_WEIGHT, choice.position_weights),
             (_CURVE_PRIOR_WEIGHT, hidden.appeal_by_age),

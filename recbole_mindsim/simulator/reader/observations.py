@@ -167,10 +167,11 @@ class Observations:
         decisions = replace(self.decisions, hidden=hidden_logits[:, None])
         showings = self.showings
         (shares,), (click_probabilities,) = choice.step_probabilities(decisions, self.response)
-        slopes = choice.attraction_slopes(hidden_logits + choice.sharpness * decisions.first_score)
+        slopes = choice.hidden_slopes(decisions, self.response)
         # With f as an option's derivative, and m as the mean of f under the shares, a step's information is the sum of
         # click probability * share * f * f, less this weight times m * m.
-        mean_weights = click_probabilities * (1 - choice.elasticity**2 * (1 - click_probabilities))
+        odds_slopes = choice.log_odds_slopes(click_probabilities)
+        mean_weights = click_probabilities * (1 - odds_slopes**2 * (1 - click_probabilities))
         pick_probabilities = click_probabilities[decisions.step] * shares
 
         def by_candidate(by_option: Tensor) -> Tensor:

@@ -22,8 +22,9 @@ from recbole_mindsim.simulator.reader.choice import ChoiceModel
 from recbole_mindsim.simulator.reader.hidden import ARTICLE_STATE_SIZE, HiddenModel, Posterior
 from recbole_mindsim.simulator.reader.observations import DEVIATION_DRAWS, Observations
 
-_FITTING_ROUNDS = 6
-_FITTING_STEPS = 20
+_FITTING_ROUNDS = 4
+_REFITTING_ROUNDS = 3
+_FITTING_STEPS = 16
 _SMOOTHING_ROUNDS = 3
 _SMOOTHING_STEPS = 8
 """Fitting and smoothing take these numbers of rounds, and each round takes at most that many steps of L-BFGS."""
@@ -65,18 +66,24 @@ def fit_with_states(
     user_count: int,
     prior_penalty: Callable[[], Tensor],
     rng: np.random.Generator,
-) -> None:
-    """Fit ``choice`` and ``model`` in place, together with the states of all articles and of ``user_count`` users.
+    start: Posteriors | None = None,
+) -> Posteriors:
+    """Fit the unfrozen weights of ``choice`` and ``model`` in place, together with the states. Return those.
 
-    ``prior_penalty`` returns the negative log-prior of the present weights of both.
+    There are states for all articles, and for ``user_count`` users. ``prior_penalty`` returns the negative log-prior of
+    the present weights of both models. A fit that goes on from the posteriors ``start`` of an earlier one is shorter.
     """
-    inference = _Inference(parts, choice, model, user_count, rng)
-    weights: list[Tensor] = [*choice.parameters(), *model.parameters()]
-    for round_number in range(_FITTING_ROUNDS):
+    inference = _Inference(parts, choice, model, user_count, rng, start)
+    weights: list[Tensor] = [
+        weight for weight in (*choice.parameters(), *model.parameters()) if weight.requires_grad
+    ]
+    round_count = _REFITTING_ROUNDS if start else _FITTING_ROUNDS
+    for round_number in range(round_count):
         inference.move_means(weights, prior_penalty, _FITTING_STEPS)
-        if round_number < _FITTING_ROUNDS - 1:
-            inference.update_covariances()
+        inference.update_covariances()
+        if round_number < round_count - 1:
             inference.update_scales()
+    return inference.posteriors
 
 
 def roots_of(precisions: np.ndarray) -> np.ndarray:
@@ -101,13 +108,14 @@ class _Inference:
         model: HiddenModel,
         user_count: int,
         rng: np.random.Generator,
+        start: Posteriors | None = None,
     ) -> None:
         self._parts = parts
         self._choice = choice
         self._model = model
         self._rng = rng
         self._click_count = max(1, sum(part.click_count for part in parts))
-        self.posteriors = Posteriors(
+        self.posteriors = start or Posteriors(
             Posterior.prior(len(parts[0].showings.features), ARTICLE_STATE_SIZE),
             Posterior.prior(user_count, model.feature_count),
         )
