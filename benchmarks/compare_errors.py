@@ -48,7 +48,7 @@ def print_false_positives_on_site(simulator: Simulator, arguments: argparse.Name
     for test in range(arguments.tests):
         policies = {"first": MostClicked(2 * test), "second": MostClicked(2 * test + 1)}
         experiment = site_experiment(simulator, policies, arguments.users, seed=test, **settings)
-        summary, _ = on_site(experiment, Workers(None, None, use_gpu=False))
+        summary = on_site(experiment, Workers(None, None, use_gpu=False)).summary
         challenger = summary["policies"]["second"]
         false_positives += challenger["outcome"] != "cannot tell"
         gain = Estimate.read(challenger["all"]["return"]["gain"])
@@ -77,7 +77,7 @@ def compare_explorations(
             outcomes[str(index)].append(
                 Outcome.of(roll_out(env, policy, replication.luck_seed), env.news_vectors)
             )
-    summary, totals = compare_outcomes(outcomes, replications, simulator)
+    summary, totals, _ = compare_outcomes(outcomes, replications, simulator)
     return list(summary["policies"].values()), [columns["clicks"] for columns in totals.values()]
 
 

@@ -23,6 +23,7 @@ from worlds.sardine_world import WORLDS, SardineReaders
 from worlds.visit_world import VisitWorld
 
 import recbole_mindsim as rm
+from recbole_mindsim.data.attributes import Coders
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.features.traffic import Traffic
 from recbole_mindsim.model.evaluator import intervals
@@ -68,7 +69,7 @@ def play_in_world(world: OurWorld | SardineWorld, run: Path, hours: int, plays: 
     split = rm.load(run).training_split(world.dataset)
     log = split.log
     start = log.time[split.rows("test")].min()
-    earlier_events = logged_events(log, start, Traffic(log).published)
+    earlier_events = logged_events(log, start, Traffic(log).published, Coders())
     clicks = {}
     for name, recommender_class in RECOMMENDERS.items():
         clicks_by_play = []

@@ -8,10 +8,11 @@ from worlds.sardine_world import SECONDS_PER_SLATE, SLATES_PER_VISIT, SardineRea
 from worlds.visit_world import VisitWorld
 from worlds.world import CLICKED, START
 
+from recbole_mindsim.data.attributes import Coder
 from recbole_mindsim.data.log import DAY, HOUR, Log
-from recbole_mindsim.features.traffic import Traffic
+from recbole_mindsim.features.traffic import TICK, Traffic
 from recbole_mindsim.site.frames import ItemColumns, Lists, candidate_frame
-from recbole_mindsim.site.traffic import TICK, SiteTraffic
+from recbole_mindsim.site.traffic import SiteTraffic
 
 POOL_SIZE = 100
 SLATE_SIZE = 10
@@ -107,7 +108,7 @@ class TrueSite:
         self.audience = audience
         self.start = start
         self.learns = hasattr(recommender, "learn")
-        self.item_columns = ItemColumns(log.news)
+        self.item_columns = ItemColumns(log.news, Coder())
         self.traffic = SiteTraffic(log.topics)
         self.published = Traffic(log).published
 
@@ -195,7 +196,7 @@ class TrueSite:
         age_hours = np.maximum(times[:, None] - self.published[pools], 0) / HOUR
         request_numbers = self.request_count + np.arange(len(rows))
         return candidate_frame(
-            Lists("request", request_numbers, self.audience.user_ids[rows], times, POOL_SIZE),
+            Lists("request", request_numbers, {"user": self.audience.user_ids[rows]}, times, POOL_SIZE),
             self.item_columns(pools.ravel()),
             age_hours,
             counts[pools],

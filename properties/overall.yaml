@@ -9,9 +9,13 @@ encoding: ~             # Of a log's text files, such as windows-1252 or utf-16.
 missing_items: refuse   # drop leaves out news that the log names and the table of items lacks.
 bad_rows: refuse        # drop leaves out rows without a user or a possible time, and clicks from outside the lists.
 units: {}               # s, ms, us or ns, for times from some start and for reading times, such as {seconds: ms}.
-skip_checks: []         # Of users, lists, clicks, history, future and order: those that unusual but sound input fails.
+skip_checks: []         # Of users, lists, clicks, history, attributes, future and order: those that unusual but sound input fails.
 normalize_log: true     # Sort a plain log, and unify ids and categories. Runs of format 3 and before have false.
 accept_mind_license: false  # true accepts the Microsoft Research License Terms, and lets MIND be downloaded.
+
+# Attributes (docs/own-log.md)
+user_attributes: []     # Columns of the events that describe the reader, such as [subscriber, device].
+item_attributes: []     # Columns of the table of items, such as [premium].
 
 # A plain log (docs/own-log.md)
 columns: {}             # Headings that we would not guess, such as {user: visitor, item: page}.

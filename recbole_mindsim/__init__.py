@@ -23,6 +23,7 @@ _MODULE_OF_NAME = {
     "fidelity": "studies.fidelity.command",
     "simulate": "studies.simulate.command",
     "compare": "studies.compare.command",
+    "backtest": "studies.backtest.command",
     "add_users": "studies.augment.add_users",
     "sample_frames": "studies.sample",
     "Policy": "rl.policy",

@@ -20,6 +20,7 @@ from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.formats.mind_writer import write_mind
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged, positions
+from recbole_mindsim.simulator import fit_logging_policy
 from recbole_mindsim.simulator.reader import filtering, fit_choice, fit_response, smoothing
 
 # One thread here and in every process that a test starts. Last digits depend on the number of threads, and
@@ -42,10 +43,14 @@ settings.load_profile("seeded")
 SHORTER_FIT = {
     (fit_response, "_PATIENCE"): 1,
     (fit_choice, "_SLATES"): 4000,
-    (smoothing, "_FITTING_ROUNDS"): 3,
+    (smoothing, "_FITTING_ROUNDS"): 2,
     (smoothing, "_FITTING_STEPS"): 12,
     (smoothing, "_SMOOTHING_ROUNDS"): 2,
+    (smoothing, "_REFITTING_ROUNDS"): 2,
     (filtering, "_MOST_CHUNKS"): 15,
+    (fit_logging_policy, "_TRAINING_CASES"): 100,
+    (fit_logging_policy, "_TEST_CASES"): 30,
+    (fit_logging_policy, "_STEPS"): 8,
 }
 WHOLE_FIT = {(module, name): getattr(module, name) for module, name in SHORTER_FIT}
 for (module, name), value in SHORTER_FIT.items():
@@ -56,7 +61,7 @@ for (module, name), value in SHORTER_FIT.items():
 def whole_fit_of_states():
     """For a simulator whose figures are judged. If that fit stops early, the click rate comes out too low."""
     with pytest.MonkeyPatch.context() as patched:
-        for name in ("_FITTING_ROUNDS", "_FITTING_STEPS"):
+        for name in ("_FITTING_ROUNDS", "_REFITTING_ROUNDS", "_FITTING_STEPS"):
             patched.setattr(smoothing, name, WHOLE_FIT[smoothing, name])
         yield
 

@@ -38,9 +38,7 @@ def force_clicks(readers, times, candidates, click_order):
         choosing = click_order.max(axis=1) >= turn
         next_click_probabilities = np.zeros(slates.shape, np.float32)
         # The sampler writes its probabilities only at turn 0. Otherwise the turn only picks the random draws.
-        choose_for_all(
-            step_keys, 0, slates, logits, stop_logits, link, next_click_probabilities, positions
-        )
+        choose_for_all(step_keys, 0, slates, logits, stop_logits, link, next_click_probabilities, positions)
         probabilities[choosing, turn] = next_click_probabilities
         is_next = click_order[choosing] == turn + 1
         positions[:] = np.where(is_next.any(axis=1), is_next.argmax(axis=1), STOP)

@@ -14,9 +14,11 @@ from tabulate import tabulate
 
 from recbole_mindsim.simulator.assumptions import env_in_words, in_words
 from recbole_mindsim.studies.augment import report as augment_report
+from recbole_mindsim.studies.backtest import report as backtest_report
 from recbole_mindsim.studies.benchmark import report as benchmark_report
 from recbole_mindsim.studies.compare import tables as compare_tables
 from recbole_mindsim.studies.report.tables import UNCALIBRATED, conditions
+from recbole_mindsim.studies.tune.recommender_report import trials_table
 
 
 def train(run: Any) -> str:
@@ -105,6 +107,9 @@ def tune(summary: dict[str, Any]) -> str:
     A trial's "valid" is its value of the metric, or None if it has none. "best" is the best trial's number, and the
     summary's own "valid" and "test" hold that trial's metrics.
     """
+    if "winner" in summary:  # a recommender was tuned
+        output_line = f"report.html, trials.csv and trade-off.png: {summary['output']}"
+        return "\n\n".join([trials_table(summary).text(), "\n".join(summary["verdict"]), output_line])
     metric = summary["metric"]
     trials = summary["trials"]
     header = ["trial", "status", "epochs", f"valid {metric}", *trials[0]["settings"]]
@@ -189,3 +194,10 @@ def compare(summary: dict[str, Any]) -> str:
     output_line = f"report.html, tables and figures: {summary['output']}"
     # "played" is the text that says what was simulated.
     return "\n\n".join([summary["played"], verdict, *tables, output_line])
+
+
+def backtest(summary: dict[str, Any]) -> str:
+    """Give the verdict on a past test, and tabulate each arm's forecast beside what happened."""
+    output_line = f"report.html, the table and the simulator: {summary['output']}"
+    table = backtest_report.main_table(summary).text()
+    return "\n\n".join([summary["verdict"], table, "\n".join(summary["notes"]), output_line])

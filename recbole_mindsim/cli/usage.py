@@ -29,7 +29,8 @@ COMMANDS = {
     "tune": (
         "--model=NAME [--dataset=D] [--trials=16] [--search_space=FILE] [--search_alg=optuna]",
         "Search a model's settings with Ray Tune, and write best.yaml and the best run. Run again with the "
-        "same --output, it resumes.",
+        "same --output, it resumes. With --run=DIR --policy=module:Class --search_space=FILE, it searches a "
+        "recommender's arguments on the simulated site instead, under --constraints=breadth:-0.02.",
     ),
     "predict": (
         "--run=DIR --dataset=D [--refit=false]",
@@ -52,10 +53,18 @@ COMMANDS = {
         "--run=DIR[,DIR] --policies=A,B [--days=N] [--users=N] [--replications=10] [--retrain_hours=24] [--env=ID]",
         "Forecast an A/B test: each policy serves a simulated site on the log's last days, up to seven, with the "
         "same readers and random draws. The first "
-        "is the baseline. A policy is as for simulate, or your recommender as module:Class. After it may stand "
-        "+exploration=0.1, +pin=fresh@1, +pin=ITEM@2 or +cap=CATEGORY:3. With --env it plays separate episodes. "
+        "is the baseline. A policy is logged, which imitates the log's recommender; any of simulate; or your "
+        "recommender as module:Class, with its arguments as +key=value. --segments=A splits the result by a user "
+        "attribute. After a policy may stand +exploration=0.1, +pin=fresh@1, +pin=ITEM@2 or +cap=CATEGORY:3. "
+        "With --env it plays separate episodes. "
         "It refuses a recommender whose scores do not follow their rows, and a policy that was trained on the days "
         "that are played, unless you pass --skip_checks=order or --skip_checks=future.",
+    ),
+    "backtest": (
+        "--dataset=D --control=ARM [--policies=ARM=POLICY,ARM=POLICY]",
+        "Forecast a past A/B test from the days before it and from its control arm, and put that beside what "
+        "happened. The log needs a column arm. Without the arms' recommenders it replays their logged slates, "
+        "which checks clicks alone. It takes the settings of train.",
     ),
     "simulate": (
         "--run=DIR [--users=1000] [--policy=random] [--exploration=0] [--env=MINDSim-v0] [--minari=false]",

@@ -36,6 +36,8 @@ _AS_FORMAT_3 = {"normalize_log": False}
 """Formats 1 to 3 kept a plain log in the order of its rows, and ids and categories as they were spelled."""
 _ADDED_SINCE_FORMAT_2: dict[str, Any] = _AS_FORMAT_3 | {
     "shown_values": [],
+    "user_attributes": [],
+    "item_attributes": [],
     "bad_rows": "refuse",
     "units": {},
     "list_gap": 0,
@@ -251,6 +253,8 @@ def simulator(
         arrays |= _lives_of_format_3(arrays, splits)
     # Up to then, logits did not steepen near a certain click, and the link to clicking at all was logistic.
     choice = {name: blank_weights[name] for name in ("certainty", "log_link_shape")} | choice
+    # There were no attributes either.
+    choice.setdefault("hidden.taste_by_attributes", np.zeros((0, len(choice["hidden.taste_scales"]))))
     if version < 4:
         # "generated.failed" says which checks of the generated users failed. Its presence stands for held-out users.
         arrays["generated.has_held_out_users"] = np.array(["generated.failed" in arrays])

@@ -23,11 +23,16 @@ from pydantic import (
 
 NO_TEXT = "none"
 """This value of ``text_model`` makes news vectors from clicks, without reading any text."""
-LOG_COLUMNS = ["user", "time", "item", "clicked", "impression", "position", "seconds"]
+LOG_COLUMNS = ["user", "time", "item", "clicked", "impression", "position", "seconds", "arm"]
 ITEM_COLUMNS = ["item", "title", "category", "subcategory", "abstract", "published"]
-Check = Literal["users", "lists", "clicks", "history", "future", "order"]
+Check = Literal["users", "lists", "clicks", "history", "attributes", "future", "order"]
 """These are the checks of a log that ``skip_checks`` can turn off."""
 EnvId = Literal["MINDSim-v0", "MINDSimLongTerm-v0", "MINDSimVisits-v0"]
+_RECOMMENDER_COLUMNS = {
+    *LOG_COLUMNS,
+    *("request", "title", "category", "age_hours", "times_shown", "slate_size"),
+    *("showings_1h", "clicks_1h", "showings_24h", "clicks_24h"),
+}
 _MIND_CUTOFFS = (5, 10)  # MIND's leaderboard reports nDCG@5 and nDCG@10
 
 
@@ -77,7 +82,17 @@ def _known_column(name: str) -> str:
     return name
 
 
-def _as_mapping(value: Any) -> Any:
+def _attribute_names(names: list[str]) -> list[str]:
+    """Return ``names`` without repeats, if each can head a column of its own in a recommender's DataFrames."""
+    for name in names:
+        if name in _RECOMMENDER_COLUMNS:
+            raise ValueError(f"recommenders already get a column {name}, so give yours another heading")
+        if not name or not name.isprintable() or ":" in name:
+            raise ValueError("it should name columns by their headings, without a colon")
+    return list(dict.fromkeys(names))
+
+
+def as_mapping(value: Any) -> Any:
     """Turn text such as ``user:visitor,item=page`` into a dict, with or without braces around it."""
     if not isinstance(value, str):
         return value or {}
@@ -105,6 +120,9 @@ RayWorkers = Annotated[int, Field(gt=0, le=10_000)]
 # This is a number of generated users to add to a log.
 AddedCount = Annotated[int, Field(ge=0, le=2_000_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
+AttributeNames = Annotated[
+    list[str], BeforeValidator(by_commas), Field(max_length=16), AfterValidator(_attribute_names)
+]
 
 
 class DataSettings(BaseModel):
@@ -117,7 +135,7 @@ class DataSettings(BaseModel):
     show_progress: bool
     date_order: Literal["month_first", "day_first"] | None
     accept_mind_license: bool
-    columns: Annotated[dict[Annotated[str, AfterValidator(_known_column)], str], BeforeValidator(_as_mapping)]
+    columns: Annotated[dict[Annotated[str, AfterValidator(_known_column)], str], BeforeValidator(as_mapping)]
     items_file: str | None
     history_file: str | None
     history_until: Moment | None
@@ -125,10 +143,12 @@ class DataSettings(BaseModel):
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None
     click_values: Annotated[list[str], BeforeValidator(by_commas)]
     shown_values: Annotated[list[str], BeforeValidator(by_commas)]
+    user_attributes: AttributeNames
+    item_attributes: AttributeNames
     missing_items: Literal["refuse", "drop"]
     bad_rows: Literal["refuse", "drop"]
     units: Annotated[
-        dict[Literal["time", "seconds"], Literal["s", "ms", "us", "ns"]], BeforeValidator(_as_mapping)
+        dict[Literal["time", "seconds"], Literal["s", "ms", "us", "ns"]], BeforeValidator(as_mapping)
     ]
     list_gap: Annotated[float, Field(ge=0, le=1800)]
     skip_checks: Annotated[list[Check], BeforeValidator(by_commas)]
@@ -255,6 +275,8 @@ class Settings(DataSettings):
         # words.
         if not self.reads_text and (self.finetune_steps or getattr(self, "news_encoder", None) == "own"):
             raise ValueError("finetune_steps and news_encoder=own need titles and a text_model")
+        if shared_names := set(self.user_attributes) & set(self.item_attributes):
+            raise ValueError(f"{min(shared_names)} cannot be in both user_attributes and item_attributes")
         if self.valid_start and self.test_start and self.valid_start >= self.test_start:
             raise ValueError("valid_start must be before test_start")
         return self

@@ -24,6 +24,8 @@ NEWS_COLUMNS = (
 )
 MEASURES = ("seconds", "positions")
 """These optional fields of a log hold a number, or NaN, for each candidate."""
+ATTRIBUTE_PREFIX = "attribute:"
+"""In a table of articles, the columns of the setting ``item_attributes`` have this before their names."""
 UNLABELLED = -1
 HOUR = 3600
 DAY = 86_400
@@ -33,6 +35,13 @@ def news_table(ids: Any, **columns: Any) -> pa.Table:
     """Return a table of articles with all of ``NEWS_COLUMNS``. Those that are not given are blank."""
     cells = {"item_id": ids} | columns
     return pa.table({name: pa.array(cells.get(name, [""] * len(ids)), pa.string()) for name in NEWS_COLUMNS})
+
+
+def item_attributes_of(news: pa.Table) -> pa.Table | None:
+    """Return the attributes in a table of articles by their own names, or None if it has none."""
+    columns = [name for name in news.column_names if name.startswith(ATTRIBUTE_PREFIX)]
+    names = [name.removeprefix(ATTRIBUTE_PREFIX) for name in columns]
+    return news.select(columns).rename_columns(names) if columns else None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,6 +79,9 @@ class Log:
 
     It is no part of the log's content, and only serves to hand scores back in the user's order.
     """
+
+    user_attributes: pa.Table | None = None  # as text; they may change from one impression to the next
+    arms: pa.Array | None = None  # the arm of a past A/B test that served the impression, or ""
 
     clicks_only: bool = False  # whether we drew the unclicked candidates, because none were logged
     origin: str = "mind"  # the format that the log was first read from: mind, ebnerd or plain
@@ -226,5 +238,7 @@ class Log:
             candidates=self.candidates.take(rows),
             labels=self.labels.take(rows),
             in_valid=None if self.in_valid is None else self.in_valid[rows],
+            user_attributes=None if self.user_attributes is None else self.user_attributes.take(rows),
+            arms=None if self.arms is None else self.arms.take(rows),
             **{name: lists.take(rows) for name, lists in self.optional_candidate_fields.items()},
         )

@@ -24,8 +24,17 @@ _APPLIES_TO = {
     "click_values": "a plain log with a column of labels or events; name it with --columns=clicked:HEADING",
     "shown_values": "a plain log whose clicks are named in --click_values",
     "list_gap": "a plain log without impression ids",
+    "user_attributes": "a plain log, EB-NeRD's files and converted ones",
+    "item_attributes": "a plain log, EB-NeRD's files and converted ones",
 }
-_REFUSED_IF_UNUSED = {"encoding", "click_values", "shown_values", "list_gap"}
+_REFUSED_IF_UNUSED = {
+    "encoding",
+    "click_values",
+    "shown_values",
+    "list_gap",
+    "user_attributes",
+    "item_attributes",
+}
 """If one of these settings is given and has no effect, the log is not read as the user expects, so it is refused."""
 
 logger = logging.getLogger(__name__)

@@ -250,7 +250,8 @@ def fingerprint(log: Log) -> str:
 
     The log's ``measures`` are its reading times and positions, where it has them. Its ``vectors`` are the articles'
     vectors that the user passed with DataFrames. The times of publication are left to ``publication_digest``, because
-    earlier releases ignored that column, and their runs have to recognise a log that has it.
+    earlier releases ignored that column, and their runs have to recognise a log that has it. The arms are left
+    out, since no model learns from them.
     """
     arrays = [log.reader, log.time, log.in_dev, log.labels.values, log.reader_user]
     for lists in (log.candidates, log.histories):
@@ -260,7 +261,10 @@ def fingerprint(log: Log) -> str:
     arrays += [np.nan_to_num(measure.values, nan=-1) for measure in log.measures.values()]
     if log.vectors is not None:
         arrays.append(np.ascontiguousarray(log.vectors.of(log.news["item_id"].combine_chunks())))
-    return digest([zlib.crc32(array.data) for array in arrays], log.news.to_pydict())
+    columns = log.news.to_pydict()
+    if log.user_attributes is not None:
+        columns["user_attributes"] = log.user_attributes.to_pydict()
+    return digest([zlib.crc32(array.data) for array in arrays], columns)
 
 
 def publication_digest(log: Log) -> str | None:

@@ -5,7 +5,7 @@ News vectors have one of three sources. If ``settings.reads_text``, a text model
 Otherwise they are made from clicks. ``ItemVectors`` is a matrix of such vectors with the article id of each row.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ import pyarrow as pa
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.settings import NO_TEXT, Settings
 from recbole_mindsim.core.storage import digest
+from recbole_mindsim.data.attributes import Coders
 from recbole_mindsim.data.formats.entities import entity_ids
 from recbole_mindsim.data.item_vectors import ItemVectors
 from recbole_mindsim.data.ragged import Ragged
@@ -41,6 +42,8 @@ class Fitted:
     """A run without text keeps its articles' vectors. Of a user's file it keeps only a few, to recognise the file."""
     titles: TitleMemory | None = None
     """If this loaded text model is set, it encodes the titles, and the cache on disk is not used."""
+    coders: Coders = field(default_factory=Coders)
+    """These turn the attributes of users and articles into numbers."""
 
 
 def text_model_of(settings: Settings) -> TextModel:

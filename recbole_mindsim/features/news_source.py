@@ -12,6 +12,7 @@ import numpy as np
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.settings import NO_TEXT, Settings
+from recbole_mindsim.data.attributes import Coders
 from recbole_mindsim.data.formats.vectors import given_vectors
 from recbole_mindsim.data.item_vectors import ItemVectors
 from recbole_mindsim.data.splits import Split
@@ -58,16 +59,21 @@ class NewsSource:
         clicks = training_clicks(self._split)
         projection = fit_projection(self.raw_vectors, clicks, settings.embedding_size, settings.projection)
         vocabularies = training_vocabularies(self._split)
+        coders = Coders.fit(self._split.log, self._split.rows("train"))
         if settings.reads_text:
             model = self.text_model
             tuned_encoder = model.folder if settings.finetune_steps else None
-            return Fitted(model.fingerprint, projection, vocabularies, model.pooling, tuned_encoder)
+            return Fitted(
+                model.fingerprint, projection, vocabularies, model.pooling, tuned_encoder, coders=coders
+            )
         kept_articles = np.flatnonzero(self.raw_vectors.any(axis=1))
         if settings.vectors_file:
             step = max(1, len(kept_articles) // _SAMPLED_VECTORS)
             kept_articles = kept_articles[::step]
         item_vectors = ItemVectors(self._ids.take(kept_articles - 1), self.raw_vectors[kept_articles])
-        return Fitted(vectors_fingerprint(settings), projection, vocabularies, item_vectors=item_vectors)
+        return Fitted(
+            vectors_fingerprint(settings), projection, vocabularies, item_vectors=item_vectors, coders=coders
+        )
 
     @cached_property
     def news_vectors(self) -> np.ndarray:

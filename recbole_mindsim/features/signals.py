@@ -17,10 +17,12 @@ A ``Memory`` holds the traces of a batch of readers.
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from recbole_mindsim.core.arrays import kernel_array
+from recbole_mindsim.data.attributes import MAX_CODES
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged, length_groups
 from recbole_mindsim.features.inputs import (
@@ -49,6 +51,9 @@ CONTEXT = (
     "clicks on its topic lately",
 )
 POPULARITY = ("clicks over expected clicks, last day", "showings, last day")
+USER_CODES = tuple(f"user attribute {number}" for number in range(MAX_CODES))
+ITEM_CODES = tuple(f"item attribute {number}" for number in range(MAX_CODES))
+"""With ``context``, a run that has attributes also reads their codes. Those that it does not need are 0."""
 
 # The parts of log(reading time) are what the text predicts, what other readers add, and this reader's deviation.
 _READING_COLUMNS = 3
@@ -57,16 +62,34 @@ _GROUP_IMPRESSIONS = 2048
 """Readers' traces are rebuilt for this many impressions at a time, which bounds the memory."""
 
 
-def signals_of(inputs: Inputs, names: Sequence[str]) -> np.ndarray:
-    """Return [lists, articles, names]: the named ``inputs``, and the thresholds that follow from them."""
+class AttributeCodes(NamedTuple):
+    """The codes of the attributes of some lists' users, and of articles. ``data/attributes.py`` explains codes."""
+
+    users: np.ndarray  # [lists, codes]
+    articles: np.ndarray  # [lists, articles, codes] or, for a whole log, [articles, codes]
+
+    def of_lists(self, rows: np.ndarray, articles: np.ndarray) -> "AttributeCodes":
+        """Return, of a whole log's codes, those of the lists ``rows`` with these ``articles`` [rows, articles]."""
+        return AttributeCodes(self.users[rows], self.articles[articles])
+
+    def signals(self) -> np.ndarray:
+        """Return the signals ``USER_CODES`` and then ``ITEM_CODES``, as [lists, articles, signals]."""
+        signals = np.zeros((*self.articles.shape[:2], 2 * MAX_CODES), np.float32)
+        signals[..., : self.users.shape[1]] = self.users[:, None]
+        signals[..., MAX_CODES : MAX_CODES + self.articles.shape[2]] = self.articles
+        return signals
+
+
+def signals_of(inputs: Inputs, codes: AttributeCodes, names: Sequence[str]) -> np.ndarray:
+    """Return [lists, articles, names]: the named ``inputs`` and ``codes``, and the thresholds that follow from them."""
     # The input holds log(1 + showings).
     showings = np.expm1(inputs.candidates[..., SHOWINGS.start]).round()
     # An article that the reader has read does not count as ignored, however often it was shown.
     times_ignored = showings * (1 - inputs.candidates[..., ALREADY_READ.start])
     thresholds = np.stack([times_ignored >= count for count in _SHOWING_THRESHOLDS.values()], axis=2)
     reader_inputs = np.broadcast_to(inputs.reader[:, None], (*showings.shape, len(READER_INPUTS)))
-    all_names = (*INPUTS, *_SHOWING_THRESHOLDS)
-    all_signals = np.concatenate([inputs.candidates, reader_inputs, thresholds], axis=2)
+    all_names = (*INPUTS, *_SHOWING_THRESHOLDS, *USER_CODES, *ITEM_CODES)
+    all_signals = np.concatenate([inputs.candidates, reader_inputs, thresholds, codes.signals()], axis=2)
     return all_signals.take([all_names.index(name) for name in names], axis=2)
 
 
@@ -93,6 +116,7 @@ class Signals:
         traffic: Traffic,
         news_vectors: np.ndarray,
         history_length: int,
+        codes: AttributeCodes,
         reading: np.ndarray | None = None,
     ) -> None:
         """An impression knows only the labels from before its time in ``horizons``.
@@ -105,12 +129,19 @@ class Signals:
         self.traffic = traffic
         self._news_vectors = news_vectors
         self._history_length = history_length
+        self.codes = codes
         self._reading = reading
 
     def with_reading(self, reading: np.ndarray) -> "Signals":
         """Return the same signals, with ``reading`` in the readers' traces."""
         return Signals(
-            self._log, self._horizons, self.traffic, self._news_vectors, self._history_length, reading
+            self._log,
+            self._horizons,
+            self.traffic,
+            self._news_vectors,
+            self._history_length,
+            self.codes,
+            reading,
         )
 
     def of_lists(self, rows: np.ndarray, articles: np.ndarray, names: Sequence[str] = CONTEXT) -> np.ndarray:
@@ -122,7 +153,9 @@ class Signals:
         if needs_only_traffic:
             signals = stack_signals(self.traffic.signals(names, articles, self._log.time[rows]), names)
         else:
-            signals = signals_of(self.inputs(rows, articles, positions=0.0), names)
+            signals = signals_of(
+                self.inputs(rows, articles, positions=0.0), self.codes.of_lists(rows, articles), names
+            )
         is_article = articles > 0
         return signals * is_article[..., None]
 

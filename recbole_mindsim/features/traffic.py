@@ -18,6 +18,8 @@ from recbole_mindsim.data.ragged import Ragged
 WINDOWS = {"hour": HOUR, "six hours": 6 * HOUR, "day": DAY}
 ALL_WINDOWS = WINDOWS | {"ten minutes": 600}
 """These are the lengths, in seconds, of the windows in which traffic is counted."""
+TICK = 600
+"""A site's clock moves in steps of this many seconds. Its recent counts are those of the ticks that are over."""
 SHARED_SIGNALS = (
     *(f"clicks over expected clicks, last {name}" for name in WINDOWS),
     *(f"showings, last {name}" for name in WINDOWS),

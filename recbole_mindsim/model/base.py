@@ -14,9 +14,15 @@ from recbole_mindsim.core.settings import Settings
 from recbole_mindsim.features.batch import Batch, Tensors
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.inputs import INPUTS
-from recbole_mindsim.features.signals import CONTEXT, POPULARITY
+from recbole_mindsim.features.signals import CONTEXT, ITEM_CODES, POPULARITY, USER_CODES
 from recbole_mindsim.model.layers.basic import NewsTable
-from recbole_mindsim.model.layers.signal_term import CONTEXT_TERM, POPULARITY_TERM, ContextNetwork, SignalTerm
+from recbole_mindsim.model.layers.signal_term import (
+    CONTEXT_TERM,
+    POPULARITY_TERM,
+    AttributeTerm,
+    ContextNetwork,
+    SignalTerm,
+)
 
 _FINGERPRINT_VALUES = 16
 """How many values of each array of the projection go into its fingerprint."""
@@ -55,6 +61,7 @@ class NewsRecommender(SequentialRecommender):
         # ``INPUTS`` names the inputs of a response network. The signals include either all of them or none.
         has_inputs = INPUTS[0] in names
         self.context_network = ContextNetwork(names, self.settings.context_width) if has_inputs else None
+        self.attribute_term = AttributeTerm(names) if USER_CODES[0] in names else None
 
     @classmethod
     def schema(cls) -> type[Settings]:
@@ -72,7 +79,9 @@ class NewsRecommender(SequentialRecommender):
         """
         if settings.context:
             # ``context_width`` is the hidden size of the network that reads ``INPUTS``, and 0 leaves that network out.
-            return CONTEXT + INPUTS if settings.context_width else CONTEXT
+            names = CONTEXT + INPUTS if settings.context_width else CONTEXT
+            has_attributes = settings.user_attributes or settings.item_attributes
+            return names + USER_CODES + ITEM_CODES if has_attributes else names
         return POPULARITY if settings.popularity else ()
 
     def score(self, batch: Batch) -> Tensor:
@@ -114,7 +123,7 @@ class NewsRecommender(SequentialRecommender):
     def offsets(self, batch: Tensors) -> Tensor:
         """Return what the settings ``popularity`` and ``context`` add to the scores, [batch, candidates]."""
         total = torch.zeros_like(batch.candidates, dtype=torch.float32)
-        for term in (self.popularity, self.context_term, self.context_network):
+        for term in (self.popularity, self.context_term, self.context_network, self.attribute_term):
             if term is not None:
                 total = total + term(batch)
         return total

@@ -9,6 +9,7 @@ clicked. ``view.users`` is the number of all users, and ``view.rows`` picks thos
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,6 +46,8 @@ class Chooser(ABC):
 
     def __init__(self, view: EnvView) -> None:
         self.view = view
+        self.faults: Counter[str] = Counter()
+        """This counts what was wrong with the lists that a user's recommender returned."""
 
     @abstractmethod
     def slates(self, observation: Observation) -> np.ndarray:

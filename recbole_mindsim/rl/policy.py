@@ -30,6 +30,9 @@ from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.simulator.slates import checked_action
 
+LOGGED = "logged"
+"""This names the policy that imitates the recommender which produced the simulator's log."""
+
 
 @dataclass(frozen=True)
 class OpenedPolicy:
@@ -175,20 +178,26 @@ def open_policy(policy: Any, model: str | type | None = None, **overrides: Any) 
     name = os.fspath(policy)
     if isinstance(policy, str) and name in BUILT_IN:
         return OpenedPolicy(name, BUILT_IN[name], sees_hidden=name in ("oracle", "lookahead"))
+    if isinstance(policy, str) and name == LOGGED:
+        return OpenedPolicy(name, methodcaller("logged_chooser"), needs_site=True)
     if Path(name).expanduser().is_dir():
         return _open_folder(policy, model, overrides)
     if ":" not in name:
         raise InputError(
-            f"Unknown policy {excerpt(name)}.{suggestion(name, BUILT_IN)} A policy is one of {', '.join(BUILT_IN)}, "
-            "the folder of a run or an agent, module:Class or module:function."
+            f"Unknown policy {excerpt(name)}.{suggestion(name, [*BUILT_IN, LOGGED])} A policy is one of "
+            f"{', '.join(BUILT_IN)}, {LOGGED}, the folder of a run or an agent, module:Class or module:function."
         )
+    return _open_user_code(imported(name), name)
+
+
+def imported(name: str) -> Any:
+    """Return the class or the function that ``module:Name`` names."""
     try:
-        imported = resolve_name(name)
+        return resolve_name(name)
     except Exception as error:
         raise InputError(
             f"The policy {excerpt(name)} cannot be imported{place_of(error)}: {error}."
         ) from error
-    return _open_user_code(imported, name)
 
 
 def _open_folder(
@@ -217,7 +226,7 @@ def _open_folder(
 
 
 def _open_user_code(policy: Any, name: str) -> OpenedPolicy:
-    """Open a user's recommender, which scores DataFrames, or their function from an observation to an action."""
+    """Open a user's recommender, which takes DataFrames, or their function from an observation to an action."""
     recommender = as_recommender(policy)
     if recommender is not None:
         return OpenedPolicy(
@@ -230,6 +239,7 @@ def _open_user_code(policy: Any, name: str) -> OpenedPolicy:
         )
     if makes_instances(policy) or not callable(policy):
         raise InputError(
-            f"The policy {excerpt(name)} is no function, and has no method score(candidates, history)."
+            f"The policy {excerpt(name)} is no function, and has no method score(candidates, history) "
+            "or recommend(requests, items, history)."
         )
     return OpenedPolicy(name, partial(_FunctionChooser, policy), needs_episodes=True)

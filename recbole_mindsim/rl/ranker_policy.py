@@ -18,7 +18,7 @@ from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import Split
 from recbole_mindsim.features.inputs import MEAN_TRAFFIC, SHOWINGS, TRAFFIC
 from recbole_mindsim.features.memory import Memory
-from recbole_mindsim.features.signals import signals_of
+from recbole_mindsim.features.signals import AttributeCodes, signals_of
 from recbole_mindsim.features.traffic import STORED_SIGNALS
 from recbole_mindsim.rl.choosers import Chooser, ObservedClicks
 from recbole_mindsim.rl.served import Served
@@ -69,6 +69,7 @@ class RankerChooser(Chooser):
         self._run = run
         self._model = model.requires_grad_(False)
         self._news_vectors = data.news_vectors
+        self._article_codes = data.signals.codes.articles
         if self.view.user_ids is None:
             self._user_numbers = np.zeros(self.view.users, np.int64)  # to the model, 0 is an unknown user
         else:
@@ -132,7 +133,10 @@ class RankerChooser(Chooser):
             labels=served.clicks.ravel(),
         )
         log = replace(
-            log, user_ids=pa.array(self.view.user_ids, pa.string()), entity_vectors=catalogue.entity_vectors
+            log,
+            user_ids=pa.array(self.view.user_ids, pa.string()),
+            entity_vectors=catalogue.entity_vectors,
+            user_attributes=self.view.user_attributes(served),
         )
         rankable_count = is_rankable.sum()
         validation_count = min(rankable_count, _MAX_RETRAINING_SLATES) // 10
@@ -204,7 +208,8 @@ class RankerChooser(Chooser):
         inputs.candidates[..., TRAFFIC.columns] = traffic
         inputs.candidates[..., SHOWINGS.start] = np.log1p(observation["shown"])
         inputs.reader[:, MEAN_TRAFFIC.columns] = traffic.mean(axis=1, where=pools[..., None] > 0)
-        return signals_of(inputs, self._signal_names)
+        user_codes = self._run.fitted.coders.users.codes(self.view.user_attributes(), len(rows))
+        return signals_of(inputs, AttributeCodes(user_codes, self._article_codes[pools]), self._signal_names)
 
 
 def _require_distinct_scores(scores: np.ndarray, histories: np.ndarray) -> None:

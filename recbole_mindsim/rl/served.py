@@ -15,6 +15,7 @@ class Served:
     reader: np.ndarray  # the row of its reader in the site's audience
     time: np.ndarray  # in seconds since 1970
     begins_visit: np.ndarray  # whether it is the first slate of its reader's visit
+    logged_request: np.ndarray  # the reader's request in the log whose attributes they had
     # The rest are [slates, positions].
     articles: np.ndarray
     items: np.ndarray  # a number that also tells a new article from the logged one whose text it has

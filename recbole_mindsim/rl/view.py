@@ -9,9 +9,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 from gymnasium.vector import AutoresetMode
 
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.rl.served import Served
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.users.catalogue import Catalogue
 
@@ -64,6 +66,14 @@ class EnvView:
     def recommender_chooser(self, recommender: Any, name: str) -> "Chooser":
         """Return a chooser that asks a user's ``recommender`` for scores. Only a site can do that."""
         raise InputError(f"{name} plays only on the site: pass it to compare, without env.")
+
+    def logged_chooser(self) -> "Chooser":
+        """Return the chooser of the policy "logged". Only a site can do that."""
+        raise InputError("logged plays only on the site: pass it to compare, without env.")
+
+    def user_attributes(self, served: Served | None = None) -> pa.Table | None:
+        """Return the attributes of the users ``rows``, or of those of the ``served`` slates. Only a site has them."""
+        return None
 
     def first_histories(self) -> np.ndarray:
         """Return the history [users, history_length] with which every user began, whatever ``rows`` is."""

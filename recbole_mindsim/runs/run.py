@@ -25,6 +25,7 @@ from recbole_mindsim.core.resolve import checked, known_model
 from recbole_mindsim.core.settings import Settings
 from recbole_mindsim.core.storage import read_versioned
 from recbole_mindsim.data import limits
+from recbole_mindsim.data.attributes import Coders
 from recbole_mindsim.data.formats.vectors import read_vectors
 from recbole_mindsim.data.log import Log, news_table
 from recbole_mindsim.data.sources import Dataset, read_log
@@ -348,6 +349,7 @@ class Run(TrainedModel):
         folder = self.folder
         vocabularies = read_versioned(folder.file(VOCABULARIES), FORMAT)
         del vocabularies["format"]
+        coders = Coders.read(vocabularies.pop("attributes", {}))
         user_arrays = folder.users()
         if "ids" in user_arrays:  # the users' ids, as the bytes of a JSON list
             vocabularies["user"] = json.loads(user_arrays["ids"].tobytes())
@@ -358,7 +360,13 @@ class Run(TrainedModel):
             tuned_encoder = folder.file(f"{TUNED_ENCODER}/config.json").parent
         item_vectors = read_vectors(folder.file(ITEM_VECTORS)) if folder.holds(ITEM_VECTORS) else None
         return Fitted(
-            self.result["text_fingerprint"], projection, vocabularies, pooling, tuned_encoder, item_vectors
+            self.result["text_fingerprint"],
+            projection,
+            vocabularies,
+            pooling,
+            tuned_encoder,
+            item_vectors,
+            coders=coders,
         )
 
 

@@ -100,7 +100,10 @@ def _write_fitted(folder: Path, fitted: Fitted) -> None:
     """Write what is needed to give a later log the same news vectors and the same numbers for its ids."""
     (folder / PROJECTION).write_bytes(safetensors.numpy.save(vars(fitted.projection)))
     # The users' ids are private, so they go into the users' file instead.
-    write_json(folder / VOCABULARIES, {"format": FORMAT, **fitted.vocabularies, "user": []})
+    vocabularies: dict[str, list[str]] = fitted.vocabularies | {"user": []}
+    write_json(
+        folder / VOCABULARIES, {"format": FORMAT, **vocabularies, "attributes": fitted.coders.stored()}
+    )
     if fitted.item_vectors:  # a run without text keeps its articles' vectors
         fitted.item_vectors.write(folder / ITEM_VECTORS)
     if fitted.tuned_encoder:  # the folder of the text model, if it was fine-tuned

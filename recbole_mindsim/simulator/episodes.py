@@ -234,6 +234,7 @@ def _arriving_users(simulator: Simulator, options: EnvOptions) -> Arrivals:
             period.habits if options.follows_clock else None,
             period.states,
             period.summaries,
+            period.requests.first_codes(simulator.catalogue.coders.users) if period.requests else None,
         )
     if not simulator.generated:
         raise InputError(

@@ -25,6 +25,7 @@ from recbole_mindsim.model.evaluator.ranking import Ranking
 from recbole_mindsim.model.trainer.stage import seeded
 from recbole_mindsim.runs.trained import TrainedModel
 from recbole_mindsim.simulator.earlier_events import HourlyTraffic, LoggedSlates
+from recbole_mindsim.simulator.fit_logging_policy import fit_logging_policy, measure_imitation
 from recbole_mindsim.simulator.hidden_states import (
     follows_all_users,
     with_filtered_states,
@@ -126,7 +127,9 @@ def fit_simulator(
         visits=visits,
         reading=reading,
         periods=periods,
-        lives=Lives.of(data.log, data.traffic.published, data.traffic.first_shown),
+        lives=Lives.of(
+            data.log, data.traffic.published, data.traffic.first_shown, np.flatnonzero(data.log.real)
+        ),
         impressions_per_user=np.bincount(impression_counts),
         generated=None,
         logged_slates=logged_slates,
@@ -136,6 +139,8 @@ def fit_simulator(
         logger.info("Inferring the hidden states")
         known_data = data if settings.earlier_clicks else data.part("train")
         simulator = with_smoothed_states(simulator, known_data, users_by_period)
+    if LAST_DAYS in periods:
+        simulator = _with_logging_policy(simulator, data)
     if user_model.generator and not clicks_alone:
         simulator = _with_generated_users(simulator, data, readers_by_period["train"])
     logger.info("the simulator's behaviour model and days (%.1f s)", time.perf_counter() - started)
@@ -161,6 +166,17 @@ def _hourly_traffic(log: Log, periods: dict[str, Period]) -> HourlyTraffic | Non
     test_start = periods["test"].start
     start = test_start - DAY * np.ceil((test_start - requests.begin) / DAY + 1)
     return HourlyTraffic.of(log, start, requests.end)
+
+
+def _with_logging_policy(simulator: Simulator, data: NewsDataset) -> Simulator:
+    """Add the imitation of the log's recommender, if the log allows one, and how well it does on the test days."""
+    logger.info("Imitating the log's recommender")
+    rng = seeded(data.settings.seed, "logging policy")
+    policy = fit_logging_policy(data, simulator.catalogue, rng)
+    if not policy:
+        return simulator
+    imitation = measure_imitation(policy, data.part("test"), simulator.catalogue, simulator.lives, rng)
+    return replace(simulator, logging_policy=policy, imitation=imitation)
 
 
 def _with_generated_users(simulator: Simulator, data: NewsDataset, training_readers: np.ndarray) -> Simulator:

@@ -1,5 +1,6 @@
 """Adds new headlines to a simulator's articles, so that an editor can see how readers would respond to them."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -84,6 +85,12 @@ def _extended_catalogue(catalogue: Catalogue, articles: pa.Table, vectors: np.nd
     news_vectors = np.concatenate([catalogue.news_vectors, vectors])
     news_vectors.flags.writeable = False
     padding = (0, len(vectors))
+    for name in catalogue.news.column_names[
+        len(articles.columns) :
+    ]:  # they get the usual value of each attribute
+        articles = articles.append_column(
+            name, pa.repeat(_most_frequent(catalogue.news[name]), len(articles))
+        )
     return replace(
         catalogue,
         news=pa.concat_tables([catalogue.news, articles]),
@@ -92,6 +99,11 @@ def _extended_catalogue(catalogue: Catalogue, articles: pa.Table, vectors: np.nd
         shown_counts=np.pad(catalogue.shown_counts, padding),
         click_counts=np.pad(catalogue.click_counts, padding),
     )
+
+
+def _most_frequent(column: pa.ChunkedArray) -> str:
+    """Return the value that ``column`` holds most often."""
+    return str(Counter(column.to_pylist()).most_common(1)[0][0])
 
 
 def _with_headlines_on_offer(period: Period, numbers: np.ndarray, length_by_text: np.ndarray) -> Period:

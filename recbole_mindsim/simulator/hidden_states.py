@@ -34,18 +34,18 @@ def with_smoothed_states(
     """
     periods = dict(simulator.periods)
     training_users = users_by_period["train"]
-    article_states, (states,) = _smoothed(simulator, data.part("train"), [training_users])
+    article_states, (states,) = smoothed_states(simulator, data.part("train"), [training_users])
     periods["train"] = replace(periods["train"], states=states, article_states=article_states)
 
     later_users = {name: users for name, users in users_by_period.items() if name != "train"}
     if later_users:
-        article_states, later_states = _smoothed(simulator, data, list(later_users.values()))
+        article_states, later_states = smoothed_states(simulator, data, list(later_users.values()))
         for name, states in zip(later_users, later_states, strict=True):
             periods[name] = replace(periods[name], states=states)
     return replace(simulator, article_states=article_states, periods=periods)
 
 
-def _smoothed(
+def smoothed_states(
     simulator: Simulator, data: NewsDataset, user_groups: list[np.ndarray]
 ) -> tuple[Posterior, list[Posterior]]:
     """Return the posterior of the articles, and that of each of ``user_groups``. The last group is followed first."""

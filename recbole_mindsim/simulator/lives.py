@@ -26,15 +26,14 @@ class Lives:
     end: np.ndarray
 
     @classmethod
-    def of(cls, log: Log, published: np.ndarray, first_shown: np.ndarray) -> Self:
+    def of(cls, log: Log, published: np.ndarray, first_shown: np.ndarray, rows: np.ndarray) -> Self:
         """Estimate the lives of the log's articles, given when each was ``published`` and ``first_shown``.
 
-        An article that was first shown more than a lifetime after its publication is taken to have been brought back
-        from the archive, so its life starts with that showing.
+        Only the impressions ``rows`` count. An article that was first shown more than a lifetime after its publication
+        is taken to have been brought back from the archive, so its life starts with that showing.
         """
         import pandas as pd  # an environment opens without it
 
-        rows = np.flatnonzero(log.real)
         sampled_rows = rows[:: len(rows) // _SAMPLED_IMPRESSIONS + 1]
         sampled = log.candidates.take(sampled_rows)
         # An article from before the log is not counted from its publication, or an archive would seem to be live.

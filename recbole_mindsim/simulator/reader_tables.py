@@ -98,6 +98,8 @@ def _replications(simulator: Simulator, period: Period, arrivals: Arrivals) -> R
     if summaries is None:
         summaries = history_summaries(arrivals.population.histories, simulator.features)
     tastes = simulator.hidden.tastes(summaries, user_states.draws(len(members), user_rng))
+    if arrivals.user_codes is not None:
+        tastes += simulator.hidden.attribute_tastes(arrivals.user_codes)
     return Replications(
         response=members,
         article_states=kernel_array(article_states.draws(len(members), article_rng), np.float32),

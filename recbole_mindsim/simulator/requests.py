@@ -1,10 +1,13 @@
 """When a period's logged readers came, and what they did. The site starts from this, and a live test is sized by it."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
+from recbole_mindsim.data.attributes import Coder, json_as_array
 from recbole_mindsim.data.log import DAY, HOUR, Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import Split, last_busy_day
@@ -38,6 +41,7 @@ class LoggedRequests:
     users: np.ndarray  # for each reader, the log's number of their user
     readers: np.ndarray  # and the log's number of the reader, who is that user with one history
     kept_share: np.ndarray  # [1]: the share of the period's readers who are kept here
+    attributes: pa.Table | None = None  # the user's attributes at each of ``times.values``
 
     @classmethod
     def of(
@@ -69,6 +73,9 @@ class LoggedRequests:
             users=log.reader_user[readers],
             readers=readers,
             kept_share=np.array([len(readers) / len(np.unique(log.reader[rows]))]),
+            attributes=None
+            if log.user_attributes is None
+            else log.user_attributes.take(rows_by_reader.values),
         )
 
     @classmethod
@@ -79,7 +86,15 @@ class LoggedRequests:
         times, offsets, clicks, seconds, earlier, earlier_offsets, *rest = (
             arrays[prefix + name] for name in _STORED_NAMES
         )
-        return cls(Ragged(times, offsets), clicks, seconds, Ragged(earlier, earlier_offsets), *rest)
+        requests = cls(Ragged(times, offsets), clicks, seconds, Ragged(earlier, earlier_offsets), *rest)
+        if f"{prefix}request_attributes" not in arrays:
+            return requests
+        values_by_name = json.loads(arrays[f"{prefix}attribute_values"].tobytes())
+        columns = zip(values_by_name.items(), arrays[f"{prefix}request_attributes"], strict=True)
+        attributes = {
+            name: pa.array(values, pa.string()).take(indices) for (name, values), indices in columns
+        }
+        return replace(requests, attributes=pa.table(attributes))
 
     def arrays(self, prefix: str) -> dict[str, np.ndarray]:
         """Return the arrays to store, by their names after ``prefix``."""
@@ -94,7 +109,23 @@ class LoggedRequests:
             self.readers,
             self.kept_share,
         )
-        return {prefix + name: array for name, array in zip(_STORED_NAMES, values, strict=True)}
+        arrays = dict(zip(_STORED_NAMES, values, strict=True))
+        if self.attributes is not None:
+            # Each attribute is stored as its distinct values, and each request's index into them.
+            columns = {
+                name: self.attributes[name].combine_chunks().dictionary_encode()
+                for name in self.attributes.column_names
+            }
+            arrays["attribute_values"] = json_as_array(
+                {name: column.dictionary.to_pylist() for name, column in columns.items()}
+            )
+            arrays["request_attributes"] = np.array([column.indices for column in columns.values()], np.int32)
+        return {prefix + name: array for name, array in arrays.items()}
+
+    def first_codes(self, coder: Coder) -> np.ndarray:
+        """Return the codes [readers, codes] of the attributes that each reader had at their first request."""
+        first_rows = None if self.attributes is None else self.attributes.take(self.times.offsets[:-1])
+        return coder.codes(first_rows, len(self.times))
 
     @property
     def begin(self) -> float:

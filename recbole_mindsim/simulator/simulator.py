@@ -11,6 +11,7 @@ from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, POSITION
 from recbole_mindsim.simulator.earlier_events import HourlyTraffic, LoggedSlates
 from recbole_mindsim.simulator.lives import Lives
+from recbole_mindsim.simulator.logging_policy import Imitation, LoggingPolicy
 from recbole_mindsim.simulator.reader.choice import ChoiceModel
 from recbole_mindsim.simulator.reader.habits import Habits
 from recbole_mindsim.simulator.reader.hidden import ARTICLE_STATE_SIZE, HiddenModel, Posterior
@@ -38,6 +39,7 @@ class Arrivals(NamedTuple):
     habits: Habits | None  # without them, readers do not live through visits
     states: Posterior | None  # of their hidden tastes; without it, those are drawn from the prior
     summaries: np.ndarray | None  # of their whole histories; without them, the shortened ones serve
+    user_codes: np.ndarray | None = None  # of their attributes; without them, they are average in those
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +127,9 @@ class Simulator:
     # A site starts from these two.
     logged_slates: LoggedSlates | None = None
     hourly_traffic: HourlyTraffic | None = None
+    logging_policy: LoggingPolicy | None = None
+    """The imitation of the log's recommender, which the site plays as the policy "logged"."""
+    imitation: Imitation | None = None  # how good that is
     # These two are never stored.
     filtered: "FilteredStates | None" = None
     """What earlier events say about the hidden states at each time of a log. ``hidden_states.py`` sets it."""
@@ -171,11 +176,18 @@ class Simulator:
     def among(self, catalogue: Catalogue) -> "Simulator":
         """Return a copy of this simulator whose user model is rebuilt for the articles of another ``catalogue``.
 
-        The copy knows nothing of those articles' hidden states.
+        The copy knows nothing of those articles' hidden states, or of how the log's recommender would treat them.
         """
         user_model = self.user_model.source.user_model(catalogue)
         periods = {name: replace(period, article_states=None) for name, period in self.periods.items()}
-        return replace(self, user_model=user_model, periods=periods, article_states=None, filtered=None)
+        return replace(
+            self,
+            user_model=user_model,
+            periods=periods,
+            article_states=None,
+            filtered=None,
+            logging_policy=None,
+        )
 
     def article_states_in(self, period: Period) -> Posterior:
         """Return the distribution from which the articles draw their hidden states in ``period``."""

@@ -109,6 +109,7 @@ def _check_requests(split: str, period: Period, simulator: Simulator) -> None:
         np.isfinite(times.values),
         requests.users.shape == requests.readers.shape == (len(times),),
         0 < requests.kept_share.item() <= 1,
+        requests.attributes is None or len(requests.attributes) == len(times.values),
     )
     _check_users(f"{split}.earlier", replace(period.population, histories=requests.earlier), simulator)
 

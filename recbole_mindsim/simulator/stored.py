@@ -1,12 +1,13 @@
 """Writes a simulator as files of its run folder, and loads it again.
 
 The file ``SIMULATOR`` has the arrays, and ``BEHAVIOUR`` the weights of the choice model, the priors of the
-hidden states and the response networks.
+hidden states, the response networks and the imitation of the log's recommender.
 ``NEWS`` has the table of articles, and ``ENTITIES`` the vectors of the entities that they mention. The *file of users*
 has all that is about one real reader, so that a folder can be shared without it.
 """
 
 import functools
+import json
 from dataclasses import fields
 from functools import partial
 from itertools import compress
@@ -22,6 +23,7 @@ import torch
 
 from recbole_mindsim.core import migrations
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.data.attributes import Coders, json_as_array
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import PARTS
 from recbole_mindsim.features.inputs import INPUTS
@@ -38,6 +40,7 @@ from recbole_mindsim.runs.folder import (
 )
 from recbole_mindsim.simulator.earlier_events import HourlyTraffic, LoggedSlates
 from recbole_mindsim.simulator.lives import Lives
+from recbole_mindsim.simulator.logging_policy import Imitation, LoggingPolicy
 from recbole_mindsim.simulator.reader.choice import ChoiceModel
 from recbole_mindsim.simulator.reader.habits import Habits
 from recbole_mindsim.simulator.reader.hidden import HiddenModel, Posterior
@@ -52,7 +55,7 @@ from recbole_mindsim.simulator.users.interface import Source, UserModel
 from recbole_mindsim.simulator.users.population import Population
 
 _CATALOGUE_ARRAYS = [
-    field.name for field in fields(Catalogue) if field.name not in ("news", "entity_vectors")
+    field.name for field in fields(Catalogue) if field.name not in ("news", "entity_vectors", "coders")
 ]
 _PERIOD_ARRAYS = [
     field.name
@@ -62,6 +65,7 @@ _PERIOD_ARRAYS = [
 """These fields of a ``Period`` are plain arrays, and say nothing about any one reader."""
 _RESPONSE_PREFIX = "response."
 _HIDDEN_PREFIX = "hidden."
+_LOGGING_PREFIX = "logging_policy."
 _UNKNOWN_READERS = 1000
 """Without the file of users, each split has this many users without a history."""
 
@@ -74,12 +78,14 @@ def save_simulator(simulator: Simulator, folder: Path) -> None:
     """
     catalogue = simulator.catalogue
     arrays = {name: getattr(catalogue, name) for name in _CATALOGUE_ARRAYS}
+    arrays["attributes"] = json_as_array(catalogue.coders.stored())
     arrays["impressions_per_user"] = simulator.impressions_per_user
     arrays["generated.has_held_out_users"] = np.array([simulator.has_held_out_users])
     if simulator.failed_checks is not None:
         arrays["generated.failed"] = np.isin(USER_CHECKS, simulator.failed_checks)
     arrays |= _arrays_of("visits.", simulator.visits) | _arrays_of("reading.", simulator.reading)
     arrays |= _arrays_of("articles.", simulator.lives, simulator.article_states)
+    arrays |= _arrays_of(_LOGGING_PREFIX, simulator.imitation)
     private_arrays = _arrays_of("logged_slates.", simulator.logged_slates)
     # In a quiet hour, the traffic is that of one reader.
     private_arrays |= _arrays_of("hourly_traffic.", simulator.hourly_traffic)
@@ -100,6 +106,8 @@ def save_simulator(simulator: Simulator, folder: Path) -> None:
 
     weights = simulator.choice.state_dict() | simulator.response.state_dict(prefix=_RESPONSE_PREFIX)
     weights |= simulator.hidden.state_dict(prefix=_HIDDEN_PREFIX)
+    if simulator.logging_policy:
+        weights |= simulator.logging_policy.state_dict(prefix=_LOGGING_PREFIX)
     (folder / BEHAVIOUR).write_bytes(
         safetensors.torch.save({name: value.cpu().contiguous() for name, value in weights.items()})
     )
@@ -172,8 +180,14 @@ def _read_simulator(folder: RunFolder, device: torch.device) -> Simulator:
     blank_arrays = {name: weight.numpy() for name, weight in blank_weights.items()}
     arrays, stored_weights = migrations.simulator(result, read_arrays, sample_users, blank_arrays, INPUTS)
     weights = with_current_inputs(stored_weights)
-    hidden = HiddenModel(vector_size, feature_count=len(weights[f"{_HIDDEN_PREFIX}taste_scales"]))
-    for prefix, module in {"": choice, _RESPONSE_PREFIX: response, _HIDDEN_PREFIX: hidden}.items():
+    projected_count = len(weights[f"{_HIDDEN_PREFIX}feature_offsets"])
+    hidden = HiddenModel(vector_size, projected_count, user_model.catalogue.coders)
+    modules = {"": choice, _RESPONSE_PREFIX: response, _HIDDEN_PREFIX: hidden}
+    logging_policy = None
+    if f"{_LOGGING_PREFIX}by_input" in weights:
+        logging_policy = LoggingPolicy(user_model.catalogue).requires_grad_(False)
+        modules[_LOGGING_PREFIX] = logging_policy
+    for prefix, module in modules.items():
         load_weights(module, {name: weights[prefix + name] for name in module.state_dict()})
 
     private_arrays = migrations.simulators_users(folder.users())
@@ -206,6 +220,8 @@ def _read_simulator(folder: RunFolder, device: torch.device) -> Simulator:
         article_states=Posterior.read(arrays, "articles."),
         logged_slates=LoggedSlates.read(arrays, "logged_slates."),
         hourly_traffic=HourlyTraffic.read(arrays, "hourly_traffic."),
+        logging_policy=logging_policy,
+        imitation=Imitation.read(arrays, _LOGGING_PREFIX),
     )
 
 
@@ -215,9 +231,9 @@ def _read_catalogue(folder: RunFolder, arrays: dict[str, np.ndarray]) -> Catalog
     if folder.holds(ENTITIES):
         entities = _read_table(folder, ENTITIES).to_pydict()
         entity_vectors = dict(zip(entities["id"], np.array(entities["vector"], np.float32), strict=True))
-    catalogue = Catalogue(
-        _read_table(folder, NEWS), entity_vectors, *(arrays[name] for name in _CATALOGUE_ARRAYS)
-    )
+    coders = Coders.read(json.loads(arrays["attributes"].tobytes()) if "attributes" in arrays else {})
+    stored = {name: arrays[name] for name in _CATALOGUE_ARRAYS}
+    catalogue = Catalogue(_read_table(folder, NEWS), entity_vectors, coders=coders, **stored)
     if len(catalogue.news) + 1 != len(catalogue):
         raise InputError(f"{folder.path / NEWS} is another run's. Copy the whole run folder again.")
     return catalogue

@@ -116,9 +116,12 @@ class LiveArticles:
     """Holds the article that is in each slot at present, in one replication. The arrays are by slot.
 
     ``article_states`` [articles, state size] are the replication's hidden states, and ``seed`` decides the new ones.
+    The site opens at the time ``begin``.
     """
 
-    def __init__(self, simulator: Simulator, slots: Slots, article_states: np.ndarray, seed: int) -> None:
+    def __init__(
+        self, simulator: Simulator, slots: Slots, article_states: np.ndarray, seed: int, begin: float
+    ) -> None:
         self._simulator = simulator
         self._slots = slots
         self._seed = seed
@@ -129,6 +132,7 @@ class LiveArticles:
         self.laps = np.zeros(len(slots), np.int32)
         """0 for the logged article, 1 for the first that took its slot, and so on."""
         self.published = simulator.lives.published[slots.articles]
+        self._first_shown = np.where(slots.start < begin, slots.start, np.inf)
         self._draws_by_lap: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def renew(self, now: float) -> np.ndarray:
@@ -137,6 +141,7 @@ class LiveArticles:
         due = np.flatnonzero(slots.is_renewed & (slots.start + (self.laps + 1) * slots.lap_seconds <= now))
         self.laps[due] += 1
         self.published[due] += slots.lap_seconds
+        self._first_shown[due] = np.inf
         for slot in due:
             articles, states = self._draws_of(int(self.laps[slot]))
             self.articles[slot] = articles[slot]
@@ -177,10 +182,16 @@ class LiveArticles:
         """Return the hours since the articles in ``slots`` were published, or 0 before that."""
         return np.asarray(np.maximum(times - self.published[slots], 0) / HOUR, np.float32)
 
-    def hours_live(self, now: float) -> np.ndarray:
-        """Return, by slot, the hours since its article became live, or 0 before that."""
-        start = self._slots.start + self.laps * self._slots.lap_seconds
-        return np.asarray(np.maximum(now - start, 0) / HOUR, np.float32)
+    def note_showings(self, slots: np.ndarray, now: float) -> None:
+        """Record that the articles in ``slots`` have been shown at the time ``now``."""
+        self._first_shown[slots] = np.minimum(self._first_shown[slots], now)
+
+    def hours_since_first_shown(self, now: float) -> np.ndarray:
+        """Return, by slot, the hours since this site first showed its article, or 0 if it has not yet.
+
+        An article that was live before the site opened counts as shown from the start of its life.
+        """
+        return np.asarray(np.maximum(now - self._first_shown, 0) / HOUR, np.float32)
 
     def appeals(self, slots: np.ndarray, now: float) -> np.ndarray:
         """Return the hidden appeal of the articles in ``slots`` at the time ``now``."""

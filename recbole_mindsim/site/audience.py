@@ -1,6 +1,6 @@
 """Who takes part in an experiment, how they are divided into segments, and the tally of what they did."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,7 @@ class Audience:
 
     user: np.ndarray  # which logged or generated user the reader is; several may be copies of one
     segment: np.ndarray  # an index into SEGMENTS
+    attributes: dict[str, np.ndarray] = field(default_factory=dict)  # each value of these makes a segment too
 
     def __len__(self) -> int:
         return len(self.user)
@@ -28,6 +29,8 @@ class Audience:
     def segments(self) -> dict[str, np.ndarray]:
         """A mask of the readers of "all", and then of each segment that has any."""
         masks = {name: self.segment == index for index, name in enumerate(SEGMENTS)}
+        for name, values in self.attributes.items():
+            masks |= {f"{name}={value}": values == value for value in np.unique(values)}
         return {"all": np.ones(len(self), bool)} | {name: mask for name, mask in masks.items() if mask.any()}
 
 
@@ -52,3 +55,8 @@ class Tally:
     unfamiliar_slates: int  # how many slates were unlike any in the log
     first_slates: np.ndarray
     """The articles [readers, COMPARED_SLATES, positions] that some readers were shown first, or 0 after their last."""
+    # Only a site has these two.
+    recorded_visits: float = np.nan  # for each reader, as the log would have counted them
+    faults: dict[str, int] = field(
+        default_factory=dict
+    )  # counts what was wrong with the lists of ``recommend``

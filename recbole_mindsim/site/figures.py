@@ -1,17 +1,20 @@
 """Counts the slates of one site as they are served, and works out its figures. ``docs/forecast.md`` defines them.
 
-The audience is divided into *segments* (new, light and heavy readers). An *item number* identifies an article, and
-tells a new one from the logged one whose text it has.
+The audience is divided into *segments* (new, light and heavy readers, and by attributes). An *item number* identifies
+an article, and tells a new one from the logged one whose text it has.
 """
+
+from collections.abc import Mapping
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.ragged import positions
+from recbole_mindsim.data.visits import VISIT_GAP
 from recbole_mindsim.model.evaluator.exposure import gini
 from recbole_mindsim.rl.served import Served
-from recbole_mindsim.site.audience import COMPARED_SLATES, SEGMENTS, Figures, Tally
+from recbole_mindsim.site.audience import COMPARED_SLATES, Figures, Tally
 from recbole_mindsim.site.site import Site
 
 _MAX_SECTIONS = 12
@@ -33,7 +36,14 @@ class SiteCounter:
             name: np.zeros((day_count, len(self._audience)))
             for name in ("clicks", "seconds", "visits", "slates", "age_hours")
         }
-        self._topic_showings = np.zeros((day_count, len(SEGMENTS), self._topic_count))
+        # Readers who are in the same segments form a cell.
+        memberships = np.column_stack(list(self._audience.segments.values()))
+        self._cell_of_reader = np.unique(np.packbits(memberships, axis=1), axis=0, return_inverse=True)[
+            1
+        ].ravel()
+        self._topic_showings = np.zeros((day_count, self._cell_of_reader.max() + 1, self._topic_count))
+        self._last_recorded_times = np.full(len(self._audience), -np.inf)
+        self._recorded_visits = 0
         # For each day, this has an array [3, clicks] for each tick, with each click's reader, topic and item number.
         self._clicks = [[np.zeros((3, 0), np.int32)] for _ in range(day_count)]
         self._live_items: list[set[int]] = [set() for _ in range(day_count)]
@@ -58,8 +68,8 @@ class SiteCounter:
             np.add.at(self._daily_totals[name][day], readers, values)
 
         topics = self._topics[served.articles]
-        segment_and_topic = self._audience.segment[readers, None] * self._topic_count + topics
-        np.add.at(self._topic_showings[day].reshape(-1), segment_and_topic.ravel(), 1.0)
+        cell_and_topic = self._cell_of_reader[readers, None] * self._topic_count + topics
+        np.add.at(self._topic_showings[day].reshape(-1), cell_and_topic.ravel(), 1.0)
         clicked = served.clicks.nonzero()
         self._clicks[day].append(
             np.array([readers[clicked[0]], topics[clicked], served.items[clicked]], np.int32)
@@ -68,9 +78,20 @@ class SiteCounter:
         is_compared = readers % self._compared_stride == 0
         self._compared_readers.append(readers[is_compared] // self._compared_stride)
         self._compared_slates.append(served.items[is_compared])
+        self._count_recorded_visits(served)
 
-    def tally(self) -> Tally:
-        """Return the figures of all that has been counted.
+    def _count_recorded_visits(self, served: Served) -> None:
+        """Count the visits that a log of this tick would show. Some logs hold only the slates with a click."""
+        is_recorded = served.clicks.any(axis=1) | bool(self._site.simulator.response.has_empty_slates)
+        readers = served.reader[is_recorded]
+        times = served.time[is_recorded]
+        self._recorded_visits += len(
+            np.unique(readers[times - self._last_recorded_times[readers] >= VISIT_GAP])
+        )
+        np.maximum.at(self._last_recorded_times, readers, times)
+
+    def tally(self, faults: Mapping[str, int] = {}) -> Tally:
+        """Return the figures of all that has been counted, with the ``faults`` of the recommender's lists.
 
         They include the number of *unfamiliar* slates, which gave the response networks an input outside the log's
         range.
@@ -80,7 +101,13 @@ class SiteCounter:
             by_segment = {segment: self._figures(days, segment) for segment in self._audience.segments}
             by_day = [self._figures(range(day, day + 1), "all") for day in days]
         return Tally(
-            self._reader_totals(days), by_segment, by_day, self._site.unfamiliar_slates, self._first_slates()
+            self._reader_totals(days),
+            by_segment,
+            by_day,
+            self._site.unfamiliar_slates,
+            self._first_slates(),
+            recorded_visits=self._recorded_visits / len(self._audience),
+            faults=dict(faults),
         )
 
     def _first_slates(self) -> np.ndarray:
@@ -131,7 +158,7 @@ class SiteCounter:
             figures["breadth"] = _breadth(topic_clicks)
             figures["likeness"] = _likeness(topic_clicks)
             showings = self._topic_showings[days].sum(axis=0)
-            topic_showings = showings.sum(axis=0) if segment == "all" else showings[SEGMENTS.index(segment)]
+            topic_showings = showings[np.unique(self._cell_of_reader[in_segment])].sum(axis=0)
             for kind, totals in {"clicks": topic_clicks.sum(axis=0), "showings": topic_showings}.items():
                 for name, topic in self._sections.items():
                     figures[f"share of {kind}: {name}"] = totals[topic] / totals.sum()

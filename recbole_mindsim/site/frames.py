@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from recbole_mindsim.data.log import DAY, HOUR, Log
+from recbole_mindsim.data.attributes import Coder, Coders
+from recbole_mindsim.data.log import DAY, HOUR, Log, item_attributes_of
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.traffic import Traffic
 
@@ -23,21 +24,25 @@ def id_of_copy(original_id: str, copy_number: int) -> str:
 
 
 class ItemColumns:
-    """Looks up the columns ``item``, ``title`` and ``category`` of the articles in ``news``, a log's table of them.
+    """Looks up the columns ``item``, ``title`` and ``category`` of the articles in ``news``, and their attributes.
+
+    ``news`` is a log's table of articles, and ``coder`` gives their attributes' types.
 
     After its log's days, a site publishes new articles in *laps*, each with the text of a logged one. An *item number*
     is that article's number, plus ``items_per_lap`` for each lap.
     """
 
-    def __init__(self, news: pa.Table) -> None:
+    def __init__(self, news: pa.Table, coder: Coder) -> None:
         # Articles are numbered from 1.
         self._ids = np.array(["", *news["item_id"].to_pylist()], object)
         self._titles = np.array(["", *news["title"].to_pylist()], object)
         self._categories = np.array(["", *news["category"].to_pylist()], object)
+        self._attributes = coder.typed(item_attributes_of(news))  # by row, so from article 1
         self.items_per_lap = len(self._ids)
+        self._id_set: set[str] = set()  # it is filled when it is first needed
 
     def __call__(self, item_numbers: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the three columns for a flat array of item numbers."""
+        """Return the columns for a flat array of item numbers."""
         # The ids of a later lap are made when they are first needed.
         while item_numbers.max(initial=0) >= len(self._ids):
             lap = len(self._ids) // self.items_per_lap
@@ -48,7 +53,14 @@ class ItemColumns:
             "item": self._ids[item_numbers],
             "title": self._titles[articles],
             "category": self._categories[articles],
+            **{name: values[articles - 1] for name, values in self._attributes.items()},
         }
+
+    def are_known(self, ids: np.ndarray) -> np.ndarray:
+        """Return whether each of ``ids`` is that of a logged article, or of a new one that has been looked up."""
+        if len(self._id_set) < len(self._ids):
+            self._id_set.update(self._ids)
+        return np.array([item_id in self._id_set for item_id in ids], bool) & (ids != "")
 
 
 class Lists(NamedTuple):
@@ -56,9 +68,16 @@ class Lists(NamedTuple):
 
     key: str  # "request" or "impression": the name of the column that holds ``numbers``
     numbers: np.ndarray
-    users: np.ndarray  # ids
+    users: dict[str, np.ndarray]  # their ids under "user", and their attributes
     times: np.ndarray  # seconds since 1970
     lengths: np.ndarray | int  # how many articles each has, or one number for all
+
+
+def list_columns(lists: Lists) -> dict[str, np.ndarray]:
+    """Return the columns that describe ``lists``, with an entry for each of their articles."""
+    times = (lists.times * 1000).astype("datetime64[ms]").astype("datetime64[ns]")
+    columns = {lists.key: lists.numbers, "user": lists.users["user"], "time": times} | lists.users
+    return {name: values.repeat(lists.lengths) for name, values in columns.items()}
 
 
 def candidate_frame(
@@ -76,11 +95,8 @@ def candidate_frame(
 
     ``times_shown`` is how often the list's own user had been shown the article, whereas ``counts`` are over all users.
     """
-    times = (lists.times * 1000).astype("datetime64[ms]").astype("datetime64[ns]")
     columns = {
-        lists.key: lists.numbers.repeat(lists.lengths),
-        "user": lists.users.repeat(lists.lengths),
-        "time": times.repeat(lists.lengths),
+        **list_columns(lists),
         **items,
         "age_hours": age_hours.ravel().astype(float),
         **dict(zip(COUNT_COLUMNS, counts.reshape(-1, len(COUNT_COLUMNS)).T.astype(np.int64), strict=True)),
@@ -90,11 +106,12 @@ def candidate_frame(
     return pd.DataFrame(columns, copy=False)
 
 
-def logged_events(log: Log, before: float, published: np.ndarray) -> pd.DataFrame:
+def logged_events(log: Log, before: float, published: np.ndarray, coders: Coders) -> pd.DataFrame:
     """Return a real log's latest impressions before the time ``before``, with the columns of a site's events.
 
     There is a row for each article shown, and at most ``_MAX_EARLIER_ROWS`` rows. The impressions get negative
-    numbers that end at -1, so that the site's own can go on from 0. Ages count from ``published`` [articles].
+    numbers that end at -1, so that the site's own can go on from 0. Ages count from ``published`` [articles], and
+    ``coders`` give the attributes' types.
     """
     # ``log.real`` leaves out the users whom augmentation added.
     rows = np.flatnonzero(log.real & (log.time < before))
@@ -117,10 +134,12 @@ def logged_events(log: Log, before: float, published: np.ndarray) -> pd.DataFram
         """Return the log's ``values`` for the chosen impressions as a flat column, or NaN if the log has none."""
         return np.full(len(articles), np.nan) if values is None else values.take(rows).values.astype(float)
 
-    user_ids = np.array(log.user_ids.to_pylist(), object)[log.user[rows]]
+    user_columns = {"user": np.array(log.user_ids.to_pylist(), object)[log.user[rows]]}
+    if log.user_attributes is not None:
+        user_columns |= coders.users.typed(log.user_attributes.take(rows))
     return candidate_frame(
-        Lists("impression", np.arange(-len(rows), 0), user_ids, log.time[rows], candidates.lengths),
-        ItemColumns(log.news)(candidates.values),
+        Lists("impression", np.arange(-len(rows), 0), user_columns, log.time[rows], candidates.lengths),
+        ItemColumns(log.news, coders.items)(candidates.values),
         age_hours=np.maximum(times - published[candidates.values], 0) / HOUR,
         counts=counts.T,
         times_shown=user_and_article.groupby(user_and_article).cumcount().to_numpy(),

@@ -120,6 +120,7 @@ class EditedChooser(Chooser):
         self._chooser = make_chooser(whole_pool_view)
         self._rng = np.random.default_rng(0)
         self.learns = self._chooser.learns
+        self.faults = self._chooser.faults
 
     def learn(self, served: Served) -> None:
         """Pass the site's slates on to the edited policy."""

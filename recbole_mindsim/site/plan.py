@@ -6,12 +6,13 @@ tendencies to stay, to come back and to read slowly. ``articles.py`` explains *s
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from recbole_mindsim.core.errors import InputError, count_of
-from recbole_mindsim.data.log import HOUR
+from recbole_mindsim.core.errors import InputError, count_of, excerpt, suggestion
+from recbole_mindsim.data.log import DAY, HOUR
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.simulator.episodes import (
     refuse_seconds_without_reading_times,
@@ -31,6 +32,7 @@ from recbole_mindsim.site.readers_past import ReadersPast
 _BYTES_PER_SLOT = 5
 """A site keeps, for each reader and slot, a byte that counts the showings and four for the time of the latest."""
 _PILOT_POOL_SIZE = 100
+_MAX_SEGMENT_VALUES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,9 @@ class SitePlan:
     slots: Slots
     arrivals: Arrivals
     empty_share: float  # the share of random slates without a click, where the model of visits needs it
-    request_times: Ragged  # by user: when they came during the site's days, in rising order
+    logged_requests: (
+        Ragged  # by user: their requests during the site's days, as indices into ``requests.times.values``
+    )
     logged_user_count: int  # how many of the population came during those days
     audience: Audience
     copy_numbers: np.ndarray  # for each reader, 0 if they are the logged user, 1 for the first copy, etc.
@@ -57,7 +61,8 @@ class SitePlan:
     ) -> Self:
         """Plan a site for ``reader_count`` readers or, if that is None, for the logged users who came in ``days``.
 
-        ``settings`` has the fields of ``EnvOptions``, but a ``pool_size`` of None offers every live article.
+        ``settings`` has the fields of ``EnvOptions``, but a ``pool_size`` of None offers every live article. Its
+        ``segments`` name the attributes by which the audience is divided.
         """
         period = simulator.period(days.period_name)
         assert period.requests
@@ -70,8 +75,8 @@ class SitePlan:
                 f"{count_of(len(slots) - 1, 'article')} to show."
             )
         options = _reader_options(simulator, settings, pool_size=settings.pool_size or len(slots) - 1)
-        request_times = _request_times(period.requests, days)
-        logged_users = np.flatnonzero(request_times.lengths)
+        logged_requests = _requests_in_days(period.requests, days)
+        logged_users = np.flatnonzero(logged_requests.lengths)
         if not len(logged_users):
             raise InputError(f"No logged reader comes in {count_of(days.day_count, 'day')}. Raise days.")
         arrivals = Arrivals(
@@ -92,6 +97,8 @@ class SitePlan:
         if simulator.visits and period.habits:
             activity = visit_rates(simulator.visits, period.habits)
         users, copy_numbers = _choose_readers(logged_users, activity, reader_count, rng)
+        first_requests = logged_requests.values[logged_requests.offsets[users]]
+        attributes = _segmenting_values(simulator, period.requests, settings.segments, first_requests)
         return cls(
             simulator=simulator,
             options=options,
@@ -100,9 +107,9 @@ class SitePlan:
             slots=slots,
             arrivals=arrivals,
             empty_share=_empty_share(simulator, options, days),
-            request_times=request_times,
+            logged_requests=logged_requests,
             logged_user_count=len(logged_users),
-            audience=Audience(users, segment_indices(history_lengths[users], activity[users])),
+            audience=Audience(users, segment_indices(history_lengths[users], activity[users]), attributes),
             copy_numbers=copy_numbers,
             time_shifts=np.where(copy_numbers > 0, rng.uniform(-HOUR / 2, HOUR / 2, reader_count), 0),
             past=past,
@@ -113,6 +120,46 @@ class SitePlan:
         """When the period's logged readers came, and what they did."""
         assert self.slots.period.requests
         return self.slots.period.requests
+
+    @cached_property
+    def request_times(self) -> Ragged:
+        """By user, when they came during the site's days, in rising order."""
+        return self.logged_requests.like(self.requests.times.values[self.logged_requests.values])
+
+    @cached_property
+    def user_codes(self) -> np.ndarray:
+        """The codes [requests, codes] of the users' attributes at each of the period's logged requests."""
+        return self.simulator.catalogue.coders.users.codes(
+            self.requests.attributes, len(self.requests.clicks)
+        )
+
+    @cached_property
+    def user_columns(self) -> dict[str, np.ndarray]:
+        """The same attributes by name, as a recommender gets them."""
+        return self.simulator.catalogue.coders.users.typed(self.requests.attributes)
+
+    def latest_requests(self, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """Return the latest logged request of each of the readers ``rows`` at these ``times``, or else their first.
+
+        A reader has the attributes of that request, so one who changed their device in the log does so on the site.
+        """
+        users = self.audience.user[rows]
+        keys = users * self._key_stride + times - self.time_shifts[rows] - self.days.begin
+        latest = np.searchsorted(self._request_keys, keys, side="right") - 1
+        return np.asarray(
+            self.logged_requests.values[np.maximum(latest, self.logged_requests.offsets[users])]
+        )
+
+    @property
+    def _key_stride(self) -> float:
+        """This is longer than the site is open, so that keys sort by user and then by time."""
+        return (self.days.day_count + 1) * DAY
+
+    @cached_property
+    def _request_keys(self) -> np.ndarray:
+        return np.asarray(
+            self.request_times.owners() * self._key_stride + self.request_times.values - self.days.begin
+        )
 
     @property
     def traffic_share(self) -> float:
@@ -175,8 +222,8 @@ def _empty_share(simulator: Simulator, options: EnvOptions, days: SiteDays) -> f
     return share_of_empty_slates(simulator, options.model_copy(update=changes))
 
 
-def _request_times(requests: LoggedRequests, days: SiteDays) -> Ragged:
-    """Return, for each row of the population, the times of its logged requests during ``days``.
+def _requests_in_days(requests: LoggedRequests, days: SiteDays) -> Ragged:
+    """Return, for each row of the population, its logged requests during ``days`` in order of time.
 
     A log may know one person under several histories, each with a row. The row that comes first gets all of that
     person's requests, so that nobody is on the site twice.
@@ -186,7 +233,29 @@ def _request_times(requests: LoggedRequests, days: SiteDays) -> Ragged:
     in_days = in_days[np.argsort(times[in_days], kind="stable")]
     rows = requests.times.owners()[in_days]
     _, first_requests, person = np.unique(requests.users[rows], return_index=True, return_inverse=True)
-    return Ragged.grouped(rows[first_requests][person], times[in_days], len(requests.times))
+    return Ragged.grouped(rows[first_requests][person], in_days, len(requests.times))
+
+
+def _segmenting_values(
+    simulator: Simulator, requests: LoggedRequests, names: list[str], first_requests: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Return the value that each reader has at their first request, for each of the attributes ``names``."""
+    known_names = [] if requests.attributes is None else requests.attributes.column_names
+    values = {}
+    for name in names:
+        if name not in known_names:
+            raise InputError(
+                f"segments names {excerpt(name)}, which is not among the user_attributes that {simulator.name} was "
+                f"trained with.{suggestion(name, known_names)}"
+            )
+        assert requests.attributes is not None
+        values[name] = np.array(requests.attributes[name].take(first_requests).to_pylist())
+        if (count := len(np.unique(values[name]))) > _MAX_SEGMENT_VALUES:
+            raise InputError(
+                f"{excerpt(name)} has {count:,} values, and segments takes at most {_MAX_SEGMENT_VALUES}. "
+                "Group them in the log."
+            )
+    return values
 
 
 def _population_at_start(simulator: Simulator, period: Period) -> Population:

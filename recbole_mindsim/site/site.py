@@ -13,6 +13,7 @@ import numpy as np
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.log import DAY, HOUR
+from recbole_mindsim.features.traffic import TICK
 from recbole_mindsim.rl.served import Served
 from recbole_mindsim.simulator.episodes import Observation
 from recbole_mindsim.simulator.kernel import draws
@@ -22,7 +23,7 @@ from recbole_mindsim.simulator.readers import Readers
 from recbole_mindsim.simulator.requests import days_reached
 from recbole_mindsim.site.articles import LiveArticles
 from recbole_mindsim.site.plan import SitePlan, fewest_live_articles
-from recbole_mindsim.site.traffic import TICK, SiteTraffic
+from recbole_mindsim.site.traffic import SiteTraffic
 
 _SMALLEST_LATER_BATCH = 32
 """After a tick's first batch, fewer requests than this wait for the next tick, since each call of a recommender has a
@@ -40,6 +41,7 @@ class Site:
 
     def __init__(self, plan: SitePlan, replication: Replication) -> None:
         self.plan = plan
+        self.replication = replication
         self.simulator = replace(plan.simulator, replication=replication)
         self.options = plan.options
         self.audience = plan.audience
@@ -58,7 +60,9 @@ class Site:
         """Each reader's last slate, as the ``item_numbers`` of its articles."""
 
         (article_states,) = self.readers.tables.replications.article_states
-        self.articles = LiveArticles(self.simulator, plan.slots, article_states, replication.state_seed)
+        self.articles = LiveArticles(
+            self.simulator, plan.slots, article_states, replication.state_seed, self.begin
+        )
         self.traffic = SiteTraffic(self.simulator.catalogue.topics[plan.slots.articles])
         if self.simulator.hourly_traffic:
             self.traffic.start_from(self.simulator.hourly_traffic, plan.slots, self.begin, plan.traffic_share)
@@ -70,6 +74,8 @@ class Site:
 
         self.rows = np.zeros(0, np.int64)
         """The readers whose requests are waiting."""
+        self.logged_requests = np.zeros(0, np.int64)
+        """For each, the request in the log whose attributes they have now."""
         self.pool_slots = np.zeros((0, 0), np.int64)
         """The slots [rows, pool] of their candidates."""
         self.observation: Observation = {}
@@ -151,6 +157,7 @@ class Site:
         can_wait = self._served_in_tick and self.now + TICK < self.end
         if len(self.rows) < (_SMALLEST_LATER_BATCH if can_wait else 1):
             return None
+        self.logged_requests = self.plan.latest_requests(self.rows, self._next_times[self.rows])
         self.pool_slots, times_shown = self._draw_pools()
         state = self.readers.state
         self.observation = {
@@ -229,6 +236,7 @@ class Site:
             reader=rows,
             time=site_times,
             begins_visit=self._is_between_visits[rows],
+            logged_request=self.logged_requests,
             articles=candidates["article"].copy(),
             items=self.last_items[rows],
             clicks=responses.clicks,
@@ -253,7 +261,9 @@ class Site:
             self.traffic.add_tick(no_slates, no_slates)
             return None
         served = Served.joined(self._served_in_tick)
-        self.traffic.add_tick(np.concatenate(self._slots_in_tick), served.clicks)
+        slots = np.concatenate(self._slots_in_tick)
+        self.traffic.add_tick(slots, served.clicks)
+        self.articles.note_showings(slots, self.now)
         return served
 
     def _candidates(self, slots: np.ndarray) -> np.ndarray:
@@ -268,6 +278,13 @@ class Site:
         candidates["moment"] = self.articles.moments(slots, self.now)
         candidates["column"] = slots
         candidates["appeal"] = self._appeals[slots]
+        if self.plan.user_codes.shape[
+            1
+        ]:  # a reader's attributes can change, so their effect is not part of the taste
+            tastes = self.simulator.hidden.attribute_tastes(self.plan.user_codes[self.logged_requests])
+            candidates["appeal"] += np.einsum(
+                "rcf,rf->rc", self.simulator.features[candidates["article"]], tastes
+            )
         candidates["times_shown"] = times_shown
         candidates["seconds_since_shown"] = self._next_times[rows] - self.begin - self._shown_at[rows, slots]
         # A new article is unread even if the reader's traces remember the logged one whose text it has.

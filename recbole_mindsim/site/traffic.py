@@ -3,12 +3,10 @@
 import numpy as np
 
 from recbole_mindsim.data.log import DAY, HOUR
-from recbole_mindsim.features.traffic import ALL_WINDOWS, STORED_SIGNALS, log_share, window_signals
+from recbole_mindsim.features.traffic import ALL_WINDOWS, STORED_SIGNALS, TICK, log_share, window_signals
 from recbole_mindsim.simulator.earlier_events import HourlyTraffic
 from recbole_mindsim.site.articles import Slots
 
-TICK = 600
-"""A site's clock moves in steps of this many seconds. Recent counts are those of the ticks that are over."""
 _KEPT_TICKS = DAY // TICK + 1
 
 

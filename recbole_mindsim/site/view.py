@@ -10,10 +10,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from recbole_mindsim.rl.choosers import Chooser
+from recbole_mindsim.rl.served import Served
+from recbole_mindsim.rl.signatures import has_method
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.site.frames import id_of_copy
+from recbole_mindsim.site.list_recommender import ListChooser
+from recbole_mindsim.site.logged import LoggedChooser
 from recbole_mindsim.site.recommender import RecommenderChooser
 from recbole_mindsim.site.site import Site
 
@@ -50,8 +55,20 @@ class SiteView(EnvView):
         return np.array(ids, object)
 
     def recommender_chooser(self, recommender: Any, name: str) -> Chooser:
-        """Return a chooser that asks a user's ``recommender`` for scores."""
-        return RecommenderChooser(recommender, name, self, self.site, self.user_ids)
+        """Return a chooser that asks a user's ``recommender`` for scores or, if it has no ``score``, for lists."""
+        kind = RecommenderChooser if has_method(recommender, "score") else ListChooser
+        return kind(recommender, name, self, self.site, self.user_ids)
+
+    def logged_chooser(self) -> Chooser:
+        """Return the chooser that imitates the log's recommender."""
+        return LoggedChooser(self, self.site)
+
+    def user_attributes(self, served: Served | None = None) -> pa.Table | None:
+        """Return the attributes of the waiting readers, or of those of the ``served`` slates, if the log has any."""
+        attributes = self.site.plan.requests.attributes
+        if attributes is None:
+            return None
+        return attributes.take(served.logged_request if served else self.site.logged_requests)
 
     def observed(self, key: str) -> np.ndarray:
         """Return ``observation[key]`` for the readers whose requests are waiting."""
@@ -66,7 +83,7 @@ class SiteView(EnvView):
         site = self.site
         if self._signals_time != site.now:
             # Models learn this age from an article's first showing, which may be long after its publication.
-            self._signals = site.traffic.signals(site.articles.hours_live(site.now))
+            self._signals = site.traffic.signals(site.articles.hours_since_first_shown(site.now))
             self._signals_time = site.now
         return self._signals, site.pool_slots
 

@@ -12,7 +12,7 @@ unclicked candidates. ``UNLABELLED`` is the label of a candidate whose outcome i
 """
 
 import glob
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,13 +23,14 @@ import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.core.storage import read_versioned, write_json
+from recbole_mindsim.data.formats.attribute_columns import EBNERD_ATTRIBUTES, ItemAttributes
 from recbole_mindsim.data.formats.blank_cells import refuse_positions_that_reveal_labels
 from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.entities import entity_ids, read_entity_vectors
 from recbole_mindsim.data.formats.headings import NO_COLUMN
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.published import by_article_number
-from recbole_mindsim.data.log import NEWS_COLUMNS, UNLABELLED, Log
+from recbole_mindsim.data.log import ATTRIBUTE_PREFIX, NEWS_COLUMNS, UNLABELLED, Log, item_attributes_of
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables import table
@@ -70,6 +71,9 @@ _OPTIONAL_HEADINGS = {
 """These columns of ``.inter`` are written only if the log has that field."""
 _PUBLISHED_HEADING = "published:float"
 """This column of ``.item`` is written only if the log has times of publication. An unknown time is blank."""
+_ARM_HEADING = "arm:token"
+_ATTRIBUTE_HEADING = "attribute_{}:token"
+"""``.inter`` has such a column for each of the users' attributes, and ``.item`` for each of the articles'."""
 _NUMBER = r"^-?\d{1,12}(\.\d*)?(e-\d+)?$"
 
 
@@ -102,6 +106,11 @@ def write_atomic(log: Log, folder: Path, stem: str) -> None:
     headers = _HEADERS | {"inter": _HEADERS["inter"] + optional}
     if log.published is not None:
         headers["item"] = [*_HEADERS["item"], _PUBLISHED_HEADING]
+    if log.arms is not None:
+        headers["inter"] = [*headers["inter"], _ARM_HEADING]
+    for suffix, attributes in {"inter": log.user_attributes, "item": item_attributes_of(log.news)}.items():
+        if attributes is not None:
+            headers[suffix] = [*headers[suffix], *map(_ATTRIBUTE_HEADING.format, attributes.column_names)]
     for suffix, blocks in blocks_by_suffix.items():
         with (folder / f"{stem}.{suffix}").open("wb") as file:
             file.write("\t".join(headers[suffix]).encode() + b"\n")
@@ -140,6 +149,10 @@ def _impression_columns(
         columns.append(_number_cells(log.seconds.take(rows).where(labels.values == 1)))
     if log.positions is not None:
         columns.append(_number_cells(log.positions.take(rows)))
+    if log.arms is not None:
+        columns.append(_quoted(log.arms.take(rows)))
+    if log.user_attributes is not None:
+        columns += [_quoted(column.combine_chunks()) for column in log.user_attributes.take(rows).columns]
     return columns
 
 
@@ -163,6 +176,8 @@ def _item_columns(log: Log, rows: np.ndarray) -> list[pa.Array]:
     columns.append(entities)
     if log.published is not None:
         columns.append(_time_cells(log.published[rows + 1]))
+    if (attributes := item_attributes_of(news)) is not None:
+        columns += [column.combine_chunks() for column in attributes.columns]
     return [_quoted(column) for column in columns]
 
 
@@ -207,7 +222,13 @@ def files_of(folder: Path) -> list[Path]:
 def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
     """Read the log that ``write_atomic`` wrote into ``folder``."""
     manifest, paths = _manifest_and_paths(folder)
-    item_blocks = list(_read_blocks(paths["item"]))
+    optional_attributes = EBNERD_ATTRIBUTES if manifest.get("origin") == "ebnerd" else frozenset()
+    item_attributes = ItemAttributes(reading)
+    item_blocks = list(
+        item_attributes.kept_from(
+            _read_blocks(paths["item"], reading.use("item_attributes"), optional_attributes)
+        )
+    )
     builder = LogBuilder(Items(item_blocks, reading), reading)
     users = pa.concat_tables(pa.table(block.columns) for block in _read_blocks(paths["user"]))
     user_ids = users["user_id"].combine_chunks()
@@ -218,7 +239,7 @@ def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
         reading.use("columns")
     times = []
     parts = []
-    for block in _read_blocks(paths["inter"]):
+    for block in _read_blocks(paths["inter"], reading.use("user_attributes"), optional_attributes):
         user_rows = pc.index_in(block["user_id"], value_set=user_ids)
         if (row := table.first_true(user_rows.is_null())) is not None:
             raise block.error(row, f"user {excerpt(block['user_id'][row])} has no row in {paths['user']}.")
@@ -260,11 +281,16 @@ def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
         refuse_positions_that_reveal_labels(
             str(paths["inter"]), log.positions.take(real), log.labels.take(real).values
         )
-    return log
+    return item_attributes.added_to(log)
 
 
-def _read_blocks(path: Path) -> Iterator[table.Block]:
-    """Yield the rows of one atomic file, with its columns named without their types."""
+def _read_blocks(
+    path: Path, attributes: Sequence[str] = (), optional_attributes: Collection[str] = ()
+) -> Iterator[table.Block]:
+    """Yield the rows of one atomic file, with its columns named without their types.
+
+    It must have all ``attributes``, except for the ``optional_attributes``.
+    """
     if not path.is_file():
         raise InputError(f"{path} is missing. Convert the log again.")
     # We wrote the file as UTF-8, so the setting ``encoding`` does not apply to it.
@@ -279,9 +305,14 @@ def _read_blocks(path: Path) -> Iterator[table.Block]:
         )
     columns = {
         heading.partition(":")[0]: header.index(heading)
-        for heading in (*required, *_OPTIONAL_HEADINGS.values(), _PUBLISHED_HEADING)
+        for heading in (*required, *_OPTIONAL_HEADINGS.values(), _PUBLISHED_HEADING, _ARM_HEADING)
         if heading in header
     }
+    for name in attributes:
+        if _ATTRIBUTE_HEADING.format(name) in header:
+            columns[ATTRIBUTE_PREFIX + name] = header.index(_ATTRIBUTE_HEADING.format(name))
+        elif name not in optional_attributes:
+            raise InputError(f"{path} has no attribute {excerpt(name)}. Name it when you convert the log.")
     # One line comes before the records. ``first`` is any row that gives the number of columns.
     blocks = table.read_blocks(file, Layout("\t", skip=1, header=header, first=header), columns)
     first = next(blocks, None)

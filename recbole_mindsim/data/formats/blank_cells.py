@@ -36,7 +36,7 @@ def refuse_positions_that_reveal_labels(source: str, positions: Ragged, labels: 
         "have a position that only clicks have": _is_placeholder_for_clicks(positions, labels),
     }.items():
         has_flaw = has_flaw[is_labelled]
-        if _correlates_with_click(has_flaw, is_click):
+        if correlates_with_click(has_flaw, is_click):
             raise InputError(
                 f"{source}: {has_flaw[is_click].mean():.0%} of the clicked articles {flaw}, and "
                 f"{has_flaw[~is_click].mean():.0%} of the others, so the positions would give the clicks away. "
@@ -82,7 +82,7 @@ def _is_placeholder_for_clicks(positions: Ragged, labels: np.ndarray) -> np.ndar
     return is_placeholder
 
 
-def _correlates_with_click(flags: np.ndarray, is_click: np.ndarray) -> bool:
+def correlates_with_click(flags: np.ndarray, is_click: np.ndarray) -> bool:
     """Return whether the booleans ``flags`` give the clicks away.
 
     They do if they equal the clicks or their opposite, or if the correlation is both sizeable and beyond chance.

@@ -15,10 +15,11 @@ import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data import limits
+from recbole_mindsim.data.formats.attribute_columns import attribute_table
 from recbole_mindsim.data.formats.checks import times_of_good_rows
 from recbole_mindsim.data.formats.ids import indices_in, require_valid_ids
 from recbole_mindsim.data.formats.items import Items
-from recbole_mindsim.data.log import UNLABELLED, Log
+from recbole_mindsim.data.log import ATTRIBUTE_PREFIX, UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.reading import Reading
 from recbole_mindsim.data.tables.lists import split_words
@@ -33,7 +34,8 @@ def list_containing(offsets: np.ndarray, flat_index: int) -> int:
 class LogBuilder:
     """Collects blocks with a row for each impression, and the columns ``impression_id``, ``user_id`` and ``history``.
 
-    After a call of ``use_histories``, blocks need no column ``history``.
+    After a call of ``use_histories``, blocks need no column ``history``. They may have an ``arm``, and the users'
+    attributes.
     """
 
     def __init__(self, items: Items, reading: Reading) -> None:
@@ -102,6 +104,12 @@ class LogBuilder:
         self._chunks["seconds"].append(seconds)
         self._chunks["positions"].append(positions)
         self._chunks["input_rows"].append(input_rows)
+        described_by = {
+            name: column
+            for name, column in block.columns.items()
+            if name == "arm" or name.startswith(ATTRIBUTE_PREFIX)
+        }
+        self._chunks["descriptions"].append(replace(block, columns=described_by))
         if "time" in block.columns:
             self._blocks_with_times.append(
                 replace(block, columns={"user": block["user_id"], "time": block["time"]})
@@ -168,6 +176,8 @@ class LogBuilder:
         users = pa.concat_arrays(self._chunks["users"]).dictionary_encode()
         block_sizes = [len(labels) for labels in self._chunks["labels"]]
         candidates = Ragged.concatenate(self._chunks.pop("candidates"))
+        descriptions = self._chunks.pop("descriptions")
+        has_arms = any("arm" in block.columns for block in descriptions)
         log = Log(
             name=name,
             synthetic=synthetic,
@@ -185,6 +195,10 @@ class LogBuilder:
             seconds=self._joined_measure("seconds", candidates, block_sizes),
             positions=self._joined_measure("positions", candidates, block_sizes),
             input_rows=self._input_rows(candidates),
+            user_attributes=attribute_table(descriptions),
+            arms=pa.concat_arrays([block["arm"].cast(pa.string()) for block in descriptions])
+            if has_arms
+            else None,
             candidates=candidates,
             labels=candidates.like(np.concatenate(self._chunks.pop("labels"))),
         )

@@ -15,11 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
+from recbole_mindsim.data.formats.attribute_columns import EBNERD_ATTRIBUTES, ItemAttributes, find_attributes
 from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.checks import check_log
 from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.locate import LogFiles
 from recbole_mindsim.data.formats.published import PublicationTimes
+from recbole_mindsim.data.formats.revealing_attributes import refuse_attributes_that_reveal_labels
 from recbole_mindsim.data.log import UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.reading import Reading
@@ -53,9 +55,10 @@ def read_ebnerd(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     blocks = (
         block
         for file in article_files.values()
-        for block in _read_blocks(file, _ARTICLES, reading, publication)
+        for block in _read_blocks(file, _ARTICLES, reading, "item_attributes", publication)
     )
-    items = Items(blocks, reading)
+    item_attributes = ItemAttributes(reading)
+    items = Items(item_attributes.kept_from(blocks), reading)
     builder = LogBuilder(items, reading)
     times_by_part = []
     for files in parts.values():
@@ -66,7 +69,7 @@ def read_ebnerd(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
             user_ids.append(block["user_id"])
             histories.append(_article_lists(block, "history", builder))
         builder.use_histories(pa.concat_arrays(user_ids), Ragged.concatenate(histories))
-        for block in _read_blocks(files.logs[0], _BEHAVIORS, reading):
+        for block in _read_blocks(files.logs[0], _BEHAVIORS, reading, "user_attributes"):
             candidates = _article_lists(block, "candidates", builder)
             builder.add(block, candidates, *_labels_and_seconds(block, candidates, builder, reading))
         times_by_part.append(builder.times_of_file())
@@ -77,7 +80,8 @@ def read_ebnerd(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
         part=np.repeat(list(parts), [len(times) for times in times_by_part]),
         entity_vectors={},
     )
-    log = publication.added_to(log)
+    log = item_attributes.added_to(publication.added_to(log))
+    refuse_attributes_that_reveal_labels(log, reading)
     return check_log(replace(log, origin="ebnerd"), reading)
 
 
@@ -88,13 +92,18 @@ def has_labels(files: LogFiles, reading: Reading) -> bool:
 
 
 def _read_blocks(
-    file: Traversable, headings: dict[str, str], reading: Reading, publication: PublicationTimes | None = None
+    file: Traversable,
+    headings: dict[str, str],
+    reading: Reading,
+    attribute_setting: str | None = None,
+    publication: PublicationTimes | None = None,
 ) -> Iterator[table.Block]:
     """Yield the rows of ``file`` with the columns of ``headings``, after checking that each has the right shape.
 
     ``headings`` maps our column names to EB-NeRD's, and the blocks use our names. ``plain_name`` removes letter case
-    and punctuation from a heading, which is the form in which headings are compared. For a file of articles,
-    ``publication`` is given, and reads the optional ``published_time`` later.
+    and punctuation from a heading, which is the form in which headings are compared. ``attribute_setting`` is the
+    setting that names the file's attributes. For a file of articles, ``publication`` is given, and reads the optional
+    ``published_time`` later.
     """
     plain_headings = {name: [plain_name(heading)] for name, heading in headings.items()}
     source = NamedTable.open(file, plain_headings, reading)
@@ -104,13 +113,17 @@ def _read_blocks(
         columns, needed, lambda name: f"EB-NeRD has {headings[name]}; name a plain log log.parquet."
     )
     undecided = publication.find_in(source, columns, id_name="item_id") if publication else []
+    if attribute_setting:
+        columns |= find_attributes(
+            attribute_setting, source.file, source.header, columns, reading, EBNERD_ATTRIBUTES
+        )
     reading.note(f"{source.file}: {source.describe(columns, undecided)}")
     for block in source.required_blocks(columns):
         for name, column in block.columns.items():
             if name in _LIST_COLUMNS and column.type != pa.large_list(pa.string()):
                 raise InputError(f"{file}: {headings[name]} should hold lists.")
             if name not in _LIST_COLUMNS and column.type != pa.string():
-                raise InputError(f"{file}: {headings[name]} should not hold lists.")
+                raise InputError(f"{file}: {source.header[columns[name]]} should not hold lists.")
         yield block
 
 

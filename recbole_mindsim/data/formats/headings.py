@@ -18,6 +18,7 @@ _USUAL = {
     "impression": "impressionid impression impid",
     "seconds": "seconds readseconds readingseconds dwellseconds readtime readingtime dwelltime",
     "position": "position listposition slateposition displayposition",
+    "arm": "arm",
     "title": "title headline itemtitle newstitle articletitle movietitle",
     "category": "category section",
     "subcategory": "subcategory",

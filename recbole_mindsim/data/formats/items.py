@@ -71,7 +71,9 @@ class Items:
         if sort_by_id:
             self.table = self.table.take(id_order(self.table["item_id"].combine_chunks()))
         if settings.normalize_log:
-            self.table = _with_one_spelling(_with_one_spelling(self.table, "category"), "subcategory")
+            for name in ("category", "subcategory"):
+                unified = with_one_spelling(self.table[name].combine_chunks())
+                self.table = self.table.set_column(NEWS_COLUMNS.index(name), name, unified)
 
         self.drops_missing = settings.missing_items == "drop"
         self.missing_ids: set[str] = set()
@@ -127,15 +129,14 @@ def _with_whole_number_ids(block: Block) -> Block:
     return replace(block, columns=block.columns | {"item_id": as_whole_numbers(block["item_id"])})
 
 
-def _with_one_spelling(table: pa.Table, column: str) -> pa.Table:
-    """Give the values of ``column`` that differ only in letter case the spelling that most articles have."""
-    values = table[column].to_pylist()
+def with_one_spelling(cells: pa.Array) -> pa.Array:
+    """Give those ``cells`` that differ only in letter case the spelling that most of them have."""
+    values = cells.to_pylist()
     counts = Counter(values)
     spellings: dict[str, str] = {}
     for value in sorted(counts, key=lambda value: (-counts[value], value)):
         spellings.setdefault(value.casefold(), value)
-    unified = pa.array([spellings[value.casefold()] for value in values], pa.string())
-    return table.set_column(table.column_names.index(column), column, unified)
+    return pa.array([spellings[value.casefold()] for value in values], pa.string())
 
 
 class _TitleRow(NamedTuple):

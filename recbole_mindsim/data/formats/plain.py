@@ -18,6 +18,7 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_mindsim.core.errors import InputError, excerpt
+from recbole_mindsim.data.formats.attribute_columns import ItemAttributes
 from recbole_mindsim.data.formats.blank_cells import refuse_item_columns_that_reveal_labels
 from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.checks import check_log
@@ -27,6 +28,7 @@ from recbole_mindsim.data.formats.locate import LogFiles
 from recbole_mindsim.data.formats.plain_impressions import Impressions, check_lists, group_into_impressions
 from recbole_mindsim.data.formats.plain_rows import Rows, item_blocks, read_history_rows, read_log_rows
 from recbole_mindsim.data.formats.published import PublicationTimes
+from recbole_mindsim.data.formats.revealing_attributes import refuse_attributes_that_reveal_labels
 from recbole_mindsim.data.formats.unclicked import with_unclicked
 from recbole_mindsim.data.log import DAY, UNLABELLED, Log
 from recbole_mindsim.data.ragged import Ragged
@@ -48,7 +50,8 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     item_files = {str(files.news): files.news for files in parts.values() if files.news}
     publication = PublicationTimes(reading)
     blocks = (block for file in item_files.values() for block in item_blocks(file, reading, publication))
-    items = Items(blocks, reading, sort_by_id=reading.settings.normalize_log)
+    item_attributes = ItemAttributes(reading)
+    items = Items(item_attributes.kept_from(blocks), reading, sort_by_id=reading.settings.normalize_log)
     part_of_file = {file: part for part, files in parts.items() for file in files.logs}
     impressions = group_into_impressions(read_log_rows(part_of_file, items, reading), reading)
 
@@ -65,7 +68,7 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
     synthetic = any(files.synthetic for files in parts.values())
     log = builder.finish(name, synthetic, impressions.time[kept], impressions.parts[kept], entity_vectors={})
     log = replace(log, origin="plain", history_until=history_until)
-    log = publication.added_to(log)
+    log = item_attributes.added_to(publication.added_to(log))
 
     if (impressions.rows.labels == 1).all():
         # Ranking needs non-clicks, so this many are drawn for each impression, from clicks of no later day or part.
@@ -75,6 +78,7 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
         log = with_unclicked(log, count, part, by_day=True)
     check_log(log, reading)
     check_lists(impressions, reading)
+    refuse_attributes_that_reveal_labels(log, reading)
     if reading.settings.normalize_log:
         refuse_item_columns_that_reveal_labels(log, reading)
     return log
@@ -96,6 +100,9 @@ def _add_impressions(
         block = rows.text.take(first_rows[numbers])
         ids = block["impression"] if "impression" in block.columns else pa.array(numbers + 1)
         columns = {"impression_id": ids.cast(pa.string()), "user_id": block["user"].cast(pa.string())}
+        columns |= {
+            name: values.take(first_rows[numbers]) for name, values in impressions.list_values.items()
+        }
         builder.add(
             replace(block, columns=columns),
             candidate_rows.like(rows.news[candidate_rows.values]),

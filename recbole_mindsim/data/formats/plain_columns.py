@@ -8,6 +8,7 @@ without punctuation.
 
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.settings import LOG_COLUMNS
+from recbole_mindsim.data.formats.attribute_columns import find_attributes
 from recbole_mindsim.data.formats.headings import (
     EVENT_HEADINGS,
     USUAL_HEADINGS,
@@ -49,6 +50,8 @@ def log_columns(source: NamedTable, reading: Reading) -> tuple[dict[str, int], l
         rivals = [index for index, heading in enumerate(header) if heading in headings[name]]
         if len(rivals) > 1 and header[columns[name]] not in (name, f"{name}id"):
             raise ambiguous_column_error(source, name, rivals)
+
+    columns |= find_attributes("user_attributes", source.file, source.header, columns, reading)
 
     # This is a sample of every column that holds times, labelled by its index in the header.
     times = columns_with_times(source, columns, reading)

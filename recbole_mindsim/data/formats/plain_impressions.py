@@ -19,6 +19,7 @@ from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.formats.blank_cells import in_incomplete_list, refuse_positions_that_reveal_labels
 from recbole_mindsim.data.formats.checks import HOW_LISTS_FORM, MAX_ACCIDENTAL_ROWS, MIN_SAMPLE_SIZE
 from recbole_mindsim.data.formats.ids import id_ranks
+from recbole_mindsim.data.formats.plain_attributes import values_of_lists
 from recbole_mindsim.data.formats.plain_clicks import (
     stray_clicks_to_drop,
     with_blank_ids_resolved,
@@ -48,6 +49,7 @@ class Impressions:
     labels: np.ndarray
     seconds: np.ndarray | None
     positions: np.ndarray | None  # counted from 0
+    list_values: dict[str, pa.Array]  # by row: the arm of its list, and the attributes of its list's user
 
     def __len__(self) -> int:
         return len(self.time)
@@ -142,17 +144,19 @@ def _merge_rows_of_candidates(rows: Rows, list_of_row: np.ndarray) -> Impression
     time = np.full(list_of_row.max() + 1, np.inf)
     np.minimum.at(time, list_of_row, rows.time)
     candidate_rows = Ragged.grouped(list_of_row[first_rows], first_rows)
-    return Impressions(
-        rows, candidate_rows, time, labels, seconds, _merge_positions(rows, representative_row)
-    )
+    # A click's row counts only if its candidate has no showing, so nothing depends on a separately logged click.
+    has_showing = np.bincount(representative_row, ~is_click)[representative_row] > 0
+    is_counted = ~is_click | ~has_showing
+    positions = _merge_positions(rows, representative_row, is_counted)
+    list_values = values_of_lists(rows, list_of_row, is_counted)
+    return Impressions(rows, candidate_rows, time, labels, seconds, positions, list_values)
 
 
-def _merge_positions(rows: Rows, representative_row: np.ndarray) -> np.ndarray | None:
+def _merge_positions(rows: Rows, representative_row: np.ndarray, is_counted: np.ndarray) -> np.ndarray | None:
     """Return each candidate's position from 0, in the candidate's first row, or None for a log without positions.
 
-    ``representative_row`` gives, for every row, the first row of its candidate. The position is that of the showing,
-    and the one nearest the top if there were two. A click's row counts only if the candidate has no showing, so that
-    nothing about a position depends on a separately logged click.
+    ``representative_row`` gives, for every row, the first row of its candidate. The position is that of the row
+    that ``is_counted``, and the one nearest the top if there were two.
     """
     if rows.positions is None:
         return None
@@ -162,8 +166,6 @@ def _merge_positions(rows: Rows, representative_row: np.ndarray) -> np.ndarray |
             f"{rows.text.file}: only clicked rows have a position, so the positions would give the clicks away. "
             "Log the position of every article shown, or pass --columns=position:none."
         )
-    has_showing = np.bincount(representative_row, is_showing)[representative_row] > 0
-    is_counted = is_showing | ~has_showing
     positions = np.full(len(representative_row), np.nan, np.float32)
     np.fmin.at(positions, representative_row[is_counted], rows.positions[is_counted])
     return np.asarray(positions - min(1.0, float(np.nanmin(positions))))  # the log may count from 1

@@ -23,6 +23,7 @@ import pyarrow.compute as pc
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.core.settings import ITEM_COLUMNS, LOG_COLUMNS
 from recbole_mindsim.data import limits
+from recbole_mindsim.data.formats.attribute_columns import find_attributes
 from recbole_mindsim.data.formats.checks import IF_NO_SHOWINGS, times_of_good_rows
 from recbole_mindsim.data.formats.headings import NO_COLUMN, headings_of, how_to_name, is_named
 from recbole_mindsim.data.formats.ids import (
@@ -90,12 +91,15 @@ def item_blocks(file: Traversable, reading: Reading, publication: PublicationTim
     source = NamedTable.open(file, headings, reading)
     columns = find_columns(source.header, headings)
     if file.name.lower() == "news.tsv" and "title" not in columns:
+        if settings.item_attributes:
+            raise InputError(f"{source.file} has no header, so it has no item_attributes.")
         yield from news_blocks(file, reading, publication)  # it is MIND's file, which has no header
         return
     needed = ["item", "title"] if settings.reads_text else ["item"]
     needed += [name for name in headings if is_named(name, settings)]
     source.require(columns, needed, how_to_name)
     undecided = publication.find_in(source, columns, id_name="item")
+    columns |= find_attributes("item_attributes", source.file, source.header, columns, reading)
     reading.note(f"{source.file}: {source.describe(columns, undecided)}")
     columns["item_id"] = columns.pop("item")
     for block in source.required_blocks(columns):
@@ -177,7 +181,7 @@ def _read_cells(
     for number, (file, part) in enumerate(files.items()):
         source = NamedTable.open(file, headings, reading) if number else first
         columns = first_columns if source.header == first.header else log_columns(source, reading)[0]
-        may_differ = {"seconds", "position", "clock"} | ({"clicked"} if part == TEST_PART else set())
+        may_differ = {"seconds", "position", "clock", "arm"} | ({"clicked"} if part == TEST_PART else set())
         if in_one_only := (columns.keys() ^ first_columns.keys()) - may_differ:
             raise InputError(
                 f"Only one of {first.file} and {source.file} has a column for {min(in_one_only)}."
@@ -191,7 +195,10 @@ def _read_cells(
             blocks.append(_dictionary_encoded(block))
     if not blocks:
         raise InputError(f"{first.file} has no rows.")
-    return _concatenate(blocks, [*(name for name in first_columns if name != "clock"), "part"])
+    names = [name for name in first_columns if name not in ("clock", "arm")]
+    # The files from before an A/B test need not have the column of its arms.
+    names += ["arm"] if any("arm" in block.columns for block in blocks) else []
+    return _concatenate(blocks, [*names, "part"])
 
 
 def _require_flat(block: Block, source: NamedTable, columns: dict[str, int]) -> None:

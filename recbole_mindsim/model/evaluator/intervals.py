@@ -40,11 +40,11 @@ class Estimate:
         """Return this estimate divided by the independent estimate ``other``, with an interval by the delta method."""
         denominator = other.value or np.nan
         value = self.value / denominator
-        margin = math.hypot(self._margin, value * other._margin) / abs(denominator)
+        margin = math.hypot(self.margin, value * other.margin) / abs(denominator)
         return Estimate(value, value - margin, value + margin)
 
     @property
-    def _margin(self) -> float:
+    def margin(self) -> float:
         """This is half of the interval's width."""
         return (self.high - self.low) / 2
 

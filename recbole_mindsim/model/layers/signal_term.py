@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from recbole_mindsim.features.batch import Tensors
-from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, INPUTS
-from recbole_mindsim.features.signals import CONTEXT, POPULARITY
+from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, INPUTS, TRAITS
+from recbole_mindsim.features.signals import CONTEXT, ITEM_CODES, POPULARITY, USER_CODES
 from recbole_mindsim.model.layers.response_network import ResponseNetwork
 
 _WEIGHT_SCALE = 10
@@ -84,6 +84,31 @@ class SignalTerm(nn.Module):
         without_labels = batch.signals[..., self._unlabelled_columns] @ unlabelled_weights
         with_labels = batch.signals[..., self._labelled_columns] @ labelled_weights
         return torch.where(labels_hidden[:, None], without_labels, with_labels)
+
+
+class AttributeTerm(nn.Module):
+    """The effects of an article's attributes, and how the user's attributes change them.
+
+    The user's attributes also meet the article's ``TRAITS``, which say what it is about, if those are among the
+    signals.
+    """
+
+    def __init__(self, signal_names: Sequence[str]) -> None:
+        super().__init__()
+        self._user_columns = [signal_names.index(name) for name in USER_CODES]
+        self._item_columns = [signal_names.index(name) for name in ITEM_CODES]
+        self._trait_columns = [signal_names.index(name) for name in TRAITS if name in signal_names]
+        self.item_weights = nn.Parameter(torch.zeros(len(ITEM_CODES)))
+        self.interactions = nn.Parameter(
+            torch.zeros(len(USER_CODES), len(ITEM_CODES) + len(self._trait_columns))
+        )
+
+    def forward(self, batch: Tensors) -> Tensor:
+        """Return what the attributes add to the scores, [batch, candidates]."""
+        user_weights = batch.signals[:, 0, self._user_columns] @ self.interactions
+        article_signals = batch.signals[..., self._item_columns + self._trait_columns]
+        main_effects = batch.signals[..., self._item_columns] @ (_WEIGHT_SCALE * self.item_weights)
+        return main_effects + (article_signals * user_weights[:, None]).sum(dim=2)
 
 
 class ContextNetwork(nn.Module):

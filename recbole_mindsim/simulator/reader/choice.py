@@ -29,11 +29,11 @@ CHOICE_COLUMNS = slice(POPULARITY_COLUMNS.stop)
 _POSITION_KNOTS = position_input(np.array([0, 1, 2, 4, 7, 15])).astype(np.float32)
 """The effect of the position is piecewise linear in its input, and bends at these positions, counted from 0."""
 BOUND_UNIT = 10
-"""The floor, the ceiling and ``certainty`` are stored in units of this many logits, so that an optimiser moves them far enough."""
+"""The floor, the ceiling and ``certainty`` are stored in units of this many logits, so that they move far enough."""
 _FLOOR_LIMIT_SHARPNESS = 4
 """The floor nears its limit of 0 along a softplus with this factor, which leaves a floor below -1 as it is stored."""
 _NO_BOUND = 20.0
-"""A floor this many units below 0, and a ceiling or a ``certainty`` this many above, change no logit."""
+"""A floor this many units below 0, and a ceiling or ``certainty`` this many above, change no logit."""
 CERTAINTY_SLOPE = 4.0
 """Beyond ``certainty``, a logit rises by this much more for each unit of the sum of its effects."""
 

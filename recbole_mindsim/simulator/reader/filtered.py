@@ -4,12 +4,13 @@ Whatever is scored on held-out clicks has to use these *filtered* states. ``hidd
 appeals. Time is cut into *chunks* of equal length, and a moment knows the chunks that ended before it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 
+from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.ragged import length_groups
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.subslates import SubSlates
@@ -87,6 +88,18 @@ class FilteredStates:
         users = StateHistory.of([], [], model.feature_count)
         return cls(model, features, data, data.log.time.min(), np.inf, articles, users)
 
+    @classmethod
+    def fixed(
+        cls, model: HiddenModel, features: np.ndarray, data: NewsDataset, article_states: np.ndarray
+    ) -> Self:
+        """Return states in which the articles always have these ``article_states``. Users keep the prior."""
+        keys = np.arange(len(article_states)) * CHUNK_LIMIT
+        states = Normal(article_states, np.zeros_like(article_states))
+        articles = StateHistory.of([keys], [states], ARTICLE_STATE_SIZE)
+        # Chunk 0, in which the articles get those states, ends before the log begins.
+        prior = cls.prior(model, features, data)
+        return replace(prior, start=prior.start - DAY, chunk_seconds=DAY, articles=articles)
+
     def chunks(self, times: np.ndarray) -> np.ndarray:
         """Return the chunk that each of ``times`` lies in."""
         return (np.maximum(times - self.start, 0) // self.chunk_seconds).astype(np.int64)
@@ -105,6 +118,7 @@ class FilteredStates:
         states = self.users.before(data.log.user[rows], self.chunks(data.horizons[rows]))
         histories = data.log.histories.take(data.log.reader[rows])
         means = self.model.tastes(history_summaries(histories, self.features), states.means)
+        means += self.model.attribute_tastes(data.signals.codes.users[rows])
         return Normal(means, states.variances * self.model.taste_scales.numpy() ** 2)
 
     def hidden_logits(self, rows: np.ndarray, articles: np.ndarray, tastes: Normal) -> Normal:

@@ -82,6 +82,7 @@ _WEAK_PRIOR_WEIGHT = 0.1
 _CURVE_PRIOR_WEIGHT = 2
 _BOUND_PRIOR_WEIGHT = 0.2
 _HIDDEN_PRIOR_WEIGHT = 10
+_ATTRIBUTE_PRIOR_WEIGHT = 50
 _CALIBRATION_PRIOR_WEIGHT = 25
 
 # The floor and the ceiling of the attraction are expected at these logits.
@@ -357,7 +358,8 @@ def _prior_penalty_of(choice: ChoiceModel, hidden: HiddenModel) -> Callable[[], 
     """Return a function that computes the negative log-prior of the current parameters of both models.
 
     The two parameters for repeated showings, the floor, the ceiling and ``certainty`` are pulled towards the values
-    that they have now. That decides them where the log says little. The other penalised weights are pulled towards zero.
+    that they have now. That decides them where the log says little. The other penalised weights are pulled towards
+    zero.
     """
 
     def repeat_parameters() -> Tensor:
@@ -379,6 +381,7 @@ def _prior_penalty_of(choice: ChoiceModel, hidden: HiddenModel) -> Callable[[], 
             (_CURVE_PRIOR_WEIGHT, hidden.appeal_by_age),
             (_HIDDEN_PRIOR_WEIGHT, hidden.appeal_by_features),
             (_HIDDEN_PRIOR_WEIGHT, hidden.taste_by_history),
+            (_ATTRIBUTE_PRIOR_WEIGHT, hidden.taste_by_attributes),
             (_WEAK_PRIOR_WEIGHT, choice.popularity_weights),
             *((_WEAK_PRIOR_WEIGHT, weights) for weights in choice.stop_curve.parameters()),
         ]

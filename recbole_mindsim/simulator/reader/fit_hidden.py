@@ -29,7 +29,7 @@ def untrained_hidden_model(catalogue: Catalogue, data: NewsDataset) -> HiddenMod
     """Return a model whose features and typical age suit the impressions of ``data``, and whose means are all 0.
 
     The features are a constant, the main directions of the vectors, and those of the categories beyond that. Among
-    the articles that were shown, they are uncorrelated and have a variance of 1.
+    the articles that were shown, they are uncorrelated and have a variance of 1. The attributes' codes follow them.
     """
     vector_size = catalogue.news_vectors.shape[1]
     shown = np.flatnonzero(catalogue.shown_counts)
@@ -47,7 +47,7 @@ def untrained_hidden_model(catalogue: Catalogue, data: NewsDataset) -> HiddenMod
     offsets = -centre @ projection
     offsets[0] = 1
 
-    model = HiddenModel(vector_size, feature_count=projection.shape[1])
+    model = HiddenModel(vector_size, projection.shape[1], catalogue.coders)
     model.projection.copy_(torch.from_numpy(projection))
     model.feature_offsets.copy_(torch.from_numpy(offsets))
     model.typical_log_age.fill_(_typical_log_age(data))

@@ -5,6 +5,9 @@ product with an article's *features* says how much they like it. The first featu
 entry of a taste is the reader's bias: how readily they click. The appeal plus that product is a candidate's *hidden
 logit*, which the choice model adds to the user model's score.
 
+An article's last features are the codes of its attributes (``data/attributes.py``). The codes of a reader's attributes
+move the prior mean of their taste. So each attribute of a reader interacts with each of an article, and with its topic.
+
 A *state* is given in standard units, so its prior is a standard normal distribution. ``HiddenModel`` holds the weights
 that all articles and readers share, and turns states into appeals and tastes. ``Posterior`` holds what a log says about
 each state.
@@ -18,6 +21,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from recbole_mindsim.data.attributes import Coders
 from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.simulator.users.catalogue import Catalogue
@@ -47,13 +51,13 @@ def article_descriptions(catalogue: Catalogue) -> np.ndarray:
 
 
 class HiddenModel(nn.Module):
-    """The priors of the hidden states, for articles with vectors of ``vector_size`` and ``feature_count`` features.
+    """The priors of the hidden states, for articles with vectors of ``vector_size``.
 
-    All weights start at zero. Such a model adds nothing to any logit, so it stands for a simulator without hidden
-    state.
+    An article has ``projected_count`` features besides those of its attributes, which ``coders`` code. All weights
+    start at zero. Such a model adds nothing to any logit, so it stands for a simulator without hidden state.
     """
 
-    # An article's features are its description times ``projection``, plus ``feature_offsets``.
+    # An article's first features are its description times ``projection``, plus ``feature_offsets``.
     projection: Tensor
     feature_offsets: Tensor
     typical_log_age: Tensor  # the mean over the training days' showings
@@ -61,10 +65,12 @@ class HiddenModel(nn.Module):
     article_scales: Tensor  # [ARTICLE_STATE_SIZE]
     taste_scales: Tensor  # [features]
 
-    def __init__(self, vector_size: int, feature_count: int = 1) -> None:
+    def __init__(self, vector_size: int, projected_count: int = 1, coders: Coders | None = None) -> None:
         super().__init__()
-        self.register_buffer("projection", torch.zeros(vector_size + CATEGORY_CODE_SIZE, feature_count))
-        self.register_buffer("feature_offsets", torch.zeros(feature_count))
+        coders = coders or Coders()
+        feature_count = projected_count + coders.items.code_count
+        self.register_buffer("projection", torch.zeros(vector_size + CATEGORY_CODE_SIZE, projected_count))
+        self.register_buffer("feature_offsets", torch.zeros(projected_count))
         self.register_buffer("typical_log_age", torch.zeros(()))
         self.register_buffer("article_scales", torch.zeros(ARTICLE_STATE_SIZE))
         self.register_buffer("taste_scales", torch.zeros(feature_count))
@@ -72,6 +78,7 @@ class HiddenModel(nn.Module):
         self.appeal_by_features = nn.Parameter(torch.zeros(feature_count))
         self.appeal_by_age = nn.Parameter(torch.zeros(len(_AGE_KNOTS)))
         self.taste_by_history = nn.Parameter(torch.zeros(feature_count))
+        self.taste_by_attributes = nn.Parameter(torch.zeros(coders.users.code_count, feature_count))
 
     @property
     def feature_count(self) -> int:
@@ -85,7 +92,8 @@ class HiddenModel(nn.Module):
 
     def features(self, catalogue: Catalogue) -> np.ndarray:
         """Return the features [articles, features] of all articles of ``catalogue``."""
-        return article_descriptions(catalogue) @ self.projection.numpy() + self.feature_offsets.numpy()
+        projected = article_descriptions(catalogue) @ self.projection.numpy() + self.feature_offsets.numpy()
+        return np.hstack([projected, catalogue.attribute_codes])
 
     def age_basis(self, log_age: Tensor) -> Tensor:
         """Return the terms [..., knots] of the piecewise linear curve of age. They are all 0 at the typical age."""
@@ -109,6 +117,11 @@ class HiddenModel(nn.Module):
     def tastes(self, summaries: np.ndarray, states: np.ndarray) -> np.ndarray:
         """Return the tastes [..., features] of readers with these ``history_summaries`` and ``states``."""
         return np.asarray(summaries * self.taste_by_history.numpy() + states * self.taste_scales.numpy())
+
+    @torch.no_grad()
+    def attribute_tastes(self, user_codes: np.ndarray) -> np.ndarray:
+        """Return what attributes with the ``user_codes`` [..., codes] add to a reader's taste [..., features]."""
+        return np.asarray(user_codes @ self.taste_by_attributes.numpy())
 
 
 def history_summaries(histories: Ragged, features: np.ndarray) -> np.ndarray:

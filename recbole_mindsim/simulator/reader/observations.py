@@ -39,6 +39,7 @@ class Showings:
     # One entry for each slate
     user: Tensor  # the row of its user's state
     summaries: Tensor  # [slates, features]: the ``history_summaries`` of its reader
+    user_codes: Tensor  # [slates, codes]: of its reader's attributes at the time
     # One entry for each candidate
     owner: Tensor  # the slate that it is on, in ascending order
     article: Tensor
@@ -60,6 +61,7 @@ class Showings:
         return cls(
             user=torch.from_numpy(np.searchsorted(users, log.user[slates.rows])),
             summaries=torch.from_numpy(history_summaries(histories, features)),
+            user_codes=torch.from_numpy(data.signals.codes.users[slates.rows]),
             owner=torch.from_numpy(owner).long(),
             article=torch.from_numpy(articles).long(),
             log_age=log_age,
@@ -73,6 +75,7 @@ class Showings:
         showings = Showings(
             user=self.user[first:last],
             summaries=self.summaries[first:last],
+            user_codes=self.user_codes[first:last],
             owner=self.owner[candidates] - first,
             article=self.article[candidates],
             log_age=self.log_age[candidates],
@@ -84,6 +87,7 @@ class Showings:
     def hidden_logits(self, model: HiddenModel, article_states: Tensor, user_states: Tensor) -> Tensor:
         """Return each candidate's hidden logit, given the states of all articles and of all users."""
         tastes = self.summaries * model.taste_by_history + model.appeal_by_features
+        tastes = tastes + self.user_codes @ model.taste_by_attributes
         tastes = tastes + user_states.index_select(0, self.user) * model.taste_scales
         return self._state_logits(model, article_states, tastes) + self.age_basis @ model.appeal_by_age
 

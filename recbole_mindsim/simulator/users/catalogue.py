@@ -1,12 +1,13 @@
 """The articles that a simulator knows, and how often each was read, shown and clicked in its training log."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
 
+from recbole_mindsim.data.attributes import Coders
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.data.splits import Split
@@ -28,6 +29,7 @@ class Catalogue:
     shown_counts: np.ndarray  # how often it is a candidate in the training impressions
     click_counts: np.ndarray  # how often it is clicked in them
     history_lengths: np.ndarray  # indexed by length: how many training users had a history so long
+    coders: Coders = field(default_factory=Coders)  # of the attributes of users and articles
 
     @classmethod
     def of(cls, data: "NewsDataset") -> Self:
@@ -48,6 +50,7 @@ class Catalogue:
             shown_counts=count_by_article(log.candidates.take(train_rows)),
             click_counts=count_by_article(log.clicks.take(train_rows)),
             history_lengths=np.bincount(histories.lengths),
+            coders=data.fitted.coders,
         )
 
     def __len__(self) -> int:
@@ -75,6 +78,11 @@ class Catalogue:
     def facts(self) -> ArticleFacts:
         """What the response networks' inputs need to know about each article, in the form that compiled code reads."""
         return article_facts(self.news_vectors, self.categories)
+
+    @cached_property
+    def attribute_codes(self) -> np.ndarray:
+        """The codes [articles, codes] of the articles' attributes."""
+        return self.coders.article_codes(self.news)
 
     def as_split(self) -> Split:
         """Return a split of a log that has just these articles, on which a trained ranker can be restored."""

@@ -127,6 +127,12 @@ class AddedUsers:
         if log.in_valid is not None:
             in_valid = np.concatenate([log.in_valid, log.in_valid[self.rows]])
 
+        # Added users take part in no A/B test, and have the attributes of the impressions that they copy.
+        if log.arms is not None:
+            measures["arms"] = pa.concat_arrays([log.arms, pa.repeat("", len(self.rows))])
+        if log.user_attributes is not None:
+            measures["user_attributes"] = log.user_attributes.take(np.append(np.arange(len(log)), self.rows))
+
         augmented_log = replace(
             log,
             user_ids=pa.concat_arrays([log.user_ids, user_ids]),

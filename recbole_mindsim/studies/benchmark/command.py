@@ -155,7 +155,7 @@ def _search_spaces(entries: list[Entry], trials: int | None, file: Path | None) 
 
     known_keys = {key for entry in tunable_entries for key in type(entry.settings).model_fields}
     # With no model's name, this reads the file or else the bundled space that all models share.
-    unknown_keys = read_space(model="", file=file).keys() - known_keys
+    unknown_keys = read_space(model="", given=file).keys() - known_keys
     if unknown_keys:
         raise UnknownSetting(next(iter(unknown_keys)), known_keys)
 

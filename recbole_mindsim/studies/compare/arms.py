@@ -5,10 +5,12 @@ An ``OpenedPolicy`` is a policy that has been found and loaded, but is not yet t
 that concern only this machine, such as the cache folder.
 """
 
+import json
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -16,10 +18,12 @@ from pydantic import BeforeValidator, Field
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.resolve import defaults, resolve
 from recbole_mindsim.core.settings import Check, by_commas
-from recbole_mindsim.rl.policy import OpenedPolicy, open_policy
+from recbole_mindsim.data.attributes import NUMBER
+from recbole_mindsim.rl.policy import OpenedPolicy, imported, open_policy
 from recbole_mindsim.rl.rollout import PlaySettings
 from recbole_mindsim.site.levers import Edited
 
+_LEVERS = ("exploration", "pin", "cap")
 _LEVERS_HELP = (
     "after a + a policy takes only exploration=CHANCE, pin=ITEM@PLACE, pin=fresh@PLACE or cap=CATEGORY:MOST"
 )
@@ -90,18 +94,23 @@ def arms_that_saw_the_days(arms: dict[str, Arm], start: float, settings: Compare
     return labels
 
 
-def _with_levers(text: str) -> str | Edited:
+def _with_levers(text: str) -> str | OpenedPolicy | Edited:
     """Parse a policy's name with an editor's levers after it, such as ``popular+pin=fresh@1``.
 
     A lever pins an article to a position, caps a category's articles on a slate, or sets the exploration. The result
-    is the policy wrapped in ``Edited``, or just its name if there are no levers.
+    is the policy wrapped in ``Edited``, or just its name if there are no levers. After ``module:Class``, any other
+    ``+key=value`` is an argument of that class.
     """
     policy, *options = re.split(r"\+(?=\w+=)", text)
     exploration = None
     item_by_position: dict[int, str] = {}
     limit_by_category: dict[str, int] = {}
+    arguments: dict[str, Any] = {}
     for option in options:
-        if match := re.fullmatch(r"exploration=(.*)", option):
+        key, _, value = option.partition("=")
+        if ":" in policy and key not in _LEVERS:
+            arguments[key] = _argument_value(value)
+        elif match := re.fullmatch(r"exploration=(.*)", option):
             exploration = resolve(PlaySettings, defaults(), {"exploration": match[1]}).exploration
         elif (match := re.fullmatch(r"pin=(.+)@(\d+)", option)) and int(match[2]) not in item_by_position:
             item_by_position[int(match[2])] = match[1]
@@ -109,4 +118,17 @@ def _with_levers(text: str) -> str | Edited:
             limit_by_category[match[1]] = int(match[2])
         else:
             raise InputError(f"{text}: {_LEVERS_HELP}, with one pin for a place.")
-    return Edited(policy, item_by_position, limit_by_category, exploration) if options else policy
+    source: str | OpenedPolicy = policy
+    if arguments:
+        name = "+".join([policy, *(option for option in options if option.partition("=")[0] in arguments)])
+        source = replace(open_policy(partial(imported(policy), **arguments)), name=name)
+    has_levers = item_by_position or limit_by_category or exploration is not None
+    return Edited(source, item_by_position, limit_by_category, exploration) if has_levers else source
+
+
+def _argument_value(text: str) -> Any:
+    """Return the number, the truth value or the None that ``text`` spells, or else the text itself."""
+    try:
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except ValueError:
+        return float(text) if re.fullmatch(NUMBER, text) else text

@@ -5,40 +5,42 @@ run folder's *fingerprint* is a digest that identifies the run wherever the fold
 settings that concern only this machine, such as the cache folder.
 """
 
-import math
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from recbole_mindsim.core.errors import InputError
-from recbole_mindsim.core.outputs import finish_interrupted_swap, require_free, staged
+from recbole_mindsim.core.outputs import require_free, staged
 from recbole_mindsim.core.resolve import checked, defaults, resolve, user_values
 from recbole_mindsim.core.settings import EnvId, Folder, RayWorkers, by_commas
-from recbole_mindsim.core.storage import read_versioned, write_json
+from recbole_mindsim.core.storage import write_json
 from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.sources import Dataset
 from recbole_mindsim.rl.policy import Policy
 from recbole_mindsim.runs.folder import USERS, RunFolder, RunSource
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.stored import load_simulator
-from recbole_mindsim.site.days import choose_days
-from recbole_mindsim.site.plan import SitePlan
 from recbole_mindsim.studies.arguments import ConfigFiles, output_folder
 from recbole_mindsim.studies.compare.arms import Arm, CompareSettings, arms_that_saw_the_days, open_arms
 from recbole_mindsim.studies.compare.episodes import in_episodes
+from recbole_mindsim.studies.compare.evidence import quoted_verdicts
 from recbole_mindsim.studies.compare.report import write_report
-from recbole_mindsim.studies.compare.result import Comparison
-from recbole_mindsim.studies.compare.site import RealLog, SiteExperiment, SiteSettings, check_arms, on_site
+from recbole_mindsim.studies.compare.result import Comparison, IdSource
+from recbole_mindsim.studies.compare.site import (
+    SiteExperiment,
+    SiteSettings,
+    level_check,
+    logged_user_ids,
+    on_site,
+)
 from recbole_mindsim.studies.compare.verdict import describe_setup, verdict
 
 SUMMARY = "compare.json"
-_FIDELITY_REPORT = "fidelity.json"
 _EPISODE_SETTINGS = {"turnover", "episode_length", "clock"}
 """The site has none of these settings, so any of them asks for episodes."""
-_SITE_SETTINGS = {"days", "retrain_hours", "reward", "no_click_leaving"}
+_SITE_SETTINGS = {"days", "retrain_hours", "reward", "no_click_leaving", "segments"}
 """These are settings of the site. Episodes take one of them only if ``env`` names an environment that has it."""
 _OPTIONAL_SETTINGS = {"days", "pool_size", "split"}
 """The site records None for these if they were not given, so None means that."""
@@ -74,25 +76,26 @@ def compare(
     Args:
         run: One simulator or several, as run folders or loaded runs.
         policies: A list, or a dict by name. The first is the baseline. Each is a recommender with a method
-            ``score(candidates, history)``, its class, ``"module:Class"``, or any that ``Policy`` takes.
+            ``score(candidates, history)`` or ``recommend(requests, items, history)``, its class, ``"module:Class"``,
+            ``"logged"`` for an imitation of the log's recommender, or any that ``Policy`` takes.
         users: The size of the audience; by default the logged readers of the days played. With ``env``, it is
             the number of episodes, by default 2,000.
         env: Plays episodes of ``MINDSim-v0``, ``MINDSimLongTerm-v0`` or ``MINDSimVisits-v0``, and not the site.
-        reports: Folders of ``fidelity`` that lie neither in ``saved`` nor in or beside a simulator.
+        reports: Folders of ``fidelity`` or ``backtest`` that lie neither in ``saved`` nor in or beside a simulator.
         output: The folder to write; by default a new one in ``saved``.
         config_files: YAML files of settings, or the names of presets.
         ray_workers: How many Ray workers share the work.
         ray_address: A running Ray cluster, as ``HOST:PORT``.
         model: The class of a run folder's model, if it is your own.
         dataset: Where the simulator's log is now. Recommenders learn from its earlier days.
-        **settings: ``days``, ``replications``, ``retrain_hours``, ``exploration``, ``seed`` and the environments'
-            arguments.
+        **settings: ``days``, ``replications``, ``retrain_hours``, ``segments``, ``exploration``, ``seed`` and the
+            environments' arguments.
 
     Returns:
         The content of ``compare.json``, with the DataFrames ``table``, ``by_day`` and ``readers``.
 
     Example:
-        >>> recbole_mindsim.compare("saved/mindsim", {"today": "popular", "mine": MyRecommender}).table
+        >>> recbole_mindsim.compare("saved/mindsim", {"today": "logged", "mine": MyRecommender}).table
     """
     given = {
         key: value
@@ -108,7 +111,7 @@ def compare(
     require_free(output, common_settings.overwrite)
     folders = [RunFolder.open(source, model, **common_settings.machine) for source in run]
     simulators = [load_simulator(folder, common_settings.device) for folder in folders]
-    fidelity_verdicts = _fidelity_verdicts(folders, reports or [])
+    verdicts = quoted_verdicts(folders, reports or [])
     arms = open_arms(policies, common_settings, model)
     reason_for_episodes = _why_not_the_site(given, arms, simulators)
     resolved: CompareSettings
@@ -120,39 +123,36 @@ def compare(
         _check_arms_in_episodes(arms, simulators, resolved)
     else:
         resolved = resolve(SiteSettings, defaults(), given)
-        plans = [_site_plan(simulator, arms, users, resolved) for simulator in simulators]
-        trained_on_these_days = arms_that_saw_the_days(arms, min(plan.days.begin for plan in plans), resolved)
-        # A policy ``uses_log`` if it has a use for the real log's user ids or earlier days. An empty ``RealLog`` has
-        # neither.
-        uses_log = any(arm.policy.uses_log for arm in arms.values())
-        for folder, plan in zip(folders, plans, strict=True):
-            real_log = RealLog.of(folder, dataset, plan) if uses_log else RealLog()
-            experiments.append(SiteExperiment.of(plan, resolved, arms, real_log))
-            check_arms(experiments[-1])
+        experiments = [
+            SiteExperiment.prepared(folder, simulator, arms, resolved, users, dataset)
+            for folder, simulator in zip(folders, simulators, strict=True)
+        ]
+        start = min(experiment.plan.days.begin for experiment in experiments)
+        trained_on_these_days = arms_that_saw_the_days(arms, start, resolved)
 
     simulator_summaries: list[dict[str, Any]] = []
-    readers = []
+    all_played = []
     # The files in ``draft`` move into ``output`` on success.
     with (
         staged(output, SUMMARY, resolved.overwrite) as draft,
         Workers(ray_workers, ray_address, use_gpu=resolved.device != "cpu") as workers,
     ):
-        for index, (folder, simulator) in enumerate(zip(folders, simulators, strict=True)):
+        for index, simulator in enumerate(simulators):
             if experiments:
-                figures, reader_columns = on_site(experiments[index], workers)
+                played = on_site(experiments[index], workers)
+                played.summary["level"] = level_check(experiments[index], played.tallies.by_policy)
             else:
-                figures, reader_columns = in_episodes(
-                    simulator, arms, users or _DEFAULT_EPISODES, resolved, workers
-                )
+                played = in_episodes(simulator, arms, users or _DEFAULT_EPISODES, resolved, workers)
             # A "clicks_only" log recorded no unclicked candidates, so its simulator's click rates are uncalibrated.
             description = {
                 "run": simulator.name,
                 "trained_on": simulator.dataset["name"],
                 "clicks_only": simulator.dataset["clicks_only"],
-                "fidelity": fidelity_verdicts.get(folder.fingerprint()),
+                "log_is_synthetic": simulator.dataset["synthetic"],
+                **verdicts[index],
             }
-            simulator_summaries.append(description | figures)
-            readers.append(reader_columns)
+            simulator_summaries.append(description | played.summary | {"pairs": played.tallies.pairs()})
+            all_played.append(played)
         summary: dict[str, Any] = {
             "format": 1,
             "synthetic": True,
@@ -173,11 +173,23 @@ def compare(
         # "played" is a paragraph on how the test was set up, and "verdict" is a list of sentences on its results.
         summary["played"] = describe_setup(summary)
         summary["verdict"] = verdict(summary)
-        comparison = Comparison(summary, readers)
+        comparison = Comparison(summary, all_played, _id_sources(folders, experiments, dataset))
         write_report(draft, comparison)
         write_json(draft / SUMMARY, comparison)
     comparison["output"] = str(output)
     return comparison
+
+
+def _id_sources(
+    folders: list[RunFolder], experiments: list[SiteExperiment], dataset: Dataset | None
+) -> list[IdSource]:
+    """Return for each simulator's site a function that gives its readers' logged ids. Episodes have none."""
+    return [
+        partial(list, experiment.real_log.user_ids)
+        if experiment.real_log.user_ids
+        else partial(logged_user_ids, folder, dataset, experiment.plan.days.period_name)
+        for folder, experiment in zip(folders, experiments, strict=False)
+    ]
 
 
 def _why_not_the_site(given: dict[str, Any], arms: dict[str, Arm], simulators: list[Simulator]) -> str | None:
@@ -189,7 +201,7 @@ def _why_not_the_site(given: dict[str, Any], arms: dict[str, Arm], simulators: l
     if not reasons:
         return None
     # The other settings of the site are also arguments of an environment that the user may have named.
-    site_only_settings = {"retrain_hours"} if "env" in given else _SITE_SETTINGS
+    site_only_settings = {"retrain_hours", "segments"} if "env" in given else _SITE_SETTINGS
     needing_site = [label for label, arm in arms.items() if arm.policy.needs_site]
     needing_site += sorted(given.keys() & site_only_settings)
     if needing_site:
@@ -222,17 +234,6 @@ def _reasons_for_episodes(
     return reasons
 
 
-def _site_plan(
-    simulator: Simulator, arms: dict[str, Arm], reader_count: int | None, settings: SiteSettings
-) -> SitePlan:
-    """Plan the simulator's site. If it can, it begins after the last event that any of the policies was trained on."""
-    not_before = -math.inf
-    if "future" not in settings.skip_checks:
-        not_before = max(arm.policy.training_until or -math.inf for arm in arms.values())
-    days = choose_days(simulator, settings.split, settings.days, not_before)
-    return SitePlan.of(simulator, settings, days, reader_count, settings.seed)
-
-
 def _check_arms_in_episodes(
     arms: dict[str, Arm], simulators: list[Simulator], settings: CompareSettings
 ) -> None:
@@ -256,49 +257,3 @@ def _arms_that_see_what_is_hidden(arms: dict[str, Arm], folders: list[RunFolder]
         for label, arm in arms.items()
         if arm.policy.sees_hidden or arm.policy.fingerprint in fingerprints
     ]
-
-
-def _fidelity_verdicts(folders: list[RunFolder], named_reports: list[Path]) -> dict[str, str]:
-    """Return the overall verdict of each report of the command ``fidelity``, by its simulator's fingerprint.
-
-    A verdict is text that says how closely the simulator matches its log. Where a simulator has several reports, one
-    that the user named counts, or else the newest.
-    """
-    return _nearby_verdicts(folders) | _named_verdicts(folders, named_reports)
-
-
-def _nearby_verdicts(folders: list[RunFolder]) -> dict[str, str]:
-    """Return, by simulator's fingerprint, the verdicts of the reports in ``saved``, or in or beside a simulator.
-
-    A newer report overrides an older one, and a damaged one is skipped.
-    """
-    directories = {Path("saved")}
-    for folder in folders:
-        directories.update((folder.path, folder.path.parent))
-    paths = [path for directory in directories for path in directory.glob(f"*/{_FIDELITY_REPORT}")]
-    verdicts = {}
-    for path in sorted(paths, key=lambda path: path.stat().st_mtime):
-        with suppress(InputError, OSError, KeyError, TypeError):
-            report = read_versioned(path, newest=1)
-            verdicts[report["simulator"]] = str(report["verdict"])
-    return verdicts
-
-
-def _named_verdicts(folders: list[RunFolder], named_reports: list[Path]) -> dict[str, str]:
-    """Return, by simulator's fingerprint, the verdicts of the reports that the user named by file or by folder.
-
-    A report that is not about one of the simulators in ``folders`` is refused.
-    """
-    # A command may have been stopped while it moved a finished report into its folder.
-    for named_path in named_reports:
-        finish_interrupted_swap(named_path)
-    verdicts = {}
-    for named_path in named_reports:
-        path = named_path if named_path.is_file() else named_path / _FIDELITY_REPORT
-        report = read_versioned(path, newest=1) if path.is_file() else {}
-        if report.get("simulator") not in [folder.fingerprint() for folder in folders]:
-            raise InputError(
-                f"{path} is not a fidelity report of one of these simulators. Run fidelity on it again."
-            )
-        verdicts[report["simulator"]] = str(report.get("verdict"))
-    return verdicts

@@ -6,7 +6,6 @@ totals, and their curves by step.
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.reader.replications import Replication, plan_replications
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.studies.compare.arms import Arm, CompareSettings
-from recbole_mindsim.studies.compare.figures import ReaderColumns, unsupported_figures
+from recbole_mindsim.studies.compare.figures import Played, unsupported_figures
 from recbole_mindsim.studies.compare.outcomes import Outcome, compare_outcomes
 from recbole_mindsim.studies.compare.replications import play_all
 
@@ -39,7 +38,7 @@ def in_episodes(
     episode_count: int,
     settings: CompareSettings,
     workers: Workers,
-) -> tuple[dict[str, Any], ReaderColumns]:
+) -> Played:
     """Play each arm's episodes. Return the simulator's part of the summary, and the episodes' totals."""
     replications = plan_replications(min(settings.replications, episode_count), settings.seed)
     episode_counts = [len(episodes) for episodes in np.array_split(range(episode_count), len(replications))]
@@ -48,9 +47,10 @@ def in_episodes(
     # In the other environments, it is their rules and not the log that set the number of slates.
     unsupported = unsupported_figures(simulator, settings) if settings.lasts_for_days else set()
     # ``settings.reward`` is "clicks" or "seconds", and the policies are judged by it.
-    summary, totals = compare_outcomes(outcomes, replications, simulator, settings.reward, unsupported)
+    played = compare_outcomes(outcomes, replications, simulator, settings.reward, unsupported)
     # "assumed" lists phrases for what the simulator assumes, and its log could not confirm.
-    return {"assumed": assumptions(simulator, settings, draws_constants=True)} | summary, totals
+    assumed = assumptions(simulator, settings, draws_constants=True)
+    return played._replace(summary={"assumed": assumed} | played.summary)
 
 
 def _play_arm(experiment: _Experiment, label: str, number: int) -> Outcome:

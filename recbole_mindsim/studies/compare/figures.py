@@ -8,7 +8,9 @@ A ``Tally`` is what the readers did under one policy in one replication. It has 
 (``reader_totals``), and the figures ``by_segment`` and, on the site, ``by_day``.
 """
 
+import itertools
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +28,8 @@ ReaderColumns = dict[str, dict[str, np.ndarray]]
 
 CANNOT_FORECAST = "cannot be forecast from this log"
 """A figure has this as its "note", and no difference or gain, if the log does not show how a policy moves it."""
+_DISTANCE_PLAYS = 4
+"""The distance between two policies' slates hardly varies, so it is measured in only this many replications."""
 
 
 class _Pairing(NamedTuple):
@@ -51,63 +55,94 @@ def unsupported_figures(simulator: Simulator, options: EnvOptions) -> set[str]:
     return {"visits", "came_back"}
 
 
-def compare_tallies(
-    tallies: dict[str, list[Tally]],
-    replications: list[Replication],
-    audience: Audience,
-    simulator: Simulator,
-    main_figure: str,
-    unsupported: Collection[str] = (),
-) -> dict[str, Any]:
-    """Compare each policy with the first, and return the ``segments`` and ``policies`` of the simulator's summary.
+@dataclass(frozen=True, eq=False)
+class Tallies:
+    """What each policy's readers did in each of ``replications``, from which any two policies can be compared."""
 
-    Each policy has a tally for each of ``replications``. ``main_figure`` names the figure by which a policy is judged
-    better or worse, and that figure also appears under the name "return". ``unsupported`` names the figures whose
-    change the log cannot forecast. A segment's "episodes" counts its episodes or, on the site, its readers. Its "users"
-    counts the distinct users, of whom several readers may be copies.
-    """
-    baselines = next(iter(tallies.values()))
-    draws = np.array([replication.draw for replication in replications])
-    policies = {}
-    for label, policy_tallies in tallies.items():
-        pairs = list(zip(policy_tallies, baselines, strict=True))
-        distance = float(
-            np.mean([slate_distance(tally.first_slates, base.first_slates) for tally, base in pairs])
-        )
+    by_policy: dict[str, list[Tally]]
+    replications: list[Replication]
+    audience: Audience
+    simulator: Simulator
+    main_figure: str  # by which a policy is judged better or worse; it also appears under the name "return"
+    unsupported: Collection[str] = ()  # the figures whose change the log cannot forecast
+
+    def summary(self, baseline: str | None = None) -> dict[str, Any]:
+        """Return the ``segments`` and ``policies`` of the simulator's summary, with gains over ``baseline``.
+
+        That is the first policy by default. A segment's "episodes" counts its episodes or, on the site, its readers.
+        Its "users" counts the distinct users, of whom several readers may be copies.
+        """
+        baseline = baseline or next(iter(self.by_policy))
+        segment_sizes = {
+            segment: {"episodes": int(mask.sum()), "users": len(np.unique(self.audience.user[mask]))}
+            for segment, mask in self.audience.segments.items()
+        }
+        policies = {label: self._policy_summary(label, baseline) for label in self.by_policy}
+        return {"segments": segment_sizes, "policies": policies}
+
+    def pairs(self) -> list[dict[str, Any]]:
+        """Return the gain in the main figure of each challenger over each challenger before it."""
+        _, *challengers = self.by_policy
+        entries = []
+        for baseline, label in itertools.combinations(challengers, 2):
+            pairs, pairing = self._paired(label, baseline)
+            figures = [(tally.by_segment["all"], base.by_segment["all"]) for tally, base in pairs]
+            gain = _compare_with_baseline(figures, pairing)["return"]["gain"]
+            entries.append({"policy": label, "against": baseline, "gain": gain})
+        return entries
+
+    def _paired(self, label: str, baseline: str) -> tuple[list[tuple[Tally, Tally]], _Pairing]:
+        """Return the two policies' tallies in each replication, and what all of their comparisons share."""
+        pairs = list(zip(self.by_policy[label], self.by_policy[baseline], strict=True))
+        distances = [
+            slate_distance(tally.first_slates, base.first_slates) for tally, base in pairs[:_DISTANCE_PLAYS]
+        ]
+        distance = float(np.mean(distances))
         # A policy that shows the baseline's very slates changes nothing, whatever the log can support. The distance
-        # covers only each reader's first slates, and their clicks cover the rest.
+        # covers only some first slates, and the readers' clicks cover the rest.
         differs = distance or any(
             not np.array_equal(tally.reader_totals["clicks"], base.reader_totals["clicks"])
             for tally, base in pairs
         )
-        pairing = _Pairing(draws, distance, main_figure, unsupported if differs else ())
+        draws = np.array([replication.draw for replication in self.replications])
+        return pairs, _Pairing(draws, distance, self.main_figure, self.unsupported if differs else ())
+
+    def _policy_summary(self, label: str, baseline: str) -> dict[str, Any]:
+        """Return the figures of the policy ``label`` by segment and by day, and its outcome against ``baseline``."""
+        tallies = self.by_policy[label]
+        pairs, pairing = self._paired(label, baseline)
         policy: dict[str, Any] = {}
-        for segment in audience.segments:
+        for segment in self.audience.segments:
             figure_pairs = [(tally.by_segment[segment], base.by_segment[segment]) for tally, base in pairs]
             policy[segment] = _compare_with_baseline(figure_pairs, pairing)
-        policy["outcome"] = (
-            "baseline" if policy_tallies is baselines else outcome_in_words(policy["all"]["return"])
-        )
-        policy["slate_distance"] = distance
+        policy["outcome"] = "baseline" if label == baseline else outcome_in_words(policy["all"]["return"])
+        policy["slate_distance"] = pairing.distance
+        slate_counts = np.array([tally.reader_totals["slates"].sum() for tally in tallies])
         # This is the share of slates for which an input of the response lay outside the range that it had in the log.
         policy["unfamiliar_slates"] = unfamiliar_share(
-            simulator,
-            np.array([tally.unfamiliar_slates for tally in policy_tallies]),
-            np.array([tally.reader_totals["slates"].sum() for tally in policy_tallies]),
+            self.simulator, np.array([tally.unfamiliar_slates for tally in tallies]), slate_counts
         )
-        if day_count := len(baselines[0].by_day):
+        if tallies[0].faults:  # these are counts over all replications
+            policy["faults"] = {
+                name: sum(tally.faults[name] for tally in tallies) for name in tallies[0].faults
+            }
+            policy["lists"] = int(slate_counts.sum())
+        if day_count := len(tallies[0].by_day):
             policy["by_day"] = [
                 _compare_with_baseline(
                     [(tally.by_day[day], base.by_day[day]) for tally, base in pairs], pairing
                 )
                 for day in range(day_count)
             ]
-        policies[label] = policy
-    segment_sizes = {
-        segment: {"episodes": int(mask.sum()), "users": len(np.unique(audience.user[mask]))}
-        for segment, mask in audience.segments.items()
-    }
-    return {"segments": segment_sizes, "policies": policies}
+        return policy
+
+
+class Played(NamedTuple):
+    """The outcome of an A/B test in one simulator."""
+
+    summary: dict[str, Any]  # its entry in ``compare.json``
+    readers: ReaderColumns
+    tallies: Tallies
 
 
 @np.errstate(invalid="ignore", divide="ignore")  # a gain over a baseline of 0 has no value
@@ -134,12 +169,12 @@ def _compare_with_baseline(figure_pairs: list[tuple[Figures, Figures]], pairing:
     }
     result: dict[str, Any] = {}
     for column, name in enumerate(names):
-        result[name] = {
-            statistic: Estimate(
-                centres[column], *(centres[column] + np.array([-1, 1]) * widths[column])
-            ).json()
-            for statistic, (centres, widths) in statistics.items()
-        }
+        result[name] = {}
+        for statistic, (centres, widths) in statistics.items():
+            centre = centres[column]
+            # No figure is negative, so none can lose more than all of the baseline's.
+            low = np.maximum(centre - widths[column], -1 if statistic == "gain" else -np.inf)
+            result[name][statistic] = Estimate(centre, low, centre + widths[column]).json()
         if name in pairing.unsupported:
             no_estimate = Estimate(np.nan).json()
             result[name] |= {"difference": no_estimate, "gain": no_estimate, "note": CANNOT_FORECAST}
@@ -148,7 +183,7 @@ def _compare_with_baseline(figure_pairs: list[tuple[Figures, Figures]], pairing:
 
 def reader_columns(audience: Audience, totals: dict[str, dict[str, np.ndarray]]) -> ReaderColumns:
     """Return each reader's segment, user and ``totals`` under each policy."""
-    identity = {"segment": np.array(SEGMENTS)[audience.segment], "user": audience.user}
+    identity = {"segment": np.array(SEGMENTS)[audience.segment], "user": audience.user} | audience.attributes
     return {label: identity | policy_totals for label, policy_totals in totals.items()}
 
 

@@ -8,7 +8,7 @@ length of their history. A *segment* is all users, or the new, light or heavy on
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from recbole_mindsim.rl.rollout import Rollout, pair_cosines
 from recbole_mindsim.simulator.reader.replications import Replication
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.site.audience import COMPARED_SLATES, Audience, Tally, segment_indices
-from recbole_mindsim.studies.compare.figures import ReaderColumns, compare_tallies, reader_columns
+from recbole_mindsim.studies.compare.figures import Played, Tallies, reader_columns
 
 CURVE_STEPS = 40
 """The curves by step cover this many of an episode's first slates."""
@@ -199,10 +199,10 @@ def compare_outcomes(
     simulator: Simulator,
     main_figure: str = "clicks",
     unsupported: Collection[str] = (),
-) -> tuple[dict[str, Any], ReaderColumns]:
+) -> Played:
     """Compare each policy with the first, and return the simulator's summary and each episode's totals.
 
-    Each policy has an outcome for each of ``replications``. The summary is that of ``compare_tallies``, with each
+    Each policy has an outcome for each of ``replications``. The summary is that of ``Tallies``, with each
     policy's curves added under "by_step". ``main_figure`` and ``unsupported`` are passed on to it.
     """
     joined = {label: reduce(Outcome.joined, parts) for label, parts in outcomes.items()}
@@ -212,7 +212,9 @@ def compare_outcomes(
     tallies = {
         label: outcome.tallies(audience, episode_counts, simulator) for label, outcome in joined.items()
     }
-    summary = compare_tallies(tallies, replications, audience, simulator, main_figure, unsupported)
+    all_tallies = Tallies(tallies, replications, audience, simulator, main_figure, unsupported)
+    summary = all_tallies.summary()
     for label, outcome in joined.items():
         summary["policies"][label]["by_step"] = outcome.curves_by_step(simulator)
-    return summary, reader_columns(audience, {label: outcome.totals for label, outcome in joined.items()})
+    readers = reader_columns(audience, {label: outcome.totals for label, outcome in joined.items()})
+    return Played(summary, readers, all_tallies)

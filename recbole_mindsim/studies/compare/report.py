@@ -9,19 +9,25 @@ import math
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.assumptions import env_in_words
+from recbole_mindsim.studies.compare.first_screen import first_screen, question
 from recbole_mindsim.studies.compare.result import Comparison
-from recbole_mindsim.studies.compare.tables import SITE_FIGURES, SITE_FIGURES_NOTE, main_table, site_tables
-from recbole_mindsim.studies.compare.verdict import label_with_remark, main_figure
+from recbole_mindsim.studies.compare.tables import (
+    SITE_FIGURES,
+    SITE_FIGURES_NOTE,
+    main_table,
+    pair_tables,
+    site_tables,
+)
+from recbole_mindsim.studies.compare.verdict import caveats, label_with_remark, main_figure, simulator_name
 from recbole_mindsim.studies.report import figures
-from recbole_mindsim.studies.report.page import Heading, Part, Plot, write_page
-from recbole_mindsim.studies.report.tables import Table, write_csv, write_tables
+from recbole_mindsim.studies.report.page import Bullets, Heading, Part, Plot, write_page
+from recbole_mindsim.studies.report.tables import Table, write_frame, write_tables
 
 Curve = list[dict[str, float | None]]
 """A curve has an estimate for each day or each step, in the form that ``Estimate.json`` gives."""
@@ -33,36 +39,39 @@ _MAX_MARKED_POINTS = 7  # a longer curve is clear enough as a plain line
 def write_report(folder: Path, comparison: Comparison) -> None:
     """Write ``report.html`` to ``folder``, and each of its plots and tables as files too."""
     is_site = not comparison["env"]
-    # "played" is a paragraph on how the test was set up, and "verdict" is a list of sentences on its results.
-    parts: list[Part] = [comparison["played"], *comparison["verdict"]]
-    # A simulator's "run" is its name.
-    for number, simulator in enumerate(comparison["simulators"], start=1):
+    simulators = comparison["simulators"]
+    # "played" is a paragraph on how the test was set up.
+    parts: list[Part] = [*first_screen(comparison), Heading("Method"), comparison["played"]]
+    parts.append(Bullets([sentence for sentence in caveats(comparison) if not _is_on_page(sentence, parts)]))
+    for number, simulator in enumerate(simulators, start=1):
         plots = {
             "gains": _plot_gains(comparison, simulator),
             "curves": _plot_by_day(simulator) if is_site else _plot_by_step(simulator),
         }
-        parts += [Heading(simulator["run"]), main_table(comparison, simulator), *plots.values()]
+        heading = f"Tables: {simulator_name(comparison, simulator)}" if len(simulators) > 1 else "Tables"
+        parts += [Heading(heading), main_table(comparison, simulator), *pair_tables(comparison, simulator)]
         if is_site:
             parts += site_tables(comparison, simulator)
+        parts.append(plots["curves"])
         # ``env_in_words`` adds a remark if an environment's rules are assumed, and ``label`` escapes text for
         # Matplotlib.
-        title = figures.label(env_in_words(comparison["env"] or "Simulated site")) + ", synthetic data"
+        title = "Simulated " + figures.label(
+            f"episodes of {env_in_words(comparison['env'])}" if comparison["env"] else "site"
+        )
         suffix = f"-{number}" if number > 1 else ""
         for name, plot in plots.items():
             plot.figure.suptitle(title, fontsize="small")
             for extension in ("png", "pdf"):
                 plot.figure.savefig(folder / f"{name}{suffix}.{extension}", dpi=150)
-    _write_frame(folder / "compare.csv", comparison.table)
-    _write_frame(folder / "by_day.csv", comparison.by_day)
+    write_frame(folder / "compare.csv", comparison.table)
+    write_frame(folder / "by_day.csv", comparison.by_day)
     write_tables(folder, "compare", [part for part in parts if isinstance(part, Table)])
-    write_page(folder / "report.html", "Which policy is better, in simulation?", parts)
+    write_page(folder / "report.html", question(comparison), parts)
 
 
-def _write_frame(path: Path, frame: pd.DataFrame) -> None:
-    """Write ``frame`` as CSV, with None in place of NaN. A frame without rows gets no file."""
-    if len(frame):
-        cells = frame.astype(object).where(frame.notna(), None)
-        write_csv(path, list(frame), cells.to_numpy())
+def _is_on_page(sentence: str, parts: list[Part]) -> bool:
+    """Return whether one of the lists among ``parts`` already has ``sentence``."""
+    return any(sentence in part.points for part in parts if isinstance(part, Bullets))
 
 
 def _plot_gains(summary: dict[str, Any], simulator: dict[str, Any]) -> Plot:

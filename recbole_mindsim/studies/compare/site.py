@@ -5,38 +5,43 @@ and how much they clicked and read. A ``SiteView`` is what a policy may see of a
 """
 
 import logging
+import math
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from recbole_mindsim.core.errors import InputError, count_of
-from recbole_mindsim.core.settings import EnvId
+from recbole_mindsim.core.settings import EnvId, by_commas
+from recbole_mindsim.core.threads import limited_to
 from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.data.sources import Dataset
-from recbole_mindsim.rl.policy import Policy
-from recbole_mindsim.runs.folder import RunFolder
+from recbole_mindsim.data.splits import Split
+from recbole_mindsim.rl.policy import LOGGED, Policy, open_policy
+from recbole_mindsim.runs.folder import USERS, RunFolder
 from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.reader.replications import Replication, plan_replications
 from recbole_mindsim.simulator.requests import kept_readers, rows_of_last_days
-from recbole_mindsim.simulator.simulator import LAST_DAYS
+from recbole_mindsim.simulator.simulator import LAST_DAYS, Simulator
 from recbole_mindsim.site.audience import Tally
+from recbole_mindsim.site.days import choose_days
 from recbole_mindsim.site.figures import SiteCounter
 from recbole_mindsim.site.frames import logged_events
 from recbole_mindsim.site.plan import SitePlan
 from recbole_mindsim.site.play import play_site, seeded_globally
 from recbole_mindsim.site.site import Site
 from recbole_mindsim.site.view import SiteView
-from recbole_mindsim.studies.compare.arms import Arm, CompareSettings
+from recbole_mindsim.studies.compare.arms import Arm, CompareSettings, arms_that_saw_the_days
 from recbole_mindsim.studies.compare.figures import (
-    ReaderColumns,
-    compare_tallies,
+    Played,
+    Tallies,
     reader_columns,
     unsupported_figures,
 )
+from recbole_mindsim.studies.compare.level import level_figures, logged_part
 from recbole_mindsim.studies.compare.live_test import live_tests
 from recbole_mindsim.studies.compare.replications import play_all
 
@@ -56,6 +61,8 @@ class SiteSettings(CompareSettings):
     history_length: Annotated[int, Field(ge=0, le=100)] = 50
     # Recommenders that learn are retrained at this interval, and 0 means never.
     retrain_hours: Annotated[float, Field(ge=0)] = 24
+    # Each value of these attributes of the users makes a segment.
+    segments: Annotated[list[str], BeforeValidator(by_commas)] = Field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,24 +78,40 @@ class RealLog:
 
         If no ``dataset`` is given and the log cannot be read, the result is empty.
         """
-        from recbole_mindsim.runs.run import load  # which imports RecBole
-
-        try:
-            # This is the whole log that the run was trained on, with all three parts.
-            training_split = load(folder).training_split(dataset)
-        except InputError as error:
-            if dataset:
-                raise
-            logging.getLogger(__name__).info(
-                "Recommenders start without the real log; --dataset says where it is. %s", error
-            )
+        split = _training_split(folder, dataset, consequence="Recommenders start without the real log")
+        if not split:
             return cls()
-        log = training_split.log
-        name = plan.days.period_name
-        rows = rows_of_last_days(training_split) if name == LAST_DAYS else training_split.rows(name)
-        # ``kept_readers`` gives the readers whom the simulator stores for these days, in the simulator's order.
-        user_ids = log.user_ids.take(log.reader_user[kept_readers(log, rows)]).to_pylist()
-        return cls(user_ids, logged_events(log, plan.days.begin, plan.simulator.lives.published))
+        simulator = plan.simulator
+        events = logged_events(
+            split.log, plan.days.begin, simulator.lives.published, simulator.catalogue.coders
+        )
+        return cls(_user_ids(split, plan.days.period_name), events)
+
+
+def logged_user_ids(folder: RunFolder, dataset: Dataset | None, period_name: str) -> list[str] | None:
+    """Return the id of each logged reader of the period, or None if the log is not at hand."""
+    split = _training_split(folder, dataset, consequence="Readers have numbers in place of their logged ids")
+    return _user_ids(split, period_name) if split else None
+
+
+def _training_split(folder: RunFolder, dataset: Dataset | None, consequence: str) -> Split | None:
+    """Return the whole log that the run was trained on. If it is not found, log the ``consequence`` and return None."""
+    from recbole_mindsim.runs.run import load  # which imports RecBole
+
+    try:
+        return load(folder).training_split(dataset)
+    except InputError as error:
+        if dataset:
+            raise
+        logging.getLogger(__name__).info("%s; --dataset says where it is. %s", consequence, error)
+        return None
+
+
+def _user_ids(split: Split, period_name: str) -> list[str]:
+    """Return the ids of the readers whom a simulator stores for the period, in the simulator's order."""
+    log = split.log
+    rows = rows_of_last_days(split) if period_name == LAST_DAYS else split.rows(period_name)
+    return list(log.user_ids.take(log.reader_user[kept_readers(log, rows)]).to_pylist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +129,39 @@ class SiteExperiment:
         """Return the experiment with as many replications as ``settings`` ask for."""
         return cls(plan, settings, arms, real_log, plan_replications(settings.replications, settings.seed))
 
+    @classmethod
+    def prepared(
+        cls,
+        folder: RunFolder,
+        simulator: Simulator,
+        arms: dict[str, Arm],
+        settings: SiteSettings,
+        reader_count: int | None = None,
+        dataset: Dataset | None = None,
+    ) -> Self:
+        """Plan the site of the simulator in ``folder``, read its log if an arm has a use for it, and check the arms.
 
-def on_site(experiment: SiteExperiment, workers: Workers) -> tuple[dict[str, Any], ReaderColumns]:
+        If it can, the site begins after the last event that any of the policies was trained on.
+        """
+        if not simulator.period(settings.split or "test").requests:
+            raise InputError(
+                f"{simulator.name} does not hold when its readers came. Train it again, and keep {USERS} in it."
+            )
+        not_before = -math.inf
+        if "future" not in settings.skip_checks:
+            not_before = max(arm.policy.training_until or -math.inf for arm in arms.values())
+        days = choose_days(simulator, settings.split, settings.days, not_before)
+        arms_that_saw_the_days(arms, days.begin, settings)  # this refuses them, unless they are allowed
+        plan = SitePlan.of(simulator, settings, days, reader_count, settings.seed)
+        uses_log = any(arm.policy.uses_log for arm in arms.values())
+        experiment = cls.of(
+            plan, settings, arms, RealLog.of(folder, dataset, plan) if uses_log else RealLog()
+        )
+        check_arms(experiment)
+        return experiment
+
+
+def on_site(experiment: SiteExperiment, workers: Workers) -> Played:
     """Play each arm's site in each replication. Return the simulator's part of the summary, and the readers' totals.
 
     A reader's totals are means over the replications.
@@ -119,7 +173,7 @@ def on_site(experiment: SiteExperiment, workers: Workers) -> tuple[dict[str, Any
         play_arm, experiment, experiment.arms, len(replications), workers, settings.show_progress
     )
     # The policies are judged by ``settings.reward``, which is "clicks" or "seconds".
-    comparison = compare_tallies(
+    all_tallies = Tallies(
         tallies,
         replications,
         plan.audience,
@@ -127,6 +181,7 @@ def on_site(experiment: SiteExperiment, workers: Workers) -> tuple[dict[str, Any
         settings.reward,
         unsupported_figures(plan.simulator, plan.options),
     )
+    comparison = all_tallies.summary()
     daily_means = {
         label: [day[settings.reward]["mean"]["value"] for day in policy["by_day"]]
         for label, policy in comparison["policies"].items()
@@ -139,9 +194,30 @@ def on_site(experiment: SiteExperiment, workers: Workers) -> tuple[dict[str, Any
         **comparison,
         "live_test": live_tests(plan.requests, settings.reward, daily_means, plan.days),
     }
-    return summary, reader_columns(
-        plan.audience, {label: _mean_totals(plays) for label, plays in tallies.items()}
-    )
+    readers = reader_columns(plan.audience, {label: _mean_totals(plays) for label, plays in tallies.items()})
+    return Played(summary, readers, all_tallies)
+
+
+def level_check(experiment: SiteExperiment, tallies: dict[str, list[Tally]]) -> dict[str, Any]:
+    """Return the real log's figures beside those under the policy "logged", for the logged readers and days.
+
+    If the experiment has played just that, its ``tallies`` serve. Otherwise one more replication is played.
+    """
+    plan = experiment.plan
+    settings = experiment.settings
+    days = logged_part(plan)
+    if days == plan.days and len(plan.audience) == plan.logged_user_count:
+        for label, arm in experiment.arms.items():
+            if arm.spelled_out == LOGGED:
+                return level_figures(plan, tallies[label])
+    else:
+        plan = SitePlan.of(plan.simulator, settings, days, None, settings.seed)
+    if not plan.simulator.logging_policy:
+        return level_figures(plan, [])
+    arms = {LOGGED: Arm(open_policy(LOGGED), exploration=0, spelled_out=LOGGED)}
+    check = SiteExperiment(plan, settings, arms, RealLog(), plan_replications(1, settings.seed))
+    with limited_to(1):
+        return level_figures(plan, [play_arm(check, LOGGED, 0)])
 
 
 def _mean_totals(tallies: list[Tally]) -> dict[str, np.ndarray]:
@@ -162,7 +238,7 @@ def play_arm(experiment: SiteExperiment, label: str, number: int) -> Tally:
         policy = Policy(arm.policy, SiteView(site, real_log.user_ids), arm.exploration, replication.luck_seed)
         for served in play_site(site, policy, experiment.settings.retrain_hours, real_log.earlier_events):
             counter.add(served)
-    return counter.tally()
+    return counter.tally(policy.chooser.faults)
 
 
 def check_arms(experiment: SiteExperiment) -> None:

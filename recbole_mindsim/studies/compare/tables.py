@@ -15,8 +15,13 @@ from typing import Any, NamedTuple
 from recbole_mindsim.core.errors import count_of
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.assumptions import env_in_words
-from recbole_mindsim.studies.compare.verdict import label_with_remark, main_figure
-from recbole_mindsim.studies.report.tables import UNCALIBRATED, Table
+from recbole_mindsim.studies.compare.verdict import (
+    label_with_remark,
+    main_figure,
+    simulator_name,
+    simulator_title,
+)
+from recbole_mindsim.studies.report.tables import Table
 
 
 class FigureStyle(NamedTuple):
@@ -27,10 +32,10 @@ class FigureStyle(NamedTuple):
 
 
 SITE_FIGURES = {
-    "clicks": FigureStyle("Clicks a reader", ".2f"),
-    "seconds": FigureStyle("Seconds of reading a reader", ".0f"),
-    "visits": FigureStyle("Visits a reader", ".2f"),
-    "slates": FigureStyle("Slates a reader", ".2f"),
+    "clicks": FigureStyle("Clicks per reader", ".2f"),
+    "seconds": FigureStyle("Seconds of reading per reader", ".0f"),
+    "visits": FigureStyle("Visits per reader", ".2f"),
+    "slates": FigureStyle("Slates per reader", ".2f"),
     "came_back": FigureStyle("Share who came back", ".1%"),
     "breadth": FigureStyle("Breadth of reading", ".3f"),
     "likeness": FigureStyle("Likeness of readers", ".3f"),
@@ -39,8 +44,8 @@ SITE_FIGURES = {
 }
 SITE_FIGURES_NOTE = (
     "Breadth is the chance that two of one reader's clicks are in different sections. Likeness is the mean cosine "
-    "between two readers' mixes of sections. The Gini is 0 when all news on offer is clicked alike, and near 1 when "
-    "one takes every click; it is higher in a small audience."
+    "between two readers' mixes of sections. The Gini is 0 when all articles on offer are clicked alike, and near 1 "
+    "when one takes every click; it is higher in a small audience."
 )
 
 
@@ -65,16 +70,13 @@ def main_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:
 def _main_title(summary: dict[str, Any], simulator: dict[str, Any]) -> str:
     """Return a title that names the simulator, its log, and the site or the environment that was played."""
     settings = summary["settings"]
-    log_name = simulator["trained_on"]
-    # Such a log recorded no unclicked candidates, and ``UNCALIBRATED`` warns that its click rates are not real ones.
-    if simulator["clicks_only"]:
-        log_name += f", {UNCALIBRATED}"
+    prefix = f"{simulator_name(summary, simulator)}. " if len(summary["simulators"]) > 1 else ""
     # The summary's "env" is None if the site was played.
     if summary["env"]:
         played = f"{env_in_words(summary['env'])}, {settings['split']} days"
     else:
         played = f"{count_of(simulator['days'], 'day')} of the site, from {simulator['first_day']}"
-    return f"{simulator['run']}, a simulator of {log_name}: {played} (synthetic data)"
+    return f"{prefix}Simulated from {simulator_title(simulator)}: {played}"
 
 
 def _gain_cell(policy: dict[str, Any], segment: str) -> str:
@@ -84,12 +86,25 @@ def _gain_cell(policy: dict[str, Any], segment: str) -> str:
     return _format_estimate(Estimate.read(policy[segment]["return"]["gain"]), "+.1%")
 
 
+def pair_tables(summary: dict[str, Any], simulator: dict[str, Any]) -> list[Table]:
+    """Return a table that compares the challengers with each other, or none if there is only one."""
+    rows = [
+        [pair["policy"], pair["against"], _format_estimate(Estimate.read(pair["gain"]), "+.1%")]
+        for pair in simulator["pairs"]
+    ]
+    header = ["Policy", "Against", f"Gain in {main_figure(summary)}"]
+    return [Table("The other pairs", header, rows, "Brackets hold 95% intervals.")] if rows else []
+
+
 def site_tables(summary: dict[str, Any], simulator: dict[str, Any]) -> list[Table]:
     """Return the tables that a test on the site has besides the main one."""
     baseline = next(iter(simulator["policies"].values()))
     figure_names = baseline["all"].keys()
     styles = {name: style for name, style in SITE_FIGURES.items() if name in figure_names}
-    tables = [_figures_table(summary, simulator, "Beyond the verdict", styles, SITE_FIGURES_NOTE)]
+    tables = [
+        _level_table(simulator),
+        _figures_table(summary, simulator, "All figures", styles, SITE_FIGURES_NOTE),
+    ]
 
     # A figure whose name starts with "share of" is one section's share of the clicks or of the showings.
     section_styles = {
@@ -105,31 +120,50 @@ def site_tables(summary: dict[str, Any], simulator: dict[str, Any]) -> list[Tabl
     return tables
 
 
+def _level_table(simulator: dict[str, Any]) -> Table:
+    """Return the real log's figures beside the simulated ones under the policy "logged"."""
+    level = simulator["level"]
+    rows = []
+    for name, figure in level["figures"].items():
+        style = SITE_FIGURES[name]
+        row = [style.title, format(figure["real"], style.number_format), "", ""]
+        if figure["simulated"] is not None and figure["real"]:
+            row[2:] = (
+                format(figure["simulated"], style.number_format),
+                f"{figure['simulated'] / figure['real'] - 1:+.1%}",
+            )
+        rows.append(row)
+    note = (
+        f"These are the {level['readers']:,} logged readers who came in {count_of(round(level['days'], 2), 'day')}, "
+        f"and {count_of(level['replications'], 'replication')} of them. "
+        "Visits are counted as the log would record them."
+    )
+    return Table(
+        "The real log beside the simulation", ["", "Real", "Simulated under logged", "Off by"], rows, note
+    )
+
+
 def _figures_table(
     summary: dict[str, Any], simulator: dict[str, Any], title: str, styles: dict[str, FigureStyle], note: str
 ) -> Table:
-    """Return a table with a column for each policy, and a row for each figure that ``styles`` names."""
-    policies = simulator["policies"]
-    header = ["", *(label_with_remark(summary, label) for label in policies)]
+    """Return a table with a row for each policy in each figure that ``styles`` names."""
     rows = []
     for name, style in styles.items():
-        cells = [_figure_cell(policy, name, style.number_format) for policy in policies.values()]
-        rows.append([style.title, *cells])
-    note = f"After each colon stands the difference from {summary['policies'][0]}. {note}"
-    return Table(f"{title} (synthetic data)", header, rows, note)
-
-
-def _figure_cell(policy: dict[str, Any], name: str, number_format: str) -> str:
-    """Format the baseline's mean with its interval, or another policy's bare mean and its difference."""
-    figure = policy["all"][name]
-    mean = Estimate.read(figure["mean"])
-    if policy["outcome"] == "baseline":
-        return _format_estimate(mean, number_format)
-    bare_mean = _format_estimate(Estimate(mean.value), number_format)
-    if "note" in figure:  # it says why there is no difference
-        return f"{bare_mean}: the difference {figure['note']}"
-    difference = _format_estimate(Estimate.read(figure["difference"]), "+" + number_format)
-    return f"{bare_mean}: {difference}"
+        for number, (label, policy) in enumerate(simulator["policies"].items()):
+            figure = policy["all"][name]
+            mean = _format_estimate(Estimate(Estimate.read(figure["mean"]).value), style.number_format)
+            # A "note" says why there is no gain.
+            gain = figure.get("note") or _format_estimate(Estimate.read(figure["gain"]), "+.1%")
+            rows.append(
+                [
+                    "" if number else style.title,
+                    label_with_remark(summary, label),
+                    mean,
+                    gain if number else "",
+                ]
+            )
+    header = ["Figure", "Policy", "Simulated", f"Change from {summary['policies'][0]}"]
+    return Table(title, header, rows, f"Changes are relative, and brackets hold 95% intervals. {note}")
 
 
 def _format_estimate(estimate: Estimate, number_format: str) -> str:

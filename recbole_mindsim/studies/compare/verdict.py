@@ -10,17 +10,14 @@ A simulator's "run" is its name. A figure holds three estimates, each with a "va
 
 import itertools
 import math
+from pathlib import Path
 from typing import Any
 
 from recbole_mindsim.core.errors import count_of
+from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.assumptions import env_in_words, in_words
 from recbole_mindsim.studies.compare.figures import headline
-
-_OUTCOME_WORDS = {
-    "better": "earns more than",
-    "worse": "earns less than",
-    "cannot tell": "cannot be told from",
-}
+from recbole_mindsim.studies.report.tables import UNCALIBRATED
 
 
 def label_with_remark(summary: dict[str, Any], label: str) -> str:
@@ -33,10 +30,26 @@ def label_with_remark(summary: dict[str, Any], label: str) -> str:
     return label
 
 
+def simulator_title(simulator: dict[str, Any]) -> str:
+    """Return the name of the simulator's log, with a remark if it is synthetic or holds clicks alone."""
+    name = "your DataFrames" if simulator["trained_on"] == "DataFrames" else simulator["trained_on"]
+    if simulator["log_is_synthetic"]:
+        name += " (synthetic data)"
+    # Such a log recorded no unclicked candidates, and ``UNCALIBRATED`` warns that its click rates are not real ones.
+    return f"{name}, {UNCALIBRATED}" if simulator["clicks_only"] else name
+
+
+def simulator_name(summary: dict[str, Any], simulator: dict[str, Any]) -> str:
+    """Return what tells a simulator from the test's others: its folder's name or, if that does not, its number."""
+    names = [Path(other["run"]).name for other in summary["simulators"]]
+    number = next(number for number, other in enumerate(summary["simulators"]) if other is simulator)
+    return names[number] if len(set(names)) == len(names) else f"simulator {number + 1}"
+
+
 def main_figure(summary: dict[str, Any]) -> str:
-    """Return the name of the figure that the verdict is on, such as "clicks a reader"."""
+    """Return the name of the figure that the verdict is on, such as "clicks per reader"."""
     reward = summary["settings"].get("reward", "clicks")
-    unit = "an episode" if summary["env"] else "a reader"
+    unit = "per episode" if summary["env"] else "per reader"
     return f"{reward} {unit}"
 
 
@@ -45,10 +58,10 @@ def describe_setup(summary: dict[str, Any]) -> str:
     sentences = [_describe_episodes(summary) if summary["env"] else _describe_site(summary)]
     # "spelled_out" gives each policy's name with all its options, such as "popular+exploration=0.1".
     for label, policy_name in summary["spelled_out"].items():
-        if not label.startswith(policy_name):
-            sentences.append(f"The name {label} stands for {policy_name}.")
+        if not label.lower().startswith(policy_name.lower()):
+            sentences.append(f"{label} is the policy {policy_name}.")
     sentences.append(
-        f"The verdict is on {main_figure(summary)}, with 95% intervals. All figures are synthetic."
+        f"The verdict is on {main_figure(summary)}, with 95% intervals. All figures are simulated."
     )
     return " ".join(sentences)
 
@@ -102,45 +115,69 @@ def _describe_episode_length(settings: dict[str, Any]) -> str:
 
 
 def verdict(summary: dict[str, Any]) -> list[str]:
-    """Return a sentence for each policy but the baseline, one on the simulators' agreement, and their caveats."""
+    """Return a sentence for each policy but the baseline, followed by the ``caveats``."""
     _, *challengers = summary["policies"]
-    sentences = [_policy_sentence(summary, label) for label in challengers]
-    sentences.append(_agreement_sentence(summary["simulators"], challengers))
-    for simulator in summary["simulators"]:
-        sentences += _caveats(simulator)
+    return [*(policy_sentence(summary, label) for label in challengers), *caveats(summary)]
+
+
+def caveats(summary: dict[str, Any]) -> list[str]:
+    """Return a sentence on the simulators' agreement, and sentences on how far each can be trusted."""
+    simulators = summary["simulators"]
+    sentences = [_agreement_sentence(simulators, summary["policies"][1:])]
+    for simulator in simulators:
+        prefix = f"{simulator_name(summary, simulator)}: " if len(simulators) > 1 else ""
+        sentences += [prefix + sentence for sentence in _simulator_caveats(simulator)]
     return sentences
 
 
-def _policy_sentence(summary: dict[str, Any], label: str) -> str:
+def policy_sentence(summary: dict[str, Any], label: str) -> str:
     """Say how the policy ``label`` compares with the baseline, and what it gains in each simulator."""
     name = label_with_remark(summary, label)
     baseline = label_with_remark(summary, summary["policies"][0])
-    gains = _describe_gains(summary, label)
-    outcomes = _outcomes(summary["simulators"], label)
-    if _are_opposed(outcomes):
-        return f"Whether {name} beats {baseline} depends on the simulator: {gains}."
-    if len(outcomes) == 1:
-        (outcome,) = outcomes
-        return f"{name} {_OUTCOME_WORDS[outcome]} {baseline}: {gains}."
-    (outcome,) = outcomes - {"cannot tell"}
-    return f"{name} {_OUTCOME_WORDS[outcome]} {baseline} where a simulator can tell: {gains}."
-
-
-def _describe_gains(summary: dict[str, Any], label: str) -> str:
-    """List the policy's relative gain in each simulator, or its difference where the gain has no interval."""
     simulators = summary["simulators"]
-    descriptions = []
-    for simulator in simulators:
-        figure = _verdict_figure(simulator, label)
-        # ``headline`` gives the difference in this case, and the relative gain in the other.
-        if figure["gain"]["low"] is None:
-            description = f"{headline(figure):+.3f} {main_figure(summary)}"
-        else:
-            description = f"{headline(figure):+.1%}"
-        if len(simulators) > 1:
-            description += f" in {simulator['run']}"
-        descriptions.append(description)
-    return "; ".join(descriptions)
+    figure = main_figure(summary)
+    outcomes = _outcomes(simulators, label)
+    if len(simulators) > 1:
+        gains = "; ".join(
+            f"{_headline_in_words(summary, simulator, label)} in {simulator_name(summary, simulator)}"
+            for simulator in simulators
+        )
+        if _are_opposed(outcomes):
+            return f"Whether {name} beats {baseline} depends on the simulator: {gains}."
+        if outcomes == {"cannot tell"}:
+            return f"{name} cannot be told from {baseline}: {gains}."
+        where = " where a simulator can tell" if "cannot tell" in outcomes else ""
+        return f"{name} gets {'more' if 'better' in outcomes else 'fewer'} {figure} than {baseline}{where}: {gains}."
+
+    (simulator,) = simulators
+    gain = Estimate.read(_verdict_figure(simulator, label)["gain"])
+    if math.isnan(gain.low):
+        comparison = {
+            "better": "gets more than",
+            "worse": "gets less than",
+            "cannot tell": "cannot be told from",
+        }
+        return f"{name} {comparison[outcomes.pop()]} {baseline}: {_headline_in_words(summary, simulator, label)}."
+    # Small gains get a decimal, and so does any whose interval would otherwise seem to end at zero.
+    digits = 0 if abs(gain.value) >= 0.1 and min(abs(gain.low), abs(gain.high)) >= 0.01 else 1
+    if outcomes == {"cannot tell"}:
+        return (
+            f"{name} cannot be told from {baseline}: {gain.value:+.{digits}%} {figure} "
+            f"(95% interval: {gain.low:+.{digits}%} to {gain.high:+.{digits}%})."
+        )
+    least, most = sorted([abs(gain.low), abs(gain.high)])
+    return (
+        f"{name} gets {abs(gain.value):.{digits}%} {'more' if gain.value > 0 else 'fewer'} {figure} than {baseline} "
+        f"(95% interval: {least:.{digits}%} to {most:.{digits}%})."
+    )
+
+
+def _headline_in_words(summary: dict[str, Any], simulator: dict[str, Any], label: str) -> str:
+    """Format the policy's relative gain with its interval, or its difference where the gain has no interval."""
+    figure = _verdict_figure(simulator, label)
+    if figure["gain"]["low"] is None:
+        return f"{headline(figure):+.3f} {main_figure(summary)}"
+    return f"{headline(figure):+.1%}"
 
 
 def _agreement_sentence(simulators: list[dict[str, Any]], challengers: list[str]) -> str:
@@ -184,17 +221,60 @@ def _verdict_figure(simulator: dict[str, Any], label: str) -> dict[str, Any]:
     return simulator["policies"][label]["all"]["return"]
 
 
-def _caveats(simulator: dict[str, Any]) -> list[str]:
-    """Return sentences on what the simulator assumed, on slates unlike those of its log, and on its fidelity."""
-    run = simulator["run"]
-    sentences = [f"{run}: {assumption}" for assumption in in_words(simulator["assumed"])]
-    unfamiliar_shares = {
-        label: policy["unfamiliar_slates"] for label, policy in simulator["policies"].items()
-    }
+def _simulator_caveats(simulator: dict[str, Any]) -> list[str]:
+    """Return sentences on what the simulator assumed, on the policies' slates, and on what it has been checked by."""
+    policies = simulator["policies"]
+    sentences = in_words(simulator["assumed"])
+    unfamiliar_shares = {label: policy["unfamiliar_slates"] for label, policy in policies.items()}
     # The shares are None if the simulator has not stored what its log's slates were like.
     if None not in unfamiliar_shares.values():
         listed = ", ".join(f"{share:.0%} for {label}" for label, share in unfamiliar_shares.items())
-        sentences.append(f"{run}: Slates unlike any in the log were {listed}.")
-    no_report = f"no fidelity report was found. recbole-mindsim fidelity --run={run} makes one."
-    sentences.append(f"Fidelity of {run}: {simulator['fidelity'] or no_report}")
-    return sentences
+        sentences.append(f"Slates unlike any in the log were {listed}.")
+    sentences += [fault_sentence(label, policy) for label, policy in policies.items()]
+    sentences += [level_sentence(simulator), _imitation_sentence(simulator), simulator["backtest"]]
+    sentences.append(
+        f"Fidelity: {simulator['fidelity'] or 'no report was found. The command fidelity makes one.'}"
+    )
+    return [sentence for sentence in sentences if sentence]
+
+
+def fault_sentence(label: str, policy: dict[str, Any]) -> str:
+    """Count what was wrong with the lists that a policy's ``recommend`` returned. It is "" if nothing was."""
+    faults = [f"{count:,} {name}" for name, count in policy.get("faults", {}).items() if count]
+    return f"The {policy['lists']:,} lists of {label} had {'; '.join(faults)}." if faults else ""
+
+
+def level_sentence(simulator: dict[str, Any]) -> str:
+    """Put the real log's figures beside the simulated ones under "logged". It is "" if episodes were played."""
+    if "level" not in simulator:
+        return ""
+    figures = simulator["level"]["figures"]
+    start = f"In {count_of(round(simulator['level']['days'], 2), 'day')}, a real reader had"
+    real = ", ".join(f"{_rounded(figure['real'])} {name}" for name, figure in figures.items())
+    if not simulator["level"]["replications"]:
+        return f"{start} {real}. This simulator cannot play logged, to compare with that."
+    simulated = ", ".join(f"{_rounded(figure['simulated'])} {name}" for name, figure in figures.items())
+    return (
+        f"{start} {real}. Under logged, which imitates the real recommender, a simulated one had {simulated}."
+    )
+
+
+def _rounded(value: float) -> str:
+    """Format a mean with about three digits."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _imitation_sentence(simulator: dict[str, Any]) -> str:
+    """Say how well the policy "logged" imitates the slates of the test days. It is "" without that policy."""
+    imitation = simulator.get("level", {}).get("imitation")
+    if not imitation or imitation["overlap"]["value"] is None:
+        return ""
+    shares = {name: Estimate.read(share) for name, share in imitation.items()}
+    sentence = (
+        f"On held-out days, logged picks {shares['overlap']:.0%} of the articles that were really shown. The last "
+        f"hour's most shown articles get {shares['most_shown_overlap']:.0%}, "
+        f"and random ones {shares['random_overlap']:.0%}."
+    )
+    if not math.isnan(shares["order_agreement"].value):
+        sentence += f" It puts {shares['order_agreement']:.0%} of their pairs in the real order."
+    return sentence

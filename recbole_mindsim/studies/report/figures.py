@@ -28,7 +28,7 @@ def label(text: str) -> str:
     return printable(text).replace("$", r"\$")
 
 
-def _error_bars(estimates: Sequence[Estimate]) -> tuple[np.ndarray, np.ndarray]:
+def error_bars(estimates: Sequence[Estimate]) -> tuple[np.ndarray, np.ndarray]:
     """Return the values [estimates], and the lengths [2, estimates] of their error bars below and above.
 
     A length is 0 where an estimate has no interval, and is never negative, which Matplotlib would refuse.
@@ -45,7 +45,7 @@ def dots(
 
     If ``reference_line`` is given, a vertical line marks that value.
     """
-    values, bar_lengths = _error_bars(list(estimates.values()))
+    values, bar_lengths = error_bars(list(estimates.values()))
     axes.errorbar(values, range(len(values)), xerr=bar_lengths, fmt="o", capsize=2)
     axes.set_yticks(range(len(values)), [label(name) for name in estimates])
     axes.set(xlabel=x_label, ylim=(len(values) - 0.5, -0.5))  # The reversed limits put the first row on top.
@@ -63,7 +63,7 @@ def curves(
 ) -> None:
     """Draw a line with error bars for each named series, which has an estimate for each of ``x_values``."""
     for name, estimates in series.items():
-        values, bar_lengths = _error_bars(estimates)
+        values, bar_lengths = error_bars(estimates)
         axes.errorbar(np.array(x_values), values, yerr=bar_lengths, marker="o", capsize=2, label=label(name))
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.legend(fontsize="small", frameon=False)

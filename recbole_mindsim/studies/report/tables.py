@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from tabulate import tabulate
 
 from recbole_mindsim.core.errors import printable
@@ -121,6 +122,13 @@ def write_csv(path: Path, header: list[str], rows: Iterable[Sequence[object]]) -
         writer = csv.writer(file)
         for row in (header, *rows):
             writer.writerow([_escape_formula(cell) if isinstance(cell, str) else cell for cell in row])
+
+
+def write_frame(path: Path, frame: pd.DataFrame) -> None:
+    """Write ``frame`` as ``write_csv`` does, with blanks in place of NaN. A frame without rows gets no file."""
+    if len(frame):
+        cells = frame.astype(object).where(frame.notna(), None)
+        write_csv(path, list(frame), cells.to_numpy())
 
 
 def _escape_formula(cell: str) -> str:

@@ -1,5 +1,7 @@
 """The command ``tune`` searches one model's settings, and trains and tests the best of them.
 
+For a recommender's arguments, it hands over to ``recommender.py``.
+
 An ``Entry`` is a model's class (``kind``) with its settings, and ``fixed`` names those that were given. A *control*
 is one of a benchmark's three plain baselines, such as Random.
 """
@@ -10,12 +12,14 @@ from typing import Any
 from recbole_mindsim.core import migrations
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.outputs import require_free, staged
-from recbole_mindsim.core.resolve import checked, write_yaml
+from recbole_mindsim.core.resolve import checked, user_values, write_yaml
 from recbole_mindsim.core.settings import Folder, RayWorkers, Trials
 from recbole_mindsim.core.storage import write_json
 from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.sources import Dataset, read_log, recorded
 from recbole_mindsim.data.splits import split_log
+from recbole_mindsim.rl.policy import LOGGED
+from recbole_mindsim.runs.folder import RunSource
 from recbole_mindsim.studies.arguments import (
     ConfigFiles,
     gather,
@@ -25,45 +29,79 @@ from recbole_mindsim.studies.arguments import (
 )
 from recbole_mindsim.studies.entries import Entry, entry_of, one_model
 from recbole_mindsim.studies.grid import Grid, Job
+from recbole_mindsim.studies.tune.recommender import SUMMARY, default_worker_count, tune_recommender
 from recbole_mindsim.studies.tune.search import STATE_FILE, Search, space_of, write_trials
-from recbole_mindsim.studies.tune.space import SearchAlg
+from recbole_mindsim.studies.tune.space import SearchAlg, given_space
 
-SUMMARY = "tune.json"
+_MODEL_TRIALS = 16
+_RECOMMENDER_TRIALS = 40
 
 
 @checked
 def tune(
     model: str | type | None = None,
     dataset: Dataset | None = None,
-    trials: Trials = 16,
-    search_space: Folder | None = None,
+    trials: Trials | None = None,
+    search_space: dict[str, Any] | Folder | None = None,
     output: Folder | None = None,
     config_files: ConfigFiles = (),
     ray_workers: RayWorkers | None = None,
     ray_address: str | None = None,
     search_alg: SearchAlg = "random",
+    run: RunSource | None = None,
+    policy: Any = None,
+    baseline: Any = None,
+    constraints: Any = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Search a model's settings on validation data, and score the test split once, for the winner.
 
+    With ``run`` and ``policy``, search the arguments of a recommender on that simulator's site instead.
+
     Args:
         model: The model's name or class, as for ``train``.
         dataset: A path, a name such as ``MINDsmall``, or a ``Log``; by default the bundled synthetic log.
-        trials: How many settings to try. The first is the untuned model.
-        search_space: A YAML file in place of the bundled space.
+        trials: How many settings to try: by default 16 of a model, or 40 of a recommender. The first is untuned.
+        search_space: A YAML file or a dict, in place of the bundled space. A recommender needs one.
         search_alg: How the trials' settings are chosen: ``random`` or ``optuna``.
         output: The folder to write; by default a new one in ``saved``.
         config_files: YAML files of settings, or the names of presets.
         ray_workers: How many Ray workers share the work.
         ray_address: A running Ray cluster, as ``HOST:PORT``.
-        **settings: These are fixed, and not searched.
+        run: The simulator whose site a recommender serves.
+        policy: The recommender's class, or ``module:Class``.
+        baseline: The policy that its gains are relative to; by default ``"logged"``.
+        constraints: By figure, the lowest relative gain that the winner may have, or a pair of the lowest and the
+            highest, such as ``{"breadth": -0.02, "gini": (None, 0.05)}``.
+        **settings: These are fixed, and not searched. For a recommender they are those of ``compare``, and
+            ``metric``, the figure to maximise.
 
     Returns:
-        The content of ``tune.json``.
+        The content of ``tune.json``. For a recommender, it has the DataFrame ``table`` and the arguments ``best``.
 
     Example:
         >>> recbole_mindsim.tune("NAML", trials=8, output="saved/tuned")["test"]
+        >>> recbole_mindsim.tune(run="saved/mindsim", policy=Mine, search_space={"decay": {"uniform": [0, 1]}}).best
     """
+    if any(argument is not None for argument in (run, policy, baseline, constraints)):
+        space = search_space and given_space(search_space)
+        if not (run and policy and space):
+            raise InputError("To tune a recommender, pass run, policy and search_space.")
+        worker_count = ray_workers or (None if ray_address else default_worker_count())
+        return tune_recommender(
+            run=run,
+            policy=policy,
+            space=space,
+            baseline=baseline or LOGGED,
+            constraints=constraints,
+            trials=trials or _RECOMMENDER_TRIALS,
+            search_alg=search_alg,
+            output=output,
+            workers=Workers(worker_count, ray_address, use_gpu=False),
+            model=model,
+            dataset=dataset,
+            **user_values(config_files, settings),
+        )
     given, dataset = gather(config_files, settings, dataset)
     # A study that an earlier release began in ``output`` continues with that release's behaviour.
     given = migrations.study(output) | given
@@ -82,7 +120,7 @@ def tune(
         require_free(output, entry.settings.overwrite)
 
     split = split_log(read_log(dataset, entry.settings), entry.settings)
-    search = Search(entry, space, trials, split, search_folder, search_alg)
+    search = Search(entry, space, trials or _MODEL_TRIALS, split, search_folder, search_alg)
     if not ray_workers:
         # The trials always run on Ray: by default on one local worker, or on as many as a cluster has room for.
         ray_workers = None if ray_address else 1
@@ -92,8 +130,8 @@ def tune(
         grid = Grid(dataset, workers)
         # A search that was resumed with more trials may have another winner, which then replaces the run in best/.
         winner = entry.with_settings(best_trial["settings"] | {"overwrite": True})
-        (run,) = grid.run([Job(winner, winner.settings.seed, split, output / "best")])
-    if run is None:
+        (best_run,) = grid.run([Job(winner, winner.settings.seed, split, output / "best")])
+    if best_run is None:
         raise InputError(grid.failures["best"])  # Failures are keyed by the name of the run's folder.
 
     # "protocol" is the rule by which the log was split, and "earlier_clicks" is whether the model saw the earlier
@@ -101,7 +139,7 @@ def tune(
     keys_from_run = ("model", "dataset", "protocol", "earlier_clicks", "valid", "test")
     summary = {
         "format": 1,
-        **{key: run.result[key] for key in keys_from_run},
+        **{key: best_run.result[key] for key in keys_from_run},
         "metric": entry.settings.valid_metric,
         "search_alg": search_alg,
         "best": best_trial["trial"],

@@ -3,6 +3,7 @@
 Tune's own record of an experiment is a pickle, so it is thrown away, and a search resumes from ours.
 """
 
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +16,6 @@ from ray.tune.search import Searcher
 
 from recbole_mindsim.core.errors import cause_of
 from recbole_mindsim.core.workers import RETRIES, Share
-from recbole_mindsim.data.splits import Split
 
 _TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -35,8 +35,8 @@ class TrialController(Protocol):
     def is_open(self, number: int) -> bool:
         """Return whether the trial has training left to do: it has not ended, failed or been stopped early."""
 
-    def report(self, number: int, epoch: int, score: float) -> None:
-        """Record the trial's validation score after an epoch."""
+    def report(self, number: int, epoch: int, score: float, **details: Any) -> None:
+        """Record the trial's validation score after an epoch, and any ``details`` that JSON can hold."""
 
     def end(self, number: int, error: str | None = None) -> None:
         """Record that the trial ran to its end, or failed with ``error``."""
@@ -53,7 +53,7 @@ class _ControlledScheduler(FIFOScheduler):
         """Record an epoch's score or the trial's end, and tell Tune whether the trial continues."""
         number = trial.config["number"]
         if "score" in result:
-            self._search.report(number, result["epoch"], result["score"])
+            self._search.report(number, result["epoch"], result["score"], **json.loads(result["details"]))
         else:  # This is the trial's last report, whose error is None if all went well.
             self._search.end(number, result["error"])
         return str(self.CONTINUE if self._search.is_open(number) else self.STOP)
@@ -88,7 +88,7 @@ def run_trials(
     numbers: list[int],
     share: Share,
     task: Callable[..., None],
-    split: Split,
+    data: Any,
     work_folder: Path,
 ) -> None:
     """Run the trials ``numbers`` on the Ray cluster that is already connected, and report them to ``search``.
@@ -97,14 +97,14 @@ def run_trials(
         search: It supplies each trial's settings and receives its scores.
         numbers: The trials to run, in order.
         share: The number of workers, and the CPUs and GPUs of each.
-        task: It trains one trial, given its number, its settings, the split and a callback for each epoch's score.
-        split: The data to train and validate on.
+        task: It trains one trial, given its number, its settings, the data and a callback for each epoch's score.
+        data: What all trials share, such as the split to train and validate on.
         work_folder: Where Tune may write its own files.
     """
     # Tune starts a trial again at most ``RETRIES`` times after its worker has died.
     with patch.dict(os.environ, _TUNE_ENVIRONMENT):
         analysis = tune.run(
-            tune.with_parameters(_trial, share=share, task=task, split=split),
+            tune.with_parameters(_trial, share=share, task=task, data=data),
             search_alg=_TrialQueue(search, numbers),
             num_samples=len(numbers),
             scheduler=_ControlledScheduler(search),
@@ -125,19 +125,20 @@ def run_trials(
             )
 
 
-def _trial(config: dict[str, Any], share: Share, task: Callable[..., None], split: Split) -> None:
+def _trial(config: dict[str, Any], share: Share, task: Callable[..., None], data: Any) -> None:
     """Train one trial in a Ray worker. Report each epoch's score, and at the end the error's message or None.
 
     ``config`` has the trial's "number" and "settings". The other arguments are those of ``run_trials``.
     """
 
-    def report_epoch(epoch: int, score: float) -> None:
-        tune.report({"epoch": epoch, "score": score})
+    def report_epoch(epoch: int, score: float, **details: Any) -> None:
+        # Tune would flatten a nested dict, so the details travel as text.
+        tune.report({"epoch": epoch, "score": score, "details": json.dumps(details)})
 
     share.enter()  # This sets the worker's thread count and working directory.
     error_message = None
     try:
-        task(config["number"], config["settings"], split, report_epoch)
+        task(config["number"], config["settings"], data, report_epoch)
     except Exception as error:
         error_message = cause_of(error)
     tune.report({"error": error_message})

@@ -43,11 +43,11 @@ _LATER_STAGE_SETTINGS = {"learning_rate", "epochs", "user_weight", "decoding"}
 logger = logging.getLogger(__name__)
 
 
-def space_of(entry: Entry, file: Path | None, skip_unknown: bool = False) -> Space:
+def space_of(entry: Entry, file: Path | dict[str, Any] | None, skip_unknown: bool = False) -> Space:
     """Return the space to search for ``entry``, without the settings that the user has fixed.
 
-    The space is the one in ``file``, or else the model's bundled one. A setting that the model does not have is
-    refused or, with ``skip_unknown``, left out.
+    The space is the one in ``file``, which may also be a dict, or else the model's bundled one. A setting that the
+    model does not have is refused or, with ``skip_unknown``, left out.
     """
     known_keys = type(entry.settings).model_fields
     space = {}
@@ -161,7 +161,7 @@ class Search:
             number for number, trial in enumerate(self.trials) if not (trial.ended or number in stop_epochs)
         ]
 
-    def report(self, number: int, epoch: int, score: float) -> None:
+    def report(self, number: int, epoch: int, score: float, **details: Any) -> None:
         """Record the validation score of trial ``number`` after ``epoch``, counted from 0, and save the state.
 
         A trial that restarts from a checkpoint may repeat epochs, so any scores from ``epoch`` on are replaced.

@@ -23,25 +23,31 @@ Space = dict[str, Values]
 SearchAlg = Literal["random", "optuna"]
 
 
-def read_space(model: str, file: Path | None) -> Space:
-    """Return the search space in ``file``, or else the bundled one of ``model``.
+def read_space(model: str, given: Path | dict[str, Any] | None) -> Space:
+    """Return the search space that was ``given``, or else the bundled one of ``model``.
 
     The bundled space is the one that all models share, overridden by the model's own file if it has one.
     """
-    if file:
-        paths = [file]
-    else:
-        bundled_paths = [PROPERTIES / "search" / f"{name}.yaml" for name in ("overall", model)]
-        paths = [path for path in bundled_paths if path.is_file()]
+    if given:
+        return given_space(given)
     space: Space = {}
-    for path in paths:
-        for key, values in read_yaml(path).items():
-            space[key] = _validate_values(path, key, values)
+    for name in ("overall", model):
+        if (path := PROPERTIES / "search" / f"{name}.yaml").is_file():
+            space |= given_space(path)
     return space
 
 
-def _validate_values(path: Path, key: str, values: Any) -> Values:
-    """Return the choices or the range that the file ``path`` gives for ``key``, or raise an ``InputError``."""
+def given_space(search_space: Path | dict[str, Any]) -> Space:
+    """Return the space that the user gave as a YAML file, or as a dict of the same form."""
+    if isinstance(search_space, dict):
+        return {key: _validate_values("search_space", key, values) for key, values in search_space.items()}
+    return {
+        key: _validate_values(search_space, key, values) for key, values in read_yaml(search_space).items()
+    }
+
+
+def _validate_values(path: Path | str, key: str, values: Any) -> Values:
+    """Return the choices or the range that ``path`` gives for ``key``, or raise an ``InputError``."""
     try:
         validated: Values = TypeAdapter(Values).validate_python(values)
     except ValidationError as error:

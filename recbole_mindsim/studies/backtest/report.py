@@ -1,0 +1,153 @@
+"""The result of ``backtest``, in words, as a table and as a page.
+
+``summary`` is the content of ``backtest.json``. Its "rows" have an entry for each treated arm and figure, with three
+estimates of the gain over the control: the simulator's "forecast", the "actual" one, and that one "adjusted" for which
+readers fell into the arm. A row's "is_miss" says that the first and the last differ by more than their intervals allow.
+"""
+
+import html
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import PercentFormatter
+
+from recbole_mindsim.core.errors import count_of, printable
+from recbole_mindsim.model.evaluator.intervals import Estimate
+from recbole_mindsim.studies.report import figures
+from recbole_mindsim.studies.report.page import Bullets, Heading, Note, Part, Plot, write_page
+from recbole_mindsim.studies.report.tables import Table, write_frame, write_tables
+
+_COLUMN_OF_ESTIMATE = {"forecast": "gain", "actual": "actual", "adjusted": "adjusted"}
+_LEGEND = {
+    "forecast": "Forecast",
+    "actual": "What happened",
+    "adjusted": "The same, adjusted for the readers",
+}
+
+
+class Backtest(dict[str, Any]):
+    """The content of ``backtest.json``, and its figures as a DataFrame.
+
+    Example:
+        >>> result.table[["arm", "figure", "gain", "actual", "miss"]]
+    """
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each treated arm and figure. ``gain`` is the forecast, and ``actual`` is what happened."""
+        records = []
+        for row in self["rows"]:
+            record = {"arm": row["arm"], "figure": row["figure"]}
+            for key, column in _COLUMN_OF_ESTIMATE.items():
+                estimate = Estimate.read(row[key])
+                record |= {
+                    column: estimate.value,
+                    f"{column}_low": estimate.low,
+                    f"{column}_high": estimate.high,
+                }
+            records.append(record | {"miss": row["is_miss"]})
+        return pd.DataFrame(records)
+
+    def _repr_html_(self) -> str:
+        """Return the verdict and the table as HTML, which a notebook shows."""
+        paragraphs = [f"<p>{html.escape(line)}</p>" for line in (self["verdict"], *self["notes"])]
+        return "".join(paragraphs) + main_table(self).html()
+
+    def __repr__(self) -> str:
+        """Return the verdict and the notes, each on a line."""
+        return "\n".join(printable(line) for line in (self["verdict"], *self["notes"]))
+
+
+def verdict(summary: dict[str, Any]) -> str:
+    """Return the result in a few sentences, which a later forecast quotes."""
+    click_rows = [row for row in summary["rows"] if row["figure"] == "clicks"]
+    errors = [
+        abs(Estimate.read(row["forecast"]).value - Estimate.read(row["adjusted"]).value) for row in click_rows
+    ]
+    noise = np.mean([Estimate.read(row["adjusted"]).margin for row in click_rows])
+    sentences = [
+        f"In a past A/B test of {summary['log']} from {summary['first_day']}, with {count_of(len(click_rows), 'arm')} "
+        f"beside the control, the forecast gains in clicks were {100 * np.mean(errors):.1f} points from the measured "
+        f"ones on average. The test itself could measure them to within {100 * noise:.1f} points."
+    ]
+    misses = [
+        f"{row['arm']} in {row['figure']} (forecast {row['forecast']['value']:+.0%}, "
+        f"measured {row['adjusted']['value']:+.0%})"
+        for row in summary["rows"]
+        if row["is_miss"]
+    ]
+    sentences.append(f"It missed {'; '.join(misses)}." if misses else "No arm was clearly off.")
+    if summary["mode"] == "replay":
+        sentences.append("The arms' logged slates were replayed, which checks clicks alone.")
+    return " ".join(sentences)
+
+
+def notes(summary: dict[str, Any]) -> list[str]:
+    """Return sentences on how the forecast was made, and on the arms' sizes."""
+    sentences = [
+        f"The simulator learned from the days before the test, and from the arm {summary['control']} alone during its "
+        f"{count_of(summary['days'], 'day')}."
+    ]
+    if summary["mode"] == "replay":
+        sentences.append(
+            "Without the arms' recommenders, simulated readers were shown each arm's logged slates. So clicks are per "
+            "slate, and nothing is checked about what a recommender would have learned, or about who stays or returns."
+        )
+    else:
+        sentences.append(
+            "Each arm's recommender then served its own simulated site, and all figures are per reader."
+        )
+    sizes = ", ".join(f"{count:,} in {arm}" for arm, count in summary["readers"].items())
+    sentences.append(f"The readers who came were {sizes}.")
+    if summary["has_unequal_arms"]:
+        sentences.append(
+            "The arms are of unequal size, beyond what chance explains. Unless the test was split so on purpose, its "
+            "assignment or its logging lost readers, and what happened may be biased."
+        )
+    return sentences
+
+
+def main_table(summary: dict[str, Any]) -> Table:
+    """Return a table with a row for each treated arm and figure."""
+    rows = []
+    for row in summary["rows"]:
+        cells = [format(Estimate.read(row[key]), "+.1%") for key in _LEGEND]
+        rows.append([row["arm"], row["figure"], *cells, "miss" if row["is_miss"] else ""])
+    note = (
+        "Brackets hold 95% intervals. The adjustment takes out the luck of which readers fell into which arm. A miss "
+        "is a forecast that differs from the adjusted gain by more than both intervals allow, as one in twenty will "
+        "by chance."
+    )
+    return Table(f"Gains over {summary['control']}", ["Arm", "Figure", *_LEGEND.values(), ""], rows, note)
+
+
+def write_report(folder: Path, result: Backtest) -> None:
+    """Write ``report.html`` to ``folder``, and its plot and its table as files too."""
+    plot = _plot(result)
+    plot.figure.savefig(folder / "backtest.png", dpi=150)
+    table = main_table(result)
+    write_frame(folder / "backtest.csv", result.table)
+    write_tables(folder, "backtest", [table])
+    parts: list[Part] = [result["verdict"], plot, table, Heading("Method"), Bullets(result["notes"])]
+    parts.append(Note("The forecasts are simulated."))
+    write_page(folder / "report.html", "Would the simulator have predicted this A/B test?", parts)
+
+
+def _plot(summary: dict[str, Any]) -> Plot:
+    """Plot the three estimates of each row, one under the other."""
+    rows = summary["rows"]
+    figure, (axes,) = figures.panels(width=6.5, height=1.4 + 0.55 * len(rows))
+    for offset, (key, legend) in zip((-0.22, 0, 0.22), _LEGEND.items(), strict=True):
+        values, bar_lengths = figures.error_bars([Estimate.read(row[key]) for row in rows])
+        axes.errorbar(
+            values, np.arange(len(rows)) + offset, xerr=bar_lengths, fmt="o", capsize=2, label=legend
+        )
+    axes.set_yticks(range(len(rows)), [figures.label(f"{row['arm']}: {row['figure']}") for row in rows])
+    axes.set(xlabel=figures.label(f"Gain over {summary['control']}"), ylim=(len(rows) - 0.5, -0.5))
+    axes.xaxis.set_major_formatter(PercentFormatter(xmax=1))
+    axes.axvline(0, color="grey", linewidth=1)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")
+    return Plot(figure, "Each dot is a gain, and its bar is the 95% interval.")
