@@ -153,6 +153,8 @@ TRAFFIC_INPUTS = frozenset(CANDIDATE_INPUTS[TRAFFIC.columns] + READER_INPUTS[MEA
 """These inputs describe what the log's other readers were shown, and what they clicked."""
 MOMENT_INPUTS = TRAFFIC_INPUTS | frozenset(READER_INPUTS[TIME_OF_DAY.columns])
 """These inputs depend on the moment, and no policy changes them."""
+GROWING_INPUTS = frozenset(("minutes since its last showing", "news read, ever", "slates, ever"))
+"""These inputs grow as days go by, so after the training days they exceed their range under any policy."""
 
 
 def position_input(positions: np.ndarray | float) -> np.ndarray:

@@ -7,7 +7,14 @@ from torch.nn.functional import softplus
 
 from recbole_mindsim.core.arrays import kernel_array
 from recbole_mindsim.core.errors import InputError
-from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, INPUTS, MOMENT_INPUTS, POSITION, position_input
+from recbole_mindsim.features.inputs import (
+    CANDIDATE_INPUTS,
+    GROWING_INPUTS,
+    INPUTS,
+    MOMENT_INPUTS,
+    POSITION,
+    position_input,
+)
 from recbole_mindsim.model.layers.response_network import ResponseNetwork
 from recbole_mindsim.simulator.kernel.layout import (
     ChoiceTables,
@@ -182,7 +189,8 @@ def _response_tables(response: Response) -> ResponseTables:
     There is one network for each of ``OUTCOMES``: clicks, seconds, staying and returning. ``first``, ``second`` and
     ``last`` are its layers' weights, and ``level`` is its intercept. An input is clipped to the range from ``low`` to
     ``high``, and standardised as ``(input - centre) * gain``. ``needed_groups`` has a bit for each group of inputs that
-    the network uses. ``MOMENT_INPUTS`` are the traffic and the time of day, which no policy can change.
+    the network uses. ``MOMENT_INPUTS`` are the traffic and the time of day, which no policy can change, and
+    ``GROWING_INPUTS`` leave the log's range under any policy.
     """
     networks: list[ResponseNetwork] = [getattr(response, outcome) for outcome in OUTCOMES]
     reader_start = len(CANDIDATE_INPUTS)
@@ -203,7 +211,7 @@ def _response_tables(response: Response) -> ResponseTables:
         low=_as_array(torch.stack([network.low for network in networks])),
         high=_as_array(torch.stack([network.high for network in networks])),
         means=_as_array(response.clicks.centre),
-        is_policy_input=np.array([name not in MOMENT_INPUTS for name in INPUTS]),
+        is_policy_input=np.array([name not in MOMENT_INPUTS | GROWING_INPUTS for name in INPUTS]),
         reader_layer=_as_array(torch.stack(reader_layers)),
         candidate_layer=_as_array(torch.stack(candidate_layers)),
         second_layer=_as_array(torch.stack(second_layers)),
@@ -248,6 +256,7 @@ def _visit_tables(
         hazard_by_hour_of_day=empty,
         no_click_leaving=0.0,
         logged_share=1.0,
+        clicked_odds=np.inf,
     )
     model = simulator.visits
     if not (habits and model):
@@ -263,10 +272,13 @@ def _visit_tables(
     # returning are divided by the probability of that, so that random slates give about the log's visits.
     no_click_leaving = options.no_click_leaving or 0.0
     logged_share = 1.0
+    clicked_odds = np.inf
     if not simulator.response.has_empty_slates:
         assumed = simulator.replication.no_click_leaving if simulator.replication else NO_CLICK_LEAVING
         no_click_leaving = no_click_leaving or assumed
         logged_share = max(_MIN_LOGGED_SHARE, (1 - empty_share) / (1 - empty_share * (1 - no_click_leaving)))
+        if simulator.replication and not options.no_click_leaving and empty_share:
+            clicked_odds = (1 - empty_share) / empty_share
     mean_by_hour_of_day = model.by_hour_of_day.mean()
     bin_of_hour, _ = hazard_bins(last_slate_time=np.zeros(1), hours_away=np.arange(HOURS_AWAY[-1] + 1))
     return tables._replace(
@@ -277,6 +289,7 @@ def _visit_tables(
         hazard_by_hour_of_day=model.by_hour_of_day / mean_by_hour_of_day,
         no_click_leaving=float(no_click_leaving),
         logged_share=float(logged_share),
+        clicked_odds=float(clicked_odds),
     )
 
 

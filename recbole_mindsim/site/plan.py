@@ -45,7 +45,7 @@ class SitePlan:
     days: SiteDays
     slots: Slots
     arrivals: Arrivals
-    empty_share: float  # the share of random slates without a click, where the model of visits needs it
+    empty_share: float  # the share of the log's slates that got no click, where the model of visits needs it
     logged_requests: (
         Ragged  # by user: their requests during the site's days, as indices into ``requests.times.values``
     )
@@ -212,6 +212,7 @@ def _empty_share(simulator: Simulator, options: EnvOptions, days: SiteDays) -> f
     """Return the share of slates without a click, where slates are drawn from what the log was showing.
 
     It is 0 unless the model of visits was fitted on a log without such slates, and needs it to correct its rates.
+    ``pilot.py`` improves on it.
     """
     pool_size = min(_PILOT_POOL_SIZE, simulator.period(days.period_name).largest_pool)
     changes = {

@@ -13,6 +13,7 @@ import numpy as np
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.data.log import DAY, HOUR
+from recbole_mindsim.data.visits import VISIT_GAP
 from recbole_mindsim.features.traffic import TICK
 from recbole_mindsim.rl.served import Served
 from recbole_mindsim.simulator.episodes import Observation
@@ -56,6 +57,9 @@ class Site:
         self._shown_at = plan.past.shown_at[self.audience.user].toarray()
         self._next_times = self._next_logged_times(np.arange(len(self.audience)))
         self._is_between_visits = np.ones(len(self.audience), bool)
+        # A log without empty slates records only a share of the visits, so its first stands for one over that share.
+        rng = np.random.default_rng([replication.luck_seed, 1])
+        self._extra_visits = rng.geometric(self.readers.tables.visits.logged_share, len(self.audience)) - 1
         self.last_items = np.zeros(self.readers.state.slate.shape, np.int32)
         """Each reader's last slate, as the ``item_numbers`` of its articles."""
 
@@ -252,6 +256,12 @@ class Site:
         self._is_between_visits[rows] = responses.visit_ended
         self._next_times[rows] = (
             responses.next_times if self.readers.has_habits else self._next_logged_times(rows)
+        )
+        comes_again = responses.visit_ended & (self._extra_visits[rows] > 0)
+        self._extra_visits[rows] -= comes_again
+        soon = reader_times + responses.seconds.sum(axis=1) + VISIT_GAP
+        self._next_times[rows] = np.where(
+            comes_again, np.minimum(soon, self._next_times[rows]), self._next_times[rows]
         )
 
     def close_tick(self) -> Served | None:

@@ -141,6 +141,8 @@ class VisitTables(NamedTuple):
     logged_share: float
     """The probability that a reader who wants a slate goes on to one that the log would record. It is 1 if the log
     has slates without a click. Otherwise the log's rates of staying and returning are divided by it."""
+    clicked_odds: float
+    """The odds that a slate gets a click, which bound a drawn ``no_click_leaving``. They are infinite otherwise."""
 
 
 class ReaderTables(NamedTuple):

@@ -91,9 +91,11 @@ def draw_next_request(tables: ReaderTables, state: ReaderState, scratch: ReaderS
     slate_number = min(max(record.slates_in_visit, 1), len(visits.stay_logits))
     base_logit = visits.habits.stay_level[record.user] + visits.stay_logits[slate_number - 1]
     # ``logged_share`` is below 1 for a log that lacks slates without a click, and so understates staying.
-    stay_probability = 1 / (1 + np.exp(-base_logit - scratch.outputs[0])) / visits.logged_share
+    leaving_odds = np.exp(-base_logit - scratch.outputs[0])
+    stay_probability = 1 / (1 + leaving_odds) / visits.logged_share
     if visits.no_click_leaving and not record.click_count:
-        stay_probability = 1 - visits.no_click_leaving
+        # A reader who left more often than this bound could not have stayed for as long as the log shows.
+        stay_probability = 1 - min(visits.no_click_leaving, visits.clicked_odds * leaving_odds)
     record.visit_ended = (
         uniform(record.step_key, draws.STAYING) >= stay_probability or record.seconds >= VISIT_GAP
     )

@@ -6,7 +6,7 @@ and how much they clicked and read. A ``SiteView`` is what a policy may see of a
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -30,6 +30,7 @@ from recbole_mindsim.site.audience import Tally
 from recbole_mindsim.site.days import choose_days
 from recbole_mindsim.site.figures import SiteCounter
 from recbole_mindsim.site.frames import logged_events
+from recbole_mindsim.site.pilot import with_measured_empty_share
 from recbole_mindsim.site.plan import SitePlan
 from recbole_mindsim.site.play import play_site, seeded_globally
 from recbole_mindsim.site.site import Site
@@ -127,6 +128,7 @@ class SiteExperiment:
     @classmethod
     def of(cls, plan: SitePlan, settings: SiteSettings, arms: dict[str, Arm], real_log: RealLog) -> Self:
         """Return the experiment with as many replications as ``settings`` ask for."""
+        plan = with_measured_empty_share(plan, settings)
         return cls(plan, settings, arms, real_log, plan_replications(settings.replications, settings.seed))
 
     @classmethod
@@ -211,7 +213,9 @@ def level_check(experiment: SiteExperiment, tallies: dict[str, list[Tally]]) -> 
             if arm.spelled_out == LOGGED:
                 return level_figures(plan, tallies[label])
     else:
-        plan = SitePlan.of(plan.simulator, settings, days, None, settings.seed)
+        plan = replace(
+            SitePlan.of(plan.simulator, settings, days, None, settings.seed), empty_share=plan.empty_share
+        )
     if not plan.simulator.logging_policy:
         return level_figures(plan, [])
     arms = {LOGGED: Arm(open_policy(LOGGED), exploration=0, spelled_out=LOGGED)}
