@@ -56,8 +56,9 @@ _MOST_CANDIDATES = 2_000_000
 """If the training days have more candidates than this, a sample of their users is fitted. So it is with validation."""
 _SLATES = 30_000
 """The second and the fourth stage use this many sub-slates, and validation uses a third as many."""
+_SLATES_PER_IMPRESSION = 3
 _MOST_SLATES = 100_000
-"""The third stage uses one sub-slate for each impression, but at least ``_SLATES`` and at most this many."""
+"""The third stage uses that many sub-slates for each impression, but at least ``_SLATES`` and at most this many."""
 _MOST_SLATES_PER_IMPRESSION = 8
 """A small log gives fewer sub-slates than the numbers above, because of this limit."""
 
@@ -73,7 +74,9 @@ _SCORE_BIAS_DEVIATION = 2
 _SLATES_PER_BATCH = 400
 
 # These weigh a group lasso on each input's weights, and a ridge penalty on the later layers.
-_NETWORK_PENALTIES = Penalties(inputs=0.15, later_layers=0.03)
+_NETWORK_PENALTIES = Penalties(inputs=0.3, later_layers=0.002)
+_NETWORK_LEARNING_RATE = 0.01
+_NETWORK_STEPS_PER_ROUND = 200
 
 # These weigh the squared distance of the choice model's parameters from their prior means.
 _REPEAT_PRIOR_WEIGHT = 2
@@ -218,9 +221,12 @@ def fit_clicks(
     # If the fit has diverged, this raises an error that names the stage and the setting to lower.
     require_finite(nn.ModuleList([choice, hidden]), stage="choice model's", rate_setting="learning_rate")
 
-    valid_parts = cases.observe(None, valid, users, rng) if len(valid) else []
-    filtered = filter_states(parts + valid_parts, choice, hidden, data, users, rng)
-    slates = _draw_subslates(user_model, train, min(_MOST_SLATES, max(_SLATES, len(train))), rng)
+    parts += cases.observe(None, valid, users, rng) if len(valid) else []
+    filtered = filter_states(parts, choice, hidden, data, users, rng)
+    del parts  # the network's training needs their memory
+    slates = _draw_subslates(
+        user_model, train, min(_MOST_SLATES, max(_SLATES, _SLATES_PER_IMPRESSION * len(train))), rng
+    )
     decisions = cases.decisions_on(train, slates, filtered)
     first_slates = decisions.take(decisions.number < _SLATES)
     later_parameters = [*_stop_parameters(choice), choice.popularity_weights]
@@ -251,8 +257,7 @@ def fit_clicks(
         calibration = validation.calibration(model)
 
     model.network.requires_grad_(False)
-    if not model.network.is_zero:
-        parts = cases.observe(model.network, train, users, rng)
+    parts = cases.observe(model.network, train, users, rng)
     choice.requires_grad_(True)
     choice.popularity_weights.requires_grad_(False)  # traffic would compete with states that know the future
     hidden.requires_grad_(True)
@@ -454,5 +459,13 @@ def _train_together(
         return ENSEMBLE_SIZE * prior_penalty() / len(batches) - log_likelihood
 
     return fit_with_early_stopping(
-        model, batches, case_count, loss, validation.log_likelihoods, _NETWORK_PENALTIES, rng
+        model,
+        batches,
+        case_count,
+        loss,
+        validation.log_likelihoods,
+        _NETWORK_PENALTIES,
+        rng,
+        _NETWORK_LEARNING_RATE,
+        _NETWORK_STEPS_PER_ROUND,
     )

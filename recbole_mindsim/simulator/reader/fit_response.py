@@ -15,21 +15,18 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from recbole_mindsim.core.threads import limited_to
-from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, GROUPS, INPUTS
+from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, GROUPS, INPUTS, LIST_INPUTS
 from recbole_mindsim.model.layers.response_network import ResponseNetwork
 from recbole_mindsim.simulator.reader.response import ENSEMBLE_SIZE
-
-_LEARNING_RATE = 0.005
 
 _ROUNDS = 25
 """Training takes at most this many rounds, and is validated after each."""
 _PATIENCE = 3
 """It stops after this many rounds in a row without progress."""
 
-# A round has one step for every ``_CASES_PER_STEP`` training cases, within the two bounds that follow.
+# A round has one step for every ``_CASES_PER_STEP`` training cases, but at least ``_FEWEST_STEPS``.
 _CASES_PER_STEP = 100
 _FEWEST_STEPS = 20
-_MOST_STEPS = 120
 
 # A round makes progress if its gain in log-likelihood is above this factor times the best so far, plus this margin.
 _PROGRESS_FACTOR = 1.003
@@ -38,11 +35,14 @@ _PROGRESS_MARGIN = 3
 _REQUIRED_STANDARD_ERRORS = 2
 """A network stays at zero unless its gain is more than this many standard errors."""
 _STANDARD_ERRORS_TO_KEEP = 1
-_SHARE_OF_GAIN_TO_KEEP = 0.01
+_SHARE_OF_GAIN_TO_KEEP = 0.003
 """Groups of inputs are dropped unless that loses more than this many standard errors, or this share of the gain."""
 
 _SMALLEST_RANGE = 1e-4
 """An input whose range is no more than this counts as constant, and is not used."""
+_RARE_LIST_SHARE = 0.002
+"""A policy can compose lists at will, and the log's rarest compositions teach nothing. So the ``LIST_INPUTS`` are
+clamped without this share at each end."""
 _LARGEST_SCALED_RANGE = 20
 """An input that seldom moves has a tiny standard deviation, and dividing by that alone would blow it up."""
 
@@ -95,6 +95,8 @@ def _set_input_scales(
             continue
         low = float(values.min())
         high = float(values.max())
+        if INPUTS[index] in LIST_INPUTS:
+            low, high = np.quantile(values, [_RARE_LIST_SHARE, 1 - _RARE_LIST_SHARE]).tolist()
         network.low[index] = low
         network.high[index] = high
         network.centre[index] = float(values.mean(dtype=float))
@@ -126,6 +128,8 @@ def fit_with_early_stopping(
     validation_log_likelihood: Callable[[Model], np.ndarray],
     penalties: Penalties,
     rng: np.random.Generator,
+    learning_rate: float = 0.005,
+    most_steps: int = 120,
 ) -> Model:
     """Train ``model`` with Adam, and return a copy of it as it was when it did best on held-out readers.
 
@@ -138,6 +142,7 @@ def fit_with_early_stopping(
         case_count: The number of training cases, such as impressions, in all the batches together.
         loss: Returns the loss of ``model`` on a batch, summed over that batch's share of the cases.
         validation_log_likelihood: Returns the log-likelihood of each held-out reader under the model it is given.
+        most_steps: The most steps of a round.
     """
     network = _network_in(model)
     initial_model = copy.deepcopy(model)
@@ -146,8 +151,8 @@ def fit_with_early_stopping(
     best_gains = np.zeros_like(initial_log_likelihoods)
     rounds_without_progress = 0
 
-    optimizer = torch.optim.Adam(model.parameters(), _LEARNING_RATE, fused=True)
-    steps_per_round = min(_MOST_STEPS, max(_FEWEST_STEPS, case_count // _CASES_PER_STEP))
+    optimizer = torch.optim.Adam(model.parameters(), learning_rate, fused=True)
+    steps_per_round = min(most_steps, max(_FEWEST_STEPS, case_count // _CASES_PER_STEP))
     decay = 1 - 2 / steps_per_round  # the average reaches back about one round
     moving_average: Any = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(decay))
     batch_order = _shuffled_epochs(len(batches), _ROUNDS * steps_per_round, rng)
