@@ -143,6 +143,13 @@ TRIALS = [
     Trial("benchmarks/ray_speed.py", f"log --models=FM --seeds=1 {CONFIG}", after=NEEDS_LOG),
     Trial("examples/off_policy.py", f"{SIMULATOR} --users=200", after=NEEDS_SIMULATOR),
     Trial("examples/own_recommender.py", f"{SIMULATOR} --days=1", after=NEEDS_SIMULATOR),
+    Trial("examples/http_service.py", f"{SIMULATOR} --days=0.5 --replications=2", after=NEEDS_SIMULATOR),
+    Trial(
+        "examples/matrix_factorisation.py",
+        f"{SIMULATOR} --days=1.5 --replications=2",
+        packages=("implicit",),
+        after=NEEDS_SIMULATOR,
+    ),
     Trial(
         "examples/ppo.py",
         f"{SIMULATOR} --steps=10 --train_users=8 --valid_users=20 --test_users=20",

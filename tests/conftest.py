@@ -231,7 +231,9 @@ def mindsim(world, quick_mindsim, build_once):
 @pytest.fixture
 def without_ray(monkeypatch):
     """``tune`` runs its trials in this process. Starting Ray takes longer than they do, and test_ray.py has that."""
-    monkeypatch.setattr("recbole_mindsim.studies.tune.command.Workers", lambda *_: Workers(None, None, False))
+    monkeypatch.setattr(
+        "recbole_mindsim.studies.tune.command.Workers", lambda *_, **__: Workers(None, None, False)
+    )
 
 
 @pytest.fixture

@@ -136,13 +136,15 @@ class _Follower:
             inputs.candidates[0, :, TRAFFIC.start :],
             atol=2e-3,
         )
-        if "position_bias" in self.options:
-            offsets -= torch.tensor(self.options["position_bias"] * np.log1p(positions)).float()
-        else:
+        position_bias = -torch.tensor(self.options.get("position_bias", 0) * np.log1p(positions)).float()
+        if "position_bias" not in self.options:
             offsets += plain_position_logits(simulator.choice, positions)
         offsets += self.user.response(inputs, slate, self.member)
         clicked = self._draw_clicks(
-            offer.step_key, slate, offsets, hidden_logits, first_click_probabilities[positions]
+            offer.step_key,
+            slate,
+            (offsets, hidden_logits, position_bias),
+            first_click_probabilities[positions],
         )
 
         lengths = readers.tables.visits.reading_lengths[clicked].sum(axis=0)
@@ -175,10 +177,10 @@ class _Follower:
         odds = np.exp(true_logits.astype(float))
         np.testing.assert_allclose(odds / odds.sum(), expected / expected.sum(), atol=1e-4)
 
-    def _draw_clicks(self, step_key, slate, offsets, hidden_logits, first_click_probabilities):
+    def _draw_clicks(self, step_key, slate, effects, first_click_probabilities):
         clicked = []
         for turn in range(1 if self.options.get("single_click") else len(slate)):
-            probabilities = self.user.chances(slate, clicked, offsets, hidden_logits)
+            probabilities = self.user.chances(slate, clicked, *effects)
             if turn == 0:
                 np.testing.assert_allclose(first_click_probabilities, probabilities[:-1], atol=1e-4)
             position = next_click(step_key, turn, np.int32(slate), probabilities)

@@ -281,10 +281,12 @@ class ReferenceUser:
         clicked: list[int],
         offsets: Tensor | float = 0.0,
         hidden_logits: Tensor | float = 0.0,
+        position_bias: Tensor | float = 0.0,
     ) -> np.ndarray:
         """Return the probability that each article is the next click after ``clicked``, and then that of stopping.
 
-        ``offsets`` is added to the logits. It may hold popularity, position and the ``response``. The
+        ``offsets`` may hold popularity, the learned effect of position and the ``response``. An assumed
+        ``position_bias`` is added to the finished logits. The
         ``hidden_logits`` level off at the floor and the ceiling, together with the scores from before any click.
         """
         choice = self.simulator.choice
@@ -293,10 +295,10 @@ class ReferenceUser:
         if clicked:
             scores, state = plain_scores(self.simulator.user_model, self.user, self.clicks, clicked, slate)
         times_ignored = torch.tensor([self.ignored.get(article, 0) for article in slate])
-        logits = choice.levelled(choice.sharpness * first_scores + hidden_logits)
-        logits += (
-            choice.sharpness * (scores - first_scores) - choice.repeat_penalties(times_ignored) + offsets
-        )
+        effects = choice.levelled(choice.sharpness * first_scores + hidden_logits)
+        effects += offsets - choice.repeat_penalties(times_ignored)
+        logits = effects + 4 * torch.nn.functional.softplus(effects - 10 * choice.certainty)
+        logits += choice.sharpness * (scores - first_scores) + position_bias
         logits[[article in clicked for article in slate]] = -torch.inf
         counts = torch.tensor([[self.list_length], [len(slate)], [len(clicked)]], dtype=torch.float32)
         stop_logit = choice.stop_logits(state[None], stop_inputs(*counts))

@@ -16,7 +16,7 @@ from recbole_mindsim.simulator.reader.replications import plan_replications
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.site.audience import Tally
-from recbole_mindsim.studies.compare.figures import CANNOT_FORECAST, compare_tallies
+from recbole_mindsim.studies.compare.figures import CANNOT_FORECAST, Tallies
 from recbole_mindsim.studies.compare.outcomes import Outcome
 from recbole_mindsim.studies.compare.uncertainty import gain_errors, margins, slate_distance
 from recbole_mindsim.studies.compare.verdict import verdict
@@ -145,9 +145,9 @@ def test_a_policy_that_differs_only_after_its_first_slates_is_not_taken_for_the_
 
     audience = SimpleNamespace(user=np.zeros(1), segments={"all": np.ones(1, bool)})
     arms = {"baseline": tallies(3), "same": tallies(3), "later": tallies(4)}
-    summary = compare_tallies(
+    summary = Tallies(
         arms, plan_replications(2, 0), audience, load_simulator(mindsim), "clicks", {"visits"}
-    )
+    ).summary()
     notes = [policy["all"]["visits"].get("note") for policy in summary["policies"].values()]
     assert notes == [None, None, CANNOT_FORECAST]
 
@@ -174,7 +174,7 @@ def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(
         "Words of saved/own."
     )
     gain = summary["simulators"][0]["policies"]["oracle"]["all"]["return"]["gain"]
-    words = "earns more than" if gain["low"] > 0 else "cannot be told from"
+    words = "gets more clicks per episode than" if gain["low"] > 0 else "cannot be told from"
     assert summary["verdict"][0].startswith(
         f"oracle (which sees what is hidden) {words} random: {gain['value']:+.1%}"
     )
@@ -186,7 +186,7 @@ def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(
     assert verdict(summary)[1] == "The simulators differ on the size of the gain of oracle."
     summary["simulators"][1]["policies"]["oracle"]["outcome"] = "worse"
     assert verdict(summary)[1] == "The simulators disagree on oracle."
-    with pytest.raises(InputError, match="not a fidelity report of one of these"):
+    with pytest.raises(InputError, match="a fidelity report of one of these"):
         rm.compare(mindsim.path, "random,oracle", reports="saved/other")
 
 

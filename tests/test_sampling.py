@@ -64,12 +64,30 @@ def test_an_attraction_counts_in_full_near_zero_and_levels_off_at_the_floor_and_
     choice.ceiling *= 3 / ceiling
     logits = choice.levelled(attractions)
     assert (logits[-1] - logits[0]).item() == pytest.approx(5, abs=1e-3)
-    slopes = choice.attraction_slopes(attractions)
+    slopes = torch.gradient(logits, spacing=0.1)[0]
     assert slopes[[0, 300, 600]].tolist() == pytest.approx([0, 1, 0], abs=0.01)
-    torch.testing.assert_close(slopes, torch.gradient(logits, spacing=0.1)[0], atol=1e-3, rtol=0)
 
     choice.floor *= -10  # however far a fit raises the floor, the curve keeps a moderate slope
-    assert 0.9 < choice.attraction_slopes(attractions).max() < 2
+    assert 0.9 < torch.gradient(choice.levelled(attractions), spacing=0.1)[0].max() < 2
+
+
+@given(st.floats(-3, 1), st.floats(0.5, 2), st.floats(-4, 2))
+def test_the_link_lies_between_the_logistic_and_independent_clicks_and_knows_its_slope(
+    log_shape, elasticity, total
+):
+    choice = ChoiceModel(1).double().requires_grad_(False)
+    totals = torch.tensor(total, dtype=torch.float64, requires_grad=True)
+    torch.testing.assert_close(choice.click_log_odds(totals, 0.0), totals)
+    choice.log_link_shape.fill_(-15)
+    torch.testing.assert_close(
+        choice.click_log_odds(totals, 0.0).sigmoid(), 1 - (-totals.exp()).exp(), atol=1e-5, rtol=0
+    )
+
+    choice.log_link_shape.fill_(log_shape)
+    choice.elasticity.fill_(elasticity)
+    log_odds = choice.click_log_odds(totals, 2.0)
+    (slope,) = torch.autograd.grad(log_odds, totals)
+    torch.testing.assert_close(choice.log_odds_slopes(log_odds.sigmoid()), slope, atol=1e-4, rtol=1e-4)
 
 
 @given(rows=impressions())

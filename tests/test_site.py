@@ -363,7 +363,7 @@ def test_after_the_logs_end_new_articles_have_new_ids_and_appeals_of_their_own(s
     renewed = np.flatnonzero(slots.is_renewed)
     topics = simulator.catalogue.topics
     states = np.random.default_rng(0).standard_normal((len(topics), 2)) * [1, 0]
-    articles = LiveArticles(simulator, slots, states, seed=0)
+    articles = LiveArticles(simulator, slots, states, seed=0, begin=0)
     item_numbers = []
     appeals = []
     appeals_by_text = []

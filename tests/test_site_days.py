@@ -85,7 +85,7 @@ def lives_in_hours(published_hours=None):
     if published_hours:
         log = replace(log, published=HOUR * np.array([published_hours.get(n, np.nan) for n in range(11)]))
     traffic = Traffic(log)
-    lives = Lives.of(log, traffic.published, traffic.first_shown)
+    lives = Lives.of(log, traffic.published, traffic.first_shown, np.arange(len(log)))
     return {name: (times / HOUR).tolist() for name, times in vars(lives).items()}
 
 

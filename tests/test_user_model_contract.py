@@ -145,7 +145,7 @@ def test_the_sampler_equals_the_reference_over_long_episodes_and_resets(simulato
         appeal = torch.tensor(rng.normal(size=slates.shape), dtype=torch.float32)
         inputs = torch.zeros(*slates.shape, len(CANDIDATE_INPUTS))
         scores = users.scores(rows, slates)
-        offsets = simulator.choice.offsets(inputs, scores, appeal, torch.tensor(times_ignored)).numpy()
+        offsets = simulator.choice.offsets(inputs, scores, appeal, torch.tensor(times_ignored), 0.0).numpy()
         step_keys = rng.integers(2**63, size=len(rows), dtype=np.uint64)
         sampled = show_slates(simulator, users, rows, slates, offsets, step_keys)
 

@@ -41,7 +41,7 @@ class Attribute:
     name: str
     kind: Literal["number", "flag", "text"]  # the type of its column in a recommender's DataFrames
     values: list[str]  # each has a code; the most frequent value is left out, since the others imply it
-    shares: list[float]
+    shares: list[float]  # among the cells that have one of the ``values`` or the ``usual_value``
     usual_value: str  # that most frequent value
     knots: list[float]  # the ``_QUANTILES`` of an attribute that is coded by rank
 
@@ -63,9 +63,14 @@ class Attribute:
         if set(distinct) <= _FLAG_VALUES and any(distinct):
             kind = "flag"
         usual_value = distinct[common[0]] if common else ""
-        return cls(
-            name, kind, [distinct[i] for i in common[1:]], shares[common[1:]].tolist(), usual_value, []
-        )
+        coded_shares = shares[common[1:]] / shares[common].sum()
+        return cls(name, kind, [distinct[i] for i in common[1:]], coded_shares.tolist(), usual_value, [])
+
+    def with_at_most(self, code_count: int) -> Self:
+        """Return the attribute without the codes of its rarest values."""
+        remaining_share = 1 - sum(self.shares[code_count:])
+        shares = [share / remaining_share for share in self.shares[:code_count]]
+        return replace(self, values=self.values[:code_count], shares=shares)
 
     @property
     def code_count(self) -> int:
@@ -108,10 +113,7 @@ class Coder:
             Attribute.fit(name, table[name].combine_chunks(), owners) for name in table.column_names
         ]
         for most in range(MAX_CODES, 0, -1):
-            attributes = [
-                replace(attribute, values=attribute.values[:most], shares=attribute.shares[:most])
-                for attribute in attributes
-            ]
+            attributes = [attribute.with_at_most(most) for attribute in attributes]
             if sum(attribute.code_count for attribute in attributes) <= MAX_CODES:
                 break
         return cls(tuple(attributes))

@@ -25,7 +25,7 @@ from recbole_mindsim.features.click_graph import ClickGraph
 from recbole_mindsim.features.fitted import Fitted
 from recbole_mindsim.features.news_source import NewsSource
 from recbole_mindsim.features.past import Past, label_horizons
-from recbole_mindsim.features.signals import AttributeCodes, Signals
+from recbole_mindsim.features.signals import Signals
 from recbole_mindsim.features.text.encoder import Encoder
 from recbole_mindsim.features.tokens import Tokens
 from recbole_mindsim.features.traffic import Traffic
@@ -75,12 +75,13 @@ class NewsDataset(Tokens):
         self.horizons = horizons
         self.past = Past(self.log, horizons, is_test=split.part == PARTS.index("test"))
         self.traffic = Traffic(self.log, labels_hidden=not settings.earlier_clicks)
-        coders = self.fitted.coders
-        codes = AttributeCodes(
-            coders.users.codes(self.log.user_attributes, len(self.log)), coders.article_codes(self.log.news)
-        )
         self.signals = Signals(
-            self.log, horizons, self.traffic, self.news_vectors, settings.MAX_ITEM_LIST_LENGTH, codes
+            self.log,
+            horizons,
+            self.traffic,
+            self.news_vectors,
+            settings.MAX_ITEM_LIST_LENGTH,
+            coders=self.fitted.coders,
         )
         # ``context`` gives a ranker signals such as earlier showings, but a log of clicks alone has sampled candidates.
         if settings.context and self.log.clicks_only:

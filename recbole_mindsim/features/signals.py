@@ -15,6 +15,7 @@ about the reader and the list. These groups of their columns are filled here:
 A ``Memory`` holds the traces of a batch of readers.
 """
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -22,7 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recbole_mindsim.core.arrays import kernel_array
-from recbole_mindsim.data.attributes import MAX_CODES
+from recbole_mindsim.data.attributes import MAX_CODES, Coders
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged, length_groups
 from recbole_mindsim.features.inputs import (
@@ -116,33 +117,34 @@ class Signals:
         traffic: Traffic,
         news_vectors: np.ndarray,
         history_length: int,
-        codes: AttributeCodes,
         reading: np.ndarray | None = None,
+        coders: Coders | None = None,
     ) -> None:
         """An impression knows only the labels from before its time in ``horizons``.
 
         Of a history from before the log, the last ``history_length`` clicks leave a trace. ``reading``
-        [impressions, 3] describes how long the clicked articles were read. Only a simulator knows it.
+        [impressions, 3] describes how long the clicked articles were read. Only a simulator knows it. ``coders``
+        turn the log's attributes into numbers.
         """
         self._log = log
         self._horizons = horizons
         self.traffic = traffic
         self._news_vectors = news_vectors
         self._history_length = history_length
-        self.codes = codes
+        coders = coders or Coders()
+        self.codes = AttributeCodes(
+            coders.users.codes(log.user_attributes, len(log)), coders.article_codes(log.news)
+        )
         self._reading = reading
 
     def with_reading(self, reading: np.ndarray) -> "Signals":
         """Return the same signals, with ``reading`` in the readers' traces."""
-        return Signals(
-            self._log,
-            self._horizons,
-            self.traffic,
-            self._news_vectors,
-            self._history_length,
-            self.codes,
-            reading,
-        )
+        signals = copy.copy(self)
+        signals._reading = reading
+        vars(signals).pop(
+            "_logged_past", None
+        )  # it holds the reading times, and is built again on its next use
+        return signals
 
     def of_lists(self, rows: np.ndarray, articles: np.ndarray, names: Sequence[str] = CONTEXT) -> np.ndarray:
         """Return a ranker's signals [rows, articles, names], with zeros for padding.

@@ -72,12 +72,17 @@ def _reveals_clicks_on_article(cells: pa.Array, log: Log) -> str | None:
     """Return a phrase for how the articles' ``cells`` tell their clicks, or None if they do not."""
     showings = np.bincount(log.candidates.values, minlength=log.news_count)[1:]
     clicks = np.bincount(log.clicks.values, minlength=log.news_count)[1:]
+    if correlation := _correlation_with_clicks(as_numbers(cells), clicks, showings):
+        return correlation
     groups = _groups(cells)
     expected_clicks = np.bincount(groups, showings) * clicks.sum() / showings.sum()
     if ((expected_clicks >= MIN_SAMPLE_SIZE) & (np.bincount(groups, clicks) == 0)).any():
         return "has a value whose articles are often shown and never clicked"
+    return None
 
-    numbers = as_numbers(cells)
+
+def _correlation_with_clicks(numbers: np.ndarray, clicks: np.ndarray, showings: np.ndarray) -> str | None:
+    """Return a phrase for how closely the articles' ``numbers`` follow their clicks, or None if they do not."""
     is_compared = np.isfinite(numbers) & (clicks > 0)
     if len(np.unique(numbers[is_compared])) < _NUMBER_BINS:
         return None

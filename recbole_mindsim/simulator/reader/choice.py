@@ -60,7 +60,7 @@ class Decisions:
     reader: Tensor  # [slates, READER_INPUTS]: the response network's inputs about the reader and the list
 
     # One entry for each candidate
-    owner: Tensor  # the slate that it is on
+    owner: Tensor  # the slate that it is on, in ascending order
     inputs: Tensor  # [candidates, CANDIDATE_INPUTS]: the response network's inputs about the candidate
     repeats: Tensor  # how often the user has been shown it before without clicking
     first_score: Tensor  # the user model's score for it before any click
@@ -70,9 +70,7 @@ class Decisions:
     slate: Tensor  # the slate that it is taken on
     state: Tensor  # [steps, state size]: the user's state, from the user model
     progress: Tensor  # [steps, 3]: see the function ``stop_inputs``
-    may_stop: (
-        Tensor  # 0 where the log would not have recorded the slate had the user stopped here, and else 1
-    )
+    may_stop: Tensor  # 0 where the log would lack the slate had the user stopped here, and else 1
 
     # One entry for each option
     step: Tensor  # in ascending order
@@ -82,6 +80,17 @@ class Decisions:
 
     def take(self, keep_slate: Tensor) -> "Decisions":
         """Return the decisions on the slates for which the mask ``keep_slate`` [slates] is true."""
+        return self._take(keep_slate, keep_slate, keep_slate[self.owner])
+
+    def _take_run(self, first: int, stop: int) -> "Decisions":
+        """Return the decisions on the slates from ``first`` to before ``stop``. They share the large tables' memory."""
+        keep_slate = torch.zeros(len(self.number), dtype=torch.bool)
+        keep_slate[first:stop] = True
+        candidates = torch.searchsorted(self.owner, torch.tensor([first, stop])).tolist()
+        return self._take(keep_slate, slice(first, stop), slice(*candidates))
+
+    def _take(self, keep_slate: Tensor, slates: Tensor | slice, candidates: Tensor | slice) -> "Decisions":
+        """Return what ``take`` does. ``slates`` and ``candidates`` select the kept rows of those two tables."""
         keep_candidate = keep_slate[self.owner]
         keep_step = keep_slate[self.slate]
         keep_option = keep_step[self.step]
@@ -90,13 +99,13 @@ class Decisions:
         new_candidate_row = keep_candidate.cumsum(0) - 1
         new_step_row = keep_step.cumsum(0) - 1
         return Decisions(
-            number=self.number[keep_slate],
-            reader=self.reader[keep_slate],
-            owner=new_slate_row[self.owner[keep_candidate]],
-            inputs=self.inputs[keep_candidate],
-            repeats=self.repeats[keep_candidate],
-            first_score=self.first_score[keep_candidate],
-            hidden=self.hidden[keep_candidate],
+            number=self.number[slates],
+            reader=self.reader[slates],
+            owner=new_slate_row[self.owner[candidates]],
+            inputs=self.inputs[candidates],
+            repeats=self.repeats[candidates],
+            first_score=self.first_score[candidates],
+            hidden=self.hidden[candidates],
             slate=new_slate_row[self.slate[keep_step]],
             state=self.state[keep_step],
             progress=self.progress[keep_step],
@@ -110,14 +119,14 @@ class Decisions:
     def split(self, bounds: np.ndarray) -> list["Decisions"]:
         """Cut the slates into runs. ``bounds`` has the first slate of each run, and then the number of slates.
 
-        Each call of ``take`` reads all the decisions, so they are halved again and again.
+        Taking a run reads all the decisions, so they are halved again and again.
         """
         if len(bounds) == 2:
             return [self]
         middle = len(bounds) // 2
-        is_in_first_half = torch.arange(len(self.number)) < bounds[middle]
-        first_runs = self.take(is_in_first_half).split(bounds[: middle + 1])
-        return first_runs + self.take(~is_in_first_half).split(bounds[middle:] - bounds[middle])
+        first_half = self._take_run(0, bounds[middle])
+        second_half = self._take_run(bounds[middle], bounds[-1])
+        return first_half.split(bounds[: middle + 1]) + second_half.split(bounds[middle:] - bounds[middle])
 
 
 class ClickLink(NamedTuple):
