@@ -4,7 +4,8 @@
     python benchmarks/run_tiny.py [SCRIPT ...] [--skip SCRIPT ...] [--output FOLDER]
 
 Every script gets synthetic data and a tiny untrained text model, so nothing is downloaded. A script that needs a
-missing package is skipped. The exit status is 1 if any script fails. ``ray_speed`` starts a local Ray.
+missing package is skipped. The exit status is 1 if any script fails. ``ray_speed`` and ``tuning_truth`` start
+a local Ray.
 """
 
 import argparse
@@ -129,6 +130,14 @@ TRIALS = [
     Trial(
         "benchmarks/newsroom_truth.py",
         f"newsrooms --worlds=cascade --seeds=1 --readers=200 --plays=2 --replications=2 --challengers=2 {CONFIG}",
+    ),
+    Trial(
+        "benchmarks/backtest_truth.py",
+        f"backtests --worlds=cascade --readers=300 --plays=2 --replications=2 --challengers=2 {CONFIG}",
+    ),
+    Trial(
+        "benchmarks/tuning_truth.py",
+        f"tuning --readers=200 --plays=1 --grid=2 --trials=2 {CONFIG}",
     ),
     Trial(
         "benchmarks/user_models.py",

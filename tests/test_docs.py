@@ -41,7 +41,7 @@ def examples(page):
 PROMISED = {
     command: re.findall(r"`(\w+\.\w+|\w+/)`", files.partition(";")[0])
     for command, files in re.findall(
-        r"(?m)^\| \[?`(\w+) --.*? \| (.*?) \|", PAGES[ROOT / "docs" / "commands.md"]
+        r"(?m)^\| \[?`(?!tune --run)(\w+) --.*? \| (.*?) \|", PAGES[ROOT / "docs" / "commands.md"]
     )
 } | {"train": ["result.json", "config.yaml", "model.safetensors"]}
 """The files that the manual's table lists for each command."""
@@ -49,7 +49,8 @@ PRINTED = {
     "events.head": r" +user +time +impression +item +clicked.*\n(.+\n){3}",
     '["reader"]': r"\{'auc': 0\.[5-9]\d*\}\n",
     "rm.fidelity": r"This simulator passes \d+ of \d+ checks.*\n.*'outcome': .*tau is 0\.\d.*\nsaved/fidelity.*\n",
-    "FavouriteSections": r"(?s)In each .* served .* 3 days.*\nmine (earns|cannot) .* today: [+-]\d.*",
+    "FavouriteSections": r"(?s)In each .* served .* 3 days.*\nmine (gets|cannot) [^\n]* today.*95% interval.*",
+    "Trending": r"The best of 4 trials of Trending has prior=.*\nIn clicks it gains [+-]\d.*\nIn breadth it gains .*\n",
     "mine.reindex": r"(?s) +gain +gain_low +gain_high\nfigure *\nclicks +-?\d.*\nbreadth +-\d.*",
     "run.top_k": r"(?s) +user +rank +item .*\n5 +U2 +3 +N\d+ .*\[\('(Coach|Senate)[^']*', -?\d[\d.e-]+\), .*\]\n",
     "simulated_weight": r"(0\.0|0\.25|0\.5|0\.75|1\.0)\n",

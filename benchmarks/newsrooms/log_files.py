@@ -11,6 +11,7 @@ from newsrooms.readers import SLATE_SIZE
 from newsrooms.recommender import NO_ARTICLE
 from newsrooms.site import Impressions
 
+EVENTS_FILE = "log.csv"
 VECTORS_FILE = "vectors.txt"
 _ITEMS_FILE = "items.csv"
 
@@ -19,7 +20,7 @@ def write_log(
     folder: Path, articles: Articles, first_histories: np.ndarray, batches: list[Impressions]
 ) -> None:
     """Write the impressions, the histories [readers, clicks] from before them, and the articles into ``folder``."""
-    _impression_table(batches).to_csv(folder / "log.csv", index=False)
+    _impression_table(batches).to_csv(folder / EVENTS_FILE, index=False)
 
     readers, places = np.nonzero(first_histories != NO_ARTICLE)
     history = pd.DataFrame(

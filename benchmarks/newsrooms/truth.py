@@ -1,7 +1,7 @@
 """Names the synthetic newsrooms, and plays one to get its log and each recommender's true clicks."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from newsrooms.clock import LOG_END, TEST_START
 from newsrooms.log_files import write_log
 from newsrooms.readers import Readers
 from newsrooms.recommender import Recommender
-from newsrooms.site import Site
+from newsrooms.site import Impressions, Site
 
 BASELINE = "production"
 _TRUTH_FILE = "truth.json"
@@ -34,14 +34,34 @@ NEWSROOMS = {
 }
 
 
-def write_log_and_truth(
-    folder: Path, world: str, seed: int, reader_count: int, plays: int, challenger_count: int | None
-) -> None:
-    """Write the log that the production recommender serves, and each recommender's true clicks on its test days.
+class Past(NamedTuple):
+    """A newsroom whose production recommender has served it until the test days begin."""
 
-    Every recommender takes over the site as production left it, and serves the same ``plays`` futures. The log's own
-    test days are a further one. A ``challenger_count`` of None stands for all challengers.
-    """
+    articles: Articles
+    site: Site
+    recommenders: dict[str, Recommender]
+    first_histories: np.ndarray
+    batches: list[Impressions]
+    future_seed: int
+
+    def names(self, challenger_count: int | None) -> list[str]:
+        """Return the names of the baseline and of the first so many challengers, or of all for None."""
+        return list(self.recommenders)[: None if challenger_count is None else 1 + challenger_count]
+
+    def futures(self, recommender: Recommender, plays: int) -> Iterator[Impressions]:
+        """Let ``recommender`` serve the test days of so many futures, which are the same for every recommender."""
+        return self.site.branch(plays, np.random.default_rng(self.future_seed)).serve(
+            recommender, until=LOG_END
+        )
+
+    def write_production_log(self, folder: Path) -> None:
+        """Let production serve the test days too, and write the whole log. No future can be played after this."""
+        batches = [*self.batches, *self.site.serve(self.recommenders[BASELINE], until=LOG_END)]
+        write_log(folder, self.articles, self.first_histories, batches)
+
+
+def play_until_test(world: str, seed: int, reader_count: int) -> Past:
+    """Draw a newsroom, and let its production recommender serve it until the test days begin."""
     newsroom = NEWSROOMS[world]
     # The world's name is part of the seed, so that two worlds do not share their articles.
     rng = np.random.default_rng([seed, *world.encode()])
@@ -50,19 +70,26 @@ def write_log_and_truth(
     recommenders = newsroom.recommenders(articles)
     first_histories = site.history[0].copy()
     batches = list(site.serve(recommenders[BASELINE], until=TEST_START))
+    return Past(articles, site, recommenders, first_histories, batches, int(rng.integers(2**63)))
 
-    future_seed = rng.integers(2**63)
-    names = list(recommenders) if challenger_count is None else list(recommenders)[: 1 + challenger_count]
+
+def write_log_and_truth(
+    folder: Path, world: str, seed: int, reader_count: int, plays: int, challenger_count: int | None
+) -> None:
+    """Write the log that the production recommender serves, and each recommender's true clicks on its test days.
+
+    Every recommender takes over the site as production left it, and serves the same ``plays`` futures. The log's own
+    test days are a further one. A ``challenger_count`` of None stands for all challengers.
+    """
+    past = play_until_test(world, seed, reader_count)
     true_clicks = {}
-    for name in names:
-        futures = site.branch(plays, np.random.default_rng(future_seed))
+    for name in past.names(challenger_count):
         clicks = np.zeros(plays, np.int64)
-        for impressions in futures.serve(recommenders[name], until=LOG_END):
+        for impressions in past.futures(past.recommenders[name], plays):
             np.add.at(clicks, impressions.plays, impressions.clicked.sum(axis=1))
         true_clicks[name] = clicks.tolist()
 
-    batches.extend(site.serve(recommenders[BASELINE], until=LOG_END))
-    write_log(folder, articles, first_histories, batches)
+    past.write_production_log(folder)
     (folder / _TRUTH_FILE).write_text(json.dumps(true_clicks) + "\n")
 
 

@@ -276,5 +276,10 @@ class Signals:
 
 
 def _values_and_offsets(lists: Ragged) -> tuple[np.ndarray, np.ndarray]:
-    """Return the two arrays of ``lists`` as compiled code expects them: contiguous, writeable and of fixed types."""
-    return np.require(lists.values, np.int32, ["C", "W"]), kernel_array(lists.offsets, np.int64)
+    """Return the two arrays of ``lists`` as compiled code expects them.
+
+    The values are read-only, as those of a cached log are, so that a large log's are not copied.
+    """
+    values = np.require(lists.values, np.int32, ["C", "A"]).view()
+    values.flags.writeable = False
+    return values, kernel_array(lists.offsets, np.int64)
