@@ -127,10 +127,11 @@ class _Follower:
                 for article, hours_old in zip(slate, offer.hours_old[indices], strict=True)
             ]
         )
-        offsets = torch.tensor(offer.appeal[indices] - 4 * self.boredom[topics]).float()
+        offsets = torch.tensor(offer.appeal[indices]).float()
+        boredom = -4 * torch.tensor(self.boredom[topics]).float()
 
         inputs = self._inputs(offer, slate, indices, positions)
-        self._check_true_logits(offer.true_logits[indices], slate, inputs, offsets, hidden_logits)
+        self._check_true_logits(offer.true_logits[indices], slate, inputs, offsets, hidden_logits, boredom)
         np.testing.assert_allclose(
             readers.state.inputs[self.row, positions, TRAFFIC.start :],
             inputs.candidates[0, :, TRAFFIC.start :],
@@ -143,7 +144,7 @@ class _Follower:
         clicked = self._draw_clicks(
             offer.step_key,
             slate,
-            (offsets, hidden_logits, position_bias),
+            (offsets, hidden_logits, boredom + position_bias),
             first_click_probabilities[positions],
         )
 
@@ -166,14 +167,14 @@ class _Follower:
         candidates[:, POSITION.start] = position_input(positions) if sees_positions else np.nan
         return inputs
 
-    def _check_true_logits(self, true_logits, slate, inputs, offsets, hidden_logits):
+    def _check_true_logits(self, true_logits, slate, inputs, offsets, hidden_logits, boredom):
         """Check the logits that the oracle sees, in which no article has a position or a list."""
         alone = copy.deepcopy(inputs)
         alone.candidates[..., POSITION.columns] = np.nan
         alone.candidates[..., SIMILARITY_TO_LIST.columns] = np.nan
         alone.reader[:, LIST_SHAPE.columns] = np.nan
         response = self.user.response(alone, slate, self.member)
-        expected = self.user.chances(slate, [], offsets + response, hidden_logits)[:-1]
+        expected = self.user.chances(slate, [], offsets + response, hidden_logits, boredom)[:-1]
         odds = np.exp(true_logits.astype(float))
         np.testing.assert_allclose(odds / odds.sum(), expected / expected.sum(), atol=1e-4)
 

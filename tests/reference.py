@@ -281,12 +281,12 @@ class ReferenceUser:
         clicked: list[int],
         offsets: Tensor | float = 0.0,
         hidden_logits: Tensor | float = 0.0,
-        position_bias: Tensor | float = 0.0,
+        assumed: Tensor | float = 0.0,
     ) -> np.ndarray:
         """Return the probability that each article is the next click after ``clicked``, and then that of stopping.
 
-        ``offsets`` may hold popularity, the learned effect of position and the ``response``. An assumed
-        ``position_bias`` is added to the finished logits. The
+        ``offsets`` may hold popularity, the learned effect of position and the ``response``. The ``assumed``
+        effects, of boredom and of a position that was not learned, are added to the finished logits. The
         ``hidden_logits`` level off at the floor and the ceiling, together with the scores from before any click.
         """
         choice = self.simulator.choice
@@ -298,7 +298,7 @@ class ReferenceUser:
         effects = choice.levelled(choice.sharpness * first_scores + hidden_logits)
         effects += offsets - choice.repeat_penalties(times_ignored)
         logits = effects + 4 * torch.nn.functional.softplus(effects - 10 * choice.certainty)
-        logits += choice.sharpness * (scores - first_scores) + position_bias
+        logits += choice.sharpness * (scores - first_scores) + assumed
         logits[[article in clicked for article in slate]] = -torch.inf
         counts = torch.tensor([[self.list_length], [len(slate)], [len(clicked)]], dtype=torch.float32)
         stop_logit = choice.stop_logits(state[None], stop_inputs(*counts))

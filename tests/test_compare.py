@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -66,7 +67,7 @@ def test_it_finds_the_better_policy_pairs_the_draws_and_writes_its_files(
         results["oracle"]["all"]["clicks"]["mean"]["value"]
     )
     printed = capsys.readouterr()
-    assert "random earns less than content" in printed.out
+    assert re.search(r"random gets \d+% fewer clicks per episode than content", printed.out)
     page = (tmp_path / "out" / "report.html").read_text()
     assert "no fidelity report" in page and "<b>" not in page
     with (tmp_path / "out" / "compare.csv").open() as file:

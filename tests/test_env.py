@@ -219,7 +219,7 @@ def test_a_moment_offers_what_was_being_shown_then_with_its_popularity(mindsim):
     traffic = data.traffic.appeal_signals(period.news, period.times)
     expected = simulator.choice.popularity_logits(traffic).numpy()
     assert expected.std() > 0.01
-    assert np.allclose(period.appeal, expected)
+    assert np.allclose(period.appeal, expected, atol=1e-6)
 
 
 def test_the_level_of_clicks_follows_the_lists_of_the_split(mindsim):

@@ -31,10 +31,10 @@ COMMANDS_PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
 KINDS = ["lists", "clicks", "frames", "mind", "atomic of lists", "atomic of clicks"]
 MAY_KNOW_THE_TEST_DAY = re.compile(
     r"(simulator|users) (test|last days)\..*"
-    r"|simulator (articles\.(state_means|state_roots|published|start|end))"
+    r"|simulator (articles\.(state_means|state_roots|published|start|end)|logging_policy\.imitation)"
     r"|users (valid\.state_(means|roots)|(logged_slates|hourly_traffic)\..*)"
 )
-"""These stored arrays describe the log's days for environments and the site. No model is fitted to them."""
+"""These stored arrays describe the days for environments and the site, or are test scores. No model learns them."""
 
 
 def with_another_end(rows, cut, seed):

@@ -20,7 +20,7 @@ from recbole_mindsim.simulator.stored import load_simulator
 def test_the_choice_is_a_softmax_over_the_open_articles_against_stop():
     choice = ChoiceModel(1).requires_grad_(False)
     for name, weight in choice.named_parameters():
-        if name not in ("floor", "ceiling"):  # these start out of any logit's reach
+        if name not in ("floor", "ceiling", "certainty"):  # these start out of any logit's reach
             weight.zero_()
     choice.sharpness += 2
     choice.popularity_weights[:2] = torch.tensor([1.0, -1.0])

@@ -448,7 +448,7 @@ def test_a_figure_that_the_log_shows_no_effect_on_cannot_be_forecast(simulator, 
     notes = [policy["all"]["slates"].get("note") for policy in result["simulators"][0]["policies"].values()]
     assert notes == [None, CANNOT_FORECAST, None]
     assert slates.gain_low.isna().tolist() == [False, True, False]
-    assert CANNOT_FORECAST in site_tables(result, result["simulators"][0])[0].html()
+    assert any(CANNOT_FORECAST in table.html() for table in site_tables(result, result["simulators"][0]))
     assert "position_bias lies between 0 and 1" in " ".join(result["verdict"])
 
 
@@ -468,7 +468,11 @@ def test_a_policy_against_itself_differs_by_nothing_whoever_else_plays(living, w
             axis=None
         )
         assert table.query("policy == 'popular'").difference.any()
-    assert not restless.clicks and "b cannot be told from a: +0.0% [+0.0%, +0.0%]." in result["verdict"]
+    assert not restless.clicks
+    assert (
+        "b cannot be told from a: +0.0% clicks per reader (95% interval: +0.0% to +0.0%)."
+        in result["verdict"]
+    )
 
 
 def test_learn_begins_with_the_real_logs_earlier_days_and_their_ids(living, tmp_path, without_report):
@@ -703,7 +707,7 @@ def test_the_result_is_a_dict_with_dataframes_and_names_stay_text(living):
     )
     assert (
         json.loads(json.dumps(result))["policies"] == ["<b>a</b>", "=b_$"]
-        and "=b_$ stands for content." in result["played"]
+        and "=b_$ is the policy content." in result["played"]
         and "<b>" not in result._repr_html_()
     )
     assert "'=b_$" in set(pd.read_csv("out/compare.csv").policy)

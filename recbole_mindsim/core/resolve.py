@@ -75,6 +75,11 @@ def _bundled(path: Path) -> dict[str, Any]:
     return read_yaml(path)
 
 
+def preset_values(name: str) -> dict[str, Any]:
+    """Return the settings of the bundled preset ``name``."""
+    return _bundled(PROPERTIES / "preset" / f"{name}.yaml")
+
+
 def model_properties(name: str) -> dict[str, Any]:
     """Return the content of a bundled model's YAML file: its default settings, and the keys in ``PLUG_INS``."""
     return _bundled(PROPERTIES / "model" / f"{known_model(name)}.yaml")

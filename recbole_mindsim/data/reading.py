@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from recbole_mindsim.core.errors import InputError
-from recbole_mindsim.core.resolve import defaults
+from recbole_mindsim.core.resolve import defaults, preset_values
 from recbole_mindsim.core.settings import Check, Settings
 
 _APPLIES_TO = {
@@ -40,6 +40,15 @@ _REFUSED_IF_UNUSED = {
 logger = logging.getLogger(__name__)
 
 
+def has_preset_attributes(settings: Settings) -> bool:
+    """Return whether the attributes are those of the preset ``ebnerd``, which a log need not have.
+
+    That preset also serves extracts of EB-NeRD, and other logs that need its multilingual text model.
+    """
+    preset = preset_values("ebnerd")
+    return all(getattr(settings, key) == preset[key] for key in ("user_attributes", "item_attributes"))
+
+
 @dataclass
 class Account:
     """What the user is told about the reading of a log. The cache stores it beside the log."""
@@ -58,7 +67,9 @@ class Account:
             is_given = getattr(settings, key) != default_values[key] and (given is None or key in given)
             if is_given and key not in self.used_settings:
                 message = f"{key} has no effect on this log: it applies to {scope}."
-                if key in _REFUSED_IF_UNUSED:
+                if key in _REFUSED_IF_UNUSED and not (
+                    key.endswith("attributes") and has_preset_attributes(settings)
+                ):
                     raise InputError(message)
                 logger.info(message)
         if is_first_read:

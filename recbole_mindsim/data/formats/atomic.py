@@ -12,7 +12,7 @@ unclicked candidates. ``UNLABELLED`` is the label of a candidate whose outcome i
 """
 
 import glob
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
 from recbole_mindsim.core.storage import read_versioned, write_json
-from recbole_mindsim.data.formats.attribute_columns import EBNERD_ATTRIBUTES, ItemAttributes
+from recbole_mindsim.data.formats.attribute_columns import ItemAttributes
 from recbole_mindsim.data.formats.blank_cells import refuse_positions_that_reveal_labels
 from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.entities import entity_ids, read_entity_vectors
@@ -32,7 +32,7 @@ from recbole_mindsim.data.formats.items import Items
 from recbole_mindsim.data.formats.published import by_article_number
 from recbole_mindsim.data.log import ATTRIBUTE_PREFIX, NEWS_COLUMNS, UNLABELLED, Log, item_attributes_of
 from recbole_mindsim.data.ragged import Ragged
-from recbole_mindsim.data.reading import Reading
+from recbole_mindsim.data.reading import Reading, has_preset_attributes
 from recbole_mindsim.data.tables import table
 from recbole_mindsim.data.tables.files import TextFile
 from recbole_mindsim.data.tables.layout import Layout
@@ -222,12 +222,10 @@ def files_of(folder: Path) -> list[Path]:
 def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
     """Read the log that ``write_atomic`` wrote into ``folder``."""
     manifest, paths = _manifest_and_paths(folder)
-    optional_attributes = EBNERD_ATTRIBUTES if manifest.get("origin") == "ebnerd" else frozenset()
+    are_optional = has_preset_attributes(reading.settings)
     item_attributes = ItemAttributes(reading)
     item_blocks = list(
-        item_attributes.kept_from(
-            _read_blocks(paths["item"], reading.use("item_attributes"), optional_attributes)
-        )
+        item_attributes.kept_from(_read_blocks(paths["item"], reading.use("item_attributes"), are_optional))
     )
     builder = LogBuilder(Items(item_blocks, reading), reading)
     users = pa.concat_tables(pa.table(block.columns) for block in _read_blocks(paths["user"]))
@@ -239,7 +237,7 @@ def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
         reading.use("columns")
     times = []
     parts = []
-    for block in _read_blocks(paths["inter"], reading.use("user_attributes"), optional_attributes):
+    for block in _read_blocks(paths["inter"], reading.use("user_attributes"), are_optional):
         user_rows = pc.index_in(block["user_id"], value_set=user_ids)
         if (row := table.first_true(user_rows.is_null())) is not None:
             raise block.error(row, f"user {excerpt(block['user_id'][row])} has no row in {paths['user']}.")
@@ -285,11 +283,11 @@ def read_atomic(folder: Path, name: str, reading: Reading) -> Log:
 
 
 def _read_blocks(
-    path: Path, attributes: Sequence[str] = (), optional_attributes: Collection[str] = ()
+    path: Path, attributes: Sequence[str] = (), are_optional: bool = False
 ) -> Iterator[table.Block]:
     """Yield the rows of one atomic file, with its columns named without their types.
 
-    It must have all ``attributes``, except for the ``optional_attributes``.
+    It must have all ``attributes``, unless they ``are_optional``.
     """
     if not path.is_file():
         raise InputError(f"{path} is missing. Convert the log again.")
@@ -311,7 +309,7 @@ def _read_blocks(
     for name in attributes:
         if _ATTRIBUTE_HEADING.format(name) in header:
             columns[ATTRIBUTE_PREFIX + name] = header.index(_ATTRIBUTE_HEADING.format(name))
-        elif name not in optional_attributes:
+        elif not are_optional:
             raise InputError(f"{path} has no attribute {excerpt(name)}. Name it when you convert the log.")
     # One line comes before the records. ``first`` is any row that gives the number of columns.
     blocks = table.read_blocks(file, Layout("\t", skip=1, header=header, first=header), columns)

@@ -16,12 +16,10 @@ from recbole_mindsim.core.errors import InputError, excerpt, suggestion
 from recbole_mindsim.data.formats.ids import indices_in
 from recbole_mindsim.data.formats.items import with_one_spelling
 from recbole_mindsim.data.log import ATTRIBUTE_PREFIX, Log
-from recbole_mindsim.data.reading import Reading
+from recbole_mindsim.data.reading import Reading, has_preset_attributes
 from recbole_mindsim.data.tables.layout import plain_name
 from recbole_mindsim.data.tables.table import Block
 
-EBNERD_ATTRIBUTES = frozenset({"is_subscriber", "is_sso_user", "device_type", "premium"})
-"""EB-NeRD's preset names these. An extract of that log need not have them."""
 _BLANKS = pa.array(["nan", "na", "n/a", "<na>", "#n/a", "null", "\\n"])
 _FLAGS = pa.array(["true", "false"])
 
@@ -32,11 +30,10 @@ def find_attributes(
     header: list[str],
     columns: dict[str, int],
     reading: Reading,
-    optional: frozenset[str] = frozenset(),
 ) -> dict[str, int]:
     """Return the index in ``header`` of each attribute that ``setting`` names, by the name of its column.
 
-    ``columns`` has the indices that are already in use. An attribute in ``optional`` may be missing.
+    ``columns`` has the indices that are already in use.
     """
     plain_headings = [plain_name(heading) for heading in header]
     uses = {index: name for name, index in columns.items()}
@@ -46,7 +43,7 @@ def find_attributes(
         matches += [
             index for index, heading in enumerate(plain_headings) if heading and heading == plain_name(name)
         ]
-        if not matches and name in optional:
+        if not matches and has_preset_attributes(reading.settings):
             reading.note(f"{file} has no column {name}, so that attribute is left out.")
         elif not matches:
             raise InputError(

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
-from recbole_mindsim.data.formats.attribute_columns import EBNERD_ATTRIBUTES, ItemAttributes, find_attributes
+from recbole_mindsim.data.formats.attribute_columns import ItemAttributes, find_attributes
 from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.checks import check_log
 from recbole_mindsim.data.formats.items import Items
@@ -114,9 +114,7 @@ def _read_blocks(
     )
     undecided = publication.find_in(source, columns, id_name="item_id") if publication else []
     if attribute_setting:
-        columns |= find_attributes(
-            attribute_setting, source.file, source.header, columns, reading, EBNERD_ATTRIBUTES
-        )
+        columns |= find_attributes(attribute_setting, source.file, source.header, columns, reading)
     reading.note(f"{source.file}: {source.describe(columns, undecided)}")
     for block in source.required_blocks(columns):
         for name, column in block.columns.items():
