@@ -1,19 +1,26 @@
 """A publisher's job on a site with a paywall: ``logged``, attributes, ``recommend``, the report, tuning, backtests."""
 
 import re
+from types import SimpleNamespace
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from conftest import WHOLE_FIT, whole_fit_of_states
 from paywall import ATTRIBUTES, NEWEST, REDESIGN_FACTOR, SLATE_SIZE, TEST_START, Newest, paywall_frames
 
 import recbole_mindsim as rm
 from recbole_mindsim.simulator import fit_logging_policy
+from recbole_mindsim.simulator.reader.replications import plan_replications
 from recbole_mindsim.simulator.stored import load_simulator
+from recbole_mindsim.site.plan import _segmenting_values
 from recbole_mindsim.studies.backtest.actual import Units
+from recbole_mindsim.studies.backtest.past_test import PastTest
+from recbole_mindsim.studies.backtest.replayed import replayed_gains
 from recbole_mindsim.studies.tune import recommender_search
+from recbole_mindsim.studies.tune.recommender import _code_identity
 
 pytestmark = pytest.mark.xdist_group("publisher")
 BRIEF = {"show_progress": False, "replications": 2, "days": 1, "slate_size": SLATE_SIZE}
@@ -136,6 +143,14 @@ def test_a_forecast_puts_the_real_log_beside_logged(forecast, frames):
     assert level["simulated"] == pytest.approx(forecast.table.query("figure == 'clicks'")["mean"].iloc[0])
 
 
+def test_the_level_is_checked_on_slates_as_long_as_the_logs(run, without_report):
+    level = rm.compare(run, ["logged", "random"], **BRIEF | {"slate_size": 2})["simulators"][0]["level"]
+    assert level["slate_size"] == SLATE_SIZE
+    assert level["figures"]["clicks"]["simulated"] == pytest.approx(
+        level["figures"]["clicks"]["real"], rel=0.3
+    )
+
+
 def test_an_attribute_makes_segments_and_any_two_policies_can_be_compared(forecast):
     table = forecast.against("plain").query("figure == 'clicks'").set_index(["policy", "segment"])
     assert table.gain["<b>mine", "subscriber=false"] > 0.15
@@ -238,10 +253,43 @@ def test_no_click_of_a_treated_arm_changes_the_fit_or_the_forecast(frames, train
     assert gains["same"] == 0 < gains["redesign"]
 
 
+def test_no_click_of_a_treated_arm_changes_a_replay(frames, log, run):
+    events, *tables = frames
+    flipped = events.assign(
+        clicked=events.clicked.where(~events.arm.isin(["same", "redesign"]), events.position % 2)
+    )
+    first, second = (
+        replayed_gains(PastTest.of(each, "a", None), rm.load(run), plan_replications(2, seed=0))[0]
+        for each in (log, rm.Log.from_frames(flipped, *tables, **ATTRIBUTES))
+    )
+    assert first == second
+
+
+def test_a_value_that_few_readers_have_is_in_no_segment():
+    requests = SimpleNamespace(attributes=pa.table({"town": ["Big"] * 5 + ["Tinyville"]}))
+    values = _segmenting_values(
+        None, requests, ["town"], np.array([*range(5), *[5] * 9])
+    )  # with copies of the last
+    assert values["town"].tolist() == ["Big"] * 5 + ["(rare)"] * 9
+
+
+def test_a_search_tells_two_versions_of_a_notebooks_class_apart():
+    def identity(weight):
+        session = {}
+        exec(
+            f"class Mine:\n def score(self, candidates, history): return {weight} * candidates.age_hours",
+            session,
+        )
+        return _code_identity(session["Mine"])
+
+    assert identity(1) == identity(1) != identity(2)
+
+
 @pytest.mark.parametrize(
     ("change", "arguments", "words"),
     [
         (lambda events: events.drop(columns="arm"), {}, "has no column arm"),
+        (lambda events: events, {"single_click": True}, "single_click applies only with policies"),
         (lambda events: events, {"control": "A"}, 'Did you mean "a"'),
         (lambda events: events, {"policies": {"same": "random"}}, "redesign.*no recommender"),
         (lambda events: events.assign(arm=events.groupby("user").arm.transform("last")), {}, "--test_start"),
@@ -260,8 +308,6 @@ def test_a_test_that_cannot_be_read_is_refused_before_training(frames, change, a
 
 
 def test_arms_of_unequal_size_are_noticed(log):
-    from recbole_mindsim.studies.backtest.past_test import PastTest
-
     is_lost = (np.array(log.arms.to_pylist()) == "same") & (log.user % 3 > 0)
     assert PastTest.of(log.take(np.flatnonzero(~is_lost)), "a", None).has_unequal_arms
 

@@ -21,7 +21,7 @@ NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$"
 _FLAG_VALUES = {"true", "false", ""}
 _MAX_DISTINCT_CATEGORIES = 8
 """A column of numbers with more distinct values than this is coded by their rank, and not value by value."""
-_MIN_OWNERS = 5
+MIN_OWNERS = 5
 """A value gets a code only if this many users, or articles, have it. So no code names one reader."""
 _QUANTILES = np.linspace(0.05, 0.95, 10)
 _MIN_DEVIATION = 0.2
@@ -54,11 +54,13 @@ class Attribute:
         numbers = as_numbers(encoded.dictionary)
         is_numeric = np.isfinite(numbers).sum() == len(set(distinct) - {""}) > 0
         if is_numeric and np.isfinite(numbers).sum() > _MAX_DISTINCT_CATEGORIES:
-            return cls(name, "number", [], [], "", np.nanquantile(numbers[indices], _QUANTILES).tolist())
+            # A knot is a mean of nearby quantiles, since a single one would be some reader's exact value.
+            nearby = np.nanquantile(numbers[indices], _QUANTILES[:, None] + np.linspace(-0.04, 0.04, 9))
+            return cls(name, "number", [], [], "", nearby.mean(axis=1).tolist())
 
         shares = np.bincount(indices) / len(indices)
         owner_counts = np.bincount(np.unique(indices.astype(np.int64) << 32 | owners) >> 32)
-        common = sorted(np.flatnonzero(owner_counts >= _MIN_OWNERS), key=lambda i: (-shares[i], distinct[i]))
+        common = sorted(np.flatnonzero(owner_counts >= MIN_OWNERS), key=lambda i: (-shares[i], distinct[i]))
         kind: Literal["number", "flag", "text"] = "number" if is_numeric else "text"
         if set(distinct) <= _FLAG_VALUES and any(distinct):
             kind = "flag"

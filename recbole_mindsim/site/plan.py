@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from recbole_mindsim.core.errors import InputError, count_of, excerpt, suggestion
+from recbole_mindsim.data.attributes import MIN_OWNERS
 from recbole_mindsim.data.log import DAY, HOUR
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.simulator.episodes import (
@@ -240,7 +241,10 @@ def _requests_in_days(requests: LoggedRequests, days: SiteDays) -> Ragged:
 def _segmenting_values(
     simulator: Simulator, requests: LoggedRequests, names: list[str], first_requests: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Return the value that each reader has at their first request, for each of the attributes ``names``."""
+    """Return the value that each reader has at their first request, for each of the attributes ``names``.
+
+    Values that hardly a reader has are pooled, so that no report singles one out.
+    """
     known_names = [] if requests.attributes is None else requests.attributes.column_names
     values = {}
     for name in names:
@@ -250,8 +254,13 @@ def _segmenting_values(
                 f"trained with.{suggestion(name, known_names)}"
             )
         assert requests.attributes is not None
-        values[name] = np.array(requests.attributes[name].take(first_requests).to_pylist())
-        if (count := len(np.unique(values[name]))) > _MAX_SEGMENT_VALUES:
+        cells = np.array(requests.attributes[name].take(first_requests).to_pylist())
+        # Copies of a reader have the same first request, and count once.
+        distinct, reader_counts = np.unique(
+            cells[np.unique(first_requests, return_index=True)[1]], return_counts=True
+        )
+        values[name] = np.where(np.isin(cells, distinct[reader_counts >= MIN_OWNERS]), cells, "(rare)")
+        if (count := len(distinct)) > _MAX_SEGMENT_VALUES:
             raise InputError(
                 f"{excerpt(name)} has {count:,} values, and segments takes at most {_MAX_SEGMENT_VALUES}. "
                 "Group them in the log."

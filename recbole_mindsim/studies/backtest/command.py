@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic import BeforeValidator
 
 from recbole_mindsim.core.errors import InputError, excerpt
@@ -14,6 +15,7 @@ from recbole_mindsim.core.resolve import checked, defaults, resolve
 from recbole_mindsim.core.settings import MACHINE_SETTINGS, Folder, Settings, by_commas
 from recbole_mindsim.core.storage import write_json
 from recbole_mindsim.core.workers import Workers
+from recbole_mindsim.data.formats.attribute_columns import canonical
 from recbole_mindsim.data.sources import Dataset, fingerprint, read_log
 from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.model.evaluator.intervals import Estimate
@@ -47,20 +49,25 @@ _FORECAST_SETTINGS = {
 """These settings are those of ``compare``. All others are for training the simulator."""
 
 
+def _arm_name(arm: Any) -> str:
+    """Return the name of an arm as a log spells it. So 2.0 becomes "2", and True becomes "true"."""
+    return str(canonical(pa.array([str(arm)]))[0].as_py())
+
+
 def _by_arm(given: Any) -> Any:
-    """Turn text such as ``a=popular,b=module:Class`` into a dict. Arms that are named by numbers become text."""
+    """Turn text such as ``a=popular,b=module:Class`` into a dict."""
     if isinstance(given, str):
         pairs = [pair.split("=", maxsplit=1) for pair in by_commas(given)]
         if any(len(pair) != 2 for pair in pairs):
             raise ValueError("it should be pairs such as a=popular,b=module:Class")
-        return dict(pairs)
-    return {str(arm): policy for arm, policy in given.items()} if isinstance(given, dict) else given
+        given = dict(pairs)
+    return {_arm_name(arm): policy for arm, policy in given.items()} if isinstance(given, dict) else given
 
 
 @checked
 def backtest(
     dataset: Dataset,
-    control: Annotated[str, BeforeValidator(str)],
+    control: Annotated[str, BeforeValidator(_arm_name)],
     policies: Annotated[dict[str, Any], BeforeValidator(_by_arm)] | None = None,
     model: str | type | None = None,
     output: Folder | None = None,
@@ -89,6 +96,10 @@ def backtest(
     """
     given, _ = gather(config_files, settings, dataset)
     forecast_values = {key: given.pop(key) for key in _FORECAST_SETTINGS & given.keys()}
+    if not policies and (site_keys := sorted(forecast_values.keys() - {"replications"})):
+        raise InputError(
+            f"{site_keys[0]} applies only with policies. Without them, the logged slates are replayed."
+        )
     kind = one_model(model, given, flags=settings.keys() - _FORECAST_SETTINGS)
     training = kind.settings(given | {"build_simulator": True})
     output = output_folder(output, "backtest")

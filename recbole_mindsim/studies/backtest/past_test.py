@@ -126,6 +126,13 @@ class PastTest:
         known = self.log.take(self.known_rows)
         return Log(**{field.name: getattr(known, field.name) for field in fields(Log)})
 
+    def log_without_clicks_in_test(self) -> Log:
+        """Return the whole log as if nobody had clicked since the test began."""
+        labels = self.log.labels
+        is_earlier = (self.log.time < self.start)[labels.owners()]
+        changes = {"labels": labels.like(labels.values * is_earlier), "seconds": None}
+        return Log(**{field.name: getattr(self.log, field.name) for field in fields(Log)} | changes)
+
 
 def _require_days(log: Log, start: float, end: float) -> None:
     """Refuse a test that leaves too little of the log before it, or is too short or too long to be played."""

@@ -13,7 +13,7 @@ import numpy as np
 from recbole_mindsim.core.processes import map_on_cores
 from recbole_mindsim.data.splits import PARTS, Split
 from recbole_mindsim.features.dataset import NewsDataset
-from recbole_mindsim.features.subslates import whole_impressions
+from recbole_mindsim.features.subslates import SubSlates, whole_impressions
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.runs.run import Run
 from recbole_mindsim.simulator.hidden_states import smoothed_states
@@ -38,7 +38,7 @@ class _Replay:
 
     simulator: Simulator
     data: NewsDataset  # of the whole log
-    rows: np.ndarray  # the test's impressions, by reader and then by time
+    slates: SubSlates  # the test's impressions without their clicks, by reader and then by time
     first_rows: np.ndarray  # each reader's first one
     states: Posterior  # of those readers
 
@@ -55,7 +55,9 @@ class _Replay:
         rows = rows[np.lexsort((log.time[rows], log.reader[rows]))]
         first_rows = rows[np.unique(log.reader[rows], return_index=True)[1]]
         _, (states,) = smoothed_states(simulator, data.only(test.earlier_rows), [log.user[first_rows]])
-        return cls(simulator, data, rows, first_rows, states)
+        # The real clicks must not even decide which earlier showings count as ignored, so all in the test do.
+        slates = whole_impressions(test.log_without_clicks_in_test(), rows)
+        return cls(simulator, data, slates, first_rows, states)
 
     def tastes(self, states: np.ndarray) -> np.ndarray:
         """Return the readers' hidden tastes [readers, features], given their ``states``."""
@@ -96,11 +98,11 @@ def _simulated_clicks(prepared: _Replay, replication: Replication) -> np.ndarray
         data.signals.memory(first_rows),
         members=np.full(len(first_rows), replication.response),
         tastes=prepared.tastes(prepared.states.draws(1, state_rng)[0]),
-        reader_of_slate=np.unique(log.reader[prepared.rows], return_inverse=True)[1],
+        reader_of_slate=np.unique(log.reader[prepared.slates.rows], return_inverse=True)[1],
     )
     rng = np.random.default_rng(replication.luck_seed)
     clicks = np.zeros(len(log))
-    for batch in replay(simulator.user_model, data, whole_impressions(log, prepared.rows), readers):
+    for batch in replay(simulator.user_model, data, prepared.slates, readers):
         clicks[batch.rows] = batch.sample_clicks(simulator, rng, fewest_clicks(data)).sum(axis=(1, 2))
     return clicks
 

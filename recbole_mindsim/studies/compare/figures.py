@@ -183,7 +183,10 @@ def _compare_with_baseline(figure_pairs: list[tuple[Figures, Figures]], pairing:
 
 def reader_columns(audience: Audience, totals: dict[str, dict[str, np.ndarray]]) -> ReaderColumns:
     """Return each reader's segment, user and ``totals`` under each policy."""
-    identity = {"segment": np.array(SEGMENTS)[audience.segment], "user": audience.user} | audience.attributes
+    identity = {"segment": np.array(SEGMENTS)[audience.segment], "user": audience.user}
+    taken_names = {"simulator", "policy", "reader", *identity, *next(iter(totals.values()))}
+    for name, values in audience.attributes.items():
+        identity[f"{name} (attribute)" if name in taken_names else name] = values
     return {label: identity | policy_totals for label, policy_totals in totals.items()}
 
 

@@ -127,7 +127,7 @@ def _limits(summary: dict[str, Any], simulator: dict[str, Any]) -> list[str]:
         )
     figure_names = next(iter(policies.values()))["all"]
     if "seconds" not in figure_names:
-        limits.append("The log has no reading times, so those are not forecast.")
+        limits.append("Reading time is not forecast here.")
     if not summary["env"] and "visits" not in figure_names:
         limits.append("Too few of the log's readers come back to forecast visits.")
     if any(assumption.startswith(("position_bias", "the place on")) for assumption in simulator["assumed"]):

@@ -42,7 +42,7 @@ from recbole_mindsim.studies.compare.figures import (
     reader_columns,
     unsupported_figures,
 )
-from recbole_mindsim.studies.compare.level import level_figures, logged_part
+from recbole_mindsim.studies.compare.level import level_figures, logged_part, logged_slate_size
 from recbole_mindsim.studies.compare.live_test import live_tests
 from recbole_mindsim.studies.compare.replications import play_all
 
@@ -201,14 +201,15 @@ def on_site(experiment: SiteExperiment, workers: Workers) -> Played:
 
 
 def level_check(experiment: SiteExperiment, tallies: dict[str, list[Tally]]) -> dict[str, Any]:
-    """Return the real log's figures beside those under the policy "logged", for the logged readers and days.
+    """Return the real log's figures beside those under the policy "logged", for the logged readers, days and slates.
 
     If the experiment has played just that, its ``tallies`` serve. Otherwise one more replication is played.
     """
     plan = experiment.plan
-    settings = experiment.settings
+    settings = experiment.settings.model_copy(update={"slate_size": logged_slate_size(plan)})
     days = logged_part(plan)
-    if days == plan.days and len(plan.audience) == plan.logged_user_count:
+    has_logged_slates = settings.slate_size == plan.options.slate_size
+    if has_logged_slates and days == plan.days and len(plan.audience) == plan.logged_user_count:
         for label, arm in experiment.arms.items():
             if arm.spelled_out == LOGGED:
                 return level_figures(plan, tallies[label])

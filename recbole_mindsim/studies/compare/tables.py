@@ -53,7 +53,7 @@ def main_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:
     """Return a table with a row for each policy, which has its main figure and its gain in each segment."""
     segments = simulator["segments"]
     header = ["Policy", main_figure(summary).capitalize()]
-    header += [f"Gain, {segment} ({size['users']:,} users)" for segment, size in segments.items()]
+    header += [f"Gain, {segment} ({count_of(size['users'], 'user')})" for segment, size in segments.items()]
     rows = []
     for label, policy in simulator["policies"].items():
         mean = Estimate.read(policy["all"]["return"]["mean"])

@@ -255,7 +255,8 @@ def level_sentence(simulator: dict[str, Any]) -> str:
         return f"{start} {real}. This simulator cannot play logged, to compare with that."
     simulated = ", ".join(f"{_rounded(figure['simulated'])} {name}" for name, figure in figures.items())
     return (
-        f"{start} {real}. Under logged, which imitates the real recommender, a simulated one had {simulated}."
+        f"{start} {real}. Under logged, which imitates the real recommender, "
+        f"a simulated one had {simulated}, on slates of {simulator['level']['slate_size']}."
     )
 
 

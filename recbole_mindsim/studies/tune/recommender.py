@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Annotated, Any
 
 import torch
@@ -101,6 +102,7 @@ def tune_recommender(
         search_alg,
         resolved.recorded("replications"),
         users,
+        experiment.real_log.earlier_events is not None,
         code_digest(),
     )
     search = RecommenderSearch(player, space, goal, trials, search_alg, output / "search", identity)
@@ -143,18 +145,42 @@ def _bounds(limits: float | tuple[float | None, float | None]) -> tuple[float, f
 
 
 def _code_identity(policy: Any) -> str:
-    """Return a digest of a policy's name, or of its code and its fixed arguments, by which a search is recognised."""
+    """Return a digest of a policy's name, files, or code and fixed arguments, by which a search is recognised."""
+    if isinstance(policy, str) and ":" in policy and not Path(policy).exists():
+        return digest(policy, _code_identity(imported(policy.split("+")[0])))
     if isinstance(policy, str | Path):
-        return str(policy)
+        return digest(
+            str(policy), [path.stat().st_mtime for path in sorted(Path(policy).glob("*.safetensors"))]
+        )
     if isinstance(policy, partial):
         return digest(_code_identity(policy.func), _without_addresses((policy.args, policy.keywords)))
-    is_code = isinstance(policy, type) or inspect.isfunction(policy)
-    code = policy if is_code else type(policy)
-    try:
-        source = inspect.getsource(code)
-    except (OSError, TypeError):  # a class from a notebook has no file
-        source = code.__qualname__
-    return digest(source, "" if is_code else _without_addresses(getattr(policy, "__dict__", {})))
+    if inspect.isfunction(policy):
+        return _function_identity(policy)
+    # Compiled code is compared, since a class from a notebook has no source file.
+    cls = policy if isinstance(policy, type) else type(policy)
+    methods = [_function_identity(method) for _, method in inspect.getmembers(cls, inspect.isfunction)]
+    return digest(
+        cls.__qualname__,
+        methods,
+        "" if policy is cls else _without_addresses(getattr(policy, "__dict__", {})),
+    )
+
+
+def _function_identity(function: FunctionType) -> str:
+    """Return a digest of the instructions, the constants and the default arguments of ``function``."""
+
+    def parts(code: CodeType) -> list[Any]:
+        constants = [
+            parts(value)
+            if isinstance(value, CodeType)
+            else repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)
+            for value in code.co_consts
+        ]
+        return [code.co_code.hex(), code.co_names, constants]
+
+    return digest(
+        parts(function.__code__), _without_addresses((function.__defaults__, function.__kwdefaults__))
+    )
 
 
 def _without_addresses(value: Any) -> str:

@@ -294,11 +294,12 @@ class RecommenderSearch:
         return max(finalists, key=lambda number: self._score(self.trials[number].plays), default=None)
 
     def _resume(self, overwrite: bool) -> None:
-        """Load the plays that an earlier call saved, if any. Trials that failed are tried again."""
+        """Load all plays that an earlier call saved. Trials that failed are tried again."""
         path = self._folder / STATE_FILE
         state = read_versioned(path, _STATE_FORMAT) if path.is_file() else {}
         if state.get("identity") == self._identity:
             self._baseline_plays = state["baseline"]
+            self.trials += [Trial(None) for _ in state["trials"][len(self.trials) :]]
             for trial, saved in zip(self.trials, state["trials"], strict=False):
                 trial.settings = trial.settings or saved["settings"]
                 trial.plays = saved["plays"]
