@@ -42,6 +42,21 @@ def test_each_impression_has_its_own_attributes_and_arm_and_each_article_its_own
     assert item_attributes_of(log.news)["words"].to_pylist() == words.astype(str).tolist()
 
 
+@pytest.mark.parametrize("cell", ["1,200", "#DIV/0!", "about 300"])
+def test_text_among_numbers_is_refused(tables, cell):
+    items = tables["items"].astype({"words": str})
+    items.loc[100, "words"] = cell
+    with pytest.raises(rm.InputError, match=f'"words" holds numbers, but also "{cell}"'):
+        from_frames(tables, items=items)
+
+
+def test_a_value_keeps_its_usual_spelling(tables):
+    events = tables["log"]
+    is_odd = (events.device == "phone") & (events.user == "u0")
+    log = from_frames(tables, log=events.assign(device=events.device.mask(is_odd, "PHONE")))
+    assert log.user_attributes.equals(from_frames(tables).user_attributes)
+
+
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
 def test_files_as_users_save_them_and_converted_ones_give_the_same_log(tables, tmp_path, ending):
     events = tables["log"].sample(frac=1, random_state=0)

@@ -165,7 +165,7 @@ def test_the_first_screen_answers_in_plain_words_and_quotes_the_backtest(forecas
     with open(f"{forecast['output']}/report.html", encoding="utf-8") as file:  # noqa: PTH123
         page = file.read()
     first_screen = page[page.index("<h1>") : page.index("<h2>Method")]
-    assert "Would any of these 2 recommenders get more clicks per reader than logged?" in first_screen
+    assert "Would &lt;b&gt;mine or plain get more clicks per reader than logged?" in first_screen
     assert re.search(
         r"&lt;b&gt;mine gets \d+% more clicks per reader than logged \(95% interval: ", first_screen
     )

@@ -19,7 +19,7 @@ MAX_CODES = 16
 """All attributes of users have at most this many codes together, and so have all attributes of articles."""
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$"
 _FLAG_VALUES = {"true", "false", ""}
-_MAX_DISTINCT_CATEGORIES = 8
+MAX_DISTINCT_CATEGORIES = 8
 """A column of numbers with more distinct values than this is coded by their rank, and not value by value."""
 MIN_OWNERS = 5
 """A value gets a code only if this many users, or articles, have it. So no code names one reader."""
@@ -53,7 +53,7 @@ class Attribute:
         indices = np.asarray(encoded.indices)
         numbers = as_numbers(encoded.dictionary)
         is_numeric = np.isfinite(numbers).sum() == len(set(distinct) - {""}) > 0
-        if is_numeric and np.isfinite(numbers).sum() > _MAX_DISTINCT_CATEGORIES:
+        if is_numeric and np.isfinite(numbers).sum() > MAX_DISTINCT_CATEGORIES:
             # A knot is a mean of nearby quantiles, since a single one would be some reader's exact value.
             nearby = np.nanquantile(numbers[indices], _QUANTILES[:, None] + np.linspace(-0.04, 0.04, 9))
             return cls(name, "number", [], [], "", nearby.mean(axis=1).tolist())

@@ -13,9 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt, suggestion
+from recbole_mindsim.data.attributes import MAX_DISTINCT_CATEGORIES, as_numbers
 from recbole_mindsim.data.formats.ids import indices_in
 from recbole_mindsim.data.formats.items import with_one_spelling
-from recbole_mindsim.data.log import ATTRIBUTE_PREFIX, Log
+from recbole_mindsim.data.log import ATTRIBUTE_PREFIX, Log, item_attributes_of
 from recbole_mindsim.data.reading import Reading, has_preset_attributes
 from recbole_mindsim.data.tables.layout import plain_name
 from recbole_mindsim.data.tables.table import Block
@@ -69,7 +70,22 @@ def canonical(cells: pa.Array) -> pa.Array:
     lower_case = pc.utf8_lower(values)
     values = pc.if_else(pc.is_in(lower_case, value_set=_FLAGS), lower_case, values)
     values = pc.if_else(pc.is_in(lower_case, value_set=_BLANKS), "", values)
-    return with_one_spelling(values).take(encoded.indices)
+    return with_one_spelling(values.take(encoded.indices))
+
+
+def refuse_numbers_mixed_with_text(log: Log, reading: Reading) -> None:
+    """Refuse an attribute that holds many numbers and some text, since each number would count as a category."""
+    for table in (log.user_attributes, item_attributes_of(log.news)):
+        for name, column in zip(table.column_names, table.columns, strict=True) if table else ():
+            values = column.unique()
+            is_number = np.isfinite(as_numbers(values))
+            texts = [text for text in values.filter(~is_number).to_pylist() if text]
+            if texts and is_number.sum() > MAX_DISTINCT_CATEGORIES:
+                reading.refuse_unless_skipped(
+                    "attributes",
+                    f"{log.name}: {excerpt(name)} holds numbers, but also {excerpt(texts[0])}, so each value would "
+                    "count as a category. Write plain numbers such as 1234.5, and leave unknown ones blank.",
+                )
 
 
 def attribute_table(blocks: Iterable[Block]) -> pa.Table | None:

@@ -15,7 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mindsim.core.errors import InputError, excerpt
-from recbole_mindsim.data.formats.attribute_columns import ItemAttributes, find_attributes
+from recbole_mindsim.data.formats.attribute_columns import (
+    ItemAttributes,
+    find_attributes,
+    refuse_numbers_mixed_with_text,
+)
 from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.checks import check_log
 from recbole_mindsim.data.formats.items import Items
@@ -81,6 +85,7 @@ def read_ebnerd(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
         entity_vectors={},
     )
     log = item_attributes.added_to(publication.added_to(log))
+    refuse_numbers_mixed_with_text(log, reading)
     refuse_attributes_that_reveal_labels(log, reading)
     return check_log(replace(log, origin="ebnerd"), reading)
 

@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_mindsim.core.errors import InputError, excerpt
-from recbole_mindsim.data.formats.attribute_columns import ItemAttributes
+from recbole_mindsim.data.formats.attribute_columns import ItemAttributes, refuse_numbers_mixed_with_text
 from recbole_mindsim.data.formats.blank_cells import refuse_item_columns_that_reveal_labels
 from recbole_mindsim.data.formats.builder import LogBuilder
 from recbole_mindsim.data.formats.checks import check_log
@@ -78,6 +78,7 @@ def read_plain(name: str, parts: dict[int, LogFiles], reading: Reading) -> Log:
         log = with_unclicked(log, count, part, by_day=True)
     check_log(log, reading)
     check_lists(impressions, reading)
+    refuse_numbers_mixed_with_text(log, reading)
     refuse_attributes_that_reveal_labels(log, reading)
     if reading.settings.normalize_log:
         refuse_item_columns_that_reveal_labels(log, reading)

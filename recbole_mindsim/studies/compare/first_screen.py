@@ -24,7 +24,9 @@ from recbole_mindsim.studies.report.page import Bullets, GainChart, Heading, Not
 def question(summary: dict[str, Any]) -> str:
     """Return the question that the forecast answers."""
     baseline, *challengers = summary["policies"]
-    who = challengers[0] if len(challengers) == 1 else f"any of these {len(challengers)} recommenders"
+    who = (
+        " or ".join(challengers) if len(challengers) <= 2 else f"any of these {len(challengers)} recommenders"
+    )
     return f"Would {who} get more {main_figure(summary)} than {baseline}?"
 
 

@@ -38,8 +38,8 @@ SITE_FIGURES = {
     "slates": FigureStyle("Slates per reader", ".2f"),
     "came_back": FigureStyle("Share who came back", ".1%"),
     "breadth": FigureStyle("Breadth of reading", ".3f"),
-    "likeness": FigureStyle("Likeness of readers", ".3f"),
-    "gini": FigureStyle("Gini of clicks", ".3f"),
+    "likeness": FigureStyle("How alike readers' sections are", ".3f"),
+    "gini": FigureStyle("Concentration of clicks (Gini)", ".3f"),
     "age_hours": FigureStyle("Age of what is shown, in hours", ".1f"),
 }
 SITE_FIGURES_NOTE = (

@@ -29,7 +29,8 @@ h1 { font-size: 1.6rem; overflow-wrap: anywhere; } h2 { margin-top: 2.2rem; font
 th, td { padding: .25rem .7rem; text-align: left; border-bottom: 1px solid #dde2e8; vertical-align: top; }
 td:first-child { overflow-wrap: break-word; max-width: 22rem; }
 th { border-bottom: 2px solid #1c2430; } tbody tr:hover { background: #f3f6f9; }
-.note, figcaption { color: #556070; font-size: .9em; } figure { margin: 1.5rem 0; } img { max-width: 100%; }
+.note, figcaption { color: #556070; font-size: .9em; } figure { margin: 1.5rem 0; }
+figcaption { margin-top: .6rem; } img { max-width: 100%; }
 pre { background: #f3f6f9; padding: .8rem; white-space: pre-wrap; font-size: .85em; }
 p, li { overflow-wrap: anywhere; max-width: 50rem; } ul { padding-left: 1.2rem; } .prominent { font-size: 1.1em; font-weight: 600; }
 .panels { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(19rem, 100%), 1fr)); gap: .2rem 2rem; }
@@ -123,7 +124,7 @@ class GainChart:
         return [
             _Bar(
                 label,
-                f"{gain.value:+.1%}",
+                f"{gain.value:+.0%}" if abs(gain.value) >= 0.1 else f"{gain.value:+.1%}",
                 f"{gain:+.1%}",
                 gain.low > 0 or gain.high < 0,
                 *(f"{0.5 + 0.46 * end / reach:.1%}" for end in ends[label]),
