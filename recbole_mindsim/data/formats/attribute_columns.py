@@ -60,17 +60,18 @@ def find_attributes(
     return attribute_columns
 
 
-def canonical(cells: pa.Array) -> pa.Array:
+def canonical(cells: pa.Array, row_counts: np.ndarray | None = None) -> pa.Array:
     """Return ``cells`` with one spelling for each value, whichever program saved them.
 
-    Markers such as "NaN" become blank, 2.0 becomes 2, and "True" becomes "true".
+    Markers such as "NaN" become blank, 2.0 becomes 2, and "True" becomes "true". Otherwise the spelling of most rows
+    wins. ``row_counts`` says how many rows each cell stands for, which by default is one.
     """
     encoded = cells.dictionary_encode()
     values = pc.replace_substring_regex(encoded.dictionary, r"^(-?\d+)\.0*$", r"\1")
     lower_case = pc.utf8_lower(values)
     values = pc.if_else(pc.is_in(lower_case, value_set=_FLAGS), lower_case, values)
     values = pc.if_else(pc.is_in(lower_case, value_set=_BLANKS), "", values)
-    return with_one_spelling(values.take(encoded.indices))
+    return with_one_spelling(values, np.bincount(encoded.indices, row_counts)).take(encoded.indices)
 
 
 def refuse_numbers_mixed_with_text(log: Log, reading: Reading) -> None:

@@ -129,10 +129,15 @@ def _with_whole_number_ids(block: Block) -> Block:
     return replace(block, columns=block.columns | {"item_id": as_whole_numbers(block["item_id"])})
 
 
-def with_one_spelling(cells: pa.Array) -> pa.Array:
-    """Give those ``cells`` that differ only in letter case the spelling that most of them have."""
+def with_one_spelling(cells: pa.Array, row_counts: np.ndarray | None = None) -> pa.Array:
+    """Give those ``cells`` that differ only in letter case the spelling that most rows have.
+
+    ``row_counts`` says how many rows each cell stands for. By default that is one.
+    """
     values = cells.to_pylist()
-    counts = Counter(values)
+    counts: Counter[str] = Counter()
+    for index, value in enumerate(values):
+        counts[value] += 1 if row_counts is None else int(row_counts[index])
     spellings: dict[str, str] = {}
     for value in sorted(counts, key=lambda value: (-counts[value], value)):
         spellings.setdefault(value.casefold(), value)

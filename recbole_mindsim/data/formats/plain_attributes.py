@@ -27,7 +27,8 @@ def values_of_lists(rows: Rows, list_of_row: np.ndarray, is_counted: np.ndarray)
 
 def _value_of_list(rows: Rows, column: str, list_of_row: np.ndarray, is_counted: np.ndarray) -> pa.Array:
     """Return for each row the value that ``column`` has in its list. A blank gives way to a value."""
-    spellings = canonical(rows.text[column].dictionary)
+    distinct_cells = rows.text[column].dictionary
+    spellings = canonical(distinct_cells, np.bincount(rows.codes(column), minlength=len(distinct_cells)))
     values = pa.array(sorted({"", *spellings.to_pylist()}), pa.string())
     value_of_row = np.asarray(pc.index_in(spellings, value_set=values))[rows.codes(column)]
     lists = list_of_row[is_counted]
