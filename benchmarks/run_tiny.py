@@ -241,7 +241,7 @@ def run_trial(trial: Trial, folder: Path) -> bool:
         )
     passed = process.returncode == 0
     print(
-        f"{trial.name:20}{'passed' if passed else 'FAILED'} in {time.perf_counter() - started:.0f} s",
+        f"{trial.name:22}{'passed' if passed else 'FAILED'} in {time.perf_counter() - started:.0f} s",
         flush=True,
     )
     if not passed:
@@ -258,7 +258,7 @@ def run_trials(folder: Path, arguments: argparse.Namespace) -> list[str]:
     for trial in select_trials(arguments.scripts):
         reason = reason_to_skip(trial, arguments.skip, passed_names)
         if reason:
-            print(f"{trial.name:20}skipped: {reason}", flush=True)
+            print(f"{trial.name:22}skipped: {reason}", flush=True)
         elif run_trial(trial, folder):
             passed_names.add(trial.name)
         else:

@@ -4,7 +4,7 @@
 """
 
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.stats import chisquare
@@ -130,7 +130,7 @@ class PastTest:
         """Return the whole log as if nobody had clicked since the test began."""
         labels = self.log.labels
         is_earlier = (self.log.time < self.start)[labels.owners()]
-        changes = {"labels": labels.like(labels.values * is_earlier), "seconds": None}
+        changes: dict[str, Any] = {"labels": labels.like(labels.values * is_earlier), "seconds": None}
         return Log(**{field.name: getattr(self.log, field.name) for field in fields(Log)} | changes)
 
 
