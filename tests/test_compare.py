@@ -69,7 +69,8 @@ def test_it_finds_the_better_policy_pairs_the_draws_and_writes_its_files(
     printed = capsys.readouterr()
     assert re.search(r"random gets \d+% fewer clicks per episode than content", printed.out)
     page = (tmp_path / "out" / "report.html").read_text()
-    assert "no fidelity report" in page and "<b>" not in page
+    assert "Fidelity: no report was found" in page
+    assert "<b>" not in re.sub(r"<b>[+-][\d.]+%</b>", "", page)  # only the chart's values are bold
     with (tmp_path / "out" / "compare.csv").open() as file:
         rows = {(row["policy"], row["segment"], row["figure"]): row for row in csv.DictReader(file)}
     assert (
