@@ -237,6 +237,11 @@ def without_ray(monkeypatch):
 
 
 @pytest.fixture
+def without_report(monkeypatch):
+    monkeypatch.setattr("recbole_mindsim.studies.compare.command.write_report", lambda *_: None)  # it is slow
+
+
+@pytest.fixture
 def all_slates(monkeypatch):
     """For a test of real data, or one that holds this process against another."""
     for (module, name), value in WHOLE_FIT.items():

@@ -23,11 +23,6 @@ from recbole_mindsim.studies.compare.uncertainty import gain_errors, margins, sl
 from recbole_mindsim.studies.compare.verdict import verdict
 
 
-@pytest.fixture
-def without_report(monkeypatch):
-    monkeypatch.setattr("recbole_mindsim.studies.compare.command.write_report", lambda *_: None)  # it is slow
-
-
 def width(estimate):
     return estimate["high"] - estimate["low"]
 

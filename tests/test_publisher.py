@@ -32,11 +32,6 @@ def in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture
-def without_report(monkeypatch):
-    monkeypatch.setattr("recbole_mindsim.studies.compare.command.write_report", lambda *_: None)  # it is slow
-
-
 @pytest.fixture(scope="module")
 def frames():
     return paywall_frames()
@@ -259,8 +254,8 @@ def test_no_click_of_a_treated_arm_changes_a_replay(frames, log, run):
         clicked=events.clicked.where(~events.arm.isin(["same", "redesign"]), events.position % 2)
     )
     first, second = (
-        replayed_gains(PastTest.of(each, "a", None), rm.load(run), plan_replications(2, seed=0))[0]
-        for each in (log, rm.Log.from_frames(flipped, *tables, **ATTRIBUTES))
+        replayed_gains(PastTest.of(tested_log, "a", None), rm.load(run), plan_replications(2, seed=0))[0]
+        for tested_log in (log, rm.Log.from_frames(flipped, *tables, **ATTRIBUTES))
     )
     assert first == second
 

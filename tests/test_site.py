@@ -59,11 +59,6 @@ def in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture
-def without_report(monkeypatch):
-    monkeypatch.setattr("recbole_mindsim.studies.compare.command.write_report", lambda *_: None)  # it is slow
-
-
 @pytest.fixture(scope="module")
 def living(quick_mindsim, tmp_path_factory):
     """A simulator with visits, whose test days are two."""

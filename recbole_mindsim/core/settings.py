@@ -83,7 +83,7 @@ def _known_column(name: str) -> str:
 
 
 def _attribute_names(names: list[str]) -> list[str]:
-    """Return ``names`` without repeats, if each can head a column of its own in a recommender's DataFrames."""
+    """Return ``names`` without repeats, if all can be headings of new columns in a recommender's DataFrames."""
     for name in names:
         if name in _RECOMMENDER_COLUMNS:
             raise ValueError(f"recommenders already get a column {name}, so give yours another heading")

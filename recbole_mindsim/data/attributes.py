@@ -121,11 +121,6 @@ class Coder:
         return cls(tuple(attributes))
 
     @property
-    def names(self) -> list[str]:
-        """The attributes' names."""
-        return [attribute.name for attribute in self.attributes]
-
-    @property
     def code_count(self) -> int:
         """The number of codes of one row."""
         return sum(attribute.code_count for attribute in self.attributes)

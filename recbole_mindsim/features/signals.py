@@ -15,7 +15,6 @@ about the reader and the list. These groups of their columns are filled here:
 A ``Memory`` holds the traces of a batch of readers.
 """
 
-import copy
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -132,6 +131,7 @@ class Signals:
         self._news_vectors = news_vectors
         self._history_length = history_length
         coders = coders or Coders()
+        self._coders = coders
         self.codes = AttributeCodes(
             coders.users.codes(log.user_attributes, len(log)), coders.article_codes(log.news)
         )
@@ -139,12 +139,15 @@ class Signals:
 
     def with_reading(self, reading: np.ndarray) -> "Signals":
         """Return the same signals, with ``reading`` in the readers' traces."""
-        signals = copy.copy(self)
-        signals._reading = reading
-        vars(signals).pop(
-            "_logged_past", None
-        )  # it holds the reading times, and is built again on its next use
-        return signals
+        return Signals(
+            self._log,
+            self._horizons,
+            self.traffic,
+            self._news_vectors,
+            self._history_length,
+            reading,
+            self._coders,
+        )
 
     def of_lists(self, rows: np.ndarray, articles: np.ndarray, names: Sequence[str] = CONTEXT) -> np.ndarray:
         """Return a ranker's signals [rows, articles, names], with zeros for padding.

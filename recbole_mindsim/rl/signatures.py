@@ -22,10 +22,11 @@ def as_recommender(policy: Any) -> Any | None:
         return policy.__self__
     if has_method(policy, "score"):
         return policy
-    method_name = _method_by_arguments(policy) if callable(policy) and not makes_instances(policy) else None
+    if makes_instances(policy) or not callable(policy):
+        return policy if has_method(policy, "recommend") else None
+    method_name = _method_by_arguments(policy)
     if not method_name:
-        takes_observations = callable(policy) and not makes_instances(policy)
-        return policy if has_method(policy, "recommend") and not takes_observations else None
+        return None
     # One namespace holds that method and ``learn``, so that in a deep copy they still share their state.
     recommender = SimpleNamespace(**{method_name: policy})
     function = policy.func if isinstance(policy, partial) and not hasattr(policy, "learn") else policy

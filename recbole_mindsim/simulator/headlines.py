@@ -85,9 +85,8 @@ def _extended_catalogue(catalogue: Catalogue, articles: pa.Table, vectors: np.nd
     news_vectors = np.concatenate([catalogue.news_vectors, vectors])
     news_vectors.flags.writeable = False
     padding = (0, len(vectors))
-    for name in catalogue.news.column_names[
-        len(articles.columns) :
-    ]:  # they get the usual value of each attribute
+    # The new articles get the usual value of each attribute.
+    for name in catalogue.news.column_names[len(articles.columns) :]:
         articles = articles.append_column(
             name, pa.repeat(_most_frequent(catalogue.news[name]), len(articles))
         )

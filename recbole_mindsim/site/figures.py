@@ -38,9 +38,8 @@ class SiteCounter:
         }
         # Readers who are in the same segments form a cell.
         memberships = np.column_stack(list(self._audience.segments.values()))
-        self._cell_of_reader = np.unique(np.packbits(memberships, axis=1), axis=0, return_inverse=True)[
-            1
-        ].ravel()
+        _, cells = np.unique(np.packbits(memberships, axis=1), axis=0, return_inverse=True)
+        self._cell_of_reader = cells.ravel()
         self._topic_showings = np.zeros((day_count, self._cell_of_reader.max() + 1, self._topic_count))
         self._last_recorded_times = np.full(len(self._audience), -np.inf)
         self._recorded_visits = 0

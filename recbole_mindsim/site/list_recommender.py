@@ -66,14 +66,10 @@ class ListChooser(UserCodeChooser):
         """Turn the ``result`` of ``recommend`` into a list of ids, as text, for each request."""
         method = self._place_of("recommend")
         if isinstance(result, pd.Series):  # it may be indexed by request, or by row of ``requests``
-            is_by_request = result.index.name == "request" and result.index.isin(request_numbers).all()
-            result = (
-                result.to_dict()
-                if is_by_request
-                else result.sort_index()
-                if result.index.dtype.kind == "i"
-                else None
-            )
+            if result.index.name == "request" and result.index.isin(request_numbers).all():
+                result = result.to_dict()
+            else:
+                result = result.sort_index() if result.index.dtype.kind == "i" else None
         if isinstance(result, Mapping):
             if not result.keys() <= set(request_numbers.tolist()):
                 raise InputError(

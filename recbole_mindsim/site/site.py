@@ -288,9 +288,8 @@ class Site:
         candidates["moment"] = self.articles.moments(slots, self.now)
         candidates["column"] = slots
         candidates["appeal"] = self._appeals[slots]
-        if self.plan.user_codes.shape[
-            1
-        ]:  # a reader's attributes can change, so their effect is not part of the taste
+        # A reader's attributes can change, so their effect is not part of the taste.
+        if self.plan.user_codes.shape[1]:
             tastes = self.simulator.hidden.attribute_tastes(self.plan.user_codes[self.logged_requests])
             candidates["appeal"] += np.einsum(
                 "rcf,rf->rc", self.simulator.features[candidates["article"]], tastes

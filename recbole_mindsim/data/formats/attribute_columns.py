@@ -1,8 +1,7 @@
 """Reads the columns that the settings ``user_attributes`` and ``item_attributes`` name, in any format of log.
 
-While a table is read, the column of an attribute is called ``ATTRIBUTE_PREFIX`` plus its name. ``NamedTable`` is an
-open table with a header, and a ``Block`` is a run of its rows as text columns. ``plain_name`` gives a heading in lower
-case and without punctuation.
+While a table is read, the column of an attribute is called ``ATTRIBUTE_PREFIX`` plus its name. A ``Block`` is a run
+of a table's rows as text columns. ``plain_name`` gives a heading in lower case and without punctuation.
 """
 
 from collections.abc import Iterable, Iterator

@@ -75,7 +75,7 @@ def reader_units(test: PastTest) -> tuple[Units, dict[str, np.ndarray]]:
     earlier_totals = user_totals(test.log, test.earlier_rows)
     covariates = np.column_stack([*earlier_totals.values(), earlier_totals["slates"] == 0])
     units = Units.of([test.users_of(arm) for arm in test.rows_by_arm], covariates)
-    totals = user_totals(test.log, np.concatenate(list(test.rows_by_arm.values())))
+    totals = user_totals(test.log, test.rows)
     return units, {name: values[units.user] for name, values in totals.items()}
 
 

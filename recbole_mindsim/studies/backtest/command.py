@@ -197,7 +197,7 @@ def _rows_on_site(
 def _rows_by_replay(test: PastTest, run: Run, settings: SiteSettings) -> list[dict[str, Any]]:
     """Replay each arm's logged slates, and return the result's rows."""
     gains, units = replayed_gains(test, run, plan_replications(settings.replications, settings.seed))
-    clicks = test.log.clicks.lengths[np.concatenate(list(test.rows_by_arm.values()))]
+    clicks = test.log.clicks.lengths[test.rows]
     return _rows(test, "clicks", gains, units, clicks.astype(float))
 
 

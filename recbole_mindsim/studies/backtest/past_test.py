@@ -106,6 +106,11 @@ class PastTest:
         return float(np.ceil(100 * (self.end - self.start) / DAY) / 100)
 
     @property
+    def rows(self) -> np.ndarray:
+        """The test's impressions, arm by arm."""
+        return np.concatenate(list(self.rows_by_arm.values()))
+
+    @property
     def earlier_rows(self) -> np.ndarray:
         """The impressions of all readers before the test."""
         return np.flatnonzero(self.log.time < self.start)
@@ -123,15 +128,18 @@ class PastTest:
 
     def known_log(self) -> Log:
         """Return the log of the ``known_rows``. It keeps nothing that the others could be read from again."""
-        known = self.log.take(self.known_rows)
-        return Log(**{field.name: getattr(known, field.name) for field in fields(Log)})
+        return _plain_log(self.log.take(self.known_rows))
 
     def log_without_clicks_in_test(self) -> Log:
         """Return the whole log as if nobody had clicked since the test began."""
         labels = self.log.labels
         is_earlier = (self.log.time < self.start)[labels.owners()]
-        changes: dict[str, Any] = {"labels": labels.like(labels.values * is_earlier), "seconds": None}
-        return Log(**{field.name: getattr(self.log, field.name) for field in fields(Log)} | changes)
+        return _plain_log(self.log, labels=labels.like(labels.values * is_earlier), seconds=None)
+
+
+def _plain_log(log: Log, **changes: Any) -> Log:
+    """Return ``log`` with these ``changes``, and without any DataFrames that it was read from."""
+    return Log(**{field.name: getattr(log, field.name) for field in fields(Log)} | changes)
 
 
 def _require_days(log: Log, start: float, end: float) -> None:

@@ -51,7 +51,7 @@ class _Replay:
         _, data = run.restore(Split(log, parts), simulator.catalogue.news_vectors.copy())
         data = data.with_traffic_of(np.isin(np.arange(len(log)), test.known_rows))
         data, _ = with_reading_times(data, simulator.reading)
-        rows = np.concatenate(list(test.rows_by_arm.values()))
+        rows = test.rows
         rows = rows[np.lexsort((log.time[rows], log.reader[rows]))]
         first_rows = rows[np.unique(log.reader[rows], return_index=True)[1]]
         _, (states,) = smoothed_states(simulator, data.only(test.earlier_rows), [log.user[first_rows]])
@@ -111,7 +111,7 @@ def replayed_gains(test: PastTest, run: Run, replications: list[Replication]) ->
     """Return each treated arm's forecast gain in clicks per slate, for the average reader, and the slates as units."""
     prepared = _Replay.of(test, run)
     units = slate_units(test, prepared.covariates())
-    rows = np.concatenate(list(test.rows_by_arm.values()))
+    rows = test.rows
     calls = [(replication,) for replication in replications]
     plays = [units.adjusted(clicks[rows]) for clicks in map_on_cores(_simulated_clicks, prepared, calls)]
     gains_by_play = np.array([[gain.value for gain in units.gains(clicks)] for clicks in plays])

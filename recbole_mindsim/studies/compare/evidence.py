@@ -69,9 +69,8 @@ def _nearby_reports(folders: list[RunFolder]) -> list[tuple[str, dict[str, Any]]
 
 def _named_report(named_path: Path) -> tuple[str, dict[str, Any]]:
     """Return the kind and the content of the report that the user named by file or by folder. It is empty if absent."""
-    finish_interrupted_swap(
-        named_path
-    )  # a command may have been stopped while it moved the report into place
+    # A command may have been stopped while it moved the report into place.
+    finish_interrupted_swap(named_path)
     for kind, file_name in _REPORT_FILES.items():
         if (named_path / file_name).is_file():
             return kind, read_versioned(named_path / file_name, newest=1)
