@@ -371,7 +371,7 @@ def test_after_the_logs_end_new_articles_have_new_ids_and_appeals_of_their_own(s
         assert lap == 0 or np.mean(texts == slots.articles[renewed]) < 0.02
         assert articles.age_hours(renewed, now).max() < 48
         item_numbers += articles.item_numbers(renewed).tolist()
-        appeals.append(articles.appeals(renewed, now))
+        appeals.append(articles.appeals(now)[renewed])
         appeals_by_text.append(appeals[-1][np.argsort(texts)])
         live_counts.append(len(articles.live_slots(now, 20)))
     assert len(set(item_numbers)) == 3 * len(renewed) > 400

@@ -78,7 +78,7 @@ class Readers:
         self.users = simulator.user_model.users(count)
         self._pool_size = options.pool_size
         self._no_transformer = no_transformer_state()
-        self._scratch_transformer = self._no_transformer  # the state for which ``_scratch`` was allocated
+        self._transformer_reference = Reference(self._no_transformer)  # ``scratch`` keeps it up to date
         self._scratch: list[Reference] = []
         self._tables_reference = Reference(self.tables)
         self._state_reference = Reference(self.state)
@@ -160,7 +160,6 @@ class Readers:
         """
         self.records["now"][rows] = times
         self.state.candidates[rows] = candidates
-        transformer = Reference(self.transformer)
         thread_count = threads_for(len(rows), MIN_USERS_PER_THREAD)
         scratch = [self.scratch(thread) for thread in range(thread_count)]
 
@@ -169,7 +168,7 @@ class Readers:
                 kernel.respond(
                     self._tables_reference,
                     self._state_reference,
-                    transformer,
+                    self._transformer_reference,
                     scratch[thread],
                     rows,
                     phases,
@@ -257,8 +256,8 @@ class Readers:
 
     def scratch(self, thread: int) -> Reference:
         """Return the ``ReaderScratch`` of a thread, which is allocated on first use and after a cache has grown."""
-        if self._scratch_transformer is not self.transformer:
-            self._scratch_transformer = self.transformer
+        if self._transformer_reference.fields is not self.transformer:
+            self._transformer_reference = Reference(self.transformer)
             self._scratch = []
         while len(self._scratch) <= thread:
             self._scratch.append(

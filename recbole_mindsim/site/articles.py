@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from recbole_mindsim.data.log import DAY, HOUR
-from recbole_mindsim.features.traffic import SHARED_SIGNALS, STORED_SIGNALS
+from recbole_mindsim.features.traffic import SHARED_SIGNALS, STORED_SIGNALS, TICK
 from recbole_mindsim.simulator.reader.hidden import log_ages
 from recbole_mindsim.simulator.requests import whole_days
 from recbole_mindsim.simulator.simulator import Period, Simulator
@@ -21,6 +21,8 @@ from recbole_mindsim.site.days import SiteDays
 _AGE = STORED_SIGNALS.index("age")
 _SITE_LOAD, _TOPIC_SHARE = len(STORED_SIGNALS) - 2, len(STORED_SIGNALS) - 1
 """These last two signals are the same for all articles of a moment, and for all of one category."""
+_TICKS_OF_APPEALS = 18
+"""Appeals are worked out for this many ticks at once, which takes hardly longer than for one."""
 _UNSHOWN_WEIGHT = 1e-9
 """This is how much an article counts as being shown at a moment that does not list it."""
 
@@ -131,14 +133,19 @@ class LiveArticles:
         """The article of the catalogue whose text it has."""
         self.laps = np.zeros(len(slots), np.int32)
         """0 for the logged article, 1 for the first that took its slot, and so on."""
+        self._item_numbers = slots.articles.copy()
         self.published = simulator.lives.published[slots.articles]
         self._first_shown = np.where(slots.start < begin, slots.start, np.inf)
         self._draws_by_lap: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._appeal_ticks = np.zeros(0)  # the starts of the ticks whose appeals have been worked out
+        self._appeals = np.zeros((0, len(slots)), np.float32)
 
     def renew(self, now: float) -> np.ndarray:
         """Put new articles into the slots whose turn has come by ``now``, and return those slots."""
         slots = self._slots
         due = np.flatnonzero(slots.is_renewed & (slots.start + (self.laps + 1) * slots.lap_seconds <= now))
+        if not len(due):
+            return due
         self.laps[due] += 1
         self.published[due] += slots.lap_seconds
         self._first_shown[due] = np.inf
@@ -146,6 +153,8 @@ class LiveArticles:
             articles, states = self._draws_of(int(self.laps[slot]))
             self.articles[slot] = articles[slot]
             self._states[slot] = states[slot]
+        self._item_numbers[due] = self.articles[due] + self.laps[due] * len(self._simulator.catalogue)
+        self._appeals[:, due] = self._appeals_in_coming_ticks(due)
         return due
 
     def _draws_of(self, lap: int) -> tuple[np.ndarray, np.ndarray]:
@@ -172,7 +181,7 @@ class LiveArticles:
 
     def item_numbers(self, slots: np.ndarray) -> np.ndarray:
         """Return a number for each article in ``slots`` that no article of another lap has."""
-        return np.asarray((self.articles + self.laps * len(self._simulator.catalogue))[slots])
+        return np.asarray(self._item_numbers[slots])
 
     def moments(self, slots: np.ndarray, now: float) -> np.ndarray:
         """Return, for each article in ``slots``, the moment of the period whose logged traffic it has ``now``."""
@@ -193,9 +202,15 @@ class LiveArticles:
         """
         return np.asarray(np.maximum(now - self._first_shown, 0) / HOUR, np.float32)
 
-    def appeals(self, slots: np.ndarray, now: float) -> np.ndarray:
-        """Return the hidden appeal of the articles in ``slots`` at the time ``now``."""
+    def appeals(self, tick_start: float) -> np.ndarray:
+        """Return, by slot, the hidden appeal in the middle of the tick that begins at ``tick_start``."""
+        if not len(self._appeal_ticks) or tick_start > self._appeal_ticks[-1] + TICK / 2:
+            self._appeal_ticks = tick_start + TICK * np.arange(_TICKS_OF_APPEALS)
+            self._appeals = self._appeals_in_coming_ticks(np.arange(len(self._slots)))
+        return np.asarray(self._appeals[round((tick_start - self._appeal_ticks[0]) / TICK)])
+
+    def _appeals_in_coming_ticks(self, slots: np.ndarray) -> np.ndarray:
+        """Return the hidden appeal [ticks, slots] of the articles that are now in ``slots``."""
         features = self._simulator.features[self.articles[slots]]
-        return self._simulator.hidden.appeals(
-            features, log_ages(now, self.published[slots]), self._states[slots]
-        )
+        ages = log_ages(self._appeal_ticks[:, None] + TICK / 2, self.published[slots])
+        return self._simulator.hidden.appeals(features, ages, self._states[slots])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from recbole_mindsim.data.ragged import Ragged
+from recbole_mindsim.simulator.kernel.slates import fill_latest
 from recbole_mindsim.site.site import Site
 
 
@@ -27,8 +28,8 @@ class Histories:
         slate_counts = readers.records["slates"][rows]
         is_new_click = (readers.state.clicks[rows] > 0) & (slate_counts > self._counted_slates[rows])[:, None]
         self._counted_slates[rows] = slate_counts
-        extended = Ragged.from_padded(
-            np.hstack([self._items[rows], self._site.last_items[rows] * is_new_click])
-        )
-        self._items[rows] = extended.fixed_width(self._items.shape[1])
-        return np.asarray(self._items[rows])
+        new_clicks = self._site.last_items[rows] * is_new_click
+        histories = np.zeros((len(rows), self._items.shape[1]), np.int32)
+        fill_latest(np.concatenate([self._items[rows], new_clicks], axis=1, dtype=np.int32), histories)
+        self._items[rows] = histories
+        return histories

@@ -40,6 +40,7 @@ class LoggedChooser(Chooser):
                 "Train it again, on a log that has the articles shown, and not only the clicks."
             )
         self._policy = simulator.logging_policy
+        self._knows_order = self._policy.knows_order
         self._site = site
         self._histories = Histories(site, HISTORY_LENGTH)
         self._rng = np.random.default_rng(site.replication.luck_seed)
@@ -49,7 +50,7 @@ class LoggedChooser(Chooser):
         selection, order = np.moveaxis(self._scores(observation), -1, 0)
         selection = selection + self._rng.gumbel(size=selection.shape)
         ranking = self.best(selection)
-        if self._policy.knows_order:
+        if self._knows_order:
             slates = ranking[:, : self.view.options.slate_size]
             order = np.take_along_axis(order, slates, axis=1) + self._rng.gumbel(size=slates.shape)
             slates[:] = np.take_along_axis(slates, best_slates(order, slates.shape[1]), axis=1)

@@ -26,10 +26,11 @@ from recbole_mindsim.site.articles import LiveArticles
 from recbole_mindsim.site.plan import SitePlan, fewest_live_articles
 from recbole_mindsim.site.traffic import SiteTraffic
 
-_SMALLEST_LATER_BATCH = 32
-"""After a tick's first batch, fewer requests than this wait for the next tick, since each call of a recommender has a
-fixed cost. Their readers keep their own clocks, so nothing changes for them but that the site is a little further
-on."""
+_MOST_DEFERRED_REQUESTS = 32
+_MOST_DEFERRED_SHARE = 0.1
+"""Each call of a recommender has a fixed cost. So a tick's last requests wait for the next tick, once they are fewer
+than this number and than this share of those served. Their readers keep their own clocks, but meet newer articles and
+counts. That flatters a recommender that learns from counts: if half of all requests wait, it gains 2% in a newsroom."""
 _READ_KEY = 1e30
 """This is added to the sorting key of an article that the reader has read, which puts it after all others."""
 
@@ -148,7 +149,7 @@ class Site:
         self.live_slots = self.articles.live_slots(
             self.now, fewest_live_articles(self.options.slate_size, pool_size)
         )
-        self._appeals[self.live_slots] = self.articles.appeals(self.live_slots, self.now + TICK / 2)
+        self._appeals = self.articles.appeals(self.now)
         counts = np.concatenate([self.traffic.counts(seconds)[:2] for seconds in (HOUR, DAY)])
         self.counts[:] = counts.T.round()  # the log's share of them need not be whole
 
@@ -158,8 +159,9 @@ class Site:
         Return None if the tick is over. A reader who wants another slate in the same tick is in the next batch too.
         """
         self.rows = self.rows[self._next_times[self.rows] < min(self.now + TICK, self.end)]
-        can_wait = self._served_in_tick and self.now + TICK < self.end
-        if len(self.rows) < (_SMALLEST_LATER_BATCH if can_wait else 1):
+        served_count = sum(map(len, self._slots_in_tick))
+        are_few = len(self.rows) < min(_MOST_DEFERRED_REQUESTS, _MOST_DEFERRED_SHARE * served_count)
+        if not len(self.rows) or (are_few and self.now + TICK < self.end):
             return None
         self.logged_requests = self.plan.latest_requests(self.rows, self._next_times[self.rows])
         self.pool_slots, times_shown = self._draw_pools()

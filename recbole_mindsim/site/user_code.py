@@ -13,7 +13,6 @@ import pandas as pd
 
 from recbole_mindsim.core.errors import InputError, place_of
 from recbole_mindsim.data.log import DAY
-from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.rl.choosers import Chooser
 from recbole_mindsim.rl.served import Served
 from recbole_mindsim.rl.signatures import makes_instances
@@ -98,9 +97,10 @@ class UserCodeChooser(Chooser):
 
     def _history_frame(self, rows: np.ndarray) -> pd.DataFrame:
         """Return the histories of the readers ``rows``, with a row for each click."""
-        histories = Ragged.from_padded(self._histories.of(rows))
-        users = self._user_ids[rows].repeat(histories.lengths)
-        return pd.DataFrame({"user": users} | self._item_columns(histories.values), copy=False)
+        histories = self._histories.of(rows)
+        owners, positions = histories.nonzero()
+        users = self._user_ids[rows[owners]]
+        return pd.DataFrame({"user": users} | self._item_columns(histories[owners, positions]), copy=False)
 
     def _place_of(self, method_name: str) -> str:
         """Return the name of one of the recommender's methods, with its file and line if it has them."""
