@@ -296,11 +296,12 @@ def test_stored_weights_are_matched_to_the_inputs_by_the_names_of_their_groups()
     assert torch.equal(reordered.input_groups, network.input_groups)
 
     missing_groups = ["topic fatigue", "absence"]
+    all_groups = network.needed_groups
     with_fewer = load([group for group in GROUPS if group not in missing_groups])
     assert not np.allclose(network_outputs(with_fewer, inputs), network_outputs(network, inputs))
     network.gain[[INPUTS.index(name) for group in missing_groups for name in GROUPS[group]]] = 0
     np.testing.assert_array_equal(network_outputs(with_fewer, inputs), network_outputs(network, inputs))
-    assert with_fewer.needed_groups == network.needed_groups - TOPIC_FATIGUE.bit - ABSENCE.bit
+    assert with_fewer.needed_groups == network.needed_groups == all_groups - TOPIC_FATIGUE.bit - ABSENCE.bit
 
     with pytest.raises(rm.InputError, match=r"weather.*Upgrade"):
         load([*GROUPS, "weather"])

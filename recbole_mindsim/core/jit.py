@@ -148,7 +148,7 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 def subroutine(function: Callable[..., Any]) -> Any:
     """Decorate a function that only compiled code calls, and whose work is long enough to be worth a call."""
-    return _for_compiled_callers(function)
+    return _for_compiled_callers(function, forceinline=False)  # or it would take over its caller's setting
 
 
 def compiled(function: Callable[..., Any]) -> Any:

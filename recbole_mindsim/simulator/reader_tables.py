@@ -9,10 +9,15 @@ from recbole_mindsim.core.arrays import kernel_array
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.features.inputs import (
     CANDIDATE_INPUTS,
+    GROUPS,
     GROWING_INPUTS,
     INPUTS,
+    LIST_SHAPE,
     MOMENT_INPUTS,
     POSITION,
+    SCORE,
+    SHOWINGS,
+    SIMILARITY_TO_LIST,
     position_input,
 )
 from recbole_mindsim.model.layers.response_network import ResponseNetwork
@@ -45,6 +50,8 @@ NO_CLICK_LEAVING = 0.25
 _EPISODE_REPLICATIONS = 2 * ENSEMBLE_SIZE
 """An environment makes this many draws of the hidden states, and each episode takes one of them."""
 _MIN_LOGGED_SHARE = 0.05
+_WATCHED_GROUPS = SCORE.bit | POSITION.bit | SHOWINGS.bit | SIMILARITY_TO_LIST.bit | LIST_SHAPE.bit
+"""These groups of inputs describe the slate itself. They can make it unfamiliar even if no network uses them."""
 
 
 def reader_tables(
@@ -197,21 +204,24 @@ def _response_tables(response: Response) -> ResponseTables:
     reader_layers = []
     candidate_layers = []
     second_layers = []
-    groups = 0
     for network in networks:
         first_weights = network.first * network.gain[:, None]  # [members, INPUTS, width]
         first_bias = network.first_bias - network.centre[None] @ first_weights
         reader_layers.append(_pack_members(first_weights[:, reader_start:], first_bias))
         candidate_layers.append(_pack_members(first_weights[:, :reader_start], torch.zeros_like(first_bias)))
         second_layers.append(_pack_members(network.second, network.second_bias))
-        groups |= network.needed_groups
+    slate_groups = response.clicks.needed_groups | response.seconds.needed_groups | _WATCHED_GROUPS
+    is_computed = [
+        bool(slate_groups >> bit & 1) for bit, inputs in enumerate(GROUPS.values()) for _ in inputs
+    ]
     return ResponseTables(
-        groups=groups,
+        slate_groups=slate_groups,
+        visit_groups=response.staying.needed_groups | response.returning.needed_groups,
         is_zero=np.array([network.is_zero for network in networks]),
         low=_as_array(torch.stack([network.low for network in networks])),
         high=_as_array(torch.stack([network.high for network in networks])),
         means=_as_array(response.clicks.centre),
-        is_policy_input=np.array([name not in MOMENT_INPUTS | GROWING_INPUTS for name in INPUTS]),
+        is_watched=~np.isin(INPUTS, list(MOMENT_INPUTS | GROWING_INPUTS)) & is_computed,
         reader_layer=_as_array(torch.stack(reader_layers)),
         candidate_layer=_as_array(torch.stack(candidate_layers)),
         second_layer=_as_array(torch.stack(second_layers)),

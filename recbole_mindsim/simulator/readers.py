@@ -23,6 +23,7 @@ from recbole_mindsim.simulator.kernel import readers as kernel
 from recbole_mindsim.simulator.kernel.draws import fill_reader_keys
 from recbole_mindsim.simulator.kernel.layout import (
     CANDIDATE,
+    MOST_LANES,
     READER_RECORD,
     TILE,
     ReaderScratch,
@@ -299,10 +300,12 @@ def _reader_scratch(transformer: TransformerState, reader_count: int, pool_size:
     Buffers by candidate have room for a whole pool, since ``Readers.logits`` scores all of one at once.
     """
     tile = min(reader_count, TILE)
+    pool_size += MOST_LANES
     return ReaderScratch(
         rows=aligned((tile,), np.int64),
         choosing_rows=aligned((tile,), np.int64),
         articles=aligned((pool_size,), np.int32),
+        attractions=aligned((pool_size,)),
         logits=aligned((pool_size,)),
         lists=list_scratch(pool_size),
         inputs=aligned((pool_size, len(CANDIDATE_INPUTS))),

@@ -121,14 +121,10 @@ class ResponseNetwork(nn.Module):
 
     @property
     def needed_groups(self) -> int:
-        """This is a bit mask of the groups of inputs to compute for this network. Bit i is group i of ``GROUPS``.
-
-        An input is needed if it has a weight. It is also needed if its range in the log is stored, because that range
-        is used to detect slates that are unlike the logged ones.
-        """
-        is_needed = ((self.gain != 0) | self.low.isfinite()).split(
-            [len(inputs) for inputs in GROUPS.values()]
-        )
+        """This is a bit mask of the groups of inputs that can change the output. Bit i is group i of ``GROUPS``."""
+        if self.is_zero:
+            return 0
+        is_needed = (self.gain != 0).split([len(inputs) for inputs in GROUPS.values()])
         return sum(1 << number for number, group in enumerate(is_needed) if group.any())
 
 

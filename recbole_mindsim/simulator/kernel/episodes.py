@@ -28,7 +28,6 @@ from recbole_mindsim.simulator.kernel.readers import (
     BEFORE_CLICKS,
     after_clicks,
     before_clicks,
-    click_with_transformer,
     next_episode_key,
     start_reader,
 )
@@ -63,13 +62,9 @@ def step(
                 batch.records[row].stepped = not batch.records[row].is_over
                 if batch.records[row].stepped:
                     _offer_slate(batch, row, actions[index])
-                    before_clicks(batch.reader_tables, batch.readers, transformer, scratch, row)
                     scratch.rows[running_count] = row
                     running_count += 1
-            if has_transformer:
-                click_with_transformer(
-                    batch.reader_tables, batch.readers, transformer, scratch, running_count
-                )
+            before_clicks(batch.reader_tables, batch.readers, transformer, scratch, running_count)
 
         started_count = 0
         for index in tile:

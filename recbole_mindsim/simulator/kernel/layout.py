@@ -18,6 +18,8 @@ from recbole_mindsim.simulator.reader.replications import Replications
 
 TILE = 192
 """Readers go through the networks this many at a time, so that their tokens stay in the processor's cache."""
+MOST_LANES = 16
+"""No vector register holds more floats than this."""
 CLICKED = 255
 """This stands in place of an article's number of showings once the reader has clicked it."""
 FROM_TRACES = -1
@@ -83,12 +85,13 @@ class TransformerScratch(NamedTuple):
 class ResponseTables(NamedTuple):
     """A ``Response``. The layers are [outcomes, members, packed], and take inputs that are not standardised."""
 
-    groups: int  # the flags of the groups of inputs that some network uses
+    slate_groups: int  # the flags of the groups of inputs that are needed for clicks and reading times
+    visit_groups: int  # and of those that are needed after the clicks, for staying and returning
     is_zero: np.ndarray  # [outcomes]
     low: np.ndarray  # [outcomes, INPUTS]: the range of each input in the log
     high: np.ndarray
     means: np.ndarray  # [INPUTS]: the inputs' means in the log's clicks
-    is_policy_input: np.ndarray  # [INPUTS]: whether a policy can change it, and so make a slate unfamiliar
+    is_watched: np.ndarray  # [INPUTS]: whether it makes a slate unfamiliar by leaving its range
     reader_layer: np.ndarray  # the first layer's part for the reader's inputs, with its bias
     candidate_layer: np.ndarray
     second_layer: np.ndarray
@@ -211,11 +214,12 @@ class ReaderState(NamedTuple):
 
 
 class ReaderScratch(NamedTuple):
-    """Scratch buffers for one thread. Those by candidate have room for a whole pool."""
+    """Scratch buffers for one thread. Those by candidate have room for a whole pool, and ``MOST_LANES`` more."""
 
     rows: np.ndarray  # [TILE]: the readers of the tile that is being worked on
     choosing_rows: np.ndarray  # [TILE]: those of them who have not stopped clicking yet
     articles: np.ndarray  # [candidates]
+    attractions: np.ndarray  # [candidates]
     logits: np.ndarray  # [candidates]
     lists: ListScratch
     inputs: np.ndarray  # [candidates, CANDIDATE_INPUTS]

@@ -1,8 +1,8 @@
 """Computes the *offsets* of candidates: all of their click logits but the part from the user model's score.
 
 The response network has inputs about each candidate, and about the reader and the list as a whole. Each imported
-constant such as ``POSITION`` is a group of inputs, with its columns from ``start`` to ``stop``. ``responses.groups``
-has a bit for each group that some network uses. A candidate's ``moment`` and ``column`` say where its traffic is
+constant such as ``POSITION`` is a group of inputs, with its columns from ``start`` to ``stop``. The groups that
+are computed have a bit in ``responses.slate_groups``. A candidate's ``moment`` and ``column`` say where its traffic is
 stored.
 """
 
@@ -27,7 +27,13 @@ from recbole_mindsim.features.trace_inputs import (
     reader_inputs,
     showing_inputs,
 )
-from recbole_mindsim.simulator.kernel.layout import FROM_TRACES, ReaderScratch, ReaderState, ReaderTables
+from recbole_mindsim.simulator.kernel.layout import (
+    FROM_TRACES,
+    MOST_LANES,
+    ReaderScratch,
+    ReaderState,
+    ReaderTables,
+)
 from recbole_mindsim.simulator.kernel.long_term import BOREDOM_WEIGHT
 from recbole_mindsim.simulator.kernel.response import CLICKS_NETWORK, run_response
 from recbole_mindsim.simulator.reader.choice import CERTAINTY_SLOPE
@@ -59,7 +65,9 @@ def compute_offsets(tables: ReaderTables, state: ReaderState, scratch: ReaderScr
     # The slate is treated as a part of a typical logged list, and ``rest`` describes that list's other articles.
     rest = RestOfList(max(logged.length - article_count, 0.0), logged.similarity, logged.same_topic_share)
     # The slate is passed twice: as the articles that get inputs, and as the known articles of their list.
-    list_inputs(tables.articles, slate, slate, rest, tables.responses.groups, inputs, reader, scratch.lists)
+    list_inputs(
+        tables.articles, slate, slate, rest, tables.responses.slate_groups, inputs, reader, scratch.lists
+    )
     for position in range(len(slate)):
         if not slate[position]:
             # An empty position borrows real inputs, or it would make the slate unfamiliar.
@@ -138,13 +146,14 @@ def _inputs_apart_from_list(
     They go into ``inputs`` [candidates, CANDIDATE_INPUTS] and ``reader`` [READER_INPUTS]. ``candidates`` holds
     ``CANDIDATE`` records, ``articles`` their article numbers, and ``scores`` the user model's scores for them.
     """
-    groups = tables.responses.groups
+    groups = tables.responses.slate_groups
     candidate_inputs(tables.articles, state.traces, row, now, articles, groups, inputs, scratch.lists)
     for position in range(len(candidates)):
         candidate = candidates[position]
-        traffic = tables.traffic[candidate.moment, candidate.column]
         inputs[position, SCORE.start] = scores[position]
-        copy(traffic, inputs[position, TRAFFIC.start :], len(traffic))
+        if groups & TRAFFIC.bit:
+            traffic = tables.traffic[candidate.moment, candidate.column]
+            copy(traffic, inputs[position, TRAFFIC.start :], len(traffic))
         showing_inputs(candidate.times_shown, candidate.seconds_since_shown, inputs[position])
         if candidate.is_read != FROM_TRACES:  # the caller knows, and overrides what the reader's traces say
             inputs[position, ALREADY_READ.start] = candidate.is_read
@@ -174,18 +183,25 @@ def _add_up_offsets(
     choice = tables.choice
     record = state.records[row]
     taste = tables.replications.tastes[record.replication, record.user]
+    attractions = scratch.attractions
+    logits = scratch.logits
+    effects = scratch.outputs
     for position in range(len(candidates)):
         candidate = candidates[position]
         hidden_logit = candidate.appeal + dot(taste, tables.features[candidate.article])
-        from_score = float32(choice.sharpness) * scores[position]
-        stretched = float32(choice.stretch) * (hidden_logit + from_score)
-        lift_by_floor = softplus(float32(choice.floor) - stretched) - float32(choice.level_at_zero)
-        levelled = stretched + lift_by_floor - softplus(stretched - float32(choice.ceiling))
+        attractions[position] = hidden_logit + float32(choice.sharpness) * scores[position]
         popularity = tables.appeal[candidate.moment, candidate.column]
-        effects = levelled + popularity - choice.repeat_penalties[candidate.times_shown]
-        effects += scratch.outputs[position]
-        steepening = float32(CERTAINTY_SLOPE) * softplus(effects - float32(choice.certainty))
-        offsets[position] = effects + steepening - from_score
+        effects[position] += popularity - choice.repeat_penalties[candidate.times_shown]
+
+    # This loop runs on to the end of a vector register, so that none of it is left to be done one number at a time.
+    for position in range((len(candidates) + MOST_LANES - 1) // MOST_LANES * MOST_LANES):
+        stretched = float32(choice.stretch) * attractions[position]
+        lift_by_floor = softplus(float32(choice.floor) - stretched) - float32(choice.level_at_zero)
+        total = effects[position] + stretched + lift_by_floor - softplus(stretched - float32(choice.ceiling))
+        logits[position] = total + float32(CERTAINTY_SLOPE) * softplus(total - float32(choice.certainty))
+
+    for position in range(len(candidates)):
+        offsets[position] = logits[position] - float32(choice.sharpness) * scores[position]
         if tables.topic_limit:
-            topic = tables.articles.topics[candidate.article]
+            topic = tables.articles.topics[candidates[position].article]
             offsets[position] -= float32(BOREDOM_WEIGHT) * state.boredom[row, topic]

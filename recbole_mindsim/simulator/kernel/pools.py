@@ -286,8 +286,10 @@ def describe_candidates(
         candidate.column = state.columns[row, index]
         candidate.appeal = appeals[candidate.moment, candidate.column]
         candidate.times_shown = state.times_shown[row, index]
-        shown_at = state.shown_at[row, _showing_index(tables, state, row, index)]
-        candidate.seconds_since_shown = now - tables.start - shown_at
+        candidate.seconds_since_shown = 0
+        if candidate.times_shown:
+            shown_at = state.shown_at[row, _showing_index(tables, state, row, index)]
+            candidate.seconds_since_shown = now - tables.start - shown_at
         candidate.is_read = FROM_TRACES  # the reader's traces decide whether they have read it
 
 

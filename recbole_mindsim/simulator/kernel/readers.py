@@ -82,8 +82,23 @@ def start_readers(tables: ReaderTables, state: ReaderState, rows: np.ndarray) ->
         start_reader(tables, state, row)
 
 
-@inlined
+@subroutine
 def before_clicks(
+    tables: ReaderTables,
+    state: ReaderState,
+    transformer: TransformerState,
+    scratch: ReaderScratch,
+    count: int,
+) -> None:
+    """Compute the logits of the first ``count`` of ``scratch.rows``. With MINDSim, also draw their clicks."""
+    for index in range(count):
+        _score_slate(tables, state, transformer, scratch, scratch.rows[index])
+    if len(transformer.queries):
+        _click_with_transformer(tables, state, transformer, scratch, count)
+
+
+@inlined
+def _score_slate(
     tables: ReaderTables, state: ReaderState, transformer: TransformerState, scratch: ReaderScratch, row: int
 ) -> None:
     """Copy the reader's ``candidates`` into their slate, clear its clicks, and compute its scores and offsets.
@@ -101,8 +116,8 @@ def before_clicks(
     compute_offsets(tables, state, scratch, row)
 
 
-@subroutine
-def click_with_transformer(
+@inlined
+def _click_with_transformer(
     tables: ReaderTables,
     state: ReaderState,
     transformer: TransformerState,
@@ -245,10 +260,8 @@ def respond(
         tile_rows = rows[tile_start : min(tile_start + TILE, last)]
         if phases & BEFORE_CLICKS:
             for index, row in enumerate(tile_rows):
-                before_clicks(tables, state, transformer, scratch, row)
                 scratch.rows[index] = row
-            if len(transformer.queries):
-                click_with_transformer(tables, state, transformer, scratch, len(tile_rows))
+            before_clicks(tables, state, transformer, scratch, len(tile_rows))
         if phases & AFTER_CLICKS:
             for row in tile_rows:
                 after_clicks(tables, state, scratch, row)

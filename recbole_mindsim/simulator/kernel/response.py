@@ -31,7 +31,7 @@ def run_response(
 
     ``outcome`` is one of the ``_NETWORK`` constants, and ``replication`` decides the member of its ensemble. Without
     candidates there is one output, from ``reader`` [READER_INPUTS] alone. Inputs are clipped to the log's range.
-    Return whether one that a policy can change lay outside it.
+    For clicks, return whether one that ``is_watched`` lay outside it.
 
     A network ``is_zero`` if its fit found no effect, and is then not run. Its first layer is split into
     ``reader_layer`` and ``candidate_layer``, so that the reader's part is computed only once. ``multiply_narrow``
@@ -42,17 +42,20 @@ def run_response(
     count = len(candidates)
     low = networks.low[outcome]
     high = networks.high[outcome]
-    is_policy_input = networks.is_policy_input
+    if networks.is_zero[outcome] and outcome != CLICKS_NETWORK:
+        scratch.outputs[0] = 0
+        return False
+    is_watched = networks.is_watched
     reader_start = candidates.shape[1]  # the reader's inputs follow those of a candidate
     outside_count = _clip(
         reader,
         low[reader_start:],
         high[reader_start:],
-        is_policy_input[reader_start:],
+        is_watched[reader_start:],
         scratch.clipped_reader_inputs[0],
     )
     for index in range(count):
-        outside_count += _clip(candidates[index], low, high, is_policy_input, scratch.clipped_inputs[index])
+        outside_count += _clip(candidates[index], low, high, is_watched, scratch.clipped_inputs[index])
     if networks.is_zero[outcome]:
         scratch.outputs[: max(count, 1)] = 0
         return outside_count > 0

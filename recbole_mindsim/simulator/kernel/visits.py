@@ -86,7 +86,7 @@ def draw_next_request(tables: ReaderTables, state: ReaderState, scratch: ReaderS
     would_be_logged = record.click_count > 0 or tables.has_empty_slates
     if would_be_logged:  # the model of visits counts slates as its log did
         record.slates_in_visit += 1
-    reader_inputs(tables.articles, state.traces, row, record.now, tables.responses.groups, reader)
+    reader_inputs(tables.articles, state.traces, row, record.now, tables.responses.visit_groups, reader)
     run_response(tables, scratch, STAYING_NETWORK, record.replication, reader, no_candidates)
     slate_number = min(max(record.slates_in_visit, 1), len(visits.stay_logits))
     base_logit = visits.habits.stay_level[record.user] + visits.stay_logits[slate_number - 1]
