@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from recbole_mindsim.core.arrays import kernel_array
+from recbole_mindsim.core.jit import compiled, inlined
 from recbole_mindsim.data.log import DAY, HOUR, Log
 from recbole_mindsim.data.ragged import Ragged
 
@@ -66,12 +68,71 @@ def log_share(clicks: np.ndarray, total_clicks: np.ndarray) -> np.ndarray:
     return np.asarray(np.log((clicks + 1) / (total_clicks + _PRIOR_TOTAL_CLICKS)))
 
 
-class _TrafficIndex(NamedTuple):
-    """All showings and clicks of a log, as sorted keys. ``Traffic`` explains the keys."""
+_SHOWINGS_PER_SUM = 4
+"""A running sum is stored only for one showing in so many, since MINDlarge has a hundred million showings."""
 
-    showing_keys: np.ndarray
-    click_keys: np.ndarray
-    running_expected_clicks: np.ndarray  # [showings + 1], the fixed-point sum over the earlier showings
+
+class _TrafficIndex(NamedTuple):
+    """All showings and clicks of a log. Each is stored as the rank of its impression in time.
+
+    The showings of article a are ``showing_ranks[showing_offsets[a] : showing_offsets[a + 1]]``, in order of time, and
+    its clicks are stored alike. Expected clicks are in fixed point.
+    """
+
+    showing_ranks: np.ndarray
+    showing_offsets: np.ndarray
+    click_ranks: np.ndarray
+    click_offsets: np.ndarray
+    expected_by_rank: np.ndarray  # the expected clicks of each showing in that impression
+    expected_sums: (
+        np.ndarray
+    )  # entry i is the sum of the expected clicks of the first i * _SHOWINGS_PER_SUM showings
+
+
+@compiled
+def _fill_expected_sums(index: _TrafficIndex) -> None:
+    """Fill in the ``expected_sums`` of ``index``, which start as zeros."""
+    for entry in range(1, len(index.expected_sums)):
+        total = index.expected_sums[entry - 1]
+        for showing in range((entry - 1) * _SHOWINGS_PER_SUM, entry * _SHOWINGS_PER_SUM):
+            total += index.expected_by_rank[index.showing_ranks[showing]]
+        index.expected_sums[entry] = total
+
+
+@inlined
+def _running_counts(index: _TrafficIndex, article: int, rank: int) -> tuple[int, int, int]:
+    """Return running totals of showings, clicks and expected clicks, up to those of ``article`` before ``rank``.
+
+    They include all articles with lower numbers, so only the difference between two ranks means anything.
+    """
+    first_showing = index.showing_offsets[article]
+    article_showings = index.showing_ranks[first_showing : index.showing_offsets[article + 1]]
+    showings = first_showing + np.searchsorted(article_showings, rank)
+    first_click = index.click_offsets[article]
+    article_clicks = index.click_ranks[first_click : index.click_offsets[article + 1]]
+    clicks = first_click + np.searchsorted(article_clicks, rank)
+    expected_clicks = index.expected_sums[showings // _SHOWINGS_PER_SUM]
+    for showing in range(showings - showings % _SHOWINGS_PER_SUM, showings):
+        expected_clicks += index.expected_by_rank[index.showing_ranks[showing]]
+    return showings, clicks, expected_clicks
+
+
+@compiled
+def _fill_window_counts(
+    index: _TrafficIndex, articles: np.ndarray, starts: np.ndarray, ends: np.ndarray, counts: np.ndarray
+) -> None:
+    """Fill ``counts`` [windows, 3, lists, articles], from the ranks ``starts`` [windows, lists] to ``ends`` [lists]."""
+    for row in range(articles.shape[0]):
+        for column in range(articles.shape[1]):
+            article = articles[row, column]
+            if not article:
+                continue
+            showings, clicks, expected_clicks = _running_counts(index, article, ends[row])
+            for window in range(len(starts)):
+                earlier = _running_counts(index, article, starts[window, row])
+                counts[window, 0, row, column] = showings - earlier[0]
+                counts[window, 1, row, column] = clicks - earlier[1]
+                counts[window, 2, row, column] = (expected_clicks - earlier[2]) / _FIXED_POINT_SCALE
 
 
 class Traffic:
@@ -80,8 +141,8 @@ class Traffic:
     In every query, ``articles`` is [lists, articles], padded with 0, and ``times`` has one time per list. Only the
     impressions strictly before that time count.
 
-    On first use, every showing and every click gets the key ``article * stride + rank``, where the rank is that of
-    its impression in time. Sorted keys run by article and then by time, so two binary searches count a window.
+    An impression's *rank* is its number in order of time. On first use, the ranks of each article's showings and
+    clicks are sorted, so that two binary searches count a window.
     """
 
     def __init__(self, log: Log, labels_hidden: bool = False, counted: np.ndarray | bool = True) -> None:
@@ -132,12 +193,11 @@ class Traffic:
     @cached_property
     def first_shown(self) -> np.ndarray:
         """By article number, the time of the first showing, or infinity if there is none."""
-        keys = self._index.showing_keys
-        offsets = np.searchsorted(keys, np.arange(self._log.news_count + 1) * self._stride)
+        offsets = self._index.showing_offsets
         was_shown = np.diff(offsets) > 0
-        first_keys = keys[offsets[:-1][was_shown]]
+        first_ranks = self._index.showing_ranks[offsets[:-1][was_shown]]
         first_times = np.full(self._log.news_count, np.inf)
-        first_times[was_shown] = self._times[first_keys % self._stride]
+        first_times[was_shown] = self._times[first_ranks]
         return first_times
 
     @cached_property
@@ -155,32 +215,19 @@ class Traffic:
 
     def _window_counts(self, articles: np.ndarray, times: np.ndarray, windows: Sequence[float]) -> np.ndarray:
         """Return [windows, 3, lists, articles]: the showings, clicks and expected clicks in each window of seconds."""
-        index = self._index
-        rows, columns = articles.nonzero()
-        article_keys = articles[rows, columns].astype(np.int64) * self._stride
-        # A binary search is far faster when the keys that it looks for are sorted.
-        order = np.argsort(article_keys + self._rank_of(times)[rows])
-        rows = rows[order]
-        columns = columns[order]
-        article_keys = article_keys[order]
-
-        def running_counts(moments: np.ndarray) -> np.ndarray:
-            """Return [3, articles asked for]: running totals at ``moments`` [lists]. Only their differences matter."""
-            keys = article_keys + self._rank_of(moments)[rows]
-            showings = np.searchsorted(index.showing_keys, keys)
-            clicks = np.searchsorted(index.click_keys, keys)
-            return np.stack([showings, clicks, index.running_expected_clicks[showings]])
-
-        window_counts = np.zeros((len(windows), _COUNT_KINDS, *articles.shape), np.float32)
-        scales = [[1], [1], [_FIXED_POINT_SCALE]]
-        at_window_end = running_counts(times)
-        for counts, window in zip(window_counts, windows, strict=True):
-            counts[:, rows, columns] = (at_window_end - running_counts(times - window)) / scales
-            if self._labels_hidden:
-                _, clicks, expected_clicks = counts
-                clicks.fill(0)
-                expected_clicks.fill(0)
-        return window_counts
+        counts = np.zeros((len(windows), _COUNT_KINDS, *articles.shape), np.float32)
+        if not len(windows):
+            return counts
+        are_known = articles.min(initial=0) >= 0 and articles.max(initial=0) < self._log.news_count
+        if not are_known or len(times) != len(articles):  # compiled code checks no index
+            raise IndexError("Each list needs one time, and may hold only articles of this log.")
+        starts = self._rank_of(times - np.array(windows)[:, None])
+        _fill_window_counts(
+            self._index, kernel_array(articles, np.int32), starts, self._rank_of(times), counts
+        )
+        if self._labels_hidden:
+            counts[:, 1:] = 0  # the clicks and the expected clicks
+        return counts
 
     def _log_category_shares(self, articles: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Return [lists, articles]: the logarithm of the share of the last day's clicks in an article's category."""
@@ -205,26 +252,25 @@ class Traffic:
 
     @cached_property
     def _index(self) -> _TrafficIndex:
-        """The sorted keys of all counted showings and clicks, with the running sum of the expected clicks."""
+        """All counted showings and clicks, with the running sums of the expected clicks."""
         log = self._log
-        showing_keys, showing_ranks = self._sorted_keys(log.candidates)
+        showing_ranks, showing_offsets = self._ranks_by_article(log.candidates)
         click_rates = log.clicks.lengths / log.candidates.lengths
-        rates_by_rank = np.round(click_rates * _FIXED_POINT_SCALE).astype(np.int32)[self._rows_by_time]
-        running_expected_clicks = np.zeros(len(showing_keys) + 1, np.int64)
-        running_expected_clicks[1:] = rates_by_rank[showing_ranks]
-        np.cumsum(running_expected_clicks, out=running_expected_clicks)
-        click_keys, _ = self._sorted_keys(log.clicks)
-        return _TrafficIndex(showing_keys, click_keys, running_expected_clicks)
+        index = _TrafficIndex(
+            showing_ranks,
+            showing_offsets,
+            *self._ranks_by_article(log.clicks),
+            expected_by_rank=np.round(click_rates * _FIXED_POINT_SCALE).astype(np.int32)[self._rows_by_time],
+            expected_sums=np.zeros(len(showing_ranks) // _SHOWINGS_PER_SUM + 1, np.int64),
+        )
+        _fill_expected_sums(index)
+        return index
 
-    def _sorted_keys(self, lists: Ragged) -> tuple[np.ndarray, np.ndarray]:
-        """Return the sorted keys of the articles in ``lists``, which has a list per impression, and their ranks."""
+    def _ranks_by_article(self, lists: Ragged) -> tuple[np.ndarray, np.ndarray]:
+        """Turn ``lists``, with articles for each impression, into each article's sorted ranks and their offsets."""
         lists = lists.take(self._rows_by_time)
-        news_count = self._log.news_count
         # Converting a sparse matrix from rows to columns sorts its entries by article in linear time.
         ones = np.ones(len(lists.values), np.int8)
-        matrix = scipy.sparse.csr_matrix(
-            (ones, lists.values, lists.offsets), (len(lists), news_count)
-        ).tocsc()
-        keys = np.repeat(np.arange(news_count) * self._stride, np.diff(matrix.indptr))
-        keys += matrix.indices
-        return keys, matrix.indices
+        shape = (len(lists), self._log.news_count)
+        matrix = scipy.sparse.csr_matrix((ones, lists.values, lists.offsets), shape).tocsc()
+        return matrix.indices.astype(np.int32, copy=False), matrix.indptr.astype(np.int64)
