@@ -20,6 +20,7 @@ from recbole_mindsim.rl.learners.base import (
     Situation,
     Steps,
 )
+from recbole_mindsim.rl.learners.reinforce import pick_log_probabilities
 from recbole_mindsim.rl.rollout import episode_returns, roll_out
 from recbole_mindsim.simulator.episodes import Episodes
 from recbole_mindsim.simulator.readers import Readers
@@ -148,12 +149,22 @@ def test_episodes_that_outlast_a_tenth_of_the_training_get_a_warning(train, capl
     assert "raise steps" in caplog.text
 
 
-def test_a_trained_reinforce_draws_anew_for_each_slate():
-    user = torch.arange(5.0)[:, None].expand(5, USER_FEATURE_COUNT).log1p()
-    state = Situation(torch.zeros(5, 20, CANDIDATE_FEATURE_COUNT), user, torch.zeros(5, 20))
-    learner = LEARNERS["reinforce"](3, 0)
-    assert len(learner.act(state, False).unique(dim=0)) == 5
-    assert torch.equal(learner.act(state, False), learner.act(state, False))
+def test_a_trained_reinforce_picks_as_often_as_its_probabilities_say_and_alike_in_one_state():
+    torch.manual_seed(0)
+    learner = LEARNERS["reinforce"](2, 0).requires_grad_(False)
+    learner.scores.direct[0] = 1
+    users = 20_000
+    candidates = torch.zeros(users, 3, CANDIDATE_FEATURE_COUNT)
+    candidates[:, :, 0] = torch.tensor([1.0, 2.0, 5.0]).log()
+    state = Situation(candidates, torch.randn(users, USER_FEATURE_COUNT), torch.zeros(users, 3))
+    slates = learner.act(state, False)
+    assert torch.equal(slates, learner.act(state, False))
+
+    distinct, counts = slates.unique(dim=0, return_counts=True)
+    probabilities = pick_log_probabilities(candidates[:6, :, 0], distinct).sum(dim=1).exp()
+    exact = [1 / 8 * 2 / 7, 1 / 8 * 5 / 7, 2 / 8 * 1 / 6, 2 / 8 * 5 / 6, 5 / 8 * 1 / 3, 5 / 8 * 2 / 3]
+    np.testing.assert_allclose(probabilities, exact, rtol=1e-5)
+    np.testing.assert_allclose(counts / users, exact, atol=0.01)
 
 
 def test_an_agents_folder_plays_in_every_form_and_is_refused_when_damaged(mindsim, train, tmp_path):

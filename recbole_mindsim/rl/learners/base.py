@@ -210,10 +210,10 @@ class Critic(nn.Module):
         return reward_advantages + future_advantages, targets
 
 
-def gumbel_like(scores: Tensor, generator: torch.Generator | None = None) -> Tensor:
+def gumbel_like(scores: Tensor) -> Tensor:
     """Return standard Gumbel noise in the shape of ``scores``.
 
     The argmax of ``scores`` plus this noise is a sample from the softmax of ``scores``.
     """
-    uniform = torch.rand(scores.shape, generator=generator).clamp_(min=1e-20)
+    uniform = torch.rand(scores.shape).clamp_(min=1e-20)
     return -torch.log(-torch.log(uniform))

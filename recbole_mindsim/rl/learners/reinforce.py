@@ -1,9 +1,12 @@
-"""Top-K REINFORCE (Chen et al., "Top-K off-policy correction for a REINFORCE recommender system", WSDM 2019).
+"""REINFORCE for slates (Chen et al., "Top-K off-policy correction for a REINFORCE recommender system", WSDM 2019).
 
-The slate is sampled from one softmax over the pool. The policy learns from its own latest slates, so it needs the
-paper's top-K correction but not its off-policy correction. Unlike in the paper, the state is a set of fixed features
-and not a recurrent network, and the objective has a baseline and an entropy bonus. An article is credited with its
-own click and all later reward. The clicks that it takes from the rest of the slate are ignored.
+The slate is sampled from one softmax over the pool, without replacement. The policy learns from its own latest slates,
+so it needs no off-policy correction. The paper's top-K correction assumes draws with replacement, and misleads once a
+few articles hold most of the probability. We use each pick's exact probability instead, which is Plackett and Luce's.
+
+Unlike in the paper, the state is a set of fixed features and not a recurrent network, and the objective has a baseline
+and an entropy bonus. An article is credited with its own click and all later reward. The clicks that it takes from the
+rest of the slate are ignored.
 
 A ``Situation`` holds the standardised features of each ``user`` and of their candidates. ``Steps`` holds experience as
 [steps, users, ...], and a minibatch of it is a pair of step indices and user indices. ``Scores`` is a network that
@@ -11,17 +14,17 @@ scores each candidate. ``Critic`` predicts two numbers for a state: the next sla
 all later rewards.
 """
 
+import zlib
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_mindsim.rl.features import USER_FEATURES
 from recbole_mindsim.rl.learners.base import Critic, Learner, Scores, Situation, Steps, gumbel_like
+from recbole_mindsim.simulator.kernel import draws
 
 _ENTROPY_WEIGHT = 0.02
-_SLATE_COUNT_COLUMN = USER_FEATURES.index("slates")
-_NOISE_TABLE_ROWS = 251
-_NOISE_ROWS_PER_UNIT = 1000
-"""How many rows of the noise table apart two states are whose standardised slate counts differ by 1."""
+_MASKED_SCORE = -1e4
 
 
 class Reinforce(Learner):
@@ -47,33 +50,28 @@ class Reinforce(Learner):
         advantages, targets = self.critic.advantages_and_targets(steps, self.discount)
         for batch in steps.minibatches():
             state = steps.states.at(batch)
-            objective = self._policy_objective(state, steps.slates[batch], advantages[batch])
+            scores = self.scores(state)
+            objective = (advantages[batch] * pick_log_probabilities(scores, steps.slates[batch])).mean()
+            entropy = torch.distributions.Categorical(logits=scores, validate_args=False).entropy().mean()
             critic_loss = (self.critic(state) - targets[batch]).square().mean()
-            self.gradient_step(critic_loss - objective, optimizer)
+            self.gradient_step(critic_loss - objective - _ENTROPY_WEIGHT * entropy, optimizer)
 
-    def _policy_objective(self, state: Situation, slates: Tensor, advantages: Tensor) -> Tensor:
-        """Return the top-K REINFORCE objective plus the entropy bonus.
 
-        ``slates`` and ``advantages`` are [rows, slate].
-        """
-        pool_log_probabilities = self.scores(state).log_softmax(dim=1)
-        slate_log_probabilities = pool_log_probabilities.gather(1, slates)
-        # The top-K correction is the derivative of an article's probability of being among K draws. An article
-        # that is sure to be on the slate gains nothing more.
-        probabilities = slate_log_probabilities.detach().exp()
-        top_k_correction = self.slate_size * (1 - probabilities) ** (self.slate_size - 1)
-        objective = (top_k_correction / self.slate_size * advantages * slate_log_probabilities).mean()
-        # That correction assumes draws with replacement, and misleads once a few articles hold all the
-        # probability. The entropy bonus keeps the probability spread out.
-        negative_entropy = (pool_log_probabilities.exp() * pool_log_probabilities).sum(dim=1).mean()
-        return objective - _ENTROPY_WEIGHT * negative_entropy
+def pick_log_probabilities(scores: Tensor, slates: Tensor) -> Tensor:
+    """Return the log-probability of each pick of ``slates`` [users, slate], given the picks before it.
+
+    A pick is drawn from the softmax of ``scores`` [users, pool] over the candidates that are left. Those are the ones
+    that are never picked, and the picks from that position on.
+    """
+    picked_scores = scores.gather(1, slates)
+    never_picked = scores.scatter(1, slates, _MASKED_SCORE).logsumexp(dim=1, keepdim=True)
+    from_here_on = picked_scores.flip(1).logcumsumexp(dim=1).flip(1)
+    return picked_scores - torch.logaddexp(never_picked, from_here_on)
 
 
 def _repeatable_noise(state: Situation, pool_size: int) -> Tensor:
-    """Return Gumbel noise [users, pool] from a fixed table, whose row is picked by the user's count of slates.
-
-    The count serves as a hash, so that the noise changes from one slate of an episode to the next.
-    """
-    table = gumbel_like(torch.empty(_NOISE_TABLE_ROWS, pool_size), torch.Generator().manual_seed(0))
-    rows = (_NOISE_ROWS_PER_UNIT * state.user[:, _SLATE_COUNT_COLUMN]).long() % _NOISE_TABLE_ROWS
-    return table[rows]
+    """Return Gumbel noise [users, pool] whose seed is a hash of the user's features, which change with each slate."""
+    keys = np.array([zlib.crc32(features.tobytes()) for features in state.user.numpy()], np.uint64)
+    exponentials = np.empty((len(keys), pool_size), np.float32)
+    draws.fill_exponentials(keys, draws.SHUFFLE, np.arange(pool_size), exponentials)
+    return -torch.from_numpy(exponentials).log()
