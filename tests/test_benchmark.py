@@ -15,6 +15,8 @@ from recbole_mindsim.core.bundled import names_in
 from recbole_mindsim.core.resolve import user_values
 from recbole_mindsim.model.evaluator.intervals import holm, over_seeds_and_users
 from recbole_mindsim.model.trainer.impressions import NewsTrainer
+from recbole_mindsim.studies.benchmark import report
+from recbole_mindsim.studies.benchmark.command import leaders
 from recbole_mindsim.studies.entries import entries_of, entry_of, listed_models, one_model
 from recbole_mindsim.studies.report.tables import Table, write_csv
 
@@ -43,6 +45,16 @@ def test_a_failure_loses_no_other_run_and_a_rerun_skips_the_finished(world, quic
     page = (tmp_path / "out" / "report.html").read_text()
     assert "&lt;script&gt;" in page and "&lt;b&gt;out of luck" in page and "BPR+popularity=true (P)" in page
     assert "<script" not in page and "synthetic" in page and 'src="http' not in page
+
+    latex = (tmp_path / "out" / "benchmark.tex").read_text().split(r"\bottomrule")[1]
+    best_auc = max(results["test"]["auc"]["value"] for results in summary["models"].values())
+    assert rf"\textbf{{{best_auc:.3f} [" in latex and latex.count(r"\textbf") == 4
+    assert "{" not in next(line for line in latex.splitlines() if line.startswith("Random &"))
+
+    first_bucket, second_bucket, *_ = summary["history_users"]
+    (plot,) = report._history_plots(summary | {"history_users": {first_bucket: 29, second_bucket: 30}})
+    plot.figure.draw_without_rendering()
+    assert [label.get_text() for label in plot.figure.axes[0].get_xticklabels()] == [second_bucket]
 
     def stamps():
         return {path: path.stat().st_mtime_ns for path in (tmp_path / "out").glob("runs/*/result.json")}
@@ -141,6 +153,32 @@ def test_the_interval_covers_the_truth_when_seeds_and_users_both_vary():
 
 def test_holms_correction():
     assert holm({"a": 0.04, "b": 0.01, "c": 0.03}) == pytest.approx({"b": 0.03, "c": 0.06, "a": 0.06})
+
+
+def test_the_best_model_is_followed_by_those_that_a_paired_test_cannot_tell_from_it():
+    rng = np.random.default_rng(0)
+    difficulty = rng.normal(size=400)
+    noise = rng.normal(0, 0.1, 400)
+    values = {
+        "clearly worse": difficulty - 0.05 + noise,
+        "level": difficulty - 0.001 + noise - noise.mean(),
+        "best": difficulty,
+    }
+    assert leaders({label: row[None] for label, row in values.items()}, np.arange(400)) == ["best", "level"]
+
+
+def test_latex_has_the_rules_of_booktabs_and_marks_cells():
+    table = Table(
+        "t", ["name", "auc"], [["[a", "0.7"], ["b", "0.6"]], marks={(0, 1): "best", (1, 1): "level"}
+    )
+    assert table.latex().splitlines()[4:10] == [
+        r"\toprule",
+        r"name & auc \\",
+        r"\midrule",
+        r"{}[a & \textbf{0.7} \\",
+        r"b & \underline{0.6} \\",
+        r"\bottomrule",
+    ]
 
 
 def test_names_stay_text_in_every_format(tmp_path):

@@ -34,7 +34,7 @@ from recbole_mindsim.studies.arguments import (
     output_folder,
     require_users_for_simulator,
 )
-from recbole_mindsim.studies.benchmark.report import write_report
+from recbole_mindsim.studies.benchmark.report import MIND_METRICS, SIGNIFICANCE_LEVEL, write_report
 from recbole_mindsim.studies.entries import CONTROLS, Entry, Models, entries_of, listed_models
 from recbole_mindsim.studies.grid import (
     SEARCHES,
@@ -216,11 +216,14 @@ def _summarise(finished: list[tuple[Entry, list[RunFolder]]], split: Split) -> d
     models: dict[str, dict[str, Any]] = {}
     best_model_values = None
     p_values = {}
+    mind_values: dict[str, dict[str, np.ndarray]] = {name: {} for name in MIND_METRICS}
     for entry in best_first:
         runs = runs_by_label[entry.label]
         # Each metric's values are [seeds, rankable test impressions].
         values_by_metric = metrics_per_impression(runs, split, common_settings.metric_names)
         main_values = values_by_metric[metric]
+        for name, values_by_label in mind_values.items():
+            values_by_label[entry.label] = values_by_metric[name].astype(np.float32)
         models[entry.label] = {
             # This says whether the model reads any signals of other readers' traffic.
             "popularity": bool(entry.kind.cls.signal_names(entry.settings)),
@@ -249,9 +252,25 @@ def _summarise(finished: list[tuple[Entry, list[RunFolder]]], split: Split) -> d
         "metric": metric,
         "impressions": len(rankable_rows),
         "history_lengths": {name: int(in_bucket.sum()) for name, in_bucket in buckets.items()},
+        "history_users": {name: len(np.unique(users[in_bucket])) for name, in_bucket in buckets.items()},
         "best": best_first[0].label,
+        "leaders": {name: leaders(values_by_label, users) for name, values_by_label in mind_values.items()},
         "models": models,
     }
+
+
+def leaders(values_by_label: dict[str, np.ndarray], users: np.ndarray) -> list[str]:
+    """Return the model with the highest mean, followed by those that a paired test cannot tell from it.
+
+    Each model's values are [seeds, impressions], and ``users`` has each impression's user.
+    """
+    best = max(values_by_label, key=lambda label: values_by_label[label].mean(dtype=float))
+    p_values = {}
+    for label, values in values_by_label.items():
+        if label != best:
+            differences = np.subtract(values, values_by_label[best], dtype=float)
+            _, p_values[label] = over_seeds_and_users(differences, users)
+    return [best, *(label for label, p_value in holm(p_values).items() if p_value >= SIGNIFICANCE_LEVEL)]
 
 
 def _history_buckets(split: Split, rows: np.ndarray, earlier_clicks: bool) -> dict[str, np.ndarray]:

@@ -15,12 +15,14 @@ from recbole_mindsim.model.evaluator.exposure import TOP
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.studies.report import figures
 from recbole_mindsim.studies.report.page import Part, Plot, write_page
-from recbole_mindsim.studies.report.tables import Table, conditions, write_tables
+from recbole_mindsim.studies.report.tables import Mark, Table, conditions, write_tables
 
-_MIND_METRICS = {"auc": "AUC", "mind_mrr": "MIND's MRR", "ndcg@5": "nDCG@5", "ndcg@10": "nDCG@10"}
+MIND_METRICS = {"auc": "AUC", "mind_mrr": "MIND's MRR", "ndcg@5": "nDCG@5", "ndcg@10": "nDCG@10"}
 """These are the official metrics of the MIND data set, with their column headings."""
-_SIGNIFICANCE_LEVEL = 0.05
+SIGNIFICANCE_LEVEL = 0.05
 _MODELS_IN_HISTORY_PLOT = 5
+_MIN_USERS_IN_PLOT = 30
+"""With fewer users than this, a bucket of history lengths has no reliable interval, and is not plotted."""
 
 
 def _results_by_display_name(summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -39,7 +41,7 @@ def main_table(summary: dict[str, Any]) -> Table:
     """Return the table of each model's test results: MIND's official metrics, coverage and the Gini index."""
     rows = []
     for name, results in _results_by_display_name(summary).items():
-        metric_cells = [f"{Estimate.read(results['test'][metric]):.3f}" for metric in _MIND_METRICS]
+        metric_cells = [f"{Estimate.read(results['test'][metric]):.3f}" for metric in MIND_METRICS]
         exposure_cells = [f"{Estimate.read(estimate):.2f}" for estimate in results["exposure"].values()]
         rows.append([name, *metric_cells, *exposure_cells])
 
@@ -53,8 +55,20 @@ def main_table(summary: dict[str, Any]) -> Table:
     )
     if summary["trials"]:
         note += f" Each trained model had {summary['trials']} trials of tuning."
-    header = ["Model", *_MIND_METRICS.values(), f"Coverage@{TOP}", f"Gini@{TOP}"]
-    return Table(f"Test results on {conditions(summary)}", header, rows, note)
+    header = ["Model", *MIND_METRICS.values(), f"Coverage@{TOP}", f"Gini@{TOP}"]
+    return Table(f"Test results on {conditions(summary)}", header, rows, note, _marks(summary))
+
+
+def _marks(summary: dict[str, Any]) -> dict[tuple[int, int], Mark]:
+    """Return the marks of ``main_table``: for each metric the best model, and those that are level with it."""
+    labels = list(summary["models"])
+    marks: dict[tuple[int, int], Mark] = {}
+    for column, metric in enumerate(MIND_METRICS, start=1):
+        best, *level = summary["leaders"][metric]
+        marks[labels.index(best), column] = "best"
+        for label in level:
+            marks[labels.index(label), column] = "level"
+    return marks
 
 
 def paired_table(summary: dict[str, Any]) -> Table:
@@ -101,7 +115,7 @@ def write_report(folder: Path, summary: dict[str, Any]) -> None:
         _headline(summary),
         _scores_plot(summary),
         *leading_tables,
-        _history_plot(summary),
+        *_history_plots(summary),
         recbole_table,
     ]
     write_page(folder / "report.html", f"Benchmark on {conditions(summary)}", parts)
@@ -122,7 +136,7 @@ def _recbole_metrics_table(summary: dict[str, Any]) -> Table:
     """Return the table of the test metrics that are not among MIND's official ones."""
     models = _results_by_display_name(summary)
     first_model = next(iter(models.values()))
-    metric_names = [metric for metric in first_model["test"] if metric not in _MIND_METRICS]
+    metric_names = [metric for metric in first_model["test"] if metric not in MIND_METRICS]
     rows = []
     for name, results in models.items():
         cells = [f"{results['test'][metric]['value']:.3f}" for metric in metric_names]
@@ -137,12 +151,12 @@ def _headline(summary: dict[str, Any]) -> str:
     worse_count = 0
     for results in models.values():
         # The best model has no p-value.
-        is_significant = "p" in results and results["p"] < _SIGNIFICANCE_LEVEL
+        is_significant = "p" in results and results["p"] < SIGNIFICANCE_LEVEL
         if is_significant and results["difference"]["value"] < 0:
             worse_count += 1
     return (
         f"{summary['best']} is best on validation data. On the test data {worse_count} of the other "
-        f"{len(models) - 1} rows are worse than it, at a corrected p below {_SIGNIFICANCE_LEVEL}."
+        f"{len(models) - 1} rows are worse than it, at a corrected p below {SIGNIFICANCE_LEVEL}."
     )
 
 
@@ -162,13 +176,19 @@ def _scores_plot(summary: dict[str, Any]) -> Plot:
     return Plot(figure, "Means with 95% intervals over seeds and users. Differences are from the first row.")
 
 
-def _history_plot(summary: dict[str, Any]) -> Plot:
-    """Plot the main test metric against history length, without intervals, for the best models and Random."""
-    buckets = list(summary["history_lengths"])
+def _history_plots(summary: dict[str, Any]) -> list[Plot]:
+    """Plot the main test metric by history length, for the best models and Random. Small buckets are left out."""
+    buckets = [bucket for bucket, users in summary["history_users"].items() if users >= _MIN_USERS_IN_PLOT]
+    if not buckets:
+        return []
     series = {}
     for rank, (name, results) in enumerate(_results_by_display_name(summary).items()):
         if rank < _MODELS_IN_HISTORY_PLOT or name == "Random":
-            series[name] = [Estimate(results["by_history"][bucket]["value"]) for bucket in buckets]
+            series[name] = [Estimate.read(results["by_history"][bucket]) for bucket in buckets]
     figure, (axes,) = figures.panels()
     figures.curves(axes, buckets, series, "clicks in the history", f"test {summary['metric']}")
-    return Plot(figure, "The five best on validation, and Random.")
+    caption = (
+        "The five best models on validation data, and Random, with 95% intervals. "
+        f"Lengths that fewer than {_MIN_USERS_IN_PLOT} users have are left out."
+    )
+    return [Plot(figure, caption)]

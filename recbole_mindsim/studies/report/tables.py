@@ -6,10 +6,10 @@ Cells may hold names that a user chose, so each format escapes what it would rea
 import csv
 import html
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 from tabulate import tabulate
@@ -35,6 +35,14 @@ _LATEX_COMMANDS = {
 }
 """These special characters need a command. For the others, a backslash before them is enough."""
 
+Mark = Literal["best", "level"]
+"""A marked cell is the best of its column, or cannot be told from the best."""
+_LATEX_MARKS: dict[Mark, str] = {"best": "textbf", "level": "underline"}
+_MARKS_NOTE = (
+    "The best value of a column is bold. Underlined values are not significantly worse, "
+    "by a paired test at 0.05 with Holm's correction."
+)
+
 
 @dataclass(frozen=True)
 class Table:
@@ -44,6 +52,7 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     note: str = ""
+    marks: Mapping[tuple[int, int], Mark] = field(default_factory=dict)  # by row and column, for LaTeX
 
     def text(self) -> str:
         """Return the table as plain text for a terminal."""
@@ -64,10 +73,25 @@ class Table:
         return f"<h4>{title}</h4>{body}<p>{note}</p>"
 
     def latex(self) -> str:
-        """Return the table as a LaTeX ``table`` environment, with the title and the note as its caption."""
-        body = self._format_cells("latex_raw", _escape_latex_cell)
-        caption = _escape_latex(f"{self.title}. {self.note}".strip())
-        return f"\\begin{{table}}\n\\centering\n\\caption{{{caption}}}\n{body}\n\\end{{table}}\n"
+        """Return the table as a LaTeX ``table`` for the package booktabs. Its caption is the title and the note."""
+        rows = [[_escape_latex_cell(cell) for cell in row] for row in self.rows]
+        for (row, column), mark in self.marks.items():
+            rows[row][column] = rf"\{_LATEX_MARKS[mark]}{{{rows[row][column]}}}"
+        caption = f"{self.title}. {self.note} {_MARKS_NOTE if self.marks else ''}"
+        lines = [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{_escape_latex(caption)}}}",
+            rf"\begin{{tabular}}{{{'l' * len(self.header)}}}",
+            r"\toprule",
+            _latex_row([_escape_latex_cell(cell) for cell in self.header]),
+            r"\midrule",
+            *map(_latex_row, rows),
+            r"\bottomrule",
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+        return "\n".join(lines) + "\n"
 
     def _format_cells(self, table_format: str, escape: Callable[[str], str]) -> str:
         """Lay out the header and the rows in one of tabulate's formats, with ``escape`` applied to each cell."""
@@ -110,10 +134,16 @@ def _escape_latex_cell(cell: str) -> str:
     return escaped
 
 
+def _latex_row(cells: list[str]) -> str:
+    """Return one line of a ``tabular``, from cells that are escaped already."""
+    return " & ".join(cells) + r" \\"
+
+
 def write_tables(folder: Path, stem: str, tables: list[Table]) -> None:
     """Write the ``tables`` into ``folder``, as Markdown in ``<stem>.md`` and as LaTeX in ``<stem>.tex``."""
     (folder / f"{stem}.md").write_text("\n".join(table.markdown() for table in tables), encoding="utf-8")
-    (folder / f"{stem}.tex").write_text("\n".join(table.latex() for table in tables), encoding="utf-8")
+    latex_parts = [r"% These tables need \usepackage{booktabs}.", *(table.latex() for table in tables)]
+    (folder / f"{stem}.tex").write_text("\n".join(latex_parts), encoding="utf-8")
 
 
 def write_csv(path: Path, header: list[str], rows: Iterable[Sequence[object]]) -> None:
