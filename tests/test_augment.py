@@ -58,7 +58,7 @@ def part(split, name):
     return plain(split.log.take(split.rows(name)))
 
 
-def test_the_four_kinds_differ_in_added_training_users_alone(whole, kinds):
+def test_the_kinds_of_data_differ_in_added_training_users_alone(whole, kinds):
     original = part(kinds["original"], "train")
     assert kinds["original"].counts()["train"]["users"] == 100
     added = {}
@@ -77,6 +77,8 @@ def test_the_four_kinds_differ_in_added_training_users_alone(whole, kinds):
         assert (simulated[:3], simulated[4]) == (random[:3], random[4])
         assert (len(simulated[3]), sum(simulated[5])) == (len(random[3]), sum(random[5]))
     assert added["augmented"] != added["random_clicks"]
+    assert [row[:5] for row in added["pooled"]] == [row[:5] for row in added["augmented"]]
+    assert added["pooled"] != added["augmented"]  # whose clicks are the likeliest, and not sampled
 
 
 def test_nothing_outside_the_sampled_training_users_reaches_the_simulator_or_the_projection(
@@ -119,7 +121,7 @@ def test_zero_simulated_users_give_exactly_the_original_result(world, quick, tmp
 def test_the_study_writes_its_table_and_files_that_stock_recbole_loads(world, quick_mindsim, tmp_path):
     summary = rm.augment(world, 100, 40, "BPR", 2, output=tmp_path, augmentation="pooled", **quick_mindsim)
     table = pd.read_csv(tmp_path / "augment.csv")
-    assert list(table.columns[:3]) == ["model", "data", "seed"] and len(table) == 8
+    assert list(table.columns[:3]) == ["model", "data", "seed"] and len(table) == 10
     means = table.groupby("data")["ndcg@10"].mean()
     gain = summary["models"]["BPR"]["augmented_over"]["resampled"]["value"]
     assert gain == pytest.approx(means["augmented"] - means["resampled"]) and gain != 0
@@ -217,6 +219,26 @@ def test_a_study_with_a_simulator_of_the_whole_log_also_trains_on_that(mindsim, 
         summary["models"]["BPR"]["test"]["whole_log"] == whole != summary["models"]["BPR"]["test"]["original"]
     )
     assert "Gain over whole_log" in (tmp_path / "study" / "augment.md").read_text()
+
+
+def test_a_study_shows_the_papers_method_and_says_when_the_added_users_were_not_used(
+    mindsim, world, quick, tmp_path
+):
+    added = {"simulator": mindsim.path, "simulated_users": 40}
+    study = tmp_path / "study"
+    summary = rm.augment(
+        world, models="BPR", num_seeds=1, curve=0, output=study, augmentation=0, **added | quick
+    )
+    paper = rm.train(
+        "BPR", world, tmp_path / "run", augmentation="pooled", simulated_clicks="sampled", **added | quick
+    )
+    results = summary["models"]["BPR"]
+    assert results["test"]["pooled"] == paper.result["test"] != results["test"]["original"]
+    assert results["pooled_over"]["original"]["value"] == pytest.approx(
+        paper.result["test"]["ndcg@10"] - results["test"]["original"]["ndcg@10"]
+    )
+    assert results["verdict"] == "not used" != results["pooled_verdict"]
+    assert "rejected the simulated users for BPR" in (study / "augment.md").read_text()
 
 
 def test_clicks_by_taste_are_as_many_and_ignore_popularity(mindsim, settings, monkeypatch):

@@ -48,6 +48,7 @@ def augment(
 ) -> dict[str, Any]:
     """Find out whether simulated users help a small log, beside two controls.
 
+    It tries two methods. One lets validation weigh the simulated users, and the paper's pools them with the real ones.
     The controls add real users who are drawn again, and users who click at random. Each seed draws its own real
     users and, without a ``simulator``, trains one on them.
 

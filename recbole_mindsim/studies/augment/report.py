@@ -7,69 +7,85 @@ data variant: the version of the training data that the model was trained on.
 from pathlib import Path
 from typing import Any
 
+from recbole_mindsim.core.errors import count_of
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.studies.benchmark.report import failure_tables
 from recbole_mindsim.studies.report import figures
 from recbole_mindsim.studies.report.page import Part, Plot, write_page
 from recbole_mindsim.studies.report.tables import Table, conditions, write_tables
 
-DATA_VARIANTS = ("original", "augmented", "resampled", "random_clicks")
-"""In order, these are the real users alone, and with simulated, resampled or randomly clicking users added."""
+POOLED = "pooled"
+DATA_VARIANTS = ("original", "augmented", POOLED, "resampled", "random_clicks")
+"""These are the real users alone, two ways of adding simulated users, and two controls. ``study.py`` explains them."""
+NOT_USED = "not used"
+"""This is the verdict if validation rejected the simulated users for every seed."""
 WHOLE_LOG = "whole_log"
 """This further variant has all training users. It is run if the simulator saw more of the log than the sample."""
 
 
 def verdict_table(summary: dict[str, Any]) -> Table:
-    """Return the table that says for each model whether simulated users help, with the gains behind the verdict."""
+    """Return the table that says whether simulated users help, with a row for each model and method."""
     metric = summary["metric"]
-    seed_count = len(summary["seeds"])
     first_model = next(iter(summary["models"].values()))
-    # "augmented_over" maps each other variant to the test gain of the augmented data over it.
+    # "augmented_over" and "pooled_over" map each baseline to a method's test gain over it.
     baselines = list(first_model["augmented_over"])
     rows = []
     for name, results in summary["models"].items():
-        test_gains = [Estimate.read(results["augmented_over"][baseline]) for baseline in baselines]
-        valid_gain = results["valid"]["augmented"][metric] - results["valid"]["original"][metric]
-        # Each seed's run chooses on validation data how much weight the simulated users get,
-        # and whether the projection from text to news vectors is fitted on them too.
-        weights = [weight for weight in results["weights"]["augmented"] if weight is not None]
-        seeds_with_projection = sum(map(bool, results["projections"]["augmented"]))
-        rows.append(
-            [
-                name,
-                results["verdict"],
-                f"{results['test']['original'][metric]:.4f}",
-                *(f"{gain:+.4f}" for gain in test_gains),
-                f"{valid_gain:+.4f}",
-                ", ".join(f"{weight:g}" for weight in weights),
-                f"{seeds_with_projection} of {seed_count}",
-            ]
-        )
+        original_score = f"{results['test']['original'][metric]:.4f}"
+        methods = [
+            ("validated", results["verdict"], results["augmented_over"]),
+            (POOLED, results["pooled_verdict"], results["pooled_over"]),
+        ]
+        for method, verdict, gains in methods:
+            gain_cells = [f"{Estimate.read(gains[baseline]):+.4f}" for baseline in baselines]
+            if verdict == NOT_USED:
+                gain_cells[baselines.index("original")] = "the same model"
+            rows.append([name, method, verdict, original_score, *gain_cells])
+
     # ``conditions`` names the dataset, and how it was split and scored.
     title = (
         f"{summary['simulated_users']:,} simulated users (synthetic) added to "
         f"{summary['real_users']:,} users of {conditions(summary)}"
     )
-    header = [
-        "Model",
-        "Verdict",
-        f"Original {metric}",
-        *(f"Gain over {baseline}" for baseline in baselines),
-        "Validation gain",
-        "Weight, by seed",
-        "Seeds with new news vectors",
-    ]
+    gain_headings = [f"Gain over {baseline}" for baseline in baselines]
+    header = ["Model", "Method", "Verdict", f"Original {metric}", *gain_headings]
     note = (
-        f"Paired 95% intervals over {seed_count} seeds and {summary['impressions']:,} test impressions. "
-        "Helps: the gains over original and over resampled are both clearly above zero. Hurts: that over original "
-        "is clearly below."
+        "The validated method uses simulated users only if they clearly help on validation data. "
+        "The pooled method is the paper's, and always trains on them. "
+        f"The 95% intervals are paired, over {count_of(len(summary['seeds']), 'seed')} and "
+        f"{summary['impressions']:,} test impressions. A method helps if its gains over original and over resampled "
+        "are clearly above zero. It hurts if its gain over original is clearly below."
     )
+    if unused := [name for name, results in summary["models"].items() if results["verdict"] == NOT_USED]:
+        note += (
+            f" Validation rejected the simulated users for {', '.join(unused)}, so they were not used there."
+        )
     return Table(title, header, rows, note)
+
+
+def _validation_table(summary: dict[str, Any]) -> Table:
+    """Return the table of what the validated method chose for each model and seed."""
+    metric = summary["metric"]
+    rows = []
+    for name, results in summary["models"].items():
+        gain = results["valid"]["augmented"][metric] - results["valid"]["original"][metric]
+        weights = [f"{weight:g}" for weight in results["weights"]["augmented"] if weight is not None]
+        seeds_with_projection = sum(map(bool, results["projections"]["augmented"]))
+        rows.append(
+            [name, f"{gain:+.4f}", ", ".join(weights), f"{seeds_with_projection} of {len(summary['seeds'])}"]
+        )
+    header = ["Model", "Validation gain", "Weight, by seed", "Seeds with new news vectors"]
+    return Table("What validation chose", header, rows)
 
 
 def write_report(folder: Path, summary: dict[str, Any]) -> None:
     """Write the tables as ``augment.md`` and ``augment.tex``, and with a plot as ``report.html``."""
-    tables = [*failure_tables(summary), verdict_table(summary), _test_results_table(summary)]
+    tables = [
+        *failure_tables(summary),
+        verdict_table(summary),
+        _validation_table(summary),
+        _test_results_table(summary),
+    ]
     write_tables(folder, "augment", tables)
     parts: list[Part] = [*tables, _gain_plot(summary)]
     write_page(folder / "report.html", "Do simulated users help?", parts)
@@ -93,7 +109,10 @@ def _test_results_table(summary: dict[str, Any]) -> Table:
                 gain = Estimate.read(results["over_original"][variant])
                 rows.append(["", variant, *metric_cells, f"{gain:+.4f}"])
 
-    note = "resampled adds real users drawn again. random_clicks adds users with random clicks and histories."
+    note = (
+        "augmented is the validated method, and pooled is the paper's. resampled adds real users drawn again, "
+        "and random_clicks adds users with random clicks and histories."
+    )
     if any(WHOLE_LOG in results["test"] for results in models.values()):
         note += f" {WHOLE_LOG} is all the training users, whom the simulator saw."
     header = ["Model", "Data", *metric_names, f"Gain in {summary['metric']}"]
@@ -114,4 +133,4 @@ def _gain_plot(summary: dict[str, Any]) -> Plot:
     figure, (axes,) = figures.panels()
     figures.curves(axes, counts, gains, "simulated users", f"gain in test {summary['metric']}")
     axes.axhline(0, color="grey", linewidth=1)
-    return Plot(figure, "The gain over the original data, with paired 95% intervals.")
+    return Plot(figure, "The validated method's gain over the original data, with paired 95% intervals.")

@@ -1,10 +1,11 @@
 """This module trains models on a sample of real users, with and without added users, and compares them.
 
-Each version of the training data is a *data variant*. "original" is the sample alone, and "augmented" adds simulated
-users. Two controls add as many other users: "resampled" draws real users again, and "random_clicks" gives the
+Each version of the training data is a *data variant*. "original" is the sample alone. "augmented" adds simulated
+users, and lets validation weigh them. "pooled" is the paper's method, which samples their clicks and trains on all
+users at once. Two controls add as many other users: "resampled" draws real users again, and "random_clicks" gives the
 simulated users random clicks and histories. All variants have the same validation and test impressions.
 
-``DATA_VARIANTS`` names those four, and ``WHOLE_LOG`` a further one with all training users. An ``Entry`` is a model
+``DATA_VARIANTS`` names those five, and ``WHOLE_LOG`` a further one with all training users. An ``Entry`` is a model
 with its label and settings. An impression is *rankable* if it has both a click and a non-click.
 """
 
@@ -22,12 +23,13 @@ from recbole_mindsim.data.splits import Split, sample_training_users
 from recbole_mindsim.model.evaluator.intervals import over_seeds_and_users
 from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.studies.augment.added_users import AddedUsers
-from recbole_mindsim.studies.augment.report import DATA_VARIANTS, WHOLE_LOG
+from recbole_mindsim.studies.augment.report import DATA_VARIANTS, NOT_USED, POOLED, WHOLE_LOG
 from recbole_mindsim.studies.entries import Entry
 from recbole_mindsim.studies.grid import Grid, Job, metrics_per_impression, run_folder
 from recbole_mindsim.studies.train import simulator_for
 
 METRIC = "ndcg@10"
+_BASELINES = ("original", "resampled", "random_clicks", WHOLE_LOG)
 RunsByModel = dict[str, dict[str, list[RunFolder]]]
 """It maps a model's label and then a data variant to the runs, one for each seed."""
 
@@ -75,10 +77,11 @@ class AugmentationStudy:
             if number == 1:
                 first_augmented_split = splits["augmented"]
             combinations = [(entry, variant) for entry in entries for variant in splits]
-            jobs = [
-                Job(entry, seed, splits[variant], run_folder(output, f"{entry.label}-{variant}", seed))
-                for entry, variant in combinations
-            ]
+            jobs = []
+            for entry, variant in combinations:
+                trained = entry.with_settings({"augmentation": "pooled"}) if variant == POOLED else entry
+                folder = run_folder(output, f"{entry.label}-{variant}", seed)
+                jobs.append(Job(trained, seed, splits[variant], folder))
             for (entry, variant), run in zip(combinations, grid.run(jobs), strict=True):
                 if run is None:  # The run failed, and a paired comparison needs all of a model's runs.
                     runs.pop(entry.label, None)
@@ -117,14 +120,15 @@ class AugmentationStudy:
         """Return each data variant of ``seed`` under its name.
 
         Each point of the curve is a variant too, such as "augmented_500". With no simulated users to add, the
-        four main variants are all the plain sample.
+        five main variants are all the plain sample.
         """
         sample = self.sample_real_users(seed)
         settings = self._settings_with(seed)
         rng = np.random.default_rng([seed, 1])  # The 1 keeps this stream apart from the sample's.
 
-        def simulate_users(count: int) -> AddedUsers:
-            return AddedUsers.simulated(sample, simulator_for(sample, settings), count, settings)
+        def simulate_users(count: int, click_rule: str | None = settings.simulated_clicks) -> AddedUsers:
+            with_rule = settings.model_copy(update={"simulated_clicks": click_rule})
+            return AddedUsers.simulated(sample, simulator_for(sample, settings), count, with_rule)
 
         splits = dict.fromkeys(DATA_VARIANTS, sample)
         for count in self.curve:
@@ -132,6 +136,7 @@ class AugmentationStudy:
         if self.simulated_users:
             simulated = simulate_users(self.simulated_users)
             splits["augmented"] = simulated.added_to(sample)
+            splits[POOLED] = simulate_users(self.simulated_users, "sampled").added_to(sample)
             splits["resampled"] = AddedUsers.resampled(sample, self.simulated_users, rng).added_to(sample)
             splits["random_clicks"] = simulated.clicking_at_random(rng).added_to(sample)
         if settings.simulator:
@@ -147,7 +152,7 @@ def _compare_variants(
 ) -> dict[str, Any]:
     """Return one model's part of the summary: its verdict, its gains in ``METRIC``, and its mean metrics.
 
-    "augmented_over" holds the gain of the augmented data over the original data and over each control.
+    "augmented_over" and "pooled_over" hold each method's gain over the original data and over each control.
     "over_original" holds the gain of each variant over the original data. For each variant and seed, "weights" holds
     the weight that validation gave the added users, and "projections" whether the projection from text to article
     vectors was fitted on them too. Both are None where a run recorded no such choice.
@@ -169,30 +174,34 @@ def _compare_variants(
         """Return, for each variant, what each seed's run recorded under ``key``."""
         return {variant: [run.result.get(key) for run in runs] for variant, runs in runs_by_variant.items()}
 
-    augmented_over = {}
-    for baseline in (*DATA_VARIANTS, WHOLE_LOG):
-        if baseline in runs_by_variant and baseline != "augmented":
-            augmented_over[baseline] = gain("augmented", baseline)
+    baselines = [baseline for baseline in _BASELINES if baseline in runs_by_variant]
+    augmented_over = {baseline: gain("augmented", baseline) for baseline in baselines}
+    pooled_over = {baseline: gain(POOLED, baseline) for baseline in baselines}
+    weights = by_seed("simulated_weight")
+    projections = by_seed("simulated_projection")
+    is_unused = all(weight == 0 for weight in weights["augmented"]) and not any(projections["augmented"])
     return {
-        "verdict": _verdict(augmented_over),
+        "verdict": NOT_USED if is_unused else _verdict(augmented_over),
         "augmented_over": augmented_over,
-        "weights": by_seed("simulated_weight"),
-        "projections": by_seed("simulated_projection"),
+        "pooled_verdict": _verdict(pooled_over),
+        "pooled_over": pooled_over,
+        "weights": weights,
+        "projections": projections,
         "over_original": {variant: gain(variant, "original") for variant in runs_by_variant},
         "valid": _mean_metrics(runs_by_variant, "valid", metric_names),
         "test": _mean_metrics(runs_by_variant, "test", metric_names),
     }
 
 
-def _verdict(augmented_over: dict[str, dict[str, Any]]) -> str:
-    """Say whether simulated users help, from the intervals of the augmented data's gain over each baseline.
+def _verdict(gains: dict[str, dict[str, Any]]) -> str:
+    """Say whether simulated users help, from the intervals of a method's ``gains`` over each baseline.
 
     They help if the intervals against the original and the resampled data both lie above zero, and hurt if the one
     against the original data lies below zero. An end that could not be computed is None, and decides nothing.
     """
-    if all((augmented_over[baseline]["low"] or 0) > 0 for baseline in ("original", "resampled")):
+    if all((gains[baseline]["low"] or 0) > 0 for baseline in ("original", "resampled")):
         return "helps"
-    if (augmented_over["original"]["high"] or 0) < 0:
+    if (gains["original"]["high"] or 0) < 0:
         return "hurts"
     return "cannot tell"
 
