@@ -171,7 +171,7 @@ def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(
         "Words of saved/own."
     )
     gain = summary["simulators"][0]["policies"]["oracle"]["all"]["return"]["gain"]
-    words = "gets more clicks per episode than" if gain["low"] > 0 else "cannot be told from"
+    words = "gets more clicks per episode than" if gain["low"] > 0 else "is not clearly better or worse than"
     assert summary["verdict"][0].startswith(
         f"oracle (which sees what is hidden) {words} random: {gain['value']:+.1%}"
     )

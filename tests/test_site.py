@@ -243,6 +243,19 @@ def test_a_pool_is_the_live_articles_that_its_reader_has_not_read_or_a_sample_of
     assert read_live_count > 10
 
 
+@pytest.mark.parametrize("readers", [60, 4000])
+def test_few_requests_wait_for_the_next_tick_since_that_flatters_a_recommender_of_counts(simulator, readers):
+    site, policy = opened(planned(simulator, readers, days=0.5), "random")
+    waited = 0
+    for _ in site.ticks():
+        while observation := site.requests():
+            waited += np.sum(site._next_times[site.rows] < site.now)
+            site.serve(policy(observation))
+        site.close_tick()
+    assert waited < 0.1 * site.slates_served
+    assert waited > 0 or readers < 100
+
+
 def test_a_site_with_too_few_live_articles_adds_expired_ones_and_none_that_is_not_out(simulator):
     lives = simulator.lives
     short_lived = replace(simulator, lives=replace(lives, end=lives.start + 600))
@@ -465,7 +478,7 @@ def test_a_policy_against_itself_differs_by_nothing_whoever_else_plays(living, w
         assert table.query("policy == 'popular'").difference.any()
     assert not restless.clicks
     assert (
-        "b cannot be told from a: +0.0% clicks per reader (95% interval: +0.0% to +0.0%)."
+        "b is not clearly better or worse than a: +0.0% clicks per reader (95% interval: +0.0% to +0.0%)."
         in result["verdict"]
     )
 

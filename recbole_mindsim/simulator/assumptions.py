@@ -38,7 +38,9 @@ def assumptions(simulator: Simulator, options: EnvOptions, draws_constants: bool
 def unfamiliar_share(simulator: Simulator, unfamiliar: np.ndarray, slates: np.ndarray) -> float | None:
     """Return the share of slates that were unlike any in the log, from counts of ``unfamiliar`` and of all ``slates``.
 
-    A slate is unfamiliar if an input of the click network that a policy can change lay outside the log's range.
+    A slate is unfamiliar if an input that a policy can change lay outside the log's range. That counts the inputs that
+    describe the slate, and those that the networks for clicks and reading times use.
+
     The result is None for a simulator that has not stored the ranges of its log's inputs.
 
     ``low`` holds the lower ends of those ranges, and is minus infinity where none was stored.

@@ -9,6 +9,7 @@ from typing import Any
 
 from recbole_mindsim.core.errors import count_of
 from recbole_mindsim.model.evaluator.intervals import Estimate
+from recbole_mindsim.rl.policy import LOGGED
 from recbole_mindsim.studies.compare.tables import SITE_FIGURES
 from recbole_mindsim.studies.compare.verdict import (
     fault_sentence,
@@ -18,7 +19,7 @@ from recbole_mindsim.studies.compare.verdict import (
     policy_sentence,
     simulator_title,
 )
-from recbole_mindsim.studies.report.page import Bullets, GainChart, Heading, Note, Part
+from recbole_mindsim.studies.report.page import Bullets, GainChart, Heading, Part
 
 
 def question(summary: dict[str, Any]) -> str:
@@ -35,7 +36,7 @@ def first_screen(summary: dict[str, Any]) -> list[Part]:
     simulator = summary["simulators"][0]
     _, *challengers = summary["policies"]
     parts: list[Part] = [
-        Note(_what_this_is(summary, simulator)),
+        _what_this_is(summary, simulator),
         Bullets([policy_sentence(summary, label) for label in challengers], is_prominent=True),
         f"Next step: {_next_step(summary, simulator)}",
         _chart(summary, simulator),
@@ -52,7 +53,13 @@ def _what_this_is(summary: dict[str, Any], simulator: dict[str, Any]) -> str:
     played = count_of(size, "episode")
     if not summary["env"]:
         played = f"{count_of(size, 'reader')} over {count_of(simulator['days'], 'day')}"
-    return f"This is a simulated A/B test of {played}, learned from {simulator_title(simulator)}."
+    sentence = (
+        f"This is a simulated A/B test of {played}, learned from the clicks in {simulator_title(simulator)}."
+    )
+    baseline = summary["policies"][0]
+    if summary["spelled_out"][baseline] == LOGGED:
+        sentence += f" The baseline, {baseline}, imitates the recommender that the site had then."
+    return sentence
 
 
 def _chart(summary: dict[str, Any], simulator: dict[str, Any]) -> GainChart:
@@ -77,8 +84,9 @@ def _chart(summary: dict[str, Any], simulator: dict[str, Any]) -> GainChart:
         if rows := {label: Estimate.read(gain) for label, gain in gains.items() if gain["value"] is not None}:
             groups[title] = rows
     caption = (
-        f"Each dot is a change from {baseline}, and its bar is the 95% interval. A grey bar crosses zero, so the "
-        "change could go either way. Each panel has its own scale."
+        f"Each dot is a change from {baseline}, and the upright line means no change. A bar is the 95% interval, or "
+        "the likely range. Blue marks a clear change, good or bad, and grey one that could go either way. Each panel "
+        "has its own scale."
     )
     return GainChart(groups, caption)
 
@@ -99,17 +107,17 @@ def _next_step(summary: dict[str, Any], simulator: dict[str, Any]) -> str:
 
     test = simulator["live_test"][-1]
     reader_count = test["policies"][best] if policies[best]["outcome"] == "better" else None
-    aim = "to confirm this gain"
+    aim = "That is enough to confirm this gain."
     if not reader_count:
         reader_count = test["gains"]["0.05"]
-        aim = "to detect a gain of 5%, since the simulation cannot settle it"
+        aim = "The simulation cannot settle the question, but that test would detect a gain of 5%."
     if not reader_count:
         return (
             f"try {best} against {baseline} on live readers. The log has too few to say how many that needs."
         )
     return (
         f"test {best} against {baseline} live for {count_of(test['days'], 'day')}, with {reader_count:,} readers in "
-        f"each arm. That is enough {aim}."
+        f"each group. {aim}"
     )
 
 
@@ -124,8 +132,8 @@ def _limits(summary: dict[str, Any], simulator: dict[str, Any]) -> list[str]:
     ]
     if unsupported:
         limits.append(
-            "These cannot be forecast from this log, which does not show how a recommender changes them: "
-            f"{', '.join(unsupported)}."
+            f"Some figures cannot be forecast from this log: {'; '.join(unsupported)}. "
+            "The log does not show how a recommender changes them."
         )
     figure_names = next(iter(policies.values()))["all"]
     if "seconds" not in figure_names:
@@ -133,15 +141,14 @@ def _limits(summary: dict[str, Any], simulator: dict[str, Any]) -> list[str]:
     if not summary["env"] and "visits" not in figure_names:
         limits.append("Too few of the log's readers come back to forecast visits.")
     if any(assumption.startswith(("position_bias", "the place on")) for assumption in simulator["assumed"]):
-        limits.append("How much a higher position helps was assumed, and not learned from the log.")
+        limits.append("We had to assume how much a higher position on the list raises clicks.")
     if any(assumption.startswith("no_click_leaving") for assumption in simulator["assumed"]):
-        limits.append(
-            "How often readers leave after a list without a click was assumed, and not learned from the log."
-        )
+        limits.append("We had to assume how often readers leave when they find nothing to click.")
     for label, policy in policies.items():
         if (policy["unfamiliar_slates"] or 0) >= 0.1:
             limits.append(
-                f"{policy['unfamiliar_slates']:.0%} of the lists of {label} were unlike any in the log."
+                f"With {label}, {policy['unfamiliar_slates']:.0%} of the lists were unlike any in the log, "
+                "so the readers' response to them is less certain."
             )
         if sentence := fault_sentence(label, policy):
             limits.append(sentence)
@@ -152,5 +159,5 @@ def _backtest_sentence(simulator: dict[str, Any]) -> str:
     """Quote the simulator's backtest, or say that there is none."""
     return (
         simulator["backtest"]
-        or "It has not been checked against a past A/B test. The command backtest does that."
+        or "It has not been checked against a past A/B test. An analyst can do that with the command backtest."
     )

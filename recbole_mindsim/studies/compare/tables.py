@@ -35,17 +35,17 @@ SITE_FIGURES = {
     "clicks": FigureStyle("Clicks per reader", ".2f"),
     "seconds": FigureStyle("Seconds of reading per reader", ".0f"),
     "visits": FigureStyle("Visits per reader", ".2f"),
-    "slates": FigureStyle("Slates per reader", ".2f"),
+    "slates": FigureStyle("Lists seen per reader", ".2f"),
     "came_back": FigureStyle("Share who came back", ".1%"),
-    "breadth": FigureStyle("Breadth of reading", ".3f"),
-    "likeness": FigureStyle("How alike readers' sections are", ".3f"),
-    "gini": FigureStyle("Concentration of clicks (Gini)", ".3f"),
-    "age_hours": FigureStyle("Age of what is shown, in hours", ".1f"),
+    "breadth": FigureStyle("Breadth of sections read", ".3f"),
+    "likeness": FigureStyle("Likeness of readers' sections", ".3f"),
+    "gini": FigureStyle("Clicks on few articles (Gini)", ".3f"),
+    "age_hours": FigureStyle("Age of the articles shown", ".1f"),
 }
 SITE_FIGURES_NOTE = (
     "Breadth is the chance that two of one reader's clicks are in different sections. Likeness is the mean cosine "
     "between two readers' mixes of sections. The Gini is 0 when all articles on offer are clicked alike, and near 1 "
-    "when one takes every click; it is higher in a small audience."
+    "when one takes every click; it is higher in a small audience. Ages are in hours."
 )
 
 

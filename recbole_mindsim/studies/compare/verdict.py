@@ -145,7 +145,7 @@ def policy_sentence(summary: dict[str, Any], label: str) -> str:
         if _are_opposed(outcomes):
             return f"Whether {name} beats {baseline} depends on the simulator: {gains}."
         if outcomes == {"cannot tell"}:
-            return f"{name} cannot be told from {baseline}: {gains}."
+            return f"{name} is not clearly better or worse than {baseline}: {gains}."
         where = " where a simulator can tell" if "cannot tell" in outcomes else ""
         return f"{name} gets {'more' if 'better' in outcomes else 'fewer'} {figure} than {baseline}{where}: {gains}."
 
@@ -155,14 +155,14 @@ def policy_sentence(summary: dict[str, Any], label: str) -> str:
         comparison = {
             "better": "gets more than",
             "worse": "gets less than",
-            "cannot tell": "cannot be told from",
+            "cannot tell": "is not clearly better or worse than",
         }
         return f"{name} {comparison[outcomes.pop()]} {baseline}: {_headline_in_words(summary, simulator, label)}."
     # Small gains get a decimal, and so does any whose interval would otherwise seem to end at zero.
     digits = 0 if abs(gain.value) >= 0.1 and min(abs(gain.low), abs(gain.high)) >= 0.01 else 1
     if outcomes == {"cannot tell"}:
         return (
-            f"{name} cannot be told from {baseline}: {gain.value:+.{digits}%} {figure} "
+            f"{name} is not clearly better or worse than {baseline}: {gain.value:+.{digits}%} {figure} "
             f"(95% interval: {gain.low:+.{digits}%} to {gain.high:+.{digits}%})."
         )
     least, most = sorted([abs(gain.low), abs(gain.high)])
@@ -255,8 +255,8 @@ def level_sentence(simulator: dict[str, Any]) -> str:
         return f"{start} {real}. This simulator cannot play logged, to compare with that."
     simulated = ", ".join(f"{_rounded(figure['simulated'])} {name}" for name, figure in figures.items())
     return (
-        f"{start} {real}. Under logged, which imitates the real recommender, "
-        f"a simulated one had {simulated}, on slates of {simulator['level']['slate_size']}."
+        f"{start} {real}. A simulated reader had {simulated}, when an imitation of the real recommender "
+        f"showed lists of {simulator['level']['slate_size']}."
     )
 
 

@@ -32,10 +32,10 @@ th { border-bottom: 2px solid #1c2430; } tbody tr:hover { background: #f3f6f9; }
 .note, figcaption { color: #556070; font-size: .9em; } figure { margin: 1.5rem 0; }
 figcaption { margin-top: .6rem; } img { max-width: 100%; }
 pre { background: #f3f6f9; padding: .8rem; white-space: pre-wrap; font-size: .85em; }
-p, li { overflow-wrap: anywhere; max-width: 50rem; } ul { padding-left: 1.2rem; } .prominent { font-size: 1.1em; font-weight: 600; }
+p, li { overflow-wrap: anywhere; max-width: 50rem; } ul { padding-left: 1.2rem; } .prominent { font-size: 1.1em; font-weight: 600; } .prominent li { margin-bottom: .5rem; }
 .panels { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(19rem, 100%), 1fr)); gap: .2rem 2rem; }
 .panels h3 { margin: .5rem 0 .1rem; font-size: .92em; } .panels section { break-inside: avoid; }
-.gain { display: grid; grid-template-columns: 30% 1fr 3.6em; gap: .4rem; align-items: center; font-size: .88em; }
+.gain { display: grid; grid-template-columns: 30% 1fr 4em; gap: .4rem; align-items: center; font-size: .88em; }
 .gain span { overflow-wrap: anywhere; line-height: 1.15; } .gain b { text-align: right; font-variant-numeric: tabular-nums; }
 .gain svg { width: 100%; height: 1.6em; display: block; color: #7a8594; } .gain svg.clear { color: #1261a8; }
 @media (max-width: 40rem) { body { margin-top: 1rem; } h1 { font-size: 1.3rem; } th, td { padding: .25rem .4rem; } }
@@ -48,7 +48,7 @@ p, li { overflow-wrap: anywhere; max-width: 50rem; } ul { padding-left: 1.2rem; 
 {% elif part.remark is defined %}<p class="note">{{ part.remark }}</p>
 {% elif part.points is defined %}<ul{% if part.is_prominent %} class="prominent"{% endif %}>
 {% for point in part.points %}<li>{{ point }}</li>{% endfor %}</ul>
-{% elif part.panels is defined %}<figure><div class="panels">
+{% elif part.panels is defined %}<figure><figcaption>{{ part.caption }}</figcaption><div class="panels">
 {% for title in part.panels %}<section><h3>{{ title }}</h3>
 {% for bar in part.bars(title) %}<div class="gain"><span>{{ bar.label }}</span>
 <svg role="img" aria-label="{{ bar.words }}"{% if bar.is_clear %} class="clear"{% endif %}><title>{{ bar.words }}</title>
@@ -56,7 +56,7 @@ p, li { overflow-wrap: anywhere; max-width: 50rem; } ul { padding-left: 1.2rem; 
 <line x1="{{ bar.low }}" x2="{{ bar.high }}" y1="50%" y2="50%" stroke="currentColor" stroke-width="3"/>
 <circle cx="{{ bar.centre }}" cy="50%" r="4" fill="currentColor"/></svg><b>{{ bar.value }}</b></div>
 {% endfor %}</section>
-{% endfor %}</div><figcaption>{{ part.caption }}</figcaption></figure>
+{% endfor %}</div></figure>
 {% elif part.lines is defined %}<pre>{{ part.lines }}</pre>
 {% elif part.rows is defined %}<h3>{{ part.title }}</h3>
 <div class="scroll"><table><thead><tr>{% for cell in part.header %}<th>{{ cell }}</th>{% endfor %}</tr></thead><tbody>
