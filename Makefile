@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= --model=MINDSim --output=saved/mindsim --overwrite=true
 
-.PHONY: run test lint compile benchmarks-tiny
+.PHONY: run test lint compile docs benchmarks-tiny
 
 run: .venv/installed
 	$(BIN)/python run_recbole_mindsim.py $(ARGS)
@@ -20,6 +20,11 @@ lint: .venv/installed
 # Once, so that the tests' processes do not each compile the step.
 compile: .venv/installed
 	$(BIN)/python -c "import gymnasium as gym; gym.make('recbole_mindsim:MINDSim-v0', simulator='tests/release_2/stored/simulator', pool_size=10).reset()"
+
+# Builds the manual as a site. Open build/manual/docs/index.html.
+docs: .venv/installed
+	$(BIN)/pip install -q -c constraints.txt -e ".[docs,rl]"
+	$(BIN)/sphinx-build --fail-on-warning --quiet --conf-dir docs . build/manual
 
 # Runs each script of benchmarks/ and examples/ once at a tiny size, in a temporary folder.
 # For example, TINY_ARGS="--skip ray_speed" leaves one out, and TINY_ARGS=scale runs only that.

@@ -55,6 +55,7 @@ setup(
     extras_require={
         "rl": ["stable-baselines3>=2.6"],
         "offline": ["minari>=0.5.3,<0.6"],
+        "docs": ["sphinx>=9", "myst-parser>=5", "furo>=2025.12"],
         "optuna": ["optuna>=5.1,<6"],
         "sardine": ["sardine-rec>=1.0.8"],  # for benchmarks/sardine_truth.py alone
         "test": [

@@ -5,7 +5,7 @@
 
 Every script gets synthetic data and a tiny untrained text model, so nothing is downloaded. A script that needs a
 missing package is skipped. The exit status is 1 if any script fails. ``ray_speed`` and ``tuning_truth`` start
-a local Ray. ``paywall`` and ``ebnerd_forecast`` need EB-NeRD, and are left out.
+a local Ray. ``premium_clicks`` and ``ebnerd_forecast`` need EB-NeRD, and are left out.
 """
 
 import argparse

@@ -121,7 +121,7 @@ def test_zero_simulated_users_give_exactly_the_original_result(world, quick, tmp
 def test_the_study_writes_its_table_and_files_that_stock_recbole_loads(world, quick_mindsim, tmp_path):
     summary = rm.augment(world, 100, 40, "BPR", 2, output=tmp_path, augmentation="pooled", **quick_mindsim)
     table = pd.read_csv(tmp_path / "augment.csv")
-    assert list(table.columns[:3]) == ["model", "data", "seed"] and len(table) == 10
+    assert list(table.columns[:3]) == ["model", "data", "seed"] and len(table) == 12
     means = table.groupby("data")["ndcg@10"].mean()
     gain = summary["models"]["BPR"]["augmented_over"]["resampled"]["value"]
     assert gain == pytest.approx(means["augmented"] - means["resampled"]) and gain != 0
@@ -238,7 +238,8 @@ def test_a_study_shows_the_papers_method_and_says_when_the_added_users_were_not_
         paper.result["test"]["ndcg@10"] - results["test"]["original"]["ndcg@10"]
     )
     assert results["verdict"] == "not used" != results["pooled_verdict"]
-    assert "rejected the simulated users for BPR" in (study / "augment.md").read_text()
+    assert results["test"]["pooled_resampled"] != results["test"]["resampled"] == results["test"]["original"]
+    assert "For BPR, augmented gave the simulated users no weight" in (study / "augment.md").read_text()
 
 
 def test_clicks_by_taste_are_as_many_and_ignore_popularity(mindsim, settings, monkeypatch):

@@ -1,41 +1,25 @@
 """The manual's examples run, its links lead somewhere, and it names what is public."""
 
-import contextlib
 import inspect
-import io
+import json
 import re
-import shlex
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
 from conftest import in_a_fork
+from manual_examples import examples_of, notebook_of, run_command, run_python
 
 import recbole_mindsim
-from recbole_mindsim.cli import main
 from recbole_mindsim.core.bundled import PROPERTIES, names_in
 from recbole_mindsim.core.resolve import _bundled, model_properties
 from recbole_mindsim.runs.run import Run
 from recbole_mindsim.simulator.options import EnvOptions
 
 ROOT = Path(__file__).parents[1]
-PAGES = {
-    path: path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-}
-
-
-def examples(page):
-    """Python blocks, and as lists of words those of our commands that need no file of the reader's own."""
-    for language, code in re.findall(r"```(python|sh)\n(.*?)```", PAGES[page], re.S):
-        if language == "python":
-            yield code
-        for line in code.splitlines() if language == "sh" else ():
-            if line.startswith("recbole-mindsim") and not re.search("--dataset|--ray_address", line):
-                yield shlex.split(re.sub(r"--(steps|num_seeds|trials)=\d+", r"--\1=1", line), comments=True)[
-                    1:
-                ]
+README = ROOT / "README.md"
+PAGES = {path: path.read_text(encoding="utf-8") for path in [README, *sorted((ROOT / "docs").glob("*.md"))]}
 
 
 PROMISED = {
@@ -43,18 +27,21 @@ PROMISED = {
     for command, files in re.findall(
         r"(?m)^\| \[?`(?!tune --run)(\w+) --.*? \| (.*?) \|", PAGES[ROOT / "docs" / "commands.md"]
     )
-} | {"train": ["result.json", "config.yaml", "model.safetensors"]}
+} | {"train": ["result.json", "config.yaml", "model.safetensors"], "convert": ["dataset.json"]}
 """The files that the manual's table lists for each command."""
 PRINTED = {
     "events.head": r" +user +time +impression +item +clicked.*\n(.+\n){3}",
     '["reader"]': r"\{'auc': 0\.[5-9]\d*\}\n",
-    "rm.fidelity": r"This simulator passes \d+ of \d+ checks.*\n.*'outcome': .*tau is 0\.\d.*\nsaved/fidelity.*\n",
-    "FavouriteSections": r"(?s)In each .* served .* 3 days.*\nmine (gets|cannot) [^\n]* today.*95% interval.*",
-    "Trending": r"The best of 4 trials of Trending has prior=.*\nIn clicks it gains [+-]\d.*\nIn breadth it gains .*\n",
+    "rm.fidelity": r"This simulator passes \d+ of \d+ checks.*\n.*tau is 0\.\d.*\nsaved/fidelity.*\n",
+    "FavouriteSections": r"(?s)In each .* served .* 3 days.*\nmine (gets|is not) [^\n]* today.*95% interval.*",
+    '"trending"': r"trending (gets|is not) .* today.*95% interval.*\n",
+    "rm.backtest": r" +arm +figure +gain +actual +adjusted +miss\n0 +b +clicks( +-?0\.\d+){3} +False\n",
+    "rm.benchmark": r"(\w+ +AUC 0\.\d+ \[0\.\d+, 0\.\d+\]\n){4}Random +AUC 0\.(4[6-9]|5[0-3]).*\n",
+    "rm.tune": r"The best of 4 trials of Trending has prior=.*\nIn clicks it gains [+-]\d.*\nIn breadth it gains .*\n",
     "mine.reindex": r"(?s) +gain +gain_low +gain_high\nfigure *\nclicks +-?\d.*\nbreadth +-\d.*",
     "run.top_k": r"(?s) +user +rank +item .*\n5 +U2 +3 +N\d+ .*\[\('(Coach|Senate)[^']*', -?\d[\d.e-]+\), .*\]\n",
     "simulated_weight": r"(0\.0|0\.25|0\.5|0\.75|1\.0)\n",
-    "run_recbole": r"(?s).*'auc': 0\.\d+.*",
+    "run_recbole": r"AUC 0\.[5-9]\d*\n",
     "env.render": r"(read  \[\w+\] .+\n)*((shown|CLICK) \[\w+\] .+\n){10}",
     "headlines=": r"Striker wins the final 0\.\d+\nSenate passes the budget 0\.\d+\n",
 }
@@ -90,25 +77,62 @@ FURTHER_CHECKS = {"simulated_weight": check_the_weight, "rm.fidelity": check_the
 """These look beyond the form of what an example prints, which is found by the same words as in ``PRINTED``."""
 
 
+def expected_output(example):
+    return next((pattern for words, pattern in PRINTED.items() if words in example.code), "")
+
+
 def follow(page):
     session = {}
-    for example in examples(page):
-        with contextlib.redirect_stdout(io.StringIO()) as printed:
-            exec(example, session) if isinstance(example, str) else main(example)
-        if isinstance(example, str):
-            expected = next((pattern for words, pattern in PRINTED.items() if words in example), "")
-            assert re.fullmatch(expected, printed.getvalue()), (example, printed.getvalue())
+    for example in examples_of(PAGES[page]):
+        if example.language == "python":
+            printed = run_python(example.code, session)
+            assert re.fullmatch(expected_output(example), printed), (example.code, printed)
             for words, check in FURTHER_CHECKS.items():
-                if words in example:
-                    check(session, printed.getvalue())
-        else:
-            folder = Path(printed.getvalue().rpartition(": ")[2].strip())  # each command ends by naming it
-            names = PROMISED["train" if example[0].startswith("--") else example[0]]
-            assert names and all((folder / name).exists() for name in names), (example, names)
-            assert not re.search(r"\bnan\b", printed.getvalue()), printed.getvalue()
+                if words in example.code:
+                    check(session, printed)
+        for command in example.commands if page != README else ():
+            printed = run_command(
+                [re.sub(r"^--(steps|num_seeds|trials)=.*", r"--\1=1", word) for word in command]
+            )
+            folder = Path(re.findall(r"saved/\S+", printed)[-1])  # each command names it last
+            names = PROMISED["train" if command[0].startswith("--") else command[0]]
+            assert names and all((folder / name).exists() for name in names), (command, names)
+            assert not re.search(r"\bnan\b", printed), printed
 
 
-RUN = [path for path in PAGES if any(examples(path))]
+RUN = [
+    path
+    for path, text in PAGES.items()
+    if any(example.language == "python" or example.commands for example in examples_of(text))
+]
+
+
+def test_the_commands_of_the_readme_are_run_with_other_pages():
+    commands = {
+        path: {tuple(command) for example in examples_of(text) for command in example.commands}
+        for path, text in PAGES.items()
+    }
+    in_readme = commands.pop(README)
+    assert len(in_readme) == 3 and in_readme <= set().union(*commands.values())
+
+
+def test_the_output_on_a_page_has_the_form_that_its_example_gives():
+    for text in PAGES.values():
+        for example in examples_of(text):
+            assert example.output != "", example.code
+            if example.language == "python":
+                assert re.fullmatch(expected_output(example), example.output or ""), example.code
+
+
+def test_the_notebook_is_the_tutorial():
+    notebook = (ROOT / "docs" / "tutorial.ipynb").read_text(encoding="utf-8")
+    assert notebook == notebook_of(PAGES[ROOT / "docs" / "tutorial.md"])
+    assert [cell["cell_type"] for cell in json.loads(notebook)["cells"]].count("code") == 5
+
+
+def test_the_python_reference_has_every_public_name():
+    reference = (ROOT / "docs" / "api.rst").read_text(encoding="utf-8")
+    assert set(dir(recbole_mindsim)) <= set(re.findall(r"(?m)^\.\. auto\w+:: (\w+)", reference))
 
 
 @pytest.mark.usefixtures("without_ray")

@@ -39,7 +39,8 @@ def unfamiliar_share(simulator: Simulator, unfamiliar: np.ndarray, slates: np.nd
     """Return the share of slates that were unlike any in the log, from counts of ``unfamiliar`` and of all ``slates``.
 
     A slate is unfamiliar if an input that a policy can change lay outside the log's range. That counts the inputs that
-    describe the slate, and those that the networks for clicks and reading times use.
+    describe the slate, and those that the networks for clicks and reading times use. It leaves out ``MOMENT_INPUTS``
+    and ``GROWING_INPUTS``.
 
     The result is None for a simulator that has not stored the ranges of its log's inputs.
 

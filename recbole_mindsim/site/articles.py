@@ -137,7 +137,7 @@ class LiveArticles:
         self.published = simulator.lives.published[slots.articles]
         self._first_shown = np.where(slots.start < begin, slots.start, np.inf)
         self._draws_by_lap: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        self._appeal_ticks = np.zeros(0)  # the starts of the ticks whose appeals have been worked out
+        self._appeal_ticks: np.ndarray = np.zeros(0)  # the starts of the ticks whose appeals are known
         self._appeals = np.zeros((0, len(slots)), np.float32)
 
     def renew(self, now: float) -> np.ndarray:

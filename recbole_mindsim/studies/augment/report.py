@@ -15,10 +15,11 @@ from recbole_mindsim.studies.report.page import Part, Plot, write_page
 from recbole_mindsim.studies.report.tables import Table, conditions, write_tables
 
 POOLED = "pooled"
-DATA_VARIANTS = ("original", "augmented", POOLED, "resampled", "random_clicks")
-"""These are the real users alone, two ways of adding simulated users, and two controls. ``study.py`` explains them."""
+POOLED_RESAMPLED = "pooled_resampled"
+DATA_VARIANTS = ("original", "augmented", "resampled", "random_clicks", POOLED, POOLED_RESAMPLED)
+"""These are the real users alone, and two ways of adding users with their controls. ``study.py`` explains them."""
 NOT_USED = "not used"
-"""This is the verdict if validation rejected the simulated users for every seed."""
+"""This is the verdict if, for every seed, the simulated users got no weight and did not shape the news vectors."""
 WHOLE_LOG = "whole_log"
 """This further variant has all training users. It is run if the simulator saw more of the log than the sample."""
 
@@ -33,13 +34,11 @@ def verdict_table(summary: dict[str, Any]) -> Table:
     for name, results in summary["models"].items():
         original_score = f"{results['test']['original'][metric]:.4f}"
         methods = [
-            ("validated", results["verdict"], results["augmented_over"]),
+            ("augmented", results["verdict"], results["augmented_over"]),
             (POOLED, results["pooled_verdict"], results["pooled_over"]),
         ]
         for method, verdict, gains in methods:
-            gain_cells = [f"{Estimate.read(gains[baseline]):+.4f}" for baseline in baselines]
-            if verdict == NOT_USED:
-                gain_cells[baselines.index("original")] = "the same model"
+            gain_cells = [_gain_cell(gains[baseline]) if baseline in gains else "" for baseline in baselines]
             rows.append([name, method, verdict, original_score, *gain_cells])
 
     # ``conditions`` names the dataset, and how it was split and scored.
@@ -50,21 +49,26 @@ def verdict_table(summary: dict[str, Any]) -> Table:
     gain_headings = [f"Gain over {baseline}" for baseline in baselines]
     header = ["Model", "Method", "Verdict", f"Original {metric}", *gain_headings]
     note = (
-        "The validated method uses simulated users only if they clearly help on validation data. "
-        "The pooled method is the paper's, and always trains on them. "
+        "By default, augmented uses the simulated users only if they clearly help on validation data. pooled is the "
+        "paper's method, and always trains on them. A method's controls are trained in the same way as it is. "
         f"The 95% intervals are paired, over {count_of(len(summary['seeds']), 'seed')} and "
         f"{summary['impressions']:,} test impressions. A method helps if its gains over original and over resampled "
         "are clearly above zero. It hurts if its gain over original is clearly below."
     )
     if unused := [name for name, results in summary["models"].items() if results["verdict"] == NOT_USED]:
         note += (
-            f" Validation rejected the simulated users for {', '.join(unused)}, so they were not used there."
+            f" For {', '.join(unused)}, augmented gave the simulated users no weight, so they were not used."
         )
     return Table(title, header, rows, note)
 
 
+def _gain_cell(gain: dict[str, float | None]) -> str:
+    """Format a gain with its interval, unless the two sides scored exactly alike."""
+    return "exactly none" if set(gain.values()) == {0} else f"{Estimate.read(gain):+.4f}"
+
+
 def _validation_table(summary: dict[str, Any]) -> Table:
-    """Return the table of what the validated method chose for each model and seed."""
+    """Return the table of the weights that "augmented" gave the simulated users, for each model and seed."""
     metric = summary["metric"]
     rows = []
     for name, results in summary["models"].items():
@@ -75,7 +79,7 @@ def _validation_table(summary: dict[str, Any]) -> Table:
             [name, f"{gain:+.4f}", ", ".join(weights), f"{seeds_with_projection} of {len(summary['seeds'])}"]
         )
     header = ["Model", "Validation gain", "Weight, by seed", "Seeds with new news vectors"]
-    return Table("What validation chose", header, rows)
+    return Table("How augmented used the simulated users", header, rows)
 
 
 def write_report(folder: Path, summary: dict[str, Any]) -> None:
@@ -106,12 +110,11 @@ def _test_results_table(summary: dict[str, Any]) -> Table:
                 rows.append([name, variant, *metric_cells, ""])
             else:
                 # "over_original" holds each variant's test gain over the original data.
-                gain = Estimate.read(results["over_original"][variant])
-                rows.append(["", variant, *metric_cells, f"{gain:+.4f}"])
+                rows.append(["", variant, *metric_cells, _gain_cell(results["over_original"][variant])])
 
     note = (
-        "augmented is the validated method, and pooled is the paper's. resampled adds real users drawn again, "
-        "and random_clicks adds users with random clicks and histories."
+        "augmented adds simulated users, resampled adds real users drawn again, and random_clicks adds users with "
+        "random clicks and histories. pooled and pooled_resampled train on all users at once, as the paper does."
     )
     if any(WHOLE_LOG in results["test"] for results in models.values()):
         note += f" {WHOLE_LOG} is all the training users, whom the simulator saw."
@@ -133,4 +136,4 @@ def _gain_plot(summary: dict[str, Any]) -> Plot:
     figure, (axes,) = figures.panels()
     figures.curves(axes, counts, gains, "simulated users", f"gain in test {summary['metric']}")
     axes.axhline(0, color="grey", linewidth=1)
-    return Plot(figure, "The validated method's gain over the original data, with paired 95% intervals.")
+    return Plot(figure, "The gain of augmented over the original data, with paired 95% intervals.")

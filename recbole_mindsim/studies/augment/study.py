@@ -1,11 +1,12 @@
 """This module trains models on a sample of real users, with and without added users, and compares them.
 
 Each version of the training data is a *data variant*. "original" is the sample alone. "augmented" adds simulated
-users, and lets validation weigh them. "pooled" is the paper's method, which samples their clicks and trains on all
-users at once. Two controls add as many other users: "resampled" draws real users again, and "random_clicks" gives the
-simulated users random clicks and histories. All variants have the same validation and test impressions.
+users, whom validation weighs by default. Two controls add as many other users in the same way: "resampled" draws real
+users again, and "random_clicks" gives the simulated users random clicks and histories. "pooled" is the paper's method,
+which samples the simulated clicks and trains on all users at once. Its control is "pooled_resampled". All variants have
+the same validation and test impressions.
 
-``DATA_VARIANTS`` names those five, and ``WHOLE_LOG`` a further one with all training users. An ``Entry`` is a model
+``DATA_VARIANTS`` names those six, and ``WHOLE_LOG`` a further one with all training users. An ``Entry`` is a model
 with its label and settings. An impression is *rankable* if it has both a click and a non-click.
 """
 
@@ -23,7 +24,13 @@ from recbole_mindsim.data.splits import Split, sample_training_users
 from recbole_mindsim.model.evaluator.intervals import over_seeds_and_users
 from recbole_mindsim.runs.folder import RunFolder
 from recbole_mindsim.studies.augment.added_users import AddedUsers
-from recbole_mindsim.studies.augment.report import DATA_VARIANTS, NOT_USED, POOLED, WHOLE_LOG
+from recbole_mindsim.studies.augment.report import (
+    DATA_VARIANTS,
+    NOT_USED,
+    POOLED,
+    POOLED_RESAMPLED,
+    WHOLE_LOG,
+)
 from recbole_mindsim.studies.entries import Entry
 from recbole_mindsim.studies.grid import Grid, Job, metrics_per_impression, run_folder
 from recbole_mindsim.studies.train import simulator_for
@@ -79,7 +86,8 @@ class AugmentationStudy:
             combinations = [(entry, variant) for entry in entries for variant in splits]
             jobs = []
             for entry, variant in combinations:
-                trained = entry.with_settings({"augmentation": "pooled"}) if variant == POOLED else entry
+                is_pooled = variant in (POOLED, POOLED_RESAMPLED)
+                trained = entry.with_settings({"augmentation": "pooled"}) if is_pooled else entry
                 folder = run_folder(output, f"{entry.label}-{variant}", seed)
                 jobs.append(Job(trained, seed, splits[variant], folder))
             for (entry, variant), run in zip(combinations, grid.run(jobs), strict=True):
@@ -120,7 +128,7 @@ class AugmentationStudy:
         """Return each data variant of ``seed`` under its name.
 
         Each point of the curve is a variant too, such as "augmented_500". With no simulated users to add, the
-        five main variants are all the plain sample.
+        six main variants are all the plain sample.
         """
         sample = self.sample_real_users(seed)
         settings = self._settings_with(seed)
@@ -138,6 +146,7 @@ class AugmentationStudy:
             splits["augmented"] = simulated.added_to(sample)
             splits[POOLED] = simulate_users(self.simulated_users, "sampled").added_to(sample)
             splits["resampled"] = AddedUsers.resampled(sample, self.simulated_users, rng).added_to(sample)
+            splits[POOLED_RESAMPLED] = splits["resampled"]
             splits["random_clicks"] = simulated.clicking_at_random(rng).added_to(sample)
         if settings.simulator:
             # A simulator that saw all of this log has to be compared with training on all of it.
@@ -152,7 +161,7 @@ def _compare_variants(
 ) -> dict[str, Any]:
     """Return one model's part of the summary: its verdict, its gains in ``METRIC``, and its mean metrics.
 
-    "augmented_over" and "pooled_over" hold each method's gain over the original data and over each control.
+    "augmented_over" and "pooled_over" hold each method's gain over the original data and over its own controls.
     "over_original" holds the gain of each variant over the original data. For each variant and seed, "weights" holds
     the weight that validation gave the added users, and "projections" whether the projection from text to article
     vectors was fitted on them too. Both are None where a run recorded no such choice.
@@ -176,7 +185,7 @@ def _compare_variants(
 
     baselines = [baseline for baseline in _BASELINES if baseline in runs_by_variant]
     augmented_over = {baseline: gain("augmented", baseline) for baseline in baselines}
-    pooled_over = {baseline: gain(POOLED, baseline) for baseline in baselines}
+    pooled_over = {"original": gain(POOLED, "original"), "resampled": gain(POOLED, POOLED_RESAMPLED)}
     weights = by_seed("simulated_weight")
     projections = by_seed("simulated_projection")
     is_unused = all(weight == 0 for weight in weights["augmented"]) and not any(projections["augmented"])

@@ -62,7 +62,7 @@ def main_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:
     note = (
         f"Gains are over {summary['policies'][0]}, and paired. New users have no history; the others are split at the "
         "median of their activity. Each 95% interval covers luck, what the log leaves open, the assumed constants "
-        "and the model's usual error. It stands alone: of twenty equal policies, one will seem to differ."
+        "and the model's usual error. The intervals are not corrected for the number of policies."
     )
     return Table(_main_title(summary, simulator), header, rows, note)
 

@@ -39,7 +39,7 @@ Mark = Literal["best", "level"]
 """A marked cell is the best of its column, or cannot be told from the best."""
 _LATEX_MARKS: dict[Mark, str] = {"best": "textbf", "level": "underline"}
 _MARKS_NOTE = (
-    "The best value of a column is bold. Underlined values are not significantly worse, "
+    "The best value of a ranking metric is bold. Underlined values are not significantly worse, "
     "by a paired test at 0.05 with Holm's correction."
 )
 

@@ -1,6 +1,6 @@
 """Do simulated readers mind the paywall as real ones do?
 
-    python benchmarks/paywall.py RUN
+    python benchmarks/premium_clicks.py RUN
 
 RUN is a simulator that was trained with EB-NeRD's attributes. Its readers are shown the real lists of the test days,
 and know only earlier events. The figure is the click-through rate of premium articles over that of free ones.
