@@ -2,6 +2,7 @@
 
 import inspect
 
+import numpy as np
 import torch
 from recbole.config import Config
 from recbole.model.abstract_recommender import SequentialRecommender
@@ -24,6 +25,7 @@ from recbole_mindsim.model.layers.signal_term import (
     SignalTerm,
 )
 
+_WEIGHTS_TOLERANCE = 0.1
 _FINGERPRINT_VALUES = 16
 """How many values of each array of the projection go into its fingerprint."""
 
@@ -136,3 +138,15 @@ def _projection_fingerprint(dataset: NewsDataset) -> list[float]:
     """
     arrays = vars(dataset.fitted.projection).values()
     return [float(value) for array in arrays for value in array.ravel()[:_FINGERPRINT_VALUES]]
+
+
+def is_same_projection(stored: list[float], current: list[float]) -> bool:
+    """Return whether two fingerprints, which hold values of the mean and then of the weights, are of one projection.
+
+    The weights are eigenvectors. Where two eigenvalues lie close, another processor's rounding moves them by a few
+    percent, so they are compared far more loosely than the mean.
+    """
+    stored_mean, stored_weights = np.split(np.array(stored), [-_FINGERPRINT_VALUES])
+    mean, weights = np.split(np.array(current), [-_FINGERPRINT_VALUES])
+    weights_agree = np.linalg.norm(stored_weights - weights) <= _WEIGHTS_TOLERANCE * np.linalg.norm(weights)
+    return bool(weights_agree and np.allclose(stored_mean, mean, rtol=0.01, atol=1e-3))

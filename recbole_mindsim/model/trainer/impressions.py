@@ -11,7 +11,7 @@ from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.batching import Batches, impression_batches, sampled_batches
 from recbole_mindsim.features.dataset import NewsDataset
-from recbole_mindsim.model.base import NewsRecommender
+from recbole_mindsim.model.base import NewsRecommender, is_same_projection
 from recbole_mindsim.model.evaluator.metrics import RANKING
 from recbole_mindsim.model.evaluator.ranking import Ranking
 from recbole_mindsim.model.evaluator.scoring import score_impressions
@@ -141,7 +141,7 @@ class NewsTrainer(StageTrainer):
         stored = metadata.get("news_space", current)
         # A model without weights does not depend on the news vectors that it was saved with.
         is_comparable = self.optimizer is not None and len(stored) == len(current)
-        if is_comparable and not np.allclose(stored, current, rtol=0.01, atol=1e-3):
+        if is_comparable and not is_same_projection(stored, current):
             raise InputError(
                 f"{file} was trained on other news vectors: they are fitted to the training days, which have changed. "
                 "To go on with a newer log, train a run folder and pass it as --start_from."
