@@ -26,24 +26,28 @@ class ClickModel:
 
     def __init__(self) -> None:
         self.model = SGDClassifier(loss="log_loss", learning_rate="constant", eta0=0.002, random_state=0)
-        self.section_clicks = pd.Series(0, pd.MultiIndex.from_tuples([], names=USER_AND_SECTION))
+        self.section_clicks = pd.DataFrame(dtype=float)  # a row for each user, and a column for each section
         self.rng = np.random.default_rng(0)
 
     def features(self, rows: pd.DataFrame, section_clicks: np.ndarray) -> np.ndarray:
         """Return [rows, 4]. Each feature is near 0 for a typical row, which helps gradient descent."""
-        click_rate = (rows.clicks_24h + 1) / (rows.showings_24h + PRIOR_SHOWINGS)
+        click_rate = (rows.clicks_24h.to_numpy() + 1) / (rows.showings_24h.to_numpy() + PRIOR_SHOWINGS)
         columns = [
             np.log(PRIOR_SHOWINGS * click_rate),
-            np.log1p(rows.age_hours) - TYPICAL_LOG_AGE,
-            np.log1p(rows.times_shown),
+            np.log1p(rows.age_hours.to_numpy()) - TYPICAL_LOG_AGE,
+            np.log1p(rows.times_shown.to_numpy()),
             np.log1p(section_clicks),
         ]
         return np.column_stack(columns)
 
     def known_section_clicks(self, rows: pd.DataFrame) -> np.ndarray:
         """Return how many articles of each row's section its reader had clicked by the last retraining."""
-        pairs = pd.MultiIndex.from_frame(rows[USER_AND_SECTION])
-        return self.section_clicks.reindex(pairs, fill_value=0).to_numpy()
+        users = self.section_clicks.index.get_indexer(rows.user.to_numpy())
+        sections = self.section_clicks.columns.get_indexer(rows.category.to_numpy())
+        is_known = (users >= 0) & (sections >= 0)
+        clicks = np.zeros(len(rows))
+        clicks[is_known] = self.section_clicks.to_numpy()[users[is_known], sections[is_known]]
+        return clicks
 
     def learn(self, events: pd.DataFrame) -> None:
         """Train on ``events``. The site passes the real log's earlier days first, and then each simulated day."""
@@ -52,7 +56,7 @@ class ClickModel:
         earlier_in_events = clicks.cumsum() - events.clicked
         section_clicks = self.known_section_clicks(events) + earlier_in_events
         self.model.partial_fit(self.features(events, section_clicks), events.clicked, classes=[0, 1])
-        self.section_clicks = self.section_clicks.add(clicks.sum(), fill_value=0)
+        self.section_clicks = self.section_clicks.add(clicks.sum().unstack(), fill_value=0).fillna(0)
 
     def score(self, candidates: pd.DataFrame, history: pd.DataFrame) -> np.ndarray:
         """Return a noisy logit for each row of ``candidates``, or only the noise before the first training."""
