@@ -127,7 +127,7 @@ def test_a_high_tau_fails_when_plain_cosine_reaches_it_too(study, monkeypatch):
 
 
 def test_paying_near_duplicates_and_a_gain_that_another_seed_lacks_are_flagged(study):
-    paying = with_choice(study, slopes={"likeness to its list": 3}, hidden_factor=0.3)
+    paying = with_choice(study, slopes={"likeness to its list": 2}, hidden_factor=0.3)
     blind = with_choice(
         study, lambda choice: (choice.sharpness.zero_(), choice.popularity_weights.zero_()), hidden_factor=0
     )

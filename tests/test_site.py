@@ -249,8 +249,8 @@ def test_few_requests_wait_for_the_next_tick_since_that_flatters_a_recommender_o
     waited = 0
     for _ in site.ticks():
         while observation := site.requests():
-            waited += np.sum(site._next_times[site.rows] < site.now)
             site.serve(policy(observation))
+        waited += len(site.rows)  # these requests are due, and are left for the next tick
         site.close_tick()
     assert waited < 0.1 * site.slates_served
     assert waited > 0 or readers < 100
