@@ -132,11 +132,6 @@ class _Follower:
 
         inputs = self._inputs(offer, slate, indices, positions)
         self._check_true_logits(offer.true_logits[indices], slate, inputs, offsets, hidden_logits, boredom)
-        np.testing.assert_allclose(
-            readers.state.inputs[self.row, positions, TRAFFIC.start :],
-            inputs.candidates[0, :, TRAFFIC.start :],
-            atol=2e-3,
-        )
         position_bias = -torch.tensor(self.options.get("position_bias", 0) * np.log1p(positions)).float()
         if "position_bias" not in self.options:
             offsets += plain_position_logits(simulator.choice, positions)

@@ -21,7 +21,9 @@ from recbole_mindsim.model.mindsim.clicks import ClickModel
 from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.kernel.draws import child_key, exponential, uniform
 from recbole_mindsim.simulator.kernel.layout import TILE
-from recbole_mindsim.simulator.kernel.matmul import PANEL, multiply, packed
+from recbole_mindsim.simulator.kernel.matmul import NARROW_PANEL, PANEL, multiply, multiply_narrow, packed
+from recbole_mindsim.simulator.kernel.pools import COIN_BITS, COLUMN_BITS
+from recbole_mindsim.simulator.pools import alias_table
 from recbole_mindsim.simulator.slates import (
     best_slates,
     distinct_per_user,
@@ -52,8 +54,11 @@ def fill_draws(exponentials, uniforms):
 
 
 @compiled
-def compiled_multiply(inputs, weights, outputs, count):
-    multiply(inputs, weights, outputs, count)
+def compiled_multiply(inputs, weights, outputs, count, is_narrow):
+    if is_narrow:
+        multiply_narrow(inputs, weights, outputs, count)
+    else:
+        multiply(inputs, weights, outputs, count)
 
 
 def test_the_fast_functions_are_exact_to_float32():
@@ -75,16 +80,27 @@ def test_the_draws_have_their_distributions_and_are_independent():
             assert abs(np.corrcoef(draws[lag:], draws[:-lag])[0, 1]) < 0.02
 
 
-@given(st.integers(0, 20), st.integers(1, 70), st.integers(1, 150))
-def test_the_product_is_torchs_and_writes_only_its_rows(rows, inputs, outputs):
+@given(st.integers(0, 20), st.integers(1, 70), st.integers(1, 150), st.booleans())
+def test_the_product_is_torchs_and_writes_only_its_rows(rows, inputs, outputs, is_narrow):
     torch.manual_seed(0)
     weight = torch.randn(outputs, inputs)
     bias = torch.randn(outputs)
     tokens = torch.randn(21, inputs + 3)
     results = np.zeros((21, outputs + -outputs % PANEL), np.float32)
-    compiled_multiply(tokens.numpy(), packed(weight, bias).numpy(), results, rows)
+    layer = packed(weight, bias, NARROW_PANEL if is_narrow else PANEL).numpy()
+    compiled_multiply(tokens.numpy(), layer, results, rows, is_narrow)
     np.testing.assert_allclose(results[:rows, :outputs], tokens[:rows, :inputs] @ weight.T + bias, atol=1e-4)
     assert not results[rows:].any()
+
+
+@given(st.lists(st.sampled_from([0, 0.1, 1 / 3, 1, 2, 3, 500]), min_size=1, max_size=40).filter(any))
+def test_an_alias_table_gives_each_column_its_share_and_padding_none(weights):
+    weights = np.float32(weights)
+    keeping, aliases = np.divmod(alias_table(weights), 2**COLUMN_BITS)
+    keeping = keeping / 2**COIN_BITS
+    chances = (keeping + np.bincount(aliases, 1 - keeping, len(weights))) / len(weights)
+    np.testing.assert_allclose(chances, weights / weights.sum(), atol=1e-6)
+    assert not chances[weights == 0].any()
 
 
 @given(st.integers(1, 300), st.integers(1, 12), st.integers(1, 12))

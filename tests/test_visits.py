@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,14 +22,17 @@ from worlds.visit_world import VisitWorld, VisitWorldSettings, write_visit_world
 import recbole_mindsim
 import recbole_mindsim.studies.fidelity.command
 from recbole_mindsim import InputError, Policy, VectorClickSummary, VectorQueryAction
+from recbole_mindsim.core.by_reference import Reference
+from recbole_mindsim.core.jit import compiled
+from recbole_mindsim.core.maths import copy
 from recbole_mindsim.data.log import DAY, HOUR
 from recbole_mindsim.data.visits import VISIT_GAP, Timeline, earlier_sums
-from recbole_mindsim.features.inputs import TIME_OF_DAY, Inputs
-from recbole_mindsim.features.memory import Memory
+from recbole_mindsim.features.inputs import ALL_GROUPS, CANDIDATE_INPUTS, READER_INPUTS, Inputs
 from recbole_mindsim.features.signals import Signals
 from recbole_mindsim.features.traffic import Traffic
 from recbole_mindsim.model.layers.response_network import network_outputs
 from recbole_mindsim.rl.rollout import roll_out
+from recbole_mindsim.simulator.kernel.inputs import write_slate_inputs
 from recbole_mindsim.simulator.reader.fit_reading import Clicks, fit_reading
 from recbole_mindsim.simulator.reader.fit_visits import fit_visits
 from recbole_mindsim.simulator.reader.response import Response
@@ -227,6 +231,30 @@ def test_its_clicks_are_the_references(run):
     assert follow_the_reference(load_simulator(run), ID, 60, days=3) > 50
 
 
+@compiled
+def fill_slate_inputs(tables, state, scratch, candidate_inputs, reader_inputs):
+    for row in range(len(reader_inputs)):
+        write_slate_inputs(tables, state, scratch, row, ALL_GROUPS)
+        copy(scratch.reader_inputs, reader_inputs[row], reader_inputs.shape[1])
+        for position in range(candidate_inputs.shape[1]):
+            copy(scratch.inputs[position], candidate_inputs[row, position], candidate_inputs.shape[2])
+
+
+def inputs_of_last_slates(readers, traces):
+    """Return the inputs that the readers' last slates have with these ``traces``."""
+    records = readers.records.copy()
+    records["now"] = records["time"]
+    state = readers.state._replace(traces=traces, records=records)
+    inputs = Inputs(
+        np.zeros((*state.slate.shape, len(CANDIDATE_INPUTS)), np.float32),
+        np.zeros((len(records), len(READER_INPUTS)), np.float32),
+    )
+    fill_slate_inputs(
+        Reference(readers.tables), Reference(state), readers.scratch(0), inputs.candidates, inputs.reader
+    )
+    return inputs
+
+
 def test_the_compiled_clock_follows_the_fitted_formulas(run):
     """Under the fitted models, the residuals of what the kernel draws are noise that nothing predicts."""
     simulator = with_random_responses(load_simulator(run), 0.7)
@@ -238,11 +266,8 @@ def test_the_compiled_clock_follows_the_fitted_formulas(run):
     env = gym.make_vec(ID, user_count, simulator=simulator, days=8)
     observation, _ = env.reset(seed=0)
     readers = env.episodes.readers
-    state = readers.state
     stay_level, return_level, pace, spread, _ = env.episodes.hidden_state()["habits"].T
     members = readers.responses
-    memory = Memory(readers.tables.articles, 0)
-    memory.traces = state.traces
     rows = np.arange(user_count)
     ones = np.ones(user_count)
     is_running = np.ones(user_count, bool)
@@ -251,29 +276,26 @@ def test_the_compiled_clock_follows_the_fitted_formulas(run):
     staying_terms = []
     returning_terms = []
     for _ in range(8):
-        slates = observation["slate"]
-        inputs_before = memory.inputs(rows, readers.records["now"], slates, slates).reader
+        traces_before = deepcopy(readers.state.traces)
         observation, click_counts, _, truncated, info = env.step(np.tile(np.arange(10), (user_count, 1)))
         has_left = info["visit_ended"]
         slates_in_visit += 1
 
-        # The inputs before the time of day describe the list and the traffic, of which the traces know nothing.
-        inputs_before[:, : TIME_OF_DAY.start] = state.reader_inputs[:, : TIME_OF_DAY.start]
-        seconds_response = network_outputs(response.seconds, Inputs(state.inputs, inputs_before))[
-            members, rows
-        ]
+        inputs_before = inputs_of_last_slates(readers, traces_before)
+        inputs_after = inputs_of_last_slates(readers, readers.state.traces)
+        seconds_response = network_outputs(response.seconds, inputs_before)[members, rows]
         lengths = readers.tables.visits.reading_lengths[observation["slate"]].sum(axis=2) + seconds_response
         expected_log_seconds = reading.mean + pace + (lengths * observation["clicks"]).sum(axis=1)
         noise = (np.log1p(info["seconds"]) - expected_log_seconds) / spread
         reading_noise.append(noise[is_running & (click_counts == 1)])
 
-        stay_response = network_outputs(response.staying, state.reader_inputs)[members, rows]
+        stay_response = network_outputs(response.staying, inputs_after.reader)[members, rows]
         stay_logits = stay_level + visits.by_place[visits.place_bins(slates_in_visit)] + stay_response
         terms = (~has_left - expit(stay_logits)) * [ones, slates_in_visit, stay_level, stay_response]
         staying_terms.append(terms[:, is_running & (info["seconds"] < VISIT_GAP)])
 
         # A return within a day is compared with the integral of the hazard until then.
-        return_response = network_outputs(response.returning, state.reader_inputs)[members, rows]
+        return_response = network_outputs(response.returning, inputs_after.reader)[members, rows]
         hours_away = np.minimum((readers.records["now"] - info["time"] - VISIT_GAP) / HOUR, 24)
         exposure = np.clip(hours_away[:, None] - np.arange(24), 0, 1)
         base_hazard = (visits.hazards(info["time"][:, None], np.arange(24)) * exposure).sum(axis=1)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-_CACHE_LINE_BYTES = 64
+CACHE_LINE_BYTES = 64
 
 
 def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     """Return zeros that begin on a line of the processor's cache, so that no vector load straddles two lines."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE_BYTES
+    memory = np.zeros(size + CACHE_LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE_BYTES
     return memory[start : start + size].view(dtype).reshape(shape)
 
 

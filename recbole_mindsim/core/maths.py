@@ -8,11 +8,19 @@ from numba import float32, int32, uint32
 
 from recbole_mindsim.core.jit import inlined
 
+MOST_LANES = 16
+"""No vector register holds more floats than this."""
 _LOG_2 = 0.6931471805599453
 _MANTISSA_BITS = 23
 _EXPONENT_BIAS = 127
 _BITS_OF_SQRT_HALF = 0x3F3504F3
 _LOWEST_EXPONENT = -80
+
+
+@inlined
+def whole_registers(count: int) -> int:
+    """Round ``count`` up to whole vector registers. A loop of that length does no number on its own, and is faster."""
+    return (count + MOST_LANES - 1) & -MOST_LANES
 
 
 @inlined

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from recbole_mindsim.core.arrays import aligned, kernel_array
 from recbole_mindsim.core.jit import compiled, inlined
+from recbole_mindsim.core.maths import MOST_LANES
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.inputs import (
     ALL_GROUPS,
@@ -77,7 +78,14 @@ def blank_traces(articles: ArticleFacts, reader_count: int) -> Traces:
 
 def list_scratch(max_length: int) -> ListScratch:
     """Allocate the buffers in which the inputs of a list of up to ``max_length`` articles are worked out."""
-    return ListScratch(*(aligned((max_length,)) for _ in ListScratch._fields))
+    shape = (max_length + MOST_LANES,)
+    return ListScratch(
+        products=aligned(shape),
+        totals=aligned(shape),
+        counts=aligned(shape),
+        articles=aligned(shape, np.int32),
+        topics=aligned(shape),
+    )
 
 
 class Memory:

@@ -28,7 +28,7 @@ import numpy as np
 from numba import float32, int32, uint32
 
 from recbole_mindsim.core.jit import inlined, subroutine
-from recbole_mindsim.core.maths import dot, dots, exp, log
+from recbole_mindsim.core.maths import dot, dots, exp, log, whole_registers
 from recbole_mindsim.data.log import DAY, HOUR
 from recbole_mindsim.features.inputs import (
     ABSENCE,
@@ -87,10 +87,12 @@ _PRIOR_TOPIC_CLICKS = 0.2
 
 
 class ListScratch(NamedTuple):
-    """Scratch buffers, each with room for a number for every article of a list."""
+    """Scratch buffers, each with room for a number for every article of a list, in ``whole_registers``."""
 
     products: np.ndarray
     totals: np.ndarray
+    counts: np.ndarray
+    articles: np.ndarray  # of int32
     topics: np.ndarray  # as floats, so that comparing them vectorises together with the sums
 
 
@@ -416,11 +418,11 @@ def list_inputs(
 
     They go into ``inputs`` [slate, CANDIDATE_INPUTS] and ``reader`` [READER_INPUTS].
     """
-    for index in range(len(listed)):
-        scratch.topics[index] = articles.topics[listed[index]] if listed[index] else -1
     if groups & SIMILARITY_TO_LIST.bit:
         _similarity_to_list(articles, slate, listed, rest, inputs, scratch)
     if groups & LIST_SHAPE.bit:
+        for index in range(len(listed)):
+            scratch.topics[index] = articles.topics[listed[index]] if listed[index] else -1
         _list_shape(scratch.topics[: len(listed)], rest, reader)
 
 
@@ -439,23 +441,32 @@ def _similarity_to_list(
     topic. Two articles have a similarity of 0 up to a cosine of one half, and it rises to 1 for equal vectors.
     """
     to_double_cosine = float32(2 / articles.vectors.shape[1])
-    products = scratch.products
-    topics = scratch.topics
+    similarities = scratch.totals
+    same_topics = scratch.counts
+    lanes = whole_registers(len(slate))
     for position in range(len(slate)):
-        article = slate[position]
-        topic = float32(articles.topics[article])
-        dots(articles.vectors[article], articles.vectors, listed, products)
-        similarity = float32(0)
-        same_topic = float32(0)
-        for index in range(len(listed)):
+        scratch.articles[position] = slate[position]
+        scratch.topics[position] = articles.topics[uint32(slate[position])]
+    for position in range(lanes):
+        similarities[position] = 1 + rest.length * rest.similarity
+        same_topics[position] = 1 + rest.length * rest.same_topic_share
+    for other in listed:
+        if not other:
+            continue
+        other_topic = float32(articles.topics[other])
+        dots(articles.vectors[other], articles.vectors, slate, scratch.products)
+        for position in range(lanes):
             # A factor in place of a branch lets the loop vectorise.
-            is_other = float32(listed[index] != article)
-            similarity += is_other * max(to_double_cosine * products[index] - float32(1), float32(0))
-            same_topic += is_other * float32(topics[index] == topic)
-        inputs[position, SIMILARITY_TO_LIST.start] = log(1 + similarity + rest.length * rest.similarity)
-        inputs[position, SIMILARITY_TO_LIST.start + 1] = log(
-            1 + same_topic + rest.length * rest.same_topic_share
-        )
+            is_other = float32(scratch.articles[position] != other)
+            similarity = max(to_double_cosine * scratch.products[position] - float32(1), float32(0))
+            similarities[position] += is_other * similarity
+            same_topics[position] += is_other * float32(scratch.topics[position] == other_topic)
+    for position in range(lanes):
+        similarities[position] = log(similarities[position])
+        same_topics[position] = log(same_topics[position])
+    for position in range(len(slate)):
+        inputs[position, SIMILARITY_TO_LIST.start] = similarities[position]
+        inputs[position, SIMILARITY_TO_LIST.start + 1] = same_topics[position]
 
 
 @inlined
@@ -480,5 +491,5 @@ def _list_shape(topics: np.ndarray, rest: RestOfList, reader: np.ndarray) -> Non
 @inlined
 def showing_inputs(times_shown: int, seconds_since_shown: float, inputs: np.ndarray) -> None:
     """Write how often and how long ago the reader was shown an article into its ``inputs`` [CANDIDATE_INPUTS]."""
-    inputs[SHOWINGS.start] = log(1 + times_shown)
+    inputs[SHOWINGS.start] = log(1 + times_shown) if times_shown else 0
     inputs[SHOWINGS.start + 1] = log(1 + max(seconds_since_shown, 0) / 60) if times_shown else 0

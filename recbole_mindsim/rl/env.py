@@ -310,16 +310,15 @@ class MINDSimEnv(_EnvBase, gym.Env):
             raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
         episodes = self.episodes
         episodes.step(self._checked_action(action)[None])
-        record = episodes.records[0]
-        terminated = bool(record["terminated"])
-        truncated = bool(record["truncated"])
+        terminated = episodes.records["terminated"].item()
+        truncated = episodes.records["truncated"].item()
         self._running = not (terminated or truncated)
-        reader = episodes.readers.records[0]
-        info = {key: reader[key].item() for key in episodes.info_keys}
-        info |= {key: values[0] for key, values in self._optional_info().items()}
+        info = {key: episodes.readers.records[key].item() for key in episodes.info_keys}
+        for key, values in self._optional_info().items():
+            info[key] = values[0]
         if episodes.options.click_probabilities:
             info["click_probabilities"] = episodes.readers.state.first_click_probabilities[0].copy()
-        return self._observe(), float(record["reward"]), terminated, truncated, info
+        return self._observe(), episodes.records["reward"].item(), terminated, truncated, info
 
     def render(self) -> Any:
         """Return the user's history and last slate in the form that ``render_mode`` names."""

@@ -16,7 +16,6 @@ from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.data.log import DAY, HOUR
-from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, READER_INPUTS
 from recbole_mindsim.features.memory import blank_traces
 from recbole_mindsim.simulator.kernel import episodes as kernel
 from recbole_mindsim.simulator.kernel.layout import (
@@ -341,12 +340,12 @@ def require_memory(simulator: Simulator, options: EnvOptions, pool_bytes: int, u
     articles = simulator.catalogue.facts
     trace_bytes = sum(array.nbytes for array in blank_traces(articles, 1))
     # The rest is counted in numbers of four bytes.
-    inputs = options.slate_size * (len(CANDIDATE_INPUTS) + 16) + len(READER_INPUTS)
+    slate_state = 16 * options.slate_size
     # An observation has two arrays by pool and two by slate. The 5 allows for its copies and its space's bounds.
     observations = 5 * 2 * (options.pool_size + options.slate_size)
     # These are MINDSim's attention caches, with a key and a value for each token.
     keys_and_values = (16 + 2 * options.slate_size) * 2 * articles.vectors.shape[1]
-    needed = user_count * (pool_bytes + trace_bytes + 4 * (inputs + observations + keys_and_values))
+    needed = user_count * (pool_bytes + trace_bytes + 4 * (slate_state + observations + keys_and_values))
     free = psutil.virtual_memory().available
     if needed > free:
         raise InputError(

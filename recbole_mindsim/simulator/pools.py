@@ -18,14 +18,13 @@ from recbole_mindsim.simulator.kernel.layout import (
     PoolTables,
     ReaderState,
 )
-from recbole_mindsim.simulator.kernel.pools import MAX_MOMENT_ARTICLES
+from recbole_mindsim.simulator.kernel.pools import COIN_BITS, COLUMN_BITS, MAX_MOMENT_ARTICLES
 from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.simulator import Period
 
 _MIN_DRAWN_COLUMNS = 512
 _DRAWN_SHARE = 0.99
 """A pool is drawn from a moment's most shown articles: at least this many, and with this share of its showings."""
-_GUIDE_STEPS = 2048
 _USUAL_MOST_CLICKS = 5
 """A queue has replacements for this many clicks on every slate of an episode."""
 
@@ -42,21 +41,38 @@ def clock_pool_tables(period: Period, options: EnvOptions, lap_seconds: float) -
     tables = _common_tables(period, options, needed_columns=2 * options.pool_size)
     # A slot numbers an article among all of the period's, so that it is the same at every moment.
     slots = np.unique(period.news, return_inverse=True)[1].reshape(period.news.shape)
-    weights = period.weights[:, : tables.mean_waits.shape[1]].cumsum(axis=1, dtype=float)
-    cumulative_weights = np.ceil(weights / weights[:, -1:] * 2**32)
-    # The guide gives the first column for each equal step of the weights, so that a draw need not search them all.
-    step_starts = np.arange(_GUIDE_STEPS) * 2**32 // _GUIDE_STEPS
-    guide = [
-        np.searchsorted(moment_weights, step_starts, side="right") for moment_weights in cumulative_weights
-    ]
+    weights = period.weights[:, : tables.mean_waits.shape[1]]
     return tables._replace(
         follows_clock=True,
         slots=kernel_array(slots, np.uint32),
         moment_ends=kernel_array((period.times[1:] + period.times[:-1]) / 2, np.float64),
         lap_seconds=float(lap_seconds),
-        cumulative_weights=kernel_array(cumulative_weights, np.uint64),
-        guide=kernel_array(guide, np.uint16),
+        aliases=kernel_array([alias_table(moment_weights) for moment_weights in weights], np.uint32),
     )
+
+
+def alias_table(weights: np.ndarray) -> np.ndarray:
+    """Return the table of Walker's alias method, which draws a column in proportion to ``weights`` in constant time.
+
+    A draw picks one of the columns uniformly, and then either keeps it or takes its *alias*. Each entry has the alias
+    in its lowest ``COLUMN_BITS`` bits, and the chance of keeping in the ``COIN_BITS`` above them.
+
+    The *light* columns have less than the mean weight. In turn, each gives the rest of its chance to the first *heavy*
+    column that has weight to spare. A heavy column that has got too much passes the excess on to the next one.
+    """
+    shares = weights.astype(float) * len(weights) / weights.sum(dtype=float)
+    is_heavy = shares >= min(1, shares.max())  # rounding can leave equal shares just below 1
+    light = np.flatnonzero(~is_heavy)
+    heavy = np.flatnonzero(is_heavy)
+    given = np.cumsum(np.append(0, 1 - shares[light]))  # before each light column, and after the last
+    spare = np.cumsum(shares[heavy] - 1)
+    aliases = np.empty(len(weights), np.uint32)
+    aliases[light] = heavy[np.searchsorted(spare[:-1], given[:-1], side="right")]
+    aliases[heavy] = np.append(heavy[1:], heavy[-1])
+    keeping = shares.copy()
+    keeping[heavy] = 1 - (given[np.searchsorted(given[:-1], spare)] - spare)
+    coin_limits = np.clip(np.round(keeping * 2**COIN_BITS), 0, 2**COIN_BITS - 1).astype(np.uint32)
+    return np.asarray(coin_limits << COLUMN_BITS | aliases)
 
 
 def queue_pool_tables(period: Period, options: EnvOptions, longest_episode: int) -> PoolTables:
@@ -108,8 +124,7 @@ def _common_tables(period: Period, options: EnvOptions, needed_columns: int) -> 
         slots=np.zeros((0, 0), np.uint32),
         moment_ends=np.zeros(0),
         lap_seconds=np.inf,
-        cumulative_weights=np.zeros((0, 0), np.uint64),
-        guide=np.zeros((0, 0), np.uint16),
+        aliases=np.zeros((0, 0), np.uint32),
     )
 
 
@@ -136,6 +151,7 @@ def blank_pool_state(tables: PoolTables, pool_size: int, count: int) -> PoolStat
         articles=np.zeros((count, pool_size), np.int32),
         times_shown=np.zeros((count, pool_size), np.int32),
         columns=np.zeros((count, pool_size), np.uint16),
+        showing_indices=np.zeros((count, pool_size), np.uint32),
         queue=np.zeros((count, tables.queue_lengths.max(initial=0)), np.uint16),
         showings=np.zeros((count, tracked_articles), np.uint8),
         shown_at=np.zeros((count, tracked_articles), np.float32),

@@ -30,6 +30,7 @@ from recbole_mindsim.simulator.kernel.layout import (
 )
 from recbole_mindsim.simulator.kernel.long_term import TOLERATED_SHARE
 from recbole_mindsim.simulator.kernel.matmul import NARROW_PANEL, packed
+from recbole_mindsim.simulator.kernel.response import CLICKS_NETWORK
 from recbole_mindsim.simulator.options import LONGEST_EPISODE, EnvOptions
 from recbole_mindsim.simulator.reader.choice import BOUND_UNIT, stop_inputs
 from recbole_mindsim.simulator.reader.habits import Habits
@@ -210,13 +211,13 @@ def _response_tables(response: Response) -> ResponseTables:
         reader_layers.append(_pack_members(first_weights[:, reader_start:], first_bias))
         candidate_layers.append(_pack_members(first_weights[:, :reader_start], torch.zeros_like(first_bias)))
         second_layers.append(_pack_members(network.second, network.second_bias))
-    slate_groups = response.clicks.needed_groups | response.seconds.needed_groups | _WATCHED_GROUPS
+    groups = np.array([network.needed_groups for network in networks])
+    groups[CLICKS_NETWORK] |= _WATCHED_GROUPS
     is_computed = [
-        bool(slate_groups >> bit & 1) for bit, inputs in enumerate(GROUPS.values()) for _ in inputs
+        bool(groups[CLICKS_NETWORK] >> bit & 1) for bit, inputs in enumerate(GROUPS.values()) for _ in inputs
     ]
     return ResponseTables(
-        slate_groups=slate_groups,
-        visit_groups=response.staying.needed_groups | response.returning.needed_groups,
+        groups=groups,
         is_zero=np.array([network.is_zero for network in networks]),
         low=_as_array(torch.stack([network.low for network in networks])),
         high=_as_array(torch.stack([network.high for network in networks])),

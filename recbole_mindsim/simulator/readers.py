@@ -14,6 +14,7 @@ import numpy as np
 from recbole_mindsim.core.arrays import aligned
 from recbole_mindsim.core.by_reference import Reference
 from recbole_mindsim.core.jit import in_parallel
+from recbole_mindsim.core.maths import MOST_LANES
 from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, READER_INPUTS
@@ -23,7 +24,6 @@ from recbole_mindsim.simulator.kernel import readers as kernel
 from recbole_mindsim.simulator.kernel.draws import fill_reader_keys
 from recbole_mindsim.simulator.kernel.layout import (
     CANDIDATE,
-    MOST_LANES,
     READER_RECORD,
     TILE,
     ReaderScratch,
@@ -283,8 +283,6 @@ def blank_reader_state(tables: ReaderTables, options: EnvOptions, count: int) ->
         candidates=np.zeros(by_position, CANDIDATE),
         slate=np.zeros(by_position, np.int32),
         scores=np.zeros(by_position, np.float32),
-        inputs=np.zeros((*by_position, len(CANDIDATE_INPUTS)), np.float32),
-        reader_inputs=np.zeros((count, len(READER_INPUTS)), np.float32),
         offsets=np.zeros(by_position, np.float32),
         click_order=np.zeros(by_position, np.int32),
         clicks=np.zeros(by_position, np.int32),

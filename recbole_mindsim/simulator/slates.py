@@ -12,6 +12,7 @@ from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.simulator.kernel.slates import (
+    are_all_below,
     count_distinct,
     fill_best,
     fill_dots,
@@ -115,13 +116,13 @@ def checked_action(action: Any, shape: tuple[int, ...], pool_size: int) -> np.nd
         )
     if indices.dtype.kind not in "iu":
         raise InputError(f"The action holds {indices.dtype}; indices into the pool are integers.")
-    checked = np.ascontiguousarray(indices, np.int64)
-    # A negative index is huge when it is read as unsigned, so one pass checks both bounds.
-    if checked.view(np.uint64).max() >= pool_size:
+    checked = indices.astype(
+        np.int64, order="C"
+    )  # a copy, since Numba would compile anew for a read-only array
+    if not are_all_below(checked.ravel(), pool_size):
         wrong = indices.min() if indices.min() < 0 else indices.max()
         raise InputError(
             f"The action holds {wrong}; it should hold indices into the pool, from 0 to {pool_size - 1}, "
             "not news numbers."
         )
-    # Numba would compile the step a second time for a read-only array.
-    return checked if checked.flags.writeable else checked.copy()
+    return checked

@@ -10,6 +10,7 @@ import numpy as np
 
 from recbole_mindsim.core.jit import compiled, inlined, subroutine
 from recbole_mindsim.core.maths import copy
+from recbole_mindsim.core.prefetch import prefetch, prefetch_entry
 from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
 from recbole_mindsim.simulator.kernel import draws
@@ -27,8 +28,11 @@ from recbole_mindsim.simulator.kernel.readers import (
     AFTER_CLICKS,
     BEFORE_CLICKS,
     after_clicks,
-    before_clicks,
+    click_with_transformer,
     next_episode_key,
+    prefetch_article,
+    prefetch_reader,
+    score_slate,
     start_reader,
 )
 from recbole_mindsim.simulator.kernel.visits import draw_first_visit
@@ -58,16 +62,24 @@ def step(
         if phases & BEFORE_CLICKS:
             running_count = 0
             for index in tile:
+                if index + 1 < last:
+                    _prefetch_slate(batch, rows[index + 1], actions[index + 1])
                 row = rows[index]
                 batch.records[row].stepped = not batch.records[row].is_over
                 if batch.records[row].stepped:
                     _offer_slate(batch, row, actions[index])
+                    score_slate(batch.reader_tables, batch.readers, transformer, scratch, row)
                     scratch.rows[running_count] = row
                     running_count += 1
-            before_clicks(batch.reader_tables, batch.readers, transformer, scratch, running_count)
+            if has_transformer:
+                click_with_transformer(
+                    batch.reader_tables, batch.readers, transformer, scratch, running_count
+                )
 
         started_count = 0
         for index in tile:
+            if index + 1 < last:
+                _prefetch_pool(batch, rows[index + 1])
             row = rows[index]
             reader = batch.readers.records[row]
             if phases & AFTER_CLICKS and batch.records[row].stepped:
@@ -103,6 +115,25 @@ def describe_pools(
         describe_candidates(
             batch.pool_tables, batch.pools, appeals, row, reader.now, indices, candidates[index]
         )
+
+
+@inlined
+def _prefetch_slate(batch: EpisodeBatch, row: int, action: np.ndarray) -> None:
+    """Begin to fetch what is needed to show this user the pool's articles at ``action``."""
+    prefetch_reader(batch.reader_tables, batch.readers, batch.transformer, row)
+    pools = batch.pools
+    moment = pools.records[row].moment
+    hidden_appeals = batch.hidden_appeals[batch.readers.records[row].replication, moment]
+    for index in action:
+        prefetch_article(batch.reader_tables, pools.articles[row, index], moment, pools.columns[row, index])
+        prefetch_entry(hidden_appeals, pools.columns[row, index])
+        prefetch_entry(pools.shown_at[row], pools.showing_indices[row, index])
+
+
+@inlined
+def _prefetch_pool(batch: EpisodeBatch, row: int) -> None:
+    """Begin to fetch what is needed to renew this user's pool."""
+    prefetch(batch.pools.showings[row])
 
 
 @inlined

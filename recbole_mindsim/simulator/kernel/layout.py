@@ -18,8 +18,6 @@ from recbole_mindsim.simulator.reader.replications import Replications
 
 TILE = 192
 """Readers go through the networks this many at a time, so that their tokens stay in the processor's cache."""
-MOST_LANES = 16
-"""No vector register holds more floats than this."""
 CLICKED = 255
 """This stands in place of an article's number of showings once the reader has clicked it."""
 FROM_TRACES = -1
@@ -85,8 +83,7 @@ class TransformerScratch(NamedTuple):
 class ResponseTables(NamedTuple):
     """A ``Response``. The layers are [outcomes, members, packed], and take inputs that are not standardised."""
 
-    slate_groups: int  # the flags of the groups of inputs that are needed for clicks and reading times
-    visit_groups: int  # and of those that are needed after the clicks, for staying and returning
+    groups: np.ndarray  # [outcomes]: the flags of the groups of inputs that have to be computed
     is_zero: np.ndarray  # [outcomes]
     low: np.ndarray  # [outcomes, INPUTS]: the range of each input in the log
     high: np.ndarray
@@ -204,8 +201,6 @@ class ReaderState(NamedTuple):
     candidates: np.ndarray  # of CANDIDATE
     slate: np.ndarray  # the articles alone
     scores: np.ndarray  # from the user model
-    inputs: np.ndarray  # [readers, slate, CANDIDATE_INPUTS]
-    reader_inputs: np.ndarray  # [readers, READER_INPUTS]
     offsets: np.ndarray  # all of each logit but the part from the score
     click_order: np.ndarray  # 1 for the first click, 2 for the second, and 0 for no click
     clicks: np.ndarray  # 1 or 0
@@ -214,7 +209,7 @@ class ReaderState(NamedTuple):
 
 
 class ReaderScratch(NamedTuple):
-    """Scratch buffers for one thread. Those by candidate have room for a whole pool, and ``MOST_LANES`` more."""
+    """Scratch buffers for one thread. Those by candidate have room for a whole pool, in ``whole_registers``."""
 
     rows: np.ndarray  # [TILE]: the readers of the tile that is being worked on
     choosing_rows: np.ndarray  # [TILE]: those of them who have not stopped clicking yet
@@ -247,8 +242,9 @@ class PoolTables(NamedTuple):
     slots: np.ndarray  # [moments, columns]: each article's index among all of the period
     moment_ends: np.ndarray  # the times at which the next moment becomes the nearest
     lap_seconds: float  # after this long the period's articles come round again
-    cumulative_weights: np.ndarray  # like ``mean_waits``, out of 2 to the power of 32
-    guide: np.ndarray  # [moments, steps]: the first column that each equal step of those weights reaches
+    aliases: (
+        np.ndarray
+    )  # like ``mean_waits``: the table for drawing a column by its weight, from ``alias_table``
 
 
 POOL_RECORD = np.dtype(
@@ -268,6 +264,7 @@ class PoolState(NamedTuple):
     articles: np.ndarray  # [readers, pool]
     times_shown: np.ndarray  # [readers, pool]
     columns: np.ndarray  # [readers, pool]
+    showing_indices: np.ndarray  # [readers, pool]: where ``showings`` and ``shown_at`` keep each article
     queue: np.ndarray  # the columns of the first pool, and then of its replacements
     showings: np.ndarray
     """By slot, how often each article was shown, or CLICKED. With a queue it is by column, for those that expired."""

@@ -1,10 +1,11 @@
 """Multiplies a few tokens with a small matrix, where a BLAS would spend most of its time on getting ready.
 
 A block of the result stays in vector registers while the inputs stream past. Numba cannot be told to do that, so the
-block is written in LLVM's terms, through Numba's public ``intrinsic``. Each sum is taken in one order, so a token's
-result does not depend on its batch.
+block is written in LLVM's terms, through Numba's public ``intrinsic``. ``multiply`` takes each sum in one order, so a
+token's result does not depend on its batch.
 """
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,11 @@ def packed(weight: Tensor, bias: Tensor, panel: int = PANEL) -> Tensor:
     return matrix.unflatten(1, (-1, panel)).transpose(0, 1).contiguous()
 
 
-def _block_product(row_count: int, panel_width: int) -> Any:
+def _block_product(row_count: int, panel_width: int, partial_sums: int = 1) -> Any:
     """Return a compiled function that multiplies ``row_count`` rows of the inputs with one panel of the weights.
 
     That function takes the inputs, the packed weights, the outputs, the first row, and the number of the panel.
+    With several ``partial_sums``, the inputs are added to them in turn, so that no addition waits for the one before.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -80,22 +82,34 @@ def _block_product(row_count: int, panel_width: int) -> Any:
         panel_start = builder.mul(panel, rows_per_panel)
         input_size = builder.sub(rows_per_panel, integer(1))
         bias = load_weights(builder.add(panel_start, input_size))
-        sums_by_row = {
-            builder.add(first_row, integer(offset)): [
-                cgutils.alloca_once_value(builder, part) for part in bias
-            ]
-            for offset in range(row_count)
-        }
-        with cgutils.for_range(builder, input_size) as loop:
-            weight_parts = load_weights(builder.add(panel_start, loop.index))
-            for row, sums in sums_by_row.items():
-                factor = broadcast(builder.load(address(inputs, row, loop.index)))
+        zeros = [_REGISTER(None)] * len(bias)
+        rows = [builder.add(first_row, integer(offset)) for offset in range(row_count)]
+        # A block has a list of registers for each row. The first block starts from the bias, and the others from 0.
+        blocks = [
+            [[cgutils.alloca_once_value(builder, part) for part in start] for _ in rows]
+            for start in [bias] + [zeros] * (partial_sums - 1)
+        ]
+
+        def add_input(column: Any, block: list[list[Any]]) -> None:
+            """Add to ``block`` what one column of the inputs contributes."""
+            weight_parts = load_weights(builder.add(panel_start, column))
+            for row, sums in zip(rows, block, strict=True):
+                factor = broadcast(builder.load(address(inputs, row, column)))
                 for total, part in zip(sums, weight_parts, strict=True):
                     builder.store(builder.call(multiply_add, [factor, part, builder.load(total)]), total)
+
+        left_over = builder.urem(input_size, integer(partial_sums))
+        with cgutils.for_range(builder, left_over) as loop:
+            add_input(loop.index, blocks[0])
+        with cgutils.for_range_slice(builder, left_over, input_size, integer(partial_sums)) as (column, _):
+            for offset, block in enumerate(blocks):
+                add_input(builder.add(column, integer(offset)), block)
+
         first_output = builder.mul(panel, integer(panel_width))
-        for row, sums in sums_by_row.items():
-            for total, pointer in zip(sums, register_addresses(outputs, row, first_output), strict=True):
-                builder.store(builder.load(total), pointer, align=4)
+        for index, row in enumerate(rows):
+            for part, pointer in enumerate(register_addresses(outputs, row, first_output)):
+                total = reduce(builder.fadd, [builder.load(block[index][part]) for block in blocks])
+                builder.store(total, pointer, align=4)
 
     @intrinsic
     def block_product(_: Any, inputs: Any, weights: Any, outputs: Any, first_row: Any, panel: Any) -> Any:
@@ -109,7 +123,7 @@ _six_rows = _block_product(6, PANEL)
 _two_rows = _block_product(2, PANEL)
 _one_row = _block_product(1, PANEL)
 _five_narrow_rows = _block_product(5, NARROW_PANEL)
-_one_narrow_row = _block_product(1, NARROW_PANEL)
+_one_narrow_row = _block_product(1, NARROW_PANEL, partial_sums=4)
 
 
 @subroutine

@@ -11,16 +11,19 @@ those that have left.
 """
 
 import numpy as np
-from numba import float32, int32, int64, uint16, uint64
+from numba import float32, int32, uint16, uint64
 
 from recbole_mindsim.core.jit import inlined
+from recbole_mindsim.core.maths import whole_registers
 from recbole_mindsim.simulator.kernel import draws
 from recbole_mindsim.simulator.kernel.draws import child_key, exponential
 from recbole_mindsim.simulator.kernel.layout import CLICKED, FROM_TRACES, PoolScratch, PoolState, PoolTables
 
-_COLUMN_BITS = 11
-MAX_MOMENT_ARTICLES = 1 << _COLUMN_BITS
+COLUMN_BITS = 11
+MAX_MOMENT_ARTICLES = 1 << COLUMN_BITS
 """A moment has at most this many articles."""
+COIN_BITS = 32 - COLUMN_BITS
+"""An entry of an alias table has so many bits for the chance of keeping its column."""
 _VERY_LONG_WAIT = int(np.float32(1e30).view(np.int32)) & -MAX_MOMENT_ARTICLES
 """This is longer than any real wait, and shorter than the infinite one of padding."""
 _MAX_INT32 = 2**31 - 1
@@ -84,9 +87,9 @@ def draw_pool_and_queue(
     pool_size = state.articles.shape[1]
     column_count = tables.mean_waits.shape[1]
     _draw_waits(tables, scratch, record.moment, key)
-    _sort_by_digit(scratch.waits, scratch.half_sorted, column_count, _COLUMN_BITS, scratch.digit_starts)
+    _sort_by_digit(scratch.waits, scratch.half_sorted, column_count, COLUMN_BITS, scratch.digit_starts)
     _sort_by_digit(
-        scratch.half_sorted, scratch.waits, column_count, _COLUMN_BITS + _DIGIT_BITS, scratch.digit_starts
+        scratch.half_sorted, scratch.waits, column_count, COLUMN_BITS + _DIGIT_BITS, scratch.digit_starts
     )
     for index in range(len(queue)):
         queue[index] = scratch.waits[index] & (MAX_MOMENT_ARTICLES - 1)
@@ -119,6 +122,7 @@ def _take_from_queue(tables: PoolTables, state: PoolState, row: int, index: int)
     record = state.records[row]
     column = state.queue[row, record.taken % state.queue.shape[1]]
     state.columns[row, index] = column
+    state.showing_indices[row, index] = column
     state.articles[row, index] = tables.articles[record.moment, column]
     state.times_shown[row, index] = state.showings[row, column]
     record.taken += 1
@@ -149,12 +153,14 @@ def draw_pool(
     slots = tables.slots[record.moment]
     showings = state.showings[row]
     columns = state.columns[row]
+    showing_indices = state.showing_indices[row]
     articles = state.articles[row]
     times_shown = state.times_shown[row]
     for index in range(pool_size):
         column = uint16(scratch.chosen[index])
         columns[index] = column
         articles[index] = moment_articles[column]
+        showing_indices[index] = slots[column]
         times_shown[index] = showings[slots[column]]
 
 
@@ -166,37 +172,25 @@ def _draw_with_rejection(
 
     That gives the same distribution as waiting times do, and is faster until repeats take over. So it stops after
     twice as many draws as the pool has articles.
-
-    ``cumulative_weights`` runs up to 2 to the power of 32, as the draws do. ``guide`` has the first column for each
-    equal step of that range, so that the search for a draw's column starts close to it.
     """
     moment = state.records[row].moment
     slots = tables.slots[moment]
-    cumulative_weights = tables.cumulative_weights[moment]
-    guide = tables.guide[moment]
+    aliases = tables.aliases[moment]
     showings = state.showings[row]
     batch = scratch.draws
     chosen = scratch.chosen
     is_chosen = scratch.is_chosen
-    for column in range(len(cumulative_weights)):
+    for column in range(len(aliases)):
         is_chosen[column] = 0
     key = child_key(key, draws.POOL)
     pool_size = state.articles.shape[1]
     count = 0
     draw_count = 0
     while count < pool_size and draw_count < 2 * pool_size:
-        missing_rounded_up = (pool_size - count + 15) & -16  # to whole vector registers
-        batch_size = min(2 * pool_size - draw_count, missing_rounded_up, MAX_MOMENT_ARTICLES)
-        # These are three loops, so that no load from memory has to wait for the one before it.
+        batch_size = min(2 * pool_size - draw_count, whole_registers(pool_size - count), MAX_MOMENT_ARTICLES)
+        # These are two loops, so that no load from memory has to wait for the one before it.
         for index in range(batch_size):
-            batch[index] = child_key(key, draw_count + index) >> uint64(32)
-        for index in range(batch_size):
-            draw = uint64(batch[index])
-            column = uint64(guide[(draw * uint64(len(guide))) >> uint64(32)])
-            column += uint64(cumulative_weights[column] <= draw)  # the first step needs no branch
-            while cumulative_weights[column] <= draw:
-                column += uint64(1)
-            batch[index] = column
+            batch[index] = _draw_column(aliases, child_key(key, draw_count + index))
         for column in batch[:batch_size]:
             # The column is always written and only counted if it is accepted, since a branch would be mispredicted.
             chosen[uint64(count)] = column
@@ -207,6 +201,15 @@ def _draw_with_rejection(
             count += is_accepted
         draw_count += batch_size
     return count
+
+
+@inlined
+def _draw_column(aliases: np.ndarray, bits: int) -> int:
+    """Turn 64 random ``bits`` into a column, by an alias table. The high bits pick an entry, the low ones a coin."""
+    column = ((bits >> uint64(32)) * uint64(len(aliases))) >> uint64(32)
+    entry = uint64(aliases[column])
+    coin = bits & uint64((1 << COIN_BITS) - 1)
+    return column if coin < entry >> uint64(COLUMN_BITS) else entry & uint64(MAX_MOMENT_ARTICLES - 1)
 
 
 @inlined
@@ -258,13 +261,6 @@ def _count_below(values: np.ndarray, length: int, limit: int) -> int:
 
 
 @inlined
-def _showing_index(tables: PoolTables, state: PoolState, row: int, index: int) -> int:
-    """Return where ``showings`` and ``shown_at`` keep the article at ``index`` of the reader's pool."""
-    column = state.columns[row, index]
-    return int64(tables.slots[state.records[row].moment, column] if tables.follows_clock else column)
-
-
-@inlined
 def describe_candidates(
     tables: PoolTables,
     state: PoolState,
@@ -288,7 +284,7 @@ def describe_candidates(
         candidate.times_shown = state.times_shown[row, index]
         candidate.seconds_since_shown = 0
         if candidate.times_shown:
-            shown_at = state.shown_at[row, _showing_index(tables, state, row, index)]
+            shown_at = state.shown_at[row, state.showing_indices[row, index]]
             candidate.seconds_since_shown = now - tables.start - shown_at
         candidate.is_read = FROM_TRACES  # the reader's traces decide whether they have read it
 
@@ -312,7 +308,7 @@ def record_showings(
         if not slate[position]:
             continue
         index = indices[position]
-        showing_index = _showing_index(tables, state, row, index)
+        showing_index = state.showing_indices[row, index]
         state.shown_at[row, showing_index] = now - tables.start
         if tables.follows_clock:
             earlier = state.showings[row, showing_index]

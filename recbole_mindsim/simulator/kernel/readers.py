@@ -13,6 +13,7 @@ from numba import float32
 
 from recbole_mindsim.core.jit import compiled, inlined, subroutine
 from recbole_mindsim.core.maths import copy, dot, dots
+from recbole_mindsim.core.prefetch import prefetch, prefetch_entry
 from recbole_mindsim.features.traces import add_slate, start_traces
 from recbole_mindsim.simulator.kernel import draws
 from recbole_mindsim.simulator.kernel.choice import STOP, choose
@@ -82,23 +83,31 @@ def start_readers(tables: ReaderTables, state: ReaderState, rows: np.ndarray) ->
         start_reader(tables, state, row)
 
 
-@subroutine
-def before_clicks(
-    tables: ReaderTables,
-    state: ReaderState,
-    transformer: TransformerState,
-    scratch: ReaderScratch,
-    count: int,
+@inlined
+def prefetch_reader(
+    tables: ReaderTables, state: ReaderState, transformer: TransformerState, row: int
 ) -> None:
-    """Compute the logits of the first ``count`` of ``scratch.rows``. With MINDSim, also draw their clicks."""
-    for index in range(count):
-        _score_slate(tables, state, transformer, scratch, scratch.rows[index])
+    """Begin to fetch what ``score_slate`` will need to know about this reader."""
+    record = state.records[row]
+    prefetch(state.traces.sums[row])
+    prefetch(state.traces.clicked_articles[row])
+    prefetch(tables.replications.tastes[record.replication, record.user])
     if len(transformer.queries):
-        _click_with_transformer(tables, state, transformer, scratch, count)
+        prefetch(transformer.queries[row])
 
 
 @inlined
-def _score_slate(
+def prefetch_article(tables: ReaderTables, article: int, moment: int, column: int) -> None:
+    """Begin to fetch what ``score_slate`` will need to know about a candidate."""
+    prefetch(tables.traffic[moment, column])
+    prefetch_entry(tables.appeal[moment], column)
+    prefetch(tables.features[article])
+    prefetch(tables.articles.vectors[article])
+    prefetch(tables.articles.traits[article])
+
+
+@subroutine
+def score_slate(
     tables: ReaderTables, state: ReaderState, transformer: TransformerState, scratch: ReaderScratch, row: int
 ) -> None:
     """Copy the reader's ``candidates`` into their slate, clear its clicks, and compute its scores and offsets.
@@ -116,8 +125,8 @@ def _score_slate(
     compute_offsets(tables, state, scratch, row)
 
 
-@inlined
-def _click_with_transformer(
+@subroutine
+def click_with_transformer(
     tables: ReaderTables,
     state: ReaderState,
     transformer: TransformerState,
@@ -261,7 +270,9 @@ def respond(
         if phases & BEFORE_CLICKS:
             for index, row in enumerate(tile_rows):
                 scratch.rows[index] = row
-            before_clicks(tables, state, transformer, scratch, len(tile_rows))
+                score_slate(tables, state, transformer, scratch, row)
+            if len(transformer.queries):
+                click_with_transformer(tables, state, transformer, scratch, len(tile_rows))
         if phases & AFTER_CLICKS:
             for row in tile_rows:
                 after_clicks(tables, state, scratch, row)

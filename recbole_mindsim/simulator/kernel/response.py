@@ -24,13 +24,13 @@ def run_response(
     scratch: ReaderScratch,
     outcome: int,
     replication: int,
-    reader: np.ndarray,
-    candidates: np.ndarray,
+    first: int,
+    count: int,
 ) -> bool:
-    """Write the network's output for each of ``candidates`` [candidates, CANDIDATE_INPUTS] to ``scratch.outputs``.
+    """Write the network's output for ``count`` rows of ``scratch.inputs``, from ``first`` on, to ``scratch.outputs``.
 
-    ``outcome`` is one of the ``_NETWORK`` constants, and ``replication`` decides the member of its ensemble. Without
-    candidates there is one output, from ``reader`` [READER_INPUTS] alone. Inputs are clipped to the log's range.
+    ``outcome`` is one of the ``_NETWORK`` constants, and ``replication`` decides the member of its ensemble. At a
+    ``count`` of 0 there is one output, from ``scratch.reader_inputs`` alone. Inputs are clipped to the log's range.
     For clicks, return whether one that ``is_watched`` lay outside it.
 
     A network ``is_zero`` if its fit found no effect, and is then not run. Its first layer is split into
@@ -39,7 +39,7 @@ def run_response(
     """
     networks = tables.responses
     member = tables.replications.response[replication]
-    count = len(candidates)
+    candidates = scratch.inputs[first:]
     low = networks.low[outcome]
     high = networks.high[outcome]
     if networks.is_zero[outcome] and outcome != CLICKS_NETWORK:
@@ -48,7 +48,7 @@ def run_response(
     is_watched = networks.is_watched
     reader_start = candidates.shape[1]  # the reader's inputs follow those of a candidate
     outside_count = _clip(
-        reader,
+        scratch.reader_inputs,
         low[reader_start:],
         high[reader_start:],
         is_watched[reader_start:],

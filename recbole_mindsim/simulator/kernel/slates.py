@@ -1,9 +1,18 @@
-"""The compiled loops behind ``simulator/slates.py``, which documents them. Each fills its last argument."""
+"""The compiled loops behind ``simulator/slates.py``, which documents them. Most fill their last argument."""
 
 import numpy as np
 
 from recbole_mindsim.core.jit import compiled
 from recbole_mindsim.core.maths import dots
+
+
+@compiled
+def are_all_below(indices: np.ndarray, limit: int) -> bool:
+    """Return whether all ``indices`` are at least 0 and less than ``limit``."""
+    wrong_count = 0
+    for position in range(len(indices)):
+        wrong_count += (indices[position] < 0) | (indices[position] >= limit)
+    return wrong_count == 0
 
 
 @compiled

@@ -5,6 +5,7 @@ from numba import float32
 
 from recbole_mindsim.core.jit import inlined, subroutine
 from recbole_mindsim.core.maths import copy, dot, exp, gelu
+from recbole_mindsim.core.prefetch import prefetch
 from recbole_mindsim.simulator.kernel.layout import Network, TransformerScratch
 from recbole_mindsim.simulator.kernel.matmul import multiply
 
@@ -43,6 +44,9 @@ def feed(network: Network, scratch: TransformerScratch, rows: np.ndarray, count:
         if has_later_token:  # a first token attends to itself alone, and needs no query
             multiply(tokens, network.query[layer], queries, count)
         for index in range(count):
+            if index + 1 < count:
+                for position in range(positions[index + 1] + 1):
+                    prefetch(network.cache[position, rows[index + 1], layer])
             copy(keys_and_values[index], network.cache[positions[index], rows[index], layer], 2 * size)
             if positions[index]:
                 length = positions[index] + 1

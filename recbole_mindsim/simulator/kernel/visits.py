@@ -14,9 +14,9 @@ import numpy as np
 from recbole_mindsim.core.jit import inlined
 from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
-from recbole_mindsim.features.trace_inputs import reader_inputs
 from recbole_mindsim.simulator.kernel import draws
 from recbole_mindsim.simulator.kernel.draws import child_key, uniform
+from recbole_mindsim.simulator.kernel.inputs import write_shared_inputs, write_slate_inputs
 from recbole_mindsim.simulator.kernel.layout import ReaderScratch, ReaderState, ReaderTables, VisitTables
 from recbole_mindsim.simulator.kernel.response import (
     RETURNING_NETWORK,
@@ -47,6 +47,9 @@ def draw_reading(
     total_by_text = 0.0
     total_by_readers = 0.0
     total_surplus = 0.0
+    groups = tables.responses.groups[SECONDS_NETWORK]
+    if groups and record.click_count and len(visits.reading_noise):
+        write_slate_inputs(tables, state, scratch, row, groups)
     for position, article in enumerate(state.slate[row]):
         if not state.clicks[row, position]:
             continue
@@ -54,10 +57,7 @@ def draw_reading(
         total_by_text += by_text
         total_by_readers += by_readers
         if len(visits.reading_noise):  # it is empty where reading is not timed
-            inputs = state.inputs[row, position : position + 1]
-            run_response(
-                tables, scratch, SECONDS_NETWORK, record.replication, state.reader_inputs[row], inputs
-            )
+            run_response(tables, scratch, SECONDS_NETWORK, record.replication, position, 1)
             noise = _quantile(
                 visits.reading_noise, uniform(child_key(record.step_key, draws.READING_NOISE), article)
             )
@@ -81,13 +81,12 @@ def draw_next_request(tables: ReaderTables, state: ReaderState, scratch: ReaderS
     """
     visits = tables.visits
     record = state.records[row]
-    reader = state.reader_inputs[row]
-    no_candidates = state.inputs[row, :0]
     would_be_logged = record.click_count > 0 or tables.has_empty_slates
     if would_be_logged:  # the model of visits counts slates as its log did
         record.slates_in_visit += 1
-    reader_inputs(tables.articles, state.traces, row, record.now, tables.responses.visit_groups, reader)
-    run_response(tables, scratch, STAYING_NETWORK, record.replication, reader, no_candidates)
+    groups = tables.responses.groups
+    write_shared_inputs(tables, state, scratch, row, groups[STAYING_NETWORK] | groups[RETURNING_NETWORK])
+    run_response(tables, scratch, STAYING_NETWORK, record.replication, 0, 0)  # it has no candidates
     slate_number = min(max(record.slates_in_visit, 1), len(visits.stay_logits))
     base_logit = visits.habits.stay_level[record.user] + visits.stay_logits[slate_number - 1]
     # ``logged_share`` is below 1 for a log that lacks slates without a click, and so understates staying.
@@ -101,7 +100,7 @@ def draw_next_request(tables: ReaderTables, state: ReaderState, scratch: ReaderS
     )
 
     if record.visit_ended:
-        run_response(tables, scratch, RETURNING_NETWORK, record.replication, reader, no_candidates)
+        run_response(tables, scratch, RETURNING_NETWORK, record.replication, 0, 0)
         record.now = max(_draw_next_visit(visits, record, scratch.outputs[0]), record.time + record.seconds)
         record.slates_in_visit = 0
     else:
