@@ -27,6 +27,8 @@ import recbole_mindsim as rm
 
 WORLD = "factors"
 RANGES = {"section_weight": (0.0, 1.0), "age_penalty": (0.0, 0.6), "repeat_penalty": (0.0, 1.5)}
+GRID_RANGES = {"section_weight": (0.0, 0.3), "age_penalty": (0.0, 0.2), "repeat_penalty": (0.4, 1.2)}
+"""The true grid covers only the part of the ranges that can gain clicks and keep the floor, so that it is fine."""
 
 
 def true_figures(past: Past, recommender: Recommender, plays: int) -> pd.Series:
@@ -79,7 +81,7 @@ def main() -> None:
     parser.add_argument("--readers", type=int, default=1500)
     parser.add_argument("--plays", type=int, default=8, help="of the test days, whose mean is the truth")
     parser.add_argument(
-        "--grid", type=int, default=4, help="the true grid's number of values for each setting"
+        "--grid", type=int, default=5, help="the true grid's number of values for each setting"
     )
     parser.add_argument("--trials", type=int, help="in place of tune's default")
     add_config_files_flag(parser)
@@ -94,7 +96,7 @@ def main() -> None:
         recommender = replace(production, **settings)  # type: ignore[type-var]
         return settings | dict(true_figures(past, recommender, arguments.plays) / baseline - 1)
 
-    axes = [np.linspace(*bounds, arguments.grid).tolist() for bounds in RANGES.values()]
+    axes = [np.linspace(*bounds, arguments.grid).tolist() for bounds in GRID_RANGES.values()]
     grid = pd.DataFrame(
         with_true_gains(dict(zip(RANGES, point, strict=True))) for point in itertools.product(*axes)
     )

@@ -17,9 +17,11 @@ from numba import float32, uint32
 
 from recbole_mindsim.core.jit import compiled, inlined
 from recbole_mindsim.core.maths import copy, dot, dots, exp, log
+from recbole_mindsim.core.prefetch import prefetch
 from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
 from recbole_mindsim.features.inputs import FATIGUE_SECONDS
+from recbole_mindsim.features.traffic import SHARED_SIGNALS
 from recbole_mindsim.simulator.kernel.matmul import multiply_narrow
 
 _DECAY_PER_SLATE = 0.9
@@ -68,6 +70,7 @@ _FIRST_CATEGORY_FEATURE = 3  # There is one for each of the user's counts for a 
 _LOG_BETTER_MATCHES = 7
 _LOG_READING_TIME = 8
 _FIRST_SIGNAL = 9  # The signals of age and popularity fill the remaining columns.
+_SIGNAL_COUNT = len(SHARED_SIGNALS)
 
 # The columns of a user's features, in the order of ``features.USER_FEATURES``.
 _SHARE_LEFT = 0
@@ -216,8 +219,10 @@ def _fill_candidate_features(
         for counter in range(CATEGORY_COUNTER_COUNT):
             features[_FIRST_CATEGORY_FEATURE + counter] = scratch[counter, category]
         features[_LOG_READING_TIME] = articles.log_reading_times[pool[candidate]]
-        signals = requests.signals[requests.signal_rows[row, candidate]]
-        copy(signals, features[_FIRST_SIGNAL:], len(features) - _FIRST_SIGNAL)
+        signals = requests.signals[uint32(requests.signal_rows[row, candidate])]
+        copy(signals, features[_FIRST_SIGNAL:], _SIGNAL_COUNT)
+        if row + 1 < len(requests.pool):
+            prefetch(requests.signals[uint32(requests.signal_rows[row + 1, candidate])])
 
 
 @inlined

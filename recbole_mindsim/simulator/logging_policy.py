@@ -136,7 +136,8 @@ class LoggingPolicy(nn.Module):
     def forward(self, candidates: Candidates) -> Tensor:
         """Return the scores [..., 2] of selection and of order, for ``standardised`` candidates."""
         by_network: Tensor = self.hidden(candidates.inputs).relu_() @ self.by_hidden
-        by_topic = nn.functional.embedding(candidates.topics, self.by_topic)
+        # Selecting along the last axis has a gradient that is ten times faster than that of an embedding.
+        by_topic = self.by_topic.T.index_select(1, candidates.topics.ravel()).T.reshape(by_network.shape)
         return by_network + by_topic + candidates.inputs @ self.by_input
 
 

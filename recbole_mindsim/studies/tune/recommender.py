@@ -94,7 +94,7 @@ def tune_recommender(
 
     # The search has another seed than the final test, so the two share no draw.
     replications = plan_replications(2 * PLAYS_BY_ROUND[-1], resolved.seed + 1)[::2]
-    player = Player(replace(experiment, arms=arms, replications=replications), recommender)
+    player = Player.of(replace(experiment, arms=arms, replications=replications), recommender)
     identity = digest(
         folder.fingerprint(),
         [_code_identity(code) for code in (recommender, baseline)],

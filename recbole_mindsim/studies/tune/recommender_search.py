@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from recbole_mindsim.rl.policy import open_policy
 from recbole_mindsim.site.audience import Figures
 from recbole_mindsim.studies.compare.arms import Arm
 from recbole_mindsim.studies.compare.site import SiteExperiment, play_arm
-from recbole_mindsim.studies.compare.uncertainty import gain_errors
+from recbole_mindsim.studies.compare.uncertainty import gain_errors, slate_distance
 from recbole_mindsim.studies.tune.optuna_sampler import suggest
 from recbole_mindsim.studies.tune.search import STATE_FILE
 from recbole_mindsim.studies.tune.space import SearchAlg, Space, draw
@@ -38,6 +38,10 @@ _KEPT_SHARES = (1, 1 / 4, 1 / 10)
 """This share of all trials reaches each round."""
 _VIOLATION_WEIGHT = 3
 """In a trial's score, a point by which it breaks a constraint costs this many points of its gain."""
+_SAFETY_MARGIN = 1.645
+"""A trial has to clear a bound by so many standard errors, which leaves a chance of 5% that it truly breaks it."""
+_DISTANCE = "slate distance"
+"""A first play's figures hold, under this name, how far its slates lie from the baseline's."""
 _STATE_FORMAT = 1
 
 Bounds = tuple[float, float]
@@ -94,6 +98,12 @@ class Player:
 
     experiment: SiteExperiment  # with the baseline as its only arm
     recommender: Callable[..., Any]
+    baseline_slates: np.ndarray  # the ``first_slates`` of the baseline's first play
+
+    @classmethod
+    def of(cls, experiment: SiteExperiment, recommender: Callable[..., Any]) -> Self:
+        """Return the player of ``recommender`` against the baseline of ``experiment``. This plays the baseline once."""
+        return cls(experiment, recommender, play_arm(experiment, BASELINE, 0).first_slates)
 
     def play(self, settings: dict[str, Any] | None, number: int) -> Figures:
         """Return the whole audience's figures in play ``number``, with these arguments or, for None, the baseline."""
@@ -101,8 +111,13 @@ class Player:
         if settings is not None:
             arm = arm_of(self.recommender, settings, experiment.settings.exploration)
             experiment = replace(experiment, arms={BASELINE: arm})
-        figures = play_arm(experiment, BASELINE, number).by_segment["all"]
-        return {name: float(value) for name, value in figures.items() if np.isfinite(value)}
+        tally = play_arm(experiment, BASELINE, number)
+        figures = {
+            name: float(value) for name, value in tally.by_segment["all"].items() if np.isfinite(value)
+        }
+        if number == 0 and settings is not None:
+            figures[_DISTANCE] = slate_distance(tally.first_slates, self.baseline_slates)
+        return figures
 
 
 def _first_play(number: int, settings: dict[str, Any], player: Player, report: Callable[..., None]) -> None:
@@ -194,7 +209,7 @@ class RecommenderSearch:
         ranked = sorted(trials, key=lambda trial: -self._score(trial.plays[:play_count]))
         safest = min(
             ranked,
-            key=lambda trial: self._violation(trial.plays[:play_count], is_cautious=True),
+            key=lambda trial: self._violation(trial.plays[:play_count]),
             default=None,
         )
         return [trial for rank, trial in enumerate(ranked) if rank < count or trial is safest]
@@ -256,33 +271,28 @@ class RecommenderSearch:
         pairs = zip(plays, self._baseline_plays, strict=False)
         return np.array([play.get(name, 0) / baseline[name] - 1 for play, baseline in pairs])
 
-    def _violation(self, plays: list[Figures], is_cautious: bool = False) -> float:
+    def _violation(self, plays: list[Figures]) -> float:
         """Return by how much ``plays`` break the constraints, summed over those.
 
-        If ``is_cautious``, a gain has to clear its bound by its standard error, which includes the model's own error.
-        Otherwise the search would pick whichever trial was luckiest at the bound.
+        A gain has to clear its bound by a margin for its luck and for the model's own error. Otherwise the search would
+        pick whichever trial was luckiest at the bound.
         """
         total = 0.0
         for name, (low, high) in self.goal.constraints.items():
             gains = self._gains_by_play(plays, name)
             gain = gains.mean()
-            error = (
-                math.hypot(gains.std() / len(gains) ** 0.5, gain_errors(gain, distance=0))
-                if is_cautious
-                else 0
-            )
-            total += max(low + error - gain, gain + error - high, 0)
+            luck = gains.std() / max(1, len(gains) - 1) ** 0.5
+            margin = _SAFETY_MARGIN * math.hypot(luck, gain_errors(gain, plays[0][_DISTANCE]))
+            total += max(low + margin - gain, gain + margin - high, 0)
         return total
 
     def _score(self, plays: list[Figures]) -> float:
         """Return the gain in the metric, less a penalty for broken constraints."""
-        return self.gains(plays)[self.goal.metric] - _VIOLATION_WEIGHT * self._violation(
-            plays, is_cautious=True
-        )
+        return self.gains(plays)[self.goal.metric] - _VIOLATION_WEIGHT * self._violation(plays)
 
     def keeps_constraints(self, trial: Trial) -> bool:
-        """Return whether ``trial`` clears all bounds by its standard error."""
-        return bool(trial.plays) and not self._violation(trial.plays, is_cautious=True)
+        """Return whether ``trial`` clears all bounds by a safe margin."""
+        return bool(trial.plays) and not self._violation(trial.plays)
 
     def best(self) -> int | None:
         """Return the number of the best trial of the last round that keeps the constraints, or None if none does."""
