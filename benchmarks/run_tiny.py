@@ -140,6 +140,10 @@ TRIALS = [
         f"tuning --readers=200 --plays=1 --grid=2 --trials=2 {CONFIG}",
     ),
     Trial(
+        "benchmarks/augmentation_truth.py",
+        f"augmentation --worlds=factors --seeds=1 --models=FM --readers=200 --plays=1 {CONFIG}",
+    ),
+    Trial(
         "benchmarks/user_models.py",
         f"log user-models --models=FM --users=20 --batch=8 --seconds=0.05 {CONFIG}",
         after=NEEDS_LOG,

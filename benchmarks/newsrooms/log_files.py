@@ -20,23 +20,11 @@ def write_log(
     folder: Path, articles: Articles, first_histories: np.ndarray, batches: list[Impressions]
 ) -> None:
     """Write the impressions, the histories [readers, clicks] from before them, and the articles into ``folder``."""
-    _impression_table(batches).to_csv(folder / EVENTS_FILE, index=False)
-
-    readers, places = np.nonzero(first_histories != NO_ARTICLE)
-    history = pd.DataFrame(
-        {"user": _user_ids(readers), "item": article_ids(first_histories[readers, places])}
-    )
-    history.to_csv(folder / "history.csv", index=False)
-
-    ids = article_ids(np.arange(len(articles)))
-    items = {
-        "item": ids,
-        "title": np.char.add("Synthetic article ", ids),
-        "category": np.take(SECTIONS, articles.sections),
-        "published": articles.published.astype("datetime64[s]"),
-    }
-    pd.DataFrame(items).to_csv(folder / _ITEMS_FILE, index=False)
-    vectors = pd.DataFrame(articles.vectors, index=ids)
+    impression_table(batches).to_csv(folder / EVENTS_FILE, index=False)
+    history_table(first_histories).to_csv(folder / "history.csv", index=False)
+    items = item_table(articles)
+    items.to_csv(folder / _ITEMS_FILE, index=False)
+    vectors = pd.DataFrame(articles.vectors, index=items["item"])
     vectors.to_csv(folder / VECTORS_FILE, sep=" ", header=False, float_format=f"%.{VECTOR_DECIMALS}f")
     (folder / "synthetic.json").write_text(json.dumps({"synthetic": True}) + "\n")
 
@@ -51,7 +39,25 @@ def read_articles(folder: Path) -> Articles:
     )
 
 
-def _impression_table(batches: list[Impressions]) -> pd.DataFrame:
+def item_table(articles: Articles) -> pd.DataFrame:
+    """Return a row for each article."""
+    ids = article_ids(np.arange(len(articles)))
+    columns = {
+        "item": ids,
+        "title": np.char.add("Synthetic article ", ids),
+        "category": np.take(SECTIONS, articles.sections),
+        "published": articles.published.astype("datetime64[s]"),
+    }
+    return pd.DataFrame(columns)
+
+
+def history_table(histories: np.ndarray) -> pd.DataFrame:
+    """Return a row for each click of ``histories`` [readers, clicks]."""
+    readers, places = np.nonzero(histories != NO_ARTICLE)
+    return pd.DataFrame({"user": _user_ids(readers), "item": article_ids(histories[readers, places])})
+
+
+def impression_table(batches: list[Impressions]) -> pd.DataFrame:
     """Return a row for each article that was shown, in the order of time."""
     impressions = Impressions(*(np.concatenate(arrays) for arrays in zip(*batches, strict=True)))
     columns = {

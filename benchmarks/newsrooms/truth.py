@@ -60,14 +60,18 @@ class Past(NamedTuple):
         write_log(folder, self.articles, self.first_histories, batches)
 
 
-def play_until_test(world: str, seed: int, reader_count: int) -> Past:
-    """Draw a newsroom, and let its production recommender serve it until the test days begin."""
-    newsroom = NEWSROOMS[world]
+def new_site(world: str, seed: int, reader_count: int) -> tuple[Articles, Site, np.random.Generator]:
+    """Draw a newsroom's articles and readers. Return the articles, the site at its start, and the generator."""
     # The world's name is part of the seed, so that two worlds do not share their articles.
     rng = np.random.default_rng([seed, *world.encode()])
     articles = draw_articles(rng)
-    site = Site(newsroom.readers(articles, reader_count, rng), rng)
-    recommenders = newsroom.recommenders(articles)
+    return articles, Site(NEWSROOMS[world].readers(articles, reader_count, rng), rng), rng
+
+
+def play_until_test(world: str, seed: int, reader_count: int) -> Past:
+    """Draw a newsroom, and let its production recommender serve it until the test days begin."""
+    articles, site, rng = new_site(world, seed, reader_count)
+    recommenders = NEWSROOMS[world].recommenders(articles)
     first_histories = site.history[0].copy()
     batches = list(site.serve(recommenders[BASELINE], until=TEST_START))
     return Past(articles, site, recommenders, first_histories, batches, int(rng.integers(2**63)))
