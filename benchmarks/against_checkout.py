@@ -111,14 +111,27 @@ def compiling_seconds(job: Job) -> list[float]:
         return [time.perf_counter() - started]
 
 
-def training_seconds(job: Job) -> list[float]:
-    """Measure a repeat of the command that made the run. Its text vectors are in the cache by then."""
+def command_seconds(*arguments: str) -> list[float]:
+    """Measure the checkout's command line with these arguments, and with a new folder for its output."""
     script = Path(os.environ["PYTHONPATH"], "run_recbole_mindsim.py")
     with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, script, f"--config_files={job.run}/config.yaml", f"--output={scratch}/run"]
         started = time.perf_counter()
-        subprocess.run(command, capture_output=True, check=True)
+        subprocess.run(
+            [sys.executable, script, *arguments, f"--output={scratch}/output"],
+            capture_output=True,
+            check=True,
+        )
         return [time.perf_counter() - started]
+
+
+def training_seconds(job: Job) -> list[float]:
+    """Measure a repeat of the command that made the run. Its text vectors are in the cache by then."""
+    return command_seconds(f"--config_files={job.run}/config.yaml")
+
+
+def fidelity_seconds(job: Job) -> list[float]:
+    """Measure the checks of the run's simulator, without the training of a second one."""
+    return command_seconds("fidelity", f"--run={job.run}", "--second_seed=false")
 
 
 FIGURES: dict[str, Callable[[Job], list[float]]] = {
@@ -130,8 +143,9 @@ FIGURES: dict[str, Callable[[Job], list[float]]] = {
     "ppo": ppo_speed_and_clicks,
     "compiling": compiling_seconds,
     "training": training_seconds,
+    "fidelity": fidelity_seconds,
 }
-MEASURED_ONCE = ("compiling", "training")  # because they are slow
+MEASURED_ONCE = ("compiling", "training", "fidelity")  # because they are slow
 
 
 def measure_in_checkout(checkout: Path, job: Job) -> list[float]:

@@ -95,11 +95,11 @@ TRIALS = [
     Trial("benchmarks/recommend_speed.py", f"{SIMULATOR} --headlines=10 --repeats=1", after=NEEDS_SIMULATOR),
     Trial(
         "benchmarks/simulator_speed.py",
-        f"{SIMULATOR} --seconds=0.05 --rounds=1 --batches=16 --simulated_users=20 --memory_slates 2000 4000",
+        f"{SIMULATOR} --seconds=0.05 --rounds=1 --batch=16 --simulated_users=20 --memory_slates 2000 4000",
         packages=("sardine",),
         after=NEEDS_SIMULATOR,
     ),
-    # The checkout is compared with itself. The figures "compiling" and "training" have no tiny size.
+    # The checkout is compared with itself. The figures that are measured once have no tiny size.
     Trial(
         "benchmarks/against_checkout.py",
         f"{SIMULATOR} {shlex.quote(str(ROOT))} {SIMULATOR} one features ppo "

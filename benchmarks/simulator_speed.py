@@ -37,7 +37,7 @@ MATRIX_SIZE = 2048  # large enough for torch to reach the machine's full rate
 # the merging of the heads 1, and the feed-forward part 8. Only a token that has earlier ones needs a query too.
 FIRST_TOKEN_COST = 11
 LATER_TOKEN_COST = 12
-MEMORY_USERS = 1024
+SMALL_BATCH = 64
 CHILD_FLAG = "--only"
 
 Step = Callable[[], int]
@@ -58,16 +58,20 @@ def step_batch(env: gym.vector.VectorEnv, actions: itertools.cycle) -> int:
     return np.count_nonzero(observation["slate"][:, 0])
 
 
-def make_stepper(run: str, users: int, env_id: str = VISITS_ENV) -> tuple[Any, Step]:
+def make_stepper(run: str, users: int, has_features: bool = False) -> tuple[Any, Step]:
     """Return a freshly reset environment, and a function that steps it with random slates."""
+    from recbole_mindsim import VectorCandidateFeatures
+
     shape = (EPISODE_STEPS, users, POOL_SIZE) if users > 1 else (EPISODE_STEPS, POOL_SIZE)
     permutations = np.random.default_rng(0).random(shape, np.float32).argsort()
     actions = itertools.cycle(permutations[..., :SLATE_SIZE].copy())
     if users > 1:
-        env = gym.make_vec(f"recbole_mindsim:{env_id}", num_envs=users, simulator=run)
+        env = gym.make_vec(VISITS_ENV, num_envs=users, simulator=run)
+        if has_features:
+            env = VectorCandidateFeatures(env)
         step = partial(step_batch, env, actions)
     else:
-        env = gym.make(f"recbole_mindsim:{env_id}", simulator=run)
+        env = gym.make(VISITS_ENV, simulator=run)
         step = partial(step_one_user, env, actions)
     env.reset(seed=0)
     return env, step
@@ -84,9 +88,12 @@ def slates_per_second(step: Step, seconds: float) -> float:
     return slates / (time.perf_counter() - started)
 
 
-def env_speed(run: str, users: int, seconds: float, env_id: str = VISITS_ENV) -> float:
-    """Return the slates a second of one of our environments."""
-    _, step = make_stepper(run, users, env_id)
+def env_speed(run: str, users: int, seconds: float, threads: int, has_features: bool = False) -> float:
+    """Return the slates a second of our environment, with at most so many ``threads``."""
+    import torch
+
+    torch.set_num_threads(threads)
+    _, step = make_stepper(run, users, has_features)
     return slates_per_second(step, seconds)
 
 
@@ -146,11 +153,11 @@ def share_of_matmul_rate(run: str, users: int, seconds: float) -> float:
     return simulator_rate / torch_rate
 
 
-def memory_growth(run: str, first_slates: int, last_slates: int) -> float:
+def memory_growth(run: str, users: int, first_slates: int, last_slates: int) -> float:
     """Return the MiB by which the process grows between two counts of slates."""
     import psutil
 
-    _, step = make_stepper(run, MEMORY_USERS)
+    _, step = make_stepper(run, users)
     slates = 0
     sizes = []
     for checkpoint in (first_slates, last_slates):
@@ -185,51 +192,56 @@ def measure(function: Callable[..., float], *arguments: object) -> float:
     return float(subprocess.check_output(command).split()[-1])
 
 
-def find_best_batch(arguments: argparse.Namespace) -> int:
-    """Print the speed of each batch size, and return the fastest size."""
-    speeds = {
-        users: measure(env_speed, arguments.run, users, arguments.seconds) for users in arguments.batches
-    }
-    print(", ".join(f"{speed:,.0f} with {users} users" for users, speed in speeds.items()))
-    return max(speeds, key=speeds.get)
-
-
-def measure_round(arguments: argparse.Namespace, best_batch: int, cores: int) -> dict[str, float]:
-    """Measure each figure once, and add our two ratios to SARDINE."""
+def measure_round(arguments: argparse.Namespace, cores: int) -> dict[str, float]:
+    """Measure each figure once, and add the ratios between them."""
     run = arguments.run
     seconds = arguments.seconds
+    batch = arguments.batch
     figures = {
-        "one user": measure(env_speed, run, 1, seconds),
+        "one user": measure(env_speed, run, 1, seconds, cores),
         "one SARDINE": measure(sardine_speed, 1, seconds),
-        "64 users": measure(env_speed, run, 64, seconds),
+        "small batch": measure(env_speed, run, SMALL_BATCH, seconds, cores),
         "SARDINE on all cores": measure(sardine_speed, cores, seconds),
-        "MINDSim-v0": measure(env_speed, run, best_batch, seconds, "MINDSim-v0"),
-        "best batch": measure(env_speed, run, best_batch, seconds),
-        "simulate": measure(simulate_speed, run, arguments.simulated_users),
-        "first step": measure(seconds_to_first_step, run, time.time()),
-        "share of matmul": measure(share_of_matmul_rate, run, best_batch, seconds),
+        "large batch": measure(env_speed, run, batch, seconds, cores),
+        "large batch on one thread": measure(env_speed, run, batch, seconds, 1),
+        "large batch with features": measure(env_speed, run, batch, seconds, cores, True),
     }
-    for numerator, denominator in (("one user", "one SARDINE"), ("64 users", "SARDINE on all cores")):
+    ratios = [
+        ("one user", "one SARDINE"),
+        ("small batch", "SARDINE on all cores"),
+        ("large batch", "SARDINE on all cores"),
+        ("large batch with features", "SARDINE on all cores"),
+        ("large batch", "large batch on one thread"),
+    ]
+    for numerator, denominator in ratios:
         figures[f"{numerator} / {denominator}"] = figures[numerator] / figures[denominator]
     return figures
 
 
 def print_report(arguments: argparse.Namespace) -> None:
-    """Make all measurements, and print them."""
+    """Measure the slates a second in several rounds, and print them."""
     import torch
     from measure import describe_machine
 
     print(describe_machine())
-    measure(simulate_speed, arguments.run, arguments.simulated_users)  # this compiles the step
-    best_batch = find_best_batch(arguments)
-    rounds = [measure_round(arguments, best_batch, torch.get_num_threads()) for _ in range(arguments.rounds)]
-    print(f"Medians of {arguments.rounds} rounds, and their range. The best batch is {best_batch} users.")
+    measure(env_speed, arguments.run, SMALL_BATCH, 0.01, 1, True)  # this compiles the step and the features
+    rounds = [measure_round(arguments, torch.get_num_threads()) for _ in range(arguments.rounds)]
+    print(f"Medians of {arguments.rounds} rounds, and their range.")
+    print(f"The small batch has {SMALL_BATCH} users, and the large one {arguments.batch:,}.")
     for name in rounds[0]:
         values = [figures[name] for figures in rounds]
-        print(f"  {name:38}{statistics.median(values):12,.2f} ({min(values):,.2f} to {max(values):,.2f})")
+        print(f"  {name:50}{statistics.median(values):12,.2f} ({min(values):,.2f} to {max(values):,.2f})")
 
+
+def print_other_figures(arguments: argparse.Namespace) -> None:
+    """Print the figures that are measured once. The share of the machine's rate needs MINDSim as the user model."""
+    run = arguments.run
+    print(f"A new process takes {measure(seconds_to_first_step, run, time.time()):.1f} s to its first step")
+    print(f"simulate writes {measure(simulate_speed, run, arguments.simulated_users):,.0f} users a second")
+    share = measure(share_of_matmul_rate, run, arguments.batch, arguments.seconds)
+    print(f"The transformers' products run at {share:.0%} of the machine's rate for large matrices")
     first_slates, last_slates = arguments.memory_slates
-    growth = measure(memory_growth, arguments.run, first_slates, last_slates)
+    growth = measure(memory_growth, run, arguments.batch, first_slates, last_slates)
     print(
         f"Memory grows by {growth:.0f} MiB from {first_slates / 1e6:g} to {last_slates / 1e6:g} million slates"
     )
@@ -240,9 +252,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("run")
     parser.add_argument("--seconds", type=float, default=2, help="of each measurement of slates a second")
     parser.add_argument("--rounds", type=int, default=3, help="the measurements of each figure")
-    parser.add_argument(
-        "--batches", type=int, nargs="+", default=[256, 1024, 4096], help="numbers of users to try"
-    )
+    parser.add_argument("--batch", type=int, default=1024, help="the users of the large batch")
+    parser.add_argument("--only_steps", action="store_true", help="measures nothing but slates a second")
     parser.add_argument("--simulated_users", type=int, default=20_000, help="for the command simulate")
     parser.add_argument(
         "--memory_slates", type=int, nargs=2, default=[200_000, 3_000_000], help="at which memory is read"
@@ -254,8 +265,11 @@ def main() -> None:
     if sys.argv[1:2] == [CHILD_FLAG]:
         function_name, encoded_arguments = sys.argv[2:]
         print(globals()[function_name](*json.loads(encoded_arguments)))
-    else:
-        print_report(parse_arguments())
+        return
+    arguments = parse_arguments()
+    print_report(arguments)
+    if not arguments.only_steps:
+        print_other_figures(arguments)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,9 @@ from recbole_mindsim.studies.backtest.actual import Units
 from recbole_mindsim.studies.backtest.past_test import PastTest
 from recbole_mindsim.studies.backtest.replayed import replayed_gains
 from recbole_mindsim.studies.tune import recommender_search
+from recbole_mindsim.studies.tune.bayesian import suggest_batch
 from recbole_mindsim.studies.tune.recommender import _code_identity
+from recbole_mindsim.studies.tune.space import draw
 
 pytestmark = pytest.mark.xdist_group("publisher")
 BRIEF = {"show_progress": False, "replications": 2, "days": 1, "slate_size": SLATE_SIZE}
@@ -325,7 +327,7 @@ def test_tuning_keeps_a_constraint_resumes_and_tests_its_winner_afresh(run, monk
         "policy": Newest,
         "search_space": space,
         "baseline": Newest,
-        "trials": 8,
+        "trials": 18,
         "output": "tuned",
     }
     settings = SHORT | {"users": 2000}
@@ -346,3 +348,34 @@ def test_tuning_keeps_a_constraint_resumes_and_tests_its_winner_afresh(run, monk
         rm.tune(**arguments, **settings | {"seed": 5})
     with pytest.raises(rm.InputError, match='no argument "paywal"'):
         rm.tune(**arguments | {"search_space": {"paywal": [1]}}, **settings)
+
+
+def test_bayesian_batches_find_the_best_settings_under_a_constraint_where_random_ones_do_not():
+    space = {
+        "a": {"uniform": [0, 1]},
+        "b": {"loguniform": [0.01, 100]},
+        "c": {"uniform": [0, 1]},
+        "d": [0, 1],
+    }
+
+    def figures_of(settings):
+        gain = settings["a"] - np.log10(settings["b"]) ** 2 - (settings["c"] - 0.3) ** 2 + 0.1 * settings["d"]
+        return {"gain": gain, "cost": settings["a"]}
+
+    def score(figures):
+        return figures["gain"] - 3 * max(0, figures["cost"] - 0.2)
+
+    regrets = {"bayesian": [], "random": []}
+    for seed in range(3):
+        drawn = [draw(space, seed, number) for number in range(40)]
+        tried = [*drawn[:15], drawn[15] | {"a": 5}]  # The untuned trial may lie outside the space.
+        rng = np.random.default_rng(seed)
+        for _ in range(3):
+            tried += suggest_batch(
+                space, [(settings, figures_of(settings)) for settings in tried], score, 8, rng
+            )
+        assert len({str(settings) for settings in tried}) == 40
+        for name, trials in {"bayesian": tried, "random": drawn}.items():
+            regrets[name].append(0.3 - max(score(figures_of(settings)) for settings in trials))
+    assert max(regrets["bayesian"]) < 0.06
+    assert np.mean(regrets["random"]) > 0.12

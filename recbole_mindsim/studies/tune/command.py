@@ -31,7 +31,7 @@ from recbole_mindsim.studies.entries import Entry, entry_of, one_model
 from recbole_mindsim.studies.grid import Grid, Job
 from recbole_mindsim.studies.tune.recommender import SUMMARY, default_worker_count, tune_recommender
 from recbole_mindsim.studies.tune.search import STATE_FILE, Search, space_of, write_trials
-from recbole_mindsim.studies.tune.space import SearchAlg, given_space
+from recbole_mindsim.studies.tune.space import RecommenderSearchAlg, given_space
 
 _MODEL_TRIALS = 16
 _RECOMMENDER_TRIALS = 40
@@ -47,7 +47,7 @@ def tune(
     config_files: ConfigFiles = (),
     ray_workers: RayWorkers | None = None,
     ray_address: str | None = None,
-    search_alg: SearchAlg = "random",
+    search_alg: RecommenderSearchAlg | None = None,
     run: RunSource | None = None,
     policy: Any = None,
     baseline: Any = None,
@@ -63,7 +63,8 @@ def tune(
         dataset: A path, a name such as ``MINDsmall``, or a ``Log``; by default the bundled synthetic log.
         trials: How many settings to try: by default 16 of a model, or 40 of a recommender. The first is untuned.
         search_space: A YAML file or a dict, in place of the bundled space. A recommender needs one.
-        search_alg: How the trials' settings are chosen: ``random`` or ``optuna``.
+        search_alg: How the trials' settings are chosen: ``random``, which is the default for a model, or ``optuna``.
+            A recommender can also have ``bayesian``, which is its default.
         output: The folder to write; by default a new one in ``saved``.
         config_files: YAML files of settings, or the names of presets.
         ray_workers: How many Ray workers share the work.
@@ -95,13 +96,16 @@ def tune(
             baseline=baseline or LOGGED,
             constraints=constraints,
             trials=trials or _RECOMMENDER_TRIALS,
-            search_alg=search_alg,
+            search_alg=search_alg or "bayesian",
             output=output,
             workers=Workers(worker_count, ray_address, use_gpu=False),
             model=model,
             dataset=dataset,
             **user_values(config_files, settings),
         )
+    search_alg = search_alg or "random"
+    if search_alg == "bayesian":
+        raise InputError('search_alg "bayesian" is for a recommender. A model can have "random" or "optuna".')
     given, dataset = gather(config_files, settings, dataset)
     # A study that an earlier release began in ``output`` continues with that release's behaviour.
     given = migrations.study(output) | given

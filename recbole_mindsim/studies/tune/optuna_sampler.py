@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from recbole_mindsim.core.errors import InputError
-from recbole_mindsim.studies.tune.space import Space, Values, round_within
+from recbole_mindsim.studies.tune.space import Space, Values, is_within, round_within
 
 _RANDOM_STARTUP_TRIALS = 5
 """TPE samples at random until it has this many results. Optuna's default of 10 would be most of a search."""
@@ -45,9 +45,8 @@ def suggest(
         OptunaSearch.convert_search_space(domains), metric="score", mode="max", sampler=sampler
     )
     for settings, score in results:
-        point = _settings_to_point(space, settings)
-        if point is not None:
-            searcher.add_evaluated_point(point, score)
+        if is_within(space, settings):
+            searcher.add_evaluated_point(_settings_to_point(space, settings), score)
     return _point_to_settings(space, searcher.suggest(str(trial)))
 
 
@@ -61,20 +60,12 @@ def _ray_domain(values: Values) -> Any:
     return getattr(tune, distribution)(*bounds)  # This is tune.uniform or tune.loguniform.
 
 
-def _settings_to_point(space: Space, settings: dict[str, Any]) -> dict[str, Any] | None:
-    """Return ``settings`` as a point for Optuna, or None if they lie outside the space, as the untuned ones may."""
-    point = {}
-    for key, values in space.items():
-        if isinstance(values, list):
-            if settings[key] not in values:
-                return None
-            point[key] = values.index(settings[key])
-        else:
-            ((low, high),) = values.values()
-            if settings[key] is None or not low <= settings[key] <= high:
-                return None
-            point[key] = settings[key]
-    return point
+def _settings_to_point(space: Space, settings: dict[str, Any]) -> dict[str, Any]:
+    """Return ``settings`` as a point for Optuna."""
+    return {
+        key: values.index(settings[key]) if isinstance(values, list) else settings[key]
+        for key, values in space.items()
+    }
 
 
 def _point_to_settings(space: Space, point: dict[str, Any]) -> dict[str, Any]:

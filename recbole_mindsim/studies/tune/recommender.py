@@ -40,7 +40,7 @@ from recbole_mindsim.studies.tune.recommender_search import (
     default_settings,
 )
 from recbole_mindsim.studies.tune.search import STATE_FILE
-from recbole_mindsim.studies.tune.space import SearchAlg, Space, draw
+from recbole_mindsim.studies.tune.space import RecommenderSearchAlg, Space, draw
 
 SUMMARY = "tune.json"
 Constraints = Annotated[
@@ -57,7 +57,7 @@ def tune_recommender(
     baseline: Any,
     constraints: Constraints,
     trials: int,
-    search_alg: SearchAlg,
+    search_alg: RecommenderSearchAlg,
     output: Path | None,
     workers: Workers,
     model: str | type | None,

@@ -52,7 +52,7 @@ def verdict(summary: dict[str, Any]) -> list[str]:
     """Return sentences on the winner, and on each of its gains in the fresh replications."""
     winner = summary["winner"]
     if not winner:
-        return [f"None of the best of {len(summary['trials'])} trials kept the constraints. Loosen them."]
+        return [f"None of the {len(summary['trials'])} trials kept the constraints. Loosen them."]
     arguments = ", ".join(f"{key}={value}" for key, value in winner["settings"].items())
     sentences = [
         f"The best of {len(summary['trials'])} trials of {summary['policy']} has {arguments}. Its gains over "

@@ -12,6 +12,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,9 +27,10 @@ from recbole_mindsim.site.audience import Figures
 from recbole_mindsim.studies.compare.arms import Arm
 from recbole_mindsim.studies.compare.site import SiteExperiment, play_arm
 from recbole_mindsim.studies.compare.uncertainty import gain_errors, slate_distance
+from recbole_mindsim.studies.tune.bayesian import suggest_batch
 from recbole_mindsim.studies.tune.optuna_sampler import suggest
 from recbole_mindsim.studies.tune.search import STATE_FILE
-from recbole_mindsim.studies.tune.space import SearchAlg, Space, draw
+from recbole_mindsim.studies.tune.space import RecommenderSearchAlg, Space, draw
 
 BASELINE = "baseline"
 """This labels the one arm of the search's experiment."""
@@ -36,6 +38,10 @@ PLAYS_BY_ROUND = (1, 3, 6)
 """A trial that reaches each round has so many plays after it."""
 _KEPT_SHARES = (1, 1 / 4, 1 / 10)
 """This share of all trials reaches each round."""
+_RANDOM_TRIALS = 16
+_BATCH_TRIALS = 8
+"""A Bayesian search begins with that many random trials, and then chooses this many at a time. So its choices do not
+depend on the number of workers."""
 _VIOLATION_WEIGHT = 3
 """In a trial's score, a point by which it breaks a constraint costs this many points of its gain."""
 _SAFETY_MARGIN = 1.645
@@ -54,7 +60,7 @@ logger = logging.getLogger(__name__)
 class Trial:
     """One choice of a recommender's arguments."""
 
-    settings: dict[str, Any] | None  # None until Optuna has chosen them
+    settings: dict[str, Any] | None  # None until the search has chosen them
     plays: list[Figures] = field(default_factory=list)
     error: str | None = None
 
@@ -137,7 +143,7 @@ class RecommenderSearch:
         space: Space,
         goal: Goal,
         trial_count: int,
-        search_alg: SearchAlg,
+        search_alg: RecommenderSearchAlg,
         folder: Path,
         identity: str,
     ) -> None:
@@ -148,8 +154,10 @@ class RecommenderSearch:
         self._identity = identity
         self._seed = player.experiment.settings.seed
         self._baseline_plays: list[Figures] = []
+        self._is_bayesian = search_alg == "bayesian"
+        random_count = {"random": trial_count, "bayesian": _RANDOM_TRIALS, "optuna": 0}[search_alg]
         self.trials = [
-            Trial(draw(space, self._seed, number) if search_alg == "random" else None)
+            Trial(draw(space, self._seed, number) if number < random_count else None)
             for number in range(trial_count)
         ]
         self.trials[0].settings = default_settings(player.recommender, space) or self.trials[0].settings
@@ -174,6 +182,10 @@ class RecommenderSearch:
                 contenders = self._best_of(contenders, earlier_plays, math.ceil(share * len(self.trials)))
                 self._play_more(contenders, play_count, workers, shared_player)
                 contenders = [trial for trial in contenders if not trial.error]
+            # More plays may show that no finalist is safe. Then the best trial that still seems safe takes their place.
+            while self.best() is None and (safe_trials := list(filter(self.keeps_constraints, self.trials))):
+                substitute = max(safe_trials, key=lambda trial: self._score(trial.plays))
+                self._play_more([substitute], PLAYS_BY_ROUND[-1], workers, shared_player)
             shutil.rmtree(self._folder / "work", ignore_errors=True)
         if not contenders:
             raise InputError(f"No trial finished. Trial 0 failed with: {self.trials[0].error}")
@@ -192,7 +204,28 @@ class RecommenderSearch:
 
     def _play_first_round(self, workers: Workers) -> None:
         """Give a first play to each trial that has none."""
-        numbers = [number for number in range(len(self.trials)) if self.is_open(number)]
+        trial_count = len(self.trials)
+        batch_starts = range(_RANDOM_TRIALS, trial_count, _BATCH_TRIALS) if self._is_bayesian else []
+        for start, stop in pairwise([0, *batch_starts, trial_count]):
+            batch = self.trials[start:stop]
+            if start and any(trial.settings is None for trial in batch):
+                for trial, settings in zip(batch, self._suggested_batch(start), strict=False):
+                    trial.settings = trial.settings or settings
+            self._play_once([number for number in range(start, stop) if self.is_open(number)], workers)
+
+    def _suggested_batch(self, start: int) -> list[dict[str, Any]]:
+        """Return the settings of a batch that begins with the trial ``start``, from the first plays before it."""
+        names = [*self.goal.figures, _DISTANCE]
+        results = [
+            (trial.settings, {name: trial.plays[0].get(name, 0) for name in names})
+            for trial in self.trials[:start]
+            if trial.settings and trial.plays
+        ]
+        rng = np.random.default_rng([self._seed, start])
+        return suggest_batch(self._space, results, lambda figures: self._score([figures]), _BATCH_TRIALS, rng)
+
+    def _play_once(self, numbers: list[int], workers: Workers) -> None:
+        """Give the trials ``numbers`` their first play."""
         if numbers and workers.on_ray:
             from recbole_mindsim.studies.tune.ray_tune import run_trials  # importing Ray takes seconds
 
@@ -292,7 +325,7 @@ class RecommenderSearch:
 
     def keeps_constraints(self, trial: Trial) -> bool:
         """Return whether ``trial`` clears all bounds by a safe margin."""
-        return bool(trial.plays) and not self._violation(trial.plays)
+        return bool(trial.plays) and not trial.error and not self._violation(trial.plays)
 
     def best(self) -> int | None:
         """Return the number of the best trial of the last round that keeps the constraints, or None if none does."""

@@ -21,6 +21,7 @@ Range = Annotated[
 Values = Annotated[list[Any], Field(min_length=1)] | Range
 Space = dict[str, Values]
 SearchAlg = Literal["random", "optuna"]
+RecommenderSearchAlg = Literal["bayesian", "random", "optuna"]
 
 
 def read_space(model: str, given: Path | dict[str, Any] | None) -> Space:
@@ -66,6 +67,19 @@ def extremes(values: Values) -> Iterable[Any]:
     if isinstance(values, list):
         return values
     return next(iter(values.values()))
+
+
+def is_within(space: Space, settings: dict[str, Any]) -> bool:
+    """Return whether ``space`` allows ``settings``. It may not allow the untuned ones."""
+    for key, values in space.items():
+        if isinstance(values, list):
+            if settings[key] not in values:
+                return False
+        else:
+            ((low, high),) = values.values()
+            if not isinstance(settings[key], int | float) or not low <= settings[key] <= high:
+                return False
+    return True
 
 
 def draw(space: Space, seed: int, trial: int) -> dict[str, Any]:
