@@ -44,8 +44,8 @@ _BATCH_TRIALS = 8
 depend on the number of workers."""
 _VIOLATION_WEIGHT = 3
 """In a trial's score, a point by which it breaks a constraint costs this many points of its gain."""
-_SAFETY_MARGIN = 1.645
-"""A trial has to clear a bound by so many standard errors, which leaves a chance of 5% that it truly breaks it."""
+_SAFETY_MARGIN = 1
+"""A trial has to clear a bound by so many standard errors. A wider margin cost too much of the gain."""
 _DISTANCE = "slate distance"
 """A first play's figures hold, under this name, how far its slates lie from the baseline's."""
 _STATE_FORMAT = 1
