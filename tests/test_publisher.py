@@ -3,6 +3,7 @@
 import re
 from types import SimpleNamespace
 from typing import ClassVar
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -331,6 +332,10 @@ def test_tuning_keeps_a_constraint_resumes_and_tests_its_winner_afresh(run, monk
         "output": "tuned",
     }
     settings = SHORT | {"users": 2000}
+    # A search that is interrupted before its first play can be resumed too.
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(recommender_search.Player, "play", Mock(side_effect=KeyboardInterrupt))
+        rm.tune(**arguments, **settings)
     result = rm.tune(
         constraints={"breadth": -0.2, "share of showings: sport": (None, 0.5)}, **arguments, **settings
     )

@@ -351,6 +351,7 @@ class RecommenderSearch:
                 f"{self._folder} holds a search with other settings, code or data. "
                 "Name another --output, or pass --overwrite=true."
             )
+        self._save()  # From now on, the folder is recognised as this search's.
 
     def _save(self) -> None:
         """Write the state to ``search.json``."""
