@@ -26,7 +26,7 @@ def force_clicks(readers, times, candidates, click_order):
     """Show all ``readers`` their ``candidates`` at ``times``, and make them click in ``click_order``.
 
     Return each position's probability of being the next click, as [readers, earlier clicks, positions]. It is 0 for
-    more earlier clicks than the reader made.
+    more earlier clicks than the reader made. Also return the inputs from which each reader's next request was drawn.
     """
     rows = np.arange(len(candidates))
     readers.records["now"] = times
@@ -46,14 +46,17 @@ def force_clicks(readers, times, candidates, click_order):
     no_transformer = no_transformer_state()
     with patch.object(sampling, "choose_for_all", choose_as_forced):
         readers.click_in_python(
-            rows, candidates["article"], lambda: _run_phase(readers, no_transformer, BEFORE_CLICKS)
+            rows, candidates["article"], lambda: _run_phase(readers, no_transformer, BEFORE_CLICKS, rows)
         )
-    _run_phase(readers, no_transformer, AFTER_CLICKS)
+    reader_inputs = []
+    for row in rows:  # one at a time, because all readers share the buffer for their inputs
+        _run_phase(readers, no_transformer, AFTER_CLICKS, np.array([row]))
+        reader_inputs.append(readers.scratch(0).fields.reader_inputs.copy())
     readers.grow_caches(readers.transformer.token_counts.max(initial=0))
     np.testing.assert_array_equal(readers.state.click_order, click_order)
     if compiled_probabilities is not None:
         np.testing.assert_allclose(compiled_probabilities, probabilities[:, 0], rtol=0, atol=1e-6)
-    return probabilities
+    return probabilities, np.array(reader_inputs)
 
 
 def _compiled_first_click_probabilities(readers):
@@ -66,16 +69,15 @@ def _compiled_first_click_probabilities(readers):
         return None
     token_counts = transformer.token_counts.copy()
     encoder_sums = transformer.encoder_sums.copy()
-    _run_phase(readers, transformer, BEFORE_CLICKS)
+    rows = np.arange(len(token_counts))
+    _run_phase(readers, transformer, BEFORE_CLICKS, rows)
     transformer.token_counts[:] = token_counts
     transformer.encoder_sums[:] = encoder_sums
-    rows = np.arange(len(token_counts))
     readers.users.read(rows, np.zeros((len(rows), 0), np.int32))  # this computes the queries again
     return readers.state.first_click_probabilities.copy()
 
 
-def _run_phase(readers, transformer, phase):
-    rows = np.arange(len(readers.records))
+def _run_phase(readers, transformer, phase, rows):
     references = Reference(readers.tables), Reference(readers.state), Reference(transformer)
     respond(*references, readers.scratch(0), rows, phase, 0, len(rows))
 
@@ -107,12 +109,12 @@ def assert_gives_the_recorded_values(play):
         shown = rows[:, None], candidates["article"]
         candidates["seconds_since_shown"] = times[:, None] - shown_at[shown]
         shown_at[shown] = times[:, None]
-        probabilities = force_clicks(readers, times, candidates, step["click_order"])
+        probabilities, reader_inputs = force_clicks(readers, times, candidates, step["click_order"])
         np.testing.assert_allclose(
             probabilities, step["click_probabilities"], rtol=0, atol=PROBABILITY_TOLERANCE
         )
         if readers.has_habits:
-            for key, values in _visit_values(readers, step["slates_in_visit"], share).items():
+            for key, values in _visit_values(readers, reader_inputs, step["slates_in_visit"], share).items():
                 np.testing.assert_allclose(values, step[key], rtol=RELATIVE_TOLERANCE, err_msg=key)
 
 
@@ -138,7 +140,7 @@ def _force_situation(episodes, step, number):
     return records["now"].copy()
 
 
-def _visit_values(readers, earlier_slates_in_visit, noise_share):
+def _visit_values(readers, reader_inputs, earlier_slates_in_visit, noise_share):
     """Return the reading times of the last slates, and the distributions from which the next requests were drawn.
 
     The compiled step keeps no probability of staying and no hazard, so those are put together from its tables.
@@ -148,8 +150,8 @@ def _visit_values(readers, earlier_slates_in_visit, noise_share):
     records = readers.records
     users = records["user"]
     member_index = readers.responses, np.arange(len(records))
-    staying = network_outputs(response.staying, readers.state.reader_inputs)[member_index]
-    returning = network_outputs(response.returning, readers.state.reader_inputs)[member_index]
+    staying = network_outputs(response.staying, reader_inputs)[member_index]
+    returning = network_outputs(response.returning, reader_inputs)[member_index]
 
     has_clicked = records["click_count"] > 0
     slate_number = earlier_slates_in_visit + (has_clicked | readers.tables.has_empty_slates)

@@ -114,7 +114,7 @@ def test_a_simulator_gives_the_same_probabilities_for_the_same_slates_and_clicks
             candidates["times_shown"] = times_ignored[columns]
             candidates["is_read"] = FROM_TRACES
             click_order = np.arange(1, 5) * (np.arange(4) < case["clicks"])
-            probabilities = force_clicks(readers, period.times[[user]], candidates, click_order[None])
+            probabilities, _ = force_clicks(readers, period.times[[user]], candidates, click_order[None])
             of_clicks = probabilities[0, : case["clicks"] + 1]
             with_stopping = np.column_stack([of_clicks, 1 - of_clicks.sum(axis=1)])
             np.testing.assert_allclose(with_stopping, case["chances"], atol=PROBABILITY_TOLERANCE)
