@@ -1,6 +1,7 @@
 """NumPy arrays in the form that compiled code takes."""
 
 import math
+import mmap
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,16 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     memory = np.zeros(size + CACHE_LINE_BYTES, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE_BYTES
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def lazy_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """Return aligned float32 zeros, of which only the small pages that are written take memory.
+
+    NumPy asks for huge pages for a large array, so that each write to an unused part of it would take 2 MiB.
+    """
+    count = math.prod(shape)
+    memory = mmap.mmap(-1, max(count * np.dtype(np.float32).itemsize, 1), access=mmap.ACCESS_COPY)
+    return np.frombuffer(memory, np.float32, count).reshape(shape)
 
 
 def kernel_array(values: Any, dtype: Any) -> np.ndarray:

@@ -54,7 +54,7 @@ class Network(NamedTuple):
     output_norm: np.ndarray
     heads: int
     cache: np.ndarray
-    """The keys and values [positions, users, layers, 2 * size]. A position that nobody reaches takes no memory."""
+    """The keys and values [users, layers, positions, 2 * size]. Positions that a user never reaches take no memory."""
 
 
 class TransformerState(NamedTuple):

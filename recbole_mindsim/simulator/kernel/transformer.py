@@ -21,7 +21,7 @@ def feed(network: Network, scratch: TransformerScratch, rows: np.ndarray, count:
 
     ``network.merge`` is the attention's output projection, and ``widen`` and ``narrow`` are the two feed-forward
     layers. ``scratch.narrow`` and ``scratch.wide`` are buffers of one and of four times the tokens' size.
-    ``network.cache`` is [positions, users, layers, 2 * size].
+    ``network.cache`` is [users, layers, positions, 2 * size].
     """
     layer_count = len(network.attention_norm)
     if not layer_count:
@@ -45,9 +45,8 @@ def feed(network: Network, scratch: TransformerScratch, rows: np.ndarray, count:
             multiply(tokens, network.query[layer], queries, count)
         for index in range(count):
             if index + 1 < count:
-                for position in range(positions[index + 1] + 1):
-                    prefetch(network.cache[position, rows[index + 1], layer])
-            copy(keys_and_values[index], network.cache[positions[index], rows[index], layer], 2 * size)
+                prefetch(network.cache[rows[index + 1], layer, : positions[index + 1] + 1])
+            copy(keys_and_values[index], network.cache[rows[index], layer, positions[index]], 2 * size)
             if positions[index]:
                 length = positions[index] + 1
                 _attend(network, rows[index], layer, length, queries[index], scratch.attended[index], scratch)
@@ -85,7 +84,7 @@ def _attend(
         head_query = query[head_start : head_start + head_size]
         highest = float32(-np.inf)
         for position in range(length):
-            weights[position] = scale * dot(head_query, cache[position, row, layer, head_start:])
+            weights[position] = scale * dot(head_query, cache[row, layer, position, head_start:])
             highest = max(highest, weights[position])
         total = float32(0)
         for position in range(length):
@@ -96,7 +95,7 @@ def _attend(
         for column in range(head_size):
             head_output[column] = 0
         for position in range(length):
-            value = cache[position, row, layer, size + head_start :]
+            value = cache[row, layer, position, size + head_start :]
             weight = weights[position] / total
             for column in range(head_size):
                 head_output[column] += weight * value[column]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recbole_mindsim.core.arrays import aligned, kernel_array
+from recbole_mindsim.core.arrays import aligned, kernel_array, lazy_zeros
 from recbole_mindsim.core.by_reference import Reference
 from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.threads import threads_for
@@ -80,12 +80,12 @@ class MINDSimUsers(Users):
         If one grows, ``state`` is a new object. An absent network has an empty cache, which stays empty.
         """
         state = self.state
-        if 0 < len(state.encoder.cache) < encoder_positions:
+        if 0 < _capacity(state.encoder) < encoder_positions:
             state = state._replace(
                 encoder=_with_larger_cache(state.encoder, encoder_positions, state.token_counts)
             )
-        if 0 < len(state.decoder.cache) < decoder_positions:
-            all_used = np.full(len(state.queries), len(state.decoder.cache))
+        if 0 < _capacity(state.decoder) < decoder_positions:
+            all_used = np.full(len(state.queries), _capacity(state.decoder))
             state = state._replace(decoder=_with_larger_cache(state.decoder, decoder_positions, all_used))
         self.state = state
 
@@ -152,8 +152,13 @@ def transformer_scratch(state: TransformerState) -> TransformerScratch:
         attended=aligned((tile, padded_size)),
         narrow=aligned((tile, padded_size)),
         wide=aligned((tile, padded_wide_size)),
-        attention_weights=aligned((max(len(state.encoder.cache), len(state.decoder.cache)),)),
+        attention_weights=aligned((max(_capacity(state.encoder), _capacity(state.decoder)),)),
     )
+
+
+def _capacity(network: Network) -> int:
+    """Return the number of tokens that the network's cache can hold for each user."""
+    return int(network.cache.shape[2])
 
 
 def _with_larger_cache(network: Network, positions: int, used_positions: np.ndarray) -> Network:
@@ -161,10 +166,11 @@ def _with_larger_cache(network: Network, positions: int, used_positions: np.ndar
 
     Only each user's ``used_positions`` are copied, so that the rest of the new cache takes no memory yet.
     """
-    cache = aligned((positions + positions // 2, *network.cache.shape[1:]))
-    for position in range(len(network.cache)):
+    user_count, layer_count, _, entry_size = network.cache.shape
+    cache = lazy_zeros((user_count, layer_count, positions + positions // 2, entry_size))
+    for position in range(_capacity(network)):
         users = np.flatnonzero(used_positions > position)
-        cache[position, users] = network.cache[position, users]
+        cache[users, :, position] = network.cache[users, :, position]
     return network._replace(cache=cache)
 
 
@@ -219,5 +225,5 @@ def _pack_network(
         attention_norm=norm("attention_norm"),
         output_norm=norm("output_norm"),
         heads=layers[0].heads,
-        cache=aligned((positions, user_count, len(layers), 2 * size)),
+        cache=lazy_zeros((user_count, len(layers), positions, 2 * size)),
     )
