@@ -42,7 +42,7 @@ def refuse_attributes_that_reveal_labels(log: Log, reading: Reading) -> None:
 
 
 def _groups(cells: pa.Array) -> np.ndarray:
-    """Number the values of ``cells``. Many distinct numbers are put into bins, and rare values share one group."""
+    """Number the values of ``cells``. Many distinct numbers are put into bins."""
     groups = np.asarray(cells.dictionary_encode().indices)
     numbers = as_numbers(cells)
     is_number = np.isfinite(numbers)

@@ -53,6 +53,7 @@ class MINDSimUserModel(UserModel):
 
     def users(self, count: int) -> Users:
         """Allocate the networks' state for ``count`` users. Each has to be started before it is used."""
+        # ``facts.vectors`` are the ``news_vectors``, in the form that compiled code reads.
         return MINDSimUsers(self.clicks, self.catalogue.facts.vectors, count)
 
     @torch.no_grad()

@@ -95,6 +95,7 @@ def _next_step(summary: dict[str, Any], simulator: dict[str, Any]) -> str:
     """Say which live test to run: that of the challenger with the highest forecast, unless all are clearly worse."""
     baseline, *challengers = summary["policies"]
     policies = simulator["policies"]
+    # A label gets a remark if its policy has an advantage that no live recommender has.
     deployable = [label for label in challengers if label_with_remark(summary, label) == label]
     hopeful = [label for label in deployable if policies[label]["outcome"] != "worse"]
     if not hopeful:
@@ -105,7 +106,7 @@ def _next_step(summary: dict[str, Any], simulator: dict[str, Any]) -> str:
     if not simulator.get("live_test"):
         return f"try {best} against {baseline} on live readers. This forecast cannot say how many that needs."
 
-    test = simulator["live_test"][-1]
+    test = simulator["live_test"][-1]  # the longest of the tests that were sized
     reader_count = test["policies"][best] if policies[best]["outcome"] == "better" else None
     aim = "That is enough to confirm this gain."
     if not reader_count:

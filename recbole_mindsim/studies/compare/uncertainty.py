@@ -38,11 +38,11 @@ def margins(values: np.ndarray, draws: np.ndarray, model_errors: np.ndarray) -> 
     draw_means = (draws == np.arange(draw_count)[:, None]) @ values / sizes[:, None]
     # Without a pair, luck cannot be told from the unknowns, so none of the spread is taken to shrink.
     luck_degrees = max(1, replication_count - draw_count)
-    luck = np.square(values - draw_means[draws]).sum(axis=0) / luck_degrees
+    luck_variance = np.square(values - draw_means[draws]).sum(axis=0) / luck_degrees
     # Taking off the estimate itself would often leave nothing of real unknowns, and then too few intervals cover.
-    least_luck = luck * luck_degrees / special.chdtri(luck_degrees, 1 - _LUCK_CONFIDENCE)
-    unknown = np.maximum(draw_means.var(axis=0, ddof=1) - least_luck * (1 / sizes).mean(), 0)
-    variances = luck / replication_count + unknown * (1 + 1 / draw_count)
+    least_luck_variance = luck_variance * luck_degrees / special.chdtri(luck_degrees, 1 - _LUCK_CONFIDENCE)
+    unknown = np.maximum(draw_means.var(axis=0, ddof=1) - least_luck_variance * (1 / sizes).mean(), 0)
+    variances = luck_variance / replication_count + unknown * (1 + 1 / draw_count)
     from_replications = special.stdtrit(replication_count - 1, _UPPER_QUANTILE) * np.sqrt(variances)
     from_model = special.ndtri(_UPPER_QUANTILE) * model_errors
     return np.where(np.ptp(values, axis=0) == 0, 0, np.hypot(from_replications, from_model))

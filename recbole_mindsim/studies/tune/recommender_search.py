@@ -314,8 +314,8 @@ class RecommenderSearch:
         for name, (low, high) in self.goal.constraints.items():
             gains = self._gains_by_play(plays, name)
             gain = gains.mean()
-            luck = gains.std() / max(1, len(gains) - 1) ** 0.5
-            margin = _SAFETY_MARGIN * math.hypot(luck, gain_errors(gain, plays[0][_DISTANCE]))
+            standard_error = gains.std() / max(1, len(gains) - 1) ** 0.5
+            margin = _SAFETY_MARGIN * math.hypot(standard_error, gain_errors(gain, plays[0][_DISTANCE]))
             total += max(low + margin - gain, gain + margin - high, 0)
         return total
 

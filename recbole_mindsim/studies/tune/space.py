@@ -70,7 +70,7 @@ def extremes(values: Values) -> Iterable[Any]:
 
 
 def is_within(space: Space, settings: dict[str, Any]) -> bool:
-    """Return whether ``space`` allows ``settings``. It may not allow the untuned ones."""
+    """Return whether ``space`` allows ``settings``. The defaults, which the first trial has, can lie outside it."""
     for key, values in space.items():
         if isinstance(values, list):
             if settings[key] not in values:
