@@ -11,6 +11,7 @@ from release_2.plays import EMPTY_SHARE, HOURS_AWAY, NOISE_SHARES, READERS, quan
 from recbole_mindsim.core.by_reference import Reference
 from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
+from recbole_mindsim.features.inputs import READER_INPUTS
 from recbole_mindsim.model.layers.response_network import network_outputs
 from recbole_mindsim.simulator import sampling
 from recbole_mindsim.simulator.kernel.choice import STOP, choose_for_all
@@ -51,7 +52,7 @@ def force_clicks(readers, times, candidates, click_order):
     reader_inputs = []
     for row in rows:  # one at a time, because all readers share the buffer for their inputs
         _run_phase(readers, no_transformer, AFTER_CLICKS, np.array([row]))
-        reader_inputs.append(readers.scratch(0).fields.reader_inputs.copy())
+        reader_inputs.append(readers.scratch(0).fields.reader_inputs[: len(READER_INPUTS)].copy())
     readers.grow_caches(readers.transformer.token_counts.max(initial=0))
     np.testing.assert_array_equal(readers.state.click_order, click_order)
     if compiled_probabilities is not None:

@@ -16,11 +16,12 @@ from recbole_mindsim.rl.agent import LEARNERS
 from recbole_mindsim.rl.learners.base import (
     CANDIDATE_FEATURE_COUNT,
     USER_FEATURE_COUNT,
-    Scores,
     Situation,
     Steps,
 )
+from recbole_mindsim.rl.learners.picks import PickLogProbabilities, draw_slates
 from recbole_mindsim.rl.learners.reinforce import pick_log_probabilities
+from recbole_mindsim.rl.learners.scores import Scores
 from recbole_mindsim.rl.rollout import episode_returns, roll_out
 from recbole_mindsim.simulator.episodes import Episodes
 from recbole_mindsim.simulator.readers import Readers
@@ -206,27 +207,56 @@ def test_bad_settings_are_refused_and_leave_nothing(train, tmp_path, name, setti
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("pool", [3, 10, 60])
-def test_ppos_shortlist_stands_for_the_whole_pool(pool):
+def plain_pick_log_probabilities(scores, crowding_terms, categories, slates):
+    rows = torch.arange(len(scores))
+    logits = scores
+    log_probabilities = []
+    for position, picks in enumerate(slates.T):
+        log_probabilities.append(logits.log_softmax(dim=1)[rows, picks])
+        is_alike = categories == categories[rows, picks, None]
+        earlier_counts = is_alike.gather(1, slates[:, :position]).sum(dim=1)
+        logits = logits + is_alike * crowding_terms[rows, earlier_counts, None]
+        logits = logits.scatter(1, picks[:, None], -torch.inf)
+    return torch.stack(log_probabilities, dim=1)
+
+
+def assert_same_values_and_gradients(fast, plain, leaves):
+    torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
+    weights = torch.randn_like(plain)
+    gradients = [
+        torch.autograd.grad(values, leaves, weights, materialize_grads=True) for values in (fast, plain)
+    ]
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+@given(st.sampled_from([(1, 1, 1), (3, 5, 5), (600, 16, 3), (7, 37, 10)]), st.integers(0, 99))
+def test_compiled_picks_have_the_plain_probabilities_and_gradients(shape, seed):
+    user_count, pool_size, slate_size = shape
+    torch.manual_seed(seed)
+    scores = (3 * torch.randn(user_count, pool_size)).requires_grad_()
+    terms = torch.randn(user_count, slate_size, requires_grad=True)
+    categories = torch.randint(4, (user_count, pool_size))
+    slates = torch.rand(user_count, pool_size).argsort()[:, :slate_size]
+    assert_same_values_and_gradients(
+        PickLogProbabilities.apply(scores, terms, categories, slates),
+        plain_pick_log_probabilities(scores, terms, categories, slates),
+        (scores, terms),
+    )
+
+
+def test_picks_are_drawn_from_the_whole_of_a_large_pool_and_greedy_ones_are_the_best():
     torch.manual_seed(0)
-    learner = LEARNERS["ppo"](3, 0)
-    for weight in learner.parameters():
-        torch.nn.init.normal_(weight, std=0.2)
-    one = Situation(
-        torch.randn(1, pool, CANDIDATE_FEATURE_COUNT),
-        torch.randn(1, USER_FEATURE_COUNT),
-        torch.randint(4, (1, pool)),
-    )
-    slate = learner.act(one, explores=True)
-    state, log_weights = learner.shortlist(one.at(torch.zeros(4000, dtype=int)), slate.expand(4000, -1))
-    sampled = learner.log_probabilities(state, torch.arange(3).expand(4000, -1), log_weights)
-    torch.testing.assert_close(
-        (-sampled).exp().mean(dim=0), (-learner.log_probabilities(one, slate)[0]).exp(), rtol=0.03, atol=0
-    )
+    scores = torch.randn(1, 50).expand(50_000, -1)
+    categories = torch.arange(50).expand(50_000, -1)
+    terms = torch.zeros(50_000, 2)
+    first_picks = draw_slates(scores, terms, categories, explores=True)[:, 0]
+    shares = first_picks.bincount(minlength=50) / 50_000
+    torch.testing.assert_close(shares, scores[0].softmax(dim=0), atol=0.005, rtol=0)
+    assert draw_slates(scores, terms, categories, explores=False)[0].equal(scores[0].topk(2).indices)
 
 
-@given(st.sampled_from([(1, 1), (3, 7), (300, 12), (2, 3, 11)]), st.integers(0, 99))
-def test_compiled_scores_are_those_that_are_trained(shape, seed):
+@given(st.sampled_from([(1, 1), (3, 7), (600, 12), (2, 3, 11)]), st.integers(0, 99))
+def test_compiled_scores_have_the_plain_values_and_gradients(shape, seed):
     torch.manual_seed(seed)
     scores = Scores()
     torch.nn.init.normal_(scores.head), torch.nn.init.normal_(scores.direct)
@@ -235,4 +265,6 @@ def test_compiled_scores_are_those_that_are_trained(shape, seed):
         torch.randn(*shape[:-1], USER_FEATURE_COUNT),
         torch.zeros(shape),
     )
-    torch.testing.assert_close(torch.no_grad()(scores)(state), scores(state).detach(), atol=1e-5, rtol=1e-5)
+    hidden = (scores.of_candidate(state.candidates) + scores.of_user(state.user).unsqueeze(-2)).relu()
+    plain = hidden @ scores.head + state.candidates @ scores.direct
+    assert_same_values_and_gradients(scores(state), plain, list(scores.parameters()))

@@ -8,6 +8,7 @@ from gymnasium.utils.env_checker import check_env
 
 import recbole_mindsim as rm
 from recbole_mindsim import InputError, Policy
+from recbole_mindsim.rl import feature_kernel
 from recbole_mindsim.simulator.slates import unit
 
 
@@ -184,3 +185,10 @@ def test_a_headline_is_in_every_pool_and_is_liked_as_its_words_are(mindsim, cloc
 def test_bad_headlines_are_refused(mindsim, headlines, words):
     with pytest.raises(InputError, match=words):
         make(mindsim, headlines=headlines)
+
+
+def test_a_batch_that_is_too_large_for_the_cache_gets_its_vectors(mindsim):
+    env = rm.VectorCandidateFeatures(make(mindsim, 700))
+    seen = env.reset(seed=0)[0]
+    assert seen["vectors"].size > feature_kernel._CACHED_FLOATS
+    np.testing.assert_array_equal(seen["vectors"], env.unwrapped.news_vectors[seen["pool"]])

@@ -15,10 +15,12 @@ from scipy.stats import kstest
 from recbole_mindsim import InputError, Policy
 from recbole_mindsim.core import maths
 from recbole_mindsim.core.jit import compiled
+from recbole_mindsim.core.team import Team
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.layers.transformer import CausalTransformer
 from recbole_mindsim.model.mindsim.clicks import ClickModel
 from recbole_mindsim.rl.rollout import roll_out
+from recbole_mindsim.simulator.kernel import episodes as kernel
 from recbole_mindsim.simulator.kernel.draws import child_key, exponential, uniform
 from recbole_mindsim.simulator.kernel.layout import TILE
 from recbole_mindsim.simulator.kernel.matmul import NARROW_PANEL, PANEL, multiply, multiply_narrow, packed
@@ -54,9 +56,9 @@ def fill_draws(exponentials, uniforms):
 
 
 @compiled
-def compiled_multiply(inputs, weights, outputs, count, is_narrow):
+def compiled_multiply(inputs, columns, weights, outputs, count, is_narrow):
     if is_narrow:
-        multiply_narrow(inputs, weights, outputs, count)
+        multiply_narrow(inputs, columns, weights, outputs, count)
     else:
         multiply(inputs, weights, outputs, count)
 
@@ -88,8 +90,10 @@ def test_the_product_is_torchs_and_writes_only_its_rows(rows, inputs, outputs, i
     tokens = torch.randn(21, inputs + 3)
     results = np.zeros((21, outputs + -outputs % PANEL), np.float32)
     layer = packed(weight, bias, NARROW_PANEL if is_narrow else PANEL).numpy()
-    compiled_multiply(tokens.numpy(), layer, results, rows, is_narrow)
-    np.testing.assert_allclose(results[:rows, :outputs], tokens[:rows, :inputs] @ weight.T + bias, atol=1e-4)
+    columns = np.flatnonzero(torch.rand(inputs) < 0.7) if is_narrow else np.arange(inputs)
+    compiled_multiply(tokens.numpy(), columns, layer, results, rows, is_narrow)
+    expected = tokens[:rows, columns] @ weight[:, columns].T + bias
+    np.testing.assert_allclose(results[:rows, :outputs], expected, atol=1e-4)
     assert not results[rows:].any()
 
 
@@ -103,20 +107,20 @@ def test_an_alias_table_gives_each_column_its_share_and_padding_none(weights):
     assert not chances[weights == 0].any()
 
 
-@given(st.integers(1, 300), st.integers(1, 12), st.integers(1, 12))
-def test_the_compiled_functions_of_slates_agree_with_numpy(users, pool_size, slate_size):
+@given(st.integers(1, 300), st.integers(1, 12), st.integers(1, 12), st.sampled_from([5, 64, 133]))
+def test_the_compiled_functions_of_slates_agree_with_numpy(users, pool_size, slate_size, vector_size):
     rng = np.random.default_rng(users)
     scores = rng.integers(4, size=(2 * users, pool_size)).astype(float)
     scores[scores == 0] = np.nan
     expected_slates = np.argsort(-scores, axis=1, kind="stable")[:, :slate_size]
     np.testing.assert_array_equal(best_slates(scores, slate_size), expected_slates)
 
-    table = rng.normal(size=(9, 5)).astype(np.float32)
+    table = rng.normal(size=(9, vector_size)).astype(np.float32)
     table[0] = 0
     articles = rng.integers(9, size=scores.shape)
-    queries = rng.normal(size=(2 * users, 5))
+    queries = rng.normal(size=(2 * users, vector_size))
     expected_dots = np.einsum("uns,us->un", table[articles], queries)
-    np.testing.assert_allclose(dots(table, articles, queries), expected_dots, atol=1e-5)
+    np.testing.assert_allclose(dots(table, articles, queries), expected_dots, atol=1e-4)
     np.testing.assert_allclose(vector_sums(table, articles), table[articles].sum(axis=1), atol=1e-5)
     with pytest.raises(InputError, match="outside 0 to 8"):
         dots(table, articles + 9, queries)
@@ -181,13 +185,31 @@ def play_oracle(simulator, users, name="MINDSim-v0", **options):
 
 @pytest.mark.parametrize("options", [{}, {"name": ENV_IDS[1], "clock": True, "autoreset_mode": "SameStep"}])
 def test_a_users_episodes_depend_on_neither_the_other_users_nor_the_threads(mindsim, monkeypatch, options):
-    user_count = 5 * TILE + 64  # each of two threads gets whole tiles and a part of one
+    user_count = 5 * TILE + 7
     few = play_oracle(mindsim.path, 8, **options)
     many = play_oracle(mindsim.path, user_count, **options)
     np.testing.assert_array_equal(many[:8], few)
     assert not np.array_equal(few[7], few[6])
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     np.testing.assert_array_equal(play_oracle(mindsim.path, user_count, **options), many)
+
+
+def test_a_step_is_the_same_if_no_helper_comes_or_one_is_too_slow_to_wait_for(mindsim, monkeypatch):
+    user_count = 3 * TILE
+    expected = play_oracle(mindsim.path, user_count)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    with monkeypatch.context() as without_helpers:
+        without_helpers.setattr(Team, "call_helpers", lambda *_: None)
+        np.testing.assert_array_equal(play_oracle(mindsim.path, user_count), expected)
+
+    step = kernel.step
+
+    def step_that_gives_up(batch, *arguments):
+        step(batch, *arguments)
+        return kernel.UNFINISHED
+
+    monkeypatch.setattr(kernel, "step", step_that_gives_up)
+    np.testing.assert_array_equal(play_oracle(mindsim.path, user_count), expected)
 
 
 class Disguised:

@@ -2,6 +2,7 @@
 
 import math
 import mmap
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,15 @@ import numpy as np
 CACHE_LINE_BYTES = 64
 
 
-def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
-    """Return zeros that begin on a line of the processor's cache, so that no vector load straddles two lines."""
+def aligned(
+    shape: tuple[int, ...], dtype: Any = np.float32, allocate: Callable[..., np.ndarray] = np.zeros
+) -> np.ndarray:
+    """Return zeros that begin on a line of the processor's cache, so that no vector load straddles two lines.
+
+    With ``np.empty`` as ``allocate``, the entries are left as they are.
+    """
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + CACHE_LINE_BYTES, np.uint8)
+    memory = allocate(size + CACHE_LINE_BYTES, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE_BYTES
     return memory[start : start + size].view(dtype).reshape(shape)
 

@@ -168,7 +168,7 @@ def in_parallel(work: Callable[[int, int, int], Any], count: int, thread_count: 
     if thread_count == 1:
         return [work(0, 0, count)]
     bounds = [count * thread // thread_count for thread in range(thread_count + 1)]
-    pool = _thread_pool(os.getpid())
+    pool = thread_pool(os.getpid())
     futures = [
         pool.submit(work, thread, bounds[thread], bounds[thread + 1]) for thread in range(1, thread_count)
     ]
@@ -180,6 +180,6 @@ def in_parallel(work: Callable[[int, int, int], Any], count: int, thread_count: 
 
 
 @cache
-def _thread_pool(process_id: int) -> ThreadPoolExecutor:
+def thread_pool(process_id: int) -> ThreadPoolExecutor:
     """Return this process's pool. A forked child has another id and so gets a new one, since threads are not copied."""
     return ThreadPoolExecutor(os.cpu_count())

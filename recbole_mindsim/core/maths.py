@@ -7,9 +7,12 @@ import numpy as np
 from numba import float32, int32, uint32
 
 from recbole_mindsim.core.jit import inlined
+from recbole_mindsim.core.simd import load, total
 
 MOST_LANES = 16
 """No vector register holds more floats than this."""
+_DOT_BLOCK = 64
+"""``dots`` keeps this many entries of its vector in registers."""
 _LOG_2 = 0.6931471805599453
 _MANTISSA_BITS = 23
 _EXPONENT_BIAS = 127
@@ -78,18 +81,27 @@ def gelu(value: float) -> float:
 @inlined
 def dot(first: np.ndarray, second: np.ndarray) -> float:
     """Return the dot product of two float32 arrays, over the length of ``first``."""
-    total = float32(0)
+    product = float32(0)
     for index in range(len(first)):
-        total += first[index] * second[index]
-    return total
+        product += first[index] * second[index]
+    return product
 
 
 @inlined
 def dots(vector: np.ndarray, table: np.ndarray, rows: np.ndarray, results: np.ndarray) -> None:
     """Write the dot product of ``vector`` with each of the ``rows`` of ``table`` to ``results``."""
+    size = table.shape[1]
+    in_blocks = size - size % _DOT_BLOCK
     for index in range(len(rows)):
-        # Numba tests a signed index for being negative, and an unsigned one saves that test.
-        results[index] = dot(table[uint32(rows[index])], vector)
+        results[index] = 0
+    for start in range(0, in_blocks, _DOT_BLOCK):
+        block = load(vector, start, _DOT_BLOCK)
+        for index in range(len(rows)):
+            # Numba tests a signed index for being negative, and an unsigned one saves that test.
+            results[index] += total(block * load(table[uint32(rows[index])], start, _DOT_BLOCK))
+    if in_blocks < size:
+        for index in range(len(rows)):
+            results[index] += dot(table[uint32(rows[index]), in_blocks:], vector[in_blocks:])
 
 
 @inlined

@@ -4,16 +4,35 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 from threadpoolctl import threadpool_limits
+
+_threads_taken_from_torch: ContextVar[int] = ContextVar("threads_taken_from_torch", default=0)
 
 
 def threads_for(count: int, min_per_thread: int) -> int:
     """Return how many of torch's threads should share ``count`` items, with at least ``min_per_thread`` apiece."""
     if count < 2 * min_per_thread:
         return 1
-    return min(torch.get_num_threads(), count // min_per_thread)
+    return min(_threads_taken_from_torch.get() or torch.get_num_threads(), count // min_per_thread)
+
+
+@contextmanager
+def only_compiled_code_on_threads() -> Iterator[None]:
+    """Keep torch on one thread inside the ``with`` block, while our compiled code goes on using all that torch had.
+
+    After each operation, torch's idle threads keep their cores busy for some milliseconds. Where short operations of
+    both kinds take turns, two threads are then slower than one.
+    """
+    threads = torch.get_num_threads()
+    with limited_to(1):
+        token = _threads_taken_from_torch.set(threads)
+        try:
+            yield
+        finally:
+            _threads_taken_from_torch.reset(token)
 
 
 @contextmanager

@@ -26,6 +26,7 @@ from recbole_mindsim.features.inputs import (
     Inputs,
 )
 from recbole_mindsim.features.trace_inputs import (
+    VECTOR_GROUPS,
     ListScratch,
     RestOfList,
     candidate_inputs,
@@ -60,13 +61,18 @@ def article_facts(vectors: np.ndarray, categories: Sequence[str]) -> ArticleFact
     return ArticleFacts(kernel_array(vectors, np.float32), topics.astype(np.int32), traits)
 
 
-def blank_traces(articles: ArticleFacts, reader_count: int) -> Traces:
-    """Allocate the traces of ``reader_count`` readers. Each has to be started before it is used."""
+def blank_traces(articles: ArticleFacts, reader_count: int, groups: int = ALL_GROUPS) -> Traces:
+    """Allocate the traces of ``reader_count`` readers, from which the inputs of ``groups`` can be computed.
+
+    Each reader has to be started before they are used.
+    """
+    vector_size = articles.vectors.shape[1] if groups & VECTOR_GROUPS else 0
     # A span is a stretch of the past, such as this visit. Each has the counts and traits, which end at
     # ``FIRST_VECTOR_ENTRY``, then the sum of the clicked vectors, and then the clicks on each topic.
-    width = FIRST_VECTOR_ENTRY + articles.vectors.shape[1] + min(articles.topics.max() + 1, MAX_TOPICS)
+    width = FIRST_VECTOR_ENTRY + vector_size + min(articles.topics.max() + 1, MAX_TOPICS)
     # Each span's width is rounded up to whole cache lines.
     return Traces(
+        vector_size=vector_size,
         sums=aligned((reader_count, len(SPANS), width + -width % _FLOATS_PER_CACHE_LINE)),
         last_slate_times=np.zeros(reader_count),
         click_counts=np.zeros(reader_count, np.int64),

@@ -14,7 +14,7 @@ are, in order:
 
 - ``TRACE_COUNTS``: the ``SLATES``, the ``CLICKS``, the slates without a click, and three parts of the reading time.
 - From ``FIRST_TRAIT``, the clicked articles' *traits*: the first entries of a vector, and a code for the category.
-- From ``FIRST_VECTOR_ENTRY``, the clicked articles' vectors.
+- From ``FIRST_VECTOR_ENTRY``, the clicked articles' vectors, if one of ``VECTOR_GROUPS`` needs them.
 - The clicks on each topic. Topics whose numbers are equal modulo ``MAX_TOPICS`` share a column.
 
 A reader also remembers their last ``REMEMBERED_CLICKS`` clicks in a ring, which ``click_slot`` indexes. For each,
@@ -74,6 +74,8 @@ from recbole_mindsim.features.traces import (
     time_decay,
 )
 
+VECTOR_GROUPS = SAMENESS.bit | SIMILARITY_TO_READING.bit
+"""These groups read the sums of the clicked articles' vectors, which are more than half of all traces."""
 _COUNTS_PER_SPAN = len(TRACE_COUNTS)
 # The window with index i in ``RECENT_WINDOWS`` covers the latest i + 1 slates of the reader's present visit.
 _WINDOW_COUNT = len(RECENT_WINDOWS)
@@ -121,7 +123,7 @@ def reader_inputs(
     if groups & SPAN_COUNTS.bit:
         _span_counts(traces, row, now, inputs[SPAN_COUNTS.start :])
     if groups & TOPIC_CONCENTRATION.bit:
-        _topic_concentration(articles, traces, row, now, inputs[TOPIC_CONCENTRATION.start :])
+        _topic_concentration(traces, row, now, inputs[TOPIC_CONCENTRATION.start :])
     if groups & SAMENESS.bit:
         _sameness(articles, traces, row, now, inputs[SAMENESS.start :])
     if groups & READ_TRAITS.bit:
@@ -150,11 +152,9 @@ def _span_counts(traces: Traces, row: int, now: float, outputs: np.ndarray) -> N
 
 
 @inlined
-def _topic_concentration(
-    articles: ArticleFacts, traces: Traces, row: int, now: float, outputs: np.ndarray
-) -> None:
+def _topic_concentration(traces: Traces, row: int, now: float, outputs: np.ndarray) -> None:
     """Write, for each span from ``FEW_SLATES`` to ``LAST_DAYS``, the clicks on the reader's most clicked topic."""
-    first_topic = FIRST_VECTOR_ENTRY + articles.vectors.shape[1]
+    first_topic = FIRST_VECTOR_ENTRY + traces.vector_size
     for span in range(FEW_SLATES, EVER):
         most_clicks = float32(0)
         for clicks in traces.sums[row, span, first_topic:]:
@@ -305,7 +305,7 @@ def _topic_clicks(
 ) -> None:
     """Write the clicks on each article's topic in four spans, and the log of that topic's share of all clicks."""
     sums = traces.sums[row]
-    first_topic = FIRST_VECTOR_ENTRY + articles.vectors.shape[1]
+    first_topic = FIRST_VECTOR_ENTRY + traces.vector_size
     visit_decay = time_decay(traces, row, now, THIS_VISIT)
     days_decay = time_decay(traces, row, now, LAST_DAYS)
     all_clicks = float32(traces.click_counts[row] + _PRIOR_CLICKS)

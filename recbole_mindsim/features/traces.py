@@ -60,6 +60,9 @@ class Traces(NamedTuple):
     The last three are rings of the latest ``REMEMBERED_CLICKS`` clicks: click number n lies at n modulo that size.
     """
 
+    vector_size: (
+        int  # the columns that ``sums`` has for the clicked vectors, which is 0 if nothing reads them
+    )
     sums: np.ndarray  # [readers, SPANS, columns], as of the reader's last slate
     last_slate_times: np.ndarray
     click_counts: np.ndarray  # the clicks of the history included
@@ -125,9 +128,9 @@ def _add_click(
         sums = traces.sums[row, span]
         for column in range(TRAIT_COUNT):
             sums[FIRST_TRAIT + column] += traits[column]
-        for column in range(len(vector)):
+        for column in range(traces.vector_size):
             sums[FIRST_VECTOR_ENTRY + column] += vector[column]
-        sums[FIRST_VECTOR_ENTRY + len(vector) + articles.topics[article] % MAX_TOPICS] += 1
+        sums[FIRST_VECTOR_ENTRY + traces.vector_size + articles.topics[article] % MAX_TOPICS] += 1
     slot = traces.click_counts[row] % REMEMBERED_CLICKS
     traces.clicked_articles[row, slot] = article
     traces.click_times[row, slot] = now

@@ -83,7 +83,7 @@ class Agent(nn.Module):
         categories = torch.from_numpy(features.categories)
         if out is None:
             out = Situation(
-                torch.empty_like(candidates), torch.empty_like(user), torch.empty_like(categories)
+                torch.empty(candidates.shape), torch.empty(user.shape), torch.empty_like(categories)
             )
         candidate_means, user_means = self.means.split([CANDIDATE_FEATURE_COUNT, USER_FEATURE_COUNT])
         candidate_deviations, user_deviations = self.deviations.split(
@@ -143,7 +143,11 @@ def _column_std_mean(arrays: list[np.ndarray]) -> tuple[Tensor, Tensor]:
 
 def _write_standard_scores(values: Tensor, means: Tensor, deviations: Tensor, out: Tensor) -> None:
     """Write ``(values - means) / deviations`` to ``out``, with outliers clipped."""
-    torch.sub(values, means, out=out).div_(deviations).clamp_(-_MAX_STANDARD_SCORE, _MAX_STANDARD_SCORE)
+    # All of a user's values are taken as one row, since torch is slow on short rows.
+    rows = values.flatten(1)
+    repeats = rows.size(1) // len(means)
+    centred = torch.sub(rows, means.repeat(repeats), out=out.view(rows.shape))
+    centred.div_(deviations.repeat(repeats)).clamp_(-_MAX_STANDARD_SCORE, _MAX_STANDARD_SCORE)
 
 
 class AgentChooser(Chooser):

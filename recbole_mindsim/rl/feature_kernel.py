@@ -1,4 +1,4 @@
-"""The loops behind ``rl/features.py`` and the learners, compiled by Numba.
+"""The loops behind ``rl/features.py``, compiled by Numba.
 
 Compiled code cannot allocate, so each function writes into arrays that its caller provides, scratch space
 included. ``tests/test_candidates.py`` checks the features against plain loops.
@@ -13,16 +13,16 @@ of ``table``, and ``copy(source, target, count)`` copies the first ``count`` ent
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32, uint32
+from numba import float32, int32, uint32
 
 from recbole_mindsim.core.jit import compiled, inlined
-from recbole_mindsim.core.maths import copy, dot, dots, exp, log
-from recbole_mindsim.core.prefetch import prefetch
+from recbole_mindsim.core.maths import MOST_LANES, copy, dot, dots, log, whole_registers
+from recbole_mindsim.core.prefetch import prefetch_entry
+from recbole_mindsim.core.simd import LANES, load, store, store_past_cache
 from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
 from recbole_mindsim.features.inputs import FATIGUE_SECONDS
 from recbole_mindsim.features.traffic import SHARED_SIGNALS
-from recbole_mindsim.simulator.kernel.matmul import multiply_narrow
 
 _DECAY_PER_SLATE = 0.9
 """The factor by which a user's recent counts for each category shrink with each slate."""
@@ -40,6 +40,8 @@ _PRIOR_HOURS = 12
 """Added to the hours in a user's slates per day, for the same reason."""
 _MIN_NORM = 1e-12
 """Keeps an empty profile from being divided by zero."""
+_CACHED_FLOATS = 2**20
+"""A larger output than this would only push all else out of the processor's cache."""
 
 # The rows of a user's profiles. Each is a sum of the directions of the articles that the user has read.
 _ALL_READS = 0  # with equal weights
@@ -82,14 +84,6 @@ _LOG_SLATES_IN_VISIT = 5
 _LOG_SLATES_PER_DAY = 6
 _CROWDING_OF_READ_CATEGORIES = 7
 
-# The rows of the scratch array. The rows before these hold the features of each category.
-_SLATE_CATEGORY_COUNTS = 4
-_DOTS_WITH_ALL_READS = 5
-_DOTS_WITH_RECENT_READS = 6
-_MATCH_SCORES = 7
-_BETTER_MATCH_COUNTS = 8
-SCRATCH_ROWS = 9
-
 
 class ArticleTables(NamedTuple):
     """What a recommender knows about the articles, indexed by article number."""
@@ -124,6 +118,24 @@ class Requests(NamedTuple):
     signals: np.ndarray  # [any, signals]: the features on age and popularity come first in each row
 
 
+class FeatureScratch(NamedTuple):
+    """Scratch buffers for one thread. Those by candidate have room for ``whole_registers``."""
+
+    # These are by category.
+    category_features: np.ndarray  # [categories, CATEGORY_COUNTER_COUNT]
+    slate_counts: np.ndarray
+    group_ends: np.ndarray  # of int32
+    # These are by candidate.
+    cosines_to_all_reads: np.ndarray
+    cosines_to_recent_reads: np.ndarray
+    log_showings: np.ndarray
+    match_scores: np.ndarray
+    log_better_matches: np.ndarray
+    # In these, the candidates of each category lie together.
+    grouped_candidates: np.ndarray  # of int32
+    grouped_scores: np.ndarray
+
+
 @compiled
 def fill_features(
     articles: ArticleTables,
@@ -133,7 +145,7 @@ def fill_features(
     user_features: np.ndarray,
     categories: np.ndarray,
     vectors: np.ndarray,
-    scratch: np.ndarray,
+    scratch: FeatureScratch,
     first: int,
     last: int,
 ) -> None:
@@ -141,7 +153,6 @@ def fill_features(
 
     The outputs are ``candidate_features`` [requests, pool, features], ``user_features`` [requests, features],
     ``categories`` [requests, pool] and ``vectors`` [requests, pool, dim], which is skipped if it is empty.
-    ``scratch`` is [SCRATCH_ROWS, the larger of the pool size and the number of categories].
     """
     for row in range(first, last):
         user = requests.user[row]
@@ -153,20 +164,32 @@ def fill_features(
                 _start_episode(articles, requests, row, profiles, category_counts, counters)
             else:
                 _remember_slate(articles, requests, row, profiles, category_counts, counters, scratch)
-        read_count, crowding = _fill_category_features(category_counts, scratch)
-        _fill_candidate_features(
-            articles, requests, row, profiles, scratch, candidate_features[row], categories[row]
-        )
-        _fill_better_matches(categories[row], scratch, candidate_features[row])
+        read_count, crowding = _fill_category_features(category_counts, scratch.category_features)
+        _compare_with_reads(articles, requests, row, profiles, scratch, categories[row])
+        _count_better_matches(categories[row], scratch)
+        _write_candidate_features(articles, requests, row, scratch, categories[row], candidate_features[row])
         _fill_user_features(requests, row, counters, read_count, crowding, user_features[row])
         if len(vectors):
-            for candidate, article in enumerate(requests.pool[row]):
-                copy(articles.vectors[article], vectors[row, candidate], vectors.shape[2])
+            _copy_vectors(articles.vectors, requests.pool[row], vectors[row], vectors.size > _CACHED_FLOATS)
 
 
 @inlined
-def _fill_category_features(category_counts: np.ndarray, scratch: np.ndarray) -> tuple[float, float]:
-    """Turn one user's ``category_counts`` [counters, categories] into features, in the same rows of ``scratch``.
+def _copy_vectors(
+    table: np.ndarray, pool: np.ndarray, vectors: np.ndarray, is_too_large_to_cache: bool
+) -> None:
+    """Copy the rows ``pool`` of ``table`` to ``vectors``, which is part of an ``aligned`` array."""
+    size = table.shape[1]
+    for candidate, article in enumerate(pool):
+        if is_too_large_to_cache and size % LANES == 0:
+            for start in range(0, size, LANES):
+                store_past_cache(vectors[candidate], start, load(table[uint32(article)], start, LANES))
+        else:
+            copy(table[uint32(article)], vectors[candidate], size)
+
+
+@inlined
+def _fill_category_features(category_counts: np.ndarray, features: np.ndarray) -> tuple[float, float]:
+    """Turn one user's ``category_counts`` [counters, categories] into ``features`` [categories, counters].
 
     The reads become a smoothed share of all the user's reads, and the other counts become log(1 + count).
     Return the number of reads, and the categories' recent crowding weighted by their shares of the reads.
@@ -176,82 +199,124 @@ def _fill_category_features(category_counts: np.ndarray, scratch: np.ndarray) ->
         read_count += count
     crowding = 0.0
     for category in range(category_counts.shape[1]):
-        scratch[_READS, category] = category_counts[_READS, category] / (read_count + 1)
-        crowding += scratch[_READS, category] * category_counts[_RECENT_CROWDING, category]
+        features[category, _READS] = category_counts[_READS, category] / (read_count + 1)
+        crowding += features[category, _READS] * category_counts[_RECENT_CROWDING, category]
         for counter in range(_RECENT_CLICKS, _RECENT_CROWDING + 1):
-            scratch[counter, category] = log(1 + category_counts[counter, category])
+            features[category, counter] = log(1 + category_counts[counter, category])
     return read_count, crowding
 
 
 @inlined
-def _fill_candidate_features(
+def _compare_with_reads(
     articles: ArticleTables,
     requests: Requests,
     row: int,
     profiles: np.ndarray,
-    scratch: np.ndarray,
-    pool_features: np.ndarray,
+    scratch: FeatureScratch,
     pool_categories: np.ndarray,
 ) -> None:
-    """Write ``pool_features`` [pool, features] and ``pool_categories`` [pool] for the request in ``row``.
+    """Write each candidate's category, and to ``scratch`` its two cosines, its showings and its *match score*.
 
-    ``profiles`` are those of its user, and ``scratch`` must hold that user's features of each category. The
-    count of better matches is left for ``_fill_better_matches``, since it compares all candidates.
+    That score is its cosine to all that the user has read, less a penalty for earlier showings.
     """
     pool = requests.pool[row]
-    all_reads = profiles[_ALL_READS]
-    recent_reads = profiles[_RECENT_READS]
-    all_reads_inverse_norm = float32(1 / max(np.sqrt(dot(all_reads, all_reads)), _MIN_NORM))
-    recent_reads_inverse_norm = float32(1 / max(np.sqrt(dot(recent_reads, recent_reads)), _MIN_NORM))
-    dots(all_reads, articles.directions, pool, scratch[_DOTS_WITH_ALL_READS])
-    dots(recent_reads, articles.directions, pool, scratch[_DOTS_WITH_RECENT_READS])
     for candidate in range(len(pool)):
-        features = pool_features[candidate]
         # Unsigned indices spare Numba's handling of negative ones.
-        category = uint32(articles.categories[uint32(pool[candidate])])
-        pool_categories[candidate] = category
-        features[_COSINE_TO_ALL_READS] = all_reads_inverse_norm * scratch[_DOTS_WITH_ALL_READS, candidate]
-        features[_COSINE_TO_RECENT_READS] = (
-            recent_reads_inverse_norm * scratch[_DOTS_WITH_RECENT_READS, candidate]
-        )
-        showings = requests.shown[row, candidate]
-        features[_LOG_SHOWINGS] = log(1 + showings) if showings else 0
-        for counter in range(CATEGORY_COUNTER_COUNT):
-            features[_FIRST_CATEGORY_FEATURE + counter] = scratch[counter, category]
-        features[_LOG_READING_TIME] = articles.log_reading_times[pool[candidate]]
-        signals = requests.signals[uint32(requests.signal_rows[row, candidate])]
-        copy(signals, features[_FIRST_SIGNAL:], _SIGNAL_COUNT)
-        if row + 1 < len(requests.pool):
-            prefetch(requests.signals[uint32(requests.signal_rows[row + 1, candidate])])
+        pool_categories[candidate] = articles.categories[uint32(pool[candidate])]
+    _cosines(profiles[_ALL_READS], articles.directions, pool, scratch.cosines_to_all_reads)
+    _cosines(profiles[_RECENT_READS], articles.directions, pool, scratch.cosines_to_recent_reads)
+    log_showings = scratch.log_showings
+    copy(requests.shown[row], log_showings, len(pool))
+    for candidate in range(whole_registers(len(pool))):
+        log_showings[candidate] = log(float32(1) + log_showings[candidate])
+        penalty = float32(_REPEAT_PENALTY) * log_showings[candidate]
+        scratch.match_scores[candidate] = scratch.cosines_to_all_reads[candidate] - penalty
 
 
 @inlined
-def _fill_better_matches(pool_categories: np.ndarray, scratch: np.ndarray, pool_features: np.ndarray) -> None:
-    """Write the feature that says, for each candidate, how many others of its category match the user better.
+def _cosines(profile: np.ndarray, directions: np.ndarray, pool: np.ndarray, cosines: np.ndarray) -> None:
+    """Write the cosine of ``profile`` with each article of ``pool``."""
+    dots(profile, directions, pool, cosines)
+    inverse_norm = float32(1 / max(np.sqrt(dot(profile, profile)), _MIN_NORM))
+    for candidate in range(len(pool)):
+        cosines[candidate] *= inverse_norm
 
-    A candidate's match score is its cosine to all that the user has read, less a penalty for earlier showings.
-    Both come from ``pool_features`` [pool, features]. Of two equal candidates, the earlier counts as better.
+
+@inlined
+def _count_better_matches(pool_categories: np.ndarray, scratch: FeatureScratch) -> None:
+    """Write to ``scratch``, for each candidate, how many others of its category have a higher match score.
+
+    Of two equal candidates, the earlier counts as better.
     """
-    pool_size = len(pool_categories)
-    match_scores = scratch[_MATCH_SCORES]
-    for candidate in range(pool_size):
-        penalty = float32(_REPEAT_PENALTY) * pool_features[candidate, _LOG_SHOWINGS]
-        match_scores[candidate] = pool_features[candidate, _COSINE_TO_ALL_READS] - penalty
+    _group_by_category(pool_categories, scratch)
+    counts = scratch.log_better_matches
+    group_start = 0
+    for group_end in scratch.group_ends:
+        for place in range(group_start, group_end):
+            candidate = uint32(scratch.grouped_candidates[uint32(place)])
+            counts[candidate] = _count_better(scratch.grouped_scores, group_start, group_end, place)
+        group_start = group_end
+    for candidate in range(whole_registers(len(pool_categories))):
+        counts[candidate] = log(float32(1) + counts[candidate])
 
-    better_counts = scratch[_BETTER_MATCH_COUNTS]
-    better_counts[:pool_size] = 0
-    for other in range(pool_size):
-        other_category = pool_categories[other]
-        other_score = match_scores[other]
-        # This loop has no branches and only 32-bit values, so that the compiler can vectorise it.
-        for candidate in range(pool_size):
-            wins_tie = (other_score == match_scores[candidate]) & (np.int32(other) < np.int32(candidate))
-            is_better = (other_score > match_scores[candidate]) | wins_tie
-            same_category = pool_categories[candidate] == other_category
-            better_counts[candidate] += float32(1) if is_better & same_category else float32(0)
 
-    for candidate in range(pool_size):
-        pool_features[candidate, _LOG_BETTER_MATCHES] = log(1 + better_counts[candidate])
+@inlined
+def _group_by_category(pool_categories: np.ndarray, scratch: FeatureScratch) -> None:
+    """Fill the grouped buffers of ``scratch``, and its ``group_ends``, by a counting sort."""
+    next_places = scratch.group_ends  # when all are placed, each group's next place is its end
+    next_places[:] = 0
+    for category in pool_categories:
+        next_places[uint32(category)] += 1
+    group_start = 0
+    for category, group_size in enumerate(next_places):
+        next_places[category] = group_start
+        group_start += group_size
+    for candidate, category in enumerate(pool_categories):
+        place = uint32(next_places[uint32(category)])
+        scratch.grouped_candidates[place] = candidate
+        scratch.grouped_scores[place] = scratch.match_scores[candidate]
+        next_places[uint32(category)] += 1
+
+
+@inlined
+def _count_better(scores: np.ndarray, start: int, end: int, place: int) -> int:
+    """Count the ``scores[start:end]`` that are higher than the one at ``place``, or equal to it and earlier."""
+    own_score = scores[uint32(place)]
+    count = int32(0)
+    for register_start in range(start, end, MOST_LANES):
+        # This loop has a fixed length, no branches and only 32-bit values, so it becomes a few vector instructions.
+        for lane in range(MOST_LANES):
+            other = int32(register_start + lane)
+            score = scores[uint32(register_start) + uint32(lane)]
+            is_better = (score > own_score) | ((score == own_score) & (other < int32(place)))
+            count = int32(count + int32(is_better & (other < int32(end))))
+    return count
+
+
+@inlined
+def _write_candidate_features(
+    articles: ArticleTables,
+    requests: Requests,
+    row: int,
+    scratch: FeatureScratch,
+    pool_categories: np.ndarray,
+    pool_features: np.ndarray,
+) -> None:
+    """Gather ``pool_features`` [pool, features] for the request in ``row``, most of them from ``scratch``."""
+    pool = requests.pool[row]
+    next_row = min(row + 1, len(requests.pool) - 1)
+    for candidate in range(len(pool)):
+        features = pool_features[candidate]
+        features[_COSINE_TO_ALL_READS] = scratch.cosines_to_all_reads[candidate]
+        features[_COSINE_TO_RECENT_READS] = scratch.cosines_to_recent_reads[candidate]
+        features[_LOG_SHOWINGS] = scratch.log_showings[candidate]
+        of_category = scratch.category_features[uint32(pool_categories[candidate])]
+        store(features, _FIRST_CATEGORY_FEATURE, load(of_category, 0, CATEGORY_COUNTER_COUNT))
+        features[_LOG_BETTER_MATCHES] = scratch.log_better_matches[candidate]
+        features[_LOG_READING_TIME] = articles.log_reading_times[uint32(pool[candidate])]
+        signals = requests.signals[uint32(requests.signal_rows[row, candidate])]
+        store(features, _FIRST_SIGNAL, load(signals, 0, _SIGNAL_COUNT))
+        prefetch_entry(requests.signals[uint32(requests.signal_rows[next_row, candidate])], 0)
 
 
 @inlined
@@ -306,7 +371,7 @@ def _remember_slate(
     profiles: np.ndarray,
     category_counts: np.ndarray,
     counters: np.ndarray,
-    scratch: np.ndarray,
+    scratch: FeatureScratch,
 ) -> None:
     """Update one user's rows of ``UserMemory`` with the last slate, and its clicks, of the request in ``row``."""
     slate = requests.slate[row]
@@ -315,7 +380,7 @@ def _remember_slate(
     # The slate was clicked at the time of the last request, so its own clicks have faded by now too.
     # They shrink by a factor of e in ``FATIGUE_SECONDS``, which is six hours.
     time_decay = float32(np.exp((counters[_LAST_REQUEST_TIME] - now) / FATIGUE_SECONDS))
-    _decay_and_count_showings(articles, slate, time_decay, category_counts, scratch[_SLATE_CATEGORY_COUNTS])
+    _decay_and_count_showings(articles, slate, time_decay, category_counts, scratch.slate_counts)
 
     click_count = 0
     for position in range(len(slate)):
@@ -343,7 +408,7 @@ def _decay_and_count_showings(
     Recent clicks also shrink by the factor ``time_decay``. ``slate_counts`` is scratch space for the number of
     the slate's articles in each category.
     """
-    slate_counts[: category_counts.shape[1]] = 0
+    slate_counts[:] = 0
     for position in range(len(slate)):
         if slate[position] > 0:
             slate_counts[articles.categories[slate[position]]] += 1
@@ -391,88 +456,3 @@ def _add_read(
         profiles[_RECENT_READS, column] += float32(recent_weight) * articles.directions[article, column]
     if article > 0:
         category_counts[_READS, articles.categories[article]] += 1
-
-
-@compiled
-def fill_scores(
-    candidate_features: np.ndarray,
-    user_terms: np.ndarray,
-    candidate_layer: np.ndarray,
-    output_weights: np.ndarray,
-    skip_weights: np.ndarray,
-    hidden: np.ndarray,
-    scores: np.ndarray,
-) -> None:
-    """Run the network ``learners.base.Scores`` on ``candidate_features`` [users, pool, features].
-
-    The result goes into ``scores`` [users, pool]. ``user_terms`` [users, units] is what each user adds to the
-    hidden layer before its ReLU, and ``candidate_layer`` holds that layer's weights for the candidates, packed
-    for ``multiply_narrow``. It works on one user at a time, so that the scratch array ``hidden`` [pool, units]
-    never leaves the processor's cache.
-    """
-    for user in range(len(scores)):
-        features = candidate_features[user]
-        user_term = user_terms[user]
-        # This matrix product writes the layer's output for all of the user's candidates into ``hidden``.
-        multiply_narrow(features, candidate_layer, hidden, len(features))
-        for candidate in range(len(features)):
-            for unit in range(len(output_weights)):
-                hidden[candidate, unit] = max(hidden[candidate, unit] + user_term[unit], float32(0))
-        for candidate in range(len(features)):
-            hidden_term = dot(output_weights, hidden[candidate])
-            scores[user, candidate] = hidden_term + dot(skip_weights, features[candidate])
-
-
-@compiled
-def fill_slates_by_position(
-    logits: np.ndarray,
-    crowding_terms: np.ndarray,
-    categories: np.ndarray,
-    uniform_draws: np.ndarray,
-    weights: np.ndarray,
-    slates: np.ndarray,
-) -> None:
-    """Fill ``slates`` [users, slate] with indices into the pool, one position after another, as PPO does.
-
-    Each pick is sampled from the softmax of ``logits`` [users, pool] with its number in ``uniform_draws``
-    [users, slate]. If that array is empty, the highest logit wins. The pick then adds ``crowding_terms[user, k]``
-    to the logits of its category, where k counts the earlier picks from that category. ``categories`` is
-    [users, pool], ``weights`` [pool] is scratch space, and ``logits`` is overwritten.
-    """
-    pool_size = len(weights)
-    for user in range(len(logits)):
-        pool_logits = logits[user]
-        pool_categories = categories[user]
-        for position in range(slates.shape[1]):
-            pick = 0
-            highest_logit = pool_logits[0]
-            for candidate in range(pool_size):
-                if pool_logits[candidate] > highest_logit:
-                    pick = candidate
-                    highest_logit = pool_logits[candidate]
-
-            if len(uniform_draws):
-                # Sample by the inverse of the cumulative weights. If rounding leaves some weight over at the
-                # end, the highest logit stays the pick.
-                total_weight = float32(0)
-                for candidate in range(pool_size):
-                    weights[candidate] = exp(pool_logits[candidate] - highest_logit)
-                    total_weight += weights[candidate]
-                remaining_weight = uniform_draws[user, position] * total_weight
-                for candidate in range(pool_size):
-                    remaining_weight -= weights[candidate]
-                    if remaining_weight < 0:
-                        pick = candidate
-                        break
-
-            category = pool_categories[pick]
-            earlier_count = 0
-            for earlier_pick in slates[user, :position]:
-                earlier_count += pool_categories[earlier_pick] == category
-            crowding_term = crowding_terms[user, earlier_count]
-            for candidate in range(pool_size):
-                pool_logits[candidate] += (
-                    crowding_term if pool_categories[candidate] == category else float32(0)
-                )
-            slates[user, position] = pick
-            pool_logits[pick] = -np.inf  # It cannot be picked again.

@@ -10,14 +10,15 @@ import numpy as np
 from recbole_mindsim.core.arrays import aligned, kernel_array
 from recbole_mindsim.core.errors import InputError
 from recbole_mindsim.core.jit import in_parallel
+from recbole_mindsim.core.maths import MOST_LANES
 from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.features.traffic import SHARED_SIGNALS
 from recbole_mindsim.rl.feature_kernel import (
     CATEGORY_COUNTER_COUNT,
     EPISODE_COUNTER_COUNT,
     PROFILE_COUNT,
-    SCRATCH_ROWS,
     ArticleTables,
+    FeatureScratch,
     Requests,
     UserMemory,
     fill_features,
@@ -162,14 +163,31 @@ def features_of(
         candidates=np.empty((request_count, pool_size, len(CANDIDATE_FEATURES)), np.float32),
         user=np.empty((request_count, len(USER_FEATURES)), np.float32),
         categories=np.empty((request_count, pool_size), np.int32),
-        vectors=np.empty((vector_rows, pool_size, articles.vectors.shape[1]), np.float32),
+        vectors=aligned((vector_rows, pool_size, articles.vectors.shape[1]), allocate=np.empty),
     )
     category_count = memory.category_counts.shape[2]
 
     def fill_rows(_thread: int, first: int, last: int) -> None:
         """Write the features of the requests in ``range(first, last)``, which are one thread's part of the batch."""
-        scratch = np.empty((SCRATCH_ROWS, max(pool_size, category_count)), np.float32)
+        scratch = _scratch(pool_size, category_count)
         fill_features(articles, memory, requests, *features, scratch, first, last)
 
     in_parallel(fill_rows, request_count, threads_for(request_count, _MIN_REQUESTS_PER_THREAD))
     return features
+
+
+def _scratch(pool_size: int, category_count: int) -> FeatureScratch:
+    """Allocate one thread's scratch buffers."""
+    length = pool_size + MOST_LANES
+    return FeatureScratch(
+        category_features=np.zeros((category_count, CATEGORY_COUNTER_COUNT), np.float32),
+        slate_counts=np.zeros(category_count, np.float32),
+        group_ends=np.zeros(category_count, np.int32),
+        cosines_to_all_reads=np.zeros(length, np.float32),
+        cosines_to_recent_reads=np.zeros(length, np.float32),
+        log_showings=np.zeros(length, np.float32),
+        match_scores=np.zeros(length, np.float32),
+        log_better_matches=np.zeros(length, np.float32),
+        grouped_candidates=np.zeros(length, np.int32),
+        grouped_scores=np.zeros(length, np.float32),
+    )

@@ -21,6 +21,7 @@ from pydantic import Field
 from tqdm import tqdm
 
 from recbole_mindsim.core.errors import InputError
+from recbole_mindsim.core.threads import only_compiled_code_on_threads
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.model.trainer.checkpoint import Checkpoint
 from recbole_mindsim.rl.agent import Agent, AgentChooser
@@ -52,6 +53,7 @@ class AgentSettings(CommandSettings):
     agent_learning_rate: float = Field(0.01, gt=0, le=1)
 
 
+@only_compiled_code_on_threads()
 def train_agent(
     name: str,
     simulator: Simulator,

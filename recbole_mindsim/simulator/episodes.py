@@ -13,7 +13,7 @@ import psutil
 from recbole_mindsim.core.arrays import kernel_array
 from recbole_mindsim.core.by_reference import Reference
 from recbole_mindsim.core.errors import InputError
-from recbole_mindsim.core.jit import in_parallel
+from recbole_mindsim.core.team import Team
 from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.data.log import DAY, HOUR
 from recbole_mindsim.features.memory import blank_traces
@@ -21,9 +21,12 @@ from recbole_mindsim.simulator.kernel import episodes as kernel
 from recbole_mindsim.simulator.kernel.layout import (
     CANDIDATE,
     EPISODE_RECORD,
+    JOB_RECORD,
+    TILE,
     EpisodeBatch,
     EpisodeRules,
     PoolTables,
+    StepJob,
 )
 from recbole_mindsim.simulator.kernel.readers import AFTER_CLICKS, BEFORE_CLICKS
 from recbole_mindsim.simulator.options import EnvOptions
@@ -38,11 +41,11 @@ from recbole_mindsim.simulator.pools import (
 from recbole_mindsim.simulator.reader.hidden import log_ages
 from recbole_mindsim.simulator.readers import Readers
 from recbole_mindsim.simulator.simulator import Arrivals, Period, Simulator
-from recbole_mindsim.simulator.users.transformer_state import MIN_USERS_PER_THREAD
 
 Observation = dict[str, np.ndarray]
 
 _NO_ACTIONS = np.zeros((0, 0), np.int64)
+_MIN_USERS_PER_THREAD = 16
 _DEFAULT_MAX_DAYS = 7
 _PILOT_USERS = 200
 _PILOT_SLATES = 15
@@ -78,6 +81,7 @@ class Episodes:
         """These fields of the readers' records go into Gymnasium's ``info``."""
         self._all_rows = np.arange(user_count)
         self._batches: list[Reference] = []  # an ``EpisodeBatch`` for each thread
+        self._team = Team(most_parts=0)
         self._slates_before_start: tuple[np.ndarray, np.ndarray] | None = None
 
     def observe(self) -> Observation:
@@ -159,7 +163,7 @@ class Episodes:
     def pool_candidates(self, rows: np.ndarray) -> np.ndarray:
         """Return the ``CANDIDATE`` records [rows, pool] of these users' pools, at the time of their next slates."""
         candidates = np.empty((len(rows), self.options.pool_size), CANDIDATE)
-        (batch,) = self._current_batches(thread_count=1)
+        batch = self._current_batches(thread_count=1)[0]
         kernel.describe_pools(batch, rows, np.arange(self.options.pool_size), candidates)
         return candidates
 
@@ -191,26 +195,42 @@ class Episodes:
         A ``Reference`` passes a named tuple to compiled code without copying it. Afterwards MINDSim's attention caches
         are grown for the next slate, since compiled code cannot allocate.
         """
-        thread_count = threads_for(len(rows), MIN_USERS_PER_THREAD)
+        thread_count = threads_for(len(rows), _MIN_USERS_PER_THREAD)
         batches = self._current_batches(thread_count)
+        if thread_count == 1:  # one user's step is so short that each further call would show
+            self.readers.grow_caches(kernel.step(batches[0], rows, actions, phases, 1))
+            return
 
-        def step_rows(thread: int, first: int, last: int) -> int:
-            """Step ``rows[first:last]``, and return the most tokens that MINDSim's encoder holds for one of them."""
-            return int(kernel.step(batches[thread], rows, actions, phases, first, last))
+        def step_as(thread: int) -> int:
+            return int(kernel.step(batches[thread], rows, actions, phases, thread_count))
 
-        self.readers.grow_caches(max(in_parallel(step_rows, len(rows), thread_count)))
+        self._team.call_helpers(step_as, thread_count)
+        try:
+            most_tokens = step_as(0)
+        finally:  # so that nothing goes on writing after an interrupt
+            self._team.sleep_until_finished()
+        if most_tokens == kernel.UNFINISHED:
+            most_tokens = self.readers.transformer.token_counts.max(initial=0)
+        self.readers.grow_caches(most_tokens)
 
     def _current_batches(self, thread_count: int) -> list[Reference]:
-        """Return the arguments of the compiled code for each of ``thread_count`` threads."""
-        if self._batches and self._batches[0].fields.transformer is not self.readers.transformer:
-            self._batches = []  # a cache has grown, so its arrays lie elsewhere
-        while len(self._batches) < thread_count:
-            self._batches.append(Reference(self._new_batch(len(self._batches))))
-        return self._batches[:thread_count]
+        """Return the arguments of the compiled code for each of at least ``thread_count`` threads."""
+        # When a cache has grown, its arrays lie elsewhere. Helpers that still hold the old ones keep the old board.
+        if (
+            len(self._batches) < thread_count
+            or self._batches[0].fields.transformer is not self.readers.transformer
+        ):
+            self._team = Team(most_parts=len(self.records) // TILE + thread_count)
+            actions = np.zeros(self.readers.state.slate.shape, np.int64)
+            job = StepJob(self._team.board, np.zeros(1, JOB_RECORD), np.zeros_like(self._all_rows), actions)
+            self._batches = [Reference(self._new_batch(thread, job)) for thread in range(thread_count)]
+        return self._batches
 
-    def _new_batch(self, thread: int) -> EpisodeBatch:
+    def _new_batch(self, thread: int, job: StepJob) -> EpisodeBatch:
         """Gather the arguments of the compiled step for one thread. Threads share all but the scratch buffers."""
         return EpisodeBatch(
+            thread=thread,
+            job=job,
             rules=self.rules,
             records=self.records,
             hidden_appeals=self._hidden_appeals,
@@ -338,7 +358,7 @@ def require_memory(simulator: Simulator, options: EnvOptions, pool_bytes: int, u
     ``pool_bytes`` is what one user's pool and their record of showings take.
     """
     articles = simulator.catalogue.facts
-    trace_bytes = sum(array.nbytes for array in blank_traces(articles, 1))
+    trace_bytes = sum(np.asarray(field).nbytes for field in blank_traces(articles, 1))
     # The rest is counted in numbers of four bytes.
     slate_state = 16 * options.slate_size
     # An observation has two arrays by pool and two by slate. The 5 allows for its copies and its space's bounds.

@@ -169,9 +169,9 @@ def pool_scratch() -> PoolScratch:
         waits=aligned(shape, np.int32),
         half_sorted=aligned(shape, np.int32),
         digit_starts=aligned(shape, np.int32),
-        draws=aligned(shape, np.uint32),
+        draws=aligned(shape, np.uint64),
         chosen=aligned(shape, np.int32),
-        is_chosen=aligned(shape, np.int32),
+        is_drawn=aligned(shape, np.uint8),
     )
 
 

@@ -22,6 +22,8 @@ from recbole_mindsim.features.inputs import (
 )
 from recbole_mindsim.model.layers.response_network import ResponseNetwork
 from recbole_mindsim.simulator.kernel.layout import (
+    CANDIDATE_COLUMNS,
+    READER_COLUMNS,
     ChoiceTables,
     HabitTables,
     ReaderTables,
@@ -53,6 +55,8 @@ _EPISODE_REPLICATIONS = 2 * ENSEMBLE_SIZE
 _MIN_LOGGED_SHARE = 0.05
 _WATCHED_GROUPS = SCORE.bit | POSITION.bit | SHOWINGS.bit | SIMILARITY_TO_LIST.bit | LIST_SHAPE.bit
 """These groups of inputs describe the slate itself. They can make it unfamiliar even if no network uses them."""
+_RANGE_TOLERANCE = 1e-3
+"""An input counts as outside the log's range only if it is further out than rounding could put it."""
 
 
 def reader_tables(
@@ -216,19 +220,32 @@ def _response_tables(response: Response) -> ResponseTables:
     is_computed = [
         bool(groups[CLICKS_NETWORK] >> bit & 1) for bit, inputs in enumerate(GROUPS.values()) for _ in inputs
     ]
+    is_watched = ~np.isin(INPUTS, list(MOMENT_INPUTS | GROWING_INPUTS)) & is_computed
+    tolerances = np.where(is_watched, _RANGE_TOLERANCE, np.inf)
+    ranges = np.array([(network.low.cpu(), network.high.cpu(), tolerances) for network in networks])
+    is_used = np.array([(network.gain != 0).cpu() for network in networks])
+    is_used_by_reader = is_used[:, reader_start:]
+    is_used_by_candidate = is_used[:, :reader_start]
     return ResponseTables(
         groups=groups,
         is_zero=np.array([network.is_zero for network in networks]),
-        low=_as_array(torch.stack([network.low for network in networks])),
-        high=_as_array(torch.stack([network.high for network in networks])),
+        reader_ranges=_padded(ranges[..., reader_start:], READER_COLUMNS),
+        candidate_ranges=_padded(ranges[..., :reader_start], CANDIDATE_COLUMNS),
+        reader_columns=kernel_array(np.argsort(~is_used_by_reader, kind="stable"), np.uint32),
+        candidate_columns=kernel_array(np.argsort(~is_used_by_candidate, kind="stable"), np.uint32),
+        column_counts=np.column_stack([is_used_by_reader.sum(axis=1), is_used_by_candidate.sum(axis=1)]),
         means=_as_array(response.clicks.centre),
-        is_watched=~np.isin(INPUTS, list(MOMENT_INPUTS | GROWING_INPUTS)) & is_computed,
         reader_layer=_as_array(torch.stack(reader_layers)),
         candidate_layer=_as_array(torch.stack(candidate_layers)),
         second_layer=_as_array(torch.stack(second_layers)),
         output_weights=_as_array(torch.stack([network.last[:, 0] for network in networks])),
         output_constants=_as_array(torch.stack([network.level[:, 0] for network in networks])),
     )
+
+
+def _padded(ranges: np.ndarray, column_count: int) -> np.ndarray:
+    """Return ``ranges`` [outcomes, 3, inputs] with zeros added, so that it has ``column_count`` columns."""
+    return kernel_array(np.pad(ranges, [(0, 0), (0, 0), (0, column_count - ranges.shape[2])]), np.float32)
 
 
 def _pack_members(weights: Tensor, biases: Tensor) -> Tensor:

@@ -17,13 +17,14 @@ from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.maths import MOST_LANES
 from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.data.ragged import Ragged
-from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, READER_INPUTS
 from recbole_mindsim.features.memory import Memory, blank_traces, list_scratch
 from recbole_mindsim.model.layers.response_network import WIDTH
 from recbole_mindsim.simulator.kernel import readers as kernel
 from recbole_mindsim.simulator.kernel.draws import fill_reader_keys
 from recbole_mindsim.simulator.kernel.layout import (
     CANDIDATE,
+    CANDIDATE_COLUMNS,
+    READER_COLUMNS,
     READER_RECORD,
     TILE,
     ReaderScratch,
@@ -278,7 +279,7 @@ def blank_reader_state(tables: ReaderTables, options: EnvOptions, count: int) ->
     return ReaderState(
         records=np.zeros(count, READER_RECORD),
         history=np.zeros((count, options.history_length), np.int32),
-        traces=blank_traces(tables.articles, count),
+        traces=blank_traces(tables.articles, count, np.bitwise_or.reduce(tables.responses.groups)),
         boredom=np.zeros((count, topic_count if tables.topic_limit else 0), np.float32),
         candidates=np.zeros(by_position, CANDIDATE),
         slate=np.zeros(by_position, np.int32),
@@ -306,10 +307,10 @@ def _reader_scratch(transformer: TransformerState, reader_count: int, pool_size:
         attractions=aligned((pool_size,)),
         logits=aligned((pool_size,)),
         lists=list_scratch(pool_size),
-        inputs=aligned((pool_size, len(CANDIDATE_INPUTS))),
-        reader_inputs=aligned((len(READER_INPUTS),)),
-        clipped_inputs=aligned((pool_size, len(CANDIDATE_INPUTS))),
-        clipped_reader_inputs=aligned((1, len(READER_INPUTS))),
+        inputs=aligned((pool_size, CANDIDATE_COLUMNS)),
+        reader_inputs=aligned((READER_COLUMNS,)),
+        clipped_inputs=aligned((pool_size, CANDIDATE_COLUMNS)),
+        clipped_reader_inputs=aligned((1, READER_COLUMNS)),
         reader_hidden=aligned((1, WIDTH)),
         first_hidden=aligned((pool_size, WIDTH)),
         second_hidden=aligned((pool_size, WIDTH)),

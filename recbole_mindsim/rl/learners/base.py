@@ -1,26 +1,18 @@
-"""The inputs and the interface of a learner, and the networks and returns that several learners use."""
+"""The inputs and the interface of a learner, and the critic and returns that several learners use."""
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recbole_mindsim.core.arrays import aligned
-from recbole_mindsim.core.jit import in_parallel
-from recbole_mindsim.core.threads import threads_for
-from recbole_mindsim.rl.feature_kernel import fill_scores
 from recbole_mindsim.rl.features import CANDIDATE_FEATURES, USER_FEATURES
-from recbole_mindsim.simulator.kernel.matmul import NARROW_PANEL, packed
 
 CANDIDATE_FEATURE_COUNT = len(CANDIDATE_FEATURES)
 """The number of features of a candidate."""
 USER_FEATURE_COUNT = len(USER_FEATURES)
 """The number of features of a user."""
 
-_SCORES_HIDDEN_SIZE = 32
 _CRITIC_HIDDEN_SIZE = 64
-_MIN_USERS_PER_THREAD = 128
 _RETURN_LAMBDA = 0.7
 """The lambda of the lambda-returns: 0 would bootstrap after one step, and 1 would use sampled rewards alone."""
 _SHARE_LEFT_COLUMN = USER_FEATURES.index("share of the episode left")
@@ -119,55 +111,6 @@ class Learner(nn.Module):
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-
-
-class Scores(nn.Module):
-    """A network that scores each candidate from its features and the user's, with the same weights for all.
-
-    It has one hidden ReLU layer, whose output weights are ``head``, and a linear skip connection, ``direct``,
-    from the candidate's features. Both start at zero, so all scores do.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.of_candidate = nn.Linear(CANDIDATE_FEATURE_COUNT, _SCORES_HIDDEN_SIZE, bias=False)
-        self.of_user = nn.Linear(USER_FEATURE_COUNT, _SCORES_HIDDEN_SIZE)
-        self.head = nn.Parameter(torch.zeros(_SCORES_HIDDEN_SIZE))
-        self.direct = nn.Parameter(torch.zeros(CANDIDATE_FEATURE_COUNT))
-
-    def forward(self, state: Situation) -> Tensor:
-        """Return the score of each candidate, as [..., pool]."""
-        if not torch.is_grad_enabled():
-            return self._forward_compiled(state)
-        candidate_terms = self.of_candidate(state.candidates)
-        user_terms = self.of_user(state.user).unsqueeze(-2)
-        hidden = candidate_terms.add_(user_terms).relu_()
-        return hidden @ self.head + state.candidates @ self.direct
-
-    def _forward_compiled(self, state: Situation) -> Tensor:
-        """Return the same scores as ``forward`` from a compiled loop, which is faster but has no gradients."""
-        candidates = (
-            state.candidates.flatten(0, -3).contiguous().numpy()
-        )  # [users, pool, CANDIDATE_FEATURE_COUNT]
-        user_count, pool_size = candidates.shape[:2]
-        user_terms = self.of_user(state.user).flatten(0, -2).numpy()
-        scores = np.empty((user_count, pool_size), np.float32)
-        # ``packed`` puts a layer's weights and bias into the memory layout of the compiled matrix product.
-        zero_bias = torch.zeros(_SCORES_HIDDEN_SIZE)
-        candidate_layer = packed(self.of_candidate.weight, zero_bias, NARROW_PANEL).detach().numpy()
-        head = self.head.detach().numpy()
-        direct = self.direct.detach().numpy()
-
-        def score_users(_thread: int, first: int, last: int) -> None:
-            """Write the scores of the users in ``range(first, last)``, who are one thread's part of the batch."""
-            rows = slice(first, last)
-            hidden = aligned((pool_size, _SCORES_HIDDEN_SIZE))
-            fill_scores(
-                candidates[rows], user_terms[rows], candidate_layer, head, direct, hidden, scores[rows]
-            )
-
-        in_parallel(score_users, user_count, threads_for(user_count, _MIN_USERS_PER_THREAD))
-        return torch.from_numpy(scores).view(state.candidates.shape[:-1])
 
 
 class Critic(nn.Module):

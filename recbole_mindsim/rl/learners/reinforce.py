@@ -20,7 +20,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_mindsim.rl.learners.base import Critic, Learner, Scores, Situation, Steps, gumbel_like
+from recbole_mindsim.rl.learners.base import Critic, Learner, Situation, Steps, gumbel_like
+from recbole_mindsim.rl.learners.scores import Scores
 from recbole_mindsim.simulator.kernel import draws
 
 _ENTROPY_WEIGHT = 0.02

@@ -22,11 +22,11 @@ from recbole_mindsim.rl.learners.base import (
     USER_FEATURE_COUNT,
     Critic,
     Learner,
-    Scores,
     Situation,
     Steps,
     gumbel_like,
 )
+from recbole_mindsim.rl.learners.scores import Scores
 
 _LOGIT_OFFSET = 2.5
 """Subtracted from every choice logit, so that an untrained model takes a click on an article to be unlikely."""

@@ -11,6 +11,7 @@ import numpy as np
 from recbole_mindsim.core.jit import compiled, inlined, subroutine
 from recbole_mindsim.core.maths import copy
 from recbole_mindsim.core.prefetch import prefetch, prefetch_entry
+from recbole_mindsim.core.team import finish_part, is_finished_soon, next_job_number, offer_parts, take_part
 from recbole_mindsim.data.log import HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
 from recbole_mindsim.simulator.kernel import draws
@@ -39,69 +40,126 @@ from recbole_mindsim.simulator.kernel.visits import draw_first_visit
 
 RESTART = 4
 """This flag for ``step`` starts a new episode for each user whose episode is over."""
+UNFINISHED = -1
+"""``step`` returns this if it has given up waiting for a helper."""
 
 
 @compiled
-def step(
-    batch: EpisodeBatch, rows: np.ndarray, actions: np.ndarray, phases: int, first: int, last: int
-) -> int:
-    """Show the users ``rows[first:last]`` the slates of ``actions`` [rows, slate], which are indices into their pools.
+def step(batch: EpisodeBatch, rows: np.ndarray, actions: np.ndarray, phases: int, thread_count: int) -> int:
+    """Show the users ``rows`` the slates of ``actions`` [rows, slate], which are indices into their pools.
 
     ``phases`` holds the flags ``BEFORE_CLICKS`` and ``AFTER_CLICKS`` for those whose episode is running, and
     ``RESTART`` for the others. Return the most tokens that MINDSim's encoder now holds for one of these users.
 
-    ``BEFORE_CLICKS`` computes the logits and draws MINDSim's clicks, and ``AFTER_CLICKS`` applies the clicks. Users are
-    taken ``TILE`` at a time. A record's ``stepped`` says that this step showed a slate, and did not just restart.
+    The threads share tiles of users as ``core/team.py`` describes. A helper calls this with its own ``batch``, and its
+    other arguments are ignored. It has no entry of its own, since that would compile the whole step again.
+    """
+    job = batch.job
+    if batch.thread:
+        _help_with_steps(batch)
+        return 0
+
+    record = job.records[0]
+    record.row_count = len(rows)
+    record.phases = phases
+    record.thread_count = thread_count
+    record.tile_count = thread_count * -(-len(rows) // (thread_count * TILE))
+    copy(rows, job.rows, len(rows))
+    for index in range(len(actions)):
+        copy(actions[index], job.actions[index], actions.shape[1])
+    offer_parts(job.board, record.tile_count)
+    _step_offered_tiles(batch)
+    for tile in range(record.tile_count):
+        if not is_finished_soon(job.board, tile):
+            return UNFINISHED
+    return _most_tokens(batch, rows)
+
+
+@inlined
+def _most_tokens(batch: EpisodeBatch, rows: np.ndarray) -> int:
+    """Return the most tokens that MINDSim's encoder holds for one of ``rows``, or 0 for any other user model."""
+    token_counts = batch.transformer.token_counts
+    most_tokens = 0
+    if len(token_counts):
+        for row in rows:
+            most_tokens = max(most_tokens, token_counts[row])
+    return most_tokens
+
+
+@inlined
+def _help_with_steps(batch: EpisodeBatch) -> None:
+    """Take part in each step, for as long as the next one follows at once."""
+    last_number = 0
+    number = next_job_number(batch.job.board, last_number)
+    while number != last_number:
+        _step_offered_tiles(batch)
+        last_number = number
+        number = next_job_number(batch.job.board, last_number)
+
+
+@subroutine
+def _step_offered_tiles(batch: EpisodeBatch) -> None:
+    """Step each tile that no other thread has taken.
+
+    A thread begins with the same tile at every step, so that its users are still in its cache. The job's record holds
+    only while a thread has one of its tiles, and so it is read again for each.
+    """
+    job = batch.job
+    record = job.records[0]
+    tile_count = record.tile_count
+    first_tile = tile_count * batch.thread // record.thread_count
+    for offset in range(tile_count):
+        tile = (first_tile + offset) % tile_count
+        if take_part(job.board, tile):
+            first = record.row_count * tile // record.tile_count
+            last = record.row_count * (tile + 1) // record.tile_count
+            _step_tile(batch, job.rows[first:last], job.actions[first:last], record.phases)
+            finish_part(job.board, tile)
+
+
+@inlined
+def _step_tile(batch: EpisodeBatch, rows: np.ndarray, actions: np.ndarray, phases: int) -> None:
+    """Run the ``phases`` of ``step`` for at most ``TILE`` users.
+
+    A record's ``stepped`` says that this step showed a slate, and did not just restart.
     """
     transformer = batch.transformer
     scratch = batch.reader_scratch
     has_transformer = len(transformer.queries) > 0  # whether the user model is MINDSim
-    most_tokens = 0
-    for tile_start in range(first, last, TILE):
-        tile = range(tile_start, min(tile_start + TILE, last))
-        if phases & BEFORE_CLICKS:
-            running_count = 0
-            for index in tile:
-                if index + 1 < last:
-                    _prefetch_slate(batch, rows[index + 1], actions[index + 1])
-                row = rows[index]
-                batch.records[row].stepped = not batch.records[row].is_over
-                if batch.records[row].stepped:
-                    _offer_slate(batch, row, actions[index])
-                    score_slate(batch.reader_tables, batch.readers, transformer, scratch, row)
-                    scratch.rows[running_count] = row
-                    running_count += 1
-            if has_transformer:
-                click_with_transformer(
-                    batch.reader_tables, batch.readers, transformer, scratch, running_count
-                )
-
-        started_count = 0
-        for index in tile:
-            if index + 1 < last:
-                _prefetch_pool(batch, rows[index + 1])
-            row = rows[index]
-            reader = batch.readers.records[row]
-            if phases & AFTER_CLICKS and batch.records[row].stepped:
-                _finish_step(batch, row, actions[index])
-            elif phases & RESTART and batch.records[row].is_over:
-                _start_episode(batch, row)
-                if has_transformer:
-                    vector = batch.reader_tables.user_vectors[reader.user]
-                    copy(vector, scratch.transformer.tokens[started_count], len(vector))
-                    scratch.rows[started_count] = row
-                    started_count += 1
-            else:
-                continue
-            if batch.pool_tables.follows_clock:
-                draw_pool(
-                    batch.pool_tables, batch.pools, batch.pool_scratch, row, reader.now, reader.step_key
-                )
-            if has_transformer:
-                most_tokens = max(most_tokens, transformer.token_counts[row])
+    if phases & BEFORE_CLICKS:
+        running_count = 0
+        for index, row in enumerate(rows):
+            if index + 1 < len(rows):
+                _prefetch_slate(batch, rows[index + 1], actions[index + 1])
+            batch.records[row].stepped = not batch.records[row].is_over
+            if batch.records[row].stepped:
+                _offer_slate(batch, row, actions[index])
+                score_slate(batch.reader_tables, batch.readers, transformer, scratch, row)
+                scratch.rows[running_count] = row
+                running_count += 1
         if has_transformer:
-            start_users(transformer, scratch.transformer, scratch.rows, started_count)
-    return most_tokens
+            click_with_transformer(batch.reader_tables, batch.readers, transformer, scratch, running_count)
+
+    started_count = 0
+    for index, row in enumerate(rows):
+        if index + 1 < len(rows):
+            _prefetch_pool(batch, rows[index + 1])
+        reader = batch.readers.records[row]
+        if phases & AFTER_CLICKS and batch.records[row].stepped:
+            _finish_step(batch, row, actions[index])
+        elif phases & RESTART and batch.records[row].is_over:
+            _start_episode(batch, row)
+            if has_transformer:
+                vector = batch.reader_tables.user_vectors[reader.user]
+                copy(vector, scratch.transformer.tokens[started_count], len(vector))
+                scratch.rows[started_count] = row
+                started_count += 1
+        else:
+            continue
+        if batch.pool_tables.follows_clock:
+            draw_pool(batch.pool_tables, batch.pools, batch.pool_scratch, row, reader.now, reader.step_key)
+    if has_transformer:
+        start_users(transformer, scratch.transformer, scratch.rows, started_count)
 
 
 @compiled

@@ -11,17 +11,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recbole_mindsim.core.maths import MOST_LANES
+from recbole_mindsim.core.team import Board
+from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, READER_INPUTS
 from recbole_mindsim.features.trace_inputs import ListScratch, RestOfList
 from recbole_mindsim.features.traces import ArticleFacts, Traces
 from recbole_mindsim.simulator.reader.choice import ClickLink
 from recbole_mindsim.simulator.reader.replications import Replications
 
-TILE = 192
+TILE = 64
 """Readers go through the networks this many at a time, so that their tokens stay in the processor's cache."""
 CLICKED = 255
 """This stands in place of an article's number of showings once the reader has clicked it."""
 FROM_TRACES = -1
 """As ``CANDIDATE["is_read"]``, this leaves it to the reader's traces whether they have read the article."""
+CANDIDATE_COLUMNS = len(CANDIDATE_INPUTS) + -len(CANDIDATE_INPUTS) % MOST_LANES
+"""The buffers of the response networks' inputs are padded to whole registers."""
+READER_COLUMNS = len(READER_INPUTS) + -len(READER_INPUTS) % MOST_LANES
 
 CANDIDATE = np.dtype(
     [
@@ -85,10 +91,14 @@ class ResponseTables(NamedTuple):
 
     groups: np.ndarray  # [outcomes]: the flags of the groups of inputs that have to be computed
     is_zero: np.ndarray  # [outcomes]
-    low: np.ndarray  # [outcomes, INPUTS]: the range of each input in the log
-    high: np.ndarray
+    reader_ranges: np.ndarray
+    """As [outcomes, 3, READER_COLUMNS], each input's lowest and highest value in the log, and how far beyond them it
+    may lie before the slate is unfamiliar. That tolerance is infinite for an input that is not *watched*."""
+    candidate_ranges: np.ndarray
+    reader_columns: np.ndarray  # [outcomes, READER_INPUTS]: it begins with the inputs that the network uses
+    candidate_columns: np.ndarray
+    column_counts: np.ndarray  # [outcomes, 2]: how many of those two it uses
     means: np.ndarray  # [INPUTS]: the inputs' means in the log's clicks
-    is_watched: np.ndarray  # [INPUTS]: whether it makes a slate unfamiliar by leaving its range
     reader_layer: np.ndarray  # the first layer's part for the reader's inputs, with its bias
     candidate_layer: np.ndarray
     second_layer: np.ndarray
@@ -217,10 +227,10 @@ class ReaderScratch(NamedTuple):
     attractions: np.ndarray  # [candidates]
     logits: np.ndarray  # [candidates]
     lists: ListScratch
-    inputs: np.ndarray  # [candidates, CANDIDATE_INPUTS]
-    reader_inputs: np.ndarray  # [READER_INPUTS]
-    clipped_inputs: np.ndarray  # [candidates, CANDIDATE_INPUTS]
-    clipped_reader_inputs: np.ndarray  # [1, READER_INPUTS]
+    inputs: np.ndarray  # [candidates, CANDIDATE_COLUMNS]
+    reader_inputs: np.ndarray  # [READER_COLUMNS]
+    clipped_inputs: np.ndarray  # [candidates, CANDIDATE_COLUMNS]
+    clipped_reader_inputs: np.ndarray  # [1, READER_COLUMNS]
     reader_hidden: np.ndarray  # [1, units]
     first_hidden: np.ndarray  # [candidates, units]
     second_hidden: np.ndarray
@@ -279,7 +289,7 @@ class PoolScratch(NamedTuple):
     digit_starts: np.ndarray
     draws: np.ndarray
     chosen: np.ndarray  # the columns that are in the new pool so far
-    is_chosen: np.ndarray  # by column
+    is_drawn: np.ndarray  # by column
 
 
 EPISODE_RECORD = np.dtype(
@@ -308,9 +318,26 @@ class EpisodeRules(NamedTuple):
     rewards_seconds: bool
 
 
+JOB_RECORD = np.dtype(
+    [("row_count", np.int64), ("phases", np.int64), ("thread_count", np.int64), ("tile_count", np.int64)],
+    align=True,
+)
+
+
+class StepJob(NamedTuple):
+    """The step that is under way, as the threads that help with it see it. The arrays have room for all users."""
+
+    board: Board
+    records: np.ndarray  # one JOB_RECORD
+    rows: np.ndarray
+    actions: np.ndarray  # [rows, slate]
+
+
 class EpisodeBatch(NamedTuple):
     """All that one thread needs for a step of an environment."""
 
+    thread: int
+    job: StepJob
     rules: EpisodeRules
     records: np.ndarray  # of EPISODE_RECORD
     hidden_appeals: np.ndarray  # [replications, moments, columns]

@@ -9,7 +9,7 @@ from numba import float32
 
 from recbole_mindsim.core.jit import compiled, inlined, subroutine
 from recbole_mindsim.core.maths import dot, softplus, whole_registers
-from recbole_mindsim.features.inputs import LIST_SHAPE, POSITION, SIMILARITY_TO_LIST
+from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, LIST_SHAPE, POSITION, SIMILARITY_TO_LIST
 from recbole_mindsim.simulator.kernel.inputs import (
     write_candidate_inputs,
     write_reader_inputs,
@@ -62,7 +62,7 @@ def offsets_outside_slate(
     reader = scratch.reader_inputs
     groups = tables.responses.groups[CLICKS_NETWORK]
     means = tables.responses.means
-    reader_means = means[inputs.shape[1] :]
+    reader_means = means[len(CANDIDATE_INPUTS) :]
     for index, row in enumerate(rows):
         for position in range(count):
             articles[position] = candidates[index, position].article

@@ -179,28 +179,26 @@ def _draw_with_rejection(
     showings = state.showings[row]
     batch = scratch.draws
     chosen = scratch.chosen
-    is_chosen = scratch.is_chosen
+    is_drawn = scratch.is_drawn
     for column in range(len(aliases)):
-        is_chosen[column] = 0
+        is_drawn[column] = 0
     key = child_key(key, draws.POOL)
     pool_size = state.articles.shape[1]
     count = 0
     draw_count = 0
     while count < pool_size and draw_count < 2 * pool_size:
         batch_size = min(2 * pool_size - draw_count, whole_registers(pool_size - count), MAX_MOMENT_ARTICLES)
-        # These are two loops, so that no load from memory has to wait for the one before it.
+        # These are two loops, so that the first can be vectorised.
         for index in range(batch_size):
-            batch[index] = _draw_column(aliases, child_key(key, draw_count + index))
-        for column in batch[:batch_size]:
+            batch[index] = child_key(key, draw_count + index)
+        for bits in batch[:batch_size]:
+            column = _draw_column(aliases, bits)
             # The column is always written and only counted if it is accepted, since a branch would be mispredicted.
             chosen[uint64(count)] = column
-            is_accepted = (
-                (is_chosen[column] == 0) & (showings[slots[column]] != CLICKED) & (count < pool_size)
-            )
-            is_chosen[column] |= is_accepted
-            count += is_accepted
+            count += (is_drawn[column] == 0) & (showings[slots[column]] != CLICKED)
+            is_drawn[column] = 1
         draw_count += batch_size
-    return count
+    return min(count, pool_size)
 
 
 @inlined
@@ -229,8 +227,8 @@ def _draw_the_rest(
     for column in range(column_count):
         if showings[slots[column]] == CLICKED:
             waits[column] = max(waits[column], _VERY_LONG_WAIT | column)
-    for column in range(column_count):
-        waits[column] = _MAX_INT32 if scratch.is_chosen[column] else waits[column]
+    for column in scratch.chosen[:count]:
+        waits[column] = _MAX_INT32
 
     # No two waits are equal, so bisection finds a limit with exactly the missing number below it.
     missing = state.articles.shape[1] - count
