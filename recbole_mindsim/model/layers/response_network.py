@@ -29,7 +29,7 @@ _READER_COLUMNS = slice(len(CANDIDATE_INPUTS), None)
 SKIP_UNIT = 0
 """This unit of the first layer is also added straight to the output, so that a linear effect is learned at once."""
 
-_CANDIDATES_PER_CHUNK = 6144
+_CANDIDATES_PER_CHUNK = 1024
 """The hidden layers of more candidates than this would not fit in the processor's cache."""
 
 # These bound the memory that ``network_outputs`` takes.
@@ -106,7 +106,8 @@ class ResponseNetwork(nn.Module):
         """Return the outputs [members, rows], given the first layer [members, rows, width] before its ReLU."""
         second_hidden = torch.baddbmm(self.second_bias, first_hidden.relu(), self.second).relu_()
         linear_part = self.level + first_hidden[..., SKIP_UNIT]
-        return linear_part + (self.last @ second_hidden.mT).squeeze(1)
+        # With ``second_hidden`` transposed instead, so is its gradient, and the ReLU's backward pass is far slower.
+        return linear_part + (second_hidden @ self.last.mT).squeeze(2)
 
     @property
     def is_zero(self) -> bool:
