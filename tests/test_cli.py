@@ -157,3 +157,13 @@ def test_help_and_the_import_load_neither_torch_nor_recbole():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "gan_steps" in done.stdout
+
+
+def test_convert_loads_neither_torch_nor_matplotlib(world, tmp_path):
+    script = (
+        "import sys; from recbole_mindsim.cli import main; main(sys.argv[1:]);"
+        "assert not {'torch', 'matplotlib'} & sys.modules.keys()"
+    )
+    arguments = ["convert", f"--dataset={world}", f"--output={tmp_path / 'atomic'}"]
+    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -1,6 +1,7 @@
 """Turns the result of a command into the text that it prints.
 
-``cli/main.py`` looks these functions up by the name of the command.
+``cli/main.py`` looks these functions up by the name of the command. Each imports what only it needs, so that a quick
+command such as ``convert`` does not wait for torch and Matplotlib.
 
 Each takes what the package's function of that name returned. In it, "output" is the folder that was written, and
 "trained_on" names the log that a simulator learned from. ``conditions`` words the dataset and how it was split.
@@ -12,13 +13,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from recbole_mindsim.simulator.assumptions import env_in_words, in_words
-from recbole_mindsim.studies.augment import report as augment_report
-from recbole_mindsim.studies.backtest import report as backtest_report
-from recbole_mindsim.studies.benchmark import report as benchmark_report
-from recbole_mindsim.studies.compare import tables as compare_tables
 from recbole_mindsim.studies.report.tables import UNCALIBRATED, conditions
-from recbole_mindsim.studies.tune.recommender_report import trials_table
 
 
 def train(run: Any) -> str:
@@ -71,6 +66,8 @@ def simulate(summary: dict[str, Any]) -> str:
     slates that were unlike any in its log, or None if that is unknown. "holds_real_data" says whether the written
     histories are real ones, or may copy them.
     """
+    from recbole_mindsim.simulator.assumptions import in_words
+
     heading = (
         f"{summary['policy']} with {summary['users']:,} simulated users (synthetic data), "
         f"in a simulator trained on {summary['trained_on']}"
@@ -92,6 +89,8 @@ def simulate(summary: dict[str, Any]) -> str:
 
 def benchmark(summary: dict[str, Any]) -> str:
     """Tabulate the models' metrics, their paired differences, and any runs that failed."""
+    from recbole_mindsim.studies.benchmark import report as benchmark_report
+
     tables = [
         benchmark_report.main_table(summary),
         benchmark_report.paired_table(summary),
@@ -108,6 +107,8 @@ def tune(summary: dict[str, Any]) -> str:
     summary's own "valid" and "test" hold that trial's metrics.
     """
     if "winner" in summary:  # a recommender was tuned
+        from recbole_mindsim.studies.tune.recommender_report import trials_table
+
         output_line = f"report.html, trials.csv and trade-off.png: {summary['output']}"
         return "\n\n".join([trials_table(summary).text(), "\n".join(summary["verdict"]), output_line])
     metric = summary["metric"]
@@ -165,6 +166,9 @@ def fidelity(summary: dict[str, Any]) -> str:
 
 def augment(summary: dict[str, Any]) -> str:
     """Tabulate whether the simulated users helped, and any runs that failed."""
+    from recbole_mindsim.studies.augment import report as augment_report
+    from recbole_mindsim.studies.benchmark import report as benchmark_report
+
     tables = [augment_report.verdict_table(summary), *benchmark_report.failure_tables(summary)]
     texts = [table.text() for table in tables]
     return "\n\n".join([*texts, f"Tables, files and report.html: {summary['output']}"])
@@ -176,6 +180,8 @@ def agent(summary: dict[str, Any]) -> str:
     "best" describes the evaluation with the highest mean return on the validation days. ``env_in_words`` gives the
     environment's id, with a remark if its rules are hand-made.
     """
+    from recbole_mindsim.simulator.assumptions import env_in_words, in_words
+
     best = summary["best"]
     lines = [
         f"{summary['agent']} in {env_in_words(summary['env'])}, in a simulator trained on {summary['trained_on']}",
@@ -189,6 +195,8 @@ def agent(summary: dict[str, Any]) -> str:
 
 def compare(summary: dict[str, Any]) -> str:
     """Say what was simulated, give the verdict, and tabulate the policies for every simulator."""
+    from recbole_mindsim.studies.compare import tables as compare_tables
+
     tables = [compare_tables.main_table(summary, simulator).text() for simulator in summary["simulators"]]
     verdict = "\n".join(summary["verdict"])
     output_line = f"report.html, tables and figures: {summary['output']}"
@@ -198,6 +206,8 @@ def compare(summary: dict[str, Any]) -> str:
 
 def backtest(summary: dict[str, Any]) -> str:
     """Give the verdict on a past test, and tabulate each arm's forecast beside what happened."""
+    from recbole_mindsim.studies.backtest import report as backtest_report
+
     output_line = f"report.html, the table and the simulator: {summary['output']}"
     table = backtest_report.main_table(summary).text()
     return "\n\n".join([summary["verdict"], table, "\n".join(summary["notes"]), output_line])

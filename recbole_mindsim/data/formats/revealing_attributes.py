@@ -6,7 +6,7 @@ which a pattern could be chance.
 
 import numpy as np
 import pyarrow as pa
-from scipy.stats import spearmanr
+import scipy
 
 from recbole_mindsim.core.errors import excerpt
 from recbole_mindsim.data.attributes import as_numbers
@@ -88,7 +88,7 @@ def _correlation_with_clicks(numbers: np.ndarray, clicks: np.ndarray, showings: 
         return None
     for name, outcome in {"clicks": clicks, "click-through rates": clicks / np.maximum(showings, 1)}.items():
         if np.ptp(outcome[is_compared]):
-            correlation = spearmanr(numbers[is_compared], outcome[is_compared]).statistic
+            correlation = scipy.stats.spearmanr(numbers[is_compared], outcome[is_compared]).statistic
             if abs(correlation) > _MAX_RANK_CORRELATION:
                 return (
                     f"follows the articles' {name} in the whole log, with a correlation of {correlation:.2f}"
