@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 CACHE_LINE_BYTES = 64
+_FEWEST_LAZY_BYTES = 2**27
 
 
 def aligned(
@@ -26,11 +27,13 @@ def aligned(
 def lazy_zeros(shape: tuple[int, ...]) -> np.ndarray:
     """Return aligned float32 zeros, of which only the small pages that are written take memory.
 
-    NumPy asks for huge pages for a large array, so that each write to an unused part of it would take 2 MiB.
+    NumPy asks for huge pages for a large array, so that each write to an unused part of it would take 2 MiB. But the
+    first write to each small page is slow, so an array that is too small to matter is allocated as usual.
     """
-    count = math.prod(shape)
-    memory = mmap.mmap(-1, max(count * np.dtype(np.float32).itemsize, 1), access=mmap.ACCESS_COPY)
-    return np.frombuffer(memory, np.float32, count).reshape(shape)
+    size = math.prod(shape) * np.dtype(np.float32).itemsize
+    if size < _FEWEST_LAZY_BYTES:
+        return aligned(shape)
+    return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.float32).reshape(shape)
 
 
 def kernel_array(values: Any, dtype: Any) -> np.ndarray:

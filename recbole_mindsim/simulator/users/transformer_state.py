@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from recbole_mindsim.core.arrays import aligned, kernel_array, lazy_zeros
 from recbole_mindsim.core.by_reference import Reference
-from recbole_mindsim.core.jit import in_parallel
+from recbole_mindsim.core.jit import compiled, in_parallel
+from recbole_mindsim.core.maths import copy
 from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.model.layers.transformer import CausalTransformer
 from recbole_mindsim.model.mindsim.clicks import ClickModel
@@ -166,12 +167,18 @@ def _with_larger_cache(network: Network, positions: int, used_positions: np.ndar
 
     Only each user's ``used_positions`` are copied, so that the rest of the new cache takes no memory yet.
     """
-    user_count, layer_count, _, entry_size = network.cache.shape
+    user_count, layer_count, capacity, entry_size = network.cache.shape
     cache = lazy_zeros((user_count, layer_count, positions + positions // 2, entry_size))
-    for position in range(_capacity(network)):
-        users = np.flatnonzero(used_positions > position)
-        cache[users, :, position] = network.cache[users, :, position]
+    _copy_used_positions(network.cache, cache, np.minimum(used_positions, capacity))
     return network._replace(cache=cache)
+
+
+@compiled
+def _copy_used_positions(source: np.ndarray, target: np.ndarray, used_positions: np.ndarray) -> None:
+    """Copy each user's first ``used_positions`` tokens from the cache ``source`` to the cache ``target``."""
+    for user, layer in np.ndindex(source.shape[:2]):
+        for position in range(used_positions[user]):
+            copy(source[user, layer, position], target[user, layer, position], source.shape[3])
 
 
 def _pack_network(
