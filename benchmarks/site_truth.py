@@ -17,7 +17,7 @@ from command_line import make_parser
 from policy_order import kendall_tau
 from recommenders import RECOMMENDERS
 from sardine_truth import DEFAULT_SEED, LOGGED_USERS
-from true_site import POOL_SIZE, Audience, SardineAudience, TrueSite, VisitWorldAudience
+from true_site import POOL_SIZE, SLATE_SIZE, Audience, SardineAudience, TrueSite, VisitWorldAudience
 from true_world import add_world_flags, world_settings
 from worlds.sardine_world import WORLDS, SardineReaders
 from worlds.visit_world import VisitWorld
@@ -132,6 +132,7 @@ def main() -> None:
             split="test",
             days=hours / 24,
             pool_size=POOL_SIZE,
+            slate_size=SLATE_SIZE,
             replications=arguments.replications,
             retrain_hours=world.retrain_hours,
             # The scores of SpreadSections depend on the order of the rows, which the check takes for a mistake.

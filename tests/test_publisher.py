@@ -13,6 +13,7 @@ from conftest import WHOLE_FIT, whole_fit_of_states
 from paywall import ATTRIBUTES, NEWEST, REDESIGN_FACTOR, SLATE_SIZE, TEST_START, Newest, paywall_frames
 
 import recbole_mindsim as rm
+from recbole_mindsim.core.resolve import defaults, resolve
 from recbole_mindsim.simulator import fit_logging_policy
 from recbole_mindsim.simulator.reader.replications import plan_replications
 from recbole_mindsim.simulator.stored import load_simulator
@@ -20,6 +21,8 @@ from recbole_mindsim.site.plan import _segmenting_values
 from recbole_mindsim.studies.backtest.actual import Units
 from recbole_mindsim.studies.backtest.past_test import PastTest
 from recbole_mindsim.studies.backtest.replayed import replayed_gains
+from recbole_mindsim.studies.backtest.report import notes
+from recbole_mindsim.studies.compare.site import SiteSettings
 from recbole_mindsim.studies.tune import recommender_search
 from recbole_mindsim.studies.tune.bayesian import suggest_batch
 from recbole_mindsim.studies.tune.recommender import _code_identity
@@ -147,6 +150,20 @@ def test_the_level_is_checked_on_slates_as_long_as_the_logs(run, without_report)
     assert level["figures"]["clicks"]["simulated"] == pytest.approx(
         level["figures"]["clicks"]["real"], rel=0.3
     )
+
+
+def test_slates_are_as_long_as_the_logs_lists_unless_the_pool_is_too_small(run, without_report):
+    settings = {key: value for key, value in SHORT.items() if key != "slate_size"}
+    result = rm.compare(run, ["logged", "random"], **settings)
+    assert result["settings"]["slate_size"] == SLATE_SIZE != 10
+    assert result["simulators"][0]["policies"]["logged"]["unfamiliar_slates"] < 0.5
+    narrow = resolve(SiteSettings, defaults(), {"pool_size": 2 * SLATE_SIZE - 1, "slate_size": 3})
+    assert narrow.logged_slate_size(load_simulator(run)) == 3
+
+
+def test_a_backtest_on_the_site_names_the_figures_that_it_could_not_check(backtested):
+    assert "cannot be forecast" not in " ".join(backtested["notes"])
+    assert "from this log: seconds, slates, visits." in " ".join(notes(backtested | {"mode": "site"}))
 
 
 def test_an_attribute_makes_segments_and_any_two_policies_can_be_compared(forecast):

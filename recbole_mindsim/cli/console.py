@@ -185,8 +185,8 @@ def agent(summary: dict[str, Any]) -> str:
     best = summary["best"]
     lines = [
         f"{summary['agent']} in {env_in_words(summary['env'])}, in a simulator trained on {summary['trained_on']}",
-        f"It was best after {best['steps']:,} steps, with {best['valid_return']:.2f} an episode on the validation "
-        "days (synthetic data). compare tries it on the test days.",
+        f"It was best after {best['steps']:,} steps, with a simulated return of {best['valid_return']:.2f} an episode "
+        "on the validation days. compare tries it on the test days.",
         *in_words(summary["assumed"]),
         f"Agent folder: {summary['output']}",
     ]

@@ -116,7 +116,8 @@ def _path_of(dataset: Path, settings: Settings, test_set: bool) -> Path:
     """Return where the files of ``dataset`` are, which may be a path, a pattern, or the name of a known log."""
     if str(dataset) == IN_MEMORY:
         raise InputError(
-            "That log was given as DataFrames. Make it again with Log.from_frames, and pass it as dataset."
+            "That log was given as DataFrames, so only Python can supply it. "
+            "Make it again with Log.from_frames, and pass it as dataset."
         )
     if size := mind_size(dataset):
         return downloaded(size, settings, test_set)

@@ -28,7 +28,7 @@ from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder
 from recbole_mindsim.studies.backtest.actual import Units, reader_units
 from recbole_mindsim.studies.backtest.past_test import PastTest
 from recbole_mindsim.studies.backtest.replayed import replayed_gains
-from recbole_mindsim.studies.backtest.report import Backtest, notes, verdict, write_report
+from recbole_mindsim.studies.backtest.report import SITE_FIGURES, Backtest, notes, verdict, write_report
 from recbole_mindsim.studies.compare.arms import Arm, open_arms
 from recbole_mindsim.studies.compare.evidence import BACKTEST_REPORT
 from recbole_mindsim.studies.compare.site import SiteExperiment, SiteSettings, on_site
@@ -137,12 +137,9 @@ def backtest(
 
 
 def _site_settings(test: PastTest, training: Settings, forecast_values: dict[str, Any]) -> SiteSettings:
-    """Return the settings for playing the test's days. If all its lists were equally long, so are the slates."""
+    """Return the settings for playing the test's days."""
     values = training.model_dump(include={"seed", *(MACHINE_SETTINGS & SiteSettings.model_fields.keys())})
     values |= {"split": "test", "days": test.day_count, "skip_checks": training.skip_checks}
-    lengths = test.log.candidates.lengths[test.rows_by_arm[test.control]]
-    if np.mean(lengths == np.median(lengths)) > 0.9:
-        values["slate_size"] = int(np.median(lengths))
     return resolve(SiteSettings, defaults(), values | forecast_values)
 
 
@@ -177,15 +174,11 @@ def _rows_on_site(
 ) -> list[dict[str, Any]]:
     """Let each arm's recommender serve the control's readers on the simulated site, and return the result's rows."""
     simulator = load_simulator(run)
-    experiment = SiteExperiment.prepared(run.folder, simulator, arms, settings)
+    experiment = SiteExperiment.prepared(run.folder, simulator, arms, settings.for_simulator(simulator))
     forecast = on_site(experiment, Workers(None, None, use_gpu=False)).summary["policies"]
     units, values_by_figure = reader_units(test)
     # A log without empty slates has not recorded all slates and visits.
-    names = (
-        ("clicks", "seconds", "slates", "visits")
-        if simulator.response.has_empty_slates
-        else ("clicks", "seconds")
-    )
+    names = SITE_FIGURES if simulator.response.has_empty_slates else ("clicks", "seconds")
     rows = []
     for name in names:
         gains = [Estimate.read(forecast[arm]["all"].get(name, {}).get("gain", {})) for arm in list(arms)[1:]]

@@ -2,7 +2,7 @@
 
 ``summary`` is the content of ``backtest.json``. Its "rows" have an entry for each treated arm and figure, with three
 estimates of the gain over the control: the simulator's "forecast", the "actual" one, and that one "adjusted" for which
-readers fell into the arm. A row's "is_miss" says that the first and the last differ by more than their intervals allow.
+readers fell into the arm. A row's "is_miss" says that the first and the last clearly differ.
 """
 
 import html
@@ -19,6 +19,9 @@ from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.studies.report import figures
 from recbole_mindsim.studies.report.page import Bullets, Heading, Note, Part, Plot, write_page
 from recbole_mindsim.studies.report.tables import Table, write_frame, write_tables
+
+SITE_FIGURES = ("clicks", "seconds", "slates", "visits")
+"""A backtest on the site checks these figures, as far as the log supports them."""
 
 _COLUMN_OF_ESTIMATE = {"forecast": "gain", "actual": "actual", "adjusted": "adjusted"}
 _LEGEND = {
@@ -69,13 +72,14 @@ def verdict(summary: dict[str, Any]) -> str:
     ]
     noise = np.mean([Estimate.read(row["adjusted"]).margin for row in click_rows])
     sentences = [
-        f"In a past A/B test of {summary['log']} from {summary['first_day']}, with {count_of(len(click_rows), 'arm')} "
-        f"beside the control, the forecast gains in clicks were {100 * np.mean(errors):.1f} points from the measured "
-        f"ones on average. The test itself could measure them to within {100 * noise:.1f} points."
+        f"In a past A/B test of {summary['log']} from {summary['first_day']} (UTC), with "
+        f"{count_of(len(click_rows), 'arm')} beside the control, the forecast gains in clicks were "
+        f"{100 * np.mean(errors):.1f} points from the test's adjusted gains on average. "
+        f"The test itself could measure them to within {100 * noise:.1f} points."
     ]
     misses = [
         f"{row['arm']} in {row['figure']} (forecast {row['forecast']['value']:+.0%}, "
-        f"measured {row['adjusted']['value']:+.0%})"
+        f"adjusted gain {row['adjusted']['value']:+.0%})"
         for row in summary["rows"]
         if row["is_miss"]
     ]
@@ -100,6 +104,12 @@ def notes(summary: dict[str, Any]) -> list[str]:
         sentences.append(
             "Each arm's recommender then served its own simulated site, and all figures are per reader."
         )
+        checked = {row["figure"] for row in summary["rows"]}
+        if unchecked := [name for name in SITE_FIGURES if name not in checked]:
+            sentences.append(
+                f"These figures cannot be forecast from this log: {', '.join(unchecked)}. They need a model of visits, "
+                "for which readers must return often enough. Slates and visits also need the lists without a click."
+            )
     sizes = ", ".join(f"{count:,} in {arm}" for arm, count in summary["readers"].items())
     sentences.append(f"The readers who came were {sizes}.")
     if summary["has_unequal_arms"]:
@@ -118,8 +128,8 @@ def main_table(summary: dict[str, Any]) -> Table:
         rows.append([row["arm"], row["figure"], *cells, "miss" if row["is_miss"] else ""])
     note = (
         "Brackets hold 95% intervals. The adjustment takes out the luck of which readers fell into which arm. A miss "
-        "is a forecast that differs from the adjusted gain by more than both intervals allow, as one in twenty will "
-        "by chance."
+        "is a forecast whose difference from the adjusted gain has an interval that excludes zero. One in twenty "
+        "misses by chance."
     )
     return Table(f"Gains over {summary['control']}", ["Arm", "Figure", *_LEGEND.values(), ""], rows, note)
 

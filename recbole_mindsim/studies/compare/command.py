@@ -122,7 +122,7 @@ def compare(
         trained_on_these_days = arms_that_saw_the_days(arms, start, resolved)
         _check_arms_in_episodes(arms, simulators, resolved)
     else:
-        resolved = resolve(SiteSettings, defaults(), given)
+        resolved = resolve(SiteSettings, defaults(), given).for_simulator(simulators[0])
         experiments = [
             SiteExperiment.prepared(folder, simulator, arms, resolved, users, dataset)
             for folder, simulator in zip(folders, simulators, strict=True)
@@ -205,7 +205,10 @@ def _why_not_the_site(given: dict[str, Any], arms: dict[str, Arm], simulators: l
     needing_site = [label for label, arm in arms.items() if arm.policy.needs_site]
     needing_site += sorted(given.keys() & site_only_settings)
     if needing_site:
-        raise InputError(f"{needing_site[0]} needs the site, which cannot be played: {reasons[0]}.")
+        raise InputError(
+            f"{needing_site[0]} needs the site, and does not work in separate episodes. "
+            f"Episodes would be played here, because {reasons[0]}."
+        )
     return reasons[0]
 
 
@@ -215,7 +218,7 @@ def _reasons_for_episodes(
     """Return, in words, each setting, policy and simulator that rules the site out."""
     reasons = []
     if "env" in given:
-        reasons.append(f"env is {given['env']}")
+        reasons.append(f"env is set to {given['env']}")
     for key in sorted(_EPISODE_SETTINGS & given.keys()):
         reasons.append(f"{key} is an argument of the environments")
     # ``user_source`` says whether the users are logged or generated, and the site has only logged ones.

@@ -14,26 +14,12 @@ from recbole_mindsim.site.audience import Tally
 from recbole_mindsim.site.days import SiteDays
 from recbole_mindsim.site.plan import SitePlan
 
-_MAX_SLATE_SIZE = 100
-
 
 def logged_part(plan: SitePlan) -> SiteDays:
     """Return those of the site's days that the log covers."""
     if plan.days.end <= plan.requests.end + HOUR:
         return plan.days
     return plan.days._replace(day_count=max(plan.requests.end - plan.days.begin, HOUR) / DAY)
-
-
-def logged_slate_size(plan: SitePlan) -> int:
-    """Return the length that most of the log's lists have. Without one that fits the site, it is the site's own."""
-    list_counts = plan.simulator.period(plan.days.period_name).list_lengths
-    usual_length = int(list_counts.argmax())
-    fits = usual_length <= min(plan.options.pool_size // 2, _MAX_SLATE_SIZE)
-    return (
-        usual_length
-        if fits and list_counts[usual_length] > list_counts.sum() / 2
-        else plan.options.slate_size
-    )
 
 
 def level_figures(plan: SitePlan, tallies: list[Tally]) -> dict[str, Any]:

@@ -42,12 +42,13 @@ from recbole_mindsim.studies.compare.figures import (
     reader_columns,
     unsupported_figures,
 )
-from recbole_mindsim.studies.compare.level import level_figures, logged_part, logged_slate_size
+from recbole_mindsim.studies.compare.level import level_figures, logged_part
 from recbole_mindsim.studies.compare.live_test import live_tests
 from recbole_mindsim.studies.compare.replications import play_all
 
 _CHECKED_READERS = 32
 """The check of a recommender's order of rows makes a request for each of this many readers."""
+_LONGEST_LOGGED_SLATE = 100
 
 
 class SiteSettings(CompareSettings):
@@ -64,6 +65,24 @@ class SiteSettings(CompareSettings):
     retrain_hours: Annotated[float, Field(ge=0)] = 24
     # Each value of these attributes of the users makes a segment.
     segments: Annotated[list[str], BeforeValidator(by_commas)] = Field(default_factory=list)
+
+    def logged_slate_size(self, simulator: Simulator) -> int:
+        """Return the length that most lists of the simulator's log have, or else ``slate_size``.
+
+        That length must leave a policy a choice among the candidates. In a log of clicks alone, the lists were sampled.
+        """
+        list_counts = simulator.period(self.split or "test").list_lengths
+        length = int(list_counts.argmax())
+        is_usual = list_counts[length] > list_counts.sum() / 2 and not simulator.dataset["clicks_only"]
+        candidate_count = self.pool_size or len(simulator.catalogue) - 1
+        fits = length <= min(candidate_count // 2, _LONGEST_LOGGED_SLATE)
+        return length if is_usual and fits else self.slate_size
+
+    def for_simulator(self, simulator: Simulator) -> Self:
+        """Return these settings with slates as long as the log's lists, unless the user has set ``slate_size``."""
+        if "slate_size" in self.model_fields_set:
+            return self
+        return self.model_copy(update={"slate_size": self.logged_slate_size(simulator)})
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,7 +225,8 @@ def level_check(experiment: SiteExperiment, tallies: dict[str, list[Tally]]) -> 
     If the experiment has played just that, its ``tallies`` serve. Otherwise one more replication is played.
     """
     plan = experiment.plan
-    settings = experiment.settings.model_copy(update={"slate_size": logged_slate_size(plan)})
+    slate_size = experiment.settings.logged_slate_size(plan.simulator)
+    settings = experiment.settings.model_copy(update={"slate_size": slate_size})
     days = logged_part(plan)
     has_logged_slates = settings.slate_size == plan.options.slate_size
     if has_logged_slates and days == plan.days and len(plan.audience) == plan.logged_user_count:
@@ -267,9 +287,9 @@ def _assumptions(experiment: SiteExperiment) -> list[str]:
     if not plan.simulator.visits:
         assumed.append("readers come when they came in the log, whatever they are shown")
     if plan.slots.is_renewed.any():
-        logged_days = round((plan.requests.end - plan.days.begin) / DAY, 1)
+        logged_days = round((plan.requests.end - plan.days.begin) / DAY, 2)
         assumed.append(
-            f"after {count_of(logged_days, 'day')} the logged days end, and new articles are modelled on theirs"
+            f"the log ends after {count_of(logged_days, 'day')}, and later articles are modelled on its own"
         )
     if len(plan.audience) > plan.logged_user_count:
         assumed.append(f"the audience is made of copies of {plan.logged_user_count:,} logged readers")

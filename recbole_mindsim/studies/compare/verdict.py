@@ -75,7 +75,7 @@ def _describe_site(summary: dict[str, Any]) -> str:
     retrain_hours = settings["retrain_hours"]
     retraining = f"retrained every {count_of(retrain_hours, 'hour')}" if retrain_hours else "not retrained"
     spans = [
-        f"{count_of(simulator['days'], 'day')} from {simulator['first_day']}"
+        f"{count_of(simulator['days'], 'day')} from {simulator['first_day']} (UTC)"
         for simulator in summary["simulators"]
     ]
     return (
@@ -108,7 +108,11 @@ def _describe_slates(settings: dict[str, Any]) -> str:
 def _describe_episode_length(settings: dict[str, Any]) -> str:
     """Return a phrase for how long an episode lasts, in slates or, if it has no ``episode_length``, in days."""
     if "episode_length" not in settings:
-        return count_of(settings["days"], "day") if settings["days"] else "the split's whole days, up to 7"
+        return (
+            count_of(settings["days"], "day")
+            if settings["days"]
+            else "as many whole days as the split has, but at most 7"
+        )
     if settings["episode_length"] == "log":
         return "as many slates as a logged user had"
     return count_of(settings["episode_length"], "slate")

@@ -82,6 +82,7 @@ def tune_recommender(
 
     folder = RunFolder.open(run, model, **resolved.machine)
     simulator = load_simulator(folder, resolved.device)
+    resolved = resolved.for_simulator(simulator)
     arms = open_arms({BASELINE: baseline}, resolved, model)
     first_settings = default_settings(recommender, space) or draw(space, resolved.seed, trial=0)
     first_arm = arm_of(recommender, first_settings, resolved.exploration)

@@ -67,6 +67,8 @@ def verdict(summary: dict[str, Any]) -> list[str]:
         low, high = summary["constraints"].get(name, (None, None))
         if (low is not None and gain.value < low) or (high is not None and gain.value > high):
             sentence += " That breaks its constraint, which it kept in the search."
+        elif name in summary["constraints"]:
+            sentence += " That estimate keeps its constraint."
         sentences.append(sentence)
     return sentences
 
