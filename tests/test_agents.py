@@ -244,6 +244,12 @@ def test_compiled_picks_have_the_plain_probabilities_and_gradients(shape, seed):
     )
 
 
+@pytest.mark.parametrize("explores", [False, True])
+def test_scores_of_nan_give_no_pick_outside_the_pool(explores):
+    categories = torch.zeros(2, 37, dtype=torch.int32)
+    assert draw_slates(torch.full((2, 37), torch.nan), torch.zeros(2, 3), categories, explores).max() < 37
+
+
 def test_picks_are_drawn_from_the_whole_of_a_large_pool_and_greedy_ones_are_the_best():
     torch.manual_seed(0)
     scores = torch.randn(1, 50).expand(50_000, -1)

@@ -1,7 +1,9 @@
 """The compiled step agrees with its plain forms, and its draws depend on nothing but what they are for."""
 
 import copy
+from contextlib import suppress
 from dataclasses import replace
+from unittest.mock import Mock
 
 import gymnasium as gym
 import numpy as np
@@ -210,6 +212,22 @@ def test_a_step_is_the_same_if_no_helper_comes_or_one_is_too_slow_to_wait_for(mi
 
     monkeypatch.setattr(kernel, "step", step_that_gives_up)
     np.testing.assert_array_equal(play_oracle(mindsim.path, user_count), expected)
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_a_step_on_one_thread_waits_for_a_leftover_helper_and_grows_the_caches(
+    mindsim, monkeypatch, is_interrupted
+):
+    env = gym.make_vec("MINDSim-v0", 2, simulator=mindsim.path)
+    env.reset(seed=0)
+    readers = env.episodes.readers
+    monkeypatch.setattr(Team, "sleep_until_finished", lambda _: readers.transformer.token_counts.fill(500))
+    monkeypatch.setattr(
+        kernel, "step", Mock(side_effect=[KeyboardInterrupt if is_interrupted else kernel.UNFINISHED])
+    )
+    with suppress(KeyboardInterrupt):
+        env.episodes._run_kernel(np.arange(2), np.zeros((2, 10), np.int64), kernel.RESTART)
+    assert readers.transformer.encoder.cache.shape[2] > 500
 
 
 class Disguised:

@@ -157,8 +157,14 @@ def test_slates_are_as_long_as_the_logs_lists_unless_the_pool_is_too_small(run, 
     result = rm.compare(run, ["logged", "random"], **settings)
     assert result["settings"]["slate_size"] == SLATE_SIZE != 10
     assert result["simulators"][0]["policies"]["logged"]["unfamiliar_slates"] < 0.5
-    narrow = resolve(SiteSettings, defaults(), {"pool_size": 2 * SLATE_SIZE - 1, "slate_size": 3})
-    assert narrow.logged_slate_size(load_simulator(run)) == 3
+
+    def slate_size(**given):
+        return resolve(SiteSettings, defaults(), given).for_simulator(load_simulator(run)).slate_size
+
+    assert slate_size(pool_size=SLATE_SIZE + 1) == SLATE_SIZE
+    assert slate_size(slate_size=3) == 3
+    with pytest.raises(rm.InputError, match="cannot be more than pool_size"):
+        slate_size(pool_size=SLATE_SIZE - 1)
 
 
 def test_a_backtest_on_the_site_names_the_figures_that_it_could_not_check(backtested):

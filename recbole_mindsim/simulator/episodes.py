@@ -197,25 +197,24 @@ class Episodes:
         """
         thread_count = threads_for(len(rows), _MIN_USERS_PER_THREAD)
         batches = self._current_batches(thread_count)
-        if thread_count == 1:  # one user's step is so short that each further call would show
-            self.readers.grow_caches(kernel.step(batches[0], rows, actions, phases, 1))
-            return
-
-        def step_as(thread: int) -> int:
-            return int(kernel.step(batches[thread], rows, actions, phases, thread_count))
-
-        self._team.call_helpers(step_as, thread_count)
+        if thread_count > 1:
+            self._team.call_helpers(
+                lambda thread: kernel.step(batches[thread], rows, actions, phases, thread_count), thread_count
+            )
+        most_tokens = kernel.UNFINISHED  # an interrupt leaves it so
         try:
-            most_tokens = step_as(0)
-        finally:  # so that nothing goes on writing after an interrupt
-            self._team.sleep_until_finished()
-        if most_tokens == kernel.UNFINISHED:
-            most_tokens = self.readers.transformer.token_counts.max(initial=0)
-        self.readers.grow_caches(most_tokens)
+            most_tokens = kernel.step(batches[0], rows, actions, phases, thread_count)
+        finally:
+            # Even with one thread, a helper of an earlier step may have taken a tile.
+            if most_tokens == kernel.UNFINISHED:
+                self._team.sleep_until_finished()
+                most_tokens = self.readers.transformer.token_counts.max(initial=0)
+            self.readers.grow_caches(most_tokens)
 
     def _current_batches(self, thread_count: int) -> list[Reference]:
         """Return the arguments of the compiled code for each of at least ``thread_count`` threads."""
-        # When a cache has grown, its arrays lie elsewhere. Helpers that still hold the old ones keep the old board.
+        # A grown cache has new arrays, so the batches are rebuilt. They get a new board, so that a helper with the old
+        # arrays is never offered work.
         if (
             len(self._batches) < thread_count
             or self._batches[0].fields.transformer is not self.readers.transformer

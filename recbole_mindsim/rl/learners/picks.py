@@ -100,7 +100,8 @@ def _fill_slates(
         _begin_slate(policy, pool, user)
         for position in range(slates.shape[1]):
             pick = _draw_pick(pool, uniform_draws[user, position]) if len(uniform_draws) else _best_pick(pool)
-            slates[user, position] = pick
+            # If scores are NaN, the padding has the highest logit.
+            slates[user, position] = pick if pick < policy.scores.shape[1] else 0
             _take_pick(policy, pool, user, slates[user], position)
 
 
@@ -130,8 +131,8 @@ def _fill_gradients(
 ) -> None:
     """Turn the gradients ``by_pick`` into those by the scores and by the crowding terms, which start as zeros.
 
-    A term acts on its category's logits at all later positions. So its gradient is the sum of theirs over the whole
-    slate, less that sum up to its own position.
+    ``by_x`` is the loss's gradient with respect to x. A crowding term changes its category's logits only at later
+    positions. So its gradient is that category's over the whole slate, less the part up to and including its position.
     """
     gradients = pool.gradients
     for user in range(first, last):

@@ -51,8 +51,8 @@ def step(batch: EpisodeBatch, rows: np.ndarray, actions: np.ndarray, phases: int
     ``phases`` holds the flags ``BEFORE_CLICKS`` and ``AFTER_CLICKS`` for those whose episode is running, and
     ``RESTART`` for the others. Return the most tokens that MINDSim's encoder now holds for one of these users.
 
-    The threads share tiles of users as ``core/team.py`` describes. A helper calls this with its own ``batch``, and its
-    other arguments are ignored. It has no entry of its own, since that would compile the whole step again.
+    The threads share tiles of users as ``core/team.py`` describes. Helpers call this function too, and only their
+    ``batch`` is used. A separate function for them would compile the whole step twice.
     """
     job = batch.job
     if batch.thread:
@@ -101,8 +101,8 @@ def _help_with_steps(batch: EpisodeBatch) -> None:
 def _step_offered_tiles(batch: EpisodeBatch) -> None:
     """Step each tile that no other thread has taken.
 
-    A thread begins with the same tile at every step, so that its users are still in its cache. The job's record holds
-    only while a thread has one of its tiles, and so it is read again for each.
+    A thread begins with the same tile at every step, so that its users are still in its cache. The leader may start a
+    new job at any time, unless this thread holds a tile. So the job's record is read again after each tile is taken.
     """
     job = batch.job
     record = job.records[0]

@@ -14,6 +14,7 @@ import pandas as pd
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from recbole_mindsim.core.errors import InputError, count_of
+from recbole_mindsim.core.resolve import resolve
 from recbole_mindsim.core.settings import EnvId, by_commas
 from recbole_mindsim.core.threads import limited_to
 from recbole_mindsim.core.workers import Workers
@@ -69,20 +70,23 @@ class SiteSettings(CompareSettings):
     def logged_slate_size(self, simulator: Simulator) -> int:
         """Return the length that most lists of the simulator's log have, or else ``slate_size``.
 
-        That length must leave a policy a choice among the candidates. In a log of clicks alone, the lists were sampled.
+        That length is not used if it is over ``_LONGEST_LOGGED_SLATE``, or if there are fewer candidates. Nor is it
+        used for a log of clicks alone, whose lists were sampled and never shown.
         """
         list_counts = simulator.period(self.split or "test").list_lengths
         length = int(list_counts.argmax())
         is_usual = list_counts[length] > list_counts.sum() / 2 and not simulator.dataset["clicks_only"]
-        candidate_count = self.pool_size or len(simulator.catalogue) - 1
-        fits = length <= min(candidate_count // 2, _LONGEST_LOGGED_SLATE)
+        fits = length <= min(self.pool_size or math.inf, _LONGEST_LOGGED_SLATE)
         return length if is_usual and fits else self.slate_size
 
     def for_simulator(self, simulator: Simulator) -> Self:
         """Return these settings with slates as long as the log's lists, unless the user has set ``slate_size``."""
-        if "slate_size" in self.model_fields_set:
-            return self
-        return self.model_copy(update={"slate_size": self.logged_slate_size(simulator)})
+        values = {key: getattr(self, key) for key in self.model_fields_set}
+        return resolve(type(self), {"slate_size": self.logged_slate_size(simulator)}, values)
+
+    def _knows_slate_size(self) -> bool:
+        """Return whether the user or ``for_simulator`` has set ``slate_size``."""
+        return "slate_size" in self.model_fields_set
 
 
 @dataclass(frozen=True, eq=False)
