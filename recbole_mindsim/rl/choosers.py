@@ -99,11 +99,12 @@ class Chooser(ABC):
             pool_sizes = np.full(len(interest), interest.shape[1], interest.dtype)
             centred = interest - interest.mean(axis=1, keepdims=True)
         else:
-            pool_sizes = is_offered.sum(axis=1)
+            pool_sizes = np.count_nonzero(is_offered, axis=1).astype(interest.dtype)
             centred = (interest - interest.mean(axis=1, keepdims=True, where=is_offered)) * is_offered
         variances = np.einsum("un,un->u", centred, centred) / pool_sizes
         deviations = np.sqrt(variances)[:, None]
-        return self.best(centred / (deviations + 1e-9) - REPEAT_PENALTY * observation["shown"])
+        penalties = np.multiply(observation["shown"], REPEAT_PENALTY, dtype=interest.dtype)
+        return self.best(centred / (deviations + 1e-9) - penalties)
 
 
 class AtRandom(Chooser):

@@ -101,12 +101,15 @@ class Site:
             self.simulator, plan.slots.period, self.options, len(rows), plan.arrivals, plan.empty_share
         )
         readers.seed(rows, np.random.default_rng(seed))
+        clicks = plan.past.clicks.padded(users)
+        # The caches get room for each user's vector and clicks while they are empty, and so need not be copied.
+        readers.grow_caches(1 + clicks.shape[1])
         readers.start(rows, users, self.end)
         slates = plan.past.slates.take(users)
         readers.remember_slates(
             slates.owners(), plan.past.slate_times[slates.values], plan.past.slate_clicks.take(slates.values)
         )
-        readers.remember_clicks(plan.past.clicks.padded(users))
+        readers.remember_clicks(clicks)
         return readers
 
     @property
@@ -167,7 +170,7 @@ class Site:
         self.pool_slots, times_shown = self._draw_pools()
         state = self.readers.state
         self.observation = {
-            "pool": self.articles.articles[self.pool_slots],
+            "pool": self.articles.articles.take(self.pool_slots),
             "shown": times_shown.astype(np.int32),
             "slate": state.slate[self.rows],
             "clicks": state.clicks[self.rows],
@@ -182,17 +185,19 @@ class Site:
         The order is random, so it says nothing about an article. One that the reader has read is offered only if their
         slate could not be filled otherwise. Its count of showings is ``CLICKED``, as is that of padding.
         """
-        slots = np.broadcast_to(self.live_slots, (len(self.rows), len(self.live_slots)))
         times_shown = self._showings[self.rows].take(self.live_slots, axis=1)
         read_keys = np.float32(_READ_KEY) * (times_shown == CLICKED)
         order = np.argsort(
             self._exponentials(draws.SHUFFLE) + read_keys + self._undrawn_keys(read_keys), axis=1
         )
         order = order[:, : self.options.pool_size]
-        times_shown = np.take_along_axis(times_shown, order, axis=1)
+        row_starts = len(self.live_slots) * np.arange(len(self.rows))[:, None]
+        times_shown = times_shown.take(row_starts + order)  # this is faster than take_along_axis
         is_padding = times_shown == CLICKED
         is_padding[:, : self.options.slate_size] = False
-        return np.where(is_padding, 0, np.take_along_axis(slots, order, axis=1)), times_shown
+        slots = self.live_slots.take(order)
+        slots[is_padding] = 0
+        return slots, times_shown
 
     def _undrawn_keys(self, read_keys: np.ndarray) -> np.ndarray | np.float32:
         """Return a sorting key [rows, live articles] that is infinite for those that a ``pool_size`` leaves out.

@@ -6,6 +6,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.neighbors import NearestNeighbors
 
+from recbole_mindsim.core.threads import limited_to
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.simulator.users.history_features import history_features, reader_counts
@@ -73,7 +74,10 @@ def classifier_auc(
 
     trees = HistGradientBoostingClassifier(random_state=0)
     features = np.concatenate([users, real])
-    _, real_probabilities = cross_val_predict(trees, features, is_real, cv=folds, method="predict_proba").T
+    with limited_to(1):  # threads would be woken for each node of each tree, which takes longer than its work
+        _, real_probabilities = cross_val_predict(
+            trees, features, is_real, cv=folds, method="predict_proba"
+        ).T
     return _auc_with_interval(real_probabilities, is_real)
 
 

@@ -86,8 +86,9 @@ class MINDSimUsers(Users):
                 encoder=_with_larger_cache(state.encoder, encoder_positions, state.token_counts)
             )
         if 0 < _capacity(state.decoder) < decoder_positions:
-            all_used = np.full(len(state.queries), _capacity(state.decoder))
-            state = state._replace(decoder=_with_larger_cache(state.decoder, decoder_positions, all_used))
+            # A user who has not been started has no tokens.
+            used = np.where(state.token_counts > 0, _capacity(state.decoder), 0)
+            state = state._replace(decoder=_with_larger_cache(state.decoder, decoder_positions, used))
         self.state = state
 
     def _update(self, operation: int, rows: np.ndarray, tokens: np.ndarray, clicks_so_far: int = 0) -> None:
@@ -163,12 +164,12 @@ def _capacity(network: Network) -> int:
 
 
 def _with_larger_cache(network: Network, positions: int, used_positions: np.ndarray) -> Network:
-    """Return ``network`` with a cache for 1.5 times ``positions`` tokens of each user.
+    """Return ``network`` with a cache for twice ``positions`` tokens of each user.
 
     Only each user's ``used_positions`` are copied, so that the rest of the new cache takes no memory yet.
     """
     user_count, layer_count, capacity, entry_size = network.cache.shape
-    cache = lazy_zeros((user_count, layer_count, positions + positions // 2, entry_size))
+    cache = lazy_zeros((user_count, layer_count, 2 * positions, entry_size))
     _copy_used_positions(network.cache, cache, np.minimum(used_positions, capacity))
     return network._replace(cache=cache)
 

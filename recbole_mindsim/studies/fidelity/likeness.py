@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 from sklearn.manifold import TSNE
 
+from recbole_mindsim.core.threads import limited_to
 from recbole_mindsim.data.log import DAY
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.features.traffic import Traffic
@@ -197,4 +198,5 @@ def _joint_tsne(real: np.ndarray, simulated: np.ndarray, rng: np.random.Generato
     count = min(_DRAWN, len(real), len(simulated))
     vectors = np.concatenate([rng.permutation(real)[:count], rng.permutation(simulated)[:count]])
     tsne = TSNE(perplexity=min(_MAX_PERPLEXITY, count), max_iter=500, init="random", random_state=0)
-    return np.split(tsne.fit_transform(vectors), 2)
+    with limited_to(1):  # its steps are too short to share
+        return np.split(tsne.fit_transform(vectors), 2)

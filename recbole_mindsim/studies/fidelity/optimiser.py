@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recbole_mindsim.core.threads import only_compiled_code_on_threads
 from recbole_mindsim.features.signals import pair_likeness
 from recbole_mindsim.features.subslates import times_ignored
 from recbole_mindsim.model.evaluator import intervals
@@ -69,6 +70,7 @@ class _FamiliarLimits(NamedTuple):
     earlier_showings: float
 
 
+@only_compiled_code_on_threads()
 def check_optimiser(study: Study, rng: np.random.Generator) -> Findings:
     """Check that an optimised policy cannot beat the oracle by showing slates unlike the logged ones.
 
