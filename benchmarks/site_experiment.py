@@ -14,7 +14,7 @@ def site_experiment(
     simulator: Simulator, policies: dict[str, Any], readers: int | None = None, **given: Any
 ) -> SiteExperiment:
     """Return the test of ``policies``, with the ``given`` settings of ``compare``. They get nothing of the real log."""
-    settings = resolve(SiteSettings, defaults(), {"show_progress": False} | given)
+    settings = resolve(SiteSettings, defaults(), {"show_progress": False} | given).for_simulator(simulator)
     days = choose_days(simulator, settings.split, settings.days)
     plan = SitePlan.of(simulator, settings, days, readers, settings.seed)
     return SiteExperiment.of(plan, settings, open_arms(policies, settings, None), RealLog())

@@ -98,7 +98,7 @@ def showings(log, item_ids):
 
 
 def planned(simulator, readers=60, **given):
-    settings = resolve(SiteSettings, defaults(), {"days": 1} | given)
+    settings = resolve(SiteSettings, defaults(), {"days": 1, "slate_size": 10} | given)
     return SitePlan.of(simulator, settings, choose_days(simulator, settings.split, settings.days), readers, 0)
 
 

@@ -80,18 +80,14 @@ class EnvOptions(BaseModel):
         """
         for key in self.model_fields_set & self._misplaced.keys():
             raise ValueError(f"Unknown setting {excerpt(key)} for this environment: {self._misplaced[key]}")
-        # A site needs no pool_size.
-        if self.pool_size and self._knows_slate_size() and self.slate_size > self.pool_size:
+        # The settings of a site may leave either size open.
+        if self.pool_size and self.slate_size and self.slate_size > self.pool_size:
             raise ValueError(
                 f"slate_size ({self.slate_size}) cannot be more than pool_size ({self.pool_size})"
             )
         if self.clock and self.turnover != EnvOptions().turnover:
             raise ValueError("turnover does not go with clock, where the pool follows the time")
         return self
-
-    def _knows_slate_size(self) -> bool:
-        """Return whether ``slate_size`` is final. A subclass may take its default from the simulator later."""
-        return True
 
 
 def _with_categories(headlines: Any) -> Any:

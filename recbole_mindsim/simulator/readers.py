@@ -129,6 +129,20 @@ class Readers:
         kernel.start_readers(self._tables_reference, self._state_reference, rows)
         self.start_user_model(rows)
 
+    def start_after_clicks(self, users: np.ndarray, end: float, clicks: np.ndarray) -> None:
+        """Start all readers as ``users`` who have read ``clicks`` since their history ended.
+
+        ``clicks`` has a row for each reader, padded with 0.
+        """
+        # The caches get room for each user's vector and clicks while they are empty, and so need not be copied.
+        self.grow_caches(most_tokens=1 + clicks.shape[1])
+        self.start(np.arange(len(users)), users, end)
+        rows = np.flatnonzero(clicks[:, 0])
+        if len(rows):
+            self.users.read(rows, clicks[rows])
+        history = self.state.history
+        history[:] = Ragged.from_padded(np.hstack([history, clicks])).fixed_width(history.shape[1])
+
     def remember_slates(self, rows: np.ndarray, times: np.ndarray, clicks: Ragged) -> None:
         """Add slates from before the start to the traces of the readers ``rows``, each reader's in order of time.
 
@@ -140,15 +154,6 @@ class Readers:
         # The last column is by how much longer than usual the reader read.
         reading = np.column_stack([lengths, np.zeros(len(rows))])
         memory.add_slates(rows, times, clicks.padded(np.arange(len(rows))), reading)
-
-    def remember_clicks(self, clicks: np.ndarray) -> None:
-        """Let all readers have read ``clicks`` [readers, clicks], padded with 0, since their history ended."""
-        rows = np.flatnonzero(clicks[:, 0])
-        if len(rows):
-            self.users.read(rows, clicks[rows])
-        history = self.state.history
-        history[:] = Ragged.from_padded(np.hstack([history, clicks])).fixed_width(history.shape[1])
-        self.grow_caches(self.transformer.token_counts.max(initial=0))
 
     def start_user_model(self, rows: np.ndarray) -> None:
         """Reset the user model's state of these readers to that of the users whom their records name."""

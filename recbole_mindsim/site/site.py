@@ -101,15 +101,11 @@ class Site:
             self.simulator, plan.slots.period, self.options, len(rows), plan.arrivals, plan.empty_share
         )
         readers.seed(rows, np.random.default_rng(seed))
-        clicks = plan.past.clicks.padded(users)
-        # The caches get room for each user's vector and clicks while they are empty, and so need not be copied.
-        readers.grow_caches(1 + clicks.shape[1])
-        readers.start(rows, users, self.end)
+        readers.start_after_clicks(users, self.end, plan.past.clicks.padded(users))
         slates = plan.past.slates.take(users)
         readers.remember_slates(
             slates.owners(), plan.past.slate_times[slates.values], plan.past.slate_clicks.take(slates.values)
         )
-        readers.remember_clicks(clicks)
         return readers
 
     @property

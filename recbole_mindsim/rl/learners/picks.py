@@ -96,12 +96,14 @@ def _fill_slates(
     policy: _Policy, pool: _Pool, uniform_draws: np.ndarray, slates: np.ndarray, first: int, last: int
 ) -> None:
     """Draw the ``slates`` of the users in ``range(first, last)``. Without ``uniform_draws``, the picks are greedy."""
+    pool_size = policy.scores.shape[1]
     for user in range(first, last):
         _begin_slate(policy, pool, user)
         for position in range(slates.shape[1]):
-            pick = _draw_pick(pool, uniform_draws[user, position]) if len(uniform_draws) else _best_pick(pool)
-            # If scores are NaN, the padding has the highest logit.
-            slates[user, position] = pick if pick < policy.scores.shape[1] else 0
+            if len(uniform_draws):
+                slates[user, position] = _draw_pick(pool, pool_size, uniform_draws[user, position])
+            else:
+                slates[user, position] = _best_pick(pool, pool_size)
             _take_pick(policy, pool, user, slates[user], position)
 
 
@@ -182,17 +184,17 @@ def _weigh(pool: _Pool) -> tuple[float, float]:
 
 
 @inlined
-def _best_pick(pool: _Pool) -> int:
-    """Return the first candidate that has the highest logit."""
+def _best_pick(pool: _Pool, pool_size: int) -> int:
+    """Return the first of the ``pool_size`` candidates that has the highest logit."""
     highest_logit = _highest_logit(pool)
-    for candidate, logit in enumerate(pool.logits):
+    for candidate, logit in enumerate(pool.logits[:pool_size]):
         if logit == highest_logit:
             return candidate
     return 0  # for logits that are NaN, after training has diverged
 
 
 @inlined
-def _draw_pick(pool: _Pool, uniform_draw: float) -> int:
+def _draw_pick(pool: _Pool, pool_size: int, uniform_draw: float) -> int:
     """Draw a candidate by the inverse of the cumulative weights, passing over whole registers of them at first."""
     _, total_weight = _weigh(pool)
     weight_left = uniform_draw * total_weight
@@ -201,11 +203,11 @@ def _draw_pick(pool: _Pool, uniform_draw: float) -> int:
         if weight_left >= register_weight:
             weight_left -= register_weight
             continue
-        for candidate in range(start, start + LANES):
+        for candidate in range(start, min(start + LANES, pool_size)):
             weight_left -= pool.weights[candidate]
             if weight_left < 0:
                 return candidate
-    return _best_pick(pool)  # if rounding has left some weight over
+    return _best_pick(pool, pool_size)  # if rounding has left some weight over
 
 
 @inlined

@@ -28,7 +28,7 @@ from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder
 from recbole_mindsim.studies.backtest.actual import Units, reader_units
 from recbole_mindsim.studies.backtest.past_test import PastTest
 from recbole_mindsim.studies.backtest.replayed import replayed_gains
-from recbole_mindsim.studies.backtest.report import SITE_FIGURES, Backtest, notes, verdict, write_report
+from recbole_mindsim.studies.backtest.report import CHECKED_FIGURES, Backtest, notes, verdict, write_report
 from recbole_mindsim.studies.compare.arms import Arm, open_arms
 from recbole_mindsim.studies.compare.evidence import BACKTEST_REPORT
 from recbole_mindsim.studies.compare.site import SiteExperiment, SiteSettings, on_site
@@ -174,11 +174,11 @@ def _rows_on_site(
 ) -> list[dict[str, Any]]:
     """Let each arm's recommender serve the control's readers on the simulated site, and return the result's rows."""
     simulator = load_simulator(run)
-    experiment = SiteExperiment.prepared(run.folder, simulator, arms, settings.for_simulator(simulator))
+    experiment = SiteExperiment.prepared(run.folder, simulator, arms, settings)
     forecast = on_site(experiment, Workers(None, None, use_gpu=False)).summary["policies"]
     units, values_by_figure = reader_units(test)
     # A log without empty slates has not recorded all slates and visits.
-    names = SITE_FIGURES if simulator.response.has_empty_slates else ("clicks", "seconds")
+    names = CHECKED_FIGURES if simulator.response.has_empty_slates else ("clicks", "seconds")
     rows = []
     for name in names:
         gains = [Estimate.read(forecast[arm]["all"].get(name, {}).get("gain", {})) for arm in list(arms)[1:]]

@@ -20,7 +20,7 @@ from recbole_mindsim.studies.report import figures
 from recbole_mindsim.studies.report.page import Bullets, Heading, Note, Part, Plot, write_page
 from recbole_mindsim.studies.report.tables import Table, write_frame, write_tables
 
-SITE_FIGURES = ("clicks", "seconds", "slates", "visits")
+CHECKED_FIGURES = ("clicks", "seconds", "slates", "visits")
 """A backtest on the site checks these figures, as far as the log supports them."""
 
 _COLUMN_OF_ESTIMATE = {"forecast": "gain", "actual": "actual", "adjusted": "adjusted"}
@@ -105,7 +105,7 @@ def notes(summary: dict[str, Any]) -> list[str]:
             "Each arm's recommender then served its own simulated site, and all figures are per reader."
         )
         checked = {row["figure"] for row in summary["rows"]}
-        if unchecked := [name for name in SITE_FIGURES if name not in checked]:
+        if unchecked := [name for name in CHECKED_FIGURES if name not in checked]:
             sentences.append(
                 f"These figures cannot be forecast from this log: {', '.join(unchecked)}. They need a model of visits, "
                 "for which readers must return often enough. Slates and visits also need the lists without a click."

@@ -122,6 +122,7 @@ def compare(
         trained_on_these_days = arms_that_saw_the_days(arms, start, resolved)
         _check_arms_in_episodes(arms, simulators, resolved)
     else:
+        # All simulators play slates of the same length.
         resolved = resolve(SiteSettings, defaults(), given).for_simulator(simulators[0])
         experiments = [
             SiteExperiment.prepared(folder, simulator, arms, resolved, users, dataset)

@@ -24,6 +24,7 @@ from recbole_mindsim.data.splits import Split
 from recbole_mindsim.rl.policy import LOGGED, Policy, open_policy
 from recbole_mindsim.runs.folder import USERS, RunFolder
 from recbole_mindsim.simulator.assumptions import assumptions
+from recbole_mindsim.simulator.options import EnvOptions
 from recbole_mindsim.simulator.reader.replications import Replication, plan_replications
 from recbole_mindsim.simulator.requests import kept_readers, rows_of_last_days
 from recbole_mindsim.simulator.simulator import LAST_DAYS, Simulator
@@ -60,6 +61,8 @@ class SiteSettings(CompareSettings):
     days: Annotated[float, Field(gt=0, le=92)] | None = None
     split: Literal["train", "valid", "test"] | None = None  # type: ignore[assignment]
     pool_size: PositiveInt | None = None  # type: ignore[assignment]
+    # Without this, ``for_simulator`` makes slates as long as the log's lists.
+    slate_size: PositiveInt | None = None  # type: ignore[assignment]
     # This is how many of the latest clicks of a reader's history a policy sees.
     history_length: Annotated[int, Field(ge=0, le=100)] = 50
     # Recommenders that learn are retrained at this interval, and 0 means never.
@@ -68,7 +71,7 @@ class SiteSettings(CompareSettings):
     segments: Annotated[list[str], BeforeValidator(by_commas)] = Field(default_factory=list)
 
     def logged_slate_size(self, simulator: Simulator) -> int:
-        """Return the length that most lists of the simulator's log have, or else ``slate_size``.
+        """Return the length that most lists of the simulator's log have, or else the environments' ``slate_size``.
 
         That length is not used if it is over ``_LONGEST_LOGGED_SLATE``, or if there are fewer candidates. Nor is it
         used for a log of clicks alone, whose lists were sampled and never shown.
@@ -77,16 +80,13 @@ class SiteSettings(CompareSettings):
         length = int(list_counts.argmax())
         is_usual = list_counts[length] > list_counts.sum() / 2 and not simulator.dataset["clicks_only"]
         fits = length <= min(self.pool_size or math.inf, _LONGEST_LOGGED_SLATE)
-        return length if is_usual and fits else self.slate_size
+        return length if is_usual and fits else EnvOptions().slate_size
 
     def for_simulator(self, simulator: Simulator) -> Self:
         """Return these settings with slates as long as the log's lists, unless the user has set ``slate_size``."""
         values = {key: getattr(self, key) for key in self.model_fields_set}
-        return resolve(type(self), {"slate_size": self.logged_slate_size(simulator)}, values)
-
-    def _knows_slate_size(self) -> bool:
-        """Return whether the user or ``for_simulator`` has set ``slate_size``."""
-        return "slate_size" in self.model_fields_set
+        slate_size = self.slate_size or self.logged_slate_size(simulator)
+        return resolve(type(self), {}, values | {"slate_size": slate_size})
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,6 +172,7 @@ class SiteExperiment:
             raise InputError(
                 f"{simulator.name} does not hold when its readers came. Train it again, and keep {USERS} in it."
             )
+        settings = settings.for_simulator(simulator)
         not_before = -math.inf
         if "future" not in settings.skip_checks:
             not_before = max(arm.policy.training_until or -math.inf for arm in arms.values())

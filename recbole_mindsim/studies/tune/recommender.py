@@ -82,7 +82,6 @@ def tune_recommender(
 
     folder = RunFolder.open(run, model, **resolved.machine)
     simulator = load_simulator(folder, resolved.device)
-    resolved = resolved.for_simulator(simulator)
     arms = open_arms({BASELINE: baseline}, resolved, model)
     first_settings = default_settings(recommender, space) or draw(space, resolved.seed, trial=0)
     first_arm = arm_of(recommender, first_settings, resolved.exploration)
@@ -101,7 +100,7 @@ def tune_recommender(
         [_code_identity(code) for code in (recommender, baseline)],
         space,
         search_alg,
-        resolved.recorded("replications"),
+        experiment.settings.recorded("replications"),
         users,
         experiment.real_log.earlier_events is not None,
         code_digest(),
@@ -122,7 +121,7 @@ def tune_recommender(
             for name, bounds in goal.constraints.items()
         },
         search_alg=search_alg,
-        settings=resolved.recorded() | {"days": experiment.plan.days.day_count},
+        settings=experiment.settings.recorded() | {"days": experiment.plan.days.day_count},
         winner=winner,
         trials=_trial_rows(search),
     )
