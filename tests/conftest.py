@@ -3,7 +3,6 @@ import multiprocessing
 import os
 import re
 import shutil
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ import pytest
 import torch
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
+from shorter_fit import WHOLE_FIT, shorten_fits, whole_fit_of_states
 from threadpoolctl import threadpool_limits
 from worlds.titles import TOPICS
 from worlds.world import START, World, WorldSettings, write_world
@@ -20,8 +20,6 @@ from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.formats.mind_writer import write_mind
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged, positions
-from recbole_mindsim.simulator import fit_logging_policy
-from recbole_mindsim.simulator.reader import filtering, fit_choice, fit_response, smoothing
 
 # One thread here and in every process that a test starts. Last digits depend on the number of threads, and
 # with more threads than cores a test of seconds takes minutes.
@@ -38,33 +36,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# A simulator is fitted on fewer slates, in fewer steps and in fewer chunks of time, and its networks stop sooner.
-# ``all_slates`` undoes that.
-SHORTER_FIT = {
-    (fit_response, "_PATIENCE"): 1,
-    (fit_choice, "_SLATES"): 4000,
-    (smoothing, "_FITTING_ROUNDS"): 2,
-    (smoothing, "_FITTING_STEPS"): 12,
-    (smoothing, "_SMOOTHING_ROUNDS"): 2,
-    (smoothing, "_REFITTING_ROUNDS"): 2,
-    (filtering, "_MOST_CHUNKS"): 15,
-    (fit_logging_policy, "_TRAINING_CASES"): 100,
-    (fit_logging_policy, "_TEST_CASES"): 30,
-    (fit_logging_policy, "_STEPS"): 8,
-}
-WHOLE_FIT = {(module, name): getattr(module, name) for module, name in SHORTER_FIT}
-for (module, name), value in SHORTER_FIT.items():
-    setattr(module, name, value)
-
-
-@contextmanager
-def whole_fit_of_states():
-    """For a simulator whose figures are judged. If that fit stops early, the click rate comes out too low."""
-    with pytest.MonkeyPatch.context() as patched:
-        for name in ("_FITTING_ROUNDS", "_REFITTING_ROUNDS", "_FITTING_STEPS"):
-            patched.setattr(smoothing, name, WHOLE_FIT[smoothing, name])
-        yield
-
+shorten_fits()
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 SMALL_WORLD = WorldSettings(

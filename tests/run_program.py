@@ -7,6 +7,10 @@ import runpy
 import sys
 from unittest.mock import patch
 
+from shorter_fit import shorten_fits
+
+from recbole_mindsim.core.bundled import PROPERTIES
+from recbole_mindsim.core.resolve import _bundled
 from recbole_mindsim.core.workers import Workers
 
 
@@ -16,13 +20,12 @@ def workers_without_local_ray(_count, address, use_gpu):
 
 
 if __name__ == "__main__":
+    # A program checks what can be called and what is written, and not how well a simulator fits.
+    shorten_fits()
     with (
         patch("recbole_mindsim.studies.tune.command.Workers", workers_without_local_ray),
-        # A program checks what can be called and what is written, and not how well a simulator fits.
+        patch.dict(_bundled(PROPERTIES / "overall.yaml"), replications=2),
         patch("recbole_mindsim.simulator.reader.fit_choice._SLATES", 1000),
         patch("recbole_mindsim.simulator.reader.fit_response._ROUNDS", 1),
-        patch("recbole_mindsim.simulator.reader.smoothing._FITTING_ROUNDS", 2),
-        patch("recbole_mindsim.simulator.reader.smoothing._SMOOTHING_ROUNDS", 1),
-        patch("recbole_mindsim.simulator.reader.filtering._MOST_CHUNKS", 10),
     ):
         runpy.run_path(sys.argv[1], run_name="__main__")

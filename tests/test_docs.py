@@ -148,6 +148,7 @@ def test_the_examples_of_a_page_give_what_it_says(page, world, mindsim, quick_mi
     for values in (_bundled(PROPERTIES / "overall.yaml"), model_properties("MINDSim")):
         for key in values.keys() & quick_mindsim.keys():
             monkeypatch.setitem(values, key, (quick_mindsim | {"epochs": 1})[key])
+    monkeypatch.setitem(_bundled(PROPERTIES / "overall.yaml"), "replications", 4)
     in_a_fork(follow, page)
 
 

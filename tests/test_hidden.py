@@ -14,9 +14,9 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import torch
-from conftest import whole_fit_of_states
 from reference import plain_position_logits
 from scipy.special import expit
+from shorter_fit import whole_fit_of_states
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.log import DAY, HOUR

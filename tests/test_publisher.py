@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from conftest import WHOLE_FIT, whole_fit_of_states
 from paywall import ATTRIBUTES, NEWEST, REDESIGN_FACTOR, SLATE_SIZE, TEST_START, Newest, paywall_frames
+from shorter_fit import WHOLE_FIT, whole_fit_of_states
 
 import recbole_mindsim as rm
 from recbole_mindsim.core.resolve import defaults, resolve

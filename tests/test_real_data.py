@@ -6,8 +6,8 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import whole_fit_of_states
 from logs import plain, read, tables_of, write_tables
+from shorter_fit import whole_fit_of_states
 from worlds.world import World, WorldSettings
 
 import recbole_mindsim as rm
@@ -32,7 +32,9 @@ def test_on_real_validation_data_mindsim_beats_the_cosine_and_clicks_as_often_as
     shared, real, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._SLATES", 12_000)
-    monkeypatch.setattr("recbole_mindsim.simulator.fit._MAX_GENERATED_USERS", 1000)
+    monkeypatch.setattr(
+        "recbole_mindsim.simulator.fit._with_generated_users", lambda simulator, *_: simulator
+    )
     given = real | {"dataset": shared / "mind-sample"}
     control = rm.train("MeanEmbedding", output=tmp_path / "control", **given).result
     assert [part["impressions"] for part in control["split"].values()] == [3058, 682, 667]
@@ -118,6 +120,9 @@ def test_the_ebnerd_rows_convert_and_train(shared, quick_mindsim, tmp_path):
 def test_mindsim_trains_and_simulates_on_ebnerd_without_text(shared, real, tmp_path, monkeypatch):
     monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_response._ROUNDS", 1)
     monkeypatch.setattr("recbole_mindsim.simulator.fit._SCORED_IMPRESSIONS", 1000)
+    monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._MOST_CANDIDATES", 100_000)
+    monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._MOST_SLATES", 4000)
+    monkeypatch.setattr("recbole_mindsim.simulator.hidden_states._MOST_CANDIDATES", 100_000)
     short = {"text_model": "none", "epochs": 1, "history_epochs": 0, "gan_steps": 0, "embedding_size": 16}
     run = rm.train("MINDSim", shared / "ebnerd-demo", tmp_path, **real | short)
     assert run.result["cuts"] == {"valid": pd.Timestamp("2023-05-24 07:00").timestamp()}

@@ -126,7 +126,10 @@ def planted_log(outcome=None, position_bias=0.0, users=700):
 
 @pytest.fixture
 def train_for_outcome(tmp_path, monkeypatch):
-    """Return a function that trains a user model. To save time, simulators then fit the network of one outcome only."""
+    """Return a function that trains a user model. To save time, simulators then fit the network of one outcome only.
+
+    The readers are all alike, so a sample of them serves for the hidden states.
+    """
 
     def zero_network(*_):
         return ResponseNetwork(ENSEMBLE_SIZE).requires_grad_(False)
@@ -142,6 +145,10 @@ def train_for_outcome(tmp_path, monkeypatch):
         for skipped in stand_ins.keys() - {outcome}:
             function_name, stand_in = stand_ins[skipped]
             monkeypatch.setattr(f"recbole_mindsim.simulator.reader.{function_name}", stand_in)
+        monkeypatch.setattr("recbole_mindsim.simulator.hidden_states._MOST_CANDIDATES", 20_000)
+        if outcome != "clicks":
+            monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._MOST_CANDIDATES", 20_000)
+            monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._MOST_SLATES", 4000)
         kind = find_model("MeanEmbedding")
         small = {"embedding_size": 4, "projection": "pca", "MAX_ITEM_LIST_LENGTH": 3, "show_progress": False}
         settings = kind.settings(gather((), small | {"cache_dir": tmp_path}, log)[0])

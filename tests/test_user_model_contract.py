@@ -10,11 +10,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from conftest import WHOLE_FIT, whole_fit_of_states
 from following import follow_the_reference, next_click, with_random_hidden_model, with_random_responses
 from gymnasium.utils.env_checker import check_env
 from own_models import Loud, Reversed
 from reference import ReferenceUser, plain_position_logits
+from shorter_fit import WHOLE_FIT, whole_fit_of_states
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.ragged import positions as positions_in_lists
@@ -268,7 +268,8 @@ def test_a_rankers_level_of_scores_says_nothing_about_a_user(simulator):
     assert scores.mean(dim=1).abs().max() < 1e-3 * scores.std()
 
 
-def test_it_clicks_as_often_as_readers_and_on_what_they_click(run):
+def test_it_clicks_as_often_as_readers_and_on_what_they_click(run, monkeypatch):
+    monkeypatch.setattr("recbole_mindsim.studies.fidelity.clicks._SLATES", 10_000)
     study = Study.of(run, run.training_split(), "train")
     findings = check_slates(study, np.random.default_rng(0))
     assert findings.verdicts["click_choice"].outcome == "pass"

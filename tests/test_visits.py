@@ -145,7 +145,8 @@ def test_no_effect_is_found_in_the_confounded_twin():
     ],
     ids=["dates alone", "nobody stays, for months", "one reading time", "milliseconds", "hours of reading"],
 )
-def test_odd_logs_give_finite_models(change):
+def test_odd_logs_give_finite_models(change, monkeypatch):
+    monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_response._ROUNDS", 1)
     fitted = FittedWorld(change=change, users=300)
     arrays = fitted.visits.arrays("") | (fitted.reading.arrays("") if fitted.reading else {})
     assert all(np.isfinite(value).all() for value in arrays.values())

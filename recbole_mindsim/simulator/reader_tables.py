@@ -176,8 +176,7 @@ def _learned_positions(simulator: Simulator, options: EnvOptions) -> tuple[np.nd
     """
     if options.position_bias is None and simulator.knows_position_bias:
         inputs = position_input(np.arange(options.slate_size))
-        terms = simulator.choice.position_terms(torch.tensor(inputs, dtype=torch.float32))
-        return (terms @ simulator.choice.position_weights).numpy(), inputs
+        return simulator.choice.position_effects(torch.tensor(inputs, dtype=torch.float32)).numpy(), inputs
     usual_input = simulator.response.clicks.centre[POSITION.start].item()
     return np.zeros(options.slate_size), np.full(options.slate_size, usual_input)
 

@@ -158,6 +158,11 @@ def stop_inputs(list_length: Tensor, slate_size: Tensor, clicks: Tensor) -> Tens
     return torch.stack(columns, dim=1)
 
 
+def position_terms(position_inputs: Tensor) -> Tensor:
+    """Return the terms [knots, candidates] of the curve of position. With the knots last, this is far slower."""
+    return (position_inputs - torch.from_numpy(_POSITION_KNOTS)[:, None]).relu_()
+
+
 class ChoiceModel(nn.Module):
     """Turns a user model's scores into the probabilities of clicking each open candidate and of stopping.
 
@@ -200,10 +205,12 @@ class ChoiceModel(nn.Module):
         """
         return torch.as_tensor(features) @ self.popularity_weights
 
-    def position_terms(self, position_inputs: Tensor) -> Tensor:
-        """Return the terms [..., knots] of the curve of position. They are 0 on average, and for an input of NaN."""
-        terms = (position_inputs[..., None] - torch.from_numpy(_POSITION_KNOTS)).relu()
-        return (terms - self.usual_position_terms).nan_to_num()
+    def position_effects(self, position_inputs: Tensor) -> Tensor:
+        """Return what each position adds to a logit. That is 0 on average, and for an input of NaN."""
+        inputs = position_inputs.flatten().contiguous()
+        terms = position_terms(inputs.nan_to_num())
+        effects = self.position_weights @ terms - self.position_weights @ self.usual_position_terms
+        return (effects * ~inputs.isnan()).view_as(position_inputs)
 
     def repeat_penalties(self, repeats: Tensor) -> Tensor:
         """Return what a candidate's logit loses after it was shown ``repeats`` times without a click."""
@@ -241,7 +248,7 @@ class ChoiceModel(nn.Module):
     def _effects(self, inputs: Tensor, scores: Tensor, hidden_logits: Tensor, repeats: Tensor) -> Tensor:
         """Return the sum of all effects on each candidate, apart from the response network's."""
         shared = self.popularity_logits(inputs[..., POPULARITY_COLUMNS]) - self.repeat_penalties(repeats)
-        shared = shared + self.position_terms(inputs[..., POSITION.start]) @ self.position_weights
+        shared = shared + self.position_effects(inputs[..., POSITION.start])
         return shared + self.levelled(hidden_logits + self.sharpness * scores)
 
     def hidden_slopes(self, decisions: Decisions, response: Tensor) -> Tensor:

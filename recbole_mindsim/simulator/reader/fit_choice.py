@@ -35,7 +35,13 @@ from recbole_mindsim.features.inputs import LIST_INPUTS, POSITION, TRAFFIC_INPUT
 from recbole_mindsim.features.subslates import SubSlates, best_subslates
 from recbole_mindsim.model.layers.response_network import ResponseNetwork
 from recbole_mindsim.model.trainer.stage import require_finite
-from recbole_mindsim.simulator.reader.choice import BOUND_UNIT, POPULARITY_COLUMNS, ChoiceModel, Decisions
+from recbole_mindsim.simulator.reader.choice import (
+    BOUND_UNIT,
+    POPULARITY_COLUMNS,
+    ChoiceModel,
+    Decisions,
+    position_terms,
+)
 from recbole_mindsim.simulator.reader.decisions import decisions_on, standard_scores
 from recbole_mindsim.simulator.reader.filtered import FilteredStates
 from recbole_mindsim.simulator.reader.filtering import filter_states
@@ -72,6 +78,7 @@ _SCORE_BIAS_DEVIATION = 2
 """How strongly sub-slates favour high or low scores, in logits for each standard deviation of the scores."""
 
 _SLATES_PER_BATCH = 400
+_LBFGS_STEPS = 100
 
 # These weigh a group lasso on each input's weights, and a ridge penalty on the later layers.
 _NETWORK_PENALTIES = Penalties(inputs=0.3, later_layers=0.002)
@@ -324,7 +331,7 @@ def _untrained_choice(state_size: int, parts: list[Observations]) -> ChoiceModel
     known_inputs = position_inputs[position_inputs.isfinite()]
     click_rate = max(1, sum(part.click_count for part in parts)) / len(position_inputs)
     with torch.no_grad():
-        choice.usual_position_terms.copy_(choice.position_terms(known_inputs).mean(dim=0).nan_to_num())
+        choice.usual_position_terms.copy_(position_terms(known_inputs).mean(dim=1).nan_to_num())
         choice.floor.fill_(_PRIOR_FLOOR / BOUND_UNIT)
         choice.ceiling.fill_(_PRIOR_CEILING / BOUND_UNIT)
         choice.certainty.fill_((_CERTAINTY_MARGIN - np.log(click_rate)) / BOUND_UNIT)
@@ -413,7 +420,7 @@ def _maximise_posterior(
     slate_count = len(decisions.number)
     case_count = min(impression_count, slate_count)
     optimizer = torch.optim.LBFGS(
-        parameters, max_iter=100, tolerance_change=1e-6, line_search_fn="strong_wolfe"
+        parameters, max_iter=_LBFGS_STEPS, tolerance_change=1e-6, line_search_fn="strong_wolfe"
     )
 
     def loss_with_gradients() -> Tensor:

@@ -1,0 +1,40 @@
+"""Makes every simulator of this process quick to fit. The fixture ``all_slates`` undoes that.
+
+A simulator is then fitted on fewer slates, in fewer steps and in fewer chunks of time, and its networks stop sooner.
+"""
+
+from contextlib import contextmanager
+
+import pytest
+
+from recbole_mindsim.simulator import fit_logging_policy
+from recbole_mindsim.simulator.reader import filtering, fit_choice, fit_response, smoothing
+
+SHORTER_FIT = {
+    (fit_response, "_PATIENCE"): 1,
+    (fit_choice, "_SLATES"): 4000,
+    (fit_choice, "_LBFGS_STEPS"): 25,
+    (smoothing, "_FITTING_ROUNDS"): 2,
+    (smoothing, "_FITTING_STEPS"): 12,
+    (smoothing, "_SMOOTHING_ROUNDS"): 2,
+    (smoothing, "_REFITTING_ROUNDS"): 2,
+    (filtering, "_MOST_CHUNKS"): 15,
+    (fit_logging_policy, "_TRAINING_CASES"): 100,
+    (fit_logging_policy, "_TEST_CASES"): 30,
+    (fit_logging_policy, "_STEPS"): 8,
+}
+WHOLE_FIT = {(module, name): getattr(module, name) for module, name in SHORTER_FIT}
+
+
+def shorten_fits():
+    for (module, name), value in SHORTER_FIT.items():
+        setattr(module, name, value)
+
+
+@contextmanager
+def whole_fit_of_states():
+    """For a simulator whose figures are judged. If that fit stops early, the click rate comes out too low."""
+    with pytest.MonkeyPatch.context() as patched:
+        for name in ("_FITTING_ROUNDS", "_REFITTING_ROUNDS", "_FITTING_STEPS"):
+            patched.setattr(smoothing, name, WHOLE_FIT[smoothing, name])
+        yield
