@@ -106,6 +106,7 @@ TRIALS = [
         "--rounds=1 --seconds=0.05 --agent_steps=1 --test_users=20",
         after=NEEDS_SIMULATOR,
     ),
+    Trial("benchmarks/public_calls.py", f"calls convert from_frames train top_k --scale=0.3 {CONFIG}"),
     Trial("benchmarks/caum_speed.py", "caum.png --candidates 1 5 --repeats=1"),
     Trial(
         "benchmarks/training_speed.py",

@@ -63,7 +63,8 @@ def times_ignored(log: Log, rows: np.ndarray, articles: np.ndarray) -> np.ndarra
     """Count how often the reader of impression ``rows[i]`` had seen ``articles[i]`` earlier without clicking it."""
     if log.clicks_only:  # It records only clicks. Its other candidates were sampled, and never really shown.
         return np.zeros(len(rows), np.int64)
-    rows_of_readers = np.flatnonzero(np.isin(log.reader, log.reader[rows]))
+    is_early_enough = log.time <= log.time[rows].max(initial=-np.inf)
+    rows_of_readers = np.flatnonzero(np.isin(log.reader, log.reader[rows]) & is_early_enough)
     times = np.unique(log.time[rows_of_readers])
 
     def pair_keys(rows: np.ndarray, articles: np.ndarray) -> np.ndarray:
@@ -74,9 +75,12 @@ def times_ignored(log: Log, rows: np.ndarray, articles: np.ndarray) -> np.ndarra
         """Return the rank of each impression's time among the distinct ``times``."""
         return np.searchsorted(times, log.time[rows])
 
-    ignored = log.candidates.take(rows_of_readers).where(log.labels.take(rows_of_readers).values == 0)
-    ignored_rows = rows_of_readers[ignored.owners()]
-    ignored_keys = np.sort(pair_keys(ignored_rows, ignored.values) + time_ranks(ignored_rows))
+    shown = log.candidates.take(rows_of_readers)
+    ignored = shown.where((log.labels.take(rows_of_readers).values == 0) & np.isin(shown.values, articles))
+    owners = ignored.owners()
+    ignored_keys = np.sort(
+        pair_keys(rows_of_readers[owners], ignored.values) + time_ranks(rows_of_readers)[owners]
+    )
     start_keys = pair_keys(rows, articles)
     end_keys = start_keys + time_ranks(rows)
     return np.searchsorted(ignored_keys, end_keys) - np.searchsorted(ignored_keys, start_keys)

@@ -5,7 +5,7 @@ import pandas as pd
 
 from recbole_mindsim.core.resolve import defaults, resolve
 from recbole_mindsim.core.settings import Settings
-from recbole_mindsim.data.sources import read_log
+from recbole_mindsim.data.sources import Dataset, read_log
 
 
 def sample_frames() -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
@@ -19,7 +19,12 @@ def sample_frames() -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         >>> events, items, history = recbole_mindsim.sample_frames()
     """
     # A dataset of None is the bundled synthetic log.
-    log = read_log(None, resolve(Settings, defaults(), {}), cache=False)
+    return synthetic_frames(None)
+
+
+def synthetic_frames(dataset: Dataset | None) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Return the events, the items and the history of a synthetic log."""
+    log = read_log(dataset, resolve(Settings, defaults(), {}), cache=False)
     items = log.news.select(["item_id", "title", "category"]).to_pandas().rename(columns={"item_id": "item"})
     user_ids = np.array(log.user_ids)
     item_ids = items["item"].to_numpy()  # Articles are numbered from 1, so article n is at index n - 1.

@@ -36,11 +36,13 @@ def unread_scores(model: NewsRecommender, data: NewsDataset, rows: np.ndarray, a
     """
     scores = torch.full((len(rows), data.item_num), -torch.inf)
     model.eval()
+    precomputed = model.precomputed_fields(data.only(rows))
     for first_row in range(0, len(rows), _IMPRESSIONS_AT_ONCE):
         block = slice(first_row, first_row + _IMPRESSIONS_AT_ONCE)
+        fields = {name: values[block] for name, values in precomputed.items()}
         for first_article in range(0, len(among), _ARTICLES_AT_ONCE):
             articles = among[first_article : first_article + _ARTICLES_AT_ONCE]
-            scores[block, articles] = _block_scores(model, data, rows[block], articles)
+            scores[block, articles] = _block_scores(model, data, rows[block], articles, fields)
     # Both lists are padded with 0, so the column of the padding article gets minus infinity too.
     read_before_log = data.log.histories.padded(data.log.reader[rows])
     already_read = np.hstack([read_before_log, data.past.log_clicks(rows)])
@@ -48,10 +50,18 @@ def unread_scores(model: NewsRecommender, data: NewsDataset, rows: np.ndarray, a
 
 
 def _block_scores(
-    model: NewsRecommender, data: NewsDataset, rows: np.ndarray, articles: np.ndarray
+    model: NewsRecommender,
+    data: NewsDataset,
+    rows: np.ndarray,
+    articles: np.ndarray,
+    fields: dict[str, Tensor],
 ) -> Tensor:
-    """Return the scores [rows, articles] of the same ``articles`` at each of the impressions ``rows``."""
+    """Return the scores [rows, articles] of the same ``articles`` at each of the impressions ``rows``.
+
+    ``fields`` has the model's ``precomputed_fields`` for those impressions.
+    """
     batch = data.batch(rows, np.tile(articles, (len(rows), 1))).to(model.device)
+    batch.interaction.update(fields)
     if model.settings.context:
         # These articles are not shown together, so the signals that describe a candidate's list do not apply.
         describes_list = [name in LIST_INPUTS for name in model.signal_names(model.settings)]
