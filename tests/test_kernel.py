@@ -29,6 +29,7 @@ from recbole_mindsim.simulator.kernel.matmul import NARROW_PANEL, PANEL, multipl
 from recbole_mindsim.simulator.kernel.pools import COIN_BITS, COLUMN_BITS
 from recbole_mindsim.simulator.pools import alias_table
 from recbole_mindsim.simulator.slates import (
+    ascending_order,
     best_slates,
     distinct_per_user,
     dots,
@@ -302,3 +303,9 @@ def test_pools_are_drawn_as_numpy_draws_without_replacement_and_shuffled(mindsim
     expected_shares = np.bincount(numpy_pools.ravel()) / numpy_pools.size
     for articles in pools.T:
         np.testing.assert_allclose(np.bincount(articles) / len(pools), expected_shares, atol=0.02)
+
+
+def test_rows_that_are_sorted_on_two_threads_have_numpys_order(monkeypatch):
+    monkeypatch.setattr("recbole_mindsim.simulator.slates.threads_for", lambda *_: 2)
+    keys = np.random.default_rng(0).random((7, 30), np.float32)
+    np.testing.assert_array_equal(ascending_order(keys), np.argsort(keys, axis=1))

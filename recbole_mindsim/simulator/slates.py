@@ -45,6 +45,17 @@ def best_slates(scores: np.ndarray, size: int) -> np.ndarray:
     return slates
 
 
+def ascending_order(keys: np.ndarray) -> np.ndarray:
+    """Return the columns that sort each row of ``keys`` [users, candidates], as ``np.argsort`` does on one thread."""
+
+    def fill_order(some_keys: np.ndarray, their_order: np.ndarray) -> None:
+        their_order[:] = np.argsort(some_keys, axis=1)
+
+    order = np.empty(keys.shape, np.int64)
+    _fill_in_parallel(fill_order, (), keys, order)
+    return order
+
+
 def dots(table: np.ndarray, news: np.ndarray, queries: np.ndarray) -> np.ndarray:
     """Return the dot product [users, articles] of each user's query [users, size] with each of their articles."""
     numbers = checked_article_numbers(news, table)

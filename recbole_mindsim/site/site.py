@@ -22,6 +22,7 @@ from recbole_mindsim.simulator.kernel.layout import CANDIDATE, CLICKED, FROM_TRA
 from recbole_mindsim.simulator.reader.replications import Replication
 from recbole_mindsim.simulator.readers import Readers
 from recbole_mindsim.simulator.requests import days_reached
+from recbole_mindsim.simulator.slates import ascending_order
 from recbole_mindsim.site.articles import LiveArticles
 from recbole_mindsim.site.plan import SitePlan, fewest_live_articles
 from recbole_mindsim.site.traffic import SiteTraffic
@@ -183,10 +184,8 @@ class Site:
         """
         times_shown = self._showings[self.rows].take(self.live_slots, axis=1)
         read_keys = np.float32(_READ_KEY) * (times_shown == CLICKED)
-        order = np.argsort(
-            self._exponentials(draws.SHUFFLE) + read_keys + self._undrawn_keys(read_keys), axis=1
-        )
-        order = order[:, : self.options.pool_size]
+        keys = self._exponentials(draws.SHUFFLE) + read_keys + self._undrawn_keys(read_keys)
+        order = ascending_order(keys)[:, : self.options.pool_size]
         row_starts = len(self.live_slots) * np.arange(len(self.rows))[:, None]
         times_shown = times_shown.take(row_starts + order)  # this is faster than take_along_axis
         is_padding = times_shown == CLICKED
