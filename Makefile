@@ -17,9 +17,9 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-# Once, so that the tests' processes do not each compile the step.
+# Once, so that the tests' processes do not each compile the step and the site's loops.
 compile: .venv/installed
-	$(BIN)/python -c "import gymnasium as gym; gym.make('recbole_mindsim:MINDSim-v0', simulator='tests/release_2/stored/simulator', pool_size=10).reset()"
+	$(BIN)/python tests/compile_kernels.py
 
 # Builds the manual as a site. Open build/manual/docs/index.html.
 docs: .venv/installed

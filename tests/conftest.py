@@ -3,6 +3,8 @@ import multiprocessing
 import os
 import re
 import shutil
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 import torch
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
-from shorter_fit import WHOLE_FIT, shorten_fits, whole_fit_of_states
+from shorter_fit import ROUGH_FIT, SHORTER_FIT, WHOLE_FIT, shorten_fits, whole_fit_of_states
 from threadpoolctl import threadpool_limits
 from worlds.titles import TOPICS
 from worlds.world import START, World, WorldSettings, write_world
@@ -36,7 +38,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-shorten_fits()
+shorten_fits(SHORTER_FIT)
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 SMALL_WORLD = WorldSettings(
@@ -59,6 +61,20 @@ def in_a_fork(function, *arguments):
     process.start()
     process.join()
     assert process.exitcode == 0, "see the captured stderr"
+
+
+def printed_in_a_fork(code, folder):
+    """Run ``code`` in ``folder`` as ``python -c`` would, and return the last line that it prints."""
+    output = Path(folder, "printed.txt").resolve()
+
+    def run():
+        os.chdir(folder)
+        sys.argv = ["-c"]
+        with output.open("w") as file, redirect_stdout(file):
+            exec(code, {})
+
+    in_a_fork(run)
+    return output.read_text().splitlines()[-1]
 
 
 @pytest.fixture(autouse=True)
@@ -216,5 +232,9 @@ def without_report(monkeypatch):
 @pytest.fixture
 def all_slates(monkeypatch):
     """For a test of real data, or one that holds this process against another."""
-    for (module, name), value in WHOLE_FIT.items():
-        monkeypatch.setattr(module, name, value)
+    shorten_fits(WHOLE_FIT, monkeypatch.setattr)
+
+
+@pytest.fixture
+def rough_fit(monkeypatch):
+    shorten_fits(ROUGH_FIT, monkeypatch.setattr)

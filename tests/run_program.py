@@ -7,7 +7,7 @@ import runpy
 import sys
 from unittest.mock import patch
 
-from shorter_fit import shorten_fits
+from shorter_fit import ROUGH_FIT, shorten_fits
 
 from recbole_mindsim.core.bundled import PROPERTIES
 from recbole_mindsim.core.resolve import _bundled
@@ -21,11 +21,9 @@ def workers_without_local_ray(_count, address, use_gpu):
 
 if __name__ == "__main__":
     # A program checks what can be called and what is written, and not how well a simulator fits.
-    shorten_fits()
+    shorten_fits(ROUGH_FIT)
     with (
         patch("recbole_mindsim.studies.tune.command.Workers", workers_without_local_ray),
         patch.dict(_bundled(PROPERTIES / "overall.yaml"), replications=2),
-        patch("recbole_mindsim.simulator.reader.fit_choice._SLATES", 1000),
-        patch("recbole_mindsim.simulator.reader.fit_response._ROUNDS", 1),
     ):
         runpy.run_path(sys.argv[1], run_name="__main__")

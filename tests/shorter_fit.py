@@ -9,6 +9,7 @@ import pytest
 
 from recbole_mindsim.simulator import fit_logging_policy
 from recbole_mindsim.simulator.reader import filtering, fit_choice, fit_response, smoothing
+from recbole_mindsim.simulator.users import generation
 
 SHORTER_FIT = {
     (fit_response, "_PATIENCE"): 1,
@@ -25,10 +26,26 @@ SHORTER_FIT = {
 }
 WHOLE_FIT = {(module, name): getattr(module, name) for module, name in SHORTER_FIT}
 
+ROUGH_FIT = SHORTER_FIT | {
+    (fit_response, "_ROUNDS"): 1,
+    (fit_response, "_FEWEST_STEPS"): 10,
+    (fit_choice, "_SLATES"): 1000,
+    (fit_choice, "_MOST_SLATES"): 1000,
+    (fit_choice, "_LBFGS_STEPS"): 8,
+    (smoothing, "_FITTING_ROUNDS"): 1,
+    (smoothing, "_FITTING_STEPS"): 6,
+    (smoothing, "_SMOOTHING_ROUNDS"): 1,
+    (smoothing, "_SMOOTHING_STEPS"): 3,
+    (smoothing, "_REFITTING_ROUNDS"): 1,
+    (filtering, "_MOST_CHUNKS"): 5,
+    (generation, "_CALIBRATION_ROUNDS"): 1,
+}
+"""This still runs every stage. It is for tests that need a simulator, and do not judge how well it fits."""
 
-def shorten_fits():
-    for (module, name), value in SHORTER_FIT.items():
-        setattr(module, name, value)
+
+def shorten_fits(limits, set_attribute=setattr):
+    for (module, name), value in limits.items():
+        set_attribute(module, name, value)
 
 
 @contextmanager

@@ -158,6 +158,7 @@ def test_the_digest_of_our_code_follows_its_content(tmp_path):
     assert digests[0] == digests[2] != digests[1]
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_every_file_of_the_cache_can_be_cut_short_and_is_made_again(world, quick_mindsim, tmp_path):
     given = quick_mindsim | {
         "cache_dir": tmp_path / "cache",

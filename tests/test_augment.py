@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import SMALL_WORLD
+from conftest import SMALL_WORLD, printed_in_a_fork
 from logs import plain, read
-from test_recbole import python
 from worlds.world import write_world
 
 import recbole_mindsim as rm
@@ -118,6 +117,7 @@ def test_zero_simulated_users_give_exactly_the_original_result(world, quick, tmp
     assert summary["models"]["BPR"]["verdict"] == "cannot tell"
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_the_study_writes_its_table_and_files_that_stock_recbole_loads(world, quick_mindsim, tmp_path):
     summary = rm.augment(world, 100, 40, "BPR", 2, output=tmp_path, augmentation="pooled", **quick_mindsim)
     table = pd.read_csv(tmp_path / "augment.csv")
@@ -134,7 +134,7 @@ recbole_mindsim.register()
 data = Dataset(Config("BPR", "augmented", config_dict={"data_path": ".", "load_col": None}))
 print(int(data.user_feat["simulated"][1:].sum()))
 """
-    assert python(script, tmp_path) == 40
+    assert printed_in_a_fork(script, tmp_path) == "40"
 
 
 def test_the_setting_and_the_files_give_the_same_run_and_greedy_clicks_follow_the_history(
@@ -205,6 +205,7 @@ def test_a_simulator_of_one_log_adds_users_to_a_log_with_other_news(mindsim, qui
     assert share_on_history_topics(log) > 0.16  # twice that of chance
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_a_simulator_without_text_is_refused_for_other_news(world, quick, tmp_path):
     settings = quick | {"text_model": "none", "epochs": 1}
     run = rm.train("FM", world, tmp_path / "run", build_simulator=True, **settings)
@@ -340,6 +341,7 @@ def test_a_weight_of_zero_is_the_model_without_added_users_and_a_refit_keeps_it(
     assert len({Path(folder, "scores.tsv").read_bytes() for folder in refitted}) == 1
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_a_simulator_and_its_generator_learn_from_the_real_users_alone(
     mindsim, world, quick_mindsim, tmp_path
 ):

@@ -18,6 +18,7 @@ def flags(settings):
     return [f"--{key}={value}" for key, value in settings.items()]
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_train_prints_a_table_and_writes_only_its_run_folder(
     world, quick_mindsim, tmp_path, monkeypatch, capsys
 ):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from conftest import in_a_fork
 from manual_examples import examples_of, notebook_of, run_command, run_python
+from shorter_fit import ROUGH_FIT, shorten_fits
 
 import recbole_mindsim
 from recbole_mindsim.core.bundled import PROPERTIES, names_in
@@ -51,6 +52,7 @@ SMALL_SAMPLES = {
     "studies.fidelity.clicks._SLATES": 3000,
     "studies.fidelity.exploits._USERS": 500,
     "studies.fidelity.likeness._DRAWN": 50,
+    "studies.fidelity.likeness._SMALL_SAMPLE_REPLICATIONS": 4,
     "studies.fidelity.optimiser._USERS": 48,
     "studies.fidelity.optimiser._ROUNDS": 1,
     "rl.training._VALID_USERS": 20,
@@ -149,6 +151,8 @@ def test_the_examples_of_a_page_give_what_it_says(page, world, mindsim, quick_mi
         for key in values.keys() & quick_mindsim.keys():
             monkeypatch.setitem(values, key, (quick_mindsim | {"epochs": 1})[key])
     monkeypatch.setitem(_bundled(PROPERTIES / "overall.yaml"), "replications", 4)
+    if page.stem != "tutorial":  # whose simulator has to pass a check
+        shorten_fits(ROUGH_FIT, monkeypatch.setattr)
     in_a_fork(follow, page)
 
 

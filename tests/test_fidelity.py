@@ -28,6 +28,7 @@ from recbole_mindsim.studies.fidelity.users import check_users
 def fewer_draws(monkeypatch):
     monkeypatch.setattr("recbole_mindsim.studies.fidelity.decisions._DRAWS", 8000)
     monkeypatch.setattr("recbole_mindsim.studies.fidelity.likeness._DRAWN", 100)
+    monkeypatch.setattr("recbole_mindsim.studies.fidelity.likeness._SMALL_SAMPLE_REPLICATIONS", 4)
     monkeypatch.setattr(optimiser, "_USERS", 192)
     monkeypatch.setattr(exploits, "_USERS", 1500)
 
@@ -137,6 +138,7 @@ def test_paying_near_duplicates_and_a_gain_that_another_seed_lacks_are_flagged(s
     assert "exploits" not in failed(exploits.check_exploits(sharp, None, np.random.default_rng(0)))
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_with_too_little_data_there_is_no_verdict(world, quick_mindsim, tmp_path):
     behaviors, news = ((world / name).read_text().splitlines() for name in ("behaviors.tsv", "news.tsv"))
     run = rm.train(
@@ -149,6 +151,7 @@ def test_with_too_little_data_there_is_no_verdict(world, quick_mindsim, tmp_path
         rm.fidelity(run.path, world, tmp_path / "other", cache_dir=quick_mindsim["cache_dir"])
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_the_command_writes_every_figure_with_its_references(mindsim, quick, tmp_path, capsys):
     flags = [
         f"--run={mindsim.path}",

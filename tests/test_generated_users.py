@@ -160,6 +160,7 @@ def well_read(simulator):
 
 
 @pytest.mark.parametrize("failed", ["realism", "copying"])
+@pytest.mark.usefixtures("rough_fit")
 def test_held_out_readers_teach_no_generator_and_one_that_fails_them_gives_way_to_logged_users(
     failed, planted, quick_mindsim, tmp_path, monkeypatch, caplog
 ):

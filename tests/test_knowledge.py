@@ -59,6 +59,7 @@ def test_without_entities_it_says_so_and_still_scores_a_log_that_has_them(
     assert np.isfinite(np.concatenate(run.score(named))).all()
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_a_simulator_keeps_the_entities_of_its_model(named, quick, tmp_path):
     run = rm.train(
         "KRED", named, tmp_path, build_simulator=True, triples=named / "triples.tsv", **quick | {"epochs": 1}

@@ -11,13 +11,14 @@ from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.runs.fit import fit_model
 from recbole_mindsim.simulator.fit import fit_simulator
 
+pytestmark = pytest.mark.usefixtures("rough_fit")
+
 QUIET = {"show_progress": False, "episode_length": 3}
 
 
 @pytest.fixture(autouse=True)
 def in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._SLATES", 2000)
 
 
 def test_it_stands_for_its_folder_and_brings_its_own_class(world, quick, monkeypatch):

@@ -131,6 +131,7 @@ def test_greedy_decoding_takes_the_best_that_is_left_at_each_step(trained):
         assert ranks[row, order].tolist() == list(range(1, len(order) + 1))
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_a_seed_repeats_a_run_exactly_and_another_does_not(world, quick_mindsim, tmp_path):
     for name in ("first", "again"):
         recbole_mindsim.train("MINDSim", world, tmp_path / name, seed=1, **quick_mindsim)

@@ -31,6 +31,7 @@ def test_an_own_class_has_to_be_named_and_then_serves_every_command(
 ):
     monkeypatch.setattr("recbole_mindsim.studies.fidelity.decisions._DRAWS", 8000)
     monkeypatch.setattr("recbole_mindsim.studies.fidelity.likeness._DRAWN", 100)
+    monkeypatch.setattr("recbole_mindsim.studies.fidelity.likeness._SMALL_SAMPLE_REPLICATIONS", 4)
     monkeypatch.setattr("recbole_mindsim.studies.fidelity.exploits._USERS", 500)
     monkeypatch.setattr("recbole_mindsim.studies.fidelity.optimiser._USERS", 48)
     for call in (
@@ -89,6 +90,7 @@ def test_a_comparison_builds_simulators_only_when_asked():
         rm.train(build_simulator=True, ranking_only=True)
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_a_ranker_keeps_its_entity_vectors(mindsim, quick, tmp_path):
     split = mindsim.training_split()
     log = replace(split.log, entity_vectors={"Q1": np.float32([1, 2]), "Q2": np.float32([3, 4])})

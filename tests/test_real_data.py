@@ -96,6 +96,7 @@ def test_its_clicks_alone_train_a_model_that_beats_chance_on_the_real_test_lists
     assert run.result["dataset"]["clicks_only"] and auc.low > 0.55
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_the_ebnerd_rows_convert_and_train(shared, quick_mindsim, tmp_path):
     folder = shutil.copytree(shared / "ebnerd-rows", tmp_path / "ebnerd", copy_function=shutil.copyfile)
     behaviors, history = (pd.read_parquet(folder / f"{name}.parquet") for name in ("behaviors", "history"))
@@ -117,11 +118,10 @@ def test_the_ebnerd_rows_convert_and_train(shared, quick_mindsim, tmp_path):
     ]  # days from 07:00
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_mindsim_trains_and_simulates_on_ebnerd_without_text(shared, real, tmp_path, monkeypatch):
-    monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_response._ROUNDS", 1)
     monkeypatch.setattr("recbole_mindsim.simulator.fit._SCORED_IMPRESSIONS", 1000)
     monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._MOST_CANDIDATES", 100_000)
-    monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._MOST_SLATES", 4000)
     monkeypatch.setattr("recbole_mindsim.simulator.hidden_states._MOST_CANDIDATES", 100_000)
     short = {"text_model": "none", "epochs": 1, "history_epochs": 0, "gan_steps": 0, "embedding_size": 16}
     run = rm.train("MINDSim", shared / "ebnerd-demo", tmp_path, **real | short)

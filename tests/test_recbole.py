@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import in_a_fork, printed_in_a_fork
 from logs import write
 from test_model_contract import LONGER
 
@@ -70,20 +71,14 @@ def test_the_stock_dataset_loads_real_text_intact(shared, tmp_path):
     rows = [line.split("\t") for line in lines]
     write(tmp_path / "raw", [f"1\tU1\t11/13/2019 1:00:00 AM\t\t{rows[0][0]}-1 {rows[1][0]}-0"], lines)
     recbole_mindsim.convert(tmp_path / "raw", tmp_path / "converted")
-    count, loaded = python(LOAD, tmp_path)
+    count, loaded = json.loads(printed_in_a_fork(LOAD, tmp_path))
     assert count == 1 and len(rows) == 2000
     assert sorted(loaded) == sorted([row[0], row[3], row[4] or "[PAD]"] for row in rows)
 
 
+def run_the_tests_of_habits():
+    assert pytest.main(["-q", "-p", "no:cacheprovider", str(Path(__file__).with_name("habits.py"))]) == 0
+
+
 def test_recboles_habits():
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        Path(__file__).with_name("habits.py"),
-    ]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-6000:]
+    in_a_fork(run_the_tests_of_habits)

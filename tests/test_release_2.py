@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import printed_in_a_fork
 from forced_plays import assert_gives_the_recorded_values
 from logs import plain, read
 from release_2.plays import PLAYS_OF_RELEASE_2
@@ -141,7 +142,7 @@ trainer.resume_checkpoint("checkpoint/NewsFM.safetensors")
 trainer.fit(train, valid)
 print(json.dumps([result, list(trainer.train_loss_dict)]))
 """
-    result, epochs = json.loads(python("-c", code))
+    result, epochs = json.loads(printed_in_a_fork(code, "."))
     assert result == pytest.approx(EXPECTED["checkpoint"]["test_result"], abs=1e-3)
     assert epochs[0] > 0 and epochs[-1] == RECBOLE["epochs"]
 

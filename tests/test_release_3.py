@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import safetensors.numpy
+from conftest import printed_in_a_fork
 from forced_plays import assert_gives_the_recorded_values
 from release_2.plays import PLAYS_OF_RELEASE_3
 from release_3.stored_settings import BENCHMARK, INPUTS, RECBOLE, RUNS, SMALL, TUNE
@@ -76,7 +77,7 @@ trainer.resume_checkpoint("checkpoint/LSTUR.safetensors")
 trainer.fit(train, valid)
 print(json.dumps([result, list(trainer.train_loss_dict)]))
 """
-    result, epochs = json.loads(python("-c", code))
+    result, epochs = json.loads(printed_in_a_fork(code, "."))
     assert result == pytest.approx(EXPECTED["checkpoint"]["test_result"], abs=5e-3)
     assert epochs[0] > 0 and epochs[-1] == RECBOLE["epochs"]
 

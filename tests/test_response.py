@@ -146,6 +146,7 @@ def train_for_outcome(tmp_path, monkeypatch):
             function_name, stand_in = stand_ins[skipped]
             monkeypatch.setattr(f"recbole_mindsim.simulator.reader.{function_name}", stand_in)
         monkeypatch.setattr("recbole_mindsim.simulator.hidden_states._MOST_CANDIDATES", 20_000)
+        monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._MOST_SLATES", 40_000)
         if outcome != "clicks":
             monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._MOST_CANDIDATES", 20_000)
             monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._MOST_SLATES", 4000)
