@@ -165,6 +165,8 @@ def test_slates_are_as_long_as_the_logs_lists_unless_the_pool_is_too_small(run, 
     assert slate_size(slate_size=3) == 3
     with pytest.raises(rm.InputError, match="cannot be more than pool_size"):
         slate_size(pool_size=SLATE_SIZE - 1)
+    too_few_candidates = resolve(SiteSettings, defaults(), {"slate_size": 2, "pool_size": SLATE_SIZE - 1})
+    assert too_few_candidates.logged_slate_size(load_simulator(run)) == 2
 
 
 def test_a_backtest_on_the_site_names_the_figures_that_it_could_not_check(backtested):

@@ -71,7 +71,7 @@ class SiteSettings(CompareSettings):
     segments: Annotated[list[str], BeforeValidator(by_commas)] = Field(default_factory=list)
 
     def logged_slate_size(self, simulator: Simulator) -> int:
-        """Return the length that most lists of the simulator's log have, or else the environments' ``slate_size``.
+        """Return the length that most lists of the simulator's log have, or else ``slate_size`` or its default.
 
         That length is not used if it is over ``_LONGEST_LOGGED_SLATE``, or if there are fewer candidates. Nor is it
         used for a log of clicks alone, whose lists were sampled and never shown.
@@ -80,7 +80,9 @@ class SiteSettings(CompareSettings):
         length = int(list_counts.argmax())
         is_usual = list_counts[length] > list_counts.sum() / 2 and not simulator.dataset["clicks_only"]
         fits = length <= min(self.pool_size or math.inf, _LONGEST_LOGGED_SLATE)
-        return length if is_usual and fits else EnvOptions().slate_size
+        if is_usual and fits:
+            return length
+        return self.slate_size or EnvOptions().slate_size
 
     def for_simulator(self, simulator: Simulator) -> Self:
         """Return these settings with slates as long as the log's lists, unless the user has set ``slate_size``."""
