@@ -34,6 +34,7 @@ from recbole_mindsim.simulator.slates import (
     distinct_per_user,
     dots,
     latest_articles,
+    standardised,
     vector_sums,
 )
 from recbole_mindsim.simulator.stored import load_simulator
@@ -307,5 +308,15 @@ def test_pools_are_drawn_as_numpy_draws_without_replacement_and_shuffled(mindsim
 
 def test_rows_that_are_sorted_on_two_threads_have_numpys_order(monkeypatch):
     monkeypatch.setattr("recbole_mindsim.simulator.slates.threads_for", lambda *_: 2)
-    keys = np.random.default_rng(0).random((7, 30), np.float32)
-    np.testing.assert_array_equal(ascending_order(keys), np.argsort(keys, axis=1))
+    keys = np.random.default_rng(0).choice(np.float32([0, 1e-9, 0.3, 1, 7, 1e30, np.inf]), (7, 30))
+    np.testing.assert_array_equal(ascending_order(keys), np.argsort(keys, axis=1, kind="stable"))
+
+
+@given(st.integers(1, 40), st.sampled_from([np.float32, np.float64, np.int64]))
+def test_scores_are_standardised_among_the_offered_candidates(pool_size, dtype):
+    rng = np.random.default_rng(pool_size)
+    scores = rng.normal(50, 10, (20, pool_size)).astype(dtype)
+    is_offered = np.arange(pool_size) <= rng.integers(pool_size, size=(20, 1))
+    offered = np.ma.masked_array(scores.astype(float), ~is_offered)
+    expected = (offered - offered.mean(axis=1)[:, None]) / (offered.std(axis=1)[:, None] + 1e-9)
+    np.testing.assert_allclose(standardised(scores, is_offered), expected.filled(-np.inf), atol=1e-5)

@@ -19,7 +19,14 @@ from recbole_mindsim.features.traffic import STORED_SIGNALS, WINDOWS
 from recbole_mindsim.rl.served import Served
 from recbole_mindsim.rl.view import EnvView
 from recbole_mindsim.simulator.episodes import Observation
-from recbole_mindsim.simulator.slates import best_slates, dots, latest_articles, unit, vector_sums
+from recbole_mindsim.simulator.slates import (
+    best_slates,
+    dots,
+    latest_articles,
+    standardised,
+    unit,
+    vector_sums,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,16 +102,9 @@ class Chooser(ABC):
         The interest is first standardised within each pool, so it may have any scale.
         """
         is_offered = self.view.is_offered()
-        if is_offered is None:
-            pool_sizes = np.full(len(interest), interest.shape[1], interest.dtype)
-            centred = interest - interest.mean(axis=1, keepdims=True)
-        else:
-            pool_sizes = np.count_nonzero(is_offered, axis=1).astype(interest.dtype)
-            centred = (interest - interest.mean(axis=1, keepdims=True, where=is_offered)) * is_offered
-        variances = np.einsum("un,un->u", centred, centred) / pool_sizes
-        deviations = np.sqrt(variances)[:, None]
-        penalties = np.multiply(observation["shown"], REPEAT_PENALTY, dtype=interest.dtype)
-        return self.best(centred / (deviations + 1e-9) - penalties)
+        scores = standardised(interest, np.ones(interest.shape, bool) if is_offered is None else is_offered)
+        scores -= np.multiply(observation["shown"], REPEAT_PENALTY, dtype=scores.dtype)
+        return best_slates(scores, self.view.ranking_length)
 
 
 class AtRandom(Chooser):

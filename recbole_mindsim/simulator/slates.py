@@ -18,6 +18,7 @@ from recbole_mindsim.simulator.kernel.slates import (
     fill_dots,
     fill_latest,
     fill_sums,
+    standardise,
 )
 
 _FEWEST_ROWS_PER_THREAD = 256
@@ -37,19 +38,41 @@ def best_slates(scores: np.ndarray, size: int) -> np.ndarray:
 
     NaN counts as the lowest score. With fewer candidates than ``size``, all of them are returned.
     """
-    scores_without_nan = np.fmax(scores, -np.inf, dtype=np.float64, order="C")
-    if size > _LONGEST_INSERTION_SORT:
-        return np.argsort(-scores_without_nan, axis=1, kind="stable")[:, :size]
+
+    def fill_slates(some_scores: np.ndarray, their_slates: np.ndarray) -> None:
+        without_nan = np.fmax(some_scores, -np.inf, dtype=np.float64, order="C")
+        if size > _LONGEST_INSERTION_SORT:
+            their_slates[:] = np.argsort(-without_nan, axis=1, kind="stable")[:, :size]
+        else:
+            fill_best(without_nan, their_slates)
+
     slates = np.empty((len(scores), min(size, scores.shape[1])), np.int64)
-    _fill_in_parallel(fill_best, (), scores_without_nan, slates)  # no array is shared by all rows
+    _fill_in_parallel(fill_slates, (), scores, slates)  # no array is shared by all rows
     return slates
 
 
+def standardised(scores: np.ndarray, is_offered: np.ndarray) -> np.ndarray:
+    """Return ``scores`` [users, candidates] with a mean of 0 and a standard deviation of 1 in each row.
+
+    Only the candidates for which ``is_offered`` holds count. The others get minus infinity.
+    """
+    result = np.array(scores, np.result_type(scores, np.float32), order="C")
+    _fill_in_parallel(standardise, (), np.ascontiguousarray(is_offered), result)
+    return result
+
+
 def ascending_order(keys: np.ndarray) -> np.ndarray:
-    """Return the columns that sort each row of ``keys`` [users, candidates], as ``np.argsort`` does on one thread."""
+    """Return the columns that sort each row of ``keys`` [users, candidates], which are float32 and not negative.
+
+    The bits of such numbers have the numbers' own order. Sorting those bits, with the column in the 32 bits below
+    them, is three times as fast as ``np.argsort``.
+    """
 
     def fill_order(some_keys: np.ndarray, their_order: np.ndarray) -> None:
-        their_order[:] = np.argsort(some_keys, axis=1)
+        np.left_shift(some_keys.view(np.int32), 32, out=their_order, dtype=np.int64)
+        their_order |= np.arange(keys.shape[1])
+        their_order.sort(axis=1)
+        their_order &= 2**32 - 1
 
     order = np.empty(keys.shape, np.int64)
     _fill_in_parallel(fill_order, (), keys, order)

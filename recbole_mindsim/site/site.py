@@ -10,8 +10,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from recbole_mindsim.core.errors import InputError, excerpt
+from recbole_mindsim.core.jit import in_parallel
+from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.data.log import DAY, HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
 from recbole_mindsim.features.traffic import TICK
@@ -34,6 +37,7 @@ than this number and than this share of those served. Their readers keep their o
 counts. That flatters a recommender that learns from counts: if half of all requests wait, it gains 2% in a newsroom."""
 _READ_KEY = 1e30
 """This is added to the sorting key of an article that the reader has read, which puts it after all others."""
+_FEWEST_READERS_PER_THREAD = 2000
 
 
 class Site:
@@ -55,8 +59,8 @@ class Site:
 
         self.readers = self._started_readers(replication.luck_seed)
         # These two are [readers, slots].
-        self._showings = plan.past.showings[self.audience.user].toarray()
-        self._shown_at = plan.past.shown_at[self.audience.user].toarray()
+        self._showings = _dense_rows(plan.past.showings, self.audience.user)
+        self._shown_at = _dense_rows(plan.past.shown_at, self.audience.user)
         self._next_times = self._next_logged_times(np.arange(len(self.audience)))
         self._is_between_visits = np.ones(len(self.audience), bool)
         # A log without empty slates records only a share of the visits, so its first stands for one over that share.
@@ -318,3 +322,14 @@ class Site:
         )
         seconds = np.clip(seconds, 0, max(logged_seconds - 1, 0))
         return np.asarray(self.begin + rounds * logged_seconds + seconds)
+
+
+def _dense_rows(table: csr_array, rows: np.ndarray) -> np.ndarray:
+    """Return these ``rows`` of ``table`` as a dense array. It can take gigabytes, so threads share the work."""
+    dense = np.empty((len(rows), table.shape[1]), table.dtype)
+
+    def fill_rows(_thread: int, start: int, end: int) -> None:
+        table[rows[start:end]].toarray(out=dense[start:end])
+
+    in_parallel(fill_rows, len(rows), threads_for(len(rows), _FEWEST_READERS_PER_THREAD))
+    return dense

@@ -5,6 +5,8 @@ import numpy as np
 from recbole_mindsim.core.jit import compiled
 from recbole_mindsim.core.maths import dots
 
+_SMALLEST_DEVIATION = 1e-9
+
 
 @compiled
 def are_all_below(indices: np.ndarray, limit: int) -> bool:
@@ -38,17 +40,40 @@ def fill_sums(table: np.ndarray, articles: np.ndarray, sums: np.ndarray) -> None
 def fill_best(scores: np.ndarray, best: np.ndarray) -> None:
     """Write the columns of each row's highest ``scores``, best first, by insertion. A tie goes to the earlier one."""
     size = best.shape[1]
-    for row in range(len(scores)):
+    for row in range(len(scores) if size else 0):
         row_scores = scores[row]
         ranking = best[row]
+        score_to_beat = -np.inf
         for column in range(len(row_scores)):
-            rank = min(column, size)
+            if column >= size and row_scores[column] <= score_to_beat:
+                continue
+            last_rank = min(column, size - 1)
+            rank = last_rank
             while rank and row_scores[column] > row_scores[ranking[rank - 1]]:
-                if rank < size:
-                    ranking[rank] = ranking[rank - 1]
+                ranking[rank] = ranking[rank - 1]
                 rank -= 1
-            if rank < size:
-                ranking[rank] = column
+            ranking[rank] = column
+            score_to_beat = row_scores[ranking[last_rank]]
+
+
+@compiled
+def standardise(is_offered: np.ndarray, scores: np.ndarray) -> None:
+    """Standardise the offered ``scores`` of each row in place, and set the others to minus infinity."""
+    for row in range(len(scores)):
+        row_scores = scores[row]
+        is_counted = is_offered[row]
+        count = 0
+        total = 0.0
+        for column in range(len(row_scores)):
+            count += is_counted[column]
+            total += row_scores[column] if is_counted[column] else 0.0
+        mean = total / count
+        squares = 0.0
+        for column in range(len(row_scores)):
+            squares += (row_scores[column] - mean) ** 2 if is_counted[column] else 0.0
+        deviation = np.sqrt(squares / count) + _SMALLEST_DEVIATION
+        for column in range(len(row_scores)):
+            row_scores[column] = (row_scores[column] - mean) / deviation if is_counted[column] else -np.inf
 
 
 @compiled
