@@ -9,6 +9,7 @@ import numpy as np
 
 from recbole_mindsim.data.log import Log
 from recbole_mindsim.data.ragged import Ragged, positions
+from recbole_mindsim.features.earlier_counts import EarlierCounts
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,22 +66,6 @@ def times_ignored(log: Log, rows: np.ndarray, articles: np.ndarray) -> np.ndarra
         return np.zeros(len(rows), np.int64)
     is_early_enough = log.time <= log.time[rows].max(initial=-np.inf)
     rows_of_readers = np.flatnonzero(np.isin(log.reader, log.reader[rows]) & is_early_enough)
-    times = np.unique(log.time[rows_of_readers])
-
-    def pair_keys(rows: np.ndarray, articles: np.ndarray) -> np.ndarray:
-        """Return keys that sort by reader and then by article, with gaps into which ``time_ranks`` can be added."""
-        return (log.reader[rows].astype(np.int64) * log.news_count + articles) * len(times)
-
-    def time_ranks(rows: np.ndarray) -> np.ndarray:
-        """Return the rank of each impression's time among the distinct ``times``."""
-        return np.searchsorted(times, log.time[rows])
-
     shown = log.candidates.take(rows_of_readers)
     ignored = shown.where((log.labels.take(rows_of_readers).values == 0) & np.isin(shown.values, articles))
-    owners = ignored.owners()
-    ignored_keys = np.sort(
-        pair_keys(rows_of_readers[owners], ignored.values) + time_ranks(rows_of_readers)[owners]
-    )
-    start_keys = pair_keys(rows, articles)
-    end_keys = start_keys + time_ranks(rows)
-    return np.searchsorted(ignored_keys, end_keys) - np.searchsorted(ignored_keys, start_keys)
+    return EarlierCounts(log, log.reader, rows_of_readers, ignored).before(rows, articles)

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from recbole_mindsim.data.log import DAY, HOUR, Log
+from recbole_mindsim.data.log import DAY, HOUR
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.dataset import NewsDataset
+from recbole_mindsim.features.earlier_counts import EarlierCounts
 from recbole_mindsim.features.traffic import TICK
 from recbole_mindsim.model.evaluator import intervals
 from recbole_mindsim.simulator.lives import Lives
@@ -52,41 +53,6 @@ class _Cases:
     is_shown: np.ndarray
     is_passed_over: np.ndarray  # whether it is a candidate that was not shown
     positions: np.ndarray  # NaN unless it was shown at a known position
-
-
-class _ReadersEvents:
-    """Counts how often the users of some impressions had been shown an article, and says whether they had read it."""
-
-    def __init__(self, log: Log, rows: np.ndarray) -> None:
-        self._log = log
-        their_rows = np.flatnonzero(np.isin(log.user, log.user[rows]))
-        self._users = np.unique(log.user[rows])
-        self._times = np.unique(log.time[their_rows])
-        self._showing_keys = self._sorted_keys(their_rows, log.candidates)
-        self._click_keys = self._sorted_keys(their_rows, log.clicks)
-
-    def _keys(self, rows: np.ndarray, articles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return keys that sort by user, article and time: each pair's first, and that at the impression's time."""
-        log = self._log
-        first_keys = (np.searchsorted(self._users, log.user[rows]) * log.news_count + articles) * len(
-            self._times
-        )
-        return first_keys, first_keys + np.searchsorted(self._times, log.time[rows])
-
-    def _sorted_keys(self, rows: np.ndarray, lists: Ragged) -> np.ndarray:
-        lists = lists.take(rows)
-        return np.sort(self._keys(rows[lists.owners()], lists.values)[1])
-
-    def before(self, rows: np.ndarray, articles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the showings of the sorted ``articles`` before the impressions ``rows``, and which were read."""
-        first_keys, present_keys = self._keys(rows[:, None], articles)
-        times_shown, clicks = (
-            np.searchsorted(keys, present_keys) - np.searchsorted(keys, first_keys)
-            for keys in (self._showing_keys, self._click_keys)
-        )
-        histories = self._log.histories.take(self._log.reader[rows])
-        is_in_history = [np.isin(articles, histories[index]) for index in range(len(rows))]
-        return times_shown, (clicks > 0) | np.array(is_in_history)
 
 
 def fit_logging_policy(
@@ -131,13 +97,17 @@ def _cases(
     log = data.log
     rows = rng.permutation(rows)[:count]
     rows = rows[np.argsort(log.time[rows], kind="stable")]
-    events = _ReadersEvents(log, rows)
+    their_rows = np.flatnonzero(np.isin(log.user, log.user[rows]))
+    showings = EarlierCounts(log, log.user, their_rows, log.candidates.take(their_rows))
+    clicks = EarlierCounts(log, log.user, their_rows, log.clicks.take(their_rows))
     for batch_rows in np.array_split(rows, -(-len(rows) // _CASES_PER_BATCH)):
         times = log.time[batch_rows]
         live_at_all = np.flatnonzero((lives.start <= times[-1]) & (lives.end >= times[0]))
         articles = np.tile(live_at_all, (len(times), 1))
         is_live = (lives.start[articles] <= times[:, None]) & (times[:, None] <= lives.end[articles])
-        times_shown, is_read = events.before(batch_rows, live_at_all)
+        times_shown = showings.before(batch_rows[:, None], live_at_all)
+        is_in_history = [np.isin(live_at_all, log.histories[reader]) for reader in log.reader[batch_rows]]
+        is_read = (clicks.before(batch_rows[:, None], live_at_all) > 0) | np.array(is_in_history)
 
         # As on the site, the counts move with each tick. ``of_lists`` gives showings, clicks and expected clicks.
         tick_starts = times // TICK * TICK
