@@ -17,8 +17,9 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-# Once, so that the tests' processes do not each compile the step and the site's loops.
+# Once, so that the tests' processes do not each compile the package, the step and the site's loops.
 compile: .venv/installed
+	$(BIN)/python -m compileall -q recbole_mindsim
 	$(BIN)/python tests/compile_kernels.py
 
 # Builds the manual as a site. Open build/manual/docs/index.html.

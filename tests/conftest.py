@@ -1,3 +1,4 @@
+import gc
 import logging
 import multiprocessing
 import os
@@ -8,16 +9,26 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
-from shorter_fit import ROUGH_FIT, SHORTER_FIT, WHOLE_FIT, shorten_fits, whole_fit_of_states
+from shorter_fit import (
+    ROUGH_FIT,
+    SHORTER_FIT,
+    SMALL_FIDELITY_SAMPLES,
+    WHOLE_FIT,
+    shorten_fits,
+    whole_fit_of_states,
+)
 from threadpoolctl import threadpool_limits
 from worlds.titles import TOPICS
 from worlds.world import START, World, WorldSettings, write_world
 
 import recbole_mindsim
+from recbole_mindsim.core.bundled import PROPERTIES
+from recbole_mindsim.core.resolve import _bundled
 from recbole_mindsim.core.workers import Workers
 from recbole_mindsim.data.formats.mind_writer import write_mind
 from recbole_mindsim.data.log import Log
@@ -55,6 +66,10 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all that has been imported, in forks too
+
+
 def in_a_fork(function, *arguments):
     """For work that changes its process. A new interpreter would spend ten seconds on its imports."""
     process = multiprocessing.get_context("fork").Process(target=function, args=arguments)
@@ -63,13 +78,13 @@ def in_a_fork(function, *arguments):
     assert process.exitcode == 0, "see the captured stderr"
 
 
-def printed_in_a_fork(code, folder):
+def printed_in_a_fork(code, folder, *arguments):
     """Run ``code`` in ``folder`` as ``python -c`` would, and return the last line that it prints."""
     output = Path(folder, "printed.txt").resolve()
 
     def run():
         os.chdir(folder)
-        sys.argv = ["-c"]
+        sys.argv = ["-c", *map(str, arguments)]
         with output.open("w") as file, redirect_stdout(file):
             exec(code, {})
 
@@ -80,6 +95,12 @@ def printed_in_a_fork(code, folder):
 @pytest.fixture(autouse=True)
 def no_handler_of_an_earlier_test():
     logging.getLogger("recbole_mindsim").handlers.clear()  # the command line's, whose stream is closed by now
+
+
+@pytest.fixture
+def without_recboles_pause(monkeypatch):
+    """At its end, ``run_recbole`` would wait for a second to measure the processor's load."""
+    monkeypatch.setattr(psutil, "cpu_percent", lambda interval: 0.0)
 
 
 @pytest.fixture(scope="session")
@@ -218,15 +239,22 @@ def mindsim(world, quick_mindsim, build_once):
 
 @pytest.fixture
 def without_ray(monkeypatch):
-    """``tune`` runs its trials in this process. Starting Ray takes longer than they do, and test_ray.py has that."""
+    """``tune`` starts no Ray, and runs its trials in this process. That is quicker, and test_ray.py starts Ray."""
     monkeypatch.setattr(
-        "recbole_mindsim.studies.tune.command.Workers", lambda *_, **__: Workers(None, None, False)
+        "recbole_mindsim.studies.tune.command.Workers",
+        lambda _, address, use_gpu: Workers(None, address, use_gpu),
     )
 
 
 @pytest.fixture
 def without_report(monkeypatch):
     monkeypatch.setattr("recbole_mindsim.studies.compare.command.write_report", lambda *_: None)  # it is slow
+
+
+@pytest.fixture
+def small_program_runs(without_ray, without_recboles_pause, rough_fit, small_fidelity_samples, monkeypatch):
+    """Spare a release's ``program.py`` the work that no documented name depends on."""
+    monkeypatch.setitem(_bundled(PROPERTIES / "overall.yaml"), "replications", 2)
 
 
 @pytest.fixture
@@ -238,3 +266,8 @@ def all_slates(monkeypatch):
 @pytest.fixture
 def rough_fit(monkeypatch):
     shorten_fits(ROUGH_FIT, monkeypatch.setattr)
+
+
+@pytest.fixture
+def small_fidelity_samples(monkeypatch):
+    shorten_fits(SMALL_FIDELITY_SAMPLES, monkeypatch.setattr)

@@ -10,6 +10,7 @@ import pytest
 from recbole_mindsim.simulator import fit_logging_policy
 from recbole_mindsim.simulator.reader import filtering, fit_choice, fit_response, smoothing
 from recbole_mindsim.simulator.users import generation
+from recbole_mindsim.studies.fidelity import clicks, decisions, exploits, likeness, optimiser
 
 SHORTER_FIT = {
     (fit_response, "_PATIENCE"): 1,
@@ -26,9 +27,7 @@ SHORTER_FIT = {
 }
 WHOLE_FIT = {(module, name): getattr(module, name) for module, name in SHORTER_FIT}
 
-ROUGH_FIT = SHORTER_FIT | {
-    (fit_response, "_ROUNDS"): 1,
-    (fit_response, "_FEWEST_STEPS"): 10,
+ROUGH_FIT_OF_CLICKS = {
     (fit_choice, "_SLATES"): 1000,
     (fit_choice, "_MOST_SLATES"): 1000,
     (fit_choice, "_LBFGS_STEPS"): 8,
@@ -38,9 +37,26 @@ ROUGH_FIT = SHORTER_FIT | {
     (smoothing, "_SMOOTHING_STEPS"): 3,
     (smoothing, "_REFITTING_ROUNDS"): 1,
     (filtering, "_MOST_CHUNKS"): 5,
+}
+ROUGH_FIT = {
+    **SHORTER_FIT,
+    **ROUGH_FIT_OF_CLICKS,
+    (fit_response, "_ROUNDS"): 1,
+    (fit_response, "_FEWEST_STEPS"): 10,
     (generation, "_CALIBRATION_ROUNDS"): 1,
 }
 """This still runs every stage. It is for tests that need a simulator, and do not judge how well it fits."""
+
+SMALL_FIDELITY_SAMPLES = {
+    (clicks, "_SLATES"): 3000,
+    (decisions, "_DRAWS"): 2000,
+    (exploits, "_USERS"): 500,
+    (likeness, "_DRAWN"): 50,
+    (likeness, "_SMALL_SAMPLE_REPLICATIONS"): 4,
+    (optimiser, "_USERS"): 48,
+    (optimiser, "_ROUNDS"): 1,
+}
+"""With these, ``fidelity`` runs every check, but cannot be relied on to find a small flaw."""
 
 
 def shorten_fits(limits, set_attribute=setattr):

@@ -47,16 +47,6 @@ PRINTED = {
     "headlines=": r"Striker wins the final 0\.\d+\nSenate passes the budget 0\.\d+\n",
 }
 """What a Python example prints, by some words of it. Any other prints nothing."""
-SMALL_SAMPLES = {
-    "studies.fidelity.decisions._DRAWS": 2000,
-    "studies.fidelity.clicks._SLATES": 3000,
-    "studies.fidelity.exploits._USERS": 500,
-    "studies.fidelity.likeness._DRAWN": 50,
-    "studies.fidelity.likeness._SMALL_SAMPLE_REPLICATIONS": 4,
-    "studies.fidelity.optimiser._USERS": 48,
-    "studies.fidelity.optimiser._ROUNDS": 1,
-    "rl.training._VALID_USERS": 20,
-}
 
 
 def check_the_weight(session, printed):
@@ -137,7 +127,7 @@ def test_the_python_reference_has_every_public_name():
     assert set(dir(recbole_mindsim)) <= set(re.findall(r"(?m)^\.\. auto\w+:: (\w+)", reference))
 
 
-@pytest.mark.usefixtures("without_ray")
+@pytest.mark.usefixtures("without_ray", "without_recboles_pause", "small_fidelity_samples")
 @pytest.mark.parametrize("page", RUN, ids=lambda path: path.stem)
 def test_the_examples_of_a_page_give_what_it_says(page, world, mindsim, quick_mindsim, tmp_path, monkeypatch):
     """Only defaults and sample sizes are swapped, for small ones."""
@@ -145,8 +135,7 @@ def test_the_examples_of_a_page_give_what_it_says(page, world, mindsim, quick_mi
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["example"])
     monkeypatch.setattr("recbole_mindsim.data.sources.SAMPLE", world)
-    for name, value in SMALL_SAMPLES.items():
-        monkeypatch.setattr(f"recbole_mindsim.{name}", value)
+    monkeypatch.setattr("recbole_mindsim.rl.training._VALID_USERS", 20)
     for values in (_bundled(PROPERTIES / "overall.yaml"), model_properties("MINDSim")):
         for key in values.keys() & quick_mindsim.keys():
             monkeypatch.setitem(values, key, (quick_mindsim | {"epochs": 1})[key])

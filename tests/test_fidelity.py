@@ -25,10 +25,7 @@ from recbole_mindsim.studies.fidelity.users import check_users
 
 
 @pytest.fixture(autouse=True)
-def fewer_draws(monkeypatch):
-    monkeypatch.setattr("recbole_mindsim.studies.fidelity.decisions._DRAWS", 8000)
-    monkeypatch.setattr("recbole_mindsim.studies.fidelity.likeness._DRAWN", 100)
-    monkeypatch.setattr("recbole_mindsim.studies.fidelity.likeness._SMALL_SAMPLE_REPLICATIONS", 4)
+def enough_to_find_the_planted_flaws(small_fidelity_samples, monkeypatch):
     monkeypatch.setattr(optimiser, "_USERS", 192)
     monkeypatch.setattr(exploits, "_USERS", 1500)
 

@@ -42,9 +42,8 @@ def test_a_model_loses_without_the_entities(model, named, quick, tmp_path):
 @pytest.mark.parametrize("encoder", ["frozen", "own"])
 @pytest.mark.parametrize("model", ["DKN", "KRED"])
 def test_the_triples_change_the_scores(model, encoder, named, quick, tmp_path):
-    run = rm.train(
-        model, named, tmp_path, news_encoder=encoder, triples=named / "triples.tsv", **quick | {"epochs": 1}
-    )
+    settings = quick | {"epochs": 1, "MAX_ITEM_LIST_LENGTH": 5}
+    run = rm.train(model, named, tmp_path, news_encoder=encoder, triples=named / "triples.tsv", **settings)
     without = rm.load(run.path, triples=None, cache_dir=quick["cache_dir"])
     assert np.abs(np.concatenate(run.score()) - np.concatenate(without.score())).mean() > 0.01
 

@@ -133,9 +133,10 @@ def test_greedy_decoding_takes_the_best_that_is_left_at_each_step(trained):
 
 @pytest.mark.usefixtures("rough_fit")
 def test_a_seed_repeats_a_run_exactly_and_another_does_not(world, quick_mindsim, tmp_path):
+    """The response networks stay at zero here. The backtests of test_publisher.py repeat a fit in which they learn."""
     for name in ("first", "again"):
         recbole_mindsim.train("MINDSim", world, tmp_path / name, seed=1, **quick_mindsim)
-    for file in ("model.safetensors", "scores.tsv"):
+    for file in ("model.safetensors", "scores.tsv", "simulator.safetensors", "behaviour.safetensors"):
         assert (tmp_path / "first" / file).read_bytes() == (tmp_path / "again" / file).read_bytes()
     # ranking_only changes no score, as test_cli.py shows.
     recbole_mindsim.train("MINDSim", world, tmp_path / "other", seed=2, ranking_only=True, **quick_mindsim)
@@ -162,7 +163,8 @@ def test_a_run_keeps_the_weights_of_its_best_epoch_and_not_its_last(world, quick
     assert run.result["best"]["epochs"] < 8 and auc == pytest.approx(run.result["valid"]["auc"])
 
 
-def test_the_gan_recovers_every_mode_of_a_mixture_and_the_share_of_empty_histories():
+def test_the_gan_recovers_every_mode_of_a_mixture_and_the_share_of_empty_histories(monkeypatch):
+    monkeypatch.setattr("recbole_mindsim.model.mindsim.gan._HIDDEN_SIZES", (64, 64, 64))  # ample for a plane
     torch.manual_seed(0)
     angles = torch.arange(6) * torch.pi / 3
     modes = 0.6 * torch.stack([angles.cos(), angles.sin()], dim=1)

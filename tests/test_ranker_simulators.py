@@ -26,14 +26,13 @@ def custom_run(world, quick, tmp_path_factory):
     return rm.train(Loud, world, tmp_path_factory.mktemp("run"), build_simulator=True, **quick)
 
 
+@pytest.mark.usefixtures("small_fidelity_samples")
 def test_an_own_class_has_to_be_named_and_then_serves_every_command(
     custom_run, mindsim, quick, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("recbole_mindsim.studies.fidelity.decisions._DRAWS", 8000)
-    monkeypatch.setattr("recbole_mindsim.studies.fidelity.likeness._DRAWN", 100)
-    monkeypatch.setattr("recbole_mindsim.studies.fidelity.likeness._SMALL_SAMPLE_REPLICATIONS", 4)
-    monkeypatch.setattr("recbole_mindsim.studies.fidelity.exploits._USERS", 500)
-    monkeypatch.setattr("recbole_mindsim.studies.fidelity.optimiser._USERS", 48)
+    monkeypatch.setattr(
+        "recbole_mindsim.studies.fidelity.decisions._DRAWS", 8000
+    )  # enough to order the policies
     for call in (
         lambda: gym.make("MINDSim-v0", simulator=custom_run.path),
         lambda: rm.simulate(custom_run.path, output=tmp_path / "none"),

@@ -1,8 +1,6 @@
 """RecBole's own entry points, in a process of their own because ``register`` changes it."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +9,8 @@ from logs import write
 from test_model_contract import LONGER
 
 import recbole_mindsim
+
+pytestmark = pytest.mark.usefixtures("without_recboles_pause")
 
 RUN = """
 import json, sys
@@ -48,20 +48,13 @@ print(json.dumps([len(data), list(zip(*columns))[1:]]))
 """
 
 
-def python(script, folder, *arguments):
-    done = subprocess.run(
-        [sys.executable, "-c", script, *arguments], cwd=folder, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
-    return json.loads(done.stdout.splitlines()[-1])
-
-
 @pytest.mark.parametrize("model", ["MINDSim", "NewsRandom"])
 def test_run_recbole_trains_on_converted_files_and_no_stock_entry_changes(
     model, planted, quick_mindsim, tmp_path
 ):
     recbole_mindsim.convert(planted, tmp_path / "converted")
-    result = python(RUN, tmp_path, model, json.dumps(quick_mindsim | {"data_path": "."} | LONGER))
+    settings = quick_mindsim | {"data_path": "."} | LONGER
+    result = json.loads(printed_in_a_fork(RUN, tmp_path, model, json.dumps(settings)))
     assert (result["auc"] > 0.7) == (model == "MINDSim")
     assert {"mind_mrr", "ndcg@10", "precision@1"} < result.keys()
 

@@ -55,8 +55,13 @@ def python(*arguments, **environment):
     return done.stdout.splitlines()[-1]
 
 
+def last_line_of(program):
+    return printed_in_a_fork(f"import runpy; runpy.run_path({str(program)!r}, run_name='__main__')", ".")
+
+
+@pytest.mark.usefixtures("small_program_runs")
 def test_a_program_with_every_documented_name_and_flag_runs():
-    assert python(RELEASE.with_name("run_program.py"), RELEASE / "program.py") == "inside_recbole"
+    assert last_line_of(RELEASE / "program.py") == "inside_recbole"
 
 
 def test_atomic_files_keep_their_parts_and_reading_times():

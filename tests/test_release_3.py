@@ -16,7 +16,7 @@ from forced_plays import assert_gives_the_recorded_values
 from release_2.plays import PLAYS_OF_RELEASE_3
 from release_3.stored_settings import BENCHMARK, INPUTS, RECBOLE, RUNS, SMALL, TUNE
 from test_release_1 import MACHINE, scores_in
-from test_release_2 import assert_same_scores, assert_trained_alike, python
+from test_release_2 import assert_same_scores, assert_trained_alike, last_line_of
 
 import recbole_mindsim as rm
 
@@ -32,8 +32,9 @@ def stored(tmp_path, monkeypatch):
         shutil.copytree(RELEASE.with_name("release_1") / "stored" / name, name)
 
 
+@pytest.mark.usefixtures("small_program_runs")
 def test_a_program_with_the_newly_documented_names_and_flags_runs():
-    assert python(RELEASE.with_name("run_program.py"), RELEASE / "program.py") == "environments"
+    assert last_line_of(RELEASE / "program.py") == "environments"
 
 
 @pytest.mark.parametrize("folder", RUNS)

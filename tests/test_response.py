@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from logs import impressions, read, write_plain
 from reference import ReferenceUser
 from scipy.special import expit
+from shorter_fit import ROUGH_FIT_OF_CLICKS, shorten_fits
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 
 import recbole_mindsim as rm
@@ -148,8 +149,8 @@ def train_for_outcome(tmp_path, monkeypatch):
         monkeypatch.setattr("recbole_mindsim.simulator.hidden_states._MOST_CANDIDATES", 20_000)
         monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._MOST_SLATES", 40_000)
         if outcome != "clicks":
+            shorten_fits(ROUGH_FIT_OF_CLICKS, monkeypatch.setattr)
             monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._MOST_CANDIDATES", 20_000)
-            monkeypatch.setattr("recbole_mindsim.simulator.reader.fit_choice._MOST_SLATES", 4000)
         kind = find_model("MeanEmbedding")
         small = {"embedding_size": 4, "projection": "pca", "MAX_ITEM_LIST_LENGTH": 3, "show_progress": False}
         settings = kind.settings(gather((), small | {"cache_dir": tmp_path}, log)[0])
