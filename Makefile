@@ -2,13 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= --model=MINDSim --output=saved/mindsim --overwrite=true
 
-.PHONY: run test lint compile docs benchmarks-tiny
+.PHONY: run test pytest lint compile docs benchmarks-tiny
 
 run: .venv/installed
 	$(BIN)/python run_recbole_mindsim.py $(ARGS)
 
 test: .venv/installed
-	$(MAKE) -j2 lint compile
+	$(MAKE) -j2 lint pytest
+
+pytest: compile
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 lint: .venv/installed

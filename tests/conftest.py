@@ -18,7 +18,6 @@ from shorter_fit import (
     ROUGH_FIT,
     SHORTER_FIT,
     SMALL_FIDELITY_SAMPLES,
-    WHOLE_FIT,
     shorten_fits,
     whole_fit_of_states,
 )
@@ -255,12 +254,6 @@ def without_report(monkeypatch):
 def small_program_runs(without_ray, without_recboles_pause, rough_fit, small_fidelity_samples, monkeypatch):
     """Spare a release's ``program.py`` the work that no documented name depends on."""
     monkeypatch.setitem(_bundled(PROPERTIES / "overall.yaml"), "replications", 2)
-
-
-@pytest.fixture
-def all_slates(monkeypatch):
-    """For a test of real data, or one that holds this process against another."""
-    shorten_fits(WHOLE_FIT, monkeypatch.setattr)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Makes every simulator of this process quick to fit. The fixture ``all_slates`` undoes that.
+"""Makes every simulator of this process quick to fit.
 
 A simulator is then fitted on fewer slates, in fewer steps and in fewer chunks of time, and its networks stop sooner.
 """
@@ -11,6 +11,7 @@ from recbole_mindsim.simulator import fit_logging_policy
 from recbole_mindsim.simulator.reader import filtering, fit_choice, fit_response, smoothing
 from recbole_mindsim.simulator.users import generation
 from recbole_mindsim.studies.fidelity import clicks, decisions, exploits, likeness, optimiser
+from recbole_mindsim.studies.train import simulator_for
 
 SHORTER_FIT = {
     (fit_response, "_PATIENCE"): 1,
@@ -26,6 +27,10 @@ SHORTER_FIT = {
     (fit_logging_policy, "_STEPS"): 8,
 }
 WHOLE_FIT = {(module, name): getattr(module, name) for module, name in SHORTER_FIT}
+WHOLE_FIT_OF_STATES = {
+    (smoothing, name): WHOLE_FIT[smoothing, name]
+    for name in ("_FITTING_ROUNDS", "_REFITTING_ROUNDS", "_FITTING_STEPS")
+}
 
 ROUGH_FIT_OF_CLICKS = {
     (fit_choice, "_SLATES"): 1000,
@@ -68,6 +73,12 @@ def shorten_fits(limits, set_attribute=setattr):
 def whole_fit_of_states():
     """For a simulator whose figures are judged. If that fit stops early, the click rate comes out too low."""
     with pytest.MonkeyPatch.context() as patched:
-        for name in ("_FITTING_ROUNDS", "_REFITTING_ROUNDS", "_FITTING_STEPS"):
-            patched.setattr(smoothing, name, WHOLE_FIT[smoothing, name])
+        shorten_fits(WHOLE_FIT_OF_STATES, patched.setattr)
         yield
+
+
+def rough_simulator_for(*arguments):
+    """This is for a Ray worker, which has none of the tests' fixtures."""
+    with pytest.MonkeyPatch.context() as patched:
+        shorten_fits(ROUGH_FIT, patched.setattr)
+        return simulator_for(*arguments)

@@ -237,6 +237,7 @@ def world_tables(world):
     return tables_of(plain(log), log.news.select(["item_id", "title", "category"]).to_pydict())
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_clicks_alone_get_news_that_others_read_then_and_say_that_rates_are_uncalibrated(
     world_tables, quick_mindsim, tmp_path, capsys
 ):

@@ -201,6 +201,7 @@ def test_the_first_screen_answers_in_plain_words_and_quotes_the_backtest(forecas
     assert "<b>mine" not in page and run not in page and "://" not in page
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_readers_have_their_logged_ids_in_memory_alone(log, training, frames, tmp_path):
     run = rm.train("MINDSim", log, "run", **training)
     result = rm.compare(run, ["logged", "random"], segments="subscriber", output="forecast", **SHORT)

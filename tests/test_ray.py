@@ -16,6 +16,7 @@ from unittest.mock import patch
 
 import psutil
 import pytest
+from shorter_fit import rough_simulator_for
 
 import recbole_mindsim as rm
 from recbole_mindsim.core.cluster import loopback_environment, scratch_folder
@@ -90,8 +91,10 @@ def test_a_rollout_on_two_nodes_equals_one_in_this_process(cluster, mindsim, tmp
     assert len(list(tmp_path.glob("node-*"))) == 2
 
 
-@pytest.mark.usefixtures("all_slates")
-def test_augment_on_two_nodes_equals_one_in_this_process(cluster, world, quick_mindsim, tmp_path):
+def test_augment_on_two_nodes_equals_one_in_this_process(
+    cluster, world, quick_mindsim, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("recbole_mindsim.studies.augment.study.simulator_for", rough_simulator_for)
     for name, address in (("spread", cluster), ("alone", None)):
         settings = quick_mindsim | {"epochs": 1, "cache_dir": tmp_path / f"cache-{name}", "curve": 0}
         rm.augment(world, 60, 20, "FM", 1, output=tmp_path / name, ray_address=address, **settings)

@@ -14,7 +14,7 @@ from following import follow_the_reference, next_click, with_random_hidden_model
 from gymnasium.utils.env_checker import check_env
 from own_models import Loud, Reversed
 from reference import ReferenceUser, plain_position_logits
-from shorter_fit import WHOLE_FIT, whole_fit_of_states
+from shorter_fit import ROUGH_FIT, WHOLE_FIT, WHOLE_FIT_OF_STATES, shorten_fits
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.ragged import positions as positions_in_lists
@@ -35,24 +35,30 @@ from recbole_mindsim.studies.fidelity.study import Study
 
 LIST_LENGTH = 12.0
 TINY_GAN = {"history_epochs": 1, "gan_steps": 5}
-KINDS = {
+JUDGED_FIT = WHOLE_FIT_OF_STATES | {(fit_choice, "_SLATES"): WHOLE_FIT[fit_choice, "_SLATES"]}
+"""With fewer sub-slates, the click rate of so small a log varies by more than the contract allows."""
+WELL_FITTED = {
     "MINDSim": ("MINDSim", TINY_GAN | {"n_layers": 2}),
+    "FM-popularity": ("FM", {"popularity": True}),
+    "LSTUR": ("LSTUR", {"MAX_ITEM_LIST_LENGTH": 10, "learning_rate": 0.01}),  # has a table of users
+    "mean-of-clicks": ("MeanEmbedding", {}),
+}
+"""These cover each class of user model, and are also judged on how well they fit. The other kinds get a rough fit."""
+KINDS = WELL_FITTED | {
     "no-encoder": ("MINDSim", TINY_GAN | {"encoder": False}),
     "no-decoder": ("MINDSim", TINY_GAN | {"decoder": False}),
     "CAUM": ("CAUM", {"MAX_ITEM_LIST_LENGTH": 10, "pooling_sizes": "8,4"}),
-    "FM-popularity": ("FM", {"popularity": True}),
-    "LSTUR": ("LSTUR", {"MAX_ITEM_LIST_LENGTH": 10, "learning_rate": 0.01}),  # has a table of users
     "stock": ("FOSSIL", {"MAX_ITEM_LIST_LENGTH": 10}),
     "custom": (Loud, {}),
     "subclass": (Reversed, TINY_GAN),
-    "mean-of-clicks": ("MeanEmbedding", {}),
 }
 
 
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(name, marks=pytest.mark.xdist_group(f"users-{name}")) for name in KINDS],
-)
+def each_on_one_worker(kinds):
+    return [pytest.param(name, marks=pytest.mark.xdist_group(f"users-{name}")) for name in kinds]
+
+
+@pytest.fixture(scope="module", params=each_on_one_worker(KINDS))
 def run(request, world, quick, tmp_path_factory):
     model, settings = KINDS[request.param]
     folder = tmp_path_factory.mktemp("simulator")
@@ -62,9 +68,8 @@ def run(request, world, quick, tmp_path_factory):
                 "recbole_mindsim.simulator.users.interface.model_properties",
                 lambda name: {"user_model": "mean_of_clicks:MeanOfClicks"},
             )
-        # With fewer sub-slates, the click rate of so small a log varies by more than the contract allows.
-        patched.setattr(fit_choice, "_SLATES", WHOLE_FIT[fit_choice, "_SLATES"])
-        with whole_fit_of_states():
+        with pytest.MonkeyPatch.context() as while_fitting:
+            shorten_fits(JUDGED_FIT if request.param in WELL_FITTED else ROUGH_FIT, while_fitting.setattr)
             trained = rm.train(model, world, folder / "run", build_simulator=True, **quick | settings)
         yield trained
 
@@ -268,6 +273,7 @@ def test_a_rankers_level_of_scores_says_nothing_about_a_user(simulator):
     assert scores.mean(dim=1).abs().max() < 1e-3 * scores.std()
 
 
+@pytest.mark.parametrize("run", each_on_one_worker(WELL_FITTED), indirect=True)
 def test_it_clicks_as_often_as_readers_and_on_what_they_click(run, monkeypatch):
     monkeypatch.setattr("recbole_mindsim.studies.fidelity.clicks._SLATES", 10_000)
     study = Study.of(run, run.training_split(), "train")

@@ -385,6 +385,7 @@ def test_without_empty_slates_in_the_log_random_slates_still_give_its_visits(run
     assert np.mean(impatient.place == 1) == pytest.approx(np.mean(patient.place == 1), rel=0.19)
 
 
+@pytest.mark.usefixtures("small_fidelity_samples")
 def test_the_report_plays_whole_episodes(run, tmp_path, monkeypatch):
     command = sys.modules["recbole_mindsim.studies.fidelity.command"]
     for skipped_check in (

@@ -1,13 +1,15 @@
 """Decides how many threads a job gets. A small job is faster on one thread, and leaves the other cores free."""
 
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 _threads_taken_from_torch: ContextVar[int] = ContextVar("threads_taken_from_torch", default=0)
 
@@ -40,11 +42,17 @@ def limited_to(threads: int) -> Iterator[None]:
     """Limit torch, NumPy and scikit-learn to this many threads inside the ``with`` block."""
     previous_threads = torch.get_num_threads()
     try:
-        with threadpool_limits(threads):
+        with _thread_pools(len(sys.modules)).limit(limits=threads):
             torch.set_num_threads(threads)
             yield
     finally:
         torch.set_num_threads(previous_threads)
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(_module_count: int) -> ThreadpoolController:
+    """Find the loaded libraries that have threads. That is slow, so it is repeated only after an import."""
+    return ThreadpoolController()
 
 
 if hasattr(os, "register_at_fork"):
