@@ -1,7 +1,10 @@
 """Builds RecBole's ``Config`` from our settings."""
 
-from typing import Any
+import copy
+from pathlib import Path
+from typing import Any, ClassVar
 
+import yaml
 from recbole.config import Config
 
 from recbole_mindsim.core.recbole_config import device_of
@@ -33,6 +36,8 @@ class PlainConfig(Config):
 class NewsConfig(PlainConfig):
     """The ``Config`` of our commands. It holds their checked ``settings``, and sets no environment variable."""
 
+    _defaults_by_file: ClassVar[dict[str, dict[str, Any]]] = {}
+
     def __init__(self, model: type, settings: Settings, **extra: Any) -> None:
         """``model`` is the model's class, and ``extra`` holds further keys, such as ``checkpoint_dir``."""
         register_metrics()
@@ -40,6 +45,14 @@ class NewsConfig(PlainConfig):
         values = dict(settings) | impression_mode() | extra
         # RecBole requires the name of a dataset. This one is a placeholder, as we build the dataset ourselves.
         super().__init__(model, "impressions", config_dict=values)
+
+    def _update_internal_config_dict(self, file: str) -> dict[str, Any]:
+        """Take over the defaults in one of RecBole's own files. RecBole's version would parse it anew each time."""
+        if file not in self._defaults_by_file:
+            self._defaults_by_file[file] = yaml.load(Path(file).read_bytes(), self.yaml_loader) or {}
+        defaults = copy.deepcopy(self._defaults_by_file[file])
+        self.internal_config_dict.update(defaults)
+        return defaults
 
     def compatibility_settings(self) -> None:
         """Do nothing. RecBole's version raises on NumPy 2, and only RecBole's datasets need it."""
