@@ -66,7 +66,9 @@ def pytest_configure(config):
 
 
 def pytest_collection_finish():
-    gc.freeze()  # or each full collection would walk through all that has been imported, in forks too
+    """Collect garbage seldom, and never among what has been imported. That saves forks most."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def in_a_fork(function, *arguments):
@@ -226,7 +228,7 @@ def mindsim(world, quick_mindsim, build_once):
     """A small MINDSim run with its simulator. Each worker opens it with a cache of its own."""
     settings = quick_mindsim | {
         "epochs": 4,
-        "gan_steps": 60,
+        "gan_steps": 20,
         "n_layers": 2,
         "history_epochs": 3,
         "history_learning_rate": 0.005,

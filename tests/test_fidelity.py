@@ -153,7 +153,7 @@ def test_the_command_writes_every_figure_with_its_references(mindsim, quick, tmp
     flags = [
         f"--run={mindsim.path}",
         f"--cache_dir={quick['cache_dir']}",
-        "--trained_policies=FM,BPR,NPA",
+        "--trained_policies=FM,BPR,NCF",
         "--ablations",
     ]
     main(["fidelity", *flags, f"--output={tmp_path}", "--show_progress=false"])

@@ -267,6 +267,7 @@ def test_clicks_alone_get_news_that_others_read_then_and_say_that_rates_are_unca
         rm.predict(tmp_path / "run", folder, tmp_path / "ranks", cache_dir=quick_mindsim["cache_dir"])
 
 
+@pytest.mark.usefixtures("rough_fit")
 def test_impressions_without_a_click_teach_the_simulator_to_stop(world_tables, quick_mindsim, tmp_path):
     log = world_tables["log"]
     ignored = log.assign(clicked=0, impression="x" + log.impression, user="x" + log.user)

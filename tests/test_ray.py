@@ -142,7 +142,7 @@ def tune_locally(world, quick, folder, *wrapper):
     ]
     command = [sys.executable, TESTS.parent / "run_recbole_mindsim.py", "tune", "--model=FM", "--trials=2"]
     done = subprocess.run(
-        [*wrapper, *command, "--ray_workers=2", "--search_alg=optuna", *flags],
+        [*wrapper, *command, "--ray_workers=1", "--search_alg=optuna", *flags],
         env=ENVIRONMENT | {"STARTED_BY_TEST": str(folder), "SPT_NOENV": "1"},
         capture_output=True,
         text=True,

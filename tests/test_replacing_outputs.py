@@ -5,6 +5,8 @@ import json
 import os
 import shutil
 import sys
+import threading
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -16,51 +18,79 @@ import recbole_mindsim as rm
 FILE_OPERATIONS = {"open", "os.mkdir", "os.remove", "os.rename", "os.rmdir"}
 
 
-def stop_at(command, folder, number, is_kill):
-    """Run ``command``, and stop it before its file operation ``number`` that changes something in ``folder``.
+def run_with_hook(command, folder, before_change):
+    """Run ``command``, and call ``before_change(number)`` before each file operation that changes ``folder``.
 
     They are counted from when the new output's last file is written. Python's audit hooks see every such operation,
-    and cannot be removed. So this runs in a process of its own.
+    and cannot be removed. So this has to run in a process of its own.
     """
     operations = itertools.count()
     last_files = []
+    is_in_hook = threading.Lock()
 
     def hook(event, arguments):
         if event not in FILE_OPERATIONS or (event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)):
             return
+        if is_in_hook.locked():
+            return
         is_inside = str(folder) in str(arguments[0]) or not os.path.isabs(str(arguments[0]))  # noqa: PTH117
         if str(arguments[0]).endswith(("result.json", "dataset.json")):
             last_files.append(arguments[0])
-        if is_inside and last_files and next(operations) == number:
-            if is_kill:
-                os._exit(0)
-            raise KeyboardInterrupt
+        if is_inside and last_files:
+            with is_in_hook:
+                before_change(next(operations))
 
     sys.addaudithook(hook)
-    try:
+    with suppress(KeyboardInterrupt):
         command()
-    except KeyboardInterrupt:
-        os._exit(0)
-    if next(operations) <= number:
         (folder.parent / "finished").touch()
 
 
-def outcomes_of_all_stops(command, old, folder, is_kill, opened):
-    """Return what ``opened`` finds after a stop at each operation, where ``folder`` began as a copy of ``old``."""
+def put_in_place(source, folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(source, folder)
+
+
+def after_each_ctrl_c(command, old, folder):
+    """Yield once after a Ctrl-C at each operation, with ``folder`` as that left it. It begins as a copy of ``old``."""
+    for stop in range(100):
+
+        def interrupt(number, stop=stop):
+            if number == stop:
+                raise KeyboardInterrupt
+
+        put_in_place(old, folder)
+        in_a_fork(run_with_hook, command, folder, interrupt)
+        yield
+        if (folder.parent / "finished").exists():
+            return
+    pytest.fail("the command never finished")
+
+
+def after_each_kill(command, old, folder):
+    """Do the same for a kill. That leaves what is on the disk at its moment, so one run shows every outcome."""
+    snapshots = folder.parent / "snapshots"
+    put_in_place(old, folder)
+    in_a_fork(
+        run_with_hook, command, folder, lambda number: shutil.copytree(folder, snapshots / f"{number:03}")
+    )
+    for snapshot in sorted(snapshots.iterdir()):
+        put_in_place(snapshot, folder)
+        yield
+
+
+def outcomes_of_all_stops(command, old, folder, after_each_stop, opened):
+    """Return what ``opened`` finds after each stop, and check that a file of the user's own survives."""
+    (old / "notes.txt").write_text("mine")
     outcomes = []
-    while not (folder.parent / "finished").exists():
-        assert len(outcomes) < 100
-        shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(old, folder)
-        (folder / "notes.txt").write_text("mine")
-        in_a_fork(stop_at, command, folder, len(outcomes), is_kill)
+    for _ in after_each_stop(command, old, folder):
         outcomes.append(opened())
         assert (folder / "notes.txt").read_text() == "mine"
     return outcomes
 
 
-@pytest.mark.parametrize("is_kill", [False, True], ids=["Ctrl-C", "kill"])
-def test_a_whole_run_opens_after_a_stop_at_any_file_operation(is_kill, quick, tmp_path):
+@pytest.mark.parametrize("after_each_stop", [after_each_ctrl_c, after_each_kill])
+def test_a_whole_run_opens_after_a_stop_at_any_file_operation(after_each_stop, quick, tmp_path):
     log = write(tmp_path / "log")
     folder = tmp_path / "run"
     quick = quick | {"cache_dir": tmp_path / "cache", "text_model": "none"}
@@ -76,7 +106,7 @@ def test_a_whole_run_opens_after_a_stop_at_any_file_operation(is_kill, quick, tm
         return run.result["model"]
 
     command = partial(rm.train, "Random", log, folder, overwrite=True, **quick)
-    outcomes = outcomes_of_all_stops(command, old.path, folder, is_kill, opened)
+    outcomes = outcomes_of_all_stops(command, old.path, folder, after_each_stop, opened)
     assert [model for model, _ in itertools.groupby(outcomes)] == ["LSTUR", "Random"] and len(outcomes) > 20
 
 
@@ -91,7 +121,7 @@ def test_converted_files_are_whole_after_a_kill_and_can_be_replaced_again(tmp_pa
         assert command()["impressions"] == 2 and not (folder / ".unfinished").exists()
         return count
 
-    outcomes = outcomes_of_all_stops(command, tmp_path / "old" / "news", folder, True, opened)
+    outcomes = outcomes_of_all_stops(command, tmp_path / "old" / "news", folder, after_each_kill, opened)
     assert [count for count, _ in itertools.groupby(outcomes)] == [3, 2]
 
 

@@ -192,7 +192,8 @@ def simulated_effect(simulator, outcome):
 
 @pytest.mark.parametrize("outcome", PLANTED)
 def test_an_effect_of_past_reading_is_recovered_and_is_lost_without_the_traces(train_for_outcome, outcome):
-    trained = train_for_outcome(planted_log(outcome), outcome)
+    users = 300 if outcome == "seconds" else 700  # reading times show an effect sooner than yes or no does
+    trained = train_for_outcome(planted_log(outcome, users=users), outcome)
     simulator = fit_simulator(trained, trained.data)
     tolerance = 0.3 if outcome == "staying" else 0.25  # the penalties shrink that effect by a quarter
     assert simulated_effect(simulator, outcome) == pytest.approx(PLANTED[outcome], rel=tolerance)
