@@ -66,7 +66,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_finish():
-    """Collect garbage seldom, and never among what has been imported. That saves forks most."""
+    """Collect garbage seldom, and never among the imported objects, whose pages a fork would then have to copy."""
     gc.freeze()
     gc.set_threshold(20_000)
 

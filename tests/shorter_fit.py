@@ -27,6 +27,7 @@ SHORTER_FIT = {
     (fit_logging_policy, "_STEPS"): 8,
 }
 WHOLE_FIT = {(module, name): getattr(module, name) for module, name in SHORTER_FIT}
+"""These are the values that users get."""
 WHOLE_FIT_OF_STATES = {
     (smoothing, name): WHOLE_FIT[smoothing, name]
     for name in ("_FITTING_ROUNDS", "_REFITTING_ROUNDS", "_FITTING_STEPS")
@@ -43,6 +44,7 @@ ROUGH_FIT_OF_CLICKS = {
     (smoothing, "_REFITTING_ROUNDS"): 1,
     (filtering, "_MOST_CHUNKS"): 5,
 }
+"""This is for tests that judge another outcome than the clicks."""
 ROUGH_FIT = {
     **SHORTER_FIT,
     **ROUGH_FIT_OF_CLICKS,

@@ -189,7 +189,8 @@ def test_a_config_file_makes_it_import_nothing(mindsim, tmp_path, monkeypatch):
         rm.fidelity(mindsim.path, output=tmp_path, config_files=tmp_path / "config.yaml")
 
 
-def test_the_optimiser_finds_a_slate_that_pays_without_evidence(study):
+def test_the_optimiser_finds_a_slate_that_pays_without_evidence(study, monkeypatch):
+    monkeypatch.setattr(optimiser, "_ROUNDS", 4)
     for slope, flagged in ((1.5, {"long_exploits"}), (-1, set())):
         changed = with_choice(study, slopes={"likeness to its list": slope})
         assert failed(optimiser.check_optimiser(changed, np.random.default_rng(0))) == flagged

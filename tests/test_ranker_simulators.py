@@ -30,9 +30,8 @@ def custom_run(world, quick, tmp_path_factory):
 def test_an_own_class_has_to_be_named_and_then_serves_every_command(
     custom_run, mindsim, quick, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr(
-        "recbole_mindsim.studies.fidelity.decisions._DRAWS", 8000
-    )  # enough to order the policies
+    # Fewer draws could not order the policies.
+    monkeypatch.setattr("recbole_mindsim.studies.fidelity.decisions._DRAWS", 8000)
     for call in (
         lambda: gym.make("MINDSim-v0", simulator=custom_run.path),
         lambda: rm.simulate(custom_run.path, output=tmp_path / "none"),

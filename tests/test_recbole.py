@@ -1,6 +1,8 @@
 """RecBole's own entry points, in a process of their own because ``register`` changes it."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -48,13 +50,21 @@ print(json.dumps([len(data), list(zip(*columns))[1:]]))
 """
 
 
-@pytest.mark.parametrize("model", ["MINDSim", "NewsRandom"])
+def printed_in_a_new_interpreter(code, folder, *arguments):
+    """A fork may inherit our metrics from an earlier test, and so could not show that they replace no stock one."""
+    output = subprocess.check_output([sys.executable, "-c", code, *arguments], cwd=folder, text=True)
+    return output.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("model", "printed_by"), [("MINDSim", printed_in_a_fork), ("NewsRandom", printed_in_a_new_interpreter)]
+)
 def test_run_recbole_trains_on_converted_files_and_no_stock_entry_changes(
-    model, planted, quick_mindsim, tmp_path
+    model, printed_by, planted, quick_mindsim, tmp_path
 ):
     recbole_mindsim.convert(planted, tmp_path / "converted")
     settings = quick_mindsim | {"data_path": "."} | LONGER
-    result = json.loads(printed_in_a_fork(RUN, tmp_path, model, json.dumps(settings)))
+    result = json.loads(printed_by(RUN, tmp_path, model, json.dumps(settings)))
     assert (result["auc"] > 0.7) == (model == "MINDSim")
     assert {"mind_mrr", "ndcg@10", "precision@1"} < result.keys()
 

@@ -26,7 +26,7 @@ def run_with_hook(command, folder, before_change):
     """
     operations = itertools.count()
     last_files = []
-    is_in_hook = threading.Lock()
+    is_in_hook = threading.Lock()  # the file operations of ``before_change`` itself must not count
 
     def hook(event, arguments):
         if event not in FILE_OPERATIONS or (event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)):
@@ -68,7 +68,10 @@ def after_each_ctrl_c(command, old, folder):
 
 
 def after_each_kill(command, old, folder):
-    """Do the same for a kill. That leaves what is on the disk at its moment, so one run shows every outcome."""
+    """Yield once for a kill at each operation, with ``folder`` as that kill would leave it.
+
+    A kill leaves just what is on the disk. So one run serves, in which the folder is copied before each operation.
+    """
     snapshots = folder.parent / "snapshots"
     put_in_place(old, folder)
     in_a_fork(

@@ -9,8 +9,8 @@ from recbole_mindsim.data.ragged import Ragged
 class EarlierCounts:
     """Holds the ``events``, which list some articles for each of the log's impressions ``rows``.
 
-    ``owners`` says whose each of the log's impressions is, and is ``log.reader`` or ``log.user``. An event has a key
-    that sorts by owner, then by article, and then by time. So a count is the distance between two binary searches.
+    ``owners`` is ``log.reader`` or ``log.user``, and gives the owner of each impression. An event has a key that sorts
+    by owner, then by article, and then by time. So a count is the distance between two binary searches.
     """
 
     def __init__(self, log: Log, owners: np.ndarray, rows: np.ndarray, events: Ragged) -> None:
@@ -24,7 +24,7 @@ class EarlierCounts:
     def before(self, rows: np.ndarray, articles: np.ndarray) -> np.ndarray:
         """Count the events with ``articles`` that the owners of ``rows`` had earlier. The two arrays are broadcast.
 
-        These ``rows`` have to be among those that the events are of.
+        These ``rows`` have to be among those that were passed to the constructor.
         """
         first_keys = self._first_keys(rows, articles)
         present_keys = first_keys + self._time_ranks(rows)

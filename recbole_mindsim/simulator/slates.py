@@ -39,12 +39,12 @@ def best_slates(scores: np.ndarray, size: int) -> np.ndarray:
     NaN counts as the lowest score. With fewer candidates than ``size``, all of them are returned.
     """
 
-    def fill_slates(some_scores: np.ndarray, their_slates: np.ndarray) -> None:
-        without_nan = np.fmax(some_scores, -np.inf, dtype=np.float64, order="C")
+    def fill_slates(block_scores: np.ndarray, block_slates: np.ndarray) -> None:
+        without_nan = np.fmax(block_scores, -np.inf, dtype=np.float64, order="C")
         if size > _LONGEST_INSERTION_SORT:
-            their_slates[:] = np.argsort(-without_nan, axis=1, kind="stable")[:, :size]
+            block_slates[:] = np.argsort(-without_nan, axis=1, kind="stable")[:, :size]
         else:
-            fill_best(without_nan, their_slates)
+            fill_best(without_nan, block_slates)
 
     slates = np.empty((len(scores), min(size, scores.shape[1])), np.int64)
     _fill_in_parallel(fill_slates, (), scores, slates)  # no array is shared by all rows
@@ -68,11 +68,11 @@ def ascending_order(keys: np.ndarray) -> np.ndarray:
     them, is three times as fast as ``np.argsort``.
     """
 
-    def fill_order(some_keys: np.ndarray, their_order: np.ndarray) -> None:
-        np.left_shift(some_keys.view(np.int32), 32, out=their_order, dtype=np.int64)
-        their_order |= np.arange(keys.shape[1])
-        their_order.sort(axis=1)
-        their_order &= 2**32 - 1
+    def fill_order(block_keys: np.ndarray, block_order: np.ndarray) -> None:
+        np.left_shift(block_keys.view(np.int32), 32, out=block_order, dtype=np.int64)
+        block_order |= np.arange(keys.shape[1])
+        block_order.sort(axis=1)
+        block_order &= 2**32 - 1
 
     order = np.empty(keys.shape, np.int64)
     _fill_in_parallel(fill_order, (), keys, order)
@@ -129,7 +129,7 @@ def checked_article_numbers(news: np.ndarray, table: np.ndarray) -> np.ndarray:
 
 
 def _fill_in_parallel(fill: Any, shared: tuple[np.ndarray, ...], *arrays: np.ndarray) -> None:
-    """Call ``fill(*shared, *arrays)`` on several threads, giving each a different range of rows of ``arrays``."""
+    """Call ``fill(*shared, *arrays)`` on several threads, giving each a different block of rows of ``arrays``."""
 
     def fill_rows(_thread: int, start: int, end: int) -> None:
         fill(*shared, *(array[start:end] for array in arrays))

@@ -296,7 +296,7 @@ def _assumptions(experiment: SiteExperiment) -> list[str]:
     if plan.slots.is_renewed.any():
         logged_days = round((plan.requests.end - plan.days.begin) / DAY, 2)
         assumed.append(
-            f"the log ends after {count_of(logged_days, 'day')}, and later articles are modelled on its own"
+            f"the log ends after {count_of(logged_days, 'day')}, so later articles are made up to resemble logged ones"
         )
     if len(plan.audience) > plan.logged_user_count:
         assumed.append(f"the audience is made of copies of {plan.logged_user_count:,} logged readers")
