@@ -76,7 +76,9 @@ TRIALS = [
         after=NEEDS_SIMULATOR,
     ),
     Trial("benchmarks/site_real.py", f"{SIMULATOR} --resamples=5 --min_showings=15", after=NEEDS_SIMULATOR),
-    Trial("benchmarks/site_speed.py", f"{SIMULATOR} --readers=200 --steps=2", after=NEEDS_SIMULATOR),
+    Trial(
+        "benchmarks/site_speed.py", f"{SIMULATOR} --readers=200 --days=0.5 --steps=2", after=NEEDS_SIMULATOR
+    ),
     Trial(
         "benchmarks/agents.py",
         f"agents {SIMULATOR} {SIMULATOR} --steps=1 --seeds=1 --users=20 --user_source=log",

@@ -5,6 +5,7 @@ python benchmarks/site_speed.py RUN
 
 import argparse
 import time
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -35,15 +36,17 @@ def bare_slates_per_second(simulator: Simulator, steps: int) -> float:
     return slates / (time.perf_counter() - started)
 
 
-def time_site(simulator: Simulator, readers: int, pool_size: int | None, bare_speed: float) -> float:
-    """Play one replication of a week of the site for so many ``readers``. Print its figures, and return its seconds."""
-    experiment = site_experiment(simulator, {"popular": "popular"}, readers, days=7, pool_size=pool_size)
+def time_site(
+    simulator: Simulator, readers: int, days: float, pool_size: int | None, bare_speed: float
+) -> float:
+    """Play one replication of a site of so many ``readers`` and ``days``. Print its figures, and return its seconds."""
+    experiment = site_experiment(simulator, {"popular": "popular"}, readers, days=days, pool_size=pool_size)
     started = time.perf_counter()
     tally = play_arm(experiment, "popular", 0)
     seconds = time.perf_counter() - started
     speed = tally.reader_totals["slates"].sum() / seconds
     print(
-        f"{readers:,} readers for a week: {seconds:.1f} s, "
+        f"{readers:,} readers for {days:g} days: {seconds:.1f} s, "
         f"{speed:,.0f} slates a second ({speed / bare_speed:.2f} of that), {peak_memory_gib():.1f} GiB"
     )
     return seconds
@@ -55,6 +58,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--readers", type=int, default=100_000, help="of the largest site; another has a tenth"
     )
+    parser.add_argument("--days", type=float, default=7, help="of each site; one has ten times as many")
     parser.add_argument("--pool_size", type=int, help="of the site, in place of all live articles")
     parser.add_argument("--steps", type=int, default=200, help="of the bare environment")
     return parser.parse_args()
@@ -65,11 +69,20 @@ def main() -> None:
     simulator = load_simulator(arguments.run)
     bare_speed = bare_slates_per_second(simulator, arguments.steps)
     print(f"MINDSimVisits-v0: {bare_speed:,.0f} slates a second")
+    play = partial(time_site, simulator, pool_size=arguments.pool_size, bare_speed=bare_speed)
+    readers = arguments.readers // 10
+    days = arguments.days
     # The smallest site goes first, so that it pays for any compiling, and because peak memory only rises.
-    time_site(simulator, FEWEST_READERS, arguments.pool_size, bare_speed)
-    tenth_seconds = time_site(simulator, arguments.readers // 10, arguments.pool_size, bare_speed)
-    whole_seconds = time_site(simulator, arguments.readers, arguments.pool_size, bare_speed)
-    print(f"Ten times the readers take {whole_seconds / tenth_seconds:.1f} times as long")
+    play(FEWEST_READERS, days)
+    usual_seconds = [play(readers, days)]
+    seconds_of_more_days = play(readers, 10 * days)
+    usual_seconds.append(play(readers, days))
+    seconds_of_more_readers = play(10 * readers, days)
+    usual_seconds.append(play(readers, days))
+    print(f"Ten times the days take {seconds_of_more_days / np.median(usual_seconds):.1f} times as long")
+    print(
+        f"Ten times the readers take {seconds_of_more_readers / np.median(usual_seconds):.1f} times as long"
+    )
 
 
 if __name__ == "__main__":

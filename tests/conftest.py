@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import re
 import shutil
+import subprocess
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -18,8 +19,9 @@ from shorter_fit import (
     ROUGH_FIT,
     SHORTER_FIT,
     SMALL_FIDELITY_SAMPLES,
+    WHOLE_FIT_OF_STATES,
+    fitting_with,
     shorten_fits,
-    whole_fit_of_states,
 )
 from threadpoolctl import threadpool_limits
 from worlds.titles import TOPICS
@@ -91,6 +93,15 @@ def printed_in_a_fork(code, folder, *arguments):
 
     in_a_fork(run)
     return output.read_text().splitlines()[-1]
+
+
+def printed_in_a_new_interpreter(code, folder, *arguments, **environment):
+    """This is ``printed_in_a_fork`` for code that must inherit no imports, or needs its own ``environment``."""
+    command = [sys.executable, "-c", code, *arguments]
+    output = subprocess.check_output(
+        command, cwd=folder, env=os.environ | environment, text=True, timeout=300
+    )
+    return output.splitlines()[-1]
 
 
 @pytest.fixture(autouse=True)
@@ -233,7 +244,7 @@ def mindsim(world, quick_mindsim, build_once):
         "history_epochs": 3,
         "history_learning_rate": 0.005,
     }
-    with whole_fit_of_states():
+    with fitting_with(WHOLE_FIT_OF_STATES):
         path = build_once("run", lambda folder: recbole_mindsim.train("MINDSim", world, folder, **settings))
     return recbole_mindsim.load(path, cache_dir=settings["cache_dir"], show_progress=False)
 

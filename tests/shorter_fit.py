@@ -32,6 +32,7 @@ WHOLE_FIT_OF_STATES = {
     (smoothing, name): WHOLE_FIT[smoothing, name]
     for name in ("_FITTING_ROUNDS", "_REFITTING_ROUNDS", "_FITTING_STEPS")
 }
+"""This is for a simulator whose figures are judged. If that fit stops early, the click rate comes out too low."""
 
 ROUGH_FIT_OF_CLICKS = {
     (fit_choice, "_SLATES"): 1000,
@@ -72,15 +73,14 @@ def shorten_fits(limits, set_attribute=setattr):
 
 
 @contextmanager
-def whole_fit_of_states():
-    """For a simulator whose figures are judged. If that fit stops early, the click rate comes out too low."""
+def fitting_with(limits):
+    """This is for where there is no ``monkeypatch``, as in a fixture that several tests share."""
     with pytest.MonkeyPatch.context() as patched:
-        shorten_fits(WHOLE_FIT_OF_STATES, patched.setattr)
+        shorten_fits(limits, patched.setattr)
         yield
 
 
 def rough_simulator_for(*arguments):
     """This is for a Ray worker, which has none of the tests' fixtures."""
-    with pytest.MonkeyPatch.context() as patched:
-        shorten_fits(ROUGH_FIT, patched.setattr)
+    with fitting_with(ROUGH_FIT):
         return simulator_for(*arguments)

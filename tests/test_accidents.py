@@ -270,7 +270,7 @@ def test_a_change_to_any_file_of_the_package_changes_the_key_of_compiled_code(tm
     program = (
         "import sys, types; sys.modules['recbole_mindsim'] = package = types.ModuleType('package');"
         "package.__path__ = ['recbole_mindsim']; from recbole_mindsim.core import jit;"
-        "function = jit.compiled(jit.in_parallel);"
+        "function = jit.compiled(jit.inlined);"
         "print(function._cache._index_key((), function.targetctx.codegen()))"
     )
 

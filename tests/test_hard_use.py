@@ -1,19 +1,20 @@
 """Environments and commands under threads, forks, full disks and other hard use."""
 
-import os
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
 import torch
+from conftest import printed_in_a_new_interpreter
 from logs import read
 
 import recbole_mindsim as rm
 from recbole_mindsim.core import jit
+from recbole_mindsim.core.arrays import lazy_zeros
 from recbole_mindsim.data.splits import split_log
 from recbole_mindsim.features.dataset import NewsDataset
 from recbole_mindsim.model.lookup import find_model
@@ -26,19 +27,6 @@ STORED = Path(__file__).with_name("release_2") / "stored"
 SMALL = {"pool_size": 12, "slate_size": 3}
 
 
-def python(code, folder, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", code],
-        cwd=folder,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=100,
-    )
-    assert done.returncode == 0, done.stderr[-2000:]
-    return done.stdout
-
-
 def test_with_two_threads_the_async_form_steps_and_minari_takes_a_relative_output_and_a_full_disk(tmp_path):
     code = f"""
 import resource, signal, gymnasium as gym, minari, numpy as np, torch, recbole_mindsim as rm
@@ -46,18 +34,26 @@ torch.set_num_threads(2)
 torch.ones(1000, 1000).exp().sum()
 run = {str(STORED / "simulator")!r}
 env = gym.make_vec("MINDSim-v0", 2, "async", simulator=run, **{SMALL})
-print(env.reset(seed=0)[0]["pool"].shape, env.step(np.tile([0, 1, 2], (2, 1)))[1].shape)
+shapes = env.reset(seed=0)[0]["pool"].shape, env.step(np.tile([0, 1, 2], (2, 1)))[1].shape
 env.close()
 rm.simulate(run, 3, output="out", minari=True, **{SMALL})
-print(minari.MinariDataset("out/minari/mindsim-v0/data").total_episodes)
+episode_count = minari.MinariDataset("out/minari/mindsim-v0/data").total_episodes
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
 try:
     rm.simulate(run, 30, output="full", minari=True, **{SMALL})
 except OSError as error:
-    print(error.errno)
+    print(*shapes, episode_count, error.errno)
 """
-    assert python(code, tmp_path, OMP_NUM_THREADS="2").splitlines() == ["(2, 12) (2,)", "3", "27"]
+    assert printed_in_a_new_interpreter(code, tmp_path, OMP_NUM_THREADS="2") == "(2, 12) (2,) 3 27"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="another system may count all that is mapped")
+def test_a_cache_may_have_room_for_more_than_the_machines_memory():
+    memory_bytes = psutil.virtual_memory().total + psutil.swap_memory().total
+    cache = lazy_zeros((2, memory_bytes))
+    cache[1, -1] = 7
+    assert cache[:, -1].tolist() == [0, 7]
 
 
 def test_two_threads_that_step_one_environment_take_turns():

@@ -16,7 +16,7 @@ import safetensors.numpy
 import torch
 from reference import plain_position_logits
 from scipy.special import expit
-from shorter_fit import whole_fit_of_states
+from shorter_fit import WHOLE_FIT_OF_STATES, fitting_with
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.log import DAY, HOUR
@@ -89,7 +89,7 @@ class Planted:
         settings = self.kind.settings(gather((), small, log)[0])
         trained = fit_model(self.kind, settings, split_log(log, settings), folder)
         self.data = trained.data
-        with whole_fit_of_states(), pytest.MonkeyPatch.context() as patched:
+        with fitting_with(WHOLE_FIT_OF_STATES), pytest.MonkeyPatch.context() as patched:
             # To save time, the response networks and the model of visits are left out.
             patched.setattr(fit_choice, "fit_with_early_stopping", lambda model, *_: model)
             patched.setattr("recbole_mindsim.simulator.fit.has_visits", lambda _: False)

@@ -307,7 +307,7 @@ def test_pools_are_drawn_as_numpy_draws_without_replacement_and_shuffled(mindsim
 
 
 def test_rows_that_are_sorted_on_two_threads_have_numpys_order(monkeypatch):
-    monkeypatch.setattr("recbole_mindsim.simulator.slates.threads_for", lambda *_: 2)
+    monkeypatch.setattr("recbole_mindsim.core.parallel.threads_for", lambda *_: 2)
     keys = np.random.default_rng(0).choice(np.float32([0, 1e-9, 0.3, 1, 7, 1e30, np.inf]), (7, 30))
     np.testing.assert_array_equal(ascending_order(keys), np.argsort(keys, axis=1, kind="stable"))
 

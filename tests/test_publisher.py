@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from paywall import ATTRIBUTES, NEWEST, REDESIGN_FACTOR, SLATE_SIZE, TEST_START, Newest, paywall_frames
-from shorter_fit import WHOLE_FIT, whole_fit_of_states
+from shorter_fit import WHOLE_FIT, WHOLE_FIT_OF_STATES, fitting_with
 
 import recbole_mindsim as rm
 from recbole_mindsim.core.resolve import defaults, resolve
@@ -57,7 +57,7 @@ def log(frames):
 @pytest.fixture(scope="module")
 def backtested(log, training, tmp_path_factory):
     """A backtest by replay. Its simulator, which never saw the treated arms, serves the other tests too."""
-    with whole_fit_of_states(), pytest.MonkeyPatch.context() as patched:
+    with fitting_with(WHOLE_FIT_OF_STATES), pytest.MonkeyPatch.context() as patched:
         patched.setattr(fit_logging_policy, "_TRAINING_CASES", 400)
         patched.setattr(fit_logging_policy, "_STEPS", WHOLE_FIT[fit_logging_policy, "_STEPS"])
         return rm.backtest(

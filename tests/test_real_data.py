@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from logs import plain, read, tables_of, write_tables
-from shorter_fit import whole_fit_of_states
+from shorter_fit import WHOLE_FIT_OF_STATES, fitting_with
 from worlds.world import World, WorldSettings
 
 import recbole_mindsim as rm
@@ -40,7 +40,7 @@ def test_on_real_validation_data_mindsim_beats_the_cosine_and_clicks_as_often_as
     assert [part["impressions"] for part in control["split"].values()] == [3058, 682, 667]
     assert control["valid"]["auc"] == pytest.approx(0.628, abs=0.002)
 
-    with whole_fit_of_states():
+    with fitting_with(WHOLE_FIT_OF_STATES):
         run = rm.train("MINDSim", output=tmp_path / "run", gan_steps=0, **given)
     assert run.result["valid"]["auc"] > control["valid"]["auc"]
     findings = check_slates(Study.of(run, run.training_split(), "valid"), np.random.default_rng(0))

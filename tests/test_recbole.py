@@ -1,12 +1,10 @@
 """RecBole's own entry points, in a process of their own because ``register`` changes it."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from conftest import in_a_fork, printed_in_a_fork
+from conftest import in_a_fork, printed_in_a_fork, printed_in_a_new_interpreter
 from logs import write
 from test_model_contract import LONGER
 
@@ -50,12 +48,7 @@ print(json.dumps([len(data), list(zip(*columns))[1:]]))
 """
 
 
-def printed_in_a_new_interpreter(code, folder, *arguments):
-    """A fork may inherit our metrics from an earlier test, and so could not show that they replace no stock one."""
-    output = subprocess.check_output([sys.executable, "-c", code, *arguments], cwd=folder, text=True)
-    return output.splitlines()[-1]
-
-
+# A fork may inherit our metrics from an earlier test, and so could not show that they replace no stock one.
 @pytest.mark.parametrize(
     ("model", "printed_by"), [("MINDSim", printed_in_a_fork), ("NewsRandom", printed_in_a_new_interpreter)]
 )

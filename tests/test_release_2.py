@@ -4,15 +4,12 @@ These tests may follow a private name that moves. What they expect never changes
 """
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import printed_in_a_fork
+from conftest import printed_in_a_fork, printed_in_a_new_interpreter
 from forced_plays import assert_gives_the_recorded_values
 from logs import plain, read
 from release_2.plays import PLAYS_OF_RELEASE_2
@@ -45,14 +42,6 @@ def stored(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for name in INPUTS:
         shutil.copytree(RELEASE.with_name("release_1") / "stored" / name, name)
-
-
-def python(*arguments, **environment):
-    done = subprocess.run(
-        [sys.executable, *arguments], capture_output=True, text=True, env=os.environ | environment
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
-    return done.stdout.splitlines()[-1]
 
 
 def last_line_of(program):
@@ -128,9 +117,8 @@ def test_a_minari_dataset_recovers_its_environment():
         "import minari; env = minari.load_dataset('mindsim-v0').recover_environment(hidden_state=True);"
         "print(env.action_space.nvec, 'boredom' in env.reset()[1])"
     )
-    assert (
-        python("-c", code, MINARI_DATASETS_PATH=str(Path("simulation/minari").resolve())) == "[12 12 12] True"
-    )
+    datasets = str(Path("simulation/minari").resolve())
+    assert printed_in_a_new_interpreter(code, ".", MINARI_DATASETS_PATH=datasets) == "[12 12 12] True"
 
 
 def test_a_recbole_checkpoint_loads_evaluates_and_resumes():

@@ -14,7 +14,7 @@ from following import follow_the_reference, next_click, with_random_hidden_model
 from gymnasium.utils.env_checker import check_env
 from own_models import Loud, Reversed
 from reference import ReferenceUser, plain_position_logits
-from shorter_fit import ROUGH_FIT, WHOLE_FIT, WHOLE_FIT_OF_STATES, shorten_fits
+from shorter_fit import ROUGH_FIT, WHOLE_FIT, WHOLE_FIT_OF_STATES, fitting_with
 
 import recbole_mindsim as rm
 from recbole_mindsim.data.ragged import positions as positions_in_lists
@@ -68,8 +68,7 @@ def run(request, world, quick, tmp_path_factory):
                 "recbole_mindsim.simulator.users.interface.model_properties",
                 lambda name: {"user_model": "mean_of_clicks:MeanOfClicks"},
             )
-        with pytest.MonkeyPatch.context() as while_fitting:
-            shorten_fits(JUDGED_FIT if request.param in WELL_FITTED else ROUGH_FIT, while_fitting.setattr)
+        with fitting_with(JUDGED_FIT if request.param in WELL_FITTED else ROUGH_FIT):
             trained = rm.train(model, world, folder / "run", build_simulator=True, **quick | settings)
         yield trained
 

@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,9 @@ import numpy as np
 
 CACHE_LINE_BYTES = 64
 _FEWEST_LAZY_BYTES = 2**27
+_MAP_NORESERVE = 0x4000
+"""Without this flag, Linux refuses a mapping that is larger than its memory, however little of it is used. The module
+``mmap`` names the flag only from Python 3.13."""
 
 
 def aligned(
@@ -33,7 +37,11 @@ def lazy_zeros(shape: tuple[int, ...]) -> np.ndarray:
     size = math.prod(shape) * np.dtype(np.float32).itemsize
     if size < _FEWEST_LAZY_BYTES:
         return aligned(shape)
-    return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.float32).reshape(shape)
+    if sys.platform == "linux":
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+    else:
+        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    return np.frombuffer(memory, np.float32).reshape(shape)
 
 
 def kernel_array(values: Any, dtype: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Compiles functions with Numba, and runs what is compiled on several cores.
+"""Compiles functions with Numba.
 
 The classes here override private parts of Numba, which is why ``setup.py`` pins its version. They replace its
 optimisation passes by fewer, and skip those for functions that are inlined anyway. Measured on a Zen 2, the simulator's
@@ -6,12 +6,10 @@ step then compiles in 16 seconds instead of 46.
 """
 
 import gc
-import os
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numba
@@ -157,29 +155,3 @@ def compiled(function: Callable[..., Any]) -> Any:
     with suppress(RuntimeError):  # where no folder is writable, each process compiles anew
         dispatcher._cache = _PackageCache(function)
     return dispatcher
-
-
-def in_parallel(work: Callable[[int, int, int], Any], count: int, thread_count: int) -> list[Any]:
-    """Split ``range(count)`` into equal ranges, one for each thread, and return the result of ``work`` for each.
-
-    The call is ``work(thread, first, last)``, where ``last`` is excluded. The calling thread takes the first range.
-    These are Python's threads. Numba's own either cannot be called from two threads or cannot survive a fork.
-    """
-    if thread_count == 1:
-        return [work(0, 0, count)]
-    bounds = [count * thread // thread_count for thread in range(thread_count + 1)]
-    pool = thread_pool(os.getpid())
-    futures = [
-        pool.submit(work, thread, bounds[thread], bounds[thread + 1]) for thread in range(1, thread_count)
-    ]
-    try:
-        return [work(0, 0, bounds[1]), *(future.result() for future in futures)]
-    finally:
-        for future in futures:  # this waits for them, so that nothing goes on writing after an interrupt
-            future.exception()
-
-
-@cache
-def thread_pool(process_id: int) -> ThreadPoolExecutor:
-    """Return this process's pool. A forked child has another id and so gets a new one, since threads are not copied."""
-    return ThreadPoolExecutor(os.cpu_count())

@@ -17,7 +17,8 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from recbole_mindsim.core.jit import inlined, thread_pool
+from recbole_mindsim.core.jit import inlined
+from recbole_mindsim.core.parallel import thread_pool
 
 # A waiting thread gives up after so many looks at the board, of which it has about three in a nanosecond.
 _LOOKS_FOR_A_JOB = 400_000

@@ -104,7 +104,9 @@ class Chooser(ABC):
         is_offered = self.view.is_offered()
         scores = standardised(interest, np.ones(interest.shape, bool) if is_offered is None else is_offered)
         scores -= np.multiply(observation["shown"], REPEAT_PENALTY, dtype=scores.dtype)
-        return best_slates(scores, self.view.ranking_length)
+        return best_slates(
+            scores, self.view.ranking_length
+        )  # ``standardised`` has already put the padding last
 
 
 class AtRandom(Chooser):

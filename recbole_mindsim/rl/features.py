@@ -9,8 +9,8 @@ import numpy as np
 
 from recbole_mindsim.core.arrays import aligned, kernel_array
 from recbole_mindsim.core.errors import InputError
-from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.maths import MOST_LANES
+from recbole_mindsim.core.parallel import in_parallel
 from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.features.traffic import SHARED_SIGNALS
 from recbole_mindsim.rl.feature_kernel import (

@@ -13,8 +13,8 @@ import numpy as np
 
 from recbole_mindsim.core.arrays import aligned
 from recbole_mindsim.core.by_reference import Reference
-from recbole_mindsim.core.jit import in_parallel
 from recbole_mindsim.core.maths import MOST_LANES
+from recbole_mindsim.core.parallel import in_parallel
 from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.data.ragged import Ragged
 from recbole_mindsim.features.memory import Memory, blank_traces, list_scratch
@@ -129,13 +129,16 @@ class Readers:
         kernel.start_readers(self._tables_reference, self._state_reference, rows)
         self.start_user_model(rows)
 
-    def start_after_clicks(self, users: np.ndarray, end: float, clicks: np.ndarray) -> None:
+    def start_after_clicks(
+        self, users: np.ndarray, end: float, clicks: np.ndarray, later_clicks: int
+    ) -> None:
         """Start all readers as ``users`` who have read ``clicks`` since their history ended.
 
-        ``clicks`` has a row for each reader, padded with 0.
+        ``clicks`` has a row for each reader, padded with 0. ``later_clicks`` is a guess at how many more a busy reader
+        will make. It affects only the speed.
         """
         # The caches get room for each user's vector and clicks while they are empty, and so need not be copied.
-        self.grow_caches(most_tokens=1 + clicks.shape[1])
+        self.grow_caches(most_tokens=1 + clicks.shape[1] + later_clicks)
         self.start(np.arange(len(users)), users, end)
         rows = np.flatnonzero(clicks[:, 0])
         if len(rows):

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from recbole_mindsim.core.errors import InputError
-from recbole_mindsim.core.jit import in_parallel
-from recbole_mindsim.core.threads import threads_for
+from recbole_mindsim.core.parallel import fill_in_parallel
 from recbole_mindsim.simulator.kernel.slates import (
     are_all_below,
     count_distinct,
@@ -21,8 +20,6 @@ from recbole_mindsim.simulator.kernel.slates import (
     standardise,
 )
 
-_FEWEST_ROWS_PER_THREAD = 256
-"""Less work than this is not worth handing to another thread."""
 _LONGEST_INSERTION_SORT = 100
 """For a longer ranking than this, it is faster to sort all candidates."""
 
@@ -47,7 +44,7 @@ def best_slates(scores: np.ndarray, size: int) -> np.ndarray:
             fill_best(without_nan, block_slates)
 
     slates = np.empty((len(scores), min(size, scores.shape[1])), np.int64)
-    _fill_in_parallel(fill_slates, (), scores, slates)  # no array is shared by all rows
+    fill_in_parallel(fill_slates, (), scores, slates)  # no array is shared by all rows
     return slates
 
 
@@ -57,7 +54,7 @@ def standardised(scores: np.ndarray, is_offered: np.ndarray) -> np.ndarray:
     Only the candidates for which ``is_offered`` holds count. The others get minus infinity.
     """
     result = np.array(scores, np.result_type(scores, np.float32), order="C")
-    _fill_in_parallel(standardise, (), np.ascontiguousarray(is_offered), result)
+    fill_in_parallel(standardise, (), np.ascontiguousarray(is_offered), result)
     return result
 
 
@@ -75,7 +72,7 @@ def ascending_order(keys: np.ndarray) -> np.ndarray:
         block_order &= 2**32 - 1
 
     order = np.empty(keys.shape, np.int64)
-    _fill_in_parallel(fill_order, (), keys, order)
+    fill_in_parallel(fill_order, (), keys, order)
     return order
 
 
@@ -84,14 +81,14 @@ def dots(table: np.ndarray, news: np.ndarray, queries: np.ndarray) -> np.ndarray
     numbers = checked_article_numbers(news, table)
     queries = np.ascontiguousarray(queries, np.float32)
     products = np.empty(news.shape, np.float32)
-    _fill_in_parallel(fill_dots, (table,), numbers, queries, products)
+    fill_in_parallel(fill_dots, (table,), numbers, queries, products)
     return products
 
 
 def vector_sums(table: np.ndarray, news: np.ndarray) -> np.ndarray:
     """Return the sum [users, size] of the vectors of each user's articles."""
     sums = np.zeros((len(news), table.shape[1]), np.float32)
-    _fill_in_parallel(fill_sums, (table,), checked_article_numbers(news, table), sums)
+    fill_in_parallel(fill_sums, (table,), checked_article_numbers(news, table), sums)
     return sums
 
 
@@ -126,16 +123,6 @@ def checked_article_numbers(news: np.ndarray, table: np.ndarray) -> np.ndarray:
     if news.size and not 0 <= news.min() <= news.max() < len(table):
         raise InputError(f"The observation holds a news number outside 0 to {len(table) - 1}.")
     return np.ascontiguousarray(news, np.int32)
-
-
-def _fill_in_parallel(fill: Any, shared: tuple[np.ndarray, ...], *arrays: np.ndarray) -> None:
-    """Call ``fill(*shared, *arrays)`` on several threads, giving each a different block of rows of ``arrays``."""
-
-    def fill_rows(_thread: int, start: int, end: int) -> None:
-        fill(*shared, *(array[start:end] for array in arrays))
-
-    row_count = len(arrays[0])
-    in_parallel(fill_rows, row_count, threads_for(row_count, _FEWEST_ROWS_PER_THREAD))
 
 
 def checked_action(action: Any, shape: tuple[int, ...], pool_size: int) -> np.ndarray:

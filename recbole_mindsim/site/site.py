@@ -13,8 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from recbole_mindsim.core.errors import InputError, excerpt
-from recbole_mindsim.core.jit import in_parallel
-from recbole_mindsim.core.threads import threads_for
+from recbole_mindsim.core.parallel import fill_in_parallel
 from recbole_mindsim.data.log import DAY, HOUR
 from recbole_mindsim.data.visits import VISIT_GAP
 from recbole_mindsim.features.traffic import TICK
@@ -37,7 +36,8 @@ than this number and than this share of those served. Their readers keep their o
 counts. That flatters a recommender that learns from counts: if half of all requests wait, it gains 2% in a newsroom."""
 _READ_KEY = 1e30
 """This is added to the sorting key of an article that the reader has read, which puts it after all others."""
-_FEWEST_READERS_PER_THREAD = 2000
+_BUSY_READERS_CLICKS_PER_DAY = 3
+"""The user model's caches start with room for twice this many. They grow if need be, but that copies them."""
 
 
 class Site:
@@ -106,7 +106,8 @@ class Site:
             self.simulator, plan.slots.period, self.options, len(rows), plan.arrivals, plan.empty_share
         )
         readers.seed(rows, np.random.default_rng(seed))
-        readers.start_after_clicks(users, self.end, plan.past.clicks.padded(users))
+        later_clicks = round(_BUSY_READERS_CLICKS_PER_DAY * plan.days.day_count)
+        readers.start_after_clicks(users, self.end, plan.past.clicks.padded(users), later_clicks)
         slates = plan.past.slates.take(users)
         readers.remember_slates(
             slates.owners(), plan.past.slate_times[slates.values], plan.past.slate_clicks.take(slates.values)
@@ -328,8 +329,8 @@ def _dense_rows(table: csr_array, rows: np.ndarray) -> np.ndarray:
     """Return these ``rows`` of ``table`` as a dense array. It can take gigabytes, so threads share the work."""
     dense = np.empty((len(rows), table.shape[1]), table.dtype)
 
-    def fill_rows(_thread: int, start: int, end: int) -> None:
-        table[rows[start:end]].toarray(out=dense[start:end])
+    def fill_block(block_rows: np.ndarray, block: np.ndarray) -> None:
+        table[block_rows].toarray(out=block)
 
-    in_parallel(fill_rows, len(rows), threads_for(len(rows), _FEWEST_READERS_PER_THREAD))
+    fill_in_parallel(fill_block, (), rows, dense)
     return dense

@@ -13,8 +13,9 @@ from numba import float32
 from torch import Tensor
 
 from recbole_mindsim.core.arrays import aligned
-from recbole_mindsim.core.jit import compiled, in_parallel, inlined
+from recbole_mindsim.core.jit import compiled, inlined
 from recbole_mindsim.core.maths import MOST_LANES, copy, exp, log
+from recbole_mindsim.core.parallel import in_parallel
 from recbole_mindsim.core.simd import LANES, highest, load, maximum, total
 from recbole_mindsim.core.threads import threads_for
 

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from recbole_mindsim.core.arrays import aligned
-from recbole_mindsim.core.jit import compiled, in_parallel, inlined
+from recbole_mindsim.core.jit import compiled, inlined
+from recbole_mindsim.core.parallel import in_parallel
 from recbole_mindsim.core.simd import load, maximum, store, total, zeros
 from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.rl.learners.base import CANDIDATE_FEATURE_COUNT, USER_FEATURE_COUNT, Situation

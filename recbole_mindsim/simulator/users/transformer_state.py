@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from recbole_mindsim.core.arrays import aligned, kernel_array, lazy_zeros
 from recbole_mindsim.core.by_reference import Reference
-from recbole_mindsim.core.jit import compiled, in_parallel
+from recbole_mindsim.core.jit import compiled
 from recbole_mindsim.core.maths import copy
+from recbole_mindsim.core.parallel import in_parallel
 from recbole_mindsim.core.threads import threads_for
 from recbole_mindsim.model.layers.transformer import CausalTransformer
 from recbole_mindsim.model.mindsim.clicks import ClickModel
