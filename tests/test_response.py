@@ -1,5 +1,6 @@
 """The response model learns what a reader's past and an article's position do, and results say how sure that is."""
 
+import copy
 from dataclasses import replace
 
 import gymnasium as gym
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from following import with_random_responses
 from hypothesis import given
 from hypothesis import strategies as st
 from logs import impressions, read, write_plain
@@ -359,6 +361,22 @@ def test_slates_unlike_any_in_the_log_are_counted(mindsim):
 
     assert unfamiliar_share() < 0.2
     assert unfamiliar_share(slate_size=90) == 1
+
+
+@pytest.mark.parametrize(("share_of_range", "is_unfamiliar"), [(0.9, False), (0.3, True)])
+def test_an_article_is_unfamiliar_only_if_its_text_is_far_beyond_the_logs(
+    mindsim, share_of_range, is_unfamiliar
+):
+    simulator = with_random_responses(copy.deepcopy(load_simulator(mindsim.path)))
+    network = simulator.response.clicks
+    network.low.fill_(-np.inf)
+    network.high.fill_(np.inf)
+    reach = share_of_range * float(np.abs(simulator.catalogue.news_vectors[:, 0]).max())
+    network.low[INPUTS.index("direction 0")] = -reach
+    network.high[INPUTS.index("direction 0")] = reach
+    env = gym.make_vec("MINDSim-v0", 200, simulator=simulator, episode_length=5, user_source="log")
+    rollout = roll_out(env, rm.Policy("random", env, seed=0), 0)
+    assert rollout.unfamiliar.any() == is_unfamiliar
 
 
 @given(first=st.sampled_from([0, 1]), blank=st.sampled_from(["", None]))

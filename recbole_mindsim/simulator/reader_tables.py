@@ -18,6 +18,7 @@ from recbole_mindsim.features.inputs import (
     SCORE,
     SHOWINGS,
     SIMILARITY_TO_LIST,
+    TRAIT_INPUTS,
     position_input,
 )
 from recbole_mindsim.model.layers.response_network import ResponseNetwork
@@ -57,6 +58,9 @@ _WATCHED_GROUPS = SCORE.bit | POSITION.bit | SHOWINGS.bit | SIMILARITY_TO_LIST.b
 """These groups of inputs describe the slate itself. They can make it unfamiliar even if no network uses them."""
 _RANGE_TOLERANCE = 1e-3
 """An input counts as outside the log's range only if it is further out than rounding could put it."""
+_TRAIT_TOLERANCE = 0.2
+"""One of ``TRAIT_INPUTS`` may lie further out, by this share of its range. That is about one standard deviation of an
+article's trait."""
 
 
 def reader_tables(
@@ -220,8 +224,7 @@ def _response_tables(response: Response) -> ResponseTables:
         bool(groups[CLICKS_NETWORK] >> bit & 1) for bit, inputs in enumerate(GROUPS.values()) for _ in inputs
     ]
     is_watched = ~np.isin(INPUTS, list(MOMENT_INPUTS | GROWING_INPUTS)) & is_computed
-    tolerances = np.where(is_watched, _RANGE_TOLERANCE, np.inf)
-    ranges = np.array([(network.low.cpu(), network.high.cpu(), tolerances) for network in networks])
+    ranges = np.array([_input_ranges(network, is_watched) for network in networks])
     is_used = np.array([(network.gain != 0).cpu() for network in networks])
     is_used_by_reader = is_used[:, reader_start:]
     is_used_by_candidate = is_used[:, :reader_start]
@@ -240,6 +243,16 @@ def _response_tables(response: Response) -> ResponseTables:
         output_weights=_as_array(torch.stack([network.last[:, 0] for network in networks])),
         output_constants=_as_array(torch.stack([network.level[:, 0] for network in networks])),
     )
+
+
+def _input_ranges(network: ResponseNetwork, is_watched: np.ndarray) -> np.ndarray:
+    """Return each input's lowest and highest value in the log, and how far beyond them it is still familiar."""
+    low = network.low.cpu().numpy()
+    high = network.high.cpu().numpy()
+    tolerances = _RANGE_TOLERANCE + np.where(
+        np.isin(INPUTS, list(TRAIT_INPUTS)), _TRAIT_TOLERANCE * (high - low), 0
+    )
+    return np.array([low, high, np.where(is_watched, tolerances, np.inf)])
 
 
 def _padded(ranges: np.ndarray, column_count: int) -> np.ndarray:
