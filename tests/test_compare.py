@@ -18,6 +18,7 @@ from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.site.audience import Tally
 from recbole_mindsim.studies.compare.figures import CANNOT_FORECAST, Tallies
+from recbole_mindsim.studies.compare.first_screen import first_screen
 from recbole_mindsim.studies.compare.outcomes import Outcome
 from recbole_mindsim.studies.compare.uncertainty import gain_errors, margins, slate_distance
 from recbole_mindsim.studies.compare.verdict import verdict
@@ -65,6 +66,7 @@ def test_it_finds_the_better_policy_pairs_the_draws_and_writes_its_files(
     assert re.search(r"random gets \d+% fewer clicks per episode than content", printed.out)
     page = (tmp_path / "out" / "report.html").read_text()
     assert "Fidelity: no report was found" in page
+    assert page.index("have not been compared with real ones") < page.index("<h2>Method")
     assert "<b>" not in re.sub(r"<b>[+-][\d.]+%</b>", "", page)  # only the chart's values are bold
     with (tmp_path / "out" / "compare.csv").open() as file:
         rows = {(row["policy"], row["segment"], row["figure"]): row for row in csv.DictReader(file)}
@@ -170,6 +172,7 @@ def test_the_verdict_quotes_fidelity_and_says_when_simulators_disagree(
     assert summary["verdict"][1].startswith("The simulators agree") and summary["verdict"][-1].endswith(
         "Words of saved/own."
     )
+    assert first_screen(summary)[-1].points[0].endswith("Words of saved/own.")
     gain = summary["simulators"][0]["policies"]["oracle"]["all"]["return"]["gain"]
     words = "gets more clicks per episode than" if gain["low"] > 0 else "is not clearly better or worse than"
     assert summary["verdict"][0].startswith(

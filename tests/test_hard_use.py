@@ -1,5 +1,6 @@
 """Environments and commands under threads, forks, full disks and other hard use."""
 
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -93,6 +94,11 @@ def test_a_turnover_that_the_news_cannot_keep_up_is_refused_and_the_named_one_la
     )
     env.reset(seed=0)
     assert [env.step([0])[3] for _ in range(40)] == [False] * 39 + [True]
+    largest_pool = int(re.search(r"pool_size of at most (\d+)", str(refusal.value))[1])
+    env = gym.make("MINDSim-v0", turnover=0.9, **options | {"pool_size": largest_pool})
+    assert env.reset(seed=0)[0]["pool"].shape == (largest_pool,)
+    with pytest.raises(rm.InputError, match="too few articles"):
+        gym.make("MINDSim-v0", turnover=0.9, **options | {"pool_size": largest_pool + 2})
 
 
 def test_a_list_of_seeds_is_by_row():

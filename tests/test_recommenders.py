@@ -212,11 +212,21 @@ def test_a_policy_that_was_trained_on_the_played_days_is_refused_or_marked():
     rm.predict(run, STORED / "lists", "all-days", refit=True)
     with pytest.raises(
         rm.InputError, match=r"all-days/refit was trained on days until .*--skip_checks=future"
-    ):
+    ) as refusal:
         compare("random", "all-days/refit", cache_dir="cache")
+    assert str(refusal.value).endswith(
+        "--valid_start=2024-01-06T00:00:00+00:00 --test_start=2024-01-07T00:00:00+00:00"
+    )
     result = compare("random", "all-days/refit", cache_dir="cache", skip_checks="future")
     assert "all-days/refit (which was trained on these days or later ones)" in result["verdict"][0]
     assert not compare("random", run, cache_dir="cache")["trained_on_these_days"]
+
+
+@pytest.mark.parametrize("slate_size", [3, 9])
+def test_episodes_say_if_their_slates_are_not_as_long_as_the_logs(slate_size):
+    settings = {"pool_size": 12, "slate_size": slate_size, "replications": 2, "show_progress": False}
+    result = rm.compare("simulator", "random,content", 4, "MINDSim-v0", **settings)
+    assert ("Most of the log's lists have 9 articles" in str(result)) == (slate_size != 9)
 
 
 def test_an_agent_remembers_until_when_its_simulator_was_trained():

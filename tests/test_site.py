@@ -764,7 +764,7 @@ def test_scores_follow_their_rows_however_the_recommender_sorts_them(simulator):
         (
             scoring(lambda rows: rows["clicks"]),
             {},
-            r"Mine failed in score \(.*test_site.py, line \d+\), on day 1: KeyError",
+            r"Mine failed in score \(.*test_site.py, line \d+\), on day 1: KeyError.* columns request, .*clicks_24h",
         ),
         (
             scoring(lambda rows: np.zeros((len(rows), 2))),

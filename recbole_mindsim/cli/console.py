@@ -13,7 +13,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from recbole_mindsim.studies.report.tables import UNCALIBRATED, conditions
+from recbole_mindsim.studies.report.tables import UNCALIBRATED, conditions, log_in_words
 
 
 def train(run: Any) -> str:
@@ -70,7 +70,7 @@ def simulate(summary: dict[str, Any]) -> str:
 
     heading = (
         f"{summary['policy']} with {summary['users']:,} simulated users (synthetic data), "
-        f"in a simulator trained on {summary['trained_on']}"
+        f"in a simulator trained on {log_in_words(summary['trained_on'])}"
     )
     if not summary["text"]:
         heading += " without text"
@@ -184,7 +184,8 @@ def agent(summary: dict[str, Any]) -> str:
 
     best = summary["best"]
     lines = [
-        f"{summary['agent']} in {env_in_words(summary['env'])}, in a simulator trained on {summary['trained_on']}",
+        f"{summary['agent']} in {env_in_words(summary['env'])}, "
+        f"in a simulator trained on {log_in_words(summary['trained_on'])}",
         f"It was best after {best['steps']:,} steps, with a simulated return of {best['valid_return']:.2f} an episode "
         "on the validation days. compare tries it on the test days.",
         *in_words(summary["assumed"]),

@@ -44,11 +44,9 @@ class _PackageCache(FunctionCache):
         with self._guard_against_spurious_io_errors():
             cached = self._load_overload(signature, context)
         # These two entry points of the simulator are slow enough to compile that the user is told about the wait.
-        if cached is None and self._py_func.__name__ in ("step", "respond"):
-            print(
-                "Compiling the simulator's step, which takes about 20 seconds the first time.",
-                file=sys.stderr,
-            )
+        part = {"step": "the environments' step", "respond": "the site's step"}.get(self._py_func.__name__)
+        if cached is None and part:
+            print(f"Compiling {part}, which takes about 20 seconds the first time.", file=sys.stderr)
         return cached
 
 

@@ -94,7 +94,7 @@ def train_agent(
         checkpoint.save(curve=curve)
         _log_curve_point(curve[-1], log_scalar)
         _logger.info(
-            "%s, %s steps: %.3f a slate in training, %.2f an episode on the validation days",
+            "%s, %s steps: a reward of %.3f per slate in training, and a return of %.2f per episode in validation",
             name,
             f"{steps_done:,}",
             train_reward,

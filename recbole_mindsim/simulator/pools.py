@@ -86,10 +86,12 @@ def queue_pool_tables(period: Period, options: EnvOptions, longest_episode: int)
     expiring = round(options.turnover * options.pool_size)
     spare = int(np.median(article_counts)) - options.pool_size
     if expiring > spare:
+        largest_pool = int(np.median(article_counts) // (1 + options.turnover))
+        largest_turnover = np.floor(1000 * spare / options.pool_size) / 1000
         raise InputError(
-            f"A turnover of {options.turnover:g} needs {expiring} news beside the pool, and the {options.split} days "
-            f"have {spare}. Pass a turnover of at most {np.floor(1000 * spare / options.pool_size) / 1000:g}, "
-            "a smaller pool_size, or clock=True to follow the time."
+            f'The days of the split "{options.split}" show too few articles to replace {expiring} of a pool of '
+            f"{options.pool_size} after each slate. Pass a turnover of at most {largest_turnover:g}, a pool_size of at "
+            f"most {largest_pool}, or set clock, so that the pool follows the time."
         )
     # The queue has a replacement for each article that expires, and for the clicks of an unusually keen reader.
     reserve = max(min(2 * longest_episode, options.pool_size), 2 * options.slate_size)

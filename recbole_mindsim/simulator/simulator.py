@@ -206,6 +206,16 @@ class Simulator:
             raise InputError(f"{self.name} has no {split} days.")
         return self.periods[split]
 
+    def usual_list_length(self, split: str) -> int | None:
+        """Return the length that most logged lists of ``split`` have, or None if no length has a majority.
+
+        It is also None for a log of clicks alone, whose lists were sampled and never shown.
+        """
+        list_counts = self.period(split).list_lengths
+        length = int(list_counts.argmax())
+        is_usual = list_counts[length] > list_counts.sum() / 2 and not self.dataset["clicks_only"]
+        return length if is_usual else None
+
     def new_users(self, count: int, rng: np.random.Generator) -> Population:
         """Draw ``count`` generated users or, where there are none, logged training users."""
         return (self.generated or self.period("train").population).drawn(count, rng)

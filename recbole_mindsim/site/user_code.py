@@ -117,6 +117,12 @@ class UserCodeChooser(Chooser):
             return function(*arguments, **keywords)
         except Exception as error:
             day = int((self._site.now - self._site.begin) // DAY) + 1
-            raise InputError(
+            message = (
                 f"{self._name} {failure}{place_of(error)}, on day {day}: {type(error).__name__}: {error}"
-            ) from error
+            )
+            frames = [argument for argument in arguments if isinstance(argument, pd.DataFrame)]
+            may_be_a_missing_column = isinstance(error, KeyError | AttributeError)
+            if frames and may_be_a_missing_column:
+                columns = dict.fromkeys(str(column) for frame in frames for column in frame.columns)
+                message += f". The DataFrames have the columns {', '.join(columns)}."
+            raise InputError(message) from error

@@ -18,7 +18,7 @@ from recbole_mindsim.core.errors import count_of, printable
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.studies.report import figures
 from recbole_mindsim.studies.report.page import Bullets, Heading, Note, Part, Plot, write_page
-from recbole_mindsim.studies.report.tables import Table, write_frame, write_tables
+from recbole_mindsim.studies.report.tables import Table, log_in_words, write_frame, write_tables
 
 CHECKED_FIGURES = ("clicks", "seconds", "slates", "visits")
 """A backtest on the site checks these figures, as far as the log supports them."""
@@ -71,11 +71,12 @@ def verdict(summary: dict[str, Any]) -> str:
         abs(Estimate.read(row["forecast"]).value - Estimate.read(row["adjusted"]).value) for row in click_rows
     ]
     noise = np.mean([Estimate.read(row["adjusted"]).margin for row in click_rows])
+    average = ", on average" if len(click_rows) > 1 else ""
     sentences = [
-        f"In a past A/B test of {summary['log']} from {summary['first_day']} (UTC), with "
-        f"{count_of(len(click_rows), 'arm')} beside the control, the forecast gains in clicks were "
-        f"{100 * np.mean(errors):.1f} points from the test's adjusted gains on average. "
-        f"The test itself could measure them to within {100 * noise:.1f} points."
+        f"A past A/B test in {log_in_words(summary['log'])} began on {summary['first_day']} (UTC), with "
+        f"{count_of(len(click_rows), 'arm')} beside the control. The forecast of a gain in clicks was "
+        f"{100 * np.mean(errors):.1f} percentage points from the test's adjusted gain{average}. "
+        f"The test's own margin of error was {100 * noise:.1f} points."
     ]
     misses = [
         f"{row['arm']} in {row['figure']} (forecast {row['forecast']['value']:+.0%}, "
@@ -107,8 +108,9 @@ def notes(summary: dict[str, Any]) -> list[str]:
         checked = {row["figure"] for row in summary["rows"]}
         if unchecked := [name for name in CHECKED_FIGURES if name not in checked]:
             sentences.append(
-                f"These figures cannot be forecast from this log: {', '.join(unchecked)}. They need a model of visits, "
-                "for which readers must return often enough. Slates and visits also need the lists without a click."
+                f"These figures cannot be forecast from this log: {', '.join(unchecked)}. A figure needs readers who "
+                "return often enough for a model of visits, and a log that shows how a recommender changes it. Slates "
+                "and visits also need the lists without a click."
             )
     sizes = ", ".join(f"{count:,} in {arm}" for arm, count in summary["readers"].items())
     sentences.append(f"The readers who came were {sizes}.")

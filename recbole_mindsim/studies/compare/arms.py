@@ -75,21 +75,29 @@ def open_arms(
     return arms
 
 
-def arms_that_saw_the_days(arms: dict[str, Arm], start: float, settings: CompareSettings) -> list[str]:
+def arms_that_saw_the_days(
+    arms: dict[str, Arm], start: float, settings: CompareSettings, cuts: dict[str, float]
+) -> list[str]:
     """Return the labels of the policies that were trained on events after ``start``, when the played days begin.
 
     Such a policy knows which articles did well, as no live one could. On held-out days it is refused unless the user
-    skips the check. If the training days are played, the overlap is expected and is allowed.
+    skips the check. If the training days are played, the overlap is expected and is allowed. ``cuts`` has the times at
+    which the simulator's splits start, except for a split that was a file of its own.
     """
     # ``training_until`` is the time of the last impression that a policy learned from, or None if it has none.
     labels = [label for label, arm in arms.items() if (arm.policy.training_until or -math.inf) > start]
     if labels and settings.split != "train" and "future" not in settings.skip_checks:
         until = arms[labels[0]].policy.training_until or 0
+        cut_flags = "".join(
+            f" --{part}_start={datetime.fromtimestamp(cuts[part], UTC).isoformat()}"
+            for part in ("valid", "test")
+            if part in cuts
+        )
         raise InputError(
             f"{labels[0]} was trained on days until {datetime.fromtimestamp(until, UTC):%Y-%m-%d %H:%M}, and the "
             f"days that are played begin at {datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M}, so "
-            "it may know how they went. Train it with the simulator's cut-offs. If it learned from another site's "
-            "log, pass --skip_checks=future."
+            "it may know how they went. If it learned from another site's log, pass --skip_checks=future. "
+            f"Otherwise train it with the simulator's cut-offs{':' if cut_flags else '.'}{cut_flags}"
         )
     return labels
 

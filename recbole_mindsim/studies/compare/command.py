@@ -119,7 +119,7 @@ def compare(
     if reason_for_episodes:
         resolved = resolve(CompareSettings, defaults(), {"split": "test"} | given)
         start = min(simulator.period(resolved.split).start for simulator in simulators)
-        trained_on_these_days = arms_that_saw_the_days(arms, start, resolved)
+        trained_on_these_days = arms_that_saw_the_days(arms, start, resolved, folders[0].result["cuts"])
         _check_arms_in_episodes(arms, simulators, resolved)
     else:
         # All simulators play slates of the same length.
@@ -129,7 +129,7 @@ def compare(
             for folder, simulator in zip(folders, simulators, strict=True)
         ]
         start = min(experiment.plan.days.begin for experiment in experiments)
-        trained_on_these_days = arms_that_saw_the_days(arms, start, resolved)
+        trained_on_these_days = arms_that_saw_the_days(arms, start, resolved, folders[0].result["cuts"])
 
     simulator_summaries: list[dict[str, Any]] = []
     all_played = []

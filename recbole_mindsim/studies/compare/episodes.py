@@ -50,7 +50,14 @@ def in_episodes(
     played = compare_outcomes(outcomes, replications, simulator, settings.reward, unsupported)
     # "assumed" lists phrases for what the simulator assumes, and its log could not confirm.
     assumed = assumptions(simulator, settings, draws_constants=True)
-    return played._replace(summary={"assumed": assumed} | played.summary)
+    logged_length = simulator.usual_list_length(settings.split)
+    setup = {
+        "assumed": assumed,
+        "user_source": settings.user_source or simulator.user_source,
+        # This is the length of most of the log's lists, if the slates had another.
+        "other_logged_length": None if logged_length == settings.slate_size else logged_length,
+    }
+    return played._replace(summary=setup | played.summary)
 
 
 def _play_arm(experiment: _Experiment, label: str, number: int) -> Outcome:

@@ -43,7 +43,7 @@ def first_screen(summary: dict[str, Any]) -> list[Part]:
     ]
     if limits := _limits(summary, simulator):
         parts += [Heading("What this forecast cannot tell you"), Bullets(limits)]
-    trust = [level_sentence(simulator), _backtest_sentence(simulator)]
+    trust = [level_sentence(simulator), _fidelity_sentence(simulator), _backtest_sentence(simulator)]
     return [*parts, Heading("Has it been checked?"), Bullets([sentence for sentence in trust if sentence])]
 
 
@@ -154,6 +154,13 @@ def _limits(summary: dict[str, Any], simulator: dict[str, Any]) -> list[str]:
         if sentence := fault_sentence(label, policy):
             limits.append(sentence)
     return limits
+
+
+def _fidelity_sentence(simulator: dict[str, Any]) -> str:
+    """Quote the simulator's fidelity report, or say that there is none."""
+    if simulator["fidelity"]:
+        return f"The simulated readers were compared with real ones in detail. {simulator['fidelity']}"
+    return "The simulated readers have not been compared with real ones in detail. The command fidelity does that."
 
 
 def _backtest_sentence(simulator: dict[str, Any]) -> str:

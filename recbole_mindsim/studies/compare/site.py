@@ -73,14 +73,10 @@ class SiteSettings(CompareSettings):
     def logged_slate_size(self, simulator: Simulator) -> int:
         """Return the length that most lists of the simulator's log have, or else ``slate_size`` or its default.
 
-        That length is not used if it is over ``_LONGEST_LOGGED_SLATE``, or if there are fewer candidates. Nor is it
-        used for a log of clicks alone, whose lists were sampled and never shown.
+        That length is not used if it is over ``_LONGEST_LOGGED_SLATE``, or if there are fewer candidates.
         """
-        list_counts = simulator.period(self.split or "test").list_lengths
-        length = int(list_counts.argmax())
-        is_usual = list_counts[length] > list_counts.sum() / 2 and not simulator.dataset["clicks_only"]
-        fits = length <= min(self.pool_size or math.inf, _LONGEST_LOGGED_SLATE)
-        if is_usual and fits:
+        length = simulator.usual_list_length(self.split or "test")
+        if length and length <= min(self.pool_size or math.inf, _LONGEST_LOGGED_SLATE):
             return length
         return self.slate_size or EnvOptions().slate_size
 
@@ -179,7 +175,8 @@ class SiteExperiment:
         if "future" not in settings.skip_checks:
             not_before = max(arm.policy.training_until or -math.inf for arm in arms.values())
         days = choose_days(simulator, settings.split, settings.days, not_before)
-        arms_that_saw_the_days(arms, days.begin, settings)  # this refuses them, unless they are allowed
+        # This refuses them, unless they are allowed.
+        arms_that_saw_the_days(arms, days.begin, settings, folder.result["cuts"])
         plan = SitePlan.of(simulator, settings, days, reader_count, settings.seed)
         uses_log = any(arm.policy.uses_log for arm in arms.values())
         experiment = cls.of(

@@ -17,7 +17,7 @@ from recbole_mindsim.core.errors import count_of
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.assumptions import env_in_words, in_words
 from recbole_mindsim.studies.compare.figures import headline
-from recbole_mindsim.studies.report.tables import UNCALIBRATED
+from recbole_mindsim.studies.report.tables import UNCALIBRATED, log_in_words
 
 
 def label_with_remark(summary: dict[str, Any], label: str) -> str:
@@ -32,7 +32,7 @@ def label_with_remark(summary: dict[str, Any], label: str) -> str:
 
 def simulator_title(simulator: dict[str, Any]) -> str:
     """Return the name of the simulator's log, with a remark if it is synthetic or holds clicks alone."""
-    name = "your DataFrames" if simulator["trained_on"] == "DataFrames" else simulator["trained_on"]
+    name = log_in_words(simulator["trained_on"])
     if simulator["log_is_synthetic"]:
         name += " (synthetic data)"
     # Such a log recorded no unclicked candidates, and ``UNCALIBRATED`` warns that its click rates are not real ones.
@@ -93,6 +93,8 @@ def _describe_episodes(summary: dict[str, Any]) -> str:
         f"on the log's {settings['split']} days, {_describe_slates(settings)}. "
         f"An episode lasts {_describe_episode_length(settings)}."
     )
+    if any(simulator["user_source"] == "generated" for simulator in summary["simulators"]):
+        description += " The users are generated ones."
     if summary["why_not_the_site"]:
         description += f" It is not the site, since {summary['why_not_the_site']}."
     return description
@@ -234,6 +236,10 @@ def _simulator_caveats(simulator: dict[str, Any]) -> list[str]:
     if None not in unfamiliar_shares.values():
         listed = ", ".join(f"{share:.0%} for {label}" for label, share in unfamiliar_shares.items())
         sentences.append(f"Slates unlike any in the log were {listed}.")
+    if logged_length := simulator.get("other_logged_length"):
+        sentences.append(
+            f"Most of the log's lists have {logged_length} articles, unlike these slates. slate_size sets their length."
+        )
     sentences += [fault_sentence(label, policy) for label, policy in policies.items()]
     sentences += [level_sentence(simulator), _imitation_sentence(simulator), simulator["backtest"]]
     sentences.append(
@@ -281,5 +287,8 @@ def _imitation_sentence(simulator: dict[str, Any]) -> str:
         f"and random ones {shares['random_overlap']:.0%}."
     )
     if not math.isnan(shares["order_agreement"].value):
-        sentence += f" It puts {shares['order_agreement']:.0%} of their pairs in the real order."
+        sentence += (
+            f" Of the pairs of articles on a real slate, logged puts {shares['order_agreement']:.0%} in the real "
+            "order, where chance gives 50%."
+        )
     return sentence

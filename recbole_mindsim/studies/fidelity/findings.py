@@ -87,6 +87,8 @@ def summarise_verdicts(findings: Findings) -> str:
         return "There is too little held-out data to say whether this simulator can be trusted."
 
     summary = f"This simulator passes {len(passed)} of {verdict_count} checks"
+    if lacking_data:
+        summary += " that could be run"
     if failed:
         summary += f", and fails on {', '.join(failed)}"
     summary += "."

@@ -44,7 +44,9 @@ def check_histories(study: Study, rng: np.random.Generator) -> Findings:
     # A history is usable if it has at least two different articles.
     usable_count = int((distinct(held_out_histories).lengths > 1).sum())
     if usable_count < MIN_HELD_OUT_USERS:
-        return too_little_data(usable_count, "held-out users with a history", "histories")
+        return too_little_data(
+            usable_count, "real users with a history whom the generator never saw", "histories"
+        )
 
     def auc_against_held_out(histories: Ragged, are_training_users: bool = False) -> Estimate:
         """Return a classifier's AUC at telling ``histories`` from the held-out users' histories."""
@@ -110,7 +112,7 @@ def _verdict(figures: dict[str, Estimate]) -> Verdict:
         [looks_real, predicts_as_well],
         "Generated histories are like real ones",
         "Generated histories are off",
-        f"a classifier's AUC on them is {classifier_auc:.2f} (the limit is {AUC_LIMIT}). They foretell their readers' "
+        f"a classifier's AUC on them is {classifier_auc:.2f} (the limit is {AUC_LIMIT}). They predict their readers' "
         f"clicks at an AUC of {click_auc.value:.2f}, and real ones at {real_click_auc.value:.2f}.",
     )
 

@@ -110,9 +110,9 @@ def check_optimiser(study: Study, rng: np.random.Generator) -> Findings:
     verdict = make_verdict(
         [not is_exploit],
         "Nothing unfamiliar pays",
-        "Distrust this gain",
+        "Unfamiliar slates pay, so a trained agent's gain may be overstated",
         f"an optimiser gains {gain:.0%} over the oracle. "
-        f"{unfamiliar_share.value:.0%} of the news that it shows is more alike or "
+        f"{unfamiliar_share.value:.0%} of the articles that it shows are more alike or "
         f"more often repeated than logged lists are, against {oracle_unfamiliar_share.value:.0%} for the oracle.",
     )
     return Findings(figures, {"long_exploits": verdict})

@@ -24,7 +24,7 @@ _USER_ROWS = {
 }
 _HISTORY_ROWS = {
     "history_classifier_auc": "AUC of trees at telling their histories from held-out users' (0.5 is best)",
-    "history_auc": "AUC at which the likeness to a history foretells its reader's clicks",
+    "history_auc": "AUC at which the likeness to a history predicts its reader's clicks",
 }
 _FREE_RUN_ROWS = {
     "visit_clicks": "Clicks a visit",
@@ -76,7 +76,7 @@ _OPTIMISER_ROWS = {
 }
 
 _OUTCOME_LABELS = {
-    "clicks": "A news's logit",
+    "clicks": "An article's logit",
     "seconds": "The log of the seconds read",
     "staying": "The log-odds of staying",
     "returning": "The log of the rate of coming back",
@@ -105,7 +105,7 @@ def write_report(path: Path, summary: dict[str, Any], findings: Findings) -> Non
     parts: list[Part] = [
         verdict_table(summary),
         f"Held against the {summary['split']} days of {conditions(summary)}. Everything simulated is synthetic. "
-        "The simulator knows each news's popularity: what other readers did with it in the hours before. "
+        "The simulator knows each article's popularity: what other readers did with it in the hours before. "
         "Brackets hold 95% intervals. The log shows only what its own recommender chose, so no check here can "
         "vouch for slates very unlike those.",
     ]

@@ -44,7 +44,7 @@ _SEARCHED_INPUTS: dict[str, tuple[str, Callable[[float], float]]] = {
     "clicks on its topic, last several slates": ("recent clicks on the article's topic are {} {:.1f}", float),
     "empty slates, last few slates": ("recent slates without a click are {} {:.1f}", float),
     "clicks, last days": ("the reader's clicks in the last days are {} {:.0f}", float),
-    "slates, this visit": ("the visit has had {} {:.0f} slates", float),
+    "slates, this visit": ("the visit's count of earlier slates is {} {:.0f}", float),
     "showings to this reader": ("the reader has seen the article {} {:.0f} times", np.expm1),
     "likeness to what was read, ever": ("the article's cosine to past reading is {} {:.2f}", float),
     "others of its topic in its list": ("the list has {} {:.0f} others of the article's topic", np.expm1),

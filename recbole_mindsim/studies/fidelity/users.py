@@ -80,7 +80,13 @@ def check_users(
     count = min(len(generated), len(held_out), len(training), MOST_USERS)
     usable_count = min(count, int(held_out.any(axis=1).sum()))
     if usable_count < MIN_HELD_OUT_USERS:
-        return too_little_data(usable_count, "held-out users with a history", "realism", "variety", "copying")
+        return too_little_data(
+            usable_count,
+            "real users with a history whom the generator never saw",
+            "realism",
+            "variety",
+            "copying",
+        )
     held_out = rng.permutation(held_out)[:count]
     training = rng.permutation(training)
     vectors_by_suffix = {

@@ -78,8 +78,8 @@ def _check_staying(study: Study, model: VisitModel, clicks: Clicks, rng: np.rand
     gain = intervals.from_draws(gains[0], gains[1:])
     verdict = make_verdict(
         [within(gain, low=0)],
-        "It foretells who stays",
-        "It does not foretell who stays",
+        "It predicts who stays",
+        "It does not predict who stays",
         f"the AUC is {auc:.2f}, where the place in the visit alone gives {baseline_auc.value:.2f}.",
     )
     return Findings({"stay_auc": auc, "stay_auc_trivial": baseline_auc}, {"staying": verdict})
@@ -136,8 +136,8 @@ def _check_reading_time(study: Study, clicks: Clicks) -> Findings:
     baseline_r_squared = intervals.by_user(squared_deviations - baseline_errors**2, users, squared_deviations)
     verdict = make_verdict(
         [within(r_squared, low=max(baseline_r_squared.value, 0))],
-        "It foretells how long readers read",
-        "It does not foretell how long readers read",
+        "It predicts how long readers read",
+        "It does not predict how long readers read",
         f"it explains {r_squared:.2f} of the variance of the log of the seconds read.",
     )
     figures = {"seconds_r2": r_squared, "seconds_r2_trivial": baseline_r_squared}

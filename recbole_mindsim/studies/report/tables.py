@@ -166,6 +166,11 @@ def _escape_formula(cell: str) -> str:
     return re.sub(r"^(?=\s*[=+\-@])", "'", printable(cell))
 
 
+def log_in_words(name: str) -> str:
+    """Return what a sentence calls the log with this name."""
+    return "your DataFrames" if name == "DataFrames" else name
+
+
 def conditions(result: dict[str, Any]) -> str:
     """Return the line that goes with every table: the dataset, its split, and the setting ``earlier_clicks``.
 

@@ -52,7 +52,7 @@ def verdict(summary: dict[str, Any]) -> list[str]:
     """Return sentences on the winner, and on each of its gains in the fresh replications."""
     winner = summary["winner"]
     if not winner:
-        return [f"None of the {len(summary['trials'])} trials kept the constraints. Loosen them."]
+        return [f"None of the {len(summary['trials'])} trials met the constraints. Loosen them."]
     arguments = ", ".join(f"{key}={value}" for key, value in winner["settings"].items())
     sentences = [
         f"The best of {len(summary['trials'])} trials of {summary['policy']} has {arguments}. Its gains over "
@@ -66,9 +66,9 @@ def verdict(summary: dict[str, Any]) -> list[str]:
         )
         low, high = summary["constraints"].get(name, (None, None))
         if (low is not None and gain.value < low) or (high is not None and gain.value > high):
-            sentence += " That breaks its constraint, which it kept in the search."
+            sentence += " That breaks its constraint, which it met in the search."
         elif name in summary["constraints"]:
-            sentence += " That estimate keeps its constraint."
+            sentence += " That estimate meets its constraint."
         sentences.append(sentence)
     return sentences
 
