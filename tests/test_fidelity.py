@@ -18,7 +18,13 @@ from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.studies.fidelity import exploits, optimiser
 from recbole_mindsim.studies.fidelity.clicks import check_slates
 from recbole_mindsim.studies.fidelity.decisions import check_decisions
-from recbole_mindsim.studies.fidelity.findings import Findings, make_verdict, summarise_verdicts, within
+from recbole_mindsim.studies.fidelity.findings import (
+    Findings,
+    make_verdict,
+    summarise_verdicts,
+    too_little_data,
+    within,
+)
 from recbole_mindsim.studies.fidelity.sinkhorn import BLUR, DIAMETER, sinkhorn
 from recbole_mindsim.studies.fidelity.study import Study
 from recbole_mindsim.studies.fidelity.users import check_users
@@ -206,3 +212,9 @@ def test_a_figure_whose_interval_spans_its_limit_neither_passes_nor_fails(figure
     assert ("unclear on some check" in summarise_verdicts(Findings(verdicts={"some_check": verdict}))) == (
         outcome == "unclear"
     )
+
+
+def test_a_check_with_too_little_data_is_not_in_the_total():
+    passed = make_verdict([True], "Good", "Bad", "the facts.")
+    verdicts = {"first": passed} | too_little_data(3, "users", "second").verdicts
+    assert "passes 1 of 1 checks that could be run" in summarise_verdicts(Findings(verdicts=verdicts))

@@ -196,7 +196,7 @@ def test_the_first_screen_answers_in_plain_words_and_quotes_the_backtest(forecas
         r"Next step: test &lt;b&gt;mine against logged live for .* [\d,]+ readers in each", first_screen
     )
     assert "Clicks per reader: subscriber=false" in first_screen
-    assert "It missed redesign in clicks" in first_screen
+    assert "The forecast missed redesign in clicks" in first_screen
     assert forecast["simulators"][0]["backtest"] == backtested["verdict"]
     assert "<b>mine" not in page and run not in page and "://" not in page
 

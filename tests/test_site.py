@@ -281,6 +281,12 @@ def agent_that_repeats():
     return OpenedPolicy("repeats", partial(AgentChooser, agent))
 
 
+def test_a_long_site_starts_with_room_for_its_clicks_so_that_it_need_not_copy_its_caches(simulator):
+    site, _ = opened(planned(simulator, readers=8, days=70), "random")
+    _, _, token_capacity, _ = site.readers.users.state.encoder.cache.shape
+    assert token_capacity > 3 * 70
+
+
 def test_no_policy_shows_padding_or_what_was_read(living, quick, simulator, well_read):
     levers = {"pin": {2: "fresh"}, "cap": dict.fromkeys(set(simulator.catalogue.categories[1:]), 0)}
     policies = ["random", "popular", "content", "oracle", "lookahead", AGENT, agent_that_repeats()]
@@ -766,6 +772,12 @@ def test_scores_follow_their_rows_however_the_recommender_sorts_them(simulator):
             {},
             r"Mine failed in score \(.*test_site.py, line \d+\), on day 1: KeyError.* columns request, .*clicks_24h",
         ),
+        (
+            scoring(lambda rows: rows.section),
+            {},
+            r"first DataFrame has the columns request, .*clicks_24h.* second DataFrame has the columns user, item",
+        ),
+        (scoring(lambda rows: len(rows).weights), {}, "no attribute 'weights'$"),
         (
             scoring(lambda rows: np.zeros((len(rows), 2))),
             {},

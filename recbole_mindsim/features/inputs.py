@@ -156,7 +156,8 @@ MOMENT_INPUTS = TRAFFIC_INPUTS | frozenset(READER_INPUTS[TIME_OF_DAY.columns])
 GROWING_INPUTS = frozenset(("minutes since its last showing", "news read, ever", "slates, ever"))
 """These inputs grow as days go by, so after the training days they exceed their range under any policy."""
 TRAIT_INPUTS = frozenset(CANDIDATE_INPUTS[ARTICLE_TRAITS.columns] + READER_INPUTS[READ_TRAITS.columns])
-"""These inputs say what articles are about. They are so many that new articles often set a small record in one."""
+"""These inputs say what a candidate is about, and what the reader's clicks were about. They are so many that new
+articles often take one of them slightly beyond its training range."""
 
 
 def position_input(positions: np.ndarray | float) -> np.ndarray:

@@ -104,9 +104,8 @@ class Chooser(ABC):
         is_offered = self.view.is_offered()
         scores = standardised(interest, np.ones(interest.shape, bool) if is_offered is None else is_offered)
         scores -= np.multiply(observation["shown"], REPEAT_PENALTY, dtype=scores.dtype)
-        return best_slates(
-            scores, self.view.ranking_length
-        )  # ``standardised`` has already put the padding last
+        # ``standardised`` has already put the padding last.
+        return best_slates(scores, self.view.ranking_length)
 
 
 class AtRandom(Chooser):

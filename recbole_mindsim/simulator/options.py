@@ -16,6 +16,8 @@ from pydantic import (
 from recbole_mindsim.core.errors import excerpt
 from recbole_mindsim.core.settings import EnvId
 
+DEFAULT_TURNOVER = 0.2
+
 LONGEST_EPISODE = 10_000
 _MAX_HEADLINES = 100
 
@@ -44,7 +46,7 @@ class EnvOptions(BaseModel):
     click_probabilities: bool = False
     device: str = "cpu"
 
-    turnover: Annotated[float, Field(ge=0, le=1)] = 0.2
+    turnover: Annotated[float, Field(ge=0, le=1)] = DEFAULT_TURNOVER
     episode_length: Annotated[int, Field(gt=0, le=LONGEST_EPISODE)] | Literal["log"] = 20
     clock: bool = False
 
@@ -85,7 +87,7 @@ class EnvOptions(BaseModel):
             raise ValueError(
                 f"slate_size ({self.slate_size}) cannot be more than pool_size ({self.pool_size})"
             )
-        if self.clock and self.turnover != EnvOptions().turnover:
+        if self.clock and self.turnover != DEFAULT_TURNOVER:
             raise ValueError("turnover does not go with clock, where the pool follows the time")
         return self
 

@@ -86,7 +86,7 @@ def queue_pool_tables(period: Period, options: EnvOptions, longest_episode: int)
     expiring = round(options.turnover * options.pool_size)
     spare = int(np.median(article_counts)) - options.pool_size
     if expiring > spare:
-        largest_pool = int(np.median(article_counts) // (1 + options.turnover))
+        largest_pool = period.largest_pool(options.turnover)
         largest_turnover = np.floor(1000 * spare / options.pool_size) / 1000
         raise InputError(
             f'The days of the split "{options.split}" show too few articles to replace {expiring} of a pool of '
@@ -135,8 +135,8 @@ def _require_enough_articles(period: Period, options: EnvOptions) -> None:
     fewest = np.count_nonzero(period.news, axis=1).min()
     if fewest <= options.pool_size:
         raise InputError(
-            f"pool_size is {options.pool_size}, but at some moments of the {options.split} days only "
-            f"{fewest} news were being shown. Choose a pool_size of at most {period.largest_pool}."
+            f"pool_size is {options.pool_size}, but at some moments of the {options.split} days only {fewest} articles "
+            f"were being shown. Choose a pool_size of at most {period.largest_pool(options.turnover)}."
         )
 
 

@@ -12,6 +12,7 @@ from recbole_mindsim.features.inputs import CANDIDATE_INPUTS, POSITION
 from recbole_mindsim.simulator.earlier_events import HourlyTraffic, LoggedSlates
 from recbole_mindsim.simulator.lives import Lives
 from recbole_mindsim.simulator.logging_policy import Imitation, LoggingPolicy
+from recbole_mindsim.simulator.options import DEFAULT_TURNOVER
 from recbole_mindsim.simulator.reader.choice import ChoiceModel
 from recbole_mindsim.simulator.reader.habits import Habits
 from recbole_mindsim.simulator.reader.hidden import ARTICLE_STATE_SIZE, HiddenModel, Posterior
@@ -72,15 +73,14 @@ class Period:
         """The time of the period's first impression, as exactly as the simulator knows it."""
         return float(min(self.times[0], *self.span[:1], self.requests.begin if self.requests else np.inf))
 
-    @property
-    def largest_pool(self) -> int:
-        """The largest pool that ``pools.py`` accepts if a fifth of it expires after each slate, as by default.
+    def largest_pool(self, turnover: float = DEFAULT_TURNOVER) -> int:
+        """Return the largest pool that ``pools.py`` accepts if the share ``turnover`` of it expires after each slate.
 
         Every moment needs a spare article to replace a clicked one. The median moment needs enough spares to replace
-        the fifth that expires.
+        those that expire.
         """
         article_counts = np.count_nonzero(self.news, axis=1)
-        return int(min(article_counts.min() - 1, np.median(article_counts) // 1.2))
+        return int(min(article_counts.min() - 1, np.median(article_counts) // (1 + turnover)))
 
     def usual(self, table: np.ndarray) -> np.ndarray:
         """Return each moment's mean of ``table`` [moments, columns, ...], with articles weighted by their showings."""

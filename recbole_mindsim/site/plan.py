@@ -215,7 +215,7 @@ def _empty_share(simulator: Simulator, options: EnvOptions, days: SiteDays) -> f
     It is 0 unless the model of visits was fitted on a log without such slates, and needs it to correct its rates.
     ``pilot.py`` improves on it.
     """
-    pool_size = min(_PILOT_POOL_SIZE, simulator.period(days.period_name).largest_pool)
+    pool_size = min(_PILOT_POOL_SIZE, simulator.period(days.period_name).largest_pool())
     changes = {
         "split": days.period_name,
         "pool_size": pool_size,

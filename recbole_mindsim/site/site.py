@@ -37,7 +37,8 @@ counts. That flatters a recommender that learns from counts: if half of all requ
 _READ_KEY = 1e30
 """This is added to the sorting key of an article that the reader has read, which puts it after all others."""
 _BUSY_READERS_CLICKS_PER_DAY = 3
-"""The user model's caches start with room for twice this many. They grow if need be, but that copies them."""
+"""The user model's caches start with room for at least this many clicks on each day that is played. They grow if need
+be, but that copies them."""
 
 
 class Site:

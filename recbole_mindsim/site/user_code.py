@@ -117,12 +117,19 @@ class UserCodeChooser(Chooser):
             return function(*arguments, **keywords)
         except Exception as error:
             day = int((self._site.now - self._site.begin) // DAY) + 1
-            message = (
-                f"{self._name} {failure}{place_of(error)}, on day {day}: {type(error).__name__}: {error}"
-            )
-            frames = [argument for argument in arguments if isinstance(argument, pd.DataFrame)]
-            may_be_a_missing_column = isinstance(error, KeyError | AttributeError)
-            if frames and may_be_a_missing_column:
-                columns = dict.fromkeys(str(column) for frame in frames for column in frame.columns)
-                message += f". The DataFrames have the columns {', '.join(columns)}."
-            raise InputError(message) from error
+            hint = _hint_on_columns(error, [*arguments, *keywords.values()])
+            raise InputError(
+                f"{self._name} {failure}{place_of(error)}, on day {day}: {type(error).__name__}: {error}{hint}"
+            ) from error
+
+
+def _hint_on_columns(error: Exception, arguments: list[Any]) -> str:
+    """Return the columns of each DataFrame among ``arguments``, if a missing column may have caused ``error``."""
+    is_attribute_of_a_frame = isinstance(error, AttributeError) and isinstance(error.obj, pd.DataFrame)
+    if not (is_attribute_of_a_frame or isinstance(error, KeyError)):
+        return ""
+    frames = [argument for argument in arguments if isinstance(argument, pd.DataFrame)]
+    return "".join(
+        f". Its {ordinal} DataFrame has the columns {', '.join(map(str, frame.columns))}"
+        for ordinal, frame in zip(("first", "second"), frames, strict=False)
+    )

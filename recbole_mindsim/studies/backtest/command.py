@@ -76,7 +76,7 @@ def backtest(
 ) -> Backtest:
     """Forecast an A/B test that has already run, and put the forecast beside what really happened.
 
-    The simulator learns from the days before the test, and from the control arm alone.
+    The simulator is trained on the days before the test. Of the test itself, it sees only the control arm.
 
     Args:
         dataset: A log whose column ``arm`` names the arm of each row during the test.

@@ -84,7 +84,7 @@ def verdict(summary: dict[str, Any]) -> str:
         for row in summary["rows"]
         if row["is_miss"]
     ]
-    sentences.append(f"It missed {'; '.join(misses)}." if misses else "No arm was clearly off.")
+    sentences.append(f"The forecast missed {'; '.join(misses)}." if misses else "No arm was clearly off.")
     if summary["mode"] == "replay":
         sentences.append("The arms' logged slates were replayed, which checks clicks alone.")
     return " ".join(sentences)
@@ -93,8 +93,8 @@ def verdict(summary: dict[str, Any]) -> str:
 def notes(summary: dict[str, Any]) -> list[str]:
     """Return sentences on how the forecast was made, and on the arms' sizes."""
     sentences = [
-        f"The simulator learned from the days before the test, and from the arm {summary['control']} alone during its "
-        f"{count_of(summary['days'], 'day')}."
+        f"The simulator was trained on the days before the test. Of the test's {count_of(summary['days'], 'day')}, "
+        f"it saw only the arm {summary['control']}."
     ]
     if summary["mode"] == "replay":
         sentences.append(

@@ -88,16 +88,17 @@ def arms_that_saw_the_days(
     labels = [label for label, arm in arms.items() if (arm.policy.training_until or -math.inf) > start]
     if labels and settings.split != "train" and "future" not in settings.skip_checks:
         until = arms[labels[0]].policy.training_until or 0
-        cut_flags = "".join(
-            f" --{part}_start={datetime.fromtimestamp(cuts[part], UTC).isoformat()}"
+        cut_flags = " ".join(
+            f"--{part}_start={datetime.fromtimestamp(cuts[part], UTC).isoformat()}"
             for part in ("valid", "test")
             if part in cuts
         )
+        cut_offs = f"these cut-offs: {cut_flags}" if cut_flags else "the simulator's cut-offs."
         raise InputError(
             f"{labels[0]} was trained on days until {datetime.fromtimestamp(until, UTC):%Y-%m-%d %H:%M}, and the "
             f"days that are played begin at {datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M}, so "
             "it may know how they went. If it learned from another site's log, pass --skip_checks=future. "
-            f"Otherwise train it with the simulator's cut-offs{':' if cut_flags else '.'}{cut_flags}"
+            f"Otherwise train it, or an agent's own simulator, with {cut_offs}"
         )
     return labels
 

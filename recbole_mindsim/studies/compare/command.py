@@ -118,8 +118,8 @@ def compare(
     experiments = []
     if reason_for_episodes:
         resolved = resolve(CompareSettings, defaults(), {"split": "test"} | given)
-        start = min(simulator.period(resolved.split).start for simulator in simulators)
-        trained_on_these_days = arms_that_saw_the_days(arms, start, resolved, folders[0].result["cuts"])
+        starts = [simulator.period(resolved.split).start for simulator in simulators]
+        trained_on_these_days = _arms_that_saw_the_earliest_days(arms, folders, starts, resolved)
         _check_arms_in_episodes(arms, simulators, resolved)
     else:
         # All simulators play slates of the same length.
@@ -128,8 +128,8 @@ def compare(
             SiteExperiment.prepared(folder, simulator, arms, resolved, users, dataset)
             for folder, simulator in zip(folders, simulators, strict=True)
         ]
-        start = min(experiment.plan.days.begin for experiment in experiments)
-        trained_on_these_days = arms_that_saw_the_days(arms, start, resolved, folders[0].result["cuts"])
+        starts = [experiment.plan.days.begin for experiment in experiments]
+        trained_on_these_days = _arms_that_saw_the_earliest_days(arms, folders, starts, resolved)
 
     simulator_summaries: list[dict[str, Any]] = []
     all_played = []
@@ -236,6 +236,14 @@ def _reasons_for_episodes(
                 f"{simulator.name} does not hold when its readers came (train it again, and keep {USERS} in it)"
             )
     return reasons
+
+
+def _arms_that_saw_the_earliest_days(
+    arms: dict[str, Arm], folders: list[RunFolder], starts: list[float], settings: CompareSettings
+) -> list[str]:
+    """Call ``arms_that_saw_the_days`` for the simulator whose played days begin first."""
+    earliest = starts.index(min(starts))
+    return arms_that_saw_the_days(arms, starts[earliest], settings, folders[earliest].result["cuts"])
 
 
 def _check_arms_in_episodes(

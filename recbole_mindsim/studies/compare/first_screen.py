@@ -159,7 +159,7 @@ def _limits(summary: dict[str, Any], simulator: dict[str, Any]) -> list[str]:
 def _fidelity_sentence(simulator: dict[str, Any]) -> str:
     """Quote the simulator's fidelity report, or say that there is none."""
     if simulator["fidelity"]:
-        return f"The simulated readers were compared with real ones in detail. {simulator['fidelity']}"
+        return f"The command fidelity compares simulated readers with real ones. {simulator['fidelity']}"
     return "The simulated readers have not been compared with real ones in detail. The command fidelity does that."
 
 
@@ -167,5 +167,5 @@ def _backtest_sentence(simulator: dict[str, Any]) -> str:
     """Quote the simulator's backtest, or say that there is none."""
     return (
         simulator["backtest"]
-        or "It has not been checked against a past A/B test. An analyst can do that with the command backtest."
+        or "The simulator has not been checked against a past A/B test. The command backtest does that."
     )

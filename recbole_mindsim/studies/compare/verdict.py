@@ -94,7 +94,7 @@ def _describe_episodes(summary: dict[str, Any]) -> str:
         f"An episode lasts {_describe_episode_length(settings)}."
     )
     if any(simulator["user_source"] == "generated" for simulator in summary["simulators"]):
-        description += " The users are generated ones."
+        description += " The users are generated, and not taken from the log."
     if summary["why_not_the_site"]:
         description += f" It is not the site, since {summary['why_not_the_site']}."
     return description

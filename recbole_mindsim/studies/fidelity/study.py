@@ -112,7 +112,7 @@ class Study:
 
         ``largest_pool`` is the largest pool for which the log has enough articles at every moment of the held-out days.
         """
-        return min(_MAX_POOL_SIZE, self.period.largest_pool)
+        return min(_MAX_POOL_SIZE, self.period.largest_pool())
 
     def comparison_groups(self, rng: np.random.Generator) -> tuple[Population, Population, Population]:
         """Return the three groups of real users with which generated users are compared, each in random order.

@@ -179,8 +179,8 @@ def conditions(result: dict[str, Any]) -> str:
     the log held only clicks, or if the articles' text was not used.
     """
     dataset = result["dataset"]
-    dataset_name = f"{dataset['name']} (synthetic data)" if dataset["synthetic"] else dataset["name"]
-    parts = [dataset_name]
+    name = log_in_words(dataset["name"])
+    parts = [f"{name} (synthetic data)" if dataset["synthetic"] else name]
     if "protocol" in result:
         parts.append(f"protocol={result['protocol']}")
     parts.append(f"earlier_clicks={str(result['earlier_clicks']).lower()}")
