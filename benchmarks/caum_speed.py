@@ -63,9 +63,14 @@ def time_scorers(scorers: dict[str, Scorer], candidate_count: int, repeats: int)
     for name, scorer in scorers.items():
         milliseconds[name] = 1000 * median_seconds(partial(scorer, candidates), repeats) / IMPRESSIONS
     times = ", ".join(f"{name} {value:.2f}" for name, value in milliseconds.items())
-    ratio = milliseconds[PLAIN_CAUM] / milliseconds["CAUM"]
+    speedup = milliseconds[PLAIN_CAUM] / milliseconds["CAUM"]
+    times_nrms = milliseconds["CAUM"] / milliseconds["NRMS"]
     difference = (scorers[PLAIN_CAUM](candidates) - scorers["CAUM"](candidates)).abs().max()
-    print(f"{candidate_count:4} candidates: {times}; ratio {ratio:.1f}, largest difference {difference:.0e}")
+    print(f"{candidate_count:4} candidates: {times}")
+    print(
+        f"     CAUM is {speedup:.1f} times as fast as per candidate, and differs by at most {difference:.0e}."
+    )
+    print(f"     It takes {times_nrms:.1f} times as long as NRMS.")
     return milliseconds
 
 
