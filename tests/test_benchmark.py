@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 from pathlib import Path
 from unittest.mock import patch
@@ -31,6 +32,8 @@ def test_a_failure_loses_no_other_run_and_a_rerun_skips_the_finished(world, quic
     arguments = ([Broken, "bpr", "BPR+popularity=true"], 2, dataset, tmp_path / "out")
     summary = rm.benchmark(*arguments, **quick)
     assert list(summary["failures"]) == ["Broken-seed2020", "Broken-seed2021"]
+    assert str(summary).endswith(f"Tables, runs and report.html: {tmp_path / 'out'}")
+    assert pickle.loads(pickle.dumps(summary)) == json.loads(json.dumps(summary))
     table = pd.read_csv(tmp_path / "out" / "benchmark.csv")
     assert list(table.columns[:3]) == ["model", "seed", "auc"] and len(table) == 10
     for name, rows in table.groupby("model"):

@@ -2,7 +2,6 @@ import csv
 import json
 import re
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from recbole_mindsim.rl.rollout import roll_out
 from recbole_mindsim.simulator.reader.replications import plan_replications
 from recbole_mindsim.simulator.slates import unit
 from recbole_mindsim.simulator.stored import load_simulator
-from recbole_mindsim.site.audience import Tally
+from recbole_mindsim.site.audience import Audience, Tally
 from recbole_mindsim.studies.compare.figures import CANNOT_FORECAST, Tallies
 from recbole_mindsim.studies.compare.first_screen import first_screen
 from recbole_mindsim.studies.compare.outcomes import Outcome
@@ -140,15 +139,44 @@ def test_the_distance_between_slates_is_the_attention_that_has_to_move():
 def test_a_policy_that_differs_only_after_its_first_slates_is_not_taken_for_the_baseline(mindsim):
     def tallies(clicks):
         totals = {"clicks": np.array([clicks]), "slates": np.array([9])}
-        return [Tally(totals, {"all": {"clicks": clicks, "visits": 2}}, [], 0, np.ones((1, 5, 1), int))] * 2
+        by_segment = {segment: {"clicks": clicks, "visits": 2} for segment in ["all", "new"]}
+        return [Tally(totals, by_segment, [], 0, np.ones((1, 5, 1), int))] * 2
 
-    audience = SimpleNamespace(user=np.zeros(1), segments={"all": np.ones(1, bool)})
+    audience = Audience(user=np.zeros(1), segment=np.zeros(1))
     arms = {"baseline": tallies(3), "same": tallies(3), "later": tallies(4)}
     summary = Tallies(
         arms, plan_replications(2, 0), audience, load_simulator(mindsim), "clicks", {"visits"}
     ).summary()
     notes = [policy["all"]["visits"].get("note") for policy in summary["policies"].values()]
     assert notes == [None, None, CANNOT_FORECAST]
+
+
+def test_a_segment_of_under_ten_users_has_a_mean_but_no_gain_that_would_look_certain(mindsim):
+    nine_users_twice = np.tile(np.arange(9), 2)
+    audience = Audience(np.r_[nine_users_twice, 10:20], segment=np.repeat([0, 1], [18, 10]))
+
+    def tallies(clicks):
+        totals = {"clicks": np.full(28, clicks), "slates": np.full(28, 9)}
+        by_segment = {segment: {"clicks": clicks} for segment in ["all", "new", "light"]}
+        return [Tally(totals, by_segment, [], 0, np.ones((1, 5, 1), int))] * 2
+
+    arms = {"baseline": tallies(2), "better": tallies(3)}
+    summary = Tallies(arms, plan_replications(2, 0), audience, load_simulator(mindsim), "clicks").summary()
+    better = summary["policies"]["better"]
+    assert better["light"]["clicks"]["gain"]["value"] == 0.5
+    assert better["new"]["clicks"]["mean"] == {"value": 3, "low": None, "high": None}
+    assert better["new"]["clicks"]["gain"]["value"] is None
+
+
+@pytest.mark.parametrize("replications, is_warned", [(5, True), (6, False)])
+def test_the_verdict_says_when_the_replications_are_too_few(
+    mindsim, tmp_path, without_report, replications, is_warned
+):
+    settings = {"env": "MINDSim-v0", "pool_size": 20, "episode_length": 2, "show_progress": False}
+    result = rm.compare(
+        mindsim.path, "random,popular", 12, output=tmp_path, replications=replications, **settings
+    )
+    assert ("Raise replications" in str(result)) == is_warned
 
 
 @pytest.mark.parametrize("numerator", [-2, 0, 2])

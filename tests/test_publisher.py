@@ -21,7 +21,7 @@ from recbole_mindsim.site.plan import _segmenting_values
 from recbole_mindsim.studies.backtest.actual import Units
 from recbole_mindsim.studies.backtest.past_test import PastTest
 from recbole_mindsim.studies.backtest.replayed import replayed_gains
-from recbole_mindsim.studies.backtest.report import notes
+from recbole_mindsim.studies.backtest.report import notes, verdict
 from recbole_mindsim.studies.compare.site import SiteSettings
 from recbole_mindsim.studies.tune import recommender_search
 from recbole_mindsim.studies.tune.bayesian import suggest_batch
@@ -170,8 +170,16 @@ def test_slates_are_as_long_as_the_logs_lists_unless_the_pool_is_too_small(run, 
 
 
 def test_a_backtest_on_the_site_names_the_figures_that_it_could_not_check(backtested):
-    assert "cannot be forecast" not in " ".join(backtested["notes"])
-    assert "from this log: seconds, slates, visits." in " ".join(notes(backtested | {"mode": "site"}))
+    assert "was not checked" not in " ".join(backtested["notes"])
+    on_the_site = " ".join(notes(backtested | {"mode": "site"}))
+    assert re.findall(r"gain in (\w+) was not checked", on_the_site) == ["seconds", "slates", "visits"]
+    assert "seconds was not checked. That needs a log with reading times" in on_the_site
+
+
+def test_the_verdict_on_one_arm_gives_its_forecast_and_what_happened(backtested):
+    row = backtested["rows"][0] | {"forecast": {"value": 0.68}, "adjusted": {"value": 0.612}}
+    words = verdict(backtested | {"rows": [row]})
+    assert "forecast at +68.0%, and the test's adjusted gain was +61.2%" in words
 
 
 def test_an_attribute_makes_segments_and_any_two_policies_can_be_compared(forecast):
@@ -196,7 +204,7 @@ def test_the_first_screen_answers_in_plain_words_and_quotes_the_backtest(forecas
         r"Next step: test &lt;b&gt;mine against logged live for .* [\d,]+ readers in each", first_screen
     )
     assert "Clicks per reader: subscriber=false" in first_screen
-    assert "The forecast missed redesign in clicks" in first_screen
+    assert "clearly off for the clicks of the arm redesign" in first_screen
     assert forecast["simulators"][0]["backtest"] == backtested["verdict"]
     assert "<b>mine" not in page and run not in page and "://" not in page
 

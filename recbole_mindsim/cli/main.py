@@ -8,7 +8,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from recbole_mindsim.cli.usage import COMMANDS, help_text
-from recbole_mindsim.core.errors import InputError, excerpt, printable, suggestion
+from recbole_mindsim.core.errors import InputError, excerpt, printable, printable_lines, suggestion
 from recbole_mindsim.core.resolve import UnknownSetting
 
 _SPELLINGS_OF_NONE = ("~", "None", "null")
@@ -56,16 +56,11 @@ def parse(arguments: list[str]) -> tuple[str | None, dict[str, str | None]]:
     return command, flags
 
 
-def _for_terminal(text: str) -> str:
-    """Blank out control characters, but keep line breaks. Names and titles in users' files may hold escape codes."""
-    return "\n".join(map(printable, text.split("\n")))
-
-
 class _TerminalFormatter(logging.Formatter):
     """Formats log records without control characters."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return _for_terminal(super().format(record))
+        return printable_lines(super().format(record))
 
 
 def _log_to_terminal() -> None:
@@ -93,8 +88,8 @@ def _run(arguments: list[str]) -> None:
         # The user may have misspelt one of the command's arguments, and not a setting.
         # The error holds the unknown name as ``key``, and suggests the nearest of the ``known`` names.
         raise UnknownSetting(error.key, [*error.known, *inspect.signature(function).parameters]) from None
-    format_result = resolve_name(f"recbole_mindsim.cli.console:{command}")
-    print(_for_terminal(format_result(result)))
+    format_result = resolve_name(f"recbole_mindsim.studies.report.console:{command}")
+    print(printable_lines(format_result(result)))
     # A command that trains many runs goes on when one fails, and lists the errors by run under "failures".
     if isinstance(result, dict) and result.get("failures"):
         raise InputError(f"{len(result['failures'])} runs failed; the others are kept.")

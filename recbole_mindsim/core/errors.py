@@ -39,6 +39,11 @@ def printable(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(" ", text)
 
 
+def printable_lines(text: str) -> str:
+    """Blank out control characters, but keep line breaks. Names and titles in users' files may hold escape codes."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def excerpt(value: object) -> str:
     """Return a user's value in quotes, shortened to fit in a one-line message."""
     beginning = str(value)[: _EXCERPT_CHARACTERS + 1]

@@ -91,7 +91,7 @@ def queue_pool_tables(period: Period, options: EnvOptions, longest_episode: int)
         raise InputError(
             f'The days of the split "{options.split}" show too few articles to replace {expiring} of a pool of '
             f"{options.pool_size} after each slate. Pass a turnover of at most {largest_turnover:g}, a pool_size of at "
-            f"most {largest_pool}, or set clock, so that the pool follows the time."
+            f"most {largest_pool}, or clock=true, so that the pool follows the time."
         )
     # The queue has a replacement for each article that expires, and for the clicks of an unusually keen reader.
     reserve = max(min(2 * longest_episode, options.pool_size), 2 * options.slate_size)

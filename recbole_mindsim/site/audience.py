@@ -33,6 +33,11 @@ class Audience:
             masks |= {f"{name}={value}": values == value for value in np.unique(values)}
         return {"all": np.ones(len(self), bool)} | {name: mask for name, mask in masks.items() if mask.any()}
 
+    @cached_property
+    def user_counts(self) -> dict[str, int]:
+        """The number of distinct users in each of ``segments``."""
+        return {name: len(np.unique(self.user[mask])) for name, mask in self.segments.items()}
+
 
 def segment_indices(history_lengths: np.ndarray, activity: np.ndarray) -> np.ndarray:
     """Return each reader's index into ``SEGMENTS``, from their history's length and how active they are.

@@ -18,6 +18,7 @@ from recbole_mindsim.runs.folder import RESULT, RunFolder, RunSource
 from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.studies.arguments import ConfigFiles, output_folder
+from recbole_mindsim.studies.report import console
 
 
 @checked
@@ -94,7 +95,7 @@ def agent(
             "seconds": round(time.perf_counter() - started, 1),
         }
         trained_agent.save(draft, summary)
-    return summary | {"output": str(output)}
+    return console.Summary(summary | {"output": str(output)}, console.agent)
 
 
 def _agent_settings(agent: AgentName, given: dict[str, Any]) -> AgentSettings:

@@ -24,6 +24,7 @@ from recbole_mindsim.runs.folder import RESULT, SCORES, WEIGHTS, RunSource, earl
 from recbole_mindsim.runs.run import Run, load
 from recbole_mindsim.runs.score_files import PREDICTION, in_input_order, write_prediction, write_scores
 from recbole_mindsim.studies.arguments import ConfigFiles, gather, output_folder
+from recbole_mindsim.studies.report import console
 from recbole_mindsim.studies.train import train_run
 
 
@@ -98,7 +99,7 @@ def predict(
             result["test"] = _mean_metrics(scores, ranked, trained.settings.metric_names)
             result["left_out"] = int((~ranked.rankable).sum())
             write_json(draft / RESULT, result)
-    return result | {"output": str(output)}
+    return console.Summary(result | {"output": str(output)}, console.predict)
 
 
 def _stale_files(output: Path, run: Run) -> list[str]:

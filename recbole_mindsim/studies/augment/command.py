@@ -26,6 +26,7 @@ from recbole_mindsim.studies.augment.report import DATA_VARIANTS, WHOLE_LOG, wri
 from recbole_mindsim.studies.augment.study import AugmentationStudy, RunsByModel
 from recbole_mindsim.studies.entries import Models, entries_of, listed_models, per_model_settings
 from recbole_mindsim.studies.grid import Grid, require_resumable
+from recbole_mindsim.studies.report import console
 from recbole_mindsim.studies.report.tables import write_csv
 
 SUMMARY = "augment.json"
@@ -108,7 +109,7 @@ def augment(
         write_atomic(first_augmented_split.log, draft / "augmented", "augmented")
         write_report(draft, summary)
         write_json(draft / SUMMARY, summary)
-    return summary | {"output": str(output)}
+    return console.Summary(summary | {"output": str(output)}, console.augment)
 
 
 def _simulator_settings(given: dict[str, Any]) -> Settings:

@@ -23,6 +23,11 @@ from recbole_mindsim.studies.report.tables import Table, log_in_words, write_fra
 CHECKED_FIGURES = ("clicks", "seconds", "slates", "visits")
 """A backtest on the site checks these figures, as far as the log supports them."""
 
+_NEEDS_OF_FIGURE = {
+    "seconds": "with reading times, whose readers return often enough for a model of visits",
+    "slates": "that keeps the lists without a click, and shows that recommendations affect how many lists are seen",
+    "visits": "that keeps the lists without a click, and shows that recommendations affect who comes back",
+}
 _COLUMN_OF_ESTIMATE = {"forecast": "gain", "actual": "actual", "adjusted": "adjusted"}
 _LEGEND = {
     "forecast": "Forecast",
@@ -67,27 +72,42 @@ class Backtest(dict[str, Any]):
 def verdict(summary: dict[str, Any]) -> str:
     """Return the result in a few sentences, which a later forecast quotes."""
     click_rows = [row for row in summary["rows"] if row["figure"] == "clicks"]
-    errors = [
-        abs(Estimate.read(row["forecast"]).value - Estimate.read(row["adjusted"]).value) for row in click_rows
-    ]
     noise = np.mean([Estimate.read(row["adjusted"]).margin for row in click_rows])
-    average = ", on average" if len(click_rows) > 1 else ""
     sentences = [
-        f"A past A/B test in {log_in_words(summary['log'])} began on {summary['first_day']} (UTC), with "
-        f"{count_of(len(click_rows), 'arm')} beside the control. The forecast of a gain in clicks was "
-        f"{100 * np.mean(errors):.1f} percentage points from the test's adjusted gain{average}. "
-        f"The test's own margin of error was {100 * noise:.1f} points."
+        f"A past A/B test in {log_in_words(summary['log'])} began on {summary['first_day']} (UTC), with a control "
+        f"and {count_of(len(click_rows), 'other arm')}.",
+        _error_sentence(click_rows),
+        f"The test's own margin of error was {100 * noise:.1f} percentage points.",
     ]
     misses = [
-        f"{row['arm']} in {row['figure']} (forecast {row['forecast']['value']:+.0%}, "
+        f"the {row['figure']} of the arm {row['arm']} (forecast {row['forecast']['value']:+.0%}, "
         f"adjusted gain {row['adjusted']['value']:+.0%})"
         for row in summary["rows"]
         if row["is_miss"]
     ]
-    sentences.append(f"The forecast missed {'; '.join(misses)}." if misses else "No arm was clearly off.")
+    sentences.append(
+        f"The forecast was clearly off for {', and for '.join(misses)}."
+        if misses
+        else "No forecast was clearly off."
+    )
     if summary["mode"] == "replay":
         sentences.append("The arms' logged slates were replayed, which checks clicks alone.")
     return " ".join(sentences)
+
+
+def _error_sentence(click_rows: list[dict[str, Any]]) -> str:
+    """Put one arm's forecast of clicks beside its adjusted gain or, for several arms, give their mean distance."""
+    forecasts = np.array([Estimate.read(row["forecast"]).value for row in click_rows])
+    adjusted = np.array([Estimate.read(row["adjusted"]).value for row in click_rows])
+    if len(click_rows) == 1:
+        return (
+            f"That arm's gain in clicks was forecast at {forecasts[0]:+.1%}, and the test's adjusted gain "
+            f"was {adjusted[0]:+.1%}."
+        )
+    return (
+        f"On average, the forecast of a gain in clicks was {100 * np.abs(forecasts - adjusted).mean():.1f} "
+        "percentage points from the test's adjusted gain."
+    )
 
 
 def notes(summary: dict[str, Any]) -> list[str]:
@@ -106,12 +126,11 @@ def notes(summary: dict[str, Any]) -> list[str]:
             "Each arm's recommender then served its own simulated site, and all figures are per reader."
         )
         checked = {row["figure"] for row in summary["rows"]}
-        if unchecked := [name for name in CHECKED_FIGURES if name not in checked]:
-            sentences.append(
-                f"These figures cannot be forecast from this log: {', '.join(unchecked)}. A figure needs readers who "
-                "return often enough for a model of visits, and a log that shows how a recommender changes it. Slates "
-                "and visits also need the lists without a click."
-            )
+        sentences += [
+            f"The gain in {name} was not checked. That needs a log {needs}."
+            for name, needs in _NEEDS_OF_FIGURE.items()
+            if name not in checked
+        ]
     sizes = ", ".join(f"{count:,} in {arm}" for arm, count in summary["readers"].items())
     sentences.append(f"The readers who came were {sizes}.")
     if summary["has_unequal_arms"]:

@@ -45,6 +45,7 @@ from recbole_mindsim.studies.grid import (
     require_resumable,
     run_folder,
 )
+from recbole_mindsim.studies.report import console
 from recbole_mindsim.studies.report.tables import write_csv
 from recbole_mindsim.studies.tune.search import Search, space_of, write_trials
 from recbole_mindsim.studies.tune.space import SearchAlg, Space, read_space
@@ -138,7 +139,7 @@ def benchmark(
         _write_test_metrics(draft / "benchmark.csv", finished, common_settings.metric_names)
         write_report(draft, summary)
         write_json(draft / SUMMARY, summary)
-    return summary | {"output": str(output)}
+    return console.Summary(summary | {"output": str(output)}, console.benchmark)
 
 
 def _search_spaces(entries: list[Entry], trials: int | None, file: Path | None) -> dict[str, Space]:

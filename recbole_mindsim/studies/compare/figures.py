@@ -28,6 +28,8 @@ ReaderColumns = dict[str, dict[str, np.ndarray]]
 
 CANNOT_FORECAST = "cannot be forecast from this log"
 """A figure has this as its "note", and no difference or gain, if the log does not show how a policy moves it."""
+_FEWEST_USERS_OF_A_SEGMENT = 10
+"""A smaller segment has only its means. Its few users can do the same in all replications, which would look certain."""
 _DISTANCE_PLAYS = 4
 """The distance between two policies' slates hardly varies, so it is measured in only this many replications."""
 
@@ -74,7 +76,7 @@ class Tallies:
         """
         baseline = baseline or next(iter(self.by_policy))
         segment_sizes = {
-            segment: {"episodes": int(mask.sum()), "users": len(np.unique(self.audience.user[mask]))}
+            segment: {"episodes": int(mask.sum()), "users": self.audience.user_counts[segment]}
             for segment, mask in self.audience.segments.items()
         }
         policies = {label: self._policy_summary(label, baseline) for label in self.by_policy}
@@ -112,9 +114,12 @@ class Tallies:
         tallies = self.by_policy[label]
         pairs, pairing = self._paired(label, baseline)
         policy: dict[str, Any] = {}
-        for segment in self.audience.segments:
+        for segment, user_count in self.audience.user_counts.items():
             figure_pairs = [(tally.by_segment[segment], base.by_segment[segment]) for tally, base in pairs]
-            policy[segment] = _compare_with_baseline(figure_pairs, pairing)
+            figures = _compare_with_baseline(figure_pairs, pairing)
+            if segment != "all" and user_count < _FEWEST_USERS_OF_A_SEGMENT:
+                figures = {name: _mean_alone(figure) for name, figure in figures.items()}
+            policy[segment] = figures
         policy["outcome"] = "baseline" if label == baseline else outcome_in_words(policy["all"]["return"])
         policy["slate_distance"] = pairing.distance
         slate_counts = np.array([tally.reader_totals["slates"].sum() for tally in tallies])
@@ -179,6 +184,13 @@ def _compare_with_baseline(figure_pairs: list[tuple[Figures, Figures]], pairing:
             no_estimate = Estimate(np.nan).json()
             result[name] |= {"difference": no_estimate, "gain": no_estimate, "note": CANNOT_FORECAST}
     return {"return": result[pairing.main_figure]} | result
+
+
+def _mean_alone(figure: dict[str, Any]) -> dict[str, Any]:
+    """Return ``figure`` with the value of its mean, and with no interval, difference or gain."""
+    mean = Estimate(Estimate.read(figure["mean"]).value).json()
+    no_estimate = Estimate(np.nan).json()
+    return {"mean": mean, "difference": no_estimate, "gain": no_estimate, "note": "too few users"}
 
 
 def reader_columns(audience: Audience, totals: dict[str, dict[str, np.ndarray]]) -> ReaderColumns:

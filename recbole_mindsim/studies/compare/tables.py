@@ -61,8 +61,9 @@ def main_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:
         rows.append([label_with_remark(summary, label), f"{mean:.2f}", *gain_cells])
     note = (
         f"Gains are over {summary['policies'][0]}, and paired. New users have no history; the others are split at the "
-        "median of their activity. Each 95% interval covers luck, what the log leaves open, the assumed constants "
-        "and the model's usual error. The intervals are not corrected for the number of policies."
+        "median of their activity, and those at the median count as light. Each 95% interval covers luck, what the "
+        "log leaves open, the assumed constants and the model's usual error. The intervals are not corrected for "
+        "the number of policies."
     )
     return Table(_main_title(summary, simulator), header, rows, note)
 

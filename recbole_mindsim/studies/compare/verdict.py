@@ -19,6 +19,8 @@ from recbole_mindsim.simulator.assumptions import env_in_words, in_words
 from recbole_mindsim.studies.compare.figures import headline
 from recbole_mindsim.studies.report.tables import UNCALIBRATED, log_in_words
 
+_FEWEST_RELIABLE_REPLICATIONS = 6
+
 
 def label_with_remark(summary: dict[str, Any], label: str) -> str:
     """Return a policy's label, with a remark if it has an advantage that no live recommender has."""
@@ -130,6 +132,11 @@ def caveats(summary: dict[str, Any]) -> list[str]:
     """Return a sentence on the simulators' agreement, and sentences on how far each can be trusted."""
     simulators = summary["simulators"]
     sentences = [_agreement_sentence(simulators, summary["policies"][1:])]
+    if summary["settings"]["replications"] < _FEWEST_RELIABLE_REPLICATIONS:
+        sentences.append(
+            f"With fewer than {_FEWEST_RELIABLE_REPLICATIONS} replications, the intervals are unreliable and "
+            "often very wide. Raise replications before you decide."
+        )
     for simulator in simulators:
         prefix = f"{simulator_name(summary, simulator)}: " if len(simulators) > 1 else ""
         sentences += [prefix + sentence for sentence in _simulator_caveats(simulator)]

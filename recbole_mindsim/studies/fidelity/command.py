@@ -39,6 +39,7 @@ from recbole_mindsim.studies.fidelity.slopes import response_slopes
 from recbole_mindsim.studies.fidelity.study import Study
 from recbole_mindsim.studies.fidelity.users import check_generator
 from recbole_mindsim.studies.fidelity.visits import check_visits
+from recbole_mindsim.studies.report import console
 from recbole_mindsim.studies.report.tables import UNCALIBRATED
 from recbole_mindsim.studies.train import cached_run, data_settings
 
@@ -125,7 +126,7 @@ def fidelity(
     with staged(output, SUMMARY, run_settings.overwrite) as draft:
         write_report(draft / "report.html", summary, findings)
         write_json(draft / SUMMARY, summary)
-    return summary | {"output": str(output)}
+    return console.Summary(summary | {"output": str(output)}, console.fidelity)
 
 
 def _retrained_study(run: Run, settings: Settings, split_log: Split, part: str) -> Study:

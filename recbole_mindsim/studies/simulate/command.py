@@ -32,6 +32,7 @@ from recbole_mindsim.simulator.assumptions import assumptions
 from recbole_mindsim.simulator.simulator import Simulator
 from recbole_mindsim.simulator.stored import load_simulator
 from recbole_mindsim.studies.arguments import ConfigFiles, output_folder
+from recbole_mindsim.studies.report import console
 from recbole_mindsim.studies.simulate.minari_files import MINARI_DATA, tee_to_minari
 from recbole_mindsim.studies.simulate.record import (
     PlayedGroup,
@@ -143,7 +144,7 @@ def simulate(
             **{key: estimate.json() for key, estimate in record.metrics().items()},
         }
         write_json(draft / SUMMARY, summary)
-    return summary | {"output": str(output)}
+    return console.Summary(summary | {"output": str(output)}, console.simulate)
 
 
 def _write_groups(groups: Iterator[PlayedGroup], folder: Path, record: SimulationRecord) -> None:

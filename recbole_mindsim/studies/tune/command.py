@@ -29,6 +29,7 @@ from recbole_mindsim.studies.arguments import (
 )
 from recbole_mindsim.studies.entries import Entry, entry_of, one_model
 from recbole_mindsim.studies.grid import Grid, Job
+from recbole_mindsim.studies.report import console
 from recbole_mindsim.studies.tune.recommender import SUMMARY, default_worker_count, tune_recommender
 from recbole_mindsim.studies.tune.search import STATE_FILE, Search, space_of, write_trials
 from recbole_mindsim.studies.tune.space import RecommenderSearchAlg, given_space
@@ -154,7 +155,7 @@ def tune(
         write_trials(draft / "trials.csv", search)
         _write_best_config(draft / "best.yaml", winner, dataset)
         write_json(draft / SUMMARY, summary)
-    return summary | {"output": str(output)}
+    return console.Summary(summary | {"output": str(output)}, console.tune)
 
 
 def _write_best_config(path: Path, winner: Entry, dataset: Dataset | None) -> None:

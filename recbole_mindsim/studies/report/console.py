@@ -1,4 +1,4 @@
-"""Turns the result of a command into the text that it prints.
+"""Turns the result of a command into the text that it prints, on the command line and in Python.
 
 ``cli/main.py`` looks these functions up by the name of the command. Each imports what only it needs, so that a quick
 command such as ``convert`` does not wait for torch and Matplotlib.
@@ -9,11 +9,24 @@ Each takes what the package's function of that name returned. In it, "output" is
 "assumed", the list of what a simulation assumes and did not learn from its log, into sentences.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from tabulate import tabulate
 
+from recbole_mindsim.core.errors import printable_lines
 from recbole_mindsim.studies.report.tables import UNCALIBRATED, conditions, log_in_words
+
+
+class Summary(dict[str, Any]):
+    """A command's result. It is a dict, but it prints as the text that the function ``describe`` makes of it."""
+
+    def __init__(self, content: dict[str, Any], describe: Callable[[dict[str, Any]], str]) -> None:
+        super().__init__(content)
+        self._describe = describe
+
+    def __repr__(self) -> str:
+        return printable_lines(self._describe(self))
 
 
 def train(run: Any) -> str:
@@ -187,7 +200,7 @@ def agent(summary: dict[str, Any]) -> str:
         f"{summary['agent']} in {env_in_words(summary['env'])}, "
         f"in a simulator trained on {log_in_words(summary['trained_on'])}",
         f"It was best after {best['steps']:,} steps, with a simulated return of {best['valid_return']:.2f} an episode "
-        "on the validation days. compare tries it on the test days.",
+        "on the validation days. Pass its folder to compare, to try it on the test days.",
         *in_words(summary["assumed"]),
         f"Agent folder: {summary['output']}",
     ]
