@@ -150,6 +150,13 @@ def test_episodes_that_outlast_a_tenth_of_the_training_get_a_warning(train, capl
     assert "raise steps" in caplog.text
 
 
+def test_the_warning_also_comes_if_only_the_first_epoch_is_long_enough(train, caplog, monkeypatch):
+    caplog.set_level("INFO", "recbole_mindsim")
+    monkeypatch.setattr(training, "_MAX_EPOCHS", 2)
+    train("linucb", steps=16_000, episode_length=25)  # two rounds of 21 steps, and then one
+    assert "raise steps" in caplog.text
+
+
 def test_a_trained_reinforce_picks_as_often_as_its_probabilities_say_and_alike_in_one_state():
     torch.manual_seed(0)
     learner = LEARNERS["reinforce"](2, 0).requires_grad_(False)

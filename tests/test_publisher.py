@@ -173,7 +173,7 @@ def test_a_backtest_on_the_site_names_the_figures_that_it_could_not_check(backte
     assert "was not checked" not in " ".join(backtested["notes"])
     on_the_site = " ".join(notes(backtested | {"mode": "site"}))
     assert re.findall(r"gain in (\w+) was not checked", on_the_site) == ["seconds", "slates", "visits"]
-    assert "seconds was not checked. That needs a log with reading times" in on_the_site
+    assert re.search(r"seconds was not checked\. [^.]*a log with reading times", on_the_site)
 
 
 def test_the_verdict_on_one_arm_gives_its_forecast_and_what_happened(backtested):

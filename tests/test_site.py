@@ -777,6 +777,7 @@ def test_scores_follow_their_rows_however_the_recommender_sorts_them(simulator):
             {},
             r"first DataFrame has the columns request, .*clicks_24h.* second DataFrame has the columns user, item",
         ),
+        (scoring(lambda rows: rows.iloc[0].section), {}, "first DataFrame has the columns request"),
         (scoring(lambda rows: len(rows).weights), {}, "no attribute 'weights'$"),
         (
             scoring(lambda rows: np.zeros((len(rows), 2))),

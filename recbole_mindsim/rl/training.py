@@ -133,10 +133,11 @@ def _train_epoch(
         rewards_per_slate.append(float(steps.rewards.sum() / steps.showed_slate.sum() * agent.click_worth))
         if not all(weight.isfinite().all() for weight in agent.parameters()):
             raise InputError("The agent's training diverged. Lower agent_learning_rate.")
-    if epoch == 0 and collector.episodes_ended < _TRAIN_USERS / 2:
+    is_last_epoch = rounds[-1] == total_rounds - 1  # no other is shorter
+    if is_last_epoch and collector.episodes_ended < _TRAIN_USERS / 2:
         _logger.info(
-            "Most episodes outlast a tenth of the training, after which all start again. "
-            "The agent will hardly learn their end: raise steps."
+            "Most episodes outlasted a tenth of the training, after which all start again. "
+            "The agent has hardly learned their end: raise steps."
         )
     return float(np.mean(rewards_per_slate))
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.typing import DataFrameGroupBy
 
 from recbole_mindsim.core.errors import InputError, place_of
 from recbole_mindsim.data.log import DAY
@@ -125,8 +126,10 @@ class UserCodeChooser(Chooser):
 
 def _hint_on_columns(error: Exception, arguments: list[Any]) -> str:
     """Return the columns of each DataFrame among ``arguments``, if a missing column may have caused ``error``."""
-    is_attribute_of_a_frame = isinstance(error, AttributeError) and isinstance(error.obj, pd.DataFrame)
-    if not (is_attribute_of_a_frame or isinstance(error, KeyError)):
+    is_attribute_of_a_table = isinstance(error, AttributeError) and isinstance(
+        error.obj, pd.DataFrame | pd.Series | DataFrameGroupBy
+    )
+    if not (is_attribute_of_a_table or isinstance(error, KeyError)):
         return ""
     frames = [argument for argument in arguments if isinstance(argument, pd.DataFrame)]
     return "".join(

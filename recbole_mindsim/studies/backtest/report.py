@@ -24,9 +24,9 @@ CHECKED_FIGURES = ("clicks", "seconds", "slates", "visits")
 """A backtest on the site checks these figures, as far as the log supports them."""
 
 _NEEDS_OF_FIGURE = {
-    "seconds": "with reading times, whose readers return often enough for a model of visits",
-    "slates": "that keeps the lists without a click, and shows that recommendations affect how many lists are seen",
-    "visits": "that keeps the lists without a click, and shows that recommendations affect who comes back",
+    "seconds": "reading times",
+    "slates": "the lists without a click, and evidence that recommendations affect how many lists are seen",
+    "visits": "the lists without a click, and evidence that recommendations affect who comes back",
 }
 _COLUMN_OF_ESTIMATE = {"forecast": "gain", "actual": "actual", "adjusted": "adjusted"}
 _LEGEND = {
@@ -113,7 +113,7 @@ def _error_sentence(click_rows: list[dict[str, Any]]) -> str:
 def notes(summary: dict[str, Any]) -> list[str]:
     """Return sentences on how the forecast was made, and on the arms' sizes."""
     sentences = [
-        f"The simulator was trained on the days before the test. Of the test's {count_of(summary['days'], 'day')}, "
+        f"The simulator was trained on the days before the test. During the test's {count_of(summary['days'], 'day')}, "
         f"it saw only the arm {summary['control']}."
     ]
     if summary["mode"] == "replay":
@@ -127,7 +127,8 @@ def notes(summary: dict[str, Any]) -> list[str]:
         )
         checked = {row["figure"] for row in summary["rows"]}
         sentences += [
-            f"The gain in {name} was not checked. That needs a log {needs}."
+            f"The gain in {name} was not checked. That needs readers who return often enough for a model of visits, "
+            f"and a log with {needs}."
             for name, needs in _NEEDS_OF_FIGURE.items()
             if name not in checked
         ]

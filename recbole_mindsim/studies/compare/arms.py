@@ -98,7 +98,7 @@ def arms_that_saw_the_days(
             f"{labels[0]} was trained on days until {datetime.fromtimestamp(until, UTC):%Y-%m-%d %H:%M}, and the "
             f"days that are played begin at {datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M}, so "
             "it may know how they went. If it learned from another site's log, pass --skip_checks=future. "
-            f"Otherwise train it, or an agent's own simulator, with {cut_offs}"
+            f"Otherwise train it again (for an agent, its simulator too) with {cut_offs}"
         )
     return labels
 

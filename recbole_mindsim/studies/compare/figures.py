@@ -28,7 +28,7 @@ ReaderColumns = dict[str, dict[str, np.ndarray]]
 
 CANNOT_FORECAST = "cannot be forecast from this log"
 """A figure has this as its "note", and no difference or gain, if the log does not show how a policy moves it."""
-_FEWEST_USERS_OF_A_SEGMENT = 10
+FEWEST_USERS_OF_A_SEGMENT = 10
 """A smaller segment has only its means. Its few users can do the same in all replications, which would look certain."""
 _DISTANCE_PLAYS = 4
 """The distance between two policies' slates hardly varies, so it is measured in only this many replications."""
@@ -117,7 +117,7 @@ class Tallies:
         for segment, user_count in self.audience.user_counts.items():
             figure_pairs = [(tally.by_segment[segment], base.by_segment[segment]) for tally, base in pairs]
             figures = _compare_with_baseline(figure_pairs, pairing)
-            if segment != "all" and user_count < _FEWEST_USERS_OF_A_SEGMENT:
+            if segment != "all" and user_count < FEWEST_USERS_OF_A_SEGMENT:
                 figures = {name: _mean_alone(figure) for name, figure in figures.items()}
             policy[segment] = figures
         policy["outcome"] = "baseline" if label == baseline else outcome_in_words(policy["all"]["return"])

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from recbole_mindsim.core.errors import count_of
 from recbole_mindsim.model.evaluator.intervals import Estimate
 from recbole_mindsim.simulator.assumptions import env_in_words
+from recbole_mindsim.studies.compare.figures import FEWEST_USERS_OF_A_SEGMENT
 from recbole_mindsim.studies.compare.verdict import (
     label_with_remark,
     main_figure,
@@ -65,6 +66,8 @@ def main_table(summary: dict[str, Any], simulator: dict[str, Any]) -> Table:
         "log leaves open, the assumed constants and the model's usual error. The intervals are not corrected for "
         "the number of policies."
     )
+    if any(size["users"] < FEWEST_USERS_OF_A_SEGMENT for size in segments.values()):
+        note += f" A segment of fewer than {FEWEST_USERS_OF_A_SEGMENT} users has no gain."
     return Table(_main_title(summary, simulator), header, rows, note)
 
 

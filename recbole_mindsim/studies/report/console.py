@@ -21,7 +21,9 @@ from recbole_mindsim.studies.report.tables import UNCALIBRATED, conditions, log_
 class Summary(dict[str, Any]):
     """A command's result. It is a dict, but it prints as the text that the function ``describe`` makes of it."""
 
-    def __init__(self, content: dict[str, Any], describe: Callable[[dict[str, Any]], str]) -> None:
+    def __init__(
+        self, content: dict[str, Any], describe: Callable[[dict[str, Any]], str] = dict.__repr__
+    ) -> None:
         super().__init__(content)
         self._describe = describe
 
